@@ -1,0 +1,89 @@
+//! The few system calls that `std` lacks, for 64-bit Linux.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_long, c_ulong, c_void};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::ptr::null_mut;
+use std::time::Duration;
+
+pub const SIGTERM: c_int = 15;
+const SIGCHLD: c_int = 17;
+const SIG_SETMASK: c_int = 2;
+const WNOHANG: c_int = 1;
+const CLOCK_BOOTTIME: c_int = 7;
+const PR_SET_DUMPABLE: c_int = 4;
+
+#[repr(C)]
+struct SignalSet([u64; 16]);
+
+const ALL_SIGNALS: SignalSet = SignalSet([u64::MAX; 16]);
+const NO_SIGNALS: SignalSet = SignalSet([0; 16]);
+
+#[repr(C)]
+struct Timespec {
+    seconds: c_long,
+    nanos: c_long,
+}
+
+unsafe extern "C" {
+    safe fn kill(pid: c_int, signal: c_int) -> c_int;
+    safe fn waitpid(pid: c_int, status: &mut c_int, options: c_int) -> c_int;
+    safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
+    safe fn sigprocmask(how: c_int, set: &SignalSet, old: Option<&mut SignalSet>) -> c_int;
+    fn sigtimedwait(set: &SignalSet, info: *mut c_void, timeout: &Timespec) -> c_int;
+    fn prctl(option: c_int, ...) -> c_int;
+}
+
+#[derive(Clone, Copy)]
+pub struct Pid(c_int);
+
+pub fn boot_clock() -> Duration {
+    let mut time = Timespec { seconds: 0, nanos: 0 };
+    match clock_gettime(CLOCK_BOOTTIME, &mut time) {
+        0 => Duration::new(time.seconds as u64, time.nanos as u32),
+        // Without a clock no lease can be trusted.
+        _ => Duration::MAX,
+    }
+}
+
+/// Keeps the container's other processes from attaching to this one and stopping it.
+pub fn refuse_tracing() {
+    // SAFETY: this option takes one integer and touches no memory.
+    unsafe { prctl(PR_SET_DUMPABLE, 0 as c_ulong) };
+}
+
+/// From here on this process receives signals only through [`next_signal`].
+pub fn spawn_with_signals_held(command: &mut Command) -> io::Result<Pid> {
+    sigprocmask(SIG_SETMASK, &ALL_SIGNALS, None);
+    let release = || {
+        sigprocmask(SIG_SETMASK, &NO_SIGNALS, None);
+        Ok(())
+    };
+    // SAFETY: `sigprocmask` is async-signal-safe.
+    let child = unsafe { command.pre_exec(release) }.spawn()?;
+    Ok(Pid(child.id() as c_int))
+}
+
+/// Waits for a signal to pass on. Also returns early, with `None`, when a process has exited.
+pub fn next_signal(patience: Duration) -> Option<c_int> {
+    let timeout = Timespec { seconds: patience.as_secs() as c_long, nanos: patience.subsec_nanos().into() };
+    // SAFETY: `info` may be null.
+    let signal = unsafe { sigtimedwait(&ALL_SIGNALS, null_mut(), &timeout) };
+    (signal > 0 && signal != SIGCHLD).then_some(signal)
+}
+
+pub fn signal(process: Pid, signal: c_int) {
+    kill(process.0, signal);
+}
+
+/// Collects exited processes, orphans included. Returns the shell-style status once `child` is one.
+pub fn reap(child: Pid) -> Option<u8> {
+    let mut raw = 0;
+    // Bounded, so that a stream of exiting orphans cannot keep the guard from its deadline.
+    let mut exited = (0..64).map(|_| waitpid(-1, &mut raw, WNOHANG)).take_while(|pid| *pid > 0);
+    exited.find(|pid| *pid == child.0)?;
+    let status = ExitStatus::from_raw(raw);
+    status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8)
+}

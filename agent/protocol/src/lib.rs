@@ -1,0 +1,34 @@
+//! The node protocol, version 1, and cfleet's additions to it. See `docs/node-protocol.md`.
+//!
+//! Every addition is an optional field or a new route, and unknown fields are ignored, so either
+//! side may be one that knows only the base protocol.
+
+mod container;
+mod heartbeat;
+pub mod token;
+
+pub use container::*;
+pub use heartbeat::*;
+
+pub const VERSION: i32 = 1;
+pub const VERSION_HEADER: &str = "x-node-protocol-version";
+
+/// The byte offset at which a log reply starts.
+pub const LOG_OFFSET_HEADER: &str = "x-log-offset";
+
+/// The largest start request: its files in base64, and room for the rest.
+pub const MAX_START_BYTES: usize = 96 * cfleet_types::MIB;
+
+/// The line that stands where the start of a log was cut off.
+pub fn dropped_log_notice(bytes: u64) -> String {
+    format!("[cfleet: {bytes} bytes of earlier output were not kept]\n")
+}
+
+/// .NET writes an absent collection as `null`.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de> + Default,
+{
+    <Option<T> as serde::Deserialize>::deserialize(deserializer).map(Option::unwrap_or_default)
+}

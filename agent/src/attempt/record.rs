@@ -1,0 +1,41 @@
+//! What the agent must remember about an attempt across its own restart.
+
+use std::io;
+use std::path::PathBuf;
+
+use cfleet_protocol::Exit;
+use cfleet_service::{blocking, disk, lock};
+use cfleet_types::Kind;
+use serde::{Deserialize, Serialize};
+
+use super::Attempt;
+
+/// First saved just before Docker is told to start, so a folder without one never ran.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub kind: Kind,
+    pub container_id: Option<String>,
+    pub cache: Option<PathBuf>,
+    /// The id may never be started again. Protocol 1 alone allows that after a stop.
+    pub single_use: bool,
+    pub halted: bool,
+    /// Saved so that the outcome survives someone pruning Docker's containers.
+    pub exit: Option<Exit>,
+}
+
+impl Record {
+    /// For an attempt about which nothing was stored.
+    pub fn bare(kind: Kind) -> Self {
+        Self { kind, container_id: None, cache: None, single_use: true, halted: false, exit: None }
+    }
+}
+
+impl Attempt {
+    /// The change holds in memory even if saving fails.
+    pub(super) async fn save_record(&self, change: impl FnOnce(&mut Record)) -> io::Result<()> {
+        change(&mut lock(&self.record));
+        let (path, record) = (self.folder.record(), self.record());
+        blocking(move || disk::save_json(&path, &record)).await
+    }
+}

@@ -1,0 +1,45 @@
+//! Opens a report that an untrusted container left behind.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use cfleet_protocol::ReportFormat;
+use cfleet_service::disk;
+use cfleet_types::AttemptId;
+use rustix::fs::{Mode, OFlags};
+
+use super::Attempt;
+
+impl Attempt {
+    /// The report and its length, or `None` if there is no regular file of that name.
+    pub async fn open_report(&self, format: ReportFormat) -> io::Result<Option<(File, u64)>> {
+        match open_regular(&self.folder.work().join(format.as_str())) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let copy = self.folder.0.join(format!("copy-{}", AttemptId::random()));
+                let docker = &self.host.docker;
+                let copied =
+                    docker.copy_out(&self.name, format.as_str(), ReportFormat::MAX_LEN, copy.clone()).await;
+                let opened = copied.and_then(|_| open_regular(&copy));
+                disk::if_found(fs::remove_file(copy))?;
+                opened
+            }
+            opened => opened,
+        }
+    }
+}
+
+/// Never follows a link, and never blocks on a pipe.
+fn open_regular(path: &Path) -> io::Result<Option<(File, u64)>> {
+    if !disk::if_found(fs::symlink_metadata(path))?.is_some_and(|found| found.is_file()) {
+        return Ok(None);
+    }
+    // A running container can swap the file after that check, so it is made again on the handle.
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let opened = file.metadata()?;
+    if opened.len() > ReportFormat::MAX_LEN {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(opened.is_file().then_some((file, opened.len())))
+}

@@ -1,0 +1,104 @@
+//! Watches a launched container until Docker confirms that it is dead.
+//!
+//! Docker being unreachable says nothing about the container, so every failure leads back to
+//! another look.
+
+use std::time::Duration;
+
+use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Attempt;
+use crate::docker::ContainerState;
+use crate::fence;
+use crate::log::Pump;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// `failure` is why the start failed, should it turn out that the container never ran.
+pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress {
+    let record = attempt.record();
+    if let Some(exit) = record.exit {
+        return Progress::Exited(exit);
+    }
+    if record.halted {
+        attempt.halt();
+    }
+    let docker = &attempt.host.docker;
+    let pump = Pump { host: &attempt.host, container: &attempt.name, spool: &attempt.spool };
+    let mut never_started = false;
+    let mut earliest_look = Instant::now();
+
+    let exit = loop {
+        let Ok(found) = docker.inspect(&attempt.name).await else {
+            sleep(RETRY_PAUSE).await;
+            continue;
+        };
+        let state = found.map(|(id, state)| {
+            attempt.set_container_id(id);
+            state
+        });
+        match state {
+            None if never_started => {
+                let interrupted = || Refusal::new(Blame::Nobody, "The agent restarted during the start");
+                return Progress::Refused(failure.unwrap_or_else(interrupted));
+            }
+            None => break Exit { code: None, cause: ExitCause::Vanished, finished_at: None },
+            // A start that got no answer could still take effect. Removal rules that out, and
+            // Docker refuses it if the start has won.
+            Some(ContainerState::Created) => {
+                never_started = true;
+                if docker.remove(&attempt.name).await.is_err() {
+                    sleep(RETRY_PAUSE).await;
+                }
+            }
+            Some(ContainerState::Running) => {
+                never_started = false;
+                attempt.progress.send_replace(Progress::Running);
+                sleep_until(earliest_look).await;
+                earliest_look = Instant::now() + RETRY_PAUSE;
+                pump.follow(until_change(attempt)).await;
+            }
+            Some(ContainerState::Exited { code, out_of_memory, finished_at }) => {
+                pump.finish().await;
+                break Exit { code, cause: cause_of_exit(attempt, code, out_of_memory), finished_at };
+            }
+        }
+    };
+    if let Err(error) = attempt.save_record(|record| record.exit = Some(exit.clone())).await {
+        tracing::warn!(container = attempt.name, %error, "cannot save the exit; Docker still has it");
+    }
+    Progress::Exited(exit)
+}
+
+/// Returns when the container may no longer be running. Stops it if that is asked for.
+async fn until_change(attempt: &Attempt) {
+    let docker = &attempt.host.docker;
+    let stop_on_request = async {
+        attempt.halt.cancelled().await;
+        let saved = attempt.save_record(|record| record.halted = true).await;
+        if let Err(error) = saved {
+            tracing::warn!(container = attempt.name, %error, "cannot save the halt");
+        }
+        if let Err(error) = docker.stop(&attempt.name, attempt.host.limits.stop_timeout).await {
+            tracing::warn!(container = attempt.name, %error, "cannot stop the container yet");
+        }
+    };
+    tokio::select! {
+        () = docker.wait(&attempt.name) => {}
+        () = attempt.recheck.notified() => {}
+        () = stop_on_request => {}
+    }
+}
+
+fn cause_of_exit(attempt: &Attempt, code: Option<i32>, out_of_memory: bool) -> ExitCause {
+    if fence::has_tripped(&attempt.folder) {
+        ExitCause::Fenced
+    } else if attempt.record().halted {
+        ExitCause::Halted
+    } else if out_of_memory && code != Some(0) {
+        ExitCause::OutOfMemory
+    } else {
+        ExitCause::Own
+    }
+}

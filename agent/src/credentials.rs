@@ -1,0 +1,122 @@
+//! Who this node is, and the secrets that prove it.
+//!
+//! The agent makes its own secret and stores it before offering it to a coordinator. Whether or not
+//! the reply arrives, one of the stored secrets is then the one that the coordinator knows.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use cfleet_service::{disk, lock};
+use cfleet_types::{AgentId, Secret};
+use serde::{Deserialize, Serialize};
+
+use crate::Settings;
+
+/// How long requests signed just before a rotation stay acceptable.
+const ROTATION_OVERLAP: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    agent_id: AgentId,
+    /// The secret that a coordinator has acknowledged.
+    enrolled: Option<Secret>,
+    /// A secret that has been offered, or is about to be.
+    offered: Option<Secret>,
+}
+
+/// One way to introduce a heartbeat.
+#[derive(Debug, Clone)]
+pub struct Introduction {
+    pub bearer: Secret,
+    pub new_secret: Option<Secret>,
+}
+
+pub struct Credentials {
+    path: PathBuf,
+    /// The join token first, or a manual node's secrets.
+    configured: Vec<Secret>,
+    registers: bool,
+    stored: Mutex<Stored>,
+    retired: Mutex<Option<(Secret, Instant)>>,
+}
+
+impl Credentials {
+    pub fn load(path: PathBuf, settings: &Settings) -> io::Result<Self> {
+        let stored = match disk::load_json(&path)? {
+            Some(stored) => stored,
+            None => {
+                let fresh =
+                    Stored { agent_id: AgentId::random(), enrolled: None, offered: Some(Secret::random()) };
+                disk::save_json(&path, &fresh).map(|()| fresh)?
+            }
+        };
+        Ok(Self {
+            path,
+            configured: [&settings.jwt_secret]
+                .into_iter()
+                .chain(&settings.previous_jwt_secret)
+                .cloned()
+                .collect(),
+            registers: settings.registration.is_some(),
+            stored: Mutex::new(stored),
+            retired: Mutex::new(None),
+        })
+    }
+
+    pub fn agent_id(&self) -> AgentId {
+        lock(&self.stored).agent_id
+    }
+
+    /// The secrets that may sign a request to this agent. Enrolment ends the join token's power.
+    pub fn accepted(&self) -> Vec<Secret> {
+        if !self.registers {
+            return self.configured.clone();
+        }
+        let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
+        let retired = lock(&self.retired).clone().filter(|(_, since)| since.elapsed() < ROTATION_OVERLAP);
+        let current = enrolled.map_or_else(|| self.configured.clone(), |own| vec![own]);
+        current.into_iter().chain(offered).chain(retired.map(|(secret, _)| secret)).collect()
+    }
+
+    /// What to try, in order, for as long as the coordinator answers 401.
+    pub fn introductions(&self) -> Vec<Introduction> {
+        let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
+        let newest = offered.clone().or(enrolled.clone());
+        let own = enrolled.map(|bearer| Introduction { bearer, new_secret: offered.clone() });
+        let joining = self
+            .configured
+            .iter()
+            .map(|token| Introduction { bearer: token.clone(), new_secret: newest.clone() });
+        let after_a_lost_reply = offered.map(|bearer| Introduction { bearer, new_secret: None });
+        own.into_iter().chain(joining).chain(after_a_lost_reply).collect()
+    }
+
+    /// Records that cfleetd accepted an introduction. With `rotate`, prepares the next secret.
+    pub fn acknowledged(&self, introduction: Introduction, rotate: bool) -> io::Result<()> {
+        let secret = introduction.new_secret.unwrap_or(introduction.bearer);
+        let replaced = lock(&self.stored).enrolled.clone().filter(|old| *old != secret);
+        self.update(Some(secret), rotate.then(Secret::random))?;
+        if let Some(old) = replaced {
+            *lock(&self.retired) = Some((old, Instant::now()));
+        }
+        Ok(())
+    }
+
+    /// Records that the coordinator knows only protocol 1, and so signs with the join token.
+    pub fn not_enrolled(&self) -> io::Result<()> {
+        let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
+        self.update(None, offered.or(enrolled))
+    }
+
+    fn update(&self, enrolled: Option<Secret>, offered: Option<Secret>) -> io::Result<()> {
+        let next = Stored { agent_id: self.agent_id(), enrolled, offered };
+        if *lock(&self.stored) != next {
+            disk::save_json(&self.path, &next)?;
+            *lock(&self.stored) = next;
+        }
+        Ok(())
+    }
+}

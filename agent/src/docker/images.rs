@@ -1,0 +1,51 @@
+//! Finding and pulling images.
+
+use std::collections::HashMap;
+
+use bollard::auth::DockerCredentials;
+use bollard::models::ImageConfig;
+use bollard::query_parameters::CreateImageOptions;
+use cfleet_service::http::one_line;
+use cfleet_types::{Image, MIB};
+use futures_util::TryStreamExt;
+
+use super::{Engine, Error, Result, if_exists};
+
+impl Engine {
+    pub async fn image(&self, image: &str) -> Result<Option<ImageConfig>> {
+        let found = if_exists(self.read(|docker| async move { docker.inspect_image(image).await }).await)?;
+        Ok(found.map(|found| found.config.unwrap_or_default()))
+    }
+
+    /// Takes as long as it takes, and calls `report` with the MiB downloaded so far.
+    pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> Result<()> {
+        // Without a tag Docker would pull every tag.
+        let tag = (!image.has_tag_or_digest()).then(|| "latest".to_owned());
+        let options = CreateImageOptions { from_image: Some(image.to_string()), tag, ..Default::default() };
+        let login = self.registry.as_ref().filter(|login| login.host == image.registry());
+        let credentials = login.map(|login| DockerCredentials {
+            username: Some(login.username.clone()),
+            password: Some(login.password.expose().to_owned()),
+            serveraddress: Some(login.host.clone()),
+            ..Default::default()
+        });
+
+        let mut updates = self.client().await?.create_image(Some(options), None, credentials);
+        let mut downloaded = HashMap::new();
+        while let Some(update) = updates.try_next().await? {
+            // The status line has said 200 long before a pull can fail.
+            if let Some(failure) = update.error_detail {
+                return Err(Error::Refused {
+                    status: 500,
+                    message: one_line(&failure.message.unwrap_or_default()),
+                });
+            }
+            if let (Some("Downloading"), Some(progress)) = (update.status.as_deref(), update.progress_detail)
+            {
+                downloaded.insert(update.id, progress.current.unwrap_or_default());
+                report(downloaded.values().sum::<i64>() / MIB as i64);
+            }
+        }
+        Ok(())
+    }
+}

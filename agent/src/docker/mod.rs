@@ -1,0 +1,159 @@
+//! The Docker engine, behind three policies.
+//!
+//! A read is retried. A write has a deadline and is sent once: if no answer comes, the caller must
+//! look before acting again. A stream has no deadline.
+
+mod containers;
+mod images;
+mod privileged;
+mod spec;
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use bollard::Docker;
+use bollard::errors::Error as BollardError;
+use cfleet_service::http::one_line;
+use cfleet_service::{lock, root_cause};
+use tokio::time::timeout;
+
+pub use self::containers::{ContainerState, Listed, LogRecord};
+pub use self::spec::Spec;
+use crate::settings::RegistryLogin;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A stream's reply may begin arbitrarily late, but bollard insists on some limit.
+const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// Engine 20.10.
+const OLDEST_API: (usize, usize) = (1, 41);
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// A write that fails this way may or may not have happened.
+    #[error("Docker is unreachable: {0}")]
+    Unreachable(String),
+    #[error("Docker is unusable: {0}")]
+    Unsupported(String),
+    #[error("{message}")]
+    Refused { status: u16, message: String },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            Self::Unreachable(_) | Self::Unsupported(_) => None,
+        }
+    }
+
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Refused { status: 500.., .. })
+    }
+}
+
+impl From<BollardError> for Error {
+    fn from(error: BollardError) -> Self {
+        match error {
+            BollardError::DockerResponseServerError { status_code: 400, message }
+                if message.contains("client version") =>
+            {
+                Self::Unsupported(one_line(&message))
+            }
+            BollardError::DockerResponseServerError { status_code, message } => {
+                Self::Refused { status: status_code, message: one_line(&message) }
+            }
+            BollardError::DockerStreamError { error } => {
+                Self::Refused { status: 500, message: one_line(&error) }
+            }
+            other => Self::Unreachable(root_cause(&other)),
+        }
+    }
+}
+
+/// Turns "no such container or image" into `None`.
+fn if_exists<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Refused { status: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub struct Engine {
+    /// Marks this agent's containers. No two agents on a host can share a data folder.
+    owner: String,
+    registry: Option<RegistryLogin>,
+    /// A failure drops the client, so each new connection negotiates the version again.
+    link: Mutex<Option<Result<Docker>>>,
+}
+
+impl Engine {
+    pub fn new(data_root: &Path, registry: Option<RegistryLogin>) -> Self {
+        Self { owner: data_root.display().to_string(), registry, link: Mutex::new(None) }
+    }
+
+    /// Why the engine could not be used when it was last tried.
+    pub fn problem(&self) -> Option<String> {
+        lock(&self.link).as_ref()?.as_ref().err().map(Error::to_string)
+    }
+
+    async fn client(&self) -> Result<Docker> {
+        if let Some(Ok(docker)) = &*lock(&self.link) {
+            return Ok(docker.clone());
+        }
+        let link = within(READ_TIMEOUT, connect()).await;
+        *lock(&self.link) = Some(link.clone());
+        link
+    }
+
+    async fn once<T, F>(&self, deadline: Duration, call: impl FnOnce(Docker) -> F) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, BollardError>>,
+    {
+        let outcome = within(deadline, call(self.client().await?)).await;
+        if let Err(error @ (Error::Unreachable(_) | Error::Unsupported(_))) = &outcome {
+            *lock(&self.link) = Some(Err(error.clone()));
+        }
+        outcome
+    }
+
+    async fn read<T, F>(&self, call: impl Fn(Docker) -> F) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, BollardError>>,
+    {
+        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
+        (|| self.once(READ_TIMEOUT, &call)).retry(backoff).when(Error::is_transient).await
+    }
+
+    async fn write<T, F>(&self, call: impl FnOnce(Docker) -> F) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, BollardError>>,
+    {
+        self.once(WRITE_TIMEOUT, call).await
+    }
+}
+
+async fn within<T, E: Into<Error>>(
+    deadline: Duration,
+    call: impl Future<Output = std::result::Result<T, E>>,
+) -> Result<T> {
+    match timeout(deadline, call).await {
+        Ok(outcome) => outcome.map_err(Into::into),
+        Err(_) => Err(Error::Unreachable(format!("no answer within {} s", deadline.as_secs()))),
+    }
+}
+
+async fn connect() -> Result<Docker> {
+    let docker = Docker::connect_with_defaults()?.with_timeout(NO_TIMEOUT).negotiate_version().await?;
+    let version = docker.client_version();
+    if (version.major_version, version.minor_version) < OLDEST_API {
+        return Err(Error::Unsupported(format!(
+            "its API version is {version}; install Engine 20.10 or later"
+        )));
+    }
+    Ok(docker)
+}

@@ -1,0 +1,101 @@
+//! File operations that an agent without root borrows from Docker, for files that a container
+//! running as root has made unreadable or undeletable.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use bollard::body_full;
+use bollard::models::{ContainerCreateBody, HostConfig};
+use bollard::query_parameters::{
+    CreateContainerOptions, CreateImageOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+};
+use cfleet_service::blocking;
+use cfleet_types::Fingerprint;
+use futures_util::TryStreamExt;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::Engine;
+use super::spec::{WORK_MOUNT, bind};
+
+/// Has no files at all. Containers made from it are never started.
+const EMPTY_IMAGE: &str = "cfleet-agent-empty:1";
+
+impl Engine {
+    /// Copies a file from a container's work folder to `copy`, if it is a regular file of at most
+    /// `limit` bytes. Docker resolves the path inside the container, so it cannot lead to the host.
+    pub async fn copy_out(&self, container: &str, name: &str, limit: u64, copy: PathBuf) -> io::Result<bool> {
+        let options = DownloadFromContainerOptions { path: format!("{WORK_MOUNT}/{name}") };
+        let docker = self.client().await.map_err(io::Error::other)?;
+        let download = docker.download_from_container(container, Some(options));
+        let mut download = Box::pin(download.map_err(super::Error::from));
+        let first = match super::if_exists(download.try_next().await).map_err(io::Error::other)? {
+            Some(Some(first)) => first,
+            Some(None) | None => return Ok(false),
+        };
+        let rest = SyncIoBridge::new(StreamReader::new(download.map_err(io::Error::other)));
+        blocking(move || {
+            let mut archive = tar::Archive::new(io::Read::chain(&first[..], rest));
+            let Some(mut entry) = archive.entries()?.next().transpose()? else { return Ok(false) };
+            if !entry.header().entry_type().is_file() {
+                return Ok(false);
+            }
+            if entry.size() > limit {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            io::copy(&mut entry, &mut File::create(copy)?).map(|_| true)
+        })
+        .await
+    }
+
+    /// Unpacking a file over a folder makes Docker delete the folder and all that is in it.
+    pub async fn replace_with_empty_file(&self, folder: &Path) -> anyhow::Result<()> {
+        let (parent, name) = folder.parent().zip(folder.file_name()).context("not a folder")?;
+        let mut header = tar::Header::new_gnu();
+        header.set_size(0);
+        header.set_mode(0o600);
+        header.set_uid(rustix::process::getuid().as_raw().into());
+        header.set_gid(rustix::process::getgid().as_raw().into());
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.append_data(&mut header, name, io::empty())?;
+        let archive = body_full(archive.into_inner()?.into());
+
+        let helper = &self.create_helper(parent).await?;
+        let options = UploadToContainerOptions { path: "/target".into(), ..Default::default() };
+        let unpacked = self.client().await?.upload_to_container(helper, Some(options), archive).await;
+        self.remove(helper).await?;
+        Ok(unpacked?)
+    }
+
+    async fn create_helper(&self, target: &Path) -> anyhow::Result<String> {
+        if self.image(EMPTY_IMAGE).await?.is_none() {
+            let options = CreateImageOptions {
+                from_src: Some("-".into()),
+                repo: Some(EMPTY_IMAGE.into()),
+                ..Default::default()
+            };
+            let nothing = body_full(tar::Builder::new(Vec::new()).into_inner()?.into());
+            self.client()
+                .await?
+                .create_image(Some(options), Some(nothing), None)
+                .try_collect::<Vec<_>>()
+                .await?;
+        }
+        // The name is fixed, so a helper left behind by a crash is found and replaced.
+        let name = format!("cfleet-cleanup-{:.16}", Fingerprint::of(self.owner.as_bytes()).to_string());
+        self.remove(&name).await?;
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        let body = ContainerCreateBody {
+            image: Some(EMPTY_IMAGE.into()),
+            cmd: Some(vec!["never-started".into()]),
+            host_config: Some(HostConfig {
+                mounts: Some(vec![bind(target, "/target", false)]),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        self.write(|docker| async move { docker.create_container(Some(options), body).await }).await?;
+        Ok(name)
+    }
+}

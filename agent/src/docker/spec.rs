@@ -1,0 +1,127 @@
+//! What a container is made of: mounts, labels and limits.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::models::{
+    ContainerCreateBody, HostConfig, HostConfigLogConfig, ImageConfig, Mount, MountType, RestartPolicy,
+    RestartPolicyNameEnum,
+};
+use cfleet_guard::{GUARD_PATH, LEASE_PATH, VERDICT_PATH};
+use cfleet_protocol::Start;
+use cfleet_types::{Kind, MIB};
+
+use crate::layout::{Layout, mounted_part};
+use crate::settings::Limits;
+
+pub const OWNER_LABEL: &str = "cfleet.agent";
+pub const ATTEMPT_LABEL: &str = "app.instance";
+pub const KIND_LABEL: &str = "app.type";
+pub const WORK_MOUNT: &str = "/mnt/work";
+
+const CPU_PERIOD_MICROS: i64 = 100_000;
+
+pub struct Spec<'a> {
+    pub start: &'a Start,
+    pub image: ImageConfig,
+    pub layout: &'a Layout,
+    pub limits: &'a Limits,
+}
+
+impl Spec<'_> {
+    pub(super) fn body(&self, owner: &str) -> ContainerCreateBody {
+        let Self { start, layout, .. } = self;
+        let extras = start.cfleet.as_ref();
+        let folder = layout.attempt(start.attempt);
+        let cache = layout.cache(start.user_id, start.data_scope.as_ref());
+
+        let mut mounts =
+            vec![bind(&folder.work(), WORK_MOUNT, false), bind(&mounted_part(&cache), "/mnt/data", false)];
+        let mut command = Some(start.args.iter().map(ToString::to_string).collect::<Vec<_>>())
+            .filter(|args| !args.is_empty());
+        let mut entrypoint = None;
+        if extras.is_some_and(|extras| extras.fenced) {
+            mounts.extend([
+                bind(&layout.guard(), GUARD_PATH, true),
+                bind(&folder.lease(), LEASE_PATH, true),
+                bind(&folder.verdict(), VERDICT_PATH, false),
+            ]);
+            // Overriding the entrypoint also drops the image's default command, so both are passed on.
+            let own_entrypoint = self.image.entrypoint.iter().flatten().cloned();
+            entrypoint = Some([GUARD_PATH.to_owned()].into_iter().chain(own_entrypoint).collect());
+            command = command.or_else(|| self.image.cmd.clone());
+        }
+
+        ContainerCreateBody {
+            image: Some(start.image.to_string()),
+            entrypoint,
+            cmd: command,
+            env: extras
+                .map(|extras| extras.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            labels: Some(self.labels(owner)),
+            tty: Some(false),
+            host_config: Some(self.host_config(mounts)),
+            ..Default::default()
+        }
+    }
+
+    fn labels(&self, owner: &str) -> HashMap<String, String> {
+        let kind = match self.start.kind {
+            Kind::Run => "Run",
+            Kind::Backtest => "Backtest",
+        };
+        let own = [
+            (OWNER_LABEL, owner.to_owned()),
+            (ATTEMPT_LABEL, self.start.attempt.to_string()),
+            (KIND_LABEL, kind.to_owned()),
+            ("app.user", self.start.user_id.to_string()),
+        ];
+        let asked_for = self.start.cfleet.iter().flat_map(|extras| extras.labels.clone());
+        asked_for.chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
+    }
+
+    fn host_config(&self, mounts: Vec<Mount>) -> HostConfig {
+        let limits = self.limits;
+        let memory_mib =
+            self.start.cfleet.as_ref().and_then(|extras| extras.memory_mib).unwrap_or(limits.memory_mib);
+        let memory = i64::from(memory_mib) * MIB as i64;
+        let rotation = [
+            ("max-size".to_owned(), (u64::from(limits.log_file_kib) * 1024).to_string()),
+            ("max-file".to_owned(), limits.log_files.to_string()),
+        ];
+        HostConfig {
+            mounts: Some(mounts),
+            network_mode: limits.network.clone(),
+            memory: Some(memory),
+            memory_swap: Some(memory),
+            // A quota, unlike `NanoCpus`, may exceed the cores that this host has.
+            cpu_period: Some(CPU_PERIOD_MICROS),
+            cpu_quota: Some((limits.cpus * CPU_PERIOD_MICROS as f64) as i64),
+            pids_limit: Some(limits.pids.into()),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            cap_drop: Some(vec!["MKNOD".into(), "NET_RAW".into()]),
+            // Only a coordinator knows whether starting again would run a bot twice.
+            restart_policy: Some(RestartPolicy {
+                name: Some(RestartPolicyNameEnum::NO),
+                ..Default::default()
+            }),
+            // The guard has to be the first process, whatever the daemon's default.
+            init: Some(false),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("json-file".into()),
+                config: Some(rotation.into()),
+            }),
+            ..Default::default()
+        }
+    }
+}
+
+pub fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source.display().to_string()),
+        target: Some(target.to_owned()),
+        read_only: Some(read_only),
+        ..Default::default()
+    }
+}

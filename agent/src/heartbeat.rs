@@ -1,0 +1,171 @@
+//! Registration, repeated as the heartbeat.
+//!
+//! To cfleetd a heartbeat also carries the inventory, so sending one early is how the agent
+//! reports an exit, and its reply is how failover runs get their leases.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
+use cfleet_service::http::detail_of;
+use cfleet_service::root_cause;
+use cfleet_types::BaseUrl;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use reqwest::StatusCode;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use crate::Node;
+use crate::credentials::Introduction;
+use crate::fence::BootTime;
+use crate::settings::Registration;
+
+const LONGEST_WAIT_FOR_REPLY: Duration = Duration::from_secs(5);
+/// How long a replica may stay silent before the next one is asked as well.
+const HEAD_START: Duration = Duration::from_millis(500);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// Spaces out early heartbeats, so that a burst of exits shares one.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+struct Beater {
+    node: Arc<Node>,
+    registration: Registration,
+    http: reqwest::Client,
+    /// The index of the coordinator that answered last.
+    preferred: usize,
+    interval: Duration,
+    coordinator_is_cfleet: bool,
+}
+
+pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
+    for url in registration.coordinators.iter().filter(|url| url.is_exposed()) {
+        tracing::warn!(
+            "{url} is plain HTTP off loopback: this node's secret crosses the network unencrypted"
+        );
+    }
+    let http = match registration.trust.http_client().build() {
+        Ok(http) => http,
+        Err(error) => return tracing::error!(%error, "cannot send heartbeats"),
+    };
+    let interval = registration.interval;
+    let mut beater =
+        Beater { node, registration, http, preferred: 0, interval, coordinator_is_cfleet: false };
+    // The first heartbeat should already know whether Docker works.
+    timeout(HEAD_START, beater.node.roster.survey()).await.ok();
+
+    let mut last_outcome = None;
+    loop {
+        let began = Instant::now();
+        let outcome = beater.beat().await;
+        if last_outcome.as_ref() != Some(&outcome) {
+            match &outcome {
+                Ok(()) => tracing::info!("registered as {}", beater.registration.name),
+                Err(reason) => tracing::error!("cannot register, and will keep trying: {reason}"),
+            }
+        }
+        if outcome.is_err() {
+            sleep((beater.interval / 4).min(LONGEST_RETRY_PAUSE)).await;
+        } else if beater.coordinator_is_cfleet {
+            sleep_until(began + SHORTEST_INTERVAL).await;
+            timeout_at(began + beater.interval, beater.node.host.news.notified()).await.ok();
+        } else {
+            sleep_until(began + beater.interval).await;
+        }
+        last_outcome = Some(outcome);
+    }
+}
+
+impl Beater {
+    async fn beat(&mut self) -> Result<(), String> {
+        let sent = BootTime::now();
+        let (index, introduction, reply) = self.first_reply().await?;
+        self.preferred = index;
+        self.coordinator_is_cfleet = reply.cfleet.is_some();
+
+        let (suggested, saved) = match reply.cfleet {
+            Some(extras) => {
+                self.node.roster.grant(&extras.granted, sent.plus(extras.lease));
+                if extras.rotate_secret {
+                    self.node.host.news.notify_one();
+                }
+                let saved = self.node.credentials.acknowledged(introduction, extras.rotate_secret);
+                (Duration::from_millis(extras.interval_ms), saved)
+            }
+            None => {
+                let suggested = Duration::from_secs(reply.heartbeat_interval_seconds.into());
+                (suggested, self.node.credentials.not_enrolled())
+            }
+        };
+        if !suggested.is_zero() {
+            self.interval = suggested.min(self.registration.interval);
+        }
+        saved.map_err(|error| format!("cannot store this node's secret: {error}"))
+    }
+
+    /// Asks the coordinators in turn. A frozen one delays the next only by its head start.
+    async fn first_reply(&self) -> Result<(usize, Introduction, HeartbeatReply), String> {
+        let urls = &self.registration.coordinators;
+        let failures = Semaphore::new(0);
+        let mut tries: FuturesUnordered<_> = (0..urls.len())
+            .map(|turn| {
+                let (index, failures) = ((self.preferred + turn) % urls.len(), &failures);
+                async move {
+                    if turn > 0
+                        && let Ok(Ok(failure)) = timeout(HEAD_START * turn as u32, failures.acquire()).await
+                    {
+                        failure.forget();
+                    }
+                    (index, self.introduce(&urls[index]).await)
+                }
+            })
+            .collect();
+
+        let mut reasons = Vec::new();
+        while let Some((index, outcome)) = tries.next().await {
+            match outcome {
+                Ok((introduction, reply)) => return Ok((index, introduction, reply)),
+                Err(reason) => reasons.push(format!("{}: {reason}", urls[index])),
+            }
+            failures.add_permits(1);
+        }
+        reasons.sort();
+        Err(reasons.join("; "))
+    }
+
+    async fn introduce(&self, url: &BaseUrl) -> Result<(Introduction, HeartbeatReply), String> {
+        let patience = (self.interval * 2).clamp(Duration::from_secs(1), LONGEST_WAIT_FOR_REPLY);
+        for introduction in self.node.credentials.introductions() {
+            let request = self.http.post(url.join("/api/nodes/register")).timeout(patience);
+            let request =
+                request.bearer_auth(introduction.bearer.expose()).json(&self.message(&introduction));
+            let response = request.send().await.map_err(|error| root_cause(&error))?;
+            match response.status() {
+                StatusCode::OK => {
+                    return Ok((introduction, response.json().await.map_err(|error| root_cause(&error))?));
+                }
+                StatusCode::UNAUTHORIZED => {}
+                _ => return Err(detail_of(response).await),
+            }
+        }
+        Err("the join token was refused; `jwt_secret` must equal the coordinator's `discovery.join_token`"
+            .into())
+    }
+
+    fn message(&self, introduction: &Introduction) -> Heartbeat {
+        Heartbeat {
+            name: self.registration.name.clone(),
+            base_url: self.registration.advertise_url.clone(),
+            mode: self.registration.mode,
+            max_instances: self.registration.max_instances,
+            data_dir_path: Some(self.node.host.layout.root().display().to_string()),
+            protocol_version: VERSION,
+            cfleet: Some(HeartbeatExtras {
+                agent: self.node.profile(),
+                new_secret: introduction.new_secret.clone(),
+                certificate: self.node.certificate,
+                inventory: self.node.roster.inventory(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Where things are under `data_root`.
+//!
+//! A container can change the owner and mode of a folder that is mounted into it. Each mounted
+//! folder therefore sits inside one that only the agent controls, and that one is what gets moved.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cfleet_service::disk;
+use cfleet_types::{AttemptId, Fingerprint, Text, UserId};
+
+pub struct Layout {
+    root: PathBuf,
+    _claim: File,
+}
+
+impl Layout {
+    pub fn claim(root: &Path) -> io::Result<Self> {
+        disk::create_private_dir(root)?;
+        let layout = Self { root: root.canonicalize()?, _claim: disk::claim_dir(root)? };
+        for folder in [layout.attempts(), layout.tombstones(), layout.caches(), layout.trash()] {
+            disk::create_private_dir(&folder)?;
+        }
+        Ok(layout)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn credentials(&self) -> PathBuf {
+        self.root.join("credentials.json")
+    }
+
+    pub fn certificate(&self) -> PathBuf {
+        self.root.join("certificate.json")
+    }
+
+    pub fn guard(&self) -> PathBuf {
+        self.root.join("guard")
+    }
+
+    pub fn attempts(&self) -> PathBuf {
+        self.root.join("attempts")
+    }
+
+    pub fn attempt(&self, id: AttemptId) -> AttemptFolder {
+        AttemptFolder(self.attempts().join(id.to_string()))
+    }
+
+    pub fn tombstones(&self) -> PathBuf {
+        self.root.join("tombstones")
+    }
+
+    pub fn trash(&self) -> PathBuf {
+        self.root.join("trash")
+    }
+
+    pub fn caches(&self) -> PathBuf {
+        self.root.join("caches")
+    }
+
+    /// The scope is a caller's text, so only its digest goes into the path.
+    pub fn cache(&self, user: UserId, scope: Option<&Text>) -> PathBuf {
+        let digest = Fingerprint::of(scope.map_or("", Text::as_str).as_bytes());
+        self.caches().join(user.to_string()).join(digest.to_string())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct AttemptFolder(pub PathBuf);
+
+impl AttemptFolder {
+    pub fn record(&self) -> PathBuf {
+        self.0.join("record.json")
+    }
+
+    pub fn work(&self) -> PathBuf {
+        mounted_part(&self.0)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    pub fn lease(&self) -> PathBuf {
+        self.0.join("lease")
+    }
+
+    pub fn verdict(&self) -> PathBuf {
+        self.0.join("verdict")
+    }
+}
+
+/// The part of an attempt's folder or a cache that a container sees.
+pub fn mounted_part(folder: &Path) -> PathBuf {
+    folder.join("files")
+}
+
+/// Creates the mounted part so that any user in the container can write to it.
+pub fn create_mounted_part(folder: &Path) -> io::Result<()> {
+    disk::create_private_dir(folder)?;
+    match fs::create_dir(mounted_part(folder)) {
+        Ok(()) => fs::set_permissions(mounted_part(folder), Permissions::from_mode(0o777)),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}

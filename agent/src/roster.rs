@@ -1,0 +1,238 @@
+//! Every attempt on this node: admitting, finding, refusing and removing them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cfleet_guard::Deadlines;
+use cfleet_protocol::{Phase, Progress, Start, attempt_named, container_name};
+use cfleet_service::{blocking, disk, lock};
+use cfleet_types::{AttemptId, UserId};
+use tokio::time::{Instant, sleep};
+
+use crate::attempt::tombstone::{self, Tombstone};
+use crate::attempt::{Attempt, Record};
+use crate::docker::{self, Listed};
+use crate::host::Host;
+use crate::layout::{create_mounted_part, entries};
+
+const PATROL_INTERVAL: Duration = Duration::from_secs(5);
+const PATROL_INTERVAL_WHILE_UNWELL: Duration = Duration::from_millis(500);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// The length of the short ids that `docker ps` shows.
+const SHORTEST_ID_PREFIX: usize = 12;
+
+pub struct Roster {
+    host: Arc<Host>,
+    attempts: Mutex<HashMap<AttemptId, Arc<Attempt>>>,
+    /// Held while deciding whether an id may enter, so that a start and its refusal cannot cross.
+    gate: tokio::sync::Mutex<()>,
+}
+
+impl Roster {
+    /// Resumes the attempts that an earlier agent process launched, and refuses those it did not.
+    pub fn restore(host: Arc<Host>) -> io::Result<Arc<Self>> {
+        let roster = Arc::new(Self { host, attempts: Mutex::default(), gate: tokio::sync::Mutex::default() });
+        let layout = &roster.host.layout;
+        for path in entries(&layout.attempts())? {
+            let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
+            match disk::load_json(&layout.attempt(id).record())? {
+                Some(record) if Tombstone::find(layout, id).is_none() => {
+                    drop(roster.enlist(id, record, None))
+                }
+                // Without a tombstone the id stays unknown, which a coordinator resolves by halting it.
+                _ => roster.host.discard(&path)?,
+            }
+        }
+        Ok(roster)
+    }
+
+    fn enlist(self: &Arc<Self>, id: AttemptId, record: Record, start: Option<Start>) -> Arc<Attempt> {
+        let progress =
+            start.as_ref().map_or(Progress::Unknown, |_| Progress::Preparing { note: "Preparing".into() });
+        let attempt = Attempt::new(self.host.clone(), id, record, progress);
+        lock(&self.attempts).insert(id, attempt.clone());
+        let (roster, driven) = (self.clone(), attempt.clone());
+        tokio::spawn(async move {
+            driven.drive(start).await;
+            // Under protocol 1 alone nobody collects a failed start.
+            if !driven.record().single_use && driven.progress().phase() == Phase::Refused {
+                roster.forget(&driven).await.ok();
+            }
+        });
+        attempt
+    }
+
+    /// Launches an attempt unless it is already known. Fails with its end if it is finished with.
+    pub async fn admit(self: &Arc<Self>, start: Start) -> Result<Arc<Attempt>, Progress> {
+        let _gate = self.gate.lock().await;
+        if let Some(existing) = self.get(start.attempt) {
+            return Ok(existing);
+        }
+        if let Some(tombstone) = Tombstone::find(&self.host.layout, start.attempt) {
+            return Err(tombstone.progress());
+        }
+        let record = Record {
+            cache: Some(self.host.layout.cache(start.user_id, start.data_scope.as_ref())),
+            single_use: start.cfleet.is_some(),
+            ..Record::bare(start.kind)
+        };
+        Ok(self.enlist(start.attempt, record, Some(start)))
+    }
+
+    fn get(&self, id: AttemptId) -> Option<Arc<Attempt>> {
+        lock(&self.attempts).get(&id).cloned()
+    }
+
+    fn all(&self) -> Vec<Arc<Attempt>> {
+        lock(&self.attempts).values().cloned().collect()
+    }
+
+    /// By container name or id.
+    pub fn find(&self, container: &str) -> Option<Arc<Attempt>> {
+        if let Some(id) = attempt_named(container) {
+            return self.get(id);
+        }
+        let has_id =
+            |attempt: &Arc<Attempt>| attempt.container_id().is_some_and(|id| id.starts_with(container));
+        self.all().into_iter().find(has_id).filter(|_| container.len() >= SHORTEST_ID_PREFIX)
+    }
+
+    /// What became of a container that [`Self::find`] does not know.
+    pub fn fate_of(&self, container: &str) -> Progress {
+        let tombstone = attempt_named(container).and_then(|id| Tombstone::find(&self.host.layout, id));
+        tombstone.map_or(Progress::Unknown, Tombstone::progress)
+    }
+
+    pub fn inventory(&self) -> BTreeMap<AttemptId, Phase> {
+        self.all().iter().map(|attempt| (attempt.id, attempt.progress().phase())).collect()
+    }
+
+    pub fn grant(&self, granted: &[AttemptId], deadlines: Deadlines) {
+        granted.iter().filter_map(|id| self.get(*id)).for_each(|attempt| attempt.grant(deadlines));
+    }
+
+    /// Makes sure that an attempt stops or never starts, even if its start has yet to arrive.
+    pub async fn halt(self: &Arc<Self>, id: AttemptId) -> anyhow::Result<()> {
+        // A container that outlived its folder is known only to Docker.
+        if self.get(id).is_none() {
+            self.survey().await?;
+        }
+        let _gate = self.gate.lock().await;
+        match self.get(id) {
+            Some(attempt) => attempt.halt(),
+            None if Tombstone::find(&self.host.layout, id).is_some() => {}
+            None => self.raise(Tombstone::NeverRan, id).await?,
+        }
+        Ok(())
+    }
+
+    /// Stops an attempt if need be, and deletes its container and files.
+    pub async fn remove(&self, attempt: &Arc<Attempt>) -> anyhow::Result<()> {
+        attempt.halt();
+        let end = attempt.progress_once(Progress::is_over).await;
+        if attempt.record().single_use {
+            let tombstone = if end.phase() == Phase::Refused { Tombstone::NeverRan } else { Tombstone::Ran };
+            self.raise(tombstone, attempt.id).await?;
+        }
+        // By id, since a refused attempt's name may belong to someone else's container.
+        if let Some(container) = attempt.container_id() {
+            self.host.docker.remove(&container).await?;
+        }
+        Ok(self.forget(attempt).await?)
+    }
+
+    async fn raise(&self, tombstone: Tombstone, id: AttemptId) -> io::Result<()> {
+        let host = self.host.clone();
+        blocking(move || tombstone.raise(&host.layout, id)).await
+    }
+
+    async fn forget(&self, attempt: &Arc<Attempt>) -> io::Result<()> {
+        let _gate = self.gate.lock().await;
+        if self.get(attempt.id).is_some_and(|current| Arc::ptr_eq(&current, attempt)) {
+            self.host.discard(&attempt.folder.0)?;
+            lock(&self.attempts).remove(&attempt.id);
+        }
+        Ok(())
+    }
+
+    /// Discards the caches of one user or of all, except those that a container is using.
+    pub async fn clean_caches(&self, user: Option<UserId>) -> io::Result<()> {
+        let _gate = self.gate.lock().await;
+        let live = self.all().into_iter().filter(|attempt| !attempt.progress().is_over());
+        let in_use: Vec<_> = live.filter_map(|attempt| attempt.record().cache).collect();
+        let mut users = entries(&self.host.layout.caches())?;
+        users.retain(|folder| user.is_none_or(|user| folder.ends_with(user.to_string())));
+        for folder in users {
+            let mut unused = entries(&folder)?.into_iter().filter(|cache| !in_use.contains(cache));
+            unused.try_for_each(|cache| self.host.discard(&cache))?;
+        }
+        Ok(())
+    }
+
+    /// Compares the roster with Docker regularly, which also tells whether Docker is well.
+    pub async fn patrol(self: Arc<Self>) {
+        let (mut known_problem, mut next_prune) = (None, Instant::now());
+        loop {
+            if let Err(error) = self.survey().await {
+                tracing::debug!(%error, "cannot list containers");
+            }
+            let problem = self.host.problem();
+            if problem != known_problem {
+                match &problem {
+                    Some(problem) => tracing::error!("this node can take no work: {problem}"),
+                    None => tracing::info!("this node can take work again"),
+                }
+                self.host.news.notify_one();
+                known_problem = problem;
+            }
+            if Instant::now() >= next_prune {
+                next_prune += PRUNE_INTERVAL;
+                let host = self.host.clone();
+                if let Err(error) = blocking(move || tombstone::prune(&host.layout)).await {
+                    tracing::warn!(%error, "cannot prune tombstones");
+                }
+            }
+            sleep(if known_problem.is_some() { PATROL_INTERVAL_WHILE_UNWELL } else { PATROL_INTERVAL }).await;
+        }
+    }
+
+    /// Finds exits whose notice was lost, and containers that the roster does not know.
+    pub async fn survey(self: &Arc<Self>) -> docker::Result<()> {
+        let believed_running: Vec<_> =
+            self.all().into_iter().filter(|attempt| attempt.progress() == Progress::Running).collect();
+        let listed = self.host.docker.list().await?;
+        for attempt in believed_running {
+            if !listed.iter().any(|container| container.attempt == attempt.id && container.running) {
+                attempt.recheck.notify_one();
+            }
+        }
+        for stray in listed.iter().filter(|container| self.get(container.attempt).is_none()) {
+            self.adopt(stray).await?;
+        }
+        Ok(())
+    }
+
+    async fn adopt(self: &Arc<Self>, stray: &Listed) -> docker::Result<()> {
+        let name = container_name(stray.kind, stray.attempt);
+        let _gate = self.gate.lock().await;
+        if self.get(stray.attempt).is_some() {
+            return Ok(());
+        }
+        // The listing may be older than a removal.
+        let Some((_, state)) = self.host.docker.inspect(&name).await? else { return Ok(()) };
+        let finished_with = Tombstone::find(&self.host.layout, stray.attempt).is_some();
+        match state {
+            docker::ContainerState::Created => self.host.docker.remove(&name).await?,
+            docker::ContainerState::Exited { .. } if finished_with => self.host.docker.remove(&name).await?,
+            _ => {
+                tracing::warn!(container = name, "adopting a container that has no record");
+                create_mounted_part(&self.host.layout.attempt(stray.attempt).0).ok();
+                self.enlist(stray.attempt, Record::bare(stray.kind), None);
+                self.host.news.notify_one();
+            }
+        }
+        Ok(())
+    }
+}

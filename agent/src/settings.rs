@@ -1,0 +1,155 @@
+//! The agent's settings. `docs/settings.md` describes each one.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cfleet_protocol::DEFAULT_MAX_INSTANCES;
+use cfleet_service::process::host_name;
+use cfleet_service::settings::{Reader, Result, Sources};
+use cfleet_service::tls::{Serving, Trust};
+use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Mode, Name, Secret};
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub log_level: tracing::Level,
+    pub(crate) tls: Serving,
+    /// `None` for a manual node.
+    pub(crate) registration: Option<Registration>,
+    pub(crate) jwt_secret: Secret,
+    pub(crate) previous_jwt_secret: Option<Secret>,
+    pub(crate) image_prefixes: Vec<ImagePrefix>,
+    pub(crate) data_root: PathBuf,
+    pub(crate) min_free_disk_mib: u64,
+    pub(crate) container: Limits,
+    pub(crate) registry: Option<RegistryLogin>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Registration {
+    pub coordinators: Vec<BaseUrl>,
+    pub trust: Trust,
+    pub advertise_url: BaseUrl,
+    pub name: Name,
+    pub mode: Mode,
+    pub max_instances: i32,
+    pub interval: Duration,
+}
+
+/// What every container gets.
+#[derive(Debug, Clone)]
+pub(crate) struct Limits {
+    pub memory_mib: u32,
+    pub cpus: f64,
+    pub pids: u32,
+    pub network: Option<String>,
+    pub stop_timeout: Duration,
+    pub log_file_kib: u32,
+    pub log_files: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct RegistryLogin {
+    pub host: String,
+    pub username: String,
+    pub password: Secret,
+}
+
+impl Settings {
+    pub const SOURCES: Sources = Sources {
+        default_file: "/etc/cfleet/agent.toml",
+        env_prefixes: &["NodeAgent__", "CFLEET_AGENT_"],
+        env_aliases: &[],
+    };
+
+    /// For [`Reader::complete`].
+    pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
+        let listen = settings.address("listen", "127.0.0.1:7401")?;
+        let log_level = settings.or("log_level", "info")?;
+        let tls = Serving::read(settings)?;
+        let registration = Registration::read(settings)?;
+        let jwt_secret = settings.strong_secret("jwt_secret")?;
+        let previous_jwt_secret = settings.strong_secret("previous_jwt_secret")?;
+        let mut image_prefixes = settings.list("allowed_image_prefix")?;
+        if image_prefixes.is_empty() {
+            image_prefixes.extend("ghcr.io/spotware/".parse::<ImagePrefix>());
+        }
+        let data_root = settings.or("data_root", "/var/lib/cfleet-agent")?;
+        let min_free_disk_mib = settings.number("min_free_disk_mib", 100, 0..=1 << 30)?;
+        let container = Limits::read(settings)?;
+        let registry = RegistryLogin::read(settings)?;
+
+        let jwt_secret =
+            settings.require("jwt_secret", jwt_secret, "the join token, or a manual node's secret");
+        Ok(jwt_secret.and_then(|jwt_secret| {
+            let registration = registration?;
+            if let (Some(registration), Serving::SelfSigned | Serving::Provided(_)) = (&registration, &tls)
+                && !registration.advertise_url.as_str().starts_with("https:")
+            {
+                return Err(settings.error("advertise_url", "must start with https://, since TLS is set up"));
+            }
+            Ok(Self {
+                listen,
+                log_level,
+                tls,
+                registration,
+                jwt_secret,
+                previous_jwt_secret,
+                image_prefixes,
+                data_root,
+                min_free_disk_mib,
+                container,
+                registry: registry?,
+            })
+        }))
+    }
+}
+
+impl Registration {
+    fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
+        let coordinators = settings.list("main_url")?;
+        let authorities = Trust::read(settings)?;
+        let trust =
+            settings.optional::<Fingerprint>("tls.main_fingerprint")?.map_or(authorities, Trust::Pinned);
+        let advertise_url = settings.optional("advertise_url")?;
+        let name = settings.or("node_name", &host_name())?;
+        let mode = settings.or("mode", "Mixed")?;
+        let max_instances = settings.number("max_instances", DEFAULT_MAX_INSTANCES, 1..=10_000)?;
+        let interval = Duration::from_secs(settings.number("heartbeat_interval_seconds", 30, 1..=3600)?);
+        if coordinators.is_empty() {
+            return Ok(Ok(None));
+        }
+        let advertise_url =
+            settings.require("advertise_url", advertise_url, "where coordinators reach this agent");
+        Ok(advertise_url.map(|advertise_url| {
+            Some(Self { coordinators, trust, advertise_url, name, mode, max_instances, interval })
+        }))
+    }
+}
+
+impl Limits {
+    fn read(settings: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            memory_mib: settings.number("container.memory_mib", 2048, 6..=1 << 24)?,
+            cpus: settings.number("container.cpus", 2.0, 0.01..=4096.0)?,
+            pids: settings.number("container.pids", 1024, 8..=1 << 22)?,
+            network: settings.optional("container.network")?,
+            stop_timeout: settings.duration("container.stop_timeout", "10s")?,
+            log_file_kib: settings.number("container.log_file_kib", 4096, 1..=1 << 20)?,
+            log_files: settings.number("container.log_files", 5, 2..=1000)?,
+        })
+    }
+}
+
+impl RegistryLogin {
+    fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
+        let host = settings.or("registry.host", "ghcr.io")?;
+        Ok(match (settings.optional("registry.username")?, settings.secret("registry.password")?) {
+            (None, None) => Ok(None),
+            (Some(username), Some(password)) => Ok(Some(Self { host, username, password })),
+            (Some(_), None) => Err(settings.error("registry.username", "needs `registry.password` too")),
+            (None, Some(_)) => Err(settings.error("registry.password", "needs `registry.username` too")),
+        })
+    }
+}

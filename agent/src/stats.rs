@@ -1,0 +1,51 @@
+//! The host's load, for `GET /api/node/stats`.
+
+use std::io;
+use std::path::Path;
+
+use cfleet_protocol::HostStats;
+use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, System};
+
+use crate::layout::Layout;
+
+pub struct DiskSpace {
+    pub total: u64,
+    pub used: u64,
+    pub available: u64,
+}
+
+impl DiskSpace {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let disk = rustix::fs::statvfs(path)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+        Ok(Self {
+            total: bytes(disk.f_blocks),
+            used: bytes(disk.f_blocks.saturating_sub(disk.f_bfree)),
+            available: bytes(disk.f_bavail),
+        })
+    }
+}
+
+/// Blocks for a moment, since CPU use is the difference between two samples.
+pub fn measure(layout: &Layout) -> io::Result<HostStats> {
+    let mut system = System::new().map_err(io::Error::other)?;
+    system.refresh_cpu_usage();
+    std::thread::sleep(MINIMUM_CPU_UPDATE_INTERVAL);
+    system.refresh_cpu_usage();
+    system.refresh_memory();
+
+    let disk = DiskSpace::at(layout.root())?;
+    let cached =
+        walkdir::WalkDir::new(layout.caches()).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    Ok(HostStats {
+        cpu_percent: system.global_cpu_usage().into(),
+        mem_used_bytes: system.used_memory(),
+        mem_total_bytes: system.total_memory(),
+        disk_used_bytes: disk.used,
+        disk_total_bytes: disk.total,
+        backtest_data_used_bytes: cached
+            .filter(|file| file.is_file())
+            .map(|file| file.len())
+            .fold(0, u64::saturating_add),
+    })
+}

@@ -1,0 +1,42 @@
+//! Deletes discarded folders, whatever a container has left in them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use cfleet_service::blocking;
+use walkdir::WalkDir;
+
+use crate::host::Host;
+use crate::layout::entries;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub async fn keep_empty(host: Arc<Host>) {
+    loop {
+        for folder in entries(&host.layout.trash()).unwrap_or_default() {
+            if let Err(error) = delete(&host, &folder).await {
+                tracing::warn!("cannot delete {} yet: {error:#}", folder.display());
+            }
+        }
+        tokio::time::timeout(RETRY_INTERVAL, host.trash_waiting.notified()).await.ok();
+    }
+}
+
+async fn delete(host: &Host, folder: &Path) -> anyhow::Result<()> {
+    let path = folder.to_owned();
+    if blocking(move || delete_tree(&path)).await.is_err() {
+        host.docker.replace_with_empty_file(folder).await?;
+        fs::remove_file(folder)?;
+    }
+    Ok(())
+}
+
+/// Follows no links. Unlike `remove_dir_all` it does not recurse, so depth cannot overflow the stack.
+fn delete_tree(folder: &Path) -> io::Result<()> {
+    WalkDir::new(folder).contents_first(true).into_iter().try_for_each(|entry| match entry? {
+        entry if entry.file_type().is_dir() => fs::remove_dir(entry.path()),
+        entry => fs::remove_file(entry.path()),
+    })
+}

@@ -1,0 +1,176 @@
+//! Declarations for the three shapes of small type: ids, keywords and checked text.
+
+/// Declares a UUID that cannot be mixed up with another kind of id.
+#[macro_export]
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub $crate::__macro_support::uuid::Uuid);
+
+        const _: () = {
+            use $crate::__macro_support::uuid::Uuid;
+
+            impl $name {
+                pub fn random() -> Self {
+                    Self(Uuid::new_v4())
+                }
+            }
+
+            impl std::fmt::Display for $name {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    self.0.fmt(f)
+                }
+            }
+
+            impl std::str::FromStr for $name {
+                type Err = $crate::Invalid;
+                fn from_str(text: &str) -> Result<Self, Self::Err> {
+                    text.parse().map(Self).map_err(|_| $crate::Invalid::value(text, "a UUID"))
+                }
+            }
+
+            $crate::json_as_text!($name, |schema| schema.format(Some(SchemaFormat::Custom("uuid".into()))));
+            $crate::sql_as!($name, Uuid, |id| id.0, |uuid| Ok($name(uuid)));
+        };
+    };
+}
+
+/// Declares an enum with one spelling everywhere. Parsing ignores letter case.
+#[macro_export]
+macro_rules! keyword {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant),+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Invalid;
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let found = Self::ALL.iter().find(|word| word.as_str().eq_ignore_ascii_case(text.trim()));
+                found.copied().ok_or_else(|| {
+                    $crate::Invalid::value(text, format_args!("one of {}", [$($word),+].join(", ")))
+                })
+            }
+        }
+
+        $crate::json_as_text!($name, |schema| schema.enum_values(Some([$($word),+])));
+        $crate::sql_as!($name, &str, |word| word.as_str(), |text| Ok(text.parse()?));
+    };
+}
+
+/// Declares a string that has passed a check. The check returns the spelling to keep.
+#[macro_export]
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $expected:expr, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::Invalid;
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let check: fn(&str) -> Option<String> = $check;
+                check(text).map(Self).ok_or_else(|| $crate::Invalid::value(text, $expected))
+            }
+        }
+
+        $crate::json_as_text!($name, |schema| schema.description(Some($expected)));
+        $crate::sql_as!($name, &str, |text| text.as_str(), |text| Ok($name(text.to_owned())));
+    };
+}
+
+/// Makes a `Display` and `FromStr` type a string in JSON and OpenAPI.
+#[macro_export]
+macro_rules! json_as_text {
+    ($name:ident, |$schema:ident| $refined:expr) => {
+        const _: () = {
+            use $crate::__macro_support::serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+            use $crate::__macro_support::utoipa::{PartialSchema, ToSchema, openapi::*};
+
+            impl Serialize for $name {
+                fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                    serializer.collect_str(self)
+                }
+            }
+
+            impl<'de> Deserialize<'de> for $name {
+                fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                }
+            }
+
+            impl ToSchema for $name {}
+
+            impl PartialSchema for $name {
+                fn schema() -> RefOr<Schema> {
+                    let $schema = ObjectBuilder::new().schema_type(Type::String);
+                    $refined.into()
+                }
+            }
+        };
+    };
+}
+
+/// Stores a type in Postgres as another type.
+#[macro_export]
+macro_rules! sql_as {
+    ($name:ident, $stored:ty, |$value:ident| $store:expr, |$column:ident| $load:expr) => {
+        const _: () = {
+            use $crate::__macro_support::bytes::BytesMut;
+            use $crate::__macro_support::postgres_types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+            type Error = Box<dyn std::error::Error + Sync + Send>;
+
+            impl ToSql for $name {
+                fn to_sql(&self, ty: &Type, out: &mut BytesMut) -> Result<IsNull, Error> {
+                    let $value = self;
+                    <$stored as ToSql>::to_sql(&$store, ty, out)
+                }
+                fn accepts(ty: &Type) -> bool {
+                    <$stored as ToSql>::accepts(ty)
+                }
+                to_sql_checked!();
+            }
+
+            impl FromSql<'_> for $name {
+                fn from_sql(ty: &Type, raw: &[u8]) -> Result<Self, Error> {
+                    let $column = <$stored as FromSql>::from_sql(ty, raw)?;
+                    $load
+                }
+                fn accepts(ty: &Type) -> bool {
+                    <$stored as FromSql>::accepts(ty)
+                }
+            }
+        };
+    };
+}

@@ -1,0 +1,278 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cfleet_ctrader::{
+    AccountNumber, CommissionType, DataMode, Job, Moment, Parameters, Period, Summary, Symbol,
+};
+use cfleet_types::{Blob, EnvName, FileName, Image, InstanceId, Kind, Name, Span, Text, keyword, sql_as};
+use chrono::{DateTime, Utc};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{AccountId, CbotId, Event};
+
+keyword! {
+    State {
+        Queued = "queued",
+        Starting = "starting",
+        Running = "running",
+        Stopping = "stopping",
+        Completed = "completed",
+        Stopped = "stopped",
+        Failed = "failed",
+    }
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Stopped | Self::Failed)
+    }
+}
+
+keyword! {
+    /// What becomes of a run whose node is lost.
+    OnNodeLoss {
+        /// It fails and waits for a person.
+        Fail = "fail",
+        /// It moves, once the old container is certain to be dead.
+        Failover = "failover",
+    }
+}
+
+keyword! {
+    /// What is known of an attempt's container.
+    ContainerState {
+        /// Its start has been decided, but it has not been seen.
+        Pending = "pending",
+        /// It was running when last seen.
+        Alive = "alive",
+        /// Its node does not report it, and cannot vouch that it is dead.
+        Missing = "missing",
+        /// Confirmed dead, with its log and reports stored.
+        Dead = "dead",
+        Removed = "removed",
+    }
+}
+
+impl ContainerState {
+    pub fn may_be_alive(self) -> bool {
+        matches!(self, Self::Pending | Self::Alive | Self::Missing)
+    }
+}
+
+/// Counts an instance's attempts from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct AttemptNumber(pub i32);
+
+impl fmt::Display for AttemptNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+sql_as!(AttemptNumber, i32, |number| number.0, |number| Ok(AttemptNumber(number)));
+
+/// Starts a run again after it crashes.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RestartPolicy {
+    /// How many crashes in a row are followed by a restart.
+    pub limit: u16,
+    /// The first pause, which doubles with each crash in a row. The default is 5s.
+    pub delay: Option<Span>,
+}
+
+/// A plain container, with `image`, or a cBot, with `cbot` and `account`.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewInstance {
+    pub kind: Kind,
+    pub name: Option<Name>,
+    /// Backtests only: how many times to queue again after a lost node.
+    pub retries: Option<u16>,
+    /// Runs only.
+    pub on_node_loss: Option<OnNodeLoss>,
+    /// Runs only.
+    pub restart: Option<RestartPolicy>,
+    /// Replaces the node's default memory limit.
+    pub memory_mib: Option<u32>,
+    /// Pulls the image even if the node has it.
+    pub pull: Option<bool>,
+
+    pub image: Option<Image>,
+    pub args: Option<Vec<Text>>,
+    pub env: Option<BTreeMap<EnvName, Text>>,
+    /// They appear in `/mnt/work`.
+    pub files: Option<BTreeMap<FileName, Blob>>,
+
+    /// A cBot's id, or its name for the latest version.
+    pub cbot: Option<Name>,
+    /// An account's number, name or id.
+    #[serde(default, deserialize_with = "text_or_number")]
+    pub account: Option<Name>,
+    /// The console image's tag.
+    pub tag: Option<Name>,
+    pub symbol: Option<Symbol>,
+    pub period: Option<Period>,
+    pub parameters: Option<Parameters>,
+    pub full_access: Option<bool>,
+
+    pub from: Option<Moment>,
+    pub to: Option<Moment>,
+    /// The default is `m1`.
+    pub data_mode: Option<DataMode>,
+    /// The default is 10000.
+    pub balance: Option<Decimal>,
+    pub commission: Option<Decimal>,
+    pub commission_type: Option<CommissionType>,
+    /// In pips.
+    pub spread: Option<Decimal>,
+}
+
+fn text_or_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "an account's number, name or id")]
+    enum Either {
+        Text(String),
+        Number(u64),
+    }
+    let name = Option::deserialize(deserializer)?.map(|either| match either {
+        Either::Text(text) => text.parse(),
+        Either::Number(number) => number.to_string().parse(),
+    });
+    name.transpose().map_err(serde::de::Error::custom)
+}
+
+impl NewInstance {
+    pub fn of_kind(kind: Kind) -> Self {
+        Self {
+            kind,
+            name: None,
+            retries: None,
+            on_node_loss: None,
+            restart: None,
+            memory_mib: None,
+            pull: None,
+            image: None,
+            args: None,
+            env: None,
+            files: None,
+            cbot: None,
+            account: None,
+            tag: None,
+            symbol: None,
+            period: None,
+            parameters: None,
+            full_access: None,
+            from: None,
+            to: None,
+            data_mode: None,
+            balance: None,
+            commission: None,
+            commission_type: None,
+            spread: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Instance {
+    pub id: InstanceId,
+    pub name: Option<Name>,
+    pub kind: Kind,
+    pub state: State,
+    pub image: Image,
+    /// Absent for a plain container.
+    pub cbot: Option<CbotDetails>,
+    /// Of the latest attempt, as is `exitCode`. Absent while queued.
+    pub node: Option<Name>,
+    pub exit_code: Option<i32>,
+    pub failure_reason: Option<String>,
+    /// What an unfinished instance is waiting for.
+    pub wait_reason: Option<String>,
+    pub retries: u16,
+    pub on_node_loss: OnNodeLoss,
+    pub restart: Option<RestartPolicy>,
+    /// The result of a completed cBot backtest.
+    pub summary: Option<Summary>,
+    pub created_at: DateTime<Utc>,
+    pub ended_at: Option<DateTime<Utc>>,
+    pub attempts: Vec<Attempt>,
+    /// The timeline, oldest first.
+    pub events: Vec<Event>,
+}
+
+/// Parameters are left out, since they may hold secrets.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CbotDetails {
+    pub id: CbotId,
+    pub name: Name,
+    pub account_id: AccountId,
+    pub account: AccountNumber,
+    pub symbol: Symbol,
+    pub period: Period,
+    pub backtest: Option<cfleet_ctrader::BacktestOptions>,
+}
+
+impl CbotDetails {
+    pub fn new(cbot: &crate::Cbot, account: &crate::Account, job: &Job) -> Self {
+        Self {
+            id: cbot.id,
+            name: cbot.name.clone(),
+            account_id: account.id,
+            account: account.number,
+            symbol: job.symbol.clone(),
+            period: job.period.clone(),
+            backtest: job.backtest.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub number: AttemptNumber,
+    pub node: Name,
+    pub state: State,
+    pub exit_code: Option<i32>,
+    /// Why it ended, unless it completed.
+    pub reason: Option<String>,
+    pub container: ContainerState,
+    pub container_name: String,
+    pub placed_at: DateTime<Utc>,
+    pub started_at: Option<DateTime<Utc>>,
+    pub ended_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct InstanceFilter {
+    pub state: Option<State>,
+    pub kind: Option<Kind>,
+    /// The node of the latest attempt.
+    pub node: Option<Name>,
+    /// An instance's name, or the start of its id.
+    pub search: Option<Name>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// The longest time to wait, up to 5m.
+    pub wait: Option<Span>,
+    /// Answer once the state is another. Without it, `wait` waits for the instance to end.
+    pub while_state: Option<State>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct OutputQuery {
+    /// The default is the latest.
+    pub attempt: Option<AttemptNumber>,
+    /// Logs only: wait for output until the instance ends or, with `attempt`, until that does.
+    pub follow: Option<bool>,
+}

@@ -1,0 +1,120 @@
+//! The JSON of cfleetd's public API, shared by the server and the command line.
+//!
+//! Requests refuse unknown fields, so that a typo cannot silently change what trades. Replies may
+//! gain fields in any release.
+
+mod instances;
+mod library;
+mod nodes;
+
+use cfleet_types::{InstanceId, Name, NodeId, Secret, UserId, keyword};
+use chrono::{DateTime, Utc};
+pub use instances::*;
+pub use library::*;
+pub use nodes::*;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `cursor` to get the next page.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    /// From 1 to 1000; the default is 200.
+    pub limit: Option<u32>,
+    pub cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Credentials {
+    pub email: Name,
+    pub password: Secret,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    pub token: Secret,
+    pub expires_at: DateTime<Utc>,
+}
+
+keyword! {
+    /// In rising order of power.
+    Role { Viewer = "viewer", User = "user", Admin = "admin", Owner = "owner" }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct User {
+    pub id: UserId,
+    pub email: Name,
+    pub role: Role,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    pub product_version: String,
+    pub protocol_version: i32,
+}
+
+/// Whether the scheduler is placing work.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub held_since: Option<DateTime<Utc>>,
+}
+
+keyword! {
+    EventKind {
+        NodeRegistered = "node.registered",
+        NodeOffline = "node.offline",
+        NodeOnline = "node.online",
+        NodeReenrolled = "node.reenrolled",
+        NodeCordoned = "node.cordoned",
+        NodeDraining = "node.draining",
+        NodeUncordoned = "node.uncordoned",
+        NodeSecretRotated = "node.secretRotated",
+        NodeRevoked = "node.revoked",
+        NodeDeleted = "node.deleted",
+        ClusterHeld = "cluster.held",
+        ClusterResumed = "cluster.resumed",
+        InstanceQueued = "instance.queued",
+        InstanceStarting = "instance.starting",
+        InstanceRunning = "instance.running",
+        InstanceStopping = "instance.stopping",
+        InstanceCompleted = "instance.completed",
+        InstanceStopped = "instance.stopped",
+        InstanceFailed = "instance.failed",
+        /// Something on the timeline that is not a change of state.
+        InstanceNote = "instance.note",
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    pub id: i64,
+    pub at: DateTime<Utc>,
+    pub kind: EventKind,
+    pub message: String,
+    pub instance_id: Option<InstanceId>,
+    pub attempt: Option<AttemptNumber>,
+    pub node_id: Option<NodeId>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct EventFilter {
+    pub kind: Option<EventKind>,
+    pub node_id: Option<NodeId>,
+    pub instance_id: Option<InstanceId>,
+}

@@ -1,0 +1,83 @@
+use std::collections::BTreeSet;
+
+use cfleet_types::{BaseUrl, Capability, Fingerprint, ImagePrefix, Mode, Name, NodeId, Secret, keyword};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+keyword! {
+    /// How a node joined, which decides how the coordinators know that it is alive.
+    Origin {
+        /// It registers itself and sends heartbeats.
+        Discovered = "discovered",
+        /// An admin added it, and it is polled.
+        Manual = "manual",
+    }
+}
+
+keyword! {
+    /// What the operator wants of a node.
+    Intake {
+        Open = "open",
+        /// Takes no new work.
+        Cordoned = "cordoned",
+        /// Takes no new work, and its runs move elsewhere.
+        Draining = "draining",
+        /// No longer trusted. It must be deleted before its name can enrol again.
+        Revoked = "revoked",
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub id: NodeId,
+    pub name: Name,
+    pub base_url: BaseUrl,
+    pub mode: Mode,
+    pub max_instances: u32,
+    /// Slots in use.
+    pub active_instances: u32,
+    pub is_reachable: bool,
+    pub origin: Origin,
+    pub intake: Intake,
+    /// Why a node that reports in still gets no work.
+    pub problem: Option<String>,
+    pub last_seen_at: Option<DateTime<Utc>>,
+    pub agent_version: Option<Name>,
+    pub capabilities: BTreeSet<Capability>,
+    /// Empty when the node announces no allow-list.
+    pub image_prefixes: Vec<ImagePrefix>,
+    /// The node has been asked for a new secret and has yet to send one.
+    pub is_rotating_secret: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewNode {
+    pub name: Name,
+    pub base_url: BaseUrl,
+    /// The agent's `jwt_secret`.
+    pub api_secret: Secret,
+    /// The default is `Mixed`.
+    pub mode: Option<Mode>,
+    /// The default, also for zero, is 10.
+    pub max_instances: Option<u16>,
+    /// Pins the agent's self-made certificate.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RotateSecret {
+    /// For a manual node only. A discovered node makes its own.
+    pub api_secret: Option<Secret>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Force {
+    #[serde(default)]
+    pub force: bool,
+}

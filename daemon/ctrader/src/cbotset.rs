@@ -1,0 +1,156 @@
+//! `.cbotset` files, in the three forms that cTrader and cAlgo have saved.
+
+use std::collections::BTreeMap;
+
+use cfleet_types::{Invalid, MIB};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::{Parameters, Period, Symbol};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct CbotSet {
+    pub symbol: Option<Symbol>,
+    pub period: Option<Period>,
+    pub parameters: Parameters,
+}
+
+impl CbotSet {
+    pub const MAX_LEN: usize = MIB;
+
+    pub fn parse(file: &[u8]) -> Result<Self, Invalid> {
+        if file.len() > Self::MAX_LEN {
+            return Err(Invalid("the file is larger than 1 MiB, so it is not a parameter set".into()));
+        }
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(file);
+        if malformed || text.contains('\0') {
+            return Err(Invalid("the file is not UTF-8 text; save it as UTF-8".into()));
+        }
+        if text.trim_start().starts_with('{') { Self::from_json(&text) } else { Self::from_ini(&text) }
+    }
+
+    fn from_json(text: &str) -> Result<Self, Invalid> {
+        let file: Object =
+            serde_json::from_str(text).map_err(|error| Invalid(format!("the JSON is broken: {error}")))?;
+        let mut set = Self::default();
+        let chart: BTreeMap<String, serde_json::Value> = field(&file, "Chart")?.unwrap_or_default();
+        for (key, value) in &chart {
+            if let Some(value) = value.as_str() {
+                set.set_chart(key, value).map_err(|problem| Invalid(format!("Chart.{key}: {problem}")))?;
+            }
+        }
+        let missing =
+            || Invalid("the JSON has no \"Parameters\" object, so it is not a parameter set".into());
+        set.parameters = field(&file, "Parameters")?.ok_or_else(missing)?;
+        Ok(set)
+    }
+
+    fn from_ini(text: &str) -> Result<Self, Invalid> {
+        let (mut set, mut section, mut has_parameters) = (Self::default(), None, false);
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
+            if line.is_empty() || line.starts_with([';', '#']) {
+                continue;
+            }
+            let read = match (
+                line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')),
+                line.split_once('='),
+                section,
+            ) {
+                (Some(header), _, _) => Section::named(header).map(|named| {
+                    has_parameters |= named == Section::Cbot;
+                    section = Some(named);
+                }),
+                (None, Some((key, value)), Some(Section::Chart)) => set.set_chart(key.trim(), value.trim()),
+                (None, Some((key, value)), Some(Section::Cbot)) => {
+                    set.parameters.add(key, value.trim().to_owned())
+                }
+                (None, Some(_), None) => Err(Invalid("a value comes before any [section]".into())),
+                (None, None, Some(_)) => Err(Invalid::value(line, "`name = value`")),
+                // A title above the first section.
+                (None, None, None) => Ok(()),
+            };
+            read.map_err(|problem| Invalid(format!("line {number}: {problem}")))?;
+        }
+        let neither =
+            || Invalid("the file is neither a JSON object nor INI with a [cBotParameters] section".into());
+        has_parameters.then_some(set).ok_or_else(neither)
+    }
+
+    fn set_chart(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
+        match key.to_lowercase().as_str() {
+            _ if value.trim().is_empty() => {}
+            "symbol" => self.symbol = Some(value.parse()?),
+            "period" | "timeframe" => self.period = Some(value.parse()?),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Section {
+    Chart,
+    Cbot,
+}
+
+impl Section {
+    fn named(header: &str) -> Result<Self, Invalid> {
+        match header.trim().to_lowercase().as_str() {
+            "chartparameters" => Ok(Self::Chart),
+            "cbotparameters" => Ok(Self::Cbot),
+            _ => Err(Invalid::value(header, "the section ChartParameters or cBotParameters")),
+        }
+    }
+}
+
+type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+fn field<T: DeserializeOwned>(object: &Object, name: &str) -> Result<Option<T>, Invalid> {
+    let Some((_, value)) = object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)) else {
+        return Ok(None);
+    };
+    serde_json::from_str(value.get()).map_err(|error| Invalid(format!("{name}: {error} of that object")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const JSON: &str = r#"{"Chart": {"Symbol": "EURUSD", "Period": "H4"},
+        "Parameters": {"Lots": 0.10, "Trail": true, "Note": "a = b; c", "Unset": null}}"#;
+    const INI: &str = "My settings\n\n[ChartParameters]\nSymbol = EURUSD\nTimeframe = h4\n\n\
+        ; tuned in March\n[CBOTPARAMETERS]\nLots=0.10\n  Trail = true \nNote = a = b; c";
+
+    #[test]
+    fn every_form_gives_the_values_as_written() {
+        let expected = json!({"symbol": "EURUSD", "period": "h4",
+            "parameters": {"Lots": "0.10", "Trail": "true", "Note": "a = b; c"}});
+        for text in [JSON, INI] {
+            let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+            let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            for file in [text.as_bytes(), windows.as_bytes(), &utf16] {
+                assert_eq!(json!(CbotSet::parse(file).unwrap()), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_file_names_its_fault() {
+        for (file, fault) in [
+            ("", "neither"),
+            ("{\"Chart\": {}}", "no \"Parameters\""),
+            ("{\"Parameters\": {\"A\": 1,", "broken"),
+            ("{\"Parameters\": {\"A\": 1, \"A\": 2}}", "A is given twice"),
+            ("{\"Parameters\": {\"A\": [1]}}", "must be text"),
+            ("{\"Chart\": {\"Period\": \"h5\"}, \"Parameters\": {}}", "Chart.Period"),
+            ("[cBotParameters]\nA = 1\nB 2", "line 3"),
+            ("A = 1\n[cBotParameters]", "line 1"),
+        ] {
+            let error = CbotSet::parse(file.as_bytes()).unwrap_err().0;
+            assert!(error.contains(fault), "{file}: {error}");
+        }
+    }
+}

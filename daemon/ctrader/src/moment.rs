@@ -1,0 +1,124 @@
+//! The start or end of a backtest.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cfleet_types::{Invalid, json_as_text};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+
+/// A day or a minute, in UTC. As the end of a range, a day includes all of itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Moment {
+    day: NaiveDate,
+    time: Option<NaiveTime>,
+}
+
+const DAY_FORMATS: [&str; 11] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d %B %Y",
+    "%d-%B-%Y",
+    "%B %d, %Y",
+];
+const TIME_FORMATS: [&str; 5] = [" %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S", "T%H:%MZ"];
+
+impl Moment {
+    pub(crate) fn first_minute(self) -> NaiveDateTime {
+        self.day.and_time(self.time.unwrap_or_default())
+    }
+
+    /// Whether a range from `start` to this moment holds any time at all.
+    pub(crate) fn ends_after(self, start: Self) -> bool {
+        if self.time.is_some() { self.first_minute() > start.first_minute() } else { self.day >= start.day }
+    }
+
+    /// The only spelling that the console accepts.
+    pub(crate) fn for_console(self) -> String {
+        self.format("%d/%m/%Y", " %H:%M")
+    }
+
+    fn format(self, day: &str, time: &str) -> String {
+        let time = self.time.map(|minute| minute.format(time).to_string()).unwrap_or_default();
+        format!("{}{time}", self.day.format(day))
+    }
+
+    fn at(time: NaiveDateTime) -> Self {
+        Self { day: time.date(), time: Some(time.time()) }
+    }
+
+    /// Every way to read `text`.
+    fn readings(text: &str) -> Vec<Self> {
+        let zoned = DateTime::parse_from_rfc3339(text).map(|time| Self::at(time.naive_utc()));
+        let days = DAY_FORMATS.iter().flat_map(|format| NaiveDate::parse_from_str(text, format));
+        let formats = DAY_FORMATS.iter().flat_map(|day| TIME_FORMATS.map(|time| format!("{day}{time}")));
+        let minutes = formats.flat_map(|format| NaiveDateTime::parse_from_str(text, &format)).map(Self::at);
+        let all = zoned.into_iter().chain(days.map(|day| Self { day, time: None })).chain(minutes);
+        let mut readings: Vec<_> = all.filter(|moment| (1970..=2200).contains(&moment.day.year())).collect();
+        readings.dedup();
+        readings
+    }
+}
+
+impl FromStr for Moment {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match Self::readings(text.trim())[..] {
+            [] => Err(Invalid::value(text, "a date such as 2025-01-31 or 2025-01-31T14:30")),
+            [one] if one.time.is_some_and(|time| time.second() > 0 || time.nanosecond() > 0) => {
+                Err(Invalid::value(text, "a whole minute, which is as fine as cTrader goes"))
+            }
+            [one] => Ok(one),
+            [one, other, ..] => Err(Invalid(format!("{text:?} is ambiguous: write {one} or {other}"))),
+        }
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.format("%Y-%m-%d", "T%H:%M"))
+    }
+}
+
+json_as_text!(Moment, |schema| schema.description(Some("2025-01-31 or 2025-01-31T14:30, in UTC")));
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn console(text: &str) -> Result<String, Invalid> {
+        text.parse().map(Moment::for_console)
+    }
+
+    #[test]
+    fn reads_every_spelling_that_has_one_meaning() {
+        for text in [
+            "2025-01-31",
+            "2025/1/31",
+            "31.01.2025",
+            "31/01/2025",
+            "1/31/2025",
+            "31 Jan 2025",
+            "January 31, 2025",
+        ] {
+            assert_eq!(console(text).unwrap(), "31/01/2025", "{text}");
+        }
+        for text in ["2025-01-31T14:30", "2025-01-31 14:30:00", "2025-01-31T16:30:00+02:00"] {
+            assert_eq!(console(text).unwrap(), "31/01/2025 14:30", "{text}");
+        }
+        assert_eq!(console("01/01/2025").unwrap(), "01/01/2025");
+    }
+
+    #[test]
+    fn never_guesses_between_day_and_month() {
+        assert!(console("01/02/2025").unwrap_err().0.ends_with("write 2025-02-01 or 2025-01-02"));
+        for bad in ["2025-02-30", "25-01-31", "yesterday", "2025-01-31T14:30:15"] {
+            assert!(console(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A cBot's parameter values, each kept exactly as it was written.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cfleet_types::{Invalid, checked_text};
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+const MAX_PARAMETERS: usize = 2000;
+
+checked_text! {
+    /// A property of a cBot's class.
+    ParameterName, "a parameter name of 1 to 255 letters, digits and underscores",
+    |text| {
+        let name = text.trim();
+        let is_identifier = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        (is_identifier && (1..=255).contains(&name.len())).then(|| name.to_owned())
+    }
+}
+
+/// Values are text, so `12.0` never becomes `12`. JSON numbers and booleans are read as text too.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(transparent)]
+pub struct Parameters(BTreeMap<ParameterName, String>);
+
+impl Parameters {
+    /// Refuses a second, different value: there is no telling which one was meant.
+    pub fn add(&mut self, name: &str, value: String) -> Result<(), Invalid> {
+        let name: ParameterName = name.parse()?;
+        if self.0.get(&name).is_some_and(|earlier| *earlier != value) {
+            return Err(Invalid(format!("the parameter {name} is given twice, with different values")));
+        }
+        if value.contains('\0') {
+            return Err(Invalid(format!("the value of {name} has a NUL character")));
+        }
+        if self.0.len() == MAX_PARAMETERS {
+            return Err(Invalid(format!("there are more than {MAX_PARAMETERS} parameters")));
+        }
+        self.0.insert(name, value);
+        Ok(())
+    }
+
+    /// Overrides a value. A name that differs from a known one only in letter case means that one.
+    pub fn set(&mut self, name: ParameterName, value: String) {
+        let similar = self.0.keys().find(|known| known.as_str().eq_ignore_ascii_case(name.as_str()));
+        let name = similar.filter(|_| !self.0.contains_key(&name)).cloned().unwrap_or(name);
+        self.0.insert(name, value);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ParameterName, &str)> {
+        self.0.iter().map(|(name, value)| (name, value.as_str()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Parameters {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Parameters {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of parameter names and values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = entries.next_entry::<String, Box<RawValue>>()? {
+            let text = match value.get() {
+                // An unset parameter takes the cBot's default.
+                "null" => continue,
+                quoted if quoted.starts_with('"') => {
+                    serde_json::from_str(quoted).map_err(de::Error::custom)?
+                }
+                nested if nested.starts_with(['{', '[']) => {
+                    return Err(de::Error::custom(format!(
+                        "the parameter {name:?} must be text, a number, true or false"
+                    )));
+                }
+                literal => literal.to_owned(),
+            };
+            self.add(&name, text).map_err(de::Error::custom)?;
+        }
+        Ok(self)
+    }
+}
