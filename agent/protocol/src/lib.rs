@@ -13,6 +13,9 @@ pub use heartbeat::*;
 pub const VERSION: i32 = 1;
 pub const VERSION_HEADER: &str = "x-node-protocol-version";
 
+/// How far the two sides' clocks may differ.
+pub const LEEWAY: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// The byte offset at which a log reply starts.
 pub const LOG_OFFSET_HEADER: &str = "x-log-offset";
 

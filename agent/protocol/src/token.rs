@@ -10,9 +10,6 @@ const ISSUER: &str = "app-main";
 const AUDIENCE: &str = "app-node";
 const LIFETIME_SECONDS: u64 = 300;
 
-/// How far the two sides' clocks may differ.
-pub const LEEWAY_SECONDS: u64 = 30;
-
 #[derive(Serialize)]
 struct Claims {
     iss: &'static str,
@@ -46,7 +43,7 @@ pub fn verify(token: &str, secrets: &[Secret]) -> Result<(), Rejected> {
     rules.set_audience(&[AUDIENCE]);
     rules.set_required_spec_claims(&["exp", "iss", "aud"]);
     rules.validate_nbf = true;
-    rules.leeway = LEEWAY_SECONDS;
+    rules.leeway = crate::LEEWAY.as_secs();
 
     for secret in secrets {
         let decoded = DecodingKey::from_secret(secret.expose().as_bytes())

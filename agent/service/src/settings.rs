@@ -72,9 +72,12 @@ impl Reader {
                 read.map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))?
             }
         };
-        let variables = std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
-        Self::from_toml(&path.display().to_string(), &toml).map(|reader| reader.with_env(sources, variables))
+        Self::from_toml(&path.display().to_string(), &toml).map(|reader| reader.with_process_env(sources))
+    }
+
+    pub fn with_process_env(self, sources: &Sources) -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        self.with_env(sources, std::env::vars_os().map(|(name, value)| (text(name), text(value))))
     }
 
     pub fn from_toml(file: &str, toml: &str) -> Result<Self> {
@@ -108,7 +111,7 @@ impl Reader {
         }
     }
 
-    pub fn with_env(
+    fn with_env(
         mut self,
         sources: &Sources,
         variables: impl IntoIterator<Item = (String, String)>,

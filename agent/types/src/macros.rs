@@ -25,7 +25,7 @@ macro_rules! id {
 
             impl std::str::FromStr for $name {
                 type Err = $crate::Invalid;
-                fn from_str(text: &str) -> Result<Self, Self::Err> {
+                fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
                     text.parse().map(Self).map_err(|_| $crate::Invalid::value(text, "a UUID"))
                 }
             }
@@ -64,7 +64,7 @@ macro_rules! keyword {
 
         impl std::str::FromStr for $name {
             type Err = $crate::Invalid;
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
                 let found = Self::ALL.iter().find(|word| word.as_str().eq_ignore_ascii_case(text.trim()));
                 found.copied().ok_or_else(|| {
                     $crate::Invalid::value(text, format_args!("one of {}", [$($word),+].join(", ")))
@@ -99,7 +99,7 @@ macro_rules! checked_text {
 
         impl std::str::FromStr for $name {
             type Err = $crate::Invalid;
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
+            fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
                 let check: fn(&str) -> Option<String> = $check;
                 check(text).map(Self).ok_or_else(|| $crate::Invalid::value(text, $expected))
             }
@@ -119,13 +119,13 @@ macro_rules! json_as_text {
             use $crate::__macro_support::utoipa::{PartialSchema, ToSchema, openapi::*};
 
             impl Serialize for $name {
-                fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
                     serializer.collect_str(self)
                 }
             }
 
             impl<'de> Deserialize<'de> for $name {
-                fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
                     String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
                 }
             }
@@ -152,7 +152,7 @@ macro_rules! sql_as {
             type Error = Box<dyn std::error::Error + Sync + Send>;
 
             impl ToSql for $name {
-                fn to_sql(&self, ty: &Type, out: &mut BytesMut) -> Result<IsNull, Error> {
+                fn to_sql(&self, ty: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, Error> {
                     let $value = self;
                     <$stored as ToSql>::to_sql(&$store, ty, out)
                 }
@@ -163,7 +163,7 @@ macro_rules! sql_as {
             }
 
             impl FromSql<'_> for $name {
-                fn from_sql(ty: &Type, raw: &[u8]) -> Result<Self, Error> {
+                fn from_sql(ty: &Type, raw: &[u8]) -> std::result::Result<Self, Error> {
                     let $column = <$stored as FromSql>::from_sql(ty, raw)?;
                     $load
                 }

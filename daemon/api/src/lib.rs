@@ -5,12 +5,14 @@
 
 mod instances;
 mod library;
+mod login;
 mod nodes;
 
 use cfleet_types::{InstanceId, Name, NodeId, Secret, UserId, keyword};
 use chrono::{DateTime, Utc};
 pub use instances::*;
 pub use library::*;
+pub use login::SavedLogin;
 pub use nodes::*;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};

@@ -45,7 +45,7 @@ pub struct NewPassword {
 pub struct Cbot {
     pub id: CbotId,
     pub name: Name,
-    pub size_bytes: u32,
+    pub size_bytes: i32,
     pub sha256: Fingerprint,
     pub uploaded_at: DateTime<Utc>,
 }

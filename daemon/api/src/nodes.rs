@@ -1,6 +1,6 @@
-use std::collections::BTreeSet;
-
-use cfleet_types::{BaseUrl, Capability, Fingerprint, ImagePrefix, Mode, Name, NodeId, Secret, keyword};
+use cfleet_types::{
+    AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Mode, Name, NodeId, Secret, keyword,
+};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -35,9 +35,9 @@ pub struct Node {
     pub name: Name,
     pub base_url: BaseUrl,
     pub mode: Mode,
-    pub max_instances: u32,
+    pub max_instances: i32,
     /// Slots in use.
-    pub active_instances: u32,
+    pub active_instances: i32,
     pub is_reachable: bool,
     pub origin: Origin,
     pub intake: Intake,
@@ -45,11 +45,14 @@ pub struct Node {
     pub problem: Option<String>,
     pub last_seen_at: Option<DateTime<Utc>>,
     pub agent_version: Option<Name>,
-    pub capabilities: BTreeSet<Capability>,
+    pub capabilities: Vec<Capability>,
     /// Empty when the node announces no allow-list.
     pub image_prefixes: Vec<ImagePrefix>,
     /// The node has been asked for a new secret and has yet to send one.
     pub is_rotating_secret: bool,
+    /// Running containers that the database has no record of, as after a restore. They are left
+    /// alone. Each id is the container's `app.instance` label.
+    pub stray_containers: Vec<AttemptId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -41,6 +41,11 @@ pub fn explain_abort(log: &str) -> Option<&'static str> {
     }
 }
 
+/// Whether the exit code says that the cTID, its password or the account is wrong.
+pub fn is_login_failure(code: Option<i32>) -> bool {
+    matches!(code, Some(81 | 82))
+}
+
 /// Why the console ended without doing its work, if the cause is a known one.
 pub fn explain_exit(code: Option<i32>, log: &str) -> Option<String> {
     let known = match code {

@@ -11,7 +11,7 @@ mod report;
 
 pub use cbotset::CbotSet;
 pub use console::{BacktestOptions, CommissionType, DataMode, Job, Login};
-pub use failure::{explain_abort, explain_exit};
+pub use failure::{explain_abort, explain_exit, is_login_failure};
 pub use market::{AccountNumber, Period, Symbol};
 pub use moment::Moment;
 pub use parameters::{ParameterName, Parameters};

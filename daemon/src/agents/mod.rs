@@ -1,0 +1,124 @@
+//! Calls to agents. Each route uses one of the three policies in [`policy`].
+
+mod policy;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use cfleet_protocol::{
+    HostStats, Info, LOG_OFFSET_HEADER, LogQuery, Phase, ReportFormat, Start, Status, StatusQuery, VERSION,
+    VERSION_HEADER, token,
+};
+use cfleet_service::lock;
+use cfleet_service::tls::Trust;
+use cfleet_types::{BaseUrl, Fingerprint, Secret, Span, UserId};
+use reqwest::{Method, RequestBuilder, Response};
+
+pub use self::policy::{Error, Result, next_chunk};
+
+/// Shorter than one try of a read.
+const LONG_POLL: Duration = Duration::from_secs(8);
+
+/// Where an agent is, and how each side knows the other.
+#[derive(Debug, Clone)]
+pub struct Endpoint {
+    pub base_url: BaseUrl,
+    pub secret: Secret,
+    /// Of its self-made certificate.
+    pub certificate: Option<Fingerprint>,
+}
+
+pub struct Agents {
+    trust: Trust,
+    /// By pinned certificate.
+    clients: Mutex<HashMap<Option<Fingerprint>, reqwest::Client>>,
+}
+
+impl Agents {
+    pub fn new(trust: Trust) -> Self {
+        Self { trust, clients: Mutex::default() }
+    }
+
+    pub fn at(&self, endpoint: Endpoint) -> Agent {
+        let build = || {
+            let trust = endpoint.certificate.map_or_else(|| self.trust.clone(), Trust::Pinned);
+            trust.http_client().build().expect("its TLS configuration is ready-made")
+        };
+        let http = lock(&self.clients).entry(endpoint.certificate).or_insert_with(build).clone();
+        Agent { http, endpoint }
+    }
+}
+
+pub struct Agent {
+    http: reqwest::Client,
+    endpoint: Endpoint,
+}
+
+pub struct LogStream {
+    /// Where in the log the body starts.
+    pub offset: u64,
+    pub body: Response,
+}
+
+impl Agent {
+    pub async fn info(&self) -> Result<Info> {
+        policy::read(|| self.request(Method::GET, "/api/info"), policy::json).await
+    }
+
+    pub async fn stats(&self) -> Result<HostStats> {
+        policy::read(|| self.request(Method::GET, "/api/node/stats"), policy::json).await
+    }
+
+    /// With `while_phase`, a cfleet agent waits some seconds for another phase before it answers.
+    pub async fn status(&self, container: &str, while_phase: Option<Phase>) -> Result<Status> {
+        let query = StatusQuery { wait: while_phase.map(|_| Span(LONG_POLL)), while_phase };
+        policy::read(|| Ok(self.about(container, Method::GET, "status")?.query(&query)), policy::json).await
+    }
+
+    /// A report can be large, so the read's deadline covers only the start of the reply.
+    pub async fn report(&self, container: &str, format: ReportFormat) -> Result<Response> {
+        policy::read(|| self.about(container, Method::GET, format.route()), |response| async { Ok(response) })
+            .await
+    }
+
+    /// An agent with protocol 1 alone ignores the query, and follows the log from its start.
+    pub async fn log(&self, container: &str, offset: u64, follow: bool) -> Result<LogStream> {
+        let query = LogQuery { offset: Some(offset), follow: Some(follow) };
+        let body = policy::stream(self.about(container, Method::GET, "logs")?.query(&query)).await?;
+        let offset =
+            body.headers().get(LOG_OFFSET_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok(LogStream { offset: offset.unwrap_or(0), body })
+    }
+
+    pub async fn start(&self, start: &Start) -> Result<()> {
+        policy::write(self.request(Method::POST, "/api/containers")?.json(start)).await
+    }
+
+    /// Ends the container, or rules out its start, and keeps its log and reports.
+    pub async fn halt(&self, container: &str) -> Result<()> {
+        policy::write(self.about(container, Method::POST, "halt")?).await
+    }
+
+    /// Stops the container if need be, and removes it with its log and reports.
+    pub async fn remove(&self, container: &str) -> Result<()> {
+        policy::write(self.about(container, Method::POST, "stop")?).await
+    }
+
+    pub async fn clean(&self, user: Option<UserId>) -> Result<()> {
+        policy::write(self.request(Method::POST, "/api/node/clean")?.query(&[("userId", user)])).await
+    }
+
+    fn about(&self, container: &str, method: Method, route: &str) -> Result<RequestBuilder> {
+        self.request(method, &format!("/api/containers/{container}/{route}"))
+    }
+
+    fn request(&self, method: Method, route: &str) -> Result<RequestBuilder> {
+        let token = token::mint(&self.endpoint.secret).map_err(|error| Error::NotSent(error.to_string()))?;
+        Ok(self
+            .http
+            .request(method, self.endpoint.base_url.join(route))
+            .bearer_auth(token)
+            .header(VERSION_HEADER, VERSION))
+    }
+}

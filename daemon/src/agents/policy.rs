@@ -1,0 +1,107 @@
+//! Reads are retried, writes never are, and streams have no timeout.
+
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
+use cfleet_service::http::{detail_of, one_line};
+use cfleet_service::root_cause;
+use cfleet_types::{MIB, Span};
+use reqwest::{RequestBuilder, Response, StatusCode, header};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+const READ_RETRIES: usize = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const READ_TRY: Duration = Duration::from_secs(10);
+const READ_IN_ALL: Duration = Duration::from_secs(30);
+const WRITE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No connection was made, so the agent has certainly not got the request.
+    #[error("cannot connect: {0}")]
+    NotSent(String),
+    /// The agent may or may not have acted.
+    #[error("no answer: {0}")]
+    Unanswered(String),
+    #[error("{detail}")]
+    Rejected {
+        status: StatusCode,
+        detail: String,
+        /// The reply was a problem document, so it is hardly from a proxy.
+        is_problem: bool,
+    },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn status(&self) -> Option<StatusCode> {
+        if let Self::Rejected { status, .. } = self { Some(*status) } else { None }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.status().is_none_or(|status| {
+            status.is_server_error()
+                || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
+        })
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        let cause = one_line(&root_cause(&error));
+        if error.is_connect() { Self::NotSent(cause) } else { Self::Unanswered(cause) }
+    }
+}
+
+pub async fn read<T, F: Future<Output = Result<T>>>(
+    request: impl Fn() -> Result<RequestBuilder>,
+    consume: impl Fn(Response) -> F,
+) -> Result<T> {
+    let once = || within(READ_TRY, async { consume(send(request()?).await?).await });
+    let pauses =
+        ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_jitter().with_max_times(READ_RETRIES);
+    within(READ_IN_ALL, once.retry(pauses).when(Error::is_transient)).await
+}
+
+pub async fn write(request: RequestBuilder) -> Result<()> {
+    within(WRITE, send(request)).await.map(drop)
+}
+
+pub async fn stream(request: RequestBuilder) -> Result<Response> {
+    send(request).await
+}
+
+pub async fn json<T: DeserializeOwned>(mut response: Response) -> Result<T> {
+    let mut body = Vec::new();
+    while let (true, Some(chunk)) = (body.len() < MIB, response.chunk().await?) {
+        body.extend_from_slice(&chunk);
+    }
+    serde_json::from_slice(&body)
+        .map_err(|_| Error::Unanswered("the reply is not of the node protocol".into()))
+}
+
+/// The next piece of a body that is not expected to pause.
+pub async fn next_chunk(response: &mut Response) -> Result<Option<Bytes>> {
+    within(READ_TRY, async { Ok(response.chunk().await?) }).await
+}
+
+async fn send(request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let content_type = response.headers().get(header::CONTENT_TYPE);
+    let is_problem =
+        content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/problem+json"));
+    Err(Error::Rejected { status, detail: detail_of(response).await, is_problem })
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, call)
+        .await
+        .unwrap_or_else(|_| Err(Error::Unanswered(format!("timed out after {}", Span(limit)))))
+}

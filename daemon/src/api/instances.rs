@@ -1,0 +1,132 @@
+use std::io::{self, Cursor, Read};
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use cfleet_api::{Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, WaitQuery};
+use cfleet_protocol::{MAX_START_BYTES, ReportFormat};
+use cfleet_service::http::{Input, Path, Query};
+use cfleet_types::InstanceId;
+use flate2::read::GzDecoder;
+use futures_util::stream;
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::Caller;
+use crate::store::Output;
+
+const CHUNK_BYTES: u64 = 64 * 1024;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(instances, submit))
+        .routes(routes!(instance))
+        .routes(routes!(stop))
+        .routes(routes!(start))
+        .routes(routes!(logs))
+        .routes(routes!(json_report))
+        .routes(routes!(html_report))
+}
+
+/// Newest first.
+#[utoipa::path(get, path = "/api/instances", params(InstanceFilter, PageQuery), responses((status = OK, body = Page<Instance>)))]
+async fn instances(
+    State(service): Shared,
+    caller: Caller,
+    Query(filter): Query<InstanceFilter>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Instance>>> {
+    Ok(Json(service.instances(&caller, &filter, &page).await?))
+}
+
+#[utoipa::path(post, path = "/api/instances", params(Key), request_body = NewInstance, responses((status = CREATED, body = Instance)))]
+async fn submit(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Input(request): Input<NewInstance, MAX_START_BYTES>,
+) -> Reply<impl IntoResponse> {
+    let instance = service.submit(&caller, request, key).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/instances/{}", instance.id))], Json(instance)))
+}
+
+#[utoipa::path(get, path = "/api/instances/{id}", params(WaitQuery), responses((status = OK, body = Instance)))]
+async fn instance(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Query(query): Query<WaitQuery>,
+) -> Reply<Json<Instance>> {
+    Ok(Json(service.instance_after(&caller, id, query).await?))
+}
+
+/// Answers at once; the instance is `stopping` until its container is dead.
+#[utoipa::path(post, path = "/api/instances/{id}/stop", responses((status = OK, body = Instance)))]
+async fn stop(State(service): Shared, caller: Caller, Path(id): Path<InstanceId>) -> Reply<Json<Instance>> {
+    Ok(Json(service.stop(&caller, id).await?))
+}
+
+/// A new attempt. Unless forced, 409 while the container of an earlier one may be alive.
+#[utoipa::path(post, path = "/api/instances/{id}/start", request_body = Force, responses((status = OK, body = Instance)))]
+async fn start(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Input(Force { force }): Input<Force>,
+) -> Reply<Json<Instance>> {
+    Ok(Json(service.start_again(&caller, id, force).await?))
+}
+
+#[utoipa::path(get, path = "/api/instances/{id}/logs", params(OutputQuery), responses((status = OK, body = String)))]
+async fn logs(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Query(query): Query<OutputQuery>,
+) -> Reply<Response> {
+    Ok(untrusted("text/plain; charset=utf-8", Body::from_stream(service.logs(caller, id, query).await?)))
+}
+
+#[utoipa::path(get, path = "/api/instances/{id}/report.json", params(OutputQuery), responses((status = OK, body = Object)))]
+async fn json_report(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Query(query): Query<OutputQuery>,
+) -> Reply<Response> {
+    Ok(report(ReportFormat::Json, service.report(&caller, id, query.attempt, ReportFormat::Json).await?))
+}
+
+#[utoipa::path(get, path = "/api/instances/{id}/report.html", params(OutputQuery), responses((status = OK, body = String, content_type = "text/html")))]
+async fn html_report(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Query(query): Query<OutputQuery>,
+) -> Reply<Response> {
+    Ok(report(ReportFormat::Html, service.report(&caller, id, query.attempt, ReportFormat::Html).await?))
+}
+
+/// Decompresses only as fast as the client reads.
+fn report(format: ReportFormat, output: Output) -> Response {
+    let mut content = GzDecoder::new(Cursor::new(output.gzipped));
+    let chunks = std::iter::from_fn(move || -> Option<io::Result<Vec<u8>>> {
+        let mut chunk = Vec::new();
+        let read = content.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk);
+        read.map(|length| (length > 0).then_some(chunk)).transpose()
+    });
+    untrusted(format.content_type(), Body::from_stream(stream::iter(chunks)))
+}
+
+/// A container wrote this, so a browser must give it none of this origin's rights.
+fn untrusted(content_type: &'static str, body: Body) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, "sandbox allow-scripts"),
+    ];
+    (headers, body).into_response()
+}

@@ -1,0 +1,98 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use cfleet_api::{Account, Cbot, NewAccount, NewCbot, NewPassword, Page, PageQuery};
+use cfleet_service::http::{Input, Path, Query};
+use cfleet_types::{MIB, Name};
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::Caller;
+
+/// The largest file, in base64.
+const MAX_UPLOAD_BYTES: usize = 48 * MIB;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(accounts, add_account))
+        .routes(routes!(account, delete_account))
+        .routes(routes!(set_password))
+        .routes(routes!(cbots, add_cbot))
+        .routes(routes!(cbot, delete_cbot))
+}
+
+#[utoipa::path(get, path = "/api/accounts", params(PageQuery), responses((status = OK, body = Page<Account>)))]
+async fn accounts(
+    State(service): Shared,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Account>>> {
+    Ok(Json(service.accounts(&caller, &page).await?))
+}
+
+#[utoipa::path(post, path = "/api/accounts", params(Key), request_body = NewAccount, responses((status = CREATED, body = Account)))]
+async fn add_account(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Input(request): Input<NewAccount>,
+) -> Reply<(StatusCode, Json<Account>)> {
+    Ok((StatusCode::CREATED, Json(service.add_account(&caller, request, key).await?)))
+}
+
+/// By id, number or name.
+#[utoipa::path(get, path = "/api/accounts/{id}", responses((status = OK, body = Account)))]
+async fn account(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<Json<Account>> {
+    Ok(Json(service.account(&caller, id.as_str()).await?))
+}
+
+#[utoipa::path(delete, path = "/api/accounts/{id}", responses((status = NO_CONTENT)))]
+async fn delete_account(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
+    service.delete_account(&caller, id.as_str()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Replaces the stored password of the account's cTID.
+#[utoipa::path(put, path = "/api/accounts/{id}/password", request_body = NewPassword, responses((status = NO_CONTENT)))]
+async fn set_password(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<Name>,
+    Input(request): Input<NewPassword>,
+) -> Reply<StatusCode> {
+    service.set_password(&caller, id.as_str(), &request.password).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[utoipa::path(get, path = "/api/cbots", params(PageQuery), responses((status = OK, body = Page<Cbot>)))]
+async fn cbots(
+    State(service): Shared,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Cbot>>> {
+    Ok(Json(service.cbots(&caller, &page).await?))
+}
+
+/// Safe to repeat: one name and content is stored once.
+#[utoipa::path(post, path = "/api/cbots", request_body = NewCbot, responses((status = CREATED, body = Cbot)))]
+async fn add_cbot(
+    State(service): Shared,
+    caller: Caller,
+    Input(request): Input<NewCbot, MAX_UPLOAD_BYTES>,
+) -> Reply<(StatusCode, Json<Cbot>)> {
+    Ok((StatusCode::CREATED, Json(service.add_cbot(&caller, request).await?)))
+}
+
+/// By id, or the latest version by name.
+#[utoipa::path(get, path = "/api/cbots/{id}", responses((status = OK, body = Cbot)))]
+async fn cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<Json<Cbot>> {
+    Ok(Json(service.cbot(&caller, id.as_str()).await?))
+}
+
+/// Deletes one version.
+#[utoipa::path(delete, path = "/api/cbots/{id}", responses((status = NO_CONTENT)))]
+async fn delete_cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
+    service.delete_cbot(&caller, id.as_str()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

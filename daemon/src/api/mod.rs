@@ -1,0 +1,89 @@
+//! The HTTP API: thin handlers over the service, and the OpenAPI document made from them.
+
+mod auth;
+mod cluster;
+mod extract;
+mod instances;
+mod library;
+mod nodes;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use cfleet_service::VERSION;
+use cfleet_service::http::Rejection;
+use cfleet_types::Problem;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::service::{Error, Service};
+use crate::store;
+
+type Shared = State<Arc<Service>>;
+type Routes = OpenApiRouter<Arc<Service>>;
+type Reply<T> = Result<T, Rejection>;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "cfleet", description = "Runs cBots and backtests on a cluster."),
+    components(schemas(Problem, cfleet_api::EventKind, cfleet_types::Span)),
+    security(("token" = []))
+)]
+struct Preamble;
+
+pub fn routes(service: Arc<Service>) -> Router {
+    let parts = [auth::routes(), cluster::routes(), instances::routes(), library::routes(), nodes::routes()];
+    let whole =
+        parts.into_iter().fold(Routes::with_openapi(<Preamble as utoipa::OpenApi>::openapi()), Routes::merge);
+    let (router, document) = whole.split_for_parts();
+    let document = Arc::new(completed(document));
+    router.route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document)))).with_state(service)
+}
+
+/// Adds what all routes have in common.
+fn completed(mut document: OpenApi) -> OpenApi {
+    (document.info.version, document.info.license) = (VERSION.to_owned(), None);
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let problem =
+        ResponseBuilder::new().description("Why not").content("application/problem+json", problem).build();
+    let paths = document.paths.paths.values_mut();
+    for operation in
+        paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.delete]).flatten()
+    {
+        operation.responses.responses.insert("default".into(), problem.clone().into());
+    }
+    document
+}
+
+impl From<Error> for Rejection {
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Error::Forbidden(_) => StatusCode::FORBIDDEN,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Conflict(_) => StatusCode::CONFLICT,
+            Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
+            Error::Throttled => StatusCode::TOO_MANY_REQUESTS,
+            Error::Agent(_) => StatusCode::BAD_GATEWAY,
+            Error::Store(store::Error::Unavailable(_) | store::Error::Contended(_)) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Error::Store(cause) => {
+                tracing::error!("a request failed: {cause}");
+                return Self::new(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "The request failed; the coordinator's log says why",
+                );
+            }
+        };
+        Self::new(status, error)
+    }
+}

@@ -1,0 +1,139 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use cfleet_api::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
+use cfleet_protocol::{Heartbeat, HeartbeatReply, HostStats, VERSION};
+use cfleet_service::http::{Body, Input, Path, Query};
+use cfleet_types::{NodeId, UserId};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::{Badge, Caller, Error};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(register))
+        .routes(routes!(nodes, add_node))
+        .routes(routes!(node, delete_node))
+        .routes(routes!(cordon))
+        .routes(routes!(drain))
+        .routes(routes!(uncordon))
+        .routes(routes!(revoke))
+        .routes(routes!(rotate_secret))
+        .routes(routes!(stats))
+        .routes(routes!(clean))
+}
+
+/// An agent's registration and heartbeat. The token is the join token, or the node's own secret.
+#[utoipa::path(post, path = "/api/nodes/register", request_body = Heartbeat, responses((status = OK, body = HeartbeatReply)))]
+async fn register(State(service): Shared, badge: Badge, body: Body) -> Reply<Json<HeartbeatReply>> {
+    /// Another version may differ in every other field.
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Versioned {
+        protocol_version: Option<i64>,
+    }
+    if body.json::<Versioned>()?.protocol_version != Some(VERSION.into()) {
+        return Err(Error::OtherProtocol.into());
+    }
+    Ok(Json(service.heartbeat(badge, body.json()?).await?))
+}
+
+#[utoipa::path(get, path = "/api/nodes", params(PageQuery), responses((status = OK, body = Page<Node>)))]
+async fn nodes(
+    State(service): Shared,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Node>>> {
+    Ok(Json(service.nodes(&caller, page).await?))
+}
+
+/// Adds a manual node.
+#[utoipa::path(post, path = "/api/nodes", params(Key), request_body = NewNode, responses((status = CREATED, body = Node)))]
+async fn add_node(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Input(request): Input<NewNode>,
+) -> Reply<(StatusCode, Json<Node>)> {
+    Ok((StatusCode::CREATED, Json(service.add_node(&caller, request, key).await?)))
+}
+
+#[utoipa::path(get, path = "/api/nodes/{id}", responses((status = OK, body = Node)))]
+async fn node(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
+    Ok(Json(service.node(&caller, id).await?))
+}
+
+/// A reachable node with unfinished instances needs `force`.
+#[utoipa::path(delete, path = "/api/nodes/{id}", params(Force), responses((status = NO_CONTENT)))]
+async fn delete_node(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<NodeId>,
+    Query(Force { force }): Query<Force>,
+) -> Reply<StatusCode> {
+    service.delete_node(&caller, id, force).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Gives the node no new work.
+#[utoipa::path(post, path = "/api/nodes/{id}/cordon", responses((status = OK, body = Node)))]
+async fn cordon(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
+    Ok(Json(service.set_intake(&caller, id, Intake::Cordoned).await?))
+}
+
+/// Lets its backtests finish, and stops its runs to start them elsewhere.
+#[utoipa::path(post, path = "/api/nodes/{id}/drain", responses((status = OK, body = Node)))]
+async fn drain(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
+    Ok(Json(service.set_intake(&caller, id, Intake::Draining).await?))
+}
+
+#[utoipa::path(post, path = "/api/nodes/{id}/uncordon", responses((status = OK, body = Node)))]
+async fn uncordon(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
+    Ok(Json(service.set_intake(&caller, id, Intake::Open).await?))
+}
+
+/// Stops trusting the node, and reclaims its work.
+#[utoipa::path(post, path = "/api/nodes/{id}/revoke", responses((status = OK, body = Node)))]
+async fn revoke(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
+    Ok(Json(service.set_intake(&caller, id, Intake::Revoked).await?))
+}
+
+#[utoipa::path(post, path = "/api/nodes/{id}/rotate-secret", request_body = RotateSecret, responses((status = OK, body = Node)))]
+async fn rotate_secret(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<NodeId>,
+    Input(request): Input<RotateSecret>,
+) -> Reply<Json<Node>> {
+    Ok(Json(service.rotate_secret(&caller, id, request.api_secret).await?))
+}
+
+/// The host's load, asked of the node now.
+#[utoipa::path(get, path = "/api/nodes/{id}/stats", responses((status = OK, body = HostStats)))]
+async fn stats(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<HostStats>> {
+    Ok(Json(service.node_stats(&caller, id).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+struct CleanQuery {
+    /// Only this user's.
+    user_id: Option<UserId>,
+}
+
+/// Deletes the market-data caches that are not in use.
+#[utoipa::path(post, path = "/api/nodes/{id}/clean", params(CleanQuery), responses((status = NO_CONTENT)))]
+async fn clean(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<NodeId>,
+    Query(query): Query<CleanQuery>,
+) -> Reply<StatusCode> {
+    service.clean_node(&caller, id, query.user_id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

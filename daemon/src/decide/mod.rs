@@ -1,0 +1,9 @@
+//! The coordinator's decisions. Nothing here does I/O or reads a clock.
+
+pub mod admission;
+pub mod lifecycle;
+pub mod placement;
+pub mod sighting;
+pub mod snapshot;
+pub mod spec;
+pub mod verdict;

@@ -1,0 +1,187 @@
+//! What an instance is to run, checked when it is submitted.
+
+use std::collections::BTreeMap;
+
+use cfleet_api::{NewInstance, OnNodeLoss};
+use cfleet_ctrader::{BacktestOptions, DataMode, Job};
+use cfleet_types::{Blob, Capability, EnvName, FileName, Image, Invalid, Kind, MIB, Name, Text};
+use serde::{Deserialize, Serialize};
+
+use super::snapshot::Policy;
+
+const MAX_RETRIES: u16 = 100;
+const MAX_FILES: usize = 256;
+const MAX_FILE_BYTES: usize = 64 * MIB;
+/// Well within what the kernel lets a new process have.
+const MAX_COMMAND_BYTES: usize = MIB / 2;
+const MAX_COMMAND_ITEMS: usize = 4096;
+const MEMORY_MIB: std::ops::RangeInclusive<u32> = 16..=4 * 1024 * 1024;
+
+/// Stored encrypted. A cBot's file and password are read anew for each attempt.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    pub work: Work,
+    pub env: BTreeMap<EnvName, Text>,
+    pub memory_mib: Option<u32>,
+    pub pull: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    Plain { args: Vec<Text>, files: BTreeMap<FileName, Blob> },
+    Cbot(Job),
+}
+
+/// Where the image comes from.
+#[derive(Debug)]
+pub enum Source {
+    Image(Image),
+    Library { cbot: Name, account: Name, tag: Option<Name> },
+}
+
+#[derive(Debug)]
+pub struct Checked {
+    pub source: Source,
+    pub spec: Spec,
+    pub policy: Policy,
+    pub needs: Vec<Capability>,
+}
+
+pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
+    check_fields(request)?;
+    check_limits(request)?;
+    let request = request.clone();
+    let policy = Policy {
+        retries: request.retries.unwrap_or(0),
+        on_node_loss: request.on_node_loss.unwrap_or(OnNodeLoss::Fail),
+        restart: request.restart,
+    };
+    let (source, work) = match request.cbot.clone() {
+        Some(cbot) => {
+            let account = required(request.account.clone(), "account", "a cBot")?;
+            (Source::Library { cbot, account, tag: request.tag.clone() }, Work::Cbot(job(&request)?))
+        }
+        None => (
+            Source::Image(required(request.image, "image", "an instance without a `cbot`")?),
+            Work::Plain { args: request.args.unwrap_or_default(), files: request.files.unwrap_or_default() },
+        ),
+    };
+    let spec = Spec {
+        work,
+        env: request.env.unwrap_or_default(),
+        memory_mib: request.memory_mib,
+        pull: request.pull == Some(true),
+    };
+    let needs = [
+        (!spec.env.is_empty(), Capability::Env),
+        (spec.memory_mib.is_some(), Capability::Limits),
+        (spec.pull, Capability::Pull),
+        (policy.on_node_loss == OnNodeLoss::Failover, Capability::Fence),
+    ];
+    let needs =
+        needs.into_iter().filter_map(|(is_needed, capability)| is_needed.then_some(capability)).collect();
+    Ok(Checked { source, spec, policy, needs })
+}
+
+fn job(request: &NewInstance) -> Result<Job, Invalid> {
+    let backtest = match request.kind {
+        Kind::Run => None,
+        Kind::Backtest => Some(BacktestOptions {
+            from: required(request.from, "from", "a cBot backtest")?,
+            to: required(request.to, "to", "a cBot backtest")?,
+            data_mode: request.data_mode.unwrap_or(DataMode::M1),
+            balance: request.balance.unwrap_or(BacktestOptions::DEFAULT_BALANCE),
+            commission: request.commission,
+            commission_type: request.commission_type,
+            spread: request.spread,
+        }),
+    };
+    backtest.as_ref().map(BacktestOptions::check).transpose()?;
+    Ok(Job {
+        symbol: required(request.symbol.clone(), "symbol", "a cBot")?,
+        period: required(request.period.clone(), "period", "a cBot")?,
+        parameters: request.parameters.clone().unwrap_or_default(),
+        full_access: request.full_access == Some(true),
+        backtest,
+    })
+}
+
+fn required<T>(value: Option<T>, field: &str, by: &str) -> Result<T, Invalid> {
+    value.ok_or_else(|| Invalid(format!("{field}: is missing, and {by} needs it")))
+}
+
+/// A field that would have no effect is refused, since its sender expects one.
+fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
+    let only_for = |applies: bool, what: &str, fields: &[(&str, bool)]| match fields
+        .iter()
+        .find(|(_, is_set)| *is_set)
+    {
+        Some((field, _)) if !applies => Err(Invalid(format!("{field}: is only for {what}; leave it out"))),
+        _ => Ok(()),
+    };
+    let (is_run, is_cbot) = (request.kind == Kind::Run, request.cbot.is_some());
+    only_for(!is_run, "backtests", &[("retries", request.retries.is_some_and(|retries| retries > 0))])?;
+    let fails_over = request.on_node_loss == Some(OnNodeLoss::Failover);
+    only_for(is_run, "runs", &[("onNodeLoss", fails_over), ("restart", request.restart.is_some())])?;
+    only_for(
+        !is_cbot,
+        "plain containers, without a `cbot`",
+        &[
+            ("image", request.image.is_some()),
+            ("args", request.args.is_some()),
+            ("files", request.files.is_some()),
+        ],
+    )?;
+    only_for(
+        is_cbot,
+        "instances with a `cbot`",
+        &[
+            ("account", request.account.is_some()),
+            ("tag", request.tag.is_some()),
+            ("symbol", request.symbol.is_some()),
+            ("period", request.period.is_some()),
+            ("parameters", request.parameters.is_some()),
+            ("fullAccess", request.full_access.is_some()),
+        ],
+    )?;
+    only_for(
+        is_cbot && !is_run,
+        "backtests with a `cbot`",
+        &[
+            ("from", request.from.is_some()),
+            ("to", request.to.is_some()),
+            ("dataMode", request.data_mode.is_some()),
+            ("balance", request.balance.is_some()),
+            ("commission", request.commission.is_some()),
+            ("commissionType", request.commission_type.is_some()),
+            ("spread", request.spread.is_some()),
+        ],
+    )
+}
+
+fn check_limits(request: &NewInstance) -> Result<(), Invalid> {
+    let at_most = |field: &str, amount: usize, limit: usize, unit: &str| match amount <= limit {
+        true => Ok(()),
+        false => Err(Invalid(format!("{field}: the limit is {limit} {unit}"))),
+    };
+    let files = request.files.iter().flatten().map(|(_, content)| content.len());
+    let args = request.args.iter().flatten().map(|arg| arg.as_str().len());
+    let env = request.env.iter().flatten().map(|(name, value)| name.as_str().len() + value.as_str().len());
+    let command = args.chain(env);
+    let parameters =
+        request.parameters.iter().flat_map(|parameters| parameters.iter()).map(|(_, value)| value.len());
+    at_most("retries", request.retries.unwrap_or(0).into(), MAX_RETRIES.into(), "retries")?;
+    at_most("files", files.clone().count(), MAX_FILES, "files")?;
+    at_most("files", files.sum::<usize>().div_ceil(MIB), MAX_FILE_BYTES / MIB, "MiB in all")?;
+    at_most("args and env", command.clone().count(), MAX_COMMAND_ITEMS, "items in all")?;
+    at_most("args and env", command.sum(), MAX_COMMAND_BYTES, "bytes in all")?;
+    at_most("parameters", parameters.sum(), MIB, "bytes in all")?;
+    match request.memory_mib.filter(|limit| !MEMORY_MIB.contains(limit)) {
+        Some(_) => {
+            Err(Invalid(format!("memoryMib: must be from {} to {}", MEMORY_MIB.start(), MEMORY_MIB.end())))
+        }
+        None => Ok(()),
+    }
+}

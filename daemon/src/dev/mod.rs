@@ -1,0 +1,131 @@
+//! `cfleetd dev`: a whole cluster on one machine.
+
+mod postgres;
+
+use std::net::Ipv4Addr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use cfleet_agent::Agent;
+use cfleet_api::{Credentials, SavedLogin};
+use cfleet_service::settings::{Reader, Sources};
+use cfleet_service::{disk, process};
+use cfleet_types::Secret;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use self::postgres::Postgres;
+use crate::replica::Replica;
+use crate::settings::Settings;
+
+const OWNER: &str = "owner@localhost";
+
+/// Made at the first start.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Secrets {
+    secret_key: Secret,
+    join_token: Secret,
+    owner_password: Secret,
+}
+
+pub async fn run(folder: Option<PathBuf>, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let folder = std::path::absolute(folder.map_or_else(default_folder, Ok)?)?;
+    let cannot_use = || format!("cannot use {} (--data-dir)", folder.display());
+    std::fs::create_dir_all(&folder).with_context(cannot_use)?;
+    let _claim = disk::claim_dir(&folder).with_context(cannot_use)?;
+    if rustix::process::geteuid().is_root() {
+        // Postgres runs as another user, who must get through to its own folder.
+        std::fs::set_permissions(
+            &folder,
+            PermissionsExt::from_mode(folder.metadata()?.permissions().mode() | 0o011),
+        )?;
+    }
+    let postgres = Postgres::start(folder.join("postgres")).await?;
+    let outcome = serve(&folder, &postgres, shutdown).await;
+    outcome.and(postgres.stop().await)
+}
+
+async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let Secrets { secret_key, join_token, owner_password } = secrets(&folder.join("secrets.json"))?;
+    let mut reader = with_defaults(
+        &Settings::SOURCES,
+        json!({
+            "log_level": "warn", "database.url": postgres.url(), "secret_key": secret_key,
+            "owner.email": OWNER, "owner.password": owner_password,
+            "discovery.enabled": true, "discovery.join_token": join_token,
+        }),
+    )?;
+    let settings = reader.complete(Settings::read)?;
+    process::start_logging(settings.log_level, &reader);
+    let owner = settings.owner.clone().context("`owner.email` must not be empty")?;
+    let join_token = settings.discovery.join_tokens.first().cloned();
+    let replica = Replica::open(settings, shutdown.clone()).await?;
+
+    let listen =
+        with_defaults(&cfleet_agent::Settings::SOURCES, json!({}))?.address("listen", "127.0.0.1:7401")?;
+    let agent = with_defaults(
+        &cfleet_agent::Settings::SOURCES,
+        json!({
+            "main_url": replica.url(), "advertise_url": format!("http://{listen}"), "node_name": "local",
+            "jwt_secret": join_token, "data_root": folder.join("agent"),
+        }),
+    )?
+    .complete(cfleet_agent::Settings::read)?;
+    let agent = Agent::open(agent).await?;
+
+    let credentials = Credentials { email: owner.email, password: owner.password };
+    let token = replica.service.log_in(credentials, Ipv4Addr::LOCALHOST.into()).await?.token;
+    greet(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
+    process::announce_ready();
+    tokio::join!(replica.serve(), agent.serve(shutdown)).0
+}
+
+fn default_folder() -> anyhow::Result<PathBuf> {
+    if rustix::process::geteuid().is_root() {
+        return Ok("/var/lib/cfleet-dev".into());
+    }
+    let data = std::env::var_os("XDG_DATA_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    Ok(data.context("there is no home folder; give --data-dir")?.join("cfleet-dev"))
+}
+
+fn secrets(path: &Path) -> anyhow::Result<Secrets> {
+    if let Some(secrets) = disk::load_json(path)? {
+        return Ok(secrets);
+    }
+    let secrets = Secrets {
+        secret_key: Secret::random(),
+        join_token: Secret::random(),
+        owner_password: Secret::random(),
+    };
+    disk::save_json(path, &secrets)?;
+    Ok(secrets)
+}
+
+/// The environment overrides the defaults. A JSON string or boolean is also one in TOML.
+fn with_defaults(sources: &Sources, defaults: serde_json::Value) -> anyhow::Result<Reader> {
+    let toml: String =
+        defaults.as_object().into_iter().flatten().map(|(key, value)| format!("{key} = {value}\n")).collect();
+    Ok(Reader::from_toml("the defaults of `cfleetd dev`", &toml)?.with_process_env(sources))
+}
+
+/// Logs the command line in, unless it is logged in to another cluster.
+fn greet(folder: &Path, login: SavedLogin) -> anyhow::Result<()> {
+    let env = folder.join("env");
+    disk::save(
+        &env,
+        format!("export CFLEET_URL={}\nexport CFLEET_TOKEN={}\n", login.url, login.token.expose()).as_bytes(),
+    )?;
+    println!("cfleet is up at {}, with its data in {}.", login.url, folder.display());
+    let is_free = SavedLogin::load().is_ok_and(|saved| saved.is_none_or(|saved| saved.url == login.url));
+    if is_free && login.save().is_ok() {
+        println!("The command line is logged in as {OWNER}; try `cfleet node list`.");
+    } else {
+        println!("To point the command line at it: . {}", env.display());
+    }
+    Ok(())
+}

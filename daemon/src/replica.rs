@@ -1,0 +1,82 @@
+//! One coordinator, from start-up to shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use cfleet_service::server::Server;
+use cfleet_service::tls::{Identity, Serving};
+use cfleet_service::{VERSION, blocking};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::service::{Service, hash_password};
+use crate::settings::Settings;
+use crate::store::{OwnerSeed, Store};
+use crate::{api, tasks};
+
+const LISTENER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Replica {
+    pub service: Arc<Service>,
+    server: Server,
+    shutdown: CancellationToken,
+    _listener: AbortOnDropHandle<()>,
+}
+
+impl Replica {
+    /// Migrates the database and claims the port.
+    pub async fn open(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
+        let owner = settings.owner.clone();
+        let seed = blocking(|| {
+            owner.map(|owner| OwnerSeed { password_hash: hash_password(&owner.password), email: owner.email })
+        })
+        .await;
+        let store = Arc::new(Store::open(&settings.database, &settings.secret_keys, seed.as_ref()).await?);
+        let listening = store.clone();
+        let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen().await }));
+        timeout(LISTENER_PATIENCE, store.until_listening()).await.ok();
+
+        let identity = match &settings.tls {
+            Serving::Plain => None,
+            Serving::Provided(identity) => Some(identity.clone()),
+            Serving::SelfSigned => {
+                let identity = store.shared_identity(&Identity::self_signed()?).await?;
+                tracing::info!(
+                    "serving with a self-made certificate; pin its fingerprint, {}",
+                    identity.fingerprint()?
+                );
+                Some(identity)
+            }
+        };
+        let server = Server::bind(settings.listen, identity.as_ref()).await?;
+        Ok(Self {
+            service: Service::new(settings, store, shutdown.clone()),
+            server,
+            shutdown,
+            _listener: listener,
+        })
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    /// Serves until shutdown. Containers keep running afterwards.
+    pub async fn serve(self) -> anyhow::Result<()> {
+        tracing::info!("cfleetd {VERSION} is listening on {}", self.url());
+        let mut loops = tasks::spawn(&self.service);
+        let serving = self.server.serve(api::routes(self.service.clone()), self.shutdown.clone());
+        let working = async {
+            if let Some(ended) = self.shutdown.run_until_cancelled(loops.join_next()).await {
+                self.shutdown.cancel();
+                bail!("one of the coordinator's loops has died: {ended:?}");
+            }
+            loops.shutdown().await;
+            self.service.tracker.hand_over().await;
+            Ok(())
+        };
+        tokio::join!(serving, working).1
+    }
+}

@@ -1,0 +1,42 @@
+use cfleet_types::Invalid;
+
+use crate::{agents, store};
+
+/// Why a request was not granted, in words for the caller.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Unauthenticated(&'static str),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("This Idempotency-Key was used for a different request; make a new key for each")]
+    KeyReused,
+    #[error("This coordinator speaks node protocol {}", cfleet_protocol::VERSION)]
+    OtherProtocol,
+    #[error("Too many tries; wait a moment")]
+    Throttled,
+    #[error("Calling the node failed: {0}")]
+    Agent(#[from] agents::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub(super) fn no_such(what: &str, called: impl std::fmt::Display) -> Self {
+        Self::NotFound(format!("There is no {what} {called}"))
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::Invalid(invalid.0)
+    }
+}

@@ -1,0 +1,68 @@
+//! Limits on what strangers can make a replica do. A node that is known passes without one.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use cfleet_service::{blocking, lock};
+use cfleet_types::Fingerprint;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::{Error, Result};
+
+const PER_SECOND: NonZeroU32 = NonZeroU32::new(5).expect("it is not zero");
+const BURST: NonZeroU32 = NonZeroU32::new(30).expect("it is not zero");
+const HASHING_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Door {
+    Login,
+    Registration,
+}
+
+pub struct Gate {
+    callers: DefaultKeyedRateLimiter<(Door, IpAddr)>,
+    /// Password hashing gets one core at most.
+    hashing: Semaphore,
+    node_secrets: Mutex<HashSet<Fingerprint>>,
+}
+
+impl Gate {
+    pub(super) fn new() -> Self {
+        let callers = RateLimiter::keyed(Quota::per_second(PER_SECOND).allow_burst(BURST));
+        Self { callers, hashing: Semaphore::new(1), node_secrets: Mutex::default() }
+    }
+
+    pub(super) fn admit(&self, door: Door, caller: IpAddr) -> Result<()> {
+        self.callers.check_key(&(door, caller)).map_err(|_| Error::Throttled)
+    }
+
+    pub(super) async fn hash<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let _turn = timeout(HASHING_PATIENCE, self.hashing.acquire()).await.map_err(|_| Error::Throttled)?;
+        Ok(blocking(work).await)
+    }
+
+    /// Only spares a caller the limit. Whether the secret still holds is checked in Postgres.
+    pub(super) fn is_node_secret(&self, secret: Fingerprint) -> bool {
+        lock(&self.node_secrets).contains(&secret)
+    }
+
+    pub(super) fn know_node_secret(&self, secret: Fingerprint) {
+        lock(&self.node_secrets).insert(secret);
+    }
+
+    pub fn know_node_secrets(&self, all: HashSet<Fingerprint>) {
+        *lock(&self.node_secrets) = all;
+    }
+
+    pub fn forget_idle_callers(&self) {
+        self.callers.retain_recent();
+    }
+}

@@ -1,0 +1,164 @@
+//! Submitting, watching, stopping and starting instances.
+
+use std::time::Duration;
+
+use cfleet_api::{
+    AttemptNumber, CbotDetails, Instance, InstanceFilter, NewInstance, Page, PageQuery, State, WaitQuery,
+};
+use cfleet_protocol::ReportFormat;
+use cfleet_types::{InstanceId, Span};
+use chrono::SecondsFormat;
+use tokio::time::Instant;
+
+use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::decide::lifecycle::{Happening, Objection};
+use crate::decide::placement::explain_wait;
+use crate::decide::spec::{self, Checked, Source, Work};
+use crate::store::{Listed, Outcome, Output, OutputName, Submission};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// How long a change can go unseen when every notification is lost.
+pub(super) const INSTANCE_POLL: Duration = Duration::from_secs(1);
+
+impl Service {
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        request: NewInstance,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Instance> {
+        let Checked { source, spec, policy, needs } = spec::check(&request)?;
+        let in_field = |field| {
+            move |error| match error {
+                Error::NotFound(detail) => Error::Invalid(format!("{field}: {detail}")),
+                other => other,
+            }
+        };
+        let (image, cbot) = match (source, &spec.work) {
+            (Source::Image(image), _) => (image, None),
+            (Source::Library { cbot, account, tag }, work) => {
+                let console = &self.settings.console;
+                let image = console
+                    .tagged(tag.as_ref().unwrap_or(&console.tag))
+                    .map_err(|flaw| Error::Invalid(format!("tag: {flaw}")))?;
+                let cbot = self.cbot(caller, cbot.as_str()).await.map_err(in_field("cbot"))?;
+                let account = self.account(caller, account.as_str()).await.map_err(in_field("account"))?;
+                (
+                    image,
+                    if let Work::Cbot(job) = work {
+                        Some(CbotDetails::new(&cbot, &account, job))
+                    } else {
+                        None
+                    },
+                )
+            }
+        };
+        let id = InstanceId(self.id_for(caller, key.as_ref(), &request).await?);
+        let (user_id, name, kind) = (caller.id(), request.name, request.kind);
+        self.store.submit(Submission { id, user_id, name, kind, image, needs, policy, cbot, spec }).await?;
+        self.instance(caller, id).await
+    }
+
+    pub async fn instances(
+        &self,
+        caller: &Caller,
+        filter: &InstanceFilter,
+        page: &PageQuery,
+    ) -> Result<Page<Instance>> {
+        let Page { items, next } = self.store.instances(caller.id(), filter, window(page)?).await?;
+        Ok(Page { items: self.explained(items).await?, next })
+    }
+
+    async fn instance(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
+        let found = self.store.instance(caller.id(), id).await?;
+        self.explained(Vec::from_iter(found)).await?.pop().ok_or_else(|| Error::no_such("instance", id))
+    }
+
+    pub async fn instance_after(
+        &self,
+        caller: &Caller,
+        id: InstanceId,
+        query: WaitQuery,
+    ) -> Result<Instance> {
+        let patience = query.wait.map_or(Duration::ZERO, |wait| wait.0);
+        if patience > LONGEST_WAIT {
+            return Err(Error::Invalid(format!("wait: the limit is {}", Span(LONGEST_WAIT))));
+        }
+        let (deadline, mut changes) = (Instant::now() + patience, self.store.signals.instance(id));
+        while Instant::now() < deadline && !self.shutdown.is_cancelled() {
+            let (state, _) = self.standing(caller, id).await?;
+            if query.while_state.map_or(state.has_ended(), |awaited| state != awaited) {
+                break;
+            }
+            changes.wait(INSTANCE_POLL.min(deadline - Instant::now())).await;
+        }
+        self.instance(caller, id).await
+    }
+
+    pub async fn stop(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
+        self.ask(caller, id, Happening::StopAsked).await?;
+        let (_, latest) = self.standing(caller, id).await?;
+        if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
+            self.tracker.check(attempt.id);
+        }
+        self.instance(caller, id).await
+    }
+
+    pub async fn start_again(&self, caller: &Caller, id: InstanceId, force: bool) -> Result<Instance> {
+        self.ask(caller, id, Happening::StartAsked { force }).await?;
+        self.instance(caller, id).await
+    }
+
+    pub async fn report(
+        &self,
+        caller: &Caller,
+        id: InstanceId,
+        attempt: Option<AttemptNumber>,
+        format: ReportFormat,
+    ) -> Result<Output> {
+        let (state, latest) = self.standing(caller, id).await?;
+        self.store.output(id, attempt.unwrap_or(latest), OutputName::Report(format)).await?.ok_or_else(|| {
+            Error::NotFound(match state.has_ended() || attempt.is_some() {
+                true => format!("The attempt left no {format}, or that is past `storage.output_retention`"),
+                false => format!("There is no {format} yet: the instance is {state}"),
+            })
+        })
+    }
+
+    /// Also how the caller's right to the instance is checked.
+    pub(super) async fn standing(&self, caller: &Caller, id: InstanceId) -> Result<(State, AttemptNumber)> {
+        self.store.standing(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
+    }
+
+    async fn ask(&self, caller: &Caller, id: InstanceId, request: Happening) -> Result<()> {
+        self.standing(caller, id).await?;
+        match self.store.record(id, None, &request).await? {
+            Outcome::Refused(Objection(reason)) => Err(Error::Conflict(reason)),
+            Outcome::Applied | Outcome::Unchanged | Outcome::NotYet => Ok(()),
+        }
+    }
+
+    /// Says why each queued instance waits.
+    async fn explained(&self, listed: Vec<Listed>) -> Result<Vec<Instance>> {
+        if listed.iter().all(|listed| listed.instance.state != State::Queued) {
+            return Ok(listed.into_iter().map(|listed| listed.instance).collect());
+        }
+        let (cluster, nodes) = tokio::try_join!(self.store.cluster(), self.store.nodes())?;
+        let explain = |Listed { mut instance, demand, paused_until }| {
+            if instance.state == State::Queued {
+                instance.wait_reason = Some(match (cluster.held_since, paused_until) {
+                    (Some(_), _) => {
+                        "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
+                    }
+                    (_, Some(due)) => format!(
+                        "Pausing after a crash until {}",
+                        due.to_rfc3339_opts(SecondsFormat::Secs, true)
+                    ),
+                    (None, None) => explain_wait(&nodes, &demand),
+                });
+            }
+            instance
+        };
+        Ok(listed.into_iter().map(explain).collect())
+    }
+}

@@ -1,0 +1,98 @@
+//! A user's accounts and cBots.
+
+use cfleet_api::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery};
+use cfleet_types::Secret;
+
+use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::store::Addition;
+
+const LONGEST_PASSWORD: usize = 1024;
+
+impl Service {
+    pub async fn accounts(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Account>> {
+        Ok(self.store.accounts(caller.id(), window(page)?).await?)
+    }
+
+    /// By id, number or name.
+    pub async fn account(&self, caller: &Caller, called: &str) -> Result<Account> {
+        match <[Account; 1]>::try_from(self.store.accounts_called(caller.id(), called).await?) {
+            Ok([account]) => Ok(account),
+            Err(none) if none.is_empty() => Err(Error::NotFound(format!(
+                "There is no account {called}; store it first, as `cfleet account add` does"
+            ))),
+            Err(_) => Err(Error::Invalid(format!(
+                "account: several are called {called}; use the name or id of one"
+            ))),
+        }
+    }
+
+    pub async fn add_account(
+        &self,
+        caller: &Caller,
+        request: NewAccount,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Account> {
+        request.password.as_ref().map(check_password).transpose()?;
+        let id = AccountId(self.id_for(caller, key.as_ref(), &request).await?);
+        match self.store.add_account(caller.id(), id, &request).await? {
+            Addition::Added => self.account(caller, &id.to_string()).await,
+            Addition::Taken => Err(Error::Conflict(
+                "An account with this number and broker, or this name, is stored already".into(),
+            )),
+            Addition::NeedsPassword => {
+                Err(Error::Invalid(format!("password: is needed for the first account of {}", request.ctid)))
+            }
+        }
+    }
+
+    /// Applies to every account of the same cTID, from each instance's next attempt on.
+    pub async fn set_password(&self, caller: &Caller, account: &str, password: &Secret) -> Result<()> {
+        check_password(password)?;
+        let account = self.account(caller, account).await?;
+        Ok(self.store.set_password(caller.id(), &account.ctid, password).await?)
+    }
+
+    pub async fn delete_account(&self, caller: &Caller, called: &str) -> Result<()> {
+        let account = self.account(caller, called).await?;
+        self.store
+            .delete_account(caller.id(), account.id)
+            .await?
+            .then_some(())
+            .ok_or_else(|| in_use("account"))
+    }
+
+    pub async fn cbots(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Cbot>> {
+        Ok(self.store.cbots(caller.id(), window(page)?).await?)
+    }
+
+    /// By id, or the latest version by name.
+    pub async fn cbot(&self, caller: &Caller, called: &str) -> Result<Cbot> {
+        self.store.cbot_called(caller.id(), called).await?.ok_or_else(|| Error::no_such("cBot", called))
+    }
+
+    /// Needs no idempotency key: one name and content is stored once.
+    pub async fn add_cbot(&self, caller: &Caller, request: NewCbot) -> Result<Cbot> {
+        if request.content.is_empty() {
+            return Err(Error::Invalid("content: the file is empty".into()));
+        }
+        Ok(self.store.add_cbot(caller.id(), CbotId::random(), &request).await?)
+    }
+
+    pub async fn delete_cbot(&self, caller: &Caller, called: &str) -> Result<()> {
+        let cbot = self.cbot(caller, called).await?;
+        self.store.delete_cbot(cbot.id).await?.then_some(()).ok_or_else(|| in_use("cBot"))
+    }
+}
+
+/// The console reads the password from a file of one line.
+fn check_password(password: &Secret) -> Result<()> {
+    let text = password.expose();
+    let is_fit = (1..=LONGEST_PASSWORD).contains(&text.len()) && !text.contains(char::is_control);
+    is_fit.then_some(()).ok_or_else(|| {
+        Error::Invalid(format!("password: must be one line of 1 to {LONGEST_PASSWORD} characters"))
+    })
+}
+
+fn in_use(what: &str) -> Error {
+    Error::Conflict(format!("An unfinished instance uses this {what}; stop it first"))
+}

@@ -1,0 +1,209 @@
+//! Logs: live from the node while the container exists, from Postgres afterwards.
+//!
+//! Both count bytes from the start of the attempt's log, so a reader moves between them, and across
+//! broken connections, without a gap or a repeat.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cfleet_api::{AttemptNumber, ContainerState, OutputQuery};
+use cfleet_protocol::dropped_log_notice;
+use cfleet_service::blocking;
+use cfleet_types::InstanceId;
+use flate2::read::GzDecoder;
+use futures_util::{Stream, stream};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::instances::INSTANCE_POLL;
+use super::{Caller, Error, Result, Service};
+use crate::agents::{self, Agent, LogStream};
+use crate::store::{self, OutputName, Signal, Tracked};
+
+/// Without `follow`, how long a node may take to answer.
+const OPENING_PATIENCE: Duration = Duration::from_secs(10);
+/// Under protocol 1 alone a live log never ends, so without `follow` it is read for this long.
+const SNAPSHOT_TIME: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+impl Service {
+    /// The stream fails, and does not just end, if it is cut short.
+    pub async fn logs(
+        self: Arc<Self>,
+        caller: Caller,
+        id: InstanceId,
+        query: OutputQuery,
+    ) -> Result<impl Stream<Item = Result<Bytes>>> {
+        let (state, latest) = self.standing(&caller, id).await?;
+        let follow = query.follow == Some(true);
+        let first = match query.attempt {
+            Some(number) if !(1..=latest.0).contains(&number.0) => {
+                return Err(Error::no_such("attempt", number));
+            }
+            Some(number) => number,
+            None if follow && state == cfleet_api::State::Queued => AttemptNumber(latest.0 + 1),
+            None => latest,
+        };
+        let (sender, mut receiver) = mpsc::channel(4);
+        let changes = self.store.signals.instance(id);
+        let mut reader =
+            Reader { service: self, caller, id, follow, sender: sender.clone(), changes, offset: 0 };
+        tokio::spawn(async move {
+            let shutdown = reader.service.shutdown.clone();
+            let outcome = tokio::select! {
+                outcome = reader.read_from(first, follow && query.attempt.is_none()) => outcome,
+                () = shutdown.cancelled() => Err(store::Error::Unavailable("the replica is stopping".into()).into()),
+                () = sender.closed() => Ok(()),
+            };
+            if let Err(error) = outcome {
+                sender.send(Err(error)).await.ok();
+            }
+        });
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)))
+    }
+}
+
+struct Reader {
+    service: Arc<Service>,
+    caller: Caller,
+    id: InstanceId,
+    follow: bool,
+    sender: mpsc::Sender<Result<Bytes>>,
+    changes: Signal,
+    /// How much of the current attempt's log has been passed on.
+    offset: u64,
+}
+
+impl Reader {
+    async fn read_from(&mut self, first: AttemptNumber, goes_on: bool) -> Result<()> {
+        self.read_attempt(first).await?;
+        let mut number = first;
+        while goes_on && self.service.store.numbered_attempt(self.id, number).await?.is_some() {
+            number.0 += 1;
+            self.read_attempt(number).await?;
+        }
+        Ok(())
+    }
+
+    /// With `follow`, waits for the attempt if the instance may yet have it.
+    async fn read_attempt(&mut self, number: AttemptNumber) -> Result<()> {
+        self.offset = 0;
+        loop {
+            let Some((attempt, endpoint)) = self.service.store.numbered_attempt(self.id, number).await?
+            else {
+                match self.service.standing(&self.caller, self.id).await? {
+                    (_, latest) if latest >= number && latest.0 > 0 => {}
+                    (state, _) if state.has_ended() || !self.follow => return Ok(()),
+                    _ => self.changes.wait(INSTANCE_POLL).await,
+                }
+                continue;
+            };
+            if !attempt.container.may_be_alive() {
+                return self.read_stored(number).await;
+            }
+            let is_last_try = !self.follow || attempt.state.has_ended();
+            let agent = self.service.agents.at(endpoint);
+            let outcome = match attempt.container {
+                _ if !attempt.is_reachable => Err(agents::Error::NotSent("it is unreachable".into())),
+                ContainerState::Pending => Ok(()),
+                _ if is_last_try => self.read_live(&agent, &attempt, false).await,
+                _ => {
+                    let (service, id) = (self.service.clone(), self.id);
+                    tokio::select! {
+                        outcome = self.read_live(&agent, &attempt, true) => outcome,
+                        given_up = until_given_up(&service, id, number) => given_up.map(Ok)?,
+                    }
+                }
+            };
+            match outcome {
+                Ok(()) if is_last_try => return Ok(()),
+                Err(error) if is_last_try => return self.read_stored_or_explain(number, error).await,
+                Ok(()) => self.changes.wait(INSTANCE_POLL).await,
+                Err(_) => self.changes.wait(RECONNECT_PAUSE).await,
+            }
+        }
+    }
+
+    async fn read_live(&mut self, agent: &Agent, attempt: &Tracked, follow: bool) -> agents::Result<()> {
+        let container = attempt.container_name();
+        let opening = agent.log(&container, self.offset, follow);
+        let LogStream { mut offset, mut body } = match follow {
+            true => opening.await?,
+            false => timeout(OPENING_PATIENCE, opening)
+                .await
+                .map_err(|_| agents::Error::Unanswered("timed out".into()))??,
+        };
+        let cut_off = sleep(SNAPSHOT_TIME);
+        tokio::pin!(cut_off);
+        loop {
+            let chunk = match (follow, attempt.agent_id) {
+                (true, _) => body.chunk().await?,
+                (false, Some(_)) => agents::next_chunk(&mut body).await?,
+                (false, None) => tokio::select! { chunk = body.chunk() => chunk?, () = &mut cut_off => None },
+            };
+            let Some(chunk) = chunk else { return Ok(()) };
+            let length = chunk.len() as u64;
+            self.pass_on(offset, chunk).await;
+            offset += length;
+        }
+    }
+
+    async fn read_stored(&mut self, number: AttemptNumber) -> Result<()> {
+        let Some(log) = self.service.store.output(self.id, number, OutputName::Log).await? else {
+            return Ok(());
+        };
+        let start = log.span.start;
+        let text = blocking(move || {
+            let mut text = Vec::new();
+            GzDecoder::new(&log.gzipped[..]).read_to_end(&mut text).map(|_| text)
+        });
+        let text =
+            text.await.map_err(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))?;
+        self.pass_on(start, text.into()).await;
+        Ok(())
+    }
+
+    /// The container may have been collected since the attempt was read.
+    async fn read_stored_or_explain(&mut self, number: AttemptNumber, error: agents::Error) -> Result<()> {
+        let attempt = self.service.store.numbered_attempt(self.id, number).await?;
+        if attempt.is_some_and(|(attempt, _)| attempt.container.may_be_alive()) {
+            self.send(format!("[cfleet: the log of attempt {number} is on its node: {error}]\n").into())
+                .await;
+            return Ok(());
+        }
+        self.read_stored(number).await
+    }
+
+    /// Passes on what is new in `bytes`, which begin at `start`.
+    async fn pass_on(&mut self, start: u64, bytes: Bytes) {
+        if start > self.offset {
+            self.send(dropped_log_notice(start - self.offset).into()).await;
+            self.offset = start;
+        }
+        let end = start + bytes.len() as u64;
+        if end > self.offset {
+            self.send(bytes.slice((self.offset - start) as usize..)).await;
+            self.offset = end;
+        }
+    }
+
+    async fn send(&self, bytes: Bytes) {
+        self.sender.send(Ok(bytes)).await.ok();
+    }
+}
+
+/// A stream has no timeout, so this is what ends one from a node that has gone silent.
+async fn until_given_up(service: &Service, id: InstanceId, number: AttemptNumber) -> Result<()> {
+    let mut changes = service.store.signals.instance(id);
+    loop {
+        changes.wait(INSTANCE_POLL).await;
+        let attempt = service.store.numbered_attempt(id, number).await?;
+        if attempt
+            .is_none_or(|(attempt, _)| !attempt.is_reachable || attempt.container == ContainerState::Removed)
+        {
+            return Ok(());
+        }
+    }
+}

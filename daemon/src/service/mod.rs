@@ -1,0 +1,87 @@
+//! The use cases and their authorization. Every front end goes through here.
+
+mod auth;
+mod cluster;
+mod error;
+mod gate;
+mod instances;
+mod library;
+mod logs;
+mod nodes;
+mod registration;
+
+use std::sync::Arc;
+
+use cfleet_api::PageQuery;
+use cfleet_types::Fingerprint;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub use self::auth::{Caller, hash_password};
+pub use self::error::{Error, Result};
+use self::gate::Gate;
+pub use self::registration::Badge;
+use crate::agents::Agents;
+use crate::metrics::Metrics;
+use crate::settings::Settings;
+use crate::store::{Store, Window};
+use crate::tracker::Tracker;
+
+const DEFAULT_PAGE: u32 = 200;
+const LARGEST_PAGE: u32 = 1000;
+
+cfleet_types::checked_text! {
+    /// Makes a creation safe to repeat.
+    IdempotencyKey, "an Idempotency-Key of 1 to 255 printable characters",
+    |text| ((1..=255).contains(&text.len()) && !text.contains(char::is_control)).then(|| text.to_owned())
+}
+
+pub struct Service {
+    pub settings: Arc<Settings>,
+    pub store: Arc<Store>,
+    pub agents: Arc<Agents>,
+    pub tracker: Arc<Tracker>,
+    pub metrics: Metrics,
+    pub gate: Gate,
+    shutdown: CancellationToken,
+}
+
+impl Service {
+    pub fn new(settings: Settings, store: Arc<Store>, shutdown: CancellationToken) -> Arc<Self> {
+        let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
+        let tracker = Tracker::new(store.clone(), agents.clone(), settings.clone());
+        Arc::new(Self {
+            settings,
+            store,
+            agents,
+            tracker,
+            metrics: Metrics::new(),
+            gate: Gate::new(),
+            shutdown,
+        })
+    }
+
+    /// The id for what `request` creates: the same each time that it comes with one key.
+    async fn id_for(
+        &self,
+        caller: &Caller,
+        key: Option<&IdempotencyKey>,
+        request: &impl Serialize,
+    ) -> Result<Uuid> {
+        let Some(key) = key else { return Ok(Uuid::new_v4()) };
+        let digest = Fingerprint::of(&serde_json::to_vec(request).expect("requests have only text keys"));
+        self.store.id_for_key(caller.id(), key.as_str(), digest).await?.ok_or(Error::KeyReused)
+    }
+}
+
+fn window(page: &PageQuery) -> Result<Window> {
+    let limit = page.limit.unwrap_or(DEFAULT_PAGE);
+    if !(1..=LARGEST_PAGE).contains(&limit) {
+        return Err(Error::Invalid(format!("limit: must be from 1 to {LARGEST_PAGE}")));
+    }
+    let before = page.cursor.as_deref().map_or(Ok(i64::MAX), str::parse);
+    let before =
+        before.map_err(|_| Error::Invalid("cursor: must be the `next` of the page before".into()))?;
+    Ok(Window { before, limit: limit as usize })
+}

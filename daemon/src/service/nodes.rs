@@ -1,0 +1,136 @@
+//! What admins do with nodes.
+
+use std::time::Duration;
+
+use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery};
+use cfleet_protocol::HostStats;
+use cfleet_types::{Mode, NodeId, Secret, UserId};
+use tokio::time::timeout;
+
+use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::agents::{Agent, Endpoint};
+use crate::store::ManualNode;
+use crate::tasks::probe;
+
+/// How long adding a node waits to see whether it answers.
+const FIRST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
+
+impl Service {
+    /// In order of name. The cursor is the last name of the page before.
+    pub async fn nodes(&self, caller: &Caller, page: PageQuery) -> Result<Page<Node>> {
+        caller.must_be_admin()?;
+        let limit = window(&PageQuery { cursor: None, ..page })?.limit;
+        let after = page.cursor.map(|name| name.parse()).transpose()?;
+        let mut items = self.store.nodes_after(after.as_ref(), limit + 1).await?;
+        let next = (items.len() > limit).then(|| items[limit - 1].name.to_string());
+        items.truncate(limit);
+        Ok(Page { items, next })
+    }
+
+    pub async fn node(&self, caller: &Caller, id: NodeId) -> Result<Node> {
+        caller.must_be_admin()?;
+        self.store.node(id).await?.ok_or_else(|| Error::no_such("node", id))
+    }
+
+    pub async fn add_node(
+        &self,
+        caller: &Caller,
+        request: NewNode,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Node> {
+        caller.must_be_admin()?;
+        let endpoint = Endpoint {
+            base_url: request.base_url.clone(),
+            secret: strong(request.api_secret.clone())?,
+            certificate: request.fingerprint,
+        };
+        let id = NodeId(self.id_for(caller, key.as_ref(), &request).await?);
+        let (mode, max_instances) =
+            (request.mode.unwrap_or(Mode::Mixed), request.max_instances.unwrap_or(0).into());
+        let node = ManualNode { id, name: request.name, endpoint, mode, max_instances };
+        self.store.add_manual_node(&node).await?;
+        if self.store.node(id).await?.is_none() {
+            return Err(Error::Conflict(format!("name: there is a node called {} already", node.name)));
+        }
+        if node.endpoint.base_url.is_exposed() {
+            tracing::warn!(
+                "node {} is plain HTTP off loopback: broker passwords reach it unencrypted",
+                node.name
+            );
+        }
+        timeout(FIRST_PROBE_PATIENCE, probe(self, id, node.endpoint)).await.ok().transpose()?;
+        self.node(caller, id).await
+    }
+
+    pub async fn delete_node(&self, caller: &Caller, id: NodeId, force: bool) -> Result<()> {
+        let Node { name, .. } = self.node(caller, id).await?;
+        self.store.delete_node(id, force).await?.then_some(()).ok_or_else(|| {
+            Error::Conflict(format!(
+                "{name} has unfinished instances; drain it first, or force the deletion to give them up"
+            ))
+        })
+    }
+
+    pub async fn set_intake(&self, caller: &Caller, id: NodeId, intake: Intake) -> Result<Node> {
+        caller.must_be_admin()?;
+        self.store.set_intake(id, intake).await?;
+        match self.node(caller, id).await? {
+            node if node.intake == Intake::Revoked && intake != Intake::Revoked => Err(revoked(&node)),
+            node => Ok(node),
+        }
+    }
+
+    pub async fn rotate_secret(&self, caller: &Caller, id: NodeId, given: Option<Secret>) -> Result<Node> {
+        let (node, endpoint) = self.trusted(caller, id).await?;
+        match (node.origin, given) {
+            (Origin::Manual, None) => {
+                return Err(Error::Invalid("apiSecret: a manual node needs its new secret given".into()));
+            }
+            (Origin::Discovered, Some(_)) => {
+                return Err(Error::Invalid("apiSecret: a discovered node makes its own; leave it out".into()));
+            }
+            (Origin::Manual, Some(secret)) => {
+                let secret = strong(secret)?;
+                // A secret that the agent does not take yet would cut the node off.
+                self.agents.at(Endpoint { secret: secret.clone(), ..endpoint }).info().await?;
+                self.store.set_manual_secret(id, &secret).await?;
+            }
+            (Origin::Discovered, None) if node.agent_version.is_none() => {
+                return Err(Error::Conflict(format!(
+                    "{} uses the join token as its secret; rotate that",
+                    node.name
+                )));
+            }
+            (Origin::Discovered, None) => self.store.ask_for_new_secret(id).await?,
+        }
+        self.node(caller, id).await
+    }
+
+    pub async fn node_stats(&self, caller: &Caller, id: NodeId) -> Result<HostStats> {
+        Ok(self.agent(caller, id).await?.stats().await?)
+    }
+
+    pub async fn clean_node(&self, caller: &Caller, id: NodeId, user: Option<UserId>) -> Result<()> {
+        Ok(self.agent(caller, id).await?.clean(user).await?)
+    }
+
+    async fn agent(&self, caller: &Caller, id: NodeId) -> Result<Agent> {
+        self.trusted(caller, id).await.map(|(_, endpoint)| self.agents.at(endpoint))
+    }
+
+    async fn trusted(&self, caller: &Caller, id: NodeId) -> Result<(Node, Endpoint)> {
+        match (self.node(caller, id).await?, self.store.endpoint(id).await?) {
+            (node, _) if node.intake == Intake::Revoked => Err(revoked(&node)),
+            (node, Some(endpoint)) => Ok((node, endpoint)),
+            (_, None) => Err(Error::no_such("node", id)),
+        }
+    }
+}
+
+fn strong(secret: Secret) -> Result<Secret> {
+    secret.strong().map_err(|flaw| Error::Invalid(format!("apiSecret: {flaw}")))
+}
+
+fn revoked(node: &Node) -> Error {
+    Error::Conflict(format!("{} is revoked; delete it so that it can join anew", node.name))
+}

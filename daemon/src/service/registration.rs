@@ -1,0 +1,147 @@
+//! Registration, which is also the heartbeat.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use cfleet_protocol::{Heartbeat, HeartbeatReply, ReplyExtras};
+use cfleet_types::{Fingerprint, Secret};
+use tokio::time::timeout;
+
+use super::gate::Door;
+use super::{Error, Result, Service};
+use crate::decide::admission::{Admission, Denial, Holder, Proof, admit};
+
+const WRONG_TOKEN: Error = Error::Unauthenticated("The token is neither the join token nor a node's secret");
+/// How long an agent's earlier process gets to show that it is still there.
+const TWIN_PATIENCE: Duration = Duration::from_millis(500);
+/// Each round is lost only to another change of the same node.
+const ROUNDS: usize = 4;
+
+/// A bearer token that has been found to be the join token or some node's secret.
+pub struct Badge {
+    bearer: Secret,
+    proof: Proof,
+}
+
+impl Service {
+    pub async fn check_badge(&self, bearer: Option<Secret>, from: IpAddr) -> Result<Badge> {
+        let discovery = &self.settings.discovery;
+        if !discovery.enabled {
+            return Err(Error::NotFound(
+                "Discovery is off; set `discovery.enabled` on the coordinators".into(),
+            ));
+        }
+        let bearer = bearer.ok_or(WRONG_TOKEN)?;
+        if discovery.join_tokens.contains(&bearer) {
+            return Ok(Badge { bearer, proof: Proof::JoinToken });
+        }
+        let fingerprint = bearer.fingerprint();
+        if !self.gate.is_node_secret(fingerprint) {
+            self.gate.admit(Door::Registration, from)?;
+            self.store.node_with_secret(fingerprint).await?.ok_or(WRONG_TOKEN)?;
+        }
+        Ok(Badge { bearer, proof: Proof::NodeSecret(fingerprint) })
+    }
+
+    pub async fn heartbeat(&self, badge: Badge, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
+        let secret = self.secret_from_now_on(&badge, &heartbeat)?;
+        for _ in 0..ROUNDS {
+            let (holder, admission) = match (self.store.holder(&heartbeat.name).await?, badge.proof) {
+                (None, Proof::JoinToken) => {
+                    self.store.register(&heartbeat, &secret).await?;
+                    if heartbeat.base_url.is_exposed() {
+                        tracing::warn!(
+                            "node {} is plain HTTP off loopback: broker passwords reach it unencrypted",
+                            heartbeat.name
+                        );
+                    }
+                    continue;
+                }
+                (None, Proof::NodeSecret(fingerprint)) => return Err(self.misplaced(fingerprint).await),
+                (Some(holder), proof) => match admit(&holder, &heartbeat, proof) {
+                    Ok(admission) => (holder, admission),
+                    Err(Denial::Taken(reason)) => return Err(Error::Conflict(reason)),
+                    Err(Denial::NotItsSecret) => {
+                        return Err(self.misplaced(badge.bearer.fingerprint()).await);
+                    }
+                },
+            };
+            if admission == Admission::Restart && self.still_answers(&holder).await? {
+                return Err(Error::Conflict(format!(
+                    "Another agent is running as {} with the same identity; a `data_root` must never be copied",
+                    heartbeat.name
+                )));
+            }
+            let timers = self.settings.timers;
+            let Some(heard) =
+                self.store.hear(&holder, admission, &heartbeat, &secret, timers.patience()).await?
+            else {
+                continue;
+            };
+            if holder.mode != heartbeat.mode {
+                let (name, announced, fixed) = (&heartbeat.name, heartbeat.mode, holder.mode);
+                tracing::warn!(
+                    "node {name} announces mode {announced}, and keeps {fixed}; delete it to change its mode"
+                );
+            }
+            self.gate.know_node_secret(secret.fingerprint());
+            heard.changed.into_iter().for_each(|attempt| self.tracker.check(attempt));
+            return Ok(HeartbeatReply {
+                node_id: holder.id,
+                heartbeat_interval_seconds: timers
+                    .heartbeat_interval
+                    .as_secs()
+                    .max(1)
+                    .try_into()
+                    .unwrap_or(u32::MAX),
+                cfleet: heartbeat.cfleet.map(|_| ReplyExtras {
+                    interval_ms: timers.heartbeat_interval.as_millis().try_into().unwrap_or(u64::MAX),
+                    granted: heard.granted,
+                    lease: timers.lease(),
+                    rotate_secret: heard.is_rotating_secret,
+                }),
+            });
+        }
+        Err(Error::Conflict(format!("Several agents are registering as {} at once", heartbeat.name)))
+    }
+
+    fn secret_from_now_on(&self, badge: &Badge, heartbeat: &Heartbeat) -> Result<Secret> {
+        let discovery = &self.settings.discovery;
+        match (heartbeat.cfleet.as_ref().map(|extras| extras.new_secret.clone()), badge.proof) {
+            (None, Proof::JoinToken) if !discovery.allow_shared_secret => Err(Error::Forbidden(
+                "Only agents that enrol with a secret of their own may join (`discovery.allow_shared_secret`)",
+            )),
+            (Some(None), Proof::JoinToken) => {
+                Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))
+            }
+            (Some(Some(secret)), _) if discovery.join_tokens.contains(&secret) => {
+                Err(Error::Invalid("cfleet.newSecret: must not be the join token".into()))
+            }
+            (Some(Some(secret)), _) => {
+                secret.strong().map_err(|flaw| Error::Invalid(format!("cfleet.newSecret: {flaw}")))
+            }
+            (None | Some(None), _) => Ok(badge.bearer.clone()),
+        }
+    }
+
+    /// Why a node's secret does not go with the name that it came with.
+    async fn misplaced(&self, secret: Fingerprint) -> Error {
+        match self.store.node_with_secret(secret).await {
+            Ok(Some(name)) => Error::Conflict(format!(
+                "This agent is enrolled as {name}; restore its `node_name`, or delete that node"
+            )),
+            Ok(None) => WRONG_TOKEN,
+            Err(error) => error.into(),
+        }
+    }
+
+    async fn still_answers(&self, holder: &Holder) -> Result<bool> {
+        let Some(endpoint) = self.store.endpoint(holder.id).await?.filter(|_| holder.is_reachable) else {
+            return Ok(false);
+        };
+        let info = timeout(TWIN_PATIENCE, self.agents.at(endpoint).info()).await;
+        Ok(
+            matches!(info, Ok(Ok(info)) if info.cfleet.as_ref().map(|profile| profile.session_id) == holder.session_id),
+        )
+    }
+}

@@ -1,0 +1,309 @@
+//! The coordinator's settings. `docs/settings.md` describes each one.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use cfleet_protocol::Lease;
+use cfleet_service::settings::{Reader, Result, Sources};
+use cfleet_service::tls::{Serving, Trust};
+use cfleet_types::{Image, MIB, Name, Secret, Span};
+
+use crate::store::DatabaseUrl;
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub log_level: tracing::Level,
+    pub tls: Serving,
+    /// For agents with certificates of the operator's.
+    pub trust: Trust,
+    pub trusted_proxies: Vec<IpAddr>,
+    pub database: Database,
+    /// The first one encrypts. All of them decrypt.
+    pub secret_keys: Vec<Secret>,
+    pub owner: Option<Owner>,
+    pub token_ttl: Duration,
+    pub discovery: Discovery,
+    pub timers: Timers,
+    pub console: Console,
+    pub storage: Storage,
+}
+
+#[derive(Debug, Clone)]
+pub struct Database {
+    pub url: DatabaseUrl,
+    /// For migrations and notifications, when `url` leads to a pooler.
+    pub direct_url: DatabaseUrl,
+    pub pool_size: usize,
+    pub statement_timeout: Duration,
+    pub migration_wait: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Owner {
+    pub email: Name,
+    pub password: Secret,
+}
+
+#[derive(Debug)]
+pub struct Discovery {
+    pub enabled: bool,
+    pub join_tokens: Vec<Secret>,
+    pub allow_shared_secret: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timers {
+    pub heartbeat_interval: Duration,
+    pub heartbeat_ttl: Duration,
+    pub reclaim_grace: Duration,
+    pub monitor_interval: Duration,
+}
+
+#[derive(Debug)]
+pub struct Console {
+    pub image: Image,
+    pub tag: Name,
+}
+
+#[derive(Debug)]
+pub struct Storage {
+    pub max_log_bytes: usize,
+    /// Once compressed.
+    pub max_report_bytes: usize,
+    pub output_retention: Duration,
+    pub history_retention: Duration,
+}
+
+impl Settings {
+    pub const SOURCES: Sources = Sources {
+        default_file: "/etc/cfleet/cfleetd.toml",
+        env_prefixes: &["App__", "CFLEETD_"],
+        env_aliases: &[
+            ("App__OwnerEmail", "owner.email"),
+            ("App__OwnerPassword", "owner.password"),
+            ("ConnectionStrings__appdb", "database.url"),
+        ],
+    };
+
+    /// For [`Reader::complete`].
+    pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
+        let listen = settings.address("listen", "127.0.0.1:7400")?;
+        let log_level = settings.or("log_level", "info")?;
+        let tls = Serving::read(settings)?;
+        let trust = Trust::read(settings)?;
+        let trusted_proxies = settings.list("trusted_proxies")?;
+        let database = Database::read(settings)?;
+        let secret_key = settings.strong_secret("secret_key")?;
+        let other_secret_key = settings.strong_secret("other_secret_key")?;
+        let owner = Owner::read(settings)?;
+        let token_ttl = settings.duration("token_ttl", "90d")?;
+        let discovery = Discovery::read(settings)?;
+        let timers = Timers::read(settings)?;
+        let console = Console::read(settings)?;
+        let storage = Storage::read(settings)?;
+
+        Ok(database.and_then(|database| {
+            let secret_key = settings.require(
+                "secret_key",
+                secret_key,
+                "32 or more random characters, the same on all replicas",
+            )?;
+            Ok(Self {
+                listen,
+                log_level,
+                tls,
+                trust,
+                trusted_proxies,
+                database,
+                secret_keys: [secret_key].into_iter().chain(other_secret_key).collect(),
+                owner: owner?,
+                token_ttl,
+                discovery: discovery?,
+                timers: timers?,
+                console,
+                storage,
+            })
+        }))
+    }
+}
+
+impl Database {
+    fn read(settings: &mut Reader) -> Result<Result<Self>> {
+        let mut read_url = |key| {
+            let url = settings.secret(key)?.map(|url| url.expose().parse::<DatabaseUrl>());
+            url.transpose().map_err(|problem| settings.error(key, problem))
+        };
+        let (url, direct_url) = (read_url("database.url")?, read_url("database.direct_url")?);
+        let pool_size = settings.number("database.pool_size", 8, 1..=1000)?;
+        let statement_timeout = settings.duration("database.statement_timeout", "30s")?;
+        let migration_wait = settings.duration("database.migration_wait", "10m")?;
+        let url = settings.require("database.url", url, "a URL such as postgres://cfleet:password@db/cfleet");
+        Ok(url.map(|url| Self {
+            direct_url: direct_url.unwrap_or_else(|| url.clone()),
+            url,
+            pool_size,
+            statement_timeout,
+            migration_wait,
+        }))
+    }
+}
+
+impl Owner {
+    const SHORTEST_PASSWORD: usize = 8;
+
+    fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
+        Ok(match (settings.optional("owner.email")?, settings.secret("owner.password")?) {
+            (None, None) => Ok(None),
+            (Some(_), None) => Err(settings.error("owner.email", "needs `owner.password` too")),
+            (None, Some(_)) => Err(settings.error("owner.password", "needs `owner.email` too")),
+            (_, Some(password)) if password.expose().chars().count() < Self::SHORTEST_PASSWORD => {
+                Err(settings
+                    .error("owner.password", format!("needs {} characters or more", Self::SHORTEST_PASSWORD)))
+            }
+            (Some(email), Some(password)) => Ok(Some(Self { email, password })),
+        })
+    }
+}
+
+impl Discovery {
+    fn read(settings: &mut Reader) -> Result<Result<Self>> {
+        let enabled = settings.flag("discovery.enabled", false)?;
+        let join_token = settings.strong_secret("discovery.join_token")?;
+        let other_join_token = settings.strong_secret("discovery.other_join_token")?;
+        let allow_shared_secret = settings.flag("discovery.allow_shared_secret", true)?;
+        if enabled && join_token.is_none() {
+            return Ok(Err(settings
+                .error("discovery.join_token", "is missing; discovery needs 32 or more random characters")));
+        }
+        Ok(Ok(Self {
+            enabled,
+            join_tokens: join_token.into_iter().chain(other_join_token).collect(),
+            allow_shared_secret,
+        }))
+    }
+}
+
+impl Timers {
+    const SHORTEST_TTL: Duration = Duration::from_secs(1);
+    /// A third of the grace period lies between a guard's SIGKILL and the end of its lease.
+    const SHORTEST_GRACE: Duration = Duration::from_secs(1);
+
+    fn read(settings: &mut Reader) -> Result<Result<Self>> {
+        let timers = Self {
+            heartbeat_interval: settings.duration("discovery.heartbeat_interval", "30s")?,
+            heartbeat_ttl: settings.duration("discovery.heartbeat_ttl", "90s")?,
+            reclaim_grace: settings.duration("discovery.instance_reclaim_grace", "60s")?,
+            monitor_interval: settings.duration("discovery.monitor_interval", "30s")?,
+        };
+        let shortest_ttl = Self::SHORTEST_TTL.max(timers.heartbeat_interval * 3);
+        Ok(if timers.heartbeat_ttl < shortest_ttl {
+            let problem = format!(
+                "must be {} or longer, and 3 times `discovery.heartbeat_interval`, or one late heartbeat would stop healthy bots",
+                Span(shortest_ttl)
+            );
+            Err(settings.error("discovery.heartbeat_ttl", problem))
+        } else if timers.reclaim_grace < Self::SHORTEST_GRACE {
+            let problem = format!(
+                "must be {} or longer, so that a cut-off run is dead before it moves",
+                Span(Self::SHORTEST_GRACE)
+            );
+            Err(settings.error("discovery.instance_reclaim_grace", problem))
+        } else {
+            Ok(timers)
+        })
+    }
+
+    /// How long a node may be silent before its work is given up. A lease lasts as long.
+    pub fn patience(self) -> Duration {
+        self.heartbeat_ttl + self.reclaim_grace
+    }
+
+    pub fn lease(self) -> Lease {
+        let millis = |duration: Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
+        Lease {
+            term_after_ms: millis(self.heartbeat_ttl + self.reclaim_grace / 4),
+            kill_after_ms: millis(self.heartbeat_ttl + self.reclaim_grace * 2 / 3),
+        }
+    }
+
+    /// A longer break in listening gives every node a fresh start. A shorter one, plus a heartbeat
+    /// interval, is still within the TTL.
+    pub fn longest_deafness(self) -> Duration {
+        self.heartbeat_ttl / 3
+    }
+
+    pub fn sweep_interval(self) -> Duration {
+        self.monitor_interval.min(self.longest_deafness() / 2)
+    }
+}
+
+impl Console {
+    fn read(settings: &mut Reader) -> Result<Self> {
+        let console = Self {
+            image: settings.or("console.image", "ghcr.io/spotware/ctrader-console")?,
+            tag: settings.or("console.tag", "5.9.11")?,
+        };
+        if console.image.has_tag_or_digest() {
+            return Err(settings.error("console.image", "must have no tag; that goes in `console.tag`"));
+        }
+        console.tagged(&console.tag).map_err(|problem| settings.error("console.tag", problem))?;
+        Ok(console)
+    }
+
+    pub fn tagged(&self, tag: &Name) -> std::result::Result<Image, cfleet_types::Invalid> {
+        let image =
+            format!("{}:{tag}", self.image).parse().ok().filter(|_| !tag.as_str().contains(['/', ':', '@']));
+        image.ok_or_else(|| cfleet_types::Invalid::value(tag.as_str(), "an image tag such as 5.9.11"))
+    }
+}
+
+impl Storage {
+    fn read(settings: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            max_log_bytes: settings.number("storage.max_log_mib", 8, 1..=256)? * MIB,
+            max_report_bytes: settings.number("storage.max_report_mib", 64, 1..=512)? * MIB,
+            output_retention: settings.duration("storage.output_retention", "30d")?,
+            history_retention: settings.duration("storage.history_retention", "365d")?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timers(interval: &str, ttl: &str, grace: &str) -> Result<Timers> {
+        let toml = format!(
+            "[discovery]\nheartbeat_interval='{interval}'\nheartbeat_ttl='{ttl}'\ninstance_reclaim_grace='{grace}'"
+        );
+        Reader::from_toml("test.toml", &toml)?.complete(Timers::read)
+    }
+
+    #[test]
+    fn a_guard_acts_after_the_ttl_and_well_before_the_lease_ends() {
+        let lease = timers("1s", "4s", "4s").unwrap().lease();
+        assert_eq!((lease.term_after_ms, lease.kill_after_ms), (5000, 6666));
+    }
+
+    #[test]
+    fn unsafe_timers_are_refused() {
+        assert!(timers("2s", "4s", "4s").unwrap_err().to_string().contains("heartbeat_ttl"));
+        assert!(timers("1s", "4s", "100ms").unwrap_err().to_string().contains("instance_reclaim_grace"));
+    }
+
+    #[test]
+    fn every_setting_is_in_the_reference() {
+        let (mut coordinator, mut agent) = (Reader::default(), Reader::default());
+        Settings::read(&mut coordinator).unwrap().unwrap_err();
+        cfleet_agent::Settings::read(&mut agent).unwrap().unwrap_err();
+        let keys = [coordinator.known_keys(), agent.known_keys()].concat();
+        let reference = include_str!("../../docs/settings.md");
+        let is_listed = |key: &str| reference.contains(&format!("`{key}`"));
+        let missing: Vec<_> = keys
+            .iter()
+            .filter(|key| !is_listed(key) && !key.strip_suffix("_file").is_some_and(is_listed))
+            .collect();
+        assert!(missing.is_empty(), "{missing:?}");
+    }
+}

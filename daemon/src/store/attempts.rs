@@ -1,0 +1,146 @@
+//! Attempts as the tracker sees them, and the claims that spread tracking over replicas.
+//!
+//! A claim only saves work. Two replicas that track one attempt do no harm.
+
+use std::time::Duration;
+
+use cfleet_api::{AccountId, AttemptNumber, CbotId, ContainerState, State};
+use cfleet_protocol::container_name;
+use cfleet_types::{AgentId, AttemptId, Image, InstanceId, Kind, NodeId, UserId};
+use chrono::{DateTime, Utc};
+use tokio_postgres::Row;
+
+use super::database::{FromRow, Interval, from_row};
+use super::{Result, Store};
+use crate::agents::Endpoint;
+use crate::decide::spec::Spec;
+
+/// How long a claim lasts without renewal.
+pub const CLAIM: Duration = Duration::from_secs(6);
+
+#[derive(Debug)]
+pub struct Tracked {
+    pub id: AttemptId,
+    pub instance_id: InstanceId,
+    pub kind: Kind,
+    pub is_cbot: bool,
+    pub state: State,
+    pub container: ContainerState,
+    pub container_since: DateTime<Utc>,
+    pub now: DateTime<Utc>,
+    pub is_fenced: bool,
+    /// `None` under protocol 1 alone.
+    pub agent_id: Option<AgentId>,
+    pub node_id: NodeId,
+    pub is_reachable: bool,
+    /// The node's heartbeats say when a container has exited.
+    pub reports_exits: bool,
+}
+
+from_row!(Tracked {
+    id,
+    instance_id,
+    kind,
+    is_cbot,
+    state,
+    container,
+    container_since,
+    now,
+    is_fenced,
+    agent_id,
+    node_id,
+    is_reachable,
+    reports_exits,
+});
+
+impl Tracked {
+    pub fn container_name(&self) -> String {
+        container_name(self.kind, self.id)
+    }
+}
+
+/// What is needed to start an attempt.
+pub struct Order {
+    pub user_id: UserId,
+    pub number: AttemptNumber,
+    pub image: Image,
+    pub cbot_id: Option<CbotId>,
+    pub account_id: Option<AccountId>,
+    pub spec: Spec,
+}
+
+const TRACKED: &str = "
+    select now(), a.*, i.kind, i.cbot is not null as is_cbot, n.base_url, n.sealed_secret, n.certificate,
+           n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits
+    from attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
+
+impl Store {
+    pub async fn attempt(&self, id: AttemptId) -> Result<Option<(Tracked, Endpoint)>> {
+        let row = self.db.first(&format!("{TRACKED} where a.id = $1"), &[&id]).await?;
+        row.map(|row| self.tracked(&row)).transpose()
+    }
+
+    pub async fn numbered_attempt(
+        &self,
+        instance: InstanceId,
+        number: AttemptNumber,
+    ) -> Result<Option<(Tracked, Endpoint)>> {
+        let row = self
+            .db
+            .first(&format!("{TRACKED} where a.instance_id = $1 and a.number = $2"), &[&instance, &number])
+            .await?;
+        row.map(|row| self.tracked(&row)).transpose()
+    }
+
+    fn tracked(&self, row: &Row) -> Result<(Tracked, Endpoint)> {
+        Ok((Tracked::from_row(row)?, self.endpoint_in(row)?))
+    }
+
+    pub async fn order(&self, attempt: &Tracked) -> Result<Order> {
+        let sql = "
+            select user_id, number, image, cbot_id, account_id, sealed_spec
+            from attempts a join instances i on i.id = a.instance_id join instance_specs s on s.id = i.id
+            where a.id = $1";
+        let row: Row = self.db.one(sql, &[&attempt.id]).await?;
+        Ok(Order {
+            user_id: row.try_get("user_id")?,
+            number: row.try_get("number")?,
+            image: row.try_get("image")?,
+            cbot_id: row.try_get("cbot_id")?,
+            account_id: row.try_get("account_id")?,
+            spec: self.keyring.open_json(attempt.instance_id.0, row.try_get("sealed_spec")?)?,
+        })
+    }
+
+    /// Keeps other replicas from claiming these attempts for `pause`.
+    pub async fn defer(&self, attempts: &[AttemptId], pause: Duration) -> Result<()> {
+        let sql = "
+            update attempts set check_at = now() + $2
+            where id in (select id from attempts where id = any($1) for no key update skip locked)";
+        self.db.execute(sql, &[&attempts, &Interval(pause)]).await.map(drop)
+    }
+
+    /// Claims attempts that need a look and that nobody is tracking.
+    pub async fn claim_due(&self, hears_heartbeats: bool) -> Result<Vec<AttemptId>> {
+        let sql = "
+            with due as materialized (
+                select a.id from attempts a join nodes n on n.id = a.node_id
+                where container <> 'removed' and check_at <= now() and n.unreachable_since is null
+                  and not ($2 and state = 'running' and container = 'alive' and n.secret_fingerprint is not null)
+                order by check_at limit 500
+                for no key update of a skip locked
+            )
+            update attempts set check_at = now() + $1 from due where attempts.id = due.id returning attempts.id";
+        self.db.column(sql, &[&Interval(CLAIM), &hears_heartbeats]).await
+    }
+
+    /// Runs that have yet to be asked to leave a draining node.
+    pub async fn runs_to_drain(&self) -> Result<Vec<(InstanceId, AttemptId)>> {
+        let sql = "
+            select i.id, a.id from nodes n join attempts a on a.node_id = n.id join instances i on i.id = a.instance_id
+            where n.intake = 'draining' and n.unreachable_since is null and i.kind = 'run'
+              and a.container <> 'removed' and a.state in ('starting', 'running')
+              and (select held_since is null from cluster)";
+        self.db.all(sql, &[]).await
+    }
+}

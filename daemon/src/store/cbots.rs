@@ -1,0 +1,63 @@
+//! Uploaded `.algo` files.
+
+use cfleet_api::{Cbot, CbotId, NewCbot, Page};
+use cfleet_types::{Fingerprint, UserId};
+
+use super::database::from_row;
+use super::{Result, Store, Window};
+
+from_row!(Cbot { id, name, size_bytes, sha256, uploaded_at });
+
+const COLUMNS: &str = "id, seq, name, size_bytes, sha256, uploaded_at";
+
+impl Store {
+    pub async fn cbots(&self, user: UserId, window: Window) -> Result<Page<Cbot>> {
+        let sql =
+            format!("select {COLUMNS} from cbots where user_id = $1 and seq < $2 order by seq desc limit $3");
+        window.page(self.db.all(&sql, &[&user, &window.before, &window.fetch_limit()]).await?)
+    }
+
+    /// The cBot with this id, or the latest one with this name.
+    pub async fn cbot_called(&self, user: UserId, called: &str) -> Result<Option<Cbot>> {
+        let sql = format!(
+            "select {COLUMNS} from cbots where user_id = $1 and lower($2) in (id::text, lower(name)) order by seq desc limit 1"
+        );
+        self.db.first(&sql, &[&user, &called]).await
+    }
+
+    /// Content that is stored under this name already only becomes the latest version again.
+    pub async fn add_cbot(&self, user: UserId, id: CbotId, cbot: &NewCbot) -> Result<Cbot> {
+        let sql = format!(
+            "insert into cbots (id, user_id, name, sha256, size_bytes, sealed_content) values ($1, $2, $3, $4, $5, $6)
+             on conflict (user_id, lower(name), sha256) do update set seq = default, uploaded_at = now()
+             returning {COLUMNS}"
+        );
+        let (digest, size) = (Fingerprint::of(&cbot.content), cbot.content.len() as i32);
+        self.db
+            .one(&sql, &[&id, &user, &cbot.name, &digest, &size, &self.keyring.seal(id.0, &cbot.content)])
+            .await
+    }
+
+    /// Leaves a cBot that an unfinished instance uses, and returns false.
+    pub async fn delete_cbot(&self, id: CbotId) -> Result<bool> {
+        self.db
+            .transaction(|session| async move {
+                session.execute("select from cbots where id = $1 for update", &[&id]).await?;
+                if session
+                    .execute("select from instances where cbot_id = $1 and ended_at is null limit 1", &[&id])
+                    .await?
+                    > 0
+                {
+                    return Ok(false);
+                }
+                session.execute("delete from cbots where id = $1", &[&id]).await.map(|_| true)
+            })
+            .await
+    }
+
+    pub async fn algo(&self, id: CbotId) -> Result<Option<Vec<u8>>> {
+        let sealed: Option<Vec<u8>> =
+            self.db.column("select sealed_content from cbots where id = $1", &[&id]).await?.pop();
+        sealed.map(|sealed| self.keyring.open(id.0, &sealed)).transpose()
+    }
+}

@@ -1,0 +1,58 @@
+//! Which failures are worth another try.
+
+use std::error::Error as _;
+use std::io;
+
+use cfleet_service::root_cause;
+use tokio_postgres::error::SqlState;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// A write that fails this way may or may not have been committed.
+    #[error("Postgres is unavailable: {0}")]
+    Unavailable(String),
+    /// Rolled back because of another transaction.
+    #[error("Postgres is contended: {0}")]
+    Contended(String),
+    #[error("Postgres failed: {0}")]
+    Failed(String),
+    #[error("a stored secret cannot be read: {0}")]
+    Unreadable(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Contended(_))
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(reported) = error.as_db_error() else {
+            let io = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+            // rustls reports a certificate that it rejects as invalid data.
+            let is_network =
+                error.is_closed() || io.is_some_and(|io| io.kind() != io::ErrorKind::InvalidData);
+            return if is_network {
+                Self::Unavailable(root_cause(&error))
+            } else {
+                Self::Failed(format!("{:#}", anyhow::Error::new(error)))
+            };
+        };
+        // Only the message: the detail can quote the values of a row.
+        let (state, message) = (reported.code(), reported.message().to_owned());
+        match state.code().get(..2) {
+            Some("40") => Self::Contended(message),
+            // A broken connection, a shortage, or a shutdown.
+            Some("08" | "53" | "57") => Self::Unavailable(message),
+            _ if *state == SqlState::READ_ONLY_SQL_TRANSACTION
+                || *state == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT =>
+            {
+                Self::Unavailable(message)
+            }
+            _ => Self::Failed(message),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Statements with a deadline, retried across restarts and failovers of Postgres.
+//!
+//! A commit's reply can be lost, so whatever runs through here must be safe to run twice.
+
+mod error;
+mod url;
+mod values;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use cfleet_types::Span;
+use deadpool::managed::{self, Metrics, Object, RecycleError, RecycleResult};
+use deadpool_postgres::ClientWrapper;
+use postgres_types::FromSqlOwned;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use self::error::{Error, Result};
+pub use self::url::DatabaseUrl;
+pub(super) use self::values::from_row;
+pub use self::values::{FromRow, Interval, Param, json, optional_json};
+
+const TRIES: usize = 6;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A frozen replica must not keep others waiting for its locks.
+const BEGIN: &str = "begin; set local idle_in_transaction_session_timeout = '3s'";
+
+/// What the listener's connection says about Postgres.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Link {
+    pub is_up: bool,
+    /// A connection from before the latest break may be silently dead, or lead to a former writer.
+    pub breaks: u64,
+}
+
+struct Manager {
+    url: DatabaseUrl,
+    link: watch::Receiver<Link>,
+}
+
+struct Connection {
+    client: ClientWrapper,
+    opened_after_breaks: u64,
+}
+
+impl managed::Manager for Manager {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        let opened_after_breaks = self.link.borrow().breaks;
+        let (client, connection) = self.url.connect().await?;
+        let driver = tokio::spawn(async move { drop(connection.await) });
+        Ok(Connection { client: ClientWrapper::new(client, driver), opened_after_breaks })
+    }
+
+    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
+        let is_stale =
+            connection.client.is_closed() || connection.opened_after_breaks != self.link.borrow().breaks;
+        if is_stale { Err(RecycleError::message("stale")) } else { Ok(()) }
+    }
+}
+
+/// A borrowed connection. Unless its work is known to have ended cleanly, it is closed instead of
+/// going back to the pool, which also rolls back an abandoned transaction.
+struct Loan {
+    connection: Option<Object<Manager>>,
+    is_clean: AtomicBool,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if !self.is_clean.load(Ordering::Relaxed) {
+            self.connection.take().map(Object::take);
+        }
+    }
+}
+
+/// One connection, for the length of one try.
+#[derive(Clone)]
+pub struct Session(Arc<Loan>);
+
+impl Session {
+    fn client(&self) -> &ClientWrapper {
+        &self.0.connection.as_ref().expect("it is only taken on drop").client
+    }
+
+    pub async fn all<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<T>> {
+        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
+        self.client().query_typed(sql, &params).await?.iter().map(T::from_row).collect()
+    }
+
+    pub async fn first<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Option<T>> {
+        Ok(self.all(sql, params).await?.into_iter().next())
+    }
+
+    /// Returns how many rows were changed.
+    pub async fn execute(&self, sql: &str, params: &[&dyn Param]) -> Result<u64> {
+        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
+        Ok(self.client().execute_typed(sql, &params).await?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Database {
+    pool: managed::Pool<Manager>,
+    deadline: Duration,
+}
+
+impl Database {
+    pub fn new(url: DatabaseUrl, size: usize, deadline: Duration, link: watch::Receiver<Link>) -> Self {
+        let pool = managed::Pool::builder(Manager { url, link }).max_size(size).build();
+        Self { pool: pool.expect("only timeouts need a runtime"), deadline }
+    }
+
+    pub fn status(&self) -> deadpool::Status {
+        self.pool.status()
+    }
+
+    pub async fn all<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<T>> {
+        self.retried(|session| async move { session.all(sql, params).await }).await
+    }
+
+    pub async fn first<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Option<T>> {
+        Ok(self.all(sql, params).await?.into_iter().next())
+    }
+
+    /// The first column of each row.
+    pub async fn column<T: FromSqlOwned>(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<T>> {
+        Ok(self.all(sql, params).await?.into_iter().map(|(value,)| value).collect())
+    }
+
+    /// For a statement that always yields a row.
+    pub async fn one<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<T> {
+        self.first(sql, params).await?.ok_or_else(|| Error::Failed("a statement yielded no row".into()))
+    }
+
+    /// Returns how many rows the last try changed.
+    pub async fn execute(&self, sql: &str, params: &[&dyn Param]) -> Result<u64> {
+        self.retried(|session| async move { session.execute(sql, params).await }).await
+    }
+
+    /// Runs `work` in a transaction, and runs it again from the start if that fails in passing.
+    pub async fn transaction<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn(Session) -> F,
+    ) -> Result<T> {
+        let work = &work;
+        self.retried(|session| async move {
+            session.client().batch_execute(BEGIN).await?;
+            let value = work(session.clone()).await?;
+            session.client().batch_execute("commit").await?;
+            Ok(value)
+        })
+        .await
+    }
+
+    /// Whether a statement gets through at once.
+    pub async fn ping(&self) -> Result<()> {
+        self.once(|session| async move { session.execute("select", &[]).await.map(drop) }).await
+    }
+
+    async fn retried<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Session) -> F) -> Result<T> {
+        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_factor(3.0).with_jitter();
+        let mut pauses = pauses.with_max_times(TRIES - 1).build();
+        loop {
+            let mut link = self.pool.manager().link.clone();
+            link.mark_unchanged();
+            match (self.once(&work).await, pauses.next()) {
+                (Err(error), Some(pause)) if error.is_transient() => {
+                    tracing::debug!("trying again: {error}");
+                    let reconnected = async { while link.changed().await.is_ok() && !link.borrow().is_up {} };
+                    timeout(pause.min(LONGEST_PAUSE), reconnected).await.ok();
+                }
+                (outcome, _) => return outcome,
+            }
+        }
+    }
+
+    async fn once<T, F: Future<Output = Result<T>>>(&self, work: impl FnOnce(Session) -> F) -> Result<T> {
+        let Manager { url, link } = self.pool.manager();
+        let (mut link, breaks) = (link.clone(), link.borrow().breaks);
+        let mut running = None;
+        let attempt = async {
+            let connection = self.pool.get().await.map_err(|error| match error {
+                managed::PoolError::Backend(error) => error,
+                other => Error::Unavailable(other.to_string()),
+            })?;
+            running = Some(connection.client.cancel_token());
+            let session = Session(Arc::new(Loan { connection: Some(connection), is_clean: false.into() }));
+            let value = work(session.clone()).await?;
+            session.0.is_clean.store(true, Ordering::Relaxed);
+            Ok(value)
+        };
+        let outcome = tokio::select! {
+            outcome = timeout(self.deadline, attempt) => outcome,
+            Ok(_) = link.wait_for(|link| link.breaks != breaks) => Ok(Err(Error::Unavailable("the connection broke".into()))),
+        };
+        outcome.unwrap_or_else(|_| {
+            // A server that is waiting for a lock does not notice that its client has left.
+            if let (Some(statement), tls) = (running, url.tls()) {
+                tokio::spawn(timeout(self.deadline, async move { statement.cancel_query(tls).await }));
+            }
+            Err(Error::Unavailable(format!("no answer within {}", Span(self.deadline))))
+        })
+    }
+}

@@ -1,0 +1,204 @@
+//! Where Postgres is, and how to open one connection to its writable server.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use cfleet_service::process::host_name;
+use cfleet_service::tls::{Trust, load_authorities};
+use cfleet_types::Invalid;
+use tokio::time::timeout;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Socket};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::Error;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TCP_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_PORT: u16 = 5432;
+
+type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
+
+#[derive(Debug, Clone)]
+pub struct DatabaseUrl {
+    /// One for each host, because the driver would wait for ever on one that accepts and then hangs.
+    servers: Vec<Config>,
+    trust: Trust,
+    /// The server that last took a connection.
+    writer: Arc<AtomicUsize>,
+}
+
+/// What the driver cannot parse or does not verify.
+type TlsOptions = HashMap<String, String>;
+
+impl FromStr for DatabaseUrl {
+    type Err = Invalid;
+
+    /// Errors never quote the text, which holds a password.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
+        let (rest, tls) = if text.contains("://") { split_url(text) } else { split_pairs(text) };
+        let example = "is not a URL such as postgres://cfleet:password@db/cfleet";
+        let config: Config =
+            rest.parse().map_err(|_| Invalid(format!("{example}, or has an unknown option")))?;
+        if config.get_hosts().is_empty() {
+            return Err(Invalid(format!("{example}: it names no host")));
+        }
+        let (ssl_mode, trust) = tls_policy(&tls)?;
+        let servers = (0..config.get_hosts().len()).map(|index| one_server(&config, index, ssl_mode));
+        Ok(Self { servers: servers.collect(), trust, writer: Arc::default() })
+    }
+}
+
+fn is_tls_option(key: &str) -> bool {
+    matches!(key, "sslmode" | "sslrootcert")
+}
+
+fn split_url(url: &str) -> (String, TlsOptions) {
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let is_ours = |pair: &&str| pair.split('=').next().is_some_and(is_tls_option);
+    let (tls, rest): (Vec<_>, Vec<_>) = query.split('&').partition(is_ours);
+    (
+        format!("{base}?{}", rest.join("&")),
+        url::form_urlencoded::parse(tls.join("&").as_bytes()).into_owned().collect(),
+    )
+}
+
+/// `Host=db;Username=cfleet`, as .NET writes it, or libpq's `host=db user=cfleet`.
+fn split_pairs(text: &str) -> (String, TlsOptions) {
+    let pairs =
+        text.split(if text.contains(';') { ';' } else { ' ' }).filter_map(|pair| pair.split_once('='));
+    let (mut rest, mut tls) = (Vec::new(), TlsOptions::new());
+    for (key, value) in pairs {
+        let key = key.to_lowercase().replace(' ', "");
+        let key = match key.as_str() {
+            "server" => "host",
+            "username" | "userid" => "user",
+            "database" => "dbname",
+            "rootcertificate" => "sslrootcert",
+            other => other,
+        };
+        if is_tls_option(key) {
+            tls.insert(key.to_owned(), value.trim().to_owned());
+        } else {
+            rest.push(format!("{key}='{}'", value.trim().replace('\\', "\\\\").replace('\'', "\\'")));
+        }
+    }
+    (rest.join(" "), tls)
+}
+
+/// As in libpq, `require` with a root certificate checks the issuer too.
+fn tls_policy(options: &TlsOptions) -> Result<(SslMode, Trust), Invalid> {
+    let path = options.get("sslrootcert").filter(|path| *path != "system");
+    let authorities = path.map(|path| load_authorities(path.as_ref())).transpose();
+    let authorities = authorities.map_err(|error| Invalid(format!("sslrootcert: {error:#}")))?;
+    let default = if options.contains_key("sslrootcert") { "verify-full" } else { "prefer" };
+    let mode = options.get("sslmode").map_or(default, String::as_str);
+    Ok(match (mode.to_lowercase().replace('-', "").as_str(), authorities) {
+        ("disable", _) => (SslMode::Disable, Trust::Anything),
+        ("allow" | "prefer", _) => (SslMode::Prefer, Trust::Anything),
+        ("require", None) => (SslMode::Require, Trust::Anything),
+        ("require" | "verifyca", Some(authorities)) => (SslMode::Require, Trust::AnyNameUnder(authorities)),
+        ("verifyca", None) => return Err(Invalid("sslmode=verify-ca needs sslrootcert=<file>".into())),
+        ("verifyfull", authorities) => {
+            (SslMode::Require, authorities.map_or(Trust::System, Trust::Authorities))
+        }
+        _ => {
+            return Err(Invalid::value(
+                mode,
+                "an sslmode: disable, prefer, require, verify-ca or verify-full",
+            ));
+        }
+    })
+}
+
+fn one_server(all: &Config, index: usize, ssl_mode: SslMode) -> Config {
+    let mut one = Config::new();
+    match &all.get_hosts()[index] {
+        Host::Tcp(name) => one.host(name).ssl_mode(ssl_mode),
+        Host::Unix(folder) => one.host_path(folder).ssl_mode(SslMode::Disable),
+    };
+    all.get_hostaddrs().get(index).map(|address| one.hostaddr(*address));
+    all.get_user().map(|user| one.user(user));
+    all.get_password().map(|password| one.password(password));
+    all.get_dbname().map(|name| one.dbname(name));
+    all.get_options().map(|options| one.options(options));
+    let application = format!("cfleetd {}:{}", host_name(), std::process::id());
+    one.port(all.get_ports().get(index).or(all.get_ports().first()).copied().unwrap_or(DEFAULT_PORT))
+        .application_name(all.get_application_name().unwrap_or(&application))
+        .channel_binding(all.get_channel_binding())
+        .ssl_negotiation(all.get_ssl_negotiation())
+        .connect_timeout(all.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT))
+        .target_session_attrs(TargetSessionAttrs::ReadWrite)
+        .tcp_user_timeout(TCP_TIMEOUT)
+        .keepalives_idle(TCP_TIMEOUT)
+        .keepalives_interval(TCP_TIMEOUT / 4);
+    one
+}
+
+impl DatabaseUrl {
+    pub(in crate::store) fn tls(&self) -> MakeRustlsConnect {
+        MakeRustlsConnect::new(self.trust.client_config())
+    }
+
+    /// Tries each host in turn. The caller must drive the connection.
+    pub(in crate::store) async fn connect(&self) -> Result<(Client, Connection), Error> {
+        let first = self.writer.load(Ordering::Relaxed);
+        let mut failures = Vec::new();
+        for index in (first..self.servers.len()).chain(0..first) {
+            let server = &self.servers[index];
+            let patience = server.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+            match timeout(patience, server.connect(self.tls())).await {
+                Ok(Ok(connected)) => {
+                    self.writer.store(index, Ordering::Relaxed);
+                    return Ok(connected);
+                }
+                Ok(Err(error)) => failures.push(Error::from(error)),
+                Err(_) => failures.push(Error::Unavailable("no answer to a connection request".into())),
+            }
+        }
+        // One host that may come back is reason enough to try again.
+        let hopeful = failures.into_iter().max_by_key(Error::is_transient);
+        Err(hopeful.unwrap_or_else(|| Error::Unavailable("no host".into())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_names_the_same_servers() {
+        for text in [
+            "postgres://me:p%27w@a:1,b:2/fleet?sslmode=require",
+            "host=a,b port=1,2 user=me password=p'w dbname=fleet sslmode=require",
+            "Host=a,b;Port=1,2;Username=me;Password=p'w;Database=fleet;SSL Mode=Require;",
+        ] {
+            let url: DatabaseUrl = text.parse().unwrap();
+            let second = &url.servers[1];
+            assert_eq!(
+                (second.get_hosts(), second.get_ports()),
+                (&[Host::Tcp("b".into())][..], &[2][..]),
+                "{text}"
+            );
+            assert_eq!((second.get_password(), second.get_dbname()), (Some(&b"p'w"[..]), Some("fleet")));
+            assert_eq!(second.get_ssl_mode(), SslMode::Require);
+        }
+    }
+
+    #[test]
+    fn an_error_never_shows_the_password() {
+        for text in [
+            "mysql://me:hunter2@a/b",
+            "postgres://me:hunter2@a/b?x=1",
+            "postgres://me:hunter2@a/b?sslmode=x",
+            "hunter2",
+        ] {
+            assert!(!text.parse::<DatabaseUrl>().unwrap_err().0.contains("hunter2"));
+        }
+    }
+}

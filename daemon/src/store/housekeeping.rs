@@ -1,0 +1,62 @@
+//! Pruning what is past its retention, and the figures that show whether that keeps up.
+
+use std::time::Duration;
+
+use cfleet_api::State;
+
+use super::database::Interval;
+use super::{Result, Store};
+use crate::settings::Storage;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Census {
+    pub unfinished: Vec<(State, i64)>,
+    pub nodes_by_reachability: Vec<(bool, i64)>,
+    pub dead_rows_by_table: Vec<(String, i64)>,
+}
+
+impl Store {
+    /// Deletes in small batches, so that it never holds many locks or runs into the deadline.
+    pub async fn prune(&self, storage: &Storage) -> Result<()> {
+        let rules = [
+            ("outputs", "stored_at < now() - $1", storage.output_retention),
+            (
+                "instances",
+                "ended_at < now() - $1 and not exists (
+                    select from attempts a join nodes n on n.id = node_id
+                    where instance_id = instances.id and container <> 'removed' and n.deleted_at is null)",
+                storage.history_retention,
+            ),
+            ("events", "instance_id is null and at < now() - $1", storage.history_retention),
+            (
+                "nodes",
+                "deleted_at < now() - $1 and not exists (select from attempts where node_id = nodes.id)",
+                DAY,
+            ),
+            ("tokens", "expires_at < now() - $1", Duration::ZERO),
+            ("login_failures", "last_at < now() - $1", DAY),
+            ("idempotency_keys", "created_at < now() - $1", DAY),
+        ];
+        for (table, condition, age) in rules {
+            let sql = format!(
+                "delete from {table} where ctid = any(array(select ctid from {table} where {condition} limit 200 for update skip locked))"
+            );
+            while self.db.execute(&sql, &[&Interval(age)]).await? > 0 {}
+        }
+        Ok(())
+    }
+
+    pub async fn census(&self) -> Result<Census> {
+        let instances = "select state, count(*) from instances where ended_at is null group by 1";
+        let nodes =
+            "select unreachable_since is null, count(*) from nodes where deleted_at is null group by 1";
+        let tables =
+            "select relname::text, n_dead_tup from pg_stat_user_tables where schemaname = current_schema()";
+        Ok(Census {
+            unfinished: self.db.all(instances, &[]).await?,
+            nodes_by_reachability: self.db.all(nodes, &[]).await?,
+            dead_rows_by_table: self.db.all(tables, &[]).await?,
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Instances as users submit and see them.
+
+use cfleet_api::{Attempt, CbotDetails, Instance, InstanceFilter, Page, State};
+use cfleet_protocol::container_name;
+use cfleet_types::Capability;
+use cfleet_types::{AttemptId, Image, InstanceId, Kind, Name, UserId};
+use chrono::{DateTime, Utc};
+use postgres_types::Json;
+use tokio_postgres::Row;
+
+use super::database::{FromRow, json, optional_json};
+use super::{Result, Store, Window};
+use crate::decide::placement::Demand;
+use crate::decide::snapshot::Policy;
+use crate::decide::spec::Spec;
+
+pub struct Submission {
+    pub id: InstanceId,
+    pub user_id: UserId,
+    pub name: Option<Name>,
+    pub kind: Kind,
+    pub image: Image,
+    pub needs: Vec<Capability>,
+    pub policy: Policy,
+    pub cbot: Option<CbotDetails>,
+    pub spec: Spec,
+}
+
+/// An instance, with what is needed to say why it is queued.
+pub struct Listed {
+    pub instance: Instance,
+    pub demand: Demand,
+    pub paused_until: Option<DateTime<Utc>>,
+}
+
+const LISTED: &str = "
+    select i.*, n.name as node, latest.exit_code, latest.note,
+           case when i.not_before > now() then i.not_before end as paused_until,
+           (select coalesce(jsonb_agg(jsonb_build_array(a.id, jsonb_build_object(
+                'number', number, 'node', nodes.name, 'state', state, 'exitCode', exit_code, 'reason', reason,
+                'container', container, 'containerName', '', 'placedAt', placed_at, 'startedAt', started_at,
+                'endedAt', ended_at)) order by number), '[]')
+            from attempts a join nodes on nodes.id = node_id where instance_id = i.id) as attempts,
+           (select coalesce(jsonb_agg(jsonb_build_object(
+                'id', id, 'at', at, 'kind', kind, 'message', message, 'instanceId', instance_id, 'attempt', attempt,
+                'nodeId', node_id) order by id), '[]')
+            from events where instance_id = i.id) as events
+    from instances i
+    left join attempts latest on latest.instance_id = i.id and latest.number = i.latest_attempt and i.state <> 'queued'
+    left join nodes n on n.id = latest.node_id
+    where i.user_id = $1";
+
+impl FromRow for Listed {
+    fn from_row(row: &Row) -> Result<Self> {
+        let demand = Demand::from_row(row)?;
+        let Policy { retries, on_node_loss, restart } = json(row, "policy")?;
+        let attempts = json::<Vec<(AttemptId, Attempt)>>(row, "attempts")?.into_iter();
+        let instance = Instance {
+            id: row.try_get("id")?,
+            name: row.try_get("name")?,
+            kind: demand.kind,
+            state: row.try_get("state")?,
+            image: demand.image.clone(),
+            cbot: optional_json(row, "cbot")?,
+            node: row.try_get("node")?,
+            exit_code: row.try_get("exit_code")?,
+            failure_reason: row.try_get("failure_reason")?,
+            wait_reason: row.try_get("note")?,
+            retries,
+            on_node_loss,
+            restart,
+            summary: optional_json(row, "summary")?,
+            created_at: row.try_get("created_at")?,
+            ended_at: row.try_get("ended_at")?,
+            attempts: attempts
+                .map(|(id, attempt)| Attempt { container_name: container_name(demand.kind, id), ..attempt })
+                .collect(),
+            events: json(row, "events")?,
+        };
+        Ok(Self { instance, demand, paused_until: row.try_get("paused_until")? })
+    }
+}
+
+impl Store {
+    /// Does nothing if an instance has the id already.
+    pub async fn submit(&self, submission: Submission) -> Result<()> {
+        let sql = "
+            with added as (
+                insert into instances (id, user_id, name, kind, image, needs, policy, cbot, cbot_id, account_id)
+                values ($1, $2, $3, $4, $5, $6, $7, $8,
+                        (select id from cbots where id = $9 for key share),
+                        (select id from accounts where id = $10 for key share))
+                on conflict (id) do nothing
+                returning id
+            ), specified as (
+                insert into instance_specs select id, $11 from added
+            )
+            insert into events (kind, message, instance_id) select 'instance.queued', 'Submitted', id from added";
+        let Submission { id, user_id, name, kind, image, needs, policy, cbot, spec } = submission;
+        let sealed = self.keyring.seal_json(id.0, &spec);
+        let (cbot_id, account_id) = cbot.as_ref().map(|cbot| (cbot.id, cbot.account_id)).unzip();
+        self.db
+            .execute(
+                sql,
+                &[
+                    &id,
+                    &user_id,
+                    &name,
+                    &kind,
+                    &image,
+                    &needs,
+                    &Json(policy),
+                    &cbot.map(Json),
+                    &cbot_id,
+                    &account_id,
+                    &sealed,
+                ],
+            )
+            .await?;
+        self.signals.wake_queue();
+        Ok(())
+    }
+
+    pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<Listed>> {
+        self.db.first(&format!("{LISTED} and i.id = $2"), &[&user, &id]).await
+    }
+
+    pub async fn instances(
+        &self,
+        user: UserId,
+        filter: &InstanceFilter,
+        window: Window,
+    ) -> Result<Page<Listed>> {
+        let sql = format!(
+            "{LISTED} and i.seq < $2 and ($4 is null or i.state = $4) and ($5 is null or i.kind = $5)
+               and ($6 is null or n.name = $6)
+               and ($7 is null or lower(i.name) = lower($7) or starts_with(i.id::text, lower($7)))
+             order by i.seq desc limit $3"
+        );
+        let InstanceFilter { state, kind, node, search } = filter;
+        window.page(
+            self.db
+                .all(&sql, &[&user, &window.before, &window.fetch_limit(), state, kind, node, search])
+                .await?,
+        )
+    }
+
+    /// The instance's state and the number of its latest attempt, which is 0 before the first.
+    pub async fn standing(
+        &self,
+        user: UserId,
+        id: InstanceId,
+    ) -> Result<Option<(State, cfleet_api::AttemptNumber)>> {
+        self.db
+            .first(
+                "select state, latest_attempt from instances where user_id = $1 and id = $2",
+                &[&user, &id],
+            )
+            .await
+    }
+}

@@ -1,0 +1,88 @@
+//! Encryption of the secrets in Postgres.
+//!
+//! A sealed value is a key id, a nonce and the XChaCha20-Poly1305 ciphertext. It opens only in the
+//! row that it was written for.
+
+use aws_lc_rs::hmac;
+use cfleet_types::{Secret, random_bytes};
+use chacha20poly1305::XChaCha20Poly1305;
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::{Error, Result};
+
+const ID_LEN: usize = 8;
+const NONCE_LEN: usize = 24;
+
+struct Key {
+    id: [u8; ID_LEN],
+    cipher: XChaCha20Poly1305,
+}
+
+impl Key {
+    fn derive(secret: &Secret) -> Self {
+        fn part<const N: usize>(secret: &Secret, purpose: &[u8]) -> [u8; N] {
+            let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()), purpose);
+            std::array::from_fn(|index| tag.as_ref()[index])
+        }
+        Self {
+            id: part(secret, b"cfleet key id"),
+            cipher: XChaCha20Poly1305::new(&part::<32>(secret, b"cfleet key").into()),
+        }
+    }
+}
+
+/// The first key seals. Any of them opens.
+pub struct Keyring(Vec<Key>);
+
+impl Keyring {
+    pub fn new(secrets: &[Secret]) -> Self {
+        Self(secrets.iter().map(Key::derive).collect())
+    }
+
+    /// What every value sealed under the current key starts with.
+    pub fn current_id(&self) -> &[u8] {
+        &self.0[0].id
+    }
+
+    pub fn seal(&self, row: Uuid, plain: &[u8]) -> Vec<u8> {
+        let nonce = random_bytes::<NONCE_LEN>();
+        let sealed = self.0[0].cipher.encrypt(&nonce.into(), Payload { msg: plain, aad: row.as_bytes() });
+        [self.current_id(), &nonce, &sealed.expect("no value is near the cipher's limit")].concat()
+    }
+
+    pub fn open(&self, row: Uuid, sealed: &[u8]) -> Result<Vec<u8>> {
+        let damaged = || Error::Unreadable("it is damaged".into());
+        let (id, rest) = sealed.split_first_chunk::<ID_LEN>().ok_or_else(damaged)?;
+        let (nonce, msg) = rest.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
+        let unknown = || Error::Unreadable("it was encrypted under another `secret_key`".into());
+        let key = self.0.iter().find(|key| key.id == *id).ok_or_else(unknown)?;
+        key.cipher.decrypt(&(*nonce).into(), Payload { msg, aad: row.as_bytes() }).map_err(|_| damaged())
+    }
+
+    pub fn seal_json(&self, row: Uuid, value: &impl Serialize) -> Vec<u8> {
+        self.seal(row, &serde_json::to_vec(value).expect("stored types have only text keys"))
+    }
+
+    pub fn open_json<T: DeserializeOwned>(&self, row: Uuid, sealed: &[u8]) -> Result<T> {
+        serde_json::from_slice(&self.open(row, sealed)?)
+            .map_err(|_| Error::Unreadable("it has an unknown form".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_opens_only_in_its_row_and_with_its_key() {
+        let (old, new, row) = (Secret::random(), Secret::random(), Uuid::new_v4());
+        let sealed = Keyring::new(std::slice::from_ref(&old)).seal(row, b"password");
+        let both = Keyring::new(&[new.clone(), old]);
+        assert_eq!(both.open(row, &sealed).unwrap(), b"password");
+        assert!(both.open(Uuid::new_v4(), &sealed).is_err() && both.open(row, &sealed[..20]).is_err());
+        assert!(Keyring::new(&[new]).open(row, &sealed).unwrap_err().to_string().contains("secret_key"));
+    }
+}

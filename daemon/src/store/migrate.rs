@@ -1,0 +1,171 @@
+//! Brings the schema up to date and seeds the owner, one replica at a time.
+//!
+//! The holder of the lock is inside a transaction from before it takes the lock until after it lets
+//! go. So a pooler keeps it on one server connection, and closes that if the replica dies. Waiters
+//! poll, and between polls hold no transaction that could stall the holder.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use cfleet_types::{Name, Span, UserId};
+use postgres_types::Type;
+use tokio::time::{Instant, sleep};
+use tokio_postgres::Client;
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+
+use super::keyring::Keyring;
+use super::{Error, Lock};
+use crate::settings;
+
+pub(super) struct Migration {
+    pub sql: &'static str,
+    /// The oldest schema version whose release still works once this is applied.
+    oldest_compatible: i32,
+}
+
+/// A migration's version is its position, from 1.
+pub(super) const MIGRATIONS: &[Migration] =
+    &[Migration { sql: include_str!("../../../migrations/0001_core.sql"), oldest_compatible: 1 }];
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Ends the hold of a replica that froze.
+const IDLE_LIMIT: &str = "set local idle_in_transaction_session_timeout = '30s'";
+
+pub struct OwnerSeed {
+    pub email: Name,
+    pub password_hash: String,
+}
+
+/// Waits for Postgres and for the lock for up to `database.migration_wait`.
+pub(super) async fn prepare(
+    settings: &settings::Database,
+    keyring: &Keyring,
+    owner: Option<&OwnerSeed>,
+) -> anyhow::Result<()> {
+    let deadline = Instant::now() + settings.migration_wait;
+    let mut last_complaint = String::new();
+    loop {
+        let obstacle = match try_prepare(settings, keyring, owner).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(holder)) => format!("the migration lock is held by {holder}"),
+            Err(error) => match error
+                .downcast::<tokio_postgres::Error>()
+                .map(Error::from)
+                .or_else(anyhow::Error::downcast)?
+            {
+                passing if passing.is_transient() => passing.to_string(),
+                lasting => return Err(lasting).context("cannot prepare the database of `database.url`"),
+            },
+        };
+        ensure!(
+            Instant::now() < deadline,
+            "gave up after {} (`database.migration_wait`): {obstacle}",
+            Span(settings.migration_wait)
+        );
+        if obstacle != last_complaint {
+            tracing::warn!("waiting: {obstacle}");
+            last_complaint = obstacle;
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// The inner error describes who holds the lock.
+async fn try_prepare(
+    settings: &settings::Database,
+    keyring: &Keyring,
+    owner: Option<&OwnerSeed>,
+) -> anyhow::Result<Result<(), String>> {
+    let (client, connection) = settings.direct_url.connect().await?;
+    let _driver = AbortOnDropHandle::new(tokio::spawn(connection));
+    let key = Lock::Migration as i64;
+
+    client.batch_execute(&format!("begin; {IDLE_LIMIT}")).await?;
+    if !client
+        .query_typed_one(&format!("select pg_try_advisory_lock({key})"), &[])
+        .await?
+        .try_get::<_, bool>(0)?
+    {
+        client.batch_execute("rollback").await?;
+        return Ok(Err(holder(&client, key).await?));
+    }
+    migrate(&client).await?;
+    check_key(&client, keyring).await?;
+    seed_owner(&client, owner).await?;
+    client.batch_execute(&format!("commit; select pg_advisory_unlock({key})")).await?;
+    Ok(Ok(()))
+}
+
+async fn holder(client: &Client, key: i64) -> anyhow::Result<String> {
+    let sql = "
+        select format('%s (server process %s)', application_name, pid)
+        from pg_locks join pg_stat_activity using (pid)
+        where locktype = 'advisory' and granted and (classid::bigint << 32) + objid::bigint = $1
+          and datname = current_database()";
+    let rows = client.query_typed(sql, &[(&key, Type::INT8)]).await?;
+    Ok(rows.first().map(|row| row.try_get(0)).transpose()?.unwrap_or_else(|| "another replica".into()))
+}
+
+async fn migrate(client: &Client) -> anyhow::Result<()> {
+    client
+        .batch_execute(
+            "create table if not exists schema_migrations (
+                version integer primary key,
+                oldest_compatible integer not null,
+                applied_at timestamptz not null default now()
+            )",
+        )
+        .await?;
+    let sql = "select coalesce(max(version), 0), coalesce(max(oldest_compatible), 0) from schema_migrations";
+    let row = client.query_typed_one(sql, &[]).await?;
+    let (applied, oldest_compatible): (i32, i32) = (row.try_get(0)?, row.try_get(1)?);
+    let known = MIGRATIONS.len();
+    if usize::try_from(oldest_compatible)? > known {
+        bail!(
+            "the database has schema version {applied}, which needs a release that knows version \
+             {oldest_compatible} or later; this one knows {known}, so upgrade cfleetd"
+        );
+    }
+    for (version, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > applied) {
+        client.batch_execute(migration.sql).await?;
+        let oldest = migration.oldest_compatible;
+        let record = format!(
+            "insert into schema_migrations values ({version}, {oldest}); commit and chain; {IDLE_LIMIT}"
+        );
+        client.batch_execute(&record).await?;
+        tracing::info!("applied migration {version}");
+    }
+    Ok(())
+}
+
+async fn check_key(client: &Client, keyring: &Keyring) -> anyhow::Result<()> {
+    let fresh = keyring.seal(Uuid::nil(), b"");
+    let sql = "insert into cluster (sealed_key_check) values ($1) on conflict do nothing";
+    client.execute_typed(sql, &[(&fresh, Type::BYTEA)]).await?;
+    let stored = client.query_typed_one("select sealed_key_check from cluster", &[]).await?;
+    ensure!(
+        keyring.open(Uuid::nil(), stored.try_get(0)?).is_ok(),
+        "`secret_key` is not the key that this database is encrypted under; all replicas need the same one"
+    );
+    Ok(())
+}
+
+async fn seed_owner(client: &Client, owner: Option<&OwnerSeed>) -> anyhow::Result<()> {
+    let exists = !client.query_typed("select from users where role = 'owner'", &[]).await?.is_empty();
+    match owner {
+        _ if exists => {}
+        None => tracing::warn!("nobody can log in: set `owner.email` and `owner.password`, and restart"),
+        Some(OwnerSeed { email, password_hash }) => {
+            let sql = "insert into users (id, email, password_hash, role) values ($1, $2, $3, 'owner')";
+            client
+                .execute_typed(
+                    sql,
+                    &[(&UserId::random(), Type::UUID), (email, Type::TEXT), (password_hash, Type::TEXT)],
+                )
+                .await?;
+            tracing::info!("seeded the owner, {email}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! All of cfleet's SQL, a module for each subject. Postgres's clock decides every expiry.
+
+mod accounts;
+mod attempts;
+mod cbots;
+mod cluster;
+mod database;
+mod events;
+mod housekeeping;
+mod idempotency;
+mod instances;
+mod keyring;
+mod liveness;
+mod migrate;
+mod nodes;
+mod outputs;
+mod queue;
+mod registration;
+mod signals;
+mod snapshots;
+mod users;
+
+use cfleet_api::Page;
+use cfleet_types::Secret;
+
+pub use self::accounts::Addition;
+pub use self::attempts::{CLAIM, Order, Tracked};
+use self::database::{Database, FromRow, Session};
+pub use self::database::{DatabaseUrl, Error, Result};
+pub use self::housekeeping::Census;
+pub use self::instances::{Listed, Submission};
+use self::keyring::Keyring;
+pub use self::migrate::OwnerSeed;
+pub use self::nodes::ManualNode;
+pub use self::outputs::{Output, OutputName};
+pub use self::signals::{Signal, Signals};
+pub use self::snapshots::Outcome;
+use crate::settings;
+
+/// Connections that only heartbeats and the monitor use, so that no other load can delay them.
+const RESERVED_CONNECTIONS: usize = 3;
+
+/// Advisory lock keys: "cfleet" in ASCII, then a number.
+#[repr(i64)]
+enum Lock {
+    Migration = 0x6366_6c65_6574_0001,
+    /// Held while placing work, and while changing whether a node takes any.
+    Placement = 0x6366_6c65_6574_0002,
+}
+
+impl Lock {
+    /// Until the transaction ends.
+    async fn take(self, session: &Session) -> Result<()> {
+        session.execute("select pg_advisory_xact_lock($1)", &[&(self as i64)]).await.map(drop)
+    }
+}
+
+pub struct Store {
+    db: Database,
+    reserved: Database,
+    direct_url: DatabaseUrl,
+    keyring: Keyring,
+    pub signals: Signals,
+}
+
+impl Store {
+    /// Migrates the database first.
+    pub async fn open(
+        settings: &settings::Database,
+        keys: &[Secret],
+        owner: Option<&OwnerSeed>,
+    ) -> anyhow::Result<Self> {
+        let keyring = Keyring::new(keys);
+        migrate::prepare(settings, &keyring, owner).await?;
+        let signals = Signals::new();
+        let pool = |size| {
+            Database::new(settings.url.clone(), size, settings.statement_timeout, signals.link.subscribe())
+        };
+        let (db, reserved) = (pool(settings.pool_size), pool(RESERVED_CONNECTIONS));
+        Ok(Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, signals })
+    }
+
+    /// Relays notifications and watches the link to Postgres, for ever.
+    pub async fn listen(&self) {
+        self.signals.listen(&self.direct_url).await;
+    }
+
+    pub async fn until_listening(&self) {
+        self.signals.link.subscribe().wait_for(|link| link.is_up).await.ok();
+    }
+
+    pub async fn check_link(&self) -> Result<()> {
+        if !self.signals.link.borrow().is_up {
+            return Err(Error::Unavailable("the connection is down".into()));
+        }
+        self.db.ping().await
+    }
+
+    pub fn pool_status(&self) -> deadpool::Status {
+        self.db.status()
+    }
+}
+
+/// A stretch of a list that is ordered by a number, newest first.
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    pub before: i64,
+    pub limit: usize,
+}
+
+impl Window {
+    /// One row more than is shown tells whether there is a next page.
+    fn fetch_limit(self) -> i64 {
+        self.limit as i64 + 1
+    }
+
+    /// The rows need a column `seq`.
+    fn page<T: FromRow>(self, rows: Vec<tokio_postgres::Row>) -> Result<Page<T>> {
+        let shown = &rows[..rows.len().min(self.limit)];
+        let last = shown.last().filter(|_| rows.len() > self.limit);
+        let next = last.map(|row| row.try_get::<_, i64>("seq")).transpose()?.map(|seq| seq.to_string());
+        Ok(Page { items: shown.iter().map(T::from_row).collect::<Result<_>>()?, next })
+    }
+}

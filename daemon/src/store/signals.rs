@@ -1,0 +1,125 @@
+//! Wake-ups from Postgres's notifications. They only hurry a poll, so losing one costs nothing but time.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use cfleet_types::InstanceId;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::{AsyncMessage, Client};
+
+use super::database::{DatabaseUrl, Error, Link, Result};
+
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(4);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// Instances share this many signals, so a waiter needs no registration.
+const STRIPES: usize = 1024;
+
+/// Says that something may have changed since it was made or last woke.
+pub struct Signal(watch::Receiver<()>);
+
+impl Signal {
+    /// Returns when woken, or after `patience`.
+    pub async fn wait(&mut self, patience: Duration) {
+        timeout(patience, self.0.changed()).await.ok();
+    }
+}
+
+pub struct Signals {
+    queue: watch::Sender<()>,
+    nodes: watch::Sender<()>,
+    instances: Vec<watch::Sender<()>>,
+    pub(super) link: watch::Sender<Link>,
+}
+
+impl Signals {
+    pub(super) fn new() -> Self {
+        let instances = std::iter::repeat_with(watch::Sender::default).take(STRIPES).collect();
+        Self {
+            queue: watch::Sender::default(),
+            nodes: watch::Sender::default(),
+            instances,
+            link: watch::Sender::default(),
+        }
+    }
+
+    /// Work was queued, or room was made for it.
+    pub fn queue(&self) -> Signal {
+        Signal(self.queue.subscribe())
+    }
+
+    /// This replica drained, revoked or deleted a node.
+    pub fn nodes(&self) -> Signal {
+        Signal(self.nodes.subscribe())
+    }
+
+    pub fn instance(&self, id: InstanceId) -> Signal {
+        Signal(self.stripe(id).subscribe())
+    }
+
+    pub(super) fn wake_queue(&self) {
+        self.queue.send_replace(());
+    }
+
+    pub(super) fn wake_nodes(&self) {
+        self.nodes.send_replace(());
+    }
+
+    pub(super) fn wake_instance(&self, id: InstanceId) {
+        self.stripe(id).send_replace(());
+    }
+
+    fn stripe(&self, id: InstanceId) -> &watch::Sender<()> {
+        &self.instances[(id.0.as_u128() % STRIPES as u128) as usize]
+    }
+
+    /// Keeps one pinged connection open. Its failure is how a replica learns of an outage early.
+    pub(super) async fn listen(&self, url: &DatabaseUrl) {
+        loop {
+            let Err(error) = self.listen_once(url).await;
+            if self.link.borrow().is_up {
+                tracing::warn!("waiting for the database: {error}");
+                self.link.send_modify(|link| *link = Link { is_up: false, breaks: link.breaks + 1 });
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn listen_once(&self, url: &DatabaseUrl) -> Result<std::convert::Infallible> {
+        let (client, mut connection) = url.connect().await?;
+        let relay = async {
+            while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+                if let AsyncMessage::Notification(notification) = message? {
+                    notification
+                        .payload()
+                        .parse()
+                        .map_or_else(|_| self.wake_queue(), |id| self.wake_instance(id));
+                }
+            }
+            Err(Error::Unavailable("the connection was closed".into()))
+        };
+        let pings = async {
+            ping(&client, "listen cfleet").await?;
+            if self.link.borrow().breaks > 0 {
+                tracing::info!("the database is back");
+            }
+            self.link.send_modify(|link| link.is_up = true);
+            self.instances.iter().chain([&self.queue]).for_each(|signal| signal.send_replace(()));
+            loop {
+                sleep(PING_INTERVAL).await;
+                // Fails on a server that has become read-only.
+                ping(&client, "delete from listening where false").await?;
+            }
+        };
+        tokio::select! {
+            failure = relay => failure,
+            failure = pings => failure,
+        }
+    }
+}
+
+async fn ping(client: &Client, sql: &str) -> Result<()> {
+    let answer = timeout(PING_TIMEOUT, client.batch_execute(sql)).await;
+    Ok(answer.map_err(|_| Error::Unavailable("no answer to a ping".into()))??)
+}

@@ -1,0 +1,82 @@
+//! The loops that every replica runs. None needs a leader: Postgres settles every race.
+
+mod monitor;
+mod prober;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+pub use self::prober::probe;
+use crate::service::Service;
+use crate::store::{CLAIM, Result, Signal};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// How long work can wait when every notification is lost.
+const QUEUE_POLL: Duration = Duration::from_secs(2);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The loops run until the set is dropped.
+pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
+    let (mut loops, signals) = (JoinSet::new(), &service.store.signals);
+    loops.spawn(drive("scheduler", service.clone(), Some(signals.queue()), schedule));
+    loops.spawn(drive("presence", service.clone(), None, monitor::keep_listening));
+    loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::sweep));
+    loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
+    loops.spawn(drive("attendant", service.clone(), None, attend));
+    loops.spawn(drive("pruner", service.clone(), None, prune));
+    loops
+}
+
+/// Each pass returns the longest that the next one may wait for its signal.
+async fn drive<F>(
+    name: &'static str,
+    service: Arc<Service>,
+    mut signal: Option<Signal>,
+    pass: impl Fn(Arc<Service>) -> F,
+) where
+    F: Future<Output = Result<Duration>>,
+{
+    loop {
+        let began = Instant::now();
+        let outcome = pass(service.clone()).await;
+        service.metrics.record_pass(name, began.elapsed(), outcome.is_ok());
+        match (outcome, &mut signal) {
+            (Ok(pause), Some(signal)) => signal.wait(pause).await,
+            (Ok(pause), None) => sleep(pause).await,
+            (Err(error), _) => {
+                tracing::warn!("the {name} will try again: {error}");
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
+        }
+    }
+}
+
+async fn schedule(service: Arc<Service>) -> Result<Duration> {
+    let (is_queued, next_due) = service.store.queue_outlook().await?;
+    let placed = if is_queued { service.store.place().await? } else { Vec::new() };
+    placed.iter().for_each(|attempt| service.tracker.start(*attempt));
+    let poll = QUEUE_POLL.min(service.settings.timers.monitor_interval);
+    Ok(if placed.is_empty() { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
+}
+
+/// Keeps this replica's claims, and takes over attempts that nobody is tracking.
+async fn attend(service: Arc<Service>) -> Result<Duration> {
+    let tracked = service.tracker.tracked();
+    if !tracked.is_empty() {
+        service.store.defer(&tracked, CLAIM).await?;
+    }
+    for attempt in service.store.claim_due(service.settings.discovery.enabled).await? {
+        service.tracker.check(attempt);
+    }
+    Ok(CLAIM / 3)
+}
+
+async fn prune(service: Arc<Service>) -> Result<Duration> {
+    let storage = &service.settings.storage;
+    service.gate.forget_idle_callers();
+    service.store.prune(storage).await?;
+    Ok(PRUNE_INTERVAL.min(storage.output_retention).min(storage.history_retention))
+}

@@ -1,0 +1,46 @@
+//! Marks silent nodes unreachable, reclaims their work, and moves runs off draining nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_api::Origin;
+
+use crate::decide::lifecycle::Happening;
+use crate::service::Service;
+use crate::store::{Outcome, Result};
+
+/// A deadline that has passed but whose row was locked is tried again after this.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
+fn origins(service: &Service) -> &'static [Origin] {
+    if service.settings.discovery.enabled { Origin::ALL } else { &[Origin::Manual] }
+}
+
+/// A loop of its own, so that a long sweep is not mistaken for an outage.
+pub async fn keep_listening(service: Arc<Service>) -> Result<Duration> {
+    service.store.keep_listening(origins(&service), service.settings.timers).await?;
+    service.gate.know_node_secrets(service.store.node_secrets().await?);
+    Ok(service.settings.timers.sweep_interval())
+}
+
+pub async fn sweep(service: Arc<Service>) -> Result<Duration> {
+    let (store, timers, origins) = (&service.store, service.settings.timers, origins(&service));
+    let (silent, next_silence) = store.mark_silent_nodes(origins, timers).await?;
+    silent.iter().for_each(|node| tracing::warn!("node {node} is unreachable"));
+
+    let mut deadlines = Vec::from_iter(next_silence);
+    for attempt in store.stranded_attempts(origins, timers).await? {
+        if !attempt.due_in.is_zero() {
+            deadlines.push(attempt.due_in);
+        } else if store.record(attempt.instance_id, Some(attempt.id), &Happening::Lost(attempt.loss)).await?
+            == Outcome::Applied
+        {
+            tracing::warn!("reclaimed instance {} from its node", attempt.instance_id);
+        }
+    }
+    for (instance, attempt) in store.runs_to_drain().await? {
+        store.record(instance, Some(attempt), &Happening::DrainAsked).await?;
+        service.tracker.check(attempt);
+    }
+    Ok(deadlines.into_iter().fold(timers.sweep_interval(), Duration::min).max(SHORTEST_PAUSE))
+}

@@ -1,0 +1,131 @@
+//! Sees attempts through, from their start until their container is removed.
+//!
+//! Each attempt has a task of its own, so one hung node delays no other. A task keeps nothing that
+//! matters: every step begins by reading the attempt, so any replica can carry on from any point.
+
+mod collect;
+mod dispatch;
+mod step;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use cfleet_service::lock;
+use cfleet_types::AttemptId;
+use futures_util::FutureExt;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use self::step::{Next, Step};
+use crate::agents::{self, Agents};
+use crate::settings::Settings;
+use crate::store::{self, Store};
+
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(4);
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error("calling its node: {0}")]
+    Agent(#[from] agents::Error),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+pub struct Tracker {
+    store: Arc<Store>,
+    agents: Arc<Agents>,
+    settings: Arc<Settings>,
+    /// How to tell each task that there is news.
+    tasks: Mutex<HashMap<AttemptId, Arc<Notify>>>,
+    dispatches: TaskTracker,
+}
+
+impl Tracker {
+    pub fn new(store: Arc<Store>, agents: Arc<Agents>, settings: Arc<Settings>) -> Arc<Self> {
+        Arc::new(Self { store, agents, settings, tasks: Mutex::default(), dispatches: TaskTracker::new() })
+    }
+
+    /// Sends the start of an attempt that this replica has just placed, then tracks it.
+    pub fn start(self: &Arc<Self>, id: AttemptId) {
+        let Some(news) = self.enlist(id) else { return };
+        let tracker = self.clone();
+        tokio::spawn(async move {
+            if let Err(error) = tracker.dispatches.track_future(tracker.dispatch(id)).await {
+                tracing::warn!(attempt = %id, "the start is in doubt, and will be looked up: {error}");
+            }
+            tracker.track(id, &news).await;
+        });
+    }
+
+    /// Has the attempt looked at as soon as possible.
+    pub fn check(self: &Arc<Self>, id: AttemptId) {
+        let Some(news) = self.enlist(id) else { return };
+        let tracker = self.clone();
+        tokio::spawn(async move { tracker.track(id, &news).await });
+    }
+
+    pub fn tracked(&self) -> Vec<AttemptId> {
+        lock(&self.tasks).keys().copied().collect()
+    }
+
+    /// Lets starts in flight finish, and leaves all attempts for other replicas to claim at once.
+    pub async fn hand_over(&self) {
+        self.dispatches.close();
+        timeout(HAND_OVER_PATIENCE, self.dispatches.wait()).await.ok();
+        timeout(HAND_OVER_PATIENCE, self.store.defer(&self.tracked(), Duration::ZERO)).await.ok();
+    }
+
+    /// `None` if the attempt has a task already, which is then told to look again.
+    fn enlist(&self, id: AttemptId) -> Option<Arc<Notify>> {
+        match lock(&self.tasks).entry(id) {
+            Entry::Vacant(place) => Some(place.insert(Arc::default()).clone()),
+            Entry::Occupied(task) => {
+                task.get().notify_one();
+                None
+            }
+        }
+    }
+
+    /// Fails if news has come in since the last look.
+    fn dismiss(&self, id: AttemptId, news: &Notify) -> bool {
+        let mut tasks = lock(&self.tasks);
+        news.notified().now_or_never().is_none() && tasks.remove(&id).is_some()
+    }
+
+    async fn track(&self, id: AttemptId, news: &Notify) {
+        let mut failures = 0;
+        loop {
+            let next = match self.store.attempt(id).await {
+                Ok(Some((attempt, endpoint))) => {
+                    Step { tracker: self, agent: self.agents.at(endpoint), attempt, news, failures }
+                        .take()
+                        .await
+                }
+                Ok(None) => Ok(Next::Done),
+                Err(error) => Err(error.into()),
+            };
+            let pause = match &next {
+                Ok(Next::Done) if self.dismiss(id, news) => return,
+                Ok(Next::Done | Next::Again) => Duration::ZERO,
+                Ok(Next::After(pause)) => *pause,
+                Err(error) => {
+                    if failures == 0 {
+                        tracing::warn!(attempt = %id, "will look again: {error}");
+                    }
+                    FIRST_RETRY_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_RETRY_PAUSE)
+                }
+            };
+            failures = if next.is_ok() { 0 } else { failures.saturating_add(1) };
+            if !pause.is_zero() {
+                timeout(pause, news.notified()).await.ok();
+            }
+        }
+    }
+}

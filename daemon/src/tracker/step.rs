@@ -1,0 +1,155 @@
+//! One look at a container, and what follows from it.
+
+use std::time::Duration;
+
+use cfleet_api::{ContainerState, State};
+use cfleet_protocol::{Blame, Exit, ExitCause, Phase};
+use cfleet_service::http::one_line;
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use super::{Result, Tracker};
+use crate::agents::Agent;
+use crate::decide::lifecycle::{Happening, Loss};
+use crate::decide::sighting::Sighting;
+use crate::decide::snapshot::between;
+use crate::store::{Outcome, Tracked};
+
+const POLL: Duration = Duration::from_secs(1);
+/// How often to look for the container of an ended attempt that its node does not report.
+const VIGIL: Duration = Duration::from_secs(15);
+/// Under protocol 1 alone, a start may spend ten minutes pulling with nothing to show for it.
+const LONGEST_UNSEEN_PULL: Duration = Duration::from_secs(15 * 60);
+/// Under protocol 1 alone, a container that is about to start looks like one that has exited.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+pub enum Next {
+    Again,
+    After(Duration),
+    /// Nothing is left to do until there is news, or the attempt's claim is due.
+    Done,
+}
+
+pub struct Step<'a> {
+    pub tracker: &'a Tracker,
+    pub agent: Agent,
+    pub attempt: Tracked,
+    pub news: &'a Notify,
+    /// How many steps in a row have failed before this one.
+    pub failures: u32,
+}
+
+impl Step<'_> {
+    pub async fn take(&self) -> Result<Next> {
+        match self.attempt.container {
+            _ if !self.attempt.is_reachable => Ok(Next::Done),
+            ContainerState::Removed => Ok(Next::Done),
+            ContainerState::Dead => {
+                self.agent.remove(&self.attempt.container_name()).await?;
+                self.record(Happening::Removed).await.map(|_| Next::Done)
+            }
+            ContainerState::Pending | ContainerState::Alive | ContainerState::Missing => self.look().await,
+        }
+    }
+
+    async fn look(&self) -> Result<Next> {
+        let (mut sighting, can_halt) = self.sight().await?;
+        if !can_halt
+            && self.attempt.container == ContainerState::Pending
+            && matches!(sighting, Sighting::Exited(_))
+        {
+            sleep(SETTLING_TIME).await;
+            (sighting, _) = self.sight().await?;
+        }
+        let is_wanted = matches!(self.attempt.state, State::Starting | State::Running);
+        match sighting {
+            // The start may be lost or only late. Once halted, it is refused for certain.
+            Sighting::Unheard => self.halt(Phase::Unknown).await,
+            Sighting::Preparing(_) if !is_wanted => self.halt(Phase::Preparing).await,
+            Sighting::Preparing(note) => {
+                self.record(Happening::Preparing(one_line(&note))).await?;
+                self.wait_while(Phase::Preparing).await
+            }
+            Sighting::Running => match (self.record(Happening::Running).await?, is_wanted, can_halt) {
+                // An exit that was announced before this was recorded has gone unheard.
+                (Outcome::Applied, _, _) => Ok(Next::Again),
+                (_, false, true) => self.halt(Phase::Running).await,
+                (_, false, false) => self.stop_outright().await,
+                _ if self.attempt.reports_exits && self.tracker.settings.discovery.enabled => Ok(Next::Done),
+                (_, true, true) => self.wait_while(Phase::Running).await,
+                (_, true, false) => Ok(Next::After(POLL)),
+            },
+            Sighting::Exited(exit) => {
+                let verdict = self.collect(&exit).await?;
+                self.record(Happening::Exited(exit, verdict)).await.map(|_| Next::Again)
+            }
+            Sighting::Refused(mut refusal) => {
+                refusal.reason = one_line(&refusal.reason);
+                if refusal.blame == Blame::Node {
+                    self.tracker.store.note_fault(self.attempt.node_id, &refusal.reason).await?;
+                }
+                self.record(Happening::Refused(refusal)).await.map(|_| Next::Again)
+            }
+            Sighting::Absent => self.absent().await,
+        }
+    }
+
+    /// Also says whether the agent has cfleet's additions.
+    async fn sight(&self) -> Result<(Sighting, bool)> {
+        let status = self.agent.status(&self.attempt.container_name(), None).await?;
+        let can_halt = status.cfleet.is_some();
+        Ok((Sighting::of(status, self.attempt.agent_id, self.attempt.container), can_halt))
+    }
+
+    async fn halt(&self, seen: Phase) -> Result<Next> {
+        self.agent.halt(&self.attempt.container_name()).await?;
+        self.wait_while(seen).await
+    }
+
+    async fn wait_while(&self, phase: Phase) -> Result<Next> {
+        let container = self.attempt.container_name();
+        tokio::select! {
+            status = self.agent.status(&container, Some(phase)) => {
+                let is_unchanged = status?.cfleet.is_none_or(|extras| extras.progress.phase() == phase);
+                Ok(if is_unchanged { Next::After(POLL / 10) } else { Next::Again })
+            }
+            () = self.news.notified() => Ok(Next::Again),
+        }
+    }
+
+    /// Protocol 1's stop also removes the log, so that is stored first.
+    async fn stop_outright(&self) -> Result<Next> {
+        if let Err(error) = self.store_log_so_far().await {
+            tracing::warn!(attempt = %self.attempt.id, "stopping without its log: {error}");
+        }
+        self.agent.remove(&self.attempt.container_name()).await?;
+        let exit = Exit { code: None, cause: ExitCause::Halted, finished_at: None };
+        self.record(Happening::Exited(exit, Ok(None))).await?;
+        self.record(Happening::Removed).await.map(|_| Next::Done)
+    }
+
+    async fn absent(&self) -> Result<Next> {
+        let Tracked { id, state, container, agent_id, .. } = self.attempt;
+        let age = between(self.attempt.container_since, self.attempt.now);
+        // Under protocol 1 alone, a passing Docker error also reads as "does not exist".
+        let may_turn_up = agent_id.is_none();
+        match container {
+            ContainerState::Pending if may_turn_up && age < LONGEST_UNSEEN_PULL => {
+                let note = "The node has yet to report the container; it may be pulling the image";
+                self.record(Happening::Preparing(note.into())).await?;
+            }
+            ContainerState::Missing if state.has_ended() => {
+                self.tracker.store.defer(&[id], VIGIL).await?;
+                return Ok(Next::Done);
+            }
+            ContainerState::Missing if may_turn_up && age < self.tracker.settings.timers.patience() => {}
+            ContainerState::Missing => drop(self.record(Happening::Lost(Loss::ContainerMissing)).await?),
+            _ => return self.record(Happening::Missing).await.map(|_| Next::Again),
+        }
+        Ok(Next::After(POLL))
+    }
+
+    async fn record(&self, happening: Happening) -> Result<Outcome> {
+        Ok(self.tracker.store.record(self.attempt.instance_id, Some(self.attempt.id), &happening).await?)
+    }
+}
