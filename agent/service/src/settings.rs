@@ -111,11 +111,7 @@ impl Reader {
         }
     }
 
-    fn with_env(
-        mut self,
-        sources: &Sources,
-        variables: impl IntoIterator<Item = (String, String)>,
-    ) -> Self {
+    fn with_env(mut self, sources: &Sources, variables: impl IntoIterator<Item = (String, String)>) -> Self {
         self.env_prefix = sources.env_prefixes.last().copied().unwrap_or_default();
         for (spelling, value) in variables {
             let name = spelling.to_uppercase();

@@ -1,1 +1,110 @@
-fn main() {}
+//! `cfleet`, the command line. It speaks only the public HTTP API.
+
+mod client;
+mod cluster;
+mod describe;
+mod instances;
+mod library;
+mod login;
+mod nodes;
+mod output;
+mod submit;
+mod watch;
+
+use std::io;
+use std::process::ExitCode;
+
+use cfleet_types::BaseUrl;
+use clap::Parser;
+
+use crate::client::Client;
+use crate::output::Output;
+
+/// Runs cBots and backtests on a cfleet cluster.
+///
+/// An instance is named by its name or the start of its id. A command that waits for work exits
+/// with that work's failure: the container's exit code, or 1.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The coordinator; by default the one that `cfleet login` saved. CFLEET_TOKEN gives its token
+    #[arg(long, global = true, env = "CFLEET_URL", help_heading = "Global options")]
+    url: Option<BaseUrl>,
+    /// Print JSON in place of tables
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Log in, and save the token for later commands
+    Login(login::Login),
+    #[command(flatten)]
+    Request(Box<Request>),
+}
+
+#[derive(clap::Subcommand)]
+enum Request {
+    /// Revoke and forget the saved token
+    Logout,
+    /// Backtest a cBot, wait, and print the result
+    Backtest(submit::Backtest),
+    /// Start a cBot trading, and wait until it runs
+    Run(submit::Run),
+    #[command(flatten)]
+    Instance(instances::Command),
+    /// List and manage nodes
+    #[command(alias = "nodes")]
+    Node {
+        #[command(subcommand)]
+        command: Option<nodes::Command>,
+    },
+    /// List and store trading accounts
+    #[command(alias = "accounts")]
+    Account {
+        #[command(subcommand)]
+        command: Option<library::AccountCommand>,
+    },
+    /// List and upload cBots
+    #[command(alias = "cbots")]
+    Cbot {
+        #[command(subcommand)]
+        command: Option<library::CbotCommand>,
+    },
+    #[command(flatten)]
+    Cluster(cluster::Command),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()).await else { return ExitCode::SUCCESS };
+    // As when the output goes to `head`.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    error.downcast_ref::<watch::WorkFailed>().map_or(ExitCode::FAILURE, watch::WorkFailed::exit_code)
+}
+
+async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> {
+    let out = Output { json };
+    let request = match command {
+        Command::Login(login) => return login.run(url, out).await,
+        Command::Request(request) => *request,
+    };
+    let client = &Client::configured(url)?;
+    match request {
+        Request::Logout => login::log_out(client, out).await,
+        Request::Backtest(backtest) => backtest.run(client, out).await,
+        Request::Run(run) => run.run(client, out).await,
+        Request::Instance(command) => command.run(client, out).await,
+        Request::Node { command } => command.unwrap_or(nodes::Command::List).run(client, out).await,
+        Request::Account { command } => {
+            command.unwrap_or(library::AccountCommand::List).run(client, out).await
+        }
+        Request::Cbot { command } => command.unwrap_or(library::CbotCommand::List).run(client, out).await,
+        Request::Cluster(command) => command.run(client, out).await,
+    }
+}

@@ -7,6 +7,7 @@ mod failure;
 mod market;
 mod moment;
 mod parameters;
+mod progress;
 mod report;
 
 pub use cbotset::CbotSet;
@@ -15,4 +16,5 @@ pub use failure::{explain_abort, explain_exit, is_login_failure};
 pub use market::{AccountNumber, Period, Symbol};
 pub use moment::Moment;
 pub use parameters::{ParameterName, Parameters};
+pub use progress::Progress;
 pub use report::Summary;

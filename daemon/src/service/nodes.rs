@@ -87,7 +87,9 @@ impl Service {
                 return Err(Error::Invalid("apiSecret: a manual node needs its new secret given".into()));
             }
             (Origin::Discovered, Some(_)) => {
-                return Err(Error::Invalid("apiSecret: a discovered node makes its own; leave it out".into()));
+                return Err(Error::Invalid(
+                    "apiSecret: a discovered node makes its own; leave it out".into(),
+                ));
             }
             (Origin::Manual, Some(secret)) => {
                 let secret = strong(secret)?;

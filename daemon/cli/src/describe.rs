@@ -1,0 +1,88 @@
+//! Instances in words.
+
+use cfleet_api::{Instance, OnNodeLoss};
+use cfleet_ctrader::Summary;
+use rust_decimal::{Decimal, RoundingStrategy};
+
+use crate::output::{cell, facts, short, table, text, time};
+
+/// Such as "The backtest 1a2b3c4d is running on n1".
+pub fn standing(instance: &Instance) -> String {
+    let place = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let verb = if instance.state.has_ended() { "" } else { " is" };
+    format!("The {} {}{verb} {}{place}", instance.kind, short(instance.id), instance.state)
+}
+
+pub fn work(instance: &Instance) -> String {
+    match &instance.cbot {
+        Some(cbot) => format!("{} {} {}", cbot.name, cbot.symbol, cbot.period),
+        None => instance.image.to_string(),
+    }
+}
+
+pub fn result(instance: &Instance) -> String {
+    let figures = instance
+        .summary
+        .as_ref()
+        .map(|summary| format!("{}, on {}\n\n{}", work(instance), instance.image, figures(summary)));
+    format!("{}.\n{}", standing(instance), figures.unwrap_or_default())
+}
+
+pub fn in_full(instance: &Instance) -> String {
+    let cbot = instance.cbot.as_ref();
+    let head = facts([
+        ("Id", text(Some(instance.id))),
+        ("Name", text(instance.name.as_ref())),
+        ("Kind", text(Some(instance.kind))),
+        ("State", text(Some(instance.state))),
+        ("Waiting", instance.wait_reason.clone()),
+        ("Reason", instance.failure_reason.clone()),
+        ("Node", text(instance.node.as_ref())),
+        ("Image", text(Some(&instance.image))),
+        ("cBot", cbot.map(|_| work(instance))),
+        ("Account", text(cbot.map(|cbot| cbot.account))),
+        (
+            "Dates",
+            cbot.and_then(|cbot| cbot.backtest.as_ref())
+                .map(|options| format!("{} to {}", options.from, options.to)),
+        ),
+        ("Retries", text(Some(instance.retries).filter(|retries| *retries > 0))),
+        ("On node loss", text(Some(instance.on_node_loss).filter(|policy| *policy == OnNodeLoss::Failover))),
+        ("Restarts", instance.restart.map(|policy| format!("up to {} in a row", policy.limit))),
+    ]);
+    let header = ["ATTEMPT", "NODE", "STATE", "EXIT CODE", "CONTAINER"].map(str::to_owned);
+    let attempts = instance.attempts.iter().map(|attempt| {
+        [
+            attempt.number.to_string(),
+            attempt.node.to_string(),
+            attempt.state.to_string(),
+            cell(attempt.exit_code),
+            attempt.container.to_string(),
+        ]
+    });
+    let attempts = (!instance.attempts.is_empty()).then(|| table([header].into_iter().chain(attempts)));
+    let timeline = table(instance.events.iter().map(|event| [time(event.at), event.message.clone()]));
+    [Some(head), instance.summary.as_ref().map(figures), attempts, Some(timeline)]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+pub fn figures(summary: &Summary) -> String {
+    let money = |amount| format!("{} {}", rounded(amount), summary.currency.as_deref().unwrap_or_default());
+    let percent = |share| format!("{}%", rounded(share));
+    facts([
+        ("Net profit", Some(money(summary.net_profit))),
+        ("Return", summary.roi_percent.map(percent)),
+        ("Ending equity", summary.ending_equity.map(money)),
+        ("Max drawdown", summary.max_equity_drawdown_percent.map(percent)),
+        ("Profit factor", summary.profit_factor.map(rounded)),
+        ("Trades", text(summary.trades)),
+        ("Winning trades", text(summary.winning_trades)),
+    ])
+}
+
+pub fn rounded(number: Decimal) -> String {
+    format!("{:.2}", number.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero))
+}

@@ -1,0 +1,67 @@
+//! Tables for people, JSON for scripts.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use chrono::{DateTime, Local, Utc};
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub fn show(self, value: &impl Serialize, for_people: impl Display) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people.to_string() };
+        Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+    }
+
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        if_empty: &str,
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        let rows = std::iter::once(header.map(str::to_owned)).chain(items.iter().map(row));
+        self.show(&items, if items.is_empty() { if_empty.to_owned() } else { table(rows) })
+    }
+
+    /// For a command that has no result of its own.
+    pub fn done(self, message: impl Display) -> Result<()> {
+        self.show(&serde_json::json!({}), message)
+    }
+}
+
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// A table of labels and values, without the labels that have no value.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    table(facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
+}
+
+pub fn text(value: Option<impl Display>) -> Option<String> {
+    value.map(|value| value.to_string())
+}
+
+pub fn cell(value: Option<impl Display>) -> String {
+    text(value).unwrap_or_else(|| "-".to_owned())
+}
+
+pub fn short(id: impl Display) -> String {
+    id.to_string().chars().take(8).collect()
+}
+
+pub fn time(at: DateTime<Utc>) -> String {
+    at.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
+}

@@ -1,0 +1,189 @@
+//! Waiting for an instance, and following its log.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use cfleet_api::{AttemptNumber, Instance, OutputQuery, State, WaitQuery};
+use cfleet_ctrader::Progress;
+use cfleet_types::{InstanceId, Kind, Span};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::client::Client;
+use crate::describe;
+use crate::output::{Output, short};
+
+/// How often the reason for a wait is refreshed.
+const REFRESH: Span = Span(Duration::from_secs(2));
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct WorkFailed {
+    reason: String,
+    code: Option<i32>,
+}
+
+impl WorkFailed {
+    pub fn exit_code(&self) -> ExitCode {
+        self.code
+            .and_then(|code| u8::try_from(code).ok())
+            .filter(|code| *code != 0)
+            .map_or(ExitCode::FAILURE, ExitCode::from)
+    }
+
+    /// A backtest that was stopped has not done its work either.
+    pub fn check(instance: &Instance) -> Result<(), Self> {
+        match (instance.state, instance.kind) {
+            (State::Failed, _) => Err(Self {
+                reason: instance.failure_reason.clone().unwrap_or_default(),
+                code: instance.exit_code,
+            }),
+            (State::Stopped, Kind::Backtest) => {
+                Err(Self { reason: "the backtest was stopped".into(), code: None })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A progress bar on a terminal. Elsewhere, a line for each new message.
+pub struct Gauge(ProgressBar);
+
+impl Gauge {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {bar:24} {percent:>3}% {elapsed:>3}  {wide_msg}");
+        let bar = ProgressBar::new(100)
+            .with_style(style.expect("the template is valid"))
+            .with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(Duration::from_millis(120));
+        Self(bar)
+    }
+
+    pub fn say(&self, message: String) {
+        if self.0.is_hidden() && self.0.message() != message {
+            eprintln!("{message}");
+        }
+        self.0.set_message(message);
+    }
+
+    pub fn fill(&self, percent: u64) {
+        self.0.set_position(percent);
+    }
+}
+
+/// Waits until a backtest has ended or a run is running, and prints the result.
+pub async fn outcome(client: &Client, instance: Instance, detach: bool, out: Output) -> Result<()> {
+    if detach {
+        return out.show(&instance, instance.id);
+    }
+    let is_run = instance.kind == Kind::Run;
+    conclude(&until(client, instance, |state| is_run && state == State::Running).await?, out)
+}
+
+pub fn conclude(instance: &Instance, out: Output) -> Result<()> {
+    out.show(instance, describe::result(instance))?;
+    Ok(WorkFailed::check(instance)?)
+}
+
+/// Waits until the instance has ended, or its state is good enough. Ctrl-C leaves it alone.
+pub async fn until(
+    client: &Client,
+    mut instance: Instance,
+    is_enough: impl Fn(State) -> bool,
+) -> Result<Instance> {
+    let (gauge, id) = (Gauge::new(), instance.id);
+    let states = async {
+        while !instance.state.has_ended() && !is_enough(instance.state) {
+            let reason = instance.wait_reason.as_ref().map(|reason| format!(": {reason}"));
+            gauge.say(format!("{}{}", describe::standing(&instance), reason.unwrap_or_default()));
+            let query = WaitQuery { wait: Some(REFRESH), while_state: Some(instance.state) };
+            instance = client.get(&format!("/api/instances/{id}"), &query).await?;
+        }
+        Ok(instance)
+    };
+    let progress = async {
+        if !gauge.0.is_hidden() {
+            follow(client, id, None, |text| {
+                let latest = String::from_utf8_lossy(text)
+                    .lines()
+                    .filter_map(Progress::parse)
+                    .next_back()
+                    .map(|progress| progress.percent);
+                latest.and_then(|percent| percent.try_into().ok()).inspect(|percent| gauge.fill(*percent));
+                Ok(())
+            })
+            .await
+            .ok();
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        instance = states => instance,
+        never = progress => never,
+        _ = tokio::signal::ctrl_c() => {
+            let reason = format!("interrupted; the instance carries on. See `cfleet show {0}` and `cfleet stop {0}`", short(id));
+            Err(WorkFailed { reason, code: Some(130) }.into())
+        }
+    }
+}
+
+/// Follows one attempt's log, or from the latest attempt on until the instance ends.
+pub async fn follow(
+    client: &Client,
+    id: InstanceId,
+    only: Option<AttemptNumber>,
+    mut sink: impl FnMut(&[u8]) -> io::Result<()>,
+) -> Result<()> {
+    let route = format!("/api/instances/{id}");
+    let mut next = only;
+    loop {
+        let instance: Instance = client.get(&route, &()).await?;
+        let latest = instance.attempts.last().map_or(AttemptNumber(0), |attempt| attempt.number);
+        let is_queued = instance.state == State::Queued;
+        let number = *next.get_or_insert(AttemptNumber((latest.0 + i32::from(is_queued)).max(1)));
+        if number <= latest || only.is_some() {
+            follow_attempt(client, &route, number, &mut sink).await?;
+            next = Some(AttemptNumber(number.0 + 1));
+        } else if !instance.state.has_ended() {
+            client
+                .get::<Instance>(
+                    &route,
+                    &WaitQuery { wait: Some(REFRESH), while_state: Some(instance.state) },
+                )
+                .await?;
+        }
+        if only.is_some() || number > latest && instance.state.has_ended() {
+            return Ok(());
+        }
+    }
+}
+
+/// Carries on where it left off if the connection breaks.
+async fn follow_attempt(
+    client: &Client,
+    route: &str,
+    number: AttemptNumber,
+    sink: &mut impl FnMut(&[u8]) -> io::Result<()>,
+) -> Result<()> {
+    let mut shown = 0usize;
+    loop {
+        let mut body = client
+            .open(&format!("{route}/logs"), &OutputQuery { attempt: Some(number), follow: Some(true) })
+            .await?;
+        let mut received = 0;
+        while let Ok(chunk) = body.chunk().await {
+            let Some(chunk) = chunk else { return Ok(()) };
+            sink(chunk.get(shown.saturating_sub(received)..).unwrap_or_default())?;
+            received += chunk.len();
+            shown = shown.max(received);
+        }
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+pub fn print(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush())
+}
