@@ -1,1 +1,44 @@
+//! A rig of real processes: Postgres, Docker, coordinators and agents. It needs root.
+//!
+//! Each rig has loopback addresses of its own, so rigs run side by side on fixed ports.
 
+#![allow(clippy::unwrap_used, reason = "a rig that cannot be set up should panic")]
+
+mod api;
+mod docker;
+pub mod drill;
+mod fake;
+mod postgres;
+mod process;
+mod proxy;
+mod rig;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+pub use crate::api::{Api, Reply, items, text};
+pub use crate::docker::{BUSYBOX, Engine, STAND_IN, docker};
+pub use crate::fake::{Call, Fake};
+pub use crate::postgres::Postgres;
+pub use crate::process::{Process, program, shell};
+pub use crate::proxy::{Link, Proxy};
+pub use crate::rig::{FAST_TIMERS, JOIN_TOKEN, OWNER, PASSWORD, Rig, SECRET_KEY, Settings};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `look` gives a value.
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = look().await {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}

@@ -1,0 +1,178 @@
+//! A client of the public API that knows only its JSON, as a user's program would.
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use crate::{BUSYBOX, OWNER, PASSWORD, eventually};
+
+#[derive(Clone)]
+pub struct Api {
+    pub url: String,
+    pub token: String,
+    pub http: reqwest::Client,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub text: String,
+}
+
+impl Reply {
+    pub async fn to(request: RequestBuilder) -> reqwest::Result<Self> {
+        let response = request.send().await?;
+        Ok(Self { status: response.status().as_u16(), text: response.text().await? })
+    }
+
+    /// The body of a success.
+    #[track_caller]
+    pub fn ok(self) -> Value {
+        assert!((200..300).contains(&self.status), "{self:?}");
+        serde_json::from_str(&self.text).unwrap_or(Value::String(self.text))
+    }
+
+    #[track_caller]
+    pub fn assert_refused(self, status: u16, naming: &str) {
+        assert!(
+            self.status == status && self.text.contains(naming),
+            "expected {status} naming {naming:?}: {self:?}"
+        );
+    }
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+#[track_caller]
+pub fn items(value: &Value) -> &[Value] {
+    value.get("items").unwrap_or(value).as_array().unwrap()
+}
+
+impl Api {
+    pub fn new(url: &str, token: &str) -> Self {
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .tls_danger_accept_invalid_certs(true)
+            .build()
+            .unwrap();
+        Self { url: url.to_owned(), token: token.to_owned(), http }
+    }
+
+    /// Waits for the replica to come up.
+    pub async fn log_in(url: &str) -> Self {
+        let anonymous = Self::new(url, "");
+        let request = || {
+            anonymous
+                .request(Method::POST, "/api/auth/token")
+                .json(&json!({"email": OWNER, "password": PASSWORD}))
+        };
+        let reply = eventually("a replica answers", async || Reply::to(request()).await.ok()).await;
+        Self { token: text(&reply.ok()["token"]).to_owned(), ..anonymous }
+    }
+
+    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{route}", self.url)).bearer_auth(&self.token)
+    }
+
+    pub async fn get(&self, route: &str) -> Reply {
+        Reply::to(self.request(Method::GET, route)).await.unwrap()
+    }
+
+    pub async fn post(&self, route: &str, body: Value) -> Reply {
+        Reply::to(self.request(Method::POST, route).json(&body)).await.unwrap()
+    }
+
+    pub async fn delete(&self, route: &str) -> Reply {
+        Reply::to(self.request(Method::DELETE, route)).await.unwrap()
+    }
+
+    /// Submits a shell script, and returns the instance's route.
+    pub async fn submit(&self, kind: &str, script: &str, mut options: Value) -> String {
+        let defaults = json!({"kind": kind, "image": BUSYBOX, "args": ["sh", "-c", script]});
+        for (key, value) in defaults.as_object().unwrap() {
+            options.as_object_mut().unwrap().entry(key).or_insert(value.clone());
+        }
+        format!("/api/instances/{}", text(&self.post("/api/instances", options).await.ok()["id"]))
+    }
+
+    /// Submits a run that goes on until it is stopped, and waits until it is running.
+    pub async fn run_bot(&self, options: Value) -> (String, Value) {
+        let route = self
+            .submit("run", "trap 'exit 0' TERM; echo trading; while :; do sleep 1 & wait; done", options)
+            .await;
+        (route.clone(), self.until_state(&route, "running").await)
+    }
+
+    pub async fn once(&self, route: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let mut shown = Value::Null;
+        eventually(&format!("{route} {what}"), async || {
+            let now = self.get(route).await.ok();
+            let digest = json!([now["state"], now["waitReason"], now["failureReason"], now["problem"]]);
+            if std::mem::replace(&mut shown, digest.clone()) != digest {
+                println!("{route}: {digest}");
+            }
+            holds(&now).then_some(now)
+        })
+        .await
+    }
+
+    /// Fails at once if the instance ends in another state.
+    pub async fn until_state(&self, route: &str, state: &str) -> Value {
+        let instance = self
+            .once(route, state, |instance| instance["state"] == state || !instance["endedAt"].is_null())
+            .await;
+        assert_eq!(instance["state"], state, "{instance:#}");
+        instance
+    }
+
+    pub async fn until_attempt_runs(&self, route: &str, number: usize) -> Value {
+        self.once(route, "has a new attempt running", |instance| {
+            instance["attempts"][number - 1]["state"] == "running"
+        })
+        .await
+    }
+
+    pub async fn until_waiting(&self, route: &str, reason: &str) -> Value {
+        self.once(route, reason, |instance| {
+            instance["waitReason"].as_str().is_some_and(|why| why.contains(reason))
+        })
+        .await
+    }
+
+    pub async fn log(&self, route: &str) -> String {
+        self.get(&format!("{route}/logs")).await.text
+    }
+
+    pub async fn until_logged(&self, route: &str, line: &str) {
+        crate::until(&format!("{route} logs {line:?}"), async || self.log(route).await.contains(line)).await;
+    }
+
+    /// Waits for the node to register, and returns its route.
+    pub async fn node(&self, name: &str) -> String {
+        let find = async || {
+            items(&self.get("/api/nodes").await.ok()).iter().find(|node| node["name"] == name).cloned()
+        };
+        format!("/api/nodes/{}", text(&eventually(&format!("{name} registers"), find).await["id"]))
+    }
+
+    pub async fn until_reachable(&self, name: &str, is_reachable: bool) -> Value {
+        self.once(&self.node(name).await, "changes reachability", |node| node["isReachable"] == is_reachable)
+            .await
+    }
+
+    /// Waits for that many heartbeats of the node, as a measure of time passing with all in order.
+    pub async fn heartbeats(&self, name: &str, count: usize) {
+        let route = self.node(name).await;
+        let mut last = self.get(&route).await.ok();
+        for _ in 0..count {
+            last = self.once(&route, "reports", |node| node["lastSeenAt"] != last["lastSeenAt"]).await;
+        }
+    }
+
+    pub async fn count_events(&self, kind: &str) -> usize {
+        items(&self.get(&format!("/api/events?kind={kind}&limit=1000")).await.ok()).len()
+    }
+}

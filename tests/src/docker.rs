@@ -1,0 +1,116 @@
+//! Test images, and Docker engines of the test's own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use tokio::sync::OnceCell;
+
+use crate::{Process, program, shell, until};
+
+pub const BUSYBOX: &str = "localhost/cfleet/busybox:test";
+/// Without its tag, `test`.
+pub const STAND_IN: &str = "localhost/cfleet/console-stand-in";
+
+/// Runs the `docker` command against the machine's engine.
+pub async fn docker(arguments: &str) -> String {
+    shell(&format!("docker {arguments}")).await
+}
+
+pub async fn build_images() {
+    static BUILT: OnceCell<()> = OnceCell::const_new();
+    let build = async || {
+        import_busybox("docker").await;
+        let (script, stand_in) =
+            (concat!(env!("CARGO_MANIFEST_DIR"), "/stand-in/build-image"), program("console-stand-in"));
+        shell(&format!("'{script}' '{}' {STAND_IN}:test", stand_in.display())).await;
+    };
+    BUILT.get_or_init(build).await;
+}
+
+async fn import_busybox(docker: &str) {
+    shell(&format!(
+        r#"{docker} image inspect {BUSYBOX} >/dev/null 2>&1 && exit
+           root=$(mktemp -d); chmod 755 $root; mkdir $root/bin; cp /bin/busybox $root/bin
+           for name in $(/bin/busybox --list | grep -vx busybox); do ln -s busybox $root/bin/$name; done
+           tar -C $root -c . | {docker} import - {BUSYBOX}; rm -r $root"#
+    ))
+    .await;
+}
+
+pub struct Engine {
+    folder: PathBuf,
+    process: Process,
+}
+
+impl Engine {
+    pub async fn start(folder: &Path) -> Self {
+        std::fs::create_dir_all(folder).unwrap();
+        std::fs::write(folder.join("daemon.json"), "{}").unwrap();
+        let (path, namespace) = (folder.display(), uuid::Uuid::new_v4().simple());
+        // In a network namespace of its own, it leaves the machine's bridge alone.
+        let arguments = format!(
+            "--net dockerd --config-file {path}/daemon.json --data-root {path}/d --exec-root {path}/x \
+             --pidfile {path}/pid -H unix://{path}/engine.sock --iptables=false --bridge=none --containerd-namespace {namespace}"
+        );
+        let mut command = Command::new("unshare");
+        command.args(arguments.split_whitespace());
+        let engine = Self {
+            folder: folder.to_owned(),
+            process: Process::spawn(command, &folder.with_extension("log")).ended_by(Signal::TERM),
+        };
+        engine.until_up().await;
+        import_busybox(&format!("docker -H unix://{}", engine.socket().display())).await;
+        engine.admit_agents();
+        engine
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.join("engine.sock")
+    }
+
+    /// A link to the socket, which is missing from a stop until [`Self::admit_agents`].
+    pub fn docker_host(&self) -> String {
+        format!("unix://{}/agent.sock", self.folder.display())
+    }
+
+    pub async fn client(&self) -> bollard::Docker {
+        let client = bollard::Docker::connect_with_unix(
+            self.socket().to_str().unwrap(),
+            3600,
+            bollard::API_DEFAULT_VERSION,
+        );
+        client.unwrap().negotiate_version().await.unwrap()
+    }
+
+    /// Its containers stop with it.
+    pub async fn stop(&mut self) {
+        std::fs::remove_file(self.folder.join("agent.sock")).unwrap();
+        self.process.terminate().await;
+    }
+
+    pub async fn restart(&mut self) {
+        self.process.revive();
+        self.until_up().await;
+    }
+
+    pub fn admit_agents(&self) {
+        std::os::unix::fs::symlink(self.socket(), self.folder.join("agent.sock")).unwrap();
+    }
+
+    async fn until_up(&self) {
+        let ask = format!(
+            "docker -H unix://{} version >/dev/null 2>&1 && echo up || true",
+            self.socket().display()
+        );
+        until("Docker answers", async || shell(&ask).await == "up").await;
+    }
+}
+
+impl Drop for Engine {
+    /// Spares the engine waiting for each container to stop.
+    fn drop(&mut self) {
+        let docker = format!("docker -H unix://{}", self.socket().display());
+        Command::new("sh").args(["-c", &format!("{docker} ps -q | xargs -r {docker} kill")]).output().ok();
+    }
+}

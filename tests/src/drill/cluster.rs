@@ -1,0 +1,147 @@
+//! Three replicas, three nodes with an engine each, and Postgres with a synchronous standby.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::judge::{Life, Recorder};
+use crate::{Api, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, shell, until};
+
+pub const SIZE: usize = 3;
+pub const SLOTS: usize = 3;
+
+pub struct Cluster<'a> {
+    pub nodes: Vec<Node>,
+    pub replicas: Vec<Replica>,
+    pub database: Database,
+    pub api: Api,
+    rig: &'a Rig,
+}
+
+pub struct Node {
+    pub name: String,
+    pub agent: Process,
+    /// One to each replica.
+    pub uplinks: Vec<Proxy>,
+    pub downlink: Proxy,
+    pub recorder: Recorder,
+    pub engine: Engine,
+    pub disk: Disk,
+}
+
+pub struct Replica {
+    pub process: Process,
+    pub address: SocketAddr,
+    /// One to each Postgres server.
+    pub links: Vec<Proxy>,
+}
+
+pub struct Database {
+    pub primary: Postgres,
+    pub standby: Postgres,
+}
+
+/// A small file system that can be filled.
+pub struct Disk(pub PathBuf);
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        Command::new("umount").arg("--lazy").arg(&self.0).output().ok();
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub async fn start(rig: &'a Rig) -> (Self, Api) {
+        let primary = Postgres::create(&rig.path("postgres-a"), rig.address()).await;
+        primary.set("synchronous_standby_names", "*").await;
+        let standby = Postgres::standby_of(primary.address, &rig.path("postgres-b"), rig.address()).await;
+        let mut replicas = Vec::new();
+        for _ in 0..SIZE {
+            let (address, links) =
+                (rig.address(), vec![rig.proxy(primary.address).await, rig.proxy(standby.address).await]);
+            let url = Postgres::url_via(&[links[0].address, links[1].address]);
+            let process =
+                rig.cfleetd(&["serve"], address, &[FAST_TIMERS, &[("database.url", &url)]].concat());
+            replicas.push(Replica { process, address, links });
+        }
+        let api = Api::log_in(&format!("http://{}", replicas[0].address)).await;
+        let mut nodes = Vec::new();
+        for number in 0..SIZE {
+            nodes.push(
+                Node::start(rig, format!("n{number}"), replicas.iter().cycle().skip(number).take(SIZE)).await,
+            );
+            api.node(&nodes[number].name).await;
+        }
+        (Self { nodes, replicas, database: Database { primary, standby }, api: api.clone(), rig }, api)
+    }
+
+    pub fn replica_urls(&self) -> Vec<String> {
+        self.replicas.iter().map(|replica| format!("http://{}", replica.address)).collect()
+    }
+
+    pub async fn lives(&self) -> Vec<Life> {
+        for node in &self.nodes {
+            node.recorder.catch_up(&node.engine).await;
+        }
+        self.nodes.iter().flat_map(|node| node.recorder.lives()).collect()
+    }
+
+    /// Services that have panicked or exited by themselves.
+    pub fn casualties(&mut self) -> Vec<String> {
+        let processes = self
+            .nodes
+            .iter_mut()
+            .map(|node| &mut node.agent)
+            .chain(self.replicas.iter_mut().map(|replica| &mut replica.process));
+        processes
+            .filter_map(|process| {
+                (!process.is_alive() || process.log().contains("panicked"))
+                    .then(|| format!("{:?} died or panicked", process.command.get_program()))
+            })
+            .collect()
+    }
+
+    pub async fn keep_logs(&self) {
+        let kept =
+            shell(&format!("kept=$(mktemp -d); cp {}*.log $kept; echo $kept", self.rig.path("").display()))
+                .await;
+        println!("The logs are in {kept}");
+    }
+}
+
+impl Node {
+    async fn start(rig: &Rig, name: String, replicas: impl Iterator<Item = &Replica>) -> Self {
+        let disk = Disk(rig.path(&name));
+        shell(&format!("mkdir {0}; mount -t tmpfs -o size=32m,mode=700 cfleet {0}", disk.0.display())).await;
+        let engine = Engine::start(&rig.path(&format!("{name}-docker"))).await;
+        let recorder = Recorder::start(&name, &engine).await;
+        let mut uplinks = Vec::new();
+        for replica in replicas {
+            uplinks.push(rig.proxy(replica.address).await);
+        }
+        let address = rig.address();
+        let downlink = rig.proxy(address).await;
+        let main_url = uplinks.iter().map(Proxy::url).collect::<Vec<_>>().join(",");
+        let settings = [
+            ("advertise_url", &*downlink.url()),
+            ("max_instances", &*SLOTS.to_string()),
+            ("min_free_disk_mib", "4"),
+            ("DOCKER_HOST", &*engine.docker_host()),
+        ];
+        let agent = rig.agent_at(&name, address, &main_url, &settings);
+        Self { name, agent, uplinks, downlink, recorder, engine, disk }
+    }
+}
+
+impl Database {
+    /// The old primary is dead before the standby is promoted, and comes back as the new standby.
+    pub async fn fail_over(&mut self) {
+        let synchronous = "select count(*) from pg_stat_replication where sync_state = 'sync'";
+        until("the standby is synchronous", async || self.primary.query(synchronous).await == "1").await;
+        self.primary.crash().await;
+        assert_eq!(self.standby.query("select pg_promote()").await, "t");
+        std::mem::swap(&mut self.primary, &mut self.standby);
+        self.standby =
+            Postgres::standby_of(self.primary.address, &self.standby.folder, self.standby.address).await;
+    }
+}

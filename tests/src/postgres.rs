@@ -1,0 +1,122 @@
+//! A Postgres server of the test's own.
+
+use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use crate::{Process, eventually, shell};
+
+const PROGRAMS: &str = "$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -1)";
+
+pub struct Postgres {
+    pub address: SocketAddr,
+    pub folder: PathBuf,
+    process: Process,
+}
+
+impl Postgres {
+    pub async fn create(folder: &Path, address: SocketAddr) -> Self {
+        Self::start(
+            folder,
+            address,
+            "initdb -U postgres --auth=trust --no-sync --encoding=UTF8 --locale=C -D",
+        )
+        .await
+    }
+
+    pub async fn standby_of(primary: SocketAddr, folder: &Path, address: SocketAddr) -> Self {
+        let (host, port) = (primary.ip(), primary.port());
+        Self::start(
+            folder,
+            address,
+            &format!("pg_basebackup -U postgres -h {host} -p {port} -R -c fast --no-sync -D"),
+        )
+        .await
+    }
+
+    async fn start(folder: &Path, address: SocketAddr, fill: &str) -> Self {
+        let path = folder.display();
+        shell(&format!(
+            "rm -rf {path}; install -d -m 700 -o postgres -g postgres {path}; cd {path}
+             setpriv --reuid postgres --regid postgres --clear-groups {PROGRAMS}/{fill} {path}
+             echo 'host all,replication all 127.0.0.0/8 trust' >> pg_hba.conf"
+        ))
+        .await;
+        let mut command = Command::new(shell(&format!("echo {PROGRAMS}/postgres")).await);
+        command.args([
+            "-D",
+            ".",
+            "-k",
+            "",
+            "-h",
+            &address.ip().to_string(),
+            "-p",
+            &address.port().to_string(),
+        ]);
+        command.args([
+            "-c",
+            "shared_buffers=16MB",
+            "-c",
+            "wal_retrieve_retry_interval=200ms",
+            "-c",
+            "wal_keep_size=256MB",
+        ]);
+        command
+            .current_dir(folder)
+            .uid(shell("id -u postgres").await.parse().unwrap())
+            .gid(shell("id -g postgres").await.parse().unwrap());
+        let process = Process::spawn(command, &folder.with_extension("log")).ended_by(Signal::QUIT);
+        let postgres = Self { address, folder: folder.to_owned(), process };
+        postgres.connect().await;
+        postgres
+    }
+
+    pub fn url(&self) -> String {
+        Self::url_via(&[self.address])
+    }
+
+    pub fn url_via(addresses: &[SocketAddr]) -> String {
+        format!(
+            "postgres://postgres@{}/postgres",
+            addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",")
+        )
+    }
+
+    pub async fn connect(&self) -> Client {
+        let (client, connection) =
+            eventually("Postgres answers", async || tokio_postgres::connect(&self.url(), NoTls).await.ok())
+                .await;
+        tokio::spawn(connection);
+        client
+    }
+
+    /// The first value of the last row.
+    pub async fn query(&self, sql: &str) -> String {
+        let messages =
+            self.connect().await.simple_query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}"));
+        let mut values = messages.iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0),
+            _ => None,
+        });
+        values.next_back().unwrap_or_default().to_owned()
+    }
+
+    pub async fn set(&self, setting: &str, value: &str) {
+        self.query(&format!("alter system set {setting} = '{value}'")).await;
+        self.query("select pg_reload_conf()").await;
+    }
+
+    /// Without a checkpoint, as in a crash.
+    pub async fn crash(&mut self) {
+        self.process.end(Signal::QUIT).await;
+    }
+
+    pub async fn restart(&mut self) {
+        self.process.revive();
+        self.connect().await;
+    }
+}

@@ -1,0 +1,108 @@
+//! Child processes that end with their handle.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{eventually, until};
+
+/// A program of this workspace, as `cargo build --workspace` left it.
+pub fn program(name: &str) -> PathBuf {
+    let own = std::env::current_exe().unwrap();
+    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not built; run `make test`"))
+}
+
+/// Runs a script that must succeed, and returns what it prints.
+pub async fn shell(script: &str) -> String {
+    let output = tokio::process::Command::new("sh").args(["-ec", script]).output().await.unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+pub struct Process {
+    pub command: Command,
+    child: Child,
+    log: PathBuf,
+    last_signal: Signal,
+}
+
+impl Process {
+    /// Both outputs are appended to `log`, whose end is printed if the test fails.
+    pub fn spawn(mut command: Command, log: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        Self { command, child, log: log.to_owned(), last_signal: Signal::KILL }
+    }
+
+    /// For a server that has children of its own to end.
+    pub fn ended_by(mut self, signal: Signal) -> Self {
+        self.last_signal = signal;
+        self
+    }
+
+    pub fn freeze(&mut self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.signal(Signal::CONT);
+    }
+
+    pub async fn kill(&mut self) {
+        self.end(Signal::KILL).await;
+    }
+
+    pub async fn terminate(&mut self) -> ExitStatus {
+        self.end(Signal::TERM).await
+    }
+
+    pub async fn end(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.exit().await
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        eventually("a process exits", async || self.child.try_wait().unwrap()).await
+    }
+
+    /// Starts the same command anew.
+    pub fn revive(&mut self) {
+        assert!(!self.is_alive());
+        self.child = self.command.spawn().unwrap();
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub async fn until_logged(&self, text: &str) {
+        until(&format!("{} has {text:?}", self.log.display()), async || self.log().contains(text)).await;
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        if self.is_alive() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(self.last_signal);
+        self.signal(Signal::CONT);
+        self.child.wait().ok();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
+    }
+}

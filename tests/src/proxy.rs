@@ -1,0 +1,80 @@
+//! A TCP proxy that can misbehave as networks do.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Link {
+    Open,
+    /// Nothing gets through and nothing fails. What was sent arrives once the link is open again.
+    Silent,
+    /// Requests arrive, and the connection breaks in place of the reply.
+    LosesReplies,
+    DelaysReplies(Duration),
+}
+
+pub struct Proxy {
+    pub address: SocketAddr,
+    link: watch::Sender<Link>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    pub async fn start(address: SocketAddr, target: SocketAddr) -> Self {
+        let (listener, (link, watched)) =
+            (TcpListener::bind(address).await.unwrap(), watch::channel(Link::Open));
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((near, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                connections.spawn(connect(near, target, watched.clone()));
+            }
+        });
+        Self { address, link, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn set(&self, link: Link) {
+        self.link.send_replace(link);
+    }
+}
+
+async fn connect(near: TcpStream, target: SocketAddr, link: watch::Receiver<Link>) -> std::io::Result<()> {
+    let far = TcpStream::connect(target).await?;
+    near.set_nodelay(true).and(far.set_nodelay(true))?;
+    let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
+    tokio::try_join!(relay(from_near, to_far, link.clone(), false), relay(from_far, to_near, link, true))
+        .map(drop)
+}
+
+async fn relay(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    mut link: watch::Receiver<Link>,
+    is_reply: bool,
+) -> std::io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let length = from.read(&mut buffer).await;
+        let state = *link.wait_for(|link| *link != Link::Silent).await.map_err(std::io::Error::other)?;
+        match state {
+            Link::LosesReplies if is_reply => return Err(std::io::ErrorKind::ConnectionReset.into()),
+            Link::DelaysReplies(delay) if is_reply => tokio::time::sleep(delay).await,
+            _ => {}
+        }
+        match length? {
+            0 => return Ok(()),
+            length => to.write_all(&buffer[..length]).await?,
+        }
+    }
+}

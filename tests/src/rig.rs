@@ -1,0 +1,162 @@
+//! One cluster's folder, addresses and database, and the services started on them.
+
+use std::fs::Permissions;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use tempfile::TempDir;
+
+use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program};
+
+pub const OWNER: &str = "owner@example.com";
+pub const PASSWORD: &str = "the owner's password";
+pub const JOIN_TOKEN: &str = "the-join-token-of-at-least-32-characters";
+pub const SECRET_KEY: &str = "the-secret-key-of-at-least-32-characters";
+
+/// Keys as in TOML. A key in capitals is an environment variable as it stands.
+pub type Settings<'a> = &'a [(&'a str, &'a str)];
+
+/// The fast preset.
+pub const FAST_TIMERS: Settings = &[
+    ("discovery.heartbeat_interval", "1s"),
+    ("discovery.heartbeat_ttl", "4s"),
+    ("discovery.instance_reclaim_grace", "4s"),
+];
+
+pub struct Rig {
+    pub postgres: Postgres,
+    host: Ipv4Addr,
+    next_port: AtomicU16,
+    folder: TempDir,
+}
+
+impl Rig {
+    pub async fn new() -> Self {
+        assert!(rustix::process::geteuid().is_root(), "these tests need root; run them with `make test`");
+        docker::build_images().await;
+        let folder = tempfile::Builder::new()
+            .prefix("cfleet-")
+            .permissions(Permissions::from_mode(0o755))
+            .tempdir_in("/tmp")
+            .unwrap();
+        let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+        let postgres = Postgres::create(&folder.path().join("postgres"), (host, 15432).into()).await;
+        Self { postgres, host, next_port: 20_000.into(), folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// One that nothing listens on.
+    pub fn address(&self) -> SocketAddr {
+        (self.host, self.next_port.fetch_add(1, Ordering::Relaxed)).into()
+    }
+
+    pub async fn proxy(&self, target: SocketAddr) -> Proxy {
+        Proxy::start(self.address(), target).await
+    }
+
+    pub fn cfleetd(&self, arguments: &[&str], address: SocketAddr, settings: Settings) -> Process {
+        let defaults = [
+            ("listen", &*address.to_string()),
+            ("database.url", &*self.postgres.url()),
+            ("secret_key", SECRET_KEY),
+            ("owner.email", OWNER),
+            ("owner.password", PASSWORD),
+            ("discovery.enabled", "true"),
+            ("discovery.join_token", JOIN_TOKEN),
+            ("console.image", STAND_IN),
+            ("console.tag", "test"),
+        ];
+        let command = self.command("cfleetd", arguments, "CFLEETD_", &[&defaults, settings].concat());
+        Process::spawn(command, &self.path(&format!("replica-{}.log", address.port())))
+    }
+
+    pub async fn replica(&self, settings: Settings<'_>) -> (Process, Api) {
+        let address = self.address();
+        (self.cfleetd(&["serve"], address, settings), Api::log_in(&format!("http://{address}")).await)
+    }
+
+    /// The data folder is named after the node.
+    pub fn agent_command(
+        &self,
+        name: &str,
+        address: SocketAddr,
+        main_url: &str,
+        settings: Settings,
+    ) -> Command {
+        let defaults = [
+            ("listen", &*address.to_string()),
+            ("advertise_url", &*format!("http://{address}")),
+            ("main_url", main_url),
+            ("node_name", name),
+            ("jwt_secret", JOIN_TOKEN),
+            ("allowed_image_prefix", "localhost/cfleet/"),
+            ("data_root", &*self.path(name).display().to_string()),
+            ("container.network", "none"),
+            ("container.stop_timeout", "2s"),
+        ];
+        self.command("cfleet-agent", &["serve"], "CFLEET_AGENT_", &[&defaults, settings].concat())
+    }
+
+    pub fn agent_at(&self, name: &str, address: SocketAddr, main_url: &str, settings: Settings) -> Process {
+        Process::spawn(
+            self.agent_command(name, address, main_url, settings),
+            &self.path(&format!("{name}-{}.log", address.port())),
+        )
+    }
+
+    /// Returns once it has registered.
+    pub async fn agent(&self, name: &str, api: &Api, settings: Settings<'_>) -> Process {
+        let agent = self.agent_at(name, self.address(), &api.url, settings);
+        api.node(name).await;
+        agent
+    }
+
+    /// The command line, with a home of its own.
+    pub fn cfleet(&self, arguments: &[&str], environment: Settings) -> Command {
+        self.command("cfleet", arguments, "", environment)
+    }
+
+    /// The names of the node's running containers on the machine's engine.
+    pub async fn running_on(&self, node: &str) -> Vec<String> {
+        let names = docker(&format!(
+            "ps --format '{{{{.Names}}}}' --filter label=cfleet.agent={}",
+            self.path(node).display()
+        ))
+        .await;
+        names.lines().map(str::to_owned).collect()
+    }
+
+    fn command(&self, name: &str, arguments: &[&str], prefix: &str, settings: Settings) -> Command {
+        let mut command = Command::new(program(name));
+        command.args(arguments).env_clear().env("HOME", self.path("home")).env("PATH", "/usr/bin:/bin");
+        for (key, value) in settings {
+            let is_variable = key.starts_with(|first: char| first.is_uppercase());
+            command.env(
+                if is_variable {
+                    (*key).to_owned()
+                } else {
+                    format!("{prefix}{}", key.replace('.', "__").to_uppercase())
+                },
+                value,
+            );
+        }
+        command
+    }
+}
+
+impl Drop for Rig {
+    /// Removes the containers of this rig's agents, and no others.
+    fn drop(&mut self) {
+        let script = format!(
+            r#"docker ps -a --format '{{{{.ID}}}} {{{{.Label "cfleet.agent"}}}}' | grep -F ' {}/' | cut -d' ' -f1 | xargs -r docker rm -f"#,
+            self.folder.path().display()
+        );
+        Command::new("sh").args(["-c", &script]).output().ok();
+    }
+}
