@@ -1,6 +1,8 @@
 //! A TCP proxy that can misbehave as networks do.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,6 +25,7 @@ pub enum Link {
 pub struct Proxy {
     pub address: SocketAddr,
     link: watch::Sender<Link>,
+    accepted: Arc<AtomicUsize>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -30,18 +33,26 @@ impl Proxy {
     pub async fn start(address: SocketAddr, target: SocketAddr) -> Self {
         let (listener, (link, watched)) =
             (TcpListener::bind(address).await.unwrap(), watch::channel(Link::Open));
+        let accepted = Arc::new(AtomicUsize::new(0));
+        let counter = accepted.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((near, _)) = listener.accept().await {
+                counter.fetch_add(1, Ordering::Relaxed);
                 while connections.try_join_next().is_some() {}
                 connections.spawn(connect(near, target, watched.clone()));
             }
         });
-        Self { address, link, _task: AbortOnDropHandle::new(task) }
+        Self { address, link, accepted, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// How many there have been.
+    pub fn connections(&self) -> usize {
+        self.accepted.load(Ordering::Relaxed)
     }
 
     pub fn set(&self, link: Link) {

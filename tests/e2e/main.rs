@@ -1,0 +1,54 @@
+//! End-to-end tests on real processes, Postgres and Docker. One binary, because linking is slow.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests panic as tests do")]
+
+mod agent;
+mod api;
+mod cbots;
+mod certificates;
+mod clients;
+mod database;
+mod docker;
+mod failover;
+mod logs;
+mod migrations;
+mod nodes;
+mod scheduling;
+mod simulated;
+mod trust;
+
+use cfleet_tests::{Api, Process, Rig, Settings, drill, items, text};
+use serde_json::Value;
+
+/// A replica and the agent `n1`. The fields are dropped in this order.
+struct Small {
+    agent: Process,
+    replica: Process,
+    api: Api,
+    rig: Rig,
+}
+
+impl Small {
+    async fn start(replica: Settings<'_>, agent: Settings<'_>) -> Self {
+        let rig = Rig::new().await;
+        let (replica, api) = rig.replica(replica).await;
+        Self { agent: rig.agent("n1", &api, agent).await, replica, api, rig }
+    }
+}
+
+fn timeline(instance: &Value) -> String {
+    items(&instance["events"]).iter().map(|event| text(&event["message"])).collect::<Vec<_>>().join("\n")
+}
+
+fn container(instance: &Value) -> &str {
+    text(&items(&instance["attempts"]).last().unwrap()["containerName"])
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slice_of_the_drill_finds_no_violation() {
+    let report = drill::run(7, drill::KINDS).await;
+    assert!(
+        report.violations.is_empty() && report.faults.len() == drill::KINDS && report.containers > 10,
+        "{report}"
+    );
+}
