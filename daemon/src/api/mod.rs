@@ -20,7 +20,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::service::{Error, Service};
+use crate::service::{Error, IdempotencyKey, Service};
 use crate::store;
 
 type Shared = State<Arc<Service>>;
@@ -30,7 +30,7 @@ type Reply<T> = Result<T, Rejection>;
 #[derive(utoipa::OpenApi)]
 #[openapi(
     info(title = "cfleet", description = "Runs cBots and backtests on a cluster."),
-    components(schemas(Problem, cfleet_api::EventKind, cfleet_types::Span)),
+    components(schemas(Problem, IdempotencyKey, cfleet_api::EventKind, cfleet_types::Span)),
     security(("token" = []))
 )]
 struct Preamble;
