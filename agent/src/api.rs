@@ -12,8 +12,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use cfleet_protocol::{
-    Info, LOG_OFFSET_HEADER, LogQuery, MAX_START_BYTES, Phase, Progress, ReportFormat, Start, Started,
-    Status, StatusExtras, StatusQuery, VERSION, VERSION_HEADER, attempt_named, token,
+    HaltQuery, Info, LOG_OFFSET_HEADER, LogQuery, MAX_START_BYTES, Phase, Progress, ReportFormat, Start,
+    Started, Status, StatusExtras, StatusQuery, VERSION, VERSION_HEADER, attempt_named, token,
 };
 use cfleet_service::blocking;
 use cfleet_service::http::{Input, Path, Query, Rejection, bearer};
@@ -174,9 +174,13 @@ async fn logs(State(node): Shared, Path(id): Path<String>, Query(query): Query<L
     Ok((headers, Body::from_stream(text)).into_response())
 }
 
-async fn halt(State(node): Shared, Path(id): Path<String>) -> Reply<Json<Status>> {
+async fn halt(
+    State(node): Shared,
+    Path(id): Path<String>,
+    Query(query): Query<HaltQuery>,
+) -> Reply<Json<Status>> {
     let attempt = attempt_named(&id).ok_or_else(|| Rejection::bad_request("Halt a container by its name"))?;
-    node.roster.halt(attempt).await.map_err(failed)?;
+    node.roster.halt(attempt, query).await.map_err(failed)?;
     Ok(status_reply(&node, progress_of(&node, &id).await?))
 }
 

@@ -59,7 +59,9 @@ pub fn renew(folder: &AttemptFolder, deadlines: Deadlines) -> io::Result<()> {
         .write_all_at(deadlines.encode(&boot_id()?).as_bytes(), 0)
 }
 
-/// Whether the guard ended this attempt's container.
+/// Whether a guarded container's lease ended it, or was itself lost to a reboot or with the disk.
 pub fn has_tripped(folder: &AttemptFolder) -> bool {
+    let is_current = |lease: String| boot_id().is_ok_and(|boot| lease.starts_with(&boot));
     fs::metadata(folder.verdict()).is_ok_and(|verdict| verdict.len() > 0)
+        || !fs::read_to_string(folder.lease()).is_ok_and(is_current)
 }

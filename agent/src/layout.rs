@@ -23,7 +23,21 @@ impl Layout {
         for folder in [layout.attempts(), layout.tombstones(), layout.caches(), layout.trash()] {
             disk::create_private_dir(&folder)?;
         }
+        layout.check_unmoved()?;
         Ok(layout)
+    }
+
+    /// Containers are labelled with this path and mount folders under it. After a move they would
+    /// look dead while they run on.
+    fn check_unmoved(&self) -> io::Result<()> {
+        let (record, here) = (self.root.join("path"), self.root.display().to_string());
+        match disk::if_found(fs::read_to_string(&record))? {
+            Some(former) if former == here => Ok(()),
+            Some(former) if !entries(&self.attempts())?.is_empty() => Err(io::Error::other(format!(
+                "it was at {former} and has containers; move it back, and drain the node first"
+            ))),
+            _ => disk::save(&record, here.as_bytes()),
+        }
     }
 
     pub fn root(&self) -> &Path {

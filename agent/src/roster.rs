@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cfleet_guard::Deadlines;
-use cfleet_protocol::{Phase, Progress, Start, attempt_named, container_name};
+use cfleet_protocol::{HaltQuery, Phase, Progress, Start, attempt_named, container_name};
 use cfleet_service::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
 use tokio::time::{Instant, sleep};
@@ -114,13 +114,14 @@ impl Roster {
     }
 
     /// Makes sure that an attempt stops or never starts, even if its start has yet to arrive.
-    pub async fn halt(self: &Arc<Self>, id: AttemptId) -> anyhow::Result<()> {
+    pub async fn halt(self: &Arc<Self>, id: AttemptId, query: HaltQuery) -> anyhow::Result<()> {
         // A container that outlived its folder is known only to Docker.
         if self.get(id).is_none() {
             self.survey().await?;
         }
         let _gate = self.gate.lock().await;
         match self.get(id) {
+            Some(_) if query.if_unknown => {}
             Some(attempt) => attempt.halt(),
             None if Tombstone::find(&self.host.layout, id).is_some() => {}
             None => self.raise(Tombstone::NeverRan, id).await?,

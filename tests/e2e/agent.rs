@@ -146,3 +146,14 @@ async fn without_root_it_reads_and_removes_what_a_root_container_leaves() {
     until("the folder is gone", async || shell(&litter).await.is_empty()).await;
     api.run_bot(json!({"onNodeLoss": "failover"})).await;
 }
+
+#[tokio::test]
+async fn a_late_refusal_of_an_unheard_start_leaves_the_container_that_it_has_started() {
+    let Small { api, rig, .. } = &Small::start(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
+    let (route, bot) = api.run_bot(json!({})).await;
+    let url = api.get(&api.node("n1").await).await.ok()["baseUrl"].clone();
+    let agent = as_coordinator(text(&url), &crate::trust::secret_of(rig, "n1").await);
+    agent.post(&format!("/api/containers/{}/halt?ifUnknown=true", container(&bot)), json!({})).await.ok();
+    api.heartbeats("n1", 5).await;
+    assert_eq!(api.get(&route).await.ok(), bot);
+}

@@ -114,3 +114,22 @@ async fn a_hung_node_delays_no_other_and_a_stream_outlasts_every_timeout() {
     assert_eq!(stream.text().await.unwrap(), "last\n");
     assert_eq!(hung.calls("containers").len(), 1);
 }
+
+#[tokio::test]
+async fn a_stop_whose_reply_is_lost_still_ends_as_stopped() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(&[]).await;
+    let is_removed = Arc::new(AtomicBool::new(false));
+    let _agent = simulated::agent(&rig, &api, "old", move |call| {
+        let exists = !is_removed.fetch_or(call.action() == "stop", Ordering::Relaxed);
+        std::future::ready(match call.action() {
+            "status" => Some(simulated::status(exists, exists)),
+            "stop" if exists => Some(StatusCode::GATEWAY_TIMEOUT.into_response()),
+            _ => None,
+        })
+    })
+    .await;
+    let (route, _) = api.run_bot(json!({})).await;
+    api.post(&format!("{route}/stop"), json!({})).await.ok();
+    api.until_state(&route, "stopped").await;
+}

@@ -179,3 +179,16 @@ async fn history_is_pruned_and_dead_rows_show_while_vacuum_is_held_back() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_commit_that_the_standby_has_not_got_is_never_acknowledged() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(&[("database.statement_timeout", "1s")]).await;
+    rig.postgres.set("synchronous_standby_names", "*").await;
+    let is_stalled = "select count(*) > 0 from pg_stat_activity where wait_event = 'SyncRep'";
+    until("commits wait for a standby", async || rig.postgres.query(is_stalled).await == "t").await;
+    api.post("/api/instances", json!({"kind": "run", "image": cfleet_tests::BUSYBOX}))
+        .await
+        .assert_refused(503, "no answer");
+    assert_eq!(rig.postgres.query("select count(*) from instances").await, "1", "it was committed locally");
+}

@@ -140,3 +140,19 @@ async fn a_start_that_arrives_after_its_attempt_was_given_up_runs_nothing() {
     assert_eq!(rig.running_on("n1").await, [container(&run)]);
     assert_eq!(items(&api.get(&route).await.ok()["attempts"]).len(), 2);
 }
+
+#[tokio::test]
+async fn a_run_resumes_after_a_reboot_that_is_quicker_than_the_reclaim() {
+    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    let (route, old) = run_stubborn_bot(api).await;
+    agent.kill().await;
+    docker(&format!("kill {0}; docker wait {0}", container(&old))).await;
+    // A simulated reboot: the lease is of another boot.
+    cfleet_tests::shell(&format!(
+        "sed -i 's/^[0-9a-f]*/earlier/' {}/*/lease",
+        rig.path("n1/attempts").display()
+    ))
+    .await;
+    agent.revive();
+    api.until_attempt_runs(&route, 2).await;
+}

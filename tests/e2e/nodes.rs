@@ -173,3 +173,37 @@ async fn an_outage_of_all_coordinators_gives_nodes_a_fresh_grace_period() {
         (0, &json!("running"))
     );
 }
+
+#[tokio::test]
+async fn a_stop_through_a_replica_that_cannot_call_the_node_says_why_and_is_taken_over() {
+    let rig = Rig::new().await;
+    let (address, authority) = (rig.address(), rig.path("ca.pem"));
+    crate::certificates::Authority::create(&authority).certify(address, &rig.path(""));
+    let (mut able, api) = rig.replica(&[("tls.ca_file", authority.to_str().unwrap())]).await;
+    let [cert, key] = ["server.crt", "server.key"].map(|file| rig.path(file).display().to_string());
+    let _agent = rig.agent_at(
+        "n1",
+        address,
+        &api.url,
+        &[("tls.cert_file", &cert), ("tls.key_file", &key), ("advertise_url", &format!("https://{address}"))],
+    );
+    let (route, _) = api.run_bot(json!({})).await;
+
+    able.freeze();
+    let (_distrustful, other_api) = rig.replica(&[]).await;
+    other_api.post(&format!("{route}/stop"), json!({})).await.ok();
+    other_api.until_waiting(&route, "Calling the node fails").await;
+    able.thaw();
+    other_api.until_state(&route, "stopped").await;
+}
+
+#[tokio::test]
+async fn an_agent_refuses_a_data_folder_that_was_moved_from_under_its_containers() {
+    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    api.run_bot(json!({})).await;
+    agent.kill().await;
+    std::fs::rename(rig.path("n1"), rig.path("moved")).unwrap();
+    let mut moved =
+        rig.agent_at("n1", rig.address(), &api.url, &[("data_root", rig.path("moved").to_str().unwrap())]);
+    assert!(!moved.exit().await.success() && moved.log().contains("move it back"), "{}", moved.log());
+}

@@ -11,7 +11,7 @@ use crate::{Small, container};
 
 const BRISK: cfleet_tests::Settings = &[("discovery.heartbeat_interval", "200ms")];
 
-async fn secret_of(rig: &Rig, node: &str) -> String {
+pub async fn secret_of(rig: &Rig, node: &str) -> String {
     let read = async || {
         let stored: Value =
             serde_json::from_slice(&std::fs::read(rig.path(node).join("credentials.json")).ok()?).unwrap();

@@ -194,6 +194,14 @@ pub struct StatusQuery {
     pub while_phase: Option<Phase>,
 }
 
+/// The query of a halt.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HaltQuery {
+    /// Only refuse a start that has yet to arrive; leave one that has.
+    pub if_unknown: bool,
+}
+
 /// The query of a log request. Without it, the log is followed from its start.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct LogQuery {

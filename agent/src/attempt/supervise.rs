@@ -59,9 +59,13 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                 earliest_look = Instant::now() + RETRY_PAUSE;
                 pump.follow(until_change(attempt)).await;
             }
-            Some(ContainerState::Exited { code, out_of_memory, finished_at }) => {
+            Some(ContainerState::Exited { code, out_of_memory, is_guarded, finished_at }) => {
                 pump.finish().await;
-                break Exit { code, cause: cause_of_exit(attempt, code, out_of_memory), finished_at };
+                break Exit {
+                    code,
+                    cause: cause_of_exit(attempt, code, out_of_memory, is_guarded),
+                    finished_at,
+                };
             }
         }
     };
@@ -91,8 +95,8 @@ async fn until_change(attempt: &Attempt) {
     }
 }
 
-fn cause_of_exit(attempt: &Attempt, code: Option<i32>, out_of_memory: bool) -> ExitCause {
-    if fence::has_tripped(&attempt.folder) {
+fn cause_of_exit(attempt: &Attempt, code: Option<i32>, out_of_memory: bool, is_guarded: bool) -> ExitCause {
+    if is_guarded && fence::has_tripped(&attempt.folder) {
         ExitCause::Fenced
     } else if attempt.record().halted {
         ExitCause::Halted

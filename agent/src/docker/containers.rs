@@ -24,6 +24,8 @@ pub enum ContainerState {
     Exited {
         code: Option<i32>,
         out_of_memory: bool,
+        /// It ran under the guard.
+        is_guarded: bool,
         finished_at: Option<DateTime<Utc>>,
     },
 }
@@ -97,6 +99,7 @@ impl Engine {
             (_, Some(ContainerStateStatusEnum::CREATED)) => ContainerState::Created,
             _ => ContainerState::Exited {
                 code: state.exit_code.and_then(|code| code.try_into().ok()),
+                is_guarded: container.path.as_deref() == Some(cfleet_guard::GUARD_PATH),
                 out_of_memory: state.oom_killed == Some(true),
                 finished_at: state.finished_at.and_then(|time| time.parse().ok()),
             },

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cfleet_protocol::{
-    HostStats, Info, LOG_OFFSET_HEADER, LogQuery, Phase, ReportFormat, Start, Status, StatusQuery, VERSION,
-    VERSION_HEADER, token,
+    HaltQuery, HostStats, Info, LOG_OFFSET_HEADER, LogQuery, Phase, ReportFormat, Start, Status, StatusQuery,
+    VERSION, VERSION_HEADER, token,
 };
 use cfleet_service::lock;
 use cfleet_service::tls::Trust;
@@ -96,8 +96,8 @@ impl Agent {
     }
 
     /// Ends the container, or rules out its start, and keeps its log and reports.
-    pub async fn halt(&self, container: &str) -> Result<()> {
-        policy::write(self.about(container, Method::POST, "halt")?).await
+    pub async fn halt(&self, container: &str, query: HaltQuery) -> Result<()> {
+        policy::write(self.about(container, Method::POST, "halt")?.query(&query)).await
     }
 
     /// Stops the container if need be, and removes it with its log and reports.

@@ -121,17 +121,22 @@ impl Store {
     }
 
     /// Claims attempts that need a look and that nobody is tracking.
-    pub async fn claim_due(&self, hears_heartbeats: bool) -> Result<Vec<AttemptId>> {
+    pub async fn claim_due(&self, hears_heartbeats: bool, except: &[AttemptId]) -> Result<Vec<AttemptId>> {
         let sql = "
             with due as materialized (
                 select a.id from attempts a join nodes n on n.id = a.node_id
-                where container <> 'removed' and check_at <= now() and n.unreachable_since is null
+                where container <> 'removed' and check_at <= now() and n.unreachable_since is null and a.id <> all($3)
                   and not ($2 and state = 'running' and container = 'alive' and n.secret_fingerprint is not null)
                 order by check_at limit 500
                 for no key update of a skip locked
             )
             update attempts set check_at = now() + $1 from due where attempts.id = due.id returning attempts.id";
-        self.db.column(sql, &[&Interval(CLAIM), &hears_heartbeats]).await
+        self.db.column(sql, &[&Interval(CLAIM), &hears_heartbeats, &except]).await
+    }
+
+    /// To be called before a container is removed, after which only Postgres has its result.
+    pub async fn await_standby(&self) -> Result<()> {
+        self.db.await_standby().await
     }
 
     /// Runs that have yet to be asked to leave a draining node.

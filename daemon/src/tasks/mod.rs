@@ -62,13 +62,14 @@ async fn schedule(service: Arc<Service>) -> Result<Duration> {
     Ok(if placed.is_empty() { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
 }
 
-/// Keeps this replica's claims, and takes over attempts that nobody is tracking.
+/// Keeps this replica's claims, and takes over attempts that nobody is tracking. Those that it is
+/// stuck on are left to lapse, since another replica may be able to reach their node.
 async fn attend(service: Arc<Service>) -> Result<Duration> {
-    let tracked = service.tracker.tracked();
-    if !tracked.is_empty() {
-        service.store.defer(&tracked, CLAIM).await?;
+    let (progressing, stuck) = service.tracker.tracked();
+    if !progressing.is_empty() {
+        service.store.defer(&progressing, CLAIM).await?;
     }
-    for attempt in service.store.claim_due(service.settings.discovery.enabled).await? {
+    for attempt in service.store.claim_due(service.settings.discovery.enabled, &stuck).await? {
         service.tracker.check(attempt);
     }
     Ok(CLAIM / 3)

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cfleet_ctrader::Summary;
@@ -23,8 +24,8 @@ use crate::store::{Output, OutputName};
 const LOG_OPENING_PATIENCE: Duration = Duration::from_secs(10);
 /// How long to read the log of a running container, which never ends by itself.
 const LIVE_LOG_PATIENCE: Duration = Duration::from_secs(2);
-/// After this many failed steps, an agent that will not give an output is taken at its word.
-const MAX_FAILURES: u32 = 10;
+/// After this many, some five minutes, an agent that will not give an output is taken at its word.
+const MAX_REFUSALS: u32 = 75;
 
 /// Completes the sentence "The report …".
 type Flaw = String;
@@ -117,7 +118,7 @@ impl Step<'_> {
             Ok(Some(Output { span: 0..length, gzipped: gzip.finish() }))
         };
         match self.or_lost(read.await, format.as_str()).await? {
-            None => Ok(Err("is missing: cTrader exited without writing one".into())),
+            None => Ok(Err("is missing".into())),
             Some(None) => {
                 let flaw =
                     format!("is over the limit of {} MiB compressed (`storage.max_report_mib`)", limit / MIB);
@@ -139,7 +140,9 @@ impl Step<'_> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
-            Err(error) if error.status().is_some() && self.failures >= MAX_FAILURES => {
+            Err(error)
+                if error.status().is_some() && self.task.refusals.fetch_add(1, Relaxed) >= MAX_REFUSALS =>
+            {
                 self.tracker
                     .store
                     .note(self.attempt.id, &format!("The node would not give the {what}: {error}"))

@@ -9,6 +9,8 @@ mod step;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -26,6 +28,8 @@ use crate::store::{self, Store};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(4);
+/// So many failed steps in a row are more than a hiccup.
+const STUCK_AFTER: u32 = 2;
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -38,12 +42,22 @@ enum Error {
 
 type Result<T> = std::result::Result<T, Error>;
 
+/// What one attempt's task carries from step to step.
+#[derive(Default)]
+struct Task {
+    news: Notify,
+    /// How many steps in a row have failed.
+    failures: AtomicU32,
+    /// How often the agent has refused to give an output.
+    refusals: AtomicU32,
+    has_sent_stop: AtomicBool,
+}
+
 pub struct Tracker {
     store: Arc<Store>,
     agents: Arc<Agents>,
     settings: Arc<Settings>,
-    /// How to tell each task that there is news.
-    tasks: Mutex<HashMap<AttemptId, Arc<Notify>>>,
+    tasks: Mutex<HashMap<AttemptId, Arc<Task>>>,
     dispatches: TaskTracker,
 }
 
@@ -54,40 +68,42 @@ impl Tracker {
 
     /// Sends the start of an attempt that this replica has just placed, then tracks it.
     pub fn start(self: &Arc<Self>, id: AttemptId) {
-        let Some(news) = self.enlist(id) else { return };
+        let Some(task) = self.enlist(id) else { return };
         let tracker = self.clone();
         tokio::spawn(async move {
             if let Err(error) = tracker.dispatches.track_future(tracker.dispatch(id)).await {
                 tracing::warn!(attempt = %id, "the start is in doubt, and will be looked up: {error}");
             }
-            tracker.track(id, &news).await;
+            tracker.track(id, &task).await;
         });
     }
 
     /// Has the attempt looked at as soon as possible.
     pub fn check(self: &Arc<Self>, id: AttemptId) {
-        let Some(news) = self.enlist(id) else { return };
+        let Some(task) = self.enlist(id) else { return };
         let tracker = self.clone();
-        tokio::spawn(async move { tracker.track(id, &news).await });
+        tokio::spawn(async move { tracker.track(id, &task).await });
     }
 
-    pub fn tracked(&self) -> Vec<AttemptId> {
-        lock(&self.tasks).keys().copied().collect()
+    /// The attempts that are making progress, and those whose steps keep failing.
+    pub fn tracked(&self) -> (Vec<AttemptId>, Vec<AttemptId>) {
+        let tasks = lock(&self.tasks);
+        tasks.keys().partition(|id| tasks[id].failures.load(Relaxed) < STUCK_AFTER)
     }
 
     /// Lets starts in flight finish, and leaves all attempts for other replicas to claim at once.
     pub async fn hand_over(&self) {
         self.dispatches.close();
         timeout(HAND_OVER_PATIENCE, self.dispatches.wait()).await.ok();
-        timeout(HAND_OVER_PATIENCE, self.store.defer(&self.tracked(), Duration::ZERO)).await.ok();
+        timeout(HAND_OVER_PATIENCE, self.store.defer(&self.tracked().0, Duration::ZERO)).await.ok();
     }
 
     /// `None` if the attempt has a task already, which is then told to look again.
-    fn enlist(&self, id: AttemptId) -> Option<Arc<Notify>> {
+    fn enlist(&self, id: AttemptId) -> Option<Arc<Task>> {
         match lock(&self.tasks).entry(id) {
             Entry::Vacant(place) => Some(place.insert(Arc::default()).clone()),
             Entry::Occupied(task) => {
-                task.get().notify_one();
+                task.get().news.notify_one();
                 None
             }
         }
@@ -99,20 +115,24 @@ impl Tracker {
         news.notified().now_or_never().is_none() && tasks.remove(&id).is_some()
     }
 
-    async fn track(&self, id: AttemptId, news: &Notify) {
-        let mut failures = 0;
+    async fn track(&self, id: AttemptId, task: &Task) {
         loop {
+            let failures = task.failures.load(Relaxed);
             let next = match self.store.attempt(id).await {
                 Ok(Some((attempt, endpoint))) => {
-                    Step { tracker: self, agent: self.agents.at(endpoint), attempt, news, failures }
-                        .take()
-                        .await
+                    let step = Step { tracker: self, agent: self.agents.at(endpoint), attempt, task };
+                    match step.take().await {
+                        Err(Error::Agent(error)) if failures + 1 >= STUCK_AFTER => {
+                            step.say_why(&error).await.and(Err(error.into()))
+                        }
+                        next => next,
+                    }
                 }
                 Ok(None) => Ok(Next::Done),
                 Err(error) => Err(error.into()),
             };
             let pause = match &next {
-                Ok(Next::Done) if self.dismiss(id, news) => return,
+                Ok(Next::Done) if self.dismiss(id, &task.news) => return,
                 Ok(Next::Done | Next::Again) => Duration::ZERO,
                 Ok(Next::After(pause)) => *pause,
                 Err(error) => {
@@ -122,9 +142,9 @@ impl Tracker {
                     FIRST_RETRY_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_RETRY_PAUSE)
                 }
             };
-            failures = if next.is_ok() { 0 } else { failures.saturating_add(1) };
+            task.failures.store(if next.is_ok() { 0 } else { failures + 1 }, Relaxed);
             if !pause.is_zero() {
-                timeout(pause, news.notified()).await.ok();
+                timeout(pause, task.news.notified()).await.ok();
             }
         }
     }

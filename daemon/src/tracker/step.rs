@@ -1,15 +1,15 @@
 //! One look at a container, and what follows from it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cfleet_api::{ContainerState, State};
-use cfleet_protocol::{Blame, Exit, ExitCause, Phase};
+use cfleet_protocol::{Blame, Exit, ExitCause, HaltQuery, Phase};
 use cfleet_service::http::one_line;
-use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::{Result, Tracker};
-use crate::agents::Agent;
+use super::{Result, Task, Tracker};
+use crate::agents::{self, Agent};
 use crate::decide::lifecycle::{Happening, Loss};
 use crate::decide::sighting::Sighting;
 use crate::decide::snapshot::between;
@@ -34,9 +34,7 @@ pub struct Step<'a> {
     pub tracker: &'a Tracker,
     pub agent: Agent,
     pub attempt: Tracked,
-    pub news: &'a Notify,
-    /// How many steps in a row have failed before this one.
-    pub failures: u32,
+    pub task: &'a Task,
 }
 
 impl Step<'_> {
@@ -45,11 +43,21 @@ impl Step<'_> {
             _ if !self.attempt.is_reachable => Ok(Next::Done),
             ContainerState::Removed => Ok(Next::Done),
             ContainerState::Dead => {
+                self.tracker.store.await_standby().await?;
                 self.agent.remove(&self.attempt.container_name()).await?;
                 self.record(Happening::Removed).await.map(|_| Next::Done)
             }
             ContainerState::Pending | ContainerState::Alive | ContainerState::Missing => self.look().await,
         }
+    }
+
+    /// Puts a lasting failure where users look, and keeps new work off a node that does not answer.
+    pub async fn say_why(&self, error: &agents::Error) -> Result<()> {
+        let reason = format!("Calling the node fails: {error}");
+        if error.status().is_none() {
+            self.tracker.store.note_fault(self.attempt.node_id, &reason).await?;
+        }
+        self.record(Happening::Waiting(reason)).await.map(drop)
     }
 
     async fn look(&self) -> Result<Next> {
@@ -64,10 +72,13 @@ impl Step<'_> {
         let is_wanted = matches!(self.attempt.state, State::Starting | State::Running);
         match sighting {
             // The start may be lost or only late. Once halted, it is refused for certain.
-            Sighting::Unheard => self.halt(Phase::Unknown).await,
+            Sighting::Unheard => {
+                self.agent.halt(&self.attempt.container_name(), HaltQuery { if_unknown: true }).await?;
+                self.wait_while(Phase::Unknown).await
+            }
             Sighting::Preparing(_) if !is_wanted => self.halt(Phase::Preparing).await,
             Sighting::Preparing(note) => {
-                self.record(Happening::Preparing(one_line(&note))).await?;
+                self.record(Happening::Waiting(one_line(&note))).await?;
                 self.wait_while(Phase::Preparing).await
             }
             Sighting::Running => match (self.record(Happening::Running).await?, is_wanted, can_halt) {
@@ -90,6 +101,8 @@ impl Step<'_> {
                 }
                 self.record(Happening::Refused(refusal)).await.map(|_| Next::Again)
             }
+            // Only the reply to the stop was lost.
+            Sighting::Absent if self.task.has_sent_stop.load(Relaxed) => self.stop_outright().await,
             Sighting::Absent => self.absent().await,
         }
     }
@@ -102,7 +115,7 @@ impl Step<'_> {
     }
 
     async fn halt(&self, seen: Phase) -> Result<Next> {
-        self.agent.halt(&self.attempt.container_name()).await?;
+        self.agent.halt(&self.attempt.container_name(), HaltQuery { if_unknown: false }).await?;
         self.wait_while(seen).await
     }
 
@@ -113,7 +126,7 @@ impl Step<'_> {
                 let is_unchanged = status?.cfleet.is_none_or(|extras| extras.progress.phase() == phase);
                 Ok(if is_unchanged { Next::After(POLL / 10) } else { Next::Again })
             }
-            () = self.news.notified() => Ok(Next::Again),
+            () = self.task.news.notified() => Ok(Next::Again),
         }
     }
 
@@ -122,6 +135,7 @@ impl Step<'_> {
         if let Err(error) = self.store_log_so_far().await {
             tracing::warn!(attempt = %self.attempt.id, "stopping without its log: {error}");
         }
+        self.task.has_sent_stop.store(true, Relaxed);
         self.agent.remove(&self.attempt.container_name()).await?;
         let exit = Exit { code: None, cause: ExitCause::Halted, finished_at: None };
         self.record(Happening::Exited(exit, Ok(None))).await?;
@@ -136,7 +150,7 @@ impl Step<'_> {
         match container {
             ContainerState::Pending if may_turn_up && age < LONGEST_UNSEEN_PULL => {
                 let note = "The node has yet to report the container; it may be pulling the image";
-                self.record(Happening::Preparing(note.into())).await?;
+                self.record(Happening::Waiting(note.into())).await?;
             }
             ContainerState::Missing if state.has_ended() => {
                 self.tracker.store.defer(&[id], VIGIL).await?;

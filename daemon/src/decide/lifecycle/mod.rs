@@ -31,7 +31,8 @@ pub enum Happening {
         force: bool,
     },
     DrainAsked,
-    Preparing(String),
+    /// What the attempt is held up by.
+    Waiting(String),
     Running,
     /// Its log and reports are stored.
     Exited(Exit, Verdict),
@@ -132,7 +133,7 @@ impl Change {
                 let message = format!("Stopping in order to leave {}, which is draining", attempt.node);
                 self.advance(attempt, State::Stopping, message);
             }
-            Happening::Preparing(note) if attempt.container == ContainerState::Pending => {
+            Happening::Waiting(note) if !attempt.state.has_ended() => {
                 attempt.note = Some(note.clone());
             }
             Happening::Running if may_be_alive => self.seen_alive(attempt),
@@ -187,7 +188,7 @@ impl Change {
                 self.end(attempt, State::Stopped, format!("Stopped on request{warning}"));
             }
             _ if exit.cause == ExitCause::Fenced => {
-                let reason = "Fenced: it stopped itself because its node could not reach a coordinator";
+                let reason = "Fenced: its lease ended while its node was out of touch with the coordinators";
                 self.requeue(attempt, State::Stopped, reason, "resuming as a new attempt");
             }
             _ if self.instance.is_moving && !by_itself => self.moved(attempt),

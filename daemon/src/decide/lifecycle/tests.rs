@@ -107,7 +107,7 @@ fn no_order_of_happenings_queues_a_run_whose_container_may_be_alive() {
         Happening::Running,
         Happening::Missing,
         Happening::Removed,
-        Happening::Preparing("pulling".into()),
+        Happening::Waiting("pulling".into()),
         Happening::Refused(refusal.clone()),
         Happening::Undelivered(refusal),
         Happening::Lost(Loss::ContainerMissing),

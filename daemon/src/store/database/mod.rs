@@ -29,6 +29,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A frozen replica must not keep others waiting for its locks.
 const BEGIN: &str = "begin; set local idle_in_transaction_session_timeout = '3s'";
 
+/// A commit whose wait for the standby was cut short is visible, yet a failover would lose it. This
+/// writes an empty record to the log, so it returns only once all before it is replicated.
+const AWAIT_STANDBY: &str = "select pg_logical_emit_message(true, 'cfleet', '')";
+
 /// What the listener's connection says about Postgres.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Link {
@@ -159,6 +163,11 @@ impl Database {
         .await
     }
 
+    /// Returns once nothing that has been read can be lost in a synchronous failover.
+    pub async fn await_standby(&self) -> Result<()> {
+        self.execute(AWAIT_STANDBY, &[]).await.map(drop)
+    }
+
     /// Whether a statement gets through at once.
     pub async fn ping(&self) -> Result<()> {
         self.once(|session| async move { session.execute("select", &[]).await.map(drop) }).await
@@ -167,11 +176,21 @@ impl Database {
     async fn retried<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Session) -> F) -> Result<T> {
         let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_factor(3.0).with_jitter();
         let mut pauses = pauses.with_max_times(TRIES - 1).build();
+        let (work, mut is_in_doubt) = (&work, false);
         loop {
             let mut link = self.pool.manager().link.clone();
             link.mark_unchanged();
-            match (self.once(&work).await, pauses.next()) {
+            let attempt = self.once(|session| async move {
+                let value = work(session.clone()).await?;
+                // This try may only have found what an earlier one committed.
+                if is_in_doubt {
+                    session.execute(AWAIT_STANDBY, &[]).await?;
+                }
+                Ok(value)
+            });
+            match (attempt.await, pauses.next()) {
                 (Err(error), Some(pause)) if error.is_transient() => {
+                    is_in_doubt |= matches!(error, Error::Unavailable(_));
                     tracing::debug!("trying again: {error}");
                     let reconnected = async { while link.changed().await.is_ok() && !link.borrow().is_up {} };
                     timeout(pause.min(LONGEST_PAUSE), reconnected).await.ok();
