@@ -1,0 +1,115 @@
+//! What is known of one account, and keeping that true.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::{Command, Party, Question, Round, Snapshot, Ticket};
+use crate::{Book, Catalog, Event, Funds, Order, Time};
+
+/// Events should make this needless.
+const REFRESH_INTERVAL: TimeDelta = TimeDelta::seconds(60);
+const RETRY_PAUSE: TimeDelta = TimeDelta::seconds(1);
+/// How old a balance or equity may be when it sizes a copy.
+const FUNDS_LIFETIME: TimeDelta = TimeDelta::seconds(2);
+
+#[derive(Default)]
+pub struct Account {
+    pub book: Book,
+    is_connected: bool,
+    /// Present while the book is current.
+    catalog: Option<Arc<Catalog>>,
+    fetch: Option<Fetch>,
+    next_fetch: Time,
+    /// No snapshot is asked for before this.
+    pause_until: Time,
+    funds: Option<(Funds, Time)>,
+}
+
+struct Fetch {
+    ticket: Ticket,
+    asked_at: Time,
+    /// What has been heard since, which the snapshot may be older than.
+    events: Vec<Event>,
+}
+
+/// Orders to look up: from when on a snapshot is wanted for that, and how far back its history must go.
+#[derive(Clone, Copy)]
+pub struct LookUp {
+    pub due: Time,
+    pub since: Time,
+}
+
+impl Account {
+    /// `None` while the book may be out of date.
+    pub fn catalog(&self) -> Option<&Catalog> {
+        self.catalog.as_deref()
+    }
+
+    pub fn connect(&mut self) {
+        self.disconnect();
+        self.is_connected = true;
+    }
+
+    pub fn disconnect(&mut self) {
+        *self = Self { book: std::mem::take(&mut self.book), ..Self::default() };
+    }
+
+    pub fn hear(&mut self, event: Event) {
+        self.book.apply(&event);
+        if let Some(fetch) = &mut self.fetch {
+            fetch.events.push(event);
+        }
+    }
+
+    pub fn doubt_book(&mut self) {
+        self.next_fetch = Time::default();
+    }
+
+    pub fn keep_fresh(&mut self, party: Party, look_up: Option<LookUp>, round: &mut Round) {
+        let due = look_up.map_or(self.next_fetch, |look_up| look_up.due.min(self.next_fetch));
+        if self.is_connected && self.fetch.is_none() && round.is_due(due.max(self.pause_until)) {
+            let ticket = round.ticket();
+            (self.fetch, self.next_fetch) = (
+                Some(Fetch { ticket, asked_at: round.now, events: Vec::new() }),
+                round.now + REFRESH_INTERVAL,
+            );
+            round.plan.commands.push(Command::FetchSnapshot {
+                party,
+                ticket,
+                history_since: look_up.map(|look_up| look_up.since),
+            });
+        }
+    }
+
+    /// Returns when the snapshot was asked for, and its history.
+    pub fn refresh(
+        &mut self,
+        ticket: Ticket,
+        snapshot: Option<Snapshot>,
+        now: Time,
+    ) -> Option<(Time, Vec<Order>)> {
+        let fetch = self.fetch.take_if(|fetch| fetch.ticket == ticket)?;
+        let Some(Snapshot { catalog, positions, orders, history }) = snapshot else {
+            (self.next_fetch, self.pause_until) = (now, now + RETRY_PAUSE);
+            return None;
+        };
+        self.book.replace(positions, orders);
+        fetch.events.iter().for_each(|event| self.book.apply(event));
+        self.catalog = Some(catalog);
+        Some((fetch.asked_at, history))
+    }
+
+    pub fn set_funds(&mut self, funds: Funds, now: Time) {
+        self.funds = Some((funds, now));
+    }
+
+    /// Asks for them unless they are fresh.
+    pub fn funds(&self, party: Party, round: &mut Round) -> Option<Funds> {
+        let fresh = self.funds.filter(|(_, at)| round.now - *at < FUNDS_LIFETIME);
+        if fresh.is_none() {
+            round.ask(Question::Funds(party));
+        }
+        fresh.map(|(funds, _)| funds)
+    }
+}

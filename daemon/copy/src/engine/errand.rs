@@ -1,0 +1,143 @@
+//! Requests that are safe to send twice: full closes, cancellations, and changes of stops and terms.
+//! They wait for no journal, so they go on while Postgres is away.
+
+use chrono::TimeDelta;
+
+use super::trade::Trade;
+use super::view::View;
+use super::{Round, Ticket, step};
+use crate::{Action, Answer, Entry, Mode, Protection, Rejection, Request, Status, Time};
+
+const FIRST_PAUSE: TimeDelta = TimeDelta::milliseconds(500);
+/// How long events get to show the effect of an accepted request.
+const SETTLING_TIME: TimeDelta = TimeDelta::seconds(3);
+const MOST_DOUBLINGS: u32 = 6;
+
+/// The latest such request for a trade.
+pub struct Errand {
+    request: Request,
+    /// What to journal about it.
+    note: Entry,
+    tries: u32,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    InFlight(Ticket),
+    /// It is sent again then, if it is still needed.
+    Until(Time),
+    Over,
+}
+
+impl Errand {
+    pub fn is_in_flight(&self) -> bool {
+        matches!(self.state, State::InFlight(_))
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.note.action == Action::Close
+    }
+
+    fn ends_exposure(&self) -> bool {
+        matches!(self.note.action, Action::Close | Action::Cancel)
+    }
+}
+
+pub fn run(trade: &mut Trade, view: &View, round: &mut Round) {
+    let Some((action, request, reason)) = needed(trade, view, round.mode) else { return };
+    let tries = match &trade.errand {
+        // A close overtakes anything else.
+        Some(errand) if errand.is_in_flight() && (action != Action::Close || errand.is_closing()) => return,
+        Some(errand) if errand.request == request => match errand.state {
+            State::Until(time) if round.is_due(time) => errand.tries,
+            _ => return,
+        },
+        _ => 0,
+    };
+    if action == Action::Protect {
+        trade.change_basis(|basis| basis.mirrored = None);
+    }
+    let note = Entry { reason: Some(reason), ..view.entry(action, Status::Copied, round.now) };
+    let state = State::InFlight(round.send(view.destination.id, request.clone()));
+    trade.errand = Some(Errand { request, note, tries: tries + 1, state });
+}
+
+fn needed(trade: &mut Trade, view: &View, mode: Mode) -> Option<(Action, Request, String)> {
+    let cancel = |reason: &str| {
+        view.copy
+            .pending()
+            .map(|(order, _)| (Action::Cancel, Request::Cancel { order: order.id }, reason.to_owned()))
+    };
+    if mode == Mode::Flattened || view.is_orphaned() {
+        let reason =
+            if mode == Mode::Flattened { "The profile is flattened" } else { "The source no longer has it" };
+        let close = view.copy.position.map(|copy| Request::Close { position: copy.id, volume: copy.volume });
+        return cancel(reason).or(close.map(|close| (Action::Close, close, reason.to_owned())));
+    }
+    let (original, contract) = (view.source_contract()?, view.copy_contract().ok()?);
+    match (view.copy.pending(), view.source.pending()) {
+        (Some(_), None) => cancel("The source's order filled first").filter(|_| trade.begin_replacing()),
+        (Some((copy, old)), Some((order, terms))) => {
+            let terms = contract.terms(terms, original);
+            let target = trade
+                .basis()
+                .and_then(|basis| step::pending_target(basis, order.volume, view))
+                .unwrap_or(copy.volume);
+            let volume = if mode == Mode::Running { target } else { target.min(copy.volume) };
+            let reason = format!("{volume} at {}; {}", terms.price, describe(terms.protection));
+            ((old, copy.volume) != (terms, volume)).then_some((
+                Action::Amend,
+                Request::Amend { order: copy.id, volume, terms },
+                reason,
+            ))
+        }
+        (None, _) => {
+            let (copy, protection) =
+                (view.copy.position?, contract.protection(view.source.position?.protection));
+            let is_changing = trade.errand.as_ref().is_some_and(Errand::is_in_flight);
+            if copy.protection == protection && !is_changing {
+                trade.change_basis(|basis| basis.mirrored = Some(protection));
+            }
+            let is_mirrored = trade.basis().is_none_or(|basis| basis.mirrored == Some(protection));
+            (!is_mirrored).then(|| {
+                (Action::Protect, Request::Protect { position: copy.id, protection }, describe(protection))
+            })
+        }
+    }
+}
+
+/// `None` if the ticket is not this trade's; else what to journal, if anything.
+pub fn answer(trade: &mut Trade, ticket: Ticket, answer: &Answer, now: Time) -> Option<Option<Entry>> {
+    let errand = trade.errand.as_mut().filter(|errand| errand.state == State::InFlight(ticket))?;
+    let pause = FIRST_PAUSE * 2i32.pow((errand.tries - 1).min(MOST_DOUBLINGS));
+    errand.state = match answer {
+        Answer::Rejected(Rejection::Final, _) if !errand.ends_exposure() => State::Over,
+        Answer::Accepted => State::Until(now + pause.max(SETTLING_TIME)),
+        _ => State::Until(now + pause),
+    };
+    let note = match answer {
+        // A close is journalled when it fills, with its price.
+        Answer::Accepted => (!errand.is_closing()).then(|| errand.note.clone()),
+        Answer::Rejected(Rejection::Passing | Rejection::Gone, _) | Answer::Unknown(_) => None,
+        Answer::Rejected(_, reason) => (errand.tries == 1).then(|| Entry {
+            status: Status::Rejected,
+            reason: Some(reason.clone()),
+            ..errand.note.clone()
+        }),
+    };
+    if let (Answer::Accepted, &Request::Protect { protection, .. }) = (answer, &errand.request) {
+        trade.errand = None;
+        trade.change_basis(|basis| basis.mirrored = Some(protection));
+    }
+    Some(note)
+}
+
+fn describe(protection: Protection) -> String {
+    let [stop_loss, take_profit] = [protection.stop_loss, protection.take_profit]
+        .map(|level| level.map_or("none".into(), |price| price.to_string()));
+    format!(
+        "{} loss {stop_loss}, take profit {take_profit}",
+        if protection.is_trailing { "Trailing stop" } else { "Stop" }
+    )
+}

@@ -1,0 +1,282 @@
+//! One source position's entries at one destination, and the fate of the order that each stands for.
+//!
+//! An order is sent once, and only after its entry is saved. From then on only the broker's word,
+//! or a person's, resolves it.
+
+use chrono::TimeDelta;
+
+use super::account::LookUp;
+use super::errand::Errand;
+use super::view::View;
+use super::{Round, Ticket};
+use crate::{Action, Answer, Entry, Label, Order, OrderStatus, Rejection, Request, Status, Time, Volume};
+
+/// How long events get to settle an accepted order before it is looked up.
+const SETTLING_TIME: TimeDelta = TimeDelta::seconds(2);
+const LONGEST_LOOK_UP_PAUSE: TimeDelta = TimeDelta::seconds(60);
+/// Allows for the broker's clock differing from ours.
+const HISTORY_MARGIN: TimeDelta = TimeDelta::minutes(5);
+/// An order that waited this long for the journal is decided anew.
+const LONGEST_WAIT_TO_SEND: TimeDelta = TimeDelta::seconds(2);
+const RETRY_PAUSE: TimeDelta = TimeDelta::milliseconds(500);
+const CLOSED_MARKET_PAUSE: TimeDelta = TimeDelta::seconds(10);
+
+#[derive(Default)]
+pub struct Trade {
+    lines: Vec<Line>,
+    pub errand: Option<Errand>,
+    /// No new entry is decided before this.
+    pub not_before: Time,
+}
+
+struct Line {
+    entry: Entry,
+    /// The latest revisions that were handed over for saving, and that are committed.
+    handed: i32,
+    saved: i32,
+    flight: Flight,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flight {
+    /// To be acted on once this revision is saved.
+    Held(i32),
+    Sent(Ticket),
+    /// To be looked up by a snapshot that is asked for from this time on.
+    Sought(Time),
+}
+
+impl Line {
+    fn change(&mut self, change: impl FnOnce(&mut Entry)) {
+        let before = self.entry.clone();
+        change(&mut self.entry);
+        self.entry.revision += i32::from(self.entry != before);
+    }
+
+    fn set(&mut self, status: Status, reason: Option<&str>) {
+        let was_in_doubt =
+            matches!(self.entry.status, Status::InDoubt | Status::Dismissed) && status != self.entry.status;
+        let reason = reason.or(was_in_doubt.then_some("It turned up after being in doubt"));
+        self.change(|entry| {
+            (entry.status, entry.reason) = (status, reason.map(str::to_owned).or(entry.reason.take()))
+        });
+    }
+
+    fn may_have_been_sent(&self) -> bool {
+        let is_unsent = self.entry.status == Status::Sending && matches!(self.flight, Flight::Held(_));
+        (self.entry.status.is_unresolved() || self.entry.status == Status::Dismissed) && !is_unsent
+    }
+}
+
+impl Trade {
+    pub fn restore(&mut self, entry: Entry) {
+        self.lines.push(Line {
+            handed: entry.revision,
+            saved: entry.revision,
+            entry,
+            flight: Flight::Sought(Time::default()),
+        });
+    }
+
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.lines.iter().map(|line| &line.entry)
+    }
+
+    /// The latest decision that stands.
+    pub fn basis(&self) -> Option<&Entry> {
+        self.entries().rfind(|entry| entry.status != Status::Unsent)
+    }
+
+    fn basis_line(&mut self) -> Option<&mut Line> {
+        self.lines.iter_mut().rfind(|line| line.entry.status != Status::Unsent)
+    }
+
+    pub fn change_basis(&mut self, change: impl FnOnce(&mut Entry)) {
+        if let Some(line) = self.basis_line() {
+            line.change(change);
+        }
+    }
+
+    /// Takes the place of an unsent entry with the same key.
+    pub fn add(&mut self, mut entry: Entry) {
+        let earlier = self
+            .lines
+            .iter()
+            .position(|line| line.entry.key == entry.key)
+            .map(|index| self.lines.remove(index));
+        let (revision, handed, saved) =
+            earlier.map_or((0, 0, 0), |line| (line.entry.revision, line.handed, line.saved));
+        entry.revision = revision + 1;
+        self.lines.push(Line { flight: Flight::Held(entry.revision), entry, handed, saved });
+    }
+
+    /// Sends the order whose entry has been saved, if it still makes sense.
+    pub fn release(&mut self, view: &View, round: &mut Round) {
+        let Some(line) = self.basis_line().filter(|line| line.entry.status == Status::Sending) else {
+            return;
+        };
+        let Flight::Held(revision) = line.flight else { return };
+        if line.saved < revision {
+            return;
+        }
+        let is_fresh = !round.is_draining && round.now - line.entry.at < LONGEST_WAIT_TO_SEND;
+        match request(&line.entry, view).filter(|_| is_fresh) {
+            Some(request) => line.flight = Flight::Sent(round.send(view.destination.id, request)),
+            None => line.set(Status::Unsent, Some("Things changed before it could be sent")),
+        }
+    }
+
+    /// Journals that the copy's pending order is to give way. Returns whether that is saved.
+    pub fn begin_replacing(&mut self) -> bool {
+        let Some(line) = self.basis_line().filter(|line| line.entry.action == Action::Place) else {
+            return true;
+        };
+        if line.entry.status == Status::Copied {
+            line.set(Status::Replacing, Some("The source's order filled first"));
+            line.flight = Flight::Held(line.entry.revision);
+        }
+        line.entry.status == Status::Replacing
+            && !matches!(line.flight, Flight::Held(revision) if line.saved < revision)
+    }
+
+    /// Returns whether the ticket is this trade's.
+    pub fn answer(&mut self, ticket: Ticket, answer: &Answer, now: Time) -> bool {
+        let Some(line) = self.lines.iter_mut().find(|line| line.flight == Flight::Sent(ticket)) else {
+            return false;
+        };
+        line.flight = Flight::Sought(if *answer == Answer::Accepted { now + SETTLING_TIME } else { now });
+        match (answer, line.entry.status, line.entry.action) {
+            (Answer::Rejected(Rejection::Passing, reason), Status::Sending, _) => {
+                line.set(Status::Unsent, Some(reason));
+                self.not_before = now + RETRY_PAUSE;
+            }
+            (Answer::Rejected(Rejection::MarketClosed, reason), Status::Sending, Action::Reduce) => {
+                line.set(Status::Unsent, Some(reason));
+                self.not_before = now + CLOSED_MARKET_PAUSE;
+            }
+            (Answer::Rejected(_, reason), Status::Sending | Status::Rejected, _) => {
+                line.set(Status::Rejected, Some(reason))
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// What the broker says of an order with one of this trade's labels.
+    pub fn see_order(&mut self, label: Label, order: &Order) {
+        let Some(line) = self.lines.iter_mut().find(|line| line.entry.key == Some(label.key)) else { return };
+        let (is_open, is_placement) = (line.may_have_been_sent(), line.entry.action == Action::Place);
+        if is_placement && order.status != OrderStatus::Rejected {
+            line.change(|entry| (entry.volume, entry.intended) = (order.volume, order.volume));
+        }
+        match order.status {
+            OrderStatus::Working if is_open && is_placement && line.entry.status != Status::Replacing => {
+                line.set(Status::Copied, None)
+            }
+            OrderStatus::Working => {}
+            _ if order.filled > Volume::ZERO => {
+                line.change(|entry| (entry.volume, entry.price) = (order.filled, order.fill_price));
+                line.change(|entry| entry.filled_at = (!is_placement).then_some(order.updated_at));
+                line.set(Status::Copied, None);
+            }
+            _ if !is_open => {}
+            _ if line.entry.status == Status::Replacing => line.set(Status::Withdrawn, None),
+            _ => line.set(Status::Rejected, Some("The broker did not fill it")),
+        }
+    }
+
+    /// Settles what the destination's book proves. A close has no label, so its volume is the proof.
+    pub fn see_book(&mut self, view: &View, now: Time) {
+        let Some(line) =
+            self.basis_line().filter(|line| line.may_have_been_sent() && view.copy.order.is_none())
+        else {
+            return;
+        };
+        let (held, deal) = (view.copy.volume(), view.copy.position.and_then(|position| position.deal));
+        let is_done = match line.entry.action {
+            Action::Reduce => held <= line.entry.intended,
+            Action::Increase => held >= line.entry.intended,
+            _ => held > Volume::ZERO,
+        };
+        if is_done {
+            if let Some(deal) =
+                deal.filter(|deal| deal.side == line.entry.side && line.entry.action != Action::Place)
+            {
+                line.change(|entry| (entry.price, entry.filled_at) = (deal.price, Some(deal.at)));
+            }
+            line.set(Status::Copied, None);
+        } else if line.entry.status == Status::Replacing && matches!(line.flight, Flight::Held(_)) {
+            line.flight = Flight::Sought(now);
+        }
+    }
+
+    /// A snapshot with history, asked for at `asked_at`, has been applied and has not settled this.
+    pub fn searched(&mut self, asked_at: Time, is_working: bool, now: Time) {
+        let Some(line) = self.basis_line().filter(|line| line.entry.status.is_unresolved()) else { return };
+        if matches!(line.flight, Flight::Sought(from) if from <= asked_at) {
+            line.flight =
+                Flight::Sought(now + (now - line.entry.at).clamp(SETTLING_TIME, LONGEST_LOOK_UP_PAUSE));
+            if !is_working {
+                line.set(
+                    Status::InDoubt,
+                    Some("It got no answer and the broker has no trace of it, yet it may still arrive"),
+                );
+            }
+        }
+    }
+
+    pub fn look_up(&self) -> Option<LookUp> {
+        self.lines.iter().filter(|line| line.entry.status.is_unresolved()).find_map(|line| {
+            match line.flight {
+                Flight::Sought(due) => Some(LookUp { due, since: line.entry.at - HISTORY_MARGIN }),
+                Flight::Held(_) | Flight::Sent(_) => None,
+            }
+        })
+    }
+
+    /// Marks the trade as over, if nothing can come of it. Returns whether it can be forgotten.
+    pub fn retire(&mut self) -> bool {
+        if self.entries().any(|entry| entry.status.is_unresolved()) || !self.is_at_rest() {
+            return false;
+        }
+        self.lines.iter_mut().for_each(|line| line.change(|entry| entry.is_retired = true));
+        self.lines.iter().all(|line| line.saved == line.entry.revision)
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        let is_flying =
+            |line: &Line| line.entry.status == Status::Sending || matches!(line.flight, Flight::Sent(_));
+        !self.lines.iter().any(is_flying) && !self.errand.as_ref().is_some_and(Errand::is_in_flight)
+    }
+
+    pub fn take_unsaved(&mut self) -> impl Iterator<Item = Entry> {
+        self.lines.iter_mut().filter(|line| line.handed < line.entry.revision).map(|line| {
+            line.handed = line.entry.revision;
+            line.entry.clone()
+        })
+    }
+
+    pub fn saved(&mut self) {
+        self.lines.iter_mut().for_each(|line| line.saved = line.handed);
+    }
+}
+
+/// `None` if the books no longer are what the entry was decided on.
+fn request(entry: &Entry, view: &View) -> Option<Request> {
+    let (original, contract) =
+        (view.source_contract()?, view.copy_contract().ok().filter(|_| view.copy.volume() == entry.before)?);
+    let label = Label { path: view.destination.path, trade: entry.trade, key: entry.key? };
+    let (symbol, side, volume, position) =
+        (contract.id, entry.side, entry.volume, view.copy.position.map(|position| position.id));
+    Some(match entry.action {
+        Action::Reduce => Request::Close { position: position?, volume },
+        Action::Place => Request::Place {
+            label,
+            symbol,
+            side,
+            volume,
+            terms: contract.terms(view.source.pending()?.1, original),
+        },
+        _ => Request::Market { label, symbol, side, volume, position },
+    })
+}

@@ -1,0 +1,169 @@
+//! The record of every decision. It is also all that one host of a profile leaves to the next.
+
+use std::fmt;
+
+use cfleet_types::{Fingerprint, keyword};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DealId, DestinationId, OrderId, PositionId, Price, Protection, Ratio, Side, Time, TraderId, Volume,
+};
+
+/// What at the source an order copies. A destination gets at most one order for each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Key {
+    Deal(DealId),
+    Order(OrderId),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deal(id) => write!(f, "d{}", id.0),
+            Self::Order(id) => write!(f, "o{}", id.0),
+        }
+    }
+}
+
+/// Stands for a source and a destination account, between which there is only ever one path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PathTag(u32);
+
+impl PathTag {
+    pub fn of(source: TraderId, destination: TraderId) -> Self {
+        let [a, b, c, d, ..] = Fingerprint::of(format!("{}>{}", source.0, destination.0).as_bytes()).0;
+        Self(u32::from_be_bytes([a, b, c, d]))
+    }
+}
+
+/// Marks an order and its position as a copy. It fits the 50 characters of a `clientOrderId`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Label {
+    pub path: PathTag,
+    /// The source's position.
+    pub trade: PositionId,
+    pub key: Key,
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cf{:08x}.{}{}", self.path.0, self.trade.0, self.key)
+    }
+}
+
+impl Label {
+    /// `None` unless it is a label of this path.
+    pub fn parse(text: &str, path: PathTag) -> Option<Self> {
+        let (tag, rest) = text.strip_prefix("cf")?.split_once('.')?;
+        let (trade, key) = rest.split_at(rest.find(['d', 'o'])?);
+        let id = key[1..].parse().ok()?;
+        let key = if key.starts_with('d') { Key::Deal(DealId(id)) } else { Key::Order(OrderId(id)) };
+        (u32::from_str_radix(tag, 16) == Ok(path.0)).then_some(Self {
+            path,
+            trade: PositionId(trade.parse().ok()?),
+            key,
+        })
+    }
+}
+
+keyword! {
+    Action {
+        Open = "open",
+        Increase = "increase",
+        Reduce = "reduce",
+        /// A pending order.
+        Place = "place",
+        Close = "close",
+        /// A change of stop loss, take profit or trailing.
+        Protect = "protect",
+        Amend = "amend",
+        Cancel = "cancel",
+    }
+}
+
+keyword! {
+    Status {
+        /// Journalled, so it may have been sent.
+        Sending = "sending",
+        Copied = "copied",
+        /// A rule kept it from being sent.
+        Skipped = "skipped",
+        Rejected = "rejected",
+        /// It certainly had no effect, and is decided anew.
+        Unsent = "unsent",
+        /// It got no answer, and the broker has no trace of it. Nothing resends or replaces it.
+        InDoubt = "inDoubt",
+        /// A person has given up waiting for it.
+        Dismissed = "dismissed",
+        /// A pending order that is being cancelled, since the source's has filled.
+        Replacing = "replacing",
+        /// That order was cancelled unfilled, so a market order may take its place.
+        Withdrawn = "withdrawn",
+    }
+}
+
+impl Status {
+    /// Whether the destination's volume may yet change by it.
+    pub fn is_unresolved(self) -> bool {
+        matches!(self, Self::Sending | Self::InDoubt | Self::Replacing)
+    }
+}
+
+/// Stored as JSON, so a field may be added only with a default.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub destination: DestinationId,
+    /// The source's position.
+    pub trade: PositionId,
+    /// `None` for what is safe to do twice. Such an entry is written afterwards, once.
+    pub key: Option<Key>,
+    /// Rises with each change. A write that does not raise it is refused.
+    pub revision: i32,
+    /// Nothing more can come of the trade, so the next host need not load it.
+    pub is_retired: bool,
+    pub at: Time,
+    pub action: Action,
+    pub status: Status,
+    pub reason: Option<String>,
+    pub symbol: String,
+    /// Of the order.
+    pub side: Side,
+    /// The source's whole position.
+    pub source_volume: Volume,
+    pub source_at: Option<Time>,
+    pub source_price: Option<Price>,
+    /// Of the order.
+    pub volume: Volume,
+    /// The copy before the order, and as it should be after it.
+    pub before: Volume,
+    pub intended: Volume,
+    pub ratio: Option<Ratio>,
+    pub filled_at: Option<Time>,
+    pub price: Option<Price>,
+    /// The source's protection as it was last copied, so that the owner's own changes are left
+    /// alone. `None` while a change is under way.
+    pub mirrored: Option<Protection>,
+}
+
+impl Entry {
+    /// From the source's fill to the copy's, by the brokers' clocks.
+    pub fn latency(&self) -> Option<chrono::TimeDelta> {
+        Some(self.filled_at? - self.source_at?)
+    }
+
+    /// In price. Above zero, the copy did worse.
+    pub fn slippage(&self) -> Option<Decimal> {
+        Some(self.side.signed(self.price?.checked_sub(self.source_price?)?).normalize())
+    }
+}
+
+#[test]
+fn the_longest_label_fits_and_is_read_only_on_its_path() {
+    let (path, back) = (PathTag::of(TraderId(1), TraderId(2)), PathTag::of(TraderId(2), TraderId(1)));
+    let label = Label { path, trade: PositionId(i64::MAX), key: Key::Order(OrderId(i64::MAX)) };
+    let text = label.to_string();
+    assert_eq!((text.len(), Label::parse(&text, path), Label::parse(&text, back)), (50, Some(label), None));
+}

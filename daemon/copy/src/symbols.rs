@@ -1,0 +1,210 @@
+//! Which of the destination's symbols copies which of the source's.
+
+use std::collections::BTreeMap;
+
+use cfleet_ctrader::Symbol;
+use cfleet_types::{Invalid, did_you_mean};
+use rust_decimal::RoundingStrategy;
+
+use crate::{Pending, Price, Protection, Rules, SymbolId, Trigger, Volume};
+
+/// A symbol as one broker trades it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Contract {
+    pub id: SymbolId,
+    pub name: String,
+    pub digits: u32,
+    pub lot: Volume,
+    pub step: Volume,
+    pub min: Volume,
+    pub max: Volume,
+}
+
+impl Contract {
+    fn price(&self, price: Price) -> Price {
+        price.round_dp_with_strategy(self.digits, RoundingStrategy::MidpointAwayFromZero)
+    }
+
+    pub fn protection(&self, source: Protection) -> Protection {
+        let [stop_loss, take_profit] =
+            [source.stop_loss, source.take_profit].map(|level| level.map(|level| self.price(level)));
+        Protection { stop_loss, take_profit, is_trailing: source.is_trailing && stop_loss.is_some() }
+    }
+
+    pub fn terms(&self, terms: Pending, source: &Self) -> Pending {
+        let trigger = match terms.trigger {
+            Trigger::StopLimit { range } => {
+                let scale = |digits| 10i64.saturating_pow(digits);
+                Trigger::StopLimit {
+                    range: (range.saturating_mul(scale(self.digits)) / scale(source.digits)).max(1),
+                }
+            }
+            other => other,
+        };
+        Pending {
+            trigger,
+            price: self.price(terms.price),
+            protection: self.protection(terms.protection),
+            ..terms
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    contracts: BTreeMap<SymbolId, Contract>,
+    /// In capitals.
+    names: BTreeMap<String, SymbolId>,
+}
+
+impl FromIterator<Contract> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Contract>>(contracts: I) -> Self {
+        let contracts: BTreeMap<_, _> =
+            contracts.into_iter().map(|contract| (contract.id, contract)).collect();
+        Self {
+            names: contracts.values().map(|contract| (contract.name.to_uppercase(), contract.id)).collect(),
+            contracts,
+        }
+    }
+}
+
+impl Catalog {
+    pub fn get(&self, id: SymbolId) -> Option<&Contract> {
+        self.contracts.get(&id)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Contract> {
+        self.get(*self.names.get(&name.to_uppercase())?)
+    }
+
+    /// Names that differ from `name` only by a suffix, as `US30.cash` and `US30m` do from `US30`.
+    fn look_alikes(&self, name: &str) -> Vec<&str> {
+        let extends = |long: &str, short: &str| {
+            long.strip_prefix(short)
+                .is_some_and(|suffix| suffix.starts_with(|c: char| !c.is_uppercase() && !c.is_ascii_digit()))
+        };
+        self.all_names().filter(|other| extends(other, name) || extends(name, other)).collect()
+    }
+
+    fn all_names(&self) -> impl Iterator<Item = &str> {
+        self.contracts.values().map(|contract| contract.name.as_str())
+    }
+
+    fn spelling(&self, symbol: &Symbol, field: &str, whose: &str) -> Result<Symbol, Invalid> {
+        let missing = || {
+            Invalid(format!(
+                "{field}: the {whose} has no symbol {symbol}{}",
+                did_you_mean(symbol.as_str(), self.all_names())
+            ))
+        };
+        self.named(symbol.as_str()).ok_or_else(missing)?.name.parse()
+    }
+}
+
+/// While trading, nothing is guessed: a symbol is mapped or has the same name.
+pub fn counterpart<'a>(
+    source: &Contract,
+    rules: &Rules,
+    destination: &'a Catalog,
+) -> Result<&'a Contract, String> {
+    let is_source = |symbol: &Symbol| symbol.as_str() == source.name;
+    if !rules.symbols.is_empty() && !rules.symbols.iter().any(is_source) {
+        return Err(format!("{} is not among the destination's `symbols`", source.name));
+    }
+    let name = rules
+        .symbol_map
+        .iter()
+        .find(|(from, _)| is_source(from))
+        .map_or(source.name.as_str(), |(_, to)| to.as_str());
+    destination
+        .named(name)
+        .ok_or_else(|| format!("The destination has no symbol {name}; add it to the `symbolMap`"))
+}
+
+/// At set-up: spells every name as its broker does, and maps each listed symbol that the
+/// destination has only with one suffix. A missing or ambiguous match is an error.
+pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<Rules, Invalid> {
+    let symbols = rules
+        .symbols
+        .iter()
+        .map(|symbol| source.spelling(symbol, "symbols", "source"))
+        .collect::<Result<_, _>>()?;
+    let mut settled = Rules { symbols, symbol_map: BTreeMap::new(), ..rules };
+    for (from, to) in &rules.symbol_map {
+        let (from, to) = (
+            source.spelling(from, "symbolMap", "source")?,
+            destination.spelling(to, "symbolMap", "destination")?,
+        );
+        if settled.symbol_map.insert(from.clone(), to.clone()).is_some_and(|earlier| earlier != to) {
+            return Err(Invalid(format!("symbolMap: {from} is mapped twice")));
+        }
+    }
+    let is_listed = !settled.symbols.is_empty();
+    for name in source.all_names() {
+        let Ok(symbol) = name.parse::<Symbol>() else { continue };
+        if is_listed && !settled.symbols.contains(&symbol)
+            || settled.symbol_map.contains_key(&symbol)
+            || destination.named(name).is_some()
+        {
+            continue;
+        }
+        match (&destination.look_alikes(name)[..], is_listed) {
+            ([], false) => {}
+            ([only], true) => drop(settled.symbol_map.insert(symbol, only.parse()?)),
+            ([], true) => {
+                return Err(Invalid(format!(
+                    "symbols: the destination has nothing like {name}; put it in the `symbolMap`"
+                )));
+            }
+            (several, _) => {
+                let or_list = if is_listed { "" } else { ", or list the `symbols` to copy" };
+                let alike = several.join(" and ");
+                return Err(Invalid(format!(
+                    "symbolMap: the destination has no {name}, only {alike}; map it{or_list}"
+                )));
+            }
+        }
+    }
+    Ok(settled)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn catalog(names: &[&str]) -> Catalog {
+        let one = Volume(1);
+        (1..)
+            .zip(names)
+            .map(|(id, name)| Contract {
+                id: SymbolId(id),
+                name: (*name).into(),
+                digits: 2,
+                lot: one,
+                step: one,
+                min: one,
+                max: one,
+            })
+            .collect()
+    }
+
+    #[test]
+    fn a_suffix_is_matched_only_for_listed_symbols_and_only_if_it_is_the_only_one() {
+        let source = catalog(&["EURUSD", "US30", "XAUUSD", "BTCUSD"]);
+        let destination = catalog(&["EURUSD.r", "US30.cash", "US30.fut", "US300", "xauusd"]);
+        let settled = |symbols: &[&str]| {
+            let rules = Rules {
+                symbols: symbols.iter().map(|symbol| symbol.parse().unwrap()).collect(),
+                ..Rules::default()
+            };
+            settle(rules, &source, &destination)
+                .map(|rules| format!("{:?}", rules.symbol_map))
+                .unwrap_or_else(|error| error.0)
+        };
+        assert_eq!(settled(&["eurusd", "XAUUSD"]), r#"{Symbol("EURUSD"): Symbol("EURUSD.r")}"#);
+        assert!(settled(&["US30"]).contains("only US30.cash and US30.fut;"));
+        assert!(settled(&["BTCUSD"]).contains("nothing like BTCUSD"));
+        assert!(settled(&["EURUDS"]).contains("did you mean `EURUSD`"));
+        assert!(settled(&[]).contains("no EURUSD, only EURUSD.r"));
+    }
+}

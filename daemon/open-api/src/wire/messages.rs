@@ -1,0 +1,182 @@
+//! Requests, replies and events, each with its payload type.
+
+use super::models::*;
+
+messages! {
+    CommonErrorRes = 50 {
+        #[prost(string, required, tag = 2)] error_code: String,
+        #[prost(string, optional, tag = 3)] description: Option<String>,
+    }
+    HeartbeatEvent = 51 {}
+    ApplicationAuthReq = 2100 {
+        #[prost(string, required, tag = 2)] client_id: String,
+        #[prost(string, required, tag = 3)] client_secret: String,
+    }
+    ApplicationAuthRes = 2101 {}
+    AccountAuthReq = 2102 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(string, required, tag = 3)] access_token: String,
+    }
+    AccountAuthRes = 2103 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    NewOrderReq = 2106 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] symbol_id: i64,
+        #[prost(enumeration = "OrderType", required, tag = 4)] order_type: i32,
+        #[prost(enumeration = "TradeSide", required, tag = 5)] trade_side: i32,
+        #[prost(int64, required, tag = 6)] volume: i64,
+        #[prost(double, optional, tag = 7)] limit_price: Option<f64>,
+        #[prost(double, optional, tag = 8)] stop_price: Option<f64>,
+        #[prost(enumeration = "TimeInForce", optional, tag = 9)] time_in_force: Option<i32>,
+        #[prost(int64, optional, tag = 10)] expiration_timestamp: Option<i64>,
+        #[prost(double, optional, tag = 11)] stop_loss: Option<f64>,
+        #[prost(double, optional, tag = 12)] take_profit: Option<f64>,
+        #[prost(int32, optional, tag = 15)] slippage_in_points: Option<i32>,
+        #[prost(string, optional, tag = 16)] label: Option<String>,
+        #[prost(int64, optional, tag = 17)] position_id: Option<i64>,
+        #[prost(string, optional, tag = 18)] client_order_id: Option<String>,
+        #[prost(bool, optional, tag = 22)] trailing_stop_loss: Option<bool>,
+    }
+    TrailingSLChangedEvent = 2107 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] position_id: i64,
+        #[prost(int64, required, tag = 4)] order_id: i64,
+        #[prost(double, required, tag = 5)] stop_price: f64,
+        #[prost(int64, required, tag = 6)] utc_last_update_timestamp: i64,
+    }
+    CancelOrderReq = 2108 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] order_id: i64,
+    }
+    AmendOrderReq = 2109 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] order_id: i64,
+        #[prost(int64, optional, tag = 4)] volume: Option<i64>,
+        #[prost(double, optional, tag = 5)] limit_price: Option<f64>,
+        #[prost(double, optional, tag = 6)] stop_price: Option<f64>,
+        #[prost(int64, optional, tag = 7)] expiration_timestamp: Option<i64>,
+        #[prost(double, optional, tag = 8)] stop_loss: Option<f64>,
+        #[prost(double, optional, tag = 9)] take_profit: Option<f64>,
+        #[prost(int32, optional, tag = 10)] slippage_in_points: Option<i32>,
+        #[prost(bool, optional, tag = 14)] trailing_stop_loss: Option<bool>,
+    }
+    AmendPositionSLTPReq = 2110 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] position_id: i64,
+        #[prost(double, optional, tag = 4)] stop_loss: Option<f64>,
+        #[prost(double, optional, tag = 5)] take_profit: Option<f64>,
+        #[prost(bool, optional, tag = 8)] trailing_stop_loss: Option<bool>,
+    }
+    ClosePositionReq = 2111 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] position_id: i64,
+        #[prost(int64, required, tag = 4)] volume: i64,
+    }
+    AssetListReq = 2112 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    AssetListRes = 2113 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] asset: Vec<Asset>,
+    }
+    SymbolsListReq = 2114 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    SymbolsListRes = 2115 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] symbol: Vec<LightSymbol>,
+    }
+    SymbolByIdReq = 2116 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, repeated, packed = "false", tag = 3)] symbol_id: Vec<i64>,
+    }
+    SymbolByIdRes = 2117 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] symbol: Vec<Symbol>,
+    }
+    SymbolChangedEvent = 2120 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    TraderReq = 2121 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    TraderRes = 2122 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, required, tag = 3)] trader: Trader,
+    }
+    ReconcileReq = 2124 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    ReconcileRes = 2125 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] position: Vec<Position>,
+        #[prost(message, repeated, tag = 4)] order: Vec<Order>,
+    }
+    ExecutionEvent = 2126 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(enumeration = "ExecutionType", required, tag = 3)] execution_type: i32,
+        #[prost(message, optional, tag = 4)] position: Option<Position>,
+        #[prost(message, optional, tag = 5)] order: Option<Order>,
+        #[prost(message, optional, tag = 6)] deal: Option<Deal>,
+        #[prost(string, optional, tag = 9)] error_code: Option<String>,
+        #[prost(bool, optional, tag = 10)] is_server_event: Option<bool>,
+    }
+    OrderErrorEvent = 2132 {
+        #[prost(int64, required, tag = 5)] ctid_trader_account_id: i64,
+        #[prost(string, required, tag = 2)] error_code: String,
+        #[prost(string, optional, tag = 7)] description: Option<String>,
+    }
+    ErrorRes = 2142 {
+        #[prost(int64, optional, tag = 2)] ctid_trader_account_id: Option<i64>,
+        #[prost(string, required, tag = 3)] error_code: String,
+        #[prost(string, optional, tag = 4)] description: Option<String>,
+        #[prost(uint64, optional, tag = 6)] retry_after: Option<u64>,
+    }
+    AccountsTokenInvalidatedEvent = 2147 {
+        #[prost(int64, repeated, packed = "false", tag = 2)] ctid_trader_account_ids: Vec<i64>,
+    }
+    ClientDisconnectEvent = 2148 {
+        #[prost(string, optional, tag = 2)] reason: Option<String>,
+    }
+    GetAccountListByAccessTokenReq = 2149 {
+        #[prost(string, required, tag = 2)] access_token: String,
+    }
+    GetAccountListByAccessTokenRes = 2150 {
+        #[prost(string, required, tag = 2)] access_token: String,
+        #[prost(enumeration = "ClientPermissionScope", optional, tag = 3)] permission_scope: Option<i32>,
+        #[prost(message, repeated, tag = 4)] ctid_trader_account: Vec<CtidTraderAccount>,
+    }
+    AccountDisconnectEvent = 2164 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    OrderListReq = 2175 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] from_timestamp: i64,
+        #[prost(int64, required, tag = 4)] to_timestamp: i64,
+    }
+    OrderListRes = 2176 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] order: Vec<Order>,
+        #[prost(bool, required, tag = 4)] has_more: bool,
+    }
+    DealListByPositionIdReq = 2179 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] position_id: i64,
+        #[prost(int64, required, tag = 4)] from_timestamp: i64,
+        #[prost(int64, required, tag = 5)] to_timestamp: i64,
+    }
+    DealListByPositionIdRes = 2180 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] deal: Vec<Deal>,
+        #[prost(bool, required, tag = 4)] has_more: bool,
+    }
+    GetPositionUnrealizedPnLReq = 2187 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    GetPositionUnrealizedPnLRes = 2188 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] position_unrealized_pn_l: Vec<PositionUnrealizedPnL>,
+        #[prost(uint32, required, tag = 4)] money_digits: u32,
+    }
+}

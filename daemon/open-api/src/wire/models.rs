@@ -1,0 +1,108 @@
+//! What the messages carry.
+
+messages! {
+    TradeData {
+        #[prost(int64, required, tag = 1)] symbol_id: i64,
+        #[prost(int64, required, tag = 2)] volume: i64,
+        #[prost(enumeration = "TradeSide", required, tag = 3)] trade_side: i32,
+        #[prost(int64, optional, tag = 4)] open_timestamp: Option<i64>,
+        #[prost(string, optional, tag = 5)] label: Option<String>,
+    }
+    Position {
+        #[prost(int64, required, tag = 1)] position_id: i64,
+        #[prost(message, required, tag = 2)] trade_data: TradeData,
+        #[prost(enumeration = "PositionStatus", required, tag = 3)] position_status: i32,
+        #[prost(int64, required, tag = 4)] swap: i64,
+        #[prost(double, optional, tag = 5)] price: Option<f64>,
+        #[prost(double, optional, tag = 6)] stop_loss: Option<f64>,
+        #[prost(double, optional, tag = 7)] take_profit: Option<f64>,
+        #[prost(int64, optional, tag = 8)] utc_last_update_timestamp: Option<i64>,
+        #[prost(bool, optional, tag = 16)] trailing_stop_loss: Option<bool>,
+    }
+    Order {
+        #[prost(int64, required, tag = 1)] order_id: i64,
+        #[prost(message, required, tag = 2)] trade_data: TradeData,
+        #[prost(enumeration = "OrderType", required, tag = 3)] order_type: i32,
+        #[prost(enumeration = "OrderStatus", required, tag = 4)] order_status: i32,
+        #[prost(int64, optional, tag = 6)] expiration_timestamp: Option<i64>,
+        #[prost(double, optional, tag = 7)] execution_price: Option<f64>,
+        #[prost(int64, optional, tag = 8)] executed_volume: Option<i64>,
+        #[prost(int64, optional, tag = 9)] utc_last_update_timestamp: Option<i64>,
+        #[prost(int64, optional, tag = 11)] slippage_in_points: Option<i64>,
+        #[prost(bool, optional, tag = 12)] closing_order: Option<bool>,
+        #[prost(double, optional, tag = 13)] limit_price: Option<f64>,
+        #[prost(double, optional, tag = 14)] stop_price: Option<f64>,
+        #[prost(double, optional, tag = 15)] stop_loss: Option<f64>,
+        #[prost(double, optional, tag = 16)] take_profit: Option<f64>,
+        #[prost(string, optional, tag = 17)] client_order_id: Option<String>,
+        #[prost(int64, optional, tag = 19)] position_id: Option<i64>,
+        #[prost(int64, optional, tag = 20)] relative_stop_loss: Option<i64>,
+        #[prost(int64, optional, tag = 21)] relative_take_profit: Option<i64>,
+        #[prost(bool, optional, tag = 23)] trailing_stop_loss: Option<bool>,
+    }
+    Deal {
+        #[prost(int64, required, tag = 1)] deal_id: i64,
+        #[prost(int64, required, tag = 2)] order_id: i64,
+        #[prost(int64, required, tag = 3)] position_id: i64,
+        #[prost(int64, required, tag = 4)] volume: i64,
+        #[prost(int64, required, tag = 5)] filled_volume: i64,
+        #[prost(int64, required, tag = 6)] symbol_id: i64,
+        #[prost(int64, required, tag = 7)] create_timestamp: i64,
+        #[prost(int64, required, tag = 8)] execution_timestamp: i64,
+        #[prost(double, optional, tag = 10)] execution_price: Option<f64>,
+        #[prost(enumeration = "TradeSide", required, tag = 11)] trade_side: i32,
+        #[prost(enumeration = "DealStatus", required, tag = 12)] deal_status: i32,
+    }
+    Trader {
+        #[prost(int64, required, tag = 1)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 2)] balance: i64,
+        #[prost(enumeration = "AccessRights", optional, tag = 7)] access_rights: Option<i32>,
+        #[prost(int64, required, tag = 8)] deposit_asset_id: i64,
+        #[prost(int64, optional, tag = 14)] trader_login: Option<i64>,
+        #[prost(enumeration = "AccountType", optional, tag = 15)] account_type: Option<i32>,
+        #[prost(string, optional, tag = 16)] broker_name: Option<String>,
+        #[prost(bool, optional, tag = 18)] is_limited_risk: Option<bool>,
+        #[prost(uint32, optional, tag = 20)] money_digits: Option<u32>,
+    }
+    CtidTraderAccount {
+        #[prost(uint64, required, tag = 1)] ctid_trader_account_id: u64,
+        #[prost(bool, optional, tag = 2)] is_live: Option<bool>,
+        #[prost(int64, optional, tag = 3)] trader_login: Option<i64>,
+    }
+    Asset {
+        #[prost(int64, required, tag = 1)] asset_id: i64,
+        #[prost(string, required, tag = 2)] name: String,
+    }
+    LightSymbol {
+        #[prost(int64, required, tag = 1)] symbol_id: i64,
+        #[prost(string, optional, tag = 2)] symbol_name: Option<String>,
+        #[prost(bool, optional, tag = 3)] enabled: Option<bool>,
+    }
+    Symbol {
+        #[prost(int64, required, tag = 1)] symbol_id: i64,
+        #[prost(int32, required, tag = 2)] digits: i32,
+        #[prost(int32, required, tag = 3)] pip_position: i32,
+        #[prost(int64, optional, tag = 9)] max_volume: Option<i64>,
+        #[prost(int64, optional, tag = 10)] min_volume: Option<i64>,
+        #[prost(int64, optional, tag = 11)] step_volume: Option<i64>,
+        #[prost(int64, optional, tag = 30)] lot_size: Option<i64>,
+    }
+    PositionUnrealizedPnL {
+        #[prost(int64, required, tag = 1)] position_id: i64,
+        #[prost(int64, required, tag = 2)] gross_unrealized_pn_l: i64,
+        #[prost(int64, required, tag = 3)] net_unrealized_pn_l: i64,
+    }
+}
+
+enumerations! {
+    OrderType { Market = 1, Limit = 2, Stop = 3, StopLossTakeProfit = 4, MarketRange = 5, StopLimit = 6 }
+    TradeSide { Buy = 1, Sell = 2 }
+    TimeInForce { GoodTillDate = 1, GoodTillCancel = 2, ImmediateOrCancel = 3 }
+    ExecutionType { OrderAccepted = 2, OrderFilled = 3, OrderReplaced = 4, OrderCancelled = 5, OrderExpired = 6, OrderRejected = 7, OrderCancelRejected = 8, OrderPartialFill = 11 }
+    OrderStatus { Accepted = 1, Filled = 2, Rejected = 3, Expired = 4, Cancelled = 5 }
+    PositionStatus { Open = 1, Closed = 2, Created = 3 }
+    DealStatus { Filled = 2, PartiallyFilled = 3, Rejected = 4 }
+    AccountType { Hedged = 0, Netted = 1, SpreadBetting = 2 }
+    AccessRights { FullAccess = 0, CloseOnly = 1, NoTrading = 2, NoLogin = 3 }
+    ClientPermissionScope { View = 0, Trade = 1 }
+}
