@@ -109,7 +109,7 @@ impl Settings {
 impl Registration {
     fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
         let coordinators = settings.list("main_url")?;
-        let authorities = Trust::read(settings)?;
+        let authorities = Trust::read(settings, "tls.ca_file")?;
         let trust =
             settings.optional::<Fingerprint>("tls.main_fingerprint")?.map_or(authorities, Trust::Pinned);
         let advertise_url = settings.optional("advertise_url")?;

@@ -2,6 +2,7 @@
 
 mod agents;
 mod api;
+mod copy;
 mod decide;
 mod dev;
 mod metrics;

@@ -14,8 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::service::{Service, hash_password};
 use crate::settings::Settings;
 use crate::store::{OwnerSeed, Store};
-use crate::{api, tasks};
+use crate::{api, copy, tasks};
 
+const REFRESH_PATIENCE: Duration = Duration::from_secs(20);
 const LISTENER_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Replica {
@@ -74,9 +75,16 @@ impl Replica {
                 bail!("one of the coordinator's loops has died: {ended:?}");
             }
             loops.shutdown().await;
-            self.service.tracker.hand_over().await;
+            self.service.refreshes.close();
+            let refreshes = timeout(REFRESH_PATIENCE, self.service.refreshes.wait());
+            tokio::join!(self.service.tracker.hand_over(), refreshes).1.ok();
             Ok(())
         };
-        tokio::join!(serving, working).1
+        let copying = async {
+            if self.service.settings.copy.enabled {
+                copy::supervise(self.service.clone(), self.shutdown.clone()).await;
+            }
+        };
+        tokio::join!(working, serving, copying).0
     }
 }

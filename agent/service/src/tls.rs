@@ -114,13 +114,11 @@ pub fn load_authorities(path: &Path) -> anyhow::Result<Vec<CertificateDer<'stati
 }
 
 impl Trust {
-    /// The `tls.ca_file` setting.
-    pub fn read(settings: &mut Reader) -> settings::Result<Self> {
-        let Some(path) = settings.optional::<PathBuf>("tls.ca_file")? else { return Ok(Self::System) };
+    /// From a setting that names a file of authorities.
+    pub fn read(settings: &mut Reader, key: &str) -> settings::Result<Self> {
+        let Some(path) = settings.optional::<PathBuf>(key)? else { return Ok(Self::System) };
         let authorities = load_authorities(&path);
-        authorities
-            .map(Self::Authorities)
-            .map_err(|error| settings.error("tls.ca_file", format!("{error:#}")))
+        authorities.map(Self::Authorities).map_err(|error| settings.error(key, format!("{error:#}")))
     }
 
     pub fn client_config(&self) -> ClientConfig {

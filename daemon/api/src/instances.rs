@@ -109,7 +109,7 @@ pub struct NewInstance {
     /// A cBot's id, or its name for the latest version.
     pub cbot: Option<Name>,
     /// An account's number, name or id.
-    #[serde(default, deserialize_with = "text_or_number")]
+    #[serde(default, deserialize_with = "crate::optional_text_or_number")]
     pub account: Option<Name>,
     /// The console image's tag.
     pub tag: Option<Name>,
@@ -128,20 +128,6 @@ pub struct NewInstance {
     pub commission_type: Option<CommissionType>,
     /// In pips.
     pub spread: Option<Decimal>,
-}
-
-fn text_or_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "an account's number, name or id")]
-    enum Either {
-        Text(String),
-        Number(u64),
-    }
-    let name = Option::deserialize(deserializer)?.map(|either| match either {
-        Either::Text(text) => text.parse(),
-        Either::Number(number) => number.to_string().parse(),
-    });
-    name.transpose().map_err(serde::de::Error::custom)
 }
 
 impl NewInstance {

@@ -3,6 +3,7 @@
 //! Requests refuse unknown fields, so that a typo cannot silently change what trades. Replies may
 //! gain fields in any release.
 
+mod copy;
 mod instances;
 mod library;
 mod login;
@@ -10,6 +11,7 @@ mod nodes;
 
 use cfleet_types::{InstanceId, Name, NodeId, Secret, UserId, keyword};
 use chrono::{DateTime, Utc};
+pub use copy::*;
 pub use instances::*;
 pub use library::*;
 pub use login::SavedLogin;
@@ -97,6 +99,10 @@ keyword! {
         InstanceFailed = "instance.failed",
         /// Something on the timeline that is not a change of state.
         InstanceNote = "instance.note",
+        CopyChanged = "copy.changed",
+        CopyInDoubt = "copy.inDoubt",
+        CopyRefreshFailed = "copy.refreshFailed",
+        CopyNameShared = "copy.nameShared",
     }
 }
 
@@ -110,6 +116,7 @@ pub struct Event {
     pub instance_id: Option<InstanceId>,
     pub attempt: Option<AttemptNumber>,
     pub node_id: Option<NodeId>,
+    pub profile_id: Option<ProfileId>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -119,4 +126,33 @@ pub struct EventFilter {
     pub kind: Option<EventKind>,
     pub node_id: Option<NodeId>,
     pub instance_id: Option<InstanceId>,
+    pub profile_id: Option<ProfileId>,
+}
+
+/// An account may be named by its number, with or without quotes.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "an account's number, name or id")]
+enum TextOrNumber {
+    Text(String),
+    Number(u64),
+}
+
+impl TextOrNumber {
+    fn name<E: serde::de::Error>(self) -> Result<Name, E> {
+        match self {
+            Self::Text(text) => text.parse(),
+            Self::Number(number) => number.to_string().parse(),
+        }
+        .map_err(E::custom)
+    }
+}
+
+fn text_or_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
+    TextOrNumber::deserialize(deserializer)?.name()
+}
+
+fn optional_text_or_number<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Name>, D::Error> {
+    Option::deserialize(deserializer)?.map(TextOrNumber::name).transpose()
 }

@@ -113,6 +113,10 @@ impl Client {
         self.read(self.send(self.request(Method::POST, route).json(body).timeout(PATIENCE)).await?).await
     }
 
+    pub async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.read(self.repeat(|| self.request(Method::PUT, route).json(body).timeout(PATIENCE)).await?).await
+    }
+
     /// Sent once, for a reply without a body.
     pub async fn tell(&self, method: Method, route: &str, body: &impl Serialize) -> Result<()> {
         self.send(self.request(method, route).json(body).timeout(PATIENCE)).await?;

@@ -188,7 +188,7 @@ pub fn only<T>(mut found: Vec<T>, what: &str, called: &Name) -> Result<Option<T>
     Ok(found.pop())
 }
 
-fn is_called(name: &Name, typed: &Name) -> bool {
+pub fn is_called(name: &Name, typed: &Name) -> bool {
     name.as_str().to_lowercase() == typed.as_str().to_lowercase()
 }
 

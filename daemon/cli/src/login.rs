@@ -65,7 +65,7 @@ pub fn ask_secret(what: &str) -> Result<Secret> {
     Ok(secret.as_str().into())
 }
 
-fn ask(what: &str) -> Result<String> {
+pub fn ask(what: &str) -> Result<String> {
     if io::stdin().is_terminal() {
         eprint!("{what}: ");
     }

@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod copy;
 mod describe;
 mod instances;
 mod library;
@@ -73,6 +74,11 @@ enum Request {
         #[command(subcommand)]
         command: Option<library::CbotCommand>,
     },
+    /// Copy one account's trades to others
+    Copy {
+        #[command(subcommand)]
+        command: Option<copy::Command>,
+    },
     #[command(flatten)]
     Cluster(cluster::Command),
 }
@@ -105,6 +111,7 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
             command.unwrap_or(library::AccountCommand::List).run(client, out).await
         }
         Request::Cbot { command } => command.unwrap_or(library::CbotCommand::List).run(client, out).await,
+        Request::Copy { command } => command.unwrap_or(copy::Command::List).run(client, out).await,
         Request::Cluster(command) => command.run(client, out).await,
     }
 }

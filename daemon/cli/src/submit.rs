@@ -194,7 +194,7 @@ fn read_cbotset(path: &Path) -> Result<CbotSet> {
     CbotSet::parse(&read_file(path, CbotSet::MAX_LEN)?).with_context(|| path.display().to_string())
 }
 
-fn pair<K, V>(text: &str) -> Result<(K, V)>
+pub fn pair<K, V>(text: &str) -> Result<(K, V)>
 where
     K: std::str::FromStr<Err = Invalid>,
     V: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>,

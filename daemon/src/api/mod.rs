@@ -5,7 +5,9 @@ mod cluster;
 mod extract;
 mod instances;
 mod library;
+mod links;
 mod nodes;
+mod profiles;
 
 use std::sync::Arc;
 
@@ -13,6 +15,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
+use cfleet_open_api::oauth;
 use cfleet_service::VERSION;
 use cfleet_service::http::Rejection;
 use cfleet_types::Problem;
@@ -21,7 +24,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::service::{Error, IdempotencyKey, Service};
-use crate::store;
+use crate::{copy, store};
 
 type Shared = State<Arc<Service>>;
 type Routes = OpenApiRouter<Arc<Service>>;
@@ -36,7 +39,15 @@ type Reply<T> = Result<T, Rejection>;
 struct Preamble;
 
 pub fn routes(service: Arc<Service>) -> Router {
-    let parts = [auth::routes(), cluster::routes(), instances::routes(), library::routes(), nodes::routes()];
+    let parts = [
+        auth::routes(),
+        cluster::routes(),
+        instances::routes(),
+        library::routes(),
+        nodes::routes(),
+        links::routes(),
+        profiles::routes(),
+    ];
     let whole =
         parts.into_iter().fold(Routes::with_openapi(<Preamble as utoipa::OpenApi>::openapi()), Routes::merge);
     let (router, document) = whole.split_for_parts();
@@ -72,7 +83,10 @@ impl From<Error> for Rejection {
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
             Error::Throttled => StatusCode::TOO_MANY_REQUESTS,
-            Error::Agent(_) => StatusCode::BAD_GATEWAY,
+            Error::Copy(copy::Error::NoApplication) => StatusCode::CONFLICT,
+            Error::Copy(copy::Error::OAuth(oauth::Error::Denied(_))) => StatusCode::BAD_REQUEST,
+            Error::Copy(copy::Error::Broker(error)) if error.is_bad_token() => StatusCode::BAD_REQUEST,
+            Error::Agent(_) | Error::Copy(_) => StatusCode::BAD_GATEWAY,
             Error::Store(store::Error::Unavailable(_) | store::Error::Contended(_)) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod lifecycle;
 pub mod placement;
+pub mod quota;
 pub mod sighting;
 pub mod snapshot;
 pub mod spec;

@@ -55,7 +55,7 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
         json!({
             "log_level": "warn", "database.url": postgres.url(), "secret_key": secret_key,
             "owner.email": OWNER, "owner.password": owner_password,
-            "discovery.enabled": true, "discovery.join_token": join_token,
+            "copy.enabled": true, "discovery.enabled": true, "discovery.join_token": join_token,
         }),
     )?;
     let settings = reader.complete(Settings::read)?;

@@ -1,6 +1,6 @@
 use cfleet_types::Invalid;
 
-use crate::{agents, store};
+use crate::{agents, copy, store};
 
 /// Why a request was not granted, in words for the caller.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,8 @@ pub enum Error {
     Throttled,
     #[error("Calling the node failed: {0}")]
     Agent(#[from] agents::Error),
+    #[error(transparent)]
+    Copy(#[from] copy::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
 }

@@ -2,6 +2,7 @@
 
 mod auth;
 mod cluster;
+mod copy;
 mod error;
 mod gate;
 mod instances;
@@ -16,6 +17,7 @@ use cfleet_api::PageQuery;
 use cfleet_types::Fingerprint;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 pub use self::auth::{Caller, hash_password};
@@ -23,6 +25,7 @@ pub use self::error::{Error, Result};
 use self::gate::Gate;
 pub use self::registration::Badge;
 use crate::agents::Agents;
+use crate::copy::Brokers;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::store::{Store, Window};
@@ -42,6 +45,9 @@ pub struct Service {
     pub store: Arc<Store>,
     pub agents: Arc<Agents>,
     pub tracker: Arc<Tracker>,
+    pub brokers: Brokers,
+    /// Token refreshes in flight, whose new pair must be stored before the process ends.
+    pub refreshes: TaskTracker,
     pub metrics: Metrics,
     pub gate: Gate,
     shutdown: CancellationToken,
@@ -51,7 +57,10 @@ impl Service {
     pub fn new(settings: Settings, store: Arc<Store>, shutdown: CancellationToken) -> Arc<Self> {
         let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
         let tracker = Tracker::new(store.clone(), agents.clone(), settings.clone());
+        let (brokers, refreshes) = (Brokers::new(settings.clone()), TaskTracker::new());
         Arc::new(Self {
+            brokers,
+            refreshes,
             settings,
             store,
             agents,

@@ -11,7 +11,8 @@ from_row!(Cluster { held_since });
 
 /// Every encrypted column, as table and column. The key check is last, so that a replica without
 /// the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 7] = [
+const SEALED: [(&str, &str); 8] = [
+    ("broker_links", "sealed_tokens"),
     ("nodes", "sealed_secret"),
     ("ctids", "sealed_password"),
     ("cbots", "sealed_content"),

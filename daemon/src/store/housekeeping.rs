@@ -34,6 +34,8 @@ impl Store {
                 "deleted_at < now() - $1 and not exists (select from attempts where node_id = nodes.id)",
                 DAY,
             ),
+            ("copy_journal", "is_retired and at < now() - $1", storage.history_retention),
+            ("copy_supervisors", "seen_at < now() - $1", DAY),
             ("tokens", "expires_at < now() - $1", Duration::ZERO),
             ("login_failures", "last_at < now() - $1", DAY),
             ("idempotency_keys", "created_at < now() - $1", DAY),

@@ -25,8 +25,10 @@ pub(super) struct Migration {
 }
 
 /// A migration's version is its position, from 1.
-pub(super) const MIGRATIONS: &[Migration] =
-    &[Migration { sql: include_str!("../../../migrations/0001_core.sql"), oldest_compatible: 1 }];
+pub(super) const MIGRATIONS: &[Migration] = &[
+    Migration { sql: include_str!("../../../migrations/0001_core.sql"), oldest_compatible: 1 },
+    Migration { sql: include_str!("../../../migrations/0002_copy.sql"), oldest_compatible: 2 },
+];
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Ends the hold of a replica that froze.

@@ -4,6 +4,7 @@ mod accounts;
 mod attempts;
 mod cbots;
 mod cluster;
+mod copy;
 mod database;
 mod events;
 mod housekeeping;
@@ -25,6 +26,7 @@ use cfleet_types::Secret;
 
 pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Order, Tracked};
+pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Stored};
 use self::database::{Database, FromRow, Session};
 pub use self::database::{DatabaseUrl, Error, Result};
 pub use self::housekeeping::Census;
@@ -37,7 +39,7 @@ pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
 use crate::settings;
 
-/// Connections that only heartbeats and the monitor use, so that no other load can delay them.
+/// Connections that only heartbeats, the monitor and leases use, so that no other load can delay them.
 const RESERVED_CONNECTIONS: usize = 3;
 
 /// Advisory lock keys: "cfleet" in ASCII, then a number.
@@ -46,6 +48,8 @@ enum Lock {
     Migration = 0x6366_6c65_6574_0001,
     /// Held while placing work, and while changing whether a node takes any.
     Placement = 0x6366_6c65_6574_0002,
+    /// Held while changing which accounts exist, and which copies which.
+    CopyPaths = 0x6366_6c65_6574_0003,
 }
 
 impl Lock {

@@ -29,6 +29,7 @@ impl Signal {
 pub struct Signals {
     queue: watch::Sender<()>,
     nodes: watch::Sender<()>,
+    copy: watch::Sender<()>,
     instances: Vec<watch::Sender<()>>,
     pub(super) link: watch::Sender<Link>,
 }
@@ -39,6 +40,7 @@ impl Signals {
         Self {
             queue: watch::Sender::default(),
             nodes: watch::Sender::default(),
+            copy: watch::Sender::default(),
             instances,
             link: watch::Sender::default(),
         }
@@ -54,6 +56,11 @@ impl Signals {
         Signal(self.nodes.subscribe())
     }
 
+    /// A profile, a lease, a supervisor or a link has changed.
+    pub fn copy(&self) -> Signal {
+        Signal(self.copy.subscribe())
+    }
+
     pub fn instance(&self, id: InstanceId) -> Signal {
         Signal(self.stripe(id).subscribe())
     }
@@ -64,6 +71,10 @@ impl Signals {
 
     pub(super) fn wake_nodes(&self) {
         self.nodes.send_replace(());
+    }
+
+    pub(super) fn wake_copy(&self) {
+        self.copy.send_replace(());
     }
 
     pub(super) fn wake_instance(&self, id: InstanceId) {
@@ -91,10 +102,12 @@ impl Signals {
         let relay = async {
             while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
                 if let AsyncMessage::Notification(notification) = message? {
-                    notification
-                        .payload()
-                        .parse()
-                        .map_or_else(|_| self.wake_queue(), |id| self.wake_instance(id));
+                    match notification.payload() {
+                        "copy" => self.wake_copy(),
+                        other => {
+                            other.parse().map_or_else(|_| self.wake_queue(), |id| self.wake_instance(id))
+                        }
+                    }
                 }
             }
             Err(Error::Unavailable("the connection was closed".into()))
@@ -105,7 +118,7 @@ impl Signals {
                 tracing::info!("the database is back");
             }
             self.link.send_modify(|link| link.is_up = true);
-            self.instances.iter().chain([&self.queue]).for_each(|signal| signal.send_replace(()));
+            self.instances.iter().chain([&self.queue, &self.copy]).for_each(|signal| signal.send_replace(()));
             loop {
                 sleep(PING_INTERVAL).await;
                 // Fails on a server that has become read-only.

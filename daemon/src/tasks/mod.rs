@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub use self::prober::probe;
+use crate::copy::refresher;
 use crate::service::Service;
 use crate::store::{CLAIM, Result, Signal};
 
@@ -27,6 +28,7 @@ pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
     loops.spawn(drive("attendant", service.clone(), None, attend));
     loops.spawn(drive("pruner", service.clone(), None, prune));
+    loops.spawn(drive("token refresher", service.clone(), Some(signals.copy()), refresher::refresh_due));
     loops
 }
 

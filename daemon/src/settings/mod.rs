@@ -1,5 +1,7 @@
 //! The coordinator's settings. `docs/settings.md` describes each one.
 
+mod copy;
+
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -8,6 +10,7 @@ use cfleet_service::settings::{Reader, Result, Sources};
 use cfleet_service::tls::{Serving, Trust};
 use cfleet_types::{Image, MIB, Name, Secret, Span};
 
+pub use self::copy::Copy;
 use crate::store::DatabaseUrl;
 
 #[derive(Debug)]
@@ -27,6 +30,7 @@ pub struct Settings {
     pub timers: Timers,
     pub console: Console,
     pub storage: Storage,
+    pub copy: Copy,
 }
 
 #[derive(Debug, Clone)]
@@ -91,7 +95,7 @@ impl Settings {
         let listen = settings.address("listen", "127.0.0.1:7400")?;
         let log_level = settings.or("log_level", "info")?;
         let tls = Serving::read(settings)?;
-        let trust = Trust::read(settings)?;
+        let trust = Trust::read(settings, "tls.ca_file")?;
         let trusted_proxies = settings.list("trusted_proxies")?;
         let database = Database::read(settings)?;
         let secret_key = settings.strong_secret("secret_key")?;
@@ -102,6 +106,7 @@ impl Settings {
         let timers = Timers::read(settings)?;
         let console = Console::read(settings)?;
         let storage = Storage::read(settings)?;
+        let copy = Copy::read(settings)?;
 
         Ok(database.and_then(|database| {
             let secret_key = settings.require(
@@ -123,6 +128,7 @@ impl Settings {
                 timers: timers?,
                 console,
                 storage,
+                copy: copy?,
             })
         }))
     }
@@ -298,7 +304,7 @@ mod tests {
         Settings::read(&mut coordinator).unwrap().unwrap_err();
         cfleet_agent::Settings::read(&mut agent).unwrap().unwrap_err();
         let keys = [coordinator.known_keys(), agent.known_keys()].concat();
-        let reference = include_str!("../../docs/settings.md");
+        let reference = include_str!("../../../docs/settings.md");
         let is_listed = |key: &str| reference.contains(&format!("`{key}`"));
         let missing: Vec<_> = keys
             .iter()

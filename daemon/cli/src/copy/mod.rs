@@ -1,0 +1,221 @@
+//! `cfleet copy …`
+
+mod describe;
+mod links;
+mod rules;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cfleet_api::{Destination, JournalFilter, NewDestination, NewProfile, Profile};
+use cfleet_copy::{Mode, Rules, Status};
+use cfleet_types::{Name, did_you_mean};
+use reqwest::Method;
+
+use self::rules::RuleFlags;
+use crate::client::Client;
+use crate::library::{only, starts};
+use crate::output::Output;
+use crate::watch::Gauge;
+
+const POLL: Duration = Duration::from_millis(200);
+const PROFILES: &str = "/api/copy/profiles";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Link(links::Command),
+    /// List the profiles
+    #[command(alias = "ls")]
+    List,
+    /// Show a profile and its destinations
+    Show { profile: Name },
+    /// Make a profile, stopped
+    Create {
+        name: Name,
+        /// The number of the linked account to copy from
+        #[arg(long)]
+        source: Name,
+    },
+    /// Add a destination to a profile
+    Add {
+        profile: Name,
+        /// The number of the linked account to copy to
+        account: Name,
+        #[command(flatten)]
+        flags: RuleFlags,
+    },
+    /// Change a destination's rules. Open copies keep their proportion
+    Edit {
+        profile: Name,
+        account: Name,
+        #[command(flatten)]
+        flags: RuleFlags,
+    },
+    /// Take a destination out of a profile. Its copies stay open
+    Remove { profile: Name, account: Name },
+    /// Copy what the source does from now on
+    Start(Steer),
+    /// Open nothing new, and still mirror closes and stops
+    Pause(Steer),
+    /// Stop mirroring, and leave positions as they are
+    Stop(Steer),
+    /// Close all copies, and open nothing until the next start
+    Flatten(Steer),
+    /// Show what was copied or skipped, and why
+    Journal {
+        profile: Name,
+        /// Only this destination's entries
+        #[arg(long)]
+        account: Option<Name>,
+        /// Such as copied, skipped, rejected or inDoubt
+        #[arg(long)]
+        status: Option<Status>,
+        #[arg(long, short = 'n', default_value_t = 50)]
+        limit: usize,
+    },
+    /// Give up waiting for an order in doubt, after checking at the broker. It is not sent again
+    Resolve { profile: Name, entry: i64 },
+    /// Delete a stopped profile and its journal
+    #[command(alias = "rm")]
+    Delete { profile: Name },
+}
+
+#[derive(clap::Args)]
+pub struct Steer {
+    profile: Name,
+    /// Do not wait for it to take effect
+    #[arg(long, short)]
+    detach: bool,
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        match self {
+            Self::Link(command) => command.run(client, out).await,
+            Self::List => describe::profiles(&client.list(PROFILES, &(), usize::MAX).await?, out),
+            Self::Show { profile } => describe::profile(&find(client, &profile).await?.0, out),
+            Self::Create { name, source } => {
+                let profile: Profile = client.create(PROFILES, &NewProfile { name, source }).await?;
+                out.show(
+                    &profile,
+                    format!(
+                        "Made {0}. Give it a destination with `cfleet copy add {0} ACCOUNT`.",
+                        profile.name
+                    ),
+                )
+            }
+            Self::Add { profile, account, flags } => {
+                let request = NewDestination { account, rules: flags.over(Rules::default()) };
+                describe::destination(
+                    &client
+                        .create(&format!("{}/destinations", find(client, &profile).await?.1), &request)
+                        .await?,
+                    out,
+                )
+            }
+            Self::Edit { profile, account, flags } => {
+                let (profile, route) = find(client, &profile).await?;
+                let Destination { id, rules, .. } = destination(profile, &account)?;
+                describe::destination(
+                    &client.put(&format!("{route}/destinations/{id}"), &flags.over(rules)).await?,
+                    out,
+                )
+            }
+            Self::Remove { profile, account } => {
+                let (profile, route) = find(client, &profile).await?;
+                client
+                    .tell(
+                        Method::DELETE,
+                        &format!("{route}/destinations/{}", destination(profile, &account)?.id),
+                        &(),
+                    )
+                    .await?;
+                out.done(format!("Removed {account}. Any copies that it has stay open."))
+            }
+            Self::Start(steer) => steer.run("start", client, out).await,
+            Self::Pause(steer) => steer.run("pause", client, out).await,
+            Self::Stop(steer) => steer.run("stop", client, out).await,
+            Self::Flatten(steer) => steer.run("flatten", client, out).await,
+            Self::Journal { profile, account, status, limit } => {
+                let (profile, route) = find(client, &profile).await?;
+                let destination_id = account
+                    .map(|account| destination(profile.clone(), &account))
+                    .transpose()?
+                    .map(|found| found.id);
+                let mut entries = client
+                    .list(
+                        &format!("{route}/journal"),
+                        &JournalFilter { destination_id, status, ..Default::default() },
+                        limit,
+                    )
+                    .await?;
+                entries.reverse();
+                describe::journal(&entries, &profile, out)
+            }
+            Self::Resolve { profile, entry } => {
+                client
+                    .tell(
+                        Method::POST,
+                        &format!("{}/journal/{entry}/resolve", find(client, &profile).await?.1),
+                        &(),
+                    )
+                    .await?;
+                out.done(format!("Dismissed entry {entry}. If its order does appear, it is still adopted."))
+            }
+            Self::Delete { profile } => {
+                client.tell(Method::DELETE, &find(client, &profile).await?.1, &()).await?;
+                out.done(format!("Deleted {profile}."))
+            }
+        }
+    }
+}
+
+impl Steer {
+    async fn run(self, action: &str, client: &Client, out: Output) -> Result<()> {
+        let route = find(client, &self.profile).await?.1;
+        let (mut profile, gauge): (Profile, _) =
+            (client.post(&format!("{route}/{action}"), &()).await?, Gauge::new());
+        while let Some(obstacle) = obstacle(&profile).filter(|_| !self.detach) {
+            gauge.say(obstacle);
+            tokio::time::sleep(POLL).await;
+            profile = client.get(&route, &()).await?;
+        }
+        drop(gauge);
+        describe::profile(&profile, out)
+    }
+}
+
+/// What stands between a profile and its state being in effect.
+fn obstacle(profile: &Profile) -> Option<String> {
+    let unflattened = profile
+        .destinations
+        .iter()
+        .find(|destination| profile.state == Mode::Flattened && destination.open_copies != Some(0));
+    profile.wait_reason.clone().or_else(|| {
+        unflattened.map(|destination| {
+            format!("Account {}: {}", destination.account, describe::standing(destination))
+        })
+    })
+}
+
+/// With its route.
+async fn find(client: &Client, called: &Name) -> Result<(Profile, String)> {
+    let mut profiles: Vec<Profile> = client.list(PROFILES, &(), usize::MAX).await?;
+    let hint = did_you_mean(called.as_str(), profiles.iter().map(|profile| profile.name.as_str()));
+    let is_named = |profile: &Profile| crate::library::is_called(&profile.name, called);
+    let by_name = profiles.iter().any(is_named);
+    profiles.retain(|profile| if by_name { is_named(profile) } else { starts(profile.id, called) });
+    let profile =
+        only(profiles, "profile", called)?.with_context(|| format!("there is no profile {called}{hint}"))?;
+    let route = format!("{PROFILES}/{}", profile.id);
+    Ok((profile, route))
+}
+
+fn destination(mut profile: Profile, account: &Name) -> Result<Destination> {
+    profile.destinations.retain(|destination| {
+        [destination.account.to_string(), destination.account.id.to_string()].contains(&account.to_string())
+    });
+    only(profile.destinations, "destination", account)?
+        .with_context(|| format!("{} does not copy to {account}", profile.name))
+}

@@ -1,0 +1,168 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use cfleet_api::{
+    Destination, JournalEntry, JournalFilter, NewDestination, NewProfile, Page, PageQuery, Profile, ProfileId,
+};
+use cfleet_copy::{DestinationId, Mode, Rules};
+use cfleet_service::http::{Input, Path, Query};
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::Caller;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(profiles, add_profile))
+        .routes(routes!(profile, delete_profile))
+        .routes(routes!(start_profile))
+        .routes(routes!(pause_profile))
+        .routes(routes!(stop_profile))
+        .routes(routes!(flatten_profile))
+        .routes(routes!(destinations, add_destination))
+        .routes(routes!(set_rules, delete_destination))
+        .routes(routes!(journal))
+        .routes(routes!(resolve_entry))
+}
+
+#[utoipa::path(get, path = "/api/copy/profiles", params(PageQuery), responses((status = OK, body = Page<Profile>)))]
+async fn profiles(
+    State(service): Shared,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Profile>>> {
+    Ok(Json(service.profiles(&caller, &page).await?))
+}
+
+/// It begins stopped.
+#[utoipa::path(post, path = "/api/copy/profiles", params(Key), request_body = NewProfile, responses((status = CREATED, body = Profile)))]
+async fn add_profile(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Input(request): Input<NewProfile>,
+) -> Reply<(StatusCode, Json<Profile>)> {
+    Ok((StatusCode::CREATED, Json(service.add_profile(&caller, request, key).await?)))
+}
+
+#[utoipa::path(get, path = "/api/copy/profiles/{id}", responses((status = OK, body = Profile)))]
+async fn profile(State(service): Shared, caller: Caller, Path(id): Path<ProfileId>) -> Reply<Json<Profile>> {
+    Ok(Json(service.profile(&caller, id).await?))
+}
+
+/// Deletes a stopped profile with its journal.
+#[utoipa::path(delete, path = "/api/copy/profiles/{id}", responses((status = NO_CONTENT)))]
+async fn delete_profile(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<StatusCode> {
+    service.delete_profile(&caller, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/start", responses((status = OK, body = Profile)))]
+async fn start_profile(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<Json<Profile>> {
+    Ok(Json(service.set_mode(&caller, id, Mode::Running).await?))
+}
+
+/// Blocks opens. Closes and stops are still mirrored.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/pause", responses((status = OK, body = Profile)))]
+async fn pause_profile(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<Json<Profile>> {
+    Ok(Json(service.set_mode(&caller, id, Mode::Paused).await?))
+}
+
+/// Releases the lease, and leaves positions as they are.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/stop", responses((status = OK, body = Profile)))]
+async fn stop_profile(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<Json<Profile>> {
+    Ok(Json(service.set_mode(&caller, id, Mode::Stopped).await?))
+}
+
+/// Closes all copies, and blocks new ones until the next start.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/flatten", responses((status = OK, body = Profile)))]
+async fn flatten_profile(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<Json<Profile>> {
+    Ok(Json(service.set_mode(&caller, id, Mode::Flattened).await?))
+}
+
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations", responses((status = OK, body = Page<Destination>)))]
+async fn destinations(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<Json<Page<Destination>>> {
+    Ok(Json(Page { items: service.profile(&caller, id).await?.destinations, next: None }))
+}
+
+/// Checks the rules against both brokers. The reply has them as they were settled.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations", params(Key), request_body = NewDestination, responses((status = CREATED, body = Destination)))]
+async fn add_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+    Key(key): Key,
+    Input(request): Input<NewDestination>,
+) -> Reply<(StatusCode, Json<Destination>)> {
+    Ok((StatusCode::CREATED, Json(service.add_destination(&caller, id, request, key).await?)))
+}
+
+/// Replaces all of its rules.
+#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}", request_body = Rules, responses((status = OK, body = Destination)))]
+async fn set_rules(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+    Input(rules): Input<Rules>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.set_rules(&caller, id, destination, rules).await?))
+}
+
+/// Leaves its copies as they are.
+#[utoipa::path(delete, path = "/api/copy/profiles/{id}/destinations/{destination}", responses((status = NO_CONTENT)))]
+async fn delete_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<StatusCode> {
+    service.delete_destination(&caller, id, destination).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Newest first.
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/journal", params(JournalFilter, PageQuery), responses((status = OK, body = Page<JournalEntry>)))]
+async fn journal(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+    Query(filter): Query<JournalFilter>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<JournalEntry>>> {
+    Ok(Json(service.journal(&caller, id, &filter, &page).await?))
+}
+
+/// Gives up waiting for an order in doubt. It is not sent again, and is still adopted if it appears.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/journal/{entry}/resolve", responses((status = NO_CONTENT)))]
+async fn resolve_entry(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, entry)): Path<(ProfileId, i64)>,
+) -> Reply<StatusCode> {
+    service.resolve_entry(&caller, id, entry).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

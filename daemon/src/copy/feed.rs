@@ -1,0 +1,64 @@
+//! Keeps one account of a profile logged in, and passes its events to the host.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_api::BrokerAccount;
+use cfleet_copy::{Input, Party};
+use cfleet_open_api::Notice;
+use tokio::time::{Instant, sleep};
+
+use super::Error;
+use super::host::{Mailbox, Message};
+use crate::service::Service;
+use crate::store::Stored;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// A refresh logs the account out, but leaves the connection. The new token is then read from the
+/// store and used on the same one. The store is asked only then, so a reconnect needs no Postgres.
+pub async fn feed(
+    service: Arc<Service>,
+    party: Party,
+    account: BrokerAccount,
+    mut stored: Stored,
+    host: Mailbox,
+) {
+    let mut pause = Duration::ZERO;
+    loop {
+        let began = Instant::now();
+        match service.brokers.log_in(&account, &stored.tokens.access_token).await {
+            Ok((session, mut notices)) => {
+                host.post(Message::LoggedIn(party, session));
+                while let Some(notice) = notices.recv().await {
+                    host.post(Message::Input(match notice {
+                        Notice::Event(event) => Input::Event(party, event),
+                        Notice::SymbolsChanged => Input::Connected(party),
+                    }));
+                }
+                host.post(Message::LoggedOut(party, "Logging in again".into()));
+                if began.elapsed() > LONGEST_PAUSE {
+                    pause = Duration::ZERO;
+                }
+            }
+            Err(Error::Broker(error)) if error.is_bad_token() => {
+                match service.store.tokens_of(account.id).await {
+                    Ok(newer) if (newer.link, newer.version) != (stored.link, stored.version) => {
+                        (stored, pause) = (newer, Duration::ZERO)
+                    }
+                    _ => {
+                        host.post(Message::LoggedOut(
+                            party,
+                            format!("{error}; if this lasts, link the account again"),
+                        ));
+                        service.store.suspect_tokens(&stored).await.ok();
+                    }
+                }
+            }
+            Err(error) => host.post(Message::LoggedOut(party, error.to_string())),
+        }
+        sleep(pause).await;
+        pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    }
+}

@@ -1,0 +1,176 @@
+//! Claims and renews leases, and runs a host for each profile that it holds.
+
+use std::collections::{HashMap, HashSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_api::ProfileId;
+use cfleet_open_api::Permit;
+use chrono::{DateTime, Utc};
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::host::{Failure, host};
+use crate::decide::quota::{Load, quota};
+use crate::service::Service;
+use crate::store::{Held, Outlook, Result};
+
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
+const MOST_JITTER: f32 = 0.2;
+
+struct Running {
+    revision: i64,
+    permit: Permit,
+    drain: CancellationToken,
+}
+
+struct Supervisor {
+    service: Arc<Service>,
+    /// Leases name the process, so two supervisors with one name never share one.
+    id: Uuid,
+    hosts: HashMap<ProfileId, Running>,
+    tasks: JoinSet<ProfileId>,
+    /// By Postgres's clock. Only a supervisor that has been seen since is handed more.
+    shed_at: DateTime<Utc>,
+    has_reported_twin: bool,
+}
+
+/// Runs until shutdown, and then hands its profiles over.
+pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
+    let mut changes = service.store.signals.copy();
+    let mut supervisor = Supervisor {
+        service,
+        id: Uuid::new_v4(),
+        hosts: HashMap::new(),
+        tasks: JoinSet::new(),
+        shed_at: DateTime::UNIX_EPOCH,
+        has_reported_twin: false,
+    };
+    let cycles = async {
+        loop {
+            let began = Instant::now();
+            let outcome = supervisor.cycle().await;
+            supervisor.service.metrics.record_pass("copy supervisor", began.elapsed(), outcome.is_ok());
+            let pause = outcome.unwrap_or_else(|error| {
+                tracing::warn!("the copy supervisor will try again: {error}");
+                PAUSE_AFTER_FAILURE
+            });
+            tokio::select! {
+                () = changes.wait(pause) => {}
+                Some(Ok(ended)) = supervisor.tasks.join_next() => drop(supervisor.hosts.remove(&ended)),
+            }
+        }
+    };
+    shutdown.run_until_cancelled(cycles).await;
+    if !matches!(timeout(HAND_OVER_PATIENCE, supervisor.hand_over()).await, Ok(Ok(()))) {
+        tracing::warn!("could not release all copy leases; they will expire");
+    }
+}
+
+impl Supervisor {
+    /// Returns the longest that the next cycle may wait.
+    async fn cycle(&mut self) -> Result<Duration> {
+        let service = self.service.clone();
+        let (store, settings) = (&service.store, &service.settings.copy);
+        self.reap();
+        let deadline = Instant::now() + settings.permit_length();
+        let mut held = store.renew_leases(self.id, settings).await?;
+        let renewed: HashSet<_> = held.iter().map(|held| held.id).collect();
+        for (id, running) in &self.hosts {
+            if renewed.contains(id) { running.permit.extend(deadline) } else { running.permit.revoke() }
+        }
+
+        let (leases, outlook) = (held.len(), store.copy_outlook(self.id, settings).await?);
+        held.retain(|held| held.is_wanted);
+        let own = Load {
+            supervisor: self.id,
+            cap: settings.max_profiles,
+            held: held.len().try_into().unwrap_or(i32::MAX),
+        };
+        let is_releasing = self.shed(&mut held, own, &outlook) || held.len() < leases;
+        if outlook.free > 0 && !is_releasing {
+            let others: Vec<_> = outlook.others.iter().map(|(load, _)| *load).collect();
+            let quota = if own.cap == 0 { i32::MAX } else { quota(own, &others, outlook.free) };
+            held.extend(store.claim_profiles(self.id, settings, quota).await?);
+        }
+        self.host_exactly(&held, deadline);
+        if is_releasing {
+            store.release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>()).await?;
+        }
+        if outlook.has_twin && !self.has_reported_twin {
+            let message = format!(
+                "Two copy supervisors are called {}; give each its own `copy.node_name`",
+                settings.node_name
+            );
+            tracing::error!("{message}");
+            self.has_reported_twin = store.note_twin(&message).await.is_ok();
+        }
+        let interval = settings.reconcile_interval.mul_f32(1.0 + fastrand::f32() * MOST_JITTER);
+        Ok(outlook.next_chance.map_or(interval, |chance| chance.min(interval)))
+    }
+
+    /// Drops from `held` what is over this supervisor's quota, those without a host first.
+    fn shed(&mut self, held: &mut Vec<Held>, own: Load, outlook: &Outlook) -> bool {
+        let others: Vec<_> =
+            outlook.others.iter().filter(|(_, seen)| *seen > self.shed_at).map(|(load, _)| *load).collect();
+        let kept =
+            if own.cap == 0 { held.len() } else { quota(own, &others, outlook.free).unsigned_abs() as usize };
+        if held.len() <= kept {
+            return false;
+        }
+        held.sort_by_key(|held| self.hosts.get(&held.id).is_none_or(|running| running.drain.is_cancelled()));
+        if held.split_off(kept).iter().all(|shed| !self.hosts.contains_key(&shed.id)) {
+            self.shed_at = outlook.now;
+        }
+        true
+    }
+
+    /// A host whose profile has changed is drained, and a new one started when it has ended.
+    fn host_exactly(&mut self, held: &[Held], deadline: Instant) {
+        let revisions: HashMap<_, _> = held.iter().map(|held| (held.id, held.revision)).collect();
+        let outdated = self.hosts.iter().filter(|(id, running)| revisions.get(id) != Some(&running.revision));
+        outdated.for_each(|(_, running)| running.drain.cancel());
+        for (profile, revision) in revisions {
+            self.hosts.entry(profile).or_insert_with(|| {
+                let (permit, drain) = (Permit::until(deadline), CancellationToken::new());
+                let hosting = host(self.service.clone(), self.id, profile, permit.clone(), drain.clone());
+                self.tasks.spawn(async move {
+                    if let Err(failure) =
+                        AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Err(Failure::Panicked))
+                    {
+                        tracing::warn!(%profile, "a copy host has stopped: {failure}");
+                        sleep(PAUSE_AFTER_FAILURE).await;
+                    }
+                    profile
+                });
+                Running { revision, permit, drain }
+            });
+        }
+    }
+
+    fn reap(&mut self) {
+        while let Some(Ok(ended)) = self.tasks.try_join_next() {
+            self.hosts.remove(&ended);
+        }
+    }
+
+    /// Each lease is released as soon as its own host has settled.
+    async fn hand_over(&mut self) -> Result<()> {
+        self.hosts.values().for_each(|running| running.drain.cancel());
+        self.service.store.retire_supervisor(self.id).await?;
+        loop {
+            self.reap();
+            self.service
+                .store
+                .release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>())
+                .await?;
+            let Some(Ok(ended)) = self.tasks.join_next().await else { return Ok(()) };
+            self.hosts.remove(&ended);
+        }
+    }
+}

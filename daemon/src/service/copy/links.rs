@@ -1,0 +1,184 @@
+//! Linking broker accounts.
+
+use cfleet_api::{BrokerAccount, BrokerAccountId, Consent, Link, LinkId, NewLink, Page, PageQuery};
+use cfleet_copy::TraderId;
+use cfleet_open_api::oauth::{self, Tokens};
+use cfleet_open_api::wire::{ClientPermissionScope, CtidTraderAccount};
+use cfleet_types::{Secret, Text};
+use futures_util::future::try_join_all;
+
+use super::ONE;
+use crate::copy;
+use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::store::Grant;
+
+impl Service {
+    pub fn consent(&self, _: &Caller, redirect_uri: Option<Text>) -> Result<Consent> {
+        let redirect_uri = self.redirect_uri(redirect_uri)?;
+        Ok(Consent {
+            url: oauth::consent_url(
+                &self.settings.copy.consent_url,
+                self.brokers.application()?,
+                redirect_uri.as_str(),
+            ),
+        })
+    }
+
+    pub async fn links(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Link>> {
+        Ok(self.store.links(caller.id(), None, window(page)?).await?)
+    }
+
+    pub async fn link(&self, caller: &Caller, id: LinkId) -> Result<Link> {
+        self.store
+            .links(caller.id(), Some(id), ONE)
+            .await?
+            .items
+            .pop()
+            .ok_or_else(|| Error::no_such("link", id))
+    }
+
+    pub async fn add_link(
+        &self,
+        caller: &Caller,
+        request: NewLink,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Link> {
+        let id = LinkId(self.id_for(caller, key.as_ref(), &request).await?);
+        // A code works once, so a repeated request must not try it again.
+        if let Some(link) = self.store.links(caller.id(), Some(id), ONE).await?.items.pop() {
+            return Ok(link);
+        }
+        let grant = self.grant(request).await?;
+        let token = &grant.tokens.access_token;
+        let listed = self.brokers.connection(false)?.accounts(token).await.map_err(copy::Error::from)?;
+        let may_trade = listed.permission_scope != Some(ClientPermissionScope::View.into());
+        let accounts = try_join_all(
+            listed.ctid_trader_account.iter().map(|account| self.describe(account, token, may_trade)),
+        )
+        .await?;
+        if accounts.is_empty() {
+            return Err(Error::Invalid(
+                "The consent covers no account; tick at least one when granting access".into(),
+            ));
+        }
+        if !self.store.add_link(caller.id(), id, &grant, &accounts).await? {
+            return Err(Error::Conflict("One of these accounts is linked by another user".into()));
+        }
+        self.link(caller, id).await
+    }
+
+    pub async fn refresh_link(&self, caller: &Caller, id: LinkId) -> Result<Link> {
+        let link = self.link(caller, id).await?;
+        self.store.refresh_now(id).await?;
+        Ok(link)
+    }
+
+    pub async fn delete_link(&self, caller: &Caller, id: LinkId) -> Result<()> {
+        self.link(caller, id).await?;
+        self.store
+            .delete_link(id)
+            .await?
+            .then_some(())
+            .ok_or_else(|| Error::Conflict("A profile uses one of its accounts; delete that first".into()))
+    }
+
+    /// By number or id, and fit for copying.
+    pub(super) async fn broker_account(
+        &self,
+        caller: &Caller,
+        field: &str,
+        called: &str,
+    ) -> Result<BrokerAccount> {
+        let problem = match <[_; 1]>::try_from(self.store.broker_accounts_called(caller.id(), called).await?)
+        {
+            Ok([BrokerAccount { unfit: Some(reason), .. }]) => {
+                format!("account {called} cannot be used, because {reason}")
+            }
+            Ok([account]) => return Ok(account),
+            Err(none) if none.is_empty() => {
+                format!("no linked account is {called}; link it first, as `cfleet copy link` does")
+            }
+            Err(_) => format!("several linked accounts have the number {called}; use the id of one"),
+        };
+        Err(Error::Invalid(format!("{field}: {problem}")))
+    }
+
+    async fn grant(&self, request: NewLink) -> Result<Grant> {
+        match request {
+            NewLink {
+                code: Some(code),
+                redirect_uri,
+                access_token: None,
+                refresh_token: None,
+                expires_in: None,
+            } => {
+                let redirect_uri = self.redirect_uri(redirect_uri)?;
+                let grant = oauth::Grant::Code { code: &code, redirect_uri: redirect_uri.as_str() };
+                let exchanged =
+                    oauth::exchange(&self.settings.copy.token_url, self.brokers.application()?, grant).await;
+                let (tokens, lifetime) = exchanged.map_err(copy::Error::from)?;
+                Ok(Grant { tokens, lifetime: Some(lifetime) })
+            }
+            NewLink {
+                code: None,
+                access_token: Some(access),
+                refresh_token: Some(refresh),
+                expires_in,
+                ..
+            } => {
+                let tokens = Tokens {
+                    access_token: access.expose().trim().into(),
+                    refresh_token: refresh.expose().trim().into(),
+                };
+                Ok(Grant { tokens, lifetime: expires_in.map(|span| span.0) })
+            }
+            _ => Err(Error::Invalid("Give either `code`, or `accessToken` and `refreshToken`".into())),
+        }
+    }
+
+    /// An account that the broker will not open is kept, with the reason.
+    async fn describe(
+        &self,
+        listed: &CtidTraderAccount,
+        token: &Secret,
+        may_trade: bool,
+    ) -> Result<BrokerAccount> {
+        let account = BrokerAccount {
+            id: BrokerAccountId::random(),
+            trader_id: TraderId(listed.ctid_trader_account_id.cast_signed()),
+            number: listed.trader_login().to_string().parse().ok(),
+            broker: None,
+            is_live: listed.is_live(),
+            currency: String::new(),
+            unfit: None,
+            can_trade: false,
+        };
+        let described =
+            async { Ok::<_, copy::Error>(self.brokers.log_in(&account, token).await?.0.describe().await?) };
+        Ok(match described.await {
+            Ok(facts) => BrokerAccount {
+                broker: facts.broker,
+                currency: facts.currency,
+                unfit: facts.unfit.map(str::to_owned),
+                can_trade: may_trade && facts.can_trade,
+                ..account
+            },
+            Err(copy::Error::Broker(refusal))
+                if refusal.is(&["RET_ACCOUNT_DISABLED", "CH_CTID_TRADER_ACCOUNT_NOT_FOUND"]) =>
+            {
+                BrokerAccount { unfit: Some(refusal.to_string()), ..account }
+            }
+            Err(error) => return Err(error.into()),
+        })
+    }
+
+    fn redirect_uri(&self, given: Option<Text>) -> Result<Text> {
+        let uri = given.or_else(|| self.settings.copy.redirect_uri.clone());
+        uri.ok_or_else(|| {
+            Error::Invalid(
+                "redirectUri: give one that is registered for the application, or set `copy.redirect_uri`"
+                    .into(),
+            )
+        })
+    }
+}

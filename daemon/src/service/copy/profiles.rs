@@ -1,0 +1,198 @@
+//! Profiles, their destinations and their journal.
+
+use std::sync::Arc;
+
+use cfleet_api::{
+    BrokerAccount, Destination, JournalEntry, JournalFilter, NewDestination, NewProfile, Page, PageQuery,
+    Profile, ProfileId,
+};
+use cfleet_copy::paths::Flaw;
+use cfleet_copy::{Catalog, DestinationId, Mode, Rules, symbols};
+
+use super::ONE;
+use crate::copy;
+use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::store::Hosted;
+
+const MOST_DESTINATIONS: usize = 200;
+
+impl Service {
+    pub async fn profiles(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Profile>> {
+        let Page { items, next } = self.store.profiles(caller.id(), None, window(page)?).await?;
+        Ok(Page { items: items.into_iter().map(explained).collect(), next })
+    }
+
+    pub async fn profile(&self, caller: &Caller, id: ProfileId) -> Result<Profile> {
+        self.store
+            .profiles(caller.id(), Some(id), ONE)
+            .await?
+            .items
+            .pop()
+            .map(explained)
+            .ok_or_else(|| Error::no_such("profile", id))
+    }
+
+    pub async fn add_profile(
+        &self,
+        caller: &Caller,
+        request: NewProfile,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Profile> {
+        let source = self.broker_account(caller, "source", request.source.as_str()).await?;
+        let id = ProfileId(self.id_for(caller, key.as_ref(), &request).await?);
+        self.store.add_profile(caller.id(), id, &request.name, source.id).await?;
+        match self.profile(caller, id).await {
+            Err(Error::NotFound(_)) => {
+                Err(Error::Conflict(format!("name: there is a profile called {} already", request.name)))
+            }
+            added => added,
+        }
+    }
+
+    pub async fn delete_profile(&self, caller: &Caller, id: ProfileId) -> Result<()> {
+        self.profile(caller, id).await?;
+        let refusal = || {
+            Error::Conflict(
+                "The profile is not stopped yet; stop it first, or flatten and then stop it".into(),
+            )
+        };
+        self.store.delete_profile(id).await?.then_some(()).ok_or_else(refusal)
+    }
+
+    pub async fn set_mode(&self, caller: &Caller, id: ProfileId, mode: Mode) -> Result<Profile> {
+        self.profile(caller, id).await?;
+        self.store.set_mode(id, mode).await?;
+        self.profile(caller, id).await
+    }
+
+    pub async fn add_destination(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        request: NewDestination,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Destination> {
+        let profile = self.profile(caller, id).await?;
+        if profile.destinations.len() >= MOST_DESTINATIONS {
+            return Err(Error::Conflict(format!(
+                "The limit is {MOST_DESTINATIONS} destinations for a profile"
+            )));
+        }
+        let (source, account) =
+            (&profile.source, self.broker_account(caller, "account", request.account.as_str()).await?);
+        let rules = self.settled(request.rules.clone(), source, &account).await?;
+        let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
+        match self.store.add_destination(&profile, destination, account.id, &rules).await? {
+            Ok(()) => self.destination(caller, id, destination).await.map(|(_, destination)| destination),
+            Err(Flaw::Loop) => {
+                Err(Error::Conflict(format!("Copying {source} to {account} would make a loop")))
+            }
+            Err(Flaw::SecondPath) => Err(Error::Conflict(format!(
+                "Copying {source} to {account} would make a second path between two accounts, and double their trades"
+            ))),
+        }
+    }
+
+    /// Open copies keep the proportion that they were opened with.
+    pub async fn set_rules(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        destination: DestinationId,
+        rules: Rules,
+    ) -> Result<Destination> {
+        let (source, Destination { account, .. }) = self.destination(caller, id, destination).await?;
+        self.store
+            .change_destination(id, destination, Some(&self.settled(rules, &source, &account).await?))
+            .await?;
+        self.destination(caller, id, destination).await.map(|(_, destination)| destination)
+    }
+
+    /// Its copies are left as they are.
+    pub async fn delete_destination(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        destination: DestinationId,
+    ) -> Result<()> {
+        self.destination(caller, id, destination).await?;
+        Ok(self.store.change_destination(id, destination, None).await?)
+    }
+
+    pub async fn journal(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        filter: &JournalFilter,
+        page: &PageQuery,
+    ) -> Result<Page<JournalEntry>> {
+        self.profile(caller, id).await?;
+        Ok(self.store.journal(id, filter, window(page)?).await?)
+    }
+
+    pub async fn resolve_entry(&self, caller: &Caller, id: ProfileId, entry: i64) -> Result<()> {
+        self.profile(caller, id).await?;
+        self.store
+            .dismiss_entry(id, entry)
+            .await?
+            .then_some(())
+            .ok_or_else(|| Error::Conflict(format!("The profile has no entry {entry} in doubt")))
+    }
+
+    /// With its source.
+    async fn destination(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        wanted: DestinationId,
+    ) -> Result<(BrokerAccount, Destination)> {
+        let Profile { source, destinations, .. } = self.profile(caller, id).await?;
+        let found = destinations.into_iter().find(|destination| destination.id == wanted);
+        Ok((source, found.ok_or_else(|| Error::no_such("destination", wanted))?))
+    }
+
+    /// Checks the rules against both brokers.
+    async fn settled(&self, rules: Rules, source: &BrokerAccount, account: &BrokerAccount) -> Result<Rules> {
+        rules.check()?;
+        if !account.can_trade {
+            return Err(Error::Invalid(format!(
+                "account: {account} cannot take orders: it is linked for viewing only, is restricted, or needs guaranteed stops"
+            )));
+        }
+        if rules.sizing.needs_funds() && source.currency != account.currency {
+            let (from, to) = (&source.currency, &account.currency);
+            return Err(Error::Invalid(format!(
+                "sizing: funds in {from} and in {to} cannot be compared; use another sizing"
+            )));
+        }
+        let (original, catalog) = tokio::try_join!(self.catalog(source), self.catalog(account))?;
+        Ok(symbols::settle(rules, &original, &catalog)?)
+    }
+
+    async fn catalog(&self, account: &BrokerAccount) -> Result<Arc<Catalog>> {
+        let token = self.store.tokens_of(account.id).await?.tokens.access_token;
+        Ok(self.brokers.log_in(account, &token).await?.0.catalog().await.map_err(copy::Error::from)?)
+    }
+}
+
+fn explained(Hosted { mut profile, report, is_cluster_held }: Hosted) -> Profile {
+    profile.wait_reason = match (profile.state, &profile.host, &report) {
+        (Mode::Stopped, None, _) => None,
+        (Mode::Stopped, Some(_), _) => Some("Its host is settling orders in flight".into()),
+        _ if is_cluster_held => {
+            Some("Copying is held; an admin resumes it with `cfleet cluster resume`".into())
+        }
+        (_, None, _) => Some("Waiting for a replica that has `copy.enabled`, and room".into()),
+        (_, Some(host), None) => Some(format!("Waiting for its host, {host}")),
+        (Mode::Flattened, _, Some(_)) => None,
+        (_, _, Some(report)) => {
+            report.source_problem.as_ref().map(|problem| format!("The source: {problem}"))
+        }
+    };
+    for destination in &mut profile.destinations {
+        let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
+        (destination.open_copies, destination.problem) =
+            (sight.clone().and_then(std::result::Result::ok), sight.and_then(std::result::Result::err));
+    }
+    profile
+}

@@ -1,0 +1,142 @@
+//! The journal. Its unique key and its fence are what keep an order from being sent twice.
+
+use cfleet_api::{JournalEntry, JournalFilter, Page, ProfileId};
+use cfleet_copy::Entry;
+use postgres_types::Json;
+use tokio_postgres::Row;
+use uuid::Uuid;
+
+use super::Fence;
+use crate::store::database::{FromRow, json};
+use crate::store::{Result, Store, Window};
+
+/// A person's dismissal is kept apart from the entry, which only the host writes.
+const ENTRIES: &str = "
+    select j.id, j.id as seq, destination_id, is_retired, deleted_at,
+           case when status = 'inDoubt' and dismissed_at is not null
+                then entry || '{\"status\": \"dismissed\"}' else entry end as entry
+    from copy_journal j join copy_destinations d on d.id = destination_id where profile_id = $1";
+
+impl FromRow for JournalEntry {
+    fn from_row(row: &Row) -> Result<Self> {
+        let entry: Entry = json(row, "entry")?;
+        Ok(Self {
+            id: row.try_get("id")?,
+            at: entry.at,
+            destination_id: entry.destination,
+            source_position: entry.trade,
+            key: entry.key.map(|key| key.to_string()),
+            action: entry.action,
+            status: entry.status,
+            side: entry.side,
+            source_volume: entry.source_volume.units(),
+            volume: entry.volume.units(),
+            source_price: entry.source_price,
+            price: entry.price,
+            slippage: entry.slippage(),
+            latency_ms: entry.latency().map(|latency| latency.num_milliseconds()),
+            reason: entry.reason,
+            symbol: entry.symbol,
+        })
+    }
+}
+
+impl Store {
+    /// Returns false unless the fence holds and every entry is news. `write` is the same for each
+    /// try of one batch.
+    ///
+    /// The share lock makes a claim wait for this write, so the next host reads whatever got through.
+    pub async fn write_journal(&self, fence: Fence, write: Uuid, entries: &[Entry]) -> Result<bool> {
+        let sql = "
+            with fence as materialized (
+                select id, user_id, name from copy_profiles
+                where id = $1 and holder = $2 and generation = $3 and lease_expires_at > clock_timestamp()
+                for share
+            ), written as (
+                insert into copy_journal as old (destination_id, key, entry, is_retired, write_id)
+                select (entry->>'destination')::uuid, coalesce(($5)[place], $4 || '/' || place), entry,
+                       ($5)[place] is null or (entry->'isRetired')::boolean, $4
+                from fence, jsonb_array_elements($6) with ordinality as entries (entry, place)
+                order by place
+                on conflict (destination_id, key) do update
+                set entry = excluded.entry, is_retired = excluded.is_retired, write_id = $4,
+                    doubted_at = coalesce(old.doubted_at, case when excluded.entry->>'status' = 'inDoubt' then now() end)
+                where old.entry->'revision' < excluded.entry->'revision' or old.write_id = $4
+                returning id, destination_id, key, entry, doubted_at
+            ), alarms as (
+                insert into events (kind, message, user_id, profile_id)
+                select 'copy.inDoubt',
+                       format('Profile %s: journal entry %s, to %s %s on account %s, is in doubt',
+                              fence.name, written.id, entry->>'action', entry->>'symbol', a.number),
+                       fence.user_id, fence.id
+                from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
+                where doubted_at = now()
+            )
+            select count(*) from written";
+        let keys: Vec<_> = entries.iter().map(|entry| entry.key.map(|key| key.to_string())).collect();
+        let (written,): (i64,) = self
+            .db
+            .one(sql, &[&fence.profile, &fence.holder, &fence.generation, &write, &keys, &Json(entries)])
+            .await?;
+        Ok(written == entries.len() as i64)
+    }
+
+    /// After a refused write: has the next host load these trades, in case they were retired too soon.
+    pub async fn reopen_trades(&self, entries: &[Entry]) -> Result<()> {
+        let sql = "
+            update copy_journal set is_retired = false, entry = entry || '{\"isRetired\": false}'
+            from jsonb_array_elements($1) as refused
+            where destination_id = (refused->>'destination')::uuid and entry->'trade' = refused->'trade'
+              and is_retired and entry->>'key' is not null";
+        self.db.execute(sql, &[&Json(entries)]).await.map(drop)
+    }
+
+    /// What a new host must know, oldest first.
+    pub async fn open_entries(&self, profile: ProfileId) -> Result<Vec<Entry>> {
+        let sql = format!(
+            "select entry from ({ENTRIES}) entries where not is_retired and deleted_at is null order by id"
+        );
+        Ok(self.db.column(&sql, &[&profile]).await?.into_iter().map(|Json(entry)| entry).collect())
+    }
+
+    pub async fn journal(
+        &self,
+        profile: ProfileId,
+        filter: &JournalFilter,
+        window: Window,
+    ) -> Result<Page<JournalEntry>> {
+        let sql = format!(
+            "select * from ({ENTRIES}) entries
+             where id < $2 and ($4 is null or destination_id = $4) and ($5 is null or entry->>'status' = $5)
+               and ($6 is null or entry->>'action' = $6) and ($7 is null or (entry->'trade')::bigint = $7)
+             order by id desc limit $3"
+        );
+        let JournalFilter { destination_id, status, action, source_position } = filter;
+        window.page(
+            self.db
+                .all(
+                    &sql,
+                    &[
+                        &profile,
+                        &window.before,
+                        &window.fetch_limit(),
+                        destination_id,
+                        status,
+                        action,
+                        source_position,
+                    ],
+                )
+                .await?,
+        )
+    }
+
+    /// Returns false unless the entry is in doubt.
+    pub async fn dismiss_entry(&self, profile: ProfileId, entry: i64) -> Result<bool> {
+        let sql = "
+            with changed as (update copy_profiles set revision = revision + 1 where id = $1 returning id)
+            update copy_journal j set dismissed_at = coalesce(dismissed_at, now())
+            from changed, copy_destinations d
+            where j.id = $2 and d.id = destination_id and profile_id = changed.id and status = 'inDoubt'";
+        Ok(self.db.execute(sql, &[&profile, &entry]).await? > 0)
+    }
+}

@@ -1,0 +1,199 @@
+//! Which supervisor hosts which profile.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use cfleet_api::{BrokerAccount, ProfileId};
+use cfleet_copy::{DestinationId, Mode, Rules, Time};
+use chrono::{DateTime, Utc};
+use postgres_types::Json;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::ACCOUNT;
+use crate::decide::quota::Load;
+use crate::decide::snapshot::between;
+use crate::settings::Copy;
+use crate::store::database::{Interval, from_row, json};
+use crate::store::{Result, Store};
+
+/// How long a free profile is left for the supervisor whose turn it is.
+const FIRST_REFUSAL: Duration = Duration::from_millis(700);
+
+/// Whether the profile should have a host.
+const IS_WANTED: &str = "(state <> 'stopped' and (select held_since is null from cluster))";
+
+pub struct Held {
+    pub id: ProfileId,
+    pub revision: i64,
+    pub is_wanted: bool,
+}
+
+from_row!(Held { id, revision, is_wanted });
+
+/// What every write of a host names.
+#[derive(Clone, Copy)]
+pub struct Fence {
+    pub profile: ProfileId,
+    pub holder: Uuid,
+    pub generation: i64,
+}
+
+pub struct Assignment {
+    pub generation: i64,
+    pub revision: i64,
+    pub state: Mode,
+    pub source: BrokerAccount,
+    pub destinations: Vec<(DestinationId, BrokerAccount, Rules, Time)>,
+}
+
+from_row!(Assignment { generation, revision, state } with |row| { source: json(row, "source")?, destinations: json(row, "destinations")? });
+
+/// What a host says of itself.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub revision: i64,
+    pub source_problem: Option<String>,
+    pub destinations: BTreeMap<DestinationId, Sight>,
+}
+
+/// How many copies a destination has, or why that is not known.
+pub type Sight = std::result::Result<usize, String>;
+
+pub struct Outlook {
+    pub now: DateTime<Utc>,
+    /// The other supervisors that have been seen lately, and when.
+    pub others: Vec<(Load, DateTime<Utc>)>,
+    pub free: i32,
+    /// Until a lease ends, or a free profile becomes anyone's.
+    pub next_chance: Option<Duration>,
+    pub has_twin: bool,
+}
+
+from_row!(Outlook { now, free, has_twin } with |row| {
+    others: json::<Vec<_>>(row, "others")?.into_iter().map(|(supervisor, cap, held, seen)| (Load { supervisor, cap, held }, seen)).collect(),
+    next_chance: row.try_get::<_, Option<_>>("due")?.zip(Some(row.try_get("now")?)).map(|(due, now)| between(now, due)),
+});
+
+impl Store {
+    /// Renews all of a supervisor's leases, and returns them.
+    pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Held>> {
+        let sql = format!(
+            "with seen as (
+                 insert into copy_supervisors (id, name, cap) values ($1, $2, $3) on conflict (id) do update set seen_at = now()
+             )
+             update copy_profiles set lease_expires_at = clock_timestamp() + $4 where holder = $1
+             returning id, revision, {IS_WANTED} as is_wanted"
+        );
+        self.reserved
+            .all(
+                &sql,
+                &[&supervisor, &settings.node_name, &settings.max_profiles, &Interval(settings.lease_ttl)],
+            )
+            .await
+    }
+
+    pub async fn copy_outlook(&self, supervisor: Uuid, settings: &Copy) -> Result<Outlook> {
+        let sql = format!(
+            "select now(),
+                    (select coalesce(jsonb_agg(jsonb_build_array(
+                         id, cap, (select count(*) from copy_profiles where holder = s.id and {IS_WANTED}), seen_at)), '[]')
+                     from copy_supervisors s where id <> $1 and seen_at > now() - $2) as others,
+                    (select count(*)::int from copy_profiles where {IS_WANTED} and coalesce(lease_expires_at <= now(), true)) as free,
+                    (select min(due) from copy_profiles, coalesce(lease_expires_at, free_since + $3) due
+                     where {IS_WANTED} and holder is distinct from $1 and due > now()) as due,
+                    exists (select from copy_supervisors own join copy_supervisors twin using (name)
+                            where own.id = $1 and twin.id <> $1 and twin.seen_at > own.started_at) as has_twin"
+        );
+        self.reserved
+            .one(
+                &sql,
+                &[&supervisor, &Interval(settings.reconcile_interval * 3 / 2), &Interval(FIRST_REFUSAL)],
+            )
+            .await
+    }
+
+    /// Claims free profiles until it holds `quota`, and until its cap those that nobody else has taken.
+    pub async fn claim_profiles(&self, supervisor: Uuid, settings: &Copy, quota: i32) -> Result<Vec<Held>> {
+        let sql = format!(
+            "with own as materialized (
+                 select count(*) as held from copy_profiles where holder = $1
+             ), free as materialized (
+                 select id, coalesce(lease_expires_at, free_since + $6) as due from copy_profiles
+                 where {IS_WANTED} and coalesce(lease_expires_at <= clock_timestamp(), true)
+                 order by due, seq limit (select case when $3 > 0 then greatest($3 - held, 0) end from own)
+                 for no key update skip locked
+             ), chosen as (
+                 select id from (select *, row_number() over (order by due) as place from free) ranked, own
+                 where held + place <= $5 or due <= now()
+             )
+             update copy_profiles p
+             set holder = $1, holder_name = $2, lease_expires_at = clock_timestamp() + $4, generation = generation + 1, report = null
+             from chosen where p.id = chosen.id
+             returning p.id, revision, true as is_wanted"
+        );
+        let Copy { node_name, max_profiles, lease_ttl, .. } = settings;
+        self.reserved
+            .all(
+                &sql,
+                &[
+                    &supervisor,
+                    node_name,
+                    max_profiles,
+                    &Interval(*lease_ttl),
+                    &quota,
+                    &Interval(FIRST_REFUSAL),
+                ],
+            )
+            .await
+    }
+
+    /// Releases all of the supervisor's leases but these.
+    pub async fn release_leases_except(&self, supervisor: Uuid, kept: &[ProfileId]) -> Result<()> {
+        let sql = "
+            update copy_profiles set holder = null, holder_name = null, lease_expires_at = null, report = null, free_since = now()
+            where holder = $1 and id <> all($2)";
+        self.reserved.execute(sql, &[&supervisor, &kept]).await.map(drop)
+    }
+
+    /// From now on the others share out the profiles without it.
+    pub async fn retire_supervisor(&self, supervisor: Uuid) -> Result<()> {
+        self.reserved.execute("delete from copy_supervisors where id = $1", &[&supervisor]).await.map(drop)
+    }
+
+    pub async fn note_twin(&self, message: &str) -> Result<()> {
+        let sql = "
+            insert into events (kind, message) select 'copy.nameShared', $1
+            where not exists (select from events where instance_id is null and message = $1 and at > now() - interval '1 hour')";
+        self.db
+            .transaction(|session| async move {
+                crate::store::Lock::CopyPaths.take(&session).await?;
+                session.execute(sql, &[&message]).await.map(drop)
+            })
+            .await
+    }
+
+    /// Fences off every earlier host, of this supervisor too. `None` if the lease is another's.
+    pub async fn begin_hosting(&self, supervisor: Uuid, profile: ProfileId) -> Result<Option<Assignment>> {
+        let fence = "update copy_profiles set generation = generation + 1, report = null where id = $1 and holder = $2 returning generation";
+        let Some(generation) = self.db.column::<i64>(fence, &[&profile, &supervisor]).await?.pop() else {
+            return Ok(None);
+        };
+        let sql = format!(
+            "select generation, revision, state, (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
+                    (select coalesce(jsonb_agg(jsonb_build_array(d.id, {ACCOUNT}, rules, since)), '[]')
+                     from copy_destinations d join broker_accounts a on a.id = account_id
+                     where profile_id = p.id and deleted_at is null) as destinations
+             from copy_profiles p where id = $1 and generation = $2"
+        );
+        self.db.first(&sql, &[&profile, &generation]).await
+    }
+
+    pub async fn publish_report(&self, fence: Fence, report: &Report) -> Result<()> {
+        let sql = "update copy_profiles set report = $4 where id = $1 and holder = $2 and generation = $3";
+        self.db
+            .execute(sql, &[&fence.profile, &fence.holder, &fence.generation, &Json(report)])
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,196 @@
+//! Tokens for the Open API, and the accounts that they open.
+
+use std::time::Duration;
+
+use cfleet_api::{BrokerAccount, BrokerAccountId, Link, LinkId, Page};
+use cfleet_open_api::oauth::Tokens;
+use cfleet_types::UserId;
+use chrono::{DateTime, Utc};
+use postgres_types::Json;
+use tokio_postgres::Row;
+
+use super::ACCOUNT;
+use crate::decide::snapshot::between;
+use crate::store::database::{Interval, from_row, json};
+use crate::store::{Lock, Result, Store, Window};
+
+const REFRESH_IF_LIFETIME_UNKNOWN: Duration = Duration::from_secs(24 * 3600);
+/// Far longer than a refresh may take.
+const REFRESH_CLAIM: Duration = Duration::from_secs(60);
+/// So many failures in a row raise an event.
+const ALARMING_FAILURES: i32 = 3;
+
+from_row!(Link { id, refreshed_at, expires_at, problem } with |row| { accounts: json(row, "accounts")? });
+
+pub struct Grant {
+    pub tokens: Tokens,
+    pub lifetime: Option<Duration>,
+}
+
+impl Grant {
+    /// Until it expires, and until it is refreshed.
+    fn intervals(&self) -> (Option<Interval>, Interval) {
+        (
+            self.lifetime.map(Interval),
+            Interval(self.lifetime.map_or(REFRESH_IF_LIFETIME_UNKNOWN, |lifetime| lifetime * 3 / 4)),
+        )
+    }
+}
+
+/// A link's tokens as they were read.
+#[derive(Clone)]
+pub struct Stored {
+    pub link: LinkId,
+    pub version: i32,
+    pub tokens: Tokens,
+}
+
+impl Store {
+    pub async fn links(&self, user: UserId, only: Option<LinkId>, window: Window) -> Result<Page<Link>> {
+        let sql = format!(
+            "select id, seq, stored_at as refreshed_at, expires_at, problem,
+                    (select coalesce(jsonb_agg({ACCOUNT} order by number), '[]') from broker_accounts a where link_id = l.id) as accounts
+             from broker_links l where user_id = $1 and ($2 is null or id = $2) and seq < $3 order by seq desc limit $4"
+        );
+        window.page(self.db.all(&sql, &[&user, &only, &window.before, &window.fetch_limit()]).await?)
+    }
+
+    /// The accounts that have this id or number.
+    pub async fn broker_accounts_called(&self, user: UserId, called: &str) -> Result<Vec<BrokerAccount>> {
+        let sql = format!(
+            "select {ACCOUNT} from broker_accounts a where user_id = $1 and lower($2) in (id::text, number::text)"
+        );
+        Ok(self.db.column(&sql, &[&user, &called]).await?.into_iter().map(|Json(account)| account).collect())
+    }
+
+    /// Accounts that the user has linked before keep their id. Stores nothing and returns false if
+    /// one of them is another user's.
+    pub async fn add_link(
+        &self,
+        user: UserId,
+        id: LinkId,
+        grant: &Grant,
+        accounts: &[BrokerAccount],
+    ) -> Result<bool> {
+        let incoming = r#"jsonb_to_recordset($2) as new (
+            id uuid, "isLive" boolean, "traderId" bigint, number bigint, broker text, currency text, unfit text, "canTrade" boolean)"#;
+        let foreign = &format!(
+            r#"select from broker_accounts, {incoming} where is_live = "isLive" and trader_id = "traderId" and user_id <> $1"#
+        );
+        let upsert = &format!(
+            r#"insert into broker_accounts
+               select id, $3, $1, "isLive", "traderId", number, broker, currency, unfit, "canTrade" from {incoming}
+               on conflict (is_live, trader_id) do update
+               set (link_id, number, broker, currency, unfit, can_trade)
+                 = ($3, excluded.number, excluded.broker, excluded.currency, excluded.unfit, excluded.can_trade)"#
+        );
+        let (sealed, (lifetime, refresh_in)) =
+            (&self.keyring.seal_json(id.0, &grant.tokens), grant.intervals());
+        self.db.transaction(|session| async move {
+            Lock::CopyPaths.take(&session).await?;
+            if session.execute(foreign, &[&user, &Json(accounts)]).await? > 0 {
+                return Ok(false);
+            }
+            let link = "insert into broker_links (id, user_id, sealed_tokens, expires_at, refresh_at)
+                        values ($1, $2, $3, now() + $4, now() + $5) on conflict do nothing";
+            session.execute(link, &[&id, &user, sealed, &lifetime, &refresh_in]).await?;
+            session.execute(upsert, &[&user, &Json(accounts), &id]).await?;
+            let emptied = "delete from broker_links l where user_id = $1 and not exists (select from broker_accounts where link_id = l.id)";
+            session.execute(emptied, &[&user]).await.map(|_| true)
+        })
+        .await
+    }
+
+    /// Leaves a link whose accounts a profile uses, and returns false.
+    pub async fn delete_link(&self, id: LinkId) -> Result<bool> {
+        let in_use = "
+            select from broker_accounts a where link_id = $1
+              and (exists (select from copy_profiles where source_id = a.id)
+                   or exists (select from copy_destinations where account_id = a.id and deleted_at is null))";
+        self.db
+            .transaction(|session| async move {
+                Lock::CopyPaths.take(&session).await?;
+                if session.execute(in_use, &[&id]).await? > 0 {
+                    return Ok(false);
+                }
+                session.execute("delete from broker_links where id = $1", &[&id]).await.map(|_| true)
+            })
+            .await
+    }
+
+    pub async fn tokens_of(&self, account: BrokerAccountId) -> Result<Stored> {
+        let sql = "select l.* from broker_links l join broker_accounts a on link_id = l.id where a.id = $1";
+        self.stored_tokens(&self.db.one(sql, &[&account]).await?)
+    }
+
+    fn stored_tokens(&self, row: &Row) -> Result<Stored> {
+        let link: LinkId = row.try_get("id")?;
+        Ok(Stored {
+            link,
+            version: row.try_get("version")?,
+            tokens: self.keyring.open_json(link.0, row.try_get("sealed_tokens")?)?,
+        })
+    }
+
+    pub async fn refresh_now(&self, link: LinkId) -> Result<()> {
+        self.db.execute("update broker_links set refresh_at = now() where id = $1", &[&link]).await.map(drop)
+    }
+
+    /// The broker has refused these tokens. That calls for one refresh, unless one explains it.
+    pub async fn suspect_tokens(&self, refused: &Stored) -> Result<()> {
+        let sql = "
+            update broker_links set refresh_at = now()
+            where id = $1 and version = $2 and failures = 0 and refresh_at > now() and stored_at < now() - interval '5 minutes'";
+        self.db.execute(sql, &[&refused.link, &refused.version]).await.map(drop)
+    }
+
+    pub async fn claim_refreshes(&self) -> Result<Vec<Stored>> {
+        let claim = "
+            with due as materialized (
+                select id from broker_links where greatest(refresh_at, claimed_until) <= now()
+                order by refresh_at limit 8 for no key update skip locked
+            )
+            update broker_links l set claimed_until = now() + $1 from due where l.id = due.id returning l.*";
+        let claimed: Vec<Row> = self.db.all(claim, &[&Interval(REFRESH_CLAIM)]).await?;
+        claimed.iter().map(|row| self.stored_tokens(row)).collect()
+    }
+
+    pub async fn until_next_refresh(&self) -> Result<Option<Duration>> {
+        let sql = "select now(), min(greatest(refresh_at, claimed_until)) from broker_links";
+        let (now, due): (_, Option<DateTime<Utc>>) = self.db.one(sql, &[]).await?;
+        Ok(due.map(|due| between(now, due)))
+    }
+
+    pub async fn store_refreshed(&self, old: &Stored, grant: &Grant) -> Result<()> {
+        let sql = "
+            update broker_links
+            set sealed_tokens = $3, version = version + 1, stored_at = now(), expires_at = now() + $4,
+                refresh_at = now() + $5, claimed_until = now(), failures = 0, problem = null
+            where id = $1 and version = $2";
+        let (sealed, (lifetime, refresh_in)) =
+            (self.keyring.seal_json(old.link.0, &grant.tokens), grant.intervals());
+        self.db.execute(sql, &[&old.link, &old.version, &sealed, &lifetime, &refresh_in]).await.map(drop)
+    }
+
+    /// The pause before the next try doubles, up to an hour. A denial raises the event at once.
+    pub async fn note_failed_refresh(&self, old: &Stored, problem: &str, is_denied: bool) -> Result<()> {
+        let sql = "
+            with before as materialized (
+                select id, failures from broker_links where id = $1 and version = $2 and claimed_until > now() for no key update
+            ), failed as (
+                update broker_links l
+                set failures = greatest(l.failures + 1, case when $4 then $5 end), problem = $3, claimed_until = now(),
+                    refresh_at = now() + case when $4 or l.failures > 11 then '1 hour' else interval '1 second' * 2 ^ l.failures end
+                from before where l.id = before.id
+                returning l.id, user_id, before.failures < $5 and l.failures >= $5 as is_news
+            )
+            insert into events (kind, message, user_id)
+            select 'copy.refreshFailed', format('The tokens of account %s cannot be refreshed: %s',
+                       (select string_agg(number::text, ', ' order by number) from broker_accounts where link_id = failed.id), $3), user_id
+            from failed where is_news";
+        self.db
+            .execute(sql, &[&old.link, &old.version, &problem, &is_denied, &ALARMING_FAILURES])
+            .await
+            .map(drop)
+    }
+}

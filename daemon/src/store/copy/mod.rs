@@ -1,0 +1,15 @@
+//! The tables of copy trading.
+
+mod journal;
+mod leases;
+mod links;
+mod profiles;
+
+pub use self::leases::{Assignment, Fence, Held, Outlook, Report};
+pub use self::links::{Grant, Stored};
+pub use self::profiles::Hosted;
+
+/// A row `a` of `broker_accounts`, as the API's JSON.
+const ACCOUNT: &str = "jsonb_build_object(
+    'id', a.id, 'traderId', a.trader_id, 'number', a.number, 'broker', a.broker, 'isLive', a.is_live,
+    'currency', a.currency, 'unfit', a.unfit, 'canTrade', a.can_trade)";

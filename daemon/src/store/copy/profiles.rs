@@ -1,0 +1,140 @@
+//! Profiles and their destinations, as users set them up and see them.
+
+use cfleet_api::{BrokerAccountId, Page, Profile, ProfileId};
+use cfleet_copy::paths::{self, Flaw};
+use cfleet_copy::{DestinationId, Mode, Rules};
+use cfleet_types::{Name, UserId};
+use postgres_types::Json;
+use tokio_postgres::Row;
+
+use super::{ACCOUNT, Report};
+use crate::store::database::{FromRow, from_row, json, optional_json};
+use crate::store::{Lock, Result, Store, Window};
+
+/// A profile, with what its host has said of it since the last change.
+pub struct Hosted {
+    pub profile: Profile,
+    pub report: Option<Report>,
+    pub is_cluster_held: bool,
+}
+
+from_row!(Profile { id, name, state, host, lease_expires_at, generation, created_at } with |row| {
+    source: json(row, "source")?, destinations: json(row, "destinations")?, wait_reason: None,
+});
+
+impl FromRow for Hosted {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            profile: Profile::from_row(row)?,
+            report: optional_json(row, "report")?,
+            is_cluster_held: row.try_get("is_cluster_held")?,
+        })
+    }
+}
+
+impl Store {
+    pub async fn profiles(
+        &self,
+        user: UserId,
+        only: Option<ProfileId>,
+        window: Window,
+    ) -> Result<Page<Hosted>> {
+        let sql = format!(
+            "select id, seq, name, state, generation, created_at, lease_expires_at,
+                    case when lease_expires_at > now() then holder_name end as host,
+                    case when lease_expires_at > now() and (report->>'revision')::bigint = revision then report end as report,
+                    (select held_since is not null from cluster) as is_cluster_held,
+                    (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
+                    (select coalesce(jsonb_agg(jsonb_build_object(
+                         'id', d.id, 'account', {ACCOUNT}, 'rules', rules,
+                         'inDoubt', (select count(*) from copy_journal
+                                     where destination_id = d.id and not is_retired and status = 'inDoubt' and dismissed_at is null)
+                     ) order by d.seq), '[]')
+                     from copy_destinations d join broker_accounts a on a.id = account_id
+                     where profile_id = p.id and deleted_at is null) as destinations
+             from copy_profiles p where user_id = $1 and ($2 is null or id = $2) and seq < $3 order by seq desc limit $4"
+        );
+        window.page(self.db.all(&sql, &[&user, &only, &window.before, &window.fetch_limit()]).await?)
+    }
+
+    /// Does nothing if the id or the name is taken.
+    pub async fn add_profile(
+        &self,
+        user: UserId,
+        id: ProfileId,
+        name: &Name,
+        source: BrokerAccountId,
+    ) -> Result<()> {
+        let sql = "insert into copy_profiles (id, user_id, name, source_id) values ($1, $2, $3, $4) on conflict do nothing";
+        self.db.execute(sql, &[&id, &user, name, &source]).await.map(drop)
+    }
+
+    /// Leaves a profile that is not stopped, or still has a host, and returns false.
+    pub async fn delete_profile(&self, id: ProfileId) -> Result<bool> {
+        let sql = "
+            with deleted as (
+                delete from copy_profiles where id = $1 and state = 'stopped' and coalesce(lease_expires_at < now(), true) returning id
+            )
+            select exists (select from deleted) or not exists (select from copy_profiles where id = $1)";
+        self.db.one(sql, &[&id]).await.map(|(is_gone,)| is_gone)
+    }
+
+    /// Whatever the source opens before a start predates it.
+    pub async fn set_mode(&self, id: ProfileId, mode: Mode) -> Result<()> {
+        let sql = "
+            with changed as (
+                update copy_profiles set state = $2, revision = revision + 1, free_since = now()
+                where id = $1 and state <> $2 returning id, user_id, name
+            ), started as (
+                update copy_destinations set since = now() from changed where profile_id = changed.id and $2 = 'running'
+            )
+            insert into events (kind, message, user_id, profile_id)
+            select 'copy.changed', format('Profile %s is %s', name, $2), user_id, id from changed";
+        self.db.execute(sql, &[&id, &mode]).await?;
+        self.signals.wake_copy();
+        Ok(())
+    }
+
+    pub async fn add_destination(
+        &self,
+        profile: &Profile,
+        id: DestinationId,
+        account: BrokerAccountId,
+        rules: &Rules,
+    ) -> Result<std::result::Result<(), Flaw>> {
+        let others = "
+            select source_id, account_id from copy_destinations d join copy_profiles p on p.id = profile_id
+            where deleted_at is null and d.id <> $1 and user_id = (select user_id from copy_profiles where id = $2)";
+        let add = "
+            with changed as (update copy_profiles set revision = revision + 1 where id = $2 returning id)
+            insert into copy_destinations (id, profile_id, account_id, rules) select $1, id, $3, $4 from changed on conflict do nothing";
+        self.db
+            .transaction(|session| async move {
+                Lock::CopyPaths.take(&session).await?;
+                let verdict = paths::check(
+                    &session.all(others, &[&id, &profile.id]).await?,
+                    profile.source.id,
+                    account,
+                );
+                if verdict.is_ok() {
+                    session.execute(add, &[&id, &profile.id, &account, &Json(rules)]).await?;
+                }
+                Ok(verdict)
+            })
+            .await
+    }
+
+    /// Without `rules`, deletes the destination.
+    pub async fn change_destination(
+        &self,
+        profile: ProfileId,
+        id: DestinationId,
+        rules: Option<&Rules>,
+    ) -> Result<()> {
+        let sql = "
+            with changed as (update copy_profiles set revision = revision + 1 where id = $1 returning id)
+            update copy_destinations d set rules = coalesce($3, rules), deleted_at = case when $3 is null then now() end
+            from changed where profile_id = changed.id and d.id = $2 and deleted_at is null";
+        self.db.execute(sql, &[&profile, &id, &rules.map(Json)]).await.map(drop)
+    }
+}
