@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a rig that cannot be set up should panic")]
 
 mod api;
+pub mod copy;
 mod docker;
 pub mod drill;
 mod fake;

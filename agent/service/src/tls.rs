@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::server::HEADER_TIMEOUT;
 use crate::settings::{self, Reader};
 
-static CRYPTO: LazyLock<Arc<CryptoProvider>> =
+pub static CRYPTO: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
 
 /// Loaded on first use, so that a cluster without TLS never pays for them.

@@ -70,8 +70,8 @@ pub enum OrderStatus {
     Working,
     Filled,
     Rejected,
-    /// Or expired.
     Cancelled,
+    Expired,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -133,6 +133,12 @@ impl Book {
         }
     }
 
+    /// Whether the event is a later deal of a position that is not here. Either a snapshot has
+    /// overtaken it and the position is closed, or something was missed.
+    pub fn is_puzzled_by(&self, event: &Event) -> bool {
+        matches!(event, Event::Order { position: Some(position), .. } if self.lacks_start_of(position))
+    }
+
     pub fn replace(&mut self, positions: Vec<Position>, orders: Vec<Order>) {
         let known = std::mem::take(&mut self.positions);
         for mut position in positions.into_iter().filter(|position| !self.closed.contains_key(&position.id)) {
@@ -166,6 +172,12 @@ impl Book {
         *self.closed.get(&position)?
     }
 
+    fn lacks_start_of(&self, new: &Position) -> bool {
+        let is_later = new.deal.is_some_and(|deal| (deal.side, deal.volume) != (new.side, new.volume));
+        let is_known = self.positions.contains_key(&new.id) || self.closed.contains_key(&new.id);
+        is_later && new.volume > Volume::ZERO && !is_known
+    }
+
     fn set_order(&mut self, order: &Order) {
         if order.status != OrderStatus::Working {
             self.orders.remove(&order.id);
@@ -190,7 +202,7 @@ impl Book {
                 self.closed.pop_first();
             }
             self.closed.insert(new.id, new.deal);
-        } else if !self.closed.contains_key(&new.id) {
+        } else if !self.closed.contains_key(&new.id) && !self.lacks_start_of(new) {
             let position = self.positions.entry(new.id).or_insert_with(|| new.clone());
             let Some(deal) = new.deal.filter(|deal| !is_older(deal, position.deal)) else { return };
             if position.updated_at <= new.updated_at {

@@ -99,7 +99,7 @@ keyword! {
         Dismissed = "dismissed",
         /// A pending order that is being cancelled, since the source's has filled.
         Replacing = "replacing",
-        /// That order was cancelled unfilled, so a market order may take its place.
+        /// That order was cancelled or expired unfilled, so a market order may take its place.
         Withdrawn = "withdrawn",
     }
 }

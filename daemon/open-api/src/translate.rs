@@ -113,7 +113,8 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
             wire::OrderStatus::Accepted => OrderStatus::Working,
             wire::OrderStatus::Filled => OrderStatus::Filled,
             wire::OrderStatus::Rejected => OrderStatus::Rejected,
-            wire::OrderStatus::Expired | wire::OrderStatus::Cancelled => OrderStatus::Cancelled,
+            wire::OrderStatus::Cancelled => OrderStatus::Cancelled,
+            wire::OrderStatus::Expired => OrderStatus::Expired,
         },
         is_closing: raw.closing_order() || kind == OrderType::StopLossTakeProfit,
         // An order that adds to a position may show that position's label in place of its own.

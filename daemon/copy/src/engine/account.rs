@@ -16,6 +16,8 @@ const FUNDS_LIFETIME: TimeDelta = TimeDelta::seconds(2);
 #[derive(Default)]
 pub struct Account {
     pub book: Book,
+    /// When the latest snapshot that the book has was asked for.
+    pub read_at: Time,
     is_connected: bool,
     /// Present while the book is current.
     catalog: Option<Arc<Catalog>>,
@@ -56,6 +58,9 @@ impl Account {
     }
 
     pub fn hear(&mut self, event: Event) {
+        if self.book.is_puzzled_by(&event) {
+            self.doubt_book();
+        }
         self.book.apply(&event);
         if let Some(fetch) = &mut self.fetch {
             fetch.events.push(event);
@@ -96,7 +101,7 @@ impl Account {
         };
         self.book.replace(positions, orders);
         fetch.events.iter().for_each(|event| self.book.apply(event));
-        self.catalog = Some(catalog);
+        (self.catalog, self.read_at) = (Some(catalog), fetch.asked_at);
         Some((fetch.asked_at, history))
     }
 

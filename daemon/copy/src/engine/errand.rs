@@ -45,7 +45,7 @@ impl Errand {
 }
 
 pub fn run(trade: &mut Trade, view: &View, round: &mut Round) {
-    let Some((action, request, reason)) = needed(trade, view, round.mode) else { return };
+    let Some((action, request, reason)) = needed(trade, view, round) else { return };
     let tries = match &trade.errand {
         // A close overtakes anything else.
         Some(errand) if errand.is_in_flight() && (action != Action::Close || errand.is_closing()) => return,
@@ -63,7 +63,8 @@ pub fn run(trade: &mut Trade, view: &View, round: &mut Round) {
     trade.errand = Some(Errand { request, note, tries: tries + 1, state });
 }
 
-fn needed(trade: &mut Trade, view: &View, mode: Mode) -> Option<(Action, Request, String)> {
+fn needed(trade: &mut Trade, view: &View, round: &mut Round) -> Option<(Action, Request, String)> {
+    let mode = round.mode;
     let cancel = |reason: &str| {
         view.copy
             .pending()
@@ -95,9 +96,14 @@ fn needed(trade: &mut Trade, view: &View, mode: Mode) -> Option<(Action, Request
         (None, _) => {
             let (copy, protection) =
                 (view.copy.position?, contract.protection(view.source.position?.protection));
-            let is_changing = trade.errand.as_ref().is_some_and(Errand::is_in_flight);
-            if copy.protection == protection && !is_changing {
-                trade.change_basis(|basis| basis.mirrored = Some(protection));
+            // The book may not show yet what this host has asked for.
+            let has_asked = trade.errand.as_ref().is_some_and(|errand| errand.note.action == Action::Protect);
+            if copy.protection == protection && !has_asked {
+                // The levels of a pending order follow its fill.
+                if round.is_due(copy.opened_at + SETTLING_TIME) {
+                    trade.change_basis(|basis| basis.mirrored = Some(protection));
+                }
+                return None;
             }
             let is_mirrored = trade.basis().is_none_or(|basis| basis.mirrored == Some(protection));
             (!is_mirrored).then(|| {
@@ -127,7 +133,6 @@ pub fn answer(trade: &mut Trade, ticket: Ticket, answer: &Answer, now: Time) -> 
         }),
     };
     if let (Answer::Accepted, &Request::Protect { protection, .. }) = (answer, &errand.request) {
-        trade.errand = None;
         trade.change_basis(|basis| basis.mirrored = Some(protection));
     }
     Some(note)

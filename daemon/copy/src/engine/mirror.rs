@@ -8,7 +8,8 @@ use super::trade::Trade;
 use super::view::{Holding, View};
 use super::{Destination, MOST_UNSAVED_NOTES, Party, Round, Snapshot, Ticket, step};
 use crate::{
-    Action, Answer, Book, Entry, Event, Label, Order, Position, PositionId, Rejection, Status, Time, Volume,
+    Action, Answer, Book, Entry, Event, Label, Mode, Order, Position, PositionId, Rejection, Status, Time,
+    Volume,
 };
 
 pub struct Mirror {
@@ -90,9 +91,12 @@ impl Mirror {
             if let Some(asked_at) = searched_at {
                 trade.searched(asked_at, copy.order.is_some(), round.now);
             }
-            if !round.is_draining {
+            if round.mode != Mode::Flattened && trade.may_be_successors(view, round.now) {
+                round.doubts_source = true;
+            } else if !round.is_draining {
                 errand::run(trade, view, round);
-                if knows_source
+                if !trade.lacks_history(view, round.now)
+                    && knows_source
                     && !view.is_orphaned()
                     && round.is_due(trade.not_before)
                     && let Some(entry) = step::next(trade, view, round)

@@ -100,6 +100,7 @@ struct Round<'a> {
     now: Time,
     mode: Mode,
     is_draining: bool,
+    doubts_source: bool,
     plan: Plan,
     tickets: &'a mut u64,
     /// When each thing may be asked for again.
@@ -212,14 +213,18 @@ impl Engine {
             now,
             mode: self.mode,
             is_draining: self.is_draining,
+            doubts_source: false,
             plan,
             tickets: &mut self.tickets,
             asked: &mut self.asked,
         };
-        self.source.keep_fresh(Party::Source, None, &mut round);
         for mirror in self.mirrors.values_mut() {
             mirror.decide(&self.source, &mut round);
         }
+        if round.doubts_source {
+            self.source.doubt_book();
+        }
+        self.source.keep_fresh(Party::Source, None, &mut round);
         if !self.is_saving {
             let entries: Vec<_> = self.mirrors.values_mut().flat_map(Mirror::take_unsaved).collect();
             self.is_saving = !entries.is_empty();

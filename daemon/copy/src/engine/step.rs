@@ -28,6 +28,8 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
                 key: Some(Key::Order(order.id)),
                 source_volume: order.volume,
                 source_at: Some(order.created_at),
+                // Its position will come with the levels that the order has by then.
+                mirrored: None,
                 ..entry
             }
         }

@@ -27,6 +27,10 @@ pub struct Trade {
     pub errand: Option<Errand>,
     /// No new entry is decided before this.
     pub not_before: Time,
+    /// Since when the copy's pending order is gone without a word of how it ended.
+    lost_sight_at: Option<Time>,
+    /// Since when there is a copy that neither the journal nor the source accounts for.
+    stray_since: Option<Time>,
 }
 
 struct Line {
@@ -44,6 +48,8 @@ enum Flight {
     Sent(Ticket),
     /// To be looked up by a snapshot that is asked for from this time on.
     Sought(Time),
+    /// There is no more to learn.
+    Over,
 }
 
 impl Line {
@@ -166,8 +172,10 @@ impl Trade {
     pub fn see_order(&mut self, label: Label, order: &Order) {
         let Some(line) = self.lines.iter_mut().find(|line| line.entry.key == Some(label.key)) else { return };
         let (is_open, is_placement) = (line.may_have_been_sent(), line.entry.action == Action::Place);
-        if is_placement && order.status != OrderStatus::Rejected {
-            line.change(|entry| (entry.volume, entry.intended) = (order.volume, order.volume));
+        let is_working = order.status == OrderStatus::Working;
+        if is_placement && order.status != OrderStatus::Rejected && line.entry.price.is_none() {
+            let volume = if is_working || order.filled == Volume::ZERO { order.volume } else { order.filled };
+            line.change(|entry| (entry.volume, entry.intended) = (volume, volume));
         }
         match order.status {
             OrderStatus::Working if is_open && is_placement && line.entry.status != Status::Replacing => {
@@ -179,10 +187,31 @@ impl Trade {
                 line.change(|entry| entry.filled_at = (!is_placement).then_some(order.updated_at));
                 line.set(Status::Copied, None);
             }
+            OrderStatus::Expired => line.set(Status::Withdrawn, Some("It expired")),
             _ if !is_open => {}
             _ if line.entry.status == Status::Replacing => line.set(Status::Withdrawn, None),
             _ => line.set(Status::Rejected, Some("The broker did not fill it")),
         }
+    }
+
+    /// Whether the copy may be that of a successor, who has heard of the source's trade sooner.
+    /// Only a later snapshot of the source can tell.
+    pub fn may_be_successors(&mut self, view: &View, now: Time) -> bool {
+        let is_stray = self.lines.is_empty() && view.source.is_empty() && !view.copy.is_empty();
+        self.stray_since = is_stray.then(|| self.stray_since.unwrap_or(now));
+        self.stray_since.is_some_and(|since| view.source_account.read_at < since)
+    }
+
+    /// Whether it matters how the copy's pending order ended, and history has yet to tell.
+    pub fn lacks_history(&mut self, view: &View, now: Time) -> bool {
+        let is_untold = |line: &mut Line| {
+            let Entry { action, status, price, .. } = line.entry;
+            (action, status, price) == (Action::Place, Status::Copied, None) && line.flight != Flight::Over
+        };
+        let matters = view.copy.order.is_none() && view.source.position.is_some();
+        let lacks = matters && self.basis_line().is_some_and(is_untold);
+        self.lost_sight_at = lacks.then(|| self.lost_sight_at.unwrap_or(now));
+        lacks
     }
 
     /// Settles what the destination's book proves. A close has no label, so its volume is the proof.
@@ -212,8 +241,12 @@ impl Trade {
 
     /// A snapshot with history, asked for at `asked_at`, has been applied and has not settled this.
     pub fn searched(&mut self, asked_at: Time, is_working: bool, now: Time) {
-        let Some(line) = self.basis_line().filter(|line| line.entry.status.is_unresolved()) else { return };
-        if matches!(line.flight, Flight::Sought(from) if from <= asked_at) {
+        let is_told = self.lost_sight_at.take_if(|at| *at <= asked_at).is_some();
+        let Some(line) = self.basis_line() else { return };
+        let Flight::Sought(from) = line.flight else { return };
+        if is_told {
+            line.flight = Flight::Over;
+        } else if line.entry.status.is_unresolved() && from <= asked_at {
             line.flight =
                 Flight::Sought(now + (now - line.entry.at).clamp(SETTLING_TIME, LONGEST_LOOK_UP_PAUSE));
             if !is_working {
@@ -226,12 +259,13 @@ impl Trade {
     }
 
     pub fn look_up(&self) -> Option<LookUp> {
-        self.lines.iter().filter(|line| line.entry.status.is_unresolved()).find_map(|line| {
-            match line.flight {
-                Flight::Sought(due) => Some(LookUp { due, since: line.entry.at - HISTORY_MARGIN }),
-                Flight::Held(_) | Flight::Sent(_) => None,
-            }
-        })
+        let unresolved = self.lines.iter().filter(|line| line.entry.status.is_unresolved());
+        let mut sought = unresolved.filter_map(|line| match line.flight {
+            Flight::Sought(due) => Some((due, &line.entry)),
+            _ => None,
+        });
+        let (due, entry) = sought.next().or(self.lost_sight_at.zip(self.basis()))?;
+        Some(LookUp { due, since: entry.at - HISTORY_MARGIN })
     }
 
     /// Marks the trade as over, if nothing can come of it. Returns whether it can be forgotten.

@@ -36,6 +36,8 @@ messages! {
         #[prost(string, optional, tag = 16)] label: Option<String>,
         #[prost(int64, optional, tag = 17)] position_id: Option<i64>,
         #[prost(string, optional, tag = 18)] client_order_id: Option<String>,
+        #[prost(int64, optional, tag = 19)] relative_stop_loss: Option<i64>,
+        #[prost(int64, optional, tag = 20)] relative_take_profit: Option<i64>,
         #[prost(bool, optional, tag = 22)] trailing_stop_loss: Option<bool>,
     }
     TrailingSLChangedEvent = 2107 {

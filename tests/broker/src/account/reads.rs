@@ -1,0 +1,104 @@
+//! Requests that change nothing.
+
+use cfleet_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
+
+use super::{Account, is_protective};
+
+/// How many items a history list holds before it says that there are more.
+const PAGE: usize = 100;
+const MONEY_DIGITS: u32 = 2;
+const DEPOSIT_ASSET: i64 = 15;
+
+impl Account {
+    /// `None` if the request is not a read.
+    pub fn read(&self, request: &Frame) -> Option<Frame> {
+        let ctid_trader_account_id = self.id;
+        let listings = self.broker.listings.iter();
+        Some(if request.open::<wire::ReconcileReq>().is_some() {
+            Frame::of(&self.reconcile())
+        } else if let Some(window) = request.open::<wire::OrderListReq>() {
+            let (order, has_more) = page(self.history(window.from_timestamp, window.to_timestamp));
+            Frame::of(&wire::OrderListRes { ctid_trader_account_id, order, has_more })
+        } else if let Some(wanted) = request.open::<wire::DealListByPositionIdReq>() {
+            let window = wanted.from_timestamp..=wanted.to_timestamp;
+            let deals = self.deals_of(wanted.position_id);
+            let (deal, has_more) = page(deals.filter(|deal| window.contains(&deal.execution_timestamp)));
+            Frame::of(&wire::DealListByPositionIdRes { ctid_trader_account_id, deal, has_more })
+        } else if request.open::<wire::TraderReq>().is_some() {
+            Frame::of(&wire::TraderRes { ctid_trader_account_id, trader: self.trader() })
+        } else if request.open::<wire::GetPositionUnrealizedPnLReq>().is_some() {
+            let profits = self.open_positions().map(|position| {
+                let profit = self.profit(position, position.trade_data.volume);
+                wire::PositionUnrealizedPnL {
+                    position_id: position.position_id,
+                    gross_unrealized_pn_l: profit,
+                    net_unrealized_pn_l: profit,
+                }
+            });
+            Frame::of(&wire::GetPositionUnrealizedPnLRes {
+                ctid_trader_account_id,
+                position_unrealized_pn_l: profits.collect(),
+                money_digits: MONEY_DIGITS,
+            })
+        } else if request.open::<wire::AssetListReq>().is_some() {
+            let asset = vec![wire::Asset { asset_id: DEPOSIT_ASSET, name: self.currency.into() }];
+            Frame::of(&wire::AssetListRes { ctid_trader_account_id, asset })
+        } else if request.open::<wire::SymbolsListReq>().is_some() {
+            let symbols = listings.map(|listing| wire::LightSymbol {
+                symbol_id: listing.id,
+                symbol_name: Some(listing.name.into()),
+                enabled: Some(true),
+            });
+            Frame::of(&wire::SymbolsListRes { ctid_trader_account_id, symbol: symbols.collect() })
+        } else {
+            let wanted = request.open::<wire::SymbolByIdReq>()?.symbol_id;
+            let symbols =
+                listings.filter(|listing| wanted.contains(&listing.id)).map(|listing| listing.details());
+            Frame::of(&wire::SymbolByIdRes { ctid_trader_account_id, symbol: symbols.collect() })
+        })
+    }
+
+    pub fn reconcile(&self) -> wire::ReconcileRes {
+        let working = self.working(|order| !is_protective(order));
+        wire::ReconcileRes {
+            ctid_trader_account_id: self.id,
+            position: self.open_positions().cloned().collect(),
+            order: working.iter().map(|id| self.orders[id].clone()).collect(),
+        }
+    }
+
+    /// The orders that ended in this window.
+    pub fn history(&self, from: i64, to: i64) -> impl DoubleEndedIterator<Item = &wire::Order> {
+        self.orders.values().filter(move |order| {
+            order.order_status() != OrderStatus::Accepted
+                && (from..=to).contains(&order.utc_last_update_timestamp())
+        })
+    }
+
+    pub fn deals_of(&self, position: i64) -> impl DoubleEndedIterator<Item = &wire::Deal> {
+        self.deals.iter().filter(move |deal| deal.position_id == position)
+    }
+
+    fn open_positions(&self) -> impl Iterator<Item = &wire::Position> {
+        self.positions.values().filter(|position| position.position_status() == PositionStatus::Open)
+    }
+
+    fn trader(&self) -> wire::Trader {
+        wire::Trader {
+            ctid_trader_account_id: self.id,
+            balance: self.balance,
+            deposit_asset_id: DEPOSIT_ASSET,
+            trader_login: Some(self.number),
+            account_type: Some(self.kind.into()),
+            broker_name: Some(self.broker.name.into()),
+            money_digits: Some(MONEY_DIGITS),
+            ..Default::default()
+        }
+    }
+}
+
+/// The newest first.
+fn page<'a, T: Clone + 'a>(items: impl DoubleEndedIterator<Item = &'a T>) -> (Vec<T>, bool) {
+    let mut newest = items.rev().cloned();
+    (newest.by_ref().take(PAGE).collect(), newest.next().is_some())
+}

@@ -1,0 +1,94 @@
+//! The broker's own record of an account, by which tests and drills are judged.
+
+use cfleet_open_api::wire::{OrderStatus, TradeSide};
+use serde::{Deserialize, Serialize};
+
+use crate::Account;
+use crate::account::{is_pending, is_protective};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Every position that there has been, oldest first, and the placeholders of pending orders.
+    pub holdings: Vec<Holding>,
+}
+
+/// Volumes are in hundredths of a unit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub id: i64,
+    pub symbol: String,
+    pub is_buy: bool,
+    pub label: String,
+    pub volume: i64,
+    pub stop_loss: Option<f64>,
+    pub take_profit: Option<f64>,
+    pub is_trailing: bool,
+    /// Every order that the broker accepted for it, oldest first.
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Instruction {
+    pub id: i64,
+    pub client_id: Option<String>,
+    /// Otherwise it is the owner's, or a stop that was hit.
+    pub is_from_api: bool,
+    pub is_closing: bool,
+    pub is_working: bool,
+    pub volume: i64,
+    pub filled: i64,
+    /// Of a pending order.
+    pub price: Option<f64>,
+}
+
+impl Ledger {
+    pub fn open(&self) -> impl Iterator<Item = &Holding> {
+        self.holdings.iter().filter(|holding| holding.volume > 0 || holding.pending().is_some())
+    }
+}
+
+impl Holding {
+    pub fn pending(&self) -> Option<&Instruction> {
+        self.instructions.iter().find(|order| order.is_working && order.price.is_some())
+    }
+
+    /// All that it has ever grown by.
+    pub fn bought(&self) -> i64 {
+        self.instructions.iter().filter(|order| !order.is_closing).map(|order| order.filled).sum()
+    }
+}
+
+impl Account {
+    pub fn ledger(&self) -> Ledger {
+        let mut holdings: Vec<_> = (self.positions.values())
+            .map(|position| Holding {
+                id: position.position_id,
+                symbol: self.listing(position.trade_data.symbol_id).map_or("", |listing| listing.name).into(),
+                is_buy: position.trade_data.trade_side() == TradeSide::Buy,
+                label: position.trade_data.label().into(),
+                volume: position.trade_data.volume,
+                stop_loss: position.stop_loss,
+                take_profit: position.take_profit,
+                is_trailing: position.trailing_stop_loss(),
+                instructions: Vec::new(),
+            })
+            .collect();
+        for order in self.orders.values().filter(|order| !is_protective(order) || order.executed_volume() > 0)
+        {
+            let Ok(index) = holdings.binary_search_by_key(&order.position_id(), |holding| holding.id) else {
+                continue;
+            };
+            holdings[index].instructions.push(Instruction {
+                id: order.order_id,
+                client_id: order.client_order_id.clone(),
+                is_from_api: self.origins.contains_key(&order.order_id),
+                is_closing: order.closing_order(),
+                is_working: order.order_status() == OrderStatus::Accepted,
+                volume: order.trade_data.volume,
+                filled: order.executed_volume(),
+                price: order.limit_price.or(order.stop_price).filter(|_| is_pending(order)),
+            });
+        }
+        Ledger { holdings }
+    }
+}

@@ -1,0 +1,257 @@
+//! All accounts and connections: logins, rate limits, the spreading of events, and faults.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use cfleet_open_api::wire::{self, ClientPermissionScope, Frame, Payload};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::oauth::Authority;
+use super::{CLIENT_ID, CLIENT_SECRET};
+use crate::{Account, Millis, Refusal};
+
+const REQUESTS_PER_SECOND: usize = 50;
+const HISTORY_REQUESTS_PER_SECOND: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fault {
+    /// The next order is executed, and its connection breaks in place of the reply.
+    LoseReply,
+    /// The next order is lost with its connection.
+    LoseOrder,
+    /// The next order's connection breaks, and the order arrives at `ReleaseOrders`.
+    HoldOrder,
+    ReleaseOrders,
+    /// The connections of this moment stay open, and never hear anything again.
+    Silence,
+    Disconnect,
+    /// From now on, every event is sent twice.
+    RepeatEvents,
+    /// The next refresh works, and its reply is an error.
+    LoseTokens,
+    /// The token service fails until `Heal`.
+    TokenOutage,
+    /// Ends the faults that last or have not struck yet.
+    Heal,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub connections: usize,
+    pub over_limit: usize,
+    pub refreshes: usize,
+    /// Refresh tokens that were unknown or used.
+    pub denials: usize,
+    /// Faults that wait for their occasion, or last.
+    pub armed: Vec<Fault>,
+}
+
+struct Client {
+    frames: mpsc::UnboundedSender<Frame>,
+    is_live: bool,
+    is_known: bool,
+    is_silenced: bool,
+    /// The access token that each account is logged in with.
+    logins: BTreeMap<i64, String>,
+    recent: [VecDeque<Millis>; 2],
+}
+
+pub struct Venue {
+    pub accounts: Vec<Account>,
+    pub authority: Authority,
+    pub tally: Tally,
+    /// Dropping one closes its connection.
+    clients: BTreeMap<usize, Client>,
+    held: Vec<(usize, Frame)>,
+}
+
+/// What all requests about an account have in common.
+#[derive(Message)]
+struct Addressed {
+    #[prost(int64, tag = 2)]
+    account: i64,
+}
+
+impl Venue {
+    pub fn new(accounts: Vec<Account>, authority: Authority) -> Self {
+        Self { accounts, authority, tally: Tally::default(), clients: BTreeMap::new(), held: Vec::new() }
+    }
+
+    pub fn connect(&mut self, is_live: bool) -> (usize, mpsc::UnboundedReceiver<Frame>) {
+        let (frames, receiver) = mpsc::unbounded_channel();
+        self.tally.connections += 1;
+        let (logins, recent) = Default::default();
+        let client = Client { frames, is_live, is_known: false, is_silenced: false, logins, recent };
+        self.clients.insert(self.tally.connections, client);
+        (self.tally.connections, receiver)
+    }
+
+    pub fn disconnect(&mut self, client: usize) {
+        self.clients.remove(&client);
+    }
+
+    pub fn receive(&mut self, client: usize, request: &Frame, now: Millis) {
+        if request.payload_type == wire::HeartbeatEvent::KIND {
+            return;
+        }
+        let reply = self.answer(client, request, now).unwrap_or_else(|code| {
+            Some(Frame::of(&wire::ErrorRes { error_code: code.into(), ..Default::default() }))
+        });
+        if let Some((client, reply)) = self.clients.get(&client).zip(reply) {
+            client.send(Frame { client_msg_id: request.client_msg_id.clone(), ..reply });
+        }
+        self.settle(now);
+    }
+
+    /// Executes what is due, and tells every client of its accounts' events.
+    pub fn settle(&mut self, now: Millis) {
+        let copies = 1 + usize::from(self.tally.armed.contains(&Fault::RepeatEvents));
+        for account in &mut self.accounts {
+            while account.at(now).execute() {}
+            let events = account.take_events();
+            for client in self.clients.values().filter(|client| client.logins.contains_key(&account.id)) {
+                events
+                    .iter()
+                    .cycle()
+                    .take(events.len() * copies)
+                    .for_each(|event| client.send(event.clone()));
+            }
+        }
+    }
+
+    pub fn beat(&self) {
+        self.clients.values().for_each(|client| client.send(Frame::of(&wire::HeartbeatEvent {})));
+    }
+
+    /// Logs out every account whose token is no longer good.
+    pub fn review_logins(&mut self, now: Millis) {
+        for client in self.clients.values_mut() {
+            let ended = client.logins.extract_if(.., |_, token| self.authority.consent(token, now).is_none());
+            let ids: Vec<_> = ended.map(|(id, _)| id).collect();
+            if !ids.is_empty() {
+                client.send(Frame::of(&wire::AccountsTokenInvalidatedEvent {
+                    ctid_trader_account_ids: ids.clone(),
+                }));
+            }
+            for ctid_trader_account_id in ids {
+                client.send(Frame::of(&wire::AccountDisconnectEvent { ctid_trader_account_id }));
+            }
+        }
+    }
+
+    pub fn inject(&mut self, fault: Fault, now: Millis) {
+        match fault {
+            Fault::Silence => self.clients.values_mut().for_each(|client| client.is_silenced = true),
+            Fault::Disconnect => self.clients.clear(),
+            Fault::Heal => self.tally.armed.clear(),
+            Fault::ReleaseOrders => {
+                for (account, order) in std::mem::take(&mut self.held) {
+                    self.accounts[account].at(now).trade(&order);
+                }
+            }
+            _ => self.tally.armed.push(fault),
+        }
+    }
+
+    /// Takes the first of these that is armed.
+    pub fn strike(&mut self, faults: &[Fault]) -> Option<Fault> {
+        let index = self.tally.armed.iter().position(|armed| faults.contains(armed))?;
+        Some(self.tally.armed.remove(index))
+    }
+
+    fn answer(&mut self, id: usize, request: &Frame, now: Millis) -> Result<Option<Frame>, Refusal> {
+        let Some(client) = self.clients.get_mut(&id) else { return Ok(None) };
+        if !client.admits(request, now) {
+            self.tally.over_limit += 1;
+            return Err("REQUEST_FREQUENCY_EXCEEDED");
+        }
+        if let Some(login) = request.open::<wire::ApplicationAuthReq>() {
+            client.is_known = (&*login.client_id, &*login.client_secret) == (CLIENT_ID, CLIENT_SECRET);
+            let welcome = client.is_known.then(|| Frame::of(&wire::ApplicationAuthRes {}));
+            return welcome.map(Some).ok_or("CH_CLIENT_AUTH_FAILURE");
+        }
+        if !client.is_known {
+            return Err("CH_CLIENT_NOT_AUTHENTICATED");
+        }
+        if let Some(wire::GetAccountListByAccessTokenReq { access_token }) = request.open() {
+            return self.account_list(access_token, now).map(Some);
+        }
+        let addressed = Addressed::decode(request.payload()).map_err(|_| "INVALID_REQUEST")?.account;
+        let index = self.accounts.iter().position(|account| account.id == addressed);
+        let index = index.ok_or("CH_CTID_TRADER_ACCOUNT_NOT_FOUND")?;
+        let account = &mut self.accounts[index];
+        if let Some(wire::AccountAuthReq { ctid_trader_account_id, access_token }) = request.open() {
+            let consent = self.authority.consent(&access_token, now);
+            consent.filter(|consent| consent.ctid == account.broker.ctid).ok_or("CH_ACCESS_TOKEN_INVALID")?;
+            return if client.is_live != account.broker.is_live {
+                Err("CANT_ROUTE_REQUEST")
+            } else if client.logins.insert(account.id, access_token).is_some() {
+                Err("ALREADY_LOGGED_IN")
+            } else {
+                Ok(Some(Frame::of(&wire::AccountAuthRes { ctid_trader_account_id })))
+            };
+        }
+        let token = client.logins.get(&account.id).ok_or("ACCOUNT_NOT_AUTHORIZED")?;
+        let consent = self.authority.consent(token, now).ok_or("OA_AUTH_TOKEN_EXPIRED")?;
+        match account.at(now).read(request) {
+            None if consent.can_trade => Ok(self.trade(id, index, request)),
+            None => Err("TRADING_NOT_ALLOWED"),
+            reply => Ok(reply),
+        }
+    }
+
+    fn trade(&mut self, client: usize, account: usize, request: &Frame) -> Option<Frame> {
+        let is_order =
+            [wire::NewOrderReq::KIND, wire::ClosePositionReq::KIND].contains(&request.payload_type);
+        let fault =
+            is_order.then(|| self.strike(&[Fault::LoseReply, Fault::LoseOrder, Fault::HoldOrder])).flatten();
+        if fault.is_some() {
+            self.disconnect(client);
+        }
+        match fault {
+            Some(Fault::LoseOrder) => {}
+            Some(Fault::HoldOrder) => self.held.push((account, request.clone())),
+            _ => return self.accounts[account].trade(request),
+        }
+        None
+    }
+
+    fn account_list(&self, access_token: String, now: Millis) -> Result<Frame, Refusal> {
+        let consent = self.authority.consent(&access_token, now).ok_or("CH_ACCESS_TOKEN_INVALID")?;
+        let scope =
+            if consent.can_trade { ClientPermissionScope::Trade } else { ClientPermissionScope::View };
+        let owned = self.accounts.iter().filter(|account| account.broker.ctid == consent.ctid);
+        let listed = owned.map(|account| wire::CtidTraderAccount {
+            ctid_trader_account_id: account.id.unsigned_abs(),
+            is_live: Some(account.broker.is_live),
+            trader_login: Some(account.number),
+        });
+        Ok(Frame::of(&wire::GetAccountListByAccessTokenRes {
+            access_token,
+            permission_scope: Some(scope.into()),
+            ctid_trader_account: listed.collect(),
+        }))
+    }
+}
+
+impl Client {
+    fn send(&self, frame: Frame) {
+        if !self.is_silenced {
+            self.frames.send(frame).ok();
+        }
+    }
+
+    /// Each limit is a sliding window of one second.
+    fn admits(&mut self, request: &Frame, now: Millis) -> bool {
+        let is_history =
+            [wire::OrderListReq::KIND, wire::DealListByPositionIdReq::KIND].contains(&request.payload_type);
+        let limit = if is_history { HISTORY_REQUESTS_PER_SECOND } else { REQUESTS_PER_SECOND };
+        let recent = &mut self.recent[usize::from(is_history)];
+        recent.retain(|at| now - at < 1000);
+        let has_room = recent.len() < limit;
+        recent.extend(has_room.then_some(now));
+        has_room
+    }
+}

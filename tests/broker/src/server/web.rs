@@ -1,0 +1,142 @@
+//! The consent page, the token service, and the controls that tests use.
+
+use std::collections::HashMap;
+
+use axum::extract::{Path, Query, RawQuery, State};
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::oauth::Consent;
+use super::{CLIENT_ID, CLIENT_SECRET, Fault, Shared, now};
+use crate::brokers::BROKERS;
+use crate::{Account, Act, Conditions};
+
+type Parameters = Query<HashMap<String, String>>;
+
+/// A new price for a symbol as Alpha names it.
+#[derive(Serialize, Deserialize)]
+pub struct Quote {
+    pub market: String,
+    pub price: f64,
+}
+
+pub fn routes(venue: Shared) -> Router {
+    Router::new()
+        .route("/consent/", get(consent))
+        .route("/token", get(token))
+        .route("/tally", get(async |State(venue): State<Shared>| Json(venue.lock().tally.clone())))
+        .route("/faults", post(inject))
+        .route("/accounts/{number}", get(ledger))
+        .route("/accounts/{number}/acts", post(act))
+        .route("/accounts/{number}/whims", post(whim))
+        .route("/accounts/{number}/conditions", post(set_conditions))
+        .route("/accounts/{number}/balance", post(set_balance))
+        .route("/accounts/{number}/quotes", post(quote))
+        .with_state(venue)
+}
+
+/// Choosing a `ctid` stands for logging in as it and granting access.
+async fn consent(State(venue): State<Shared>, Query(query): Parameters, RawQuery(raw): RawQuery) -> Response {
+    let given = |key| query.get(key).map_or("", String::as_str);
+    let Some(mut target) =
+        url::Url::parse(given("redirect_uri")).ok().filter(|_| given("client_id") == CLIENT_ID)
+    else {
+        return (StatusCode::BAD_REQUEST, "bad client_id or redirect_uri").into_response();
+    };
+    if given("ctid").is_empty() {
+        let pairs: Vec<_> =
+            url::form_urlencoded::parse(raw.unwrap_or_default().as_bytes()).into_owned().collect();
+        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let links = BROKERS
+            .iter()
+            .map(|broker| format!("<li><a href='?{query}&ctid={}'>{}</a>", broker.ctid, broker.name));
+        return Html(format!(
+            "<h1>Grant access to simulated accounts</h1><ul>{}</ul>",
+            String::from_iter(links)
+        ))
+        .into_response();
+    }
+    let consent = Consent { ctid: given("ctid").to_owned(), can_trade: given("scope") == "trading" };
+    target
+        .query_pairs_mut()
+        .append_pair("code", &venue.lock().authority.code(consent, given("redirect_uri"), now()));
+    Redirect::to(target.as_str()).into_response()
+}
+
+async fn token(State(venue): State<Shared>, Query(query): Parameters) -> Response {
+    let (given, mut venue) = (|key| query.get(key).map_or("", String::as_str), venue.lock());
+    if venue.tally.armed.contains(&Fault::TokenOutage) {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
+    let pair = match given("grant_type") {
+        _ if (given("client_id"), given("client_secret")) != (CLIENT_ID, CLIENT_SECRET) => None,
+        "authorization_code" => venue.authority.redeem(given("code"), given("redirect_uri"), now()),
+        "refresh_token" => {
+            let pair = venue.authority.refresh(given("refresh_token"), now());
+            *if pair.is_some() { &mut venue.tally.refreshes } else { &mut venue.tally.denials } += 1;
+            venue.review_logins(now());
+            if venue.strike(&[Fault::LoseTokens]).is_some() {
+                return StatusCode::BAD_GATEWAY.into_response();
+            }
+            pair
+        }
+        _ => None,
+    };
+    let denial = json!({"errorCode": "ACCESS_DENIED", "description": "The credentials are not valid"});
+    Json(pair.map_or(denial, |pair| json!(pair))).into_response()
+}
+
+async fn inject(State(venue): State<Shared>, Json(fault): Json<Fault>) {
+    let mut venue = venue.lock();
+    venue.inject(fault, now());
+    venue.settle(now());
+}
+
+async fn ledger(State(venue): State<Shared>, Path(number): Path<i64>) -> Response {
+    on_account(&venue, number, |account| account.ledger())
+}
+
+async fn act(State(venue): State<Shared>, Path(number): Path<i64>, Json(act): Json<Act>) -> Response {
+    on_account(&venue, number, |account| account.act(&act))
+}
+
+async fn whim(State(venue): State<Shared>, Path(number): Path<i64>, Json(seed): Json<u64>) -> Response {
+    on_account(&venue, number, |account| {
+        account.act(&account.whim(&mut fastrand::Rng::with_seed(seed), now()))
+    })
+}
+
+async fn set_conditions(
+    State(venue): State<Shared>,
+    Path(number): Path<i64>,
+    Json(new): Json<Conditions>,
+) -> Response {
+    on_account(&venue, number, |account| account.conditions = new)
+}
+
+async fn set_balance(
+    State(venue): State<Shared>,
+    Path(number): Path<i64>,
+    Json(cents): Json<i64>,
+) -> Response {
+    on_account(&venue, number, |account| account.balance = cents)
+}
+
+async fn quote(State(venue): State<Shared>, Path(number): Path<i64>, Json(quote): Json<Quote>) -> Response {
+    on_account(&venue, number, |account| account.set_price(&quote.market, quote.price))
+}
+
+fn on_account<T: Serialize>(venue: &Shared, number: i64, work: impl FnOnce(&mut Account) -> T) -> Response {
+    let mut venue = venue.lock();
+    let outcome = venue
+        .accounts
+        .iter_mut()
+        .find(|account| account.number == number)
+        .map(|account| work(account.at(now())));
+    venue.settle(now());
+    outcome.map(Json).ok_or(StatusCode::NOT_FOUND).into_response()
+}

@@ -1,0 +1,340 @@
+//! Hosts, brokers and the journal on a virtual clock, with every message delayed at random.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use cfleet_broker_simulator::{Account, Millis};
+use cfleet_copy::{
+    Answer, Catalog, Command, Destination, Engine, Entry, Funds, Input, Mode, Party, PositionId, Rejection,
+    Request, Snapshot, Ticket, Time, TraderId,
+};
+use cfleet_open_api::wire::Frame;
+use cfleet_open_api::{Error, translate};
+use fastrand::Rng;
+
+use crate::journal::Journal;
+
+pub enum Happening {
+    /// A command reaches an account's broker, over the session of that number.
+    Arrival {
+        host: usize,
+        account: usize,
+        session: u32,
+        command: Command,
+    },
+    Execution {
+        account: usize,
+    },
+    Commit {
+        host: usize,
+        entries: Vec<Entry>,
+    },
+    Delivery {
+        host: usize,
+        input: Option<Input>,
+    },
+    Connection {
+        host: usize,
+        account: usize,
+    },
+    Takeover,
+}
+
+pub struct Host {
+    /// `None` once it has stopped.
+    pub engine: Option<Engine>,
+    pub is_draining: bool,
+    /// The copies whose stops it has changed, with the journal none the wiser yet.
+    pub unsaved_stops: Vec<(usize, PositionId)>,
+    generation: u32,
+    wake_at: Option<Millis>,
+    sessions: Vec<Session>,
+}
+
+#[derive(Default, Clone)]
+struct Session {
+    number: u32,
+    is_up: bool,
+    /// A connection keeps the order of what it carries, each way.
+    sent_until: Millis,
+    heard_until: Millis,
+    unanswered: Vec<Ticket>,
+}
+
+pub struct World {
+    pub random: Rng,
+    pub now: Millis,
+    /// The source, and then the destinations.
+    pub accounts: Vec<Account>,
+    pub destinations: Vec<Destination>,
+    pub mode: Mode,
+    pub journal: Journal,
+    pub hosts: Vec<Host>,
+    pub agenda: BTreeMap<(Millis, u64), Happening>,
+    pub database_back_at: Millis,
+    pub repeats_events: bool,
+    catalogs: Vec<Arc<Catalog>>,
+    planned: u64,
+}
+
+pub fn time(millis: Millis) -> Time {
+    Time::from_timestamp_millis(millis).unwrap()
+}
+
+impl World {
+    pub fn new(random: Rng, now: Millis, accounts: Vec<Account>, destinations: Vec<Destination>) -> Self {
+        let catalog = |account: &Account| {
+            let listings = account.broker.listings.iter();
+            Arc::new(
+                listings
+                    .filter_map(|listing| translate::contract(listing.name, &listing.details()))
+                    .collect(),
+            )
+        };
+        let catalogs = accounts.iter().map(catalog).collect();
+        let (journal, hosts, agenda) = Default::default();
+        let mode = Mode::Running;
+        Self {
+            random,
+            now,
+            accounts,
+            destinations,
+            mode,
+            journal,
+            hosts,
+            agenda,
+            catalogs,
+            database_back_at: 0,
+            repeats_events: false,
+            planned: 0,
+        }
+    }
+
+    pub fn plan(&mut self, at: Millis, happening: Happening) {
+        self.planned += 1;
+        self.agenda.insert((at, self.planned), happening);
+    }
+
+    pub fn pass(&mut self, millis: Millis) {
+        let end = self.now + millis;
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
+            self.now = self.now.max(next.key().0);
+            let happening = next.remove();
+            self.happen(happening);
+        }
+        self.now = end;
+        (0..self.accounts.len()).for_each(|account| self.touch(account));
+    }
+
+    /// What is on its way to the broker may still arrive. What is on its way back is lost.
+    pub fn disconnect(&mut self, host: usize, account: usize, millis: Millis) {
+        let session = &mut self.hosts[host].sessions[account];
+        if !std::mem::take(&mut session.is_up) {
+            return;
+        }
+        session.number += 1;
+        let (at, unanswered, party) =
+            (session.heard_until, std::mem::take(&mut session.unanswered), self.party(account));
+        self.deliver(at, host, Input::Disconnected(party));
+        for ticket in unanswered {
+            let Party::Destination(id) = party else { continue };
+            let soon = self.soon();
+            self.deliver(
+                soon,
+                host,
+                Input::Answer(id, ticket, Answer::Unknown("the connection broke".into())),
+            );
+        }
+        self.plan(at.max(self.now) + millis, Happening::Connection { host, account });
+    }
+
+    pub fn is_current(&self, host: usize, account: usize, session: u32) -> bool {
+        self.hosts[host].sessions[account].number == session
+    }
+
+    pub fn deliver(&mut self, at: Millis, host: usize, input: Input) {
+        self.plan(at.max(self.now), Happening::Delivery { host, input: Some(input) });
+    }
+
+    /// Sends the account's events to every host that is logged in, and has its broker work on.
+    /// Returns the first of them that answers the message `asked`.
+    fn spread(&mut self, account: usize, asked: Option<&Frame>) -> Option<Frame> {
+        let (events, party) = (self.accounts[account].at(self.now).take_events(), self.party(account));
+        if !events.is_empty() {
+            let soon = self.soon();
+            self.plan(soon, Happening::Execution { account });
+        }
+        let meanings: Vec<_> = events.iter().filter_map(translate::event).collect();
+        for (_, event) in
+            meanings.iter().cycle().take(meanings.len() * (1 + usize::from(self.repeats_events)))
+        {
+            for host in 0..self.hosts.len() {
+                if self.hosts[host].engine.is_some() && self.hosts[host].sessions[account].is_up {
+                    let at = self.hear_at(host, account);
+                    self.deliver(at, host, Input::Event(party, event.clone()));
+                }
+            }
+        }
+        events.into_iter().find(|event| asked.is_some_and(|asked| asked.client_msg_id == event.client_msg_id))
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Arrival { host, account, session, command } => {
+                self.arrive(host, account, session, command)
+            }
+            Happening::Execution { account } => {
+                self.accounts[account].at(self.now).execute();
+                self.spread(account, None);
+            }
+            Happening::Commit { .. } | Happening::Takeover if self.now < self.database_back_at => {
+                self.plan(self.database_back_at, happening);
+            }
+            Happening::Commit { host, entries } => {
+                if self.journal.write(self.hosts[host].generation, &entries) {
+                    let soon = self.soon();
+                    self.deliver(soon, host, Input::Saved);
+                } else {
+                    assert_ne!(self.hosts[host].generation, self.journal.generation, "refused: {entries:#?}");
+                    self.hosts[host].engine = None;
+                }
+            }
+            Happening::Delivery { host, input } => self.run(host, input),
+            Happening::Connection { host, account } => {
+                self.hosts[host].sessions[account].is_up = true;
+                let at = self.hear_at(host, account);
+                self.deliver(at, host, Input::Connected(self.party(account)));
+            }
+            Happening::Takeover => {
+                self.journal.generation += 1;
+                self.hosts.push(Host {
+                    engine: Some(Engine::new(self.mode, self.destinations.clone(), self.journal.open())),
+                    is_draining: false,
+                    unsaved_stops: Vec::new(),
+                    generation: self.journal.generation,
+                    wake_at: None,
+                    sessions: vec![Session::default(); self.accounts.len()],
+                });
+                for account in 0..self.accounts.len() {
+                    let soon = self.soon();
+                    self.plan(soon, Happening::Connection { host: self.hosts.len() - 1, account });
+                }
+            }
+        }
+    }
+
+    fn run(&mut self, host: usize, input: Option<Input>) {
+        let (now, state) = (self.now, &mut self.hosts[host]);
+        let is_stale = input.is_none() && state.wake_at.take_if(|at| *at == now).is_none();
+        let Some(engine) = state.engine.as_mut().filter(|_| !is_stale) else { return };
+        input.into_iter().for_each(|input| engine.take(input, time(now)));
+        let plan = engine.decide(time(now));
+        if engine.is_at_rest() && state.generation == self.journal.generation {
+            state.unsaved_stops.clear();
+        }
+        if state.is_draining && engine.is_at_rest() {
+            state.engine = None;
+            self.plan(now, Happening::Takeover);
+        } else if let Some(next) = plan.next.map(|next| next.timestamp_millis())
+            && state.wake_at.is_none_or(|at| next < at)
+        {
+            state.wake_at = Some(next);
+            self.plan(next, Happening::Delivery { host, input: None });
+        }
+        plan.commands.into_iter().for_each(|command| self.dispatch(host, command));
+    }
+
+    fn dispatch(&mut self, host: usize, command: Command) {
+        let soon = self.soon();
+        let party = match command {
+            Command::Save(entries) => return self.plan(soon, Happening::Commit { host, entries }),
+            Command::Send(id, ..) => Party::Destination(id),
+            Command::FetchSnapshot { party, .. } | Command::FetchFunds(party) => party,
+            Command::FetchDeals(_) => Party::Source,
+        };
+        let account = (0..self.accounts.len()).find(|account| self.party(*account) == party).unwrap();
+        if let Command::Send(_, _, Request::Protect { position, .. }) = command {
+            self.hosts[host].unsaved_stops.push((account, position));
+        }
+        let session = &mut self.hosts[host].sessions[account];
+        match command {
+            Command::Send(id, ticket, _) if !session.is_up => {
+                self.deliver(
+                    soon,
+                    host,
+                    Input::Answer(id, ticket, Answer::Rejected(Rejection::Passing, "down".into())),
+                );
+            }
+            _ if !session.is_up => {}
+            _ => {
+                if let Command::Send(_, ticket, _) = command {
+                    session.unanswered.push(ticket);
+                }
+                session.sent_until = session.sent_until.max(soon);
+                let (at, session) = (session.sent_until, session.number);
+                self.plan(at, Happening::Arrival { host, account, session, command });
+            }
+        }
+    }
+
+    fn arrive(&mut self, host: usize, index: usize, session: u32, command: Command) {
+        self.spread(index, None);
+        let account = &mut self.accounts[index];
+        let reply = match command {
+            Command::Send(id, ticket, request) => {
+                let client_msg_id = Some(format!("{host}/{ticket:?}"));
+                let request = Frame { client_msg_id, ..translate::request(TraderId(account.id), &request) };
+                let reply = account.trade(&request).or(self.spread(index, Some(&request))).unwrap();
+                self.hosts[host].sessions[index].unanswered.retain(|other| *other != ticket);
+                Input::Answer(id, ticket, Error::check(reply).map_or_else(Answer::from, |_| Answer::Accepted))
+            }
+            Command::FetchSnapshot { party, ticket, history_since } => {
+                let since = history_since.map_or(Millis::MAX, |since| since.timestamp_millis());
+                let book = account.reconcile();
+                let snapshot = Snapshot {
+                    catalog: self.catalogs[index].clone(),
+                    positions: book.position.iter().filter_map(translate::position).collect(),
+                    orders: book.order.iter().filter_map(translate::order).collect(),
+                    history: account.history(since, Millis::MAX).filter_map(translate::order).collect(),
+                };
+                Input::Snapshot(party, ticket, Some(snapshot))
+            }
+            Command::FetchFunds(party) => {
+                Input::Funds(party, Funds { balance: 1000.into(), equity: 1000.into() })
+            }
+            Command::FetchDeals(position) => {
+                let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
+                Input::Deals { position, deals, is_whole: true }
+            }
+            Command::Save(_) => unreachable!("it is not for a broker"),
+        };
+        // A host's tasks may reorder a reply and the events around it.
+        if self.is_current(host, index, session) {
+            let soon = self.soon();
+            self.deliver(soon, host, reply);
+        }
+    }
+
+    fn hear_at(&mut self, host: usize, account: usize) -> Millis {
+        let soon = self.soon();
+        let heard_until = &mut self.hosts[host].sessions[account].heard_until;
+        *heard_until = soon.max(*heard_until);
+        *heard_until
+    }
+
+    /// Mostly quick, and now and then slow.
+    fn soon(&mut self) -> Millis {
+        let longest = if self.random.u8(..16) == 0 { 400 } else { 20 };
+        self.now + self.random.i64(0..longest)
+    }
+
+    fn party(&self, account: usize) -> Party {
+        account.checked_sub(1).map_or(Party::Source, |index| Party::Destination(self.destinations[index].id))
+    }
+
+    pub fn touch(&mut self, account: usize) {
+        self.spread(account, None);
+        let soon = self.soon();
+        self.plan(soon, Happening::Execution { account });
+    }
+}

@@ -1,0 +1,3 @@
+//! Copy trading on the simulated broker.
+
+pub mod judge;
