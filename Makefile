@@ -1,4 +1,4 @@
-.PHONY: demo test drill
+.PHONY: demo test drill drill-copy
 
 # Tests start Docker engines of their own, and Postgres as another user, so they run as root.
 ifneq ($(shell id -u),0)
@@ -17,10 +17,14 @@ test:
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 
-FAULTS ?= 200
 SEED ?= 1
+TRADES ?= 1000
 
-drill:
+drill: FAULTS ?= 200
+drill: DRILL = cluster
+drill-copy: FAULTS ?= 50
+drill-copy: DRILL = copy --trades $(TRADES)
+drill drill-copy:
 	@packaging/prerequisites test
 	cargo build --locked --workspace --bins
-	cargo run --locked --bin drill -- --faults $(FAULTS) --seed $(SEED)
+	cargo run --locked --bin drill -- $(DRILL) --faults $(FAULTS) --seed $(SEED)

@@ -16,7 +16,10 @@ async fn every_documented_route_but_the_public_ones_needs_a_token() {
         for method in operations.as_object().unwrap().keys() {
             let request = stranger.request(
                 method.to_uppercase().parse().unwrap(),
-                &path.replace("{id}", &uuid::Uuid::nil().to_string()),
+                &path
+                    .replace("{entry}", "1")
+                    .replace("{destination}", "{id}")
+                    .replace("{id}", &uuid::Uuid::nil().to_string()),
             );
             public.extend((Reply::to(request).await.unwrap().status != 401).then_some(path.as_str()));
         }

@@ -1,47 +1,12 @@
 //! cBots through the command line, on the stand-in for cTrader's image.
 
-use std::process::Stdio;
-
 use cfleet_tests::{OWNER, PASSWORD, Process, Rig, docker, items, text, until};
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
 
+use crate::command_line::cfleet;
 use crate::{Small, container};
 
 const BACKTEST: &str = "backtest stand-in/demo.algo stand-in/demo.cbotset --from 2025-01-01 --to 2025-02-01";
-
-#[derive(Debug)]
-struct Ran {
-    code: i32,
-    out: String,
-    err: String,
-}
-
-impl Ran {
-    #[track_caller]
-    fn ok(self) -> String {
-        assert_eq!(self.code, 0, "{self:?}");
-        self.out
-    }
-
-    #[track_caller]
-    fn json(self) -> Value {
-        serde_json::from_str(&self.ok()).unwrap()
-    }
-}
-
-async fn cfleet(rig: &Rig, line: &str, input: &str) -> Ran {
-    let mut command = tokio::process::Command::from(rig.cfleet(&line.split(' ').collect::<Vec<_>>(), &[]));
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).await.ok();
-    let output = child.wait_with_output().await.unwrap();
-    Ran {
-        code: output.status.code().unwrap(),
-        out: String::from_utf8(output.stdout).unwrap(),
-        err: String::from_utf8(output.stderr).unwrap(),
-    }
-}
 
 async fn logged_in() -> Small {
     let small = Small::start(&[], &[]).await;

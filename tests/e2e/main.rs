@@ -7,6 +7,8 @@ mod api;
 mod cbots;
 mod certificates;
 mod clients;
+mod command_line;
+mod copy;
 mod database;
 mod docker;
 mod failover;

@@ -85,6 +85,21 @@ impl Api {
         Reply::to(self.request(Method::POST, route).json(&body)).await.unwrap()
     }
 
+    pub async fn put(&self, route: &str, body: Value) -> Reply {
+        Reply::to(self.request(Method::PUT, route).json(&body)).await.unwrap()
+    }
+
+    /// Every page of a list.
+    pub async fn all(&self, route: &str, filter: &str) -> Vec<Value> {
+        let (mut found, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page = self.get(&format!("{route}?limit=1000&{filter}{cursor}")).await.ok();
+            found.extend_from_slice(items(&page));
+            let Some(next) = page["next"].as_str() else { return found };
+            cursor = format!("&cursor={next}");
+        }
+    }
+
     pub async fn delete(&self, route: &str) -> Reply {
         Reply::to(self.request(Method::DELETE, route)).await.unwrap()
     }

@@ -79,6 +79,12 @@ impl Process {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// Says so if it has panicked or exited by itself.
+    pub fn casualty(&mut self) -> Option<String> {
+        let has_failed = !self.is_alive() || self.log().contains("panicked");
+        has_failed.then(|| format!("{:?} died or panicked", self.command.get_program()))
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }

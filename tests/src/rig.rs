@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
-use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program};
+use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program, shell};
 
 pub const OWNER: &str = "owner@example.com";
 pub const PASSWORD: &str = "the owner's password";
@@ -130,6 +130,11 @@ impl Rig {
         ))
         .await;
         names.lines().map(str::to_owned).collect()
+    }
+
+    pub async fn keep_logs(&self) {
+        let script = format!("kept=$(mktemp -d); cp {}*.log $kept; echo $kept", self.path("").display());
+        println!("The logs are in {}", shell(&script).await);
     }
 
     fn command(&self, name: &str, arguments: &[&str], prefix: &str, settings: Settings) -> Command {

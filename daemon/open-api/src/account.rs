@@ -184,7 +184,9 @@ impl Account {
                 wire::OrderListReq { ctid_trader_account_id: self.id.0, from_timestamp, to_timestamp };
             let list: wire::OrderListRes = self.ask(Urgency::History, &request).await?;
             orders.extend(list.order.iter().filter_map(translate::order).map(|order| (order.id, order)));
-            let middle = from_timestamp.midpoint(to_timestamp);
+            // The stretch that lies in the future is likely to be empty.
+            let now = Some(Utc::now().timestamp_millis()).filter(|now| *now > from_timestamp + 1000);
+            let middle = from_timestamp.midpoint(now.map_or(to_timestamp, |now| now.min(to_timestamp)));
             if list.has_more && from_timestamp < middle {
                 windows.extend([(middle, to_timestamp), (from_timestamp, middle)]);
             }

@@ -2,19 +2,40 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Strikes a real cluster with faults, and checks cfleet's promises against Docker's record.
+/// Strikes real processes with faults, and checks cfleet's promises.
 #[derive(Parser)]
-struct Arguments {
-    #[arg(long)]
-    faults: usize,
-    #[arg(long)]
-    seed: u64,
+enum Drill {
+    /// Runs and backtests, judged by Docker's record
+    Cluster {
+        #[arg(long)]
+        faults: usize,
+        #[arg(long)]
+        seed: u64,
+    },
+    /// Copy trading, judged by the simulated broker's ledger
+    Copy {
+        #[arg(long)]
+        trades: usize,
+        #[arg(long)]
+        faults: usize,
+        #[arg(long)]
+        seed: u64,
+    },
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { faults, seed } = Arguments::parse();
-    let report = cfleet_tests::drill::run(seed, faults).await;
-    print!("{report}");
-    if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let is_clean = match Drill::parse() {
+        Drill::Cluster { faults, seed } => {
+            let report = cfleet_tests::drill::run(seed, faults).await;
+            print!("{report}");
+            report.violations.is_empty()
+        }
+        Drill::Copy { trades, faults, seed } => {
+            let report = cfleet_tests::copy::drill::run(seed, trades, faults).await;
+            print!("{report}");
+            report.is_clean()
+        }
+    };
+    if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

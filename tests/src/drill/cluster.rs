@@ -10,12 +10,11 @@ use crate::{Api, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, shell, unti
 pub const SIZE: usize = 3;
 pub const SLOTS: usize = 3;
 
-pub struct Cluster<'a> {
+pub struct Cluster {
     pub nodes: Vec<Node>,
     pub replicas: Vec<Replica>,
     pub database: Database,
     pub api: Api,
-    rig: &'a Rig,
 }
 
 pub struct Node {
@@ -50,8 +49,8 @@ impl Drop for Disk {
     }
 }
 
-impl<'a> Cluster<'a> {
-    pub async fn start(rig: &'a Rig) -> (Self, Api) {
+impl Cluster {
+    pub async fn start(rig: &Rig) -> (Self, Api) {
         let primary = Postgres::create(&rig.path("postgres-a"), rig.address()).await;
         primary.set("synchronous_standby_names", "*").await;
         let standby = Postgres::standby_of(primary.address, &rig.path("postgres-b"), rig.address()).await;
@@ -72,7 +71,7 @@ impl<'a> Cluster<'a> {
             );
             api.node(&nodes[number].name).await;
         }
-        (Self { nodes, replicas, database: Database { primary, standby }, api: api.clone(), rig }, api)
+        (Self { nodes, replicas, database: Database { primary, standby }, api: api.clone() }, api)
     }
 
     pub fn replica_urls(&self) -> Vec<String> {
@@ -93,19 +92,7 @@ impl<'a> Cluster<'a> {
             .iter_mut()
             .map(|node| &mut node.agent)
             .chain(self.replicas.iter_mut().map(|replica| &mut replica.process));
-        processes
-            .filter_map(|process| {
-                (!process.is_alive() || process.log().contains("panicked"))
-                    .then(|| format!("{:?} died or panicked", process.command.get_program()))
-            })
-            .collect()
-    }
-
-    pub async fn keep_logs(&self) {
-        let kept =
-            shell(&format!("kept=$(mktemp -d); cp {}*.log $kept; echo $kept", self.rig.path("").display()))
-                .await;
-        println!("The logs are in {kept}");
+        processes.filter_map(Process::casualty).collect()
     }
 }
 

@@ -127,7 +127,7 @@ impl Round {
     }
 
     /// Returns when every fault has been undone.
-    pub async fn play(&self, cluster: &mut Cluster<'_>) {
+    pub async fn play(&self, cluster: &mut Cluster) {
         let Cluster { nodes, replicas, database, api, .. } = cluster;
         let on_nodes = nodes.iter_mut().enumerate().filter_map(|(index, node)| {
             self.nodes.get(&index).map(|(fault, length)| fault.strike(node, *length, api))

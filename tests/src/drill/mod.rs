@@ -51,7 +51,7 @@ pub async fn run(seed: u64, faults: usize) -> Report {
     violations.extend(judge::violations(&lives, &instances, SLOTS));
     violations.extend(cluster.casualties());
     if !violations.is_empty() {
-        cluster.keep_logs().await;
+        rig.keep_logs().await;
     }
     Report { faults: struck, containers: lives.len(), endings: judge::endings(&instances), violations }
 }

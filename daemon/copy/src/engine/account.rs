@@ -31,6 +31,7 @@ pub struct Account {
 struct Fetch {
     ticket: Ticket,
     asked_at: Time,
+    has_history: bool,
     /// What has been heard since, which the snapshot may be older than.
     events: Vec<Event>,
 }
@@ -72,11 +73,18 @@ impl Account {
     }
 
     pub fn keep_fresh(&mut self, party: Party, look_up: Option<LookUp>, round: &mut Round) {
+        // History is slow to read, so copying does not wait for it.
+        let look_up = look_up.filter(|_| self.catalog.is_some());
         let due = look_up.map_or(self.next_fetch, |look_up| look_up.due.min(self.next_fetch));
         if self.is_connected && self.fetch.is_none() && round.is_due(due.max(self.pause_until)) {
             let ticket = round.ticket();
             (self.fetch, self.next_fetch) = (
-                Some(Fetch { ticket, asked_at: round.now, events: Vec::new() }),
+                Some(Fetch {
+                    ticket,
+                    asked_at: round.now,
+                    has_history: look_up.is_some(),
+                    events: Vec::new(),
+                }),
                 round.now + REFRESH_INTERVAL,
             );
             round.plan.commands.push(Command::FetchSnapshot {
@@ -87,7 +95,7 @@ impl Account {
         }
     }
 
-    /// Returns when the snapshot was asked for, and its history.
+    /// If it has history, returns when it was asked for, and that history.
     pub fn refresh(
         &mut self,
         ticket: Ticket,
@@ -102,7 +110,7 @@ impl Account {
         self.book.replace(positions, orders);
         fetch.events.iter().for_each(|event| self.book.apply(event));
         (self.catalog, self.read_at) = (Some(catalog), fetch.asked_at);
-        Some((fetch.asked_at, history))
+        fetch.has_history.then_some((fetch.asked_at, history))
     }
 
     pub fn set_funds(&mut self, funds: Funds, now: Time) {

@@ -56,7 +56,7 @@ pub fn run(trade: &mut Trade, view: &View, round: &mut Round) {
         _ => 0,
     };
     if action == Action::Protect {
-        trade.change_basis(|basis| basis.mirrored = None);
+        trade.set_mirrored(None);
     }
     let note = Entry { reason: Some(reason), ..view.entry(action, Status::Copied, round.now) };
     let state = State::InFlight(round.send(view.destination.id, request.clone()));
@@ -101,11 +101,11 @@ fn needed(trade: &mut Trade, view: &View, round: &mut Round) -> Option<(Action, 
             if copy.protection == protection && !has_asked {
                 // The levels of a pending order follow its fill.
                 if round.is_due(copy.opened_at + SETTLING_TIME) {
-                    trade.change_basis(|basis| basis.mirrored = Some(protection));
+                    trade.set_mirrored(Some(protection));
                 }
                 return None;
             }
-            let is_mirrored = trade.basis().is_none_or(|basis| basis.mirrored == Some(protection));
+            let is_mirrored = trade.entries().last().is_none_or(|latest| latest.mirrored == Some(protection));
             (!is_mirrored).then(|| {
                 (Action::Protect, Request::Protect { position: copy.id, protection }, describe(protection))
             })
@@ -133,7 +133,7 @@ pub fn answer(trade: &mut Trade, ticket: Ticket, answer: &Answer, now: Time) -> 
         }),
     };
     if let (Answer::Accepted, &Request::Protect { protection, .. }) = (answer, &errand.request) {
-        trade.change_basis(|basis| basis.mirrored = Some(protection));
+        trade.set_mirrored(Some(protection));
     }
     Some(note)
 }

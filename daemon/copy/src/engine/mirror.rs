@@ -18,7 +18,7 @@ pub struct Mirror {
     /// By the source's position.
     trades: BTreeMap<PositionId, Trade>,
     notes: VecDeque<Entry>,
-    /// When the snapshot was asked for that has been applied since the last round.
+    /// When the snapshot with history was asked for that has been applied since the last round.
     searched_at: Option<Time>,
 }
 
@@ -48,10 +48,10 @@ impl Mirror {
     }
 
     pub fn refresh(&mut self, ticket: Ticket, snapshot: Option<Snapshot>, now: Time) {
-        let Some((asked_at, history)) = self.account.refresh(ticket, snapshot, now) else { return };
+        let (searched_at, history) = self.account.refresh(ticket, snapshot, now).unzip();
         let working: Vec<_> = self.account.book.orders.values().cloned().collect();
-        working.iter().chain(&history).for_each(|order| self.see_order(order));
-        self.searched_at = Some(asked_at);
+        working.iter().chain(history.iter().flatten()).for_each(|order| self.see_order(order));
+        self.searched_at = searched_at.or(self.searched_at);
     }
 
     pub fn answer(&mut self, ticket: Ticket, answer: &Answer, now: Time) {

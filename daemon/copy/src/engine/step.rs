@@ -56,7 +56,7 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
         }
         _ => return None,
     };
-    entry.mirrored = basis.map_or(entry.mirrored, |basis| basis.mirrored);
+    entry.mirrored = trade.entries().last().map_or(entry.mirrored, |latest| latest.mirrored);
     let sized = match entry.action {
         Action::Open | Action::Place => open(&mut entry, view, round),
         _ => resize(&mut entry, basis, view, round),

@@ -9,7 +9,9 @@ use super::account::LookUp;
 use super::errand::Errand;
 use super::view::View;
 use super::{Round, Ticket};
-use crate::{Action, Answer, Entry, Label, Order, OrderStatus, Rejection, Request, Status, Time, Volume};
+use crate::{
+    Action, Answer, Entry, Label, Order, OrderStatus, Protection, Rejection, Request, Status, Time, Volume,
+};
 
 /// How long events get to settle an accepted order before it is looked up.
 const SETTLING_TIME: TimeDelta = TimeDelta::seconds(2);
@@ -97,9 +99,10 @@ impl Trade {
         self.lines.iter_mut().rfind(|line| line.entry.status != Status::Unsent)
     }
 
-    pub fn change_basis(&mut self, change: impl FnOnce(&mut Entry)) {
-        if let Some(line) = self.basis_line() {
-            line.change(change);
+    /// It is the latest entry that keeps this, even one that was not sent.
+    pub fn set_mirrored(&mut self, protection: Option<Protection>) {
+        if let Some(line) = self.lines.last_mut() {
+            line.change(|entry| entry.mirrored = protection);
         }
     }
 

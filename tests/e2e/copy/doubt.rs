@@ -1,0 +1,87 @@
+//! Orders that get no answer, and connections that go quiet.
+
+use cfleet_broker_simulator::Act;
+use cfleet_broker_simulator::server::Fault;
+use cfleet_tests::text;
+use serde_json::json;
+
+use super::{Desk, LOT};
+
+#[tokio::test]
+async fn an_order_whose_reply_is_lost_is_looked_up_and_not_sent_again() {
+    let desk = Desk::start(&[]).await;
+    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    broker.inject(Fault::LoseReply).await;
+    let position = broker.open(1001, "EURUSD", LOT).await;
+    api.journalled(&route, "action=open&status=copied").await;
+    broker.inject(Fault::LoseReply).await;
+    broker.act(1001, Act::Close { position, volume: Some(LOT / 4) }).await;
+    api.journalled(&route, "action=reduce&status=copied").await;
+
+    desk.round_trip().await;
+    let copies = broker.copies(2001, position).await;
+    assert_eq!((copies.len(), copies[0].instructions.len(), copies[0].volume), (1, 2, LOT * 3 / 2));
+    assert_eq!(api.count_events("copy.inDoubt").await, 0);
+}
+
+#[tokio::test]
+async fn an_order_in_doubt_is_never_replaced_and_is_adopted_or_closed_when_it_appears() {
+    let mut desk = Desk::start(&[]).await;
+    let route = desk.copy_to_beta().await;
+    let mut positions = Vec::new();
+    for _ in 0..2 {
+        desk.broker.inject(Fault::HoldOrder).await;
+        let position = desk.broker.open(1001, "EURUSD", LOT).await;
+        desk.api.journalled(&route, &format!("sourcePosition={position}&status=inDoubt")).await;
+        positions.push(position);
+    }
+    desk.broker.act(1001, Act::Increase { position: positions[0], volume: LOT }).await;
+    desk.broker.close(1001, positions[1]).await;
+    desk.replica.terminate().await;
+    desk.replica.revive();
+    desk.round_trip().await;
+    let Desk { api, broker, .. } = &desk;
+    assert_eq!((broker.ledger(2001).await.open().count(), api.count_events("copy.inDoubt").await), (0, 2));
+    assert_eq!(api.get(&route).await.ok()["destinations"][0]["inDoubt"], 2);
+
+    broker.inject(Fault::ReleaseOrders).await;
+    broker.until_copy_is(2001, positions[0], 4 * LOT).await;
+    assert_eq!(broker.until_copy_is(2001, positions[1], 0).await.bought(), 2 * LOT);
+    api.once(&route, "has no doubts", |profile| profile["destinations"][0]["inDoubt"] == 0).await;
+}
+
+#[tokio::test]
+async fn a_person_resolves_a_lost_order_and_it_is_not_sent_again() {
+    let desk = Desk::start(&[]).await;
+    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    broker.inject(Fault::LoseOrder).await;
+    let position = broker.open(1001, "EURUSD", LOT).await;
+    let entry = api.journalled(&route, "status=inDoubt").await;
+    let alarm = api.all("/api/events", "kind=copy.inDoubt").await.remove(0);
+    assert!(
+        text(&alarm["message"]).contains(&format!("entry {}, to open EURUSD.b on account 2001", entry["id"]))
+    );
+
+    api.post(&format!("{route}/journal/0/resolve"), json!({})).await.assert_refused(409, "in doubt");
+    api.post(&format!("{route}/journal/{}/resolve", entry["id"]), json!({})).await.ok();
+    api.until_hosted(&route, |_| true).await;
+    desk.round_trip().await;
+    assert_eq!(api.journalled(&route, "status=dismissed").await["id"], entry["id"]);
+    assert_eq!(broker.copies(2001, position).await, []);
+}
+
+#[tokio::test]
+async fn what_the_source_does_while_the_link_is_silent_is_reconciled() {
+    let desk = Desk::start(&[("copy.silence_timeout", "2s")]).await;
+    let (Desk { broker, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let [closed, reduced] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
+    broker.until_copy_is(2001, reduced, 2 * LOT).await;
+
+    broker.inject(Fault::Silence).await;
+    broker.close(1001, closed).await;
+    broker.act(1001, Act::Close { position: reduced, volume: Some(LOT / 2) }).await;
+    let opened = broker.open(1001, "USDJPY", LOT).await;
+    for (position, volume) in [(closed, 0), (reduced, LOT), (opened, 2 * LOT)] {
+        broker.until_copy_is(2001, position, volume).await;
+    }
+}

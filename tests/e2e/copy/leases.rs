@@ -1,0 +1,140 @@
+//! Who hosts a profile.
+
+use cfleet_broker_simulator::Act;
+use cfleet_tests::copy::{FAST_LEASES, beta_rules};
+use cfleet_tests::{Api, Link, Postgres, items, text, until};
+use serde_json::json;
+
+use super::{Desk, LOT};
+
+/// With these, nothing that a test waits for can come from a cycle or an expiry.
+const SLOW_LEASES: &[(&str, &str)] = &[("copy.reconcile_interval", "10m"), ("copy.lease_ttl", "1h")];
+
+async fn until_hosts_are(api: &Api, wanted: &[&str]) {
+    until(&format!("the hosts are {wanted:?}"), async || {
+        let profiles = api.get("/api/copy/profiles").await.ok();
+        let mut hosts: Vec<_> =
+            items(&profiles).iter().map(|one| one["host"].as_str().unwrap_or("none")).collect();
+        hosts.sort_unstable();
+        hosts == wanted
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn sigterm_hands_over_without_waiting_for_a_cycle_or_the_lease() {
+    let mut desk = Desk::start(SLOW_LEASES).await;
+    let route = desk.copy_to_beta().await;
+    let (_survivor, api) = desk.broker.replica(&desk.rig, "r1", SLOW_LEASES).await;
+    let position = desk.broker.open(1001, "EURUSD", LOT).await;
+    assert!(desk.replica.terminate().await.success());
+
+    api.until_hosted(&route, |host| host == "r1").await;
+    desk.round_trip().await;
+    let copies = desk.broker.copies(2001, position).await;
+    assert_eq!((copies.len(), copies[0].volume, api.count_events("copy.inDoubt").await), (1, 2 * LOT, 0));
+}
+
+#[tokio::test]
+async fn after_a_crash_a_survivor_takes_over_when_the_lease_ends_and_catches_up() {
+    let mut desk = Desk::start(FAST_LEASES).await;
+    let route = desk.copy_to_beta().await;
+    let Desk { broker, rig, replica, .. } = &mut desk;
+    let (_survivor, api) = broker.replica(rig, "r1", SLOW_LEASES).await;
+    let closed = broker.open(1001, "EURUSD", LOT).await;
+    api.journalled(&route, "status=copied").await;
+    replica.kill().await;
+    let lease = api.get(&route).await.ok()["leaseExpiresAt"].clone();
+    broker.close(1001, closed).await;
+    let opened = broker.open(1001, "EURUSD", LOT).await;
+
+    broker.until_copy_is(2001, closed, 0).await;
+    let entry = api.journalled(&route, &format!("sourcePosition={opened}&status=copied")).await;
+    let time = |value| text(value).parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+    assert!(time(&entry["at"]) >= time(&lease), "{entry:#} {lease}");
+}
+
+#[tokio::test]
+async fn without_postgres_closes_and_stops_go_on_until_the_holders_own_deadline() {
+    let desk = Desk::start(&[("copy.enabled", "false")]).await;
+    let Desk { api, broker, rig, .. } = &desk;
+    let link = rig.proxy(rig.postgres.address).await;
+    let settings = [
+        ("database.url", &*Postgres::url_via(&[link.address])),
+        ("copy.reconcile_interval", "500ms"),
+        ("copy.lease_ttl", "12s"),
+    ];
+    let (holder, _) = broker.replica(rig, "r1", &settings).await;
+    let route = desk.copy_to_beta().await;
+    let [first, second] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
+    broker.until_copy_is(2001, second, 2 * LOT).await;
+
+    link.set(Link::Silent);
+    let unjournalled = broker.open(1001, "EURUSD", LOT).await;
+    broker.close(1001, first).await;
+    broker
+        .act(
+            1001,
+            Act::Protect { position: second, stop_loss: Some(1.0), take_profit: None, is_trailing: None },
+        )
+        .await;
+    broker.until_copy_is(2001, first, 0).await;
+    broker.copy_once(2001, second, |copy| copy.stop_loss.is_some()).await;
+    holder.until_logged("could not be renewed").await;
+    broker.close(1001, second).await;
+    api.once(&route, "has lost its lease", |profile| profile["host"].is_null()).await;
+    assert_eq!(
+        (broker.copies(2001, second).await[0].volume, broker.copies(2001, unjournalled).await),
+        (2 * LOT, vec![])
+    );
+
+    link.set(Link::Open);
+    broker.until_copy_is(2001, second, 0).await;
+}
+
+#[tokio::test]
+async fn a_host_of_an_older_generation_cannot_order_and_is_restarted_alone() {
+    let desk = Desk::start(SLOW_LEASES).await;
+    let (Desk { api, broker, rig, replica, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let other = api.profile(1002, &[(2002, beta_rules())]).await;
+    let untouched = api.steer(&other, "start").await["generation"].clone();
+    let raise =
+        "update copy_profiles set generation = generation + 1 where name = 'from-1001' returning generation";
+    let raised: i64 = rig.postgres.query(raise).await.parse().unwrap();
+
+    let position = broker.open(1001, "EURUSD", LOT).await;
+    broker.until_copy_is(2001, position, 2 * LOT).await;
+    assert!(replica.log().contains("another host has taken over"));
+    assert_eq!(api.get(&route).await.ok()["generation"], raised + 1);
+    assert_eq!(api.get(&other).await.ok()["generation"], untouched);
+}
+
+#[tokio::test]
+async fn profiles_even_out_and_keep_within_the_cap() {
+    let settings = &[FAST_LEASES, &[("copy.max_profiles_per_node", "3")]].concat();
+    let Desk { api, broker, rig, .. } = &Desk::start(settings).await;
+    for source in 1001..=1004 {
+        let route = api.profile(source, &[(source + 1000, beta_rules())]).await;
+        api.post(&format!("{route}/start"), json!({})).await.ok();
+    }
+    until_hosts_are(api, &["none", "r0", "r0", "r0"]).await;
+    let (mut second, _) = broker.replica(rig, "r1", settings).await;
+    until_hosts_are(api, &["r0", "r0", "r1", "r1"]).await;
+    second.terminate().await;
+    until_hosts_are(api, &["none", "r0", "r0", "r0"]).await;
+    assert_eq!(api.count_events("copy.nameShared").await, 0);
+}
+
+#[tokio::test]
+async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
+    let desk = Desk::start(FAST_LEASES).await;
+    let (Desk { api, broker, rig, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let before = api.get(&route).await.ok();
+    let _twin = broker.replica(rig, "r0", FAST_LEASES).await;
+    until("the twins are reported", async || api.count_events("copy.nameShared").await == 1).await;
+    desk.round_trip().await;
+    assert_eq!(
+        (broker.ledger(2001).await.holdings.len(), &api.get(&route).await.ok()["generation"]),
+        (1, &before["generation"])
+    );
+}

@@ -1,0 +1,129 @@
+//! The broker simulator as a process, and its controls.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use cfleet_broker_simulator::server::{CLIENT_ID, CLIENT_SECRET, Fault, Quote, Tally};
+use cfleet_broker_simulator::{Act, Conditions, Holding, Ledger};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{from_value, json};
+
+use super::judge::original_of;
+use crate::{Api, Process, Rig, Settings, eventually, program, until};
+
+pub const FAST_LEASES: Settings = &[("copy.reconcile_interval", "500ms"), ("copy.lease_ttl", "3s")];
+
+pub struct Broker {
+    pub web: Api,
+    pub demo: SocketAddr,
+    pub live: SocketAddr,
+    pub folder: PathBuf,
+    _process: Process,
+}
+
+impl Broker {
+    pub async fn start(rig: &Rig, flags: &str) -> Self {
+        let (folder, [web, demo, live]) = (rig.path("broker"), [(); 3].map(|()| rig.address()));
+        let line = format!("--web {web} --demo {demo} --live {live} --heartbeat-millis 500 {flags}");
+        let mut command = Command::new(program("broker-simulator"));
+        command.args(line.split_whitespace()).arg("--folder").arg(&folder);
+        let _process = Process::spawn(command, &rig.path("broker.log"));
+        until("the simulated broker listens", async || folder.join("ca.pem").exists()).await;
+        Self { web: Api::new(&format!("http://{web}"), ""), demo, live, folder, _process }
+    }
+
+    /// A replica that hosts profiles.
+    pub async fn replica(&self, rig: &Rig, name: &str, settings: Settings<'_>) -> (Process, Api) {
+        let defaults = [
+            ("copy.enabled", "true"),
+            ("copy.node_name", name),
+            ("copy.client_id", CLIENT_ID),
+            ("copy.client_secret", CLIENT_SECRET),
+            ("copy.demo_endpoint", &*self.demo.to_string()),
+            ("copy.live_endpoint", &*self.live.to_string()),
+            ("copy.consent_url", &*format!("{}/consent", self.web.url)),
+            ("copy.token_url", &*format!("{}/token", self.web.url)),
+            ("copy.ca_file", &*self.folder.join("ca.pem").display().to_string()),
+        ];
+        rig.replica(&[&defaults, settings].concat()).await
+    }
+
+    /// The access token and the refresh token that the cTID starts with, a line each.
+    pub fn tokens(&self, ctid: &str) -> String {
+        std::fs::read_to_string(self.folder.join(ctid).with_extension("tokens")).unwrap()
+    }
+
+    /// Returns the link's route.
+    pub async fn link(&self, api: &Api, ctid: &str) -> String {
+        let tokens = self.tokens(ctid);
+        let (access, refresh) = tokens.split_once('\n').unwrap();
+        let link =
+            api.post("/api/copy/links", json!({"accessToken": access, "refreshToken": refresh})).await.ok();
+        format!("/api/copy/links/{}", crate::text(&link["id"]))
+    }
+
+    /// Returns the position.
+    pub async fn act(&self, account: i64, act: Act) -> i64 {
+        self.control::<Result<_, String>>(account, "acts", act).await.unwrap()
+    }
+
+    pub async fn open(&self, account: i64, symbol: &str, volume: i64) -> i64 {
+        self.act(account, Act::Open { symbol: symbol.into(), volume }).await
+    }
+
+    pub async fn close(&self, account: i64, position: i64) {
+        self.act(account, Act::Close { position, volume: None }).await;
+    }
+
+    /// Has the owner do something at random.
+    pub async fn whim(&self, account: i64, seed: u64) {
+        self.control::<Result<i64, String>>(account, "whims", seed).await.ok();
+    }
+
+    pub async fn quote(&self, account: i64, market: &str, price: f64) {
+        self.control(account, "quotes", Quote { market: market.into(), price }).await
+    }
+
+    pub async fn set_conditions(&self, account: i64, conditions: Conditions) {
+        self.control(account, "conditions", conditions).await
+    }
+
+    pub async fn set_balance(&self, account: i64, cents: i64) {
+        self.control(account, "balance", cents).await
+    }
+
+    pub async fn inject(&self, fault: Fault) {
+        self.web.post("/faults", json!(fault)).await.ok();
+    }
+
+    pub async fn tally(&self) -> Tally {
+        from_value(self.web.get("/tally").await.ok()).unwrap()
+    }
+
+    pub async fn ledger(&self, account: i64) -> Ledger {
+        from_value(self.web.get(&format!("/accounts/{account}")).await.ok()).unwrap()
+    }
+
+    /// All that there have been of the source's position, oldest first.
+    pub async fn copies(&self, account: i64, original: i64) -> Vec<Holding> {
+        let holdings = self.ledger(account).await.holdings.into_iter();
+        holdings.filter(|copy| original_of(copy) == Some(original)).collect()
+    }
+
+    /// Waits until the latest copy is so.
+    pub async fn copy_once(&self, account: i64, original: i64, holds: impl Fn(&Holding) -> bool) -> Holding {
+        let what = format!("{account} follows {original}");
+        eventually(&what, async || self.copies(account, original).await.pop().filter(&holds)).await
+    }
+
+    pub async fn until_copy_is(&self, account: i64, original: i64, volume: i64) -> Holding {
+        println!("waiting for {volume} of {original} on {account}");
+        self.copy_once(account, original, |copy| copy.volume == volume && copy.pending().is_none()).await
+    }
+
+    async fn control<T: DeserializeOwned>(&self, account: i64, what: &str, body: impl Serialize) -> T {
+        from_value(self.web.post(&format!("/accounts/{account}/{what}"), json!(body)).await.ok()).unwrap()
+    }
+}

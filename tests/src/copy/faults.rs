@@ -1,0 +1,135 @@
+//! The faults of the copy drill.
+
+use std::time::Duration;
+
+use cfleet_broker_simulator::server::Fault as BrokerFault;
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::{Broker, FAST_LEASES};
+use crate::{Api, Link, Postgres, Process, Proxy, Rig, until};
+
+/// Longer than the lease of [`FAST_LEASES`].
+const PAST_THE_LEASE: Duration = Duration::from_millis(3500);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    Kill,
+    Terminate,
+    FreezePastTheLease,
+    CutFromPostgres,
+    LosePostgresReplies,
+    CutFromBroker,
+    LoseBrokerReplies,
+    CrashPostgres,
+    RotateTokens,
+    Broker(BrokerFault),
+}
+
+pub const ALL: [Fault; 13] = [
+    Fault::Kill,
+    Fault::Terminate,
+    Fault::FreezePastTheLease,
+    Fault::CutFromPostgres,
+    Fault::LosePostgresReplies,
+    Fault::CutFromBroker,
+    Fault::LoseBrokerReplies,
+    Fault::CrashPostgres,
+    Fault::RotateTokens,
+    Fault::Broker(BrokerFault::LoseReply),
+    Fault::Broker(BrokerFault::LoseOrder),
+    Fault::Broker(BrokerFault::HoldOrder),
+    Fault::Broker(BrokerFault::Silence),
+];
+
+pub struct Replica {
+    pub process: Process,
+    pub api: Api,
+    postgres: Proxy,
+    brokers: [Proxy; 2],
+}
+
+pub struct Targets<'a> {
+    pub replica: &'a mut Replica,
+    pub postgres: &'a mut Postgres,
+    pub broker: &'a Broker,
+    pub link: &'a str,
+}
+
+impl Replica {
+    pub async fn start(rig: &Rig, postgres: &Postgres, broker: &Broker, name: &str) -> Self {
+        let (postgres, brokers) =
+            (rig.proxy(postgres.address).await, [rig.proxy(broker.demo).await, rig.proxy(broker.live).await]);
+        let settings = [
+            ("database.url", &*Postgres::url_via(&[postgres.address])),
+            ("copy.demo_endpoint", &*brokers[0].address.to_string()),
+            ("copy.live_endpoint", &*brokers[1].address.to_string()),
+            ("copy.max_profiles_per_node", "4"),
+            ("copy.request_timeout", "2s"),
+            ("copy.silence_timeout", "2s"),
+        ];
+        let (process, api) = broker.replica(rig, name, &[FAST_LEASES, &settings].concat()).await;
+        Self { process, api, postgres, brokers }
+    }
+}
+
+impl Fault {
+    /// Whether it can leave an order between the journal and the broker's answer.
+    pub fn can_catch_orders(self) -> bool {
+        !matches!(self, Self::Terminate | Self::RotateTokens)
+    }
+
+    /// Returns once the fault is over.
+    pub async fn strike(self, targets: Targets<'_>, length: Duration) {
+        let Targets {
+            replica: Replica { process, api, postgres: to_postgres, brokers },
+            postgres,
+            broker,
+            link,
+        } = targets;
+        let disturb = async |proxies: &[&Proxy], link| {
+            proxies.iter().for_each(|proxy| proxy.set(link));
+            sleep(length).await;
+            proxies.iter().for_each(|proxy| proxy.set(Link::Open));
+        };
+        match self {
+            Self::Kill | Self::Terminate => {
+                if self == Self::Kill {
+                    process.kill().await
+                } else {
+                    assert!(process.terminate().await.success())
+                }
+                sleep(length).await;
+                process.revive();
+                *api = Api::log_in(&api.url).await;
+            }
+            Self::FreezePastTheLease => {
+                process.freeze();
+                sleep(PAST_THE_LEASE + length / 2).await;
+                process.thaw();
+            }
+            Self::CutFromPostgres => disturb(&[to_postgres], Link::Silent).await,
+            Self::LosePostgresReplies => disturb(&[to_postgres], Link::LosesReplies).await,
+            Self::CutFromBroker => disturb(&brokers.each_ref(), Link::Silent).await,
+            Self::LoseBrokerReplies => disturb(&brokers.each_ref(), Link::LosesReplies).await,
+            Self::CrashPostgres => {
+                postgres.crash().await;
+                sleep(length / 2).await;
+                postgres.restart().await;
+            }
+            Self::RotateTokens => {
+                let before = api.post(&format!("{link}/refresh"), json!({})).await.ok();
+                until("the tokens are new", async || {
+                    api.get(link).await.ok()["refreshedAt"] != before["refreshedAt"]
+                })
+                .await;
+            }
+            Self::Broker(fault) => {
+                broker.inject(fault).await;
+                until("the fault has struck", async || broker.tally().await.armed.is_empty()).await;
+                sleep(length).await;
+                broker.inject(BrokerFault::ReleaseOrders).await;
+            }
+        }
+    }
+}
