@@ -147,6 +147,8 @@ create table instances (
     check ((ended_at is not null) = (state in ('completed', 'stopped', 'failed')))
 );
 create index instances_by_user on instances (user_id, seq);
+-- So that a command typed twice does not make a bot trade twice.
+create unique index instances_one_run_of_a_name on instances (user_id, lower(name)) where kind = 'run' and ended_at is null;
 create index instances_by_end on instances (ended_at);
 create index instances_by_cbot on instances (cbot_id) where cbot_id is not null;
 create index instances_by_account on instances (account_id) where account_id is not null;

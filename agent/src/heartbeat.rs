@@ -9,6 +9,7 @@ use std::time::Duration;
 use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
 use cfleet_service::http::detail_of;
 use cfleet_service::root_cause;
+use cfleet_service::tls::explain;
 use cfleet_types::BaseUrl;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -21,6 +22,7 @@ use crate::credentials::Introduction;
 use crate::fence::BootTime;
 use crate::settings::Registration;
 
+const HOW_TO_TRUST: &str = "`tls.main_fingerprint` or `tls.ca_file`";
 const LONGEST_WAIT_FOR_REPLY: Duration = Duration::from_secs(5);
 /// How long a replica may stay silent before the next one is asked as well.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -139,7 +141,7 @@ impl Beater {
             let request = self.http.post(url.join("/api/nodes/register")).timeout(patience);
             let request =
                 request.bearer_auth(introduction.bearer.expose()).json(&self.message(&introduction));
-            let response = request.send().await.map_err(|error| root_cause(&error))?;
+            let response = request.send().await.map_err(|error| explain(&error, HOW_TO_TRUST))?;
             match response.status() {
                 StatusCode::OK => {
                     return Ok((introduction, response.json().await.map_err(|error| root_cause(&error))?));

@@ -133,3 +133,15 @@ async fn one_key_creates_one_instance_on_any_replica_and_lists_come_in_pages() {
         (2, 1, &ids[0], &json!(null))
     );
 }
+
+#[tokio::test]
+async fn two_unfinished_runs_cannot_share_a_name() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(&[]).await;
+    let first = api.submit("run", "true", json!({"name": "trend"})).await;
+    let again = json!({"kind": "run", "image": cfleet_tests::BUSYBOX, "name": "Trend"});
+    api.post("/api/instances", again.clone()).await.assert_refused(409, "name");
+    api.post(&format!("{first}/stop"), json!({})).await.ok();
+    api.post("/api/instances", again).await.ok();
+    api.post(&format!("{first}/start"), json!({})).await.assert_refused(409, "name");
+}

@@ -113,6 +113,21 @@ pub fn load_authorities(path: &Path) -> anyhow::Result<Vec<CertificateDer<'stati
     Ok(certificates)
 }
 
+/// Why a request got no answer, with the fix if TLS is the cause. `how_to_trust` names the options for that.
+pub fn explain(error: &reqwest::Error, how_to_trust: &str) -> String {
+    let cause = crate::root_cause(error);
+    let is_plain = error.url().is_some_and(|url| url.scheme() == "http");
+    if cause.contains("certificate") {
+        format!("{cause}; see {how_to_trust}")
+    } else if cause.contains("corrupt message") {
+        format!("{cause}; if it serves plain HTTP, use http://")
+    } else if is_plain && !error.is_connect() && !error.is_timeout() {
+        format!("{cause}; if it serves TLS, use https://")
+    } else {
+        cause
+    }
+}
+
 impl Trust {
     /// From a setting that names a file of authorities.
     pub fn read(settings: &mut Reader, key: &str) -> settings::Result<Self> {

@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use backon::{ExponentialBuilder, Retryable};
 use cfleet_api::{IDEMPOTENCY_KEY_HEADER, Page, SavedLogin};
 use cfleet_service::http::detail_of;
-use cfleet_service::root_cause;
-use cfleet_service::tls::{Trust, load_authorities};
+use cfleet_service::tls::{Trust, explain, load_authorities};
 use cfleet_types::{BaseUrl, Secret};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
@@ -17,6 +16,7 @@ use serde::de::DeserializeOwned;
 const DEFAULT_URL: &str = "http://127.0.0.1:7400";
 /// Longer than a coordinator waits for Postgres.
 const PATIENCE: Duration = Duration::from_secs(300);
+const HOW_TO_TRUST: &str = "`cfleet login --fingerprint` or `--ca-file`";
 const LARGEST_PAGE: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
@@ -141,7 +141,8 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let unanswered = |error| Error::Unanswered { url: self.login.url.clone(), cause: root_cause(&error) };
+        let unanswered =
+            |error| Error::Unanswered { url: self.login.url.clone(), cause: explain(&error, HOW_TO_TRUST) };
         let response = request.send().await.map_err(unanswered)?;
         self.has_answered.store(true, Ordering::Relaxed);
         match response.status() {

@@ -46,6 +46,7 @@ pub fn in_full(instance: &Instance) -> String {
             cbot.and_then(|cbot| cbot.backtest.as_ref())
                 .map(|options| format!("{} to {}", options.from, options.to)),
         ),
+        ("Balance", text(cbot.and_then(|cbot| cbot.backtest.as_ref()).map(|options| options.balance))),
         ("Retries", text(Some(instance.retries).filter(|retries| *retries > 0))),
         ("On node loss", text(Some(instance.on_node_loss).filter(|policy| *policy == OnNodeLoss::Failover))),
         ("Restarts", instance.restart.map(|policy| format!("up to {} in a row", policy.limit))),

@@ -25,15 +25,21 @@ pub enum Command {
         /// run or backtest
         #[arg(long)]
         kind: Option<Kind>,
+        /// Only those whose latest attempt is on this node
         #[arg(long)]
         node: Option<Name>,
+        /// The most to list
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
     /// Show an instance, its attempts and its timeline
-    Show { instance: Name },
+    Show {
+        /// Its name, or the start of its id
+        instance: Name,
+    },
     /// Print an instance's log
     Logs {
+        /// Its name, or the start of its id
         instance: Name,
         /// Keep printing until it ends
         #[arg(long, short)]
@@ -43,9 +49,13 @@ pub enum Command {
         attempt: Option<i32>,
     },
     /// Wait until an instance has ended
-    Wait { instance: Name },
+    Wait {
+        /// Its name, or the start of its id
+        instance: Name,
+    },
     /// Stop an instance, and wait until its container is dead
     Stop {
+        /// Its name, or the start of its id
         instance: Name,
         /// Do not wait
         #[arg(long, short)]
@@ -53,6 +63,7 @@ pub enum Command {
     },
     /// Start an instance that has ended again
     Start {
+        /// Its name, or the start of its id
         instance: Name,
         /// Even if its earlier container is not confirmed dead. The bot may then trade twice
         #[arg(long)]
@@ -63,7 +74,9 @@ pub enum Command {
     },
     /// Print a backtest's figures or, with --json or --html, its whole report
     Report {
+        /// Its name, or the start of its id
         instance: Name,
+        /// Print cTrader's HTML report
         #[arg(long)]
         html: bool,
         /// Write the whole report to this file

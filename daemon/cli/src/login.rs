@@ -17,6 +17,7 @@ pub struct Login {
     /// The coordinator, such as https://fleet.example.com:7400
     #[arg(value_name = "URL")]
     coordinator: Option<BaseUrl>,
+    /// By default, it is asked for
     #[arg(long)]
     email: Option<Name>,
     /// Trust certificates signed by this authority

@@ -30,13 +30,14 @@ pub enum Command {
         /// Run, Backtest or Mixed
         #[arg(long)]
         mode: Option<Mode>,
+        /// How many containers it may run at once [default: 10]
         #[arg(long)]
         max_instances: Option<u16>,
         /// Of the agent's self-made certificate
         #[arg(long)]
         fingerprint: Option<Fingerprint>,
     },
-    /// Forget a node. An agent that is still running registers anew
+    /// Forget a node. An agent that runs with the current join token registers anew
     #[command(alias = "rm")]
     Delete {
         node: Name,

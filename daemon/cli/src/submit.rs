@@ -27,8 +27,9 @@ pub struct Backtest {
     #[arg(long)]
     data_mode: Option<DataMode>,
     /// The starting balance [default: 10000]
-    #[arg(long, allow_negative_numbers = true)]
+    #[arg(long, allow_negative_numbers = true, value_parser = money)]
     balance: Option<Decimal>,
+    /// In the unit of --commission-type
     #[arg(long, allow_negative_numbers = true)]
     commission: Option<Decimal>,
     /// UsdPerMillionUsdVolume, UsdPerOneLot, PercentageOfTradingVolume or QuoteCurrencyPerOneLot
@@ -160,6 +161,9 @@ impl Work {
             Path::new(cbot).extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
         };
         ensure!(!has_extension("cbotset"), "the .algo file comes first, and {cbot} after it");
+        ensure!(!has_extension("cs"), "{cbot} is source code; build it in cTrader, and give the .algo file");
+        let file = Some(Path::new(cbot)).filter(|_| has_extension("algo") || cbot.contains('/'));
+        ensure!(file.is_none_or(Path::exists), "there is no file {cbot}");
         let CbotSet { symbol, period, mut parameters } =
             self.cbotset.as_deref().map(read_cbotset).transpose()?.unwrap_or_default();
         self.parameters.iter().cloned().for_each(|(name, value)| parameters.set(name, value));
@@ -168,9 +172,9 @@ impl Work {
         request.period =
             Some(self.period.clone().or(period).context("give --period, or a .cbotset that names one")?);
         request.account = Some(find_account(client, account).await?.id.to_string().parse()?);
-        let cbot = match has_extension("algo") || cbot.contains('/') {
-            true => upload(client, Path::new(cbot), None).await?,
-            false => find_cbot(client, &cbot.parse()?).await?,
+        let cbot = match file {
+            Some(file) => upload(client, file, None).await?,
+            None => find_cbot(client, &cbot.parse()?).await?,
         };
         request.cbot = Some(cbot.id.to_string().parse()?);
         (request.parameters, request.tag, request.full_access) =
@@ -192,6 +196,12 @@ impl Work {
 
 fn read_cbotset(path: &Path) -> Result<CbotSet> {
     CbotSet::parse(&read_file(path, CbotSet::MAX_LEN)?).with_context(|| path.display().to_string())
+}
+
+/// `10.000` and `10,000` are ten thousand in some countries and ten in others.
+fn money(text: &str) -> Result<Decimal> {
+    let amount = text.parse().ok().filter(|amount: &Decimal| amount.scale() != 3);
+    amount.context("write it without thousands separators, and with a point before cents: 10000 or 2500.50")
 }
 
 pub fn pair<K, V>(text: &str) -> Result<(K, V)>

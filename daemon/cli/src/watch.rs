@@ -16,6 +16,8 @@ use crate::output::{Output, short};
 
 /// How often the reason for a wait is refreshed.
 const REFRESH: Span = Span(Duration::from_secs(2));
+/// A cBot that cannot log in exits about this soon after its container starts.
+const LOGIN_TIME: Span = Span(Duration::from_secs(5));
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
@@ -79,7 +81,12 @@ pub async fn outcome(client: &Client, instance: Instance, detach: bool, out: Out
         return out.show(&instance, instance.id);
     }
     let is_run = instance.kind == Kind::Run;
-    conclude(&until(client, instance, |state| is_run && state == State::Running).await?, out)
+    let mut instance = until(client, instance, |state| is_run && state == State::Running).await?;
+    if instance.state == State::Running && instance.cbot.is_some() {
+        let query = WaitQuery { wait: Some(LOGIN_TIME), while_state: Some(State::Running) };
+        instance = client.get(&format!("/api/instances/{}", instance.id), &query).await?;
+    }
+    conclude(&instance, out)
 }
 
 pub fn conclude(instance: &Instance, out: Output) -> Result<()> {

@@ -79,7 +79,7 @@ impl From<Error> for Rejection {
             Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::Conflict(_) => StatusCode::CONFLICT,
+            Error::Conflict(_) | Error::Store(store::Error::RunNameTaken) => StatusCode::CONFLICT,
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
             Error::Throttled => StatusCode::TOO_MANY_REQUESTS,

@@ -31,7 +31,7 @@ pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
     let fail = |reason: &str| Err(Failure { reason: one_line(reason), is_permanent: false });
     match exit.cause {
         ExitCause::OutOfMemory => {
-            return fail("The container ran out of memory; raise its limit with `memoryMib`");
+            return fail("The container ran out of memory; raise its limit with `memoryMib` (--memory-mib)");
         }
         ExitCause::Vanished => {
             return fail("The container was removed from its node by something other than cfleet");

@@ -169,7 +169,7 @@ impl Reader {
     async fn read_stored_or_explain(&mut self, number: AttemptNumber, error: agents::Error) -> Result<()> {
         let attempt = self.service.store.numbered_attempt(self.id, number).await?;
         if attempt.is_some_and(|(attempt, _)| attempt.container.may_be_alive()) {
-            self.send(format!("[cfleet: the log of attempt {number} is on its node: {error}]\n").into())
+            self.send(format!("[cfleet: the log of attempt {number} is kept on its node, which cannot be read now: {error}]\n").into())
                 .await;
             return Ok(());
         }

@@ -14,6 +14,8 @@ pub enum Error {
     /// Rolled back because of another transaction.
     #[error("Postgres is contended: {0}")]
     Contended(String),
+    #[error("A run with this name is unfinished; stop that one first, or choose another name")]
+    RunNameTaken,
     #[error("Postgres failed: {0}")]
     Failed(String),
     #[error("a stored secret cannot be read: {0}")]
@@ -52,6 +54,7 @@ impl From<tokio_postgres::Error> for Error {
             {
                 Self::Unavailable(message)
             }
+            _ if reported.constraint() == Some("instances_one_run_of_a_name") => Self::RunNameTaken,
             _ => Self::Failed(message),
         }
     }
