@@ -9,27 +9,29 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// All or nothing.
     pub fn write(&mut self, generation: u32, entries: &[Entry]) -> bool {
-        let is_fenced_off = generation != self.generation;
-        let written = entries.iter().filter(|entry| !is_fenced_off && self.upsert(entry)).count();
-        if written < entries.len() {
+        let is_news = |new| self.row_of(new).is_none_or(|row| self.entries[row].revision < new.revision);
+        if generation != self.generation || !entries.iter().all(is_news) {
             let is_named = |old: &&mut Entry| {
                 entries.iter().any(|new| (new.destination, new.trade) == (old.destination, old.trade))
             };
             self.entries.iter_mut().filter(is_named).for_each(|old| old.is_retired = false);
+            return false;
         }
-        written == entries.len()
-    }
-
-    fn upsert(&mut self, new: &Entry) -> bool {
-        let is_same =
-            |old: &&mut Entry| new.key.is_some() && (old.destination, old.key) == (new.destination, new.key);
-        match self.entries.iter_mut().find(is_same) {
-            Some(old) if old.revision >= new.revision => return false,
-            Some(old) => *old = new.clone(),
-            None => self.entries.push(new.clone()),
+        for new in entries {
+            match self.row_of(new) {
+                Some(row) => self.entries[row] = new.clone(),
+                None => self.entries.push(new.clone()),
+            }
         }
         true
+    }
+
+    fn row_of(&self, new: &Entry) -> Option<usize> {
+        self.entries
+            .iter()
+            .position(|old| new.key.is_some() && (old.destination, old.key) == (new.destination, new.key))
     }
 
     pub fn open(&self) -> Vec<Entry> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use cfleet_broker_simulator::{Account, Millis};
 use cfleet_copy::{
-    Answer, Catalog, Command, Destination, Engine, Entry, Funds, Input, Mode, Party, PositionId, Rejection,
-    Request, Snapshot, Ticket, Time, TraderId,
+    Answer, Catalog, Command, Destination, Engine, Entry, Funds, Input, Mode, Party, PositionId, Question,
+    Rejection, Request, Snapshot, Ticket, Time, TraderId,
 };
 use cfleet_open_api::wire::Frame;
 use cfleet_open_api::{Error, translate};
@@ -249,8 +249,8 @@ impl World {
         let party = match command {
             Command::Save(entries) => return self.plan(soon, Happening::Commit { host, entries }),
             Command::Send(id, ..) => Party::Destination(id),
-            Command::FetchSnapshot { party, .. } | Command::FetchFunds(party) => party,
-            Command::FetchDeals(_) => Party::Source,
+            Command::FetchSnapshot { party, .. } => party,
+            Command::Ask(question) => question.party(),
         };
         let account = (0..self.accounts.len()).find(|account| self.party(*account) == party).unwrap();
         if let Command::Send(_, _, Request::Protect { position, .. }) = command {
@@ -299,10 +299,10 @@ impl World {
                 };
                 Input::Snapshot(party, ticket, Some(snapshot))
             }
-            Command::FetchFunds(party) => {
+            Command::Ask(Question::Funds(party)) => {
                 Input::Funds(party, Funds { balance: 1000.into(), equity: 1000.into() })
             }
-            Command::FetchDeals(position) => {
+            Command::Ask(Question::Deals(position)) => {
                 let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
                 Input::Deals { position, deals, is_whole: true }
             }

@@ -31,6 +31,8 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// An order that opens is decided anew if the rate limit has held it up for this long.
+const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
 /// How often waiting requests are checked against their permits.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -57,7 +59,7 @@ pub struct Application {
     pub client_id: String,
     pub client_secret: Secret,
     pub trust: Trust,
-    /// How long an answer may take. A request that gets none ends the connection.
+    /// How long an answer may take.
     pub request_timeout: Duration,
     /// The broker sends a heartbeat at least every 30 seconds.
     pub silence_timeout: Duration,
@@ -69,12 +71,20 @@ type Socket = Framed<tokio_rustls::client::TlsStream<TcpStream>, LengthDelimited
 struct Job {
     frame: Frame,
     permit: Option<Permit>,
+    stale_at: Option<Instant>,
     reply: Reply,
 }
 
 impl Job {
     fn is_void(&self) -> bool {
-        self.reply.is_closed() || self.permit.as_ref().is_some_and(|permit| !permit.holds())
+        let is_stale = self.stale_at.is_some_and(|at| at <= Instant::now());
+        is_stale || self.reply.is_closed() || self.permit.as_ref().is_some_and(|permit| !permit.holds())
+    }
+
+    fn give_up(self) {
+        self.reply
+            .send(Err(Error::NotSent("It waited too long, or the host has stopped sending".into())))
+            .ok();
     }
 }
 
@@ -137,7 +147,9 @@ impl Connection {
 impl Session {
     pub async fn send(&self, urgency: Urgency, frame: Frame, permit: Option<Permit>) -> Result<Frame> {
         let (reply, replied) = oneshot::channel();
-        self.jobs.send((urgency, Job { frame, permit, reply })).map_err(|_| disconnected())?;
+        let stale_at =
+            (urgency == Urgency::Open && permit.is_some()).then(|| Instant::now() + LONGEST_WAIT_TO_OPEN);
+        self.jobs.send((urgency, Job { frame, permit, stale_at, reply })).map_err(|_| disconnected())?;
         replied.await.unwrap_or_else(|_| Err(Error::Unanswered("the connection broke".into())))
     }
 
@@ -214,7 +226,7 @@ async fn serve(
     let mut driver = Driver {
         socket,
         jobs,
-        pace: Pace::new(Instant::now()),
+        pace: Pace::new(),
         awaited: BTreeMap::new(),
         last_id: fastrand::u64(..u64::MAX / 2),
     };
@@ -251,39 +263,49 @@ async fn read(socket: &mut Socket) -> Result<Frame> {
         .map_err(broken)
 }
 
+struct Awaited {
+    overdue_at: Instant,
+    payload_type: u32,
+    reply: Reply,
+}
+
 struct Driver {
     socket: Socket,
     jobs: mpsc::UnboundedReceiver<(Urgency, Job)>,
     pace: Pace<Job>,
     /// By message id, and so in the order sent.
-    awaited: BTreeMap<u64, (Instant, Reply)>,
+    awaited: BTreeMap<u64, Awaited>,
     /// Starts at random, since events that other clients cause carry those clients' ids.
     last_id: u64,
 }
 
 impl Driver {
     async fn run(&mut self, session: &Session, application: &Application) -> Result<Infallible> {
-        let (mut heard_at, mut beat_at) = (Instant::now(), Instant::now() + HEARTBEAT_INTERVAL);
+        let (mut silent_at, mut beat_at) =
+            (Instant::now() + application.silence_timeout, Instant::now() + HEARTBEAT_INTERVAL);
         loop {
-            for job in self.pace.withdraw(Job::is_void) {
-                job.reply.send(Err(Error::NotSent("the host has stopped sending".into()))).ok();
-            }
-            let silent_at = heard_at + application.silence_timeout;
-            let overdue_at = self
-                .awaited
-                .values()
-                .next()
-                .map_or(silent_at, |(sent, _)| *sent + application.request_timeout);
+            self.pace.withdraw(Job::is_void).into_iter().for_each(Job::give_up);
+            let overdue_at = self.awaited.values().next().map(|awaited| awaited.overdue_at);
             let (due, now) = (self.pace.due(), Instant::now());
             tokio::select! {
                 biased;
-                Some((urgency, job)) = self.jobs.recv() => self.pace.push(urgency, job),
+                Some((urgency, job)) = self.jobs.recv() => self.pace.push((urgency, job.frame.payload_type), job, Instant::now()),
                 () = std::future::ready(()), if due.is_some_and(|due| due <= now) => self.send_next(application).await?,
                 frame = read(&mut self.socket) => {
-                    heard_at = Instant::now();
+                    silent_at = Instant::now() + application.silence_timeout;
                     self.receive(frame?, session)?;
                 }
-                () = sleep_until(silent_at.min(overdue_at)) => return Err(broken("the broker has gone silent")),
+                () = sleep_until(silent_at) => return Err(broken("the broker has gone silent")),
+                // That may be one account's trouble, so the connection gets the chance to show that it lives.
+                () = sleep_until(overdue_at.unwrap_or(now)), if overdue_at.is_some() => {
+                    if let Some((_, late)) = self.awaited.pop_first() {
+                        late.reply.send(Err(Error::Unanswered("the request timed out".into()))).ok();
+                    }
+                    if silent_at > Instant::now() + application.request_timeout / 2 {
+                        silent_at = Instant::now() + application.request_timeout / 2;
+                        self.write(Frame::of(&wire::VersionReq {}), application).await?;
+                    }
+                }
                 () = sleep_until(beat_at) => {
                     beat_at = Instant::now() + HEARTBEAT_INTERVAL;
                     self.write(Frame::of(&wire::HeartbeatEvent {}), application).await?;
@@ -296,11 +318,13 @@ impl Driver {
     async fn send_next(&mut self, application: &Application) -> Result<()> {
         let Some(job) = self.pace.pop(Instant::now()) else { return Ok(()) };
         if job.is_void() {
-            job.reply.send(Err(Error::NotSent("the host has stopped sending".into()))).ok();
+            job.give_up();
             return Ok(());
         }
         self.last_id += 1;
-        self.awaited.insert(self.last_id, (Instant::now(), job.reply));
+        let (overdue_at, payload_type) =
+            (Instant::now() + application.request_timeout, job.frame.payload_type);
+        self.awaited.insert(self.last_id, Awaited { overdue_at, payload_type, reply: job.reply });
         self.write(Frame { client_msg_id: Some(self.last_id.to_string()), ..job.frame }, application).await
     }
 
@@ -312,12 +336,17 @@ impl Driver {
 
     fn receive(&mut self, frame: Frame, session: &Session) -> Result<()> {
         session.hear(&frame)?;
-        if let Some((_, reply)) = frame.client_msg_id().parse().ok().and_then(|id| self.awaited.remove(&id)) {
+        if let Some(Awaited { payload_type, reply, .. }) =
+            frame.client_msg_id().parse().ok().and_then(|id| self.awaited.remove(&id))
+        {
             let outcome = Error::check(frame);
             if let Some(pause) = outcome.as_ref().err().and_then(Error::pause) {
-                self.pace.pause_until(Instant::now() + pause);
+                self.pace.block(payload_type, Instant::now() + pause);
             }
+            let eviction =
+                outcome.as_ref().err().filter(|error| error.is(&["CH_CLIENT_NOT_AUTHENTICATED"])).cloned();
             reply.send(outcome).ok();
+            eviction.map_or(Ok(()), Err)?;
         }
         Ok(())
     }

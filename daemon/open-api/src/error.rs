@@ -61,7 +61,7 @@ impl Error {
         self.is(&["ACCOUNT_NOT_AUTHORIZED", "CH_CLIENT_NOT_AUTHENTICATED"]) || self.is_bad_token() || says_so
     }
 
-    /// How long to send nothing, if this is a rate limit.
+    /// How long to send no more of this type, if this is a rate limit.
     pub fn pause(&self) -> Option<Duration> {
         let Self::Refused { retry_after, .. } = self else { return None };
         let is_limit = self.is(&["BLOCKED_PAYLOAD_TYPE", "REQUEST_FREQUENCY_EXCEEDED"]);

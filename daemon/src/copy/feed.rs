@@ -42,11 +42,12 @@ pub async fn feed(
                     pause = Duration::ZERO;
                 }
             }
-            Err(Error::Broker(error)) if error.is_bad_token() => {
+            Err(Error::Broker(error @ cfleet_open_api::Error::Refused { .. })) => {
                 match service.store.tokens_of(account.id).await {
                     Ok(newer) if (newer.link, newer.version) != (stored.link, stored.version) => {
                         (stored, pause) = (newer, Duration::ZERO)
                     }
+                    _ if !error.is_bad_token() => host.post(Message::LoggedOut(party, error.to_string())),
                     _ => {
                         host.post(Message::LoggedOut(
                             party,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api::ProfileId;
-use cfleet_copy::{Answer, Command, Destination, Engine, Entry, Input, Party, PathTag, Rejection};
+use cfleet_copy::{Answer, Command, Destination, Engine, Entry, Input, Party, PathTag, Question, Rejection};
 use cfleet_open_api::{Account, Permit};
 use chrono::Utc;
 use tokio::sync::{mpsc, watch};
@@ -170,6 +170,7 @@ impl Host {
                 Input::Disconnected(party)
             }
             Message::Trouble(party, problem) => {
+                tracing::warn!(profile = %self.fence.profile, "cannot read an account: {problem}");
                 self.problems.insert(party, problem);
                 return Ok(());
             }
@@ -199,27 +200,28 @@ impl Host {
                 });
             }
             Command::FetchSnapshot { party, ticket, history_since } => {
-                self.read(party, Some(Input::Snapshot(party, ticket, None)), async move |account| {
+                self.read(party, Input::Snapshot(party, ticket, None), async move |account| {
                     account
                         .snapshot(history_since)
                         .await
                         .map(|snapshot| Input::Snapshot(party, ticket, Some(snapshot)))
                 })
             }
-            Command::FetchFunds(party) => self.read(party, None, async move |account| {
-                account.funds().await.map(|funds| Input::Funds(party, funds))
-            }),
-            Command::FetchDeals(position) => self.read(Party::Source, None, async move |account| {
-                account.deals(position).await.map(|(deals, is_whole)| Input::Deals {
-                    position,
-                    deals,
-                    is_whole,
+            Command::Ask(question) => {
+                self.read(question.party(), Input::NoAnswer(question), async move |account| {
+                    Ok(match question {
+                        Question::Funds(party) => Input::Funds(party, account.funds().await?),
+                        Question::Deals(position) => {
+                            let (deals, is_whole) = account.deals(position).await?;
+                            Input::Deals { position, deals, is_whole }
+                        }
+                    })
                 })
-            }),
+            }
         }
     }
 
-    fn read<F>(&mut self, party: Party, on_failure: Option<Input>, read: impl FnOnce(Account) -> F)
+    fn read<F>(&mut self, party: Party, on_failure: Input, read: impl FnOnce(Account) -> F)
     where
         F: Future<Output = cfleet_open_api::Result<Input>> + Send + 'static,
     {
@@ -228,7 +230,7 @@ impl Host {
         self.tasks.spawn(async move {
             let outcome =
                 reading.await.inspect_err(|error| mailbox.post(Message::Trouble(party, error.to_string())));
-            outcome.ok().or(on_failure).into_iter().for_each(|input| mailbox.post(Message::Input(input)));
+            mailbox.post(Message::Input(outcome.unwrap_or(on_failure)));
         });
     }
 

@@ -21,6 +21,7 @@ use crate::store::{Held, Outlook, Result};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
+const CYCLE_PATIENCE: Duration = Duration::from_secs(2);
 const MOST_JITTER: f32 = 0.2;
 
 struct Running {
@@ -38,6 +39,7 @@ struct Supervisor {
     /// By Postgres's clock. Only a supervisor that has been seen since is handed more.
     shed_at: DateTime<Utc>,
     has_reported_twin: bool,
+    shutdown: CancellationToken,
 }
 
 /// Runs until shutdown, and then hands its profiles over.
@@ -50,9 +52,10 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
         tasks: JoinSet::new(),
         shed_at: DateTime::UNIX_EPOCH,
         has_reported_twin: false,
+        shutdown: shutdown.clone(),
     };
     let cycles = async {
-        loop {
+        while !shutdown.is_cancelled() {
             let began = Instant::now();
             let outcome = supervisor.cycle().await;
             supervisor.service.metrics.record_pass("copy supervisor", began.elapsed(), outcome.is_ok());
@@ -62,11 +65,16 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
             });
             tokio::select! {
                 () = changes.wait(pause) => {}
+                () = shutdown.cancelled() => {}
                 Some(Ok(ended)) = supervisor.tasks.join_next() => drop(supervisor.hosts.remove(&ended)),
             }
         }
     };
-    shutdown.run_until_cancelled(cycles).await;
+    // A claim that is cut short could commit after the last release.
+    tokio::select! {
+        () = cycles => {}
+        () = shutdown.cancelled().then(|()| sleep(CYCLE_PATIENCE)) => {}
+    }
     if !matches!(timeout(HAND_OVER_PATIENCE, supervisor.hand_over()).await, Ok(Ok(()))) {
         tracing::warn!("could not release all copy leases; they will expire");
     }
@@ -137,7 +145,7 @@ impl Supervisor {
         outdated.for_each(|(_, running)| running.drain.cancel());
         for (profile, revision) in revisions {
             self.hosts.entry(profile).or_insert_with(|| {
-                let (permit, drain) = (Permit::until(deadline), CancellationToken::new());
+                let (permit, drain) = (Permit::until(deadline), self.shutdown.child_token());
                 let hosting = host(self.service.clone(), self.id, profile, permit.clone(), drain.clone());
                 self.tasks.spawn(async move {
                     if let Err(failure) =
@@ -161,7 +169,6 @@ impl Supervisor {
 
     /// Each lease is released as soon as its own host has settled.
     async fn hand_over(&mut self) -> Result<()> {
-        self.hosts.values().for_each(|running| running.drain.cancel());
         self.service.store.retire_supervisor(self.id).await?;
         loop {
             self.reap();

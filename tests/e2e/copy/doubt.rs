@@ -1,7 +1,8 @@
 //! Orders that get no answer, and connections that go quiet.
 
-use cfleet_broker_simulator::Act;
 use cfleet_broker_simulator::server::Fault;
+use cfleet_broker_simulator::{Act, Conditions};
+use cfleet_tests::copy::beta_rules;
 use cfleet_tests::text;
 use serde_json::json;
 
@@ -84,4 +85,42 @@ async fn what_the_source_does_while_the_link_is_silent_is_reconciled() {
     for (position, volume) in [(closed, 0), (reduced, LOT), (opened, 2 * LOT)] {
         broker.until_copy_is(2001, position, volume).await;
     }
+}
+
+#[tokio::test]
+async fn an_account_that_never_answers_costs_the_others_no_connection() {
+    let desk = Desk::start(&[("copy.request_timeout", "2s")]).await;
+    let (Desk { api, broker, .. }, route) =
+        (&desk, desk.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
+    broker.set_conditions(2002, Conditions { is_deaf: true, ..Default::default() }).await;
+    desk.round_trip().await;
+    desk.replica.until_logged("timed out").await;
+    desk.round_trip().await;
+
+    broker.set_conditions(2002, Conditions::default()).await;
+    api.journalled(&route, "status=inDoubt").await;
+    assert_eq!(broker.tally().await.connections, 2);
+}
+
+#[tokio::test]
+async fn a_destination_that_moves_to_another_profile_keeps_its_doubts() {
+    let desk = Desk::start(&[]).await;
+    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    broker.inject(Fault::HoldOrder).await;
+    let position = broker.open(1001, "EURUSD", LOT).await;
+    let entry = api.journalled(&route, "status=inDoubt").await;
+    api.steer(&route, "stop").await;
+    api.delete(&route).await.assert_refused(409, "unsettled");
+    api.delete(&format!("{route}/destinations/{}", text(&entry["destinationId"]))).await.ok();
+
+    let other = api.post("/api/copy/profiles", json!({"name": "other", "source": 1001})).await.ok();
+    let other = format!("/api/copy/profiles/{}", text(&other["id"]));
+    let rules =
+        json!({"symbols": ["EURUSD", "USDJPY"], "sizing": {"lotMultiplier": "2"}, "copyExisting": true});
+    api.post(&format!("{other}/destinations"), json!({"account": 2001, "rules": rules})).await.ok();
+    api.steer(&other, "start").await;
+    desk.round_trip().await;
+    broker.inject(Fault::ReleaseOrders).await;
+    api.journalled(&other, &format!("sourcePosition={position}&status=copied")).await;
+    assert_eq!(broker.copies(2001, position).await.len(), 1);
 }

@@ -11,7 +11,7 @@ use crate::{Book, Catalog, Event, Funds, Order, Time};
 const REFRESH_INTERVAL: TimeDelta = TimeDelta::seconds(60);
 const RETRY_PAUSE: TimeDelta = TimeDelta::seconds(1);
 /// How old a balance or equity may be when it sizes a copy.
-const FUNDS_LIFETIME: TimeDelta = TimeDelta::seconds(2);
+const FUNDS_LIFETIME: TimeDelta = TimeDelta::seconds(10);
 
 #[derive(Default)]
 pub struct Account {

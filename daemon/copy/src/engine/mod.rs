@@ -21,6 +21,7 @@ use crate::{
 
 /// How many entries of what was safe to do wait for Postgres before the oldest are dropped.
 const MOST_UNSAVED_NOTES: usize = 10_000;
+const PAUSE_BEFORE_ASKING_AGAIN: TimeDelta = TimeDelta::seconds(2);
 
 #[derive(Debug, Clone)]
 pub struct Destination {
@@ -64,6 +65,7 @@ pub enum Input {
         deals: Vec<Deal>,
         is_whole: bool,
     },
+    NoAnswer(Question),
     Answer(DestinationId, Ticket, Answer),
     /// The last [`Command::Save`] is committed.
     Saved,
@@ -78,14 +80,9 @@ pub enum Command {
     /// Send this at most once. It must get an answer.
     Send(DestinationId, Ticket, Request),
     /// It must get an answer.
-    FetchSnapshot {
-        party: Party,
-        ticket: Ticket,
-        history_since: Option<Time>,
-    },
-    FetchFunds(Party),
-    /// Of the source's position.
-    FetchDeals(PositionId),
+    FetchSnapshot { party: Party, ticket: Ticket, history_since: Option<Time> },
+    /// It must get an answer, unless the connection breaks.
+    Ask(Question),
 }
 
 #[derive(Debug)]
@@ -103,19 +100,24 @@ struct Round<'a> {
     doubts_source: bool,
     plan: Plan,
     tickets: &'a mut u64,
-    /// When each thing may be asked for again.
-    asked: &'a mut BTreeMap<Question, Time>,
+    /// When each thing may be asked for again. `None` until it is answered.
+    asked: &'a mut BTreeMap<Question, Option<Time>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Question {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
     Funds(Party),
+    /// Of the source's position.
     Deals(PositionId),
 }
 
-impl Round<'_> {
-    const ASK_AGAIN: TimeDelta = TimeDelta::seconds(2);
+impl Question {
+    pub fn party(self) -> Party {
+        if let Self::Funds(party) = self { party } else { Party::Source }
+    }
+}
 
+impl Round<'_> {
     /// If not, the engine wakes then.
     fn is_due(&mut self, time: Time) -> bool {
         if time > self.now {
@@ -136,14 +138,13 @@ impl Round<'_> {
     }
 
     fn ask(&mut self, question: Question) {
-        if !self.asked.contains_key(&question) {
-            self.asked.insert(question, self.now + Self::ASK_AGAIN);
-            self.plan.commands.push(match question {
-                Question::Funds(party) => Command::FetchFunds(party),
-                Question::Deals(position) => Command::FetchDeals(position),
-            });
+        let again = *self.asked.entry(question).or_insert_with(|| {
+            self.plan.commands.push(Command::Ask(question));
+            None
+        });
+        if let Some(time) = again {
+            self.is_due(time);
         }
-        self.is_due(self.asked[&question]);
     }
 }
 
@@ -154,7 +155,7 @@ pub struct Engine {
     is_saving: bool,
     is_draining: bool,
     tickets: u64,
-    asked: BTreeMap<Question, Time>,
+    asked: BTreeMap<Question, Option<Time>>,
 }
 
 impl Engine {
@@ -180,9 +181,16 @@ impl Engine {
 
     pub fn take(&mut self, input: Input, now: Time) {
         match input {
-            Input::Connected(party) => self.account(party, Account::connect),
+            Input::NoAnswer(question) => self.answered(question, now),
+            Input::Connected(party) => {
+                self.asked.retain(|question, _| question.party() != party);
+                self.account(party, Account::connect);
+            }
             Input::Disconnected(party) => self.account(party, Account::disconnect),
-            Input::Funds(party, funds) => self.account(party, |account| account.set_funds(funds, now)),
+            Input::Funds(party, funds) => {
+                self.answered(Question::Funds(party), now);
+                self.account(party, |account| account.set_funds(funds, now));
+            }
             Input::Event(Party::Source, event) => self.source.hear(event),
             Input::Event(Party::Destination(id), event) => {
                 self.mirrors.entry(id).and_modify(|mirror| mirror.hear(event, &self.source.book, now));
@@ -193,7 +201,10 @@ impl Engine {
             Input::Snapshot(Party::Destination(id), ticket, snapshot) => {
                 self.mirrors.entry(id).and_modify(|mirror| mirror.refresh(ticket, snapshot, now));
             }
-            Input::Deals { position, deals, is_whole } => self.source.book.explain(position, deals, is_whole),
+            Input::Deals { position, deals, is_whole } => {
+                self.answered(Question::Deals(position), now);
+                self.source.book.explain(position, deals, is_whole);
+            }
             Input::Answer(id, ticket, answer) => {
                 self.mirrors.entry(id).and_modify(|mirror| mirror.answer(ticket, &answer, now));
             }
@@ -207,7 +218,7 @@ impl Engine {
 
     /// To be called after any input, and at the time that the last plan named.
     pub fn decide(&mut self, now: Time) -> Plan {
-        self.asked.retain(|_, again| *again > now);
+        self.asked.retain(|_, again| again.is_none_or(|again| again > now));
         let plan = Plan { commands: Vec::new(), next: None };
         let mut round = Round {
             now,
@@ -245,6 +256,10 @@ impl Engine {
 
     pub fn knows_source(&self) -> bool {
         self.source.catalog().is_some()
+    }
+
+    fn answered(&mut self, question: Question, now: Time) {
+        self.asked.insert(question, Some(now + PAUSE_BEFORE_ASKING_AGAIN));
     }
 
     fn account(&mut self, party: Party, change: impl FnOnce(&mut Account)) {

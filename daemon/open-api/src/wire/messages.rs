@@ -20,6 +20,7 @@ messages! {
     AccountAuthRes = 2103 {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
     }
+    VersionReq = 2104 {}
     NewOrderReq = 2106 {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
         #[prost(int64, required, tag = 3)] symbol_id: i64,

@@ -53,7 +53,8 @@ impl Service {
         self.profile(caller, id).await?;
         let refusal = || {
             Error::Conflict(
-                "The profile is not stopped yet; stop it first, or flatten and then stop it".into(),
+                "The profile is not stopped, or has an unsettled order; resolve that, and stop it first"
+                    .into(),
             )
         };
         self.store.delete_profile(id).await?.then_some(()).ok_or_else(refusal)

@@ -42,22 +42,25 @@ impl FromRow for JournalEntry {
 }
 
 impl Store {
-    /// Returns false unless the fence holds and every entry is news. `write` is the same for each
-    /// try of one batch.
+    /// Writes nothing and returns false unless the fence holds and every entry is news. `write` is
+    /// the same for each try of one batch.
     ///
     /// The share lock makes a claim wait for this write, so the next host reads whatever got through.
     pub async fn write_journal(&self, fence: Fence, write: Uuid, entries: &[Entry]) -> Result<bool> {
         let sql = "
-            with fence as materialized (
+            with batch as (
+                select (entry->>'destination')::uuid as destination_id, ($5)[place] as key, entry, place
+                from jsonb_array_elements($6) with ordinality as entries (entry, place)
+            ), fence as materialized (
                 select id, user_id, name from copy_profiles
                 where id = $1 and holder = $2 and generation = $3 and lease_expires_at > clock_timestamp()
+                  and not exists (select from batch join copy_journal old using (destination_id, key)
+                                  where old.entry->'revision' >= batch.entry->'revision' and old.write_id <> $4)
                 for share
             ), written as (
                 insert into copy_journal as old (destination_id, key, entry, is_retired, write_id)
-                select (entry->>'destination')::uuid, coalesce(($5)[place], $4 || '/' || place), entry,
-                       ($5)[place] is null or (entry->'isRetired')::boolean, $4
-                from fence, jsonb_array_elements($6) with ordinality as entries (entry, place)
-                order by place
+                select destination_id, coalesce(key, $4 || '/' || place), entry, key is null or (entry->'isRetired')::boolean, $4
+                from fence, batch order by place
                 on conflict (destination_id, key) do update
                 set entry = excluded.entry, is_retired = excluded.is_retired, write_id = $4,
                     doubted_at = coalesce(old.doubted_at, case when excluded.entry->>'status' = 'inDoubt' then now() end)

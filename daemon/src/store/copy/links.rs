@@ -140,7 +140,7 @@ impl Store {
     pub async fn suspect_tokens(&self, refused: &Stored) -> Result<()> {
         let sql = "
             update broker_links set refresh_at = now()
-            where id = $1 and version = $2 and failures = 0 and refresh_at > now() and stored_at < now() - interval '5 minutes'";
+            where id = $1 and version = $2 and failures = 0 and refresh_at > now() and stored_at < now() - interval '1 hour'";
         self.db.execute(sql, &[&refused.link, &refused.version]).await.map(drop)
     }
 

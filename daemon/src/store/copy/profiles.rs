@@ -69,11 +69,15 @@ impl Store {
         self.db.execute(sql, &[&id, &user, name, &source]).await.map(drop)
     }
 
-    /// Leaves a profile that is not stopped, or still has a host, and returns false.
+    /// Leaves a profile that is not stopped, or has a host or an unsettled order, and returns false.
     pub async fn delete_profile(&self, id: ProfileId) -> Result<bool> {
         let sql = "
             with deleted as (
-                delete from copy_profiles where id = $1 and state = 'stopped' and coalesce(lease_expires_at < now(), true) returning id
+                delete from copy_profiles where id = $1 and state = 'stopped' and coalesce(lease_expires_at < now(), true)
+                  and not exists (select from copy_journal join copy_destinations d on d.id = destination_id
+                                  where profile_id = $1 and deleted_at is null and not is_retired
+                                    and status in ('sending', 'inDoubt') and dismissed_at is null)
+                returning id
             )
             select exists (select from deleted) or not exists (select from copy_profiles where id = $1)";
         self.db.one(sql, &[&id]).await.map(|(is_gone,)| is_gone)
@@ -95,6 +99,8 @@ impl Store {
         Ok(())
     }
 
+    /// It inherits the unfinished trades of a deleted destination on the same path, so that nothing
+    /// is ordered for them again.
     pub async fn add_destination(
         &self,
         profile: &Profile,
@@ -106,8 +112,15 @@ impl Store {
             select source_id, account_id from copy_destinations d join copy_profiles p on p.id = profile_id
             where deleted_at is null and d.id <> $1 and user_id = (select user_id from copy_profiles where id = $2)";
         let add = "
-            with changed as (update copy_profiles set revision = revision + 1 where id = $2 returning id)
-            insert into copy_destinations (id, profile_id, account_id, rules) select $1, id, $3, $4 from changed on conflict do nothing";
+            with changed as (
+                update copy_profiles set revision = revision + 1 where id = $2 returning id, source_id
+            ), added as (
+                insert into copy_destinations (id, profile_id, account_id, rules) select $1, id, $3, $4 from changed
+                on conflict do nothing returning id
+            )
+            update copy_journal set destination_id = added.id, entry = entry || jsonb_build_object('destination', added.id)
+            from added, changed, copy_destinations d join copy_profiles p on p.id = profile_id
+            where destination_id = d.id and not is_retired and account_id = $3 and p.source_id = changed.source_id";
         self.db
             .transaction(|session| async move {
                 Lock::CopyPaths.take(&session).await?;
@@ -124,7 +137,8 @@ impl Store {
             .await
     }
 
-    /// Without `rules`, deletes the destination.
+    /// Without `rules`, deletes the destination. That fences off its host at once, since the path is
+    /// now free for another profile.
     pub async fn change_destination(
         &self,
         profile: ProfileId,
@@ -132,7 +146,10 @@ impl Store {
         rules: Option<&Rules>,
     ) -> Result<()> {
         let sql = "
-            with changed as (update copy_profiles set revision = revision + 1 where id = $1 returning id)
+            with changed as (
+                update copy_profiles set revision = revision + 1, generation = generation + ($3 is null)::int
+                where id = $1 returning id
+            )
             update copy_destinations d set rules = coalesce($3, rules), deleted_at = case when $3 is null then now() end
             from changed where profile_id = changed.id and d.id = $2 and deleted_at is null";
         self.db.execute(sql, &[&profile, &id, &rules.map(Json)]).await.map(drop)

@@ -23,6 +23,8 @@ const RELATIVE_SCALE: f64 = 100_000.0;
 pub struct Conditions {
     /// Every order is refused with this code.
     pub refusal: Option<String>,
+    /// Its requests vanish, while the connection serves other accounts.
+    pub is_deaf: bool,
     /// An order fills in two deals, if it can be split.
     pub fills_in_parts: bool,
     /// What is left after an order's first deal is cancelled.

@@ -182,6 +182,9 @@ impl Venue {
         let index = self.accounts.iter().position(|account| account.id == addressed);
         let index = index.ok_or("CH_CTID_TRADER_ACCOUNT_NOT_FOUND")?;
         let account = &mut self.accounts[index];
+        if account.conditions.is_deaf {
+            return Ok(None);
+        }
         if let Some(wire::AccountAuthReq { ctid_trader_account_id, access_token }) = request.open() {
             let consent = self.authority.consent(&access_token, now);
             consent.filter(|consent| consent.ctid == account.broker.ctid).ok_or("CH_ACCESS_TOKEN_INVALID")?;
