@@ -91,7 +91,9 @@ create table copy_supervisors (
     -- Zero is no limit.
     cap integer not null,
     started_at timestamptz not null default now(),
-    seen_at timestamptz not null default now()
+    seen_at timestamptz not null default now(),
+    -- If it has not renewed by then, its profiles say so.
+    overdue_at timestamptz not null
 ) with (fillfactor = 10);
 
 -- Whose an event is that belongs to no instance. With neither, it is for admins.

@@ -157,3 +157,9 @@ pub async fn detail_of(mut response: reqwest::Response) -> String {
 pub fn one_line(text: &str) -> String {
     text.trim().chars().take(1000).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
+
+/// Whether the reply is a problem document, and so hardly from a proxy.
+pub fn is_problem(response: &reqwest::Response) -> bool {
+    let content_type = response.headers().get(header::CONTENT_TYPE);
+    content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/problem+json"))
+}

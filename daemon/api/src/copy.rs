@@ -122,7 +122,7 @@ pub struct Destination {
     pub open_copies: Option<usize>,
     /// Orders that wait for the broker's word, or a person's.
     pub in_doubt: i64,
-    /// Why the host is not connected to it.
+    /// Why the host is not connected to it, or cannot close a copy.
     pub problem: Option<String>,
 }
 
@@ -133,6 +133,8 @@ pub struct JournalEntry {
     pub id: i64,
     pub at: DateTime<Utc>,
     pub destination_id: DestinationId,
+    /// The destination's number.
+    pub account: Option<AccountNumber>,
     pub source_position: PositionId,
     /// The source's deal (`d…`) or order (`o…`), with which the order's label ends.
     pub key: Option<String>,

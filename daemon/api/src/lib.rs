@@ -101,6 +101,7 @@ keyword! {
         InstanceNote = "instance.note",
         CopyChanged = "copy.changed",
         CopyInDoubt = "copy.inDoubt",
+        CopyCloseRefused = "copy.closeRefused",
         CopyRefreshFailed = "copy.refreshFailed",
         CopyNameShared = "copy.nameShared",
     }

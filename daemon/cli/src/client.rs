@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use backon::{ExponentialBuilder, Retryable};
 use cfleet_api::{IDEMPOTENCY_KEY_HEADER, Page, SavedLogin};
-use cfleet_service::http::detail_of;
+use cfleet_service::http::{detail_of, is_problem};
 use cfleet_service::tls::{Trust, explain, load_authorities};
 use cfleet_types::{BaseUrl, Secret};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
@@ -24,7 +24,7 @@ pub enum Error {
     #[error("no answer from {url}: {cause}")]
     Unanswered { url: BaseUrl, cause: String },
     #[error("{detail}")]
-    Refused { status: StatusCode, detail: String },
+    Refused { detail: String, may_pass: bool },
 }
 
 pub struct Client {
@@ -133,9 +133,7 @@ impl Client {
             .with_max_delay(Duration::from_secs(5));
         let is_passing = |error: &Error| match error {
             Error::Unanswered { .. } => self.has_answered.load(Ordering::Relaxed),
-            Error::Refused { status, .. } => {
-                matches!(*status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::BAD_GATEWAY)
-            }
+            Error::Refused { may_pass, .. } => *may_pass,
         };
         (|| self.send(request())).retry(pauses.with_max_times(15)).when(is_passing).await
     }
@@ -145,10 +143,13 @@ impl Client {
             |error| Error::Unanswered { url: self.login.url.clone(), cause: explain(&error, HOW_TO_TRUST) };
         let response = request.send().await.map_err(unanswered)?;
         self.has_answered.store(true, Ordering::Relaxed);
-        match response.status() {
-            status if status.is_success() => Ok(response),
-            status => Err(Error::Refused { status, detail: detail_of(response).await }),
-        }
+        let may_pass = match response.status() {
+            status if status.is_success() => return Ok(response),
+            // A balancer's means that a replica is away. A replica's own is about a node or a broker.
+            StatusCode::BAD_GATEWAY => !is_problem(&response),
+            status => status == StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Err(Error::Refused { detail: detail_of(response).await, may_pass })
     }
 
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {

@@ -157,10 +157,10 @@ pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<R
                 )));
             }
             (several, _) => {
-                let or_list = if is_listed { "" } else { ", or list the `symbols` to copy" };
+                let or_list = if is_listed { "" } else { ", or list the `symbols` to copy (--symbols)" };
                 let alike = several.join(" and ");
                 return Err(Invalid(format!(
-                    "symbolMap: the destination has no {name}, only {alike}; map it{or_list}"
+                    "symbolMap: the destination has no {name}, only {alike}; map it (--map){or_list}"
                 )));
             }
         }

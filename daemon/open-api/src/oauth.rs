@@ -76,7 +76,9 @@ pub async fn exchange(
         .get(service.as_str())
         .query(&query)
         .timeout(TIMEOUT);
-    match request.send().await.map_err(failed)?.json().await.map_err(failed)? {
+    let response = request.send().await.map_err(failed)?;
+    let status = response.status();
+    match response.json().await.map_err(|_| Error::Failed(format!("it answered {status} without tokens")))? {
         Reply::Granted { access_token, refresh_token, expires_in } => {
             Ok((Tokens { access_token, refresh_token }, Duration::from_secs(expires_in.into())))
         }

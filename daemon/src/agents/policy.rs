@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use cfleet_service::http::{detail_of, one_line};
+use cfleet_service::http::{detail_of, is_problem, one_line};
 use cfleet_service::root_cause;
 use cfleet_types::{MIB, Span};
-use reqwest::{RequestBuilder, Response, StatusCode, header};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
@@ -94,9 +94,7 @@ async fn send(request: RequestBuilder) -> Result<Response> {
     if status.is_success() {
         return Ok(response);
     }
-    let content_type = response.headers().get(header::CONTENT_TYPE);
-    let is_problem =
-        content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/problem+json"));
+    let is_problem = is_problem(&response);
     Err(Error::Rejected { status, detail: detail_of(response).await, is_problem })
 }
 

@@ -15,7 +15,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
-use cfleet_open_api::oauth;
 use cfleet_service::VERSION;
 use cfleet_service::http::Rejection;
 use cfleet_types::Problem;
@@ -84,7 +83,6 @@ impl From<Error> for Rejection {
             Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
             Error::Throttled => StatusCode::TOO_MANY_REQUESTS,
             Error::Copy(copy::Error::NoApplication) => StatusCode::CONFLICT,
-            Error::Copy(copy::Error::OAuth(oauth::Error::Denied(_))) => StatusCode::BAD_REQUEST,
             Error::Copy(copy::Error::Broker(error)) if error.is_bad_token() => StatusCode::BAD_REQUEST,
             Error::Agent(_) | Error::Copy(_) => StatusCode::BAD_GATEWAY,
             Error::Store(store::Error::Unavailable(_) | store::Error::Contended(_)) => {

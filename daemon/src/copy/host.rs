@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::feed::feed;
 use crate::decide::snapshot::between;
 use crate::service::Service;
-use crate::store::{self, Assignment, Fence, Report};
+use crate::store::{self, Assignment, Fence, Report, Sight};
 
 /// Whatever is unsettled by then is in the journal, for the next host to look up.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -241,11 +241,15 @@ impl Host {
                 Party::Source => {
                     report.source_problem = (!self.engine.knows_source()).then(|| problem.clone())
                 }
-                Party::Destination(id) => drop(
-                    report
-                        .destinations
-                        .insert(*id, self.engine.open_copies(*id).ok_or_else(|| problem.clone())),
-                ),
+                Party::Destination(id) => {
+                    let open_copies = self.engine.open_copies(*id);
+                    let refusal = self
+                        .engine
+                        .refused_close(*id)
+                        .map(|why| format!("A close is being tried again: {why}"));
+                    let problem = open_copies.map_or(Some(problem.clone()), |_| refusal);
+                    report.destinations.insert(*id, Sight { open_copies, problem });
+                }
             }
         }
         report

@@ -26,7 +26,7 @@ use cfleet_types::Secret;
 
 pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Order, Tracked};
-pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Stored};
+pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored};
 use self::database::{Database, FromRow, Session};
 pub use self::database::{DatabaseUrl, Error, Result};
 pub use self::housekeeping::Census;

@@ -103,7 +103,7 @@ async fn an_account_that_never_answers_costs_the_others_no_connection() {
 }
 
 #[tokio::test]
-async fn a_destination_that_moves_to_another_profile_keeps_its_doubts() {
+async fn a_destination_that_moves_to_another_profile_keeps_its_journal() {
     let desk = Desk::start(&[]).await;
     let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
     broker.inject(Fault::HoldOrder).await;
@@ -111,7 +111,10 @@ async fn a_destination_that_moves_to_another_profile_keeps_its_doubts() {
     let entry = api.journalled(&route, "status=inDoubt").await;
     api.steer(&route, "stop").await;
     api.delete(&route).await.assert_refused(409, "unsettled");
-    api.delete(&format!("{route}/destinations/{}", text(&entry["destinationId"]))).await.ok();
+    let destination = format!("{route}/destinations/{}", text(&entry["destinationId"]));
+    api.delete(&destination).await.assert_refused(409, "in doubt");
+    api.post(&format!("{route}/journal/{}/resolve", entry["id"]), json!({})).await.ok();
+    api.delete(&destination).await.ok();
 
     let other = api.post("/api/copy/profiles", json!({"name": "other", "source": 1001})).await.ok();
     let other = format!("/api/copy/profiles/{}", text(&other["id"]));

@@ -80,6 +80,7 @@ async fn without_postgres_closes_and_stops_go_on_until_the_holders_own_deadline(
         .await;
     broker.until_copy_is(2001, first, 0).await;
     broker.copy_once(2001, second, |copy| copy.stop_loss.is_some()).await;
+    api.until_waiting(&route, "has gone quiet").await;
     holder.until_logged("could not be renewed").await;
     broker.close(1001, second).await;
     api.once(&route, "has lost its lease", |profile| profile["host"].is_null()).await;

@@ -162,6 +162,8 @@ async fn a_failing_destination_holds_up_no_other_and_its_close_is_tried_until_it
     refuse(Some("MARKET_CLOSED")).await;
     broker.close(1001, held).await;
     api.journalled(&route, "action=close&status=rejected").await;
+    api.once(&route, "says so", |profile| profile["destinations"][1]["problem"].is_string()).await;
+    assert_eq!(api.count_events("copy.closeRefused").await, 1);
     refuse(None).await;
     broker.until_copy_is(3001, held, 0).await;
     assert_eq!(broker.copies(3001, refused).await, []);

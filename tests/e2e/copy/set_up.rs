@@ -23,7 +23,7 @@ async fn what_cannot_be_copied_safely_is_refused_with_the_reason() {
     for (profile, account, rules, status, reason) in [
         (&route, 1001, json!({}), 409, "loop"),
         (&onward, 1001, json!({"symbols": ["EURUSD.b"]}), 409, "loop"),
-        (&route, 2001, beta_rules(), 409, "second path"),
+        (&route, 2001, beta_rules(), 409, "already"),
         (&route, 3001, gamma_rules(), 409, "second path"),
         (&route, 2002, json!({}), 400, "EURUSD.b"),
         (&route, 3999, json!({}), 400, "netted"),
@@ -47,7 +47,7 @@ async fn what_cannot_be_copied_safely_is_refused_with_the_reason() {
     api.post("/api/copy/links", json!({"accessToken": "a", "refreshToken": "b"}))
         .await
         .assert_refused(400, "TOKEN_INVALID");
-    api.delete(&links[1]).await.assert_refused(409, "profile");
+    api.delete(&links[1]).await.assert_refused(409, "from-");
     assert_eq!(api.get(&route).await.ok()["destinations"].as_array().unwrap().len(), 1);
 }
 

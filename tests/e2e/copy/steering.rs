@@ -46,7 +46,8 @@ async fn flatten_survives_a_crash() {
     broker
         .set_conditions(2001, Conditions { refusal: Some("MARKET_CLOSED".into()), ..Default::default() })
         .await;
-    api.steer(&route, "flatten").await;
+    api.post(&format!("{route}/flatten"), json!({})).await.ok();
+    api.until_waiting(&route, "MARKET_CLOSED").await;
     replica.kill().await;
     broker.set_conditions(2001, Conditions::default()).await;
     let blocked = broker.open(1001, "EURUSD", LOT).await;

@@ -44,7 +44,11 @@ pub fn profile(profile: &Profile, out: Output) -> Result<()> {
         ("Waiting", profile.wait_reason.clone()),
         ("Host", text(profile.host.as_ref())),
     ]);
-    out.show(profile, format!("{head}\n\n{}", destinations(&profile.destinations)))
+    let rest = match &profile.destinations[..] {
+        [] => "It has no destination yet; see `cfleet copy add`.".to_owned(),
+        all => destinations(all),
+    };
+    out.show(profile, format!("{head}\n\n{rest}"))
 }
 
 pub fn destination(destination: &Destination, out: Output) -> Result<()> {
@@ -66,7 +70,11 @@ fn destinations(destinations: &[Destination]) -> String {
             .iter()
             .filter(|symbol| !rules.symbol_map.contains_key(symbol))
             .map(ToString::to_string);
-        let mapped = rules.symbol_map.iter().map(|(from, to)| format!("{from}={to}"));
+        let mapped = rules
+            .symbol_map
+            .iter()
+            .filter(|(from, _)| rules.symbols.is_empty() || rules.symbols.contains(from))
+            .map(|(from, to)| format!("{from}={to}"));
         let symbols: Vec<_> = rules
             .symbols
             .is_empty()
@@ -90,21 +98,16 @@ fn destinations(destinations: &[Destination]) -> String {
     )
 }
 
-pub fn standing(destination: &Destination) -> String {
+fn standing(destination: &Destination) -> String {
     let copies = destination.open_copies.map(|count| format!("{count} open"));
     let doubts = (destination.in_doubt > 0).then(|| format!("{} in doubt", destination.in_doubt));
     let parts: Vec<_> = [copies, destination.problem.clone(), doubts].into_iter().flatten().collect();
     cell((!parts.is_empty()).then(|| parts.join(", ")))
 }
 
-pub fn journal(entries: &[JournalEntry], profile: &Profile, out: Output) -> Result<()> {
+pub fn journal(entries: &[JournalEntry], out: Output) -> Result<()> {
     let header = ["ENTRY", "TIME", "ACCOUNT", "ACTION", "ORDER", "STATUS", "LATENCY", "SLIPPAGE", "REASON"];
     out.list(entries, "No entries.", header, |entry| {
-        let account = profile
-            .destinations
-            .iter()
-            .find(|destination| destination.id == entry.destination_id)
-            .map(|destination| &destination.account);
         let order = if entry.volume.is_zero() {
             entry.symbol.clone()
         } else {
@@ -113,7 +116,7 @@ pub fn journal(entries: &[JournalEntry], profile: &Profile, out: Output) -> Resu
         [
             entry.id.to_string(),
             time(entry.at),
-            cell(account),
+            cell(entry.account),
             entry.action.to_string(),
             order,
             entry.status.to_string(),

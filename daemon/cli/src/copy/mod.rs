@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cfleet_api::{Destination, JournalFilter, NewDestination, NewProfile, Profile};
-use cfleet_copy::{Mode, Rules, Status};
+use cfleet_copy::{Rules, Status};
 use cfleet_types::{Name, did_you_mean};
 use reqwest::Method;
 
@@ -99,14 +99,11 @@ impl Command {
                 let profile: Profile = client.create(PROFILES, &NewProfile { name, source }).await?;
                 out.show(
                     &profile,
-                    format!(
-                        "Made {0}. Give it a destination with `cfleet copy add {0} ACCOUNT`.",
-                        profile.name
-                    ),
+                    format!("Made {}. Give it a destination with `cfleet copy add`.", profile.name),
                 )
             }
             Self::Add { profile, account, flags } => {
-                let request = NewDestination { account, rules: flags.over(Rules::default()) };
+                let request = NewDestination { account, rules: flags.over(Rules::default())? };
                 describe::destination(
                     &client
                         .create(&format!("{}/destinations", find(client, &profile).await?.1), &request)
@@ -118,7 +115,7 @@ impl Command {
                 let (profile, route) = find(client, &profile).await?;
                 let Destination { id, rules, .. } = destination(profile, &account)?;
                 describe::destination(
-                    &client.put(&format!("{route}/destinations/{id}"), &flags.over(rules)).await?,
+                    &client.put(&format!("{route}/destinations/{id}"), &flags.over(rules)?).await?,
                     out,
                 )
             }
@@ -139,10 +136,8 @@ impl Command {
             Self::Flatten(steer) => steer.run("flatten", client, out).await,
             Self::Journal { profile, account, status, limit } => {
                 let (profile, route) = find(client, &profile).await?;
-                let destination_id = account
-                    .map(|account| destination(profile.clone(), &account))
-                    .transpose()?
-                    .map(|found| found.id);
+                let destination_id =
+                    account.map(|account| destination(profile, &account)).transpose()?.map(|found| found.id);
                 let mut entries = client
                     .list(
                         &format!("{route}/journal"),
@@ -151,7 +146,7 @@ impl Command {
                     )
                     .await?;
                 entries.reverse();
-                describe::journal(&entries, &profile, out)
+                describe::journal(&entries, out)
             }
             Self::Resolve { profile, entry } => {
                 client
@@ -165,7 +160,7 @@ impl Command {
             }
             Self::Delete { profile } => {
                 client.tell(Method::DELETE, &find(client, &profile).await?.1, &()).await?;
-                out.done(format!("Deleted {profile}."))
+                out.done(format!("Deleted {profile}. Any copies that it made stay open."))
             }
         }
     }
@@ -176,7 +171,7 @@ impl Steer {
         let route = find(client, &self.profile).await?.1;
         let (mut profile, gauge): (Profile, _) =
             (client.post(&format!("{route}/{action}"), &()).await?, Gauge::new());
-        while let Some(obstacle) = obstacle(&profile).filter(|_| !self.detach) {
+        while let Some(obstacle) = profile.wait_reason.clone().filter(|_| !self.detach) {
             gauge.say(obstacle);
             tokio::time::sleep(POLL).await;
             profile = client.get(&route, &()).await?;
@@ -184,19 +179,6 @@ impl Steer {
         drop(gauge);
         describe::profile(&profile, out)
     }
-}
-
-/// What stands between a profile and its state being in effect.
-fn obstacle(profile: &Profile) -> Option<String> {
-    let unflattened = profile
-        .destinations
-        .iter()
-        .find(|destination| profile.state == Mode::Flattened && destination.open_copies != Some(0));
-    profile.wait_reason.clone().or_else(|| {
-        unflattened.map(|destination| {
-            format!("Account {}: {}", destination.account, describe::standing(destination))
-        })
-    })
 }
 
 /// With its route.

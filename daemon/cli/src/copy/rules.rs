@@ -1,5 +1,8 @@
 //! A destination's rules as flags.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
 use cfleet_copy::{Rules, Sizing};
 use cfleet_ctrader::Symbol;
 use cfleet_types::Span;
@@ -33,14 +36,18 @@ pub struct RuleFlags {
     /// Skip a trade that is older than this when it could be copied [default: 180s]
     #[arg(long)]
     max_delay: Option<Span>,
-    /// Also copy what the source holds when the profile starts
+    /// Also copy what the source holds at a start, unless that was skipped before
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     copy_existing: Option<bool>,
 }
 
 impl RuleFlags {
     /// What is not given stays as it is.
-    pub fn over(self, rules: Rules) -> Rules {
+    pub fn over(self, rules: Rules) -> Result<Rules> {
+        let mut sources = BTreeSet::new();
+        for (source, _) in self.map.iter().flatten() {
+            ensure!(sources.insert(source), "--map names {source} twice");
+        }
         let sizing = self
             .fixed_lots
             .map(Sizing::FixedLots)
@@ -48,12 +55,12 @@ impl RuleFlags {
             .or(self.notional_multiplier.map(Sizing::NotionalMultiplier))
             .or(self.balance_multiplier.map(Sizing::BalanceMultiplier))
             .or(self.equity_multiplier.map(Sizing::EquityMultiplier));
-        Rules {
+        Ok(Rules {
             sizing: sizing.unwrap_or(rules.sizing),
             symbols: self.symbols.map_or(rules.symbols, FromIterator::from_iter),
             symbol_map: self.map.map_or(rules.symbol_map, FromIterator::from_iter),
             max_delay: self.max_delay.unwrap_or(rules.max_delay),
             copy_existing: self.copy_existing.unwrap_or(rules.copy_existing),
-        }
+        })
     }
 }

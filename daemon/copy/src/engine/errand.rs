@@ -20,6 +20,8 @@ pub struct Errand {
     note: Entry,
     tries: u32,
     state: State,
+    /// Why the broker last refused it.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,21 +48,21 @@ impl Errand {
 
 pub fn run(trade: &mut Trade, view: &View, round: &mut Round) {
     let Some((action, request, reason)) = needed(trade, view, round) else { return };
-    let tries = match &trade.errand {
+    let (tries, refusal) = match &mut trade.errand {
         // A close overtakes anything else.
         Some(errand) if errand.is_in_flight() && (action != Action::Close || errand.is_closing()) => return,
         Some(errand) if errand.request == request => match errand.state {
-            State::Until(time) if round.is_due(time) => errand.tries,
+            State::Until(time) if round.is_due(time) => (errand.tries, errand.refusal.take()),
             _ => return,
         },
-        _ => 0,
+        _ => (0, None),
     };
     if action == Action::Protect {
         trade.set_mirrored(None);
     }
     let note = Entry { reason: Some(reason), ..view.entry(action, Status::Copied, round.now) };
     let state = State::InFlight(round.send(view.destination.id, request.clone()));
-    trade.errand = Some(Errand { request, note, tries: tries + 1, state });
+    trade.errand = Some(Errand { request, note, tries: tries + 1, state, refusal });
 }
 
 fn needed(trade: &mut Trade, view: &View, round: &mut Round) -> Option<(Action, Request, String)> {
@@ -126,7 +128,7 @@ pub fn answer(trade: &mut Trade, ticket: Ticket, answer: &Answer, now: Time) -> 
         // A close is journalled when it fills, with its price.
         Answer::Accepted => (!errand.is_closing()).then(|| errand.note.clone()),
         Answer::Rejected(Rejection::Passing | Rejection::Gone, _) | Answer::Unknown(_) => None,
-        Answer::Rejected(_, reason) => (errand.tries == 1).then(|| Entry {
+        Answer::Rejected(_, reason) => errand.refusal.replace(reason.clone()).is_none().then(|| Entry {
             status: Status::Rejected,
             reason: Some(reason.clone()),
             ..errand.note.clone()

@@ -129,6 +129,14 @@ impl Mirror {
         self.account.catalog().map(|_| Holding::at_destination(&self.account.book, &self.destination).len())
     }
 
+    pub fn refused_close(&self) -> Option<&str> {
+        let closes = self
+            .trades
+            .values()
+            .filter_map(|trade| trade.errand.as_ref().filter(|errand| errand.is_closing()));
+        closes.filter_map(|errand| errand.refusal.as_deref()).next()
+    }
+
     fn see_order(&mut self, order: &Order) {
         if let Some(label) = Label::parse(&order.label, self.destination.path).filter(|_| !order.is_closing) {
             self.trades.entry(label.trade).and_modify(|trade| trade.see_order(label, order));
@@ -164,6 +172,9 @@ impl Mirror {
             ..view.entry(Action::Close, if is_ours { Status::Copied } else { Status::Skipped }, now)
         };
         self.note(note);
+        self.trades
+            .entry(label.trade)
+            .and_modify(|trade| trade.errand.iter_mut().for_each(|errand| errand.refusal = None));
     }
 
     fn note(&mut self, note: Entry) {

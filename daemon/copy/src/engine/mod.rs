@@ -254,6 +254,11 @@ impl Engine {
         self.mirrors.get(&destination)?.open_copies()
     }
 
+    /// Why the destination's broker has not closed a copy that should be closed.
+    pub fn refused_close(&self, destination: DestinationId) -> Option<&str> {
+        self.mirrors.get(&destination)?.refused_close()
+    }
+
     pub fn knows_source(&self) -> bool {
         self.source.catalog().is_some()
     }

@@ -178,7 +178,7 @@ impl Trade {
         let is_working = order.status == OrderStatus::Working;
         if is_placement && order.status != OrderStatus::Rejected && line.entry.price.is_none() {
             let volume = if is_working || order.filled == Volume::ZERO { order.volume } else { order.filled };
-            line.change(|entry| (entry.volume, entry.intended) = (volume, volume));
+            line.change(|entry| entry.intended = volume);
         }
         match order.status {
             OrderStatus::Working if is_open && is_placement && line.entry.status != Status::Replacing => {
@@ -188,7 +188,10 @@ impl Trade {
             _ if order.filled > Volume::ZERO => {
                 line.change(|entry| (entry.volume, entry.price) = (order.filled, order.fill_price));
                 line.change(|entry| entry.filled_at = (!is_placement).then_some(order.updated_at));
-                line.set(Status::Copied, None);
+                line.set(
+                    Status::Copied,
+                    (order.filled < order.volume).then_some("The broker filled only a part"),
+                );
             }
             OrderStatus::Expired => line.set(Status::Withdrawn, Some("It expired")),
             _ if !is_open => {}

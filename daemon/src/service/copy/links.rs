@@ -75,11 +75,11 @@ impl Service {
 
     pub async fn delete_link(&self, caller: &Caller, id: LinkId) -> Result<()> {
         self.link(caller, id).await?;
-        self.store
-            .delete_link(id)
-            .await?
-            .then_some(())
-            .ok_or_else(|| Error::Conflict("A profile uses one of its accounts; delete that first".into()))
+        self.store.delete_link(id).await?.map_err(|profile| {
+            Error::Conflict(format!(
+                "The profile {profile} uses one of the accounts that were linked together"
+            ))
+        })
     }
 
     /// By number or id, and fit for copying.
@@ -92,7 +92,7 @@ impl Service {
         let problem = match <[_; 1]>::try_from(self.store.broker_accounts_called(caller.id(), called).await?)
         {
             Ok([BrokerAccount { unfit: Some(reason), .. }]) => {
-                format!("account {called} cannot be used, because {reason}")
+                format!("{called} cannot be used, because {reason}")
             }
             Ok([account]) => return Ok(account),
             Err(none) if none.is_empty() => {
@@ -116,7 +116,12 @@ impl Service {
                 let grant = oauth::Grant::Code { code: &code, redirect_uri: redirect_uri.as_str() };
                 let exchanged =
                     oauth::exchange(&self.settings.copy.token_url, self.brokers.application()?, grant).await;
-                let (tokens, lifetime) = exchanged.map_err(copy::Error::from)?;
+                let (tokens, lifetime) = exchanged.map_err(|error| match error {
+                    oauth::Error::Denied(_) => {
+                        Error::Invalid(format!("code: {error}; a code works once, and for a minute"))
+                    }
+                    failure => copy::Error::from(failure).into(),
+                })?;
                 Ok(Grant { tokens, lifetime: Some(lifetime) })
             }
             NewLink {

@@ -8,11 +8,12 @@ use cfleet_api::{
 };
 use cfleet_copy::paths::Flaw;
 use cfleet_copy::{Catalog, DestinationId, Mode, Rules, symbols};
+use chrono::SecondsFormat;
 
 use super::ONE;
 use crate::copy;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
-use crate::store::Hosted;
+use crate::store::{Hosted, Sight};
 
 const MOST_DESTINATIONS: usize = 200;
 
@@ -88,6 +89,11 @@ impl Service {
             Err(Flaw::Loop) => {
                 Err(Error::Conflict(format!("Copying {source} to {account} would make a loop")))
             }
+            Err(Flaw::SecondPath)
+                if profile.destinations.iter().any(|known| known.account.id == account.id) =>
+            {
+                Err(Error::Conflict(format!("{account} is a destination of this profile already")))
+            }
             Err(Flaw::SecondPath) => Err(Error::Conflict(format!(
                 "Copying {source} to {account} would make a second path between two accounts, and double their trades"
             ))),
@@ -116,7 +122,11 @@ impl Service {
         id: ProfileId,
         destination: DestinationId,
     ) -> Result<()> {
-        self.destination(caller, id, destination).await?;
+        if self.destination(caller, id, destination).await?.1.in_doubt > 0 {
+            return Err(Error::Conflict(
+                "It has an order in doubt; check that at the broker, and resolve it first".into(),
+            ));
+        }
         Ok(self.store.change_destination(id, destination, None).await?)
     }
 
@@ -176,24 +186,35 @@ impl Service {
     }
 }
 
-fn explained(Hosted { mut profile, report, is_cluster_held }: Hosted) -> Profile {
-    profile.wait_reason = match (profile.state, &profile.host, &report) {
+fn explained(Hosted { mut profile, report, is_cluster_held, is_host_overdue }: Hosted) -> Profile {
+    let report = report.filter(|_| !is_host_overdue);
+    for destination in &mut profile.destinations {
+        let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
+        Sight { open_copies: destination.open_copies, problem: destination.problem } =
+            sight.unwrap_or_default();
+    }
+    profile.wait_reason = match (profile.state, &profile.host, report) {
         (Mode::Stopped, None, _) => None,
+        (_, Some(host), _) if is_host_overdue => profile.lease_expires_at.map(|end| {
+            format!(
+                "Its host, {host}, has gone quiet; its lease ends at {}",
+                end.to_rfc3339_opts(SecondsFormat::Secs, true)
+            )
+        }),
         (Mode::Stopped, Some(_), _) => Some("Its host is settling orders in flight".into()),
         _ if is_cluster_held => {
             Some("Copying is held; an admin resumes it with `cfleet cluster resume`".into())
         }
-        (_, None, _) => Some("Waiting for a replica that has `copy.enabled`, and room".into()),
+        (_, None, _) => Some("Waiting for a host, which is a replica with `copy.enabled` and room".into()),
         (_, Some(host), None) => Some(format!("Waiting for its host, {host}")),
-        (Mode::Flattened, _, Some(_)) => None,
-        (_, _, Some(report)) => {
-            report.source_problem.as_ref().map(|problem| format!("The source: {problem}"))
-        }
+        (Mode::Flattened, ..) => profile.destinations.iter().find_map(why_not_flat),
+        (_, _, Some(report)) => report.source_problem.map(|problem| format!("The source: {problem}")),
     };
-    for destination in &mut profile.destinations {
-        let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
-        (destination.open_copies, destination.problem) =
-            (sight.clone().and_then(std::result::Result::ok), sight.and_then(std::result::Result::err));
-    }
     profile
+}
+
+fn why_not_flat(Destination { account, open_copies, in_doubt, problem, .. }: &Destination) -> Option<String> {
+    let open = open_copies.filter(|count| *count > 0).map(|count| format!("Closing {count}"));
+    let doubt = (*in_doubt > 0).then(|| "An order is in doubt; see the journal, and resolve it".to_owned());
+    problem.clone().or(open).or(doubt).map(|reason| format!("Account {account}: {reason}"))
 }

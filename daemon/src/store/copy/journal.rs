@@ -13,6 +13,7 @@ use crate::store::{Result, Store, Window};
 /// A person's dismissal is kept apart from the entry, which only the host writes.
 const ENTRIES: &str = "
     select j.id, j.id as seq, destination_id, is_retired, deleted_at,
+           (select number from broker_accounts where id = account_id) as account,
            case when status = 'inDoubt' and dismissed_at is not null
                 then entry || '{\"status\": \"dismissed\"}' else entry end as entry
     from copy_journal j join copy_destinations d on d.id = destination_id where profile_id = $1";
@@ -24,6 +25,7 @@ impl FromRow for JournalEntry {
             id: row.try_get("id")?,
             at: entry.at,
             destination_id: entry.destination,
+            account: row.try_get("account")?,
             source_position: entry.trade,
             key: entry.key.map(|key| key.to_string()),
             action: entry.action,
@@ -65,15 +67,16 @@ impl Store {
                 set entry = excluded.entry, is_retired = excluded.is_retired, write_id = $4,
                     doubted_at = coalesce(old.doubted_at, case when excluded.entry->>'status' = 'inDoubt' then now() end)
                 where old.entry->'revision' < excluded.entry->'revision' or old.write_id = $4
-                returning id, destination_id, key, entry, doubted_at
+                returning id, destination_id, entry, at, doubted_at
             ), alarms as (
                 insert into events (kind, message, user_id, profile_id)
-                select 'copy.inDoubt',
-                       format('Profile %s: journal entry %s, to %s %s on account %s, is in doubt',
-                              fence.name, written.id, entry->>'action', entry->>'symbol', a.number),
+                select case when doubted_at = now() then 'copy.inDoubt' else 'copy.closeRefused' end,
+                       format('Profile %s: journal entry %s, to %s %s on account %s, %s',
+                              fence.name, written.id, entry->>'action', entry->>'symbol', a.number,
+                              case when doubted_at = now() then 'is in doubt' else 'was refused: ' || (entry->>'reason') end),
                        fence.user_id, fence.id
                 from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
-                where doubted_at = now()
+                where doubted_at = now() or written.at = now() and entry @> '{\"action\": \"close\", \"status\": \"rejected\"}'
             )
             select count(*) from written";
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.map(|key| key.to_string())).collect();

@@ -57,8 +57,12 @@ pub struct Report {
     pub destinations: BTreeMap<DestinationId, Sight>,
 }
 
-/// How many copies a destination has, or why that is not known.
-pub type Sight = std::result::Result<usize, String>;
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sight {
+    /// `None` until the destination has been read.
+    pub open_copies: Option<usize>,
+    pub problem: Option<String>,
+}
 
 pub struct Outlook {
     pub now: DateTime<Utc>,
@@ -80,7 +84,8 @@ impl Store {
     pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Held>> {
         let sql = format!(
             "with seen as (
-                 insert into copy_supervisors (id, name, cap) values ($1, $2, $3) on conflict (id) do update set seen_at = now()
+                 insert into copy_supervisors (id, name, cap, overdue_at) values ($1, $2, $3, now() + $5 + '2s')
+                 on conflict (id) do update set seen_at = now(), overdue_at = excluded.overdue_at
              )
              update copy_profiles set lease_expires_at = clock_timestamp() + $4 where holder = $1
              returning id, revision, {IS_WANTED} as is_wanted"
@@ -88,7 +93,13 @@ impl Store {
         self.reserved
             .all(
                 &sql,
-                &[&supervisor, &settings.node_name, &settings.max_profiles, &Interval(settings.lease_ttl)],
+                &[
+                    &supervisor,
+                    &settings.node_name,
+                    &settings.max_profiles,
+                    &Interval(settings.lease_ttl),
+                    &Interval(settings.reconcile_interval * 3 / 2),
+                ],
             )
             .await
     }

@@ -101,19 +101,18 @@ impl Store {
         .await
     }
 
-    /// Leaves a link whose accounts a profile uses, and returns false.
-    pub async fn delete_link(&self, id: LinkId) -> Result<bool> {
+    /// Leaves a link whose accounts a profile uses, and returns that profile's name.
+    pub async fn delete_link(&self, id: LinkId) -> Result<std::result::Result<(), String>> {
         let in_use = "
-            select from broker_accounts a where link_id = $1
-              and (exists (select from copy_profiles where source_id = a.id)
-                   or exists (select from copy_destinations where account_id = a.id and deleted_at is null))";
+            select p.name from copy_profiles p left join copy_destinations d on profile_id = p.id and deleted_at is null
+            join broker_accounts a on a.id in (source_id, account_id) where link_id = $1 limit 1";
         self.db
             .transaction(|session| async move {
                 Lock::CopyPaths.take(&session).await?;
-                if session.execute(in_use, &[&id]).await? > 0 {
-                    return Ok(false);
+                if let Some((profile,)) = session.first(in_use, &[&id]).await? {
+                    return Ok(Err(profile));
                 }
-                session.execute("delete from broker_links where id = $1", &[&id]).await.map(|_| true)
+                session.execute("delete from broker_links where id = $1", &[&id]).await.map(|_| Ok(()))
             })
             .await
     }

@@ -5,7 +5,7 @@ mod leases;
 mod links;
 mod profiles;
 
-pub use self::leases::{Assignment, Fence, Held, Outlook, Report};
+pub use self::leases::{Assignment, Fence, Held, Outlook, Report, Sight};
 pub use self::links::{Grant, Stored};
 pub use self::profiles::Hosted;
 

@@ -16,6 +16,7 @@ pub struct Hosted {
     pub profile: Profile,
     pub report: Option<Report>,
     pub is_cluster_held: bool,
+    pub is_host_overdue: bool,
 }
 
 from_row!(Profile { id, name, state, host, lease_expires_at, generation, created_at } with |row| {
@@ -28,6 +29,7 @@ impl FromRow for Hosted {
             profile: Profile::from_row(row)?,
             report: optional_json(row, "report")?,
             is_cluster_held: row.try_get("is_cluster_held")?,
+            is_host_overdue: row.try_get("is_host_overdue")?,
         })
     }
 }
@@ -44,6 +46,7 @@ impl Store {
                     case when lease_expires_at > now() then holder_name end as host,
                     case when lease_expires_at > now() and (report->>'revision')::bigint = revision then report end as report,
                     (select held_since is not null from cluster) as is_cluster_held,
+                    exists (select from copy_supervisors where id = holder and overdue_at < now()) as is_host_overdue,
                     (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
                     (select coalesce(jsonb_agg(jsonb_build_object(
                          'id', d.id, 'account', {ACCOUNT}, 'rules', rules,
@@ -93,7 +96,7 @@ impl Store {
                 update copy_destinations set since = now() from changed where profile_id = changed.id and $2 = 'running'
             )
             insert into events (kind, message, user_id, profile_id)
-            select 'copy.changed', format('Profile %s is %s', name, $2), user_id, id from changed";
+            select 'copy.changed', format('Profile %s was set to %s', name, $2), user_id, id from changed";
         self.db.execute(sql, &[&id, &mode]).await?;
         self.signals.wake_copy();
         Ok(())
