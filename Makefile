@@ -1,4 +1,4 @@
-.PHONY: demo test drill drill-copy
+.PHONY: demo test drill drill-copy release packages image test-release
 
 # Tests start Docker engines of their own, and Postgres as another user, so they run as root.
 ifneq ($(shell id -u),0)
@@ -16,6 +16,29 @@ test:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+PROGRAMS := cfleet cfleetd cfleet-agent
+
+release:
+	@packaging/prerequisites packages
+	cargo build --locked --release $(PROGRAMS:%=--package %)
+
+packages: release
+	rm -rf $(TARGET)/packages
+	packaging/build $(TARGET)/release $(TARGET)/packages
+
+image: release
+	mkdir -p $(TARGET)/image
+	cp $(PROGRAMS:%=$(TARGET)/release/%) $(TARGET)/image
+	docker build --tag cfleet --file packaging/container/Dockerfile $(TARGET)/image
+
+# What is too slow for `make test`, or needs Kubernetes' programs.
+test-release: packages
+	@packaging/prerequisites test
+	tests/release/lint $(TARGET)/packages
+	tests/release/chart
+	tests/release/cargo-install
 
 SEED ?= 1
 TRADES ?= 1000

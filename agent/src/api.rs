@@ -26,7 +26,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::attempt::Attempt;
 use crate::log::Spool;
-use crate::{Node, stats};
+use crate::{Node, metrics, stats};
 
 /// How long a cfleet start waits for the container before answering with its progress.
 const START_PATIENCE: Duration = Duration::from_secs(1);
@@ -49,6 +49,10 @@ pub fn routes(node: Arc<Node>) -> Router {
         .route("/api/node/clean", post(clean))
         .route_layer(middleware::from_fn_with_state(node.clone(), authorize))
         .route("/health", get(Json("Healthy")))
+        .route(
+            "/metrics",
+            get(async |State(node): Shared| cfleet_service::metrics::reply(&metrics::gather(&node))),
+        )
         .with_state(node)
 }
 
@@ -203,7 +207,7 @@ struct CleanQuery {
 }
 
 async fn clean(State(node): Shared, Query(query): Query<CleanQuery>) -> Reply<()> {
-    node.roster.clean_caches(query.user_id).await.map_err(failed)
+    node.roster.clean_caches(query.user_id, |_| true).await.map_err(failed)
 }
 
 fn failed(error: impl std::fmt::Display) -> Rejection {

@@ -4,7 +4,7 @@
 //! the reply arrives, one of the stored secrets is then the one that the coordinator knows.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -37,10 +37,19 @@ pub struct Introduction {
 pub struct Credentials {
     path: PathBuf,
     /// The join token first, or a manual node's secrets.
-    configured: Vec<Secret>,
+    configured: Mutex<Vec<Secret>>,
     registers: bool,
     stored: Mutex<Stored>,
     retired: Mutex<Option<(Secret, Instant)>>,
+}
+
+/// Who the agent of this file is, and its own secret if it has enrolled.
+pub fn peek(path: &Path) -> io::Result<Option<(AgentId, Option<Secret>)>> {
+    Ok(disk::load_json(path)?.map(|stored: Stored| (stored.agent_id, stored.enrolled)))
+}
+
+fn configured(settings: &Settings) -> Vec<Secret> {
+    [&settings.jwt_secret].into_iter().chain(&settings.previous_jwt_secret).cloned().collect()
 }
 
 impl Credentials {
@@ -55,15 +64,15 @@ impl Credentials {
         };
         Ok(Self {
             path,
-            configured: [&settings.jwt_secret]
-                .into_iter()
-                .chain(&settings.previous_jwt_secret)
-                .cloned()
-                .collect(),
+            configured: Mutex::new(configured(settings)),
             registers: settings.registration.is_some(),
             stored: Mutex::new(stored),
             retired: Mutex::new(None),
         })
+    }
+
+    pub fn reload(&self, settings: &Settings) {
+        *lock(&self.configured) = configured(settings);
     }
 
     pub fn agent_id(&self) -> AgentId {
@@ -73,11 +82,11 @@ impl Credentials {
     /// The secrets that may sign a request to this agent. Enrolment ends the join token's power.
     pub fn accepted(&self) -> Vec<Secret> {
         if !self.registers {
-            return self.configured.clone();
+            return lock(&self.configured).clone();
         }
         let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
         let retired = lock(&self.retired).clone().filter(|(_, since)| since.elapsed() < ROTATION_OVERLAP);
-        let current = enrolled.map_or_else(|| self.configured.clone(), |own| vec![own]);
+        let current = enrolled.map_or_else(|| lock(&self.configured).clone(), |own| vec![own]);
         current.into_iter().chain(offered).chain(retired.map(|(secret, _)| secret)).collect()
     }
 
@@ -86,10 +95,10 @@ impl Credentials {
         let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
         let newest = offered.clone().or(enrolled.clone());
         let own = enrolled.map(|bearer| Introduction { bearer, new_secret: offered.clone() });
-        let joining = self
-            .configured
-            .iter()
-            .map(|token| Introduction { bearer: token.clone(), new_secret: newest.clone() });
+        let joining = lock(&self.configured)
+            .clone()
+            .into_iter()
+            .map(|bearer| Introduction { bearer, new_secret: newest.clone() });
         let after_a_lost_reply = offered.map(|bearer| Introduction { bearer, new_secret: None });
         own.into_iter().chain(joining).chain(after_a_lost_reply).collect()
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
 use cfleet_service::http::detail_of;
-use cfleet_service::root_cause;
 use cfleet_service::tls::explain;
+use cfleet_service::{lock, root_cause};
 use cfleet_types::BaseUrl;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -22,7 +22,9 @@ use crate::credentials::Introduction;
 use crate::fence::BootTime;
 use crate::settings::Registration;
 
-const HOW_TO_TRUST: &str = "`tls.main_fingerprint` or `tls.ca_file`";
+pub const WRONG_TOKEN: &str =
+    "the join token was refused; `jwt_secret` must equal the coordinator's `discovery.join_token`";
+pub const HOW_TO_TRUST: &str = "`tls.main_fingerprint` or `tls.ca_file`";
 const LONGEST_WAIT_FOR_REPLY: Duration = Duration::from_secs(5);
 /// How long a replica may stay silent before the next one is asked as well.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -48,19 +50,25 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
     }
     let http = match registration.trust.http_client().build() {
         Ok(http) => http,
-        Err(error) => return tracing::error!(%error, "cannot send heartbeats"),
+        Err(error) => return tracing::error!("cannot send heartbeats: {error}"),
     };
     let interval = registration.interval;
-    let mut beater =
-        Beater { node, registration, http, preferred: 0, interval, coordinator_is_cfleet: false };
+    let mut beater = Beater {
+        node: node.clone(),
+        registration,
+        http,
+        preferred: 0,
+        interval,
+        coordinator_is_cfleet: false,
+    };
     // The first heartbeat should already know whether Docker works.
     timeout(HEAD_START, beater.node.roster.survey()).await.ok();
 
-    let mut last_outcome = None;
     loop {
         let began = Instant::now();
-        let outcome = beater.beat().await;
-        if last_outcome.as_ref() != Some(&outcome) {
+        let outcome = node.host.loops.pass("heartbeat", beater.beat()).await;
+        node.host.loops.rest("heartbeat", beater.interval);
+        if lock(&node.last_heartbeat).replace(outcome.clone()).as_ref() != Some(&outcome) {
             match &outcome {
                 Ok(()) => tracing::info!("registered as {}", beater.registration.name),
                 Err(reason) => tracing::error!("cannot register, and will keep trying: {reason}"),
@@ -74,7 +82,6 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
         } else {
             sleep_until(began + beater.interval).await;
         }
-        last_outcome = Some(outcome);
     }
 }
 
@@ -150,8 +157,7 @@ impl Beater {
                 _ => return Err(detail_of(response).await),
             }
         }
-        Err("the join token was refused; `jwt_secret` must equal the coordinator's `discovery.join_token`"
-            .into())
+        Err(WRONG_TOKEN.into())
     }
 
     fn message(&self, introduction: &Introduction) -> Heartbeat {

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use cfleet_service::disk;
+use cfleet_service::loops::Loops;
 use cfleet_types::{AttemptId, MIB};
 use tokio::sync::Notify;
 
@@ -13,10 +15,14 @@ use crate::layout::Layout;
 use crate::settings::Limits;
 use crate::stats::DiskSpace;
 
+/// Far longer than Docker's deadlines add up to.
+const LONGEST_PASS: Duration = Duration::from_secs(3600);
+
 pub struct Host {
     pub docker: Engine,
     pub layout: Layout,
     pub limits: Limits,
+    pub loops: Loops,
     min_free_disk_mib: u64,
     /// Rung when there is something that the coordinator should hear at once.
     pub news: Notify,
@@ -29,6 +35,7 @@ impl Host {
             docker: Engine::new(layout.root(), settings.registry.clone()),
             layout,
             limits: settings.container.clone(),
+            loops: Loops::new(LONGEST_PASS),
             min_free_disk_mib: settings.min_free_disk_mib,
             news: Notify::new(),
             trash_waiting: Notify::new(),
@@ -37,11 +44,15 @@ impl Host {
 
     /// Why this host can take no work at present.
     pub fn problem(&self) -> Option<String> {
-        self.docker.problem().or_else(|| match DiskSpace::at(self.layout.root()) {
-            Ok(space) if space.available / MIB as u64 >= self.min_free_disk_mib => None,
+        self.docker.problem().or_else(|| match self.free_mib() {
+            Ok(free) if free >= self.min_free_disk_mib => None,
             Ok(_) => Some(format!("its disk has less than {} MiB free", self.min_free_disk_mib)),
             Err(error) => Some(format!("its data folder is unusable: {error}")),
         })
+    }
+
+    pub fn free_mib(&self) -> io::Result<u64> {
+        DiskSpace::at(self.layout.root()).map(|space| space.available / MIB as u64)
     }
 
     /// Takes a folder out of use at once. Deleting it may take long, and happens later.

@@ -44,14 +44,6 @@ impl Layout {
         &self.root
     }
 
-    pub fn credentials(&self) -> PathBuf {
-        self.root.join("credentials.json")
-    }
-
-    pub fn certificate(&self) -> PathBuf {
-        self.root.join("certificate.json")
-    }
-
     pub fn guard(&self) -> PathBuf {
         self.root.join("guard")
     }
@@ -81,6 +73,15 @@ impl Layout {
         let digest = Fingerprint::of(scope.map_or("", Text::as_str).as_bytes());
         self.caches().join(user.to_string()).join(digest.to_string())
     }
+}
+
+/// This and [`certificate`] may be read without claiming the folder.
+pub fn credentials(root: &Path) -> PathBuf {
+    root.join("credentials.json")
+}
+
+pub fn certificate(root: &Path) -> PathBuf {
+    root.join("certificate.json")
 }
 
 #[derive(Debug, Clone)]

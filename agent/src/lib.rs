@@ -12,18 +12,23 @@ mod heartbeat;
 mod host;
 mod layout;
 mod log;
+mod metrics;
+mod prune;
 mod roster;
 mod settings;
+pub mod setup;
 mod stats;
 mod trash;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
-use cfleet_protocol::AgentProfile;
-use cfleet_service::server::Server;
+use cfleet_protocol::{AgentProfile, Phase};
+use cfleet_service::loops::Loops;
+use cfleet_service::server::{Certificate, Server};
+use cfleet_service::settings::SettingsError;
 use cfleet_service::tls::{Identity, Serving};
-use cfleet_service::{VERSION, disk};
+use cfleet_service::{VERSION, disk, lock, logging};
 use cfleet_types::{Capability, Fingerprint, Name, SessionId};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -39,6 +44,13 @@ pub struct Agent {
     server: Server,
 }
 
+/// For the process around an agent that is serving.
+pub struct Controls {
+    node: Arc<Node>,
+    url: String,
+    certificate: Option<Certificate>,
+}
+
 /// What the API and the heartbeat share.
 struct Node {
     settings: Settings,
@@ -49,30 +61,45 @@ struct Node {
     certificate: Option<Fingerprint>,
     host: Arc<Host>,
     roster: Arc<Roster>,
+    last_heartbeat: Mutex<Option<Result<(), String>>>,
 }
 
 impl Agent {
     /// Claims the data folder and the port, and resumes watching the containers of earlier runs.
     pub async fn open(settings: Settings) -> anyhow::Result<Self> {
         let layout = Layout::claim(&settings.data_root)
-            .with_context(|| format!("cannot use {} as `data_root`", settings.data_root.display()))?;
+            .with_context(|| format!("cannot use {} as `data_root`", settings.data_root.display()))
+            .map_err(SettingsError::lasting)?;
         let (identity, certificate) = match &settings.tls {
             Serving::Plain => (None, None),
             Serving::Provided(identity) => (Some(identity.clone()), None),
             Serving::SelfSigned => {
                 let identity = self_signed_identity(&layout)?;
                 let fingerprint = identity.fingerprint()?;
-                tracing::info!(%fingerprint, "serving with a self-made certificate");
+                tracing::info!("serving with a self-made certificate: fingerprint={fingerprint}");
                 (Some(identity), Some(fingerprint))
             }
         };
         let server = Server::bind(settings.listen, identity.as_ref()).await?;
-        let credentials = Credentials::load(layout.credentials(), &settings)?;
+        let credentials = Credentials::load(layout::credentials(layout.root()), &settings)?;
         let host = Arc::new(Host::new(layout, &settings));
         let roster = Roster::restore(host.clone()).context("cannot read the stored attempts")?;
         let (session, version) = (SessionId::random(), VERSION.parse()?);
-        let node = Node { settings, session, version, credentials, certificate, host, roster };
+        let node = Node {
+            settings,
+            session,
+            version,
+            credentials,
+            certificate,
+            host,
+            roster,
+            last_heartbeat: Mutex::default(),
+        };
         Ok(Self { node: Arc::new(node), server })
+    }
+
+    pub fn controls(&self) -> Controls {
+        Controls { node: self.node.clone(), url: self.server.url(), certificate: self.server.certificate() }
     }
 
     /// Serves until `shutdown`. Containers keep running afterwards.
@@ -81,11 +108,39 @@ impl Agent {
         tracing::info!("cfleet-agent {VERSION} is listening on {}", server.url());
         let mut loops = JoinSet::new();
         loops.spawn(node.roster.clone().patrol());
+        loops.spawn(prune::keep_pruning(node.clone()));
         loops.spawn(trash::keep_empty(node.host.clone()));
         if let Some(registration) = node.settings.registration.clone() {
             loops.spawn(heartbeat::keep_beating(node.clone(), registration));
         }
         server.serve(api::routes(node), shutdown).await;
+    }
+}
+
+impl Controls {
+    pub fn loops(&self) -> &Loops {
+        &self.node.host.loops
+    }
+
+    /// Takes up the log level, the certificate and the tokens.
+    pub fn reload(&self, settings: &Settings) -> anyhow::Result<()> {
+        self.certificate.iter().try_for_each(|certificate| certificate.renew(&settings.tls))?;
+        self.node.credentials.reload(settings);
+        logging::set_level(settings.log_level);
+        Ok(())
+    }
+
+    pub fn status(&self) -> String {
+        let Node { settings, host, roster, last_heartbeat, .. } = &*self.node;
+        let running = roster.inventory().values().filter(|phase| **phase == Phase::Running).count();
+        let standing = match (host.problem(), &settings.registration, &*lock(last_heartbeat)) {
+            (Some(problem), ..) => format!("takes no work: {problem}"),
+            (_, None, _) => "a manual node".into(),
+            (_, _, None) => "registering".into(),
+            (_, Some(registration), Some(Ok(()))) => format!("registered as {}", registration.name),
+            (.., Some(Err(reason))) => format!("cannot register: {reason}"),
+        };
+        format!("Serving on {}; {running} running; {standing}", self.url)
     }
 }
 
@@ -108,10 +163,11 @@ impl Node {
 }
 
 fn self_signed_identity(layout: &Layout) -> anyhow::Result<Identity> {
-    if let Some(identity) = disk::load_json(&layout.certificate())? {
+    let path = layout::certificate(layout.root());
+    if let Some(identity) = disk::load_json(&path)? {
         return Ok(identity);
     }
     let identity = Identity::self_signed()?;
-    disk::save_json(&layout.certificate(), &identity)?;
+    disk::save_json(&path, &identity)?;
     Ok(identity)
 }

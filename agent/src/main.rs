@@ -1,10 +1,16 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cfleet_agent::{Agent, Settings};
-use cfleet_service::process;
+use cfleet_agent::{Agent, Settings, setup};
+use cfleet_service::manual::Manual;
+use cfleet_service::process::{self, Reloads};
 use cfleet_service::settings::Reader;
-use clap::Parser;
+use cfleet_service::{logging, systemd};
+use clap::{CommandFactory, Parser};
+use tokio_util::sync::CancellationToken;
+
+const RELOADABLE: &[&str] =
+    &["log_level", "tls.cert_file", "tls.key_file", "jwt_secret", "previous_jwt_secret"];
 
 /// Runs cfleet's containers on this Docker host.
 #[derive(Parser)]
@@ -19,19 +25,54 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Check this host, write its settings, and start it as a node of a cluster
+    Join(setup::Join),
     /// Serve the node protocol, and register with the coordinators in `main_url`
     Serve,
+    /// Check Docker, the disk, the certificate, the clock, and the way to the coordinators and back
+    Doctor,
+    /// Check only that the settings are valid
+    Check,
+    #[command(flatten)]
+    Manual(Manual),
 }
 
 fn main() -> ExitCode {
-    let Arguments { config, command: Command::Serve } = Arguments::parse();
-    process::run(async |shutdown| {
-        let mut reader = Reader::load(&Settings::SOURCES, config.as_deref())?;
-        let settings = reader.complete(Settings::read)?;
-        process::start_logging(settings.log_level, &reader);
-        let agent = Agent::open(settings).await?;
-        process::announce_ready();
-        agent.serve(shutdown).await;
-        Ok(())
+    let Arguments { config, command } = Arguments::parse();
+    let config = config.as_deref();
+    if let Command::Serve = command {
+        return process::run(async |shutdown| serve(config, shutdown).await);
+    }
+    process::run_command(async {
+        let installation = setup::installation(config)?;
+        match command {
+            Command::Join(join) => join.run(&installation).await,
+            Command::Manual(manual) => manual.write(Arguments::command()),
+            Command::Doctor => {
+                installation.become_its_user()?;
+                setup::doctor(&installation, &load(config)?.0).await
+            }
+            Command::Check | Command::Serve => {
+                installation.become_its_user().and_then(|()| load(config)).map(drop)
+            }
+        }
     })
+}
+
+fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
+    let mut reader = Reader::load(&Settings::SOURCES, config)?;
+    Ok((reader.complete(Settings::read)?, reader))
+}
+
+async fn serve(config: Option<&Path>, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let (settings, reader) = load(config)?;
+    logging::start(settings.log_level, &reader);
+    let (reloads, agent) = (Reloads::listen(reader)?, Agent::open(settings).await?);
+    let controls = agent.controls();
+    let reload = || load(config).and_then(|(settings, reader)| controls.reload(&settings).map(|()| reader));
+    tokio::select! {
+        () = agent.serve(shutdown) => Ok(()),
+        never = reloads.serve(RELOADABLE, reload) => match never {},
+        never = systemd::attend(controls.loops(), || controls.status()) => match never {},
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,9 +10,9 @@ use cfleet_guard::Deadlines;
 use cfleet_protocol::{HaltQuery, Phase, Progress, Start, attempt_named, container_name};
 use cfleet_service::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::attempt::tombstone::{self, Tombstone};
+use crate::attempt::tombstone::Tombstone;
 use crate::attempt::{Attempt, Record};
 use crate::docker::{self, Listed};
 use crate::host::Host;
@@ -19,7 +20,6 @@ use crate::layout::{create_mounted_part, entries};
 
 const PATROL_INTERVAL: Duration = Duration::from_secs(5);
 const PATROL_INTERVAL_WHILE_UNWELL: Duration = Duration::from_millis(500);
-const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// The length of the short ids that `docker ps` shows.
 const SHORTEST_ID_PREFIX: usize = 12;
 
@@ -85,7 +85,7 @@ impl Roster {
         lock(&self.attempts).get(&id).cloned()
     }
 
-    fn all(&self) -> Vec<Arc<Attempt>> {
+    pub fn all(&self) -> Vec<Arc<Attempt>> {
         lock(&self.attempts).values().cloned().collect()
     }
 
@@ -158,15 +158,20 @@ impl Roster {
         Ok(())
     }
 
-    /// Discards the caches of one user or of all, except those that a container is using.
-    pub async fn clean_caches(&self, user: Option<UserId>) -> io::Result<()> {
+    /// Discards the caches of one user or of all, if they are `is_stale` and no container is using them.
+    pub async fn clean_caches(
+        &self,
+        user: Option<UserId>,
+        is_stale: impl Fn(&Path) -> bool,
+    ) -> io::Result<()> {
         let _gate = self.gate.lock().await;
         let live = self.all().into_iter().filter(|attempt| !attempt.progress().is_over());
         let in_use: Vec<_> = live.filter_map(|attempt| attempt.record().cache).collect();
         let mut users = entries(&self.host.layout.caches())?;
         users.retain(|folder| user.is_none_or(|user| folder.ends_with(user.to_string())));
         for folder in users {
-            let mut unused = entries(&folder)?.into_iter().filter(|cache| !in_use.contains(cache));
+            let mut unused =
+                entries(&folder)?.into_iter().filter(|cache| !in_use.contains(cache) && is_stale(cache));
             unused.try_for_each(|cache| self.host.discard(&cache))?;
         }
         Ok(())
@@ -174,9 +179,9 @@ impl Roster {
 
     /// Compares the roster with Docker regularly, which also tells whether Docker is well.
     pub async fn patrol(self: Arc<Self>) {
-        let (mut known_problem, mut next_prune) = (None, Instant::now());
+        let (mut known_problem, loops) = (None, &self.host.loops);
         loop {
-            if let Err(error) = self.survey().await {
+            if let Err(error) = loops.pass("patrol", self.survey()).await {
                 tracing::debug!(%error, "cannot list containers");
             }
             let problem = self.host.problem();
@@ -188,14 +193,8 @@ impl Roster {
                 self.host.news.notify_one();
                 known_problem = problem;
             }
-            if Instant::now() >= next_prune {
-                next_prune += PRUNE_INTERVAL;
-                let host = self.host.clone();
-                if let Err(error) = blocking(move || tombstone::prune(&host.layout)).await {
-                    tracing::warn!(%error, "cannot prune tombstones");
-                }
-            }
-            sleep(if known_problem.is_some() { PATROL_INTERVAL_WHILE_UNWELL } else { PATROL_INTERVAL }).await;
+            let pause = if known_problem.is_some() { PATROL_INTERVAL_WHILE_UNWELL } else { PATROL_INTERVAL };
+            sleep(loops.rest("patrol", pause)).await;
         }
     }
 

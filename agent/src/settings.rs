@@ -22,6 +22,8 @@ pub struct Settings {
     pub(crate) image_prefixes: Vec<ImagePrefix>,
     pub(crate) data_root: PathBuf,
     pub(crate) min_free_disk_mib: u64,
+    pub(crate) cache_retention: Duration,
+    pub(crate) work_retention: Duration,
     pub(crate) container: Limits,
     pub(crate) registry: Option<RegistryLogin>,
 }
@@ -77,6 +79,8 @@ impl Settings {
         }
         let data_root = settings.or("data_root", "/var/lib/cfleet-agent")?;
         let min_free_disk_mib = settings.number("min_free_disk_mib", 100, 0..=1 << 30)?;
+        let cache_retention = settings.duration("cache_retention", "30d")?;
+        let work_retention = settings.duration("work_retention", "30d")?;
         let container = Limits::read(settings)?;
         let registry = RegistryLogin::read(settings)?;
 
@@ -99,6 +103,8 @@ impl Settings {
                 image_prefixes,
                 data_root,
                 min_free_disk_mib,
+                cache_retention,
+                work_retention,
                 container,
                 registry: registry?,
             })

@@ -9,6 +9,7 @@ mod metrics;
 mod replica;
 mod service;
 mod settings;
+mod setup;
 mod store;
 mod tasks;
 mod tracker;
@@ -16,14 +17,20 @@ mod tracker;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cfleet_service::process;
+use cfleet_service::installation::Installation;
+use cfleet_service::manual::Manual;
+use cfleet_service::process::{self, Reloads};
 use cfleet_service::settings::Reader;
-use clap::Parser;
+use cfleet_service::{logging, systemd};
+use clap::{CommandFactory, Parser};
 use tokio_util::sync::CancellationToken;
 
 use crate::replica::Replica;
 use crate::settings::Settings;
 use crate::store::Store;
+
+const RELOADABLE: &[&str] =
+    &["log_level", "tls.cert_file", "tls.key_file", "discovery.join_token", "discovery.other_join_token"];
 
 /// Coordinates a cfleet cluster. Any number of replicas may share one Postgres.
 #[derive(Parser)]
@@ -38,6 +45,8 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Write the settings of a new cluster or of another replica, and start it
+    Init(setup::Init),
     /// Serve the API, and place and watch work
     Serve {
         /// Hold all placement until `cfleet cluster resume`, as after restoring the database
@@ -50,41 +59,92 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
     },
+    #[command(flatten)]
+    Chore(Chore),
+    #[command(flatten)]
+    Manual(Manual),
+}
+
+/// What is done as the service's user, with its settings.
+#[derive(clap::Subcommand)]
+enum Chore {
+    /// Print the lines that add a node or a replica. They hold secrets
+    Invite,
+    /// Check Postgres, the pools, names, leases, clocks, certificates and nodes
+    Doctor,
+    /// Check only that the settings are valid
+    Check,
+    /// Hold all placement and copying until `cfleet cluster resume`, without starting a replica
+    Hold,
     /// Encrypt everything under `secret_key`, so that `other_secret_key` can be removed
     Reseal,
 }
 
 fn main() -> ExitCode {
     let Arguments { config, command } = Arguments::parse();
-    process::run(async |shutdown| match command {
-        Command::Serve { hold } => serve(load(config.as_deref())?, hold, shutdown).await,
-        Command::Dev { data_dir } => {
+    let config = config.as_deref();
+    let installation = || Installation::find("cfleetd", &Settings::SOURCES, config);
+    match command {
+        Command::Init(init) => process::run_command(async { init.run(&installation()?) }),
+        Command::Serve { hold } => process::run(async |shutdown| serve(config, hold, shutdown).await),
+        Command::Dev { data_dir } => process::run(async |shutdown| {
             anyhow::ensure!(config.is_none(), "`cfleetd dev` takes its settings from the environment only");
             dev::run(data_dir, shutdown).await
-        }
-        Command::Reseal => {
-            let settings = load(config.as_deref())?;
-            let count = Store::open(&settings.database, &settings.secret_keys, None).await?.reseal().await?;
-            println!("Encrypted {count} values anew. Everything is now under `secret_key`.");
-            Ok(())
-        }
-    })
+        }),
+        Command::Chore(chore) => process::run_command(async { chore.run(&installation()?, config).await }),
+        Command::Manual(manual) => process::run_command(async { manual.write(Arguments::command()) }),
+    }
 }
 
-fn load(config: Option<&Path>) -> anyhow::Result<Settings> {
+impl Chore {
+    async fn run(self, installation: &Installation, config: Option<&Path>) -> anyhow::Result<()> {
+        installation.become_its_user()?;
+        let (settings, mut reader) = load(config)?;
+        logging::start(tracing::Level::WARN, &reader);
+        match self {
+            Self::Invite => setup::invite(&settings, &mut reader).await?,
+            Self::Doctor => setup::doctor(installation, &settings).await?,
+            Self::Check => {}
+            Self::Hold => {
+                replica::open_store(&settings).await?.set_held(true).await?;
+                println!("Placement and copying are held until `cfleet cluster resume`.");
+            }
+            Self::Reseal => {
+                let count =
+                    Store::open(&settings.database, &settings.secret_keys, None).await?.reseal().await?;
+                println!("Encrypted {count} values anew. Everything is now under `secret_key`.");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
     let mut reader = Reader::load(&Settings::SOURCES, config)?;
-    let settings = reader.complete(Settings::read)?;
-    process::start_logging(settings.log_level, &reader);
-    Ok(settings)
+    Ok((reader.complete(Settings::read)?, reader))
 }
 
-async fn serve(settings: Settings, hold: bool, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let opened = shutdown.run_until_cancelled(Replica::open(settings, shutdown.clone())).await;
-    let Some(replica) = opened.transpose()? else { return Ok(()) };
+async fn serve(config: Option<&Path>, hold: bool, shutdown: CancellationToken) -> anyhow::Result<()> {
+    let (settings, reader) = load(config)?;
+    logging::start(settings.log_level, &reader);
+    let reloads = Reloads::listen(reader)?;
+    let opening = systemd::extending_start(Replica::open(settings, shutdown.clone()));
+    let Some(replica) = shutdown.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
+    let (service, certificate, url) = (replica.service.clone(), replica.certificate(), replica.url());
     if hold {
-        replica.service.store.set_held(true).await?;
+        service.store.set_held(true).await?;
         tracing::warn!("placement is held until `cfleet cluster resume`");
     }
-    process::announce_ready();
-    replica.serve().await
+    let reload = || {
+        let (settings, reader) = load(config)?;
+        certificate.iter().try_for_each(|certificate| certificate.renew(&settings.tls))?;
+        service.gate.set_join_tokens(settings.discovery.join_tokens);
+        logging::set_level(settings.log_level);
+        Ok(reader)
+    };
+    tokio::select! {
+        outcome = replica.serve() => outcome,
+        never = reloads.serve(RELOADABLE, reload) => match never {},
+        never = systemd::attend(&service.loops, || format!("Serving on {url}; {}", service.condition())) => match never {},
+    }
 }

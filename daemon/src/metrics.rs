@@ -1,69 +1,98 @@
-//! Prometheus metrics.
+//! Prometheus metrics. `packaging/alerts.yml` has rules for them.
 
-use std::time::Duration;
-
+use cfleet_api::ClusterStatus;
+use cfleet_service::metrics::{durations, gauge, gauges};
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::store::Census;
-
-type Label = [(&'static str, String); 1];
-
+/// Of this replica.
 pub struct Metrics {
-    passes: Family<Label, Histogram, fn() -> Histogram>,
-    failures: Family<Label, Counter>,
+    pub placements: Counter,
+    pub hosted_profiles: Gauge,
+    pub failed_hosts: Counter,
+    pub copy_latency: Histogram,
 }
 
 impl Metrics {
     pub fn new() -> Self {
-        let passes = Family::new_with_constructor(
-            (|| Histogram::new(exponential_buckets(0.001, 4.0, 8))) as fn() -> _,
-        );
-        Self { passes, failures: Family::default() }
+        let (placements, hosted_profiles, failed_hosts) = Default::default();
+        Self { placements, hosted_profiles, failed_hosts, copy_latency: durations() }
     }
 
-    pub fn record_pass(&self, name: &str, took: Duration, succeeded: bool) {
-        let label = [("loop", name.to_owned())];
-        self.passes.get_or_create(&label).observe(took.as_secs_f64());
-        self.failures.get_or_create(&label).inc_by((!succeeded).into());
-    }
-
-    /// The census is missing while Postgres is.
-    pub fn render(&self, pool: deadpool::Status, census: Option<Census>) -> String {
-        let mut registry = Registry::with_prefix("cfleet");
-        registry.register("loop_seconds", "How long a pass of each loop takes", self.passes.clone());
-        registry.register("loop_failures", "Passes that failed", self.failures.clone());
-        let pool = [("open", pool.size), ("idle", pool.available), ("awaited", pool.waiting)];
+    pub fn register(&self, pool: deadpool::Status, registry: &mut Registry) {
+        registry.register("placements", "Attempts that this replica has placed", self.placements.clone());
         registry.register(
-            "pool_connections",
-            "Connections to Postgres",
-            gauges("state", pool.map(|(state, count)| (state, count as i64))),
+            "copy_hosted_profiles",
+            "Leases that this replica holds",
+            self.hosted_profiles.clone(),
         );
-        if let Some(census) = census {
-            registry.register("instances", "Unfinished instances", gauges("state", census.unfinished));
-            registry.register("nodes", "Nodes", gauges("reachable", census.nodes_by_reachability));
-            registry.register(
-                "dead_rows",
-                "Rows that await vacuum",
-                gauges("table", census.dead_rows_by_table),
-            );
-        }
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry).expect("a String takes any write");
-        text
+        registry.register(
+            "copy_host_failures",
+            "Hosts that lost their lease or failed",
+            self.failed_hosts.clone(),
+        );
+        registry.register(
+            "copy_latency_seconds",
+            "From the source's fill to the copy's",
+            self.copy_latency.clone(),
+        );
+        let pool = [("open", pool.size), ("idle", pool.available), ("awaited", pool.waiting)];
+        registry.register("pool_connections", "Connections to Postgres", gauges("state", pool));
     }
 }
 
-fn gauges(
-    label: &'static str,
-    values: impl IntoIterator<Item = (impl ToString, i64)>,
-) -> Family<Label, Gauge> {
-    let family = Family::<Label, Gauge>::default();
-    for (key, value) in values {
-        family.get_or_create(&[(label, key.to_string())]).set(value);
+/// These are the same on every replica.
+pub fn register_cluster(status: ClusterStatus, dead_rows: Vec<(String, i64)>, registry: &mut Registry) {
+    let ClusterStatus { held_since, replicas, nodes, instances, profiles } = status;
+    let by_state = [
+        (
+            "instances",
+            "Unfinished instances",
+            vec![
+                ("queued", instances.queued),
+                ("starting", instances.starting),
+                ("running", instances.running),
+                ("stopping", instances.stopping),
+            ],
+        ),
+        (
+            "nodes",
+            "Nodes",
+            vec![
+                ("ready", nodes.ready),
+                ("closed", nodes.closed),
+                ("ailing", nodes.ailing),
+                ("unreachable", nodes.unreachable),
+            ],
+        ),
+        ("slots", "Slots on nodes", vec![("used", nodes.used_slots), ("free", nodes.free_slots)]),
+        (
+            "copy_profiles",
+            "Profiles that are not stopped",
+            vec![
+                ("well", profiles.active - profiles.unhosted - profiles.ailing),
+                ("ailing", profiles.ailing),
+                ("unhosted", profiles.unhosted),
+            ],
+        ),
+    ];
+    for (name, help, counts) in by_state {
+        registry.register(name, help, gauges("state", counts));
     }
-    family
+    registry.register("held", "1 while placement and copying are held", gauge(held_since.is_some()));
+    registry.register("replicas", "Replicas that are running", gauge(replicas.len()));
+    registry.register(
+        "queue_wait_seconds",
+        "How long the first in the queue has waited",
+        gauge(instances.longest_wait_seconds),
+    );
+    registry.register("run_leases", "Failover runs that hold a lease", gauge(instances.leased));
+    registry.register(
+        "copy_orders_in_doubt",
+        "Orders that wait for a person",
+        gauge(profiles.orders_in_doubt),
+    );
+    registry.register("dead_rows", "Rows that await vacuum", gauges("table", dead_rows));
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use cfleet_service::server::Server;
+use cfleet_service::server::{Certificate, Server};
 use cfleet_service::tls::{Identity, Serving};
 use cfleet_service::{VERSION, blocking};
 use tokio::time::timeout;
@@ -26,15 +26,20 @@ pub struct Replica {
     _listener: AbortOnDropHandle<()>,
 }
 
+/// Migrates the database, and seeds the owner.
+pub async fn open_store(settings: &Settings) -> anyhow::Result<Store> {
+    let owner = settings.owner.clone();
+    let seed = blocking(|| {
+        owner.map(|owner| OwnerSeed { password_hash: hash_password(&owner.password), email: owner.email })
+    })
+    .await;
+    Store::open(&settings.database, &settings.secret_keys, seed.as_ref()).await
+}
+
 impl Replica {
     /// Migrates the database and claims the port.
     pub async fn open(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
-        let owner = settings.owner.clone();
-        let seed = blocking(|| {
-            owner.map(|owner| OwnerSeed { password_hash: hash_password(&owner.password), email: owner.email })
-        })
-        .await;
-        let store = Arc::new(Store::open(&settings.database, &settings.secret_keys, seed.as_ref()).await?);
+        let store = Arc::new(open_store(&settings).await?);
         let listening = store.clone();
         let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen().await }));
         timeout(LISTENER_PATIENCE, store.until_listening()).await.ok();
@@ -64,6 +69,10 @@ impl Replica {
         self.server.url()
     }
 
+    pub fn certificate(&self) -> Option<Certificate> {
+        self.server.certificate()
+    }
+
     /// Serves until shutdown. Containers keep running afterwards.
     pub async fn serve(self) -> anyhow::Result<()> {
         tracing::info!("cfleetd {VERSION} is listening on {}", self.url());
@@ -77,7 +86,9 @@ impl Replica {
             loops.shutdown().await;
             self.service.refreshes.close();
             let refreshes = timeout(REFRESH_PATIENCE, self.service.refreshes.wait());
-            tokio::join!(self.service.tracker.hand_over(), refreshes).1.ok();
+            let farewell =
+                timeout(LISTENER_PATIENCE, self.service.store.forget_replica(self.service.replica_id));
+            let _ = tokio::join!(self.service.tracker.hand_over(), refreshes, farewell);
             Ok(())
         };
         let copying = async {

@@ -9,6 +9,7 @@ pub mod copy;
 mod docker;
 pub mod drill;
 mod fake;
+mod machine;
 mod postgres;
 mod process;
 mod proxy;
@@ -21,8 +22,9 @@ use tokio::time::{Instant, sleep};
 pub use crate::api::{Api, Reply, items, text};
 pub use crate::docker::{BUSYBOX, Engine, STAND_IN, docker};
 pub use crate::fake::{Call, Fake};
+pub use crate::machine::Machine;
 pub use crate::postgres::Postgres;
-pub use crate::process::{Process, program, shell};
+pub use crate::process::{Process, program, shell, tool};
 pub use crate::proxy::{Link, Proxy};
 pub use crate::rig::{FAST_TIMERS, JOIN_TOKEN, OWNER, PASSWORD, Rig, SECRET_KEY, Settings};
 

@@ -15,6 +15,12 @@ pub fn program(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built; run `make test`"))
 }
 
+/// What `tests/fetch-tools` has put in the build folder.
+pub fn tool(name: &str) -> PathBuf {
+    let found = program("cfleetd").with_file_name("../tools").join(name).canonicalize();
+    found.unwrap_or_else(|_| panic!("{name} has not been fetched; run `make test`"))
+}
+
 /// Runs a script that must succeed, and returns what it prints.
 pub async fn shell(script: &str) -> String {
     let output = tokio::process::Command::new("sh").args(["-ec", script]).output().await.unwrap();
@@ -93,7 +99,11 @@ impl Process {
         until(&format!("{} has {text:?}", self.log.display()), async || self.log().contains(text)).await;
     }
 
-    fn signal(&mut self, signal: Signal) {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
         if self.is_alive() {
             kill_process(Pid::from_child(&self.child), signal).unwrap();
         }

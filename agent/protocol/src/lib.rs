@@ -3,10 +3,12 @@
 //! Every addition is an optional field or a new route, and unknown fields are ignored, so either
 //! side may be one that knows only the base protocol.
 
+mod checkup;
 mod container;
 mod heartbeat;
 pub mod token;
 
+pub use checkup::*;
 pub use container::*;
 pub use heartbeat::*;
 

@@ -1,10 +1,17 @@
 //! The plumbing that `cfleetd` and `cfleet-agent` share: settings, HTTP, TLS and the process itself.
 
+pub mod checkup;
 pub mod disk;
 pub mod http;
+pub mod installation;
+pub mod logging;
+pub mod loops;
+pub mod manual;
+pub mod metrics;
 pub mod process;
 pub mod server;
 pub mod settings;
+pub mod systemd;
 pub mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

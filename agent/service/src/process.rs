@@ -1,29 +1,34 @@
-//! Being a daemon: logging, signals, readiness and the exit status.
+//! Being a daemon: signals, reloading and the exit status.
 
+use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::settings::{Reader, SettingsError};
+use crate::systemd;
 
 /// `EX_CONFIG` from sysexits.h: restarting will not help.
 const BAD_CONFIGURATION: u8 = 78;
 
 /// Runs a service until it returns. SIGTERM and SIGINT cancel the token that it is given.
 pub fn run(service: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<()>) -> ExitCode {
+    run_command(async { service(shutdown_on_signal()?).await })
+}
+
+/// Runs a command that a signal simply ends.
+pub fn run_command(command: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(async { service(shutdown_on_signal()?).await });
+        let outcome = runtime.block_on(command);
         runtime.shutdown_timeout(Duration::from_secs(1));
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
+    systemd::set_status(&format!("{error:#}"));
     if error.is::<SettingsError>() { ExitCode::from(BAD_CONFIGURATION) } else { ExitCode::FAILURE }
 }
 
@@ -33,29 +38,45 @@ fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
         let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
         tokio::spawn(async move {
             signals.recv().await;
-            notify(NotifyState::Stopping);
+            systemd::notify(&[NotifyState::Stopping]);
             shutdown.cancel();
         });
     }
     Ok(shutdown)
 }
 
-/// Logs to stderr. Libraries never log below `warn`, because their debug output can hold secrets.
-pub fn start_logging(level: Level, settings: &Reader) {
-    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("cfleet", level);
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(format).with(filter).init();
-    settings.warnings().for_each(|warning| tracing::warn!("{warning}"));
+/// SIGHUP. It is made before start-up, which the signal would otherwise end.
+pub struct Reloads {
+    hangups: Signal,
+    /// What the service was started with.
+    original: Reader,
 }
 
-/// Tells systemd, if it is listening, that the service is serving.
-pub fn announce_ready() {
-    notify(NotifyState::Ready);
-}
+impl Reloads {
+    pub fn listen(original: Reader) -> std::io::Result<Self> {
+        Ok(Self { hangups: signal(SignalKind::hangup())?, original })
+    }
 
-fn notify(state: NotifyState) {
-    if let Err(error) = sd_notify::notify(&[state]) {
-        tracing::warn!(%error, "cannot notify systemd");
+    /// `apply` reads the settings anew, and puts the `reloadable` ones into effect. If it fails, the
+    /// service goes on as it was.
+    pub async fn serve(
+        mut self,
+        reloadable: &[&str],
+        apply: impl Fn() -> anyhow::Result<Reader>,
+    ) -> Infallible {
+        loop {
+            self.hangups.recv().await;
+            match apply() {
+                Ok(reader) => {
+                    tracing::info!("reloaded the settings");
+                    let is_applied = |key: &&str| reloadable.iter().any(|applied| key.starts_with(applied));
+                    for key in reader.differences(&self.original).filter(|key| !is_applied(key)) {
+                        tracing::warn!("the change of `{key}` takes effect at the next restart");
+                    }
+                }
+                Err(error) => tracing::error!("keeping the old settings: {error:#}"),
+            }
+        }
     }
 }
 

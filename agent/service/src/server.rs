@@ -1,10 +1,11 @@
 //! The HTTP server: optional TLS, timeouts against slow peers, and a graceful stop.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use axum::Router;
 use axum::extract::ConnectInfo;
 use hyper::server::conn::http1;
@@ -20,7 +21,9 @@ use tokio_util::task::TaskTracker;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 use crate::http::{no_such_method, no_such_route};
-use crate::tls::Identity;
+use crate::lock;
+use crate::settings::SettingsError;
+use crate::tls::{Identity, Serving};
 
 /// How long a peer may take over a handshake or a request's headers, or stay idle between requests.
 pub const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,15 +36,34 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Certificate>,
+}
+
+/// What new connections are served with.
+#[derive(Clone)]
+pub struct Certificate(Arc<Mutex<TlsAcceptor>>);
+
+impl Certificate {
+    /// Takes up the operator's files anew. A change to or from them needs a restart.
+    pub fn renew(&self, serving: &Serving) -> anyhow::Result<()> {
+        if let Serving::Provided(identity) = serving {
+            *lock(&self.0) = Arc::new(identity.server_config()?).into();
+        }
+        Ok(())
+    }
 }
 
 impl Server {
     pub async fn bind(address: SocketAddr, identity: Option<&Identity>) -> anyhow::Result<Self> {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}; free it or change the setting `listen`"))?;
-        let tls = identity.map(Identity::server_config).transpose()?.map(|config| Arc::new(config).into());
+        let listener = TcpListener::bind(address).await.map_err(|error| {
+            // The port may yet be freed, and at boot the address may yet be assigned.
+            let may_pass = matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable);
+            let error =
+                anyhow!("cannot listen on {address}; free it or change the setting `listen`: {error}");
+            if may_pass { error } else { SettingsError::lasting(error) }
+        })?;
+        let tls = identity.map(Identity::server_config).transpose()?;
+        let tls = tls.map(|config| Certificate(Arc::new(Mutex::new(Arc::new(config).into()))));
         if tls.is_none() && !address.ip().is_loopback() {
             tracing::warn!(
                 "serving plain HTTP on {address}, off loopback: set up TLS, or a TLS proxy in front"
@@ -49,6 +71,10 @@ impl Server {
         }
         raise_descriptor_limit();
         Ok(Self { address: listener.local_addr()?, listener, tls })
+    }
+
+    pub fn certificate(&self) -> Option<Certificate> {
+        self.tls.clone()
     }
 
     pub fn url(&self) -> String {
@@ -65,10 +91,11 @@ impl Server {
             match accepted {
                 Ok((socket, peer)) => {
                     let connection = Connection { peer, routes: routes.clone(), shutdown: shutdown.clone() };
-                    connections.spawn(connection.open(socket, self.tls.clone()));
+                    connections
+                        .spawn(connection.open(socket, self.tls.as_ref().map(|tls| lock(&tls.0).clone())));
                 }
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
+                    tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
                 }
             }

@@ -19,6 +19,13 @@ use serde_json::{Map, Value};
 #[error("{0}")]
 pub struct SettingsError(String);
 
+impl SettingsError {
+    /// For a failure at start-up that lasts until the settings, or what they name, are changed.
+    pub fn lasting(error: impl Into<anyhow::Error>) -> anyhow::Error {
+        Self(format!("{:#}", error.into())).into()
+    }
+}
+
 pub type Result<T> = std::result::Result<T, SettingsError>;
 
 /// Where a service's settings come from.
@@ -243,6 +250,13 @@ impl Reader {
     /// Every key that was asked for.
     pub fn known_keys(&self) -> &[String] {
         &self.known
+    }
+
+    /// The known keys whose values are not as in `other`.
+    pub fn differences(&self, other: &Self) -> impl Iterator<Item = &str> {
+        let differs =
+            |key: &&String| self.entry(key).map(|own| &own.values) != other.entry(key).map(|old| &old.values);
+        self.known.iter().filter(differs).map(String::as_str)
     }
 
     /// Reads all settings with `read`, then fails on any key in the file that it did not ask for.

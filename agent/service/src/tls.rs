@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use cfleet_types::{Fingerprint, Secret};
@@ -15,6 +15,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
 };
 use serde::{Deserialize, Serialize};
+use x509_cert::der::Decode;
 
 use crate::server::HEADER_TIMEOUT;
 use crate::settings::{self, Reader};
@@ -77,6 +78,14 @@ impl Identity {
 
     pub fn fingerprint(&self) -> anyhow::Result<Fingerprint> {
         Ok(Fingerprint::of(&CertificateDer::from_pem_slice(self.chain.as_bytes())?))
+    }
+
+    /// `None` unless the certificate is valid now.
+    pub fn remaining_life(&self) -> Option<Duration> {
+        let der = CertificateDer::from_pem_slice(self.chain.as_bytes()).ok()?;
+        let validity = x509_cert::Certificate::from_der(&der).ok()?.tbs_certificate.validity;
+        let now = UNIX_EPOCH.elapsed().ok().filter(|now| *now >= validity.not_before.to_unix_duration())?;
+        validity.not_after.to_unix_duration().checked_sub(now)
     }
 
     pub(crate) fn server_config(&self) -> anyhow::Result<ServerConfig> {

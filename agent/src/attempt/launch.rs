@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bollard::models::ImageConfig;
 use cfleet_protocol::{Blame, Refusal, Start};
@@ -56,7 +56,10 @@ pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, 
 fn write_files(host: &Host, start: &Start) -> io::Result<()> {
     let folder = host.layout.attempt(start.attempt);
     create_mounted_part(&folder.0)?;
-    create_mounted_part(&host.layout.cache(start.user_id, start.data_scope.as_ref()))?;
+    let cache = host.layout.cache(start.user_id, start.data_scope.as_ref());
+    create_mounted_part(&cache)?;
+    // Its retention counts from its last use.
+    File::open(cache)?.set_modified(SystemTime::now())?;
     for (name, content) in &start.files {
         let mut file = File::create_new(folder.work().join(name.as_str()))?;
         file.set_permissions(Permissions::from_mode(if name.as_str().ends_with(".pwd") {

@@ -70,7 +70,11 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
         }
     };
     if let Err(error) = attempt.save_record(|record| record.exit = Some(exit.clone())).await {
-        tracing::warn!(container = attempt.name, %error, "cannot save the exit; Docker still has it");
+        tracing::warn!(
+            container = attempt.name,
+            "cannot save the exit of {}, which Docker still has: {error}",
+            attempt.name
+        );
     }
     Progress::Exited(exit)
 }
@@ -82,10 +86,10 @@ async fn until_change(attempt: &Attempt) {
         attempt.halt.cancelled().await;
         let saved = attempt.save_record(|record| record.halted = true).await;
         if let Err(error) = saved {
-            tracing::warn!(container = attempt.name, %error, "cannot save the halt");
+            tracing::warn!(container = attempt.name, "cannot save the halt of {}: {error}", attempt.name);
         }
         if let Err(error) = docker.stop(&attempt.name, attempt.host.limits.stop_timeout).await {
-            tracing::warn!(container = attempt.name, %error, "cannot stop the container yet");
+            tracing::warn!(container = attempt.name, "cannot stop {} yet: {error}", attempt.name);
         }
     };
     tokio::select! {

@@ -8,7 +8,7 @@ mod images;
 mod privileged;
 mod spec;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -99,6 +99,12 @@ impl Engine {
     /// Why the engine could not be used when it was last tried.
     pub fn problem(&self) -> Option<String> {
         lock(&self.link).as_ref()?.as_ref().err().map(Error::to_string)
+    }
+
+    /// Its version, and the folder of its images.
+    pub async fn describe(&self) -> Result<(String, Option<PathBuf>)> {
+        let info = self.read(async |docker| docker.info().await).await?;
+        Ok((info.server_version.unwrap_or_default(), info.docker_root_dir.map(PathBuf::from)))
     }
 
     async fn client(&self) -> Result<Docker> {

@@ -8,6 +8,7 @@ mod instances;
 mod library;
 mod login;
 mod nodes;
+mod status;
 
 use cfleet_types::{InstanceId, Name, NodeId, Secret, UserId, keyword};
 use chrono::{DateTime, Utc};
@@ -17,6 +18,7 @@ pub use library::*;
 pub use login::SavedLogin;
 pub use nodes::*;
 use serde::{Deserialize, Serialize};
+pub use status::*;
 use utoipa::{IntoParams, ToSchema};
 
 pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cfleet_api::{Account, Cbot, NewAccount, NewCbot, NewPassword};
 use cfleet_ctrader::AccountNumber;
+use cfleet_service::installation::ask_secret;
 use cfleet_types::{Blob, MIB, Name, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::login::ask_secret;
 use crate::output::{Output, cell, short, time};
 
 #[derive(clap::Subcommand)]

@@ -1,11 +1,12 @@
-//! Logging in and out, and asking for secrets. A secret is never an argument, which `ps` would show.
+//! Logging in and out.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cfleet_api::{Credentials, SavedLogin, Token};
-use cfleet_types::{BaseUrl, Fingerprint, Name, Secret};
+use cfleet_service::installation::ask_secret;
+use cfleet_types::{BaseUrl, Fingerprint, Name};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -58,12 +59,6 @@ pub async fn log_out(client: &Client, out: Output) -> Result<()> {
     }
     client.tell(Method::DELETE, "/api/auth/token", &()).await?;
     out.done("Logged out.")
-}
-
-pub fn ask_secret(what: &str) -> Result<Secret> {
-    let secret =
-        if io::stdin().is_terminal() { rpassword::prompt_password(format!("{what}: "))? } else { ask(what)? };
-    Ok(secret.as_str().into())
 }
 
 pub fn ask(what: &str) -> Result<String> {

@@ -9,14 +9,16 @@ mod library;
 mod login;
 mod nodes;
 mod output;
+mod status;
 mod submit;
 mod watch;
 
 use std::io;
 use std::process::ExitCode;
 
+use cfleet_service::manual::Manual;
 use cfleet_types::BaseUrl;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::client::Client;
 use crate::output::Output;
@@ -44,12 +46,16 @@ enum Command {
     Login(login::Login),
     #[command(flatten)]
     Request(Box<Request>),
+    #[command(flatten)]
+    Manual(Manual),
 }
 
 #[derive(clap::Subcommand)]
 enum Request {
     /// Revoke and forget the saved token
     Logout,
+    /// Show replicas, nodes, the queue and copy profiles at a glance
+    Status,
     /// Backtest a cBot, wait, and print the result
     Backtest(submit::Backtest),
     /// Start a cBot trading, and wait until it runs
@@ -98,11 +104,13 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
     let out = Output { json };
     let request = match command {
         Command::Login(login) => return login.run(url, out).await,
+        Command::Manual(manual) => return manual.write(Arguments::command()),
         Command::Request(request) => *request,
     };
     let client = &Client::configured(url)?;
     match request {
         Request::Logout => login::log_out(client, out).await,
+        Request::Status => status::show(client, out).await,
         Request::Backtest(backtest) => backtest.run(client, out).await,
         Request::Run(run) => run.run(client, out).await,
         Request::Instance(command) => command.run(client, out).await,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cfleet_api::{Event, EventFilter, Intake, NewNode, Node, Origin, RotateSecret};
+use cfleet_service::installation::ask_secret;
 use cfleet_types::{BaseUrl, Fingerprint, Mode, Name, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
 use crate::library::{only, starts};
-use crate::login::ask_secret;
 use crate::output::{Output, cell, facts, short, table, text, time};
 use crate::watch::Gauge;
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What at the source an order copies. A destination gets at most one order for each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Key {
     Deal(DealId),

@@ -11,7 +11,7 @@ use cfleet_protocol::{
     VERSION, VERSION_HEADER, token,
 };
 use cfleet_service::lock;
-use cfleet_service::tls::Trust;
+use cfleet_service::tls::{Trust, explain};
 use cfleet_types::{BaseUrl, Fingerprint, Secret, Span, UserId};
 use reqwest::{Method, RequestBuilder, Response};
 
@@ -19,6 +19,8 @@ pub use self::policy::{Error, Result, next_chunk};
 
 /// Shorter than one try of a read.
 const LONG_POLL: Duration = Duration::from_secs(8);
+
+const KNOCK_PATIENCE: Duration = Duration::from_secs(8);
 
 /// Where an agent is, and how each side knows the other.
 #[derive(Debug, Clone)]
@@ -41,12 +43,27 @@ impl Agents {
     }
 
     pub fn at(&self, endpoint: Endpoint) -> Agent {
-        let build = || {
-            let trust = endpoint.certificate.map_or_else(|| self.trust.clone(), Trust::Pinned);
-            trust.http_client().build().expect("its TLS configuration is ready-made")
-        };
-        let http = lock(&self.clients).entry(endpoint.certificate).or_insert_with(build).clone();
+        let certificate = endpoint.certificate;
+        let http = lock(&self.clients).entry(certificate).or_insert_with(|| self.client(certificate)).clone();
         Agent { http, endpoint }
+    }
+
+    /// Whether an agent answers there. The address is a caller's, so nothing of a reply's body is passed on.
+    pub async fn knock(
+        &self,
+        base_url: &BaseUrl,
+        certificate: Option<Fingerprint>,
+    ) -> std::result::Result<(), String> {
+        match self.client(certificate).get(base_url.join("/health")).timeout(KNOCK_PATIENCE).send().await {
+            Ok(reply) if reply.status().is_success() => Ok(()),
+            Ok(reply) => Err(format!("something else answers there, with {}", reply.status())),
+            Err(error) => Err(explain(&error, "the coordinator's `tls.ca_file`")),
+        }
+    }
+
+    fn client(&self, certificate: Option<Fingerprint>) -> reqwest::Client {
+        let trust = certificate.map_or_else(|| self.trust.clone(), Trust::Pinned);
+        trust.http_client().build().expect("its TLS configuration is ready-made")
     }
 }
 

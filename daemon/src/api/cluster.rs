@@ -1,9 +1,9 @@
 use axum::Json;
 use axum::extract::State;
-use axum::http::header;
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cfleet_api::{Cluster, Event, EventFilter, Page, PageQuery, Version};
-use cfleet_service::http::Query;
+use cfleet_api::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Version};
+use cfleet_service::http::{Query, Rejection};
 use utoipa_axum::routes;
 
 use super::{Reply, Routes, Shared};
@@ -17,6 +17,7 @@ pub fn routes() -> Routes {
         .routes(routes!(metrics))
         .routes(routes!(events))
         .routes(routes!(cluster))
+        .routes(routes!(status))
         .routes(routes!(hold))
         .routes(routes!(resume))
 }
@@ -28,10 +29,11 @@ async fn health(State(service): Shared) -> Reply<&'static str> {
     Ok("Healthy")
 }
 
-/// Liveness: answers whatever the state of Postgres.
+/// Liveness: fails only if a loop is stuck, whatever the state of Postgres.
 #[utoipa::path(get, path = "/alive", security(()), responses((status = OK, body = String)))]
-async fn alive() -> &'static str {
-    "Healthy"
+async fn alive(State(service): Shared) -> Reply<&'static str> {
+    let failure = |name| Rejection::new(StatusCode::SERVICE_UNAVAILABLE, format!("The {name} is stuck"));
+    service.loops.stuck().pop().map(failure).map_or(Ok("Healthy"), Err)
 }
 
 #[utoipa::path(get, path = "/version", security(()), responses((status = OK, body = Version)))]
@@ -45,8 +47,7 @@ async fn version() -> Json<Version> {
 /// For Prometheus.
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = OK, body = String)))]
 async fn metrics(State(service): Shared) -> impl IntoResponse {
-    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(header::CONTENT_TYPE, content_type)], service.render_metrics().await)
+    cfleet_service::metrics::reply(&service.gather_metrics().await)
 }
 
 /// Newest first. With `nodeId`, only the node's own events.
@@ -63,6 +64,11 @@ async fn events(
 #[utoipa::path(get, path = "/api/cluster", responses((status = OK, body = Cluster)))]
 async fn cluster(State(service): Shared, caller: Caller) -> Reply<Json<Cluster>> {
     Ok(Json(service.cluster(&caller).await?))
+}
+
+#[utoipa::path(get, path = "/api/status", responses((status = OK, body = ClusterStatus)))]
+async fn status(State(service): Shared, caller: Caller) -> Reply<Json<ClusterStatus>> {
+    Ok(Json(service.status(&caller).await?))
 }
 
 /// Stops placing work. What runs keeps running.

@@ -2,20 +2,21 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
-use cfleet_protocol::{Heartbeat, HeartbeatReply, HostStats, VERSION};
+use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, HostStats, VERSION};
 use cfleet_service::http::{Body, Input, Path, Query};
 use cfleet_types::{NodeId, UserId};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::Key;
+use super::extract::{Address, Key};
 use super::{Reply, Routes, Shared};
 use crate::service::{Badge, Caller, Error};
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(register))
+        .routes(routes!(check))
         .routes(routes!(nodes, add_node))
         .routes(routes!(node, delete_node))
         .routes(routes!(cordon))
@@ -40,6 +41,17 @@ async fn register(State(service): Shared, badge: Badge, body: Body) -> Reply<Jso
         return Err(Error::OtherProtocol.into());
     }
     Ok(Json(service.heartbeat(badge, body.json()?).await?))
+}
+
+/// Whether an agent could register, and be called. The token is as for registering.
+#[utoipa::path(post, path = "/api/nodes/check", request_body = Checkup, responses((status = OK, body = CheckupReply)))]
+async fn check(
+    State(service): Shared,
+    badge: Badge,
+    Address(from): Address,
+    Input(checkup): Input<Checkup>,
+) -> Reply<Json<CheckupReply>> {
+    Ok(Json(service.check_agent(badge, checkup, from).await?))
 }
 
 #[utoipa::path(get, path = "/api/nodes", params(PageQuery), responses((status = OK, body = Page<Node>)))]

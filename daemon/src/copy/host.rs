@@ -2,12 +2,15 @@
 //!
 //! The engine belongs to one task, which never waits for a broker or for Postgres.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api::ProfileId;
-use cfleet_copy::{Answer, Command, Destination, Engine, Entry, Input, Party, PathTag, Question, Rejection};
+use cfleet_copy::{
+    Answer, Command, Destination, DestinationId, Engine, Entry, Input, Key, Party, PathTag, Question,
+    Rejection,
+};
 use cfleet_open_api::{Account, Permit};
 use chrono::Utc;
 use tokio::sync::{mpsc, watch};
@@ -64,6 +67,8 @@ struct Host {
     accounts: BTreeMap<Party, Account>,
     /// The latest reason that each account could not be read.
     problems: BTreeMap<Party, String>,
+    /// The entries whose latency is counted. Each is saved several times.
+    timed: HashSet<(DestinationId, Key)>,
     mailbox: Mailbox,
     tasks: JoinSet<()>,
 }
@@ -111,9 +116,23 @@ impl Host {
             problems.insert(party, "Connecting".to_owned());
             tasks.spawn(feed(service.clone(), party, account, tokens, mailbox.clone()));
         }
+        let timed = journal
+            .iter()
+            .filter_map(|entry| entry.filled_at.and(entry.key).map(|key| (entry.destination, key)))
+            .collect();
         let (fence, engine) = (Fence { profile, holder, generation }, Engine::new(state, mirrors, journal));
         Ok((
-            Self { service, fence, permit, engine, accounts: BTreeMap::new(), problems, mailbox, tasks },
+            Self {
+                service,
+                fence,
+                permit,
+                engine,
+                accounts: BTreeMap::new(),
+                problems,
+                timed,
+                mailbox,
+                tasks,
+            },
             revision,
         ))
     }
@@ -183,6 +202,7 @@ impl Host {
     fn carry_out(&mut self, command: Command) {
         match command {
             Command::Save(entries) => {
+                entries.iter().for_each(|entry| self.time(entry));
                 self.tasks.spawn(save(self.service.clone(), self.fence, entries, self.mailbox.clone()));
             }
             Command::Send(id, ticket, request) => {
@@ -218,6 +238,17 @@ impl Host {
                     })
                 })
             }
+        }
+    }
+
+    fn time(&mut self, entry: &Entry) {
+        let Some(latency) = entry.latency() else { return };
+        let is_news = entry
+            .key
+            .map(|key| (entry.destination, key))
+            .is_none_or(|id| if entry.is_retired { !self.timed.remove(&id) } else { self.timed.insert(id) });
+        if is_news {
+            self.service.metrics.copy_latency.observe(latency.as_seconds_f64().max(0.0));
         }
     }
 

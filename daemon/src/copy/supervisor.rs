@@ -19,6 +19,7 @@ use crate::decide::quota::{Load, quota};
 use crate::service::Service;
 use crate::store::{Held, Outlook, Result};
 
+const LOOP: &str = "copy supervisor";
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
 const CYCLE_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,8 +47,8 @@ struct Supervisor {
 pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
     let mut changes = service.store.signals.copy();
     let mut supervisor = Supervisor {
-        service,
-        id: Uuid::new_v4(),
+        service: service.clone(),
+        id: service.replica_id,
         hosts: HashMap::new(),
         tasks: JoinSet::new(),
         shed_at: DateTime::UNIX_EPOCH,
@@ -56,15 +57,14 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
     };
     let cycles = async {
         while !shutdown.is_cancelled() {
-            let began = Instant::now();
-            let outcome = supervisor.cycle().await;
-            supervisor.service.metrics.record_pass("copy supervisor", began.elapsed(), outcome.is_ok());
+            let outcome = service.loops.pass(LOOP, supervisor.cycle()).await;
+            service.metrics.hosted_profiles.set(supervisor.hosts.len() as i64);
             let pause = outcome.unwrap_or_else(|error| {
                 tracing::warn!("the copy supervisor will try again: {error}");
                 PAUSE_AFTER_FAILURE
             });
             tokio::select! {
-                () = changes.wait(pause) => {}
+                () = changes.wait(service.loops.rest(LOOP, pause)) => {}
                 () = shutdown.cancelled() => {}
                 Some(Ok(ended)) = supervisor.tasks.join_next() => drop(supervisor.hosts.remove(&ended)),
             }
@@ -147,11 +147,13 @@ impl Supervisor {
             self.hosts.entry(profile).or_insert_with(|| {
                 let (permit, drain) = (Permit::until(deadline), self.shutdown.child_token());
                 let hosting = host(self.service.clone(), self.id, profile, permit.clone(), drain.clone());
+                let failures = self.service.metrics.failed_hosts.clone();
                 self.tasks.spawn(async move {
                     if let Err(failure) =
                         AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Err(Failure::Panicked))
                     {
                         tracing::warn!(%profile, "a copy host has stopped: {failure}");
+                        failures.inc();
                         sleep(PAUSE_AFTER_FAILURE).await;
                     }
                     profile

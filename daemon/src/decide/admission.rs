@@ -2,7 +2,7 @@
 
 use cfleet_api::{Intake, Origin};
 use cfleet_protocol::Heartbeat;
-use cfleet_types::{Fingerprint, Mode, NodeId, SessionId};
+use cfleet_types::{AgentId, Fingerprint, Mode, Name, NodeId, SessionId};
 
 /// The node that has the name now.
 #[derive(Debug, Clone)]
@@ -14,6 +14,7 @@ pub struct Holder {
     pub is_reachable: bool,
     /// `None` under the shared secret.
     pub secret_fingerprint: Option<Fingerprint>,
+    pub agent_id: Option<AgentId>,
     pub session_id: Option<SessionId>,
 }
 
@@ -47,23 +48,34 @@ pub fn admit(holder: &Holder, heartbeat: &Heartbeat, proof: Proof) -> Result<Adm
         Proof::JoinToken => extras.and_then(|extras| Some(extras.new_secret.as_ref()?.fingerprint())),
     };
     let is_holder = shown == holder.secret_fingerprint;
-    let taken = |why: &str| Err(Denial::Taken(format!("The name {} {why}", heartbeat.name)));
     if proof != Proof::JoinToken && !(is_holder && extras.is_some()) {
         Err(Denial::NotItsSecret)
-    } else if holder.origin == Origin::Manual {
-        taken("belongs to a manual node; choose another `node_name`, or delete that node")
-    } else if holder.intake == Intake::Revoked {
-        taken("is revoked; it can enrol again once an admin has deleted the node")
-    } else if is_holder {
-        let is_same_process = holder.session_id == extras.map(|extras| extras.agent.session_id);
-        Ok(if is_same_process { Admission::Refresh } else { Admission::Restart })
-    } else if extras.is_none() {
-        taken("belongs to an enrolled agent; choose another name, or delete that node")
-    } else if holder.is_reachable && holder.secret_fingerprint.is_some() {
-        taken(
-            "belongs to another agent that is reachable; choose another `node_name`, or wait until that one is not",
-        )
-    } else {
+    } else if let Some(reason) = holder.objection(&heartbeat.name, is_holder, extras.is_some()) {
+        Err(Denial::Taken(reason))
+    } else if !is_holder {
         Ok(Admission::Reenrol)
+    } else if holder.session_id == extras.map(|extras| extras.agent.session_id) {
+        Ok(Admission::Refresh)
+    } else {
+        Ok(Admission::Restart)
+    }
+}
+
+impl Holder {
+    /// Why an agent cannot have the name. `enrols` is false for one with protocol 1 alone.
+    pub fn objection(&self, name: &Name, is_holder: bool, enrols: bool) -> Option<String> {
+        let why = match (self.origin, self.intake) {
+            (Origin::Manual, _) => {
+                "belongs to a manual node; choose another `node_name`, or delete that node"
+            }
+            (_, Intake::Revoked) => "is revoked; it can enrol again once an admin has deleted the node",
+            _ if is_holder => return None,
+            _ if !enrols => "belongs to an enrolled agent; choose another name, or delete that node",
+            _ if self.is_reachable && self.secret_fingerprint.is_some() => {
+                "belongs to another agent that is reachable; choose another `node_name`, or wait until that one is not"
+            }
+            _ => return None,
+        };
+        Some(format!("The name {name} {why}"))
     }
 }

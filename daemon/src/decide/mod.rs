@@ -1,6 +1,7 @@
 //! The coordinator's decisions. Nothing here does I/O or reads a clock.
 
 pub mod admission;
+pub mod diagnosis;
 pub mod lifecycle;
 pub mod placement;
 pub mod quota;

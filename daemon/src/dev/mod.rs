@@ -10,7 +10,7 @@ use anyhow::Context;
 use cfleet_agent::Agent;
 use cfleet_api::{Credentials, SavedLogin};
 use cfleet_service::settings::{Reader, Sources};
-use cfleet_service::{disk, process};
+use cfleet_service::{disk, logging, systemd};
 use cfleet_types::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -59,7 +59,7 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
         }),
     )?;
     let settings = reader.complete(Settings::read)?;
-    process::start_logging(settings.log_level, &reader);
+    logging::start(settings.log_level, &reader);
     let owner = settings.owner.clone().context("`owner.email` must not be empty")?;
     let join_token = settings.discovery.join_tokens.first().cloned();
     let replica = Replica::open(settings, shutdown.clone()).await?;
@@ -79,8 +79,11 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     let credentials = Credentials { email: owner.email, password: owner.password };
     let token = replica.service.log_in(credentials, Ipv4Addr::LOCALHOST.into()).await?.token;
     greet(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
-    process::announce_ready();
-    tokio::join!(replica.serve(), agent.serve(shutdown)).0
+    let service = replica.service.clone();
+    tokio::select! {
+        (outcome, ()) = async { tokio::join!(replica.serve(), agent.serve(shutdown)) } => outcome,
+        never = systemd::attend(&service.loops, || service.condition()) => match never {},
+    }
 }
 
 fn default_folder() -> anyhow::Result<PathBuf> {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Cluster, Event, EventFilter, Page, PageQuery};
+use cfleet_api::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery};
+use cfleet_service::metrics::gauge;
+use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
 use super::{Caller, Result, Service, window};
-use crate::store;
+use crate::{metrics, store};
 
 const CHECK_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -35,8 +37,28 @@ impl Service {
         Ok(checked.unwrap_or_else(|_| Err(store::Error::Unavailable("it is slow to answer".into())))?)
     }
 
-    pub async fn render_metrics(&self) -> String {
-        let census = timeout(CHECK_PATIENCE, self.store.census()).await;
-        self.metrics.render(self.store.pool_status(), census.ok().and_then(store::Result::ok))
+    pub async fn status(&self, caller: &Caller) -> Result<ClusterStatus> {
+        caller.must_be_admin()?;
+        Ok(self.store.status().await?)
+    }
+
+    /// This replica's, in a few words.
+    pub fn condition(&self) -> String {
+        let postgres = if self.store.is_linked() { "up" } else { "unreachable" };
+        format!("Postgres is {postgres}; hosting {} copy profiles", self.metrics.hosted_profiles.get())
+    }
+
+    /// The cluster's are missing while Postgres is.
+    pub async fn gather_metrics(&self) -> Registry {
+        let mut registry = Registry::with_prefix("cfleet");
+        self.loops.register(&mut registry);
+        self.metrics.register(self.store.pool_status(), &mut registry);
+        let census = async { tokio::try_join!(self.store.status(), self.store.dead_rows_by_table()) };
+        let census = timeout(CHECK_PATIENCE, census).await.ok().and_then(store::Result::ok);
+        registry.register("postgres_up", "Whether Postgres answers this replica", gauge(census.is_some()));
+        if let Some((status, dead_rows)) = census {
+            metrics::register_cluster(status, dead_rows, &mut registry);
+        }
+        registry
     }
 }

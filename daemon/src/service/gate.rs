@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cfleet_service::{blocking, lock};
-use cfleet_types::Fingerprint;
+use cfleet_types::{Fingerprint, Secret};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -29,12 +29,19 @@ pub struct Gate {
     /// Password hashing gets one core at most.
     hashing: Semaphore,
     node_secrets: Mutex<HashSet<Fingerprint>>,
+    /// They are here, and not read from the settings, because a reload replaces them.
+    join_tokens: Mutex<Vec<Secret>>,
 }
 
 impl Gate {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(join_tokens: Vec<Secret>) -> Self {
         let callers = RateLimiter::keyed(Quota::per_second(PER_SECOND).allow_burst(BURST));
-        Self { callers, hashing: Semaphore::new(1), node_secrets: Mutex::default() }
+        Self {
+            callers,
+            hashing: Semaphore::new(1),
+            node_secrets: Mutex::default(),
+            join_tokens: Mutex::new(join_tokens),
+        }
     }
 
     pub(super) fn admit(&self, door: Door, caller: IpAddr) -> Result<()> {
@@ -47,6 +54,14 @@ impl Gate {
     ) -> Result<T> {
         let _turn = timeout(HASHING_PATIENCE, self.hashing.acquire()).await.map_err(|_| Error::Throttled)?;
         Ok(blocking(work).await)
+    }
+
+    pub(super) fn is_join_token(&self, secret: &Secret) -> bool {
+        lock(&self.join_tokens).contains(secret)
+    }
+
+    pub fn set_join_tokens(&self, tokens: Vec<Secret>) {
+        *lock(&self.join_tokens) = tokens;
     }
 
     /// Only spares a caller the limit. Whether the secret still holds is checked in Postgres.

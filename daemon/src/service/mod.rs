@@ -12,8 +12,10 @@ mod nodes;
 mod registration;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cfleet_api::PageQuery;
+use cfleet_service::loops::Loops;
 use cfleet_types::Fingerprint;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +33,8 @@ use crate::settings::Settings;
 use crate::store::{Store, Window};
 use crate::tracker::Tracker;
 
+/// Far longer than the deadlines of a pass's statements add up to.
+const LONGEST_PASS: Duration = Duration::from_secs(3600);
 const DEFAULT_PAGE: u32 = 200;
 const LARGEST_PAGE: u32 = 1000;
 
@@ -41,6 +45,7 @@ cfleet_types::checked_text! {
 }
 
 pub struct Service {
+    pub replica_id: Uuid,
     pub settings: Arc<Settings>,
     pub store: Arc<Store>,
     pub agents: Arc<Agents>,
@@ -49,6 +54,7 @@ pub struct Service {
     /// Token refreshes in flight, whose new pair must be stored before the process ends.
     pub refreshes: TaskTracker,
     pub metrics: Metrics,
+    pub loops: Loops,
     pub gate: Gate,
     shutdown: CancellationToken,
 }
@@ -58,7 +64,10 @@ impl Service {
         let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
         let tracker = Tracker::new(store.clone(), agents.clone(), settings.clone());
         let (brokers, refreshes) = (Brokers::new(settings.clone()), TaskTracker::new());
+        let gate = Gate::new(settings.discovery.join_tokens.clone());
+        let loops = Loops::new(LONGEST_PASS.max(settings.database.statement_timeout * 100));
         Arc::new(Self {
+            replica_id: Uuid::new_v4(),
             brokers,
             refreshes,
             settings,
@@ -66,7 +75,8 @@ impl Service {
             agents,
             tracker,
             metrics: Metrics::new(),
-            gate: Gate::new(),
+            loops,
+            gate,
             shutdown,
         })
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use cfleet_protocol::{Heartbeat, HeartbeatReply, ReplyExtras};
+use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, ReplyExtras};
 use cfleet_types::{Fingerprint, Secret};
 use tokio::time::timeout;
 
@@ -32,7 +32,7 @@ impl Service {
             ));
         }
         let bearer = bearer.ok_or(WRONG_TOKEN)?;
-        if discovery.join_tokens.contains(&bearer) {
+        if self.gate.is_join_token(&bearer) {
             return Ok(Badge { bearer, proof: Proof::JoinToken });
         }
         let fingerprint = bearer.fingerprint();
@@ -105,6 +105,21 @@ impl Service {
         Err(Error::Conflict(format!("Several agents are registering as {} at once", heartbeat.name)))
     }
 
+    pub async fn check_agent(&self, _: Badge, checkup: Checkup, from: IpAddr) -> Result<CheckupReply> {
+        self.gate.admit(Door::Registration, from)?;
+        let call_problem = self.agents.knock(&checkup.base_url, checkup.certificate).await.err();
+        let holder = self.store.holder(&checkup.name).await?;
+        let is_holder = holder
+            .as_ref()
+            .is_some_and(|holder| holder.agent_id.is_some() && holder.agent_id == checkup.agent_id);
+        Ok(CheckupReply {
+            call_problem,
+            is_registered: is_holder && holder.as_ref().is_some_and(|holder| holder.is_reachable),
+            name_problem: holder.and_then(|holder| holder.objection(&checkup.name, is_holder, true)),
+            clock: chrono::Utc::now(),
+        })
+    }
+
     fn secret_from_now_on(&self, badge: &Badge, heartbeat: &Heartbeat) -> Result<Secret> {
         let discovery = &self.settings.discovery;
         match (heartbeat.cfleet.as_ref().map(|extras| extras.new_secret.clone()), badge.proof) {
@@ -114,7 +129,7 @@ impl Service {
             (Some(None), Proof::JoinToken) => {
                 Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))
             }
-            (Some(Some(secret)), _) if discovery.join_tokens.contains(&secret) => {
+            (Some(Some(secret)), _) if self.gate.is_join_token(&secret) => {
                 Err(Error::Invalid("cfleet.newSecret: must not be the join token".into()))
             }
             (Some(Some(secret)), _) => {

@@ -5,17 +5,21 @@ mod copy;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use cfleet_api::Replica;
 use cfleet_protocol::Lease;
+use cfleet_service::VERSION;
+use cfleet_service::process::host_name;
 use cfleet_service::settings::{Reader, Result, Sources};
 use cfleet_service::tls::{Serving, Trust};
-use cfleet_types::{Image, MIB, Name, Secret, Span};
+use cfleet_types::{BaseUrl, Image, MIB, Name, Secret, Span};
 
 pub use self::copy::Copy;
-use crate::store::DatabaseUrl;
+use crate::store::{DatabaseUrl, most_connections};
 
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    pub advertise_url: BaseUrl,
     pub log_level: tracing::Level,
     pub tls: Serving,
     /// For agents with certificates of the operator's.
@@ -38,6 +42,7 @@ pub struct Database {
     pub url: DatabaseUrl,
     /// For migrations and notifications, when `url` leads to a pooler.
     pub direct_url: DatabaseUrl,
+    pub is_pooled: bool,
     pub pool_size: usize,
     pub statement_timeout: Duration,
     pub migration_wait: Duration,
@@ -90,11 +95,23 @@ impl Settings {
         ],
     };
 
+    pub fn as_replica(&self) -> Replica {
+        Replica {
+            name: self.copy.node_name.clone(),
+            url: self.advertise_url.clone(),
+            version: VERSION.parse().expect("a version is a name"),
+            connections: most_connections(&self.database),
+            hosts_profiles: self.copy.enabled,
+            max_profiles: self.copy.max_profiles,
+        }
+    }
+
     /// For [`Reader::complete`].
     pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let listen = settings.address("listen", "127.0.0.1:7400")?;
         let log_level = settings.or("log_level", "info")?;
         let tls = Serving::read(settings)?;
+        let advertise_url = settings.or("advertise_url", &own_url(listen, &tls))?;
         let trust = Trust::read(settings, "tls.ca_file")?;
         let trusted_proxies = settings.list("trusted_proxies")?;
         let database = Database::read(settings)?;
@@ -116,6 +133,7 @@ impl Settings {
             )?;
             Ok(Self {
                 listen,
+                advertise_url,
                 log_level,
                 tls,
                 trust,
@@ -134,6 +152,15 @@ impl Settings {
     }
 }
 
+fn own_url(listen: SocketAddr, tls: &Serving) -> String {
+    let scheme = if matches!(tls, Serving::Plain) { "http" } else { "https" };
+    let port = listen.port().max(1);
+    match listen.ip() {
+        any if any.is_unspecified() => format!("{scheme}://{}:{port}", host_name()),
+        address => format!("{scheme}://{}", SocketAddr::new(address, port)),
+    }
+}
+
 impl Database {
     fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let mut read_url = |key| {
@@ -146,6 +173,7 @@ impl Database {
         let migration_wait = settings.duration("database.migration_wait", "10m")?;
         let url = settings.require("database.url", url, "a URL such as postgres://cfleet:password@db/cfleet");
         Ok(url.map(|url| Self {
+            is_pooled: direct_url.is_some(),
             direct_url: direct_url.unwrap_or_else(|| url.clone()),
             url,
             pool_size,

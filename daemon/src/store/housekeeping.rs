@@ -2,19 +2,11 @@
 
 use std::time::Duration;
 
-use cfleet_api::State;
-
 use super::database::Interval;
 use super::{Result, Store};
 use crate::settings::Storage;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-
-pub struct Census {
-    pub unfinished: Vec<(State, i64)>,
-    pub nodes_by_reachability: Vec<(bool, i64)>,
-    pub dead_rows_by_table: Vec<(String, i64)>,
-}
 
 impl Store {
     /// Deletes in small batches, so that it never holds many locks or runs into the deadline.
@@ -36,6 +28,7 @@ impl Store {
             ),
             ("copy_journal", "is_retired and at < now() - $1", storage.history_retention),
             ("copy_supervisors", "seen_at < now() - $1", DAY),
+            ("replicas", "seen_at < now() - $1", DAY),
             ("tokens", "expires_at < now() - $1", Duration::ZERO),
             ("login_failures", "last_at < now() - $1", DAY),
             ("idempotency_keys", "created_at < now() - $1", DAY),
@@ -49,16 +42,9 @@ impl Store {
         Ok(())
     }
 
-    pub async fn census(&self) -> Result<Census> {
-        let instances = "select state, count(*) from instances where ended_at is null group by 1";
-        let nodes =
-            "select unreachable_since is null, count(*) from nodes where deleted_at is null group by 1";
-        let tables =
+    pub async fn dead_rows_by_table(&self) -> Result<Vec<(String, i64)>> {
+        let sql =
             "select relname::text, n_dead_tup from pg_stat_user_tables where schemaname = current_schema()";
-        Ok(Census {
-            unfinished: self.db.all(instances, &[]).await?,
-            nodes_by_reachability: self.db.all(nodes, &[]).await?,
-            dead_rows_by_table: self.db.all(tables, &[]).await?,
-        })
+        self.db.all(sql, &[]).await
     }
 }

@@ -6,7 +6,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{anyhow, ensure};
+use cfleet_service::settings::SettingsError;
+use cfleet_service::systemd;
 use cfleet_types::{Name, Span, UserId};
 use postgres_types::Type;
 use tokio::time::{Instant, sleep};
@@ -28,7 +30,11 @@ pub(super) struct Migration {
 pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0001_core.sql"), oldest_compatible: 1 },
     Migration { sql: include_str!("../../../migrations/0002_copy.sql"), oldest_compatible: 2 },
+    Migration { sql: include_str!("../../../migrations/0003_replicas.sql"), oldest_compatible: 2 },
 ];
+
+pub(super) const VERSIONS: &str =
+    "select coalesce(max(version), 0), coalesce(max(oldest_compatible), 0) from schema_migrations";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Ends the hold of a replica that froze.
@@ -54,10 +60,15 @@ pub(super) async fn prepare(
             Err(error) => match error
                 .downcast::<tokio_postgres::Error>()
                 .map(Error::from)
-                .or_else(anyhow::Error::downcast)?
+                .or_else(anyhow::Error::downcast)
+                .map_err(SettingsError::lasting)?
             {
                 passing if passing.is_transient() => passing.to_string(),
-                lasting => return Err(lasting).context("cannot prepare the database of `database.url`"),
+                lasting => {
+                    return Err(SettingsError::lasting(anyhow!(
+                        "cannot prepare the database of `database.url`: {lasting}"
+                    )));
+                }
             },
         };
         ensure!(
@@ -67,6 +78,7 @@ pub(super) async fn prepare(
         );
         if obstacle != last_complaint {
             tracing::warn!("waiting: {obstacle}");
+            systemd::set_status(&format!("Waiting: {obstacle}"));
             last_complaint = obstacle;
         }
         sleep(POLL_INTERVAL).await;
@@ -93,7 +105,7 @@ async fn try_prepare(
         return Ok(Err(holder(&client, key).await?));
     }
     migrate(&client).await?;
-    check_key(&client, keyring).await?;
+    claim_key(&client, keyring).await?;
     seed_owner(&client, owner).await?;
     client.batch_execute(&format!("commit; select pg_advisory_unlock({key})")).await?;
     Ok(Ok(()))
@@ -119,17 +131,11 @@ async fn migrate(client: &Client) -> anyhow::Result<()> {
             )",
         )
         .await?;
-    let sql = "select coalesce(max(version), 0), coalesce(max(oldest_compatible), 0) from schema_migrations";
-    let row = client.query_typed_one(sql, &[]).await?;
+    let row = client.query_typed_one(VERSIONS, &[]).await?;
     let (applied, oldest_compatible): (i32, i32) = (row.try_get(0)?, row.try_get(1)?);
-    let known = MIGRATIONS.len();
-    if usize::try_from(oldest_compatible)? > known {
-        bail!(
-            "the database has schema version {applied}, which needs a release that knows version \
-             {oldest_compatible} or later; this one knows {known}, so upgrade cfleetd"
-        );
-    }
+    check_version(applied, oldest_compatible)?;
     for (version, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > applied) {
+        systemd::set_status(&format!("Applying migration {version}"));
         client.batch_execute(migration.sql).await?;
         let oldest = migration.oldest_compatible;
         let record = format!(
@@ -141,13 +147,27 @@ async fn migrate(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn check_key(client: &Client, keyring: &Keyring) -> anyhow::Result<()> {
+pub(super) fn check_version(applied: i32, oldest_compatible: i32) -> anyhow::Result<()> {
+    let known = MIGRATIONS.len();
+    ensure!(
+        usize::try_from(oldest_compatible)? <= known,
+        "the database has schema version {applied}, which needs a release that knows version \
+         {oldest_compatible} or later; this one knows {known}, so upgrade cfleetd"
+    );
+    Ok(())
+}
+
+async fn claim_key(client: &Client, keyring: &Keyring) -> anyhow::Result<()> {
     let fresh = keyring.seal(Uuid::nil(), b"");
     let sql = "insert into cluster (sealed_key_check) values ($1) on conflict do nothing";
     client.execute_typed(sql, &[(&fresh, Type::BYTEA)]).await?;
     let stored = client.query_typed_one("select sealed_key_check from cluster", &[]).await?;
+    check_key(keyring, stored.try_get(0)?)
+}
+
+pub(super) fn check_key(keyring: &Keyring, sealed: &[u8]) -> anyhow::Result<()> {
     ensure!(
-        keyring.open(Uuid::nil(), stored.try_get(0)?).is_ok(),
+        keyring.open(Uuid::nil(), sealed).is_ok(),
         "`secret_key` is not the key that this database is encrypted under; all replicas need the same one"
     );
     Ok(())

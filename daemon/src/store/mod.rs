@@ -19,6 +19,7 @@ mod queue;
 mod registration;
 mod signals;
 mod snapshots;
+mod status;
 mod users;
 
 use cfleet_api::Page;
@@ -29,7 +30,6 @@ pub use self::attempts::{CLAIM, Order, Tracked};
 pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored};
 use self::database::{Database, FromRow, Session};
 pub use self::database::{DatabaseUrl, Error, Result};
-pub use self::housekeeping::Census;
 pub use self::instances::{Listed, Submission};
 use self::keyring::Keyring;
 pub use self::migrate::OwnerSeed;
@@ -41,6 +41,11 @@ use crate::settings;
 
 /// Connections that only heartbeats, the monitor and leases use, so that no other load can delay them.
 const RESERVED_CONNECTIONS: usize = 3;
+
+/// To Postgres itself. The one that listens for notifications never goes through a pooler.
+pub fn most_connections(settings: &settings::Database) -> i32 {
+    1 + if settings.is_pooled { 0 } else { (settings.pool_size + RESERVED_CONNECTIONS) as i32 }
+}
 
 /// Advisory lock keys: "cfleet" in ASCII, then a number.
 #[repr(i64)]
@@ -74,14 +79,17 @@ impl Store {
         keys: &[Secret],
         owner: Option<&OwnerSeed>,
     ) -> anyhow::Result<Self> {
-        let keyring = Keyring::new(keys);
-        migrate::prepare(settings, &keyring, owner).await?;
-        let signals = Signals::new();
+        let store = Self::as_it_is(settings, keys);
+        migrate::prepare(settings, &store.keyring, owner).await.map(|()| store)
+    }
+
+    pub fn as_it_is(settings: &settings::Database, keys: &[Secret]) -> Self {
+        let (keyring, signals) = (Keyring::new(keys), Signals::new());
         let pool = |size| {
             Database::new(settings.url.clone(), size, settings.statement_timeout, signals.link.subscribe())
         };
         let (db, reserved) = (pool(settings.pool_size), pool(RESERVED_CONNECTIONS));
-        Ok(Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, signals })
+        Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, signals }
     }
 
     /// Relays notifications and watches the link to Postgres, for ever.
@@ -93,8 +101,12 @@ impl Store {
         self.signals.link.subscribe().wait_for(|link| link.is_up).await.ok();
     }
 
+    pub fn is_linked(&self) -> bool {
+        self.signals.link.borrow().is_up
+    }
+
     pub async fn check_link(&self) -> Result<()> {
-        if !self.signals.link.borrow().is_up {
+        if !self.is_linked() {
             return Err(Error::Unavailable("the connection is down".into()));
         }
         self.db.ping().await

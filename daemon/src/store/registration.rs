@@ -13,7 +13,7 @@ use super::nodes::capacity;
 use super::{Result, Store};
 use crate::decide::admission::{Admission, Holder};
 
-from_row!(Holder { id, origin, intake, mode, is_reachable, secret_fingerprint, session_id });
+from_row!(Holder { id, origin, intake, mode, is_reachable, secret_fingerprint, agent_id, session_id });
 
 pub struct Heard {
     /// Attempts whose lease was extended.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 pub use self::prober::probe;
 use crate::copy::refresher;
@@ -17,6 +17,7 @@ use crate::store::{CLAIM, Result, Signal};
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 /// How long work can wait when every notification is lost.
 const QUEUE_POLL: Duration = Duration::from_secs(2);
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The loops run until the set is dropped.
@@ -28,6 +29,7 @@ pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
     loops.spawn(drive("attendant", service.clone(), None, attend));
     loops.spawn(drive("pruner", service.clone(), None, prune));
+    loops.spawn(drive("roll call", service.clone(), None, answer_roll_call));
     loops.spawn(drive("token refresher", service.clone(), Some(signals.copy()), refresher::refresh_due));
     loops
 }
@@ -42,10 +44,8 @@ async fn drive<F>(
     F: Future<Output = Result<Duration>>,
 {
     loop {
-        let began = Instant::now();
-        let outcome = pass(service.clone()).await;
-        service.metrics.record_pass(name, began.elapsed(), outcome.is_ok());
-        match (outcome, &mut signal) {
+        let outcome = service.loops.pass(name, pass(service.clone())).await;
+        match (outcome.map(|pause| service.loops.rest(name, pause)), &mut signal) {
             (Ok(pause), Some(signal)) => signal.wait(pause).await,
             (Ok(pause), None) => sleep(pause).await,
             (Err(error), _) => {
@@ -59,6 +59,7 @@ async fn drive<F>(
 async fn schedule(service: Arc<Service>) -> Result<Duration> {
     let (is_queued, next_due) = service.store.queue_outlook().await?;
     let placed = if is_queued { service.store.place().await? } else { Vec::new() };
+    service.metrics.placements.inc_by(placed.len() as u64);
     placed.iter().for_each(|attempt| service.tracker.start(*attempt));
     let poll = QUEUE_POLL.min(service.settings.timers.monitor_interval);
     Ok(if placed.is_empty() { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
@@ -75,6 +76,11 @@ async fn attend(service: Arc<Service>) -> Result<Duration> {
         service.tracker.check(attempt);
     }
     Ok(CLAIM / 3)
+}
+
+async fn answer_roll_call(service: Arc<Service>) -> Result<Duration> {
+    service.store.note_replica(service.replica_id, &service.settings.as_replica()).await?;
+    Ok(ROLL_CALL_INTERVAL)
 }
 
 async fn prune(service: Arc<Service>) -> Result<Duration> {

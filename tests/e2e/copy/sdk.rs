@@ -2,13 +2,11 @@
 
 use cfleet_broker_simulator::server::{CLIENT_ID, CLIENT_SECRET};
 use cfleet_tests::copy::Broker;
-use cfleet_tests::{Rig, program, shell};
+use cfleet_tests::{Rig, shell, tool};
 use serde_json::{Value, json};
 
 async fn python(arguments: &str) -> String {
-    let python = program("cfleetd").with_file_name("../spotware-sdk/bin/python");
-    assert!(python.exists(), "the SDK is not installed; run `make test`");
-    shell(&format!("no_proxy='*' {} -B sdk/{arguments}", python.display())).await
+    shell(&format!("no_proxy='*' {}/bin/python -B sdk/{arguments}", tool("sdk").display())).await
 }
 
 #[tokio::test]

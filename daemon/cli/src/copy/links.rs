@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result};
 use cfleet_api::{Consent, ConsentQuery, Link, NewLink};
+use cfleet_service::installation::ask_secret;
 use cfleet_types::{Name, Span, Text};
 use reqwest::{Method, Url};
 
 use crate::client::Client;
 use crate::library::only;
-use crate::login::{ask, ask_secret};
+use crate::login::ask;
 use crate::output::{Output, cell, table};
 
 const LINKS: &str = "/api/copy/links";

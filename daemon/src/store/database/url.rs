@@ -1,6 +1,7 @@
 //! Where Postgres is, and how to open one connection to its writable server.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -141,6 +142,14 @@ fn one_server(all: &Config, index: usize, ssl_mode: SslMode) -> Config {
 }
 
 impl DatabaseUrl {
+    /// Whether it would lead elsewhere, or nowhere, from another host.
+    pub fn is_local(&self) -> bool {
+        self.servers.iter().flat_map(Config::get_hosts).any(|host| match host {
+            Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),
+            Host::Unix(_) => true,
+        })
+    }
+
     pub(in crate::store) fn tls(&self) -> MakeRustlsConnect {
         MakeRustlsConnect::new(self.trust.client_config())
     }

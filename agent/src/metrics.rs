@@ -1,0 +1,31 @@
+//! Prometheus metrics.
+
+use cfleet_protocol::Phase;
+use cfleet_service::lock;
+use cfleet_service::metrics::{gauge, gauges};
+use prometheus_client::registry::Registry;
+
+use crate::Node;
+use crate::stats::DiskSpace;
+
+pub fn gather(node: &Node) -> Registry {
+    let mut registry = Registry::with_prefix("cfleet_agent");
+    node.host.loops.register(&mut registry);
+    let inventory = node.roster.inventory();
+    let phases =
+        Phase::ALL.iter().map(|phase| (phase, inventory.values().filter(|other| *other == phase).count()));
+    registry.register("attempts", "Attempts on this node", gauges("phase", phases));
+    registry.register("takes_work", "0 without Docker or disk space", gauge(node.host.problem().is_none()));
+    if let Ok(space) = DiskSpace::at(node.host.layout.root()) {
+        registry.register("disk_free_bytes", "Free space under data_root", gauge(space.available));
+    }
+    if node.settings.registration.is_some() {
+        let is_registered = matches!(*lock(&node.last_heartbeat), Some(Ok(())));
+        registry.register(
+            "registered",
+            "Whether the latest heartbeat was acknowledged",
+            gauge(is_registered),
+        );
+    }
+    registry
+}

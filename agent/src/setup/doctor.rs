@@ -1,0 +1,160 @@
+//! Whether this host is fit to be a node. It changes nothing, and works while the agent runs.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use axum::Router;
+use axum::routing::{any, get};
+use cfleet_protocol::{Checkup, CheckupReply};
+use cfleet_service::checkup::{self, Finding, Verdict};
+use cfleet_service::disk;
+use cfleet_service::http::detail_of;
+use cfleet_service::installation::Installation;
+use cfleet_service::server::Server;
+use cfleet_service::tls::{Identity, Serving, explain};
+use cfleet_types::{BaseUrl, MIB, Secret};
+use chrono::Utc;
+use reqwest::StatusCode;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::docker::Engine;
+use crate::heartbeat::{HOW_TO_TRUST, WRONG_TOKEN};
+use crate::settings::Registration;
+use crate::stats::DiskSpace;
+use crate::{Settings, credentials, layout};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Less leaves little room for an image and market data.
+const COMFORTABLE_DISK_MIB: u64 = 2048;
+
+pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
+    let mut findings = examine(settings).await?;
+    findings.insert(0, checkup::settings(installation));
+    checkup::conclude(&findings)
+}
+
+pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
+    let mut findings =
+        vec![checkup::certificate(&settings.tls, settings.listen), space(&settings.data_root, settings)];
+    match Engine::new(&settings.data_root, None).describe().await {
+        Ok((version, root)) => {
+            findings.push(Verdict::Fine.on("Docker", format!("Engine {version}")));
+            findings.extend(root.map(|root| space(&root, settings)));
+        }
+        Err(error) => {
+            let advice = "it must be running, and the agent's user must be in the group `docker`";
+            findings.push(Verdict::Problem.on("Docker", format!("{error}; {advice}")));
+        }
+    }
+    let Some(registration) = &settings.registration else {
+        findings.push(Verdict::Warning.on("Coordinator", "There is no `main_url`, so this is a manual node"));
+        return Ok(findings);
+    };
+    let mut inquiry = Inquiry::new(settings, registration)?;
+    let _stand_in = inquiry.answer_in_place_of_the_agent(settings).await?;
+    for url in &registration.coordinators {
+        findings.extend(match inquiry.ask(url).await {
+            Ok(reply) => interpret(url, registration, reply),
+            Err(error) => vec![Verdict::Problem.on("Coordinator", format!("{url}: {error}"))],
+        });
+    }
+    Ok(findings)
+}
+
+fn space(folder: &Path, settings: &Settings) -> Finding {
+    let Some(space) = folder.ancestors().find_map(|folder| DiskSpace::at(folder).ok()) else {
+        return Verdict::Problem.on("Disk", format!("{} cannot be read", folder.display()));
+    };
+    let free = space.available / MIB as u64;
+    let verdict = match free {
+        _ if free < settings.min_free_disk_mib => Verdict::Problem,
+        ..COMFORTABLE_DISK_MIB => Verdict::Warning,
+        _ => Verdict::Fine,
+    };
+    verdict.on("Disk", format!("{free} MiB free in {}", folder.display()))
+}
+
+fn interpret(url: &BaseUrl, registration: &Registration, reply: CheckupReply) -> Vec<Finding> {
+    let Registration { name, advertise_url, .. } = registration;
+    let call = match reply.call_problem {
+        None => Verdict::Fine.on("Coordinator", format!("{url} answers, and reaches {advertise_url}")),
+        Some(problem) => Verdict::Problem.on(
+            "Coordinator",
+            format!("{url} cannot reach {advertise_url}: {problem}; open that port to it, or correct `advertise_url`"),
+        ),
+    };
+    let name = match (reply.name_problem, reply.is_registered) {
+        (Some(problem), _) => Verdict::Problem.on("Name", problem),
+        (None, true) => Verdict::Fine.on("Name", format!("It is registered as {name}")),
+        (None, false) => Verdict::Fine.on("Name", format!("It can register as {name}")),
+    };
+    vec![
+        call,
+        name,
+        checkup::clock(url.as_str(), (reply.clock - Utc::now()).abs().to_std().unwrap_or_default()),
+    ]
+}
+
+pub(super) struct Inquiry {
+    http: reqwest::Client,
+    /// What to try, in order.
+    bearers: Vec<Secret>,
+    checkup: Checkup,
+}
+
+impl Inquiry {
+    pub fn new(settings: &Settings, registration: &Registration) -> Result<Self> {
+        let (agent_id, own) = credentials::peek(&layout::credentials(&settings.data_root))?.unzip();
+        let stored: Option<Identity> = disk::load_json(&layout::certificate(&settings.data_root))?;
+        let certificate = stored.filter(|_| matches!(settings.tls, Serving::SelfSigned));
+        Ok(Self {
+            http: registration.trust.http_client().timeout(PATIENCE).build()?,
+            bearers: own.flatten().into_iter().chain([settings.jwt_secret.clone()]).collect(),
+            checkup: Checkup {
+                name: registration.name.clone(),
+                base_url: registration.advertise_url.clone(),
+                certificate: certificate.map(|identity| identity.fingerprint()).transpose()?,
+                agent_id,
+            },
+        })
+    }
+
+    /// Listens on the agent's port for as long as the handle lives, unless the agent may be doing so.
+    async fn answer_in_place_of_the_agent(
+        &mut self,
+        settings: &Settings,
+    ) -> Result<Option<AbortOnDropHandle<()>>> {
+        let identity = match &settings.tls {
+            Serving::Plain => None,
+            Serving::SelfSigned => Some(Identity::self_signed()?),
+            Serving::Provided(identity) => Some(identity.clone()),
+        };
+        let server = match Server::bind(settings.listen, identity.as_ref()).await {
+            Err(_) if self.checkup.agent_id.is_some() => return Ok(None),
+            bound => bound?,
+        };
+        let pinned = identity.filter(|_| matches!(settings.tls, Serving::SelfSigned));
+        self.checkup.certificate = pinned.map(|identity| identity.fingerprint()).transpose()?;
+        // A coordinator would take a 404 for news of its containers.
+        let routes =
+            Router::new().route("/health", get("")).route("/{*other}", any(StatusCode::SERVICE_UNAVAILABLE));
+        let serving = server.serve(routes, CancellationToken::new());
+        Ok(Some(AbortOnDropHandle::new(tokio::spawn(serving))))
+    }
+
+    pub async fn ask(&self, coordinator: &BaseUrl) -> Result<CheckupReply> {
+        for bearer in &self.bearers {
+            let request = self.http.post(coordinator.join("/api/nodes/check")).bearer_auth(bearer.expose());
+            let response = request.json(&self.checkup).send().await;
+            let response = response.map_err(|error| anyhow!(explain(&error, HOW_TO_TRUST)))?;
+            match response.status() {
+                StatusCode::OK => return Ok(response.json().await?),
+                StatusCode::UNAUTHORIZED => {}
+                _ => bail!(detail_of(response).await),
+            }
+        }
+        bail!(WRONG_TOKEN)
+    }
+}

@@ -1,0 +1,107 @@
+//! What `cfleetd doctor` makes of a cluster. The replicas include the one whose settings it has read.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use cfleet_api::{Node, Replica};
+use cfleet_copy::Rules;
+use cfleet_service::checkup::{Finding, Verdict};
+use cfleet_types::Span;
+
+const MOST_NAMED: usize = 5;
+
+/// A lease under three intervals has been refused with the settings.
+pub fn lease(ttl: Duration, interval: Duration) -> Finding {
+    let timers = format!("It lasts {}, and is renewed every {}", Span(ttl), Span(interval));
+    match Rules::default().max_delay {
+        delay if ttl < delay.0 => Verdict::Fine.on("Copy lease", timers),
+        delay => Verdict::Warning
+            .on("Copy lease", format!("{timers}; a takeover outlasts the default `maxDelay` of {delay}")),
+    }
+}
+
+pub fn connections(replicas: &[Replica], allowed: i32) -> Finding {
+    let each = replicas.iter().map(|replica| replica.connections);
+    let (needed, largest) = (each.clone().sum::<i32>(), each.max().unwrap_or(0));
+    let count = format!("The replicas open up to {needed} of the {allowed} that Postgres allows");
+    let fix = "lower `database.pool_size`, or raise `max_connections`";
+    if needed > allowed {
+        Verdict::Problem.on("Connections", format!("{count}; {fix}"))
+    } else if needed + largest > allowed {
+        Verdict::Warning.on("Connections", format!("{count}, which leaves no room for another; {fix}"))
+    } else {
+        Verdict::Fine.on("Connections", count)
+    }
+}
+
+pub fn replicas(replicas: &[Replica], running: usize) -> Finding {
+    let mut names = BTreeSet::new();
+    let twin = replicas.iter().find(|replica| replica.hosts_profiles && !names.insert(&replica.name));
+    let versions = BTreeSet::from_iter(replicas.iter().map(|replica| replica.version.as_str()));
+    let (verdict, text) = match (twin, running) {
+        (Some(twin), _) => {
+            (Verdict::Problem, format!("Two are called {}; give each its own `copy.node_name`", twin.name))
+        }
+        (None, 0) => (Verdict::Warning, "None is running".into()),
+        _ if versions.len() > 1 => (
+            Verdict::Warning,
+            format!("They have the versions {}; finish the upgrade", Vec::from_iter(versions).join(" and ")),
+        ),
+        _ => (Verdict::Fine, format!("{running} running, with distinct names")),
+    };
+    verdict.on("Replicas", text)
+}
+
+pub fn copy_hosts(replicas: &[Replica], profiles: i64) -> Finding {
+    let hosts = replicas.iter().filter(|replica| replica.hosts_profiles);
+    let caps =
+        hosts.map(|host| if host.max_profiles == 0 { i32::MAX } else { host.max_profiles }).map(i64::from);
+    let (room, largest) = (caps.clone().sum::<i64>(), caps.max().unwrap_or(0));
+    let (verdict, text) = match room {
+        0 => (
+            if profiles > 0 { Verdict::Problem } else { Verdict::Warning },
+            "No replica has `copy.enabled`".into(),
+        ),
+        _ if room < profiles => (
+            Verdict::Problem,
+            format!("Room for {room} of {profiles} profiles; raise `copy.max_profiles_per_node`"),
+        ),
+        _ if room - largest < profiles => (
+            Verdict::Warning,
+            format!("If one replica fails, the others cannot host all {profiles} profiles"),
+        ),
+        _ => (Verdict::Fine, format!("There is room for all {profiles} profiles")),
+    };
+    verdict.on("Copy hosting", text)
+}
+
+/// A node's clock, Docker and disk show here, as its problem.
+pub fn nodes(nodes: &[Node]) -> Finding {
+    let ailing = nodes.iter().filter_map(|node| {
+        let problem = if node.is_reachable { node.problem.as_deref()? } else { "unreachable" };
+        Some(format!("{}: {problem}", node.name))
+    });
+    match Vec::from_iter(ailing.take(MOST_NAMED)).join("; ") {
+        _ if nodes.is_empty() => {
+            Verdict::Warning.on("Nodes", "None yet; `cfleetd invite` prints the line that adds one")
+        }
+        ailments if ailments.is_empty() => Verdict::Fine.on("Nodes", format!("All {} are well", nodes.len())),
+        ailments => Verdict::Problem.on("Nodes", ailments),
+    }
+}
+
+#[test]
+fn a_cluster_needs_room_for_its_connections_and_profiles_and_for_losing_a_replica() {
+    let replica = |max_profiles| Replica {
+        name: "r".parse().unwrap(),
+        url: "http://r".parse().unwrap(),
+        version: "1".parse().unwrap(),
+        connections: 12,
+        hosts_profiles: true,
+        max_profiles,
+    };
+    let (two, wanted) = ([replica(3), replica(5)], [Verdict::Fine, Verdict::Warning, Verdict::Problem]);
+    assert_eq!([36, 24, 23].map(|allowed| connections(&two, allowed).verdict), wanted);
+    assert_eq!([3, 8, 9].map(|profiles| copy_hosts(&two, profiles).verdict), wanted);
+    assert_eq!(replicas(&two, 2).verdict, Verdict::Problem);
+}

@@ -1,0 +1,46 @@
+//! Gathers what `decide::diagnosis` judges. It changes nothing, and does not migrate.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cfleet_service::checkup::{self, Finding, Verdict};
+use cfleet_service::installation::Installation;
+use chrono::Utc;
+use tokio::time::timeout;
+
+use crate::decide::diagnosis;
+use crate::decide::snapshot::between;
+use crate::settings::Settings;
+use crate::store::Store;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
+    let mut findings =
+        vec![checkup::settings(installation), checkup::certificate(&settings.tls, settings.listen)];
+    findings.push(diagnosis::lease(settings.copy.lease_ttl, settings.copy.reconcile_interval));
+    let examined = timeout(PATIENCE, examine(settings)).await.map_err(anyhow::Error::from).flatten();
+    findings
+        .extend(examined.unwrap_or_else(|error| vec![Verdict::Problem.on("Postgres", format!("{error:#}"))]));
+    checkup::conclude(&findings)
+}
+
+async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
+    let store = Store::as_it_is(&settings.database, &settings.secret_keys);
+    let server = store.inspect().await?;
+    let skew = between(server.now, Utc::now()).max(between(Utc::now(), server.now));
+    let (status, nodes) = (store.status().await?, store.nodes().await?);
+    let mut replicas = status.replicas;
+    let running = replicas.len();
+    replicas
+        .retain(|replica| replica.url != settings.advertise_url || replica.name != settings.copy.node_name);
+    replicas.push(settings.as_replica());
+    Ok(vec![
+        Verdict::Fine.on("Postgres", format!("Version {}, and `secret_key` fits", server.version)),
+        checkup::clock("Postgres", skew),
+        diagnosis::connections(&replicas, server.connections),
+        diagnosis::replicas(&replicas, running),
+        diagnosis::copy_hosts(&replicas, status.profiles.active),
+        diagnosis::nodes(&nodes),
+    ])
+}

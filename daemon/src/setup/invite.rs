@@ -1,0 +1,83 @@
+//! The lines to paste on other hosts.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use cfleet_service::settings::Reader;
+use cfleet_service::tls::{Identity, Serving};
+use cfleet_types::Secret;
+use serde::{Deserialize, Serialize};
+
+use crate::replica::open_store;
+use crate::settings::Settings;
+
+/// What all replicas must agree on.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Invitation {
+    pub database_url: Option<Secret>,
+    pub secret_key: Secret,
+    pub join_token: Secret,
+}
+
+impl Invitation {
+    pub fn decode(text: &Secret) -> Result<Self> {
+        let json = BASE64_URL_SAFE_NO_PAD.decode(text.expose().trim()).ok();
+        let invitation = json.and_then(|json| serde_json::from_slice(&json).ok());
+        invitation.context("that is not a whole invitation; `cfleetd invite` prints it on a replica")
+    }
+}
+
+/// Also prepares the database, and seeds the owner if the settings name one.
+pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
+    let join_token = settings.discovery.join_tokens.first().filter(|_| settings.discovery.enabled);
+    let join_token =
+        join_token.context("discovery is off; set `discovery.enabled` and `discovery.join_token`")?;
+    let store = open_store(settings).await?;
+    let pin = match settings.tls {
+        Serving::SelfSigned => {
+            format!(
+                " --fingerprint {}",
+                store.shared_identity(&Identity::self_signed()?).await?.fingerprint()?
+            )
+        }
+        Serving::Plain | Serving::Provided(_) => String::new(),
+    };
+    let others = store.replicas().await?.into_iter().map(|replica| replica.url.to_string());
+    let urls = BTreeSet::from_iter(others.chain([settings.advertise_url.to_string()]));
+    let urls = urls.iter().map(|url| quoted(url)).collect::<Vec<_>>().join(" ");
+
+    let is_local = settings.database.url.is_local();
+    let invitation = Invitation {
+        database_url: reader.secret("database.url")?.filter(|_| !is_local),
+        secret_key: settings.secret_keys[0].clone(),
+        join_token: join_token.clone(),
+    };
+    let invitation = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&invitation)?);
+    let database = if is_local { " --database-url URL" } else { "" };
+    let note = if is_local { ", once Postgres can be reached from there at some URL" } else { "" };
+    let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
+    let email = settings.owner.as_ref().map(|owner| format!(" --email {}", quoted(owner.email.as_str())));
+
+    println!(
+        "Log in with:\n  cfleet login {}{pin}{}\n",
+        quoted(settings.advertise_url.as_str()),
+        email.unwrap_or_default()
+    );
+    println!(
+        "On each Docker host:\n  echo {} | {sudo}cfleet-agent join {urls}{pin}\n",
+        quoted(join_token.expose())
+    );
+    println!(
+        "On the host of another replica{note}:\n  echo {invitation} | {sudo}cfleetd init --replica{database}"
+    );
+    Ok(())
+}
+
+/// For a shell.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,9 @@
+//! `cfleetd init`, `invite` and `doctor`.
+
+mod doctor;
+mod init;
+mod invite;
+
+pub use self::doctor::doctor;
+pub use self::init::Init;
+pub use self::invite::invite;

@@ -1,0 +1,95 @@
+//! The cluster at a glance, and the replicas' word of themselves.
+
+use cfleet_api::{ClusterStatus, Replica};
+use chrono::{DateTime, Utc};
+use postgres_types::Json;
+use uuid::Uuid;
+
+use super::database::{from_row, json};
+use super::migrate::{self, MIGRATIONS};
+use super::{Result, Store, nodes};
+
+/// A replica that has crashed and come back has two rows for a while.
+const REPLICAS: &str = "
+    select distinct on (details->>'name', details->>'url') details from replicas
+    where seen_at > now() - interval '15 seconds' order by details->>'name', details->>'url', seen_at desc";
+
+pub struct Server {
+    pub version: String,
+    /// How many it allows users other than its superuser.
+    pub connections: i32,
+    pub now: DateTime<Utc>,
+}
+
+from_row!(Server { version, connections, now });
+from_row!(ClusterStatus { held_since } with |row| {
+    replicas: json(row, "replicas")?, nodes: json(row, "nodes")?, instances: json(row, "instances")?, profiles: json(row, "profiles")?,
+});
+
+impl Store {
+    pub async fn note_replica(&self, id: Uuid, replica: &Replica) -> Result<()> {
+        let sql = "insert into replicas (id, details) values ($1, $2) on conflict (id) do update set seen_at = now()";
+        self.db.execute(sql, &[&id, &Json(replica)]).await.map(drop)
+    }
+
+    pub async fn forget_replica(&self, id: Uuid) -> Result<()> {
+        self.db.execute("delete from replicas where id = $1", &[&id]).await.map(drop)
+    }
+
+    pub async fn replicas(&self) -> Result<Vec<Replica>> {
+        Ok(self.db.column(REPLICAS, &[]).await?.into_iter().map(|Json(replica)| replica).collect())
+    }
+
+    pub async fn status(&self) -> Result<ClusterStatus> {
+        let sql = format!(
+            "with sorted as (
+                 select *, case when intake = 'revoked' then 'closed' when not is_reachable then 'unreachable'
+                                when problem is not null then 'ailing' when intake = 'open' then 'ready' else 'closed' end as sort
+                 from ({}) nodes
+             )
+             select held_since, (select coalesce(jsonb_agg(details), '[]') from ({REPLICAS}) replicas) as replicas,
+                    (select jsonb_build_object(
+                         'ready', count(*) filter (where sort = 'ready'), 'closed', count(*) filter (where sort = 'closed'),
+                         'ailing', count(*) filter (where sort = 'ailing'), 'unreachable', count(*) filter (where sort = 'unreachable'),
+                         'usedSlots', coalesce(sum(active_instances), 0),
+                         'freeSlots', coalesce(sum(greatest(max_instances - active_instances, 0)) filter (where sort = 'ready'), 0))
+                     from sorted) as nodes,
+                    (select jsonb_build_object(
+                         'queued', count(*) filter (where state = 'queued'), 'starting', count(*) filter (where state = 'starting'),
+                         'running', count(*) filter (where state = 'running'), 'stopping', count(*) filter (where state = 'stopping'),
+                         'longestWaitSeconds', coalesce((
+                             select extract(epoch from now() - max(at))::bigint from events
+                             where instance_id = (select id from instances where state = 'queued' order by seq limit 1)), 0),
+                         'leased', (select count(*) from attempts where ended_at is null and lease_expires_at > now()))
+                     from instances where ended_at is null) as instances,
+                    (select jsonb_build_object(
+                         'active', count(*), 'unhosted', count(*) filter (where coalesce(lease_expires_at < now(), true)),
+                         'ailing', count(*) filter (where lease_expires_at > now() and (
+                             report->>'source_problem' is not null or report @? '$.destinations.*.problem ? (@ != null)')),
+                         'ordersInDoubt', (select count(*) from copy_journal where not is_retired and status = 'inDoubt' and dismissed_at is null))
+                     from copy_profiles where state <> 'stopped') as profiles
+             from cluster",
+            nodes::ALL
+        );
+        self.db.one(&sql, &[]).await
+    }
+
+    /// Fails unless the schema is this release's, or a later one that it can use, and the key fits.
+    pub async fn inspect(&self) -> anyhow::Result<Server> {
+        self.db.ping().await?;
+        let has_schema = self.db.one::<(bool,)>("select to_regclass('cluster') is not null", &[]).await?.0;
+        anyhow::ensure!(has_schema, "the database is empty; the first start of cfleetd fills it");
+        let (applied, oldest_compatible) = self.db.one(migrate::VERSIONS, &[]).await?;
+        migrate::check_version(applied, oldest_compatible)?;
+        anyhow::ensure!(
+            applied as usize >= MIGRATIONS.len(),
+            "the schema is an earlier release's; restarting cfleetd migrates it"
+        );
+        let (check,): (Vec<u8>,) = self.db.one("select sealed_key_check from cluster", &[]).await?;
+        migrate::check_key(&self.keyring, &check)?;
+        let sql = "
+            select split_part(current_setting('server_version'), ' ', 1) as version, now(),
+                   current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int as connections";
+        Ok(self.db.one(sql, &[]).await?)
+    }
+}

@@ -1,0 +1,94 @@
+{{- $labels := include "cfleet.labels" (list . "coordinator") }}
+{{- $scheme := include "cfleet.scheme" . }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "cfleet.name" . }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  replicas: {{ .Values.coordinator.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+    spec:
+      terminationGracePeriodSeconds: 30
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.coordinator.nodeSelector }}
+      tolerations: {{ toJson .Values.coordinator.tolerations }}
+      {{- if gt (int .Values.coordinator.replicas) 1 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $labels | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: cfleetd
+          {{- include "cfleet.image" . | nindent 10 }}
+          command: [cfleetd, serve]
+          ports:
+            - {name: api, containerPort: 7400}
+          env:
+            - name: CFLEETD_COPY__NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- $secrets := dict "DATABASE__URL" "database-url" "SECRET_KEY" "secret-key" "DISCOVERY__JOIN_TOKEN" "join-token" "OWNER__PASSWORD" "owner-password" "COPY__CLIENT_SECRET" "client-secret" }}
+            {{- range $variable, $key := $secrets }}
+            - name: CFLEETD_{{ $variable }}
+              valueFrom:
+                secretKeyRef: {name: {{ $.Values.secretName | quote }}, key: {{ $key }}, optional: {{ eq $key "client-secret" }}}
+            {{- end }}
+            {{- $defaults := dict "listen" "0.0.0.0:7400" "advertise_url" (printf "%s://%s.%s.svc:7400" $scheme (include "cfleet.name" .) .Release.Namespace) "owner.email" .Values.coordinator.ownerEmail "tls.self_signed" .Values.coordinator.selfSignedTls "discovery.enabled" true "copy.enabled" true }}
+            {{- range $key, $value := .Values.coordinator.settings }}{{ $_ := set $defaults $key $value }}{{ end }}
+            {{- include "cfleet.settings" (list "CFLEETD_" $defaults) | trim | nindent 12 }}
+          # It listens only once it has migrated, for which it waits up to 10 minutes.
+          startupProbe:
+            httpGet: {path: /alive, port: api, scheme: {{ upper $scheme }}}
+            periodSeconds: 2
+            failureThreshold: 900
+          livenessProbe:
+            httpGet: {path: /alive, port: api, scheme: {{ upper $scheme }}}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /health, port: api, scheme: {{ upper $scheme }}}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          resources: {{ toJson .Values.coordinator.resources }}
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "cfleet.name" . }}
+  labels: {{- $labels | nindent 4 }}
+  annotations: {{ toJson .Values.coordinator.service.annotations }}
+spec:
+  type: {{ .Values.coordinator.service.type }}
+  selector: {{- $labels | nindent 4 }}
+  ports:
+    - {name: api, port: 7400, targetPort: api}
+{{- if gt (int .Values.coordinator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "cfleet.name" . }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  minAvailable: 1
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+{{- end }}

@@ -1,0 +1,99 @@
+//! A machine of the test's own, booted by systemd in a container, with its own Docker and Postgres.
+
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::{BUSYBOX, Process, STAND_IN, docker, eventually, shell, tool, until};
+
+/// Without a systemd outside to give each its own cgroup, two would share one.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+
+/// The fields are dropped in this order.
+pub struct Machine {
+    _nspawn: Process,
+    init: String,
+    _folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Machine {
+    /// It has the address 10.77.0.1, on a network with nothing else on it, and `shared` at `/shared`.
+    pub async fn boot(shared: &Path) -> Self {
+        docker::build_images().await;
+        let (_turn, folder) = (ONE_AT_A_TIME.lock().await, tempfile::tempdir_in("/tmp").unwrap());
+        let has_systemd = Path::new("/run/systemd/system").exists();
+        let script = format!(
+            "mkdir root upper work docker
+             mount -t overlay overlay -o lowerdir={},upperdir=upper,workdir=work root
+             SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet --directory root --boot --machine cfleet-test \
+                 --register=no {} --private-network --console=passive --system-call-filter='add_key keyctl bpf' \
+                 --bind $PWD/docker:/var/lib/docker --bind-ro {}:/shared",
+            tool("system").display(),
+            if has_systemd { "" } else { "--keep-unit" },
+            shared.display(),
+        );
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", &script]).current_dir(folder.path());
+        let nspawn = Process::spawn(command, &folder.path().join("nspawn.log")).ended_by(Signal::TERM);
+        let find = format!("pgrep --parent {} --exact systemd || true", nspawn.id());
+        let init =
+            eventually("systemd starts", async || Some(shell(&find).await).filter(|id| !id.is_empty())).await;
+        let machine = Self { _nspawn: nspawn, init, _folder: folder, _turn };
+        machine.until("systemctl is-active docker && pg_isready").await;
+        // With cgroups of version 1, the controllers that Docker needs come read-only.
+        machine
+            .run("for controller in $(findmnt -n -t cgroup -o TARGET); do mount -o remount,bind,rw $controller; done
+                  ip link add lan type veth; ip address add 10.77.0.1/24 dev lan; ip link set lan up; ip link set veth0 up
+                  ip route add default dev lan")
+            .await;
+        docker(&format!(
+            "save {BUSYBOX} {STAND_IN}:test | nsenter --target {} --all /usr/bin/docker load",
+            machine.init
+        ))
+        .await;
+        machine
+    }
+
+    /// Runs a script that must succeed, as root, and returns all that it prints.
+    pub async fn run(&self, script: &str) -> String {
+        println!("# {script}");
+        match self.try_run(script).await {
+            Ok(output) => output,
+            Err(output) => {
+                let journal = self.try_run("journalctl --no-pager --lines 30 --unit 'cfleet*'").await;
+                panic!("{script}: {output}\n{}", journal.unwrap_or_default())
+            }
+        }
+    }
+
+    pub async fn try_run(&self, script: &str) -> Result<String, String> {
+        let mut command = tokio::process::Command::new("nsenter");
+        command.args(["--target", &self.init, "--all", "sh", "-ec", &format!("exec 2>&1; {script}")]);
+        command.env_clear().env("HOME", "/root").env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        let output = command.stdin(std::process::Stdio::null()).output().await.unwrap();
+        let text = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
+    pub async fn until(&self, script: &str) {
+        until(script, async || self.try_run(script).await.is_ok()).await;
+    }
+
+    /// One of a unit's properties.
+    pub async fn show(&self, unit: &str, property: &str) -> String {
+        self.try_run(&format!("systemctl show {unit} --value --property {property}")).await.unwrap()
+    }
+
+    /// Overrides settings of the unit's service from its next start on.
+    pub async fn tweak(&self, unit: &str, lines: &str) {
+        let folder = format!("/run/systemd/system/{unit}.service.d");
+        self.run(&format!(
+            "mkdir -p {folder}; printf '[Service]\\n{lines}\\n' >{folder}/test.conf; systemctl daemon-reload"
+        ))
+        .await;
+    }
+}
