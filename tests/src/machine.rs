@@ -1,6 +1,6 @@
 //! A machine of the test's own, booted by systemd in a container, with its own Docker and Postgres.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -15,6 +15,7 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 /// The fields are dropped in this order.
 pub struct Machine {
     _nspawn: Process,
+    _cgroups: Cgroups,
     init: String,
     _folder: TempDir,
     _turn: MutexGuard<'static, ()>,
@@ -25,14 +26,17 @@ impl Machine {
     pub async fn boot(shared: &Path) -> Self {
         docker::build_images().await;
         let (_turn, folder) = (ONE_AT_A_TIME.lock().await, tempfile::tempdir_in("/tmp").unwrap());
-        let has_systemd = Path::new("/run/systemd/system").exists();
+        let _cgroups = Cgroups::create();
+let has_systemd = Path::new("/run/systemd/system").exists();
         let script = format!(
-            "mkdir root upper work docker
+            "for procs in {}; do echo $$ >$procs; done
+             mkdir root upper work docker
              mount -t overlay overlay -o lowerdir={},upperdir=upper,workdir=work root
              SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet --directory root --boot --machine cfleet-test \
                  --register=no {} --private-network --console=passive --system-call-filter='add_key keyctl bpf' \
                  --bind $PWD/docker:/var/lib/docker --bind-ro {}:/shared",
-            tool("system").display(),
+            _cgroups.0.iter().map(|group| format!("{}/cgroup.procs ", group.display())).collect::<String>(),
+tool("system").display(),
             if has_systemd { "" } else { "--keep-unit" },
             shared.display(),
         );
@@ -42,7 +46,7 @@ impl Machine {
         let find = format!("pgrep --parent {} --exact systemd || true", nspawn.id());
         let init =
             eventually("systemd starts", async || Some(shell(&find).await).filter(|id| !id.is_empty())).await;
-        let machine = Self { _nspawn: nspawn, init, _folder: folder, _turn };
+        let machine = Self { _nspawn: nspawn, _cgroups, init, _folder: folder, _turn };
         machine.until("systemctl is-active docker && pg_isready").await;
         // With cgroups of version 1, the controllers that Docker needs come read-only.
         machine
@@ -95,5 +99,35 @@ impl Machine {
             "mkdir -p {folder}; printf '[Service]\\n{lines}\\n' >{folder}/test.conf; systemctl daemon-reload"
         ))
         .await;
+    }
+}
+
+/// A cgroup under this process's own for each controller of version 1, so that the machine can write to no other.
+struct Cgroups(Vec<PathBuf>);
+
+impl Cgroups {
+    fn create() -> Self {
+        let create = |line: &str| {
+            let (controller, path) = line.split_once(':')?.1.split_once(':')?;
+            if controller.is_empty() || controller.starts_with("name=") {
+                return None;
+            }
+            let parent = PathBuf::from(format!("/sys/fs/cgroup/{controller}{path}"));
+            let group = parent.join("cfleet-test");
+            std::fs::create_dir_all(&group).unwrap();
+            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| controller == "cpuset") {
+                std::fs::write(group.join(file), std::fs::read(parent.join(file)).unwrap()).unwrap();
+            }
+            Some(group)
+        };
+        Self(std::fs::read_to_string("/proc/self/cgroup").unwrap().lines().filter_map(create).collect())
+    }
+}
+
+impl Drop for Cgroups {
+    fn drop(&mut self) {
+        for group in &self.0 {
+            Command::new("find").arg(group).args(["-type", "d", "-delete"]).output().ok();
+        }
     }
 }
