@@ -27,7 +27,7 @@ impl Machine {
         docker::build_images().await;
         let (_turn, folder) = (ONE_AT_A_TIME.lock().await, tempfile::tempdir_in("/tmp").unwrap());
         let _cgroups = Cgroups::create();
-let has_systemd = Path::new("/run/systemd/system").exists();
+        let has_systemd = Path::new("/run/systemd/system").exists();
         let script = format!(
             "for procs in {}; do echo $$ >$procs; done
              mkdir root upper work docker
