@@ -47,7 +47,7 @@ pub fn prepare(layout: &Layout, folder: &AttemptFolder) -> io::Result<()> {
 fn install_guard(layout: &Layout) -> io::Result<()> {
     let path = layout.guard();
     if disk::if_found(fs::read(&path))?.as_deref() != Some(GUARD) {
-        disk::save_with_mode(&path, GUARD, 0o755)?;
+        disk::save_as(&path, GUARD, 0o755, None)?;
     }
     Ok(())
 }

@@ -33,9 +33,10 @@ impl Layout {
         let (record, here) = (self.root.join("path"), self.root.display().to_string());
         match disk::if_found(fs::read_to_string(&record))? {
             Some(former) if former == here => Ok(()),
-            Some(former) if !entries(&self.attempts())?.is_empty() => Err(io::Error::other(format!(
-                "it was at {former} and has containers; move it back, and drain the node first"
-            ))),
+            Some(former) if !entries(&self.attempts())?.is_empty() => Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("it was at {former} and has containers; move it back, and drain the node first"),
+            )),
             _ => disk::save(&record, here.as_bytes()),
         }
     }

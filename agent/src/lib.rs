@@ -20,9 +20,10 @@ pub mod setup;
 mod stats;
 mod trash;
 
+use std::io::ErrorKind;
 use std::sync::{Arc, Mutex};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use cfleet_protocol::{AgentProfile, Phase};
 use cfleet_service::loops::Loops;
 use cfleet_service::server::{Certificate, Server};
@@ -67,9 +68,13 @@ struct Node {
 impl Agent {
     /// Claims the data folder and the port, and resumes watching the containers of earlier runs.
     pub async fn open(settings: Settings) -> anyhow::Result<Self> {
-        let layout = Layout::claim(&settings.data_root)
-            .with_context(|| format!("cannot use {} as `data_root`", settings.data_root.display()))
-            .map_err(SettingsError::lasting)?;
+        let layout = Layout::claim(&settings.data_root).map_err(|error| {
+            use ErrorKind::{InvalidInput, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
+            let lasts =
+                matches!(error.kind(), InvalidInput | NotADirectory | PermissionDenied | ReadOnlyFilesystem);
+            let error = anyhow!("cannot use {} as `data_root`: {error}", settings.data_root.display());
+            if lasts { SettingsError::lasting(error) } else { error }
+        })?;
         let (identity, certificate) = match &settings.tls {
             Serving::Plain => (None, None),
             Serving::Provided(identity) => (Some(identity.clone()), None),
@@ -99,7 +104,11 @@ impl Agent {
     }
 
     pub fn controls(&self) -> Controls {
-        Controls { node: self.node.clone(), url: self.server.url(), certificate: self.server.certificate() }
+        Controls {
+            node: self.node.clone(),
+            url: self.server.url(),
+            certificate: self.server.renewable(&self.node.settings.tls),
+        }
     }
 
     /// Serves until `shutdown`. Containers keep running afterwards.

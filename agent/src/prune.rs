@@ -1,8 +1,9 @@
 //! Frees the disk of what nobody has wanted for long.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cfleet_service::blocking;
 use tokio::time::sleep;
@@ -11,16 +12,24 @@ use crate::Node;
 use crate::attempt::tombstone;
 
 const INTERVAL: Duration = Duration::from_secs(60);
+/// A file's age may be downtime or a jump of the clock, so the coordinators get this long to collect.
+const LAST_CALL: Duration = Duration::from_secs(3600);
 
 pub async fn keep_pruning(node: Arc<Node>) {
     let Node { settings, host, roster, .. } = &*node;
+    let mut over_since = HashMap::new();
     loop {
         let pass = async {
             // Market data can be fetched again, so it goes before the node has to stop taking work.
             let is_short = host.free_mib()? < settings.min_free_disk_mib * 2;
             roster.clean_caches(None, |cache| is_short || is_older(cache, settings.cache_retention)).await?;
-            for attempt in roster.all() {
-                if attempt.progress().is_over() && is_older(&attempt.folder.record(), settings.work_retention)
+            let over: Vec<_> =
+                roster.all().into_iter().filter(|attempt| attempt.progress().is_over()).collect();
+            over_since.retain(|id, _| over.iter().any(|attempt| attempt.id == *id));
+            for attempt in over {
+                let waited = over_since.entry(attempt.id).or_insert_with(Instant::now).elapsed();
+                if waited >= LAST_CALL.min(settings.work_retention)
+                    && is_older(&attempt.folder.record(), settings.work_retention)
                 {
                     tracing::warn!(
                         container = attempt.name,

@@ -70,7 +70,7 @@ impl Replica {
     }
 
     pub fn certificate(&self) -> Option<Certificate> {
-        self.server.certificate()
+        self.server.renewable(&self.service.settings.tls)
     }
 
     /// Serves until shutdown. Containers keep running afterwards.

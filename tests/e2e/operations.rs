@@ -48,7 +48,10 @@ async fn init_prints_the_lines_that_add_a_replica_and_a_node_and_doctor_checks_t
     let ([first, second, node, nowhere], database) = ([(); 4].map(|()| rig.address()), rig.postgres.url());
     let init = format!("cfleetd init --config a.toml --advertise-url https://{first} --database-url");
     fail(rig, &format!("{init} {database}-missing"), "does not exist").await;
+    let key = async || succeed(rig, "grep secret_key a.toml").await;
+    let first_key = key().await;
     let printed = succeed(rig, &format!("echo {database} | {init}")).await;
+    assert_eq!(key().await, first_key);
     fail(rig, &format!("{init} {database}"), "set up already").await;
     let replica = line_with(&printed, "init --replica").replace("URL", &database);
     succeed(rig, &format!("{replica} --config b.toml --advertise-url https://{second}")).await;
@@ -87,6 +90,8 @@ async fn init_prints_the_lines_that_add_a_replica_and_a_node_and_doctor_checks_t
     assert!(succeed(rig, "cfleet-agent doctor --config n1.toml").await.contains("It is registered as n1"));
     assert!(succeed(rig, "cfleet status").await.contains("1 ready"));
     succeed(rig, &format!("{join} n1.toml")).await;
+    fail(rig, &format!("{} n1.toml", join.replace("--name n1", "--name n2")), "is enrolled as n1").await;
+    fail(rig, &format!("{} n1.toml", join.replace("echo ", "echo 0")), "join token was refused").await;
 
     std::fs::write(rig.path("clone.toml"), own("clone", nowhere)).unwrap();
     fail(rig, &format!("{join} clone.toml {elsewhere}"), "belongs to another agent").await;

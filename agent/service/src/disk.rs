@@ -10,13 +10,14 @@ use serde::de::DeserializeOwned;
 
 /// Replaces a file atomically and durably. Only its owner can read it.
 pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    save_with_mode(path, bytes, 0o600)
+    save_as(path, bytes, 0o600, None)
 }
 
-pub fn save_with_mode(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+pub fn save_as(path: &Path, bytes: &[u8], mode: u32, group: Option<u32>) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
+    std::os::unix::fs::fchown(&file, None, group)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     file.persist(path)?;

@@ -1,7 +1,7 @@
 //! A service as the packages install it: a user, a unit and a settings file. Set-up also works without them.
 
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -50,12 +50,12 @@ impl Installation {
     pub fn write(&self, text: &str) -> Result<()> {
         let write = || {
             self.file.parent().map(std::fs::create_dir_all).transpose()?;
-            disk::save_with_mode(
+            disk::save_as(
                 &self.file,
                 text.as_bytes(),
                 if self.group.is_some() { 0o640 } else { 0o600 },
-            )?;
-            chown(&self.file, None, self.group)
+                self.group,
+            )
         };
         write().with_context(|| self.cannot("write"))
     }

@@ -73,8 +73,9 @@ impl Server {
         Ok(Self { address: listener.local_addr()?, listener, tls })
     }
 
-    pub fn certificate(&self) -> Option<Certificate> {
-        self.tls.clone()
+    /// `None` unless it is the operator's: peers have pinned a self-made one, so that must stay.
+    pub fn renewable(&self, serving: &Serving) -> Option<Certificate> {
+        self.tls.clone().filter(|_| matches!(serving, Serving::Provided(_)))
     }
 
     pub fn url(&self) -> String {

@@ -121,6 +121,15 @@ impl Inquiry {
         })
     }
 
+    /// An enrolled node is let in by its own secret, which says nothing of the join token.
+    pub async fn check_join_token(mut self, coordinator: &BaseUrl) -> Result<()> {
+        if self.bearers.len() > 1 {
+            self.bearers.remove(0);
+            self.ask(coordinator).await?;
+        }
+        Ok(())
+    }
+
     /// Listens on the agent's port for as long as the handle lives, unless the agent may be doing so.
     async fn answer_in_place_of_the_agent(
         &mut self,

@@ -55,12 +55,16 @@ impl Join {
         let settings =
             Reader::from_toml(&file, &text)?.with_process_env(&Settings::SOURCES).complete(Settings::read)?;
         checkup::conclude(&examine(&settings).await?).context("nothing was changed")?;
+        let registration = settings.registration.as_ref().context("`main_url` is empty")?;
+        Inquiry::new(&settings, registration)?
+            .check_join_token(&self.coordinators[0])
+            .await
+            .context("nothing was changed")?;
         installation.write(&text)?;
         if self.no_start || !installation.start()? {
             println!("\nWrote {file}. {}", installation.how_to_start());
             return Ok(());
         }
-        let registration = settings.registration.as_ref().context("`main_url` is empty")?;
         let registered = async {
             while !Inquiry::new(&settings, registration)?.ask(&self.coordinators[0]).await?.is_registered {
                 sleep(Duration::from_millis(300)).await;

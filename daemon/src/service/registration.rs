@@ -105,17 +105,25 @@ impl Service {
         Err(Error::Conflict(format!("Several agents are registering as {} at once", heartbeat.name)))
     }
 
-    pub async fn check_agent(&self, _: Badge, checkup: Checkup, from: IpAddr) -> Result<CheckupReply> {
+    pub async fn check_agent(&self, badge: Badge, checkup: Checkup, from: IpAddr) -> Result<CheckupReply> {
         self.gate.admit(Door::Registration, from)?;
         let call_problem = self.agents.knock(&checkup.base_url, checkup.certificate).await.err();
         let holder = self.store.holder(&checkup.name).await?;
         let is_holder = holder
             .as_ref()
             .is_some_and(|holder| holder.agent_id.is_some() && holder.agent_id == checkup.agent_id);
+        let has_secret =
+            |secret| holder.as_ref().is_some_and(|holder| holder.secret_fingerprint == Some(secret));
+        let renaming = match badge.proof {
+            Proof::NodeSecret(secret) if !has_secret(secret) => {
+                Some(self.misplaced(secret).await.to_string())
+            }
+            _ => None,
+        };
         Ok(CheckupReply {
             call_problem,
             is_registered: is_holder && holder.as_ref().is_some_and(|holder| holder.is_reachable),
-            name_problem: holder.and_then(|holder| holder.objection(&checkup.name, is_holder, true)),
+            name_problem: renaming.or_else(|| holder?.objection(&checkup.name, is_holder, true)),
             clock: chrono::Utc::now(),
         })
     }

@@ -39,18 +39,25 @@ pub struct Init {
 
 impl Init {
     pub fn run(self, installation: &Installation) -> Result<()> {
-        let (file, old) = (installation.file.display().to_string(), installation.read()?);
-        // The key is the only way into the database's secrets.
-        let has_key = Reader::from_toml(&file, &old)?.secret("secret_key")?.is_some();
-        ensure!(!has_key, "{file} is set up already; `cfleetd invite` prints the lines that add hosts");
+        let (file, text) = (installation.file.display().to_string(), installation.read()?);
+        let (unfinished, old) = Unfinished::split_off(&text);
+        let mut current = Reader::from_toml(&file, old)?;
+        let key = current.secret("secret_key")?;
+        // The key is the only way into the database's secrets, so it is never replaced.
+        ensure!(
+            key.is_none() || unfinished.is_some(),
+            "{file} is set up already; `cfleetd invite` prints the lines that add hosts"
+        );
         let invitation = match self.replica {
             true => Invitation::decode(&ask_secret("Invitation")?)?,
-            false => {
-                Invitation { database_url: None, secret_key: Secret::random(), join_token: Secret::random() }
-            }
+            false => Invitation {
+                database_url: None,
+                secret_key: key.unwrap_or_else(Secret::random),
+                join_token: Secret::random(),
+            },
         };
         let (listen, advertise_url) = self.addresses()?;
-        installation.write(&old)?;
+        installation.write(&text)?;
         let database_url = self.database_url(invitation.database_url)?;
         let settings = [
             ("listen", listen.to_string().into()),
@@ -62,21 +69,21 @@ impl Init {
             ("discovery.join_token", invitation.join_token.expose().into()),
             ("copy.enabled", true.into()),
         ];
-        installation.write(&with_settings(&old, settings)?)?;
+        let new = with_settings(old, settings)?;
+        let password = Secret::from(&Secret::random().expose()[..24]);
+        let owner = unfinished.unwrap_or(Unfinished { email: self.email.clone(), password });
+        installation.write(&owner.note_above(&new))?;
 
-        let password = (!self.replica).then(|| Secret::from(&Secret::random().expose()[..24]));
-        let lines = self.prepare_database(installation, password.as_ref()).or_else(|error| {
-            installation.write(&old)?;
-            Err(error)
-        })?;
-        println!("Wrote {file}. Back it up: the database is useless without its `secret_key`.\n");
-        if let Some(password) = password {
+        let owner = (!self.replica).then_some(owner);
+        let lines = prepare_database(installation, owner.as_ref())?;
+        if let Some(Unfinished { email, password }) = owner {
             println!(
-                "The owner is {}, with this password, which is shown only once:\n  {}\n",
-                self.email,
+                "The owner is {email}, with this password, which is shown only once:\n  {}\n",
                 password.expose()
             );
         }
+        installation.write(&new)?;
+        println!("Wrote {file}. Back it up: the database is useless without its `secret_key`.\n");
         println!("{lines}");
         match !self.no_start && installation.start()? {
             true => println!("cfleetd is running."),
@@ -106,24 +113,45 @@ impl Init {
             (None, None) => bail!("give --database-url, or --local-postgres"),
         }
     }
+}
 
-    /// It is a process of its own, since that must be the service's user. Returns what `invite` prints.
-    fn prepare_database(&self, installation: &Installation, password: Option<&Secret>) -> Result<String> {
-        let mut invite = Command::new(std::env::current_exe()?);
-        invite
-            .arg("invite")
-            .arg("--config")
-            .arg(&installation.file)
-            .env("CFLEETD_DATABASE__MIGRATION_WAIT", "10s");
-        if let Some(password) = password {
-            invite
-                .env("CFLEETD_OWNER__EMAIL", self.email.as_str())
-                .env("CFLEETD_OWNER__PASSWORD", password.expose());
-        }
-        let output = invite.stderr(Stdio::inherit()).output()?;
-        ensure!(output.status.success(), "the database cannot be used, so the settings were not kept");
-        Ok(String::from_utf8(output.stdout)?)
+/// The owner that an `init` may have seeded. It stands in the file's first line until the password has been shown.
+struct Unfinished {
+    email: Name,
+    password: Secret,
+}
+
+impl Unfinished {
+    const NOTE: &str = "# Unfinished; run `cfleetd init` again. ";
+
+    fn note_above(&self, settings: &str) -> String {
+        format!("{}{} {}\n{settings}", Self::NOTE, self.password.expose(), self.email)
     }
+
+    fn split_off(text: &str) -> (Option<Self>, &str) {
+        let split = || {
+            let (note, settings) = text.strip_prefix(Self::NOTE)?.split_once('\n')?;
+            let (password, email) = note.split_once(' ')?;
+            Some((Some(Self { email: email.parse().ok()?, password: password.into() }), settings))
+        };
+        split().unwrap_or((None, text))
+    }
+}
+
+/// It is a process of its own, since that must be the service's user. Returns what `invite` prints.
+fn prepare_database(installation: &Installation, owner: Option<&Unfinished>) -> Result<String> {
+    let mut invite = Command::new(std::env::current_exe()?);
+    invite
+        .arg("invite")
+        .arg("--config")
+        .arg(&installation.file)
+        .env("CFLEETD_DATABASE__MIGRATION_WAIT", "10s");
+    if let Some(Unfinished { email, password }) = owner {
+        invite.env("CFLEETD_OWNER__EMAIL", email.as_str()).env("CFLEETD_OWNER__PASSWORD", password.expose());
+    }
+    let output = invite.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the database cannot be used; mend that, and run `cfleetd init` again");
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// The source address of the default route. Connecting a UDP socket sends nothing.

@@ -37,8 +37,8 @@ pub(super) const VERSIONS: &str =
     "select coalesce(max(version), 0), coalesce(max(oldest_compatible), 0) from schema_migrations";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// Ends the hold of a replica that froze.
-const IDLE_LIMIT: &str = "set local idle_in_transaction_session_timeout = '30s'";
+/// Ends the hold of a replica that froze, or that waits for a table.
+const LIMITS: &str = "set local idle_in_transaction_session_timeout = '30s'; set local lock_timeout = '30s'";
 
 pub struct OwnerSeed {
     pub email: Name,
@@ -95,7 +95,7 @@ async fn try_prepare(
     let _driver = AbortOnDropHandle::new(tokio::spawn(connection));
     let key = Lock::Migration as i64;
 
-    client.batch_execute(&format!("begin; {IDLE_LIMIT}")).await?;
+    client.batch_execute(&format!("begin; {LIMITS}")).await?;
     if !client
         .query_typed_one(&format!("select pg_try_advisory_lock({key})"), &[])
         .await?
@@ -138,9 +138,8 @@ async fn migrate(client: &Client) -> anyhow::Result<()> {
         systemd::set_status(&format!("Applying migration {version}"));
         client.batch_execute(migration.sql).await?;
         let oldest = migration.oldest_compatible;
-        let record = format!(
-            "insert into schema_migrations values ({version}, {oldest}); commit and chain; {IDLE_LIMIT}"
-        );
+        let record =
+            format!("insert into schema_migrations values ({version}, {oldest}); commit and chain; {LIMITS}");
         client.batch_execute(&record).await?;
         tracing::info!("applied migration {version}");
     }

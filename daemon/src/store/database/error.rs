@@ -47,8 +47,9 @@ impl From<tokio_postgres::Error> for Error {
         let (state, message) = (reported.code(), reported.message().to_owned());
         match state.code().get(..2) {
             Some("40") => Self::Contended(message),
-            // A broken connection, a shortage, or a shutdown.
-            Some("08" | "53" | "57") => Self::Unavailable(message),
+            _ if *state == SqlState::LOCK_NOT_AVAILABLE => Self::Contended(message),
+            // A broken connection, a shortage, a shutdown, or a fault of its disk.
+            Some("08" | "53" | "57" | "58") => Self::Unavailable(message),
             _ if *state == SqlState::READ_ONLY_SQL_TRANSACTION
                 || *state == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT =>
             {
