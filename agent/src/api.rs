@@ -1,23 +1,24 @@
 //! The node protocol's routes.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, head, post};
 use axum::{Json, Router};
 use cfleet_protocol::{
     HaltQuery, Info, LOG_OFFSET_HEADER, LogQuery, MAX_START_BYTES, Phase, Progress, ReportFormat, Start,
     Started, Status, StatusExtras, StatusQuery, VERSION, VERSION_HEADER, attempt_named, token,
 };
-use cfleet_service::blocking;
 use cfleet_service::http::{Input, Path, Query, Rejection, bearer};
-use cfleet_types::UserId;
+use cfleet_service::{blocking, disk};
+use cfleet_types::{Blob, Fingerprint, UserId};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -45,6 +46,7 @@ pub fn routes(node: Arc<Node>) -> Router {
         .route("/api/containers/{id}/logs", get(logs))
         .route("/api/containers/{id}/halt", post(halt))
         .route("/api/containers/{id}/stop", post(stop))
+        .route("/api/files/{digest}", head(touch_file).put(keep_file))
         .route("/api/node/stats", get(host_stats))
         .route("/api/node/clean", post(clean))
         .route_layer(middleware::from_fn_with_state(node.clone(), authorize))
@@ -111,7 +113,7 @@ fn status_reply(node: &Node, progress: Progress) -> Json<Status> {
         exists: matches!(progress, Progress::Running | Progress::Exited(_)),
         running: progress == Progress::Running,
         exit_code: if let Progress::Exited(exit) = &progress { exit.code } else { None },
-        cfleet: Some(StatusExtras { agent_id: node.credentials.agent_id(), progress }),
+        cfleet: Some(StatusExtras { agent_id: node.credentials.agent_id(), progress, pulse: None }),
     })
 }
 
@@ -124,7 +126,11 @@ async fn status(
         let changed = attempt.progress_once(|progress| progress.phase() != phase);
         timeout(wait.0.min(LONGEST_STATUS_WAIT), changed).await.ok();
     }
-    Ok(status_reply(&node, progress_of(&node, &id).await?))
+    let mut reply = status_reply(&node, progress_of(&node, &id).await?);
+    if let Some(extras) = &mut reply.cfleet {
+        extras.pulse = node.roster.find(&id).and_then(|attempt| attempt.pulse());
+    }
+    Ok(reply)
 }
 
 /// Fails where "does not exist" would be a guess, because Docker has not been heard from.
@@ -193,6 +199,24 @@ async fn stop(State(node): Shared, Path(id): Path<String>) -> Reply<()> {
     // The removal goes on if the caller hangs up.
     let removal = tokio::spawn(async move { node.roster.remove(&attempt).await });
     removal.await.map_err(failed)?.map_err(failed)
+}
+
+/// Asking after a file counts as using it, so it is not pruned before the start that follows.
+async fn touch_file(State(node): Shared, Path(digest): Path<Fingerprint>) -> Reply<()> {
+    let touched =
+        File::open(node.host.layout.kept_file(digest)).and_then(|file| file.set_modified(SystemTime::now()));
+    disk::if_found(touched)
+        .map_err(failed)?
+        .ok_or_else(|| Rejection::not_found("This agent has no such file"))
+}
+
+async fn keep_file(State(node): Shared, Path(digest): Path<Fingerprint>, body: Body) -> Reply<()> {
+    let content = axum::body::to_bytes(body, Blob::MAX_LEN).await.map_err(Rejection::bad_request)?;
+    blocking(move || match Fingerprint::of(&content) == digest {
+        true => disk::save(&node.host.layout.kept_file(digest), &content).map_err(failed),
+        false => Err(Rejection::bad_request("The content has another digest")),
+    })
+    .await
 }
 
 async fn host_stats(State(node): Shared) -> Reply {

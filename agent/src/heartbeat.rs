@@ -10,7 +10,7 @@ use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
 use cfleet_service::http::detail_of;
 use cfleet_service::tls::explain;
 use cfleet_service::{lock, root_cause};
-use cfleet_types::BaseUrl;
+use cfleet_types::{Activity, BaseUrl};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use reqwest::StatusCode;
@@ -29,6 +29,8 @@ const LONGEST_WAIT_FOR_REPLY: Duration = Duration::from_secs(5);
 /// How long a replica may stay silent before the next one is asked as well.
 const HEAD_START: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// The longest interval while a backtest has progress to tell.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// Spaces out early heartbeats, so that a burst of exits shares one.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -78,7 +80,14 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
             sleep((beater.interval / 4).min(LONGEST_RETRY_PAUSE)).await;
         } else if beater.coordinator_is_cfleet {
             sleep_until(began + SHORTEST_INTERVAL).await;
-            timeout_at(began + beater.interval, beater.node.host.news.notified()).await.ok();
+            let has_progress = node
+                .roster
+                .pulses()
+                .values()
+                .any(|pulse| matches!(pulse.activity, Activity::Loading | Activity::Backtesting));
+            let interval =
+                if has_progress { beater.interval.min(PROGRESS_INTERVAL) } else { beater.interval };
+            timeout_at(began + interval, node.host.news.notified()).await.ok();
         } else {
             sleep_until(began + beater.interval).await;
         }
@@ -173,6 +182,7 @@ impl Beater {
                 new_secret: introduction.new_secret.clone(),
                 certificate: self.node.certificate,
                 inventory: self.node.roster.inventory(),
+                pulses: self.node.roster.pulses(),
             }),
         }
     }

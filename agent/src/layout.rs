@@ -20,7 +20,9 @@ impl Layout {
     pub fn claim(root: &Path) -> io::Result<Self> {
         disk::create_private_dir(root)?;
         let layout = Self { root: root.canonicalize()?, _claim: disk::claim_dir(root)? };
-        for folder in [layout.attempts(), layout.tombstones(), layout.caches(), layout.trash()] {
+        for folder in
+            [layout.attempts(), layout.tombstones(), layout.caches(), layout.kept_files(), layout.trash()]
+        {
             disk::create_private_dir(&folder)?;
         }
         layout.check_unmoved()?;
@@ -63,6 +65,14 @@ impl Layout {
 
     pub fn trash(&self) -> PathBuf {
         self.root.join("trash")
+    }
+
+    pub fn kept_files(&self) -> PathBuf {
+        self.root.join("files")
+    }
+
+    pub fn kept_file(&self, digest: Fingerprint) -> PathBuf {
+        self.kept_files().join(digest.to_string())
     }
 
     pub fn caches(&self) -> PathBuf {

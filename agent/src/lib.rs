@@ -165,6 +165,8 @@ impl Node {
             version: self.version.clone(),
             capabilities: Capability::ALL.iter().copied().filter(has).collect(),
             image_prefixes: self.settings.image_prefixes.clone(),
+            labels: self.settings.labels.clone(),
+            memory_mib: Some(self.settings.memory_mib),
             problem: self.host.problem(),
             clock: chrono::Utc::now(),
         }

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cfleet_service::blocking;
+use cfleet_service::{blocking, disk};
 use tokio::time::sleep;
 
 use crate::Node;
 use crate::attempt::tombstone;
+use crate::layout::entries;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// A file's age may be downtime or a jump of the clock, so the coordinators get this long to collect.
@@ -23,6 +24,11 @@ pub async fn keep_pruning(node: Arc<Node>) {
             // Market data can be fetched again, so it goes before the node has to stop taking work.
             let is_short = host.free_mib()? < settings.min_free_disk_mib * 2;
             roster.clean_caches(None, |cache| is_short || is_older(cache, settings.cache_retention)).await?;
+            for file in entries(&host.layout.kept_files())? {
+                if is_older(&file, settings.cache_retention.max(INTERVAL)) {
+                    disk::if_found(std::fs::remove_file(file))?;
+                }
+            }
             let over: Vec<_> =
                 roster.all().into_iter().filter(|attempt| attempt.progress().is_over()).collect();
             over_since.retain(|id, _| over.iter().any(|attempt| attempt.id == *id));

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cfleet_guard::Deadlines;
-use cfleet_protocol::{HaltQuery, Phase, Progress, Start, attempt_named, container_name};
+use cfleet_protocol::{HaltQuery, Phase, Progress, Pulse, Start, attempt_named, container_name};
 use cfleet_service::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
 use tokio::time::sleep;
@@ -76,6 +76,7 @@ impl Roster {
         let record = Record {
             cache: Some(self.host.layout.cache(start.user_id, start.data_scope.as_ref())),
             single_use: start.cfleet.is_some(),
+            console: start.cfleet.as_ref().and_then(|extras| extras.console.clone()),
             ..Record::bare(start.kind)
         };
         Ok(self.enlist(start.attempt, record, Some(start)))
@@ -107,6 +108,10 @@ impl Roster {
 
     pub fn inventory(&self) -> BTreeMap<AttemptId, Phase> {
         self.all().iter().map(|attempt| (attempt.id, attempt.progress().phase())).collect()
+    }
+
+    pub fn pulses(&self) -> BTreeMap<AttemptId, Pulse> {
+        self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.pulse()?))).collect()
     }
 
     pub fn grant(&self, granted: &[AttemptId], deadlines: Deadlines) {

@@ -1,5 +1,6 @@
 //! The agent's settings. `docs/settings.md` describes each one.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use cfleet_protocol::DEFAULT_MAX_INSTANCES;
 use cfleet_service::process::host_name;
 use cfleet_service::settings::{Reader, Result, Sources};
 use cfleet_service::tls::{Serving, Trust};
-use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Mode, Name, Secret};
+use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret};
+
+use crate::stats;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -20,6 +23,8 @@ pub struct Settings {
     pub(crate) jwt_secret: Secret,
     pub(crate) previous_jwt_secret: Option<Secret>,
     pub(crate) image_prefixes: Vec<ImagePrefix>,
+    pub(crate) labels: BTreeSet<Label>,
+    pub(crate) memory_mib: i32,
     pub(crate) data_root: PathBuf,
     pub(crate) min_free_disk_mib: u64,
     pub(crate) cache_retention: Duration,
@@ -77,6 +82,8 @@ impl Settings {
         if image_prefixes.is_empty() {
             image_prefixes.extend("ghcr.io/spotware/".parse::<ImagePrefix>());
         }
+        let labels = settings.list("labels")?.into_iter().collect();
+        let memory_mib = settings.number("memory_mib", stats::memory_mib() / 10 * 9, 1..=i32::MAX)?;
         let data_root = settings.or("data_root", "/var/lib/cfleet-agent")?;
         let min_free_disk_mib = settings.number("min_free_disk_mib", 100, 0..=1 << 30)?;
         let cache_retention = settings.duration("cache_retention", "30d")?;
@@ -101,6 +108,8 @@ impl Settings {
                 jwt_secret,
                 previous_jwt_secret,
                 image_prefixes,
+                labels,
+                memory_mib,
                 data_root,
                 min_free_disk_mib,
                 cache_retention,

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use cfleet_protocol::HostStats;
+use cfleet_types::MIB;
 use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, System};
 
 use crate::layout::Layout;
@@ -24,6 +25,11 @@ impl DiskSpace {
             available: bytes(disk.f_bavail),
         })
     }
+}
+
+pub fn memory_mib() -> i32 {
+    let host = rustix::system::sysinfo();
+    (u128::from(host.totalram) * u128::from(host.mem_unit) / MIB as u128).try_into().unwrap_or(i32::MAX)
 }
 
 /// Blocks for a moment, since CPU use is the difference between two samples.

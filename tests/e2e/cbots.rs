@@ -1,23 +1,16 @@
 //! cBots through the command line, on the stand-in for cTrader's image.
 
-use cfleet_tests::{OWNER, PASSWORD, Process, Rig, docker, items, text, until};
+use cfleet_tests::{Process, Rig, docker, items, text, until};
 use serde_json::{Value, json};
 
-use crate::command_line::cfleet;
+use crate::command_line::{cfleet, logged_in};
 use crate::{Small, container};
 
 const BACKTEST: &str = "backtest stand-in/demo.algo stand-in/demo.cbotset --from 2025-01-01 --to 2025-02-01";
 
-async fn logged_in() -> Small {
-    let small = Small::start(&[], &[]).await;
-    cfleet(&small.rig, &format!("login {} --email {OWNER}", small.api.url), PASSWORD).await.ok();
-    cfleet(&small.rig, "account add 123 --ctid me@example.com --name main", "the-ctid-password\n").await.ok();
-    small
-}
-
 #[tokio::test]
 async fn one_command_goes_from_local_files_to_a_result_that_follows_its_parameters() {
-    let Small { rig, .. } = &logged_in().await;
+    let Small { rig, .. } = &logged_in(&[], &[]).await;
     let first = cfleet(rig, &format!("{BACKTEST} --account 123 --json"), "").await.json();
     let doubled =
         cfleet(rig, &format!("{BACKTEST} --account main --param lots=0.20 --json"), "").await.json();
@@ -39,7 +32,7 @@ async fn one_command_goes_from_local_files_to_a_result_that_follows_its_paramete
 
 #[tokio::test]
 async fn each_known_failure_has_a_plain_reason_and_is_the_exit_status() {
-    let Small { rig, .. } = &logged_in().await;
+    let Small { rig, .. } = &logged_in(&[], &[]).await;
     cfleet(rig, "account add 404 --ctid me@example.com", "").await.ok();
     cfleet(rig, "account add 7 --ctid other", "wrong-password").await.ok();
     let cases = [
@@ -68,7 +61,7 @@ async fn each_known_failure_has_a_plain_reason_and_is_the_exit_status() {
 
 #[tokio::test]
 async fn a_bot_runs_stops_and_starts_again_and_its_password_shows_nowhere() {
-    let Small { rig, api, replica, agent } = &mut logged_in().await;
+    let Small { rig, api, replica, agent } = &mut logged_in(&[], &[]).await;
     let run = "run stand-in/demo.algo stand-in/demo.cbotset --account 123 --name trend --failover -p Act=die-on-sigterm --json";
     let running = cfleet(rig, run, "").await.json();
     assert_eq!(json!([running["state"], running["onNodeLoss"]]), json!(["running", "failover"]));
@@ -120,4 +113,31 @@ async fn dev_runs_a_backtest_and_keeps_its_data_between_starts() {
     assert!(dev.terminate().await.success() && !folder.join("postgres/data/postmaster.pid").exists());
     dev.revive();
     until("it is back", async || cfleet(&rig, "logs first", "").await.out == "0\n").await;
+}
+
+#[tokio::test]
+async fn a_parameter_file_is_read_offline_and_saved_under_a_name_with_its_secrets_kept() {
+    let offline = Rig::new().await;
+    let file = offline.path("old.cbotset").display().to_string();
+    let ini = "\u{feff}[ChartParameters]\r\nSymbol = GBPUSD\r\nTimeframe = h4\r\n[cBotParameters]\r\nLots = 0.50\r\nNote = hunter2\r\n";
+    std::fs::write(&file, ini).unwrap();
+    let read = json!({"symbol": "GBPUSD", "period": "h4", "parameters": {"Lots": "0.50", "Note": "hunter2"}});
+    assert_eq!(cfleet(&offline, &format!("params show {file} --json"), "").await.json(), read);
+
+    let Small { rig, api, .. } = &logged_in(&[], &[]).await;
+    cfleet(rig, &format!("params save stand-in/demo.algo a/b?c {file} --secret note"), "").await.ok();
+    let line = "backtest demo --set A/B?C -p Fast=3 --account 123 --from 2025-01-01 --to 2025-02-01 --json";
+    let backtest = cfleet(rig, line, "").await.json();
+    let log = api.log(&format!("/api/instances/{}", text(&backtest["id"]))).await;
+    assert!(
+        log.contains("| Fast | 3 | cbotset |\n| Lots | 0.50 | cbotset |\n| Note | *** |")
+            && backtest["cbot"]["symbol"] == "GBPUSD",
+        "{log}"
+    );
+    for shown in ["params list demo --json", "params export demo a/b?c"] {
+        let shown = cfleet(rig, shown, "").await.ok();
+        assert!(shown.contains("0.50") && !shown.contains("hunter2"), "{shown}");
+    }
+    cfleet(rig, "params delete demo a/b?c", "").await.ok();
+    assert!(cfleet(rig, line, "").await.err.contains("no parameter set"));
 }

@@ -2,9 +2,11 @@
 
 use std::process::Stdio;
 
-use cfleet_tests::Rig;
+use cfleet_tests::{OWNER, PASSWORD, Rig, Settings};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
+
+use crate::Small;
 
 #[derive(Debug)]
 pub struct Ran {
@@ -37,4 +39,12 @@ pub async fn cfleet(rig: &Rig, line: &str, input: &str) -> Ran {
         out: String::from_utf8(output.stdout).unwrap(),
         err: String::from_utf8(output.stderr).unwrap(),
     }
+}
+
+/// With the account 123.
+pub async fn logged_in(replica: Settings<'_>, agent: Settings<'_>) -> Small {
+    let small = Small::start(replica, agent).await;
+    cfleet(&small.rig, &format!("login {} --email {OWNER}", small.api.url), PASSWORD).await.ok();
+    cfleet(&small.rig, "account add 123 --ctid me@example.com --name main", "the-ctid-password\n").await.ok();
+    small
 }

@@ -12,13 +12,16 @@ mod copy;
 mod database;
 mod docker;
 mod failover;
+mod health;
 mod installed;
 mod logs;
 mod migrations;
 mod nodes;
 mod operations;
+mod queue;
 mod scheduling;
 mod simulated;
+mod sweeps;
 mod trust;
 
 use cfleet_tests::{Api, Process, Rig, Settings, drill, items, text};

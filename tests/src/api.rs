@@ -104,6 +104,14 @@ impl Api {
         Reply::to(self.request(Method::DELETE, route)).await.unwrap()
     }
 
+    /// Stores the cBot `demo` and the account 123, for the stand-in.
+    pub async fn add_cbot(&self) {
+        self.post("/api/cbots", json!({"name": "demo", "content": "ZGVtbw=="})).await.ok();
+        self.post("/api/accounts", json!({"number": 123, "ctid": "stand-in", "password": "made-up"}))
+            .await
+            .ok();
+    }
+
     /// Submits a shell script, and returns the instance's route.
     pub async fn submit(&self, kind: &str, script: &str, mut options: Value) -> String {
         let defaults = json!({"kind": kind, "image": BUSYBOX, "args": ["sh", "-c", script]});

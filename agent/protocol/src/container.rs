@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cfleet_types::{AgentId, AttemptId, Blob, EnvName, FileName, Image, Kind, Span, Text, UserId, keyword};
+use cfleet_types::{
+    Activity, AgentId, AttemptId, Blob, EnvName, FileName, Fingerprint, Image, Kind, Secret, Span, Text,
+    UserId, keyword,
+};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -43,6 +46,27 @@ pub struct StartExtras {
     /// Run only while heartbeat replies keep granting this attempt a lease.
     #[serde(default)]
     pub fenced: bool,
+    /// Further files for the work folder, which `PUT /api/files/{digest}` has brought.
+    #[serde(default)]
+    pub kept_files: BTreeMap<FileName, Fingerprint>,
+    /// Present when the container is cTrader's console with a cBot.
+    pub console: Option<ConsoleOptions>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ConsoleOptions {
+    /// Masked wherever they appear in the log.
+    pub secrets: Vec<Secret>,
+}
+
+/// How a cBot is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pulse {
+    pub activity: Activity,
+    pub percent: Option<u8>,
+    /// Since a backtest last advanced, or a run began or ceased to trade. At most since the agent started.
+    pub unchanged_for: Span,
 }
 
 fn capitalised<S: Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {
@@ -89,6 +113,8 @@ pub struct StatusExtras {
     pub agent_id: AgentId,
     #[serde(flatten)]
     pub progress: Progress,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pulse: Option<Pulse>,
 }
 
 /// How far an attempt has come on its node. It only moves forward.

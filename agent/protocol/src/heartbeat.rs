@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cfleet_types::{
-    AgentId, AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Mode, Name, NodeId, Secret, SessionId,
+    AgentId, AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Label, Mode, Name, NodeId, Secret,
+    SessionId,
 };
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::Phase;
+use crate::{Phase, Pulse};
 
 /// The capacity of a node that announces none.
 pub const DEFAULT_MAX_INSTANCES: i32 = 10;
@@ -43,6 +44,9 @@ pub struct HeartbeatExtras {
     pub certificate: Option<Fingerprint>,
     /// Every attempt that the agent holds.
     pub inventory: BTreeMap<AttemptId, Phase>,
+    /// Of the cBots that are running.
+    #[serde(default)]
+    pub pulses: BTreeMap<AttemptId, Pulse>,
 }
 
 /// What a cfleet agent adds to both its heartbeat and `GET /api/info`.
@@ -55,6 +59,10 @@ pub struct AgentProfile {
     #[serde(deserialize_with = "known_capabilities")]
     pub capabilities: BTreeSet<Capability>,
     pub image_prefixes: Vec<ImagePrefix>,
+    #[serde(default)]
+    pub labels: BTreeSet<Label>,
+    /// How much its instances may reserve together.
+    pub memory_mib: Option<i32>,
     /// Why the node can take no work at present.
     pub problem: Option<String>,
     pub clock: DateTime<Utc>,

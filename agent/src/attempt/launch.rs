@@ -69,6 +69,12 @@ fn write_files(host: &Host, start: &Start) -> io::Result<()> {
         }))?;
         file.write_all(content)?;
     }
+    for (name, digest) in start.cfleet.iter().flat_map(|extras| &extras.kept_files) {
+        // A copy, since the container may write to it.
+        let mut file = File::create_new(folder.work().join(name.as_str()))?;
+        file.set_permissions(Permissions::from_mode(0o644))?;
+        io::copy(&mut File::open(host.layout.kept_file(*digest))?, &mut file)?;
+    }
     if start.cfleet.as_ref().is_some_and(|extras| extras.fenced) {
         fence::prepare(&host.layout, &folder)?;
     }

@@ -4,6 +4,7 @@
 //! to its end. Everyone else only asks for a halt and reads the progress.
 
 mod launch;
+mod pulse;
 mod record;
 mod report;
 mod supervise;
@@ -22,7 +23,7 @@ pub use self::record::Record;
 use crate::fence;
 use crate::host::Host;
 use crate::layout::AttemptFolder;
-use crate::log::Spool;
+use crate::log::{Console, Spool};
 
 pub struct Attempt {
     pub id: AttemptId,
@@ -30,6 +31,7 @@ pub struct Attempt {
     pub name: String,
     pub folder: AttemptFolder,
     pub spool: Arc<Spool>,
+    console: Option<Console>,
     host: Arc<Host>,
     record: Mutex<Record>,
     progress: watch::Sender<Progress>,
@@ -47,6 +49,7 @@ impl Attempt {
             id,
             name: container_name(record.kind, id),
             spool: Arc::new(Spool::open(folder.log())),
+            console: record.console.as_ref().map(|options| Console::new(record.kind, options)),
             folder,
             host,
             record: Mutex::new(record),

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use cfleet_protocol::Exit;
+use cfleet_protocol::{ConsoleOptions, Exit};
 use cfleet_service::{blocking, disk, lock};
 use cfleet_types::Kind;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ pub struct Record {
     pub kind: Kind,
     pub container_id: Option<String>,
     pub cache: Option<PathBuf>,
+    pub console: Option<ConsoleOptions>,
     /// The id may never be started again. Protocol 1 alone allows that after a stop.
     pub single_use: bool,
     pub halted: bool,
@@ -27,7 +28,15 @@ pub struct Record {
 impl Record {
     /// For an attempt about which nothing was stored.
     pub fn bare(kind: Kind) -> Self {
-        Self { kind, container_id: None, cache: None, single_use: true, halted: false, exit: None }
+        Self {
+            kind,
+            container_id: None,
+            cache: None,
+            console: None,
+            single_use: true,
+            halted: false,
+            exit: None,
+        }
     }
 }
 

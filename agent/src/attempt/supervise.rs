@@ -25,7 +25,12 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
         attempt.halt();
     }
     let docker = &attempt.host.docker;
-    let pump = Pump { host: &attempt.host, container: &attempt.name, spool: &attempt.spool };
+    let pump = Pump {
+        host: &attempt.host,
+        container: &attempt.name,
+        spool: &attempt.spool,
+        console: attempt.console.as_ref(),
+    };
     let mut never_started = false;
     let mut earliest_look = Instant::now();
 

@@ -4,8 +4,10 @@
 //! byte an offset that never changes, so a reader can resume after any break, or continue in the
 //! copy that the coordinator stored.
 
+mod console;
 mod pump;
 mod spool;
 
+pub use self::console::Console;
 pub use self::pump::Pump;
 pub use self::spool::Spool;

@@ -9,12 +9,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cfleet_ctrader::Reading;
 use cfleet_service::blocking;
+use cfleet_types::Kind;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::Spool;
+use super::{Console, Spool};
 use crate::docker::{self, LogRecord};
 use crate::host::Host;
 
@@ -48,6 +50,8 @@ pub struct Cursor {
     last: Option<Mark>,
     /// The length of the unfinished line at the end of the spool.
     column: usize,
+    #[serde(default)]
+    pub(super) reading: Reading,
 }
 
 impl Cursor {
@@ -98,6 +102,7 @@ pub struct Pump<'a> {
     pub host: &'a Host,
     pub container: &'a str,
     pub spool: &'a Arc<Spool>,
+    pub console: Option<&'a Console>,
 }
 
 impl Pump<'_> {
@@ -163,7 +168,15 @@ impl Pump<'_> {
             }
             Some(_) => {}
         }
-        Ok(self.spool.cursor().last != before.last)
+        let after = self.spool.cursor();
+        // A backtest's advances past its login can wait for the next heartbeat.
+        let is_run = self.console.is_some_and(|console| console.kind == Kind::Run);
+        if after.reading.activity != before.reading.activity
+            && (is_run || !before.reading.activity.is_past_login())
+        {
+            self.host.news.notify_one();
+        }
+        Ok(after.last != before.last)
     }
 
     /// Returns whether Docker still has the record `last`.
@@ -195,7 +208,14 @@ impl Pump<'_> {
                 read.reached_cursor = after == Some(&mark);
                 continue;
             }
-            cursor.write(&record.text, &mut batch);
+            match self.console {
+                Some(console) => {
+                    cursor.reading =
+                        cursor.reading.after(console.kind, &String::from_utf8_lossy(&record.text));
+                    cursor.write(&console.mask(&record.text), &mut batch);
+                }
+                None => cursor.write(&record.text, &mut batch),
+            }
             cursor.last = Some(mark);
             if batch.len() >= BATCH_BYTES {
                 self.append(std::mem::take(&mut batch), cursor.clone()).await?;

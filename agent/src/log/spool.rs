@@ -5,8 +5,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use cfleet_ctrader::Reading;
 use cfleet_protocol::dropped_log_notice;
 use cfleet_service::{blocking, disk, lock};
 use cfleet_types::MIB;
@@ -29,11 +31,12 @@ struct Checkpoint {
     cursor: Cursor,
 }
 
-#[derive(Default)]
 struct State {
     saved_end: u64,
     unsaved: Vec<u8>,
     cursor: Cursor,
+    /// When the reading last took a step.
+    stepped_at: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +61,8 @@ impl Spool {
             segment.is_ok_and(|segment| segment.len() > last % SEGMENT_BYTES)
         });
         let Checkpoint { end, cursor } = intact.unwrap_or_default();
-        let state = Mutex::new(State { saved_end: end, unsaved: Vec::new(), cursor });
+        let state =
+            Mutex::new(State { saved_end: end, unsaved: Vec::new(), cursor, stepped_at: Instant::now() });
         Self { folder, state, extent: watch::Sender::new(Extent { end, complete: false }) }
     }
 
@@ -66,11 +70,21 @@ impl Spool {
         lock(&self.state).cursor.clone()
     }
 
+    /// What a console's output says, and for how long that has stood.
+    pub fn reading(&self) -> (Reading, Duration) {
+        let state = lock(&self.state);
+        (state.cursor.reading, state.stepped_at.elapsed())
+    }
+
     /// Appends `bytes`, which bring the log up to `cursor`. On an error nothing was appended.
     pub(super) fn append(&self, bytes: &[u8], cursor: Cursor) -> io::Result<()> {
         let mut state = lock(&self.state);
         if state.unsaved.len() > MAX_UNSAVED_BYTES {
             self.save(&mut state)?;
+        }
+        // The time that an image took to pull does not count.
+        if cursor.reading.steps != state.cursor.reading.steps || state.saved_end == 0 {
+            state.stepped_at = Instant::now();
         }
         state.cursor = cursor;
         self.push(&mut state, bytes);

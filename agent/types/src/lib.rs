@@ -13,7 +13,7 @@ mod span;
 
 pub use blob::Blob;
 pub use image::{Image, ImagePrefix};
-pub use names::{BaseUrl, EnvName, FileName, Name, Text};
+pub use names::{BaseUrl, EnvName, FileName, Label, Name, Text};
 pub use problem::Problem;
 pub use secret::{Fingerprint, Secret, random_bytes};
 pub use span::Span;
@@ -84,6 +84,41 @@ keyword! {
         Pull = "pull",
         /// Ends a container when its lease does, even with the agent dead.
         Fence = "fence",
+        /// Reads the output of cTrader's console for a pulse, and masks secrets in it.
+        Console = "console",
+        /// Keeps files by their digest, so that a start need not carry them.
+        Files = "files",
+    }
+}
+
+keyword! {
+    /// What a cBot is doing, as far as its console's output tells.
+    Activity {
+        Connecting = "connecting",
+        Trading = "trading",
+        Reconnecting = "reconnecting",
+        FailingLogin = "failingLogin",
+        /// A backtest is fetching market data.
+        Loading = "loading",
+        Backtesting = "backtesting",
+        /// A backtest has written its report, and has yet to exit.
+        Reported = "reported",
+    }
+}
+
+impl Activity {
+    pub fn is_past_login(self) -> bool {
+        !matches!(self, Self::Connecting | Self::Reconnecting | Self::FailingLogin)
+    }
+
+    /// Completes the sentence "The cBot is …".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::FailingLogin => "failing to log in",
+            Self::Loading => "loading market data",
+            Self::Reported => "finishing",
+            other => other.as_str(),
+        }
     }
 }
 

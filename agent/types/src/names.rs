@@ -15,6 +15,16 @@ checked_text! {
 }
 
 checked_text! {
+    /// Something that a node has, and an instance can ask for. Letter case does not count.
+    Label, "a label of 1 to 63 letters, digits and `-_./=`, such as fast or region=eu",
+    |text| {
+        let label = text.trim().to_lowercase();
+        let plain = label.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=".contains(c));
+        (plain && (1..=63).contains(&label.len())).then_some(label)
+    }
+}
+
+checked_text! {
     /// An argument or an environment value: anything that `execve` can carry.
     Text, "text of at most 32 KiB without NUL characters",
     |text| (text.len() <= 32 * 1024 && !text.contains('\0')).then(|| text.to_owned())

@@ -1,16 +1,19 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cfleet_ctrader::{
-    AccountNumber, CommissionType, DataMode, Job, Moment, Parameters, Period, Summary, Symbol,
+    AccountNumber, CommissionType, DataMode, Job, Moment, ParameterName, Parameters, Period, Summary, Symbol,
 };
-use cfleet_types::{Blob, EnvName, FileName, Image, InstanceId, Kind, Name, Span, Text, keyword, sql_as};
+use cfleet_sweep::MemberNumber;
+use cfleet_types::{
+    Activity, Blob, EnvName, FileName, Image, InstanceId, Kind, Label, Name, Span, Text, keyword, sql_as,
+};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{AccountId, CbotId, Event};
+use crate::{AccountId, CbotId, Event, SweepId};
 
 keyword! {
     State {
@@ -81,6 +84,9 @@ pub struct RestartPolicy {
     pub limit: u16,
     /// The first pause, which doubles with each crash in a row. The default is 5s.
     pub delay: Option<Span>,
+    /// A cBot that stays unhealthy is stopped, and that counts as a crash. At the limit it is left running.
+    #[serde(default)]
+    pub when_unhealthy: bool,
 }
 
 /// A plain container, with `image`, or a cBot, with `cbot` and `account`.
@@ -95,7 +101,13 @@ pub struct NewInstance {
     pub on_node_loss: Option<OnNodeLoss>,
     /// Runs only.
     pub restart: Option<RestartPolicy>,
-    /// Replaces the node's default memory limit.
+    /// Backtests only: it fails once it has run this long.
+    pub time_limit: Option<Span>,
+    /// From -100 to 100, and 0 by default. Of one user's queued work, the highest goes first.
+    pub priority: Option<i32>,
+    /// Its node must have all of these.
+    pub labels: Option<Vec<Label>>,
+    /// Replaces the node's default memory limit, and is reserved there.
     pub memory_mib: Option<u32>,
     /// Pulls the image even if the node has it.
     pub pull: Option<bool>,
@@ -116,6 +128,10 @@ pub struct NewInstance {
     pub symbol: Option<Symbol>,
     pub period: Option<Period>,
     pub parameters: Option<Parameters>,
+    /// A saved set, which `symbol`, `period` and `parameters` override.
+    pub parameter_set: Option<Name>,
+    /// The parameters whose values are masked in the log.
+    pub secret_parameters: Option<BTreeSet<ParameterName>>,
     pub full_access: Option<bool>,
 
     pub from: Option<Moment>,
@@ -138,6 +154,9 @@ impl NewInstance {
             retries: None,
             on_node_loss: None,
             restart: None,
+            time_limit: None,
+            priority: None,
+            labels: None,
             memory_mib: None,
             pull: None,
             image: None,
@@ -150,6 +169,8 @@ impl NewInstance {
             symbol: None,
             period: None,
             parameters: None,
+            parameter_set: None,
+            secret_parameters: None,
             full_access: None,
             from: None,
             to: None,
@@ -181,6 +202,17 @@ pub struct Instance {
     pub retries: u16,
     pub on_node_loss: OnNodeLoss,
     pub restart: Option<RestartPolicy>,
+    pub time_limit: Option<Span>,
+    pub priority: i32,
+    pub labels: Vec<Label>,
+    pub sweep_id: Option<SweepId>,
+    pub member: Option<MemberNumber>,
+    /// What a running cBot is doing, as of its node's last word.
+    pub activity: Option<Activity>,
+    /// Of loading or backtesting.
+    pub progress_percent: Option<i32>,
+    /// A run that has not been trading for `health.unhealthy_after`.
+    pub is_unhealthy: bool,
     /// The result of a completed cBot backtest.
     pub summary: Option<Summary>,
     pub created_at: DateTime<Utc>,
@@ -240,7 +272,8 @@ pub struct InstanceFilter {
     pub kind: Option<Kind>,
     /// The node of the latest attempt.
     pub node: Option<Name>,
-    /// An instance's name, or the start of its id.
+    /// An instance's name, or the start of its id. The members of sweeps are listed only by 8 or more
+    /// characters of an id, or with `node`.
     pub search: Option<Name>,
 }
 

@@ -9,6 +9,7 @@ mod library;
 mod login;
 mod nodes;
 mod status;
+mod sweeps;
 
 use cfleet_types::{InstanceId, Name, NodeId, Secret, UserId, keyword};
 use chrono::{DateTime, Utc};
@@ -19,6 +20,7 @@ pub use login::SavedLogin;
 pub use nodes::*;
 use serde::{Deserialize, Serialize};
 pub use status::*;
+pub use sweeps::*;
 use utoipa::{IntoParams, ToSchema};
 
 pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
@@ -101,6 +103,13 @@ keyword! {
         InstanceFailed = "instance.failed",
         /// Something on the timeline that is not a change of state.
         InstanceNote = "instance.note",
+        /// A run's cBot has not been trading for `health.unhealthy_after`.
+        InstanceUnhealthy = "instance.unhealthy",
+        InstanceHealthy = "instance.healthy",
+        SweepRunning = "sweep.running",
+        SweepPaused = "sweep.paused",
+        SweepCompleted = "sweep.completed",
+        SweepCancelled = "sweep.cancelled",
         CopyChanged = "copy.changed",
         CopyInDoubt = "copy.inDoubt",
         CopyCloseRefused = "copy.closeRefused",
@@ -120,6 +129,7 @@ pub struct Event {
     pub attempt: Option<AttemptNumber>,
     pub node_id: Option<NodeId>,
     pub profile_id: Option<ProfileId>,
+    pub sweep_id: Option<SweepId>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -130,6 +140,7 @@ pub struct EventFilter {
     pub node_id: Option<NodeId>,
     pub instance_id: Option<InstanceId>,
     pub profile_id: Option<ProfileId>,
+    pub sweep_id: Option<SweepId>,
 }
 
 /// An account may be named by its number, with or without quotes.

@@ -1,7 +1,9 @@
-//! What a user stores in order to run cBots: cTIDs, accounts and `.algo` files.
+//! What a user stores in order to run cBots: cTIDs, accounts, `.algo` files and parameter sets.
 
-use cfleet_ctrader::AccountNumber;
-use cfleet_types::{Blob, Fingerprint, Name, Secret, id};
+use std::collections::BTreeSet;
+
+use cfleet_ctrader::{AccountNumber, Metadata, ParameterName, Parameters, Period, Symbol};
+use cfleet_types::{Blob, Fingerprint, Name, Secret, Span, id};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -56,4 +58,47 @@ pub struct NewCbot {
     pub name: Name,
     /// The `.algo` file.
     pub content: Blob,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Inspect {
+    /// The console image's tag.
+    pub tag: Option<Name>,
+    /// The longest time to wait, up to 5m.
+    pub wait: Option<Span>,
+}
+
+/// What cTrader says of a cBot's parameters, or else what the question is waiting for.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Inspection {
+    pub metadata: Option<Metadata>,
+    pub wait_reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ParameterSet {
+    pub symbol: Option<Symbol>,
+    pub period: Option<Period>,
+    pub parameters: Parameters,
+    /// Their values are masked in logs, and left out of replies.
+    #[serde(default)]
+    pub secret_parameters: BTreeSet<ParameterName>,
+}
+
+impl ParameterSet {
+    pub fn without_secrets(mut self) -> Self {
+        self.secret_parameters.iter().for_each(|name| self.parameters.remove(name));
+        self
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedParameterSet {
+    pub name: Name,
+    pub saved_at: DateTime<Utc>,
+    pub set: ParameterSet,
 }

@@ -1,5 +1,5 @@
 use cfleet_types::{
-    AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Mode, Name, NodeId, Secret, keyword,
+    AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Label, Mode, Name, NodeId, Secret, keyword,
 };
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,12 @@ pub struct Node {
     pub max_instances: i32,
     /// Slots in use.
     pub active_instances: i32,
+    /// What its instances may reserve together. Absent when the node does not say.
+    pub memory_mib: Option<i32>,
+    pub reserved_mib: i32,
+    /// The part of that which will not be freed by waiting.
+    pub reserved_by_runs_mib: i32,
+    pub labels: Vec<Label>,
     pub is_reachable: bool,
     pub origin: Origin,
     pub intake: Intake,

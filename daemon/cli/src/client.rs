@@ -1,5 +1,7 @@
 //! Requests to a coordinator. Those that are safe to repeat ride out a replica's restart.
 
+use std::fmt::Display;
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use backon::{ExponentialBuilder, Retryable};
 use cfleet_api::{IDEMPOTENCY_KEY_HEADER, Page, SavedLogin};
 use cfleet_service::http::{detail_of, is_problem};
 use cfleet_service::tls::{Trust, explain, load_authorities};
-use cfleet_types::{BaseUrl, Secret};
+use cfleet_types::{BaseUrl, Name, Secret};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -155,4 +157,16 @@ impl Client {
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
         response.json().await.with_context(|| format!("the reply from {} is not cfleet's", self.login.url))
     }
+}
+
+pub async fn download(mut response: Response, mut to: impl Write) -> Result<()> {
+    while let Some(chunk) = response.chunk().await.context("the download was cut short")? {
+        to.write_all(&chunk)?;
+    }
+    Ok(to.flush()?)
+}
+
+/// A name as one part of a route.
+pub fn segment(name: &Name) -> impl Display {
+    percent_encoding::utf8_percent_encode(name.as_str(), percent_encoding::NON_ALPHANUMERIC)
 }

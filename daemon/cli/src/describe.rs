@@ -4,13 +4,23 @@ use cfleet_api::{Instance, OnNodeLoss};
 use cfleet_ctrader::Summary;
 use rust_decimal::{Decimal, RoundingStrategy};
 
-use crate::output::{cell, facts, short, table, text, time};
+use crate::output::{cell, facts, joined, short, table, text, time};
 
 /// Such as "The backtest 1a2b3c4d is running on n1".
 pub fn standing(instance: &Instance) -> String {
     let place = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let verb = if instance.state.has_ended() { "" } else { " is" };
     format!("The {} {}{verb} {}{place}", instance.kind, short(instance.id), instance.state)
+}
+
+/// Such as "backtesting, 42%".
+pub fn activity(instance: &Instance) -> Option<String> {
+    let percent = instance.progress_percent.map(|percent| format!(", {percent}%")).unwrap_or_default();
+    Some(format!(
+        "{}{}{percent}",
+        if instance.is_unhealthy { "unhealthy: " } else { "" },
+        instance.activity?.in_words()
+    ))
 }
 
 pub fn work(instance: &Instance) -> String {
@@ -25,7 +35,8 @@ pub fn result(instance: &Instance) -> String {
         .summary
         .as_ref()
         .map(|summary| format!("{}, on {}\n\n{}", work(instance), instance.image, figures(summary)));
-    format!("{}.\n{}", standing(instance), figures.unwrap_or_default())
+    let doing = activity(instance).map(|activity| format!(", and is {activity}")).unwrap_or_default();
+    format!("{}{doing}.\n{}", standing(instance), figures.unwrap_or_default())
 }
 
 pub fn in_full(instance: &Instance) -> String {
@@ -35,6 +46,14 @@ pub fn in_full(instance: &Instance) -> String {
         ("Name", text(instance.name.as_ref())),
         ("Kind", text(Some(instance.kind))),
         ("State", text(Some(instance.state))),
+        ("Activity", activity(instance)),
+        (
+            "Sweep",
+            instance
+                .sweep_id
+                .zip(instance.member)
+                .map(|(sweep, member)| format!("{}, member #{member}", short(sweep))),
+        ),
         ("Waiting", instance.wait_reason.clone()),
         ("Reason", instance.failure_reason.clone()),
         ("Node", text(instance.node.as_ref())),
@@ -48,8 +67,20 @@ pub fn in_full(instance: &Instance) -> String {
         ),
         ("Balance", text(cbot.and_then(|cbot| cbot.backtest.as_ref()).map(|options| options.balance))),
         ("Retries", text(Some(instance.retries).filter(|retries| *retries > 0))),
+        ("Time limit", text(instance.time_limit)),
+        ("Priority", text(Some(instance.priority).filter(|priority| *priority != 0))),
+        ("Labels", joined(&instance.labels)),
         ("On node loss", text(Some(instance.on_node_loss).filter(|policy| *policy == OnNodeLoss::Failover))),
-        ("Restarts", instance.restart.map(|policy| format!("up to {} in a row", policy.limit))),
+        (
+            "Restarts",
+            instance.restart.map(|policy| {
+                format!(
+                    "up to {} in a row{}",
+                    policy.limit,
+                    if policy.when_unhealthy { ", also when unhealthy" } else { "" }
+                )
+            }),
+        ),
     ]);
     let header = ["ATTEMPT", "NODE", "STATE", "EXIT CODE", "CONTAINER"].map(str::to_owned);
     let attempts = instance.attempts.iter().map(|attempt| {

@@ -1,17 +1,15 @@
 //! Commands on instances that exist.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use cfleet_api::{AttemptNumber, Force, Instance, InstanceFilter, OutputQuery, State};
 use cfleet_types::{Kind, Name};
-use reqwest::Response;
 
-use crate::client::Client;
+use crate::client::{Client, download};
 use crate::library::starts;
-use crate::output::{Output, cell, short, time};
+use crate::output::{Output, cell, has_extension, short, time, write_file};
 use crate::{describe, watch};
 
 #[derive(clap::Subcommand)]
@@ -105,7 +103,7 @@ impl Command {
                 if follow {
                     return watch::follow(client, id, attempt, watch::print).await;
                 }
-                copy(
+                download(
                     client
                         .open(&format!("/api/instances/{id}/logs"), &OutputQuery { attempt, follow: None })
                         .await?,
@@ -138,11 +136,7 @@ impl Command {
                 {
                     return out.show(summary, describe::figures(summary));
                 }
-                let is_html = html
-                    || output
-                        .as_ref()
-                        .and_then(|path| path.extension())
-                        .is_some_and(|extension| extension == "html");
+                let is_html = html || output.as_ref().is_some_and(|path| has_extension(path, "html"));
                 let route = format!(
                     "/api/instances/{}/report.{}",
                     instance.id,
@@ -151,17 +145,7 @@ impl Command {
                 let report = client
                     .open(&route, &OutputQuery { attempt: attempt.map(AttemptNumber), follow: None })
                     .await?;
-                match output {
-                    Some(path) => {
-                        copy(
-                            report,
-                            File::create(&path)
-                                .with_context(|| format!("cannot write {}", path.display()))?,
-                        )
-                        .await
-                    }
-                    None => copy(report, io::stdout()).await,
-                }
+                download(report, write_file(output.as_deref())?).await
             }
         }
     }
@@ -172,7 +156,10 @@ fn row(instance: &Instance) -> [String; 8] {
         .summary
         .as_ref()
         .map(|summary| format!("net profit {}", describe::rounded(summary.net_profit)));
-    let result = profit.or_else(|| instance.failure_reason.clone()).or_else(|| instance.wait_reason.clone());
+    let result = profit
+        .or_else(|| instance.failure_reason.clone())
+        .or_else(|| instance.wait_reason.clone())
+        .or_else(|| describe::activity(instance));
     [
         short(instance.id),
         cell(instance.name.as_ref()),
@@ -210,11 +197,4 @@ async fn find(client: &Client, called: &Name) -> Result<Instance> {
     candidates.pop().with_context(|| {
         format!("there is no instance {called}; give a name, or 4 or more characters of an id")
     })
-}
-
-async fn copy(mut response: Response, mut to: impl Write) -> Result<()> {
-    while let Some(chunk) = response.chunk().await.context("the download was cut short")? {
-        to.write_all(&chunk)?;
-    }
-    Ok(to.flush()?)
 }

@@ -8,9 +8,12 @@ mod instances;
 mod library;
 mod login;
 mod nodes;
+mod options;
 mod output;
+mod params;
 mod status;
 mod submit;
+mod sweep;
 mod watch;
 
 use std::io;
@@ -21,6 +24,7 @@ use cfleet_types::BaseUrl;
 use clap::{CommandFactory, Parser};
 
 use crate::client::Client;
+use crate::options::{BacktestFlags, RunFlags};
 use crate::output::Output;
 
 /// Runs cBots and backtests on a cfleet cluster.
@@ -57,9 +61,24 @@ enum Request {
     /// Show replicas, nodes, the queue and copy profiles at a glance
     Status,
     /// Backtest a cBot, wait, and print the result
-    Backtest(submit::Backtest),
+    Backtest {
+        #[command(flatten)]
+        work: submit::Work,
+        #[command(flatten, next_help_heading = "Backtest")]
+        flags: BacktestFlags,
+    },
+    /// Backtest many sets of parameters, and rank them
+    Sweep(Box<sweep::Arguments>),
+    /// List sweeps
+    #[command(hide = true)]
+    Sweeps,
     /// Start a cBot trading, and wait until it runs
-    Run(submit::Run),
+    Run {
+        #[command(flatten)]
+        work: submit::Work,
+        #[command(flatten, next_help_heading = "Run")]
+        flags: RunFlags,
+    },
     #[command(flatten)]
     Instance(instances::Command),
     /// List and manage nodes
@@ -80,6 +99,9 @@ enum Request {
         #[command(subcommand)]
         command: Option<library::CbotCommand>,
     },
+    /// Read .cbotset files, and save sets of parameters
+    #[command(subcommand)]
+    Params(params::Command),
     /// Copy one account's trades to others
     Copy {
         #[command(subcommand)]
@@ -107,12 +129,18 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Command::Manual(manual) => return manual.write(Arguments::command()),
         Command::Request(request) => *request,
     };
+    if let Request::Params(params::Command::Show { file }) = &request {
+        return params::show(file, out);
+    }
     let client = &Client::configured(url)?;
     match request {
         Request::Logout => login::log_out(client, out).await,
         Request::Status => status::show(client, out).await,
-        Request::Backtest(backtest) => backtest.run(client, out).await,
-        Request::Run(run) => run.run(client, out).await,
+        Request::Backtest { work, flags } => work.submit(flags.request(), client, out).await,
+        Request::Sweep(sweep) => sweep.run(client, out).await,
+        Request::Sweeps => sweep::list(client, 50, out).await,
+        Request::Params(command) => command.run(client, out).await,
+        Request::Run { work, flags } => work.submit(flags.request(), client, out).await,
         Request::Instance(command) => command.run(client, out).await,
         Request::Node { command } => command.unwrap_or(nodes::Command::List).run(client, out).await,
         Request::Account { command } => {

@@ -10,7 +10,7 @@ use reqwest::Method;
 
 use crate::client::Client;
 use crate::library::{only, starts};
-use crate::output::{Output, cell, facts, short, table, text, time};
+use crate::output::{Output, cell, facts, joined, short, table, text, time};
 use crate::watch::Gauge;
 
 const DRAIN_POLL: Duration = Duration::from_millis(500);
@@ -198,9 +198,6 @@ fn status(node: &Node) -> String {
 }
 
 fn describe(node: &Node, events: Vec<Event>) -> String {
-    fn joined(items: &[impl ToString]) -> Option<String> {
-        (!items.is_empty()).then(|| items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
-    }
     let facts = facts([
         ("Name", text(Some(&node.name))),
         ("Id", text(Some(node.id))),
@@ -209,6 +206,8 @@ fn describe(node: &Node, events: Vec<Event>) -> String {
         ("Origin", text(Some(node.origin))),
         ("Mode", text(Some(node.mode))),
         ("Slots", Some(slots(node))),
+        ("Memory", node.memory_mib.map(|all| format!("{} of {all} MiB reserved", node.reserved_mib))),
+        ("Labels", joined(&node.labels)),
         ("Last seen", node.last_seen_at.map(time)),
         ("Agent", text(node.agent_version.as_ref())),
         ("Capabilities", joined(&node.capabilities)),

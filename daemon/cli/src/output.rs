@@ -1,9 +1,11 @@
 //! Tables for people, JSON for scripts.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use chrono::{DateTime, Local, Utc};
 use comfy_table::{Table, presets};
 use serde::Serialize;
@@ -37,6 +39,11 @@ impl Output {
 }
 
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    wide_table(rows.into_iter().map(Vec::from))
+}
+
+/// For columns that are known only at run time.
+pub fn wide_table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows);
     for column in table.column_iter_mut() {
@@ -48,6 +55,25 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
 /// A table of labels and values, without the labels that have no value.
 pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     table(facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
+}
+
+/// `None` if there are none.
+pub fn joined(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    items.into_iter().map(|item| item.to_string()).reduce(|all, item| format!("{all}, {item}"))
+}
+
+pub fn has_extension(path: impl AsRef<Path>, wanted: &str) -> bool {
+    path.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// Without a path, standard output.
+pub fn write_file(path: Option<&Path>) -> Result<Box<dyn Write>> {
+    Ok(match path {
+        Some(path) => {
+            Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?)
+        }
+        None => Box::new(io::stdout()),
+    })
 }
 
 pub fn text(value: Option<impl Display>) -> Option<String> {

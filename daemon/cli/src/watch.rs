@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cfleet_api::{AttemptNumber, Instance, OutputQuery, State, WaitQuery};
-use cfleet_ctrader::Progress;
-use cfleet_types::{InstanceId, Kind, Span};
+use cfleet_types::{Activity, InstanceId, Kind, Span};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;
@@ -28,6 +27,10 @@ pub struct WorkFailed {
 }
 
 impl WorkFailed {
+    pub fn interrupted(consequence: &str) -> Self {
+        Self { reason: format!("interrupted; {consequence}"), code: Some(130) }
+    }
+
     pub fn exit_code(&self) -> ExitCode {
         self.code
             .and_then(|code| u8::try_from(code).ok())
@@ -55,7 +58,8 @@ pub struct Gauge(ProgressBar);
 
 impl Gauge {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {bar:24} {percent:>3}% {elapsed:>3}  {wide_msg}");
+        let style =
+            ProgressStyle::with_template("{spinner} {bar:24} {percent:>3}% {elapsed:>3}  {wide_msg}{prefix}");
         let bar = ProgressBar::new(100)
             .with_style(style.expect("the template is valid"))
             .with_finish(ProgressFinish::AndClear);
@@ -68,6 +72,15 @@ impl Gauge {
             eprintln!("{message}");
         }
         self.0.set_message(message);
+    }
+
+    pub fn is_shown(&self) -> bool {
+        !self.0.is_hidden()
+    }
+
+    /// Shown only on a terminal.
+    pub fn put_below(&self, lines: &str) {
+        self.0.set_prefix(lines.lines().flat_map(|line| ["\n", line]).collect::<String>());
     }
 
     pub fn fill(&self, percent: u64) {
@@ -103,35 +116,19 @@ pub async fn until(
     let (gauge, id) = (Gauge::new(), instance.id);
     let states = async {
         while !instance.state.has_ended() && !is_enough(instance.state) {
-            let reason = instance.wait_reason.as_ref().map(|reason| format!(": {reason}"));
+            let doing = instance.activity.map(Activity::in_words);
+            let reason = instance.wait_reason.as_deref().or(doing).map(|reason| format!(": {reason}"));
+            gauge.fill(instance.progress_percent.unwrap_or(0).unsigned_abs().into());
             gauge.say(format!("{}{}", describe::standing(&instance), reason.unwrap_or_default()));
             let query = WaitQuery { wait: Some(REFRESH), while_state: Some(instance.state) };
             instance = client.get(&format!("/api/instances/{id}"), &query).await?;
         }
         Ok(instance)
     };
-    let progress = async {
-        if !gauge.0.is_hidden() {
-            follow(client, id, None, |text| {
-                let latest = String::from_utf8_lossy(text)
-                    .lines()
-                    .filter_map(Progress::parse)
-                    .next_back()
-                    .map(|progress| progress.percent);
-                latest.and_then(|percent| percent.try_into().ok()).inspect(|percent| gauge.fill(*percent));
-                Ok(())
-            })
-            .await
-            .ok();
-        }
-        std::future::pending().await
-    };
     tokio::select! {
         instance = states => instance,
-        never = progress => never,
         _ = tokio::signal::ctrl_c() => {
-            let reason = format!("interrupted; the instance carries on. See `cfleet show {0}` and `cfleet stop {0}`", short(id));
-            Err(WorkFailed { reason, code: Some(130) }.into())
+            Err(WorkFailed::interrupted(&format!("the instance carries on. See `cfleet show {0}` and `cfleet stop {0}`", short(id))).into())
         }
     }
 }

@@ -30,6 +30,12 @@ impl CbotSet {
         if text.trim_start().starts_with('{') { Self::from_json(&text) } else { Self::from_ini(&text) }
     }
 
+    /// In the form that cTrader saves with a backtest, where every value is text.
+    pub fn to_file(&self) -> String {
+        let chart = serde_json::json!({"Symbol": self.symbol, "Period": self.period});
+        format!("{:#}\n", serde_json::json!({"Chart": chart, "Parameters": self.parameters}))
+    }
+
     fn from_json(text: &str) -> Result<Self, Invalid> {
         let file: Object =
             serde_json::from_str(text).map_err(|error| Invalid(format!("the JSON is broken: {error}")))?;
@@ -132,7 +138,9 @@ mod tests {
             let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
             let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
             for file in [text.as_bytes(), windows.as_bytes(), &utf16] {
-                assert_eq!(json!(CbotSet::parse(file).unwrap()), expected);
+                let set = CbotSet::parse(file).unwrap();
+                assert_eq!(json!(set), expected);
+                assert_eq!(CbotSet::parse(set.to_file().as_bytes()), Ok(set));
             }
         }
     }

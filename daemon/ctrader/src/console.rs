@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 
 use crate::{AccountNumber, Moment, Parameters, Period, Symbol};
 
-const ALGO: &str = "cbot.algo";
+/// What the cBot must be called in the work folder.
+pub const ALGO: &str = "cbot.algo";
 const PARAMETERS: &str = "params.cbotset";
 const PASSWORD: &str = "ctid.pwd";
 
@@ -121,14 +122,19 @@ impl Job {
         words.iter().map(|word| word.parse()).collect()
     }
 
-    pub fn files(&self, login: &Login, algo: Blob) -> Result<BTreeMap<FileName, Blob>, Invalid> {
+    /// Besides [`ALGO`].
+    pub fn files(&self, login: &Login) -> Result<BTreeMap<FileName, Blob>, Invalid> {
         let parameters = serde_json::json!({ "Parameters": self.parameters }).to_string();
         Ok(BTreeMap::from([
-            (ALGO.parse()?, algo),
             (PARAMETERS.parse()?, Blob::new(parameters)?),
             (PASSWORD.parse()?, Blob::new(login.password.expose().to_owned())?),
         ]))
     }
+}
+
+/// Has the console print [`crate::Metadata`]. That needs no login.
+pub fn metadata_arguments() -> Result<Vec<Text>, Invalid> {
+    Ok(vec!["metadata".parse()?, format!("/mnt/work/{ALGO}").parse()?])
 }
 
 #[cfg(test)]

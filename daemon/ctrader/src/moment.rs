@@ -28,7 +28,18 @@ const DAY_FORMATS: [&str; 11] = [
 ];
 const TIME_FORMATS: [&str; 5] = [" %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S", "T%H:%MZ"];
 
+impl From<NaiveDate> for Moment {
+    fn from(day: NaiveDate) -> Self {
+        Self { day, time: None }
+    }
+}
+
 impl Moment {
+    /// `None` if it is a minute.
+    pub fn whole_day(self) -> Option<NaiveDate> {
+        self.time.is_none().then_some(self.day)
+    }
+
     pub(crate) fn first_minute(self) -> NaiveDateTime {
         self.day.and_time(self.time.unwrap_or_default())
     }

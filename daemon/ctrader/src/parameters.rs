@@ -45,9 +45,20 @@ impl Parameters {
 
     /// Overrides a value. A name that differs from a known one only in letter case means that one.
     pub fn set(&mut self, name: ParameterName, value: String) {
-        let similar = self.0.keys().find(|known| known.as_str().eq_ignore_ascii_case(name.as_str()));
-        let name = similar.filter(|_| !self.0.contains_key(&name)).cloned().unwrap_or(name);
+        let name = self.find(&name).map_or(name, |(known, _)| known.clone());
         self.0.insert(name, value);
+    }
+
+    /// By this name, or else by one that differs from it only in letter case.
+    pub fn find(&self, name: &ParameterName) -> Option<(&ParameterName, &str)> {
+        let similar = || self.0.iter().find(|(known, _)| known.as_str().eq_ignore_ascii_case(name.as_str()));
+        self.0.get_key_value(name).or_else(similar).map(|(known, value)| (known, value.as_str()))
+    }
+
+    pub fn remove(&mut self, name: &ParameterName) {
+        if let Some(known) = self.find(name).map(|(known, _)| known.clone()) {
+            self.0.remove(&known);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,6 +67,20 @@ impl Parameters {
 
     pub fn iter(&self) -> impl Iterator<Item = (&ParameterName, &str)> {
         self.0.iter().map(|(name, value)| (name, value.as_str()))
+    }
+}
+
+impl Extend<(ParameterName, String)> for Parameters {
+    fn extend<I: IntoIterator<Item = (ParameterName, String)>>(&mut self, overrides: I) {
+        overrides.into_iter().for_each(|(name, value)| self.set(name, value));
+    }
+}
+
+impl IntoIterator for Parameters {
+    type Item = (ParameterName, String);
+    type IntoIter = std::collections::btree_map::IntoIter<ParameterName, String>;
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
     }
 }
 

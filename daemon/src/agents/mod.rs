@@ -13,7 +13,7 @@ use cfleet_protocol::{
 use cfleet_service::lock;
 use cfleet_service::tls::{Trust, explain};
 use cfleet_types::{BaseUrl, Fingerprint, Secret, Span, UserId};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
 pub use self::policy::{Error, Result, next_chunk};
 
@@ -110,6 +110,23 @@ impl Agent {
 
     pub async fn start(&self, start: &Start) -> Result<()> {
         policy::write(self.request(Method::POST, "/api/containers")?.json(start)).await
+    }
+
+    pub async fn has_file(&self, digest: Fingerprint) -> Result<bool> {
+        match policy::read(
+            || self.request(Method::HEAD, &format!("/api/files/{digest}")),
+            |_| async { Ok(true) },
+        )
+        .await
+        {
+            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(false),
+            other => other,
+        }
+    }
+
+    pub async fn keep_file(&self, digest: Fingerprint, content: &[u8]) -> Result<()> {
+        policy::write(self.request(Method::PUT, &format!("/api/files/{digest}"))?.body(content.to_vec()))
+            .await
     }
 
     /// Ends the container, or rules out its start, and keeps its log and reports.

@@ -1,9 +1,14 @@
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{Account, Cbot, NewAccount, NewCbot, NewPassword, Page, PageQuery};
+use cfleet_api::{
+    Account, Cbot, Inspect, Inspection, NewAccount, NewCbot, NewPassword, Page, PageQuery, ParameterSet,
+    SavedParameterSet,
+};
 use cfleet_service::http::{Input, Path, Query};
-use cfleet_types::{MIB, Name};
+use cfleet_types::{MIB, Name, Span};
 use utoipa_axum::routes;
 
 use super::extract::Key;
@@ -20,6 +25,9 @@ pub fn routes() -> Routes {
         .routes(routes!(set_password))
         .routes(routes!(cbots, add_cbot))
         .routes(routes!(cbot, delete_cbot))
+        .routes(routes!(inspect_cbot))
+        .routes(routes!(parameter_sets))
+        .routes(routes!(parameter_set, save_parameter_set, delete_parameter_set))
 }
 
 #[utoipa::path(get, path = "/api/accounts", params(PageQuery), responses((status = OK, body = Page<Account>)))]
@@ -94,5 +102,61 @@ async fn cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> R
 #[utoipa::path(delete, path = "/api/cbots/{id}", responses((status = NO_CONTENT)))]
 async fn delete_cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
     service.delete_cbot(&caller, id.as_str()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The cBot's parameters. The first call for a version runs a container, so call again until `metadata` is there.
+#[utoipa::path(post, path = "/api/cbots/{id}/inspect", request_body = Inspect, responses((status = OK, body = Inspection)))]
+async fn inspect_cbot(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<Name>,
+    Input(Inspect { tag, wait }): Input<Inspect>,
+) -> Reply<Json<Inspection>> {
+    Ok(Json(
+        service
+            .inspect_cbot(&caller, id.as_str(), tag.as_ref(), wait.unwrap_or(Span(Duration::ZERO)))
+            .await?,
+    ))
+}
+
+/// They are shared by all versions of the cBot.
+#[utoipa::path(get, path = "/api/cbots/{id}/parameter-sets", params(PageQuery), responses((status = OK, body = Page<SavedParameterSet>)))]
+async fn parameter_sets(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<Name>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<SavedParameterSet>>> {
+    Ok(Json(service.parameter_sets(&caller, id.as_str(), &page).await?))
+}
+
+#[utoipa::path(get, path = "/api/cbots/{id}/parameter-sets/{name}", responses((status = OK, body = SavedParameterSet)))]
+async fn parameter_set(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, name)): Path<(Name, Name)>,
+) -> Reply<Json<SavedParameterSet>> {
+    Ok(Json(service.parameter_set(&caller, id.as_str(), &name).await?))
+}
+
+/// Replaces a set of this name. Instances keep the values that they were submitted with.
+#[utoipa::path(put, path = "/api/cbots/{id}/parameter-sets/{name}", request_body = ParameterSet, responses((status = OK, body = SavedParameterSet)))]
+async fn save_parameter_set(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, name)): Path<(Name, Name)>,
+    Input(set): Input<ParameterSet>,
+) -> Reply<Json<SavedParameterSet>> {
+    Ok(Json(service.save_parameter_set(&caller, id.as_str(), &name, set).await?))
+}
+
+#[utoipa::path(delete, path = "/api/cbots/{id}/parameter-sets/{name}", responses((status = NO_CONTENT)))]
+async fn delete_parameter_set(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, name)): Path<(Name, Name)>,
+) -> Reply<StatusCode> {
+    service.delete_parameter_set(&caller, id.as_str(), &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -8,6 +8,7 @@ mod library;
 mod links;
 mod nodes;
 mod profiles;
+mod sweeps;
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ type Reply<T> = Result<T, Rejection>;
 #[derive(utoipa::OpenApi)]
 #[openapi(
     info(title = "cfleet", description = "Runs cBots and backtests on a cluster."),
-    components(schemas(Problem, IdempotencyKey, cfleet_api::EventKind, cfleet_types::Span)),
+    components(schemas(Problem, IdempotencyKey, cfleet_api::EventKind, cfleet_types::Span, cfleet_sweep::Filter)),
     security(("token" = []))
 )]
 struct Preamble;
@@ -43,6 +44,7 @@ pub fn routes(service: Arc<Service>) -> Router {
         cluster::routes(),
         instances::routes(),
         library::routes(),
+        sweeps::routes(),
         nodes::routes(),
         links::routes(),
         profiles::routes(),

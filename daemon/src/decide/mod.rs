@@ -2,10 +2,13 @@
 
 pub mod admission;
 pub mod diagnosis;
+pub mod health;
 pub mod lifecycle;
 pub mod placement;
+pub mod queue;
 pub mod quota;
 pub mod sighting;
 pub mod snapshot;
 pub mod spec;
+pub mod sweep;
 pub mod verdict;

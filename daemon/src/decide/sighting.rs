@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn only_the_agent_that_was_given_an_attempt_can_refuse_it() {
         let (agent_id, refusal) = (AgentId::random(), Refusal::new(Blame::Nobody, "halted"));
-        let extras = StatusExtras { agent_id, progress: Progress::Refused(refusal.clone()) };
+        let extras = StatusExtras { agent_id, progress: Progress::Refused(refusal.clone()), pulse: None };
         let status = Status { exists: false, running: false, exit_code: None, cfleet: Some(extras) };
         let sight = |placed_on, known| Sighting::of(status.clone(), Some(placed_on), known);
         assert_eq!(sight(agent_id, ContainerState::Pending), Sighting::Refused(refusal));

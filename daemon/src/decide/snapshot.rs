@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_api::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, State};
 use cfleet_ctrader::Summary;
-use cfleet_types::{AttemptId, InstanceId, Kind, Name};
+use cfleet_types::{AttemptId, InstanceId, Kind, Name, Span};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -22,10 +22,13 @@ pub struct InstanceSnapshot {
     pub id: InstanceId,
     pub revision: Uuid,
     pub kind: Kind,
+    pub is_member: bool,
     pub policy: Policy,
     pub state: State,
     /// Stopping in order to start elsewhere.
     pub is_moving: bool,
+    /// Stopping for this reason, which is the coordinator's and not a person's.
+    pub cut_short: Option<String>,
     pub setbacks: Setbacks,
     pub not_before: Option<DateTime<Utc>>,
     pub failure_reason: Option<String>,
@@ -40,6 +43,7 @@ pub struct AttemptSnapshot {
     pub number: AttemptNumber,
     pub node: Name,
     pub is_fenced: bool,
+    pub is_unhealthy: bool,
     pub state: State,
     pub container: ContainerState,
     pub exit_code: Option<i32>,
@@ -56,6 +60,7 @@ pub struct Policy {
     pub retries: u16,
     pub on_node_loss: OnNodeLoss,
     pub restart: Option<RestartPolicy>,
+    pub time_limit: Option<Span>,
 }
 
 /// What has gone wrong so far, counted against the policy.

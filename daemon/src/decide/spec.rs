@@ -1,15 +1,23 @@
 //! What an instance is to run, checked when it is submitted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use cfleet_api::{NewInstance, OnNodeLoss};
-use cfleet_ctrader::{BacktestOptions, DataMode, Job};
-use cfleet_types::{Blob, Capability, EnvName, FileName, Image, Invalid, Kind, MIB, Name, Text};
+use cfleet_api::{Cbot, CbotDetails, CbotId, NewInstance, OnNodeLoss, ParameterSet};
+use cfleet_ctrader::{BacktestOptions, DataMode, Job, ParameterName, Parameters};
+use cfleet_types::{
+    Blob, Capability, EnvName, FileName, Image, Invalid, Kind, Label, MIB, Name, Secret, Span, Text, UserId,
+    did_you_mean,
+};
 use serde::{Deserialize, Serialize};
 
+use super::placement::Demand;
 use super::snapshot::Policy;
 
 const MAX_RETRIES: u16 = 100;
+const MAX_LABELS: usize = 32;
+const PRIORITIES: std::ops::RangeInclusive<i32> = -100..=100;
+const INSPECTION_TIME: Span = Span(Duration::from_secs(120));
 const MAX_FILES: usize = 256;
 const MAX_FILE_BYTES: usize = 64 * MIB;
 /// Well within what the kernel lets a new process have.
@@ -18,20 +26,82 @@ const MAX_COMMAND_ITEMS: usize = 4096;
 const MEMORY_MIB: std::ops::RangeInclusive<u32> = 16..=4 * 1024 * 1024;
 
 /// Stored encrypted. A cBot's file and password are read anew for each attempt.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     pub work: Work,
     pub env: BTreeMap<EnvName, Text>,
     pub memory_mib: Option<u32>,
     pub pull: bool,
+    #[serde(default)]
+    pub secret_parameters: BTreeSet<ParameterName>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+impl Spec {
+    /// `None` unless it is of a cBot.
+    pub fn secrets(&self) -> Option<Vec<Secret>> {
+        let Work::Cbot(job) = &self.work else { return None };
+        Some(
+            self.secret_parameters
+                .iter()
+                .filter_map(|name| Some(job.parameters.find(name)?.1.into()))
+                .collect(),
+        )
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Work {
-    Plain { args: Vec<Text>, files: BTreeMap<FileName, Blob> },
+    Plain {
+        args: Vec<Text>,
+        files: BTreeMap<FileName, Blob>,
+    },
     Cbot(Job),
+    /// Prints the cBot's metadata.
+    Inspection(CbotId),
+}
+
+pub struct Submission {
+    pub user_id: UserId,
+    pub name: Option<Name>,
+    pub demand: Demand,
+    pub priority: i32,
+    pub policy: Policy,
+    pub cbot: Option<CbotDetails>,
+    pub spec: Spec,
+}
+
+impl Submission {
+    /// Someone is waiting for it, so it goes before all their other backtests.
+    pub fn inspecting(user_id: UserId, cbot: &Cbot, image: Image) -> Self {
+        Self {
+            user_id,
+            name: format!("parameters of {}", cbot.name).parse().ok(),
+            demand: Demand {
+                kind: Kind::Backtest,
+                image,
+                needs: Vec::new(),
+                labels: Vec::new(),
+                memory_mib: 0,
+            },
+            priority: PRIORITIES.end() + 1,
+            policy: Policy {
+                retries: 2,
+                on_node_loss: OnNodeLoss::Fail,
+                restart: None,
+                time_limit: Some(INSPECTION_TIME),
+            },
+            cbot: None,
+            spec: Spec {
+                work: Work::Inspection(cbot.id),
+                env: BTreeMap::new(),
+                memory_mib: None,
+                pull: false,
+                secret_parameters: BTreeSet::new(),
+            },
+        }
+    }
 }
 
 /// Where the image comes from.
@@ -47,6 +117,31 @@ pub struct Checked {
     pub spec: Spec,
     pub policy: Policy,
     pub needs: Vec<Capability>,
+    pub labels: Vec<Label>,
+    pub priority: i32,
+}
+
+/// Fills in from a saved set what the request leaves open.
+pub fn underlay(request: &mut NewInstance, mut set: ParameterSet) {
+    set.parameters.extend(request.parameters.take().unwrap_or_default());
+    request.parameters = Some(set.parameters);
+    request.secret_parameters.get_or_insert_default().extend(set.secret_parameters);
+    request.symbol = request.symbol.take().or(set.symbol);
+    request.period = request.period.take().or(set.period);
+}
+
+/// The names as the parameters spell them. A misspelt one would leave its secret unmasked.
+pub fn secrets_among(
+    parameters: &Parameters,
+    secrets: &BTreeSet<ParameterName>,
+) -> Result<BTreeSet<ParameterName>, Invalid> {
+    let find = |name| {
+        parameters.find(name).map(|(known, _)| known.clone()).ok_or_else(|| {
+            let hint = did_you_mean(name.as_str(), parameters.iter().map(|(known, _)| known.as_str()));
+            Invalid(format!("secretParameters: {name} is given no value{hint}"))
+        })
+    };
+    secrets.iter().map(find).collect()
 }
 
 pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
@@ -57,7 +152,12 @@ pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
         retries: request.retries.unwrap_or(0),
         on_node_loss: request.on_node_loss.unwrap_or(OnNodeLoss::Fail),
         restart: request.restart,
+        time_limit: request.time_limit,
     };
+    let secret_parameters = secrets_among(
+        &request.parameters.clone().unwrap_or_default(),
+        &request.secret_parameters.clone().unwrap_or_default(),
+    )?;
     let (source, work) = match request.cbot.clone() {
         Some(cbot) => {
             let account = required(request.account.clone(), "account", "a cBot")?;
@@ -73,16 +173,23 @@ pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
         env: request.env.unwrap_or_default(),
         memory_mib: request.memory_mib,
         pull: request.pull == Some(true),
+        secret_parameters,
     };
     let needs = [
         (!spec.env.is_empty(), Capability::Env),
         (spec.memory_mib.is_some(), Capability::Limits),
         (spec.pull, Capability::Pull),
+        (
+            !spec.secret_parameters.is_empty()
+                || policy.restart.is_some_and(|restart| restart.when_unhealthy),
+            Capability::Console,
+        ),
         (policy.on_node_loss == OnNodeLoss::Failover, Capability::Fence),
     ];
     let needs =
         needs.into_iter().filter_map(|(is_needed, capability)| is_needed.then_some(capability)).collect();
-    Ok(Checked { source, spec, policy, needs })
+    let labels = BTreeSet::from_iter(request.labels.unwrap_or_default()).into_iter().collect();
+    Ok(Checked { source, spec, policy, needs, labels, priority: request.priority.unwrap_or(0) })
 }
 
 fn job(request: &NewInstance) -> Result<Job, Invalid> {
@@ -122,7 +229,14 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
         _ => Ok(()),
     };
     let (is_run, is_cbot) = (request.kind == Kind::Run, request.cbot.is_some());
-    only_for(!is_run, "backtests", &[("retries", request.retries.is_some_and(|retries| retries > 0))])?;
+    only_for(
+        !is_run,
+        "backtests",
+        &[
+            ("retries", request.retries.is_some_and(|retries| retries > 0)),
+            ("timeLimit", request.time_limit.is_some()),
+        ],
+    )?;
     let fails_over = request.on_node_loss == Some(OnNodeLoss::Failover);
     only_for(is_run, "runs", &[("onNodeLoss", fails_over), ("restart", request.restart.is_some())])?;
     only_for(
@@ -143,6 +257,9 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
             ("symbol", request.symbol.is_some()),
             ("period", request.period.is_some()),
             ("parameters", request.parameters.is_some()),
+            ("parameterSet", request.parameter_set.is_some()),
+            ("secretParameters", request.secret_parameters.is_some()),
+            ("restart.whenUnhealthy", request.restart.is_some_and(|restart| restart.when_unhealthy)),
             ("fullAccess", request.full_access.is_some()),
         ],
     )?;
@@ -178,6 +295,17 @@ fn check_limits(request: &NewInstance) -> Result<(), Invalid> {
     at_most("args and env", command.clone().count(), MAX_COMMAND_ITEMS, "items in all")?;
     at_most("args and env", command.sum(), MAX_COMMAND_BYTES, "bytes in all")?;
     at_most("parameters", parameters.sum(), MIB, "bytes in all")?;
+    at_most("labels", request.labels.iter().flatten().count(), MAX_LABELS, "labels")?;
+    if request.priority.is_some_and(|priority| !PRIORITIES.contains(&priority)) {
+        return Err(Invalid(format!(
+            "priority: must be from {} to {}",
+            PRIORITIES.start(),
+            PRIORITIES.end()
+        )));
+    }
+    if request.time_limit.is_some_and(|limit| limit.0.as_secs() == 0) {
+        return Err(Invalid("timeLimit: must be 1s or more".into()));
+    }
     match request.memory_mib.filter(|limit| !MEMORY_MIB.contains(limit)) {
         Some(_) => {
             Err(Invalid(format!("memoryMib: must be from {} to {}", MEMORY_MIB.start(), MEMORY_MIB.end())))

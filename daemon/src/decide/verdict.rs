@@ -47,7 +47,10 @@ pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
     match (exit.code, report.as_ref().and(explain_abort(log)), report) {
         (_, Some(abort), _) => fail(abort),
         (Some(0), _, None) => Ok(None),
-        (Some(0), _, Some(Ok(summary))) => Ok(Some(summary)),
+        // A console that hangs after its report has to be killed.
+        (code, _, Some(Ok(summary))) if code == Some(0) || exit.cause == ExitCause::Halted => {
+            Ok(Some(summary))
+        }
         (Some(0), _, Some(Err(flaw))) => {
             fail(&explain_exit(exit.code, log).unwrap_or(format!("The report {flaw}")))
         }

@@ -1,64 +1,23 @@
-//! Submitting, watching, stopping and starting instances.
+//! Watching, stopping and starting instances.
 
 use std::time::Duration;
 
-use cfleet_api::{
-    AttemptNumber, CbotDetails, Instance, InstanceFilter, NewInstance, Page, PageQuery, State, WaitQuery,
-};
+use cfleet_api::{AttemptNumber, Instance, InstanceFilter, Page, PageQuery, State, SweepState, WaitQuery};
 use cfleet_protocol::ReportFormat;
 use cfleet_types::{InstanceId, Span};
 use chrono::SecondsFormat;
 use tokio::time::Instant;
 
-use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use super::{Caller, Error, Result, Service, window};
 use crate::decide::lifecycle::{Happening, Objection};
-use crate::decide::placement::explain_wait;
-use crate::decide::spec::{self, Checked, Source, Work};
-use crate::store::{Listed, Outcome, Output, OutputName, Submission};
+use crate::decide::placement::Outlook;
+use crate::store::{Listed, Outcome, Output, OutputName};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// How long a change can go unseen when every notification is lost.
 pub(super) const INSTANCE_POLL: Duration = Duration::from_secs(1);
 
 impl Service {
-    pub async fn submit(
-        &self,
-        caller: &Caller,
-        request: NewInstance,
-        key: Option<IdempotencyKey>,
-    ) -> Result<Instance> {
-        let Checked { source, spec, policy, needs } = spec::check(&request)?;
-        let in_field = |field| {
-            move |error| match error {
-                Error::NotFound(detail) => Error::Invalid(format!("{field}: {detail}")),
-                other => other,
-            }
-        };
-        let (image, cbot) = match (source, &spec.work) {
-            (Source::Image(image), _) => (image, None),
-            (Source::Library { cbot, account, tag }, work) => {
-                let console = &self.settings.console;
-                let image = console
-                    .tagged(tag.as_ref().unwrap_or(&console.tag))
-                    .map_err(|flaw| Error::Invalid(format!("tag: {flaw}")))?;
-                let cbot = self.cbot(caller, cbot.as_str()).await.map_err(in_field("cbot"))?;
-                let account = self.account(caller, account.as_str()).await.map_err(in_field("account"))?;
-                (
-                    image,
-                    if let Work::Cbot(job) = work {
-                        Some(CbotDetails::new(&cbot, &account, job))
-                    } else {
-                        None
-                    },
-                )
-            }
-        };
-        let id = InstanceId(self.id_for(caller, key.as_ref(), &request).await?);
-        let (user_id, name, kind) = (caller.id(), request.name, request.kind);
-        self.store.submit(Submission { id, user_id, name, kind, image, needs, policy, cbot, spec }).await?;
-        self.instance(caller, id).await
-    }
-
     pub async fn instances(
         &self,
         caller: &Caller,
@@ -66,12 +25,15 @@ impl Service {
         page: &PageQuery,
     ) -> Result<Page<Instance>> {
         let Page { items, next } = self.store.instances(caller.id(), filter, window(page)?).await?;
-        Ok(Page { items: self.explained(items).await?, next })
+        Ok(Page { items: self.explained(caller, items).await?, next })
     }
 
-    async fn instance(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
+    pub(super) async fn instance(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
         let found = self.store.instance(caller.id(), id).await?;
-        self.explained(Vec::from_iter(found)).await?.pop().ok_or_else(|| Error::no_such("instance", id))
+        self.explained(caller, Vec::from_iter(found))
+            .await?
+            .pop()
+            .ok_or_else(|| Error::no_such("instance", id))
     }
 
     pub async fn instance_after(
@@ -138,23 +100,33 @@ impl Service {
         }
     }
 
+    pub(super) async fn outlook(&self, caller: &Caller) -> Result<Outlook> {
+        let store = &self.store;
+        let (cluster, nodes, active) =
+            tokio::try_join!(store.cluster(), store.nodes(), store.active_by_kind(caller.id()))?;
+        Ok(Outlook {
+            is_held: cluster.held_since.is_some(),
+            nodes,
+            active: active.into_iter().collect(),
+            limits: self.settings.user_limits,
+        })
+    }
+
     /// Says why each queued instance waits.
-    async fn explained(&self, listed: Vec<Listed>) -> Result<Vec<Instance>> {
+    async fn explained(&self, caller: &Caller, listed: Vec<Listed>) -> Result<Vec<Instance>> {
         if listed.iter().all(|listed| listed.instance.state != State::Queued) {
             return Ok(listed.into_iter().map(|listed| listed.instance).collect());
         }
-        let (cluster, nodes) = tokio::try_join!(self.store.cluster(), self.store.nodes())?;
-        let explain = |Listed { mut instance, demand, paused_until }| {
+        let outlook = self.outlook(caller).await?;
+        let explain = |Listed { mut instance, demand, paused_until, sweep_state }| {
             if instance.state == State::Queued {
-                instance.wait_reason = Some(match (cluster.held_since, paused_until) {
-                    (Some(_), _) => {
-                        "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
-                    }
-                    (_, Some(due)) => format!(
+                instance.wait_reason = Some(match (paused_until.filter(|_| !outlook.is_held), sweep_state) {
+                    (Some(due), _) => format!(
                         "Pausing after a crash until {}",
                         due.to_rfc3339_opts(SecondsFormat::Secs, true)
                     ),
-                    (None, None) => explain_wait(&nodes, &demand),
+                    (_, Some(state)) if state != SweepState::Running => format!("Its sweep is {state}"),
+                    _ => outlook.explain(&demand),
                 });
             }
             instance

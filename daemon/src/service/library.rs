@@ -94,5 +94,5 @@ fn check_password(password: &Secret) -> Result<()> {
 }
 
 fn in_use(what: &str) -> Error {
-    Error::Conflict(format!("An unfinished instance uses this {what}; stop it first"))
+    Error::Conflict(format!("An unfinished instance or sweep uses this {what}; stop it first"))
 }

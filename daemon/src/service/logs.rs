@@ -63,6 +63,18 @@ impl Service {
         });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)))
     }
+
+    /// Where in the log the stored part starts, and that part. It is empty if there is none.
+    pub(super) async fn stored_log(&self, id: InstanceId, number: AttemptNumber) -> Result<(u64, Vec<u8>)> {
+        let Some(log) = self.store.output(id, number, OutputName::Log).await? else {
+            return Ok((0, Vec::new()));
+        };
+        let read = blocking(move || {
+            let mut text = Vec::new();
+            GzDecoder::new(&log.gzipped[..]).read_to_end(&mut text).map(|_| (log.span.start, text))
+        });
+        Ok(read.await.map_err(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))?)
+    }
 }
 
 struct Reader {
@@ -151,16 +163,7 @@ impl Reader {
     }
 
     async fn read_stored(&mut self, number: AttemptNumber) -> Result<()> {
-        let Some(log) = self.service.store.output(self.id, number, OutputName::Log).await? else {
-            return Ok(());
-        };
-        let start = log.span.start;
-        let text = blocking(move || {
-            let mut text = Vec::new();
-            GzDecoder::new(&log.gzipped[..]).read_to_end(&mut text).map(|_| text)
-        });
-        let text =
-            text.await.map_err(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))?;
+        let (start, text) = self.service.stored_log(self.id, number).await?;
         self.pass_on(start, text.into()).await;
         Ok(())
     }

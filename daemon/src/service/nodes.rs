@@ -113,7 +113,8 @@ impl Service {
     }
 
     pub async fn clean_node(&self, caller: &Caller, id: NodeId, user: Option<UserId>) -> Result<()> {
-        Ok(self.agent(caller, id).await?.clean(user).await?)
+        self.agent(caller, id).await?.clean(user).await?;
+        Ok(self.store.forget_caches(id).await?)
     }
 
     async fn agent(&self, caller: &Caller, id: NodeId) -> Result<Agent> {

@@ -86,6 +86,11 @@ impl Service {
             }
             self.gate.know_node_secret(secret.fingerprint());
             heard.changed.into_iter().for_each(|attempt| self.tracker.check(attempt));
+            if let Some(extras) = heartbeat.cfleet.as_ref().filter(|extras| !extras.pulses.is_empty()) {
+                // Leases are waiting for the reply, and the next heartbeat makes up for a failure.
+                let (store, pulses) = (self.store.clone(), extras.pulses.clone());
+                tokio::spawn(async move { store.hear_pulses(holder.id, &pulses).await.ok() });
+            }
             return Ok(HeartbeatReply {
                 node_id: holder.id,
                 heartbeat_interval_seconds: timers

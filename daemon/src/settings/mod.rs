@@ -1,6 +1,7 @@
 //! The coordinator's settings. `docs/settings.md` describes each one.
 
 mod copy;
+mod work;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -14,6 +15,7 @@ use cfleet_service::tls::{Serving, Trust};
 use cfleet_types::{BaseUrl, Image, MIB, Name, Secret, Span};
 
 pub use self::copy::Copy;
+pub use self::work::{Patience, UserLimits};
 use crate::store::{DatabaseUrl, most_connections};
 
 #[derive(Debug)]
@@ -33,6 +35,8 @@ pub struct Settings {
     pub discovery: Discovery,
     pub timers: Timers,
     pub console: Console,
+    pub user_limits: UserLimits,
+    pub patience: Patience,
     pub storage: Storage,
     pub copy: Copy,
 }
@@ -73,6 +77,8 @@ pub struct Timers {
 pub struct Console {
     pub image: Image,
     pub tag: Name,
+    /// What a cBot reserves on its node, unless it names a limit.
+    pub reserve_mib: i32,
 }
 
 #[derive(Debug)]
@@ -122,6 +128,8 @@ impl Settings {
         let discovery = Discovery::read(settings)?;
         let timers = Timers::read(settings)?;
         let console = Console::read(settings)?;
+        let user_limits = UserLimits::read(settings)?;
+        let patience = Patience::read(settings)?;
         let storage = Storage::read(settings)?;
         let copy = Copy::read(settings)?;
 
@@ -145,6 +153,8 @@ impl Settings {
                 discovery: discovery?,
                 timers: timers?,
                 console,
+                user_limits,
+                patience,
                 storage,
                 copy: copy?,
             })
@@ -277,6 +287,7 @@ impl Console {
         let console = Self {
             image: settings.or("console.image", "ghcr.io/spotware/ctrader-console")?,
             tag: settings.or("console.tag", "5.9.11")?,
+            reserve_mib: settings.number("console.reserve_mib", 600, 0..=1 << 22)?,
         };
         if console.image.has_tag_or_digest() {
             return Err(settings.error("console.image", "must have no tag; that goes in `console.tag`"));

@@ -81,13 +81,16 @@ impl Store {
         Ok(Some(id))
     }
 
-    /// Leaves an account that an unfinished instance uses, and returns false. A cTID and its
+    /// Leaves an account that an unfinished instance or sweep uses, and returns false. A cTID and its
     /// password go with its last account.
     pub async fn delete_account(&self, user: UserId, id: AccountId) -> Result<bool> {
         self.db.transaction(|session| async move {
             lock_accounts(&session, user).await?;
             session.execute("select from accounts where id = $1 for update", &[&id]).await?;
-            if session.execute("select from instances where account_id = $1 and ended_at is null limit 1", &[&id]).await? > 0 {
+            let users = "
+                select from instances where account_id = $1 and ended_at is null
+                union all select from sweeps where account_id = $1 and ended_at is null limit 1";
+            if session.execute(users, &[&id]).await? > 0 {
                 return Ok(false);
             }
             session.execute("delete from accounts where id = $1", &[&id]).await?;

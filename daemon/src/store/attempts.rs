@@ -4,15 +4,17 @@
 
 use std::time::Duration;
 
-use cfleet_api::{AccountId, AttemptNumber, CbotId, ContainerState, State};
+use cfleet_api::{AccountId, AttemptNumber, CbotId, ContainerState, State, SweepId};
 use cfleet_protocol::container_name;
-use cfleet_types::{AgentId, AttemptId, Image, InstanceId, Kind, NodeId, UserId};
+use cfleet_sweep::MemberNumber;
+use cfleet_types::{AgentId, AttemptId, Capability, Image, InstanceId, Kind, NodeId, Span, UserId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{FromRow, Interval, from_row};
-use super::{Result, Store};
+use super::database::{FromRow, Interval, from_row, json};
+use super::{Error, Result, Store};
 use crate::agents::Endpoint;
+use crate::decide::snapshot::Policy;
 use crate::decide::spec::Spec;
 
 /// How long a claim lasts without renewal.
@@ -24,6 +26,10 @@ pub struct Tracked {
     pub instance_id: InstanceId,
     pub kind: Kind,
     pub is_cbot: bool,
+    pub is_member: bool,
+    pub time_limit: Option<Span>,
+    pub is_unhealthy: bool,
+    pub started_at: Option<DateTime<Utc>>,
     pub state: State,
     pub container: ContainerState,
     pub container_since: DateTime<Utc>,
@@ -32,6 +38,7 @@ pub struct Tracked {
     /// `None` under protocol 1 alone.
     pub agent_id: Option<AgentId>,
     pub node_id: NodeId,
+    pub capabilities: Vec<Capability>,
     pub is_reachable: bool,
     /// The node's heartbeats say when a container has exited.
     pub reports_exits: bool,
@@ -51,7 +58,11 @@ from_row!(Tracked {
     node_id,
     is_reachable,
     reports_exits,
-});
+    is_member,
+    is_unhealthy,
+    started_at,
+    capabilities,
+} with |row| { time_limit: json::<Policy>(row, "policy")?.time_limit });
 
 impl Tracked {
     pub fn container_name(&self) -> String {
@@ -70,7 +81,8 @@ pub struct Order {
 }
 
 const TRACKED: &str = "
-    select now(), a.*, i.kind, i.cbot is not null as is_cbot, n.base_url, n.sealed_secret, n.certificate,
+    select now(), a.*, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
+           n.capabilities, n.base_url, n.sealed_secret, n.certificate,
            n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits
     from attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
 
@@ -98,17 +110,26 @@ impl Store {
 
     pub async fn order(&self, attempt: &Tracked) -> Result<Order> {
         let sql = "
-            select user_id, number, image, cbot_id, account_id, sealed_spec
-            from attempts a join instances i on i.id = a.instance_id join instance_specs s on s.id = i.id
+            select user_id, number, image, cbot_id, account_id, sealed_spec, sweep_id, member
+            from attempts a join instances i on i.id = a.instance_id left join instance_specs s on s.id = i.id
             where a.id = $1";
         let row: Row = self.db.one(sql, &[&attempt.id]).await?;
+        let membership: (Option<SweepId>, Option<MemberNumber>) =
+            (row.try_get("sweep_id")?, row.try_get("member")?);
+        let spec = match membership {
+            (Some(sweep), Some(member)) => {
+                let spec = self.blueprint(None, sweep).await?.and_then(|blueprint| blueprint.spec(member));
+                spec.ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")))?
+            }
+            _ => self.keyring.open_json(attempt.instance_id.0, row.try_get("sealed_spec")?)?,
+        };
         Ok(Order {
             user_id: row.try_get("user_id")?,
             number: row.try_get("number")?,
             image: row.try_get("image")?,
             cbot_id: row.try_get("cbot_id")?,
             account_id: row.try_get("account_id")?,
-            spec: self.keyring.open_json(attempt.instance_id.0, row.try_get("sealed_spec")?)?,
+            spec,
         })
     }
 
@@ -126,7 +147,7 @@ impl Store {
             with due as materialized (
                 select a.id from attempts a join nodes n on n.id = a.node_id
                 where container <> 'removed' and check_at <= now() and n.unreachable_since is null and a.id <> all($3)
-                  and not ($2 and state = 'running' and container = 'alive' and n.secret_fingerprint is not null)
+                  and (review_at <= now() or not ($2 and state = 'running' and container = 'alive' and n.secret_fingerprint is not null))
                 order by check_at limit 500
                 for no key update of a skip locked
             )

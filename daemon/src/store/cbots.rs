@@ -1,7 +1,9 @@
 //! Uploaded `.algo` files.
 
 use cfleet_api::{Cbot, CbotId, NewCbot, Page};
-use cfleet_types::{Fingerprint, UserId};
+use cfleet_ctrader::Metadata;
+use cfleet_types::{Fingerprint, InstanceId, UserId};
+use postgres_types::Json;
 
 use super::database::from_row;
 use super::{Result, Store, Window};
@@ -38,21 +40,45 @@ impl Store {
             .await
     }
 
-    /// Leaves a cBot that an unfinished instance uses, and returns false.
+    /// Leaves a cBot that an unfinished instance or sweep uses, and returns false.
     pub async fn delete_cbot(&self, id: CbotId) -> Result<bool> {
         self.db
             .transaction(|session| async move {
                 session.execute("select from cbots where id = $1 for update", &[&id]).await?;
-                if session
-                    .execute("select from instances where cbot_id = $1 and ended_at is null limit 1", &[&id])
-                    .await?
-                    > 0
-                {
+                let users = "
+                    select from instances where cbot_id = $1 and ended_at is null
+                    union all select from sweeps where cbot_id = $1 and ended_at is null limit 1";
+                if session.execute(users, &[&id]).await? > 0 {
                     return Ok(false);
                 }
                 session.execute("delete from cbots where id = $1", &[&id]).await.map(|_| true)
             })
             .await
+    }
+
+    /// The metadata if that is known, or else the instance that is to print it: `fresh`, unless there is one already.
+    pub async fn metadata_or_inspection(
+        &self,
+        id: CbotId,
+        fresh: InstanceId,
+    ) -> Result<Option<std::result::Result<Metadata, InstanceId>>> {
+        let sql = "update cbots set inspection_id = coalesce(inspection_id, $2) where id = $1 returning metadata, inspection_id";
+        let found: Option<(Option<Json<Metadata>>, InstanceId)> = self.db.first(sql, &[&id, &fresh]).await?;
+        Ok(found.map(|(metadata, inspection)| metadata.map(|json| json.0).ok_or(inspection)))
+    }
+
+    pub async fn settle_inspection(
+        &self,
+        id: CbotId,
+        inspection: InstanceId,
+        metadata: Option<&Metadata>,
+    ) -> Result<()> {
+        let sql = "update cbots set metadata = coalesce($3, metadata), inspection_id = nullif(inspection_id, $2) where id = $1";
+        self.db.execute(sql, &[&id, &inspection, &metadata.map(Json)]).await.map(drop)
+    }
+
+    pub async fn algo_digest(&self, id: CbotId) -> Result<Option<Fingerprint>> {
+        Ok(self.db.column("select sha256 from cbots where id = $1", &[&id]).await?.pop())
     }
 
     pub async fn algo(&self, id: CbotId) -> Result<Option<Vec<u8>>> {

@@ -5,18 +5,20 @@ use cfleet_service::tls::Identity;
 use uuid::Uuid;
 
 use super::database::from_row;
-use super::{Lock, Result, Store};
+use super::{Result, Store};
 
 from_row!(Cluster { held_since });
 
 /// Every encrypted column, as table and column. The key check is last, so that a replica without
 /// the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 8] = [
+const SEALED: [(&str, &str); 10] = [
     ("broker_links", "sealed_tokens"),
     ("nodes", "sealed_secret"),
     ("ctids", "sealed_password"),
     ("cbots", "sealed_content"),
     ("instance_specs", "sealed_spec"),
+    ("sweeps", "sealed_blueprint"),
+    ("parameter_sets", "sealed_set"),
     ("idempotency_keys", "sealed_request"),
     ("cluster", "sealed_identity"),
     ("cluster", "sealed_key_check"),
@@ -37,12 +39,7 @@ impl Store {
             select case when $1 then 'cluster.held' else 'cluster.resumed' end,
                    case when $1 then 'Placement is held' else 'Placement was resumed' end
             from changed";
-        self.db
-            .transaction(|session| async move {
-                Lock::Placement.take(&session).await?;
-                session.execute(sql, &[&is_held]).await.map(drop)
-            })
-            .await
+        self.between_placements(sql, &[&is_held]).await
     }
 
     /// The identity that the first replica to ask has offered.

@@ -6,7 +6,7 @@ use cfleet_types::UserId;
 use super::database::from_row;
 use super::{Result, Store, Window};
 
-from_row!(Event { id, at, kind, message, instance_id, attempt, node_id, profile_id });
+from_row!(Event { id, at, kind, message, instance_id, attempt, node_id, profile_id, sweep_id });
 
 impl Store {
     /// The user's own events and, `with_cluster`, those of nodes and the cluster.
@@ -21,9 +21,9 @@ impl Store {
             select e.*, e.id as seq from events e left join instances i on i.id = e.instance_id
             where coalesce(i.user_id = $1, e.user_id = $1, $2) and e.id < $3 and ($5 is null or e.kind = $5)
               and ($6 is null or e.node_id = $6 and e.instance_id is null) and ($7 is null or e.instance_id = $7)
-              and ($8 is null or e.profile_id = $8)
+              and ($8 is null or e.profile_id = $8) and ($9 is null or e.sweep_id = $9)
             order by e.id desc limit $4";
-        let EventFilter { kind, node_id, instance_id, profile_id } = filter;
+        let EventFilter { kind, node_id, instance_id, profile_id, sweep_id } = filter;
         window.page(
             self.db
                 .all(
@@ -37,6 +37,7 @@ impl Store {
                         node_id,
                         instance_id,
                         profile_id,
+                        sweep_id,
                     ],
                 )
                 .await?,

@@ -129,16 +129,20 @@ impl Store {
             ), manual as (
                 update nodes
                 set fault = null, last_seen_at = now(), unreachable_since = null, agent_id = $2, agent_version = $3,
-                    capabilities = array_remove($4, 'fence'), image_prefixes = $5, problem = $6
+                    capabilities = array_remove($4, 'fence'), image_prefixes = $5, problem = $6, labels = $7, memory_mib = $8
                 from old where nodes.id = old.id and old.origin = 'manual'
                 returning nodes.id, name, old.unreachable_since
             )
             insert into events (kind, message, node_id)
             select 'node.online', 'Node ' || name || ' came online', id from manual where unreachable_since is not null";
-        let Traits { version, capabilities, image_prefixes, problem } = Traits::of(profile);
+        let Traits { version, capabilities, image_prefixes, labels, memory_mib, problem } =
+            Traits::of(profile);
         let agent = profile.map(|profile| profile.agent_id);
         self.reserved
-            .execute(sql, &[&node, &agent, &version, &capabilities, &image_prefixes, &problem])
+            .execute(
+                sql,
+                &[&node, &agent, &version, &capabilities, &image_prefixes, &problem, &labels, &memory_mib],
+            )
             .await
             .map(drop)
     }

@@ -15,28 +15,33 @@ mod liveness;
 mod migrate;
 mod nodes;
 mod outputs;
+mod parameter_sets;
+mod pulses;
 mod queue;
 mod registration;
 mod signals;
 mod snapshots;
 mod status;
+mod sweeps;
 mod users;
 
 use cfleet_api::Page;
 use cfleet_types::Secret;
+use tokio_postgres::Row;
 
 pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Order, Tracked};
 pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored};
-use self::database::{Database, FromRow, Session};
+use self::database::{Database, FromRow, Param, Session};
 pub use self::database::{DatabaseUrl, Error, Result};
-pub use self::instances::{Listed, Submission};
+pub use self::instances::Listed;
 use self::keyring::Keyring;
 pub use self::migrate::OwnerSeed;
 pub use self::nodes::ManualNode;
 pub use self::outputs::{Output, OutputName};
 pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
+pub use self::sweeps::{MemberRow, Ranking, Steering, StoredSweep};
 use crate::settings;
 
 /// Connections that only heartbeats, the monitor and leases use, so that no other load can delay them.
@@ -112,6 +117,15 @@ impl Store {
         self.db.ping().await
     }
 
+    /// Once this returns, no replica places work by what was there before.
+    async fn between_placements(&self, sql: &str, params: &[&dyn Param]) -> Result<()> {
+        let write = |session: Session| async move {
+            Lock::Placement.take(&session).await?;
+            session.execute(sql, params).await.map(drop)
+        };
+        self.db.transaction(write).await.inspect(|()| self.signals.wake_queue())
+    }
+
     pub fn pool_status(&self) -> deadpool::Status {
         self.db.status()
     }
@@ -131,10 +145,14 @@ impl Window {
     }
 
     /// The rows need a column `seq`.
-    fn page<T: FromRow>(self, rows: Vec<tokio_postgres::Row>) -> Result<Page<T>> {
+    fn page<T: FromRow>(self, rows: Vec<Row>) -> Result<Page<T>> {
+        self.page_with(rows, T::from_row)
+    }
+
+    fn page_with<T>(self, rows: Vec<Row>, read: impl Fn(&Row) -> Result<T>) -> Result<Page<T>> {
         let shown = &rows[..rows.len().min(self.limit)];
         let last = shown.last().filter(|_| rows.len() > self.limit);
         let next = last.map(|row| row.try_get::<_, i64>("seq")).transpose()?.map(|seq| seq.to_string());
-        Ok(Page { items: shown.iter().map(T::from_row).collect::<Result<_>>()?, next })
+        Ok(Page { items: shown.iter().map(read).collect::<Result<_>>()?, next })
     }
 }

@@ -12,10 +12,13 @@ use crate::agents::Endpoint;
 pub(super) const ALL: &str = "
     select id, name, base_url, mode, max_instances, origin, intake, last_seen_at, agent_version, capabilities,
            image_prefixes, is_rotating_secret, stray_containers, unreachable_since is null as is_reachable,
-           coalesce(problem, fault) as problem,
-           (select count(*)::int from attempts where node_id = nodes.id and container <> 'removed' and holds_slot)
-               as active_instances
-    from nodes where deleted_at is null";
+           coalesce(problem, fault) as problem, labels, memory_mib, load.*
+    from nodes, lateral (
+        select count(*)::int as active_instances, least(coalesce(sum(i.memory_mib), 0), 2e9)::int as reserved_mib,
+               least(coalesce(sum(i.memory_mib) filter (where kind = 'run'), 0), 2e9)::int as reserved_by_runs_mib
+        from attempts join instances i on i.id = instance_id where node_id = nodes.id and container <> 'removed' and holds_slot
+    ) load
+    where deleted_at is null";
 
 from_row!(Node {
     id,
@@ -24,6 +27,10 @@ from_row!(Node {
     mode,
     max_instances,
     active_instances,
+    memory_mib,
+    reserved_mib,
+    reserved_by_runs_mib,
+    labels,
     is_reachable,
     origin,
     intake,
@@ -123,13 +130,7 @@ impl Store {
             Intake::Draining => EventKind::NodeDraining,
             Intake::Revoked => EventKind::NodeRevoked,
         };
-        self.db
-            .transaction(|session| async move {
-                Lock::Placement.take(&session).await?;
-                session.execute(sql, &[&id, &intake, kind]).await.map(drop)
-            })
-            .await
-            .inspect(|()| self.signals.wake_nodes())
+        self.between_placements(sql, &[&id, &intake, kind]).await.inspect(|()| self.signals.wake_nodes())
     }
 
     /// Unless forced, leaves a reachable node that has work, and returns false.

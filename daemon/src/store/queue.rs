@@ -3,68 +3,68 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use cfleet_api::Node;
+use cfleet_api::{Node, SweepId};
 use cfleet_service::lock;
-use cfleet_types::{AttemptId, InstanceId};
+use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, NodeId, UserId};
 use chrono::{DateTime, Utc};
+use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::database::{Interval, Session, from_row};
 use super::{CLAIM, Lock, Result, Store, nodes};
-use crate::decide::placement::{self, Demand};
+use crate::decide::placement::Demand;
+use crate::decide::queue::{Dealer, Lane, Queued, Usage};
 use crate::decide::snapshot::between;
+use crate::settings::UserLimits;
 
 /// The most that one transaction places.
 const BATCH: i32 = 256;
 
-struct Queued {
-    id: InstanceId,
-    revision: Uuid,
-    demand: Demand,
+from_row!(Demand { kind, image, needs, labels, memory_mib });
+from_row!(Lane { user_id, sweep_id, priority, share_limit } with |row| {
+    demand: Demand::from_row(row)?,
+    user: Usage { active: row.try_get("user_active")?, last_turn: row.try_get("user_turn")? },
+    share: Usage { active: row.try_get("share_active")?, last_turn: row.try_get("share_turn")? },
+    queued: queued_in(row)?.collect(),
+});
+
+fn queued_in(row: &Row) -> Result<impl Iterator<Item = Queued>> {
+    let (ids, revisions): (Vec<InstanceId>, Vec<Uuid>) = (row.try_get("ids")?, row.try_get("revisions")?);
+    let (seqs, data): (Vec<i64>, Vec<Option<Fingerprint>>) = (row.try_get("seqs")?, row.try_get("data")?);
+    let all = ids.into_iter().zip(revisions).zip(seqs).zip(data);
+    Ok(all.map(|(((id, revision), seq), market_data)| Queued { id, revision, seq, market_data }))
 }
 
-from_row!(Demand { kind, image, needs });
-from_row!(Queued { id, revision } with |row| { demand: super::FromRow::from_row(row)? });
+/// The column `lane`.
+pub(super) fn lane_of(user: UserId, sweep: Option<SweepId>, priority: i32, demand: &Demand) -> Fingerprint {
+    Fingerprint::of(serde_json::json!([user, sweep, priority, demand]).to_string().as_bytes())
+}
 
 impl Store {
     /// Places what fits. The caller, and nobody else, may then send the start of each attempt.
     ///
     /// The list includes the attempts of tries whose commit got no reply, so some may not exist.
-    pub async fn place(&self) -> Result<Vec<AttemptId>> {
+    pub async fn place(&self, limits: UserLimits) -> Result<Vec<AttemptId>> {
         let planned = &Mutex::new(Vec::new());
-        self.db.transaction(|session| async move {
+        let place = |session: Session| async move {
             Lock::Placement.take(&session).await?;
-            let mut nodes: Vec<Node> = session.all(nodes::ALL, &[]).await?;
-            let free = nodes.iter().map(|node| (node.max_instances - node.active_instances).max(0)).fold(0, i32::saturating_add);
-            let queued = heads_of_lanes(&session, free.min(BATCH)).await?;
-            let plan: Vec<_> = queued.iter()
-                .filter_map(|queued| Some((queued, placement::reserve(&mut nodes, &queued.demand)?.id, AttemptId::random())))
-                .take(BATCH as usize)
-                .collect();
-            if plan.is_empty() {
+            let nodes: Vec<Node> = session.all(nodes::ALL, &[]).await?;
+            let free = nodes
+                .iter()
+                .map(|node| (node.max_instances - node.active_instances).max(0))
+                .fold(0, i32::saturating_add);
+            if free == 0 {
                 return Ok(());
             }
-            lock(planned).extend(plan.iter().map(|(_, _, attempt)| *attempt));
-            let sql = "
-                with placed as (
-                    update instances i
-                    set state = 'starting', revision = gen_random_uuid(), latest_attempt = latest_attempt + 1, not_before = null
-                    from unnest($1, $2, $3, $4) as plan (id, revision, node_id, attempt_id)
-                    where i.id = plan.id and i.revision = plan.revision
-                    returning i.id, latest_attempt, needs, node_id, attempt_id
-                ), attempted as (
-                    insert into attempts (id, instance_id, number, node_id, agent_id, is_fenced, check_at)
-                    select attempt_id, placed.id, latest_attempt, node_id, n.agent_id, 'fence' = any(needs), clock_timestamp() + $5
-                    from placed join nodes n on n.id = node_id
-                )
-                insert into events (kind, message, instance_id, attempt, node_id)
-                select 'instance.starting', 'Placed on ' || n.name, placed.id, latest_attempt, node_id
-                from placed join nodes n on n.id = node_id";
-            let (ids, revisions, nodes, attempts): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-                plan.iter().map(|(queued, node, attempt)| (queued.id, queued.revision, *node, *attempt)).collect();
-            session.execute(sql, &[&ids, &revisions, &nodes, &attempts, &Interval(CLAIM)]).await.map(drop)
-        })
-        .await?;
+            let lanes = lanes(&session, free.min(BATCH)).await?;
+            let warm = warm_caches(&session, &lanes).await?.into_iter().collect();
+            let dealt = Dealer { lanes, nodes, warm, limits }.take(BATCH as usize);
+            let plan: Vec<_> =
+                dealt.map(|(queued, node)| (queued.id, queued.revision, node, AttemptId::random())).collect();
+            lock(planned).extend(plan.iter().map(|(.., attempt)| *attempt));
+            if plan.is_empty() { Ok(()) } else { write(&session, plan).await }
+        };
+        self.db.transaction(place).await?;
         Ok(std::mem::take(&mut lock(planned)))
     }
 
@@ -76,28 +76,90 @@ impl Store {
         let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(sql, &[]).await?;
         Ok((is_queued, due.map(|due| between(now, due))))
     }
+
+    /// How many instances of each kind the user has on nodes.
+    pub async fn active_by_kind(&self, user: UserId) -> Result<Vec<(Kind, i32)>> {
+        let sql = "
+            select kind, count(*)::int from instances
+            where ended_at is null and state in ('starting', 'running', 'stopping') and user_id = $1 group by kind";
+        self.db.all(sql, &[&user]).await
+    }
+
+    pub async fn forget_caches(&self, node: NodeId) -> Result<()> {
+        self.db.execute("delete from warm_caches where node_id = $1", &[&node]).await.map(drop)
+    }
 }
 
-/// A lane is the instances with one demand. Reading the head of each, runs first, means that work
-/// which no node can take holds up nothing else, however much of it there is.
-async fn heads_of_lanes(session: &Session, depth: i32) -> Result<Vec<Queued>> {
+/// Reads only the head of each lane, so the cost is the same however much is queued, and work that
+/// no node can take holds up nothing else.
+async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
     let sql = "
         with recursive lanes as (
-            (select kind, image, needs from instances where state = 'queued' order by kind, image, needs limit 1)
+            (select lane, user_id, sweep_id, priority, kind, image, needs, labels, memory_mib
+             from instances where state = 'queued' order by lane limit 1)
             union all
             select next.* from lanes, lateral (
-                select kind, image, needs from instances
-                where state = 'queued' and (kind, image, needs) > (lanes.kind, lanes.image, lanes.needs)
-                order by kind, image, needs limit 1
+                select lane, user_id, sweep_id, priority, kind, image, needs, labels, memory_mib
+                from instances where state = 'queued' and lane > lanes.lane order by lane limit 1
             ) next
+        ), active as materialized (
+            select user_id, kind, sweep_id, count(*) from instances
+            where ended_at is null and state in ('starting', 'running', 'stopping') group by user_id, kind, sweep_id
         )
-        select head.id, head.revision, lanes.* from lanes, lateral (
-            select id, revision, seq from instances i
-            where state = 'queued' and i.kind = lanes.kind and i.image = lanes.image and i.needs = lanes.needs
-              and (not_before is null or not_before <= clock_timestamp())
-            order by seq limit $1
-        ) head
-        where (select held_since is null from cluster)
-        order by lanes.kind <> 'run', head.seq";
-    session.all(sql, &[&depth]).await
+        select lanes.*, head.*, usage.*, turn.*, case when not has_logged_in then 1 else max_parallel end as share_limit
+        from lanes left join sweeps s on s.id = lanes.sweep_id, lateral (
+            select array_agg(id order by seq) as ids, array_agg(revision order by seq) as revisions,
+                   array_agg(seq order by seq) as seqs, array_agg(market_data order by seq) as data
+            from (select id, revision, seq, market_data from instances
+                  where state = 'queued' and lane = lanes.lane and (not_before is null or not_before <= clock_timestamp())
+                  order by seq limit $1) first
+        ) head, lateral (
+            select coalesce(sum(count), 0)::int as user_active,
+                   coalesce(sum(count) filter (where sweep_id is not distinct from lanes.sweep_id), 0)::int as share_active
+            from active where user_id = lanes.user_id and kind = lanes.kind
+        ) usage, lateral (
+            select coalesce(extract(epoch from max(at)) * 1e6, 0)::bigint as user_turn,
+                   coalesce(extract(epoch from max(at) filter (where share = coalesce(lanes.sweep_id, $2))) * 1e6, 0)::bigint as share_turn
+            from turns where user_id = lanes.user_id
+        ) turn
+        where ids is not null and coalesce(s.state = 'running', true) and (select held_since is null from cluster)";
+    session.all(sql, &[&depth, &Uuid::nil()]).await
+}
+
+async fn warm_caches(session: &Session, lanes: &[Lane]) -> Result<Vec<(Fingerprint, NodeId)>> {
+    let wanted: Vec<_> =
+        lanes.iter().flat_map(|lane| &lane.queued).filter_map(|queued| queued.market_data).collect();
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    session.all("select market_data, node_id from warm_caches where market_data = any($1)", &[&wanted]).await
+}
+
+async fn write(session: &Session, plan: Vec<(InstanceId, Uuid, NodeId, AttemptId)>) -> Result<()> {
+    let sql = "
+        with placed as (
+            update instances i
+            set state = 'starting', revision = gen_random_uuid(), latest_attempt = latest_attempt + 1, not_before = null
+            from unnest($1, $2, $3, $4) as plan (id, revision, node_id, attempt_id)
+            where i.id = plan.id and i.revision = plan.revision
+            returning i.id, user_id, sweep_id, market_data, latest_attempt, needs, node_id, attempt_id
+        ), attempted as (
+            insert into attempts (id, instance_id, number, node_id, agent_id, is_fenced, check_at)
+            select attempt_id, placed.id, latest_attempt, node_id, n.agent_id, 'fence' = any(needs), clock_timestamp() + $5
+            from placed join nodes n on n.id = node_id
+        ), turned as (
+            insert into turns select user_id, coalesce(sweep_id, $6), clock_timestamp() from placed group by user_id, sweep_id
+            on conflict (user_id, share) do update set at = excluded.at
+        ), warmed as (
+            insert into warm_caches select distinct market_data, node_id from placed where market_data is not null
+            on conflict (market_data, node_id) do update set used_at = now()
+        )
+        insert into events (kind, message, instance_id, attempt, node_id)
+        select 'instance.starting', 'Placed on ' || n.name, placed.id, latest_attempt, node_id
+        from placed join nodes n on n.id = node_id";
+    let (ids, revisions, nodes, attempts): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = plan.into_iter().collect();
+    session
+        .execute(sql, &[&ids, &revisions, &nodes, &attempts, &Interval(CLAIM), &Uuid::nil()])
+        .await
+        .map(drop)
 }

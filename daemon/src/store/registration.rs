@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cfleet_protocol::{AgentProfile, Heartbeat, LEEWAY, Phase};
 use cfleet_service::http::one_line;
-use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Name, NodeId, Secret};
+use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret};
 use chrono::Utc;
 
 use super::database::{Interval, from_row};
@@ -31,6 +31,8 @@ pub(super) struct Traits<'a> {
     pub version: Option<&'a Name>,
     pub capabilities: Vec<Capability>,
     pub image_prefixes: &'a [ImagePrefix],
+    pub labels: Vec<&'a Label>,
+    pub memory_mib: Option<i32>,
     pub problem: Option<String>,
 }
 
@@ -45,6 +47,8 @@ impl<'a> Traits<'a> {
             version: Some(&profile.version),
             capabilities: profile.capabilities.iter().copied().collect(),
             image_prefixes: &profile.image_prefixes,
+            labels: profile.labels.iter().collect(),
+            memory_mib: profile.memory_mib,
             problem: profile.problem.as_deref().or(is_clock_off.then_some(clock_problem)).map(one_line),
         }
     }
@@ -73,8 +77,8 @@ impl Store {
             with added as (
                 insert into nodes (id, name, origin, base_url, mode, max_instances, sealed_secret, secret_fingerprint,
                                    certificate, agent_id, session_id, agent_version, capabilities, image_prefixes,
-                                   problem, last_seen_at)
-                values ($1, $2, 'discovered', $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, now())
+                                   problem, labels, memory_mib, last_seen_at)
+                values ($1, $2, 'discovered', $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, now())
                 on conflict do nothing
                 returning id, name
             ), inherited as (
@@ -104,6 +108,8 @@ impl Store {
                     &traits.capabilities,
                     &traits.image_prefixes,
                     &traits.problem,
+                    &traits.labels,
+                    &traits.memory_mib,
                 ],
             )
             .await
@@ -130,7 +136,7 @@ impl Store {
                 update nodes n
                 set base_url = $5, max_instances = $6, sealed_secret = $7, secret_fingerprint = $8, certificate = $9,
                     agent_id = $10, session_id = $11, agent_version = $12, capabilities = $13, image_prefixes = $14,
-                    problem = $15, last_seen_at = clock_timestamp(), unreachable_since = null,
+                    problem = $15, labels = $19, memory_mib = $20, last_seen_at = clock_timestamp(), unreachable_since = null,
                     fault = case when (n.base_url, n.session_id) is not distinct from ($5, $11) then fault end,
                     is_rotating_secret = is_rotating_secret and $2 is not distinct from $8,
                     stray_containers = array(select id from unnest($17) running (id)
@@ -187,6 +193,8 @@ impl Store {
                     &held,
                     &running,
                     &Interval(lease),
+                    &traits.labels,
+                    &traits.memory_mib,
                 ],
             )
             .await

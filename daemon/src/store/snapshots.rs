@@ -21,7 +21,7 @@ pub enum Outcome {
     Refused(Objection),
 }
 
-from_row!(InstanceSnapshot { revision, kind, is_moving, not_before, failure_reason, lingers_on } with |row| {
+from_row!(InstanceSnapshot { revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, lingers_on } with |row| {
     id: row.try_get("instance_id")?,
     state: row.try_get("instance_state")?,
     policy: json(row, "policy")?,
@@ -34,6 +34,7 @@ from_row!(AttemptSnapshot {
     number,
     node,
     is_fenced,
+    is_unhealthy,
     state,
     container,
     exit_code,
@@ -87,7 +88,7 @@ impl Store {
         // An attempt that is fenced ends only after its lease, so its container cannot linger.
         let sql = "
             select now(), i.id as instance_id, i.state as instance_state, i.revision, i.kind, i.policy, i.is_moving,
-                   i.setbacks, i.not_before, i.failure_reason, i.summary, a.*, n.name as node,
+                   i.cut_short, i.sweep_id is not null as is_member, i.setbacks, i.not_before, i.failure_reason, i.summary, a.*, n.name as node,
                    (select nodes.name from attempts join nodes on nodes.id = node_id
                     where instance_id = i.id and container in ('pending', 'alive', 'missing') and not is_fenced
                     order by number desc limit 1) as lingers_on
@@ -114,13 +115,14 @@ impl Store {
             ), instance as (
                 update instances
                 set revision = $3, state = $4, is_moving = $5, setbacks = $6, not_before = $7, failure_reason = $8,
-                    summary = $9, ended_at = case when $21 then coalesce(ended_at, now()) end
+                    summary = $9, cut_short = $22, ended_at = case when $21 then coalesce(ended_at, now()) end
                 where id = $1 and revision = $2 and ($10 is null or exists (select from permitted))
                 returning id
             ), attempt as (
                 update attempts
                 set state = $11, container = $12, exit_code = $13, reason = $14, note = $15, started_at = $16,
-                    ended_at = $17, container_since = case when container = $12 then container_since else now() end
+                    ended_at = $17, is_unhealthy = $23,
+                    container_since = case when container = $12 then container_since else now() end
                 where id = $10 and exists (select from instance)
                 returning number, node_id
             ), logged as (
@@ -161,6 +163,8 @@ impl Store {
                     &unreachable_since,
                     &Json(&change.entries),
                     &instance.state.has_ended(),
+                    &instance.cut_short,
+                    &attempt.map(|attempt| attempt.is_unhealthy),
                 ],
             )
             .await?;

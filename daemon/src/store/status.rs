@@ -46,6 +46,9 @@ impl Store {
                  select *, case when intake = 'revoked' then 'closed' when not is_reachable then 'unreachable'
                                 when problem is not null then 'ailing' when intake = 'open' then 'ready' else 'closed' end as sort
                  from ({}) nodes
+             ), unpaused as (
+                 select id, seq, state from instances
+                 where ended_at is null and (state <> 'queued' or not exists (select from sweeps where id = sweep_id and state <> 'running'))
              )
              select held_since, (select coalesce(jsonb_agg(details), '[]') from ({REPLICAS}) replicas) as replicas,
                     (select jsonb_build_object(
@@ -55,13 +58,15 @@ impl Store {
                          'freeSlots', coalesce(sum(greatest(max_instances - active_instances, 0)) filter (where sort = 'ready'), 0))
                      from sorted) as nodes,
                     (select jsonb_build_object(
-                         'queued', count(*) filter (where state = 'queued'), 'starting', count(*) filter (where state = 'starting'),
+                         'queued', count(*) filter (where state = 'queued')
+                             + (select coalesce(sum(candidates - fed), 0) from sweeps where ended_at is null and state = 'running'),
+                         'starting', count(*) filter (where state = 'starting'),
                          'running', count(*) filter (where state = 'running'), 'stopping', count(*) filter (where state = 'stopping'),
                          'longestWaitSeconds', coalesce((
                              select extract(epoch from now() - max(at))::bigint from events
-                             where instance_id = (select id from instances where state = 'queued' order by seq limit 1)), 0),
+                             where instance_id = (select id from unpaused where state = 'queued' order by seq limit 1)), 0),
                          'leased', (select count(*) from attempts where ended_at is null and lease_expires_at > now()))
-                     from instances where ended_at is null) as instances,
+                     from unpaused) as instances,
                     (select jsonb_build_object(
                          'active', count(*), 'unhosted', count(*) filter (where coalesce(lease_expires_at < now(), true)),
                          'ailing', count(*) filter (where lease_expires_at > now() and (

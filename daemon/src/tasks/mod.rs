@@ -1,5 +1,6 @@
 //! The loops that every replica runs. None needs a leader: Postgres settles every race.
 
+mod feeder;
 mod monitor;
 mod prober;
 
@@ -24,6 +25,7 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     let (mut loops, signals) = (JoinSet::new(), &service.store.signals);
     loops.spawn(drive("scheduler", service.clone(), Some(signals.queue()), schedule));
+    loops.spawn(drive("feeder", service.clone(), Some(signals.queue()), feeder::feed_sweeps));
     loops.spawn(drive("presence", service.clone(), None, monitor::keep_listening));
     loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::sweep));
     loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
@@ -58,7 +60,8 @@ async fn drive<F>(
 
 async fn schedule(service: Arc<Service>) -> Result<Duration> {
     let (is_queued, next_due) = service.store.queue_outlook().await?;
-    let placed = if is_queued { service.store.place().await? } else { Vec::new() };
+    let placed =
+        if is_queued { service.store.place(service.settings.user_limits).await? } else { Vec::new() };
     service.metrics.placements.inc_by(placed.len() as u64);
     placed.iter().for_each(|attempt| service.tracker.start(*attempt));
     let poll = QUEUE_POLL.min(service.settings.timers.monitor_interval);

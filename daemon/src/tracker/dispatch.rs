@@ -1,36 +1,65 @@
 //! Sends an attempt's start. This happens once, on the replica that placed it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use cfleet_api::{ContainerState, State};
-use cfleet_protocol::{Blame, Refusal, Start, StartExtras};
-use cfleet_types::{AttemptId, Blob, FileName, Invalid, Text};
+use cfleet_api::{CbotId, ContainerState, State};
+use cfleet_ctrader::{ALGO, metadata_arguments};
+use cfleet_protocol::{Blame, ConsoleOptions, Refusal, Start, StartExtras};
+use cfleet_service::lock;
+use cfleet_types::{AttemptId, Blob, Capability, Fingerprint, Invalid};
 use reqwest::StatusCode;
 
 use super::{Result, Tracker};
-use crate::agents;
+use crate::agents::{self, Agent};
 use crate::decide::lifecycle::Happening;
 use crate::decide::spec::Work;
-use crate::store::{Order, Tracked};
+use crate::store::{self, Order, Tracked};
 
-/// A container's arguments and files, and which cache it gets.
-type Launch = (Vec<Text>, BTreeMap<FileName, Blob>, Option<Text>);
+/// Why a start was not sent.
+enum Unsent {
+    Refused(Refusal),
+    Store(store::Error),
+}
+
+impl From<Invalid> for Unsent {
+    fn from(invalid: Invalid) -> Self {
+        Self::Refused(Refusal::new(Blame::Instance, invalid.0))
+    }
+}
+
+impl From<agents::Error> for Unsent {
+    fn from(error: agents::Error) -> Self {
+        Self::Refused(Refusal::new(Blame::Node, format!("The node did not take the cBot: {error}")))
+    }
+}
+
+impl From<store::Error> for Unsent {
+    fn from(error: store::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+fn deleted() -> Invalid {
+    Invalid("Its cBot or its account has been deleted".into())
+}
 
 impl Tracker {
     pub(super) async fn dispatch(&self, id: AttemptId) -> Result<()> {
         let Some((attempt, endpoint)) = self.store.attempt(id).await? else { return Ok(()) };
-        let undelivered = |blame, reason: String| Happening::Undelivered(Refusal::new(blame, reason));
+        let agent = self.agents.at(endpoint);
         let happening = match (attempt.state, attempt.container) {
-            (State::Starting, ContainerState::Pending) => match self.compose(&attempt).await? {
-                Err(invalid) => undelivered(Blame::Instance, invalid.0),
-                Ok(start) => match self.agents.at(endpoint).start(&start).await {
+            (State::Starting, ContainerState::Pending) => match self.compose(&attempt, &agent).await {
+                Err(Unsent::Store(error)) => return Err(error.into()),
+                Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
+                Ok(start) => match agent.start(&start).await {
                     // A cfleet agent answers before it is done; any other, once the container runs.
                     Ok(()) if start.cfleet.is_some() => return Ok(()),
                     Ok(()) => Happening::Running,
                     Err(error) => meaning_of(error, &attempt)?,
                 },
             },
-            _ => undelivered(Blame::Nobody, "The start was called off".into()),
+            _ => Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off")),
         };
         if let Happening::Undelivered(Refusal { blame: Blame::Node, reason }) = &happening {
             self.store.note_fault(attempt.node_id, reason).await?;
@@ -39,10 +68,26 @@ impl Tracker {
         Ok(())
     }
 
-    async fn compose(&self, attempt: &Tracked) -> Result<std::result::Result<Start, Invalid>> {
-        let order = self.store.order(attempt).await?;
-        let launch = self.launch(&order).await?;
-        let Order { user_id, number, image, spec, .. } = order;
+    async fn compose(&self, attempt: &Tracked, agent: &Agent) -> std::result::Result<Start, Unsent> {
+        let Order { user_id, number, image, cbot_id, account_id, spec } = self.store.order(attempt).await?;
+        let console = spec.secrets().map(|secrets| ConsoleOptions { secrets });
+        let (args, mut files, cbot, data_scope) = match spec.work {
+            Work::Plain { args, files } => (args, files, None, None),
+            Work::Inspection(cbot) => (metadata_arguments()?, BTreeMap::new(), Some(cbot), None),
+            Work::Cbot(job) => {
+                let (cbot, account) = cbot_id.zip(account_id).ok_or_else(deleted)?;
+                let login = self.store.login(account).await?.ok_or_else(deleted)?;
+                (job.arguments(&login)?, job.files(&login)?, Some(cbot), Some(account.to_string().parse()?))
+            }
+        };
+        let mut kept_files = BTreeMap::new();
+        match (cbot, attempt.agent_id.is_some() && attempt.capabilities.contains(&Capability::Files)) {
+            (Some(cbot), true) => {
+                kept_files.extend([(ALGO.parse()?, self.supply(attempt, agent, cbot).await?)])
+            }
+            (Some(cbot), false) => files.extend([(ALGO.parse()?, self.algo(cbot).await?)]),
+            (None, _) => {}
+        }
         let labels =
             [("cfleet.instance", attempt.instance_id.to_string()), ("cfleet.attempt", number.to_string())];
         let cfleet = attempt.agent_id.map(|agent_id| StartExtras {
@@ -52,34 +97,37 @@ impl Tracker {
             memory_mib: spec.memory_mib,
             pull: spec.pull,
             fenced: attempt.is_fenced,
+            kept_files,
+            console,
         });
-        Ok(launch.map(|(args, files, data_scope)| Start {
-            attempt: attempt.id,
-            user_id,
-            kind: attempt.kind,
-            image,
-            args,
-            files,
-            data_scope,
-            cfleet,
-        }))
+        Ok(Start { attempt: attempt.id, user_id, kind: attempt.kind, image, args, files, data_scope, cfleet })
     }
 
-    async fn launch(&self, order: &Order) -> Result<std::result::Result<Launch, Invalid>> {
-        let gone = Err(Invalid("Its cBot or its account has been deleted".into()));
-        Ok(match (&order.spec.work, order.cbot_id.zip(order.account_id)) {
-            (Work::Plain { args, files }, _) => Ok((args.clone(), files.clone(), None)),
-            (Work::Cbot(_), None) => gone,
-            (Work::Cbot(job), Some((cbot, account))) => {
-                self.store.algo(cbot).await?.zip(self.store.login(account).await?).map_or(
-                    gone,
-                    |(algo, login)| {
-                        let files = job.files(&login, Blob::new(algo)?)?;
-                        Ok((job.arguments(&login)?, files, Some(account.to_string().parse()?)))
-                    },
-                )
-            }
-        })
+    /// Sends the cBot unless the node has it. Of starts that come at once, only the first sends it.
+    async fn supply(
+        &self,
+        attempt: &Tracked,
+        agent: &Agent,
+        cbot: CbotId,
+    ) -> std::result::Result<Fingerprint, Unsent> {
+        let digest = self.store.algo_digest(cbot).await?.ok_or_else(deleted)?;
+        if agent.has_file(digest).await? {
+            return Ok(digest);
+        }
+        let turn = {
+            let mut uploads = lock(&self.uploads);
+            uploads.retain(|_, turn| Arc::strong_count(turn) > 1);
+            uploads.entry((attempt.node_id, digest)).or_default().clone()
+        };
+        let _turn = turn.lock().await;
+        if !agent.has_file(digest).await? {
+            agent.keep_file(digest, &self.algo(cbot).await?).await?;
+        }
+        Ok(digest)
+    }
+
+    async fn algo(&self, cbot: CbotId) -> std::result::Result<Blob, Unsent> {
+        Ok(Blob::new(self.store.algo(cbot).await?.ok_or_else(deleted)?)?)
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cfleet_service::lock;
-use cfleet_types::AttemptId;
+use cfleet_types::{AttemptId, Fingerprint, NodeId};
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -53,17 +53,28 @@ struct Task {
     has_sent_stop: AtomicBool,
 }
 
+/// A lock for each file that is being sent to a node.
+type Uploads = HashMap<(NodeId, Fingerprint), Arc<tokio::sync::Mutex<()>>>;
+
 pub struct Tracker {
     store: Arc<Store>,
     agents: Arc<Agents>,
     settings: Arc<Settings>,
     tasks: Mutex<HashMap<AttemptId, Arc<Task>>>,
     dispatches: TaskTracker,
+    uploads: Mutex<Uploads>,
 }
 
 impl Tracker {
     pub fn new(store: Arc<Store>, agents: Arc<Agents>, settings: Arc<Settings>) -> Arc<Self> {
-        Arc::new(Self { store, agents, settings, tasks: Mutex::default(), dispatches: TaskTracker::new() })
+        Arc::new(Self {
+            store,
+            agents,
+            settings,
+            tasks: Mutex::default(),
+            dispatches: TaskTracker::new(),
+            uploads: Mutex::default(),
+        })
     }
 
     /// Sends the start of an attempt that this replica has just placed, then tracks it.

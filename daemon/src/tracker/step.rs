@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cfleet_api::{ContainerState, State};
-use cfleet_protocol::{Blame, Exit, ExitCause, HaltQuery, Phase};
+use cfleet_protocol::{Blame, Exit, ExitCause, HaltQuery, Phase, Pulse};
 use cfleet_service::http::one_line;
 use tokio::time::sleep;
 
 use super::{Result, Task, Tracker};
 use crate::agents::{self, Agent};
+use crate::decide::health::{Patient, Review, review};
 use crate::decide::lifecycle::{Happening, Loss};
 use crate::decide::sighting::Sighting;
 use crate::decide::snapshot::between;
@@ -61,13 +62,13 @@ impl Step<'_> {
     }
 
     async fn look(&self) -> Result<Next> {
-        let (mut sighting, can_halt) = self.sight().await?;
+        let (mut sighting, can_halt, pulse) = self.sight().await?;
         if !can_halt
             && self.attempt.container == ContainerState::Pending
             && matches!(sighting, Sighting::Exited(_))
         {
             sleep(SETTLING_TIME).await;
-            (sighting, _) = self.sight().await?;
+            (sighting, ..) = self.sight().await?;
         }
         let is_wanted = matches!(self.attempt.state, State::Starting | State::Running);
         match sighting {
@@ -86,12 +87,20 @@ impl Step<'_> {
                 (Outcome::Applied, _, _) => Ok(Next::Again),
                 (_, false, true) => self.halt(Phase::Running).await,
                 (_, false, false) => self.stop_outright().await,
+                _ if self.review(pulse).await? == Outcome::Applied => Ok(Next::Again),
                 _ if self.attempt.reports_exits && self.tracker.settings.discovery.enabled => Ok(Next::Done),
                 (_, true, true) => self.wait_while(Phase::Running).await,
                 (_, true, false) => Ok(Next::After(POLL)),
             },
             Sighting::Exited(exit) => {
                 let verdict = self.collect(&exit).await?;
+                // Before the slot is free, so that no further member tries the same login.
+                if let Err(failure) = &verdict
+                    && failure.is_permanent
+                    && self.attempt.is_member
+                {
+                    self.tracker.store.pause_sweep_of(self.attempt.id, &failure.reason).await?;
+                }
                 self.record(Happening::Exited(exit, verdict)).await.map(|_| Next::Again)
             }
             Sighting::Refused(mut refusal) => {
@@ -107,11 +116,33 @@ impl Step<'_> {
         }
     }
 
-    /// Also says whether the agent has cfleet's additions.
-    async fn sight(&self) -> Result<(Sighting, bool)> {
+    /// Also says whether the agent has cfleet's additions, and gives a cBot's pulse.
+    async fn sight(&self) -> Result<(Sighting, bool, Option<Pulse>)> {
         let status = self.agent.status(&self.attempt.container_name(), None).await?;
-        let can_halt = status.cfleet.is_some();
-        Ok((Sighting::of(status, self.attempt.agent_id, self.attempt.container), can_halt))
+        let (can_halt, pulse) =
+            (status.cfleet.is_some(), status.cfleet.as_ref().and_then(|extras| extras.pulse));
+        Ok((Sighting::of(status, self.attempt.agent_id, self.attempt.container), can_halt, pulse))
+    }
+
+    async fn review(&self, pulse: Option<Pulse>) -> Result<Outcome> {
+        let Tracked { id, kind, is_cbot, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
+        if !is_cbot && time_limit.is_none() {
+            return Ok(Outcome::Unchanged);
+        }
+        let patient = Patient {
+            kind,
+            running_for: between(started_at.unwrap_or(now), now),
+            time_limit,
+            is_unhealthy,
+            pulse,
+        };
+        let (outcome, next_in) = match review(&patient, self.tracker.settings.patience) {
+            Review::Fine => (Outcome::Unchanged, None),
+            Review::DueIn(time) => (Outcome::Unchanged, Some(time)),
+            Review::Found(happening) => (self.record(happening).await?, Some(Duration::ZERO)),
+        };
+        self.tracker.store.note_review(id, pulse, next_in).await?;
+        Ok(outcome)
     }
 
     async fn halt(&self, seen: Phase) -> Result<Next> {

@@ -68,7 +68,7 @@ fn invalid(name: &str, value: &str) -> Exit {
     Exit::usage(format!("Invalid value '{value}' for --{name}"))
 }
 
-fn read(path: &str, extension: &str) -> Result<Vec<u8>, Exit> {
+pub fn read(path: &str, extension: &str) -> Result<Vec<u8>, Exit> {
     let content = std::fs::read(path).ok().filter(|_| path.ends_with(extension));
     content.ok_or_else(|| Exit::usage(format!("Unable to determine destination for argument value: {path}")))
 }

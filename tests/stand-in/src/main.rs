@@ -6,6 +6,7 @@
 
 mod command;
 mod market;
+mod metadata;
 mod report;
 
 use std::process::ExitCode;
@@ -17,6 +18,7 @@ use command::{Backtest, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 const WRONG_PASSWORD: &str = "wrong-password";
+const TIME: &str = "%d/%m/%Y %H:%M:%S%.3f";
 const UNKNOWN_ACCOUNT: &str = "404";
 
 /// A way to go wrong that the command line alone cannot cause.
@@ -25,6 +27,9 @@ enum Act {
     Normal,
     NoData,
     Stall,
+    Freeze,
+    /// Loses its connection until the file `/mnt/work/back` appears.
+    Blip,
     ZeroedReport,
     CutReport,
     NoReport,
@@ -39,9 +44,11 @@ enum Act {
 impl Act {
     fn named(name: Option<&str>) -> Result<Self, Exit> {
         Ok(match name {
-            None => Self::Normal,
+            None | Some("normal") => Self::Normal,
             Some("no-data") => Self::NoData,
             Some("stall") => Self::Stall,
+            Some("freeze") => Self::Freeze,
+            Some("blip") => Self::Blip,
             Some("zeroed-report") => Self::ZeroedReport,
             Some("cut-report") => Self::CutReport,
             Some("no-report") => Self::NoReport,
@@ -77,9 +84,12 @@ impl From<std::io::Error> for Exit {
 
 fn main() -> ExitCode {
     println!("cfleet console stand-in: this is not cTrader, and its prices are made up");
-    let Err(Exit(code, message)) =
-        Command::parse(std::env::args().skip(1)).and_then(|command| perform(&command))
-    else {
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let outcome = match &words[..] {
+        [command, algo] if command == "metadata" => metadata::print(algo),
+        _ => Command::parse(words.into_iter()).and_then(|command| perform(&command)),
+    };
+    let Err(Exit(code, message)) = outcome else {
         return ExitCode::SUCCESS;
     };
     println!("{message}");
@@ -87,7 +97,12 @@ fn main() -> ExitCode {
 }
 
 fn log(level: &str, text: &str) {
-    println!("{} | {level} | {text}", Utc::now().format("%d/%m/%Y %H:%M:%S%.3f"));
+    println!("{} | {level} | {text}", Utc::now().format(TIME));
+}
+
+/// The console's own news of its connection has no level.
+fn tell(text: &str) {
+    println!("{} | {text}", Utc::now().format(TIME));
 }
 
 fn perform(command: &Command) -> Result<(), Exit> {
@@ -116,11 +131,15 @@ fn perform(command: &Command) -> Result<(), Exit> {
         None => return trade(command, act),
     }
     if act == Act::HangAfterReport || !command.exit_on_stop {
-        loop {
-            park();
-        }
+        hang();
     }
     Ok(())
+}
+
+fn hang() -> ! {
+    loop {
+        park();
+    }
 }
 
 fn run_backtest(command: &Command, backtest: &Backtest, act: Act) -> Result<(), Exit> {
@@ -133,6 +152,9 @@ fn run_backtest(command: &Command, backtest: &Backtest, act: Act) -> Result<(), 
     for step in 0..10 {
         println!("Progress | Backtesting | {:.2} % |", f64::from(step) * 11.1);
         sleep(pace);
+        if act == Act::Freeze && step == 4 {
+            hang();
+        }
     }
     if act == Act::Stall {
         return Err(Exit(0, "Backtesting was aborted by timeout".into()));
@@ -161,8 +183,8 @@ async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
     let instance = format!("CBot instance [stand-in, {}, {}]", command.symbol, command.period);
     log("Info", &format!("{instance} started."));
     match act {
-        Act::LoseConnection | Act::LoginLoop => {
-            log("Warning", "The connection has been lost. Reconnecting...")
+        Act::LoseConnection | Act::LoginLoop | Act::Blip => {
+            tell("The connection has been lost. Reconnecting...")
         }
         Act::CrashInHandler => log("Error", "Crashed in OnTick event with NullReferenceException: acted out"),
         Act::StopItself => {
@@ -176,7 +198,14 @@ async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
     }
     while tokio::time::timeout(Duration::from_secs(1), terminate.recv()).await.is_err() {
         match act {
-            Act::LoginLoop => log("Error", "Login failed"),
+            Act::LoginLoop => {
+                println!("Login failed. Retrying in 1 seconds...");
+                tell("The connection has been lost. Reconnecting...");
+                tell("The connection has been restored.");
+            }
+            Act::Blip if std::path::Path::new("/mnt/work/back").exists() => {
+                tell("The connection has been restored.")
+            }
             Act::LoseConnection | Act::StopItself => {}
             _ => log("Info", "The stand-in saw a made-up tick."),
         }

@@ -79,10 +79,12 @@ pub fn cents(amount: f64) -> f64 {
 }
 
 /// Is long while the fast average is above the slow one and short otherwise, and ends flat.
+/// `Mode` 1 does the opposite.
 pub fn cross_averages(bars: &[Bar], command: &Command, backtest: &Backtest) -> Result<Outcome, Exit> {
     let (fast, slow) =
         (command.number("Fast", 10.0)?.max(1.0) as usize, command.number("Slow", 30.0)?.max(1.0) as usize);
     let units = command.number("Lots", 0.1)? * UNITS_PER_LOT;
+    let is_reversed = command.number("Mode", 0.0)? == 1.0;
     let profit = |is_long: bool, entry: Bar, exit: Bar| {
         let moved = if is_long { exit.close - entry.close } else { entry.close - exit.close };
         cents((moved - backtest.spread_pips * PIP) * units)
@@ -103,7 +105,7 @@ pub fn cross_averages(bars: &[Bar], command: &Command, backtest: &Backtest) -> R
         let wants_long = average(fast)
             .zip(average(slow))
             .filter(|_| index + 1 < bars.len())
-            .map(|(fast, slow)| fast > slow);
+            .map(|(fast, slow)| (fast > slow) != is_reversed);
         if let Some((is_long, entry)) = position.take_if(|(is_long, _)| Some(*is_long) != wants_long) {
             let (gross, commission) =
                 (profit(is_long, entry, bar), cents(-fee(entry.close) - fee(bar.close)));

@@ -8,7 +8,7 @@ use cfleet_ctrader::Symbol;
 use cfleet_types::Span;
 use rust_decimal::Decimal;
 
-use crate::submit::pair;
+use crate::options::pair;
 
 #[derive(clap::Args)]
 pub struct RuleFlags {

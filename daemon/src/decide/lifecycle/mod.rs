@@ -30,10 +30,18 @@ pub enum Happening {
     StartAsked {
         force: bool,
     },
+    /// Its sweep is retrying the members that failed before then.
+    RetryAsked {
+        before: DateTime<Utc>,
+    },
     DrainAsked,
     /// What the attempt is held up by.
     Waiting(String),
     Running,
+    /// A backtest is to be given no more time.
+    Overdue(String),
+    Unhealthy(String),
+    Recovered,
     /// Its log and reports are stored.
     Exited(Exit, Verdict),
     /// The node will never run this attempt.
@@ -81,6 +89,14 @@ pub fn decide(before: &Snapshot, happening: &Happening) -> Result<Option<Change>
     let Snapshot { now, instance, attempt } = before.clone();
     let mut change = Change { now, instance, attempt: None, entries: Vec::new(), loss: None };
     change.attempt = match (happening, attempt) {
+        (Happening::StartAsked { .. }, _) if change.instance.is_member => {
+            return Err(Objection("The instance is a member of a sweep; retry the sweep's failures".into()));
+        }
+        (Happening::RetryAsked { before }, Some(attempt))
+            if change.instance.state == State::Failed && attempt.ended_at < Some(*before) =>
+        {
+            change.start_again(true).map(|()| Some(attempt))?
+        }
         (Happening::StartAsked { force }, attempt) => change.start_again(*force).map(|()| attempt)?,
         (Happening::StopAsked, attempt) if change.instance.state == State::Queued => {
             change.enter(State::Stopped, "Stopped on request while queued");
@@ -122,10 +138,11 @@ impl Change {
 
     fn follow(&mut self, attempt: &mut AttemptSnapshot, happening: &Happening) {
         let is_wanted = matches!(attempt.state, State::Starting | State::Running);
+        let is_running = attempt.state == State::Running;
         let may_be_alive = attempt.container.may_be_alive();
         match happening {
-            Happening::StopAsked if is_wanted || self.instance.is_moving => {
-                self.instance.is_moving = false;
+            Happening::StopAsked if !attempt.state.has_ended() && !self.is_stop_asked() => {
+                (self.instance.is_moving, self.instance.cut_short) = (false, None);
                 self.advance(attempt, State::Stopping, "Stop requested");
             }
             Happening::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
@@ -137,6 +154,24 @@ impl Change {
                 attempt.note = Some(note.clone());
             }
             Happening::Running if may_be_alive => self.seen_alive(attempt),
+            Happening::Overdue(reason) if is_running => self.cut_short(attempt, reason),
+            Happening::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
+                attempt.is_unhealthy = true;
+                self.entries.push(Entry { kind: EventKind::InstanceUnhealthy, message: reason.clone() });
+                let restart = self.instance.policy.restart;
+                if restart.is_some_and(|policy| {
+                    policy.when_unhealthy && self.crashes_in_a_row(attempt) < policy.limit
+                }) {
+                    self.cut_short(attempt, reason);
+                }
+            }
+            Happening::Recovered if is_running && attempt.is_unhealthy => {
+                attempt.is_unhealthy = false;
+                self.entries.push(Entry {
+                    kind: EventKind::InstanceHealthy,
+                    message: "The cBot is trading again".into(),
+                });
+            }
             Happening::Exited(exit, verdict) if may_be_alive => {
                 if attempt.state == State::Starting {
                     self.seen_alive(attempt);
@@ -178,8 +213,12 @@ impl Change {
     fn exited(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
         let is_run = self.instance.kind == Kind::Run;
         let by_itself = exit.cause == ExitCause::Own;
+        let cut_short = self.instance.cut_short.clone().map(|reason| Failure { reason, is_permanent: false });
         match verdict {
-            Ok(summary) if by_itself && !(is_run && self.is_stop_asked()) => {
+            Ok(summary)
+                if by_itself && !(is_run && self.is_stop_asked())
+                    || summary.is_some() && cut_short.is_some() =>
+            {
                 self.instance.summary = summary.clone();
                 self.end(attempt, State::Completed, "Completed");
             }
@@ -192,6 +231,7 @@ impl Change {
                 self.requeue(attempt, State::Stopped, reason, "resuming as a new attempt");
             }
             _ if self.instance.is_moving && !by_itself => self.moved(attempt),
+            _ if let Some(failure) = cut_short.filter(|_| !by_itself) => self.crashed(attempt, &failure),
             Ok(_) => self.end(attempt, State::Failed, "The container was stopped on its node"),
             Err(failure) => self.crashed(attempt, failure),
         }
@@ -201,8 +241,7 @@ impl Change {
         let Some(policy) = self.instance.policy.restart.filter(|_| !failure.is_permanent) else {
             return self.end(attempt, State::Failed, &failure.reason);
         };
-        let was_healthy = attempt.started_at.is_some_and(|start| between(start, self.now) >= HEALTHY_RUN);
-        let earlier = if was_healthy { 0 } else { self.instance.setbacks.crashes };
+        let earlier = self.crashes_in_a_row(attempt);
         if earlier >= policy.limit {
             let reason = format!("{}; the restart limit of {} is reached", failure.reason, policy.limit);
             return self.end(attempt, State::Failed, reason);
@@ -214,6 +253,17 @@ impl Change {
         let next = format!("restart {} of {} in {}", earlier + 1, policy.limit, Span(delay));
         self.requeue(attempt, State::Failed, &failure.reason, &next);
         self.instance.not_before = Some(self.now + delay);
+    }
+
+    /// Before this attempt's.
+    fn crashes_in_a_row(&self, attempt: &AttemptSnapshot) -> u16 {
+        let has_lasted = attempt.started_at.is_some_and(|start| between(start, self.now) >= HEALTHY_RUN);
+        if has_lasted { 0 } else { self.instance.setbacks.crashes }
+    }
+
+    fn cut_short(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
+        self.instance.cut_short = Some(reason.to_owned());
+        self.advance(attempt, State::Stopping, format!("{reason}; stopping it"));
     }
 
     fn refused(&mut self, attempt: &mut AttemptSnapshot, container: ContainerState, refusal: &Refusal) {
@@ -259,7 +309,9 @@ impl Change {
     }
 
     fn is_stop_asked(&self) -> bool {
-        self.instance.state == State::Stopping && !self.instance.is_moving
+        self.instance.state == State::Stopping
+            && !self.instance.is_moving
+            && self.instance.cut_short.is_none()
     }
 
     fn moved(&mut self, attempt: &mut AttemptSnapshot) {
@@ -283,7 +335,7 @@ impl Change {
     fn close(&mut self, attempt: &mut AttemptSnapshot, state: State, reason: &str) {
         (attempt.state, attempt.ended_at, attempt.note) = (state, Some(self.now), None);
         attempt.reason = (state != State::Completed).then(|| reason.to_owned());
-        self.instance.is_moving = false;
+        (self.instance.is_moving, self.instance.cut_short) = (false, None);
     }
 
     fn advance(&mut self, attempt: &mut AttemptSnapshot, state: State, message: impl Into<String>) {

@@ -4,7 +4,7 @@ use cfleet_types::{AttemptId, InstanceId};
 use super::*;
 use crate::decide::snapshot::Policy;
 
-const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None };
+const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None, time_limit: None };
 const FAILOVER: Policy = Policy { on_node_loss: OnNodeLoss::Failover, ..PLAIN };
 const LOST: Happening = Happening::Lost(Loss::NodeUnreachable { since: DateTime::UNIX_EPOCH });
 
@@ -15,6 +15,8 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
         kind,
         policy,
         state: State::Queued,
+        is_member: false,
+        cut_short: None,
         is_moving: false,
         setbacks: Setbacks::default(),
         not_before: None,
@@ -32,6 +34,7 @@ fn place(mut snapshot: Snapshot) -> Snapshot {
         number: AttemptNumber(1),
         node: "n1".parse().unwrap(),
         is_fenced: snapshot.instance.policy.on_node_loss == OnNodeLoss::Failover,
+        is_unhealthy: false,
         state: State::Starting,
         container: ContainerState::Pending,
         exit_code: None,
@@ -87,7 +90,8 @@ fn a_stop_overrules_a_drain() {
 
 #[test]
 fn restarts_back_off_and_end_at_the_limit() {
-    let policy = Policy { restart: Some(RestartPolicy { limit: 3, delay: None }), ..PLAIN };
+    let policy =
+        Policy { restart: Some(RestartPolicy { limit: 3, delay: None, when_unhealthy: false }), ..PLAIN };
     let (mut snapshot, mut delays) =
         (after(placed(Kind::Run, policy), &[exit(1, ExitCause::Own)]), Vec::new());
     while let Some(due) = snapshot.instance.not_before {
@@ -117,7 +121,8 @@ fn no_order_of_happenings_queues_a_run_whose_container_may_be_alive() {
         exit(143, ExitCause::Halted),
         exit(137, ExitCause::Fenced),
     ];
-    let restarting = Policy { restart: Some(RestartPolicy { limit: 2, delay: None }), ..PLAIN };
+    let restarting =
+        Policy { restart: Some(RestartPolicy { limit: 2, delay: None, when_unhealthy: false }), ..PLAIN };
     let (mut random, mut requeued) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..5000 {
         let mut snapshot = placed(Kind::Run, random.choice([PLAIN, FAILOVER, restarting]).unwrap());
@@ -138,4 +143,37 @@ fn no_order_of_happenings_queues_a_run_whose_container_may_be_alive() {
         }
     }
     assert!(requeued > 1000);
+}
+
+#[test]
+fn a_backtest_that_is_cut_short_completes_with_a_report_and_fails_without() {
+    let overdue = [Happening::Running, Happening::Overdue("It stalled".into())];
+    let stopping = after(placed(Kind::Backtest, PLAIN), &overdue);
+    let failed = after(stopping.clone(), &[exit(143, ExitCause::Halted)]).instance;
+    assert_eq!((failed.state, failed.failure_reason.as_deref()), (State::Failed, Some("It stalled")));
+    assert_eq!(after(stopping.clone(), &[exit(0, ExitCause::Halted)]).instance.state, State::Failed);
+
+    let summary = cfleet_ctrader::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).ok();
+    let reported =
+        Happening::Exited(Exit { code: Some(137), cause: ExitCause::Halted, finished_at: None }, Ok(summary));
+    assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Completed);
+    assert_eq!(after(stopping, &[Happening::StopAsked, reported]).instance.state, State::Stopped);
+}
+
+#[test]
+fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
+    let restart = Some(RestartPolicy { limit: 1, delay: None, when_unhealthy: true });
+    let ailing = [Happening::Running, Happening::Unhealthy("No login".into())];
+    assert_eq!(after(placed(Kind::Run, PLAIN), &ailing).instance.state, State::Running);
+
+    let stopping = after(placed(Kind::Run, Policy { restart, ..PLAIN }), &ailing);
+    assert_eq!(stopping.instance.state, State::Stopping);
+    assert_eq!(after(stopping.clone(), &[LOST]).instance.state, State::Failed);
+    assert_eq!(
+        after(stopping.clone(), &[Happening::StopAsked, exit(0, ExitCause::Halted)]).instance.state,
+        State::Stopped
+    );
+    let queued = after(stopping, &[exit(0, ExitCause::Halted)]);
+    assert_eq!(queued.instance.state, State::Queued);
+    assert_eq!(after(place(queued), &ailing).instance.state, State::Running);
 }

@@ -17,7 +17,7 @@ pub trait Param: Sync {
 
 impl<T: ToSql + Sync> Param for T {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
-        const IN_USE: [Type; 12] = [
+        const IN_USE: [Type; 13] = [
             Type::UUID,
             Type::TEXT,
             Type::BOOL,
@@ -30,6 +30,7 @@ impl<T: ToSql + Sync> Param for T {
             Type::UUID_ARRAY,
             Type::TEXT_ARRAY,
             Type::BYTEA_ARRAY,
+            Type::INT4_ARRAY,
         ];
         (self, IN_USE.into_iter().find(T::accepts).unwrap_or(Type::UNKNOWN))
     }

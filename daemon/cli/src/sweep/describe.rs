@@ -1,0 +1,172 @@
+//! Sweeps in words.
+
+use std::time::Duration;
+
+use cfleet_api::{FoldResult, Member, RankingQuery, Sweep, Tally, WalkForwardResult};
+use cfleet_ctrader::Summary;
+use cfleet_sweep::{Dates, Figure};
+use cfleet_types::Span;
+
+use crate::describe::rounded;
+use crate::output::{cell, joined, short, table, time, wide_table};
+
+pub fn done(members: Tally) -> u32 {
+    members.completed + members.failed
+}
+
+/// Such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
+pub fn standing(sweep: &Sweep) -> String {
+    let Tally { total, running, failed, .. } = sweep.members;
+    let left =
+        sweep.eta_seconds.map(|seconds| if seconds > 120 { seconds / 60 * 60 } else { seconds.max(1) });
+    let parts = [
+        Some(format!("{} of {total} done", done(sweep.members))),
+        (failed > 0).then(|| format!("{failed} failed")),
+        (running > 0).then(|| format!("{running} running")),
+        left.map(|seconds| format!("about {} left", Span(Duration::from_secs(seconds)))),
+    ];
+    let reason =
+        sweep.pause_reason.as_ref().or(sweep.wait_reason.as_ref()).map(|reason| format!(" {reason}."));
+    format!(
+        "Sweep {} is {}: {}.{}",
+        short(sweep.id),
+        sweep.state,
+        cell(joined(parts.iter().flatten())),
+        reason.unwrap_or_default()
+    )
+}
+
+pub fn in_full(sweep: &Sweep) -> String {
+    let Sweep { cbot, symbols, periods, from, to, .. } = sweep;
+    format!(
+        "{}\n{cbot} on {}; {}; {from} to {to}.",
+        standing(sweep),
+        cell(joined(symbols)),
+        cell(joined(periods))
+    )
+}
+
+pub fn row(sweep: &Sweep) -> [String; 7] {
+    [
+        short(sweep.id),
+        cell(sweep.name.as_ref()),
+        sweep.cbot.to_string(),
+        sweep.state.to_string(),
+        format!("{}/{}", done(sweep.members), sweep.members.total),
+        sweep.members.failed.to_string(),
+        time(sweep.created_at),
+    ]
+}
+
+pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> String {
+    if members.is_empty() {
+        return if sweep.members.completed == 0 { "No results yet." } else { "No member passes the filter." }
+            .into();
+    }
+    let dates = sweep.walk_forward.map(|_| "FROM".to_owned());
+    let header =
+        ["PLACE", "MEMBER"].map(str::to_owned).into_iter().chain(dates.clone()).chain(point_header(sweep));
+    let header = header.chain(Figure::ALL.iter().map(|figure| title(*figure))).chain(["INSTANCE".to_owned()]);
+    let row = |(place, member): (u32, &Member)| {
+        let head = [place.to_string(), format!("#{}", member.number)]
+            .into_iter()
+            .chain(dates.as_ref().map(|_| member.from.to_string()));
+        let figures = Figure::ALL.iter().map(|figure| value(*figure, member.summary.as_ref()));
+        head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
+    };
+    format!(
+        "By {}:\n{}",
+        criterion(sweep, query),
+        wide_table([header.collect()].into_iter().chain((1..).zip(members).map(row)))
+    )
+}
+
+pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
+    let figures =
+        Figure::ALL.iter().filter(|figure| [Figure::NetProfit, sweep.rank, Figure::Trades].contains(figure));
+    let header = ["TRAINING", "TEST", "MEMBER"].map(str::to_owned).into_iter().chain(point_header(sweep));
+    let header = header.chain(figures.clone().map(|figure| title(*figure)));
+    let row = |fold: &FoldResult| {
+        let span = |dates: Dates| format!("{} to {}", dates.from, dates.to);
+        let head = [span(fold.training_dates), format!("to {}", fold.test_dates.to)].into_iter();
+        let Some(chosen) = &fold.training else {
+            return head
+                .chain(["none".to_owned()])
+                .chain(market(sweep, &fold.symbol, &fold.period))
+                .collect();
+        };
+        let test = fold.test.as_ref().and_then(|test| test.summary.as_ref());
+        let both = |figure: &Figure| {
+            format!("{} → {}", value(*figure, chosen.summary.as_ref()), value(*figure, test))
+        };
+        head.chain([format!("#{}", chosen.number)])
+            .chain(point(sweep, chosen))
+            .chain(figures.clone().map(both))
+            .collect()
+    };
+    let efficiency = result
+        .efficiency_percent
+        .map(|percent| format!("\nDay for day, the tests made {percent}% of what their trainings did."));
+    format!(
+        "The best of each window by {}, as training → test:\n{}{}",
+        criterion(sweep, &RankingQuery::default()),
+        wide_table([header.collect()].into_iter().chain(result.folds.iter().map(row))),
+        efficiency.unwrap_or_default()
+    )
+}
+
+pub fn failures(sweep: &Sweep, members: &[Member]) -> String {
+    if sweep.members.failed == 0 {
+        return String::new();
+    }
+    let row = |member: &Member| {
+        [format!("#{}", member.number), short(member.instance_id), cell(member.failure_reason.as_ref())]
+    };
+    format!(
+        "{} of the {} that failed:\n{}",
+        members.len(),
+        sweep.members.failed,
+        table(members.iter().map(row))
+    )
+}
+
+fn criterion(sweep: &Sweep, query: &RankingQuery) -> String {
+    match (query.rank.unwrap_or(sweep.rank), query.filter.as_ref().unwrap_or(&sweep.filter)) {
+        (rank, filter) if filter.0.is_empty() => rank.to_string(),
+        (rank, filter) => format!("{rank}, with {filter}"),
+    }
+}
+
+/// Only what differs between members.
+fn market(sweep: &Sweep, symbol: impl ToString, period: impl ToString) -> impl Iterator<Item = String> {
+    [
+        (sweep.symbols.len() > 1).then(|| symbol.to_string()),
+        (sweep.periods.len() > 1).then(|| period.to_string()),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn point_header(sweep: &Sweep) -> impl Iterator<Item = String> {
+    market(sweep, "SYMBOL", "PERIOD").chain(sweep.vary.keys().map(ToString::to_string))
+}
+
+fn point(sweep: &Sweep, member: &Member) -> impl Iterator<Item = String> {
+    market(sweep, &member.symbol, &member.period)
+        .chain(member.parameters.iter().map(|(_, value)| value.to_owned()))
+}
+
+fn title(figure: Figure) -> String {
+    figure.as_str().replace('-', " ").to_uppercase()
+}
+
+fn value(figure: Figure, summary: Option<&Summary>) -> String {
+    let percent = |share| format!("{}%", rounded(share));
+    cell(summary.and_then(|summary| match figure {
+        Figure::NetProfit => Some(rounded(summary.net_profit)),
+        Figure::Roi => summary.roi_percent.map(percent),
+        Figure::Drawdown => summary.max_equity_drawdown_percent.map(percent),
+        Figure::ProfitFactor => summary.profit_factor.map(rounded),
+        Figure::Trades => summary.trades.map(|trades| trades.to_string()),
+    }))
+}

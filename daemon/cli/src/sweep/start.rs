@@ -1,0 +1,134 @@
+//! From local files to a sweep.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cfleet_api::{Inspect, Inspection, NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
+use cfleet_ctrader::{ParameterName, Period, Symbol};
+use cfleet_sweep::{Sample, Stretch, Values, WalkForward};
+use cfleet_types::{Name, Span};
+
+use super::{RankFlags, watch};
+use crate::client::Client;
+use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, pair};
+use crate::output::{Output, cell};
+use crate::watch::Gauge;
+
+#[derive(clap::Args)]
+pub struct Start {
+    #[command(flatten)]
+    cbot: CbotFlags,
+    /// One or several, such as EURUSD,GBPUSD; by default, the .cbotset's
+    #[arg(long = "symbol", value_name = "SYMBOLS", value_delimiter = ',')]
+    symbols: Vec<Symbol>,
+    /// One or several, such as m15,h1; by default, the .cbotset's
+    #[arg(long = "period", value_name = "PERIODS", value_delimiter = ',')]
+    periods: Vec<Period>,
+    /// Vary a parameter, as in Fast=5..50:5 or Mode=a,b, or set it to one value
+    #[arg(long = "param", short, value_name = "NAME=VALUES", value_parser = pair::<ParameterName, Values>)]
+    parameters: Vec<(ParameterName, Values)>,
+    /// Try only this many points of the grid, picked at random
+    #[arg(long, value_name = "SIZE")]
+    sample: Option<u32>,
+    /// The same seed picks the same points
+    #[arg(long, requires = "sample", default_value_t = 0)]
+    seed: u32,
+    /// Walk forward: choose the best on windows of this length, such as 3mo
+    #[arg(long, requires = "test", value_name = "LENGTH")]
+    train: Option<Stretch>,
+    /// Test each choice on this much of the time that follows, such as 1mo
+    #[arg(long, requires = "train", value_name = "LENGTH")]
+    test: Option<Stretch>,
+    #[command(flatten)]
+    ranking: RankFlags,
+    #[command(flatten)]
+    backtest: BacktestFlags,
+    /// What to call the sweep
+    #[arg(long)]
+    name: Option<Name>,
+    /// The most members to run at once
+    #[arg(long)]
+    max_parallel: Option<u16>,
+    #[command(flatten)]
+    container: ContainerFlags,
+    /// Only check it, and print how many backtests it has
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not check the parameters against the cBot's own list
+    #[arg(long)]
+    unchecked: bool,
+    /// Print the id and do not wait
+    #[arg(long, short)]
+    detach: bool,
+}
+
+impl Start {
+    pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        let mut backtest = NewInstance {
+            symbol: self.symbols.first().cloned(),
+            period: self.periods.first().cloned(),
+            ..self.backtest.request()
+        };
+        let (fixed, mut vary) = (backtest.parameters.get_or_insert_default(), BTreeMap::new());
+        for (index, (name, values)) in self.parameters.iter().enumerate() {
+            let is_repeat = self.parameters[..index]
+                .iter()
+                .any(|(earlier, _)| earlier.as_str().eq_ignore_ascii_case(name.as_str()));
+            ensure!(!is_repeat, "{name} is given twice; list its values with commas");
+            match values.count() {
+                1 => fixed.set(name.clone(), values.get(0)),
+                _ => drop(vary.insert(name.clone(), values.clone())),
+            }
+        }
+        self.container.fill(&mut backtest);
+        self.cbot.fill(&mut backtest, client).await?;
+        let RankingQuery { rank, filter } = self.ranking.query();
+        let mut request = NewSweep {
+            name: self.name,
+            backtest,
+            symbols: self.symbols,
+            periods: self.periods,
+            vary,
+            sample: self.sample.map(|size| Sample { size, seed: self.seed }),
+            walk_forward: self.train.zip(self.test).map(|(train, test)| WalkForward { train, test }),
+            rank,
+            filter,
+            max_parallel: self.max_parallel,
+            unchecked: true,
+        };
+        // The size comes first, since the parameters may have to wait for a node.
+        let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
+        request.unchecked = self.unchecked;
+        if !self.unchecked {
+            until_inspected(client, &request.backtest, size.members).await?;
+        }
+        if self.dry_run {
+            let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
+            let sample = request.sample.map(|_| format!(", from a grid of {}", size.grid));
+            let windows =
+                request.walk_forward.map(|_| format!(", in {} windows and with their tests", size.windows));
+            return out.show(
+                &size,
+                format!(
+                    "{} backtests{}{}.",
+                    size.members,
+                    sample.unwrap_or_default(),
+                    windows.unwrap_or_default()
+                ),
+            );
+        }
+        let sweep: Sweep = client.create("/api/sweeps", &request).await?;
+        if self.detach { out.show(&sweep, sweep.id) } else { watch::until_ended(client, sweep, out).await }
+    }
+}
+
+async fn until_inspected(client: &Client, backtest: &NewInstance, members: u32) -> Result<()> {
+    let (route, gauge) = (format!("/api/cbots/{}/inspect", cell(backtest.cbot.as_ref())), Gauge::new());
+    let request = Inspect { tag: backtest.tag.clone(), wait: Some(Span(Duration::from_secs(2))) };
+    while let Inspection { metadata: None, wait_reason } = client.create(&route, &request).await? {
+        let reason = wait_reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        gauge.say(format!("Asking cTrader for the cBot's parameters, to check {members} backtests{reason}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,182 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use cfleet_api::{
+    Instance, Member, MemberFilter, MemberRun, NewSweep, Page, PageQuery, ParameterSet, RankingQuery, Sweep,
+    SweepFilter, SweepId, SweepSize, WalkForwardResult,
+};
+use cfleet_service::http::{Input, Path, Query};
+use cfleet_sweep::MemberNumber;
+use cfleet_types::MIB;
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::{Caller, ExportFormat};
+use crate::store::Steering;
+
+const MAX_SWEEP_BYTES: usize = 2 * MIB;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(sweeps, add_sweep))
+        .routes(routes!(check_sweep))
+        .routes(routes!(sweep))
+        .routes(routes!(pause_sweep))
+        .routes(routes!(resume_sweep))
+        .routes(routes!(retry_sweep))
+        .routes(routes!(cancel_sweep))
+        .routes(routes!(ranking))
+        .routes(routes!(csv_ranking))
+        .routes(routes!(json_ranking))
+        .routes(routes!(walk_forward))
+        .routes(routes!(members))
+        .routes(routes!(member_parameters))
+        .routes(routes!(run_member))
+}
+
+/// Newest first.
+#[utoipa::path(get, path = "/api/sweeps", params(SweepFilter, PageQuery), responses((status = OK, body = Page<Sweep>)))]
+async fn sweeps(
+    State(service): Shared,
+    caller: Caller,
+    Query(filter): Query<SweepFilter>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Sweep>>> {
+    Ok(Json(service.sweeps(&caller, filter.search.as_ref(), &page).await?))
+}
+
+/// For a version of a cBot that is new, this waits up to a minute for its metadata, and then gives 409.
+#[utoipa::path(post, path = "/api/sweeps", params(Key), request_body = NewSweep, responses((status = CREATED, body = Sweep)))]
+async fn add_sweep(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Input(request): Input<NewSweep, MAX_SWEEP_BYTES>,
+) -> Reply<impl IntoResponse> {
+    let sweep = service.add_sweep(&caller, request, key).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/sweeps/{}", sweep.id))], Json(sweep)))
+}
+
+/// A dry run.
+#[utoipa::path(post, path = "/api/sweeps/check", request_body = NewSweep, responses((status = OK, body = SweepSize)))]
+async fn check_sweep(
+    State(service): Shared,
+    caller: Caller,
+    Input(request): Input<NewSweep, MAX_SWEEP_BYTES>,
+) -> Reply<Json<SweepSize>> {
+    Ok(Json(service.check_sweep(&caller, &request).await?))
+}
+
+#[utoipa::path(get, path = "/api/sweeps/{id}", responses((status = OK, body = Sweep)))]
+async fn sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
+    Ok(Json(service.sweep(&caller, id).await?))
+}
+
+/// Members that have started carry on.
+#[utoipa::path(post, path = "/api/sweeps/{id}/pause", responses((status = OK, body = Sweep)))]
+async fn pause_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
+    Ok(Json(service.steer_sweep(&caller, id, Steering::Pause).await?))
+}
+
+/// After a refused login, this also retries the failures.
+#[utoipa::path(post, path = "/api/sweeps/{id}/resume", responses((status = OK, body = Sweep)))]
+async fn resume_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
+    Ok(Json(service.steer_sweep(&caller, id, Steering::Resume).await?))
+}
+
+/// Runs the members that have failed again.
+#[utoipa::path(post, path = "/api/sweeps/{id}/retry", responses((status = OK, body = Sweep)))]
+async fn retry_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
+    Ok(Json(service.steer_sweep(&caller, id, Steering::RetryFailures).await?))
+}
+
+/// Stops its members for good, and keeps the results so far.
+#[utoipa::path(post, path = "/api/sweeps/{id}/cancel", responses((status = OK, body = Sweep)))]
+async fn cancel_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
+    Ok(Json(service.steer_sweep(&caller, id, Steering::Cancel).await?))
+}
+
+/// The completed members, best first. While the sweep runs, members move between pages.
+#[utoipa::path(get, path = "/api/sweeps/{id}/ranking", params(RankingQuery, PageQuery), responses((status = OK, body = Page<Member>)))]
+async fn ranking(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+    Query(query): Query<RankingQuery>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Member>>> {
+    Ok(Json(service.ranking(&caller, id, &query, &page).await?))
+}
+
+/// The whole ranking.
+#[utoipa::path(get, path = "/api/sweeps/{id}/ranking.csv", params(RankingQuery), responses((status = OK, body = String, content_type = "text/csv")))]
+async fn csv_ranking(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+    Query(query): Query<RankingQuery>,
+) -> Reply<impl IntoResponse> {
+    Ok((
+        [(header::CONTENT_TYPE, "text/csv; charset=utf-8")],
+        service.export(&caller, id, &query, ExportFormat::Csv).await?,
+    ))
+}
+
+/// The whole ranking.
+#[utoipa::path(get, path = "/api/sweeps/{id}/ranking.json", params(RankingQuery), responses((status = OK, body = Vec<Member>)))]
+async fn json_ranking(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+    Query(query): Query<RankingQuery>,
+) -> Reply<impl IntoResponse> {
+    Ok((
+        [(header::CONTENT_TYPE, "application/json")],
+        service.export(&caller, id, &query, ExportFormat::Json).await?,
+    ))
+}
+
+#[utoipa::path(get, path = "/api/sweeps/{id}/walk-forward", responses((status = OK, body = WalkForwardResult)))]
+async fn walk_forward(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+) -> Reply<Json<WalkForwardResult>> {
+    Ok(Json(service.walk_forward(&caller, id).await?))
+}
+
+/// Those that have been queued so far, the highest number first.
+#[utoipa::path(get, path = "/api/sweeps/{id}/members", params(MemberFilter, PageQuery), responses((status = OK, body = Page<Member>)))]
+async fn members(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+    Query(filter): Query<MemberFilter>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Member>>> {
+    Ok(Json(service.members(&caller, id, filter.state, &page).await?))
+}
+
+/// All of a member's parameters but the secret ones.
+#[utoipa::path(get, path = "/api/sweeps/{id}/members/{number}/parameters", responses((status = OK, body = ParameterSet)))]
+async fn member_parameters(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, number)): Path<(SweepId, MemberNumber)>,
+) -> Reply<Json<ParameterSet>> {
+    Ok(Json(service.member_parameters(&caller, id, number).await?))
+}
+
+/// Starts it trading live.
+#[utoipa::path(post, path = "/api/sweeps/{id}/members/{number}/run", params(Key), request_body = MemberRun, responses((status = CREATED, body = Instance)))]
+async fn run_member(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Path((id, number)): Path<(SweepId, MemberNumber)>,
+    Input(run): Input<MemberRun>,
+) -> Reply<(StatusCode, Json<Instance>)> {
+    Ok((StatusCode::CREATED, Json(service.run_member(&caller, id, number, run, key).await?)))
+}

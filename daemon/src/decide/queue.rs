@@ -1,0 +1,177 @@
+//! Whose turn it is.
+//!
+//! Runs go first. A slot then goes to the user with the fewest in use and, of that user's work at
+//! the highest priority, to the share with the fewest. A share is a sweep, or all the user's other
+//! work. A tie goes to whoever has waited longest since their last slot.
+
+use std::cmp::Reverse;
+use std::collections::{HashSet, VecDeque};
+
+use cfleet_api::{Node, SweepId};
+use cfleet_types::{Fingerprint, InstanceId, Kind, NodeId, UserId};
+use uuid::Uuid;
+
+use super::placement::{self, Demand};
+use crate::settings::UserLimits;
+
+/// The first of the queued instances that placement cannot tell apart.
+#[derive(Debug, Clone)]
+pub struct Lane {
+    pub user_id: UserId,
+    pub sweep_id: Option<SweepId>,
+    pub priority: i32,
+    pub demand: Demand,
+    pub user: Usage,
+    pub share: Usage,
+    pub share_limit: Option<i32>,
+    pub queued: VecDeque<Queued>,
+}
+
+/// Less goes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Usage {
+    /// Instances of the lane's kind that are on nodes.
+    pub active: i32,
+    /// When it last got a slot, in microseconds.
+    pub last_turn: i64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Queued {
+    pub id: InstanceId,
+    pub revision: Uuid,
+    pub seq: i64,
+    pub market_data: Option<Fingerprint>,
+}
+
+pub type WarmCaches = HashSet<(Fingerprint, NodeId)>;
+
+/// Yields placements, best claim first, until nothing more fits.
+pub struct Dealer {
+    pub lanes: Vec<Lane>,
+    pub nodes: Vec<Node>,
+    pub warm: WarmCaches,
+    pub limits: UserLimits,
+}
+
+impl Iterator for Dealer {
+    type Item = (Queued, NodeId);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let latest = self.lanes.iter().map(|lane| lane.user.last_turn).max()?;
+            let open = self.lanes.iter_mut().filter(|lane| {
+                self.limits.allow(lane.demand.kind, lane.user.active)
+                    && lane.share_limit.is_none_or(|limit| lane.share.active < limit)
+            });
+            let (queued, lane) =
+                open.filter_map(|lane| Some((*lane.queued.front()?, lane))).min_by_key(|(first, lane)| {
+                    (lane.demand.kind != Kind::Run, lane.user, Reverse(lane.priority), lane.share, first.seq)
+                })?;
+            let is_warm =
+                |node: &Node| queued.market_data.is_some_and(|data| self.warm.contains(&(data, node.id)));
+            let Some(node) = placement::reserve(&mut self.nodes, &lane.demand, is_warm).map(|node| node.id)
+            else {
+                placement::earmark(&mut self.nodes, &lane.demand);
+                lane.queued.clear();
+                continue;
+            };
+            lane.queued.pop_front();
+            self.warm.extend(queued.market_data.map(|data| (data, node)));
+            let (served, sweep) = ((lane.user_id, lane.demand.kind), lane.sweep_id);
+            let serve =
+                |usage: &mut Usage| *usage = Usage { active: usage.active + 1, last_turn: latest + 1 };
+            for lane in self.lanes.iter_mut().filter(|lane| (lane.user_id, lane.demand.kind) == served) {
+                serve(&mut lane.user);
+                if lane.sweep_id == sweep {
+                    serve(&mut lane.share);
+                }
+            }
+            return Some((queued, node));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::placement::tests::{backtest, node};
+
+    /// Its instances have its name for an id.
+    fn lane(name: char, user: u128, sweep: Option<u128>) -> Lane {
+        let id = InstanceId(Uuid::from_u128(name as u128));
+        Lane {
+            user_id: UserId(Uuid::from_u128(user)),
+            sweep_id: sweep.map(|sweep| SweepId(Uuid::from_u128(sweep))),
+            priority: 0,
+            demand: backtest("a/b"),
+            user: Usage::default(),
+            share: Usage::default(),
+            share_limit: None,
+            queued: (0..9)
+                .map(|seq| Queued {
+                    id,
+                    revision: Uuid::nil(),
+                    seq: name as i64 * 10 + seq,
+                    market_data: None,
+                })
+                .collect(),
+        }
+    }
+
+    fn deal<const N: usize>(lanes: [Lane; N], node: Node, limits: UserLimits) -> String {
+        let dealer = Dealer { lanes: lanes.into(), nodes: vec![node], warm: WarmCaches::new(), limits };
+        dealer.map(|(queued, _)| char::from(queued.id.0.as_u128() as u8)).collect()
+    }
+
+    fn on_slots<const N: usize>(slots: i32, lanes: [Lane; N]) -> String {
+        deal(lanes, node("n", "Mixed", 0, slots), UserLimits::default())
+    }
+
+    #[test]
+    fn users_take_turns_and_so_do_the_shares_of_each() {
+        assert_eq!(
+            on_slots(8, [lane('a', 1, Some(1)), lane('b', 1, Some(2)), lane('c', 2, None)]),
+            "acbcacbc"
+        );
+        let just_served = Lane { share: Usage { active: 0, last_turn: 5 }, ..lane('a', 1, Some(1)) };
+        assert_eq!(on_slots(1, [just_served, lane('b', 1, None)]), "b");
+    }
+
+    #[test]
+    fn runs_go_first_and_a_priority_gains_nothing_over_other_users() {
+        let mut run = lane('r', 1, None);
+        run.demand.kind = Kind::Run;
+        run.queued.truncate(2);
+        let urgent = Lane { priority: 9, ..lane('b', 1, Some(2)) };
+        assert_eq!(on_slots(6, [lane('a', 1, Some(1)), urgent, lane('c', 2, None), run]), "rrbcbc");
+    }
+
+    #[test]
+    fn a_limit_leaves_slots_to_others() {
+        let lanes =
+            [Lane { share_limit: Some(1), ..lane('a', 1, Some(1)) }, lane('b', 1, None), lane('c', 2, None)];
+        assert_eq!(
+            deal(lanes, node("n", "Mixed", 0, 9), UserLimits { runs: None, backtests: Some(3) }),
+            "acbcbc"
+        );
+    }
+
+    #[test]
+    fn small_work_does_not_keep_taking_the_memory_that_large_work_waits_for() {
+        let needing = |memory_mib, name| Lane {
+            demand: Demand { memory_mib, ..backtest("a/b") },
+            ..lane(name, 1, None)
+        };
+        let half_full = |reserved_by_runs_mib| Node {
+            memory_mib: Some(1000),
+            reserved_mib: 500,
+            reserved_by_runs_mib,
+            ..node("n", "Mixed", 1, 9)
+        };
+        let lanes = [needing(800, 'a'), needing(200, 'b')];
+        assert_eq!(deal(lanes.clone(), half_full(0), UserLimits::default()), "");
+        // Runs do not end, so waiting for their memory would be for ever.
+        assert_eq!(deal(lanes, half_full(500), UserLimits::default()), "bb");
+    }
+}

@@ -1,0 +1,49 @@
+//! How far a sweep has come, and what its walk forward shows.
+
+use std::time::Duration;
+
+use cfleet_api::{FoldResult, Member, SweepState, Tally};
+use rust_decimal::Decimal;
+
+/// Adds the members that are not instances to the tally of those that are.
+pub fn whole_tally(mut tally: Tally, planned: u32, state: SweepState) -> Tally {
+    let unfed = planned.saturating_sub(tally.total);
+    match state {
+        SweepState::Running | SweepState::Paused => tally.waiting += unfed,
+        SweepState::Cancelled => tally.stopped += unfed,
+        // A fold in which nothing passed the filter has no test.
+        SweepState::Completed => return tally,
+    }
+    Tally { total: tally.total + unfed, ..tally }
+}
+
+/// `ended` members have ended in the time `elapsed`. Those that are running count as half done.
+pub fn eta_seconds(tally: Tally, ended: u32, elapsed: Duration) -> Option<u64> {
+    let halves = |whole: u32| u128::from(2 * whole + tally.running);
+    (ended > 0).then(|| (elapsed.as_millis() * halves(tally.waiting) / halves(ended)).div_ceil(1000) as u64)
+}
+
+/// Over the folds that have both results.
+pub fn efficiency_percent(folds: &[FoldResult]) -> Option<Decimal> {
+    let profit_and_days = |member: &Option<Member>| {
+        let Member { summary, from, to, .. } = member.as_ref()?;
+        Some((summary.as_ref()?.net_profit, (to.whole_day()? - from.whole_day()?).num_days() + 1))
+    };
+    let (trainings, tests): (Vec<_>, Vec<_>) = folds
+        .iter()
+        .filter_map(|fold| profit_and_days(&fold.training).zip(profit_and_days(&fold.test)))
+        .unzip();
+    let per_day = |results: Vec<(Decimal, i64)>| {
+        let profit = results.iter().try_fold(Decimal::ZERO, |sum, (profit, _)| sum.checked_add(*profit))?;
+        profit.checked_div(results.iter().map(|(_, days)| days).sum::<i64>().into())
+    };
+    let trained = per_day(trainings).filter(|profit| *profit > Decimal::ZERO)?;
+    Some(per_day(tests)?.checked_div(trained)?.checked_mul(Decimal::ONE_HUNDRED)?.round_dp(1))
+}
+
+#[test]
+fn the_time_left_follows_the_pace_so_far() {
+    let tally = Tally { total: 100, waiting: 70, running: 10, completed: 20, ..Tally::default() };
+    assert_eq!(eta_seconds(tally, 20, Duration::from_secs(60)), Some(180));
+    assert_eq!(eta_seconds(tally, 0, Duration::from_secs(60)), None);
+}

@@ -1,0 +1,58 @@
+//! Named parameter sets.
+
+use cfleet_api::{Page, PageQuery, ParameterSet, SavedParameterSet};
+use cfleet_types::Name;
+
+use super::{Caller, Error, Result, Service, window};
+use crate::decide::spec::secrets_among;
+
+impl Service {
+    pub async fn parameter_sets(
+        &self,
+        caller: &Caller,
+        cbot: &str,
+        page: &PageQuery,
+    ) -> Result<Page<SavedParameterSet>> {
+        let cbot = self.cbot(caller, cbot).await?;
+        let Page { items, next } = self.store.parameter_sets(caller.id(), &cbot.name, window(page)?).await?;
+        Ok(Page { items: items.into_iter().map(shown).collect(), next })
+    }
+
+    pub async fn parameter_set(&self, caller: &Caller, cbot: &str, name: &Name) -> Result<SavedParameterSet> {
+        self.whole_parameter_set(caller, cbot, name).await.map(shown)
+    }
+
+    pub async fn save_parameter_set(
+        &self,
+        caller: &Caller,
+        cbot: &str,
+        name: &Name,
+        mut set: ParameterSet,
+    ) -> Result<SavedParameterSet> {
+        set.secret_parameters = secrets_among(&set.parameters, &set.secret_parameters)?;
+        self.store.save_parameter_set(caller.id(), &self.cbot(caller, cbot).await?.name, name, &set).await?;
+        self.parameter_set(caller, cbot, name).await
+    }
+
+    pub async fn delete_parameter_set(&self, caller: &Caller, cbot: &str, name: &Name) -> Result<()> {
+        self.parameter_set(caller, cbot, name).await?;
+        Ok(self.store.delete_parameter_set(caller.id(), &self.cbot(caller, cbot).await?.name, name).await?)
+    }
+
+    pub(super) async fn whole_parameter_set(
+        &self,
+        caller: &Caller,
+        cbot: &str,
+        name: &Name,
+    ) -> Result<SavedParameterSet> {
+        let cbot = self.cbot(caller, cbot).await?.name;
+        let found = self.store.parameter_set(caller.id(), &cbot, name).await?;
+        found.ok_or_else(|| {
+            Error::NotFound(format!("{cbot} has no parameter set {name}; see `cfleet params list`"))
+        })
+    }
+}
+
+fn shown(saved: SavedParameterSet) -> SavedParameterSet {
+    SavedParameterSet { set: saved.set.without_secrets(), ..saved }
+}

@@ -1,0 +1,60 @@
+//! From a request to an instance in the queue.
+
+use cfleet_api::{CbotDetails, Instance, NewInstance};
+use cfleet_types::{Image, InstanceId, Name};
+
+use super::{Caller, Error, IdempotencyKey, Result, Service};
+use crate::decide::placement::Demand;
+use crate::decide::spec::{self, Checked, Source, Submission, Work};
+
+impl Service {
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        request: NewInstance,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Instance> {
+        let submission = self.prepare(caller, request.clone()).await?;
+        let id = InstanceId(self.id_for(caller, key.as_ref(), &request).await?);
+        self.store.submit(id, submission).await?;
+        self.instance(caller, id).await
+    }
+
+    /// Checks the request, and looks up what it names.
+    pub(super) async fn prepare(&self, caller: &Caller, mut request: NewInstance) -> Result<Submission> {
+        if let (Some(cbot), Some(set)) = (&request.cbot, &request.parameter_set) {
+            let saved = self
+                .whole_parameter_set(caller, cbot.as_str(), set)
+                .await
+                .map_err(in_field("parameterSet"))?;
+            spec::underlay(&mut request, saved.set);
+        }
+        let Checked { source, spec, policy, needs, labels, priority } = spec::check(&request)?;
+        let (image, cbot) = match (source, &spec.work) {
+            (Source::Library { cbot, account, tag }, Work::Cbot(job)) => {
+                let cbot = self.cbot(caller, cbot.as_str()).await.map_err(in_field("cbot"))?;
+                let account = self.account(caller, account.as_str()).await.map_err(in_field("account"))?;
+                (self.console_image(tag.as_ref())?, Some(CbotDetails::new(&cbot, &account, job)))
+            }
+            (Source::Library { tag, .. }, _) => (self.console_image(tag.as_ref())?, None),
+            (Source::Image(image), _) => (image, None),
+        };
+        let usual = cbot.as_ref().map(|_| self.settings.console.reserve_mib);
+        let memory_mib = spec.memory_mib.map(u32::cast_signed).or(usual).unwrap_or(0);
+        let demand = Demand { kind: request.kind, image, needs, labels, memory_mib };
+        Ok(Submission { user_id: caller.id(), name: request.name, demand, priority, policy, cbot, spec })
+    }
+
+    pub(super) fn console_image(&self, tag: Option<&Name>) -> Result<Image> {
+        let console = &self.settings.console;
+        console.tagged(tag.unwrap_or(&console.tag)).map_err(|flaw| Error::Invalid(format!("tag: {flaw}")))
+    }
+}
+
+/// What a body names and does not exist is a fault of that body.
+fn in_field(field: &str) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::NotFound(detail) => Error::Invalid(format!("{field}: {detail}")),
+        other => other,
+    }
+}

@@ -1,0 +1,94 @@
+//! A ranking as a file.
+
+use cfleet_api::Member;
+use cfleet_sweep::Axis;
+use rust_decimal::Decimal;
+use serde::Serializer;
+
+const IN_MEMORY: &str = "a Vec takes any write";
+
+#[derive(Debug, Clone, Copy)]
+pub enum ExportFormat {
+    Csv,
+    Json,
+}
+
+impl ExportFormat {
+    pub(super) fn write(self, axes: &[Axis], members: impl Iterator<Item = Member>) -> Vec<u8> {
+        let mut file = Vec::new();
+        match self {
+            Self::Csv => write_csv(&mut file, axes, members).expect(IN_MEMORY),
+            Self::Json => serde_json::Serializer::new(&mut file).collect_seq(members).expect(IN_MEMORY),
+        }
+        file
+    }
+}
+
+fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Member>) -> csv::Result<()> {
+    let mut csv = csv::Writer::from_writer(file);
+    let figures = [
+        "net profit",
+        "roi %",
+        "drawdown %",
+        "profit factor",
+        "total trades",
+        "winning trades",
+        "deposit currency",
+        "instance id",
+    ];
+    let names = axes.iter().map(|axis| axis.name.as_str());
+    csv.write_record(
+        ["place", "member", "symbol", "period", "from", "to"].into_iter().chain(names).chain(figures),
+    )?;
+    for (place, member) in (1u32..).zip(members) {
+        let Member {
+            number, instance_id, symbol, period, from, to, parameters, summary: Some(summary), ..
+        } = member
+        else {
+            continue;
+        };
+        let head = [
+            place.to_string(),
+            number.to_string(),
+            symbol.to_string(),
+            period.to_string(),
+            from.to_string(),
+            to.to_string(),
+        ];
+        let values =
+            axes.iter().map(|axis| parameters.find(&axis.name).map_or("", |(_, value)| value).to_owned());
+        let figures = [
+            Some(summary.net_profit),
+            summary.roi_percent,
+            summary.max_equity_drawdown_percent,
+            summary.profit_factor,
+            summary.trades.map(Decimal::from),
+            summary.winning_trades.map(Decimal::from),
+        ];
+        let figures = figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
+        let tail = [summary.currency.unwrap_or_default(), instance_id.to_string()];
+        csv.write_record(head.into_iter().chain(values).chain(figures).chain(tail).map(inert))?;
+    }
+    Ok(csv.flush()?)
+}
+
+/// A spreadsheet would run text that starts like a formula, also after what it may take for a separator.
+fn inert(cell: String) -> String {
+    if Decimal::from_str_exact(&cell).is_ok() {
+        return cell;
+    }
+    let defuse = |part: &str| match part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
+        true => format!("'{part}"),
+        false => part.to_owned(),
+    };
+    cell.split_inclusive([';', '\t', '\r', '\n']).map(defuse).collect()
+}
+
+#[test]
+fn text_stays_text_and_numbers_stay_numbers() {
+    let cells = ["=1+1", " @SUM(A1)", "-2+3", "a;=b", "\t+x", "-12.50", "2025-01-01", "plain"];
+    assert_eq!(
+        cells.map(|cell| inert(cell.into())),
+        ["'=1+1", "' @SUM(A1)", "'-2+3", "a;'=b", "\t'+x", "-12.50", "2025-01-01", "plain"]
+    );
+}

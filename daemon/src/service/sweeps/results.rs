@@ -1,0 +1,147 @@
+//! What a sweep has found, and putting a member to use.
+
+use cfleet_api::{
+    FoldResult, Instance, Member, MemberRun, Page, PageQuery, ParameterSet, RankingQuery, State, SweepId,
+    WalkForwardResult,
+};
+use cfleet_ctrader::Parameters;
+use cfleet_service::blocking;
+use cfleet_sweep::{Fold, MemberNumber, Plan};
+
+use super::ExportFormat;
+use crate::decide::sweep::{Blueprint, efficiency_percent};
+use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::store::{MemberRow, Ranking, Window};
+
+impl Service {
+    /// The completed members that pass the filter, best first. A walk-forward sweep's tests are left out.
+    pub async fn ranking(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        query: &RankingQuery,
+        page: &PageQuery,
+    ) -> Result<Page<Member>> {
+        let (blueprint, Window { before, limit }) = (self.blueprint(caller, id).await?, window(page)?);
+        let skip = if page.cursor.is_some() { before.clamp(0, i32::MAX.into()) } else { 0 };
+        let mut rows = self.ranked(id, &blueprint, query, skip, limit as i64 + 1).await?;
+        let next = (rows.len() > limit).then(|| (skip + limit as i64).to_string());
+        rows.truncate(limit);
+        Ok(Page { items: members(&blueprint.plan, rows).collect(), next })
+    }
+
+    /// The whole ranking as of one moment.
+    pub async fn export(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        query: &RankingQuery,
+        format: ExportFormat,
+    ) -> Result<Vec<u8>> {
+        let blueprint = self.blueprint(caller, id).await?;
+        let rows = self.ranked(id, &blueprint, query, 0, i64::MAX).await?;
+        Ok(blocking(move || format.write(&blueprint.plan.axes, members(&blueprint.plan, rows))).await)
+    }
+
+    pub async fn members(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        state: Option<State>,
+        page: &PageQuery,
+    ) -> Result<Page<Member>> {
+        let plan = self.blueprint(caller, id).await?.plan;
+        let Page { items, next } = self.store.members(id, state, window(page)?).await?;
+        Ok(Page { items: members(&plan, items).collect(), next })
+    }
+
+    pub async fn walk_forward(&self, caller: &Caller, id: SweepId) -> Result<WalkForwardResult> {
+        let Blueprint { plan, rank, filter, .. } = &self.blueprint(caller, id).await?;
+        if !plan.walks_forward() {
+            return Err(Error::NotFound("The sweep does not walk forward".into()));
+        }
+        let folds = plan.folds();
+        let winners: Vec<_> =
+            members(plan, self.store.winners(id, &folds, Ranking { by: *rank, filter }).await?).collect();
+        let tests: Vec<_> = winners.iter().map(|winner| plan.test_of(winner.number)).collect();
+        let tests: Vec<_> = members(plan, self.store.numbered_members(id, &tests).await?).collect();
+        let result = |Fold { window, symbol, period, candidates }: Fold| {
+            let training = winners.iter().find(|winner| candidates.contains(&winner.number));
+            let test = training
+                .and_then(|winner| tests.iter().find(|test| test.number == plan.test_of(winner.number)));
+            Some(FoldResult {
+                symbol: symbol.clone(),
+                period: period.clone(),
+                training_dates: window.training,
+                test_dates: window.test?,
+                training: training.cloned(),
+                test: test.cloned(),
+            })
+        };
+        let folds: Vec<_> = folds.into_iter().filter_map(result).collect();
+        Ok(WalkForwardResult { efficiency_percent: efficiency_percent(&folds), folds })
+    }
+
+    pub async fn member_parameters(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        member: MemberNumber,
+    ) -> Result<ParameterSet> {
+        let set = self.blueprint(caller, id).await?.parameter_set(member);
+        set.map(ParameterSet::without_secrets).ok_or_else(|| Error::no_such("member", member))
+    }
+
+    pub async fn run_member(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        member: MemberNumber,
+        run: MemberRun,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Instance> {
+        let request = self
+            .blueprint(caller, id)
+            .await?
+            .run(member, run)
+            .ok_or_else(|| Error::no_such("member", member))?;
+        self.submit(caller, request, key).await
+    }
+
+    async fn ranked(
+        &self,
+        id: SweepId,
+        blueprint: &Blueprint,
+        query: &RankingQuery,
+        skip: i64,
+        take: i64,
+    ) -> Result<Vec<MemberRow>> {
+        let ranking = Ranking {
+            by: query.rank.unwrap_or(blueprint.rank),
+            filter: query.filter.as_ref().unwrap_or(&blueprint.filter),
+        };
+        Ok(self
+            .store
+            .ranked_members(id, MemberNumber(blueprint.plan.candidates()), ranking, skip, take)
+            .await?)
+    }
+}
+
+fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
+    rows.into_iter().filter_map(|MemberRow { id, member, state, summary, failure_reason }| {
+        let (point, mut parameters) = (plan.point(member)?, Parameters::default());
+        parameters.extend(point.values.into_iter().map(|(name, value)| (name.clone(), value)));
+        Some(Member {
+            number: member,
+            instance_id: id,
+            state,
+            symbol: point.symbol.clone(),
+            period: point.period.clone(),
+            from: point.dates.from,
+            to: point.dates.to,
+            parameters,
+            summary,
+            failure_reason,
+        })
+    })
+}

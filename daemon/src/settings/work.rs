@@ -1,0 +1,45 @@
+//! How much work a user may run, and how long it may go badly.
+
+use std::time::Duration;
+
+use cfleet_service::settings::{Reader, Result};
+use cfleet_types::Kind;
+
+/// The most instances that one user has on nodes at a time.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct UserLimits {
+    pub runs: Option<i32>,
+    pub backtests: Option<i32>,
+}
+
+impl UserLimits {
+    pub(super) fn read(settings: &mut Reader) -> Result<Self> {
+        let mut limit = |key| Ok(Some(settings.number(key, 0, 0..=i32::MAX)?).filter(|limit| *limit > 0));
+        Ok(Self {
+            runs: limit("queue.max_runs_per_user")?,
+            backtests: limit("queue.max_backtests_per_user")?,
+        })
+    }
+
+    /// Whether a user with so many may have another.
+    pub fn allow(self, kind: Kind, active: i32) -> bool {
+        if kind == Kind::Run { self.runs } else { self.backtests }.is_none_or(|limit| active < limit)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    pub unhealthy_after: Duration,
+    pub stall_after: Duration,
+    pub report_grace: Duration,
+}
+
+impl Patience {
+    pub(super) fn read(settings: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            unhealthy_after: settings.duration("health.unhealthy_after", "5m")?,
+            stall_after: settings.duration("health.stall_after", "20m")?,
+            report_grace: settings.duration("health.report_grace", "10s")?,
+        })
+    }
+}

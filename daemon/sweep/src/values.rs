@@ -1,0 +1,181 @@
+//! The values that one parameter takes.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::str::FromStr;
+
+use cfleet_types::Invalid;
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use utoipa::openapi::{ArrayBuilder, OneOfBuilder, RefOr, Schema};
+
+const LONGEST_LIST: usize = 10_000;
+const RANGE: &str = "a range such as 5..50, 5..50:5 or 0.1..0.5:0.05";
+
+/// Never empty, and without repeats.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub enum Values {
+    /// `last` is a whole number of steps from `first`.
+    Range {
+        first: Decimal,
+        last: Decimal,
+        step: Decimal,
+    },
+    List(Vec<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "a range such as \"5..50:5\", or a list of texts")]
+enum Written {
+    Text(String),
+    List(Vec<String>),
+}
+
+impl Values {
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Range { first, last, step } => {
+                u64::try_from((last - first) / step).map_or(u64::MAX, |steps| steps.saturating_add(1))
+            }
+            Self::List(values) => values.len() as u64,
+        }
+    }
+
+    /// Those of a range all have as many decimals as its start or its step.
+    pub fn get(&self, index: u64) -> String {
+        match self {
+            Self::Range { first, step, .. } => {
+                let mut value = first + step * Decimal::from(index);
+                value.rescale(first.scale().max(step.scale()));
+                value.to_string()
+            }
+            Self::List(values) => values[index as usize].clone(),
+        }
+    }
+
+    /// If these fit a parameter's type and limits, all do.
+    pub fn telling(&self) -> Vec<String> {
+        match (self, self.count() - 1) {
+            (Self::Range { .. }, last) => [0, last.min(1), last].map(|index| self.get(index)).into(),
+            (Self::List(values), _) => values.clone(),
+        }
+    }
+
+    fn list(values: Vec<String>) -> Result<Self, Invalid> {
+        if !(1..=LONGEST_LIST).contains(&values.len()) {
+            return Err(Invalid(format!("a list has 1 to {LONGEST_LIST} values")));
+        }
+        let mut seen = HashSet::new();
+        match values.iter().find(|value| !seen.insert(*value)) {
+            Some(repeat) => Err(Invalid(format!("{repeat:?} is listed twice"))),
+            None => Ok(Self::List(values)),
+        }
+    }
+
+    fn range(text: &str, first: &str, rest: &str) -> Result<Self, Invalid> {
+        let (end, step) = rest.split_once(':').unwrap_or((rest, "1"));
+        // Within these bounds no sum or quotient is rounded.
+        let is_modest =
+            |number: &Decimal| number.abs() < Decimal::from(10u64.pow(15)) && number.scale() <= 12;
+        let number = |part: &str| {
+            let number = Decimal::from_str_exact(part.trim()).ok().filter(|_| !part.starts_with('.'));
+            number.filter(is_modest).ok_or_else(|| Invalid::value(text, RANGE))
+        };
+        let (first, end, step) = (number(first)?, number(end)?, number(step)?);
+        if step <= Decimal::ZERO || end < first {
+            return Err(Invalid::value(text, "a range that rises, with a step above zero"));
+        }
+        if end > first && end - first < step {
+            return Err(Invalid(format!(
+                "{text:?} has no second value in steps of {step}; give a smaller step after a colon"
+            )));
+        }
+        Ok(Self::Range { first, last: end - (end - first) % step, step })
+    }
+}
+
+/// `5..50:5`, or `a,b,c`.
+impl FromStr for Values {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let is_numeric = |start: &str| {
+            start.contains(|c: char| c.is_ascii_digit()) && !start.contains(char::is_alphabetic)
+        };
+        match text.split_once("..") {
+            Some((first, rest)) if is_numeric(first) => Self::range(text, first, rest),
+            _ if !text.contains(',') => Self::list(vec![text.to_owned()]),
+            _ if text.split(',').any(|value| value.trim().is_empty()) => {
+                Err(Invalid(format!("{text:?} lists an empty value")))
+            }
+            _ => Self::list(text.split(',').map(|value| value.trim().to_owned()).collect()),
+        }
+    }
+}
+
+impl TryFrom<Written> for Values {
+    type Error = Invalid;
+    fn try_from(written: Written) -> Result<Self, Invalid> {
+        match written {
+            Written::Text(text) => text.parse(),
+            Written::List(values) => Self::list(values),
+        }
+    }
+}
+
+impl From<Values> for Written {
+    fn from(values: Values) -> Self {
+        match values {
+            Values::Range { first, last, step } => Self::Text(format!("{first}..{last}:{step}")),
+            Values::List(values) => Self::List(values),
+        }
+    }
+}
+
+impl utoipa::PartialSchema for Values {
+    fn schema() -> RefOr<Schema> {
+        let list = ArrayBuilder::new().items(String::schema());
+        OneOfBuilder::new()
+            .item(String::schema())
+            .item(list)
+            .description(Some("`5..50:5`, `a,b` or a list"))
+            .into()
+    }
+}
+
+impl utoipa::ToSchema for Values {
+    fn name() -> Cow<'static, str> {
+        "Values".into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn all(text: &str) -> String {
+        let values: Values = text.parse().unwrap();
+        assert_eq!(Values::try_from(Written::from(values.clone())).unwrap(), values);
+        (0..values.count()).map(|index| values.get(index)).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn steps_are_exact_and_the_end_is_included_if_they_reach_it() {
+        assert_eq!(all("0.1..0.5:0.1"), "0.1 0.2 0.3 0.4 0.5");
+        assert_eq!(all("1..1.6:0.25"), "1.00 1.25 1.50");
+        assert_eq!(all("-1 .. 1"), "-1 0 1");
+        assert_eq!(all("-0.5..0.5:0.5"), "-0.5 0.0 0.5");
+        assert_eq!(all("a, b,12.0"), "a b 12.0");
+        assert_eq!(all("../data"), "../data");
+    }
+
+    #[test]
+    fn what_could_be_misread_is_refused() {
+        for bad in
+            ["5..1", "1..5:0", "1..", "1...5", "0,1..0,5:0,1", "0.1..0.5", "1..5,7", "a,,b", "a,a", "1..1e99"]
+        {
+            assert!(bad.parse::<Values>().is_err(), "{bad}");
+        }
+        assert_eq!("0..999999999999999:0.000000000001".parse::<Values>().unwrap().count(), u64::MAX);
+    }
+}

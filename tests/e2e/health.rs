@@ -1,0 +1,99 @@
+//! A live container is not a working cBot. These use the stand-in for cTrader's image.
+
+use cfleet_tests::{Api, Rig, items, text};
+use serde_json::{Value, json};
+
+use crate::{Small, timeline};
+
+const PATIENCE: cfleet_tests::Settings =
+    &[("health.unhealthy_after", "2s"), ("health.stall_after", "8s"), ("health.report_grace", "1s")];
+
+async fn act(api: &Api, kind: &str, act: &str, mut request: Value) -> String {
+    let dates = (kind == "backtest").then_some([("from", "2025-01-01"), ("to", "2025-01-10")]);
+    for (key, value) in
+        [("kind", kind), ("cbot", "demo"), ("account", "123"), ("symbol", "EURUSD"), ("period", "h1")]
+            .into_iter()
+            .chain(dates.into_iter().flatten())
+    {
+        request[key] = json!(value);
+    }
+    request["parameters"]["Act"] = json!(act);
+    format!("/api/instances/{}", text(&api.post("/api/instances", request).await.ok()["id"]))
+}
+
+fn bring_back(rig: &Rig) {
+    for attempt in rig.path("n1/attempts").read_dir().unwrap() {
+        std::fs::write(attempt.unwrap().path().join("files/back"), "").unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its_agent() {
+    let Small { api, rig, agent, .. } = &mut Small::start(PATIENCE, &[]).await;
+    api.add_cbot().await;
+    let secret = json!({"parameters": {"Note": "connection"}, "secretParameters": ["Note"]});
+    let (well, looping, blip) = (
+        act(api, "run", "normal", json!({})).await,
+        act(api, "run", "login-loop", json!({})).await,
+        act(api, "run", "blip", secret).await,
+    );
+    for (route, activity) in [(&looping, "failingLogin"), (&blip, "reconnecting")] {
+        let run = api.once(route, "is unhealthy", |run| run["isUnhealthy"] == true).await;
+        assert_eq!(json!([run["state"], run["activity"]]), json!(["running", activity]));
+    }
+    agent.kill().await;
+    agent.revive();
+    bring_back(rig);
+    let recovered = api.once(&blip, "recovers", |run| run["isUnhealthy"] == false).await;
+    assert!(timeline(&recovered).ends_with("it is reconnecting\nThe cBot is trading again"), "{recovered:#}");
+    let log = api.log(&blip).await;
+    assert!(log.contains("The *** has been restored") && !log.contains("connection"), "{log}");
+    assert_eq!(api.get(&well).await.ok()["activity"], "trading");
+    assert_eq!(
+        [api.count_events("instance.unhealthy").await, api.count_events("instance.healthy").await],
+        [2, 1]
+    );
+}
+
+#[tokio::test]
+async fn an_unhealthy_run_is_restarted_if_asked_and_left_running_at_the_limit() {
+    let Small { api, .. } = &Small::start(PATIENCE, &[]).await;
+    api.add_cbot().await;
+    let route = act(
+        api,
+        "run",
+        "login-loop",
+        json!({"restart": {"limit": 1, "delay": "100ms", "whenUnhealthy": true}}),
+    )
+    .await;
+    api.until_attempt_runs(&route, 2).await;
+    let run = api.once(&route, "is unhealthy again", |run| run["isUnhealthy"] == true).await;
+    assert_eq!(json!([run["state"], items(&run["attempts"]).len()]), json!(["running", 2]));
+    assert!(text(&run["attempts"][0]["reason"]).contains("failing to log in"), "{run:#}");
+}
+
+#[tokio::test]
+async fn a_backtest_that_hangs_after_its_report_completes_and_one_that_stalls_or_overruns_fails() {
+    let Small { api, .. } = &Small::start(PATIENCE, &[]).await;
+    api.add_cbot().await;
+    let (hung, frozen) = (
+        act(api, "backtest", "hang-after-report", json!({})).await,
+        act(api, "backtest", "freeze", json!({})).await,
+    );
+    let slow = act(api, "backtest", "normal", json!({"parameters": {"StepMillis": 1200}})).await;
+    let endless = api.submit("backtest", "sleep 999", json!({"timeLimit": "1s"})).await;
+
+    api.once(&frozen, "shows its progress", |backtest| {
+        backtest["activity"] == "backtesting" && backtest["progressPercent"] == 44
+    })
+    .await;
+    let completed = api.until_state(&hung, "completed").await;
+    assert!(timeline(&completed).contains("hung after writing its report"), "{completed:#}");
+    assert_eq!(completed["summary"], api.until_state(&slow, "completed").await["summary"]);
+    for (route, reason) in [
+        (frozen, "The backtest stalled: no progress for 8s while backtesting at 44%"),
+        (endless, "The backtest ran into its time limit of 1s"),
+    ] {
+        assert_eq!(api.until_state(&route, "failed").await["failureReason"], reason);
+    }
+}
