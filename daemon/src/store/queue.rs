@@ -106,7 +106,11 @@ async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
             select user_id, kind, sweep_id, count(*) from instances
             where ended_at is null and state in ('starting', 'running', 'stopping') group by user_id, kind, sweep_id
         )
-        select lanes.*, head.*, usage.*, turn.*, case when not has_logged_in then 1 else max_parallel end as share_limit
+        select lanes.*, head.*, usage.*, turn.*,
+               least(max_parallel, case when not has_logged_in then 1 + (
+                   select count(*)::int from instances i join attempts a on a.instance_id = i.id and a.ended_at is null
+                   where i.sweep_id = s.id and i.state in ('starting', 'running', 'stopping') and placed_at < s.resumed_at
+               ) end) as share_limit
         from lanes left join sweeps s on s.id = lanes.sweep_id, lateral (
             select array_agg(id order by seq) as ids, array_agg(revision order by seq) as revisions,
                    array_agg(seq order by seq) as seqs, array_agg(market_data order by seq) as data
