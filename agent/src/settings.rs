@@ -91,8 +91,11 @@ impl Settings {
         let container = Limits::read(settings)?;
         let registry = RegistryLogin::read(settings)?;
 
-        let jwt_secret =
-            settings.require("jwt_secret", jwt_secret, "the join token, or a manual node's secret");
+        let jwt_secret = settings.require(
+            "jwt_secret",
+            jwt_secret,
+            "a manual node's secret or the join token, as `cfleet-agent join` does",
+        );
         Ok(jwt_secret.and_then(|jwt_secret| {
             let registration = registration?;
             if let (Some(registration), Serving::SelfSigned | Serving::Provided(_)) = (&registration, &tls)

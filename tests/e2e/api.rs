@@ -46,11 +46,7 @@ async fn a_user_sees_only_their_own() {
     let route = owner.submit("run", "true", json!({})).await;
     owner.post("/api/accounts", json!({"number": 1, "ctid": "me", "password": "p"})).await.ok();
     owner.post("/api/cbots", json!({"name": "bot", "content": "aGk="})).await.ok();
-    rig.postgres.query(
-        "with added as (insert into users values (gen_random_uuid(), 'user@example.com', '', 'user') returning id)
-         insert into tokens select sha256('theirs'), id, now(), 'infinity' from added",
-    ).await;
-    let user = Api::new(&owner.url, "theirs");
+    let user = rig.add_user(&owner, "user@example.com").await;
     for list in ["instances", "accounts", "cbots", "events"] {
         let route = format!("/api/{list}");
         assert_eq!(

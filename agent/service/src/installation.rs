@@ -97,9 +97,12 @@ pub fn with_settings(
     let mut document: DocumentMut = text.parse().ok().context("the settings file is not valid TOML")?;
     let preamble =
         if document.is_empty() { std::mem::take(&mut document).to_string() } else { String::new() };
+    // With dotted keys and no table headers, a line that is appended later means what it says.
+    let mut dotted = toml_edit::Table::new();
+    dotted.set_dotted(true);
     for (key, value) in settings {
         let (table, key) = match key.split_once('.') {
-            Some((table, key)) => (document.entry(table).or_insert(toml_edit::table()), key),
+            Some((table, key)) => (document.entry(table).or_insert(dotted.clone().into()), key),
             None => (document.as_item_mut(), key),
         };
         table
@@ -134,7 +137,7 @@ fn settings_are_set_and_the_rest_is_kept() {
     let new = || [("tls.self_signed", true.into()), ("listen", "a\"b".into())];
     assert_eq!(
         with_settings("# Hello\n", new()).unwrap(),
-        "# Hello\nlisten = 'a\"b'\n\n[tls]\nself_signed = true\n"
+        "# Hello\ntls.self_signed = true\nlisten = 'a\"b'\n"
     );
     let edited =
         with_settings("listen = 'x'\n# Mine\nmode = 'Run'\ntls = { ca_file = 'c' }\n", new()).unwrap();

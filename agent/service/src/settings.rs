@@ -75,6 +75,10 @@ impl Reader {
         let path = file.unwrap_or(Path::new(sources.default_file));
         let toml = match std::fs::read_to_string(path) {
             Err(error) if file.is_none() && error.kind() == std::io::ErrorKind::NotFound => String::new(),
+            Err(error) if file.is_none() && error.kind() == std::io::ErrorKind::PermissionDenied => {
+                let fix = "use sudo, and give the file the service's group and the mode 640";
+                return Err(SettingsError(format!("cannot read {}; {fix}", path.display())));
+            }
             read => {
                 read.map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))?
             }

@@ -1,5 +1,6 @@
 //! Requests to a coordinator. Those that are safe to repeat ride out a replica's restart.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +19,7 @@ use serde::de::DeserializeOwned;
 const DEFAULT_URL: &str = "http://127.0.0.1:7400";
 /// Longer than a coordinator waits for Postgres.
 const PATIENCE: Duration = Duration::from_secs(300);
+const LONG_SILENCE: Duration = Duration::from_secs(3);
 const HOW_TO_TRUST: &str = "`cfleet login --fingerprint` or `--ca-file`";
 const LARGEST_PAGE: usize = 1000;
 
@@ -143,7 +145,10 @@ impl Client {
     async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
         let unanswered =
             |error| Error::Unanswered { url: self.login.url.clone(), cause: explain(&error, HOW_TO_TRUST) };
-        let response = request.send().await.map_err(unanswered)?;
+        let response = tokio::select! {
+            response = request.send() => response.map_err(unanswered)?,
+            never = self.explain_silence() => match never {},
+        };
         self.has_answered.store(true, Ordering::Relaxed);
         let may_pass = match response.status() {
             status if status.is_success() => return Ok(response),
@@ -152,6 +157,19 @@ impl Client {
             status => status == StatusCode::SERVICE_UNAVAILABLE,
         };
         Err(Error::Refused { detail: detail_of(response).await, may_pass })
+    }
+
+    /// A coordinator holds requests while Postgres is away, which would look like a hang.
+    async fn explain_silence(&self) -> Infallible {
+        if !self.has_answered.load(Ordering::Relaxed) {
+            tokio::time::sleep(LONG_SILENCE).await;
+            if let Ok(health) = self.http.get(self.login.url.join("/health")).send().await
+                && !health.status().is_success()
+            {
+                eprintln!("Waiting for the coordinator: {}", detail_of(health).await);
+            }
+        }
+        std::future::pending().await
     }
 
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T> {

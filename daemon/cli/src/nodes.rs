@@ -212,7 +212,10 @@ fn describe(node: &Node, events: Vec<Event>) -> String {
         ("Agent", text(node.agent_version.as_ref())),
         ("Capabilities", joined(&node.capabilities)),
         ("Images", joined(&node.image_prefixes)),
-        ("Stray containers", joined(&node.stray_containers)),
+        (
+            "Stray containers",
+            joined(node.stray_containers.iter().map(|id| format!("label=app.instance={id}"))),
+        ),
     ]);
     format!("{facts}\n\n{}", table(events.into_iter().rev().map(|event| [time(event.at), event.message])))
 }

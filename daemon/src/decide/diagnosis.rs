@@ -6,7 +6,9 @@ use std::time::Duration;
 use cfleet_api::{Node, Replica};
 use cfleet_copy::Rules;
 use cfleet_service::checkup::{Finding, Verdict};
-use cfleet_types::Span;
+use cfleet_types::{Image, Span};
+
+use super::placement::allows;
 
 const MOST_NAMED: usize = 5;
 
@@ -42,7 +44,7 @@ pub fn replicas(replicas: &[Replica], running: usize) -> Finding {
         (Some(twin), _) => {
             (Verdict::Problem, format!("Two are called {}; give each its own `copy.node_name`", twin.name))
         }
-        (None, 0) => (Verdict::Warning, "None is running".into()),
+        (None, 0) => (Verdict::Warning, "None is running; see `systemctl status cfleetd`".into()),
         _ if versions.len() > 1 => (
             Verdict::Warning,
             format!("They have the versions {}; finish the upgrade", Vec::from_iter(versions).join(" and ")),
@@ -78,7 +80,13 @@ pub fn copy_hosts(replicas: &[Replica], profiles: i64) -> Finding {
 /// A node's clock, Docker and disk show here, as its problem.
 pub fn nodes(nodes: &[Node]) -> Finding {
     let ailing = nodes.iter().filter_map(|node| {
-        let problem = if node.is_reachable { node.problem.as_deref()? } else { "unreachable" };
+        let strays =
+            (!node.stray_containers.is_empty()).then_some("stray containers; see `cfleet node show`");
+        let problem = if node.is_reachable {
+            node.problem.as_deref().or(strays)?
+        } else {
+            "unreachable; run `cfleet-agent doctor` there"
+        };
         Some(format!("{}: {problem}", node.name))
     });
     match Vec::from_iter(ailing.take(MOST_NAMED)).join("; ") {
@@ -88,6 +96,20 @@ pub fn nodes(nodes: &[Node]) -> Finding {
         ailments if ailments.is_empty() => Verdict::Fine.on("Nodes", format!("All {} are well", nodes.len())),
         ailments => Verdict::Problem.on("Nodes", ailments),
     }
+}
+
+pub fn placement(is_held: bool, nodes: &[Node], console: &Image) -> Finding {
+    let (verdict, text) = if is_held {
+        (Verdict::Warning, "It is held until `cfleet cluster resume`".into())
+    } else if !nodes.is_empty() && !nodes.iter().any(|node| allows(node, console)) {
+        (
+            Verdict::Warning,
+            format!("No node allows {console}; see `console.image` and the agents' `allowed_image_prefix`"),
+        )
+    } else {
+        (Verdict::Fine, "Work is being placed".into())
+    };
+    verdict.on("Placement", text)
 }
 
 #[test]

@@ -42,12 +42,10 @@ enum Obstacle<'a> {
 }
 
 fn obstacle<'a>(node: &Node, demand: &'a Demand) -> Option<Obstacle<'a>> {
-    let allows_image = node.image_prefixes.is_empty()
-        || node.image_prefixes.iter().any(|prefix| prefix.allows(&demand.image));
     let lacking = demand.needs.iter().find(|need| !node.capabilities.contains(need));
     (!node.mode.takes(demand.kind))
         .then_some(Obstacle::Mode)
-        .or((!allows_image).then_some(Obstacle::Image))
+        .or((!allows(node, &demand.image)).then_some(Obstacle::Image))
         .or(lacking.copied().map(Obstacle::Lacks))
         .or(demand.labels.iter().find(|label| !node.labels.contains(label)).map(Obstacle::Unlabelled))
         .or((!has_room(node, 0, demand)).then_some(Obstacle::TooSmall))
@@ -56,6 +54,10 @@ fn obstacle<'a>(node: &Node, demand: &'a Demand) -> Option<Obstacle<'a>> {
         .or(node.problem.is_some().then_some(Obstacle::Problem))
         .or((node.active_instances >= node.max_instances).then_some(Obstacle::Full))
         .or((!has_room(node, node.reserved_mib, demand)).then_some(Obstacle::Memory))
+}
+
+pub fn allows(node: &Node, image: &Image) -> bool {
+    node.image_prefixes.is_empty() || node.image_prefixes.iter().any(|prefix| prefix.allows(image))
 }
 
 fn has_room(node: &Node, taken_mib: i32, demand: &Demand) -> bool {

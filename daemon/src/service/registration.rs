@@ -112,6 +112,7 @@ impl Service {
 
     pub async fn check_agent(&self, badge: Badge, checkup: Checkup, from: IpAddr) -> Result<CheckupReply> {
         self.gate.admit(Door::Registration, from)?;
+        self.check_readiness().await?;
         let call_problem = self.agents.knock(&checkup.base_url, checkup.certificate).await.err();
         let holder = self.store.holder(&checkup.name).await?;
         let is_holder = holder

@@ -181,7 +181,11 @@ impl Database {
         let pool_size = settings.number("database.pool_size", 8, 1..=1000)?;
         let statement_timeout = settings.duration("database.statement_timeout", "30s")?;
         let migration_wait = settings.duration("database.migration_wait", "10m")?;
-        let url = settings.require("database.url", url, "a URL such as postgres://cfleet:password@db/cfleet");
+        let url = settings.require(
+            "database.url",
+            url,
+            "a URL such as postgres://cfleet:password@db/cfleet, as `cfleetd init` does",
+        );
         Ok(url.map(|url| Self {
             is_pooled: direct_url.is_some(),
             direct_url: direct_url.unwrap_or_else(|| url.clone()),

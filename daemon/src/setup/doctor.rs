@@ -20,8 +20,9 @@ pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<
         vec![checkup::settings(installation), checkup::certificate(&settings.tls, settings.listen)];
     findings.push(diagnosis::lease(settings.copy.lease_ttl, settings.copy.reconcile_interval));
     let examined = timeout(PATIENCE, examine(settings)).await.map_err(anyhow::Error::from).flatten();
-    findings
-        .extend(examined.unwrap_or_else(|error| vec![Verdict::Problem.on("Postgres", format!("{error:#}"))]));
+    findings.extend(examined.unwrap_or_else(|error| {
+        vec![Verdict::Problem.on("Postgres", format!("{error:#}; check that it runs, and `database.url`"))]
+    }));
     checkup::conclude(&findings)
 }
 
@@ -42,5 +43,10 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         diagnosis::replicas(&replicas, running),
         diagnosis::copy_hosts(&replicas, status.profiles.active),
         diagnosis::nodes(&nodes),
+        diagnosis::placement(
+            status.held_since.is_some(),
+            &nodes,
+            &settings.console.tagged(&settings.console.tag)?,
+        ),
     ])
 }

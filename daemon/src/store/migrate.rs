@@ -168,7 +168,8 @@ async fn claim_key(client: &Client, keyring: &Keyring) -> anyhow::Result<()> {
 pub(super) fn check_key(keyring: &Keyring, sealed: &[u8]) -> anyhow::Result<()> {
     ensure!(
         keyring.open(Uuid::nil(), sealed).is_ok(),
-        "`secret_key` is not the key that this database is encrypted under; all replicas need the same one"
+        "`secret_key` is not the key that this database is encrypted under; restore the settings that have \
+         that key, or use an empty database"
     );
     Ok(())
 }
