@@ -50,9 +50,10 @@ alter table instances
 update instances set lane = sha256(convert_to(row(user_id, kind, image, needs)::text, 'UTF8'));
 alter table instances alter lane set not null;
 
-drop index instances_queue, instances_by_user, instances_unfinished;
+drop index instances_queue, instances_by_user, instances_by_end, instances_unfinished;
 create index instances_queue on instances (lane, seq) where state = 'queued';
 create index instances_by_user on instances (user_id, seq) where sweep_id is null;
+create index instances_by_end on instances (ended_at) where sweep_id is null;
 create index instances_unfinished on instances (state, user_id, kind, sweep_id) where ended_at is null;
 create unique index instances_by_member on instances (sweep_id, member) where sweep_id is not null;
 create index instances_by_sweep on instances (sweep_id, state, ended_at) where sweep_id is not null;
@@ -102,3 +103,4 @@ create table parameter_sets (
 create unique index parameter_sets_by_name on parameter_sets (user_id, lower(cbot), lower(name));
 
 alter table events add sweep_id uuid;
+create index events_by_sweep on events (sweep_id, id) where sweep_id is not null;

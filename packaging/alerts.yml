@@ -42,6 +42,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Work is queued and none is being placed; see cfleet list --state queued"}
+      - alert: CfleetRunUnhealthy
+        expr: 'max(cfleet_unhealthy_runs) > 0'
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} runs are not trading; see cfleet list --kind run"}
       - alert: CfleetProfileNotCopying
         expr: 'max by (state) (cfleet_copy_profiles{state=~"unhosted|ailing"}) > 0'
         for: 1m

@@ -88,6 +88,11 @@ pub fn register_cluster(status: ClusterStatus, dead_rows: Vec<(String, i64)>, re
         "How long the first in the queue has waited",
         gauge(instances.longest_wait_seconds),
     );
+    registry.register(
+        "unhealthy_runs",
+        "Runs that have not been trading for a while",
+        gauge(instances.unhealthy),
+    );
     registry.register("run_leases", "Failover runs that hold a lease", gauge(instances.leased));
     registry.register(
         "copy_orders_in_doubt",

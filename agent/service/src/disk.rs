@@ -17,7 +17,10 @@ pub fn save_as(path: &Path, bytes: &[u8], mode: u32, group: Option<u32>) -> io::
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
-    std::os::unix::fs::fchown(&file, None, group)?;
+    // The units forbid the call, even where it would change nothing.
+    if group.is_some() {
+        std::os::unix::fs::fchown(&file, None, group)?;
+    }
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     file.persist(path)?;

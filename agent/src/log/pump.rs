@@ -159,11 +159,11 @@ impl Pump<'_> {
                 let limits = &self.host.limits;
                 let full_files = u64::from(limits.log_files - 1) * u64::from(limits.log_file_kib) * 1024;
                 if self.copy(None, None).await?.bytes_on_disk >= full_files {
-                    self.note(EARLY_GAP).await?;
+                    self.note_gap(EARLY_GAP).await?;
                 }
             }
             Some(last) if !self.copy_after(last, before.column == 0 && last.piece == 0).await? => {
-                self.note(GAP).await?;
+                self.note_gap(GAP).await?;
                 self.copy(None, None).await?;
             }
             Some(_) => {}
@@ -227,8 +227,10 @@ impl Pump<'_> {
         Ok(read)
     }
 
-    async fn note(&self, notice: &str) -> io::Result<()> {
+    async fn note_gap(&self, notice: &str) -> io::Result<()> {
         let (mut cursor, mut bytes) = (self.spool.cursor(), Vec::new());
+        cursor.reading =
+            self.console.map_or(cursor.reading, |console| cursor.reading.after_gap(console.kind));
         cursor.end_line(&mut bytes);
         cursor.write(notice.as_bytes(), &mut bytes);
         self.append(bytes, cursor).await

@@ -35,8 +35,6 @@ struct State {
     saved_end: u64,
     unsaved: Vec<u8>,
     cursor: Cursor,
-    /// When the reading last took a step.
-    stepped_at: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -48,6 +46,8 @@ struct Extent {
 pub struct Spool {
     folder: PathBuf,
     state: Mutex<State>,
+    /// With when it last took a step. Heartbeats read it, so it is not under the lock that waits for the disk.
+    reading: Mutex<(Reading, Instant)>,
     extent: watch::Sender<Extent>,
 }
 
@@ -61,9 +61,9 @@ impl Spool {
             segment.is_ok_and(|segment| segment.len() > last % SEGMENT_BYTES)
         });
         let Checkpoint { end, cursor } = intact.unwrap_or_default();
-        let state =
-            Mutex::new(State { saved_end: end, unsaved: Vec::new(), cursor, stepped_at: Instant::now() });
-        Self { folder, state, extent: watch::Sender::new(Extent { end, complete: false }) }
+        let reading = Mutex::new((cursor.reading, Instant::now()));
+        let state = Mutex::new(State { saved_end: end, unsaved: Vec::new(), cursor });
+        Self { folder, state, reading, extent: watch::Sender::new(Extent { end, complete: false }) }
     }
 
     pub(super) fn cursor(&self) -> Cursor {
@@ -72,8 +72,8 @@ impl Spool {
 
     /// What a console's output says, and for how long that has stood.
     pub fn reading(&self) -> (Reading, Duration) {
-        let state = lock(&self.state);
-        (state.cursor.reading, state.stepped_at.elapsed())
+        let (reading, stepped_at) = *lock(&self.reading);
+        (reading, stepped_at.elapsed())
     }
 
     /// Appends `bytes`, which bring the log up to `cursor`. On an error nothing was appended.
@@ -83,9 +83,9 @@ impl Spool {
             self.save(&mut state)?;
         }
         // The time that an image took to pull does not count.
-        if cursor.reading.steps != state.cursor.reading.steps || state.saved_end == 0 {
-            state.stepped_at = Instant::now();
-        }
+        let is_step = cursor.reading.steps != state.cursor.reading.steps || state.saved_end == 0;
+        let stepped_at = if is_step { Instant::now() } else { lock(&self.reading).1 };
+        *lock(&self.reading) = (cursor.reading, stepped_at);
         state.cursor = cursor;
         self.push(&mut state, bytes);
         Ok(())

@@ -52,6 +52,8 @@ pub struct InstanceCounts {
     pub starting: i64,
     pub running: i64,
     pub stopping: i64,
+    /// Of those that are running, the runs that have not been trading for a while.
+    pub unhealthy: i64,
     /// How long the first in the queue has waited.
     pub longest_wait_seconds: i64,
     /// Failover runs that hold a lease.

@@ -1,18 +1,21 @@
 //! Accounts and cBots.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cfleet_api::{Account, Cbot, NewAccount, NewCbot, NewPassword};
-use cfleet_ctrader::AccountNumber;
+use cfleet_api::{Account, Cbot, Inspect, Inspection, NewAccount, NewCbot, NewPassword};
+use cfleet_ctrader::{AccountNumber, Metadata};
 use cfleet_service::installation::ask_secret;
-use cfleet_types::{Blob, MIB, Name, did_you_mean};
+use cfleet_types::{Blob, MIB, Name, Span, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::output::{Output, cell, short, time};
+use crate::output::{Output, cell, joined, short, time};
+use crate::watch::Gauge;
 
 #[derive(clap::Subcommand)]
 pub enum AccountCommand {
@@ -87,6 +90,8 @@ pub enum CbotCommand {
     /// List your cBots and their versions, newest first
     #[command(alias = "ls")]
     List,
+    /// List the parameters that a cBot declares
+    Show { cbot: Name },
     /// Upload an .algo file
     #[command(alias = "add")]
     Upload {
@@ -120,6 +125,24 @@ impl CbotCommand {
                     },
                 )
             }
+            Self::Show { cbot } => {
+                let Metadata { parameters } =
+                    inspect(client, find_cbot(client, &cbot).await?.id, None).await?;
+                out.list(
+                    &parameters,
+                    "It has no parameters.",
+                    ["NAME", "TYPE", "MIN", "MAX", "CHOICES"],
+                    |declared| {
+                        [
+                            declared.name.to_string(),
+                            declared.kind.clone(),
+                            cell(declared.min),
+                            cell(declared.max),
+                            cell(joined(declared.choices.keys())),
+                        ]
+                    },
+                )
+            }
             Self::Upload { file, name } => {
                 let cbot = upload(client, &file, name).await?;
                 out.show(&cbot, format!("Uploaded {} ({}).", cbot.name, short(cbot.id)))
@@ -137,7 +160,32 @@ pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<
     let content = Blob::new(read_file(file, Blob::MAX_LEN)?)?;
     ensure!(!content.is_empty(), "{} is empty", file.display());
     let name = name.map_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().parse(), Ok)?;
-    client.create("/api/cbots", &NewCbot { name, content }).await
+    let former = cbots(client).await?.into_iter().find(|cbot| is_called(&cbot.name, &name));
+    let cbot: Cbot = client.create("/api/cbots", &NewCbot { name, content }).await?;
+    if let Some(former) = former.filter(|former| former.id != cbot.id) {
+        eprintln!(
+            "The name {} now means this file, version {}, and no longer {}.",
+            cbot.name,
+            short(cbot.id),
+            short(former.id)
+        );
+    }
+    Ok(cbot)
+}
+
+/// For a new version, that waits for a container.
+pub async fn inspect(client: &Client, cbot: impl Display, tag: Option<Name>) -> Result<Metadata> {
+    let (route, gauge) = (format!("/api/cbots/{cbot}/inspect"), Gauge::new());
+    let request = Inspect { tag, wait: Some(Span(Duration::from_secs(2))) };
+    loop {
+        match client.create(&route, &request).await? {
+            Inspection { metadata: Some(metadata), .. } => return Ok(metadata),
+            Inspection { wait_reason, .. } => gauge.say(format!(
+                "Asking cTrader for the cBot's parameters. {}",
+                wait_reason.unwrap_or_default()
+            )),
+        }
+    }
 }
 
 pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {

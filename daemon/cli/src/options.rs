@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cfleet_api::{NewInstance, OnNodeLoss, RestartPolicy};
 use cfleet_ctrader::{CbotSet, CommissionType, DataMode, Moment, ParameterName};
-use cfleet_types::{EnvName, Invalid, Kind, Label, Name, Span, Text};
+use cfleet_types::{EnvName, Invalid, Kind, Label, Name, Span, Text, did_you_mean};
 use rust_decimal::Decimal;
 
 use crate::client::Client;
@@ -18,7 +18,6 @@ const RESTARTS_WHEN_UNHEALTHY: u16 = 3;
 #[derive(clap::Args)]
 pub struct CbotFlags {
     /// An .algo file, or the name of an uploaded cBot
-    #[arg(requires = "account")]
     cbot: Option<String>,
     /// A .cbotset file with its parameters, symbol and period
     cbotset: Option<PathBuf>,
@@ -107,6 +106,19 @@ pub struct ContainerFlags {
 }
 
 impl CbotFlags {
+    /// A bare word without an account is more likely meant as one of the subcommands.
+    pub fn refuse_mistyped(&self, command: clap::Command) -> Result<()> {
+        let Some(word) = self.cbot.as_ref().filter(|word| self.account.is_none() && !word.contains('.'))
+        else {
+            return Ok(());
+        };
+        let hint = did_you_mean(word, command.get_subcommands().map(clap::Command::get_name));
+        bail!(
+            "{word} is no subcommand{hint}, and a cBot needs --account; see `cfleet {} --help`",
+            command.get_name()
+        )
+    }
+
     /// Uploads the file. What the request has already goes before the .cbotset's values.
     pub async fn fill(self, request: &mut NewInstance, client: &Client) -> Result<()> {
         let (cbot, account) = self.cbot.zip(self.account).context("give an .algo file and --account")?;

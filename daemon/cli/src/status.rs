@@ -34,6 +34,7 @@ pub async fn show(client: &Client, out: Output) -> Result<()> {
             "Instances",
             counts([
                 (instances.running, "running"),
+                (instances.unhealthy, "of them unhealthy"),
                 (instances.starting, "starting"),
                 (instances.stopping, "stopping"),
             ]),

@@ -93,6 +93,16 @@ impl Declaration {
         self.choices.get(value).or_else(similar).copied()
     }
 
+    /// The same for two spellings of one value.
+    pub fn meaning(&self, value: &str) -> String {
+        let number = self.number_of(value).map(Decimal::from).or_else(|| value.parse().ok());
+        match number {
+            _ if self.kind.eq_ignore_ascii_case("string") => value.to_owned(),
+            Some(number) => number.normalize().to_string(),
+            None => value.to_lowercase(),
+        }
+    }
+
     /// The error completes the sentence "The value is not …". A type that cfleet does not know takes anything.
     pub fn check(&self, value: &str) -> Result<(), String> {
         let (value, require) =

@@ -21,6 +21,11 @@ impl Default for Reading {
 }
 
 impl Reading {
+    /// The lines that are lost may have told of a login, so the cBot gets the benefit of the doubt.
+    pub fn after_gap(self, kind: Kind) -> Self {
+        self.after(kind, "Logged in.")
+    }
+
     pub fn after(self, kind: Kind, line: &str) -> Self {
         let (activity, percent) = match kind {
             Kind::Run => (run_after(self.activity, line), None),
@@ -55,7 +60,9 @@ fn run_after(before: Activity, line: &str) -> Activity {
         _ if text == "Logged in." || text.starts_with("CBot instance [") && text.ends_with("] started.") => {
             Activity::Trading
         }
-        _ if console_says("Login failed") || console_says("All login retry attempts failed") => {
+        // The later lines of a `Print` have no level, so these two words alone do not end trading.
+        _ if before != Activity::Trading && console_says("Login failed") => Activity::FailingLogin,
+        _ if console_says("Login failed. Retrying") || console_says("All login retry attempts failed") => {
             Activity::FailingLogin
         }
         Activity::Trading if console_says("The connection has been lost") => Activity::Reconnecting,
@@ -99,6 +106,7 @@ mod tests {
                 ("TIME | The connection has been established.", Connecting, 0),
                 ("Logged in.\r\n", Trading, 1),
                 ("TIME | Info | Login failed", Trading, 1),
+                ("Login failed", Trading, 1),
                 ("TIME | The connection has been lost. Reconnecting...", Reconnecting, 2),
                 ("TIME | The connection has been restored.", Trading, 3),
                 ("TIME | Warning | The connection has been lost. Reconnecting...", Reconnecting, 4),

@@ -80,13 +80,12 @@ async fn pause_sweep(State(service): Shared, caller: Caller, Path(id): Path<Swee
     Ok(Json(service.steer_sweep(&caller, id, Steering::Pause).await?))
 }
 
-/// After a refused login, this also retries the failures.
 #[utoipa::path(post, path = "/api/sweeps/{id}/resume", responses((status = OK, body = Sweep)))]
 async fn resume_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.steer_sweep(&caller, id, Steering::Resume).await?))
 }
 
-/// Runs the members that have failed again.
+/// Runs the members that have failed again, and resumes a paused sweep.
 #[utoipa::path(post, path = "/api/sweeps/{id}/retry", responses((status = OK, body = Sweep)))]
 async fn retry_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.steer_sweep(&caller, id, Steering::RetryFailures).await?))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cfleet_protocol::Pulse;
 use cfleet_types::{Activity, Kind, Span};
 
-use super::lifecycle::Happening;
+use super::lifecycle::{HUNG, Happening};
 use crate::settings::Patience;
 
 pub struct Patient {
@@ -48,10 +48,9 @@ pub fn review(patient: &Patient, patience: Patience) -> Review {
                     )),
                 )
             }
-            (Kind::Backtest, Activity::Reported, _) => (
-                patience.report_grace,
-                Happening::Overdue("The backtest hung after writing its report".into()),
-            ),
+            (Kind::Backtest, Activity::Reported, _) => {
+                (patience.report_grace, Happening::Overdue(HUNG.into()))
+            }
             (Kind::Backtest, ..) => {
                 let limit = patience.stall_after;
                 (

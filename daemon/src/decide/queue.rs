@@ -36,11 +36,13 @@ pub struct Usage {
     pub last_turn: i64,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Deserialize)]
 pub struct Queued {
     pub id: InstanceId,
     pub revision: Uuid,
     pub seq: i64,
+    /// A run that is pausing after a crash is not, and keeps backtests out of the slot that it will need.
+    pub is_due: bool,
     pub market_data: Option<Fingerprint>,
 }
 
@@ -66,7 +68,14 @@ impl Iterator for Dealer {
             });
             let (queued, lane) =
                 open.filter_map(|lane| Some((*lane.queued.front()?, lane))).min_by_key(|(first, lane)| {
-                    (lane.demand.kind != Kind::Run, lane.user, Reverse(lane.priority), lane.share, first.seq)
+                    (
+                        lane.demand.kind != Kind::Run,
+                        !first.is_due,
+                        lane.user,
+                        Reverse(lane.priority),
+                        lane.share,
+                        first.seq,
+                    )
                 })?;
             let is_warm =
                 |node: &Node| queued.market_data.is_some_and(|data| self.warm.contains(&(data, node.id)));
@@ -77,6 +86,9 @@ impl Iterator for Dealer {
                 continue;
             };
             lane.queued.pop_front();
+            if !queued.is_due {
+                continue;
+            }
             self.warm.extend(queued.market_data.map(|data| (data, node)));
             let (served, sweep) = ((lane.user_id, lane.demand.kind), lane.sweep_id);
             let serve =
@@ -113,6 +125,7 @@ mod tests {
                     id,
                     revision: Uuid::nil(),
                     seq: name as i64 * 10 + seq,
+                    is_due: true,
                     market_data: None,
                 })
                 .collect(),
@@ -145,6 +158,14 @@ mod tests {
         run.queued.truncate(2);
         let urgent = Lane { priority: 9, ..lane('b', 1, Some(2)) };
         assert_eq!(on_slots(6, [lane('a', 1, Some(1)), urgent, lane('c', 2, None), run]), "rrbcbc");
+    }
+
+    #[test]
+    fn a_run_that_is_about_to_restart_keeps_a_slot() {
+        let mut run = lane('r', 1, None);
+        (run.demand.kind, run.queued[0].is_due) = (Kind::Run, false);
+        run.queued.truncate(1);
+        assert_eq!(on_slots(3, [lane('a', 1, Some(1)), run]), "aa");
     }
 
     #[test]

@@ -13,6 +13,8 @@ use uuid::Uuid;
 pub struct Snapshot {
     /// By Postgres's clock.
     pub now: DateTime<Utc>,
+    /// Nothing that is queued would start.
+    pub is_held: bool,
     pub instance: InstanceSnapshot,
     pub attempt: Option<AttemptSnapshot>,
 }

@@ -110,8 +110,10 @@ impl Store {
 
     pub async fn order(&self, attempt: &Tracked) -> Result<Order> {
         let sql = "
-            select user_id, number, image, cbot_id, account_id, sealed_spec, sweep_id, member
+            select i.user_id, number, image, sealed_spec, sweep_id, member,
+                   coalesce(i.cbot_id, w.cbot_id) as cbot_id, coalesce(i.account_id, w.account_id) as account_id
             from attempts a join instances i on i.id = a.instance_id left join instance_specs s on s.id = i.id
+            left join sweeps w on w.id = sweep_id
             where a.id = $1";
         let row: Row = self.db.one(sql, &[&attempt.id]).await?;
         let membership: (Option<SweepId>, Option<MemberNumber>) =

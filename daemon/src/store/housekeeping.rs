@@ -11,16 +11,26 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 impl Store {
     /// Deletes in small batches, so that it never holds many locks or runs into the deadline.
     pub async fn prune(&self, storage: &Storage) -> Result<()> {
+        let is_gone = "not exists (
+            select from attempts a join nodes n on n.id = node_id
+            where instance_id = instances.id and container <> 'removed' and n.deleted_at is null)";
         let rules = [
             ("outputs", "stored_at < now() - $1", storage.output_retention),
             (
                 "instances",
-                "ended_at < now() - $1 and (sweep_id is null or (select ended_at < now() - $1 from sweeps where id = sweep_id)) and not exists (
-                    select from attempts a join nodes n on n.id = node_id
-                    where instance_id = instances.id and container <> 'removed' and n.deleted_at is null)",
+                &*format!("sweep_id is null and ended_at < now() - $1 and {is_gone}"),
                 storage.history_retention,
             ),
-            ("sweeps", "ended_at < now() - $1 and not exists (select from instances where sweep_id = sweeps.id)", storage.history_retention),
+            (
+                "instances",
+                &*format!("sweep_id in (select id from sweeps where ended_at < now() - $1) and {is_gone}"),
+                storage.history_retention,
+            ),
+            (
+                "sweeps",
+                "ended_at < now() - $1 and not exists (select from instances where sweep_id = sweeps.id)",
+                storage.history_retention,
+            ),
             ("turns", "at < now() - $1", DAY),
             ("warm_caches", "used_at < now() - $1", 30 * DAY),
             ("events", "instance_id is null and at < now() - $1", storage.history_retention),

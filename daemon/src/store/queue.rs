@@ -7,13 +7,12 @@ use cfleet_api::{Node, SweepId};
 use cfleet_service::lock;
 use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, NodeId, UserId};
 use chrono::{DateTime, Utc};
-use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::database::{Interval, Session, from_row};
+use super::database::{Interval, Session, from_row, json};
 use super::{CLAIM, Lock, Result, Store, nodes};
 use crate::decide::placement::Demand;
-use crate::decide::queue::{Dealer, Lane, Queued, Usage};
+use crate::decide::queue::{Dealer, Lane, Usage};
 use crate::decide::snapshot::between;
 use crate::settings::UserLimits;
 
@@ -25,15 +24,8 @@ from_row!(Lane { user_id, sweep_id, priority, share_limit } with |row| {
     demand: Demand::from_row(row)?,
     user: Usage { active: row.try_get("user_active")?, last_turn: row.try_get("user_turn")? },
     share: Usage { active: row.try_get("share_active")?, last_turn: row.try_get("share_turn")? },
-    queued: queued_in(row)?.collect(),
+    queued: json(row, "queued")?,
 });
-
-fn queued_in(row: &Row) -> Result<impl Iterator<Item = Queued>> {
-    let (ids, revisions): (Vec<InstanceId>, Vec<Uuid>) = (row.try_get("ids")?, row.try_get("revisions")?);
-    let (seqs, data): (Vec<i64>, Vec<Option<Fingerprint>>) = (row.try_get("seqs")?, row.try_get("data")?);
-    let all = ids.into_iter().zip(revisions).zip(seqs).zip(data);
-    Ok(all.map(|(((id, revision), seq), market_data)| Queued { id, revision, seq, market_data }))
-}
 
 /// The column `lane`.
 pub(super) fn lane_of(user: UserId, sweep: Option<SweepId>, priority: i32, demand: &Demand) -> Fingerprint {
@@ -90,7 +82,7 @@ impl Store {
     }
 }
 
-/// Reads only the head of each lane, so the cost is the same however much is queued, and work that
+/// Reads only the head of each lane of backtests, so the cost is the same however much is queued, and work that
 /// no node can take holds up nothing else.
 async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
     let sql = "
@@ -112,11 +104,11 @@ async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
                    where i.sweep_id = s.id and i.state in ('starting', 'running', 'stopping') and placed_at < s.resumed_at
                ) end) as share_limit
         from lanes left join sweeps s on s.id = lanes.sweep_id, lateral (
-            select array_agg(id order by seq) as ids, array_agg(revision order by seq) as revisions,
-                   array_agg(seq order by seq) as seqs, array_agg(market_data order by seq) as data
-            from (select id, revision, seq, market_data from instances
-                  where state = 'queued' and lane = lanes.lane and (not_before is null or not_before <= clock_timestamp())
-                  order by seq limit $1) first
+            select jsonb_agg(first order by not is_due, seq) as queued from (
+                select id, revision, seq, encode(market_data, 'hex') as market_data, coalesce(not_before <= clock_timestamp(), true) as is_due
+                from instances where state = 'queued' and lane = lanes.lane
+                order by seq limit case when lanes.kind = 'run' then null else $1 end
+            ) first
         ) head, lateral (
             select coalesce(sum(count), 0)::int as user_active,
                    coalesce(sum(count) filter (where sweep_id is not distinct from lanes.sweep_id), 0)::int as share_active
@@ -126,7 +118,7 @@ async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
                    coalesce(extract(epoch from max(at) filter (where share = coalesce(lanes.sweep_id, $2))) * 1e6, 0)::bigint as share_turn
             from turns where user_id = lanes.user_id
         ) turn
-        where ids is not null and coalesce(s.state = 'running', true) and (select held_since is null from cluster)";
+        where coalesce(s.state = 'running', true) and (select held_since is null from cluster)";
     session.all(sql, &[&depth, &Uuid::nil()]).await
 }
 
@@ -148,8 +140,8 @@ async fn write(session: &Session, plan: Vec<(InstanceId, Uuid, NodeId, AttemptId
             where i.id = plan.id and i.revision = plan.revision
             returning i.id, user_id, sweep_id, market_data, latest_attempt, needs, node_id, attempt_id
         ), attempted as (
-            insert into attempts (id, instance_id, number, node_id, agent_id, is_fenced, check_at)
-            select attempt_id, placed.id, latest_attempt, node_id, n.agent_id, 'fence' = any(needs), clock_timestamp() + $5
+            insert into attempts (id, instance_id, number, node_id, agent_id, is_fenced, placed_at, check_at)
+            select attempt_id, placed.id, latest_attempt, node_id, n.agent_id, 'fence' = any(needs), clock_timestamp(), clock_timestamp() + $5
             from placed join nodes n on n.id = node_id
         ), turned as (
             insert into turns select user_id, coalesce(sweep_id, $6), clock_timestamp() from placed group by user_id, sweep_id

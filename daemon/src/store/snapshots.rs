@@ -48,7 +48,12 @@ impl FromRow for Snapshot {
     fn from_row(row: &Row) -> Result<Self> {
         let number: Option<AttemptNumber> = row.try_get("number")?;
         let attempt = number.map(|_| AttemptSnapshot::from_row(row)).transpose()?;
-        Ok(Self { now: row.try_get("now")?, instance: InstanceSnapshot::from_row(row)?, attempt })
+        Ok(Self {
+            now: row.try_get("now")?,
+            is_held: row.try_get("is_held")?,
+            instance: InstanceSnapshot::from_row(row)?,
+            attempt,
+        })
     }
 }
 
@@ -91,7 +96,8 @@ impl Store {
                    i.cut_short, i.sweep_id is not null as is_member, i.setbacks, i.not_before, i.failure_reason, i.summary, a.*, n.name as node,
                    (select nodes.name from attempts join nodes on nodes.id = node_id
                     where instance_id = i.id and container in ('pending', 'alive', 'missing') and not is_fenced
-                    order by number desc limit 1) as lingers_on
+                    order by number desc limit 1) as lingers_on,
+                   (select held_since is not null from cluster) as is_held
             from instances i
             left join attempts a on a.instance_id = i.id and coalesce(a.id = $2, a.number = i.latest_attempt)
             left join nodes n on n.id = a.node_id

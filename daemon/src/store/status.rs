@@ -65,6 +65,7 @@ impl Store {
                          'longestWaitSeconds', coalesce((
                              select extract(epoch from now() - max(at))::bigint from events
                              where instance_id = (select id from unpaused where state = 'queued' order by seq limit 1)), 0),
+                         'unhealthy', (select count(*) from attempts where ended_at is null and is_unhealthy),
                          'leased', (select count(*) from attempts where ended_at is null and lease_expires_at > now()))
                      from unpaused) as instances,
                     (select jsonb_build_object(

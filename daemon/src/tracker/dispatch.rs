@@ -48,10 +48,13 @@ impl Tracker {
     pub(super) async fn dispatch(&self, id: AttemptId) -> Result<()> {
         let Some((attempt, endpoint)) = self.store.attempt(id).await? else { return Ok(()) };
         let agent = self.agents.at(endpoint);
+        let called_off = || Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
         let happening = match (attempt.state, attempt.container) {
             (State::Starting, ContainerState::Pending) => match self.compose(&attempt, &agent).await {
                 Err(Unsent::Store(error)) => return Err(error.into()),
                 Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
+                // Sending the cBot may have taken long.
+                Ok(_) if attempt.is_cbot && !self.is_still_wanted(id).await? => called_off(),
                 Ok(start) => match agent.start(&start).await {
                     // A cfleet agent answers before it is done; any other, once the container runs.
                     Ok(()) if start.cfleet.is_some() => return Ok(()),
@@ -59,13 +62,17 @@ impl Tracker {
                     Err(error) => meaning_of(error, &attempt)?,
                 },
             },
-            _ => Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off")),
+            _ => called_off(),
         };
         if let Happening::Undelivered(Refusal { blame: Blame::Node, reason }) = &happening {
             self.store.note_fault(attempt.node_id, reason).await?;
         }
         self.store.record(attempt.instance_id, Some(id), &happening).await?;
         Ok(())
+    }
+
+    async fn is_still_wanted(&self, id: AttemptId) -> Result<bool> {
+        Ok(self.store.attempt(id).await?.is_some_and(|(attempt, _)| attempt.state == State::Starting))
     }
 
     async fn compose(&self, attempt: &Tracked, agent: &Agent) -> std::result::Result<Start, Unsent> {

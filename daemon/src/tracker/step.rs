@@ -6,6 +6,7 @@ use std::time::Duration;
 use cfleet_api::{ContainerState, State};
 use cfleet_protocol::{Blame, Exit, ExitCause, HaltQuery, Phase, Pulse};
 use cfleet_service::http::one_line;
+use cfleet_types::Activity;
 use tokio::time::sleep;
 
 use super::{Result, Task, Tracker};
@@ -136,7 +137,17 @@ impl Step<'_> {
             is_unhealthy,
             pulse,
         };
-        let (outcome, next_in) = match review(&patient, self.tracker.settings.patience) {
+        let review = review(&patient, self.tracker.settings.patience);
+        if matches!(review, Review::Found(_))
+            && self.attempt.is_member
+            && pulse.is_some_and(|pulse| pulse.activity == Activity::FailingLogin)
+        {
+            self.tracker
+                .store
+                .pause_sweep_of(id, "cTrader keeps failing to log in; check the account")
+                .await?;
+        }
+        let (outcome, next_in) = match review {
             Review::Fine => (Outcome::Unchanged, None),
             Review::DueIn(time) => (Outcome::Unchanged, Some(time)),
             Review::Found(happening) => (self.record(happening).await?, Some(Duration::ZERO)),

@@ -26,10 +26,18 @@ pub enum Values {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "a range such as \"5..50:5\", or a list of texts")]
+#[serde(untagged, expecting = "a range such as \"5..50:5\", or a list of values")]
 enum Written {
     Text(String),
-    List(Vec<String>),
+    List(Vec<Item>),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Item {
+    Text(String),
+    Number(Decimal),
+    Flag(bool),
 }
 
 impl Values {
@@ -118,7 +126,11 @@ impl TryFrom<Written> for Values {
     fn try_from(written: Written) -> Result<Self, Invalid> {
         match written {
             Written::Text(text) => text.parse(),
-            Written::List(values) => Self::list(values),
+            Written::List(items) => Self::list(Vec::from_iter(items.into_iter().map(|item| match item {
+                Item::Text(text) => text,
+                Item::Number(number) => number.to_string(),
+                Item::Flag(flag) => flag.to_string(),
+            }))),
         }
     }
 }
@@ -127,7 +139,7 @@ impl From<Values> for Written {
     fn from(values: Values) -> Self {
         match values {
             Values::Range { first, last, step } => Self::Text(format!("{first}..{last}:{step}")),
-            Values::List(values) => Self::List(values),
+            Values::List(values) => Self::List(values.into_iter().map(Item::Text).collect()),
         }
     }
 }

@@ -83,6 +83,7 @@ async fn a_mistake_is_named_before_anything_is_queued_and_text_stays_text() {
         ("-p Fast=1..2:0.5", "\"1.5\" is not a whole number"),
         ("-p Lots=50..200:50", "at most 100"),
         ("-p Mode=Trend,Revrse", "did you mean `Reverse`"),
+        ("-p Mode=Trend,0", "given twice"),
         ("-p Slow=x", "not a whole number"),
         ("-p Fast=1,2 -p fast=3,4", "given twice"),
         ("-p Fast=1,2 --secret Fast", "would show it"),
@@ -141,4 +142,12 @@ async fn a_walk_forward_tests_each_windows_best_on_the_time_that_follows() {
     let efficiency = (per_day[0] > 0.0).then(|| format!("{:.1}", 100.0 * per_day[1] / per_day[0]));
     assert_eq!(ended["walkForwardResult"]["efficiencyPercent"], json!(efficiency));
     assert!(cfleet(rig, "sweep show walk", "").await.ok().contains("training → test"));
+    assert_eq!(cfleet(rig, "sweep members walk", "").await.ok().lines().count(), 9);
+    let mut tests = Vec::new();
+    for number in 7..=13 {
+        tests.extend(
+            (cfleet(rig, &format!("sweep save walk #{number}"), "").await.code == 0).then_some(json!(number)),
+        );
+    }
+    assert_eq!(tests, column(&ended["walkForwardResult"]["folds"], "/test/number"));
 }

@@ -21,8 +21,8 @@ async fn a_wrong_password_is_tried_once_and_the_sweep_resumes_with_the_right_one
     );
     let route =
         format!("/api/sweeps/{}", text(&cfleet(rig, "sweep show typo --json", "").await.json()["id"]));
-    let paused = api.once(&route, "has its failure", |sweep| sweep["members"]["failed"] == 1).await;
-    assert_eq!(json!([paused["state"], paused["members"]["waiting"]]), json!(["paused", 5]));
+    let paused = api.once(&route, "is at rest", |sweep| sweep["members"]["running"] == 0).await;
+    assert_eq!(json!([paused["state"], paused["members"]["waiting"]]), json!(["paused", 6]));
     assert!(cfleet(rig, "account delete 123", "").await.err.contains("sweep uses"));
 
     cfleet(rig, "account password 123", "the-right-one").await.ok();
@@ -72,7 +72,7 @@ async fn a_retry_runs_each_failure_once_more_and_nothing_else() {
     let Small { api, rig, .. } = &Small::start(&[], &[]).await;
     let (_second, other) = rig.replica(&[]).await;
     api.add_cbot().await;
-    let route = start(api, request(json!({}), json!({"Act": ["normal", "no-data"], "Fast": "1..2"}))).await;
+    let route = start(api, request(json!({}), json!({"Act": ["normal", "no-data"], "Fast": [1, 2]}))).await;
     assert_eq!(until_ended(api, &route).await["members"]["failed"], 2);
     other.post(&format!("{route}/retry"), json!({})).await.ok();
     assert_eq!(until_ended(api, &route).await["members"]["failed"], 2);

@@ -8,7 +8,7 @@ use cfleet_sweep::{Dates, Figure};
 use cfleet_types::Span;
 
 use crate::describe::rounded;
-use crate::output::{cell, joined, short, table, time, wide_table};
+use crate::output::{cell, joined, short, time, wide_table};
 
 pub fn done(members: Tally) -> u32 {
     members.completed + members.failed
@@ -60,8 +60,12 @@ pub fn row(sweep: &Sweep) -> [String; 7] {
 
 pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> String {
     if members.is_empty() {
-        return if sweep.members.completed == 0 { "No results yet." } else { "No member passes the filter." }
-            .into();
+        return if sweep.members.completed == 0 {
+            "No member has completed."
+        } else {
+            "No member passes the filter."
+        }
+        .into();
     }
     let dates = sweep.walk_forward.map(|_| "FROM".to_owned());
     let header =
@@ -75,15 +79,17 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
         head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
     };
     format!(
-        "By {}:\n{}",
+        "{} {}:\n{}",
+        if dates.is_some() { "The trainings alone, by" } else { "By" },
         criterion(sweep, query),
         wide_table([header.collect()].into_iter().chain((1..).zip(members).map(row)))
     )
 }
 
 pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
-    let figures =
-        Figure::ALL.iter().filter(|figure| [Figure::NetProfit, sweep.rank, Figure::Trades].contains(figure));
+    let figures = Figure::ALL
+        .iter()
+        .filter(|figure| [Figure::NetProfit, Figure::Drawdown, sweep.rank, Figure::Trades].contains(figure));
     let header = ["TRAINING", "TEST", "MEMBER"].map(str::to_owned).into_iter().chain(point_header(sweep));
     let header = header.chain(figures.clone().map(|figure| title(*figure)));
     let row = |fold: &FoldResult| {
@@ -115,19 +121,51 @@ pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
     )
 }
 
-pub fn failures(sweep: &Sweep, members: &[Member]) -> String {
-    if sweep.members.failed == 0 {
-        return String::new();
-    }
+/// Narrow enough for any terminal.
+pub fn leaders(sweep: &Sweep, members: &[Member]) -> String {
+    let header = ["LEADER".to_owned()].into_iter().chain(point_header(sweep)).chain([title(sweep.rank)]);
     let row = |member: &Member| {
-        [format!("#{}", member.number), short(member.instance_id), cell(member.failure_reason.as_ref())]
+        [format!("#{}", member.number)]
+            .into_iter()
+            .chain(point(sweep, member))
+            .chain([value(sweep.rank, member.summary.as_ref())])
+            .collect()
     };
-    format!(
-        "{} of the {} that failed:\n{}",
-        members.len(),
-        sweep.members.failed,
-        table(members.iter().map(row))
-    )
+    wide_table([header.collect()].into_iter().chain(members.iter().map(row)))
+}
+
+pub fn members(sweep: &Sweep, members: &[Member]) -> String {
+    let header = ["MEMBER", "INSTANCE", "FROM", "TO"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(point_header(sweep))
+        .chain(["RESULT".to_owned()]);
+    let row = |member: &Member| {
+        let figures = member.summary.as_ref().and_then(|summary| {
+            joined(Figure::ALL.iter().map(|figure| format!("{figure} {}", value(*figure, Some(summary)))))
+        });
+        let result = figures.or(member.failure_reason.clone()).unwrap_or(member.state.to_string());
+        let head = [
+            format!("#{}", member.number),
+            short(member.instance_id),
+            member.from.to_string(),
+            member.to.to_string(),
+        ];
+        head.into_iter().chain(point(sweep, member)).chain([result]).collect()
+    };
+    wide_table([header.collect()].into_iter().chain(members.iter().rev().map(row)))
+}
+
+pub fn failures(sweep: &Sweep, some: &[Member]) -> String {
+    match sweep.members.failed {
+        0 => String::new(),
+        all => format!(
+            "{} of the {all} that failed (`cfleet sweep members {} --state failed`):\n{}",
+            some.len(),
+            short(sweep.id),
+            members(sweep, some)
+        ),
+    }
 }
 
 fn criterion(sweep: &Sweep, query: &RankingQuery) -> String {

@@ -7,7 +7,9 @@ mod watch;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cfleet_api::{Instance, Member, MemberRun, NewInstance, RankingQuery, Sweep, SweepFilter};
+use cfleet_api::{
+    Instance, Member, MemberFilter, MemberRun, NewInstance, RankingQuery, State, Sweep, SweepFilter,
+};
 use cfleet_sweep::{Figure, Filter};
 use cfleet_types::{Label, Name};
 
@@ -65,6 +67,17 @@ enum Command {
         #[arg(long, short = 'n', default_value_t = 20)]
         limit: usize,
     },
+    /// List its members by number, with the failures and a walk forward's tests
+    Members {
+        #[command(flatten)]
+        which: Which,
+        /// Such as failed or running
+        #[arg(long)]
+        state: Option<State>,
+        /// The most to list
+        #[arg(long, short = 'n', default_value_t = 200)]
+        limit: usize,
+    },
     /// Write the whole ranking as CSV, or as JSON with --json or to a .json file
     Export {
         #[command(flatten)]
@@ -80,6 +93,7 @@ enum Command {
         #[command(flatten)]
         which: Which,
         /// The number in the column MEMBER, which is not its place
+        #[arg(value_parser = member_number)]
         member: u32,
         /// By default, standard output
         #[arg(long, short, value_name = "FILE")]
@@ -90,6 +104,7 @@ enum Command {
         #[command(flatten)]
         which: Which,
         /// The number in the column MEMBER, which is not its place
+        #[arg(value_parser = member_number)]
         member: u32,
         /// The stored account to trade on
         #[arg(long)]
@@ -141,6 +156,12 @@ impl Command {
                 let members: Vec<Member> = client.list(&route(&sweep, "/ranking"), &query, limit).await?;
                 out.show(&members, describe::ranking(&sweep, &query, &members))
             }
+            Self::Members { which, state, limit } => {
+                let sweep = which.find(client).await?;
+                let members: Vec<Member> =
+                    client.list(&route(&sweep, "/members"), &MemberFilter { state }, limit).await?;
+                out.show(&members, describe::members(&sweep, &members))
+            }
             Self::Export { which, ranking, output } => {
                 let is_json = out.json || output.as_ref().is_some_and(|path| has_extension(path, "json"));
                 let route =
@@ -152,7 +173,8 @@ impl Command {
                 params::export(client.get(&route, &()).await?, output.as_deref())
             }
             Self::Run { which, member, account, name, labels, flags, detach } => {
-                let route = route(&which.find(client).await?, &format!("/members/{member}/run"));
+                let route =
+                    route(&which.find_among(client, |_| true).await?, &format!("/members/{member}/run"));
                 let account = find_account(client, &account).await?.id.to_string().parse()?;
                 let NewInstance { on_node_loss, restart, .. } = flags.request();
                 let run = MemberRun { account, name, on_node_loss, restart, labels: Some(labels) };
@@ -173,18 +195,24 @@ pub async fn list(client: &Client, limit: usize, out: Output) -> Result<()> {
 }
 
 impl Which {
-    /// A name that has been used more than once means the newest.
+    /// A name that has been used more than once means the one unfinished sweep, or else the newest.
     async fn find(&self, client: &Client) -> Result<Sweep> {
+        self.find_among(client, |sweep| sweep.ended_at.is_none()).await
+    }
+
+    /// It is an error if several of that name are rivals.
+    async fn find_among(&self, client: &Client, is_rival: impl Fn(&Sweep) -> bool) -> Result<Sweep> {
         let called = &self.sweep;
-        let mut found: Vec<Sweep> =
-            client.list("/api/sweeps", &SweepFilter { search: Some(called.clone()) }, 20).await?;
-        if let Some(newest) =
-            found.iter().position(|sweep| sweep.name.as_ref().is_some_and(|name| is_called(name, called)))
-        {
-            return Ok(found.swap_remove(newest));
-        }
-        found.retain(|sweep| starts(sweep.id, called));
-        only(found, "sweep", called)?
+        let found: Vec<Sweep> =
+            client.list("/api/sweeps", &SweepFilter { search: Some(called.clone()) }, 50).await?;
+        let (named, mut others): (Vec<_>, Vec<_>) = found
+            .into_iter()
+            .partition(|sweep| sweep.name.as_ref().is_some_and(|name| is_called(name, called)));
+        let (rivals, past): (Vec<_>, Vec<_>) = named.into_iter().partition(is_rival);
+        others.retain(|sweep| starts(sweep.id, called));
+        let by_name = only(rivals, "sweep", called)?.or(past.into_iter().next());
+        by_name
+            .or(only(others, "sweep", called)?)
             .with_context(|| format!("there is no sweep {called}; see `cfleet sweep list`"))
     }
 }
@@ -200,4 +228,9 @@ impl RankFlags {
 
 fn route(sweep: &Sweep, rest: &str) -> String {
     format!("/api/sweeps/{}{rest}", sweep.id)
+}
+
+/// As the tables show it, or without the `#`.
+fn member_number(text: &str) -> Result<u32> {
+    Ok(text.trim_start_matches('#').parse()?)
 }

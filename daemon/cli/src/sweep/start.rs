@@ -1,19 +1,20 @@
 //! From local files to a sweep.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cfleet_api::{Inspect, Inspection, NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
+use cfleet_api::{NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
 use cfleet_ctrader::{ParameterName, Period, Symbol};
 use cfleet_sweep::{Sample, Stretch, Values, WalkForward};
-use cfleet_types::{Name, Span};
+use cfleet_types::Name;
+
+use clap::Subcommand;
 
 use super::{RankFlags, watch};
 use crate::client::Client;
+use crate::library::inspect;
 use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, pair};
 use crate::output::{Output, cell};
-use crate::watch::Gauge;
 
 #[derive(clap::Args)]
 pub struct Start {
@@ -65,6 +66,7 @@ pub struct Start {
 
 impl Start {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        self.cbot.refuse_mistyped(super::Command::augment_subcommands(clap::Command::new("sweep")))?;
         let mut backtest = NewInstance {
             symbol: self.symbols.first().cloned(),
             period: self.periods.first().cloned(),
@@ -101,7 +103,8 @@ impl Start {
         let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
         request.unchecked = self.unchecked;
         if !self.unchecked {
-            until_inspected(client, &request.backtest, size.members).await?;
+            eprintln!("Checking the parameters of {} backtests.", size.members);
+            inspect(client, cell(request.backtest.cbot.as_ref()), request.backtest.tag.clone()).await?;
         }
         if self.dry_run {
             let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
@@ -121,14 +124,4 @@ impl Start {
         let sweep: Sweep = client.create("/api/sweeps", &request).await?;
         if self.detach { out.show(&sweep, sweep.id) } else { watch::until_ended(client, sweep, out).await }
     }
-}
-
-async fn until_inspected(client: &Client, backtest: &NewInstance, members: u32) -> Result<()> {
-    let (route, gauge) = (format!("/api/cbots/{}/inspect", cell(backtest.cbot.as_ref())), Gauge::new());
-    let request = Inspect { tag: backtest.tag.clone(), wait: Some(Span(Duration::from_secs(2))) };
-    while let Inspection { metadata: None, wait_reason } = client.create(&route, &request).await? {
-        let reason = wait_reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-        gauge.say(format!("Asking cTrader for the cBot's parameters, to check {members} backtests{reason}"));
-    }
-    Ok(())
 }

@@ -38,22 +38,24 @@ pub async fn until_ended(client: &Client, sweep: Sweep, out: Output) -> Result<(
 
 async fn follow(client: &Client, mut sweep: Sweep) -> Result<Sweep> {
     let (gauge, mut leaders, mut told) = (Gauge::new(), (0, String::new()), None);
+    let mut began = Instant::now();
     while sweep.ended_at.is_none() && sweep.pause_reason.is_none() {
-        let (began, members) = (Instant::now(), sweep.members);
+        let members = sweep.members;
         let percent = u64::from(describe::done(members)) * 100 / u64::from(members.total.max(1));
         if gauge.is_shown() && members.completed != leaders.0 {
             let best = client.list(&route(&sweep, "/ranking"), &(), LEADERS_SO_FAR).await?;
-            leaders = (members.completed, describe::ranking(&sweep, &RankingQuery::default(), &best));
+            leaders = (members.completed, describe::leaders(&sweep, &best));
         }
         // A log gets a line for each tenth, and for each new reason to wait.
         let news = Some((percent / 10, sweep.state, sweep.wait_reason.clone()));
-        if gauge.is_shown() || std::mem::replace(&mut told, news.clone()) != news {
-            gauge.say(describe::standing(&sweep));
+        if !gauge.is_shown() && std::mem::replace(&mut told, news.clone()) != news {
+            eprintln!("{}", describe::standing(&sweep));
         }
         gauge.fill(percent);
-        gauge.put_below(&leaders.1);
+        gauge.put_below(&format!("{}\n{}", describe::standing(&sweep), leaders.1));
         // The larger the sweep, the more a look costs the coordinator.
         sleep(REFRESH.max(began.elapsed() * 10).min(REFRESH * 20)).await;
+        began = Instant::now();
         sweep = client.get(&route(&sweep, ""), &()).await?;
     }
     Ok(sweep)

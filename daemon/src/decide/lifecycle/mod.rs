@@ -23,6 +23,8 @@ const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);
 /// A crash after this long is not "in a row" with the one before.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
+/// A backtest that is cut short for any other reason may leave a report of only part of its dates.
+pub const HUNG: &str = "The backtest hung after writing its report";
 
 #[derive(Debug, Clone)]
 pub enum Happening {
@@ -66,6 +68,7 @@ pub enum Loss {
 #[derive(Debug, Clone)]
 pub struct Change {
     now: DateTime<Utc>,
+    is_held: bool,
     pub instance: InstanceSnapshot,
     pub attempt: Option<AttemptSnapshot>,
     pub entries: Vec<Entry>,
@@ -86,8 +89,8 @@ pub struct Objection(pub String);
 
 /// `None` when the happening is no news.
 pub fn decide(before: &Snapshot, happening: &Happening) -> Result<Option<Change>, Objection> {
-    let Snapshot { now, instance, attempt } = before.clone();
-    let mut change = Change { now, instance, attempt: None, entries: Vec::new(), loss: None };
+    let Snapshot { now, is_held, instance, attempt } = before.clone();
+    let mut change = Change { now, is_held, instance, attempt: None, entries: Vec::new(), loss: None };
     change.attempt = match (happening, attempt) {
         (Happening::StartAsked { .. }, _) if change.instance.is_member => {
             return Err(Objection("The instance is a member of a sweep; retry the sweep's failures".into()));
@@ -158,7 +161,7 @@ impl Change {
             Happening::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
                 attempt.is_unhealthy = true;
                 self.entries.push(Entry { kind: EventKind::InstanceUnhealthy, message: reason.clone() });
-                let restart = self.instance.policy.restart;
+                let restart = self.instance.policy.restart.filter(|_| !self.is_held);
                 if restart.is_some_and(|policy| {
                     policy.when_unhealthy && self.crashes_in_a_row(attempt) < policy.limit
                 }) {
@@ -217,7 +220,7 @@ impl Change {
         match verdict {
             Ok(summary)
                 if by_itself && !(is_run && self.is_stop_asked())
-                    || summary.is_some() && cut_short.is_some() =>
+                    || summary.is_some() && self.instance.cut_short.as_deref() == Some(HUNG) =>
             {
                 self.instance.summary = summary.clone();
                 self.end(attempt, State::Completed, "Completed");
@@ -233,6 +236,14 @@ impl Change {
             _ if self.instance.is_moving && !by_itself => self.moved(attempt),
             _ if let Some(failure) = cut_short.filter(|_| !by_itself) => self.crashed(attempt, &failure),
             Ok(_) => self.end(attempt, State::Failed, "The container was stopped on its node"),
+            Err(failure) if failure.is_permanent && self.instance.is_member => {
+                self.requeue(
+                    attempt,
+                    State::Failed,
+                    &failure.reason,
+                    "it runs again when its sweep is resumed",
+                );
+            }
             Err(failure) => self.crashed(attempt, failure),
         }
     }

@@ -24,7 +24,7 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
         summary: None,
         lingers_on: None,
     };
-    place(Snapshot { now: DateTime::UNIX_EPOCH, instance, attempt: None })
+    place(Snapshot { now: DateTime::UNIX_EPOCH, is_held: false, instance, attempt: None })
 }
 
 fn place(mut snapshot: Snapshot) -> Snapshot {
@@ -48,7 +48,7 @@ fn place(mut snapshot: Snapshot) -> Snapshot {
 
 fn after(snapshot: Snapshot, happenings: &[Happening]) -> Snapshot {
     happenings.iter().fold(snapshot, |before, happening| match decide(&before, happening) {
-        Ok(Some(change)) => Snapshot { now: before.now, instance: change.instance, attempt: change.attempt },
+        Ok(Some(change)) => Snapshot { instance: change.instance, attempt: change.attempt, ..before },
         _ => before,
     })
 }
@@ -146,7 +146,7 @@ fn no_order_of_happenings_queues_a_run_whose_container_may_be_alive() {
 }
 
 #[test]
-fn a_backtest_that_is_cut_short_completes_with_a_report_and_fails_without() {
+fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
     let overdue = [Happening::Running, Happening::Overdue("It stalled".into())];
     let stopping = after(placed(Kind::Backtest, PLAIN), &overdue);
     let failed = after(stopping.clone(), &[exit(143, ExitCause::Halted)]).instance;
@@ -156,7 +156,9 @@ fn a_backtest_that_is_cut_short_completes_with_a_report_and_fails_without() {
     let summary = cfleet_ctrader::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).ok();
     let reported =
         Happening::Exited(Exit { code: Some(137), cause: ExitCause::Halted, finished_at: None }, Ok(summary));
-    assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Completed);
+    assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Failed);
+    let hung = [Happening::Running, Happening::Overdue(HUNG.into()), reported.clone()];
+    assert_eq!(after(placed(Kind::Backtest, PLAIN), &hung).instance.state, State::Completed);
     assert_eq!(after(stopping, &[Happening::StopAsked, reported]).instance.state, State::Stopped);
 }
 
@@ -166,6 +168,8 @@ fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
     let ailing = [Happening::Running, Happening::Unhealthy("No login".into())];
     assert_eq!(after(placed(Kind::Run, PLAIN), &ailing).instance.state, State::Running);
 
+    let held = Snapshot { is_held: true, ..placed(Kind::Run, Policy { restart, ..PLAIN }) };
+    assert_eq!(after(held, &ailing).instance.state, State::Running);
     let stopping = after(placed(Kind::Run, Policy { restart, ..PLAIN }), &ailing);
     assert_eq!(stopping.instance.state, State::Stopping);
     assert_eq!(after(stopping.clone(), &[LOST]).instance.state, State::Failed);

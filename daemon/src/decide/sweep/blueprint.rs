@@ -123,7 +123,10 @@ impl Blueprint {
             Ok::<_, Invalid>(declared.name.clone())
         };
         for Axis { name, values } in &mut self.plan.axes {
-            *name = conform(name, Values::telling(values), true)?;
+            *name = conform(name, values.telling(), true)?;
+            if let (Values::List(list), declared) = (values, metadata.find(name)?) {
+                distinct(name.as_str(), list.iter().map(|value| declared.meaning(value)))?;
+            }
         }
         for (name, value) in std::mem::take(&mut self.job.parameters) {
             let name = conform(&name, vec![value.clone()], !self.spec.secret_parameters.contains(&name))?;
@@ -188,15 +191,11 @@ impl Blueprint {
     }
 }
 
-fn listed<T: Clone + Display + Eq + Hash>(
-    field: &str,
-    given: &[T],
-    otherwise: &T,
-) -> Result<Vec<T>, Invalid> {
+fn listed<T: Clone + Display>(field: &str, given: &[T], otherwise: &T) -> Result<Vec<T>, Invalid> {
     if given.len() > MOST_MARKETS {
         return Err(Invalid(format!("{field}: the limit is {MOST_MARKETS}")));
     }
-    distinct(field, given.iter())?;
+    distinct(field, given.iter().map(|item| item.to_string().to_uppercase()))?;
     Ok(if given.is_empty() { vec![otherwise.clone()] } else { given.into() })
 }
 

@@ -88,7 +88,7 @@ impl Service {
         id: SweepId,
         member: MemberNumber,
     ) -> Result<ParameterSet> {
-        let set = self.blueprint(caller, id).await?.parameter_set(member);
+        let set = self.blueprint_with(caller, id, member).await?.parameter_set(member);
         set.map(ParameterSet::without_secrets).ok_or_else(|| Error::no_such("member", member))
     }
 
@@ -101,11 +101,21 @@ impl Service {
         key: Option<IdempotencyKey>,
     ) -> Result<Instance> {
         let request = self
-            .blueprint(caller, id)
+            .blueprint_with(caller, id, member)
             .await?
             .run(member, run)
             .ok_or_else(|| Error::no_such("member", member))?;
         self.submit(caller, request, key).await
+    }
+
+    /// A number past the candidates is a member only if that test was chosen.
+    async fn blueprint_with(&self, caller: &Caller, id: SweepId, member: MemberNumber) -> Result<Blueprint> {
+        let blueprint = self.blueprint(caller, id).await?;
+        let is_test = blueprint.plan.point(member).is_some() && member.0 > blueprint.plan.candidates();
+        if is_test && self.store.numbered_members(id, &[member]).await?.is_empty() {
+            return Err(Error::no_such("member", member));
+        }
+        Ok(blueprint)
     }
 
     async fn ranked(

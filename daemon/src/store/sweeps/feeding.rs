@@ -25,7 +25,7 @@ impl Store {
             )
             select user_id, id, revision, state, candidates, fed, coalesce(queued, 0)::int as queued, coalesce(count, 0)::int as unfinished,
                    (select s.retry_before from instances
-                    where sweep_id = s.id and state = 'failed' and ended_at < s.retry_before limit 1) as retry_before
+                    where sweep_id = s.id and state = 'failed' and ended_at < s.retry_before order by ended_at limit 1) as retry_before
             from sweeps s left join unfinished on sweep_id = id
             where id = any(array(select id from sweeps where ended_at is null union select sweep_id from unfinished))";
         self.db.all(sql, &[]).await
@@ -58,11 +58,11 @@ impl Store {
             with sweep as (
                 update sweeps set fed = least(candidates, greatest(fed, $3)), revision = gen_random_uuid()
                 where id = $1 and revision = $2
-                returning id, user_id, cbot_id, account_id
+                returning id, user_id
             ), added as (
-                insert into instances (id, user_id, sweep_id, cbot_id, account_id, member, cbot, market_data,
+                insert into instances (id, user_id, sweep_id, member, cbot, market_data,
                                        kind, image, needs, labels, memory_mib, priority, policy, lane)
-                select gen_random_uuid(), user_id, sweep.id, cbot_id, account_id, (member->>0)::int, member->2, decode(member->>1, 'hex'),
+                select gen_random_uuid(), user_id, sweep.id, (member->>0)::int, member->2, decode(member->>1, 'hex'),
                        $5, $6, $7, $8, $9, $10, $11, $12
                 from sweep, jsonb_array_elements($4) with ordinality as members (member, place)
                 order by place

@@ -122,17 +122,10 @@ impl Store {
 
     /// Does nothing to a sweep in a state that it does not apply to.
     pub async fn steer_sweep(&self, id: SweepId, steering: Steering) -> Result<()> {
-        let restart =
-            "state = 'running', resumed_at = now(), has_logged_in = false, tally = null, ended_at = null";
+        let restart = "state = 'running', resumed_at = clock_timestamp(), has_logged_in = false, tally = null, ended_at = null";
         let (change, condition) = match steering {
             Steering::Pause => ("state = 'paused'".to_owned(), "state = 'running'"),
-            // The members whose login was refused are not to blame, so they run again.
-            Steering::Resume => (
-                format!(
-                    "{restart}, retry_before = case when pause_reason is null then retry_before else now() end"
-                ),
-                "state = 'paused'",
-            ),
+            Steering::Resume => (restart.to_owned(), "state = 'paused'"),
             Steering::RetryFailures => (format!("{restart}, retry_before = now()"), "state <> 'cancelled'"),
             Steering::Cancel => {
                 ("state = 'cancelled', retry_before = null".to_owned(), "state in ('running', 'paused')")
