@@ -27,7 +27,7 @@ chgrp %{name} %{pkg_config}
 chmod 0640 %{pkg_config}
 
 %preun
-if [ "$1" = 0 ]; then systemctl --quiet disable --now %{name}.service || :; fi
+if [ "$1" = 0 ]; then systemctl --quiet disable --now %{pkg_units} || :; fi
 
 %postun
 if [ -d /run/systemd/system ]; then systemctl daemon-reload || :; fi
@@ -36,7 +36,7 @@ if [ -d /run/systemd/system ]; then systemctl daemon-reload || :; fi
 %posttrans
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
-    systemctl try-restart %{name}.service || :
+    systemctl try-restart %{pkg_units} || :
 fi
 %endif
 
@@ -50,7 +50,7 @@ fi
 %if 0%{?pkg_config:1}
 %dir /etc/cfleet
 %config(noreplace) %verify(not group mode) %{pkg_config}
-/usr/lib/systemd/system/%{name}.service
+/usr/lib/systemd/system/%{name}*.service
 /usr/lib/sysusers.d/%{name}.conf
 %endif
 

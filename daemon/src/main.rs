@@ -2,10 +2,13 @@
 
 mod agents;
 mod api;
+mod console;
 mod copy;
 mod decide;
 mod dev;
+mod mcp;
 mod metrics;
+mod notify;
 mod replica;
 mod service;
 mod settings;
@@ -25,9 +28,9 @@ use cfleet_service::{logging, systemd};
 use clap::{CommandFactory, Parser};
 use tokio_util::sync::CancellationToken;
 
-use crate::replica::Replica;
+use crate::replica::{Face, Replica};
 use crate::settings::Settings;
-use crate::store::Store;
+use crate::store::{Actor, Store};
 
 const RELOADABLE: &[&str] =
     &["log_level", "tls.cert_file", "tls.key_file", "discovery.join_token", "discovery.other_join_token"];
@@ -53,6 +56,8 @@ enum Command {
         #[arg(long)]
         hold: bool,
     },
+    /// Serve the Model Context Protocol, for assistants that have an API token
+    Mcp,
     /// Run a private Postgres, a coordinator and an agent on this machine, with no configuration
     Dev {
         /// Where everything is kept between starts
@@ -76,6 +81,12 @@ enum Chore {
     Check,
     /// Hold all placement and copying until `cfleet cluster resume`, without starting a replica
     Hold,
+    /// Give the owner a new password, and revoke the owner's logins and tokens
+    ResetOwner {
+        /// Also change the owner's e-mail address
+        #[arg(long)]
+        email: Option<cfleet_types::Name>,
+    },
     /// Encrypt everything under `secret_key`, so that `other_secret_key` can be removed
     Reseal,
 }
@@ -86,7 +97,10 @@ fn main() -> ExitCode {
     let installation = || Installation::find("cfleetd", &Settings::SOURCES, config);
     match command {
         Command::Init(init) => process::run_command(async { init.run(&installation()?) }),
-        Command::Serve { hold } => process::run(async |shutdown| serve(config, hold, shutdown).await),
+        Command::Serve { hold } => {
+            process::run(async |shutdown| serve(config, Face::Coordinator, hold, shutdown).await)
+        }
+        Command::Mcp => process::run(async |shutdown| serve(config, Face::Mcp, false, shutdown).await),
         Command::Dev { data_dir } => process::run(async |shutdown| {
             anyhow::ensure!(config.is_none(), "`cfleetd dev` takes its settings from the environment only");
             dev::run(data_dir, shutdown).await
@@ -105,8 +119,11 @@ impl Chore {
             Self::Invite => setup::invite(&settings, &mut reader).await?,
             Self::Doctor => setup::doctor(installation, &settings).await?,
             Self::Check => {}
+            Self::ResetOwner { email } => setup::reset_owner(&settings, email.as_ref()).await?,
             Self::Hold => {
-                replica::open_store(&settings).await?.set_held(true).await?;
+                let store = replica::open_store(&settings).await?;
+                store.audit(Actor::default(), "Hold placement", false).await?;
+                store.set_held(true).await?;
                 println!("Placement and copying are held until `cfleet cluster resume`.");
             }
             Self::Reseal => {
@@ -124,11 +141,16 @@ fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
     Ok((reader.complete(Settings::read)?, reader))
 }
 
-async fn serve(config: Option<&Path>, hold: bool, shutdown: CancellationToken) -> anyhow::Result<()> {
+async fn serve(
+    config: Option<&Path>,
+    face: Face,
+    hold: bool,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
     let (settings, reader) = load(config)?;
     logging::start(settings.log_level, &reader);
     let reloads = Reloads::listen(reader)?;
-    let opening = systemd::extending_start(Replica::open(settings, shutdown.clone()));
+    let opening = systemd::extending_start(Replica::open(settings, face, shutdown.clone()));
     let Some(replica) = shutdown.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
     let (service, certificate, url) = (replica.service.clone(), replica.certificate(), replica.url());
     if hold {

@@ -46,6 +46,7 @@ impl Metrics {
 /// These are the same on every replica.
 pub fn register_cluster(status: ClusterStatus, dead_rows: Vec<(String, i64)>, registry: &mut Registry) {
     let ClusterStatus { held_since, replicas, nodes, instances, profiles } = status;
+    let Some(nodes) = nodes else { return };
     let by_state = [
         (
             "instances",

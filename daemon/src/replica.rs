@@ -14,12 +14,20 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::service::{Service, hash_password};
 use crate::settings::Settings;
 use crate::store::{OwnerSeed, Store};
-use crate::{api, copy, tasks};
+use crate::{api, console, copy, mcp, tasks};
 
 const REFRESH_PATIENCE: Duration = Duration::from_secs(20);
 const LISTENER_PATIENCE: Duration = Duration::from_secs(5);
 
+/// What a process serves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Face {
+    Coordinator,
+    Mcp,
+}
+
 pub struct Replica {
+    face: Face,
     pub service: Arc<Service>,
     server: Server,
     shutdown: CancellationToken,
@@ -38,7 +46,7 @@ pub async fn open_store(settings: &Settings) -> anyhow::Result<Store> {
 
 impl Replica {
     /// Migrates the database and claims the port.
-    pub async fn open(settings: Settings, shutdown: CancellationToken) -> anyhow::Result<Self> {
+    pub async fn open(settings: Settings, face: Face, shutdown: CancellationToken) -> anyhow::Result<Self> {
         let store = Arc::new(open_store(&settings).await?);
         let listening = store.clone();
         let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen().await }));
@@ -56,8 +64,13 @@ impl Replica {
                 Some(identity)
             }
         };
-        let server = Server::bind(settings.listen, identity.as_ref()).await?;
+        let server = Server::bind(
+            if face == Face::Mcp { settings.mcp_listen } else { settings.listen },
+            identity.as_ref(),
+        )
+        .await?;
         Ok(Self {
+            face,
             service: Service::new(settings, store, shutdown.clone()),
             server,
             shutdown,
@@ -76,8 +89,15 @@ impl Replica {
     /// Serves until shutdown. Containers keep running afterwards.
     pub async fn serve(self) -> anyhow::Result<()> {
         tracing::info!("cfleetd {VERSION} is listening on {}", self.url());
+        if self.face == Face::Mcp {
+            self.server.serve(mcp::routes(self.service), self.shutdown).await;
+            return Ok(());
+        }
         let mut loops = tasks::spawn(&self.service);
-        let serving = self.server.serve(api::routes(self.service.clone()), self.shutdown.clone());
+        let serving = self.server.serve(
+            api::routes(self.service.clone()).merge(console::routes(self.service.clone())),
+            self.shutdown.clone(),
+        );
         let working = async {
             if let Some(ended) = self.shutdown.run_until_cancelled(loops.join_next()).await {
                 self.shutdown.cancel();

@@ -46,7 +46,7 @@ async fn a_user_sees_only_their_own() {
     let route = owner.submit("run", "true", json!({})).await;
     owner.post("/api/accounts", json!({"number": 1, "ctid": "me", "password": "p"})).await.ok();
     owner.post("/api/cbots", json!({"name": "bot", "content": "aGk="})).await.ok();
-    let user = rig.add_user(&owner, "user@example.com").await;
+    let user = owner.add_user("user", "user").await;
     for list in ["instances", "accounts", "cbots", "events"] {
         let route = format!("/api/{list}");
         assert_eq!(

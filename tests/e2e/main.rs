@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests panic as tests do")]
 
+mod access;
 mod agent;
 mod api;
 mod cbots;
 mod certificates;
 mod clients;
 mod command_line;
+mod console;
 mod copy;
 mod database;
 mod docker;
@@ -15,14 +17,18 @@ mod failover;
 mod health;
 mod installed;
 mod logs;
+mod mcp;
 mod migrations;
 mod nodes;
+mod notifications;
 mod operations;
+mod populated;
 mod queue;
 mod scheduling;
 mod simulated;
 mod sweeps;
 mod trust;
+mod users;
 
 use cfleet_tests::{Api, Process, Rig, Settings, drill, items, text};
 use serde_json::Value;

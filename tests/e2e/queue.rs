@@ -12,7 +12,7 @@ async fn stop(api: &Api, route: &str) {
 #[tokio::test]
 async fn runs_go_first_then_users_take_turns_each_by_their_own_priorities() {
     let Small { api, rig, .. } = &Small::start(&[], &[("max_instances", "1")]).await;
-    let other = &rig.add_user(api, "other@example.com").await;
+    let other = &api.add_user("other", "user").await;
     let (blocker, _) = api.run_bot(json!({})).await;
     let mut routes = Vec::new();
     for (user, kind, name, priority) in [
@@ -36,7 +36,7 @@ async fn runs_go_first_then_users_take_turns_each_by_their_own_priorities() {
 #[tokio::test]
 async fn limits_labels_and_memory_keep_work_waiting_with_their_reason() {
     let agent = [("labels", "Fast,region=eu"), ("memory_mib", "1000")];
-    let Small { api, rig, .. } = &Small::start(&[("queue.max_backtests_per_user", "2")], &agent).await;
+    let Small { api, .. } = &Small::start(&[("queue.max_backtests_per_user", "2")], &agent).await;
     let wait = async |options: Value, reason| {
         let route = api.submit("backtest", "sleep 999", options).await;
         api.until_waiting(&route, reason).await;
@@ -52,7 +52,7 @@ async fn limits_labels_and_memory_keep_work_waiting_with_their_reason() {
     api.until_state(&api.submit("backtest", "sleep 999", json!({})).await, "running").await;
 
     let third = wait(json!({}), "queue.max_backtests_per_user").await;
-    let other = rig.add_user(api, "other@example.com").await;
+    let other = api.add_user("other", "user").await;
     other.until_state(&other.submit("backtest", "true", json!({})).await, "completed").await;
     assert_eq!(api.get(&third).await.ok()["state"], "queued");
     assert_eq!(api.get(&api.node("n1").await).await.ok()["reservedMib"], 400);

@@ -104,6 +104,26 @@ impl Api {
         Reply::to(self.request(Method::DELETE, route)).await.unwrap()
     }
 
+    /// Adds `name@example.com`, with the owner's password, and logs in as that user.
+    pub async fn add_user(&self, name: &str, role: &str) -> Self {
+        let email = format!("{name}@example.com");
+        self.post("/api/users", json!({"email": email, "password": PASSWORD, "role": role})).await.ok();
+        let login = self.post("/api/auth/token", json!({"email": email, "password": PASSWORD})).await.ok();
+        Self::new(&self.url, text(&login["token"]))
+    }
+
+    /// The same user, with a new API token.
+    pub async fn with_token(&self, name: &str, scopes: &[&str]) -> Self {
+        Self::new(
+            &self.url,
+            text(&self.post("/api/tokens", json!({"name": name, "scopes": scopes})).await.ok()["token"]),
+        )
+    }
+
+    pub async fn call(&self, method: &str, route: &str, body: &Value) -> Reply {
+        Reply::to(self.request(method.parse().unwrap(), route).json(body)).await.unwrap()
+    }
+
     /// Stores the cBot `demo` and the account 123, for the stand-in.
     pub async fn add_cbot(&self) {
         self.post("/api/cbots", json!({"name": "demo", "content": "ZGVtbw=="})).await.ok();

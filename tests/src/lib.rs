@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a rig that cannot be set up should panic")]
 
 mod api;
+mod browser;
 pub mod copy;
 mod docker;
 pub mod drill;
@@ -20,12 +21,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 pub use crate::api::{Api, Reply, items, text};
+pub use crate::browser::Browser;
 pub use crate::docker::{BUSYBOX, Engine, STAND_IN, docker};
 pub use crate::fake::{Call, Fake};
 pub use crate::machine::Machine;
 pub use crate::postgres::Postgres;
 pub use crate::process::{Process, program, shell, tool};
-pub use crate::proxy::{Link, Proxy};
+pub use crate::proxy::{Link, Proxy, balance};
 pub use crate::rig::{FAST_TIMERS, JOIN_TOKEN, OWNER, PASSWORD, Rig, SECRET_KEY, Settings};
 
 const PATIENCE: Duration = Duration::from_secs(90);

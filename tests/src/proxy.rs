@@ -89,3 +89,22 @@ async fn relay(
         }
     }
 }
+
+/// A round-robin balancer. Each connection goes to the next of `targets` that takes it.
+pub async fn balance(address: SocketAddr, targets: Vec<SocketAddr>) -> AbortOnDropHandle<()> {
+    let listener = TcpListener::bind(address).await.unwrap();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut turns = targets.iter().cycle();
+        loop {
+            let (mut client, _) = listener.accept().await.unwrap();
+            for target in turns.by_ref().take(targets.len()) {
+                if let Ok(mut server) = TcpStream::connect(target).await {
+                    tokio::spawn(
+                        async move { tokio::io::copy_bidirectional(&mut client, &mut server).await },
+                    );
+                    break;
+                }
+            }
+        }
+    }))
+}

@@ -7,10 +7,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program, shell, text};
+use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program, shell};
 
 pub const OWNER: &str = "owner@example.com";
 pub const PASSWORD: &str = "the owner's password";
@@ -80,16 +79,6 @@ impl Rig {
     pub async fn replica(&self, settings: Settings<'_>) -> (Process, Api) {
         let address = self.address();
         (self.cfleetd(&["serve"], address, settings), Api::log_in(&format!("http://{address}")).await)
-    }
-
-    /// A plain user with the owner's password, logged in to the same replica as `api`.
-    pub async fn add_user(&self, api: &Api, email: &str) -> Api {
-        let sql = format!(
-            "insert into users select gen_random_uuid(), '{email}', password_hash, 'user' from users where role = 'owner'"
-        );
-        self.postgres.query(&sql).await;
-        let login = api.post("/api/auth/token", json!({"email": email, "password": PASSWORD})).await.ok();
-        Api::new(&api.url, text(&login["token"]))
     }
 
     /// The data folder is named after the node.

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 /// An error reply.
 #[derive(Debug)]
 pub struct Rejection {
-    status: StatusCode,
-    detail: String,
+    pub status: StatusCode,
+    pub detail: String,
 }
 
 impl Rejection {

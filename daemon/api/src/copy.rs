@@ -1,6 +1,6 @@
 //! Copy trading: linked broker accounts, profiles and the journal.
 
-use cfleet_copy::{Action, DestinationId, Mode, PositionId, Rules, Side, Status, TraderId};
+use cfleet_copy::{Action, DestinationId, Mode, OpenPosition, PositionId, Rules, Side, Status, TraderId};
 use cfleet_ctrader::AccountNumber;
 use cfleet_types::{Name, Secret, Span, Text, id};
 use chrono::{DateTime, Utc};
@@ -98,6 +98,8 @@ pub struct Profile {
     pub generation: i64,
     /// Why its state is not in effect yet.
     pub wait_reason: Option<String>,
+    /// The source's. Absent unless a host is connected to it.
+    pub positions: Option<Vec<OpenPosition>>,
     pub destinations: Vec<Destination>,
     pub created_at: DateTime<Utc>,
 }
@@ -120,6 +122,7 @@ pub struct Destination {
     pub rules: Rules,
     /// Its copies and pending orders. Absent unless a host is connected to it.
     pub open_copies: Option<usize>,
+    pub positions: Option<Vec<OpenPosition>>,
     /// Orders that wait for the broker's word, or a person's.
     pub in_doubt: i64,
     /// Why the host is not connected to it, or cannot close a copy.

@@ -128,7 +128,9 @@ pub struct NewInstance {
     pub symbol: Option<Symbol>,
     pub period: Option<Period>,
     pub parameters: Option<Parameters>,
-    /// A saved set, which `symbol`, `period` and `parameters` override.
+    /// A `.cbotset` file, which `symbol`, `period` and `parameters` override.
+    pub cbotset: Option<Blob>,
+    /// A saved set, which all of those override.
     pub parameter_set: Option<Name>,
     /// The parameters whose values are masked in the log.
     pub secret_parameters: Option<BTreeSet<ParameterName>>,
@@ -169,6 +171,7 @@ impl NewInstance {
             symbol: None,
             period: None,
             parameters: None,
+            cbotset: None,
             parameter_set: None,
             secret_parameters: None,
             full_access: None,

@@ -8,19 +8,23 @@ mod instances;
 mod library;
 mod login;
 mod nodes;
+mod notifications;
 mod status;
 mod sweeps;
+mod users;
 
-use cfleet_types::{InstanceId, Name, NodeId, Secret, UserId, keyword};
+use cfleet_types::{InstanceId, Name, NodeId, keyword};
 use chrono::{DateTime, Utc};
 pub use copy::*;
 pub use instances::*;
 pub use library::*;
 pub use login::SavedLogin;
 pub use nodes::*;
+pub use notifications::*;
 use serde::{Deserialize, Serialize};
 pub use status::*;
 pub use sweeps::*;
+pub use users::*;
 use utoipa::{IntoParams, ToSchema};
 
 pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
@@ -38,32 +42,6 @@ pub struct PageQuery {
     /// From 1 to 1000; the default is 200.
     pub limit: Option<u32>,
     pub cursor: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Credentials {
-    pub email: Name,
-    pub password: Secret,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Token {
-    pub token: Secret,
-    pub expires_at: DateTime<Utc>,
-}
-
-keyword! {
-    /// In rising order of power.
-    Role { Viewer = "viewer", User = "user", Admin = "admin", Owner = "owner" }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct User {
-    pub id: UserId,
-    pub email: Name,
-    pub role: Role,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -103,6 +81,8 @@ keyword! {
         InstanceFailed = "instance.failed",
         /// Something on the timeline that is not a change of state.
         InstanceNote = "instance.note",
+        /// Its node was lost, and it is queued again. Otherwise it fails.
+        InstanceReclaimed = "instance.reclaimed",
         /// A run's cBot has not been trading for `health.unhealthy_after`.
         InstanceUnhealthy = "instance.unhealthy",
         InstanceHealthy = "instance.healthy",
@@ -115,6 +95,8 @@ keyword! {
         CopyCloseRefused = "copy.closeRefused",
         CopyRefreshFailed = "copy.refreshFailed",
         CopyNameShared = "copy.nameShared",
+        /// Only ever a notification.
+        WebhookTest = "webhook.test",
     }
 }
 
@@ -145,10 +127,10 @@ pub struct EventFilter {
 
 /// An account may be named by its number, with or without quotes.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "an account's number, name or id")]
+#[serde(untagged, expecting = "a text or a whole number")]
 enum TextOrNumber {
     Text(String),
-    Number(u64),
+    Number(i64),
 }
 
 impl TextOrNumber {
@@ -161,7 +143,7 @@ impl TextOrNumber {
     }
 }
 
-fn text_or_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
+pub fn text_or_number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
     TextOrNumber::deserialize(deserializer)?.name()
 }
 

@@ -11,7 +11,8 @@ pub struct ClusterStatus {
     pub held_since: Option<DateTime<Utc>>,
     /// Those that have reported in the last 15 seconds.
     pub replicas: Vec<Replica>,
-    pub nodes: NodeCounts,
+    /// Absent for a caller who may not see nodes.
+    pub nodes: Option<NodeCounts>,
     pub instances: InstanceCounts,
     pub profiles: ProfileCounts,
 }

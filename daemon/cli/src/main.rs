@@ -8,12 +8,15 @@ mod instances;
 mod library;
 mod login;
 mod nodes;
+mod notifications;
 mod options;
 mod output;
 mod params;
 mod status;
 mod submit;
 mod sweep;
+mod tokens;
+mod users;
 mod watch;
 
 use std::io;
@@ -109,6 +112,12 @@ enum Request {
     },
     #[command(flatten)]
     Cluster(cluster::Command),
+    #[command(flatten)]
+    Notifications(notifications::Command),
+    #[command(flatten)]
+    Tokens(tokens::Command),
+    #[command(flatten)]
+    Users(users::Command),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -148,6 +157,9 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         }
         Request::Cbot { command } => command.unwrap_or(library::CbotCommand::List).run(client, out).await,
         Request::Copy { command } => command.unwrap_or(copy::Command::List).run(client, out).await,
+        Request::Notifications(command) => command.run(client, out).await,
+        Request::Tokens(command) => command.run(client, out).await,
+        Request::Users(command) => command.run(client, out).await,
         Request::Cluster(command) => command.run(client, out).await,
     }
 }

@@ -22,14 +22,19 @@ pub async fn show(client: &Client, out: Output) -> Result<()> {
         ("Replicas", Some(Vec::from_iter(replicas).join("\n"))),
         (
             "Nodes",
-            counts([
-                (nodes.ready, "ready"),
-                (nodes.closed, "closed"),
-                (nodes.ailing, "with a problem"),
-                (nodes.unreachable, "unreachable"),
-            ]),
+            nodes.as_ref().and_then(|nodes| {
+                counts([
+                    (nodes.ready, "ready"),
+                    (nodes.closed, "closed"),
+                    (nodes.ailing, "with a problem"),
+                    (nodes.unreachable, "unreachable"),
+                ])
+            }),
         ),
-        ("Slots", counts([(nodes.used_slots, "used"), (nodes.free_slots, "free")])),
+        (
+            "Slots",
+            nodes.as_ref().and_then(|nodes| counts([(nodes.used_slots, "used"), (nodes.free_slots, "free")])),
+        ),
         (
             "Instances",
             counts([

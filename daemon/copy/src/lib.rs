@@ -15,7 +15,9 @@ pub mod symbols;
 mod units;
 
 pub use book::{Book, Deal, Event, Order, OrderStatus, Pending, Position, Protection, Trigger};
-pub use engine::{Command, Destination, Engine, Input, Party, Plan, Question, Snapshot, Ticket};
+pub use engine::{
+    Command, Destination, Engine, Input, OpenPosition, Party, Plan, Question, Snapshot, Ticket,
+};
 pub use journal::{Action, Entry, Key, Label, PathTag, Status};
 pub use request::{Answer, Rejection, Request};
 pub use rules::{Mode, Rules, Sizing};

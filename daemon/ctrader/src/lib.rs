@@ -8,6 +8,7 @@ mod market;
 mod metadata;
 mod moment;
 mod parameters;
+mod performance;
 mod reading;
 mod report;
 
@@ -18,5 +19,6 @@ pub use market::{AccountNumber, Period, Symbol};
 pub use metadata::{Declaration, Metadata};
 pub use moment::Moment;
 pub use parameters::{ParameterName, Parameters};
+pub use performance::{EquityPoint, Performance, Trade};
 pub use reading::Reading;
 pub use report::Summary;

@@ -79,16 +79,20 @@ fn value(figure: Option<Figure>) -> Option<Decimal> {
     }
 }
 
+/// The error completes the sentence "The report …".
+pub(crate) fn parse<T: serde::de::DeserializeOwned>(report: impl Read) -> Result<T, Invalid> {
+    let mut report = BufReader::new(report);
+    let bom = "\u{feff}".as_bytes();
+    if report.fill_buf().is_ok_and(|start| start.starts_with(bom)) {
+        report.consume(bom.len());
+    }
+    serde_json::from_reader(report).map_err(|error| Invalid(format!("does not parse: {error}")))
+}
+
 impl Summary {
     /// Streams through the report, so its size costs no memory.
     pub fn read(report: impl Read) -> Result<Self, Invalid> {
-        let mut report = BufReader::new(report);
-        let bom = "\u{feff}".as_bytes();
-        if report.fill_buf().is_ok_and(|start| start.starts_with(bom)) {
-            report.consume(bom.len());
-        }
-        let Report { main, equity, trade_statistics } =
-            serde_json::from_reader(report).map_err(|error| Invalid(format!("does not parse: {error}")))?;
+        let Report { main, equity, trade_statistics } = parse(report)?;
         let statistics = trade_statistics.unwrap_or_default();
         let all = |figure: Option<BySide>| value(figure?.all);
         let count = |figure| all(figure)?.try_into().ok();

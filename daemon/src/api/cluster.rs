@@ -9,11 +9,12 @@ use utoipa_axum::routes;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;
 
+pub fn probes() -> Routes {
+    Routes::new().routes(routes!(health)).routes(routes!(alive)).routes(routes!(version))
+}
+
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(health))
-        .routes(routes!(alive))
-        .routes(routes!(version))
         .routes(routes!(metrics))
         .routes(routes!(events))
         .routes(routes!(cluster))

@@ -4,19 +4,36 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use cfleet_api::IDEMPOTENCY_KEY_HEADER;
 use cfleet_service::http::{Rejection, bearer};
+use cfleet_types::Secret;
 use utoipa::IntoParams;
 
-use super::Reply;
+use super::{Reply, session};
 use crate::service::{Badge, Caller, IdempotencyKey, Service};
 
 impl FromRequestParts<Arc<Service>> for Caller {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Reply<Self> {
-        Ok(service.authenticate(bearer(&parts.headers)).await?)
+        let (Address(from), headers) = (Address::from_request_parts(parts, service).await?, &parts.headers);
+        let token = match (bearer(headers), session::token(headers, &service.settings)) {
+            (None, Some(session)) if !parts.method.is_safe() => {
+                let sent =
+                    headers.get(session::CSRF_HEADER).and_then(|value| value.to_str().ok()).map(Secret::from);
+                let refusal =
+                    || Rejection::new(StatusCode::FORBIDDEN, "The page is out of date; load it again");
+                Some(
+                    sent.filter(|sent| *sent == session::csrf_token(&session))
+                        .map(|_| session)
+                        .ok_or_else(refusal)?,
+                )
+            }
+            (bearer, session) => bearer.or(session),
+        };
+        Ok(service.authenticate(token, from).await?)
     }
 }
 

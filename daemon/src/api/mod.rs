@@ -7,8 +7,11 @@ mod instances;
 mod library;
 mod links;
 mod nodes;
+mod notifications;
 mod profiles;
+pub mod session;
 mod sweeps;
+mod users;
 
 use std::sync::Arc;
 
@@ -23,6 +26,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
+pub use self::extract::Address;
 use crate::service::{Error, IdempotencyKey, Service};
 use crate::{copy, store};
 
@@ -45,7 +49,10 @@ pub fn routes(service: Arc<Service>) -> Router {
         instances::routes(),
         library::routes(),
         sweeps::routes(),
-        nodes::routes(),
+        nodes::routes(service.settings.branding.nodes_ui),
+        users::routes(),
+        notifications::routes(),
+        cluster::probes(),
         links::routes(),
         profiles::routes(),
     ];
@@ -54,6 +61,11 @@ pub fn routes(service: Arc<Service>) -> Router {
     let (router, document) = whole.split_for_parts();
     let document = Arc::new(completed(document));
     router.route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document)))).with_state(service)
+}
+
+/// What every process answers, whatever else it serves.
+pub fn probes(service: Arc<Service>) -> Router {
+    Router::from(cluster::probes()).with_state(service)
 }
 
 /// Adds what all routes have in common.
@@ -65,8 +77,9 @@ fn completed(mut document: OpenApi) -> OpenApi {
     let problem =
         ResponseBuilder::new().description("Why not").content("application/problem+json", problem).build();
     let paths = document.paths.paths.values_mut();
-    for operation in
-        paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.delete]).flatten()
+    for operation in paths
+        .flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete])
+        .flatten()
     {
         operation.responses.responses.insert("default".into(), problem.clone().into());
     }

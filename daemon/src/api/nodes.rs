@@ -12,11 +12,15 @@ use utoipa_axum::routes;
 use super::extract::{Address, Key};
 use super::{Reply, Routes, Shared};
 use crate::service::{Badge, Caller, Error};
+use crate::settings::NodesUi;
 
-pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(register))
-        .routes(routes!(check))
+/// Hidden routes are not there at all, so that not even a bad request gives them away.
+pub fn routes(shown: NodesUi) -> Routes {
+    let for_agents = Routes::new().routes(routes!(register)).routes(routes!(check));
+    if shown == NodesUi::Hidden {
+        return for_agents;
+    }
+    for_agents
         .routes(routes!(nodes, add_node))
         .routes(routes!(node, delete_node))
         .routes(routes!(cordon))

@@ -26,6 +26,8 @@ use crate::store::{self, Assignment, Fence, Report, Sight};
 
 /// Whatever is unsettled by then is in the journal, for the next host to look up.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+/// A report locks the row that the journal's writes check, so it waits until a trade has been copied.
+const REPORT_PAUSE: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -266,7 +268,8 @@ impl Host {
     }
 
     fn report(&self, revision: i64) -> Report {
-        let mut report = Report { revision, ..Report::default() };
+        let mut report =
+            Report { revision, positions: self.engine.positions(Party::Source), ..Report::default() };
         for (party, problem) in &self.problems {
             match party {
                 Party::Source => {
@@ -279,7 +282,10 @@ impl Host {
                         .refused_close(*id)
                         .map(|why| format!("A close is being tried again: {why}"));
                     let problem = open_copies.map_or(Some(problem.clone()), |_| refusal);
-                    report.destinations.insert(*id, Sight { open_copies, problem });
+                    report.destinations.insert(
+                        *id,
+                        Sight { open_copies, positions: self.engine.positions(*party), problem },
+                    );
                 }
             }
         }
@@ -310,6 +316,7 @@ async fn save(service: Arc<Service>, fence: Fence, entries: Vec<Entry>, host: Ma
 
 async fn publish(service: Arc<Service>, fence: Fence, mut reports: watch::Receiver<Report>) {
     while reports.changed().await.is_ok() {
+        sleep(REPORT_PAUSE).await;
         let report = reports.borrow_and_update().clone();
         if service.store.publish_report(fence, &report).await.is_err() {
             reports.mark_changed();

@@ -1,12 +1,15 @@
 //! The coordinator's decisions. Nothing here does I/O or reads a clock.
 
+pub mod access;
 pub mod admission;
 pub mod diagnosis;
 pub mod health;
 pub mod lifecycle;
+pub mod news;
 pub mod placement;
 pub mod queue;
 pub mod quota;
+pub mod reach;
 pub mod sighting;
 pub mod snapshot;
 pub mod spec;

@@ -121,7 +121,7 @@ pub struct Checked {
     pub priority: i32,
 }
 
-/// Fills in from a saved set what the request leaves open.
+/// Fills in from a set what the request leaves open.
 pub fn underlay(request: &mut NewInstance, mut set: ParameterSet) {
     set.parameters.extend(request.parameters.take().unwrap_or_default());
     request.parameters = Some(set.parameters);
@@ -257,6 +257,7 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
             ("symbol", request.symbol.is_some()),
             ("period", request.period.is_some()),
             ("parameters", request.parameters.is_some()),
+            ("cbotset", request.cbotset.is_some()),
             ("parameterSet", request.parameter_set.is_some()),
             ("secretParameters", request.secret_parameters.is_some()),
             ("restart.whenUnhealthy", request.restart.is_some_and(|restart| restart.when_unhealthy)),

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::postgres::Postgres;
-use crate::replica::Replica;
+use crate::replica::{Face, Replica};
 use crate::settings::Settings;
 
 const OWNER: &str = "owner@localhost";
@@ -62,7 +62,7 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     logging::start(settings.log_level, &reader);
     let owner = settings.owner.clone().context("`owner.email` must not be empty")?;
     let join_token = settings.discovery.join_tokens.first().cloned();
-    let replica = Replica::open(settings, shutdown.clone()).await?;
+    let replica = Replica::open(settings, Face::Coordinator, shutdown.clone()).await?;
 
     let listen =
         with_defaults(&cfleet_agent::Settings::SOURCES, json!({}))?.address("listen", "127.0.0.1:7401")?;
@@ -77,7 +77,11 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     let agent = Agent::open(agent).await?;
 
     let credentials = Credentials { email: owner.email, password: owner.password };
-    let token = replica.service.log_in(credentials, Ipv4Addr::LOCALHOST.into()).await?.token;
+    let token = replica
+        .service
+        .log_in(credentials, Ipv4Addr::LOCALHOST.into(), replica.service.settings.token_ttl)
+        .await?
+        .token;
     greet(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
     let service = replica.service.clone();
     tokio::select! {

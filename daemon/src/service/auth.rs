@@ -1,4 +1,4 @@
-//! Who is calling, and what they may do.
+//! Passwords, logins and API tokens.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -6,34 +6,19 @@ use std::time::Duration;
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use cfleet_api::{Credentials, Role, Token, User};
-use cfleet_types::{Fingerprint, Secret, UserId};
+use cfleet_api::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId};
+use cfleet_types::{Fingerprint, Invalid, Secret, UserId};
 
 use super::gate::Door;
-use super::{Error, Result, Service};
+use super::{Caller, Error, ONE, Result, Service, window};
+use crate::decide::access::Need;
+use crate::store::Actor;
 
 /// After this many failures, one address may try one user's password once in each pause.
 const FREE_TRIES: i32 = 10;
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(10);
-
-pub struct Caller {
-    pub user: User,
-    token: Fingerprint,
-}
-
-impl Caller {
-    pub(super) fn id(&self) -> UserId {
-        self.user.id
-    }
-
-    pub(super) fn is_admin(&self) -> bool {
-        self.user.role >= Role::Admin
-    }
-
-    pub(super) fn must_be_admin(&self) -> Result<()> {
-        self.is_admin().then_some(()).ok_or(Error::Forbidden("Only admins and the owner may do this"))
-    }
-}
+const PASSWORD_LENGTHS: std::ops::RangeInclusive<usize> = 8..=1024;
+const WRONG_PASSWORD: Error = Error::Unauthenticated("The e-mail address or the password is wrong");
 
 pub fn hash_password(password: &Secret) -> String {
     Argon2::default()
@@ -42,49 +27,124 @@ pub fn hash_password(password: &Secret) -> String {
         .to_string()
 }
 
+pub fn check_new_password(password: &Secret) -> std::result::Result<(), Invalid> {
+    let refusal =
+        || Invalid(format!("needs {} to {} characters", PASSWORD_LENGTHS.start(), PASSWORD_LENGTHS.end()));
+    PASSWORD_LENGTHS.contains(&password.expose().chars().count()).then_some(()).ok_or_else(refusal)
+}
+
 fn is_password(password: &Secret, hash: &str) -> bool {
     PasswordHash::new(hash)
         .is_ok_and(|hash| Argon2::default().verify_password(password.expose().as_bytes(), &hash).is_ok())
 }
 
+fn new_token() -> Secret {
+    format!("cfleet_{}", Secret::random().expose()).as_str().into()
+}
+
 impl Service {
-    pub async fn log_in(&self, Credentials { email, password }: Credentials, from: IpAddr) -> Result<Token> {
+    pub async fn log_in(&self, credentials: Credentials, from: IpAddr, lifetime: Duration) -> Result<Token> {
+        let (user, hash) = self.verify(credentials, from).await?.ok_or(WRONG_PASSWORD)?;
+        self.store
+            .audit(Actor { user: Some(user), token: None, address: Some(from) }, "Log in", false)
+            .await?;
+        let token = new_token();
+        let expires_at =
+            self.store.add_login(user, &hash, token.fingerprint(), lifetime).await?.ok_or(WRONG_PASSWORD)?;
+        Ok(Token { token, expires_at })
+    }
+
+    pub async fn log_out(&self, caller: &Caller) -> Result<()> {
+        self.record(caller, Ok(()), "Log out").await?;
+        Ok(self.store.delete_token(caller.token).await?)
+    }
+
+    pub async fn change_password(
+        &self,
+        caller: &Caller,
+        PasswordChange { current, new }: PasswordChange,
+    ) -> Result<()> {
+        self.permit(caller, Need::Login, "Change the password").await?;
+        let credentials = Credentials { email: caller.user.email.clone(), password: current };
+        self.verify(credentials, caller.address)
+            .await?
+            .ok_or_else(|| Error::Invalid("current: is not the password".into()))?;
+        Ok(self
+            .store
+            .change_password(caller.user.id, &self.hash_new("new", new).await?, caller.token)
+            .await?)
+    }
+
+    pub async fn api_tokens(&self, caller: &Caller, page: &PageQuery) -> Result<Page<ApiToken>> {
+        Ok(self.store.api_tokens(caller.user.id, None, window(page)?).await?)
+    }
+
+    pub async fn add_api_token(
+        &self,
+        caller: &Caller,
+        NewApiToken { name, scopes, expires_in }: NewApiToken,
+    ) -> Result<Token> {
+        let listed = scopes.iter().fold("read".to_owned(), |all, scope| format!("{all}, {scope}"));
+        self.permit(caller, Need::Login, format!("Make the token {name} ({listed})")).await?;
+        if let Some(scope) = scopes.iter().find(|scope| !caller.may(**scope)) {
+            return Err(Error::Invalid(format!(
+                "scopes: the role {} cannot have `{scope}`",
+                caller.user.role
+            )));
+        }
+        let (token, lifetime) = (new_token(), expires_in.map_or(self.settings.token_ttl, |span| span.0));
+        let added = self
+            .store
+            .add_api_token(
+                caller.user.id,
+                caller.token,
+                token.fingerprint(),
+                &name,
+                &Vec::from_iter(scopes),
+                lifetime,
+            )
+            .await?;
+        Ok(Token {
+            token,
+            expires_at: added
+                .ok_or_else(|| Error::Conflict(format!("name: there is a token called {name} already")))?,
+        })
+    }
+
+    pub async fn revoke_api_token(&self, caller: &Caller, id: TokenId) -> Result<()> {
+        let token = self.store.api_tokens(caller.user.id, Some(id), ONE).await?.items.pop();
+        let name = token.ok_or_else(|| Error::no_such("token", id))?.name;
+        self.permit(caller, Need::Login, format!("Revoke the token {name}")).await?;
+        Ok(self.store.revoke_api_token(id).await?)
+    }
+
+    pub(super) async fn hash_new(&self, field: &str, password: Secret) -> Result<String> {
+        check_new_password(&password).map_err(|flaw| Error::Invalid(format!("{field}: {flaw}")))?;
+        self.gate.hash(move || hash_password(&password)).await
+    }
+
+    /// The user, and the hash that the password fits.
+    async fn verify(
+        &self,
+        Credentials { email, password }: Credentials,
+        from: IpAddr,
+    ) -> Result<Option<(UserId, String)>> {
         self.gate.admit(Door::Login, from)?;
         let caller = Fingerprint::of(format!("{from} {}", email.as_str().to_lowercase()).as_bytes());
         if self.store.is_locked_out(caller, FREE_TRIES, PAUSE_BETWEEN_TRIES).await? {
             return Err(Error::Throttled);
         }
         let known = self.store.password_hash(&email).await?;
-        let user = self
-            .gate
-            .hash(move || match known {
-                Some((user, hash)) => is_password(&password, &hash).then_some(user),
-                // Takes as long, so that timing does not tell which addresses have a user.
-                None => {
-                    std::hint::black_box(hash_password(&password));
-                    None
-                }
-            })
-            .await?;
-        self.store.note_login(caller, user.is_some()).await?;
-        let user = user.ok_or(Error::Unauthenticated("The e-mail address or the password is wrong"))?;
-        let token = Secret::from(format!("cfleet_{}", Secret::random().expose()).as_str());
-        let expires_at = self.store.add_token(user, token.fingerprint(), self.settings.token_ttl).await?;
-        Ok(Token { token, expires_at })
-    }
-
-    pub async fn authenticate(&self, bearer: Option<Secret>) -> Result<Caller> {
-        let missing =
-            Error::Unauthenticated("Send `Authorization: Bearer` with a token from POST /api/auth/token");
-        let token = bearer.ok_or(missing)?.fingerprint();
-        let user = self.store.user_with_token(token).await?;
-        Ok(Caller {
-            user: user.ok_or(Error::Unauthenticated("The token is unknown or has expired; log in again"))?,
-            token,
-        })
-    }
-
-    pub async fn log_out(&self, caller: &Caller) -> Result<()> {
-        Ok(self.store.delete_token(caller.token).await?)
+        let verify = move || match known {
+            Some((user, hash)) => is_password(&password, &hash).then_some((user, hash)),
+            // Takes as long, so that timing does not tell which addresses have a user.
+            None => {
+                std::hint::black_box(hash_password(&password));
+                None
+            }
+        };
+        let verified = self.gate.hash(verify).await?;
+        self.store.note_login(caller, verified.is_some()).await?;
+        Ok(verified)
     }
 }

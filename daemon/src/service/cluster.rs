@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery};
+use cfleet_api::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope};
 use cfleet_service::metrics::gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
@@ -19,7 +19,16 @@ impl Service {
         filter: &EventFilter,
         page: &PageQuery,
     ) -> Result<Page<Event>> {
-        Ok(self.store.events(caller.id(), caller.is_admin(), filter, window(page)?).await?)
+        Ok(self
+            .store
+            .events(
+                caller.id(),
+                caller.is_admin(),
+                self.node_access(caller).sees_nodes(),
+                filter,
+                window(page)?,
+            )
+            .await?)
     }
 
     pub async fn cluster(&self, _: &Caller) -> Result<Cluster> {
@@ -27,7 +36,8 @@ impl Service {
     }
 
     pub async fn set_held(&self, caller: &Caller, is_held: bool) -> Result<Cluster> {
-        caller.must_be_admin()?;
+        self.permit(caller, Scope::Admin, if is_held { "Hold placement" } else { "Resume placement" })
+            .await?;
         self.store.set_held(is_held).await?;
         self.cluster(caller).await
     }
@@ -39,7 +49,8 @@ impl Service {
 
     pub async fn status(&self, caller: &Caller) -> Result<ClusterStatus> {
         caller.must_be_admin()?;
-        Ok(self.store.status().await?)
+        let status = self.store.status().await?;
+        Ok(ClusterStatus { nodes: status.nodes.filter(|_| self.node_access(caller).sees_nodes()), ..status })
     }
 
     /// This replica's, in a few words.

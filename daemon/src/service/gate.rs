@@ -22,6 +22,7 @@ const HASHING_PATIENCE: Duration = Duration::from_secs(5);
 pub enum Door {
     Login,
     Registration,
+    Webhook,
 }
 
 pub struct Gate {

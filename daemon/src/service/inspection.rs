@@ -1,6 +1,6 @@
 //! Asking cTrader which parameters a cBot has. That takes a container, once for each version.
 
-use cfleet_api::{Inspection, State, WaitQuery};
+use cfleet_api::{Inspection, Scope, State, WaitQuery};
 use cfleet_ctrader::{Metadata, explain_exit};
 use cfleet_types::{InstanceId, Name, Span};
 
@@ -18,11 +18,16 @@ impl Service {
     ) -> Result<Inspection> {
         let known = |metadata| Inspection { metadata: Some(metadata), wait_reason: None };
         let (cbot, image) = (self.cbot(caller, called).await?, self.console_image(tag)?);
-        let id = match self.store.metadata_or_inspection(cbot.id, InstanceId::random()).await? {
+        let fresh = InstanceId::random();
+        let id = match self.store.metadata_or_inspection(cbot.id, fresh).await? {
             Some(Ok(metadata)) => return Ok(known(metadata)),
             Some(Err(id)) => id,
             None => return Err(Error::no_such("cBot", called)),
         };
+        // Asking again while it runs is not recorded again.
+        if id == fresh || !caller.may(Scope::Backtest) {
+            self.permit(caller, Scope::Backtest, format!("Read the parameters of {}", cbot.name)).await?;
+        }
         self.store.submit(id, Submission::inspecting(caller.id(), &cbot, image)).await?;
         let instance =
             self.instance_after(caller, id, WaitQuery { wait: Some(patience), while_state: None }).await?;

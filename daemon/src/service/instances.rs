@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use cfleet_api::{AttemptNumber, Instance, InstanceFilter, Page, PageQuery, State, SweepState, WaitQuery};
+use cfleet_ctrader::Performance;
 use cfleet_protocol::ReportFormat;
+use cfleet_service::blocking;
 use cfleet_types::{InstanceId, Span};
 use chrono::SecondsFormat;
+use flate2::read::GzDecoder;
 use tokio::time::Instant;
 
 use super::{Caller, Error, Result, Service, window};
@@ -58,7 +61,7 @@ impl Service {
     }
 
     pub async fn stop(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
-        self.ask(caller, id, Happening::StopAsked).await?;
+        self.ask(caller, id, "Stop", Happening::StopAsked).await?;
         let (_, latest) = self.standing(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
             self.tracker.check(attempt.id);
@@ -67,7 +70,13 @@ impl Service {
     }
 
     pub async fn start_again(&self, caller: &Caller, id: InstanceId, force: bool) -> Result<Instance> {
-        self.ask(caller, id, Happening::StartAsked { force }).await?;
+        self.ask(
+            caller,
+            id,
+            if force { "Force a start of" } else { "Start again" },
+            Happening::StartAsked { force },
+        )
+        .await?;
         self.instance(caller, id).await
     }
 
@@ -87,13 +96,22 @@ impl Service {
         })
     }
 
+    /// The equity curve and the trades of a cBot backtest's report.
+    pub async fn performance(&self, caller: &Caller, id: InstanceId) -> Result<Performance> {
+        let report = self.report(caller, id, None, ReportFormat::Json).await?;
+        let read = blocking(move || Performance::read(GzDecoder::new(&report.gzipped[..]))).await;
+        read.map_err(|flaw| Error::Conflict(format!("The report {flaw}")))
+    }
+
     /// Also how the caller's right to the instance is checked.
     pub(super) async fn standing(&self, caller: &Caller, id: InstanceId) -> Result<(State, AttemptNumber)> {
         self.store.standing(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
     }
 
-    async fn ask(&self, caller: &Caller, id: InstanceId, request: Happening) -> Result<()> {
-        self.standing(caller, id).await?;
+    async fn ask(&self, caller: &Caller, id: InstanceId, verb: &str, request: Happening) -> Result<()> {
+        let kind =
+            self.store.instance_kind(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))?;
+        self.permit(caller, kind, format!("{verb} the {kind} {id}")).await?;
         match self.store.record(id, None, &request).await? {
             Outcome::Refused(Objection(reason)) => Err(Error::Conflict(reason)),
             Outcome::Applied | Outcome::Unchanged | Outcome::NotYet => Ok(()),

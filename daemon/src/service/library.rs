@@ -1,6 +1,6 @@
 //! A user's accounts and cBots.
 
-use cfleet_api::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery};
+use cfleet_api::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery, Scope};
 use cfleet_types::Secret;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
@@ -32,6 +32,7 @@ impl Service {
         request: NewAccount,
         key: Option<IdempotencyKey>,
     ) -> Result<Account> {
+        self.permit(caller, Scope::Trade, format!("Store the account {}", request.number)).await?;
         request.password.as_ref().map(check_password).transpose()?;
         let id = AccountId(self.id_for(caller, key.as_ref(), &request).await?);
         match self.store.add_account(caller.id(), id, &request).await? {
@@ -49,11 +50,14 @@ impl Service {
     pub async fn set_password(&self, caller: &Caller, account: &str, password: &Secret) -> Result<()> {
         check_password(password)?;
         let account = self.account(caller, account).await?;
+        self.permit(caller, Scope::Trade, format!("Replace the password of the account {}", account.number))
+            .await?;
         Ok(self.store.set_password(caller.id(), &account.ctid, password).await?)
     }
 
     pub async fn delete_account(&self, caller: &Caller, called: &str) -> Result<()> {
         let account = self.account(caller, called).await?;
+        self.permit(caller, Scope::Trade, format!("Delete the account {}", account.number)).await?;
         self.store
             .delete_account(caller.id(), account.id)
             .await?
@@ -72,6 +76,7 @@ impl Service {
 
     /// Needs no idempotency key: one name and content is stored once.
     pub async fn add_cbot(&self, caller: &Caller, request: NewCbot) -> Result<Cbot> {
+        self.permit(caller, Scope::Backtest, format!("Upload the cBot {}", request.name)).await?;
         if request.content.is_empty() {
             return Err(Error::Invalid("content: the file is empty".into()));
         }
@@ -80,6 +85,7 @@ impl Service {
 
     pub async fn delete_cbot(&self, caller: &Caller, called: &str) -> Result<()> {
         let cbot = self.cbot(caller, called).await?;
+        self.permit(caller, Scope::Backtest, format!("Delete the cBot {} ({})", cbot.name, cbot.id)).await?;
         self.store.delete_cbot(cbot.id).await?.then_some(()).ok_or_else(|| in_use("cBot"))
     }
 }

@@ -1,6 +1,7 @@
 //! The use cases and their authorization. Every front end goes through here.
 
 mod auth;
+mod caller;
 mod cluster;
 mod copy;
 mod error;
@@ -10,10 +11,12 @@ mod instances;
 mod library;
 mod logs;
 mod nodes;
+mod notifications;
 mod parameter_sets;
 mod registration;
 mod submission;
 mod sweeps;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +29,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-pub use self::auth::{Caller, hash_password};
+pub use self::auth::{check_new_password, hash_password};
+pub use self::caller::Caller;
 pub use self::error::{Error, Result};
 use self::gate::Gate;
 pub use self::registration::Badge;
@@ -40,6 +44,8 @@ use crate::tracker::Tracker;
 
 /// Far longer than the deadlines of a pass's statements add up to.
 const LONGEST_PASS: Duration = Duration::from_secs(3600);
+/// For reading one item through the query of its list.
+const ONE: Window = Window { before: i64::MAX, limit: 1 };
 const DEFAULT_PAGE: u32 = 200;
 const LARGEST_PAGE: u32 = 1000;
 
@@ -95,7 +101,7 @@ impl Service {
     ) -> Result<Uuid> {
         let Some(key) = key else { return Ok(Uuid::new_v4()) };
         let digest = Fingerprint::of(&serde_json::to_vec(request).expect("requests have only text keys"));
-        self.store.id_for_key(caller.id(), key.as_str(), digest).await?.ok_or(Error::KeyReused)
+        self.store.id_for_key(caller.user.id, key.as_str(), digest).await?.ok_or(Error::KeyReused)
     }
 }
 

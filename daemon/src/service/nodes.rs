@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery};
+use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope};
 use cfleet_protocol::HostStats;
 use cfleet_types::{Mode, NodeId, Secret, UserId};
 use tokio::time::timeout;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
-use crate::agents::{Agent, Endpoint};
+use crate::agents::Endpoint;
+use crate::decide::access::NodeAccess;
 use crate::store::ManualNode;
 use crate::tasks::probe;
 
@@ -18,7 +19,7 @@ const FIRST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
 impl Service {
     /// In order of name. The cursor is the last name of the page before.
     pub async fn nodes(&self, caller: &Caller, page: PageQuery) -> Result<Page<Node>> {
-        caller.must_be_admin()?;
+        self.require_nodes(caller, NodeAccess::Monitor)?;
         let limit = window(&PageQuery { cursor: None, ..page })?.limit;
         let after = page.cursor.map(|name| name.parse()).transpose()?;
         let mut items = self.store.nodes_after(after.as_ref(), limit + 1).await?;
@@ -28,7 +29,7 @@ impl Service {
     }
 
     pub async fn node(&self, caller: &Caller, id: NodeId) -> Result<Node> {
-        caller.must_be_admin()?;
+        self.require_nodes(caller, NodeAccess::Monitor)?;
         self.store.node(id).await?.ok_or_else(|| Error::no_such("node", id))
     }
 
@@ -38,7 +39,7 @@ impl Service {
         request: NewNode,
         key: Option<IdempotencyKey>,
     ) -> Result<Node> {
-        caller.must_be_admin()?;
+        self.permit_on_nodes(caller, NodeAccess::Full, format!("Add the node {}", request.name)).await?;
         let endpoint = Endpoint {
             base_url: request.base_url.clone(),
             secret: strong(request.api_secret.clone())?,
@@ -64,6 +65,7 @@ impl Service {
 
     pub async fn delete_node(&self, caller: &Caller, id: NodeId, force: bool) -> Result<()> {
         let Node { name, .. } = self.node(caller, id).await?;
+        self.permit_on_nodes(caller, NodeAccess::Full, format!("Delete the node {name}")).await?;
         self.store.delete_node(id, force).await?.then_some(()).ok_or_else(|| {
             Error::Conflict(format!(
                 "{name} has unfinished instances; drain it first, or force the deletion to give them up"
@@ -72,7 +74,8 @@ impl Service {
     }
 
     pub async fn set_intake(&self, caller: &Caller, id: NodeId, intake: Intake) -> Result<Node> {
-        caller.must_be_admin()?;
+        let Node { name, .. } = self.node(caller, id).await?;
+        self.permit(caller, Scope::Admin, format!("Make the node {name} {intake}")).await?;
         self.store.set_intake(id, intake).await?;
         match self.node(caller, id).await? {
             node if node.intake == Intake::Revoked && intake != Intake::Revoked => Err(revoked(&node)),
@@ -82,6 +85,7 @@ impl Service {
 
     pub async fn rotate_secret(&self, caller: &Caller, id: NodeId, given: Option<Secret>) -> Result<Node> {
         let (node, endpoint) = self.trusted(caller, id).await?;
+        self.permit(caller, Scope::Admin, format!("Rotate the secret of the node {}", node.name)).await?;
         match (node.origin, given) {
             (Origin::Manual, None) => {
                 return Err(Error::Invalid("apiSecret: a manual node needs its new secret given".into()));
@@ -109,16 +113,21 @@ impl Service {
     }
 
     pub async fn node_stats(&self, caller: &Caller, id: NodeId) -> Result<HostStats> {
-        Ok(self.agent(caller, id).await?.stats().await?)
+        Ok(self.agents.at(self.trusted(caller, id).await?.1).stats().await?)
     }
 
     pub async fn clean_node(&self, caller: &Caller, id: NodeId, user: Option<UserId>) -> Result<()> {
-        self.agent(caller, id).await?.clean(user).await?;
+        let (Node { name, .. }, endpoint) = self.trusted(caller, id).await?;
+        self.permit(caller, Scope::Admin, format!("Clean the caches of the node {name}")).await?;
+        self.agents.at(endpoint).clean(user).await?;
         Ok(self.store.forget_caches(id).await?)
     }
 
-    async fn agent(&self, caller: &Caller, id: NodeId) -> Result<Agent> {
-        self.trusted(caller, id).await.map(|(_, endpoint)| self.agents.at(endpoint))
+    async fn permit_on_nodes(&self, caller: &Caller, least: NodeAccess, action: String) -> Result<()> {
+        match self.require_nodes(caller, least) {
+            Ok(()) => self.permit(caller, Scope::Admin, action).await,
+            refusal => self.record(caller, refusal, action).await,
+        }
     }
 
     async fn trusted(&self, caller: &Caller, id: NodeId) -> Result<(Node, Endpoint)> {

@@ -1,6 +1,6 @@
 //! Named parameter sets.
 
-use cfleet_api::{Page, PageQuery, ParameterSet, SavedParameterSet};
+use cfleet_api::{Page, PageQuery, ParameterSet, SavedParameterSet, Scope};
 use cfleet_types::Name;
 
 use super::{Caller, Error, Result, Service, window};
@@ -30,13 +30,17 @@ impl Service {
         mut set: ParameterSet,
     ) -> Result<SavedParameterSet> {
         set.secret_parameters = secrets_among(&set.parameters, &set.secret_parameters)?;
-        self.store.save_parameter_set(caller.id(), &self.cbot(caller, cbot).await?.name, name, &set).await?;
+        let owner = self.cbot(caller, cbot).await?.name;
+        self.permit(caller, Scope::Backtest, format!("Save the parameter set {name} of {owner}")).await?;
+        self.store.save_parameter_set(caller.id(), &owner, name, &set).await?;
         self.parameter_set(caller, cbot, name).await
     }
 
     pub async fn delete_parameter_set(&self, caller: &Caller, cbot: &str, name: &Name) -> Result<()> {
         self.parameter_set(caller, cbot, name).await?;
-        Ok(self.store.delete_parameter_set(caller.id(), &self.cbot(caller, cbot).await?.name, name).await?)
+        let owner = self.cbot(caller, cbot).await?.name;
+        self.permit(caller, Scope::Backtest, format!("Delete the parameter set {name} of {owner}")).await?;
+        Ok(self.store.delete_parameter_set(caller.id(), &owner, name).await?)
     }
 
     pub(super) async fn whole_parameter_set(

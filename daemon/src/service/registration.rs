@@ -138,7 +138,7 @@ impl Service {
         let discovery = &self.settings.discovery;
         match (heartbeat.cfleet.as_ref().map(|extras| extras.new_secret.clone()), badge.proof) {
             (None, Proof::JoinToken) if !discovery.allow_shared_secret => Err(Error::Forbidden(
-                "Only agents that enrol with a secret of their own may join (`discovery.allow_shared_secret`)",
+                "Only agents that enrol with a secret of their own may join (`discovery.allow_shared_secret`)".into(),
             )),
             (Some(None), Proof::JoinToken) => {
                 Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))

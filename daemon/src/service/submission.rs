@@ -1,9 +1,11 @@
 //! From a request to an instance in the queue.
 
-use cfleet_api::{CbotDetails, Instance, NewInstance};
+use cfleet_api::{CbotDetails, Instance, NewInstance, ParameterSet, Scope};
+use cfleet_ctrader::CbotSet;
 use cfleet_types::{Image, InstanceId, Name};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service};
+use crate::decide::access::Need;
 use crate::decide::placement::Demand;
 use crate::decide::spec::{self, Checked, Source, Submission, Work};
 
@@ -16,12 +18,21 @@ impl Service {
     ) -> Result<Instance> {
         let submission = self.prepare(caller, request.clone()).await?;
         let id = InstanceId(self.id_for(caller, key.as_ref(), &request).await?);
+        let what = submission.cbot.as_ref().map_or(submission.demand.image.to_string(), |cbot| {
+            format!("{} on account {}", cbot.name, cbot.account)
+        });
+        self.permit(caller, need_of(&request), format!("Start the {} {id}: {what}", request.kind)).await?;
         self.store.submit(id, submission).await?;
         self.instance(caller, id).await
     }
 
     /// Checks the request, and looks up what it names.
     pub(super) async fn prepare(&self, caller: &Caller, mut request: NewInstance) -> Result<Submission> {
+        if let (Some(_), Some(file)) = (&request.cbot, &request.cbotset) {
+            let CbotSet { symbol, period, parameters } =
+                CbotSet::parse(file).map_err(|flaw| Error::Invalid(format!("cbotset: {flaw}")))?;
+            spec::underlay(&mut request, ParameterSet { symbol, period, parameters, ..Default::default() });
+        }
         if let (Some(cbot), Some(set)) = (&request.cbot, &request.parameter_set) {
             let saved = self
                 .whole_parameter_set(caller, cbot.as_str(), set)
@@ -48,6 +59,16 @@ impl Service {
     pub(super) fn console_image(&self, tag: Option<&Name>) -> Result<Image> {
         let console = &self.settings.console;
         console.tagged(tag.unwrap_or(&console.tag)).map_err(|flaw| Error::Invalid(format!("tag: {flaw}")))
+    }
+}
+
+/// A cBot that has full access, or variables for its runtime, can read its account's password and so trade.
+pub(super) fn need_of(request: &NewInstance) -> Need {
+    let has_env = request.env.as_ref().is_some_and(|env| !env.is_empty());
+    if request.cbot.is_some() && (request.full_access == Some(true) || has_env) {
+        Scope::Trade.into()
+    } else {
+        request.kind.into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The coordinator's settings. `docs/settings.md` describes each one.
 
+mod branding;
 mod copy;
 mod work;
 
@@ -14,14 +15,19 @@ use cfleet_service::settings::{Reader, Result, Sources};
 use cfleet_service::tls::{Serving, Trust};
 use cfleet_types::{BaseUrl, Image, MIB, Name, Secret, Span};
 
+pub use self::branding::{Branding, Colour, NodesUi};
 pub use self::copy::Copy;
 pub use self::work::{Patience, UserLimits};
+use crate::service::check_new_password;
 use crate::store::{DatabaseUrl, most_connections};
 
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
     pub advertise_url: BaseUrl,
+    /// Where people reach the console.
+    pub public_url: BaseUrl,
+    pub mcp_listen: SocketAddr,
     pub log_level: tracing::Level,
     pub tls: Serving,
     /// For agents with certificates of the operator's.
@@ -32,6 +38,9 @@ pub struct Settings {
     pub secret_keys: Vec<Secret>,
     pub owner: Option<Owner>,
     pub token_ttl: Duration,
+    pub session_ttl: Duration,
+    pub branding: Branding,
+    pub notifications: Notifications,
     pub discovery: Discovery,
     pub timers: Timers,
     pub console: Console,
@@ -82,6 +91,13 @@ pub struct Console {
 }
 
 #[derive(Debug)]
+pub struct Notifications {
+    pub quiet_period: Duration,
+    /// The private and local ones that webhooks may reach.
+    pub allowed_networks: Vec<ipnet::IpNet>,
+}
+
+#[derive(Debug)]
 pub struct Storage {
     pub max_log_bytes: usize,
     /// Once compressed.
@@ -117,7 +133,9 @@ impl Settings {
         let listen = settings.address("listen", "127.0.0.1:7400")?;
         let log_level = settings.or("log_level", "info")?;
         let tls = Serving::read(settings)?;
-        let advertise_url = settings.or("advertise_url", &own_url(listen, &tls))?;
+        let advertise_url: BaseUrl = settings.or("advertise_url", &own_url(listen, &tls))?;
+        let public_url = settings.or("public_url", advertise_url.as_str())?;
+        let mcp_listen = settings.address("mcp.listen", "127.0.0.1:7410")?;
         let trust = Trust::read(settings, "tls.ca_file")?;
         let trusted_proxies = settings.list("trusted_proxies")?;
         let database = Database::read(settings)?;
@@ -125,6 +143,12 @@ impl Settings {
         let other_secret_key = settings.strong_secret("other_secret_key")?;
         let owner = Owner::read(settings)?;
         let token_ttl = settings.duration("token_ttl", "90d")?;
+        let session_ttl = settings.duration("session_ttl", "14d")?;
+        let branding = Branding::read(settings)?;
+        let notifications = Notifications {
+            quiet_period: settings.duration("notifications.quiet_period", "10m")?,
+            allowed_networks: settings.list("notifications.allowed_networks")?,
+        };
         let discovery = Discovery::read(settings)?;
         let timers = Timers::read(settings)?;
         let console = Console::read(settings)?;
@@ -150,6 +174,11 @@ impl Settings {
                 secret_keys: [secret_key].into_iter().chain(other_secret_key).collect(),
                 owner: owner?,
                 token_ttl,
+                session_ttl,
+                branding,
+                notifications,
+                public_url,
+                mcp_listen,
                 discovery: discovery?,
                 timers: timers?,
                 console,
@@ -198,16 +227,13 @@ impl Database {
 }
 
 impl Owner {
-    const SHORTEST_PASSWORD: usize = 8;
-
     fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
         Ok(match (settings.optional("owner.email")?, settings.secret("owner.password")?) {
             (None, None) => Ok(None),
             (Some(_), None) => Err(settings.error("owner.email", "needs `owner.password` too")),
             (None, Some(_)) => Err(settings.error("owner.password", "needs `owner.email` too")),
-            (_, Some(password)) if password.expose().chars().count() < Self::SHORTEST_PASSWORD => {
-                Err(settings
-                    .error("owner.password", format!("needs {} characters or more", Self::SHORTEST_PASSWORD)))
+            (_, Some(password)) if let Err(flaw) = check_new_password(&password) => {
+                Err(settings.error("owner.password", flaw))
             }
             (Some(email), Some(password)) => Ok(Some(Self { email, password })),
         })

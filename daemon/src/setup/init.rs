@@ -10,6 +10,7 @@ use cfleet_service::settings::Reader;
 use cfleet_types::{BaseUrl, Name, Secret};
 
 use super::invite::Invitation;
+use super::owner::new_password;
 
 const DEFAULT_PORT: u16 = 7400;
 /// The role is the service's user, so the socket needs no password.
@@ -70,8 +71,7 @@ impl Init {
             ("copy.enabled", true.into()),
         ];
         let new = with_settings(old, settings)?;
-        let password = Secret::from(&Secret::random().expose()[..24]);
-        let owner = unfinished.unwrap_or(Unfinished { email: self.email.clone(), password });
+        let owner = unfinished.unwrap_or(Unfinished { email: self.email.clone(), password: new_password() });
         installation.write(&owner.note_above(&new))?;
 
         let owner = (!self.replica).then_some(owner);

@@ -62,7 +62,8 @@ pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
     let email = settings.owner.as_ref().map(|owner| format!(" --email {}", quoted(owner.email.as_str())));
 
     println!(
-        "Log in with:\n  cfleet login {}{pin}{}\n",
+        "Log in at {} in a browser, or with:\n  cfleet login {}{pin}{}\n",
+        settings.public_url,
         quoted(settings.advertise_url.as_str()),
         email.unwrap_or_default()
     );

@@ -3,7 +3,9 @@
 mod doctor;
 mod init;
 mod invite;
+mod owner;
 
 pub use self::doctor::doctor;
 pub use self::init::Init;
 pub use self::invite::invite;
+pub use self::owner::reset_owner;

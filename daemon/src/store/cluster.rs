@@ -11,7 +11,7 @@ from_row!(Cluster { held_since });
 
 /// Every encrypted column, as table and column. The key check is last, so that a replica without
 /// the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 10] = [
+const SEALED: [(&str, &str); 11] = [
     ("broker_links", "sealed_tokens"),
     ("nodes", "sealed_secret"),
     ("ctids", "sealed_password"),
@@ -19,6 +19,7 @@ const SEALED: [(&str, &str); 10] = [
     ("instance_specs", "sealed_spec"),
     ("sweeps", "sealed_blueprint"),
     ("parameter_sets", "sealed_set"),
+    ("webhooks", "sealed_target"),
     ("idempotency_keys", "sealed_request"),
     ("cluster", "sealed_identity"),
     ("cluster", "sealed_key_check"),

@@ -9,17 +9,18 @@ use super::{Result, Store, Window};
 from_row!(Event { id, at, kind, message, instance_id, attempt, node_id, profile_id, sweep_id });
 
 impl Store {
-    /// The user's own events and, `with_cluster`, those of nodes and the cluster.
+    /// The user's own events and, if asked for, those of the cluster and of nodes.
     pub async fn events(
         &self,
         user: UserId,
         with_cluster: bool,
+        with_nodes: bool,
         filter: &EventFilter,
         window: Window,
     ) -> Result<Page<Event>> {
         let sql = "
             select e.*, e.id as seq from events e left join instances i on i.id = e.instance_id
-            where coalesce(i.user_id = $1, e.user_id = $1, $2) and e.id < $3 and ($5 is null or e.kind = $5)
+            where coalesce(i.user_id = $1, e.user_id = $1, case when e.node_id is null then $2 else $10 end) and e.id < $3 and ($5 is null or e.kind = $5)
               and ($6 is null or e.node_id = $6 and e.instance_id is null) and ($7 is null or e.instance_id = $7)
               and ($8 is null or e.profile_id = $8) and ($9 is null or e.sweep_id = $9)
             order by e.id desc limit $4";
@@ -38,6 +39,7 @@ impl Store {
                         instance_id,
                         profile_id,
                         sweep_id,
+                        &with_nodes,
                     ],
                 )
                 .await?,

@@ -2,7 +2,7 @@
 
 use cfleet_api::{Attempt, Instance, InstanceFilter, Page, State, SweepState};
 use cfleet_protocol::container_name;
-use cfleet_types::{AttemptId, InstanceId, UserId};
+use cfleet_types::{AttemptId, InstanceId, Kind, UserId};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use tokio_postgres::Row;
@@ -177,6 +177,14 @@ impl Store {
                 )
                 .await?,
         )
+    }
+
+    pub async fn instance_kind(&self, user: UserId, id: InstanceId) -> Result<Option<Kind>> {
+        Ok(self
+            .db
+            .column("select kind from instances where user_id = $1 and id = $2", &[&user, &id])
+            .await?
+            .pop())
     }
 
     /// The instance's state and the number of its latest attempt, which is 0 before the first.

@@ -32,6 +32,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0002_copy.sql"), oldest_compatible: 2 },
     Migration { sql: include_str!("../../../migrations/0003_replicas.sql"), oldest_compatible: 2 },
     Migration { sql: include_str!("../../../migrations/0004_sweeps.sql"), oldest_compatible: 4 },
+    Migration { sql: include_str!("../../../migrations/0005_users.sql"), oldest_compatible: 5 },
 ];
 
 pub(super) const VERSIONS: &str =

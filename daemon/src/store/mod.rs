@@ -2,6 +2,7 @@
 
 mod accounts;
 mod attempts;
+mod audit;
 mod cbots;
 mod cluster;
 mod copy;
@@ -14,6 +15,7 @@ mod keyring;
 mod liveness;
 mod migrate;
 mod nodes;
+mod notifications;
 mod outputs;
 mod parameter_sets;
 mod pulses;
@@ -23,7 +25,9 @@ mod signals;
 mod snapshots;
 mod status;
 mod sweeps;
+mod tokens;
 mod users;
+mod webhooks;
 
 use cfleet_api::Page;
 use cfleet_types::Secret;
@@ -31,6 +35,7 @@ use tokio_postgres::Row;
 
 pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Order, Tracked};
+pub use self::audit::Actor;
 pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored};
 use self::database::{Database, FromRow, Param, Session};
 pub use self::database::{DatabaseUrl, Error, Result};
@@ -42,6 +47,9 @@ pub use self::outputs::{Output, OutputName};
 pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
 pub use self::sweeps::{MemberRow, Ranking, Steering, StoredSweep};
+pub use self::tokens::Bearer;
+pub use self::users::Amendment;
+pub use self::webhooks::Delivery;
 use crate::settings;
 
 /// Connections that only heartbeats, the monitor and leases use, so that no other load can delay them.
@@ -60,6 +68,8 @@ enum Lock {
     Placement = 0x6366_6c65_6574_0002,
     /// Held while changing which accounts exist, and which copies which.
     CopyPaths = 0x6366_6c65_6574_0003,
+    /// Held while turning news into notifications.
+    News = 0x6366_6c65_6574_0004,
 }
 
 impl Lock {

@@ -1,41 +1,93 @@
-//! Users, their tokens and their failed logins.
+//! Users and their passwords.
 
 use std::time::Duration;
 
-use cfleet_api::User;
+use cfleet_api::{Page, Role, User};
 use cfleet_types::{Fingerprint, Name, UserId};
-use chrono::{DateTime, Utc};
 
 use super::database::{Interval, from_row};
-use super::{Result, Store};
+use super::{Result, Store, Window};
 
-from_row!(User { id, email, role });
+from_row!(User { id, email, role, watches, is_disabled });
+
+/// What is absent stays as it is.
+#[derive(Default)]
+pub struct Amendment<'a> {
+    pub email: Option<&'a Name>,
+    pub role: Option<Role>,
+    pub password_hash: Option<String>,
+    pub is_disabled: Option<bool>,
+}
 
 impl Store {
+    pub async fn users(&self, window: Window) -> Result<Page<User>> {
+        let sql = "select * from users where seq < $1 order by seq desc limit $2";
+        window.page(self.db.all(sql, &[&window.before, &window.fetch_limit()]).await?)
+    }
+
+    pub async fn user(&self, id: UserId) -> Result<Option<User>> {
+        self.db.first("select * from users where id = $1", &[&id]).await
+    }
+
+    pub async fn owner(&self) -> Result<Option<User>> {
+        self.db.first("select * from users where role = 'owner'", &[]).await
+    }
+
+    /// Does nothing if the id or the address is taken.
+    pub async fn add_user(&self, user: &User, password_hash: &str) -> Result<()> {
+        let sql = "insert into users (id, email, role, watches, password_hash) values ($1, $2, $3, $4, $5) on conflict do nothing";
+        self.db
+            .execute(sql, &[&user.id, &user.email, &user.role, &user.watches, &password_hash])
+            .await
+            .map(drop)
+    }
+
+    /// Holds only while the user has the role that was read. A new password, or being disabled, revokes all their tokens.
+    pub async fn amend_user(&self, user: &User, amendment: &Amendment<'_>) -> Result<()> {
+        let amend = "
+            update users
+            set email = coalesce($3, email), role = coalesce($4, role), password_hash = coalesce($5, password_hash),
+                is_disabled = coalesce($6, is_disabled), watches = case when coalesce($4, role) = 'viewer' then watches end
+            where id = $1 and role = $2";
+        let Amendment { email, role, password_hash, is_disabled } = amendment;
+        self.db
+            .transaction(|session| async move {
+                let amended = session
+                    .execute(amend, &[&user.id, &user.role, email, role, password_hash, is_disabled])
+                    .await?;
+                if amended > 0 && (password_hash.is_some() || *is_disabled == Some(true)) {
+                    session.execute("delete from tokens where user_id = $1", &[&user.id]).await?;
+                }
+                Ok(())
+            })
+            .await
+    }
+
+    /// Ends the user's other logins, and leaves their API tokens.
+    pub async fn change_password(&self, user: UserId, password_hash: &str, login: Fingerprint) -> Result<()> {
+        self.db
+            .transaction(|session| async move {
+                session
+                    .execute("update users set password_hash = $2 where id = $1", &[&user, &password_hash])
+                    .await?;
+                session
+                    .execute(
+                        "delete from tokens where user_id = $1 and name is null and fingerprint <> $2",
+                        &[&user, &login],
+                    )
+                    .await
+                    .map(drop)
+            })
+            .await
+    }
+
     pub async fn password_hash(&self, email: &Name) -> Result<Option<(UserId, String)>> {
-        self.db.first("select id, password_hash from users where lower(email) = lower($1)", &[email]).await
-    }
-
-    /// Returns when the token expires.
-    pub async fn add_token(
-        &self,
-        user: UserId,
-        token: Fingerprint,
-        lifetime: Duration,
-    ) -> Result<DateTime<Utc>> {
-        let sql = "
-            insert into tokens (fingerprint, user_id, expires_at) values ($1, $2, now() + $3)
-            on conflict (fingerprint) do update set user_id = $2 returning expires_at";
-        self.db.one(sql, &[&token, &user, &Interval(lifetime)]).await.map(|(expiry,)| expiry)
-    }
-
-    pub async fn user_with_token(&self, token: Fingerprint) -> Result<Option<User>> {
-        let sql = "select id, email, role from tokens join users on id = user_id where fingerprint = $1 and expires_at > now()";
-        self.db.first(sql, &[&token]).await
-    }
-
-    pub async fn delete_token(&self, token: Fingerprint) -> Result<()> {
-        self.db.execute("delete from tokens where fingerprint = $1", &[&token]).await.map(drop)
+        self.db
+            .first(
+                "select id, password_hash from users where lower(email) = lower($1) and not is_disabled",
+                &[email],
+            )
+            .await
     }
 
     /// Whether the caller has failed `limit` times, the last of them within `pause`.
@@ -49,7 +101,7 @@ impl Store {
             true => "delete from login_failures where caller = $1",
             false => {
                 "insert into login_failures values ($1, 1, now())
-                      on conflict (caller) do update set count = login_failures.count + 1, last_at = now()"
+                 on conflict (caller) do update set count = login_failures.count + 1, last_at = now()"
             }
         };
         self.db.execute(sql, &[&caller]).await.map(drop)

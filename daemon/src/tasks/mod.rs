@@ -30,6 +30,7 @@ pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::sweep));
     loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
     loops.spawn(drive("attendant", service.clone(), None, attend));
+    loops.spawn(drive("notifier", service.clone(), None, crate::notify::notify));
     loops.spawn(drive("pruner", service.clone(), None, prune));
     loops.spawn(drive("roll call", service.clone(), None, answer_roll_call));
     loops.spawn(drive("token refresher", service.clone(), Some(signals.copy()), refresher::refresh_due));

@@ -129,14 +129,21 @@ impl Plan {
             1 => window.test?,
             _ => return None,
         };
-        let mut rest = self.in_grid(index % self.per_window());
-        let mut values = Vec::new();
-        for Axis { name, values: all } in self.axes.iter().rev() {
-            values.insert(0, (name, all.get(rest % all.count())));
-            rest /= all.count();
-        }
-        let (symbol, period) = self.market(rest);
+        let (market, places) = self.places(member);
+        let (symbol, period) = self.market(market);
+        let values =
+            self.axes.iter().zip(places).map(|(axis, place)| (&axis.name, axis.values.get(place))).collect();
         Some(Point { dates, symbol, period, values })
+    }
+
+    /// Which market a member has, and which value of each axis.
+    pub(crate) fn places(&self, member: MemberNumber) -> (u64, Vec<u64>) {
+        let mut rest = self.in_grid(member.0.saturating_sub(1) % self.per_window());
+        let mut places = vec![0; self.axes.len()];
+        for (place, axis) in places.iter_mut().zip(&self.axes).rev() {
+            (*place, rest) = (rest % axis.values.count(), rest / axis.values.count());
+        }
+        (rest, places)
     }
 
     /// None unless the sweep walks forward.
@@ -201,13 +208,13 @@ fn split_mix(state: u64) -> u64 {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
     use crate::WalkForward;
 
-    fn plan(symbols: &[&str], axes: &[&str], sample: Option<Sample>) -> Plan {
+    pub fn plan(symbols: &[&str], axes: &[&str], sample: Option<Sample>) -> Plan {
         let axis = |(index, values): (usize, &&str)| Axis {
             name: format!("P{index}").parse().unwrap(),
             values: values.parse().unwrap(),

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use cfleet_ctrader::Summary;
 use cfleet_types::{Invalid, json_as_text, keyword};
-use rust_decimal::Decimal;
+use rust_decimal::{Decimal, RoundingStrategy};
 
 const MOST_CONDITIONS: usize = 16;
 
@@ -21,6 +22,26 @@ keyword! {
 }
 
 impl Figure {
+    pub fn of(self, summary: &Summary) -> Option<Decimal> {
+        match self {
+            Self::NetProfit => Some(summary.net_profit),
+            Self::Roi => summary.roi_percent,
+            Self::Drawdown => summary.max_equity_drawdown_percent,
+            Self::ProfitFactor => summary.profit_factor,
+            Self::Trades => summary.trades.map(Decimal::from),
+        }
+    }
+
+    /// As people read it: to two decimals, and with its unit.
+    pub fn show(self, value: Decimal) -> String {
+        let rounded = value.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero);
+        match self {
+            Self::Trades => value.to_string(),
+            Self::Roi | Self::Drawdown => format!("{rounded:.2}%"),
+            Self::NetProfit | Self::ProfitFactor => format!("{rounded:.2}"),
+        }
+    }
+
     pub fn is_less_better(self) -> bool {
         self == Self::Drawdown
     }

@@ -25,6 +25,18 @@ coordinator:
   nodeSelector: {}
   tolerations: []
 
+# The Model Context Protocol, at /mcp on port 7410. It takes the coordinator's settings.
+mcp:
+  enabled: false
+  replicas: 1
+  service:
+    type: ClusterIP
+    annotations: {}
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+
 # An agent on each selected host, which must run Docker Engine itself. Its pod can do whatever root can there.
 agent:
   enabled: false

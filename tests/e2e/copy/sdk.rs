@@ -6,7 +6,7 @@ use cfleet_tests::{Rig, shell, tool};
 use serde_json::{Value, json};
 
 async fn python(arguments: &str) -> String {
-    shell(&format!("no_proxy='*' {}/bin/python -B sdk/{arguments}", tool("sdk").display())).await
+    shell(&format!("no_proxy='*' {}/bin/python -B clients/{arguments}", tool("sdk").display())).await
 }
 
 #[tokio::test]

@@ -10,12 +10,13 @@ use super::{SERVICES, process_ids, set_up, shared};
 async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
     let machine = &Machine::boot(shared().await).await;
     machine.run("apt-get install --yes /shared/1/*.deb").await;
-    for unit in SERVICES {
+    for unit in SERVICES.into_iter().chain(["cfleetd-mcp"]) {
         machine.run(&format!("systemd-analyze verify --man=no {unit}.service; systemd-analyze security --threshold=20 {unit}")).await;
     }
     bad_settings_fail_once(machine).await;
     set_up(machine).await;
     machine.until("systemctl show cfleet-agent --property StatusText | grep 'registered as'").await;
+    machine.run("systemctl start cfleetd-mcp; systemctl status cfleetd-mcp | grep :7410; systemctl stop cfleetd-mcp").await;
     a_reload_takes_good_settings_and_refuses_bad_ones(machine).await;
     a_slow_migration_outlasts_the_start_timeout(machine).await;
     the_watchdog_ends_a_frozen_service_but_not_one_that_waits_for_postgres(machine).await;

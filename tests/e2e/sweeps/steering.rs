@@ -83,7 +83,7 @@ async fn a_retry_runs_each_failure_once_more_and_nothing_else() {
         attempts.push(json!([member["member"], items(&member["attempts"]).len(), member["retries"]]));
     }
     assert_eq!(json!(attempts), json!([[4, 2, 2], [3, 2, 2], [2, 1, 2], [1, 1, 2]]));
-    let stranger = rig.add_user(api, "other@example.com").await;
+    let stranger = api.add_user("other", "user").await;
     for rest in ["", "/ranking", "/ranking.csv", "/members", "/members/1/parameters"] {
         stranger.get(&format!("{route}{rest}")).await.assert_refused(404, "no sweep");
     }

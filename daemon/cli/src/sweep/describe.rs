@@ -7,7 +7,6 @@ use cfleet_ctrader::Summary;
 use cfleet_sweep::{Dates, Figure};
 use cfleet_types::Span;
 
-use crate::describe::rounded;
 use crate::output::{cell, joined, short, time, wide_table};
 
 pub fn done(members: Tally) -> u32 {
@@ -199,12 +198,5 @@ fn title(figure: Figure) -> String {
 }
 
 fn value(figure: Figure, summary: Option<&Summary>) -> String {
-    let percent = |share| format!("{}%", rounded(share));
-    cell(summary.and_then(|summary| match figure {
-        Figure::NetProfit => Some(rounded(summary.net_profit)),
-        Figure::Roi => summary.roi_percent.map(percent),
-        Figure::Drawdown => summary.max_equity_drawdown_percent.map(percent),
-        Figure::ProfitFactor => summary.profit_factor.map(rounded),
-        Figure::Trades => summary.trades.map(|trades| trades.to_string()),
-    }))
+    cell(summary.and_then(|summary| figure.of(summary)).map(|value| figure.show(value)))
 }

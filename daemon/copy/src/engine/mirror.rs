@@ -129,6 +129,13 @@ impl Mirror {
         self.account.catalog().map(|_| Holding::at_destination(&self.account.book, &self.destination).len())
     }
 
+    pub fn positions(&self) -> Option<Vec<super::OpenPosition>> {
+        Some(super::OpenPosition::all(
+            Holding::at_destination(&self.account.book, &self.destination),
+            self.account.catalog()?,
+        ))
+    }
+
     pub fn refused_close(&self) -> Option<&str> {
         let closes = self
             .trades

@@ -7,6 +7,9 @@ mod step;
 mod trade;
 mod view;
 
+use self::view::Holding;
+pub use self::view::OpenPosition;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -257,6 +260,16 @@ impl Engine {
     /// Why the destination's broker has not closed a copy that should be closed.
     pub fn refused_close(&self, destination: DestinationId) -> Option<&str> {
         self.mirrors.get(&destination)?.refused_close()
+    }
+
+    /// Those of the source, or a destination's copies of them. `None` until it has been read.
+    pub fn positions(&self, party: Party) -> Option<Vec<OpenPosition>> {
+        match party {
+            Party::Source => {
+                Some(OpenPosition::all(Holding::at_source(&self.source.book), self.source.catalog()?))
+            }
+            Party::Destination(id) => self.mirrors.get(&id)?.positions(),
+        }
     }
 
     pub fn knows_source(&self) -> bool {

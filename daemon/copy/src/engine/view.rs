@@ -2,13 +2,50 @@
 
 use std::collections::BTreeMap;
 
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::Destination;
 use super::account::Account;
 use crate::symbols::counterpart;
 use crate::{
-    Action, Book, Contract, Entry, Label, Order, Pending, Position, PositionId, Protection, Side, Status,
-    SymbolId, Time, Volume,
+    Action, Book, Catalog, Contract, Entry, Label, Order, Pending, Position, PositionId, Protection, Side,
+    Status, SymbolId, Time, Volume,
 };
+
+/// A position or a pending order, for people to see.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenPosition {
+    /// The one that it is, or copies.
+    pub source_position: PositionId,
+    pub symbol: String,
+    pub side: Side,
+    /// In units of the symbol.
+    pub volume: Decimal,
+    pub is_pending: bool,
+}
+
+impl OpenPosition {
+    pub(super) fn all(holdings: BTreeMap<PositionId, Holding>, catalog: &Catalog) -> Vec<Self> {
+        let describe = |(source_position, holding): (PositionId, Holding)| {
+            let position = holding.position.map(|position| (position.symbol, position.side, position.volume));
+            let (symbol, side, volume) =
+                position.or(holding.order.map(|order| (order.symbol, order.side, order.volume)))?;
+            let symbol =
+                catalog.get(symbol).map_or_else(|| symbol.0.to_string(), |contract| contract.name.clone());
+            Some(Self {
+                source_position,
+                symbol,
+                side,
+                volume: volume.units(),
+                is_pending: position.is_none(),
+            })
+        };
+        holdings.into_iter().filter_map(describe).collect()
+    }
+}
 
 /// What one account has of a trade.
 #[derive(Clone, Copy, Default)]

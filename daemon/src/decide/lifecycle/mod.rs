@@ -317,6 +317,9 @@ impl Change {
             }
             (_, false) => self.end(attempt, State::Failed, reason),
         }
+        if let Some(entry) = self.entries.last_mut().filter(|entry| entry.kind == EventKind::InstanceQueued) {
+            entry.kind = EventKind::InstanceReclaimed;
+        }
     }
 
     fn is_stop_asked(&self) -> bool {

@@ -1,15 +1,14 @@
 //! Linking broker accounts.
 
-use cfleet_api::{BrokerAccount, BrokerAccountId, Consent, Link, LinkId, NewLink, Page, PageQuery};
+use cfleet_api::{BrokerAccount, BrokerAccountId, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
 use cfleet_copy::TraderId;
 use cfleet_open_api::oauth::{self, Tokens};
 use cfleet_open_api::wire::{ClientPermissionScope, CtidTraderAccount};
 use cfleet_types::{Secret, Text};
 use futures_util::future::try_join_all;
 
-use super::ONE;
 use crate::copy;
-use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
 use crate::store::Grant;
 
 impl Service {
@@ -43,6 +42,7 @@ impl Service {
         request: NewLink,
         key: Option<IdempotencyKey>,
     ) -> Result<Link> {
+        self.permit(caller, Scope::Trade, "Link broker accounts").await?;
         let id = LinkId(self.id_for(caller, key.as_ref(), &request).await?);
         // A code works once, so a repeated request must not try it again.
         if let Some(link) = self.store.links(caller.id(), Some(id), ONE).await?.items.pop() {
@@ -69,12 +69,14 @@ impl Service {
 
     pub async fn refresh_link(&self, caller: &Caller, id: LinkId) -> Result<Link> {
         let link = self.link(caller, id).await?;
+        self.permit(caller, Scope::Trade, format!("Refresh the link {id}")).await?;
         self.store.refresh_now(id).await?;
         Ok(link)
     }
 
     pub async fn delete_link(&self, caller: &Caller, id: LinkId) -> Result<()> {
         self.link(caller, id).await?;
+        self.permit(caller, Scope::Trade, format!("Delete the link {id}")).await?;
         self.store.delete_link(id).await?.map_err(|profile| {
             Error::Conflict(format!(
                 "The profile {profile} uses one of the accounts that were linked together"

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use cfleet_api::{
     BrokerAccount, Destination, JournalEntry, JournalFilter, NewDestination, NewProfile, Page, PageQuery,
-    Profile, ProfileId,
+    Profile, ProfileId, Scope,
 };
 use cfleet_copy::paths::Flaw;
 use cfleet_copy::{Catalog, DestinationId, Mode, Rules, symbols};
 use chrono::SecondsFormat;
 
-use super::ONE;
 use crate::copy;
-use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
 use crate::store::{Hosted, Sight};
 
 const MOST_DESTINATIONS: usize = 200;
@@ -39,6 +38,7 @@ impl Service {
         request: NewProfile,
         key: Option<IdempotencyKey>,
     ) -> Result<Profile> {
+        self.permit(caller, Scope::Trade, format!("Make the profile {}", request.name)).await?;
         let source = self.broker_account(caller, "source", request.source.as_str()).await?;
         let id = ProfileId(self.id_for(caller, key.as_ref(), &request).await?);
         self.store.add_profile(caller.id(), id, &request.name, source.id).await?;
@@ -51,7 +51,7 @@ impl Service {
     }
 
     pub async fn delete_profile(&self, caller: &Caller, id: ProfileId) -> Result<()> {
-        self.profile(caller, id).await?;
+        self.profile_to(caller, id, "delete it").await?;
         let refusal = || {
             Error::Conflict(
                 "The profile is not stopped, or has an unsettled order; resolve that, and stop it first"
@@ -62,7 +62,7 @@ impl Service {
     }
 
     pub async fn set_mode(&self, caller: &Caller, id: ProfileId, mode: Mode) -> Result<Profile> {
-        self.profile(caller, id).await?;
+        self.profile_to(caller, id, &format!("set it to {mode}")).await?;
         self.store.set_mode(id, mode).await?;
         self.profile(caller, id).await
     }
@@ -74,7 +74,8 @@ impl Service {
         request: NewDestination,
         key: Option<IdempotencyKey>,
     ) -> Result<Destination> {
-        let profile = self.profile(caller, id).await?;
+        let profile =
+            self.profile_to(caller, id, &format!("add the destination {}", request.account)).await?;
         if profile.destinations.len() >= MOST_DESTINATIONS {
             return Err(Error::Conflict(format!(
                 "The limit is {MOST_DESTINATIONS} destinations for a profile"
@@ -109,6 +110,7 @@ impl Service {
         rules: Rules,
     ) -> Result<Destination> {
         let (source, Destination { account, .. }) = self.destination(caller, id, destination).await?;
+        self.profile_to(caller, id, &format!("change the rules of {account}")).await?;
         self.store
             .change_destination(id, destination, Some(&self.settled(rules, &source, &account).await?))
             .await?;
@@ -122,7 +124,9 @@ impl Service {
         id: ProfileId,
         destination: DestinationId,
     ) -> Result<()> {
-        if self.destination(caller, id, destination).await?.1.in_doubt > 0 {
+        let (_, Destination { account, in_doubt, .. }) = self.destination(caller, id, destination).await?;
+        self.profile_to(caller, id, &format!("remove the destination {account}")).await?;
+        if in_doubt > 0 {
             return Err(Error::Conflict(
                 "It has an order in doubt; check that at the broker, and resolve it first".into(),
             ));
@@ -142,7 +146,7 @@ impl Service {
     }
 
     pub async fn resolve_entry(&self, caller: &Caller, id: ProfileId, entry: i64) -> Result<()> {
-        self.profile(caller, id).await?;
+        self.profile_to(caller, id, &format!("resolve the journal entry {entry}")).await?;
         self.store
             .dismiss_entry(id, entry)
             .await?
@@ -150,8 +154,16 @@ impl Service {
             .ok_or_else(|| Error::Conflict(format!("The profile has no entry {entry} in doubt")))
     }
 
+    /// The profile, if the caller may do this to it.
+    async fn profile_to(&self, caller: &Caller, id: ProfileId, action: &str) -> Result<Profile> {
+        let profile = self.profile(caller, id).await?;
+        self.permit(caller, Scope::Trade, format!("Profile {}: {action}", profile.name))
+            .await
+            .map(|()| profile)
+    }
+
     /// With its source.
-    async fn destination(
+    pub async fn destination(
         &self,
         caller: &Caller,
         id: ProfileId,
@@ -190,9 +202,13 @@ fn explained(Hosted { mut profile, report, is_cluster_held, is_host_overdue }: H
     let report = report.filter(|_| !is_host_overdue);
     for destination in &mut profile.destinations {
         let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
-        Sight { open_copies: destination.open_copies, problem: destination.problem } =
-            sight.unwrap_or_default();
+        Sight {
+            open_copies: destination.open_copies,
+            positions: destination.positions,
+            problem: destination.problem,
+        } = sight.unwrap_or_default();
     }
+    profile.positions = report.as_ref().and_then(|report| report.positions.clone());
     profile.wait_reason = match (profile.state, &profile.host, report) {
         (Mode::Stopped, None, _) => None,
         (_, Some(host), _) if is_host_overdue => profile.lease_expires_at.map(|end| {

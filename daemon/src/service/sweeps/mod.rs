@@ -5,10 +5,11 @@ mod results;
 
 use std::time::Duration;
 
-use cfleet_api::{NewSweep, Page, PageQuery, Sweep, SweepId, SweepSize, SweepState};
+use cfleet_api::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState};
 use cfleet_types::{Name, Span};
 
 pub use self::export::ExportFormat;
+use super::submission::need_of;
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::decide::snapshot::between;
 use crate::decide::sweep::{Blueprint, complete_backtest, eta_seconds, whole_tally};
@@ -32,6 +33,12 @@ impl Service {
     ) -> Result<Sweep> {
         let blueprint = self.draw_up(caller, &request).await?;
         let id = SweepId(self.id_for(caller, key.as_ref(), &request).await?);
+        self.permit(
+            caller,
+            need_of(&request.backtest),
+            format!("Start the sweep {id}: {}", blueprint.cbot.name),
+        )
+        .await?;
         let name = request.name.as_ref().or(request.backtest.name.as_ref());
         self.store.add_sweep(id, caller.id(), name, request.max_parallel.map(i32::from), &blueprint).await?;
         self.sweep(caller, id).await
@@ -54,6 +61,13 @@ impl Service {
 
     pub async fn steer_sweep(&self, caller: &Caller, id: SweepId, steering: Steering) -> Result<Sweep> {
         let Sweep { state, members, .. } = self.sweep(caller, id).await?;
+        let verb = match steering {
+            Steering::Pause => "Pause",
+            Steering::Resume => "Resume",
+            Steering::RetryFailures => "Retry",
+            Steering::Cancel => "Cancel",
+        };
+        self.permit(caller, Scope::Backtest, format!("{verb} the sweep {id}")).await?;
         match (steering, state) {
             (Steering::Cancel, SweepState::Cancelled) => {}
             (_, SweepState::Cancelled)

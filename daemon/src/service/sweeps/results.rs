@@ -4,9 +4,9 @@ use cfleet_api::{
     FoldResult, Instance, Member, MemberRun, Page, PageQuery, ParameterSet, RankingQuery, State, SweepId,
     WalkForwardResult,
 };
-use cfleet_ctrader::Parameters;
+use cfleet_ctrader::{ParameterName, Parameters};
 use cfleet_service::blocking;
-use cfleet_sweep::{Fold, MemberNumber, Plan};
+use cfleet_sweep::{Fold, HeatMap, MemberNumber, Plan};
 
 use super::ExportFormat;
 use crate::decide::sweep::{Blueprint, efficiency_percent};
@@ -41,6 +41,22 @@ impl Service {
         let blueprint = self.blueprint(caller, id).await?;
         let rows = self.ranked(id, &blueprint, query, 0, i64::MAX).await?;
         Ok(blocking(move || format.write(&blueprint.plan.axes, members(&blueprint.plan, rows))).await)
+    }
+
+    pub async fn heat_map(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        query: &RankingQuery,
+        axes: [&ParameterName; 2],
+    ) -> Result<HeatMap> {
+        let blueprint = self.blueprint(caller, id).await?;
+        let ranked = self
+            .store
+            .ranked_figures(id, MemberNumber(blueprint.plan.candidates()), ranking_of(&blueprint, query))
+            .await?;
+        let axes = axes.map(Clone::clone);
+        Ok(blocking(move || HeatMap::of(&blueprint.plan, &axes, ranked)).await?)
     }
 
     pub async fn members(
@@ -126,14 +142,18 @@ impl Service {
         skip: i64,
         take: i64,
     ) -> Result<Vec<MemberRow>> {
-        let ranking = Ranking {
-            by: query.rank.unwrap_or(blueprint.rank),
-            filter: query.filter.as_ref().unwrap_or(&blueprint.filter),
-        };
+        let ranking = ranking_of(blueprint, query);
         Ok(self
             .store
             .ranked_members(id, MemberNumber(blueprint.plan.candidates()), ranking, skip, take)
             .await?)
+    }
+}
+
+fn ranking_of<'a>(blueprint: &'a Blueprint, query: &'a RankingQuery) -> Ranking<'a> {
+    Ranking {
+        by: query.rank.unwrap_or(blueprint.rank),
+        filter: query.filter.as_ref().unwrap_or(&blueprint.filter),
     }
 }
 

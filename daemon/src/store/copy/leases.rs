@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cfleet_api::{BrokerAccount, ProfileId};
-use cfleet_copy::{DestinationId, Mode, Rules, Time};
+use cfleet_copy::{DestinationId, Mode, OpenPosition, Rules, Time};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,7 @@ from_row!(Assignment { generation, revision, state } with |row| { source: json(r
 pub struct Report {
     pub revision: i64,
     pub source_problem: Option<String>,
+    pub positions: Option<Vec<OpenPosition>>,
     pub destinations: BTreeMap<DestinationId, Sight>,
 }
 
@@ -61,6 +62,7 @@ pub struct Report {
 pub struct Sight {
     /// `None` until the destination has been read.
     pub open_copies: Option<usize>,
+    pub positions: Option<Vec<OpenPosition>>,
     pub problem: Option<String>,
 }
 

@@ -20,7 +20,7 @@ pub struct Hosted {
 }
 
 from_row!(Profile { id, name, state, host, lease_expires_at, generation, created_at } with |row| {
-    source: json(row, "source")?, destinations: json(row, "destinations")?, wait_reason: None,
+    source: json(row, "source")?, destinations: json(row, "destinations")?, wait_reason: None, positions: None,
 });
 
 impl FromRow for Hosted {

@@ -5,6 +5,7 @@ use cfleet_ctrader::Summary;
 use cfleet_sweep::{Condition, Figure, Filter, Fold, MemberNumber};
 use cfleet_types::InstanceId;
 use postgres_types::Json;
+use rust_decimal::Decimal;
 
 use crate::store::database::{from_row, optional_json};
 use crate::store::{Result, Store, Window};
@@ -31,7 +32,6 @@ impl Ranking<'_> {
     /// The end of a query. Only keywords and decimals go into it, so no text of a user's does.
     /// A tie goes to the lower number, so the order does not depend on when members ran.
     fn sql(self) -> String {
-        let column = |figure: Figure| figure.as_str().replace('-', "_");
         let condition = |Condition { figure, comparison, bound }: &Condition| {
             format!(" and {} {comparison} ({bound})", column(*figure))
         };
@@ -43,7 +43,27 @@ impl Ranking<'_> {
     }
 }
 
+fn column(figure: Figure) -> String {
+    figure.as_str().replace('-', "_")
+}
+
 impl Store {
+    /// As [`Self::ranked_members`], but all of them and only the figure that they are ranked by.
+    pub async fn ranked_figures(
+        &self,
+        sweep: SweepId,
+        last: MemberNumber,
+        ranking: Ranking<'_>,
+    ) -> Result<Vec<(MemberNumber, Decimal)>> {
+        let sql = format!(
+            "select member, {}::text as figure from instances where sweep_id = $1 and member <= $2 and {}",
+            column(ranking.by),
+            ranking.sql()
+        );
+        let rows: Vec<(MemberNumber, Option<String>)> = self.db.all(&sql, &[&sweep, &last]).await?;
+        Ok(rows.into_iter().filter_map(|(member, figure)| Some((member, figure?.parse().ok()?))).collect())
+    }
+
     /// Of the members up to `last`, the best first.
     pub async fn ranked_members(
         &self,

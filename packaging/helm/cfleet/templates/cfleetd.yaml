@@ -1,12 +1,20 @@
-{{- $labels := include "cfleet.labels" (list . "coordinator") }}
 {{- $scheme := include "cfleet.scheme" . }}
+{{- $name := include "cfleet.name" . }}
+{{- $faces := list (dict "component" "coordinator" "name" $name "command" "serve" "port" 7400 "values" .Values.coordinator) }}
+{{- if .Values.mcp.enabled }}
+{{- $faces = append $faces (dict "component" "mcp" "name" (print $name "-mcp") "command" "mcp" "port" 7410 "values" .Values.mcp) }}
+{{- end }}
+{{- range $face := $faces }}
+{{- $labels := include "cfleet.labels" (list $ .component) }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "cfleet.name" . }}
+  name: {{ $face.name }}
   labels: {{- $labels | nindent 4 }}
 spec:
-  replicas: {{ .Values.coordinator.replicas }}
+  replicas: {{ $face.values.replicas }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
@@ -19,9 +27,9 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.coordinator.nodeSelector }}
-      tolerations: {{ toJson .Values.coordinator.tolerations }}
-      {{- if gt (int .Values.coordinator.replicas) 1 }}
+      nodeSelector: {{ toJson $face.values.nodeSelector }}
+      tolerations: {{ toJson $face.values.tolerations }}
+      {{- if gt (int $face.values.replicas) 1 }}
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
         - topologyKey: {{ . }}
@@ -34,9 +42,9 @@ spec:
       containers:
         - name: cfleetd
           {{- include "cfleet.image" . | nindent 10 }}
-          command: [cfleetd, serve]
+          command: [cfleetd, {{ $face.command }}]
           ports:
-            - {name: api, containerPort: 7400}
+            - {name: api, containerPort: {{ $face.port }}}
           env:
             - name: CFLEETD_COPY__NODE_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -46,7 +54,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ $.Values.secretName | quote }}, key: {{ $key }}, optional: {{ eq $key "client-secret" }}}
             {{- end }}
-            {{- $defaults := dict "listen" "0.0.0.0:7400" "advertise_url" (printf "%s://%s.%s.svc:7400" $scheme (include "cfleet.name" .) .Release.Namespace) "owner.email" .Values.coordinator.ownerEmail "tls.self_signed" .Values.coordinator.selfSignedTls "discovery.enabled" true "copy.enabled" true }}
+            {{- $defaults := dict "listen" "0.0.0.0:7400" "mcp.listen" "0.0.0.0:7410" "advertise_url" (printf "%s://%s.%s.svc:7400" $scheme (include "cfleet.name" .) .Release.Namespace) "owner.email" .Values.coordinator.ownerEmail "tls.self_signed" .Values.coordinator.selfSignedTls "discovery.enabled" true "copy.enabled" true }}
             {{- range $key, $value := .Values.coordinator.settings }}{{ $_ := set $defaults $key $value }}{{ end }}
             {{- include "cfleet.settings" (list "CFLEETD_" $defaults) | trim | nindent 12 }}
           # It listens only once it has migrated, for which it waits up to 10 minutes.
@@ -61,7 +69,7 @@ spec:
             httpGet: {path: /health, port: api, scheme: {{ upper $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 3
-          resources: {{ toJson .Values.coordinator.resources }}
+          resources: {{ toJson $face.values.resources }}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
@@ -72,23 +80,25 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "cfleet.name" . }}
+  name: {{ $face.name }}
   labels: {{- $labels | nindent 4 }}
-  annotations: {{ toJson .Values.coordinator.service.annotations }}
+  annotations: {{ toJson $face.values.service.annotations }}
 spec:
-  type: {{ .Values.coordinator.service.type }}
+  type: {{ $face.values.service.type }}
   selector: {{- $labels | nindent 4 }}
   ports:
-    - {name: api, port: 7400, targetPort: api}
-{{- if gt (int .Values.coordinator.replicas) 1 }}
+    - {name: api, port: {{ $face.port }}, targetPort: api}
+{{- if gt (int $face.values.replicas) 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: {{ include "cfleet.name" . }}
+  name: {{ $face.name }}
   labels: {{- $labels | nindent 4 }}
 spec:
   minAvailable: 1
   selector:
     matchLabels: {{- $labels | nindent 6 }}
+{{- end }}
+{{- end }}
 {{- end }}

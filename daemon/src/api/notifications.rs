@@ -1,0 +1,79 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use cfleet_api::{AddedWebhook, MarkRead, NewWebhook, Notification, Page, PageQuery, Webhook, WebhookId};
+use cfleet_service::http::{Input, Path, Query};
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::Caller;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(notifications))
+        .routes(routes!(mark_read))
+        .routes(routes!(webhooks, add_webhook))
+        .routes(routes!(delete_webhook))
+        .routes(routes!(test_webhook))
+}
+
+/// Newest first.
+#[utoipa::path(get, path = "/api/notifications", params(PageQuery), responses((status = OK, body = Page<Notification>)))]
+async fn notifications(
+    State(service): Shared,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Notification>>> {
+    Ok(Json(service.notifications(&caller, &page).await?))
+}
+
+#[utoipa::path(post, path = "/api/notifications/read", request_body = MarkRead, responses((status = NO_CONTENT)))]
+async fn mark_read(
+    State(service): Shared,
+    caller: Caller,
+    Input(request): Input<MarkRead>,
+) -> Reply<StatusCode> {
+    service.mark_read(&caller, request.up_to).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[utoipa::path(get, path = "/api/webhooks", params(PageQuery), responses((status = OK, body = Page<Webhook>)))]
+async fn webhooks(
+    State(service): Shared,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Webhook>>> {
+    Ok(Json(service.webhooks(&caller, &page).await?))
+}
+
+/// It gets all of the user's notifications from now on.
+#[utoipa::path(post, path = "/api/webhooks", params(Key), request_body = NewWebhook, responses((status = CREATED, body = AddedWebhook)))]
+async fn add_webhook(
+    State(service): Shared,
+    caller: Caller,
+    Key(key): Key,
+    Input(request): Input<NewWebhook>,
+) -> Reply<(StatusCode, Json<AddedWebhook>)> {
+    Ok((StatusCode::CREATED, Json(service.add_webhook(&caller, request, key).await?)))
+}
+
+#[utoipa::path(delete, path = "/api/webhooks/{id}", responses((status = NO_CONTENT)))]
+async fn delete_webhook(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<WebhookId>,
+) -> Reply<StatusCode> {
+    service.delete_webhook(&caller, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Queues a message for it.
+#[utoipa::path(post, path = "/api/webhooks/{id}/test", responses((status = OK, body = Webhook)))]
+async fn test_webhook(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<WebhookId>,
+) -> Reply<Json<Webhook>> {
+    Ok(Json(service.test_webhook(&caller, id).await?))
+}

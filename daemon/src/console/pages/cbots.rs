@@ -1,0 +1,47 @@
+use axum::response::Response;
+use cfleet_api::{Cbot, Scope};
+use maud::html;
+
+use crate::console::forms::{Form, Shape, field};
+use crate::console::layout::Section;
+use crate::console::view::{Content, Life, View};
+use crate::console::widgets::{aside, fold, short, table, text, time};
+
+pub async fn page(view: View) -> Response {
+    let may_change = view.caller.may(Scope::Backtest);
+    let row = |cbot: Cbot| {
+        let name = url::form_urlencoded::byte_serialize(cbot.name.as_str().as_bytes()).collect::<String>();
+        let delete = Form::new("DELETE", format!("/api/cbots/{}", cbot.id))
+            .confirming(format!("Delete this version of {}?", cbot.name));
+        let actions = html! {
+            @if may_change {
+                div.row { a.button href={ "/instances/new?cbot=" (name) } { "Backtest" } a.button href={ "/sweeps/new?cbot=" (name) } { "Sweep" } (delete.button("Delete")) }
+            }
+        };
+        [
+            html! { (cbot.name.as_str()) (aside(Some(short(cbot.sha256)))) },
+            text(format!("{} KiB", cbot.size_bytes.unsigned_abs().div_ceil(1024))),
+            time(cbot.uploaded_at),
+            actions,
+        ]
+    };
+    let list = async {
+        let page = view.service.cbots(&view.caller, &view.paging()?).await?;
+        let rows = table(
+            ["cBot", "Size>?", "Uploaded?", ">"],
+            page.items,
+            "No cBots yet. Build one in cTrader, and upload its .algo file.",
+            row,
+        );
+        Ok(html! { section.card { (rows) (view.more(page.next.as_deref())) } })
+    };
+    let fields = html! {
+        (field("content", "File", Shape::File(".algo")).required())
+        (field("name", "Name", Shape::Text).required().hint("A name that is in use gets a new version, which it then means"))
+    };
+    let body = html! {
+        (view.part("list", Life::Final, list).await)
+        @if may_change { (fold("Upload a cBot", true, Form::post("/api/cbots").fields("Upload", fields))) }
+    };
+    view.page(Section::Cbots, async { Ok(Content::new("cBots", body)) }).await
+}

@@ -1,0 +1,129 @@
+//! The forms that start a backtest, a run or a sweep.
+
+use axum::response::Response;
+use cfleet_ctrader::DataMode;
+use cfleet_sweep::Figure;
+use cfleet_types::{Kind, Name};
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::ALL;
+use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::layout::Section;
+use crate::console::view::{Content, View};
+use crate::console::widgets::{empty, figure_name};
+use crate::service::Result;
+
+#[derive(Deserialize)]
+struct Wish {
+    kind: Option<Kind>,
+    cbot: Option<Name>,
+}
+
+pub async fn instance(view: View) -> Response {
+    let content = async {
+        let kind = view.query::<Wish>()?.kind.unwrap_or(Kind::Backtest);
+        let form = Form::post("/api/instances").with(json!({"kind": kind})).then("/instances/{id}");
+        let body = with_library(&view, "", |library| {
+            let common = html! {
+                (library)
+                (field("symbol", "Symbol", Shape::Text).example("EURUSD"))
+                (field("period", "Period", Shape::Text).example("h1"))
+                (field("name", "Name", Shape::Text).hint("Optional. No two unfinished runs share one"))
+                (field("parameters", "Parameters", Shape::Pairs).example("Fast=12").hint("One on each line. They override the file's"))
+                (field("secretParameters", "Secret parameters", Shape::List).example("ApiKey").hint("Their values are masked in the log"))
+            };
+            match kind {
+                Kind::Backtest => form.fields("Start the backtest", html! { (common) (backtest("")) }),
+                Kind::Run => form
+                    .confirming("This cBot will trade on the account. Start it?")
+                    .fields("Start trading", html! { (common) (run()) }),
+            }
+        });
+        Ok(Content::new(format!("New {kind}"), body.await?))
+    };
+    view.page(Section::Instances, content).await
+}
+
+pub async fn sweep(view: View) -> Response {
+    let content = async {
+        let form = Form::post("/api/sweeps")
+            .with(json!({"backtest": {"kind": Kind::Backtest}}))
+            .then("/sweeps/{id}");
+        let body = with_library(&view, "backtest.", |library| {
+            let fields = html! {
+                (library)
+                (field("symbols", "Symbols", Shape::List).example("EURUSD, GBPUSD"))
+                (field("periods", "Periods", Shape::List).example("h1"))
+                (field("name", "Name", Shape::Text).hint("Optional"))
+                (field("vary", "Parameters to vary", Shape::Pairs).example("Fast=5..50:5\nMode=Trend,Reverse").hint("One on each line: a range with its step, or a list"))
+                (backtest("backtest."))
+                h3 { "Ranking" }
+                (choice("rank", "Rank by", Figure::ALL.iter().map(|figure| (figure, figure_name(*figure)))))
+                (field("filter", "Keep only", Shape::Text).example("trades>=30,drawdown<20"))
+                (field("sample.size", "Sample", Shape::Whole).hint("Optional: try only this many points"))
+                (field("walkForward.train", "Walk forward: train on", Shape::Text).example("3mo").hint("Optional"))
+                (field("walkForward.test", "Then test on", Shape::Text).example("1mo"))
+            };
+            form.fields("Start the sweep", fields)
+        });
+        Ok(Content::new("New sweep", body.await?))
+    };
+    view.page(Section::Sweeps, content).await
+}
+
+/// Gives `form` the fields that choose a cBot, an account and a file, or says which of those is missing.
+async fn with_library(view: &View, prefix: &str, form: impl FnOnce(Markup) -> Markup) -> Result<Markup> {
+    let (mut cbots, accounts) = (view.service.cbots(&view.caller, ALL).await?.items, accounts(view).await?);
+    cbots.sort_by_key(|cbot| cbot.name.as_str().to_lowercase());
+    cbots.dedup_by_key(|cbot| cbot.name.as_str().to_lowercase());
+    let name = |field| format!("{prefix}{field}");
+    let library = html! {
+        (choice(&name("cbot"), "cBot", cbots.iter().map(|cbot| (&cbot.name, &cbot.name))).value(view.query::<Wish>()?.cbot))
+        (choice(&name("account"), "Account", accounts.clone()))
+        (field(&name("cbotset"), "Parameter file", Shape::File(".cbotset")).hint("Optional. It can give the symbol and period too"))
+    };
+    Ok(html! {
+        section.card {
+            @if cbots.is_empty() { (empty(html! { "First " a href="/cbots" { "upload a cBot" } "." })) }
+            @else if accounts.is_empty() { (empty(html! { "First " a href="/accounts" { "store an account" } ". cTrader logs in to one even for a backtest." })) }
+            @else { (form(library)) }
+        }
+    })
+}
+
+/// As choices.
+pub async fn accounts(view: &View) -> Result<Vec<(String, String)>> {
+    let accounts = view.service.accounts(&view.caller, ALL).await?.items;
+    Ok(accounts
+        .into_iter()
+        .map(|account| {
+            (account.id.to_string(), format!("{} · {}", account.number, account.name.unwrap_or(account.ctid)))
+        })
+        .collect())
+}
+
+fn backtest(prefix: &str) -> Markup {
+    let name = |field| format!("{prefix}{field}");
+    let modes =
+        [(DataMode::M1, "One-minute bars"), (DataMode::Ticks, "Ticks"), (DataMode::Open, "Opening prices")];
+    html! {
+        h3 { "Backtest" }
+        (field(&name("from"), "From", Shape::Date).required())
+        (field(&name("to"), "To", Shape::Date).required())
+        (choice(&name("dataMode"), "Data", modes))
+        (field(&name("balance"), "Balance", Shape::Decimal).example("10000"))
+        (field(&name("commission"), "Commission", Shape::Decimal).hint("In USD for each million"))
+        (field(&name("spread"), "Spread", Shape::Decimal).hint("In pips"))
+    }
+}
+
+pub fn run() -> Markup {
+    html! {
+        h3 { "When things go wrong" }
+        (choice("onNodeLoss", "If its node is lost", [("fail", "It fails, and waits for me"), ("failover", "It moves to another")]))
+        (field("restart.limit", "Restarts after crashes", Shape::Whole).hint("The most in a row"))
+        (field("restart.whenUnhealthy", "Also when it cannot trade", Shape::Flag).hint("Needs a number of restarts"))
+    }
+}

@@ -1,0 +1,110 @@
+//! Users, and the audit trail.
+
+use axum::response::Response;
+use cfleet_api::{AuditEntry, AuditFilter, Role, User};
+use cfleet_service::http::Path;
+use cfleet_types::UserId;
+use maud::{Markup, html};
+use serde_json::json;
+
+use super::ALL;
+use crate::console::forms::{Field, Form, Shape, choice, field};
+use crate::console::layout::Section;
+use crate::console::view::{Content, Life, View};
+use crate::console::widgets::{Tone, aside, badge, card, facts, fold, link, maybe, table, text, time};
+use crate::decide::access::may_manage;
+use crate::service::Result;
+
+pub async fn list(view: View) -> Response {
+    let content = async {
+        let (users, me) = (view.service.users(&view.caller, ALL).await?.items, &view.caller.user);
+        let rows = table(["User", "Role", "Status"], &users, "", |user| {
+            let watched = users
+                .iter()
+                .find(|other| Some(other.id) == user.watches)
+                .map(|other| format!("of {}", other.email));
+            [
+                link(format!("/users/{}", user.id), &user.email),
+                html! { (user.role.as_str()) (aside(watched)) },
+                standing(user),
+            ]
+        });
+        let others = users.iter().filter(|user| user.role != Role::Viewer && may_manage(me.role, user.role));
+        let watchable = [(String::new(), "Mine".to_owned())]
+            .into_iter()
+            .chain(others.map(|user| (user.id.to_string(), user.email.to_string())));
+        let fields = html! {
+            (field("email", "E-mail address", Shape::Text).required())
+            (field("password", "First password", Shape::NewPassword).required().hint("8 characters or more"))
+            (roles(&view).value(Some(Role::User)))
+            (choice("watches", "Whose work a viewer sees", watchable))
+        };
+        let body = html! {
+            (view.ready("list", Life::Final, html! { section.card { (rows) } }).await)
+            (fold("Add a user", users.len() == 1, Form::post("/api/users").fields("Add", fields)))
+        };
+        Ok(Content::new("Users", body))
+    };
+    view.page(Section::Users, content).await
+}
+
+pub async fn one(view: View, Path(id): Path<String>) -> Response {
+    let content = async {
+        let user = view.service.user(&view.caller, id.parse()?).await?;
+        let (route, may_change) =
+            (format!("/api/users/{}", user.id), may_manage(view.caller.user.role, user.role));
+        let change = || Form::new("PATCH", &route);
+        let fields = html! { (roles(&view).value(Some(user.role))) (field("password", "New password", Shape::NewPassword).hint("Optional. It revokes their logins and tokens")) };
+        let here = format!("/users/{}", user.id);
+        let body = html! {
+            (view.ready("standing", Life::Final, html! { section.card { (facts([("Role", Some(text(user.role))), ("Status", Some(standing(&user)))])) } }).await)
+            @if may_change { (fold("Change the role or the password", false, change().then(&here).fields("Change", fields))) }
+            (view.part("trail", Life::Live, async { Ok(card("Actions", trail(&view, Some(user.id)).await?)) }).await)
+        };
+        let actions = html! {
+            @if may_change {
+                @if user.is_disabled { (change().with(json!({"isDisabled": false})).button("Enable")) }
+                @else { (change().with(json!({"isDisabled": true})).confirming("Lock this user out? Their work carries on.").button("Disable")) }
+                (Form::post(format!("{route}/stop-work")).confirming("Stop all their runs, backtests and copying? Positions stay open.").button("Stop their work"))
+            }
+        };
+        Ok(Content::new(&user.email, body).with_actions(view.ready("actions", Life::Final, actions).await))
+    };
+    view.page(Section::Users, content).await
+}
+
+pub async fn audit(view: View) -> Response {
+    let trail =
+        async { Ok(html! { section.card { (trail(&view, view.query::<AuditFilter>()?.user_id).await?) } }) };
+    view.page(Section::Audit, async {
+        Ok(Content::new("Audit trail", view.part("trail", Life::Live, trail).await))
+    })
+    .await
+}
+
+async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {
+    let page = view.service.audit_trail(&view.caller, user, &view.paging()?).await?;
+    let row = |AuditEntry { at, email, token, address, action, is_refused }| {
+        [
+            time(at),
+            html! { (email.map_or(text("On the host"), text)) (aside(token.map(|name| format!("token {name}")))) },
+            html! { @if is_refused { (badge(Tone::Bad, "refused")) " " } (action) },
+            maybe(address),
+        ]
+    };
+    Ok(
+        html! { (table(["Time", "Who", "Action", "From?"], page.items, "Nothing has been done yet.", row)) (view.more(page.next.as_deref())) },
+    )
+}
+
+fn roles(view: &View) -> Field<'static> {
+    choice(
+        "role",
+        "Role",
+        Role::ALL.iter().filter(|role| may_manage(view.caller.user.role, **role)).map(|role| (role, role)),
+    )
+}
+
+fn standing(user: &User) -> Markup {
+    if user.is_disabled { badge(Tone::Plain, "disabled") } else { badge(Tone::Good, "active") }
+}

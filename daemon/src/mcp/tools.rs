@@ -1,0 +1,357 @@
+//! The tools. Each is a type of arguments, whose doc comment is what a model reads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_api::{
+    InstanceFilter, NewInstance, NewSweep, OnNodeLoss, OutputQuery, PageQuery, RankingQuery, Scope, State,
+    SweepId, WaitQuery,
+};
+use cfleet_ctrader::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
+use cfleet_sweep::{Figure, Filter, Sample, Values, WalkForward};
+use cfleet_types::{InstanceId, Kind, Name, Span, keyword};
+use futures_util::TryStreamExt;
+use rmcp::model::{Tool, ToolAnnotations};
+use rust_decimal::Decimal;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use super::schema;
+use crate::service::{Caller, Error, Result, Service};
+use crate::store::Steering;
+
+/// Shorter than clients commonly wait for a tool.
+const PATIENCE: Span = Span(Duration::from_secs(45));
+const LONGEST_LOG_BYTES: usize = 64 * 1024;
+
+macro_rules! tools {
+    ($($name:literal: $arguments:ty, $scope:expr;)+) => {
+        /// Only those that the token can use.
+        pub fn offered_to(caller: &Caller) -> Vec<Tool> {
+            [$(describe::<$arguments>($name, $scope, caller)),+].into_iter().flatten().collect()
+        }
+
+        /// `None` if there is no such tool.
+        pub async fn call(service: &Arc<Service>, caller: &Caller, name: &str, arguments: Value) -> Option<Result<Value>> {
+            match name {
+                $($name => Some(async { parse::<$arguments>(&arguments)?.call(service, caller).await }.await),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+tools! {
+    "list": List, &[];
+    "inspect": Inspect, &[];
+    "logs": Logs, &[];
+    "rank": Rank, &[];
+    "cluster_status": ClusterStatus, &[];
+    "backtest": Backtest, &[Scope::Backtest];
+    "sweep": Sweep, &[Scope::Backtest];
+    "run": Run, &[Scope::Trade];
+    "stop": Stop, &[Scope::Backtest, Scope::Trade];
+}
+
+/// A tool that changes anything is of use with any one of `scopes`.
+fn describe<T: ToSchema>(name: &'static str, scopes: &[Scope], caller: &Caller) -> Option<Tool> {
+    let mut schema = schema::of::<T>();
+    let description = schema.remove("description")?.as_str()?.replace('\n', " ");
+    let annotations =
+        ToolAnnotations::new().read_only(scopes.is_empty()).destructive(scopes.contains(&Scope::Trade));
+    (scopes.is_empty() || scopes.iter().any(|scope| caller.may(*scope)))
+        .then(|| Tool::new(name, description, schema).with_annotations(annotations))
+}
+
+fn parse<T: serde::de::DeserializeOwned>(arguments: &Value) -> Result<T> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&arguments.to_string()))
+        .map_err(|error| Error::Invalid(error.to_string()))
+}
+
+fn first(limit: Option<u32>) -> PageQuery {
+    PageQuery { limit: limit.or(Some(20)), cursor: None }
+}
+
+keyword! {
+    Listing { Cbots = "cbots", Accounts = "accounts", Instances = "instances", Sweeps = "sweeps" }
+}
+
+/// Lists the user's cBots, accounts, instances (runs and backtests) or sweeps, newest first.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct List {
+    what: Listing,
+    /// Instances only.
+    state: Option<State>,
+    /// The default is 20.
+    limit: Option<u32>,
+}
+
+impl List {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let (page, filter) = (first(self.limit), InstanceFilter { state: self.state, ..Default::default() });
+        Ok(match self.what {
+            Listing::Cbots => json!(service.cbots(caller, &page).await?),
+            Listing::Accounts => json!(service.accounts(caller, &page).await?),
+            Listing::Sweeps => json!(service.sweeps(caller, None, &page).await?),
+            Listing::Instances => {
+                let mut listed = service.instances(caller, &filter, &page).await?;
+                listed.items.iter_mut().for_each(|instance| instance.events.clear());
+                json!(listed)
+            }
+        })
+    }
+}
+
+/// Shows one instance with its result and timeline, or a sweep's progress, or the parameters of a cBot. Give one of the three.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Inspect {
+    instance: Option<InstanceId>,
+    sweep: Option<SweepId>,
+    /// Its name.
+    cbot: Option<Name>,
+    /// Waits up to 45 seconds for the instance to end.
+    #[serde(default)]
+    wait: bool,
+}
+
+impl Inspect {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        Ok(match (self.instance, self.sweep, self.cbot) {
+            (Some(id), None, None) => {
+                json!(
+                    service
+                        .instance_after(
+                            caller,
+                            id,
+                            WaitQuery { wait: self.wait.then_some(PATIENCE), while_state: None }
+                        )
+                        .await?
+                )
+            }
+            (None, Some(id), None) => json!(service.sweep(caller, id).await?),
+            (None, None, Some(cbot)) => {
+                json!(service.inspect_cbot(caller, cbot.as_str(), None, PATIENCE).await?)
+            }
+            _ => return Err(Error::Invalid("Give one of `instance`, `sweep` and `cbot`".into())),
+        })
+    }
+}
+
+/// Reads the end of an instance's log, up to 64 KiB.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Logs {
+    instance: InstanceId,
+    /// The default is 100.
+    lines: Option<u16>,
+}
+
+impl Logs {
+    async fn call(self, service: &Arc<Service>, caller: &Caller) -> Result<Value> {
+        let keep_the_end = async |mut end: Vec<u8>, chunk: bytes::Bytes| {
+            end.extend(chunk);
+            end.drain(..end.len().saturating_sub(LONGEST_LOG_BYTES));
+            Ok(end)
+        };
+        let end = service
+            .clone()
+            .logs(caller.clone(), self.instance, OutputQuery::default())
+            .await?
+            .try_fold(Vec::new(), keep_the_end)
+            .await?;
+        let text = String::from_utf8_lossy(&end);
+        let lines: Vec<_> = text.lines().collect();
+        Ok(json!({"log": lines[lines.len().saturating_sub(self.lines.unwrap_or(100).into())..].join("\n")}))
+    }
+}
+
+/// Ranks the members of a sweep that have completed so far. For a walk-forward sweep it also gives each window's test.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rank {
+    sweep: SweepId,
+    rank: Option<Figure>,
+    filter: Option<Filter>,
+    /// The default is 20.
+    limit: Option<u32>,
+}
+
+impl Rank {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let (sweep, query) =
+            (service.sweep(caller, self.sweep).await?, RankingQuery { rank: self.rank, filter: self.filter });
+        let ranking = service.ranking(caller, sweep.id, &query, &first(self.limit)).await?.items;
+        let mut reply = json!({"state": sweep.state, "members": sweep.members, "ranking": ranking});
+        if sweep.walk_forward.is_some() {
+            reply["walkForward"] = json!(service.walk_forward(caller, sweep.id).await?);
+        }
+        Ok(reply)
+    }
+}
+
+/// Shows the cluster: its replicas, nodes, queue and copy profiles. Users who are not admins see only whether it is held.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ClusterStatus {}
+
+impl ClusterStatus {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        Ok(if caller.is_admin() {
+            json!(service.status(caller).await?)
+        } else {
+            json!(service.cluster(caller).await?)
+        })
+    }
+}
+
+/// Backtests a cBot, and waits up to 45 seconds for its summary. If it has not ended by then, `inspect` it.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Backtest {
+    /// Its name.
+    cbot: Name,
+    /// Its number or name.
+    #[serde(deserialize_with = "cfleet_api::text_or_number")]
+    account: Name,
+    symbol: Option<Symbol>,
+    period: Option<Period>,
+    from: Moment,
+    to: Moment,
+    /// Others keep the cBot's defaults.
+    parameters: Option<Parameters>,
+    /// A saved set, which can stand in for `symbol`, `period` and `parameters`.
+    parameter_set: Option<Name>,
+    data_mode: Option<DataMode>,
+    balance: Option<Decimal>,
+}
+
+impl Backtest {
+    fn request(self) -> NewInstance {
+        let Self { cbot, account, symbol, period, from, to, parameters, parameter_set, data_mode, balance } =
+            self;
+        let (cbot, account, from, to) = (Some(cbot), Some(account), Some(from), Some(to));
+        NewInstance {
+            cbot,
+            account,
+            symbol,
+            period,
+            from,
+            to,
+            parameters,
+            parameter_set,
+            data_mode,
+            balance,
+            ..NewInstance::of_kind(Kind::Backtest)
+        }
+    }
+
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let id = service.submit(caller, self.request(), None).await?.id;
+        Ok(json!(
+            service.instance_after(caller, id, WaitQuery { wait: Some(PATIENCE), while_state: None }).await?
+        ))
+    }
+}
+
+/// Starts a sweep: one backtest for each point of a grid of parameters. Follow it with `rank`.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Sweep {
+    /// What all members have in common.
+    backtest: Backtest,
+    /// Such as {"Fast": "5..50:5", "Mode": ["a", "b"]}.
+    #[serde(default)]
+    vary: BTreeMap<ParameterName, Values>,
+    #[serde(default)]
+    symbols: Vec<Symbol>,
+    sample: Option<Sample>,
+    walk_forward: Option<WalkForward>,
+    rank: Option<Figure>,
+    filter: Option<Filter>,
+    /// Only checks it, and counts its members.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+impl Sweep {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let Self { backtest, vary, symbols, sample, walk_forward, rank, filter, dry_run } = self;
+        let backtest = backtest.request();
+        let request = NewSweep {
+            name: None,
+            backtest,
+            symbols,
+            periods: Vec::new(),
+            vary,
+            sample,
+            walk_forward,
+            rank,
+            filter,
+            max_parallel: None,
+            unchecked: false,
+        };
+        Ok(if dry_run {
+            json!(service.check_sweep(caller, &request).await?)
+        } else {
+            json!(service.add_sweep(caller, request, None).await?)
+        })
+    }
+}
+
+/// Starts a cBot TRADING on an account, with real money if that is a live one. It runs until it is stopped.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Run {
+    /// No two unfinished runs share a name, so repeating this call cannot double a bot.
+    name: Name,
+    cbot: Name,
+    /// Its number or name.
+    #[serde(deserialize_with = "cfleet_api::text_or_number")]
+    account: Name,
+    symbol: Option<Symbol>,
+    period: Option<Period>,
+    parameters: Option<Parameters>,
+    parameter_set: Option<Name>,
+    on_node_loss: Option<OnNodeLoss>,
+}
+
+impl Run {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let Self { name, cbot, account, symbol, period, parameters, parameter_set, on_node_loss } = self;
+        let (name, cbot, account) = (Some(name), Some(cbot), Some(account));
+        let request = NewInstance {
+            name,
+            cbot,
+            account,
+            symbol,
+            period,
+            parameters,
+            parameter_set,
+            on_node_loss,
+            ..NewInstance::of_kind(Kind::Run)
+        };
+        Ok(json!(service.submit(caller, request, None).await?))
+    }
+}
+
+/// Stops an instance, or cancels a sweep. Stopping a run needs the scope `trade`, and leaves its positions open.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Stop {
+    instance: Option<InstanceId>,
+    sweep: Option<SweepId>,
+}
+
+impl Stop {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        match (self.instance, self.sweep) {
+            (Some(id), None) => Ok(json!(service.stop(caller, id).await?)),
+            (None, Some(id)) => Ok(json!(service.steer_sweep(caller, id, Steering::Cancel).await?)),
+            _ => Err(Error::Invalid("Give either `instance` or `sweep`".into())),
+        }
+    }
+}

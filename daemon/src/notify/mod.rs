@@ -1,0 +1,81 @@
+//! From events to notifications, and from the outbox to webhooks.
+//!
+//! A webhook gets its notifications in order, each at least once. Its first one is claimed for longer
+//! than a request may take, so only one replica sends to it at a time.
+
+mod message;
+mod send;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_api::Role;
+use cfleet_types::Span;
+
+pub use self::message::Target;
+pub use self::send::check_url;
+use crate::decide::access::NodeAccess;
+use crate::service::Service;
+use crate::store::{Delivery, Result};
+
+const POLL: Duration = Duration::from_secs(1);
+const CLAIM: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// News that is older is of no use in a chat, and stays in the console.
+const SHELF_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+pub async fn notify(service: Arc<Service>) -> Result<Duration> {
+    let (store, settings) = (&service.store, &service.settings);
+    let (has_news, has_due) = store.notification_outlook().await?;
+    if has_news {
+        let told_of_nodes: Vec<_> = Role::ALL
+            .iter()
+            .copied()
+            .filter(|role| NodeAccess::of(*role, &settings.branding).sees_nodes())
+            .collect();
+        store.tell_news(settings.notifications.quiet_period, &told_of_nodes).await?;
+    }
+    if has_news || has_due {
+        for delivery in store.claim_deliveries(None, CLAIM).await? {
+            tokio::spawn(deliver_in_turn(service.clone(), delivery));
+        }
+    }
+    Ok(POLL)
+}
+
+/// Goes on to the webhook's next notification for as long as there is one that is due.
+async fn deliver_in_turn(service: Arc<Service>, first: Delivery) {
+    let (webhook, mut next) = (first.webhook_id, Some(first));
+    while let Some(delivery) = next {
+        let claimed = async {
+            deliver(&service, &delivery).await?;
+            service.store.claim_deliveries(Some(webhook), CLAIM).await
+        };
+        next = claimed
+            .await
+            .inspect_err(|error| tracing::warn!(%webhook, "a delivery will be made again: {error}"))
+            .unwrap_or_default()
+            .pop();
+    }
+}
+
+async fn deliver(service: &Service, delivery: &Delivery) -> Result<()> {
+    let store = &service.store;
+    if delivery.age > SHELF_LIFE {
+        return store
+            .settle_delivery(
+                delivery,
+                Some(&format!("Notifications older than {} were dropped", Span(SHELF_LIFE))),
+                None,
+            )
+            .await;
+    }
+    match send::send(delivery, &service.settings).await {
+        Ok(()) => store.settle_delivery(delivery, None, None).await,
+        Err(failure) => {
+            let backed_off = POLL * 2u32.pow(delivery.tries.unsigned_abs().min(16));
+            let pause = backed_off.max(failure.retry_after).min(LONGEST_PAUSE);
+            store.settle_delivery(delivery, Some(&failure.reason), failure.may_pass.then_some(pause)).await
+        }
+    }
+}

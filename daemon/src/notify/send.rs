@@ -1,0 +1,117 @@
+//! One request to a webhook. No error holds its URL.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use cfleet_service::root_cause;
+use cfleet_service::tls::Trust;
+use cfleet_types::{Invalid, Secret, Span};
+use ipnet::IpNet;
+use reqwest::{StatusCode, header};
+use tokio::time::timeout;
+use url::{Host, Url};
+
+use crate::decide::reach::may_reach;
+use crate::settings::Settings;
+use crate::store::Delivery;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_URL: usize = 2048;
+const OFF_LIMITS: &str =
+    "leads to a private or local address; an admin can allow that in `notifications.allowed_networks`";
+
+pub struct Failure {
+    pub reason: String,
+    pub may_pass: bool,
+    pub retry_after: Duration,
+}
+
+fn passing(reason: String) -> Failure {
+    Failure { reason, may_pass: true, retry_after: Duration::ZERO }
+}
+
+/// A name is judged only when it is used, since it may lead elsewhere by then.
+pub fn check_url(url: &Secret, allowed: &[IpNet]) -> Result<Url, Invalid> {
+    let is_fit = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str().len() <= LONGEST_URL;
+    let url = Url::parse(url.expose().trim()).ok().filter(is_fit);
+    let url = url.ok_or_else(|| {
+        Invalid(format!("url: must be an http:// or https:// URL of up to {LONGEST_URL} characters"))
+    })?;
+    let address = match url.host() {
+        Some(Host::Ipv4(address)) => Some(IpAddr::from(address)),
+        Some(Host::Ipv6(address)) => Some(address.into()),
+        _ => None,
+    };
+    if address.is_none_or(|address| may_reach(address, allowed)) {
+        Ok(url)
+    } else {
+        Err(Invalid(format!("url: {OFF_LIMITS}")))
+    }
+}
+
+pub async fn send(delivery: &Delivery, settings: &Settings) -> Result<(), Failure> {
+    timeout(PATIENCE, post(delivery, settings))
+        .await
+        .unwrap_or_else(|_| Err(passing(format!("No answer within {}", Span(PATIENCE)))))
+}
+
+async fn post(
+    Delivery { target, format, notification, .. }: &Delivery,
+    settings: &Settings,
+) -> Result<(), Failure> {
+    let allowed = &settings.notifications.allowed_networks;
+    let url = check_url(&target.url, allowed).map_err(|flaw| passing(flaw.0))?;
+    // The client follows no redirect and uses no proxy, so it connects only to what is checked here.
+    let mut client = Trust::System.http_client();
+    if let Some(name) = url.domain() {
+        let found = tokio::net::lookup_host((name, 0))
+            .await
+            .map_err(|error| passing(format!("Cannot look up {name}: {error}")))?;
+        let addresses: Vec<SocketAddr> = found.filter(|address| may_reach(address.ip(), allowed)).collect();
+        if addresses.is_empty() {
+            return Err(passing(format!("{name} {OFF_LIMITS}")));
+        }
+        client = client.resolve_to_addrs(name, &addresses);
+    }
+    let body =
+        target.body(*format, notification, &settings.branding.product_name, &settings.public_url).to_string();
+    let (id, timestamp) = (notification.id.to_string(), chrono::Utc::now().timestamp());
+    let request = async {
+        let request = client.build()?.post(url).header(header::CONTENT_TYPE, "application/json");
+        let request = request.header("webhook-signature", target.signature(&id, timestamp, &body));
+        request.header("webhook-id", id).header("webhook-timestamp", timestamp).body(body).send().await
+    };
+    let reply = request
+        .await
+        .map_err(|error| passing(format!("Cannot deliver: {}", root_cause(&error.without_url()))))?;
+    let seconds =
+        reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    match reply.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(Failure {
+            reason: format!("It answered {status}"),
+            // These say that this very message is unfit, so the next must not wait behind it.
+            may_pass: ![
+                StatusCode::BAD_REQUEST,
+                StatusCode::PAYLOAD_TOO_LARGE,
+                StatusCode::UNPROCESSABLE_ENTITY,
+            ]
+            .contains(&status),
+            retry_after: Duration::from_secs(seconds.unwrap_or(0)),
+        }),
+    }
+}
+
+#[test]
+fn an_address_is_refused_however_it_is_spelled() {
+    for url in [
+        "http://2130706433/",
+        "http://0x7f.1/",
+        "http://[::ffff:a9fe:a9fe]/",
+        "http://a@10.0.0.1:80",
+        "file:///etc/passwd",
+    ] {
+        assert!(check_url(&url.into(), &[]).is_err(), "{url}");
+    }
+    assert!(check_url(&"https://hooks.example.com/a?b".into(), &[]).is_ok());
+}

@@ -1,0 +1,115 @@
+//! Who is calling, and the one way to be allowed a change.
+
+use std::net::IpAddr;
+
+use cfleet_api::{Role, Scope, User};
+use cfleet_types::{Fingerprint, Kind, Name, Secret, UserId};
+
+use super::{Error, Result, Service};
+use crate::decide::access::{self, Need, NodeAccess};
+use crate::store::{Actor, Bearer};
+
+#[derive(Clone)]
+pub struct Caller {
+    pub user: User,
+    /// Whose accounts, cBots, instances and profiles the caller sees.
+    pub(super) sees: UserId,
+    pub(super) token: Fingerprint,
+    token_name: Option<Name>,
+    scopes: Option<Vec<Scope>>,
+    pub(super) address: IpAddr,
+}
+
+impl Caller {
+    pub(super) fn id(&self) -> UserId {
+        self.sees
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.user.role >= Role::Admin
+    }
+
+    pub fn has_api_token(&self) -> bool {
+        self.scopes.is_some()
+    }
+
+    /// For leaving out what could only be refused.
+    pub fn may(&self, need: impl Into<Need>) -> bool {
+        self.check(need.into()).is_ok()
+    }
+
+    pub(super) fn must_be_admin(&self) -> Result<()> {
+        access::check(Scope::Admin.into(), self.user.role, None).map_err(Error::Forbidden)
+    }
+
+    fn check(&self, need: Need) -> std::result::Result<(), String> {
+        access::check(need, self.user.role, self.scopes.as_deref())
+    }
+}
+
+impl From<Scope> for Need {
+    fn from(scope: Scope) -> Self {
+        Self::Scope(scope)
+    }
+}
+
+/// To start or stop an instance of that kind.
+impl From<Kind> for Need {
+    fn from(kind: Kind) -> Self {
+        Self::Scope(if kind == Kind::Run { Scope::Trade } else { Scope::Backtest })
+    }
+}
+
+impl Service {
+    pub async fn authenticate(&self, token: Option<Secret>, address: IpAddr) -> Result<Caller> {
+        let missing =
+            Error::Unauthenticated("Send `Authorization: Bearer` with a token from POST /api/auth/token");
+        let token = token.ok_or(missing)?.fingerprint();
+        let unknown = Error::Unauthenticated("The token is unknown or has expired; log in again");
+        let Bearer { user, name, scopes } = self.store.bearer(token).await?.ok_or(unknown)?;
+        Ok(Caller { sees: user.watches.unwrap_or(user.id), user, token, token_name: name, scopes, address })
+    }
+
+    /// Checks the caller's right to an action and records it, so nothing is done that is not in the audit trail.
+    pub(super) async fn permit(
+        &self,
+        caller: &Caller,
+        need: impl Into<Need>,
+        action: impl Into<String>,
+    ) -> Result<()> {
+        self.record(caller, caller.check(need.into()).map_err(Error::Forbidden), action).await
+    }
+
+    /// As [`Self::permit`], for a verdict that has been reached already.
+    pub(super) async fn record(
+        &self,
+        caller: &Caller,
+        verdict: Result<()>,
+        action: impl Into<String>,
+    ) -> Result<()> {
+        let actor = Actor {
+            user: Some(caller.user.id),
+            token: caller.token_name.as_ref(),
+            address: Some(caller.address),
+        };
+        self.store.audit(actor, &action.into(), verdict.is_err()).await?;
+        verdict
+    }
+
+    pub fn node_access(&self, caller: &Caller) -> NodeAccess {
+        NodeAccess::of(caller.user.role, &self.settings.branding)
+    }
+
+    pub(super) fn require_nodes(&self, caller: &Caller, least: NodeAccess) -> Result<()> {
+        match self.node_access(caller) {
+            access if access >= least => Ok(()),
+            NodeAccess::Hidden => Err(Error::NotFound("There is no such route".into())),
+            NodeAccess::Monitor => Err(Error::Forbidden(
+                "Nodes are not added or deleted by hand here (`branding.nodes_ui`)".into(),
+            )),
+            _ => caller.must_be_admin().and(Err(Error::Forbidden(
+                "Only the owner may see nodes (`branding.restrict_nodes_to_owner`)".into(),
+            ))),
+        }
+    }
+}

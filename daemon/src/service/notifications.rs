@@ -1,0 +1,86 @@
+//! A user's notifications and webhooks.
+
+use cfleet_api::{
+    AddedWebhook, NewWebhook, Notification, NotificationId, Page, PageQuery, Webhook, WebhookFormat,
+    WebhookId,
+};
+
+use super::gate::Door;
+use super::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
+use crate::decide::access::Need;
+use crate::notify::check_url;
+
+const MOST_WEBHOOKS: i64 = 10;
+
+impl Service {
+    pub async fn notifications(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Notification>> {
+        Ok(self.store.notifications(caller.user.id, window(page)?).await?)
+    }
+
+    /// Counts no further than 100.
+    pub async fn unread_notifications(&self, caller: &Caller) -> Result<i64> {
+        Ok(self.store.unread_notifications(caller.user.id, 100).await?)
+    }
+
+    /// This only changes what the caller is shown, so anyone may, and it is not audited.
+    pub async fn mark_read(&self, caller: &Caller, up_to: NotificationId) -> Result<()> {
+        Ok(self.store.mark_read(caller.user.id, up_to).await?)
+    }
+
+    pub async fn webhooks(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Webhook>> {
+        Ok(self.store.webhooks(caller.user.id, None, window(page)?).await?)
+    }
+
+    pub async fn add_webhook(
+        &self,
+        caller: &Caller,
+        request: NewWebhook,
+        key: Option<IdempotencyKey>,
+    ) -> Result<AddedWebhook> {
+        self.permit(caller, Need::Webhooks, format!("Add the webhook {}", request.name)).await?;
+        let url = check_url(&request.url, &self.settings.notifications.allowed_networks)?;
+        if request.chat_id.is_some() != (request.format == WebhookFormat::Telegram) {
+            return Err(Error::Invalid("chatId: is needed for Telegram, and only there".into()));
+        }
+        let id = WebhookId(self.id_for(caller, key.as_ref(), &request).await?);
+        let target = self
+            .store
+            .add_webhook(caller.user.id, id, &request, url.host_str().unwrap_or_default(), MOST_WEBHOOKS)
+            .await?;
+        let target =
+            target.ok_or_else(|| Error::Conflict(format!("The limit is {MOST_WEBHOOKS} webhooks")))?;
+        Ok(AddedWebhook { webhook: self.webhook(caller, id).await?, secret: target.secret() })
+    }
+
+    /// It goes through the outbox, so the webhook shows the outcome a moment later.
+    pub async fn test_webhook(&self, caller: &Caller, id: WebhookId) -> Result<Webhook> {
+        self.gate.admit(Door::Webhook, caller.address)?;
+        self.permit(
+            caller,
+            Need::Webhooks,
+            format!("Test the webhook {}", self.webhook(caller, id).await?.name),
+        )
+        .await?;
+        self.store.queue_test(id).await?;
+        self.webhook(caller, id).await
+    }
+
+    pub async fn delete_webhook(&self, caller: &Caller, id: WebhookId) -> Result<()> {
+        self.permit(
+            caller,
+            Need::Webhooks,
+            format!("Delete the webhook {}", self.webhook(caller, id).await?.name),
+        )
+        .await?;
+        Ok(self.store.delete_webhook(id).await?)
+    }
+
+    async fn webhook(&self, caller: &Caller, id: WebhookId) -> Result<Webhook> {
+        self.store
+            .webhooks(caller.user.id, Some(id), ONE)
+            .await?
+            .items
+            .pop()
+            .ok_or_else(|| Error::no_such("webhook", id))
+    }
+}

@@ -1,0 +1,43 @@
+//! Who did what.
+
+use std::net::IpAddr;
+
+use cfleet_api::{AuditEntry, Page};
+use cfleet_types::{Name, UserId};
+use uuid::Uuid;
+
+use super::database::from_row;
+use super::{Result, Store, Window};
+
+from_row!(AuditEntry { at, email, token, address, action, is_refused });
+
+/// The default is whoever is on a coordinator's host.
+#[derive(Default)]
+pub struct Actor<'a> {
+    pub user: Option<UserId>,
+    pub token: Option<&'a Name>,
+    pub address: Option<IpAddr>,
+}
+
+impl Store {
+    pub async fn audit(
+        &self,
+        Actor { user, token, address }: Actor<'_>,
+        action: &str,
+        is_refused: bool,
+    ) -> Result<()> {
+        let sql = "insert into audit (id, user_id, token, address, action, is_refused) values ($1, $2, $3, $4, $5, $6) on conflict do nothing";
+        let address = address.map(|address| address.to_string());
+        self.db
+            .execute(sql, &[&Uuid::new_v4(), &user, &token, &address, &action, &is_refused])
+            .await
+            .map(drop)
+    }
+
+    pub async fn audit_trail(&self, user: Option<UserId>, window: Window) -> Result<Page<AuditEntry>> {
+        let sql = "
+            select a.*, email from audit a left join users u on u.id = user_id
+            where ($1 is null or user_id = $1) and a.seq < $2 order by a.seq desc limit $3";
+        window.page(self.db.all(sql, &[&user, &window.before, &window.fetch_limit()]).await?)
+    }
+}

@@ -1,0 +1,241 @@
+//! The console, in a real Chromium.
+
+use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balance, items, program, text};
+use reqwest::Method;
+use serde_json::json;
+
+use crate::populated::{MARKUP, Populated};
+
+pub const PAGES: [&str; 21] = [
+    "/",
+    "/instances",
+    "/instances/new",
+    "/instances/new?kind=run",
+    "/instances/{id}",
+    "/sweeps",
+    "/sweeps/new",
+    "/sweeps/{id}",
+    "/sweeps/{id}/members/{number}",
+    "/cbots",
+    "/accounts",
+    "/copy",
+    "/copy/{id}",
+    "/copy/{id}/destinations/{destination}",
+    "/nodes",
+    "/nodes/{id}",
+    "/notifications",
+    "/users",
+    "/users/{id}",
+    "/audit",
+    "/settings",
+];
+
+async fn log_in(browser: &Browser, path: &str) {
+    browser.open(path).await;
+    browser.fill("email", OWNER).await;
+    // The last key is Enter.
+    browser.fill("password", &format!("{PASSWORD}\u{e007}")).await;
+    browser.until_shown("aside", OWNER).await;
+}
+
+fn stand_in(file: &str) -> String {
+    std::path::absolute(format!("stand-in/{file}")).unwrap().display().to_string()
+}
+
+#[tokio::test]
+async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_killed() {
+    let rig = Rig::new().await;
+    let mut replicas = [rig.replica(FAST_TIMERS).await, rig.replica(FAST_TIMERS).await];
+    let (front, addresses) =
+        (rig.address(), replicas.each_ref().map(|(_, api)| api.url["http://".len()..].parse().unwrap()));
+    let _balancer = balance(front, addresses.into()).await;
+    let api = Api::log_in(&format!("http://{front}")).await;
+    let _agent = rig.agent("n1", &api, &[]).await;
+    let browser = Browser::start(&rig, &api.url).await;
+
+    log_in(&browser, "/accounts").await;
+    for (name, keys) in [("number", "123"), ("ctid", "stand-in"), ("password", "made-up")] {
+        browser.fill(name, keys).await;
+    }
+    browser.click("Store").await;
+    browser.until_shown("#accounts", "stand-in").await;
+    browser.click("cBots").await;
+    browser.fill("content", &stand_in("demo.algo")).await;
+    browser.click("Upload").await;
+    browser.click("Backtest").await;
+    browser.fill("cbotset", &stand_in("demo.cbotset")).await;
+    for (name, keys) in
+        [("name", MARKUP), ("parameters", "StepMillis = 1000"), ("from", "02012025"), ("to", "01012025")]
+    {
+        browser.fill(name, keys).await;
+    }
+    browser.click("Start the backtest").await;
+    browser.until_shown(".submit .notice", "must be after").await;
+    browser.fill("to", "03012025").await;
+    browser.click("Start the backtest").await;
+
+    browser.until_shown(".log", "Backtesting | 11.10").await;
+    // Whichever replica has the browser's stream, it dies.
+    for index in [0, 1] {
+        let (replica, api) = &mut replicas[index];
+        replica.kill().await;
+        if index == 0 {
+            replica.revive();
+            Api::log_in(&api.url).await;
+        }
+    }
+    browser.until_shown("#result", "Equity and drawdown").await;
+    browser.until_shown(".log", "Fitness").await;
+    let all = api.all("/api/instances", "").await;
+    let route = format!("/api/instances/{}", text(&all[0]["id"]));
+    assert_eq!(
+        (all.len(), browser.evaluate("document.querySelector('.log').textContent").await),
+        (1, json!(api.log(&route).await))
+    );
+    let shown = "[document.querySelector('h1').innerText, document.querySelector('.line.equity').getTotalLength() > 1000, \
+                 document.querySelectorAll('.limited tbody tr').length, document.cookie]";
+    assert_eq!(
+        browser.evaluate(shown).await,
+        json!([format!("Backtest {MARKUP}"), true, all[0]["summary"]["trades"], ""])
+    );
+
+    browser.open("/instances").await;
+    replicas[0].0.kill().await;
+    browser.until_shown("#offline:not([hidden])", "Retry").await;
+    replicas[1].0.revive();
+    Api::log_in(&api.url).await.submit("backtest", "true", json!({"name": "afterwards"})).await;
+    browser.until_shown("#list", "afterwards").await;
+    assert_eq!(browser.complaints().await, [json!(0); 0]);
+
+    browser.open(&format!("{route}/report.html")).await;
+    assert_eq!(browser.evaluate("self.origin").await, "null");
+    browser.open("/").await;
+    browser.click("Log out").await;
+    browser.until_shown("h1", "Log in").await;
+}
+
+/// It leaves a picture of each in `target/screenshots`.
+#[tokio::test]
+async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
+    let cluster = Populated::start(&[("health.unhealthy_after", "1s")]).await;
+    let Populated { api, rig, broker, .. } = &cluster;
+    for (name, act) in [("trend", "normal"), ("breakout", "login-loop")] {
+        let run = json!({"kind": "run", "name": name, "cbot": "demo", "account": 123, "symbol": "GBPUSD", "period": "m15", "parameters": {"Act": act}});
+        api.post("/api/instances", run).await.ok();
+    }
+    api.until_state(&api.submit("backtest", "exit 3", json!({"name": MARKUP})).await, "failed").await;
+    let browser = Browser::start(rig, &api.url).await;
+    let folder = program("cfleetd").with_file_name("../screenshots");
+    std::fs::create_dir_all(&folder).unwrap();
+    browser.open("/login").await;
+    browser.screenshot(390, &folder.join("login-390.png")).await;
+    browser.screenshot(1280, &folder.join("login-1280.png")).await;
+
+    log_in(&browser, &cluster.path("/copy/{id}/destinations/{destination}")).await;
+    browser.fill("#sizing", "Fixed").await;
+    browser.click("Save").await;
+    browser.until_shown("#destinations", "Fixed lots: 2").await;
+    browser.click("Start").await;
+    browser.click("Start").await;
+    browser.until_shown("#positions", "Nothing is open").await;
+    api.until_hosted(&cluster.path("/api/copy/profiles/{id}"), |_| true).await;
+    broker.open(1001, "EURUSD", 100_000).await;
+    browser.until_shown("#positions", "buy 1000 EURUSD\\tbuy 200000 EURUSD").await;
+    browser.open("/").await;
+    browser.until_shown("#attention", "failing to log in").await;
+
+    for page in PAGES {
+        browser.open(&cluster.path(page)).await;
+        for width in [390, 1280] {
+            let name = format!("page{}-{width}.png", page.replace(|c: char| !c.is_alphanumeric(), "-"));
+            browser.screenshot(width, &folder.join(name)).await;
+            let flaws = "[document.documentElement.scrollWidth > innerWidth, document.querySelectorAll('main img, div.notice.bad').length]";
+            assert_eq!(browser.evaluate(flaws).await, json!([false, 0]), "{page} at {width}");
+        }
+    }
+
+    browser.open("/settings").await;
+    browser.click("Make a token").await;
+    browser.fill("name", "assistant").await;
+    browser.fill("scopes", " ").await;
+    browser.click("Make").await;
+    browser.click("Close").await;
+    browser.until_shown("#tokens", "assistant\\tbacktest").await;
+    browser.open(&cluster.path("/copy/{id}")).await;
+    browser.click("Flatten").await;
+    browser.until_shown("dialog", "Close all copies").await;
+    browser.click("Go back").await;
+    assert_eq!(api.get(&cluster.path("/api/copy/profiles/{id}")).await.ok()["state"], "running");
+    browser.click("Flatten").await;
+    browser.click("Flatten").await;
+    browser.until_shown("#journal", "close").await;
+
+    browser.click("Light or dark").await;
+    browser.open("/sweeps/new").await;
+    for (name, keys) in [
+        ("symbols", "EURUSD"),
+        ("periods", "h4"),
+        ("vary", "Fast=2..3\nMode=Trend,Reverse"),
+        ("backtest.from", "01012025"),
+        ("backtest.to", "02282025"),
+        ("walkForward.train", "1mo"),
+        ("walkForward.test", "1mo"),
+    ] {
+        browser.fill(name, keys).await;
+    }
+    browser.click("Start the sweep").await;
+    browser.until_shown("#standing", "5 of 5").await;
+    browser.click("Trades").await;
+    browser.until_shown("[aria-sort]", "Trades").await;
+    browser.screenshot(1280, &folder.join("walk-forward-dark-1280.png")).await;
+
+    rig.postgres.query("alter table webhooks rename to away").await;
+    browser.open("/notifications").await;
+    browser.until_shown("#webhooks", "Retry").await;
+    browser.until_shown("#list", "is completed").await;
+    rig.postgres.query("alter table away rename to webhooks").await;
+    browser.until_shown("#webhooks", MARKUP).await;
+    assert_eq!(browser.complaints().await, [json!(0); 0]);
+}
+
+#[tokio::test]
+async fn a_cookie_changes_nothing_without_its_pages_token_and_is_secure_under_tls() {
+    let rig = Rig::new().await;
+    let (address, branding) = (
+        rig.address(),
+        [("tls.self_signed", "true"), ("branding.product_name", "<Acme>"), ("branding.accent_color", "#FC0")],
+    );
+    let _replica = rig.cfleetd(&["serve"], address, &branding);
+    let api = Api::log_in(&format!("https://{address}")).await;
+    let request = |method, route: &str| api.http.request(method, format!("{}{route}", api.url));
+    let login =
+        || request(Method::POST, "/api/auth/session").json(&json!({"email": OWNER, "password": PASSWORD}));
+    Reply::to(login()).await.unwrap().assert_refused(403, "X-CSRF-Token");
+    let reply = login().header("x-csrf-token", "any").send().await.unwrap();
+    let (cookie, flags) = reply.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
+    assert!(cookie.starts_with("__Host-") && flags.ends_with("HttpOnly; SameSite=Lax; Secure"), "{flags}");
+
+    let page = request(Method::GET, "/").header("cookie", cookie).send().await.unwrap();
+    assert!(
+        page.headers()["content-security-policy"]
+            .to_str()
+            .unwrap()
+            .starts_with("default-src 'none'; script-src 'self';")
+    );
+    let page = page.text().await.unwrap();
+    assert!(
+        page.contains("Overview · &lt;Acme&gt;")
+            && api.get("/assets/console.css").await.text.contains("--accent: #ffcc00; --on-accent: #000")
+    );
+    let csrf = &page.split_once("csrf-token\" content=\"").unwrap().1[..64];
+    let hold = async |token| {
+        Reply::to(
+            request(Method::POST, "/api/cluster/hold").header("cookie", cookie).header("x-csrf-token", token),
+        )
+        .await
+        .unwrap()
+    };
+    hold("any").await.assert_refused(403, "out of date");
+    assert!(items(&api.get("/api/events").await.ok()).is_empty());
+    hold(csrf).await.ok();
+}

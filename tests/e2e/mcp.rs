@@ -1,0 +1,43 @@
+//! `cfleetd mcp`, through the official Python client and the stand-in for cTrader's image.
+
+use cfleet_tests::{Api, Rig, balance, shell, tool};
+use serde_json::json;
+
+#[tokio::test]
+async fn the_official_client_backtests_and_sweeps_on_two_processes_and_trades_only_with_the_scope() {
+    let rig = Rig::new().await;
+    let (front, addresses) = (rig.address(), [rig.address(), rig.address()]);
+    // They come first, so one of them migrates.
+    let servers = addresses
+        .map(|address| rig.cfleetd(&["mcp"], rig.address(), &[("mcp.listen", &address.to_string())]));
+    for server in &servers {
+        server.until_logged("is listening").await;
+    }
+    let (_balancer, (_replica, api)) = (balance(front, addresses.into()).await, rig.replica(&[]).await);
+    let _agent = rig.agent("n1", &api, &[]).await;
+    api.add_cbot().await;
+    let url = format!("http://{front}");
+    for token in ["wrong", &api.token] {
+        assert_eq!(Api::new(&url, token).post("/mcp", json!({})).await.status, 401);
+    }
+    let (tester, trader) =
+        (api.with_token("tester", &["backtest"]).await, api.with_token("trader", &["trade"]).await);
+    shell(&format!(
+        "{}/bin/python clients/use_mcp.py {url}/mcp {} {}",
+        tool("clients").display(),
+        tester.token,
+        trader.token
+    ))
+    .await;
+
+    let by_tokens = api
+        .all("/api/audit", "")
+        .await
+        .into_iter()
+        .filter(|entry| entry["action"].as_str().unwrap().contains(" the run "));
+    let by_tokens = Vec::from_iter(by_tokens.rev().map(|entry| json!([entry["token"], entry["isRefused"]])));
+    assert_eq!(
+        json!(by_tokens),
+        json!([["tester", true], ["trader", false], ["tester", true], ["trader", false]])
+    );
+}

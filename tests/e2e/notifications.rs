@@ -1,0 +1,128 @@
+//! Notifications, and their delivery to a webhook that the test serves.
+
+use std::collections::BTreeSet;
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use cfleet_tests::{Api, FAST_TIMERS, Fake, Rig, shell, text, tool, until};
+use serde_json::json;
+
+async fn messages(api: &Api) -> Vec<String> {
+    api.all("/api/notifications", "").await.iter().rev().map(|one| text(&one["message"]).to_owned()).collect()
+}
+
+#[tokio::test]
+async fn failures_reach_a_webhook_signed_in_order_and_once_through_an_outage_and_two_replicas() {
+    let rig = Rig::new().await;
+    let address = rig.address();
+    let hook = Fake::start(address, async |call| {
+        (if call.repeats < 2 { StatusCode::BAD_GATEWAY } else { StatusCode::OK }).into_response()
+    })
+    .await;
+    let allowed = [("notifications.allowed_networks", &*format!("{}/32", address.ip()))];
+    let ((_first, owner), (_second, _)) = (rig.replica(&allowed).await, rig.replica(&allowed).await);
+    let _agent = rig.agent("n1", &owner, &[]).await;
+    let user = owner.add_user("user", "user").await;
+    let added = user
+        .post(
+            "/api/webhooks",
+            json!({"name": "mine", "format": "json", "url": format!("{}/s3cret", hook.url)}),
+        )
+        .await
+        .ok();
+    for name in ["a", "b", "c"] {
+        user.until_state(&user.submit("backtest", "exit 3", json!({"name": name})).await, "failed").await;
+    }
+    let listed = user
+        .once("/api/webhooks", "has delivered all", |list| {
+            hook.calls("s3cret").len() >= 5 && list["items"][0]["pending"] == 0
+        })
+        .await;
+
+    let calls = hook.calls("s3cret");
+    let told = |name| format!("The backtest {name} failed: The container exited with code 3");
+    assert_eq!(
+        Vec::from_iter(calls.iter().map(|call| text(&call.json()["message"]).to_owned())),
+        ["a", "a", "a", "b", "c"].map(told)
+    );
+    assert_eq!(BTreeSet::from_iter(calls.iter().map(|call| &call.headers["webhook-id"])).len(), 3);
+    assert_eq!(
+        (messages(&user).await, messages(&owner).await),
+        (["a", "b", "c"].map(told).into(), vec!["Node n1 registered".into()])
+    );
+    assert!(!listed.to_string().contains("s3cret") && listed["items"][0]["problem"].is_null());
+
+    let headers = ["webhook-id", "webhook-timestamp", "webhook-signature"]
+        .map(|name| calls[4].headers[name].to_str().unwrap());
+    std::fs::write(rig.path("body"), &calls[4].body).unwrap();
+    let (python, body) = (tool("clients").join("bin/python"), rig.path("body"));
+    shell(&format!(
+        "{} clients/verify_webhook.py {} {} <{}",
+        python.display(),
+        text(&added["secret"]),
+        headers.join(" "),
+        body.display()
+    ))
+    .await;
+}
+
+/// Nothing listens on the name's port, so not even a broken rule would reach anything.
+#[tokio::test]
+async fn a_webhook_may_not_lead_to_a_local_address_by_number_or_by_name() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(&[]).await;
+    let add = async |url: String| {
+        api.post("/api/webhooks", json!({"name": "w", "format": "slack", "url": url})).await
+    };
+    add(format!("http://{}/", rig.address())).await.assert_refused(400, "notifications.allowed_networks");
+    let own = tokio::net::TcpSocket::new_v4().unwrap();
+    own.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let id = add(format!("http://localhost:{}/", own.local_addr().unwrap().port())).await.ok()["id"].take();
+    api.post(&format!("/api/webhooks/{}/test", text(&id)), json!({})).await.ok();
+    let failing =
+        api.once("/api/webhooks", "has tried", |list| list["items"][0]["problem"].is_string()).await;
+    assert!(text(&failing["items"][0]["problem"]).contains("private or local"), "{failing}");
+}
+
+#[tokio::test]
+async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaimed_run_to_its_user() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig
+        .replica(
+            &[
+                FAST_TIMERS,
+                &[("discovery.heartbeat_interval", "300ms"), ("discovery.heartbeat_ttl", "1500ms")],
+            ]
+            .concat(),
+        )
+        .await;
+    let (mut agent, user) = (rig.agent("n1", &api, &[]).await, api.add_user("user", "user").await);
+    for _ in 0..3 {
+        agent.freeze();
+        api.until_reachable("n1", false).await;
+        agent.thaw();
+        api.until_reachable("n1", true).await;
+    }
+    // News is told in order, so once this is there, whatever is missing is being held back.
+    api.submit("backtest", "exit 1", json!({})).await;
+    until("the failure is told", async || {
+        messages(&api).await.last().is_some_and(|last| last.contains("failed"))
+    })
+    .await;
+    assert_eq!(
+        messages(&api).await[1..4],
+        ["Node n1 went offline", "Node n1 came online", "Node n1 went offline"]
+    );
+    assert_eq!(messages(&api).await.len(), 5);
+    rig.postgres.query("update news set told_at = told_at - interval '10 minutes' where event_id = (select min(event_id) from news where topic is not null)").await;
+    until("the latest is told", async || {
+        messages(&api).await.last().is_some_and(|last| last.starts_with("Node n1 came online (the last of"))
+    })
+    .await;
+
+    user.run_bot(json!({"name": "bot", "onNodeLoss": "failover"})).await;
+    agent.kill().await;
+    let reclaimed =
+        "The run bot: Node unreachable - instance reclaimed; its lease has ended, so it fails over";
+    until("its user is told", async || messages(&user).await == [reclaimed]).await;
+}

@@ -1,0 +1,73 @@
+//! A cluster in which the owner has one of everything. The broker and cTrader's image are simulated.
+
+use cfleet_tests::copy::{Broker, beta_rules};
+use cfleet_tests::{Api, Process, Rig, Settings, text};
+use serde_json::{Value, json};
+
+/// Users choose names such as this.
+pub const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+/// The fields are dropped in this order.
+pub struct Populated {
+    _agent: Process,
+    pub replica: Process,
+    pub api: Api,
+    pub broker: Broker,
+    /// By the list that each is in, such as `instances`.
+    pub ids: Value,
+    pub rig: Rig,
+}
+
+impl Populated {
+    pub async fn start(settings: Settings<'_>) -> Self {
+        let rig = Rig::new().await;
+        let broker = Broker::start(&rig, "").await;
+        let hook = rig.address();
+        let own = [
+            ("copy.redirect_uri", "http://localhost/"),
+            ("notifications.allowed_networks", &*format!("{}/32", hook.ip())),
+        ];
+        let (replica, api) = broker.replica(&rig, "r0", &[&own, settings].concat()).await;
+        let _agent = rig.agent("n1", &api, &[]).await;
+        api.add_cbot().await;
+        let make = async |route: &str, body| text(&api.post(route, body).await.ok()["id"]).to_owned();
+        let first = async |route| api.all(route, "").await[0]["id"].clone();
+
+        let backtest = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1",
+            "from": "2025-01-01", "to": "2025-03-31", "parameters": {"Mode": 1}});
+        let instance = make("/api/instances", backtest.clone()).await;
+        let sweep =
+            make("/api/sweeps", json!({"backtest": backtest, "vary": {"Fast": "4..8:4", "Slow": [20, 40]}}))
+                .await;
+        api.put("/api/cbots/demo/parameter-sets/tuned", json!({"parameters": {"Fast": 3}})).await.ok();
+        for ctid in ["alpha", "beta"] {
+            broker.link(&api, ctid).await;
+        }
+        let profile = api.profile(1001, &[(2001, beta_rules())]).await;
+        api.with_token("script", &[]).await;
+        let (users, ids) = (
+            api.add_user("colleague", "user").await.get("/api/auth/me").await.ok(),
+            api.get(&profile).await.ok(),
+        );
+        let ids = json!({
+            "instances": instance, "sweeps": sweep, "members": "1", "journal": "1", "parameter-sets": "tuned", "users": users["id"],
+            "profiles": ids["id"], "destinations": ids["destinations"][0]["id"], "cbots": first("/api/cbots").await,
+            "accounts": first("/api/accounts").await, "links": first("/api/copy/links").await, "nodes": first("/api/nodes").await,
+            "tokens": first("/api/tokens").await,
+            "webhooks": make("/api/webhooks", json!({"name": MARKUP, "format": "slack", "url": format!("http://{hook}/")})).await,
+        });
+        api.until_state(&format!("/api/instances/{instance}"), "completed").await;
+        api.once(&format!("/api/sweeps/{sweep}"), "ends", |sweep| sweep["state"] == "completed").await;
+        Self { _agent, replica, api, broker, ids, rig }
+    }
+
+    /// Fills each `{…}` with the id for the list before it. The console's `copy` is a list of profiles.
+    pub fn path(&self, template: &str) -> String {
+        let parts: Vec<_> = template.split('/').collect();
+        let fill = |(index, part): (usize, &&str)| match part.starts_with('{') {
+            true => text(&self.ids[parts[index - 1].replace("copy", "profiles")]).to_owned(),
+            false => (*part).to_owned(),
+        };
+        Vec::from_iter(parts.iter().enumerate().map(fill)).join("/")
+    }
+}

@@ -1,0 +1,138 @@
+//! A real Chromium, driven by WebDriver.
+
+use std::path::Path;
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+
+use crate::{Api, Process, Reply, Rig, eventually, text, until};
+
+pub struct Browser {
+    site: String,
+    driver: Api,
+    _process: Process,
+}
+
+impl Browser {
+    pub async fn start(rig: &Rig, site: &str) -> Self {
+        // With a process namespace of its own, the browser ends with its driver.
+        let mut command = Command::new("unshare");
+        command
+            .args(["--pid", "--kill-child", "--mount-proc", "chromedriver", "--port=0"])
+            .env("HOME", rig.path("browser"))
+            .env("TMPDIR", rig.path(""));
+        let _process = Process::spawn(command, &rig.path("chromedriver.log"));
+        let port = async || {
+            Some(_process.log().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
+        };
+        let mut driver = Api::new(
+            &format!("http://127.0.0.1:{}/session", eventually("the driver listens", port).await),
+            "",
+        );
+        let flags = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+            "--hide-scrollbars",
+            "--lang=en-US",
+        ];
+        let wishes =
+            json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let session = driver.post("", json!({"capabilities": {"alwaysMatch": wishes}})).await.ok();
+        driver.url = format!("{}/{}", driver.url, text(&session["value"]["sessionId"]));
+        let browser = Self { site: site.to_owned(), driver, _process };
+        browser.resize(1280, 800).await;
+        browser
+    }
+
+    pub async fn open(&self, path: &str) {
+        self.command("/url", json!({"url": format!("{}{path}", self.site)})).await;
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.command("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
+    }
+
+    /// Waits until the element shows the words.
+    pub async fn until_shown(&self, selector: &str, words: &str) {
+        let script = json!({"script": "return document.querySelector(arguments[0])?.innerText ?? ''", "args": [selector]});
+        let mut shown = String::new();
+        until(&format!("{selector} shows {words:?}"), async || {
+            let now = self.driver.post("/execute/sync", script.clone()).await.text;
+            if std::mem::replace(&mut shown, now.clone()) != now {
+                println!("{selector}: {now:.300}");
+            }
+            now.contains(words)
+        })
+        .await;
+    }
+
+    /// Types into the field of this name, or chooses a file for it.
+    pub async fn fill(&self, name: &str, keys: &str) {
+        self.act(&format!("//*[@name='{name}']"), "value", json!({"text": keys})).await;
+    }
+
+    /// Clicks the link, button or summary with these words; of several, the last.
+    pub async fn click(&self, words: &str) {
+        self.act(
+            &format!("(//*[self::a or self::button or self::summary][normalize-space()='{words}'])[last()]"),
+            "click",
+            json!({}),
+        )
+        .await;
+    }
+
+    pub async fn resize(&self, width: u32, height: u64) {
+        self.devtools(
+            "Emulation.setDeviceMetricsOverride",
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}),
+        )
+        .await;
+    }
+
+    /// Of the whole page.
+    pub async fn screenshot(&self, width: u32, file: &Path) {
+        self.resize(width, 600).await;
+        self.resize(width, self.evaluate("document.documentElement.scrollHeight").await.as_u64().unwrap())
+            .await;
+        let picture = self.devtools("Page.captureScreenshot", json!({})).await;
+        std::fs::write(file, BASE64_STANDARD.decode(text(&picture["data"])).unwrap()).unwrap();
+    }
+
+    /// Script errors and breaches of the content security policy, since the last call.
+    pub async fn complaints(&self) -> Vec<Value> {
+        let all = self.command("/se/log", json!({"type": "browser"})).await;
+        all.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()
+    }
+
+    /// Tries until the element is there and takes it, since a live part may replace it at any time.
+    async fn act(&self, xpath: &str, action: &str, body: Value) {
+        let value = |reply: Reply| (reply.status == 200).then(|| reply.ok()["value"].take());
+        let attempt = async || {
+            let found = value(self.driver.post("/element", json!({"using": "xpath", "value": xpath})).await)?;
+            value(
+                self.driver
+                    .post(
+                        &format!("/element/{}/{action}", text(found.as_object()?.values().next()?)),
+                        body.clone(),
+                    )
+                    .await,
+            )
+        };
+        eventually(&format!("{xpath} takes a {action}"), attempt).await;
+    }
+
+    async fn devtools(&self, method: &str, parameters: Value) -> Value {
+        self.command("/goog/cdp/execute", json!({"cmd": method, "params": parameters})).await
+    }
+
+    async fn command(&self, route: &str, body: Value) -> Value {
+        self.driver.post(route, body).await.ok()["value"].take()
+    }
+}
