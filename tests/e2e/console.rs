@@ -2,7 +2,7 @@
 
 use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balance, items, program, text};
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::populated::{MARKUP, Populated};
 
@@ -105,7 +105,7 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     replicas[1].0.revive();
     Api::log_in(&api.url).await.submit("backtest", "true", json!({"name": "afterwards"})).await;
     browser.until_shown("#list", "afterwards").await;
-    assert_eq!(browser.complaints().await, [json!(0); 0]);
+    assert_eq!(browser.complaints().await, Vec::<Value>::new());
 
     browser.open(&format!("{route}/report.html")).await;
     assert_eq!(browser.evaluate("self.origin").await, "null");
@@ -195,7 +195,7 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.until_shown("#list", "is completed").await;
     rig.postgres.query("alter table away rename to webhooks").await;
     browser.until_shown("#webhooks", MARKUP).await;
-    assert_eq!(browser.complaints().await, [json!(0); 0]);
+    assert_eq!(browser.complaints().await, Vec::<Value>::new());
 }
 
 #[tokio::test]
