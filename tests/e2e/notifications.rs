@@ -97,9 +97,10 @@ async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaim
         )
         .await;
     let (mut agent, user) = (rig.agent("n1", &api, &[]).await, api.add_user("user", "user").await);
-    for _ in 0..3 {
+    for told in [2, 4, 4] {
         agent.freeze();
         api.until_reachable("n1", false).await;
+        until("it is told", async || messages(&api).await.len() >= told).await;
         agent.thaw();
         api.until_reachable("n1", true).await;
     }
@@ -109,12 +110,11 @@ async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaim
         messages(&api).await.last().is_some_and(|last| last.contains("failed"))
     })
     .await;
-    assert_eq!(
-        messages(&api).await[1..4],
-        ["Node n1 went offline", "Node n1 came online", "Node n1 went offline"]
-    );
-    assert_eq!(messages(&api).await.len(), 5);
-    rig.postgres.query("update news set told_at = told_at - interval '10 minutes' where event_id = (select min(event_id) from news where topic is not null)").await;
+    let told = messages(&api).await;
+    assert!(told.len() == 5 && told[3] == "Node n1 went offline", "{told:?}");
+    rig.postgres
+        .query("update news set told_at = told_at - interval '10 minutes' where topic is not null")
+        .await;
     until("the latest is told", async || {
         messages(&api).await.last().is_some_and(|last| last.starts_with("Node n1 came online (the last of"))
     })

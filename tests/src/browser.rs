@@ -81,7 +81,7 @@ impl Browser {
     /// Clicks the link, button or summary with these words; of several, the last.
     pub async fn click(&self, words: &str) {
         self.act(
-            &format!("(//*[self::a or self::button or self::summary][normalize-space()='{words}'])[last()]"),
+            &format!("(//*[self::a or self::button or self::summary][normalize-space()='{words}'][not(ancestor::dialog[not(@open)])])[last()]"),
             "click",
             json!({}),
         )

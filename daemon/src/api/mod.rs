@@ -22,8 +22,10 @@ use axum::{Json, Router};
 use cfleet_service::VERSION;
 use cfleet_service::http::Rejection;
 use cfleet_types::Problem;
+use utoipa::PartialSchema;
+use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::extract::Address;
@@ -76,14 +78,25 @@ fn completed(mut document: OpenApi) -> OpenApi {
     let problem = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem =
         ResponseBuilder::new().description("Why not").content("application/problem+json", problem).build();
-    let paths = document.paths.paths.values_mut();
-    for operation in paths
-        .flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete])
-        .flatten()
-    {
-        operation.responses.responses.insert("default".into(), problem.clone().into());
+    for (route, path) in &mut document.paths.paths {
+        path.parameters = Some(path_parameters(route));
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
     }
     document
+}
+
+/// utoipa finds only those of primitive types by itself.
+fn path_parameters(route: &str) -> Vec<RefOr<Parameter>> {
+    let names = route.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let parameter = |name| {
+        let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
+        parameter.required(Required::True).schema(Some(String::schema())).build().into()
+    };
+    names.map(parameter).collect()
 }
 
 impl From<Error> for Rejection {

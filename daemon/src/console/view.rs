@@ -88,8 +88,8 @@ impl FromRequestParts<Arc<Service>> for View {
 }
 
 impl View {
-    pub async fn page(&self, section: Section, content: impl Future<Output = Result<Content>>) -> Response {
-        let (status, content) = match content.await.map_err(Rejection::from) {
+    pub async fn page(&self, section: Section, content: Result<Content>) -> Response {
+        let (status, content) = match content.map_err(Rejection::from) {
             Ok(content) => (StatusCode::OK, content),
             Err(failure) => (
                 failure.status,

@@ -5,8 +5,7 @@ use cfleet_types::UserId;
 use serde::Serialize;
 use uuid::Uuid;
 
-/// How many times one topic is told of within `notifications.quiet_period`. It is odd, so that
-/// a node which keeps flapping is last said to be down.
+/// How many times one topic is told of within `notifications.quiet_period`.
 pub const TELLINGS_PER_PERIOD: i32 = 3;
 
 pub struct News {
@@ -29,16 +28,21 @@ pub struct Telling {
     pub path: String,
 }
 
-/// `untold` is in order, and each of its topics has a telling left. Where a topic has more news than
-/// tellings, the latest speaks for all.
+/// Each topic of `untold` is in order, and has a telling left. Where a topic has more news than
+/// tellings, the latest speaks for all. The last telling is kept for bad news, so silence never follows an all-clear.
 pub fn tell(untold: &[News]) -> Vec<Telling> {
     let tell = |news: &News| {
         let mut of_topic = untold.iter().filter(|other| news.topic.is_some() && other.topic == news.topic);
         let count = of_topic.clone().count();
-        let suffix = match of_topic.next_back() {
-            _ if count as i32 <= TELLINGS_PER_PERIOD - news.tellings => String::new(),
-            Some(latest) if latest.event.id == news.event.id => format!(" (the last of {count} changes)"),
-            _ => return None,
+        let latest = &of_topic.next_back().unwrap_or(news).event;
+        let is_all_clear = [EventKind::NodeOnline, EventKind::InstanceHealthy].contains(&latest.kind);
+        let left = TELLINGS_PER_PERIOD - news.tellings - i32::from(is_all_clear);
+        let suffix = if count as i32 <= left {
+            String::new()
+        } else if left > 0 && latest.id == news.event.id {
+            format!(" (the last of {count} changes)")
+        } else {
+            return None;
         };
         let Event { id, kind, message, instance_id, node_id, profile_id, sweep_id, .. } = &news.event;
         let page = |list: &str, id: Option<Uuid>| id.map(|id| format!("/{list}/{id}"));
@@ -73,13 +77,15 @@ fn a_topic_that_has_flapped_is_told_of_once() {
             instance: None,
         }
     };
-    let untold = [
+    let mut untold = [
         news(1, Some(1), 2),
         news(2, Some(2), 0),
         news(3, Some(1), 2),
         news(4, None, 0),
         news(5, Some(2), 0),
     ];
-    let messages: Vec<_> = tell(&untold).into_iter().map(|telling| telling.message).collect();
-    assert_eq!(messages, ["2", "3 (the last of 2 changes)", "4", "5"]);
+    let messages = |untold: &[News]| Vec::from_iter(tell(untold).into_iter().map(|telling| telling.message));
+    assert_eq!(messages(&untold), ["2", "3 (the last of 2 changes)", "4", "5"]);
+    untold[2].event.kind = EventKind::NodeOnline;
+    assert_eq!(messages(&untold), ["2", "4", "5"]);
 }

@@ -26,20 +26,21 @@ impl Store {
                    i.kind || ' ' || coalesce(i.name, left(i.id::text, 8)) as instance
             from news n join events e on e.id = event_id left join instances i on i.id = e.instance_id,
                  lateral (select count(*)::int as tellings from news where topic = n.topic and told_at > now() - $1) recent
-            where told_at is null and tellings < $2 order by event_id limit 1000";
+            where told_at is null and tellings < $2 order by tellings, event_id limit 1000";
         let write = "
             with telling as (
                 select * from jsonb_to_recordset($1) as t (event_id bigint, user_id uuid, is_of_node boolean, message text, path text)
             ), told as (
-                update news set told_at = now() where event_id in (select event_id from telling)
+                update news set told_at = now() where event_id in (select event_id from telling) returning topic, event_id
             ), passed_over as (
-                delete from news where event_id in (select jsonb_array_elements($2)::bigint except select event_id from telling)
+                delete from news n using told
+                where n.topic = told.topic and n.event_id < told.event_id and told_at is null and n.event_id not in (select event_id from telling)
             ), notified as (
                 insert into notifications (user_id, at, kind, message, path)
                 select u.id, e.at, e.kind, t.message, path
                 from telling t join events e on e.id = event_id join users u on not is_disabled and case
                     when t.user_id is not null then u.id = t.user_id
-                    when is_of_node then role = any($3)
+                    when is_of_node then role = any($2)
                     else role in ('admin', 'owner') end
                 order by event_id
                 returning id, seq, user_id
@@ -51,8 +52,7 @@ impl Store {
                 Lock::News.take(&session).await?;
                 let untold: Vec<News> =
                     session.all(untold, &[&Interval(quiet_period), &TELLINGS_PER_PERIOD]).await?;
-                let read: Vec<_> = untold.iter().map(|news| news.event.id).collect();
-                session.execute(write, &[&Json(tell(&untold)), &Json(read), &told_of_nodes]).await.map(drop)
+                session.execute(write, &[&Json(tell(&untold)), &told_of_nodes]).await.map(drop)
             })
             .await
     }

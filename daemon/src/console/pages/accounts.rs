@@ -40,7 +40,7 @@ pub async fn page(view: View) -> Response {
         };
         Ok(Content::new("Accounts", body))
     };
-    view.page(Section::Accounts, content).await
+    view.page(Section::Accounts, content.await).await
 }
 
 async fn accounts(view: &View, may_change: bool) -> Result<Markup> {

@@ -43,5 +43,5 @@ pub async fn page(view: View) -> Response {
         (view.part("list", Life::Final, list).await)
         @if may_change { (fold("Upload a cBot", true, Form::post("/api/cbots").fields("Upload", fields))) }
     };
-    view.page(Section::Cbots, async { Ok(Content::new("cBots", body)) }).await
+    view.page(Section::Cbots, Ok(Content::new("cBots", body))).await
 }

@@ -37,7 +37,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         Ok(Content::new(title, body)
             .with_actions(view.ready("actions", life, actions(&view, instance)).await))
     };
-    view.page(Section::Instances, content).await
+    view.page(Section::Instances, content.await).await
 }
 
 fn actions(view: &View, instance: &Instance) -> Markup {

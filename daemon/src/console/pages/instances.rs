@@ -36,7 +36,7 @@ pub async fn page(view: View) -> Response {
         };
         Ok(Content::new("Instances", body).with_actions(starters(&view)))
     };
-    view.page(Section::Instances, content).await
+    view.page(Section::Instances, content.await).await
 }
 
 pub fn starters(view: &View) -> Markup {

@@ -45,7 +45,7 @@ pub async fn list(view: View) -> Response {
         };
         Ok(Content::new("Nodes", body))
     };
-    view.page(Section::Nodes, content).await
+    view.page(Section::Nodes, content.await).await
 }
 
 pub async fn one(view: View, Path(id): Path<String>) -> Response {
@@ -66,7 +66,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         Ok(Content::new(format!("Node {}", node.name), body)
             .with_actions(view.ready("actions", Life::Live, actions(&view, node)).await))
     };
-    view.page(Section::Nodes, content).await
+    view.page(Section::Nodes, content.await).await
 }
 
 pub fn trouble(node: &Node) -> Option<String> {

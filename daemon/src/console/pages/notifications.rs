@@ -25,7 +25,7 @@ pub async fn page(view: View) -> Response {
             (fold("Add a webhook", false, Form::post("/api/webhooks").revealing("secret").fields("Add", fields)))
         }
     };
-    view.page(Section::Notifications, async { Ok(Content::new("Notifications", body)) }).await
+    view.page(Section::Notifications, Ok(Content::new("Notifications", body))).await
 }
 
 async fn list(view: &View) -> Result<Markup> {

@@ -35,7 +35,7 @@ pub async fn page(view: View) -> Response {
         Ok(Content::new("Overview", html! { (attention) (counts) (runs) (latest) })
             .with_actions(instances::starters(&view)))
     };
-    view.page(Section::Overview, content).await
+    view.page(Section::Overview, content.await).await
 }
 
 async fn find(

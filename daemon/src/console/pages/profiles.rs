@@ -47,7 +47,7 @@ pub async fn list(view: View) -> Response {
         };
         Ok(Content::new("Copy trading", body))
     };
-    view.page(Section::Copy, content).await
+    view.page(Section::Copy, content.await).await
 }
 
 pub async fn one(view: View, Path(id): Path<String>) -> Response {
@@ -70,7 +70,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
             view.ready("actions", Life::Live, html! { @if may_change { (actions(profile)) } }).await;
         Ok(Content::new(format!("Profile {}", profile.name), body).with_actions(actions))
     };
-    view.page(Section::Copy, content).await
+    view.page(Section::Copy, content.await).await
 }
 
 /// As choices.

@@ -41,7 +41,7 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
         Ok(Content::new(format!("Destination {}", destination.account), body)
             .with_actions(html! { @if may_change { (remove.button("Remove")) } }))
     };
-    view.page(Section::Copy, content).await
+    view.page(Section::Copy, content.await).await
 }
 
 /// Its name in the API, and for people.

@@ -43,7 +43,7 @@ pub async fn instance(view: View) -> Response {
         });
         Ok(Content::new(format!("New {kind}"), body.await?))
     };
-    view.page(Section::Instances, content).await
+    view.page(Section::Instances, content.await).await
 }
 
 pub async fn sweep(view: View) -> Response {
@@ -70,7 +70,7 @@ pub async fn sweep(view: View) -> Response {
         });
         Ok(Content::new("New sweep", body.await?))
     };
-    view.page(Section::Sweeps, content).await
+    view.page(Section::Sweeps, content.await).await
 }
 
 /// Gives `form` the fields that choose a cBot, an account and a file, or says which of those is missing.

@@ -63,7 +63,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         Ok(Content::new(format!("Sweep {}", name(sweep)), body)
             .with_actions(view.ready("actions", life, actions(&view, sweep)).await))
     };
-    view.page(Section::Sweeps, content).await
+    view.page(Section::Sweeps, content.await).await
 }
 
 fn actions(view: &View, sweep: &Sweep) -> Markup {

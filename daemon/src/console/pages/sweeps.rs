@@ -38,9 +38,10 @@ pub async fn page(view: View) -> Response {
     };
     let actions =
         html! { @if view.caller.may(Kind::Backtest) { a.button.primary href="/sweeps/new" { "New sweep" } } };
-    view.page(Section::Sweeps, async {
-        Ok(Content::new("Sweeps", view.part("list", Life::Live, list).await).with_actions(actions))
-    })
+    view.page(
+        Section::Sweeps,
+        Ok(Content::new("Sweeps", view.part("list", Life::Live, list).await).with_actions(actions)),
+    )
     .await
 }
 
@@ -69,7 +70,7 @@ pub async fn member(view: View, Path((id, number)): Path<(String, MemberNumber)>
         let save = html! { button type="button" data-save=(file) data-name={ (sweep.cbot.as_str()) "-" (number.0) ".cbotset" } { "Save as .cbotset" } };
         Ok(Content::new(format!("Member #{number}"), body).with_actions(save))
     };
-    view.page(Section::Sweeps, content).await
+    view.page(Section::Sweeps, content.await).await
 }
 
 pub fn name(sweep: &Sweep) -> String {

@@ -55,5 +55,5 @@ pub async fn page(view: View) -> Response {
         (fold("Make a token", false, Form::post("/api/tokens").revealing("token").fields("Make", token)))
         (fold("Change your password", false, Form::new("PUT", "/api/auth/password").fields("Change", password)))
     };
-    view.page(Section::Settings, async { Ok(Content::new("Password and tokens", body)) }).await
+    view.page(Section::Settings, Ok(Content::new("Password and tokens", body))).await
 }

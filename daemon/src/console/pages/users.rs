@@ -45,7 +45,7 @@ pub async fn list(view: View) -> Response {
         };
         Ok(Content::new("Users", body))
     };
-    view.page(Section::Users, content).await
+    view.page(Section::Users, content.await).await
 }
 
 pub async fn one(view: View, Path(id): Path<String>) -> Response {
@@ -70,16 +70,14 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         };
         Ok(Content::new(&user.email, body).with_actions(view.ready("actions", Life::Final, actions).await))
     };
-    view.page(Section::Users, content).await
+    view.page(Section::Users, content.await).await
 }
 
 pub async fn audit(view: View) -> Response {
     let trail =
         async { Ok(html! { section.card { (trail(&view, view.query::<AuditFilter>()?.user_id).await?) } }) };
-    view.page(Section::Audit, async {
-        Ok(Content::new("Audit trail", view.part("trail", Life::Live, trail).await))
-    })
-    .await
+    view.page(Section::Audit, Ok(Content::new("Audit trail", view.part("trail", Life::Live, trail).await)))
+        .await
 }
 
 async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {

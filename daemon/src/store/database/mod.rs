@@ -57,7 +57,7 @@ impl managed::Manager for Manager {
 
     async fn create(&self) -> Result<Connection> {
         let opened_after_breaks = self.link.borrow().breaks;
-        let (client, connection) = self.url.connect().await?;
+        let (client, connection) = Box::pin(self.url.connect()).await?;
         let driver = tokio::spawn(async move { drop(connection.await) });
         Ok(Connection { client: ClientWrapper::new(client, driver), opened_after_breaks })
     }
@@ -204,7 +204,8 @@ impl Database {
         let Manager { url, link } = self.pool.manager();
         let (mut link, breaks) = (link.clone(), link.borrow().breaks);
         let mut running = None;
-        let attempt = async {
+        // Unboxed, it would swell the future of every caller up to the handler, and overflow the stack.
+        let attempt = Box::pin(async {
             let connection = self.pool.get().await.map_err(|error| match error {
                 managed::PoolError::Backend(error) => error,
                 other => Error::Unavailable(other.to_string()),
@@ -214,7 +215,7 @@ impl Database {
             let value = work(session.clone()).await?;
             session.0.is_clean.store(true, Ordering::Relaxed);
             Ok(value)
-        };
+        });
         let outcome = tokio::select! {
             outcome = timeout(self.deadline, attempt) => outcome,
             Ok(_) = link.wait_for(|link| link.breaks != breaks) => Ok(Err(Error::Unavailable("the connection broke".into()))),
