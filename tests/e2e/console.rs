@@ -140,7 +140,7 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.until_shown("#positions", "Nothing is open").await;
     api.until_hosted(&cluster.path("/api/copy/profiles/{id}"), |_| true).await;
     broker.open(1001, "EURUSD", 100_000).await;
-    browser.until_shown("#positions", "buy 1000 EURUSD\\tbuy 200000 EURUSD").await;
+    browser.until_shown("#positions", "buy 1000 EURUSD\tbuy 200000 EURUSD").await;
     browser.open("/").await;
     browser.until_shown("#attention", "failing to log in").await;
 
@@ -160,7 +160,7 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.fill("scopes", " ").await;
     browser.click("Make").await;
     browser.click("Close").await;
-    browser.until_shown("#tokens", "assistant\\tbacktest").await;
+    browser.until_shown("#tokens", "assistant\tbacktest").await;
     browser.open(&cluster.path("/copy/{id}")).await;
     browser.click("Flatten").await;
     browser.until_shown("dialog", "Close all copies").await;

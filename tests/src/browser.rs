@@ -64,9 +64,10 @@ impl Browser {
         let script = json!({"script": "return document.querySelector(arguments[0])?.innerText ?? ''", "args": [selector]});
         let mut shown = String::new();
         until(&format!("{selector} shows {words:?}"), async || {
-            let now = self.driver.post("/execute/sync", script.clone()).await.text;
+            let now = self.driver.post("/execute/sync", script.clone()).await;
+            let now = if now.status == 200 { text(&now.ok()["value"]).to_owned() } else { String::new() };
             if std::mem::replace(&mut shown, now.clone()) != now {
-                println!("{selector}: {now:.300}");
+                println!("{selector}: {now:.300?}");
             }
             now.contains(words)
         })
@@ -101,6 +102,10 @@ impl Browser {
         self.resize(width, 600).await;
         self.resize(width, self.evaluate("document.documentElement.scrollHeight").await.as_u64().unwrap())
             .await;
+        self.evaluate(
+            "new Promise((painted) => requestAnimationFrame(() => requestAnimationFrame(painted)))",
+        )
+        .await;
         let picture = self.devtools("Page.captureScreenshot", json!({})).await;
         std::fs::write(file, BASE64_STANDARD.decode(text(&picture["data"])).unwrap()).unwrap();
     }

@@ -128,6 +128,7 @@ fn greet(folder: &Path, login: SavedLogin) -> anyhow::Result<()> {
         format!("export CFLEET_URL={}\nexport CFLEET_TOKEN={}\n", login.url, login.token.expose()).as_bytes(),
     )?;
     println!("cfleet is up at {}, with its data in {}.", login.url, folder.display());
+    println!("The console is there too. Log in as {OWNER}, with the password in secrets.json.");
     let is_free = SavedLogin::load().is_ok_and(|saved| saved.is_none_or(|saved| saved.url == login.url));
     if is_free && login.save().is_ok() {
         println!("The command line is logged in as {OWNER}; try `cfleet node list`.");

@@ -37,7 +37,7 @@ pub async fn page(view: View) -> Response {
     };
     let fields = html! {
         (field("content", "File", Shape::File(".algo")).required())
-        (field("name", "Name", Shape::Text).required().hint("A name that is in use gets a new version, which it then means"))
+        (field("name", "Name", Shape::Text).required().hint("An existing name gets a new version"))
     };
     let body = html! {
         (view.part("list", Life::Final, list).await)

@@ -147,11 +147,11 @@ fn positions(profile: &Profile) -> Markup {
         @else {
             div.scroll tabindex="0" {
                 table {
-                    thead { tr { th { "Position" } @for (index, (account, _)) in accounts.iter().enumerate() { th { @if index == 0 { "Source " } (text(account)) } } } }
+                    thead { tr { th.extra { "Position" } @for (index, (account, _)) in accounts.iter().enumerate() { th { @if index == 0 { "Source " } (text(account)) } } } }
                     tbody {
                         @for trade in trades {
-                            tr.tight {
-                                td { (trade.0) }
+                            tr {
+                                td.extra { (trade.0) }
                                 @for (_, all) in &accounts {
                                     td { (all.iter().flatten().find(|position| position.source_position == trade).map_or_else(|| maybe(all.is_none().then_some("unknown")), show)) }
                                 }

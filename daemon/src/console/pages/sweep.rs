@@ -117,6 +117,7 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
     );
     let (order, walks) =
         (if rank.is_less_better() { "ascending" } else { "descending" }, sweep.walk_forward.is_some());
+    let has_one_market = sweep.symbols.len() * sweep.periods.len() <= 1;
     let rows = html! {
         @if page.items.is_empty() { (empty(if sweep.members.completed == 0 { "No member has completed yet." } else { "No member passes the filter." })) }
         @else {
@@ -124,7 +125,7 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                 table {
                     thead {
                         tr {
-                            th { "Member" } th { "Market" } @if walks { th { "From" } }
+                            th { "Member" } th.extra[has_one_market] { "Market" } @if walks { th { "From" } }
                             @for name in sweep.vary.keys() { th { (name.as_str()) } }
                             @for one in Figure::ALL {
                                 th.number aria-sort=[(*one == rank).then_some(order)] { (link(view.link_with(&[("rank", one.as_str()), ("cursor", "")]), figure_name(*one))) }
@@ -135,7 +136,7 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                     tbody {
                         @for member in &page.items {
                             tr.tight {
-                                td { (member_link(sweep, member)) } td { (member.symbol.as_str()) " " (member.period.as_str()) } @if walks { td { (text(member.from)) } }
+                                td { (member_link(sweep, member)) } td.extra[has_one_market] { (member.symbol.as_str()) " " (member.period.as_str()) } @if walks { td { (text(member.from)) } }
                                 @for (_, value) in member.parameters.iter() { td { (value) } }
                                 @for one in Figure::ALL { td.number { (figure_of(*one, Some(member))) } }
                                 td { (link(format!("/instances/{}", member.instance_id), "Chart")) }

@@ -84,14 +84,16 @@ async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {
     let page = view.service.audit_trail(&view.caller, user, &view.paging()?).await?;
     let row = |AuditEntry { at, email, token, address, action, is_refused }| {
         [
+            html! {
+                @if is_refused { (badge(Tone::Bad, "refused")) " " } (action)
+                small { (email.map_or(text("On the host"), text)) @if let Some(name) = token { ", with the token " (name) } }
+            },
             time(at),
-            html! { (email.map_or(text("On the host"), text)) (aside(token.map(|name| format!("token {name}")))) },
-            html! { @if is_refused { (badge(Tone::Bad, "refused")) " " } (action) },
             maybe(address),
         ]
     };
     Ok(
-        html! { (table(["Time", "Who", "Action", "From?"], page.items, "Nothing has been done yet.", row)) (view.more(page.next.as_deref())) },
+        html! { (table(["Action", "Time", "From?"], page.items, "Nothing has been done yet.", row)) (view.more(page.next.as_deref())) },
     )
 }
 
