@@ -23,6 +23,7 @@ create table audit (
     token text,
     address text,
     action text not null,
+    is_on_node boolean not null,
     is_refused boolean not null
 );
 create index audit_by_user on audit (user_id, seq);

@@ -135,6 +135,7 @@ async fn every_route_lets_in_only_whom_it_should() {
                 _ if is_stranger && route.starts_with("/api/sweeps") => &[400],
                 ("login" | "webhooks", _) if is_token => &[403],
                 ("webhooks" | "backtest" | "trade", "viewer") => &[403],
+                ("backtest", "trade") if route == "/api/cbots" => &[],
                 ("backtest" | "trade", _) if is_token && need != *who => &[403],
                 _ => &[],
             };
@@ -198,8 +199,9 @@ async fn one_rule_decides_who_sees_nodes_and_agents_register_whatever_it_says() 
                 caller.get("/").await.text.contains("href=\"/nodes"),
                 caller.get("/api/status").await.ok()["nodes"].is_object(),
                 !items(&caller.get("/api/events").await.ok()).is_empty(),
+                caller.get("/api/audit").await.text.contains("the node"),
             ];
-            assert_eq!(traces, [status == 200; 3], "{mode}");
+            assert_eq!(traces, [status == 200; 4], "{mode}");
             if mode != "Full" {
                 let refusal = if status == 200 { 403 } else { 404 };
                 assert_eq!(

@@ -24,7 +24,7 @@ async fn every_documented_route_but_the_public_ones_needs_a_token() {
             public.extend((Reply::to(request).await.unwrap().status != 401).then_some(path.as_str()));
         }
     }
-    assert_eq!(public, ["/alive", "/api/auth/token", "/health", "/metrics", "/version"]);
+    assert_eq!(public, ["/alive", "/api/auth/session", "/api/auth/token", "/health", "/metrics", "/version"]);
     for reference in document.to_string().split("#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
         assert!(document["components"]["schemas"][name].is_object(), "{name} is not defined");

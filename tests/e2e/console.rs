@@ -70,7 +70,7 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
         browser.fill(name, keys).await;
     }
     browser.click("Start the backtest").await;
-    browser.until_shown(".submit .notice", "must be after").await;
+    browser.until_shown(".submit .notice", "To: must be after").await;
     browser.fill("to", "03012025").await;
     browser.click("Start the backtest").await;
 

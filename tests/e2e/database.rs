@@ -190,5 +190,6 @@ async fn a_commit_that_the_standby_has_not_got_is_never_acknowledged() {
     api.post("/api/instances", json!({"kind": "run", "image": cfleet_tests::BUSYBOX}))
         .await
         .assert_refused(503, "no answer");
-    assert_eq!(rig.postgres.query("select count(*) from instances").await, "1", "it was committed locally");
+    let starts = "select count(*) from audit where action like 'Start %'";
+    assert_eq!(rig.postgres.query(starts).await, "1", "its first write was committed locally");
 }

@@ -25,10 +25,16 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
         (admin, "POST", "/api/users", new("admin", &Value::Null)),
         (admin, "POST", "/api/users", new("viewer", &me["id"])),
         (admin, "PATCH", &route_of(owner).await, json!({"password": PASSWORD})),
+        (
+            admin,
+            "PATCH",
+            &route_of(&owner.add_user("viewer", "viewer").await).await,
+            json!({"password": PASSWORD}),
+        ),
         (admin, "PATCH", &theirs, json!({"role": "admin"})),
         (owner, "PATCH", &theirs, json!({"role": "owner"})),
     ] {
-        caller.call(method, route, &body).await.assert_refused(403, "Admins manage");
+        caller.call(method, route, &body).await.assert_refused(403, "of a lower role");
     }
     user.post("/api/tokens", json!({"name": "t", "scopes": ["admin"]}))
         .await
@@ -40,7 +46,9 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
     assert_eq!([is_logged_in(user).await, is_logged_in(&token).await], [false; 2]);
     let credentials = json!({"email": "user@example.com", "password": PASSWORD});
     owner.post("/api/auth/token", credentials.clone()).await.assert_refused(401, "wrong");
-    admin.post(&format!("{theirs}/stop-work"), json!({})).await.ok();
+    let script = admin.with_token("script", &["admin"]).await;
+    script.call("PATCH", &theirs, &json!({"password": PASSWORD})).await.assert_refused(403, "log in with");
+    script.post(&format!("{theirs}/stop-work"), json!({})).await.ok();
     admin.call("PATCH", &theirs, &json!({"isDisabled": false})).await.ok();
     let user = Api::new(&owner.url, text(&owner.post("/api/auth/token", credentials).await.ok()["token"]));
     user.until_state(&bot, "stopped").await;
@@ -52,7 +60,7 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
     };
     assert_eq!(
         stops(owner).await,
-        json!([["admin@example.com", null, false], ["user@example.com", "t", true]])
+        json!([["admin@example.com", "script", false], ["user@example.com", "t", true]])
     );
     assert_eq!(stops(&user).await, json!([["user@example.com", "t", true]]));
 }
@@ -68,7 +76,7 @@ async fn tokens_expire_and_are_revoked_and_a_new_password_ends_other_logins() {
     let unconfined = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1", "from": "2025-01-01", "to": "2025-01-02", "fullAccess": true});
     lasting.post("/api/instances", unconfined).await.assert_refused(403, "scope `trade`");
 
-    assert!(cfleet(rig, "password", "wrong\na new password\n").await.err.contains("not the password"));
+    assert!(cfleet(rig, "password", "wrong\na new password\n").await.err.contains("current: is wrong"));
     cfleet(rig, "password", &format!("{PASSWORD}\na new password\n")).await.ok();
     assert_eq!([is_logged_in(api).await, is_logged_in(&lasting).await], [false, true]);
     cfleet(rig, "token revoke lasting", "").await.ok();

@@ -92,18 +92,25 @@ impl<const LIMIT: usize> Body<LIMIT> {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Rejection> {
         let bytes = if self.0.is_empty() { b"{}" } else { &self.0[..] };
         let mut parser = serde_json::Deserializer::from_slice(bytes);
-        let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-            let what = if error.inner().is_data() { "" } else { "The body is not valid JSON: " };
-            Rejection::bad_request(format!(
-                "{what}{}",
-                error.to_string().chars().take(600).collect::<String>()
-            ))
-        })?;
+        let value = serde_path_to_error::deserialize(&mut parser)
+            .map_err(|error| Rejection::bad_request(json_flaw(&error)))?;
         parser
             .end()
             .map_err(|error| Rejection::bad_request(format!("The body is not valid JSON: {error}")))?;
         Ok(value)
     }
+}
+
+/// A bad value is named by its path, which makes its line and column noise.
+pub fn json_flaw(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+    let (whole, inner) = (error.to_string(), error.inner());
+    let flaw = match inner.is_data() {
+        true => {
+            whole.trim_end_matches(&format!(" at line {} column {}", inner.line(), inner.column())).to_owned()
+        }
+        false => format!("It is not valid JSON: {whole}"),
+    };
+    flaw.chars().take(600).collect()
 }
 
 /// A JSON request body of at most `LIMIT` bytes.

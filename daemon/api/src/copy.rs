@@ -53,6 +53,7 @@ impl std::fmt::Display for BrokerAccount {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewLink {
+    /// Or the whole address that the consent led to.
     pub code: Option<Secret>,
     /// The one that the consent was asked with. The default is `copy.redirect_uri`.
     pub redirect_uri: Option<Text>,

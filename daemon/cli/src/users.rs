@@ -64,7 +64,7 @@ impl Command {
                 let filter = AuditFilter { user_id: find_if_given(client, user).await? };
                 let mut entries: Vec<AuditEntry> = client.list("/api/audit", &filter, limit).await?;
                 entries.reverse();
-                out.list(&entries, "No entries.", ["TIME", "USER", "TOKEN", "FROM", "ACTION"], |entry| {
+                out.list(&entries, "No entries.", ["TIME", "USER", "TOKEN", "FROM", "REQUEST"], |entry| {
                     let action =
                         format!("{}{}", if entry.is_refused { "Refused: " } else { "" }, entry.action);
                     [

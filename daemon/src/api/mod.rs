@@ -79,11 +79,15 @@ fn completed(mut document: OpenApi) -> OpenApi {
     let problem =
         ResponseBuilder::new().description("Why not").content("application/problem+json", problem).build();
     for (route, path) in &mut document.paths.paths {
-        path.parameters = Some(path_parameters(route));
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
+        for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
+            .into_iter()
+            .flatten()
         {
             operation.responses.responses.insert("default".into(), problem.clone().into());
+            let parameters = operation.parameters.get_or_insert_default();
+            parameters
+                .retain(|one| !matches!(one, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. })));
+            parameters.extend(path_parameters(route));
         }
     }
     document

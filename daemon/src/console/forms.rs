@@ -9,6 +9,7 @@ use serde_json::Value;
 pub struct Form<'a> {
     method: &'a str,
     route: String,
+    creates: bool,
     then: Option<&'a str>,
     fixed: Option<Value>,
     question: Option<String>,
@@ -25,6 +26,11 @@ impl<'a> Form<'a> {
         Self::new("POST", route)
     }
 
+    /// For a route that honours `Idempotency-Key`.
+    pub fn create(route: impl Display) -> Self {
+        Self { creates: true, ..Self::post(route) }
+    }
+
     /// Where to go afterwards, with `{id}` from the reply. Otherwise the page's parts are renewed.
     pub fn then(self, path: &'a str) -> Self {
         Self { then: Some(path), ..self }
@@ -35,6 +41,7 @@ impl<'a> Form<'a> {
         Self { fixed: Some(fixed), ..self }
     }
 
+    /// In the question, `{name}` stands for what that field shows.
     pub fn confirming(self, question: impl Display) -> Self {
         Self { question: Some(question.to_string()), ..self }
     }
@@ -58,7 +65,7 @@ impl<'a> Form<'a> {
     /// Without the script it is posted to the page, which refuses it, so a password never gets into an address.
     fn around(&self, class: &str, content: Markup) -> Markup {
         html! {
-            form.(class) method="post" data-method=(self.method) data-route=(self.route) data-then=[self.then]
+            form.(class) method="post" data-method=(self.method) data-route=(self.route) data-creates[self.creates] data-then=[self.then]
                 data-fixed=[self.fixed.as_ref().map(Value::to_string)] data-confirm=[&self.question] data-reveal=[self.reveals] { (content) }
         }
     }
@@ -170,7 +177,8 @@ impl Render for Field<'_> {
                     textarea name=(name) data-as=[sent_as] rows="3" spellcheck="false" placeholder=[example] { @if let Some(value) = value { (value) } }
                 } @else {
                     input type=(kind) name=(name) data-as=[sent_as] value=[value] placeholder=[example] accept=[accept] autocomplete=[autocomplete]
-                        inputmode=[(*shape == Shape::Decimal).then_some("decimal")] autocapitalize="off" required[*is_required] checked[*is_on];
+                        inputmode=[(*shape == Shape::Decimal).then_some("decimal")] pattern=[(*shape == Shape::Decimal).then_some(r"\s*-?\d*\.?\d+\s*")]
+                        title=[(*shape == Shape::Decimal).then_some("A number such as 1500.25, without commas")] autocapitalize="off" required[*is_required] checked[*is_on];
                 }
                 @if let Some(hint) = hint { small { (hint) } }
             }

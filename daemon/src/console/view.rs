@@ -8,6 +8,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use cfleet_api::PageQuery;
 use cfleet_service::http::Rejection;
+use cfleet_service::root_cause;
 use cfleet_types::Secret;
 use maud::{Markup, html};
 use serde::de::DeserializeOwned;
@@ -125,7 +126,7 @@ impl View {
     pub fn query<T: DeserializeOwned>(&self) -> Result<T> {
         let uri =
             self.link_with(&[]).parse().map_err(|_| Error::Invalid("The address is too long".into()))?;
-        Query::try_from_uri(&uri).map(|query| query.0).map_err(|flaw| Error::Invalid(flaw.body_text()))
+        Query::try_from_uri(&uri).map(|query| query.0).map_err(|flaw| Error::Invalid(root_cause(&flaw)))
     }
 
     pub fn paging(&self) -> Result<PageQuery> {

@@ -2,13 +2,12 @@
 
 mod postgres;
 
-use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use cfleet_agent::Agent;
-use cfleet_api::{Credentials, SavedLogin};
+use cfleet_api::SavedLogin;
 use cfleet_service::settings::{Reader, Sources};
 use cfleet_service::{disk, logging, systemd};
 use cfleet_types::Secret;
@@ -50,6 +49,9 @@ pub async fn run(folder: Option<PathBuf>, shutdown: CancellationToken) -> anyhow
 
 async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) -> anyhow::Result<()> {
     let Secrets { secret_key, join_token, owner_password } = secrets(&folder.join("secrets.json"))?;
+    // For `cfleetd mcp` and `reset-owner`.
+    let database = toml(json!({"database.url": postgres.url(), "secret_key": secret_key}));
+    disk::save(&folder.join("cfleetd.toml"), database.as_bytes())?;
     let mut reader = with_defaults(
         &Settings::SOURCES,
         json!({
@@ -60,7 +62,6 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     )?;
     let settings = reader.complete(Settings::read)?;
     logging::start(settings.log_level, &reader);
-    let owner = settings.owner.clone().context("`owner.email` must not be empty")?;
     let join_token = settings.discovery.join_tokens.first().cloned();
     let replica = Replica::open(settings, Face::Coordinator, shutdown.clone()).await?;
 
@@ -76,12 +77,7 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     .complete(cfleet_agent::Settings::read)?;
     let agent = Agent::open(agent).await?;
 
-    let credentials = Credentials { email: owner.email, password: owner.password };
-    let token = replica
-        .service
-        .log_in(credentials, Ipv4Addr::LOCALHOST.into(), replica.service.settings.token_ttl)
-        .await?
-        .token;
+    let token = replica.service.log_in_on_host().await?.token;
     greet(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
     let service = replica.service.clone();
     tokio::select! {
@@ -113,11 +109,14 @@ fn secrets(path: &Path) -> anyhow::Result<Secrets> {
     Ok(secrets)
 }
 
-/// The environment overrides the defaults. A JSON string or boolean is also one in TOML.
+/// A JSON string or boolean is also one in TOML.
+fn toml(settings: serde_json::Value) -> String {
+    settings.as_object().into_iter().flatten().map(|(key, value)| format!("{key} = {value}\n")).collect()
+}
+
+/// The environment overrides the defaults.
 fn with_defaults(sources: &Sources, defaults: serde_json::Value) -> anyhow::Result<Reader> {
-    let toml: String =
-        defaults.as_object().into_iter().flatten().map(|(key, value)| format!("{key} = {value}\n")).collect();
-    Ok(Reader::from_toml("the defaults of `cfleetd dev`", &toml)?.with_process_env(sources))
+    Ok(Reader::from_toml("the defaults of `cfleetd dev`", &toml(defaults))?.with_process_env(sources))
 }
 
 /// Logs the command line in, unless it is logged in to another cluster.
@@ -128,10 +127,10 @@ fn greet(folder: &Path, login: SavedLogin) -> anyhow::Result<()> {
         format!("export CFLEET_URL={}\nexport CFLEET_TOKEN={}\n", login.url, login.token.expose()).as_bytes(),
     )?;
     println!("cfleet is up at {}, with its data in {}.", login.url, folder.display());
-    println!("The console is there too. Log in as {OWNER}, with the password in secrets.json.");
+    println!("The console is there too. Log in as {OWNER}, whose first password is in secrets.json.");
     let is_free = SavedLogin::load().is_ok_and(|saved| saved.is_none_or(|saved| saved.url == login.url));
     if is_free && login.save().is_ok() {
-        println!("The command line is logged in as {OWNER}; try `cfleet node list`.");
+        println!("The command line is logged in as {OWNER}; try `cfleet status`.");
     } else {
         println!("To point the command line at it: . {}", env.display());
     }

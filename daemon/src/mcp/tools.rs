@@ -9,6 +9,7 @@ use cfleet_api::{
     SweepId, WaitQuery,
 };
 use cfleet_ctrader::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
+use cfleet_service::http::json_flaw;
 use cfleet_sweep::{Figure, Filter, Sample, Values, WalkForward};
 use cfleet_types::{InstanceId, Kind, Name, Span, keyword};
 use futures_util::TryStreamExt;
@@ -67,7 +68,7 @@ fn describe<T: ToSchema>(name: &'static str, scopes: &[Scope], caller: &Caller) 
 
 fn parse<T: serde::de::DeserializeOwned>(arguments: &Value) -> Result<T> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&arguments.to_string()))
-        .map_err(|error| Error::Invalid(error.to_string()))
+        .map_err(|error| Error::Invalid(json_flaw(&error)))
 }
 
 fn first(limit: Option<u32>) -> PageQuery {

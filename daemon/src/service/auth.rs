@@ -45,12 +45,26 @@ fn new_token() -> Secret {
 impl Service {
     pub async fn log_in(&self, credentials: Credentials, from: IpAddr, lifetime: Duration) -> Result<Token> {
         let (user, hash) = self.verify(credentials, from).await?.ok_or(WRONG_PASSWORD)?;
-        self.store
-            .audit(Actor { user: Some(user), token: None, address: Some(from) }, "Log in", false)
-            .await?;
+        self.admit(user, &hash, Some(from), lifetime).await
+    }
+
+    /// As the owner, for whoever holds the settings.
+    pub async fn log_in_on_host(&self) -> Result<Token> {
+        let (user, hash) = self.store.owners_password_hash().await?.ok_or(WRONG_PASSWORD)?;
+        self.admit(user, &hash, None, self.settings.token_ttl).await
+    }
+
+    async fn admit(
+        &self,
+        user: UserId,
+        hash: &str,
+        address: Option<IpAddr>,
+        lifetime: Duration,
+    ) -> Result<Token> {
+        self.store.audit(Actor { user: Some(user), token: None, address }, "Log in", false).await?;
         let token = new_token();
         let expires_at =
-            self.store.add_login(user, &hash, token.fingerprint(), lifetime).await?.ok_or(WRONG_PASSWORD)?;
+            self.store.add_login(user, hash, token.fingerprint(), lifetime).await?.ok_or(WRONG_PASSWORD)?;
         Ok(Token { token, expires_at })
     }
 
@@ -66,13 +80,10 @@ impl Service {
     ) -> Result<()> {
         self.permit(caller, Need::Login, "Change the password").await?;
         let credentials = Credentials { email: caller.user.email.clone(), password: current };
-        self.verify(credentials, caller.address)
-            .await?
-            .ok_or_else(|| Error::Invalid("current: is not the password".into()))?;
-        Ok(self
-            .store
-            .change_password(caller.user.id, &self.hash_new("new", new).await?, caller.token)
-            .await?)
+        let wrong = || Error::Invalid("current: is wrong".into());
+        let (user, old) = self.verify(credentials, caller.address).await?.ok_or_else(wrong)?;
+        let new = self.hash_new("new", new).await?;
+        self.store.change_password(user, &old, &new, caller.token).await?.then_some(()).ok_or_else(wrong)
     }
 
     pub async fn api_tokens(&self, caller: &Caller, page: &PageQuery) -> Result<Page<ApiToken>> {
@@ -85,13 +96,16 @@ impl Service {
         NewApiToken { name, scopes, expires_in }: NewApiToken,
     ) -> Result<Token> {
         let listed = scopes.iter().fold("read".to_owned(), |all, scope| format!("{all}, {scope}"));
-        self.permit(caller, Need::Login, format!("Make the token {name} ({listed})")).await?;
-        if let Some(scope) = scopes.iter().find(|scope| !caller.may(**scope)) {
+        if let Some(scope) = scopes.iter().find(|scope| caller.may(Need::Login) && !caller.may(**scope)) {
             return Err(Error::Invalid(format!(
                 "scopes: the role {} cannot have `{scope}`",
                 caller.user.role
             )));
         }
+        if expires_in.is_some_and(|span| span.0.is_zero()) {
+            return Err(Error::Invalid("expiresIn: must be longer than zero".into()));
+        }
+        self.permit(caller, Need::Login, format!("Make the token {name} ({listed})")).await?;
         let (token, lifetime) = (new_token(), expires_in.map_or(self.settings.token_ttl, |span| span.0));
         let added = self
             .store
@@ -135,6 +149,7 @@ impl Service {
             return Err(Error::Throttled);
         }
         let known = self.store.password_hash(&email).await?;
+        let user = known.as_ref().map(|(user, _)| *user);
         let verify = move || match known {
             Some((user, hash)) => is_password(&password, &hash).then_some((user, hash)),
             // Takes as long, so that timing does not tell which addresses have a user.
@@ -145,6 +160,11 @@ impl Service {
         };
         let verified = self.gate.hash(verify).await?;
         self.store.note_login(caller, verified.is_some()).await?;
+        if user.is_some() && verified.is_none() {
+            self.store
+                .audit(Actor { user, token: None, address: Some(from) }, "Use a wrong password", true)
+                .await?;
+        }
         Ok(verified)
     }
 }

@@ -7,13 +7,13 @@ use cfleet_types::{Fingerprint, Kind, Name, Secret, UserId};
 
 use super::{Error, Result, Service};
 use crate::decide::access::{self, Need, NodeAccess};
-use crate::store::{Actor, Bearer};
+use crate::store::{Action, Actor, Bearer};
 
 #[derive(Clone)]
 pub struct Caller {
     pub user: User,
     /// Whose accounts, cBots, instances and profiles the caller sees.
-    pub(super) sees: UserId,
+    sees: UserId,
     pub(super) token: Fingerprint,
     token_name: Option<Name>,
     scopes: Option<Vec<Scope>>,
@@ -23,6 +23,11 @@ pub struct Caller {
 impl Caller {
     pub(super) fn id(&self) -> UserId {
         self.sees
+    }
+
+    /// For an admin who has been permitted to act on all of another user's work.
+    pub(super) fn deputy_for(&self, user: UserId) -> Self {
+        Self { sees: user, scopes: None, ..self.clone() }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -75,7 +80,7 @@ impl Service {
         &self,
         caller: &Caller,
         need: impl Into<Need>,
-        action: impl Into<String>,
+        action: impl Into<Action>,
     ) -> Result<()> {
         self.record(caller, caller.check(need.into()).map_err(Error::Forbidden), action).await
     }
@@ -85,14 +90,14 @@ impl Service {
         &self,
         caller: &Caller,
         verdict: Result<()>,
-        action: impl Into<String>,
+        action: impl Into<Action>,
     ) -> Result<()> {
         let actor = Actor {
             user: Some(caller.user.id),
             token: caller.token_name.as_ref(),
             address: Some(caller.address),
         };
-        self.store.audit(actor, &action.into(), verdict.is_err()).await?;
+        self.store.audit(actor, action, verdict.is_err()).await?;
         verdict
     }
 

@@ -9,6 +9,7 @@ use cfleet_service::blocking;
 use cfleet_types::{InstanceId, Span};
 use chrono::SecondsFormat;
 use flate2::read::GzDecoder;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Caller, Error, Result, Service, window};
@@ -98,8 +99,12 @@ impl Service {
 
     /// The equity curve and the trades of a cBot backtest's report.
     pub async fn performance(&self, caller: &Caller, id: InstanceId) -> Result<Performance> {
+        // A report can be huge, so one is in memory at a time.
+        static TURNS: Semaphore = Semaphore::const_new(1);
+        let turn = TURNS.acquire().await;
         let report = self.report(caller, id, None, ReportFormat::Json).await?;
-        let read = blocking(move || Performance::read(GzDecoder::new(&report.gzipped[..]))).await;
+        let (read, _) =
+            blocking(move || (Performance::read(GzDecoder::new(&report.gzipped[..])), turn)).await;
         read.map_err(|flaw| Error::Conflict(format!("The report {flaw}")))
     }
 

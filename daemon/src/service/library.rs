@@ -76,7 +76,8 @@ impl Service {
 
     /// Needs no idempotency key: one name and content is stored once.
     pub async fn add_cbot(&self, caller: &Caller, request: NewCbot) -> Result<Cbot> {
-        self.permit(caller, Scope::Backtest, format!("Upload the cBot {}", request.name)).await?;
+        let scope = if caller.may(Scope::Trade) { Scope::Trade } else { Scope::Backtest };
+        self.permit(caller, scope, format!("Upload the cBot {}", request.name)).await?;
         if request.content.is_empty() {
             return Err(Error::Invalid("content: the file is empty".into()));
         }

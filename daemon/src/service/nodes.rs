@@ -75,7 +75,7 @@ impl Service {
 
     pub async fn set_intake(&self, caller: &Caller, id: NodeId, intake: Intake) -> Result<Node> {
         let Node { name, .. } = self.node(caller, id).await?;
-        self.permit(caller, Scope::Admin, format!("Make the node {name} {intake}")).await?;
+        self.permit_on_nodes(caller, NodeAccess::Monitor, format!("Make the node {name} {intake}")).await?;
         self.store.set_intake(id, intake).await?;
         match self.node(caller, id).await? {
             node if node.intake == Intake::Revoked && intake != Intake::Revoked => Err(revoked(&node)),
@@ -85,7 +85,12 @@ impl Service {
 
     pub async fn rotate_secret(&self, caller: &Caller, id: NodeId, given: Option<Secret>) -> Result<Node> {
         let (node, endpoint) = self.trusted(caller, id).await?;
-        self.permit(caller, Scope::Admin, format!("Rotate the secret of the node {}", node.name)).await?;
+        self.permit_on_nodes(
+            caller,
+            NodeAccess::Monitor,
+            format!("Rotate the secret of the node {}", node.name),
+        )
+        .await?;
         match (node.origin, given) {
             (Origin::Manual, None) => {
                 return Err(Error::Invalid("apiSecret: a manual node needs its new secret given".into()));
@@ -118,12 +123,14 @@ impl Service {
 
     pub async fn clean_node(&self, caller: &Caller, id: NodeId, user: Option<UserId>) -> Result<()> {
         let (Node { name, .. }, endpoint) = self.trusted(caller, id).await?;
-        self.permit(caller, Scope::Admin, format!("Clean the caches of the node {name}")).await?;
+        self.permit_on_nodes(caller, NodeAccess::Monitor, format!("Clean the caches of the node {name}"))
+            .await?;
         self.agents.at(endpoint).clean(user).await?;
         Ok(self.store.forget_caches(id).await?)
     }
 
-    async fn permit_on_nodes(&self, caller: &Caller, least: NodeAccess, action: String) -> Result<()> {
+    async fn permit_on_nodes(&self, caller: &Caller, least: NodeAccess, words: String) -> Result<()> {
+        let action = crate::store::Action { words, is_on_node: true };
         match self.require_nodes(caller, least) {
             Ok(()) => self.permit(caller, Scope::Admin, action).await,
             refusal => self.record(caller, refusal, action).await,

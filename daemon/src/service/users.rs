@@ -1,13 +1,11 @@
 //! Managing users, and reading what they have done.
 
-use cfleet_api::{
-    AuditEntry, InstanceFilter, NewUser, Page, PageQuery, Role, Scope, State, SweepState, User, UserChange,
-};
+use cfleet_api::{AuditEntry, NewUser, Page, PageQuery, Role, Scope, SweepState, User, UserChange};
 use cfleet_copy::Mode;
 use cfleet_types::UserId;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
-use crate::decide::access::may_manage;
+use crate::decide::access::{Need, may_manage};
 use crate::store::{Amendment, Steering, Window};
 
 const ALL: Window = Window { before: i64::MAX, limit: 1 << 20 };
@@ -30,12 +28,23 @@ impl Service {
         key: Option<IdempotencyKey>,
     ) -> Result<User> {
         let role = request.role.unwrap_or(Role::User);
-        self.permit_over(caller, role, format!("Add {} as {role}", request.email)).await?;
+        self.permit_over(caller, role, Need::Login, format!("Add {} as {role}", request.email)).await?;
+        if !request.email.as_str().contains('@') {
+            return Err(Error::Invalid("email: is not an e-mail address".into()));
+        }
         let watches = match (role, request.watches) {
             (Role::Viewer, Some(other)) if other != caller.user.id => {
                 let other = self.user(caller, other).await?;
-                self.permit_over(caller, other.role, format!("Let {} watch {}", request.email, other.email))
-                    .await?;
+                if other.role == Role::Viewer {
+                    return Err(Error::Invalid(format!("watches: {} is a viewer too", other.email)));
+                }
+                self.permit_over(
+                    caller,
+                    other.role,
+                    Need::Login,
+                    format!("Let {} watch {}", request.email, other.email),
+                )
+                .await?;
                 Some(other.id)
             }
             (Role::Viewer, _) => Some(caller.user.id),
@@ -67,39 +76,50 @@ impl Service {
         ];
         let action =
             format!("Change {}: {}", user.email, Vec::from_iter(changes.into_iter().flatten()).join(", "));
-        self.permit_over(caller, user.role.max(role.unwrap_or(user.role)), action).await?;
+        // Whoever sets a password can log in with it, and then sees what that user watches.
+        let watched = match user.watches.filter(|watched| *watched != caller.user.id) {
+            Some(watched) => Some(self.user(caller, watched).await?.role),
+            None => None,
+        };
+        let need = if password.is_some() { Need::Login } else { Scope::Admin.into() };
+        self.permit_over(
+            caller,
+            role.max(watched).map_or(user.role, |other| other.max(user.role)),
+            need,
+            action,
+        )
+        .await?;
         let password_hash = match password {
             Some(password) => Some(self.hash_new("password", password).await?),
             None => None,
         };
-        self.store.amend_user(&user, &Amendment { email: None, role, password_hash, is_disabled }).await?;
+        if !self.store.amend_user(&user, &Amendment { email: None, role, password_hash, is_disabled }).await?
+        {
+            return Err(Error::Conflict("The user's role has just been changed; try again".into()));
+        }
         self.user(caller, id).await
     }
 
     /// For a user who has left. Each stop is in the audit trail under the caller's name.
     pub async fn stop_work_of(&self, caller: &Caller, id: UserId) -> Result<()> {
         let user = self.user(caller, id).await?;
-        self.permit_over(caller, user.role, format!("Stop all work of {}", user.email)).await?;
-        let mut deputy = caller.clone();
-        deputy.sees = id;
-        for sweep in self.store.sweeps(id, None, ALL).await?.items {
-            if matches!(sweep.state, SweepState::Running | SweepState::Paused) {
-                self.steer_sweep(&deputy, sweep.id, Steering::Cancel).await?;
-            }
-        }
-        // An instance that moves on meanwhile is met again in a later state.
-        for state in [State::Stopping, State::Queued, State::Starting, State::Running, State::Queued] {
-            for listed in self
-                .store
-                .instances(id, &InstanceFilter { state: Some(state), ..Default::default() }, ALL)
-                .await?
-                .items
-            {
-                self.stop(&deputy, listed.instance.id).await?;
-            }
+        self.permit_over(caller, user.role, Scope::Admin.into(), format!("Stop all work of {}", user.email))
+            .await?;
+        let deputy = caller.deputy_for(id);
+        for instance in self.store.unfinished_instances(id).await? {
+            self.stop(&deputy, instance).await?;
         }
         for hosted in self.store.profiles(id, None, ALL).await?.items {
             self.set_mode(&deputy, hosted.profile.id, Mode::Stopped).await?;
+        }
+        for sweep in self.store.sweeps(id, None, ALL).await?.items {
+            if matches!(sweep.state, SweepState::Running | SweepState::Paused) {
+                match self.steer_sweep(&deputy, sweep.id, Steering::Cancel).await {
+                    // It has just ended.
+                    Ok(_) | Err(Error::Conflict(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
         }
         Ok(())
     }
@@ -114,17 +134,15 @@ impl Service {
         if user.is_some_and(|user| user != caller.user.id) {
             caller.must_be_admin()?;
         }
-        Ok(self
-            .store
-            .audit_trail(if caller.is_admin() { user } else { Some(caller.user.id) }, window(page)?)
-            .await?)
+        let user = if caller.is_admin() { user } else { Some(caller.user.id) };
+        Ok(self.store.audit_trail(user, self.node_access(caller).sees_nodes(), window(page)?).await?)
     }
 
-    async fn permit_over(&self, caller: &Caller, other: Role, action: String) -> Result<()> {
+    async fn permit_over(&self, caller: &Caller, other: Role, need: Need, action: String) -> Result<()> {
         if caller.is_admin() && !may_manage(caller.user.role, other) {
-            let refusal = "Admins manage users and viewers, and the owner admins too. `cfleetd reset-owner` resets the owner";
+            let refusal = "You can only manage users of a lower role than yours. For the owner, there is `cfleetd reset-owner`";
             return self.record(caller, Err(Error::Forbidden(refusal.into())), action).await;
         }
-        self.permit(caller, Scope::Admin, action).await
+        self.permit(caller, if caller.is_admin() { need } else { Scope::Admin.into() }, action).await
     }
 }

@@ -179,6 +179,12 @@ impl Store {
         )
     }
 
+    /// Runs first, and without the members of sweeps.
+    pub async fn unfinished_instances(&self, user: UserId) -> Result<Vec<InstanceId>> {
+        let sql = "select id from instances where user_id = $1 and ended_at is null and sweep_id is null order by kind desc";
+        self.db.column(sql, &[&user]).await
+    }
+
     pub async fn instance_kind(&self, user: UserId, id: InstanceId) -> Result<Option<Kind>> {
         Ok(self
             .db

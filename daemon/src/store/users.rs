@@ -42,13 +42,13 @@ impl Store {
             .map(drop)
     }
 
-    /// Holds only while the user has the role that was read. A new password, or being disabled, revokes all their tokens.
-    pub async fn amend_user(&self, user: &User, amendment: &Amendment<'_>) -> Result<()> {
+    /// Returns false unless the user has the role that was read. A new password, or being disabled, revokes all their tokens.
+    pub async fn amend_user(&self, user: &User, amendment: &Amendment<'_>) -> Result<bool> {
         let amend = "
             update users
             set email = coalesce($3, email), role = coalesce($4, role), password_hash = coalesce($5, password_hash),
                 is_disabled = coalesce($6, is_disabled), watches = case when coalesce($4, role) = 'viewer' then watches end
-            where id = $1 and role = $2";
+            where id = $1 and role in ($2, $4)";
         let Amendment { email, role, password_hash, is_disabled } = amendment;
         self.db
             .transaction(|session| async move {
@@ -58,25 +58,32 @@ impl Store {
                 if amended > 0 && (password_hash.is_some() || *is_disabled == Some(true)) {
                     session.execute("delete from tokens where user_id = $1", &[&user.id]).await?;
                 }
-                Ok(())
+                Ok(amended > 0)
             })
             .await
     }
 
-    /// Ends the user's other logins, and leaves their API tokens.
-    pub async fn change_password(&self, user: UserId, password_hash: &str, login: Fingerprint) -> Result<()> {
+    /// Ends the user's other logins, and leaves their API tokens. Returns false if the old hash has been replaced.
+    pub async fn change_password(
+        &self,
+        user: UserId,
+        old: &str,
+        new: &str,
+        login: Fingerprint,
+    ) -> Result<bool> {
+        let change = "update users set password_hash = $3 where id = $1 and password_hash in ($2, $3)";
         self.db
             .transaction(|session| async move {
-                session
-                    .execute("update users set password_hash = $2 where id = $1", &[&user, &password_hash])
-                    .await?;
+                if session.execute(change, &[&user, &old, &new]).await? == 0 {
+                    return Ok(false);
+                }
                 session
                     .execute(
                         "delete from tokens where user_id = $1 and name is null and fingerprint <> $2",
                         &[&user, &login],
                     )
                     .await
-                    .map(drop)
+                    .map(|_| true)
             })
             .await
     }
@@ -88,6 +95,10 @@ impl Store {
                 &[email],
             )
             .await
+    }
+
+    pub async fn owners_password_hash(&self) -> Result<Option<(UserId, String)>> {
+        self.db.first("select id, password_hash from users where role = 'owner'", &[]).await
     }
 
     /// Whether the caller has failed `limit` times, the last of them within `pause`.

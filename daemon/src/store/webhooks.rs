@@ -7,7 +7,7 @@ use cfleet_types::UserId;
 use tokio_postgres::Row;
 
 use super::database::{FromRow, Interval, from_row};
-use super::{Result, Store, Window};
+use super::{Error, Lock, Result, Store, Window};
 use crate::decide::snapshot::between;
 use crate::notify::Target;
 
@@ -71,7 +71,14 @@ impl Store {
                 on conflict do nothing returning id
             )
             insert into outbox (webhook_id, notification_id) select $1, id from notified";
-        self.db.execute(sql, &[&webhook, &NotificationId::random()]).await.map(drop)
+        let id = NotificationId::random();
+        // Under the lock, the outbox's numbers are committed in order.
+        self.db
+            .transaction(|session| async move {
+                Lock::News.take(&session).await?;
+                session.execute(sql, &[&webhook, &id]).await.map(drop)
+            })
+            .await
     }
 
     /// Claims the first delivery of each webhook, or of one, if that is due.
@@ -98,7 +105,9 @@ impl Store {
                 tries: row.try_get("tries")?,
             })
         };
-        self.db.all(sql, &[&only, &Interval(claim)]).await?.iter().map(delivery).collect()
+        let warn = |error: &Error| tracing::error!("cannot read a webhook: {error}");
+        let rows = self.db.all(sql, &[&only, &Interval(claim)]).await?;
+        Ok(rows.iter().filter_map(|row| delivery(row).inspect_err(warn).ok()).collect())
     }
 
     /// Without `retry_in`, it leaves the outbox.

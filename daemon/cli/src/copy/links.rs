@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use cfleet_api::{Consent, ConsentQuery, Link, NewLink};
 use cfleet_service::installation::ask_secret;
 use cfleet_types::{Name, Span, Text};
-use reqwest::{Method, Url};
+use reqwest::Method;
 
 use crate::client::Client;
 use crate::library::only;
@@ -87,17 +87,7 @@ async fn consent(client: &Client, redirect_uri: Option<Text>) -> Result<NewLink>
     eprintln!(
         "Open this page and grant access:\n\n  {url}\n\nWithin a minute, paste the address that it leads to, even if that page does not load."
     );
-    let pasted = ask("Address")?;
-    let code = match Url::parse(pasted.trim()) {
-        Ok(url) => url
-            .query_pairs()
-            .find(|(key, _)| key == "code")
-            .context("that address has no `code`; was access granted?")?
-            .1
-            .into_owned(),
-        Err(_) => pasted.trim().to_owned(),
-    };
-    Ok(NewLink { code: Some(code.as_str().into()), redirect_uri, ..Default::default() })
+    Ok(NewLink { code: Some(ask("Address")?.as_str().into()), redirect_uri, ..Default::default() })
 }
 
 async fn find(client: &Client, called: &Name) -> Result<Link> {

@@ -4,6 +4,7 @@
 const RENEW_MS = 2000;
 const RETRY_MS = 500;
 const PATIENCE_MS = 15000;
+const SENDING_PATIENCE_MS = 120_000;
 const TRIES = 20;
 const LONGEST_LOG = 400_000;
 
@@ -134,7 +135,11 @@ function base64(file) {
   });
 }
 
-/** A request whose answer is lost is sent again under the same key, so it takes effect once.
+/** A form's last request that is not known to have succeeded. @type {WeakMap<HTMLFormElement, {json: string, key: string}>} */
+const unsettled = new WeakMap();
+
+/** A creation whose answer is lost is sent again under the same key, so it takes effect once. Anything
+ * else is sent once, since a late repeat could undo what was done in between.
  * @param {HTMLFormElement} form @returns {Promise<Json>} */
 async function send(form) {
   const fields = /** @type {Field[]} */ (all("[name]", form));
@@ -146,12 +151,13 @@ async function send(form) {
     const [value, path] = [await valueOf(field), filled(field.name).split(".")];
     if (value !== undefined) path.slice(0, -1).reduce((inner, key) => (inner[key] ??= {}), body)[path.at(-1) ?? ""] = value;
   }
-  const headers = {
-    "X-CSRF-Token": all("meta[name=csrf-token]")[0].getAttribute("content") ?? "",
-    "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-"),
-  };
-  for (let tries = 1; tries <= TRIES; tries++, await sleep(RETRY_MS)) {
-    const reply = await fetch(filled(form.dataset.route ?? ""), { method: form.dataset.method, headers, body: JSON.stringify(body) }).catch(() => null);
+  const [json, last] = [JSON.stringify(body), unsettled.get(form)];
+  const key = last?.json === json ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
+  unsettled.set(form, { json, key });
+  const headers = { "X-CSRF-Token": all("meta[name=csrf-token]")[0].getAttribute("content") ?? "", "Idempotency-Key": key };
+  for (let left = form.hasAttribute("data-creates") ? TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
+    const request = { method: form.dataset.method, headers, body: json, signal: AbortSignal.timeout(SENDING_PATIENCE_MS) };
+    const reply = await fetch(filled(form.dataset.route ?? ""), request).catch(() => null);
     const answer = reply?.status === 204 ? {} : await reply?.json().catch(() => null);
     if (answer && reply?.ok) return answer;
     if (answer?.detail && reply?.status !== 503) throw new Error(answer.detail);
@@ -174,24 +180,43 @@ function ask(text, { yes, secret } = {}) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
+/** Goes to the field that the message starts with, and calls it by its label.
+ * @param {HTMLFormElement} form @param {string} message @returns {string} */
+function blame(form, message) {
+  const [, path, flaw] = message.match(/^([\w.]+)(?:\[\d+\])?: (.*)$/s) ?? [];
+  const field = path && all("[name]", form).find((field) => `.${field.getAttribute("name")}.`.includes(`.${path}.`));
+  if (!field) return message;
+  field.focus();
+  return `${field.closest("label")?.firstElementChild?.textContent}: ${flaw}`;
+}
+
+/** @param {HTMLFormElement} form @param {string} text @returns {string} */
+function withShown(form, text) {
+  return text.replace(/\{(\w+)\}/g, (whole, name) => {
+    const field = /** @type {Field | null} */ (form.elements.namedItem(name));
+    return field instanceof HTMLSelectElement ? field.selectedOptions[0]?.text ?? "" : field?.value ?? whole;
+  });
+}
+
 /** @param {HTMLFormElement} form @returns {Promise<void>} */
 async function submit(form) {
   const [[button], [notice]] = [all("button", form), all(".submit .notice", form)];
   const { confirm, reveal, then } = form.dataset;
-  if (form.ariaBusy || (confirm && !(await ask(confirm, { yes: button.textContent ?? "" })))) return;
+  if (form.ariaBusy || (confirm && !(await ask(withShown(form, confirm), { yes: button.textContent ?? "" })))) return;
   form.ariaBusy = "true";
   if (notice) notice.hidden = true;
   try {
     const answer = await send(form);
+    unsettled.delete(form);
     // It stays busy, so that a second click cannot start the same thing again.
     if (then) return location.assign(then.replace("{id}", answer.id));
     form.reset();
-    if (reveal) await ask("Copy this now. It is not shown again.", { secret: answer[reveal] });
+    if (reveal) await ask(`Copy its ${reveal === "secret" ? "signing secret" : reveal} now. It is not shown again.`, { secret: answer[reveal] });
     else if (notice && form.dataset.method === "PUT") await ask("It is changed.");
     await renew(".part");
   } catch (error) {
     const message = error instanceof Error ? error.message : String(error);
-    if (notice) Object.assign(notice, { textContent: message, hidden: false });
+    if (notice) Object.assign(notice, { textContent: blame(form, message), hidden: false });
     else await ask(message);
   }
   form.ariaBusy = null;

@@ -32,7 +32,7 @@ pub async fn page(view: View) -> Response {
         let body = html! {
             (view.part("accounts", Life::Final, accounts(&view, may_change)).await)
             @if may_change {
-                (fold("Store an account", choices.is_empty(), Form::post("/api/accounts").then("/accounts").fields("Store", new)))
+                (fold("Store an account", choices.is_empty(), Form::create("/api/accounts").then("/accounts").fields("Store", new)))
                 @if !choices.is_empty() { (fold("Replace a password", false, Form::new("PUT", "/api/accounts/{#account}/password").fields("Replace", password))) }
             }
             (view.part("links", Life::Live, links(&view, may_change)).await)
@@ -94,11 +94,11 @@ async fn links(view: &View, may_change: bool) -> Result<Markup> {
 }
 
 fn linking(view: &View, code: Option<String>) -> Markup {
-    let add = || Form::post("/api/copy/links").then("/accounts");
+    let add = || Form::create("/api/copy/links").then("/accounts");
     let consent = match view.service.consent(&view.caller, None) {
         Ok(consent) => html! {
-            @if code.is_none() { p.row { a.button.primary href=(consent.url) { "Grant access at cTrader" } "If that ends on another site, paste its code here within a minute." } }
-            (add().fields("Finish linking", html! { (field("code", "Code", Shape::Text).required().value(code.as_ref())) }))
+            @if code.is_none() { p.row { a.button.primary href=(consent.url) target="_blank" { "Grant access at cTrader" } "If that ends on another site, paste the address that it leads to, within a minute." } }
+            (add().fields("Finish linking", html! { (field("code", "Address, or its code", Shape::Text).required().value(code.as_ref())) }))
         },
         Err(error) => notice(Tone::Warn, Some(error.to_string())),
     };

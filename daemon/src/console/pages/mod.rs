@@ -19,14 +19,31 @@ mod users;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::routing::get;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get};
 use cfleet_api::PageQuery;
+use cfleet_service::http::Rejection;
 
-use crate::service::Service;
+use super::layout::Section;
+use super::view::View;
+use crate::service::{Error, Service};
 use crate::settings::NodesUi;
 
 /// For what is chosen from, and not paged through.
 const ALL: &PageQuery = &PageQuery { limit: Some(1000), cursor: None };
+
+/// A browser gets a page, and a program a problem.
+async fn unknown(headers: HeaderMap, view: Result<View, Response>) -> Response {
+    let is_browser =
+        headers.get(header::ACCEPT).is_some_and(|types| types.as_bytes().starts_with(b"text/html"));
+    match view {
+        Ok(view) if is_browser => {
+            view.page(Section::Overview, Err(Error::NotFound("There is no such page".into()))).await
+        }
+        _ => Rejection::from(Error::NotFound("There is no such route".into())).into_response(),
+    }
+}
 
 pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
     let pages = Router::new()
@@ -48,7 +65,8 @@ pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
         .route("/users", get(users::list))
         .route("/users/{id}", get(users::one))
         .route("/audit", get(users::audit))
-        .route("/settings", get(tokens::page));
+        .route("/settings", get(tokens::page))
+        .route("/{*unknown}", any(unknown));
     match nodes_ui {
         NodesUi::Hidden => pages,
         _ => pages.route("/nodes", get(nodes::list)).route("/nodes/{id}", get(nodes::one)),

@@ -41,7 +41,7 @@ pub async fn list(view: View) -> Response {
         };
         let body = html! {
             (view.ready("list", Life::Live, html! { section.card { (rows) (view.more(page.next.as_deref())) } }).await)
-            @if may_add_and_delete(&view) { (fold("Add a node by hand", false, Form::post("/api/nodes").then("/nodes/{id}").fields("Add", fields))) }
+            @if may_add_and_delete(&view) { (fold("Add a node by hand", false, Form::create("/api/nodes").then("/nodes/{id}").fields("Add", fields))) }
         };
         Ok(Content::new("Nodes", body))
     };

@@ -22,7 +22,7 @@ pub async fn page(view: View) -> Response {
         (view.part("list", Life::Live, list(&view)).await)
         @if view.caller.may(Need::Webhooks) {
             (view.part("webhooks", Life::Live, webhooks(&view)).await)
-            (fold("Add a webhook", false, Form::post("/api/webhooks").revealing("secret").fields("Add", fields)))
+            (fold("Add a webhook", false, Form::create("/api/webhooks").revealing("secret").fields("Add", fields)))
         }
     };
     view.page(Section::Notifications, Ok(Content::new("Notifications", body))).await

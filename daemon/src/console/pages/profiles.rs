@@ -42,7 +42,7 @@ pub async fn list(view: View) -> Response {
             (view.part("list", Life::Live, list).await)
             @if view.caller.may(Scope::Trade) && !sources.is_empty() {
                 @let fields = html! { (field("name", "Name", Shape::Text).required()) (choice("source", "Source account", sources)) };
-                (fold("Make a profile", false, Form::post("/api/copy/profiles").then("/copy/{id}").fields("Make", fields)))
+                (fold("Make a profile", false, Form::create("/api/copy/profiles").then("/copy/{id}").fields("Make", fields)))
             }
         };
         Ok(Content::new("Copy trading", body))
@@ -55,7 +55,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         let (profile, may_change) =
             (&view.service.profile(&view.caller, id.parse()?).await?, view.caller.may(Scope::Trade));
         let accounts = linked(&view, |account| account.can_trade && account.id != profile.source.id).await?;
-        let add = Form::post(format!("/api/copy/profiles/{}/destinations", profile.id));
+        let add = Form::create(format!("/api/copy/profiles/{}/destinations", profile.id));
         let body = html! {
             (view.ready("standing", Life::Live, summary(profile)).await)
             (view.ready("positions", Life::Live, card("Open positions", positions(profile))).await)

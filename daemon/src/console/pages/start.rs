@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ALL;
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Field, Form, Shape, choice, field};
 use crate::console::layout::Section;
 use crate::console::view::{Content, View};
 use crate::console::widgets::{empty, figure_name};
@@ -24,20 +24,20 @@ struct Wish {
 pub async fn instance(view: View) -> Response {
     let content = async {
         let kind = view.query::<Wish>()?.kind.unwrap_or(Kind::Backtest);
-        let form = Form::post("/api/instances").with(json!({"kind": kind})).then("/instances/{id}");
+        let form = Form::create("/api/instances").with(json!({"kind": kind})).then("/instances/{id}");
         let body = with_library(&view, "", |library| {
             let common = html! {
                 (library)
                 (field("symbol", "Symbol", Shape::Text).example("EURUSD"))
                 (field("period", "Period", Shape::Text).example("h1"))
-                (field("name", "Name", Shape::Text).hint("Optional. No two unfinished runs share one"))
+                (if kind == Kind::Run { run_name() } else { field("name", "Name", Shape::Text).hint("Optional") })
                 (field("parameters", "Parameters", Shape::Pairs).example("Fast=12").hint("One on each line. They override the file's"))
                 (field("secretParameters", "Secret parameters", Shape::List).example("ApiKey").hint("Their values are masked in the log"))
             };
             match kind {
                 Kind::Backtest => form.fields("Start the backtest", html! { (common) (backtest("")) }),
                 Kind::Run => form
-                    .confirming("This cBot will trade on the account. Start it?")
+                    .confirming("{cbot} will trade on the account {account}. Start it?")
                     .fields("Start trading", html! { (common) (run()) }),
             }
         });
@@ -46,9 +46,13 @@ pub async fn instance(view: View) -> Response {
     view.page(Section::Instances, content.await).await
 }
 
+pub fn run_name() -> Field<'static> {
+    field("name", "Name", Shape::Text).required().hint("No two unfinished runs share one")
+}
+
 pub async fn sweep(view: View) -> Response {
     let content = async {
-        let form = Form::post("/api/sweeps")
+        let form = Form::create("/api/sweeps")
             .with(json!({"backtest": {"kind": Kind::Backtest}}))
             .then("/sweeps/{id}");
         let body = with_library(&view, "backtest.", |library| {

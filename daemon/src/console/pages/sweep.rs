@@ -31,7 +31,8 @@ struct Axes {
 pub async fn page(view: View, Path(id): Path<String>) -> Response {
     let content = async {
         let (sweep, query) =
-            (&view.service.sweep(&view.caller, id.parse()?).await?, &view.query::<RankingQuery>()?);
+            (&view.service.sweep(&view.caller, id.parse()?).await?, view.query::<RankingQuery>());
+        let (flaw, query) = (query.as_ref().err().map(ToString::to_string), &query.unwrap_or_default());
         let (life, Axes { across, down }) = (Life::until(sweep.ended_at.is_some()), view.query()?);
         let (rank, names) = (query.rank.unwrap_or(sweep.rank), sweep.vary.keys());
         let across = across.as_ref().or(names.clone().max_by_key(|name| sweep.vary[*name].count()));
@@ -41,6 +42,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         let body = html! {
             (view.ready("standing", life, summary(sweep)).await)
             @if sweep.walk_forward.is_some() { (view.part("walk", life, walk_forward(&view, sweep)).await) }
+            (notice(Tone::Warn, flaw))
             form.filter.card {
                 (choice("rank", "Rank by", Figure::ALL.iter().map(|figure| (figure, figure_name(*figure)))).value(Some(rank)))
                 (field("filter", "Keep only", Shape::Text).value(Some(query.filter.as_ref().unwrap_or(&sweep.filter))).example("trades>=30,drawdown<20"))

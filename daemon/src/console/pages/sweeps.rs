@@ -9,7 +9,7 @@ use cfleet_types::Kind;
 use maud::{Markup, html};
 
 use super::start;
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, choice};
 use crate::console::layout::Section;
 use crate::console::view::{Content, Life, View};
 use crate::console::widgets::{
@@ -57,13 +57,13 @@ pub async fn member(view: View, Path((id, number)): Path<(String, MemberNumber)>
         let secrets = (!set.secret_parameters.is_empty())
             .then(|| format!("Secret, and so not in the file: {}", listed(&set.secret_parameters)));
         let run =
-            Form::post(format!("/api/sweeps/{}/members/{number}/run", sweep.id)).then("/instances/{id}");
-        let fields = html! { (choice("account", "Account", start::accounts(&view).await?).required()) (field("name", "Name", Shape::Text)) (start::run()) };
+            Form::create(format!("/api/sweeps/{}/members/{number}/run", sweep.id)).then("/instances/{id}");
+        let fields = html! { (choice("account", "Account", start::accounts(&view).await?).required()) (start::run_name()) (start::run()) };
         let body = html! {
             section.card { (facts(chart)) }
             (card("Parameters", html! { (facts(set.parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))))) (notice(Tone::Plain, secrets)) }))
             @if view.caller.may(Kind::Run) {
-                (fold("Trade with these parameters", false, run.confirming("This cBot will trade on the account. Start it?").fields("Start trading", fields)))
+                (fold("Trade with these parameters", false, run.confirming(format!("{} will trade on the account {{account}}. Start it?", sweep.cbot)).fields("Start trading", fields)))
             }
         };
         let file = CbotSet { symbol: set.symbol, period: set.period, parameters: set.parameters }.to_file();

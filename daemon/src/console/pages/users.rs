@@ -41,7 +41,7 @@ pub async fn list(view: View) -> Response {
         };
         let body = html! {
             (view.ready("list", Life::Final, html! { section.card { (rows) } }).await)
-            (fold("Add a user", users.len() == 1, Form::post("/api/users").fields("Add", fields)))
+            (fold("Add a user", users.len() == 1, Form::create("/api/users").fields("Add", fields)))
         };
         Ok(Content::new("Users", body))
     };
@@ -93,7 +93,7 @@ async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {
         ]
     };
     Ok(
-        html! { (table(["Action", "Time", "From?"], page.items, "Nothing has been done yet.", row)) (view.more(page.next.as_deref())) },
+        html! { p.faint { "A request is recorded before it is carried out, so it may have failed or been a repeat." } (table(["Request", "Time", "From?"], page.items, "Nothing has been done yet.", row)) (view.more(page.next.as_deref())) },
     )
 }
 

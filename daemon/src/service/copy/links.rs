@@ -114,7 +114,7 @@ impl Service {
                 refresh_token: None,
                 expires_in: None,
             } => {
-                let redirect_uri = self.redirect_uri(redirect_uri)?;
+                let (code, redirect_uri) = (code_in(&code)?, self.redirect_uri(redirect_uri)?);
                 let grant = oauth::Grant::Code { code: &code, redirect_uri: redirect_uri.as_str() };
                 let exchanged =
                     oauth::exchange(&self.settings.copy.token_url, self.brokers.application()?, grant).await;
@@ -188,4 +188,13 @@ impl Service {
             )
         })
     }
+}
+
+/// People paste the code, or the whole address that the consent led to.
+fn code_in(pasted: &Secret) -> Result<Secret> {
+    let Ok(address) = url::Url::parse(pasted.expose().trim()) else {
+        return Ok(pasted.expose().trim().into());
+    };
+    let code = address.query_pairs().find(|(key, _)| key == "code").map(|(_, code)| Secret::from(&*code));
+    code.ok_or_else(|| Error::Invalid("code: that address has none; was access granted?".into()))
 }
