@@ -20,7 +20,9 @@ const ROUTES: &str = "
         GET /api/sweeps/{id}/walk-forward, GET /api/sweeps/{id}/members, GET /api/sweeps/{id}/members/{number}/parameters,
         GET /api/accounts/{id}, GET /api/cbots/{id}, POST /api/cbots/{id}/inspect, GET /api/cbots/{id}/parameter-sets,
         GET /api/cbots/{id}/parameter-sets/{name}, GET /api/copy/links/{id}, GET /api/copy/profiles/{id},
-        GET /api/copy/profiles/{id}/destinations, GET /api/copy/profiles/{id}/journal
+        GET /api/copy/profiles/{id}/destinations, GET /api/copy/profiles/{id}/journal, GET /api/copy/profiles/{id}/destinations/{destination},
+        GET /api/copy/profiles/{id}/destinations/{destination}/symbols.csv, GET /api/copy/profiles/{id}/destinations/{destination}/report,
+        GET /api/copy/profiles/{id}/symbol-suggestions, GET /api/copy/profiles/{id}/preview
     named: POST /api/sweeps/check
     admin-reads: GET /api/status, GET /api/nodes, GET /api/nodes/{id}, GET /api/nodes/{id}/stats, GET /api/users, GET /api/users/{id}
     login: PUT /api/auth/password, POST /api/tokens, DELETE /api/tokens/{id}
@@ -31,6 +33,8 @@ const ROUTES: &str = "
     trade: POST /api/sweeps/{id}/members/{number}/run, POST /api/accounts, PUT /api/accounts/{id}/password, DELETE /api/accounts/{id},
         POST /api/copy/links, POST /api/copy/links/{id}/refresh, POST /api/copy/profiles, POST /api/copy/profiles/{id}/destinations,
         PUT /api/copy/profiles/{id}/destinations/{destination}, POST /api/copy/profiles/{id}/journal/{entry}/resolve,
+        PUT /api/copy/profiles/{id}/destinations/{destination}/symbols, POST /api/copy/profiles/{id}/destinations/{destination}/reset-guards,
+        POST /api/copy/profiles/{id}/destinations/{destination}/lock,
         POST /api/copy/profiles/{id}/start, POST /api/copy/profiles/{id}/pause, POST /api/copy/profiles/{id}/flatten,
         POST /api/copy/profiles/{id}/stop, DELETE /api/copy/profiles/{id}/destinations/{destination}, DELETE /api/copy/profiles/{id},
         DELETE /api/copy/links/{id}
@@ -51,6 +55,14 @@ fn routes() -> Vec<(&'static str, &'static str, &'static str)> {
     routes
 }
 
+fn query(route: &str) -> &'static str {
+    match route.rsplit('/').next().unwrap() {
+        "preview" => "?symbol=EURUSD",
+        "symbol-suggestions" => "?account=2001",
+        _ => "",
+    }
+}
+
 /// One that gets as far as the check of the caller's right.
 fn body(route: &str, nowhere: &str) -> Value {
     let backtest = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1", "from": "2025-01-01", "to": "2025-01-02"});
@@ -68,6 +80,8 @@ fn body(route: &str, nowhere: &str) -> Value {
         "run" => json!({"account": 123}),
         "accounts" => json!({"number": 7, "ctid": "made", "password": "p"}),
         "profiles" => json!({"name": "made", "source": 1001}),
+        "symbols" => json!({"csv": ""}),
+        "lock" => json!({"duration": "0s"}),
         "destinations" => json!({"account": 2001}),
         "users" => json!({"email": "made@example.com", "password": PASSWORD}),
         "nodes" => json!({"name": "made", "baseUrl": nowhere, "apiSecret": JOIN_TOKEN}),
@@ -139,7 +153,7 @@ async fn every_route_lets_in_only_whom_it_should() {
                 ("backtest" | "trade", _) if is_token && need != *who => &[403],
                 _ => &[],
             };
-            let reply = api.call(method, &cluster.path(route), &body(route, &nowhere)).await;
+            let reply = api.call(method, &(cluster.path(route) + query(route)), &body(route, &nowhere)).await;
             let is_let_in = ![401, 403, 404, 429].contains(&reply.status) && reply.status < 500
                 || reply.text.contains("does not walk")
                 || has_taken_effect && reply.status == 404;

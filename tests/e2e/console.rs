@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::populated::{MARKUP, Populated};
 
-pub const PAGES: [&str; 21] = [
+pub const PAGES: [&str; 22] = [
     "/",
     "/instances",
     "/instances/new",
@@ -21,6 +21,7 @@ pub const PAGES: [&str; 21] = [
     "/copy",
     "/copy/{id}",
     "/copy/{id}/destinations/{destination}",
+    "/copy/{id}/preview?symbol=EURUSD",
     "/nodes",
     "/nodes/{id}",
     "/notifications",
@@ -132,9 +133,19 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.screenshot(1280, &folder.join("login-1280.png")).await;
 
     log_in(&browser, &cluster.path("/copy/{id}/destinations/{destination}")).await;
-    browser.fill("#sizing", "Fixed").await;
+    browser.click("Suggest symbols").await;
+    browser.until_shown("#rules", "include guesses").await;
+    for (name, keys) in [("#sizing", "Fixed lots"), ("guards.dailyLoss", "5%"), ("ignore", " ")] {
+        browser.fill(name, keys).await;
+    }
     browser.click("Save").await;
     browser.until_shown("#destinations", "Fixed lots: 2").await;
+    let rules =
+        &api.get(&cluster.path("/api/copy/profiles/{id}/destinations/{destination}")).await.ok()["rules"];
+    assert_eq!(
+        json!([rules["symbolMap"]["XAUUSD"], rules["guards"]["dailyLoss"], rules["ignore"]]),
+        json!(["GOLD", "5%", ["stopLoss"]])
+    );
     browser.click("Start").await;
     browser.click("Start").await;
     browser.until_shown("#positions", "Nothing is open").await;

@@ -1,16 +1,20 @@
 //! The journal as Postgres keeps it: one row for a key, writes fenced by the generation.
 
-use cfleet_copy::{Entry, Status};
+use std::collections::BTreeMap;
+
+use cfleet_copy::{Alarm, Batch, DestinationId, Entry, Status, Watch};
 
 #[derive(Default)]
 pub struct Journal {
     pub generation: u32,
     pub entries: Vec<Entry>,
+    pub watches: BTreeMap<DestinationId, Watch>,
+    pub alarms: Vec<Alarm>,
 }
 
 impl Journal {
     /// All or nothing.
-    pub fn write(&mut self, generation: u32, entries: &[Entry]) -> bool {
+    pub fn write(&mut self, generation: u32, Batch { entries, watches }: &Batch) -> bool {
         let is_news = |new| self.row_of(new).is_none_or(|row| self.entries[row].revision < new.revision);
         if generation != self.generation || !entries.iter().all(is_news) {
             let is_named = |old: &&mut Entry| {
@@ -24,6 +28,10 @@ impl Journal {
                 Some(row) => self.entries[row] = new.clone(),
                 None => self.entries.push(new.clone()),
             }
+        }
+        for change in watches {
+            self.watches.insert(change.destination, change.watch.clone());
+            self.alarms.extend_from_slice(&change.alarms);
         }
         true
     }

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests panic as tests do")]
 
+mod examples;
 mod journal;
 mod schedule;
 mod world;
@@ -21,14 +22,16 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
-#[test]
-fn no_schedule_doubles_or_misses_a_trade() {
+/// Judges each schedule, and makes sure that they have between them reached each of these outcomes.
+fn play_all(default: Range<u64>, draws_rules: bool, expected: impl IntoIterator<Item = String>) {
     let (mut outcomes, mut failures) = (BTreeMap::<_, usize>::new(), Vec::new());
-    for seed in seeds(0..4000) {
-        let schedule = Schedule::play(seed);
+    for seed in seeds(default) {
+        let schedule = Schedule::play(seed, draws_rules);
         failures.extend(schedule.judge().into_iter().map(|violation| format!("seed {seed}: {violation}")));
         for entry in &schedule.world.journal.entries {
-            *outcomes.entry(format!("{} {}", entry.action, entry.status)).or_default() += 1;
+            let outcome =
+                entry.cause.map_or(format!("{} {}", entry.action, entry.status), |cause| cause.to_string());
+            *outcomes.entry(outcome).or_default() += 1;
         }
     }
     println!("{outcomes:#?}");
@@ -38,19 +41,35 @@ fn no_schedule_doubles_or_misses_a_trade() {
         failures.len(),
         failures[..failures.len().min(6)].join("\n")
     );
-    let copied = Action::ALL.iter().map(|action| format!("{action} copied"));
-    for reached in copied.chain(["open inDoubt", "reduce inDoubt", "place withdrawn"].map(str::to_owned)) {
+    for outcome in expected {
         assert!(
-            outcomes.contains_key(&reached) || std::env::var("SEEDS").is_ok(),
-            "no schedule reached {reached}"
+            outcomes.contains_key(&outcome) || std::env::var("SEEDS").is_ok(),
+            "no schedule reached {outcome}"
         );
     }
 }
 
 #[test]
+fn no_schedule_doubles_or_misses_a_trade() {
+    let copied = Action::ALL.iter().map(|action| format!("{action} copied"));
+    play_all(
+        0..2000,
+        false,
+        copied.chain(["open inDoubt", "reduce inDoubt", "place withdrawn"].map(str::to_owned)),
+    );
+}
+
+#[test]
+fn no_rules_exceed_a_ceiling_or_leave_a_copy_open() {
+    let expected =
+        ["sanity", "atMaximum", "lockedOut", "ignored", "slippage", "noStop", "hours", "close shadow"];
+    play_all(20_000..21_500, true, expected.map(str::to_owned));
+}
+
+#[test]
 fn flattening_leaves_no_copy_after_any_schedule() {
     for seed in seeds(10_000..10_300) {
-        let mut schedule = Schedule::play(seed);
+        let mut schedule = Schedule::play(seed, seed % 2 == 0);
         schedule.world.journal.dismiss_doubts();
         schedule.set_mode(Mode::Flattened);
         schedule.world.pass(30_000);

@@ -4,27 +4,25 @@ use std::collections::BTreeSet;
 
 use cfleet_broker_simulator::brokers::{BROKERS, OPENING_PRICES};
 use cfleet_broker_simulator::{Account, Act, Conditions, Millis};
-use cfleet_copy::{
-    Command, Destination, DestinationId, Entry, Input, Mode, PathTag, PositionId, Request, Rules, Status,
-    TraderId,
-};
+use cfleet_copy::{Command, Entry, Funds, Mode, PositionId, Request, Status};
+use cfleet_tests::copy::Drawn;
 use cfleet_tests::copy::judge::{Case, Violation, original_of};
 use fastrand::Rng;
-use serde_json::{from_value, json};
+use serde_json::json;
 
-use crate::world::{Happening, World, time};
+use crate::world::{Happening, START, World};
 
-const START: Millis = 1_750_000_000_000;
 const STEPS: usize = 40;
 /// Longer than any request is held up, and than the longest pause between look-ups.
 const SETTLING_TIME: Millis = 100_000;
 const LONGEST_HOLD_UP: Millis = 20_000;
-/// What each destination should hold, in units of the source's.
+/// What each destination with plain rules should hold, in units of the source's.
 const FACTORS: [i64; 2] = [2, 1];
 
 pub struct Schedule {
     pub world: World,
     pub faults: usize,
+    drawn: Option<[Drawn; 2]>,
     /// A change of stops that arrives after a later one looks like the owner's own.
     late_stops: Vec<(usize, PositionId)>,
     /// What the destinations' owners hold of their own, and the copies that they have closed.
@@ -34,8 +32,8 @@ pub struct Schedule {
 
 impl Schedule {
     /// One schedule in eight has no faults.
-    pub fn play(seed: u64) -> Self {
-        let mut schedule = Self::new(seed);
+    pub fn play(seed: u64, draws_rules: bool) -> Self {
+        let mut schedule = Self::new(seed, draws_rules);
         let faultiness = seed % 8;
         for _ in 0..STEPS {
             schedule.trade();
@@ -51,26 +49,22 @@ impl Schedule {
         schedule
     }
 
-    fn new(seed: u64) -> Self {
-        let accounts: Vec<_> =
-            BROKERS.iter().map(|broker| Account::new(broker, broker.numbers + 1, START)).collect();
-        let rules = [
+    fn new(seed: u64, draws_rules: bool) -> Self {
+        let accounts = BROKERS.iter().map(|broker| Account::new(broker, broker.numbers + 1, START)).collect();
+        let mut random = Rng::with_seed(seed);
+        let drawn =
+            draws_rules.then(|| [&BROKERS[1], &BROKERS[2]].map(|broker| Drawn::new(&mut random, broker)));
+        let plain = [
             json!({"sizing": {"lotMultiplier": "2"}, "symbolMap": {"EURUSD": "EURUSD.b", "USDJPY": "USDJPY.b"}}),
             json!({"sizing": {"equityMultiplier": "1"}}),
         ];
-        let destinations = (1..).zip(rules).map(|(index, rules)| Destination {
-            id: DestinationId(uuid::Uuid::from_u128(index as u128)),
-            path: PathTag::of(TraderId(accounts[0].id), TraderId(accounts[index].id)),
-            rules: from_value::<Rules>(rules).unwrap(),
-            since: time(START),
-        });
-        let destinations = destinations.collect();
-        let mut world = World::new(Rng::with_seed(seed), START, accounts, destinations);
-        world.plan(START, Happening::Takeover);
-        world.pass(0);
+        let mut world =
+            World::new(random, accounts, &drawn.clone().map_or(plain, |all| all.map(|drawn| drawn.rules)));
+        world.fixed_funds = (!draws_rules).then(|| Funds { balance: 1000.into(), equity: 1000.into() });
         Self {
             world,
             faults: 0,
+            drawn,
             late_stops: Vec::new(),
             own_positions: Vec::new(),
             closed_by_hand: BTreeSet::new(),
@@ -137,7 +131,7 @@ impl Schedule {
             }
             // It goes on after losing its lease, as in a paused machine. Only the generation stops it.
             7 => world.plan(world.now + span / 50, Happening::Takeover),
-            _ => self.hand_over(),
+            _ => world.hand_over(),
         }
     }
 
@@ -165,12 +159,6 @@ impl Schedule {
         }
     }
 
-    fn hand_over(&mut self) {
-        let host = self.world.hosts.len() - 1;
-        self.world.hosts[host].is_draining = true;
-        self.world.deliver(self.world.now, host, Input::Drain);
-    }
-
     /// Returns the violations, in words.
     pub fn judge(&self) -> Vec<String> {
         let World { accounts, destinations, journal, hosts, .. } = &self.world;
@@ -181,19 +169,28 @@ impl Schedule {
             let entries = journal.entries.iter().filter(|entry| entry.destination == destination.id);
             let by_hand =
                 self.closed_by_hand.iter().filter(|(account, _)| *account == index).map(|(_, trade)| *trade);
-            let excused = entries
-                .filter(|entry| self.excuses(entry))
-                .map(|entry| entry.trade.0)
-                .chain(by_hand)
-                .collect();
+            let drawn = self.drawn.as_ref().map(|all| &all[index - 1]);
+            let factor = drawn.map_or(Some(factor), |drawn| drawn.factor);
+            let is_locked_out =
+                journal.watches.get(&destination.id).is_some_and(|watch| !watch.lock_outs.is_empty());
+            let locked_out = source.holdings.iter().filter(|_| is_locked_out).map(|original| original.id);
+            let excused = entries.filter(|entry| self.excuses(entry, drawn)).map(|entry| entry.trade.0);
+            let excused = excused.chain(by_hand).chain(locked_out).collect();
             let ledger = accounts[index].ledger();
             let case = Case { source: &source, destination: &ledger, factor, excused: &excused };
-            let stale =
-                case.stale_stops().filter(|(_, copy)| !unsure_stops.contains(&&(index, PositionId(*copy))));
-            for violation in
-                case.violations().into_iter().chain(stale.map(|(trade, _)| Violation::Missed(trade, "stops")))
+            let stale = case
+                .stale_stops()
+                .filter(|(_, copy)| drawn.is_none() && !unsure_stops.contains(&&(index, PositionId(*copy))));
+            let breaches = drawn.into_iter().flat_map(|drawn| drawn.breaches(&source, &ledger));
+            for violation in case
+                .violations()
+                .into_iter()
+                .chain(breaches)
+                .chain(stale.map(|(trade, _)| Violation::Missed(trade, "stops")))
             {
-                let (Violation::Duplicated(trade, _) | Violation::Missed(trade, _)) = violation;
+                let (Violation::Duplicated(trade, _)
+                | Violation::Missed(trade, _)
+                | Violation::Forbidden(trade, _)) = violation;
                 let entries = journal
                     .entries
                     .iter()
@@ -207,7 +204,8 @@ impl Schedule {
                     holdings.chain(ledger.holdings.iter().filter(|copy| original_of(copy) == Some(trade)));
                 let holdings =
                     holdings.map(|holding| format!("\n  {holding:?}").replace("Instruction", "\n    "));
-                found.push(format!("{violation:?}{}", String::from_iter(story.chain(holdings))));
+                let rules = drawn.map(|drawn| drawn.rules.to_string()).unwrap_or_default();
+                found.push(format!("{violation:?} {rules}{}", String::from_iter(story.chain(holdings))));
             }
             let is_touched = |(account, id): &&(usize, i64)| {
                 *account == index
@@ -221,11 +219,13 @@ impl Schedule {
     }
 
     /// Only a fault may put an order in doubt.
-    fn excuses(&self, entry: &Entry) -> bool {
-        let says = |words| entry.reason.as_ref().is_some_and(|reason| reason.contains(words));
+    fn excuses(&self, entry: &Entry, drawn: Option<&Drawn>) -> bool {
         match entry.status {
             Status::InDoubt | Status::Dismissed => self.faults > 0,
-            Status::Skipped => says("The profile is"),
+            Status::Skipped => {
+                drawn.zip(entry.cause).is_some_and(|(drawn, cause)| drawn.explains(cause.as_str()))
+            }
+            Status::Shadow => true,
             _ => false,
         }
     }
@@ -233,6 +233,6 @@ impl Schedule {
     /// Each is an edit, so the host hands over.
     pub fn set_mode(&mut self, mode: Mode) {
         self.world.mode = mode;
-        self.hand_over();
+        self.world.hand_over();
     }
 }

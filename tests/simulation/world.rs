@@ -3,16 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cfleet_broker_simulator::brokers::asset_id;
 use cfleet_broker_simulator::{Account, Millis};
 use cfleet_copy::{
-    Answer, Catalog, Command, Destination, Engine, Entry, Funds, Input, Mode, Party, PositionId, Question,
-    Rejection, Request, Snapshot, Ticket, Time, TraderId,
+    Answer, Batch, Catalog, Command, Destination, DestinationId, Engine, Funds, Input, Mode, Party, PathTag,
+    PositionId, Question, Reading, Rejection, Request, Snapshot, Ticket, Time, TraderId,
 };
 use cfleet_open_api::wire::Frame;
 use cfleet_open_api::{Error, translate};
 use fastrand::Rng;
+use serde_json::{Value, from_value};
 
 use crate::journal::Journal;
+
+/// 15:06:40 UTC.
+pub const START: Millis = 1_750_000_000_000;
 
 pub enum Happening {
     /// A command reaches an account's broker, over the session of that number.
@@ -27,7 +32,7 @@ pub enum Happening {
     },
     Commit {
         host: usize,
-        entries: Vec<Entry>,
+        batch: Batch,
     },
     Delivery {
         host: usize,
@@ -73,6 +78,8 @@ pub struct World {
     pub agenda: BTreeMap<(Millis, u64), Happening>,
     pub database_back_at: Millis,
     pub repeats_events: bool,
+    /// What every account is said to have, whatever it has.
+    pub fixed_funds: Option<Funds>,
     catalogs: Vec<Arc<Catalog>>,
     planned: u64,
 }
@@ -82,21 +89,31 @@ pub fn time(millis: Millis) -> Time {
 }
 
 impl World {
-    pub fn new(random: Rng, now: Millis, accounts: Vec<Account>, destinations: Vec<Destination>) -> Self {
+    /// With a host that is about to start, and the rules of each account after the first.
+    pub fn new(random: Rng, accounts: Vec<Account>, rules: &[Value]) -> Self {
+        let destinations = (1..).zip(rules).map(|(index, rules)| Destination {
+            id: DestinationId(uuid::Uuid::from_u128(index as u128)),
+            path: PathTag::of(TraderId(accounts[0].id), TraderId(accounts[index].id)),
+            rules: from_value(rules.clone()).unwrap(),
+            since: time(START),
+            watch: Default::default(),
+            watch_epoch: 0,
+        });
+        let destinations = destinations.collect();
         let catalog = |account: &Account| {
             let listings = account.broker.listings.iter();
             Arc::new(
                 listings
-                    .filter_map(|listing| translate::contract(listing.name, &listing.details()))
+                    .filter_map(|listing| translate::contract(&listing.summary(), &listing.details()))
                     .collect(),
             )
         };
         let catalogs = accounts.iter().map(catalog).collect();
         let (journal, hosts, agenda) = Default::default();
         let mode = Mode::Running;
-        Self {
+        let mut world = Self {
             random,
-            now,
+            now: START,
             accounts,
             destinations,
             mode,
@@ -106,8 +123,12 @@ impl World {
             catalogs,
             database_back_at: 0,
             repeats_events: false,
+            fixed_funds: None,
             planned: 0,
-        }
+        };
+        world.plan(START, Happening::Takeover);
+        world.pass(0);
+        world
     }
 
     pub fn plan(&mut self, at: Millis, happening: Happening) {
@@ -124,6 +145,13 @@ impl World {
         }
         self.now = end;
         (0..self.accounts.len()).for_each(|account| self.touch(account));
+    }
+
+    /// As after an edit.
+    pub fn hand_over(&mut self) {
+        let host = self.hosts.len() - 1;
+        self.hosts[host].is_draining = true;
+        self.deliver(self.now, host, Input::Drain);
     }
 
     /// What is on its way to the broker may still arrive. What is on its way back is lost.
@@ -190,12 +218,12 @@ impl World {
             Happening::Commit { .. } | Happening::Takeover if self.now < self.database_back_at => {
                 self.plan(self.database_back_at, happening);
             }
-            Happening::Commit { host, entries } => {
-                if self.journal.write(self.hosts[host].generation, &entries) {
+            Happening::Commit { host, batch } => {
+                if self.journal.write(self.hosts[host].generation, &batch) {
                     let soon = self.soon();
                     self.deliver(soon, host, Input::Saved);
                 } else {
-                    assert_ne!(self.hosts[host].generation, self.journal.generation, "refused: {entries:#?}");
+                    assert_ne!(self.hosts[host].generation, self.journal.generation, "refused: {batch:#?}");
                     self.hosts[host].engine = None;
                 }
             }
@@ -207,6 +235,10 @@ impl World {
             }
             Happening::Takeover => {
                 self.journal.generation += 1;
+                for destination in &mut self.destinations {
+                    destination.watch =
+                        self.journal.watches.get(&destination.id).cloned().unwrap_or_default();
+                }
                 self.hosts.push(Host {
                     engine: Some(Engine::new(self.mode, self.destinations.clone(), self.journal.open())),
                     is_draining: false,
@@ -247,10 +279,9 @@ impl World {
     fn dispatch(&mut self, host: usize, command: Command) {
         let soon = self.soon();
         let party = match command {
-            Command::Save(entries) => return self.plan(soon, Happening::Commit { host, entries }),
+            Command::Save(batch) => return self.plan(soon, Happening::Commit { host, batch }),
             Command::Send(id, ..) => Party::Destination(id),
-            Command::FetchSnapshot { party, .. } => party,
-            Command::Ask(question) => question.party(),
+            Command::Read(reading) => reading.party(),
         };
         let account = (0..self.accounts.len()).find(|account| self.party(*account) == party).unwrap();
         if let Command::Send(_, _, Request::Protect { position, .. }) = command {
@@ -288,7 +319,7 @@ impl World {
                 self.hosts[host].sessions[index].unanswered.retain(|other| *other != ticket);
                 Input::Answer(id, ticket, Error::check(reply).map_or_else(Answer::from, |_| Answer::Accepted))
             }
-            Command::FetchSnapshot { party, ticket, history_since } => {
+            Command::Read(Reading::Snapshot { party, ticket, history_since }) => {
                 let since = history_since.map_or(Millis::MAX, |since| since.timestamp_millis());
                 let book = account.reconcile();
                 let snapshot = Snapshot {
@@ -299,10 +330,18 @@ impl World {
                 };
                 Input::Snapshot(party, ticket, Some(snapshot))
             }
-            Command::Ask(Question::Funds(party)) => {
-                Input::Funds(party, Funds { balance: 1000.into(), equity: 1000.into() })
+            Command::Read(Reading::Ask(Question::Funds(party))) => {
+                let [balance, equity] =
+                    [account.balance, account.equity()].map(|cents| translate::money(cents, None).unwrap());
+                Input::Funds(party, self.fixed_funds.unwrap_or(Funds { balance, equity }))
             }
-            Command::Ask(Question::Deals(position)) => {
+            Command::Read(Reading::Ask(Question::Quote(id, symbol))) => {
+                let contract = self.catalogs[index].get(symbol).unwrap();
+                let chain = account.chain(contract.quote_asset.unwrap().0, asset_id(account.currency));
+                let chain = Vec::from_iter(chain.iter().map(|link| (link.summary(), account.spot(link.id))));
+                Input::Quote(id, symbol, translate::quote(contract, &account.spot(symbol.0), &chain).unwrap())
+            }
+            Command::Read(Reading::Ask(Question::Deals(position))) => {
                 let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
                 Input::Deals { position, deals, is_whole: true }
             }

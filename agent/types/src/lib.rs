@@ -4,6 +4,7 @@
 //! Postgres, settings and the command line.
 
 mod blob;
+mod cell;
 mod image;
 mod macros;
 mod names;
@@ -12,6 +13,7 @@ mod secret;
 mod span;
 
 pub use blob::Blob;
+pub use cell::inert;
 pub use image::{Image, ImagePrefix};
 pub use names::{BaseUrl, EnvName, FileName, Label, Name, Text};
 pub use problem::Problem;

@@ -1,12 +1,14 @@
 //! Copy trading: linked broker accounts, profiles and the journal.
 
-use cfleet_copy::{Action, DestinationId, Mode, OpenPosition, PositionId, Rules, Side, Status, TraderId};
+use cfleet_copy::{Action, Cause, DestinationId, Mode, OpenPosition, PositionId, Side, Status, TraderId};
 use cfleet_ctrader::AccountNumber;
 use cfleet_types::{Name, Secret, Span, Text, id};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+
+use crate::Destination;
 
 id!(LinkId);
 id!(BrokerAccountId);
@@ -105,31 +107,6 @@ pub struct Profile {
     pub created_at: DateTime<Utc>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct NewDestination {
-    /// A linked account's number or id.
-    #[serde(deserialize_with = "crate::text_or_number")]
-    pub account: Name,
-    #[serde(default)]
-    pub rules: Rules,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Destination {
-    pub id: DestinationId,
-    pub account: BrokerAccount,
-    pub rules: Rules,
-    /// Its copies and pending orders. Absent unless a host is connected to it.
-    pub open_copies: Option<usize>,
-    pub positions: Option<Vec<OpenPosition>>,
-    /// Orders that wait for the broker's word, or a person's.
-    pub in_doubt: i64,
-    /// Why the host is not connected to it, or cannot close a copy.
-    pub problem: Option<String>,
-}
-
 /// One decision. Volumes are in units of the symbol.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -144,6 +121,8 @@ pub struct JournalEntry {
     pub key: Option<String>,
     pub action: Action,
     pub status: Status,
+    /// Of a skip.
+    pub cause: Option<Cause>,
     pub reason: Option<String>,
     pub symbol: String,
     pub side: Side,

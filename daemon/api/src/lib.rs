@@ -4,6 +4,7 @@
 //! gain fields in any release.
 
 mod copy;
+mod destinations;
 mod instances;
 mod library;
 mod login;
@@ -16,6 +17,7 @@ mod users;
 use cfleet_types::{InstanceId, Name, NodeId, keyword};
 use chrono::{DateTime, Utc};
 pub use copy::*;
+pub use destinations::*;
 pub use instances::*;
 pub use library::*;
 pub use login::SavedLogin;
@@ -93,6 +95,8 @@ keyword! {
         CopyChanged = "copy.changed",
         CopyInDoubt = "copy.inDoubt",
         CopyCloseRefused = "copy.closeRefused",
+        CopyWarning = "copy.warning",
+        CopyLockedOut = "copy.lockedOut",
         CopyRefreshFailed = "copy.refreshFailed",
         CopyNameShared = "copy.nameShared",
         /// Only ever a notification.

@@ -138,8 +138,13 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Command::Manual(manual) => return manual.write(Arguments::command()),
         Command::Request(request) => *request,
     };
-    if let Request::Params(params::Command::Show { file }) = &request {
-        return params::show(file, out);
+    // These need no cluster.
+    match &request {
+        Request::Params(params::Command::Show { file }) => return params::show(file, out),
+        Request::Copy { command: Some(copy::Command::Symbols(copy::symbols::Command::Check { file })) } => {
+            return copy::symbols::check(file, out);
+        }
+        _ => {}
     }
     let client = &Client::configured(url)?;
     match request {

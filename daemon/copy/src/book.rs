@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cfleet_types::keyword;
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::{DealId, OrderId, PositionId, Price, Side, SymbolId, Time, Volume};
@@ -27,7 +29,13 @@ pub struct Position {
     pub side: Side,
     /// Zero once it is closed.
     pub volume: Volume,
+    /// The average of its entries.
+    pub price: Option<Price>,
+    /// In the deposit currency.
+    pub margin: Decimal,
     pub label: String,
+    /// Of the order that opened it. A snapshot does not say.
+    pub origin: Option<OrderType>,
     pub protection: Protection,
     pub opened_at: Time,
     pub updated_at: Time,
@@ -49,6 +57,7 @@ pub struct Deal {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Order {
     pub id: OrderId,
+    pub kind: OrderType,
     /// A pending order has its position's id before it fills.
     pub position: Option<PositionId>,
     pub symbol: SymbolId,
@@ -63,6 +72,10 @@ pub struct Order {
     pub pending: Option<Pending>,
     pub created_at: Time,
     pub updated_at: Time,
+}
+
+keyword! {
+    OrderType { Market = "market", MarketRange = "marketRange", Limit = "limit", Stop = "stop", StopLimit = "stopLimit" }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -145,6 +158,7 @@ impl Book {
             if let Some(old) = known.get(&position.id).filter(|old| old.volume == position.volume) {
                 (position.deal, position.grown_at) = (old.deal, old.grown_at);
             }
+            position.origin = known.get(&position.id).and_then(|old| old.origin);
             self.positions.insert(position.id, position);
         }
         self.orders.clear();
@@ -166,6 +180,15 @@ impl Book {
                 (position.deal, position.grown_at) = (Some(deal), grown_at);
             }
         }
+    }
+
+    /// What the positions use, leaving one out.
+    pub fn margin(&self, except: Option<PositionId>) -> Decimal {
+        self.positions
+            .values()
+            .filter(|position| Some(position.id) != except)
+            .map(|position| position.margin)
+            .sum()
     }
 
     pub fn closing_deal(&self, position: PositionId) -> Option<Deal> {
@@ -208,7 +231,8 @@ impl Book {
             if position.updated_at <= new.updated_at {
                 // A fill's event may leave out the protection, which has events of its own.
                 let grown_at = if deal.side == new.side { deal.at } else { position.grown_at };
-                *position = Position { protection: position.protection, grown_at, ..new.clone() };
+                let (protection, origin) = (position.protection, position.origin.or(new.origin));
+                *position = Position { protection, origin, grown_at, ..new.clone() };
             }
         }
     }

@@ -7,7 +7,8 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DealId, DestinationId, OrderId, PositionId, Price, Protection, Ratio, Side, Time, TraderId, Volume,
+    DealId, DestinationId, OrderId, OrderType, PositionId, Price, Protection, Ratio, Side, Time, TraderId,
+    Volume,
 };
 
 /// What at the source an order copies. A destination gets at most one order for each.
@@ -91,6 +92,8 @@ keyword! {
         /// A rule kept it from being sent.
         Skipped = "skipped",
         Rejected = "rejected",
+        /// It would have been sent, but for shadow mode.
+        Shadow = "shadow",
         /// It certainly had no effect, and is decided anew.
         Unsent = "unsent",
         /// It got no answer, and the broker has no trace of it. Nothing resends or replaces it.
@@ -101,6 +104,33 @@ keyword! {
         Replacing = "replacing",
         /// That order was cancelled or expired unfilled, so a market order may take its place.
         Withdrawn = "withdrawn",
+    }
+}
+
+keyword! {
+    /// Why something was skipped.
+    Cause {
+        Predates = "predates",
+        /// The profile is paused or flattened.
+        Mode = "mode",
+        ManageOnly = "manageOnly",
+        LockedOut = "lockedOut",
+        TooOld = "tooOld",
+        Symbol = "symbol",
+        Direction = "direction",
+        OrderType = "orderType",
+        Label = "label",
+        Hours = "hours",
+        Slippage = "slippage",
+        NoFunds = "noFunds",
+        NoStop = "noStop",
+        TooSmall = "tooSmall",
+        AtMaximum = "atMaximum",
+        Sanity = "sanity",
+        Ignored = "ignored",
+        NoCopy = "noCopy",
+        Adopted = "adopted",
+        ClosedAtDestination = "closedAtDestination",
     }
 }
 
@@ -127,8 +157,19 @@ pub struct Entry {
     pub at: Time,
     pub action: Action,
     pub status: Status,
+    pub cause: Option<Cause>,
     pub reason: Option<String>,
     pub symbol: String,
+    /// The size of the symbol's pip.
+    pub pip: Option<Price>,
+    /// Whether the copy takes the other side. It keeps that, whatever becomes of the rules.
+    #[serde(default)]
+    pub is_reversed: bool,
+    /// Of the source's opening order.
+    pub order_type: Option<OrderType>,
+    /// The whole of that order, until the source scales in or out.
+    #[serde(default)]
+    pub ordered: Volume,
     /// Of the order.
     pub side: Side,
     /// The source's whole position.

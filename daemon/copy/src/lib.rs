@@ -13,14 +13,17 @@ mod rules;
 mod sizing;
 pub mod symbols;
 mod units;
+mod watch;
 
-pub use book::{Book, Deal, Event, Order, OrderStatus, Pending, Position, Protection, Trigger};
+pub use book::{Book, Deal, Event, Order, OrderStatus, OrderType, Pending, Position, Protection, Trigger};
 pub use engine::{
-    Command, Destination, Engine, Input, OpenPosition, Party, Plan, Question, Snapshot, Ticket,
+    Batch, Command, Destination, Engine, Input, OpenPosition, Party, Plan, Preview, Question, Reading,
+    Snapshot, Supposition, Ticket, WatchChange,
 };
-pub use journal::{Action, Entry, Key, Label, PathTag, Status};
+pub use journal::{Action, Cause, Entry, Key, Label, PathTag, Status};
 pub use request::{Answer, Rejection, Request};
-pub use rules::{Mode, Rules, Sizing};
-pub use sizing::{Funds, Ratio};
+pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, TimeOfDay, Zone};
+pub use sizing::{Funds, Quote, Ratio};
 pub use symbols::{Catalog, Contract};
 pub use units::*;
+pub use watch::{Alarm, Day, LockOut, Watch};

@@ -28,6 +28,8 @@ number! {
     /// What the Open API calls a `ctidTraderAccountId`. It is not the account's number.
     TraderId;
     SymbolId;
+    /// A currency, or whatever else a symbol is bought with.
+    AssetId;
     PositionId;
     OrderId;
     DealId;

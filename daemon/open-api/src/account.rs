@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cfleet_copy::{
-    Answer, Catalog, Deal, Event, Funds, Order, OrderStatus, PositionId, Request, Snapshot, Time, TraderId,
+    Answer, Catalog, Deal, Event, Input, Order, OrderStatus, PositionId, Question, Reading, Request,
+    Snapshot, Time, TraderId,
 };
 use cfleet_service::http::one_line;
 use cfleet_service::lock;
 use cfleet_types::Secret;
 use chrono::{TimeDelta, Utc};
-use rust_decimal::Decimal;
 use tokio::sync::mpsc;
 
 use crate::connection::Session;
@@ -40,8 +40,8 @@ pub struct Description {
 
 #[derive(Clone)]
 pub struct Account {
-    id: TraderId,
-    session: Arc<Session>,
+    pub(crate) id: TraderId,
+    pub(crate) session: Arc<Session>,
 }
 
 impl Account {
@@ -71,7 +71,21 @@ impl Account {
         self.heed(reply).map_or_else(Answer::from, |_| Answer::Accepted)
     }
 
-    pub async fn snapshot(&self, history_since: Option<Time>) -> Result<Snapshot> {
+    pub async fn read(&self, reading: Reading) -> Result<Input> {
+        Ok(match reading {
+            Reading::Snapshot { party, ticket, history_since } => {
+                Input::Snapshot(party, ticket, Some(self.snapshot(history_since).await?))
+            }
+            Reading::Ask(Question::Funds(party)) => Input::Funds(party, self.funds().await?),
+            Reading::Ask(Question::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
+            Reading::Ask(Question::Deals(position)) => {
+                let (deals, is_whole) = self.deals(position).await?;
+                Input::Deals { position, deals, is_whole }
+            }
+        })
+    }
+
+    async fn snapshot(&self, history_since: Option<Time>) -> Result<Snapshot> {
         let catalog = self.catalog().await?;
         let history = match history_since {
             Some(since) => self.history(since).await?,
@@ -100,8 +114,7 @@ impl Account {
         let ctid_trader_account_id = self.id.0;
         let list: wire::SymbolsListRes =
             self.ask(Urgency::Read, &wire::SymbolsListReq { ctid_trader_account_id }).await?;
-        let names: HashMap<_, _> =
-            list.symbol.iter().map(|symbol| (symbol.symbol_id, symbol.symbol_name())).collect();
+        let names: HashMap<_, _> = list.symbol.iter().map(|symbol| (symbol.symbol_id, symbol)).collect();
         let mut contracts = Vec::new();
         for chunk in list.symbol.chunks(SYMBOLS_PER_REQUEST) {
             let request = wire::SymbolByIdReq {
@@ -122,7 +135,7 @@ impl Account {
     }
 
     /// Also says whether that is all of them.
-    pub async fn deals(&self, position: PositionId) -> Result<(Vec<Deal>, bool)> {
+    async fn deals(&self, position: PositionId) -> Result<(Vec<Deal>, bool)> {
         let to_timestamp = (Utc::now() + CLOCK_ALLOWANCE).timestamp_millis();
         let request = wire::DealListByPositionIdReq {
             ctid_trader_account_id: self.id.0,
@@ -132,24 +145,6 @@ impl Account {
         };
         let list: wire::DealListByPositionIdRes = self.ask(Urgency::History, &request).await?;
         Ok((list.deal.iter().filter_map(translate::deal).collect(), !list.has_more))
-    }
-
-    /// The broker reports no equity, so it is the balance plus the open positions' net profit.
-    pub async fn funds(&self) -> Result<Funds> {
-        let request = wire::GetPositionUnrealizedPnLReq { ctid_trader_account_id: self.id.0 };
-        let (trader, open): (_, wire::GetPositionUnrealizedPnLRes) =
-            tokio::try_join!(self.trader(), self.ask(Urgency::Open, &request))?;
-        let money = |amount, digits| {
-            Decimal::try_new(amount, digits)
-                .map_err(|_| Error::Unanswered("its `moneyDigits` make no sense".into()))
-        };
-        let profit = open
-            .position_unrealized_pn_l
-            .iter()
-            .map(|position| position.net_unrealized_pn_l)
-            .fold(0, i64::saturating_add);
-        let balance = money(trader.balance, trader.money_digits.unwrap_or(2))?;
-        Ok(Funds { balance, equity: balance + money(profit, open.money_digits)? })
     }
 
     pub async fn describe(&self) -> Result<Description> {
@@ -166,9 +161,9 @@ impl Account {
         })
     }
 
-    async fn trader(&self) -> Result<wire::Trader> {
+    pub(crate) async fn trader(&self) -> Result<wire::Trader> {
         let reply: wire::TraderRes =
-            self.ask(Urgency::Open, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
+            self.ask(Urgency::Read, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
         Ok(reply.trader)
     }
 
@@ -194,7 +189,7 @@ impl Account {
         Ok(orders.into_values().filter(|order| order.status != OrderStatus::Working).collect())
     }
 
-    async fn ask<R: Payload>(&self, urgency: Urgency, request: &impl Payload) -> Result<R> {
+    pub(crate) async fn ask<R: Payload>(&self, urgency: Urgency, request: &impl Payload) -> Result<R> {
         self.heed(self.session.ask(urgency, request).await)
     }
 

@@ -23,6 +23,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::market::Market;
 use crate::pace::{Pace, Urgency};
 use crate::wire::{self, Frame, Payload};
 use crate::{Error, Notice, Permit, Result, translate};
@@ -93,6 +94,7 @@ pub(crate) struct Session {
     jobs: mpsc::UnboundedSender<(Urgency, Job)>,
     subscribers: Mutex<HashMap<TraderId, Vec<mpsc::UnboundedSender<Notice>>>>,
     pub catalogs: Mutex<HashMap<TraderId, Arc<Catalog>>>,
+    pub markets: Mutex<HashMap<TraderId, Market>>,
 }
 
 pub struct Connection {
@@ -172,6 +174,7 @@ impl Session {
 
     pub fn log_out(&self, account: TraderId) {
         lock(&self.subscribers).remove(&account);
+        lock(&self.markets).remove(&account);
     }
 
     fn tell(&self, account: TraderId, notice: &Notice) {
@@ -183,6 +186,10 @@ impl Session {
     fn hear(&self, frame: &Frame) -> Result<()> {
         if let Some((account, event)) = translate::event(frame) {
             self.tell(account, &Notice::Event(event));
+        } else if let Some(spot) = frame.open::<wire::SpotEvent>() {
+            lock(&self.markets)
+                .entry(TraderId(spot.ctid_trader_account_id))
+                .and_modify(|market| market.hear(&spot));
         } else if let Some(changed) = frame.open::<wire::SymbolChangedEvent>() {
             lock(&self.catalogs).remove(&TraderId(changed.ctid_trader_account_id));
             self.tell(TraderId(changed.ctid_trader_account_id), &Notice::SymbolsChanged);
@@ -220,8 +227,12 @@ async fn serve(
         .await
         .map_err(|_| broken("connecting timed out"))??;
     let (sender, jobs) = mpsc::unbounded_channel();
-    let session =
-        Arc::new(Session { jobs: sender, subscribers: Mutex::default(), catalogs: Mutex::default() });
+    let session = Arc::new(Session {
+        jobs: sender,
+        subscribers: Mutex::default(),
+        catalogs: Mutex::default(),
+        markets: Mutex::default(),
+    });
     status.send_replace(Ok(session.clone())).ok();
     let mut driver = Driver {
         socket,

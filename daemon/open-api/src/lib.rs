@@ -3,6 +3,7 @@
 mod account;
 mod connection;
 mod error;
+mod market;
 pub mod oauth;
 mod pace;
 mod permit;

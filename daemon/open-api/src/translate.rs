@@ -1,14 +1,14 @@
 //! Between the wire's messages and the engine's types. Prices stop being floats here.
 
 use cfleet_copy::{
-    Contract, Deal, DealId, Event, Order, OrderId, OrderStatus, Pending, Position, PositionId, Price,
-    Protection, Request, Side, SymbolId, Time, TraderId, Trigger, Volume,
+    AssetId, Contract, Deal, DealId, Event, Order, OrderId, OrderStatus, Pending, Position, PositionId,
+    Price, Protection, Quote, Ratio, Request, Side, SymbolId, Time, TraderId, Trigger, Volume,
 };
 use rust_decimal::Decimal;
 
 use crate::wire::{self, ExecutionType, Frame, OrderType, TimeInForce, TradeSide};
 
-/// Relative levels are in units of 1/100000, whatever the symbol's digits.
+/// Spots and relative levels are in units of 1/100000, whatever the symbol's digits.
 const RELATIVE_DIGITS: u32 = 5;
 const MOST_DIGITS: u32 = 10;
 
@@ -42,12 +42,13 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
     } else {
         // Only a fill says anything of the position: a cancelled order's placeholder is "closed" too.
         let deal = execution.deal.as_ref().and_then(deal);
-        let position =
-            held.filter(|_| is_fill).and_then(position).map(|position| Position { deal, ..position });
-        Event::Order {
-            order: Box::new(Order { position: id, ..order(raw)? }),
-            position: position.map(Box::new),
-        }
+        let order = Order { position: id, ..order(raw)? };
+        let position = held.filter(|_| is_fill).and_then(position).map(|position| {
+            let is_first =
+                deal.is_some_and(|deal| (deal.side, deal.volume) == (position.side, position.volume));
+            Position { deal, origin: is_first.then_some(order.kind), ..position }
+        });
+        Event::Order { order: Box::new(order), position: position.map(Box::new) }
     };
     Some((TraderId(execution.ctid_trader_account_id), event))
 }
@@ -59,7 +60,10 @@ pub fn position(raw: &wire::Position) -> Option<Position> {
         symbol: SymbolId(data.symbol_id),
         side: side(data.trade_side)?,
         volume: if is_open { Volume(data.volume) } else { Volume::ZERO },
+        price: price(raw.price),
+        margin: money(raw.used_margin().cast_signed(), raw.money_digits).unwrap_or_default(),
         label: data.label().to_owned(),
+        origin: None,
         protection: protection(raw.stop_loss, raw.take_profit, raw.trailing_stop_loss),
         opened_at: time(data.open_timestamp),
         updated_at: time(raw.utc_last_update_timestamp),
@@ -99,6 +103,13 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
     });
     Some(Order {
         id: OrderId(raw.order_id),
+        kind: match kind {
+            OrderType::Market | OrderType::StopLossTakeProfit => cfleet_copy::OrderType::Market,
+            OrderType::MarketRange => cfleet_copy::OrderType::MarketRange,
+            OrderType::Limit => cfleet_copy::OrderType::Limit,
+            OrderType::Stop => cfleet_copy::OrderType::Stop,
+            OrderType::StopLimit => cfleet_copy::OrderType::StopLimit,
+        },
         position: raw.position_id.map(PositionId),
         symbol: SymbolId(data.symbol_id),
         side,
@@ -143,13 +154,38 @@ pub fn deal(raw: &wire::Deal) -> Option<Deal> {
     })
 }
 
-pub fn contract(name: &str, raw: &wire::Symbol) -> Option<Contract> {
+pub fn money(amount: i64, digits: Option<u32>) -> Option<Decimal> {
+    Decimal::try_new(amount, digits.unwrap_or(2)).ok()
+}
+
+/// `chain` leads from the symbol's quote asset to the deposit asset, and is crossed at its mid prices.
+pub fn quote(
+    contract: &Contract,
+    own: &wire::SpotEvent,
+    chain: &[(wire::LightSymbol, wire::SpotEvent)],
+) -> Option<Quote> {
+    let price = |raw: Option<u64>| Some(Decimal::new(raw?.try_into().ok()?, RELATIVE_DIGITS).normalize());
+    let (mut asset, mut rate) = (contract.quote_asset?.0, Ratio::ONE);
+    for (symbol, spot) in chain {
+        let mid = ((price(spot.bid)? + price(spot.ask)?) / Decimal::TWO).normalize();
+        (asset, rate) = match (symbol.base_asset_id?, symbol.quote_asset_id?) {
+            (base, quote) if base == asset => (quote, rate.times(mid)?),
+            (base, quote) if quote == asset => (base, rate.over(mid)?),
+            _ => return None,
+        };
+    }
+    Some(Quote { bid: price(own.bid)?, ask: price(own.ask)?, rate })
+}
+
+pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contract> {
     let positive = |volume: Option<i64>| volume.filter(|volume| *volume > 0).map(Volume);
     let step = positive(raw.step_volume)?;
     Some(Contract {
         id: SymbolId(raw.symbol_id),
-        name: cfleet_service::http::one_line(name),
+        name: cfleet_service::http::one_line(listed.symbol_name()),
         digits: raw.digits.unsigned_abs().min(MOST_DIGITS),
+        pip: Decimal::new(1, raw.pip_position.unsigned_abs().min(MOST_DIGITS)),
+        quote_asset: listed.quote_asset_id.map(AssetId),
         lot: positive(raw.lot_size)?,
         step,
         min: positive(raw.min_volume).unwrap_or(step),

@@ -2,6 +2,7 @@
 
 mod auth;
 mod cluster;
+mod destinations;
 mod extract;
 mod instances;
 mod library;
@@ -57,6 +58,7 @@ pub fn routes(service: Arc<Service>) -> Router {
         cluster::probes(),
         links::routes(),
         profiles::routes(),
+        destinations::routes(),
     ];
     let whole =
         parts.into_iter().fold(Routes::with_openapi(<Preamble as utoipa::OpenApi>::openapi()), Routes::merge);

@@ -1,10 +1,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{
-    Destination, JournalEntry, JournalFilter, NewDestination, NewProfile, Page, PageQuery, Profile, ProfileId,
-};
-use cfleet_copy::{DestinationId, Mode, Rules};
+use cfleet_api::{JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId};
+use cfleet_copy::Mode;
 use cfleet_service::http::{Input, Path, Query};
 use utoipa_axum::routes;
 
@@ -20,8 +18,6 @@ pub fn routes() -> Routes {
         .routes(routes!(pause_profile))
         .routes(routes!(stop_profile))
         .routes(routes!(flatten_profile))
-        .routes(routes!(destinations, add_destination))
-        .routes(routes!(set_rules, delete_destination))
         .routes(routes!(journal))
         .routes(routes!(resolve_entry))
 }
@@ -99,49 +95,6 @@ async fn flatten_profile(
     Path(id): Path<ProfileId>,
 ) -> Reply<Json<Profile>> {
     Ok(Json(service.set_mode(&caller, id, Mode::Flattened).await?))
-}
-
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations", responses((status = OK, body = Page<Destination>)))]
-async fn destinations(
-    State(service): Shared,
-    caller: Caller,
-    Path(id): Path<ProfileId>,
-) -> Reply<Json<Page<Destination>>> {
-    Ok(Json(Page { items: service.profile(&caller, id).await?.destinations, next: None }))
-}
-
-/// Checks the rules against both brokers. The reply has them as they were settled.
-#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations", params(Key), request_body = NewDestination, responses((status = CREATED, body = Destination)))]
-async fn add_destination(
-    State(service): Shared,
-    caller: Caller,
-    Path(id): Path<ProfileId>,
-    Key(key): Key,
-    Input(request): Input<NewDestination>,
-) -> Reply<(StatusCode, Json<Destination>)> {
-    Ok((StatusCode::CREATED, Json(service.add_destination(&caller, id, request, key).await?)))
-}
-
-/// Replaces all of its rules.
-#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}", request_body = Rules, responses((status = OK, body = Destination)))]
-async fn set_rules(
-    State(service): Shared,
-    caller: Caller,
-    Path((id, destination)): Path<(ProfileId, DestinationId)>,
-    Input(rules): Input<Rules>,
-) -> Reply<Json<Destination>> {
-    Ok(Json(service.set_rules(&caller, id, destination, rules).await?))
-}
-
-/// Leaves its copies as they are.
-#[utoipa::path(delete, path = "/api/copy/profiles/{id}/destinations/{destination}", responses((status = NO_CONTENT)))]
-async fn delete_destination(
-    State(service): Shared,
-    caller: Caller,
-    Path((id, destination)): Path<(ProfileId, DestinationId)>,
-) -> Reply<StatusCode> {
-    service.delete_destination(&caller, id, destination).await?;
-    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Newest first.

@@ -1,5 +1,6 @@
 //! Forms, which the script sends to the API as JSON. A field's name is its path in that JSON.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use maud::{Markup, Render, html};
@@ -83,6 +84,9 @@ pub enum Shape {
     NewPassword,
     /// Separated by commas.
     List,
+    Lines,
+    /// A JSON file, which is what the other fields are laid over.
+    WholeBody,
     /// A line of `name=value` for each.
     Pairs,
     /// With this extension. It is sent in base64.
@@ -128,6 +132,21 @@ pub fn choice<'a>(
     Field { choices: Some(choices), ..field(name, label, Shape::Text) }
 }
 
+/// The ticked ones make a list. Each option is a value and its label.
+pub fn ticks<'a, T: Display + Ord>(
+    name: &str,
+    legend: &str,
+    options: impl IntoIterator<Item = (T, &'a str)>,
+    ticked: &BTreeSet<T>,
+) -> Markup {
+    html! {
+        fieldset.options {
+            legend { (legend) }
+            @for (option, label) in options { (field(name, label, Shape::Tick).on(ticked.contains(&option)).value(Some(option))) }
+        }
+    }
+}
+
 impl<'a> Field<'a> {
     pub fn required(self) -> Self {
         Self { is_required: true, ..self }
@@ -160,6 +179,8 @@ impl Render for Field<'_> {
             Shape::Password => ("password", Some("exact"), Some("current-password")),
             Shape::NewPassword => ("password", Some("exact"), Some("new-password")),
             Shape::List => ("text", Some("list"), None),
+            Shape::Lines => ("", Some("lines"), None),
+            Shape::WholeBody => ("file", Some("body"), None),
             Shape::Pairs => ("", Some("pairs"), None),
             Shape::File(_) => ("file", Some("file"), None),
             Shape::Flag => ("checkbox", Some("flag"), None),
@@ -167,13 +188,13 @@ impl Render for Field<'_> {
         };
         let accept = if let Shape::File(extension) = shape { Some(extension) } else { None };
         html! {
-            label.field.tick[kind == "checkbox"].wide[*shape == Shape::Pairs] {
+            label.field.tick[kind == "checkbox"].wide[kind.is_empty()] {
                 span { (label) }
                 @if let Some(choices) = choices {
                     select name=(name) required[*is_required] {
                         @for (choice, label) in choices { option value=(choice) selected[Some(choice) == value.as_ref()] { (label) } }
                     }
-                } @else if *shape == Shape::Pairs {
+                } @else if kind.is_empty() {
                     textarea name=(name) data-as=[sent_as] rows="3" spellcheck="false" placeholder=[example] { @if let Some(value) = value { (value) } }
                 } @else {
                     input type=(kind) name=(name) data-as=[sent_as] value=[value] placeholder=[example] accept=[accept] autocomplete=[autocomplete]

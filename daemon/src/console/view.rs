@@ -129,6 +129,17 @@ impl View {
         Query::try_from_uri(&uri).map(|query| query.0).map_err(|flaw| Error::Invalid(root_cause(&flaw)))
     }
 
+    /// A field of the address, as it was typed.
+    pub fn typed(&self, name: &str) -> Option<String> {
+        let mut fields = url::form_urlencoded::parse(self.uri.query()?.as_bytes());
+        fields.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    }
+
+    /// Otherwise the script wants only some parts.
+    pub fn is_whole(&self) -> bool {
+        self.wanted.is_none()
+    }
+
     pub fn paging(&self) -> Result<PageQuery> {
         Ok(PageQuery { limit: Some(PAGE_LENGTH), ..self.query()? })
     }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use cfleet_api::ProfileId;
 use cfleet_copy::{
-    Answer, Command, Destination, DestinationId, Engine, Entry, Input, Key, Party, PathTag, Question,
-    Rejection,
+    Answer, Batch, Command, Destination, DestinationId, Engine, Entry, Input, Key, Party, PathTag, Question,
+    Reading, Rejection,
 };
 use cfleet_open_api::{Account, Permit};
 use chrono::Utc;
@@ -47,8 +47,7 @@ pub enum Message {
     Input(Input),
     LoggedIn(Party, Account),
     LoggedOut(Party, String),
-    /// Reading the account has failed.
-    Trouble(Party, String),
+    Read(Reading, Result<Input, String>),
     Failed(Failure),
 }
 
@@ -69,6 +68,8 @@ struct Host {
     accounts: BTreeMap<Party, Account>,
     /// The latest reason that each account could not be read.
     problems: BTreeMap<Party, String>,
+    /// Why its funds could not be read the last time, which leaves its guards blind.
+    unread_funds: BTreeMap<Party, Option<String>>,
     /// The entries whose latency is counted. Each is saved several times.
     timed: HashSet<(DestinationId, Key)>,
     mailbox: Mailbox,
@@ -103,12 +104,14 @@ impl Host {
             service.store.begin_hosting(holder, profile).await?.ok_or(Failure::FencedOff)?;
         let journal = service.store.open_entries(profile).await?;
         let (mut accounts, mut mirrors) = (vec![(Party::Source, source.clone())], Vec::new());
-        for (id, account, rules, since) in destinations {
+        for (id, account, rules, since, watch, watch_epoch) in destinations {
             mirrors.push(Destination {
                 id,
                 path: PathTag::of(source.trader_id, account.trader_id),
                 rules,
                 since,
+                watch,
+                watch_epoch,
             });
             accounts.push((Party::Destination(id), account));
         }
@@ -131,6 +134,7 @@ impl Host {
                 engine,
                 accounts: BTreeMap::new(),
                 problems,
+                unread_funds: BTreeMap::new(),
                 timed,
                 mailbox,
                 tasks,
@@ -190,10 +194,15 @@ impl Host {
                 self.problems.insert(party, problem);
                 Input::Disconnected(party)
             }
-            Message::Trouble(party, problem) => {
-                tracing::warn!(profile = %self.fence.profile, "cannot read an account: {problem}");
-                self.problems.insert(party, problem);
-                return Ok(());
+            Message::Read(reading, outcome) => {
+                if let Reading::Ask(Question::Funds(party)) = reading {
+                    self.unread_funds.insert(party, outcome.as_ref().err().cloned());
+                }
+                outcome.unwrap_or_else(|problem| {
+                    tracing::warn!(profile = %self.fence.profile, "cannot read an account: {problem}");
+                    self.problems.insert(reading.party(), problem);
+                    reading.failed()
+                })
             }
             Message::Failed(failure) => return Err(failure),
         };
@@ -203,9 +212,9 @@ impl Host {
 
     fn carry_out(&mut self, command: Command) {
         match command {
-            Command::Save(entries) => {
-                entries.iter().for_each(|entry| self.time(entry));
-                self.tasks.spawn(save(self.service.clone(), self.fence, entries, self.mailbox.clone()));
+            Command::Save(batch) => {
+                batch.entries.iter().for_each(|entry| self.time(entry));
+                self.tasks.spawn(save(self.service.clone(), self.fence, batch, self.mailbox.clone()));
             }
             Command::Send(id, ticket, request) => {
                 let (account, permit, mailbox) = (
@@ -221,25 +230,7 @@ impl Host {
                     mailbox.post(Message::Input(Input::Answer(id, ticket, answer)));
                 });
             }
-            Command::FetchSnapshot { party, ticket, history_since } => {
-                self.read(party, Input::Snapshot(party, ticket, None), async move |account| {
-                    account
-                        .snapshot(history_since)
-                        .await
-                        .map(|snapshot| Input::Snapshot(party, ticket, Some(snapshot)))
-                })
-            }
-            Command::Ask(question) => {
-                self.read(question.party(), Input::NoAnswer(question), async move |account| {
-                    Ok(match question {
-                        Question::Funds(party) => Input::Funds(party, account.funds().await?),
-                        Question::Deals(position) => {
-                            let (deals, is_whole) = account.deals(position).await?;
-                            Input::Deals { position, deals, is_whole }
-                        }
-                    })
-                })
-            }
+            Command::Read(reading) => self.read(reading),
         }
     }
 
@@ -254,16 +245,12 @@ impl Host {
         }
     }
 
-    fn read<F>(&mut self, party: Party, on_failure: Input, read: impl FnOnce(Account) -> F)
-    where
-        F: Future<Output = cfleet_open_api::Result<Input>> + Send + 'static,
-    {
-        let Some(reading) = self.accounts.get(&party).cloned().map(read) else { return };
-        let mailbox = self.mailbox.clone();
+    fn read(&mut self, reading: Reading) {
+        let (party, mailbox) = (reading.party(), self.mailbox.clone());
+        let Some(account) = self.accounts.get(&party).cloned() else { return };
         self.tasks.spawn(async move {
-            let outcome =
-                reading.await.inspect_err(|error| mailbox.post(Message::Trouble(party, error.to_string())));
-            mailbox.post(Message::Input(outcome.unwrap_or(on_failure)));
+            let outcome = account.read(reading).await;
+            mailbox.post(Message::Read(reading, outcome.map_err(|error| error.to_string())));
         });
     }
 
@@ -281,7 +268,13 @@ impl Host {
                         .engine
                         .refused_close(*id)
                         .map(|why| format!("A close is being tried again: {why}"));
-                    let problem = open_copies.map_or(Some(problem.clone()), |_| refusal);
+                    let blindness = self
+                        .unread_funds
+                        .get(party)
+                        .cloned()
+                        .flatten()
+                        .map(|why| format!("Its equity cannot be read: {why}"));
+                    let problem = open_copies.map_or(Some(problem.clone()), |_| refusal.or(blindness));
                     report.destinations.insert(
                         *id,
                         Sight { open_copies, positions: self.engine.positions(*party), problem },
@@ -294,16 +287,16 @@ impl Host {
 }
 
 /// Tries for as long as the host lives.
-async fn save(service: Arc<Service>, fence: Fence, entries: Vec<Entry>, host: Mailbox) {
+async fn save(service: Arc<Service>, fence: Fence, batch: Batch, host: Mailbox) {
     let write = Uuid::new_v4();
     host.post(loop {
-        match service.store.write_journal(fence, write, &entries).await {
+        match service.store.write_journal(fence, write, &batch).await {
             Ok(true) => break Message::Input(Input::Saved),
             Ok(false) => {
                 break Message::Failed(
                     service
                         .store
-                        .reopen_trades(&entries)
+                        .reopen_trades(&batch.entries)
                         .await
                         .map_or_else(Failure::from, |()| Failure::FencedOff),
                 );

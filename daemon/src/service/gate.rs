@@ -23,6 +23,8 @@ pub enum Door {
     Login,
     Registration,
     Webhook,
+    /// Reads that use up the rate limit of the connection that copying shares.
+    Broker,
 }
 
 pub struct Gate {

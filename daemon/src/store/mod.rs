@@ -36,7 +36,9 @@ use tokio_postgres::Row;
 pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Order, Tracked};
 pub use self::audit::{Action, Actor};
-pub use self::copy::{Assignment, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored};
+pub use self::copy::{
+    Assignment, DestinationChange, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored,
+};
 use self::database::{Database, FromRow, Param, Session};
 pub use self::database::{DatabaseUrl, Error, Result};
 pub use self::instances::Listed;

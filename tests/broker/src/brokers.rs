@@ -28,6 +28,13 @@ pub struct Listing {
 pub const OPENING_PRICES: [(&str, f64); 5] =
     [("EURUSD", 1.1), ("USDJPY", 150.0), ("XAUUSD", 2400.0), ("US30", 42000.0), ("BTCUSD", 90000.0)];
 
+/// An asset's id is its place here.
+const ASSETS: [&str; 6] = ["USD", "EUR", "JPY", "XAU", "US30", "BTC"];
+
+pub fn asset_id(name: &str) -> i64 {
+    (1..).zip(ASSETS).find(|(_, asset)| *asset == name).map_or(0, |(id, _)| id)
+}
+
 const fn listing(id: i64, name: &'static str, market: &'static str, sizes: (i32, i64, i64)) -> Listing {
     Listing { id, name, market, digits: sizes.0, lot: sizes.1, step: sizes.2 }
 }
@@ -79,11 +86,32 @@ impl Listing {
         self.lot * 100
     }
 
+    /// The base and the quote asset.
+    pub fn assets(&self) -> (i64, i64) {
+        let (base, quote) = if self.market == "US30" { ("US30", "USD") } else { self.market.split_at(3) };
+        (asset_id(base), asset_id(quote))
+    }
+
+    pub fn summary(&self) -> wire::LightSymbol {
+        wire::LightSymbol {
+            symbol_id: self.id,
+            symbol_name: Some(self.name.into()),
+            enabled: Some(true),
+            base_asset_id: Some(self.assets().0),
+            quote_asset_id: Some(self.assets().1),
+        }
+    }
+
     pub fn details(&self) -> wire::Symbol {
         wire::Symbol {
             symbol_id: self.id,
             digits: self.digits,
-            pip_position: (self.digits - 1).max(0),
+            pip_position: match self.market {
+                "EURUSD" => 4,
+                "USDJPY" => 2,
+                "XAUUSD" => 1,
+                _ => 0,
+            },
             max_volume: Some(self.max()),
             min_volume: Some(self.step),
             step_volume: Some(self.step),

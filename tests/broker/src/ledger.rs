@@ -20,6 +20,8 @@ pub struct Holding {
     pub is_buy: bool,
     pub label: String,
     pub volume: i64,
+    /// The most that it has held and had on order.
+    pub peak: i64,
     pub stop_loss: Option<f64>,
     pub take_profit: Option<f64>,
     pub is_trailing: bool,
@@ -67,6 +69,7 @@ impl Account {
                 is_buy: position.trade_data.trade_side() == TradeSide::Buy,
                 label: position.trade_data.label().into(),
                 volume: position.trade_data.volume,
+                peak: self.peaks.get(&position.position_id).copied().unwrap_or(0),
                 stop_loss: position.stop_loss,
                 take_profit: position.take_profit,
                 is_trailing: position.trailing_stop_loss(),

@@ -4,7 +4,7 @@ use cfleet_open_api::wire::{self, Frame, OrderErrorEvent, OrderType, TradeSide};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::account::{direction, is_pending};
+use crate::account::{RELATIVE_SCALE, direction, is_pending};
 use crate::{Account, Millis};
 
 /// The markets that the random owner trades, which every broker can copy without rounding.
@@ -19,6 +19,14 @@ pub enum Act {
     Open {
         symbol: String,
         volume: i64,
+    },
+    /// As `Open`, with levels at these distances from its fill.
+    Enter {
+        symbol: String,
+        volume: i64,
+        stop: Option<f64>,
+        target: Option<f64>,
+        label: Option<String>,
     },
     Place {
         symbol: String,
@@ -91,6 +99,17 @@ impl Account {
         };
         Ok(match *act {
             Act::Open { ref symbol, volume } => (Frame::of(&market_order(named(symbol)?, volume)), None),
+            Act::Enter { ref symbol, volume, stop, target, ref label } => {
+                let [relative_stop_loss, relative_take_profit] =
+                    [stop, target].map(|distance| Some((distance? * RELATIVE_SCALE).round() as i64));
+                let order = wire::NewOrderReq {
+                    relative_stop_loss,
+                    relative_take_profit,
+                    label: label.clone(),
+                    ..market_order(named(symbol)?, volume)
+                };
+                (Frame::of(&order), None)
+            }
             Act::Place { ref symbol, volume, trigger, price, stop_loss, expires_at } => {
                 let is_limit = trigger == Trigger::Limit;
                 let order = wire::NewOrderReq {

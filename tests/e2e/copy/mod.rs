@@ -3,6 +3,7 @@
 mod doubt;
 mod leases;
 mod mirroring;
+mod risk;
 mod sdk;
 mod set_up;
 mod steering;

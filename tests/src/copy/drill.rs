@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use cfleet_broker_simulator::Conditions;
-use cfleet_broker_simulator::brokers::OPENING_PRICES;
+use cfleet_broker_simulator::brokers::{BROKERS, OPENING_PRICES};
 use chrono::{DateTime, TimeDelta, Utc};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -14,14 +14,14 @@ use tokio::time::{Instant, sleep};
 
 use super::faults::{ALL, Replica, Targets};
 use super::judge::{Case, Violation};
-use super::{Broker, beta_rules, gamma_rules};
+use super::lock_out::LockOut;
+use super::{Broker, Drawn};
 use crate::{Api, Postgres, Rig, items, text};
 
 pub const KINDS: usize = ALL.len();
 
 const SOURCES: Range<i64> = 1001..1005;
-/// How far each destination's number is above its source's, and its volume over the source's.
-const DESTINATIONS: [(i64, i64); 2] = [(1000, 2), (2000, 1)];
+const LOCKED_OUT: i64 = 2005;
 const FAULTS_PER_ROUND: usize = 4;
 /// After each round the sources rest, and the copies get this long to be right.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -39,12 +39,15 @@ pub struct Report {
     /// With the destination's number.
     pub violations: BTreeSet<(i64, Violation)>,
     pub casualties: Vec<String>,
+    /// The orders that the lock-out has skipped. `None` if it has not held.
+    pub kept_out: Option<u64>,
 }
 
 struct Judge<'a> {
     broker: &'a Broker,
     api: Api,
-    profiles: Vec<String>,
+    /// Each one's route, and its destinations with their rules.
+    profiles: Vec<(String, [(i64, Drawn); 2])>,
     /// When faults struck that can catch an order in flight.
     windows: Vec<Range<DateTime<Utc>>>,
 }
@@ -53,7 +56,7 @@ struct Judge<'a> {
 pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     let rig = Rig::new().await;
     let mut postgres = Postgres::create(&rig.path("postgres-a"), rig.address()).await;
-    let broker = &Broker::start(&rig, &format!("--accounts {}", SOURCES.count())).await;
+    let broker = &Broker::start(&rig, &format!("--accounts {}", SOURCES.count() + 1)).await;
     let mut replicas = Vec::new();
     for name in ["r0", "r1", "r2"] {
         replicas.push(Replica::start(&rig, &postgres, broker, name).await);
@@ -62,15 +65,19 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     for ctid in ["alpha", "beta", "gamma"] {
         links.push(broker.link(&api, ctid).await);
     }
+    let mut random = Rng::with_seed(seed);
     for source in SOURCES {
-        let route =
-            api.profile(source, &[(source + 1000, beta_rules()), (source + 2000, gamma_rules())]).await;
+        let drawn = [&BROKERS[1], &BROKERS[2]]
+            .map(|broker| (broker.numbers + source % 1000, Drawn::new(&mut random, broker)));
+        drawn.iter().for_each(|(account, drawn)| println!("{account}: {}", drawn.rules));
+        let route = api.profile(source, &drawn.clone().map(|(account, drawn)| (account, drawn.rules))).await;
         api.steer(&route, "start").await;
-        profiles.push(route);
+        profiles.push((route, drawn));
     }
+    let lock_out = LockOut::bring_about(LOCKED_OUT, &profiles[0].0, broker, &mut replicas).await;
 
     let (mut judge, mut report) = (Judge { broker, api, profiles, windows: Vec::new() }, Report::default());
-    let (mut random, mut deck, began) = (Rng::with_seed(seed), Vec::new(), Instant::now());
+    let (mut deck, began) = (Vec::new(), Instant::now());
     while report.trades < trades || report.faults.values().sum::<usize>() < faults {
         let trading = trade(broker, random.fork());
         let round = async {
@@ -101,6 +108,7 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
         tokio::select! { () = round => {}, () = trading => {} }
         judge.review(&mut report).await;
     }
+    report.kept_out = lock_out.review(&judge.api, broker).await;
     report.casualties = replicas.iter_mut().filter_map(|replica| replica.process.casualty()).collect();
     if !report.is_clean() {
         rig.keep_logs().await;
@@ -133,15 +141,14 @@ impl Judge<'_> {
         loop {
             let (mut violations, mut doubts) = (BTreeSet::new(), Vec::new());
             let alarms = self.api.all("/api/events", "kind=copy.inDoubt").await;
+            let lock_outs = self.api.all("/api/events", "kind=copy.lockedOut").await;
             (report.trades, report.in_doubt, report.entries) = (0, alarms.len(), BTreeMap::new());
-            for (source, route) in SOURCES.zip(&self.profiles) {
+            for (source, (route, drawn)) in SOURCES.zip(&self.profiles) {
                 let ledger = self.broker.ledger(source).await;
                 let orders = ledger.holdings.iter().flat_map(|holding| &holding.instructions);
                 report.trades += orders.filter(|order| order.filled > 0).count();
                 let profile = self.api.get(route).await.ok();
-                for (destination, (offset, factor)) in
-                    items(&profile["destinations"]).iter().zip(DESTINATIONS)
-                {
+                for (destination, (account, drawn)) in items(&profile["destinations"]).iter().zip(drawn) {
                     let filter = format!("destinationId={}", text(&destination["id"]));
                     let (mut excused, mut found) = (BTreeSet::new(), Vec::new());
                     for entry in self.api.all(&format!("{route}/journal"), &filter).await {
@@ -156,6 +163,8 @@ impl Judge<'_> {
                             "inDoubt" | "dismissed" => {
                                 found.push(Violation::Missed(trade, "no fault explains its doubt"))
                             }
+                            "shadow" => drop(excused.insert(trade)),
+                            "skipped" if drawn.explains(text(&entry["cause"])) => drop(excused.insert(trade)),
                             "sending" => found.push(Violation::Missed(trade, "its order is never settled")),
                             _ => {}
                         }
@@ -163,11 +172,18 @@ impl Judge<'_> {
                             (status == "inDoubt").then(|| format!("{route}/journal/{}/resolve", entry["id"])),
                         );
                     }
-                    let destination = &self.broker.ledger(source + offset).await;
+                    if lock_outs
+                        .iter()
+                        .any(|event| text(&event["message"]).contains(&format!("account {account}:")))
+                    {
+                        excused.extend(ledger.holdings.iter().map(|original| original.id));
+                    }
+                    let (destination, factor) = (&self.broker.ledger(*account).await, drawn.factor);
+                    found.extend(drawn.breaches(&self.broker.ledger(source).await, destination));
                     found.extend(
                         Case { source: &ledger, destination, factor, excused: &excused }.violations(),
                     );
-                    violations.extend(found.into_iter().map(|violation| (source + offset, violation)));
+                    violations.extend(found.into_iter().map(|violation| (*account, violation)));
                 }
             }
             let is_pending = |found: &(_, Violation)| {
@@ -195,7 +211,7 @@ impl Judge<'_> {
 
 impl Report {
     pub fn is_clean(&self) -> bool {
-        self.violations.is_empty() && self.casualties.is_empty()
+        self.violations.is_empty() && self.casualties.is_empty() && self.kept_out.is_some()
     }
 }
 
@@ -209,13 +225,25 @@ impl fmt::Display for Report {
         self.violations
             .iter()
             .try_for_each(|(account, violation)| writeln!(f, "{account}: {violation:?}"))?;
-        let duplicated =
-            self.violations.iter().filter(|(_, one)| matches!(one, Violation::Duplicated(..))).count();
-        let (faults, missed) = (self.faults.values().sum::<usize>(), self.violations.len() - duplicated);
+        match self.kept_out {
+            Some(count) => writeln!(
+                f,
+                "\nThe lock-out of {LOCKED_OUT} survived kill -9 of its host and every later fault, and skipped {count} orders"
+            )?,
+            None => writeln!(f, "\nThe lock-out of {LOCKED_OUT} did not hold")?,
+        }
+        let count =
+            |is_kind: fn(&Violation) -> bool| self.violations.iter().filter(|(_, one)| is_kind(one)).count();
+        let (duplicated, missed) = (
+            count(|one| matches!(one, Violation::Duplicated(..))),
+            count(|one| matches!(one, Violation::Missed(..))),
+        );
+        let (faults, forbidden) =
+            (self.faults.values().sum::<usize>(), self.violations.len() - duplicated - missed);
         let Self { trades, in_doubt, .. } = self;
         writeln!(
             f,
-            "\n{trades} trades, {faults} faults, {in_doubt} in doubt, {duplicated} duplicated, {missed} missed"
+            "{trades} trades, {faults} faults, {in_doubt} in doubt, {duplicated} duplicated, {missed} missed, {forbidden} forbidden"
         )
     }
 }

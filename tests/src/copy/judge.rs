@@ -11,13 +11,15 @@ const ROUNDING: f64 = 0.000_1;
 pub enum Violation {
     Duplicated(i64, &'static str),
     Missed(i64, &'static str),
+    /// A copy that the rules do not allow.
+    Forbidden(i64, &'static str),
 }
 
-/// A destination that should hold `factor` times the source's units.
+/// A destination that should hold `factor` times the source's units or, without one, something of each trade.
 pub struct Case<'a> {
     pub source: &'a Ledger,
     pub destination: &'a Ledger,
-    pub factor: i64,
+    pub factor: Option<i64>,
     /// The source's positions for which a rule has skipped an order, or an order is in doubt.
     pub excused: &'a BTreeSet<i64>,
 }
@@ -48,14 +50,14 @@ impl Case<'_> {
             copies.iter().filter(|copy| copy.bought() > 0 || copy.pending().is_some()).collect();
         // A pending order fills by its own broker's prices, with the volume that it had then.
         let follows_deals = |copy: &&&&Holding| copy.instructions.iter().all(|order| order.price.is_none());
-        let copy = real.first().filter(follows_deals);
+        let copy = real.first().filter(follows_deals).zip(self.factor);
         if BTreeSet::from_iter(&labels).len() < labels.len() {
             Some("the broker accepted one order twice")
         } else if real.len() > 1 {
             Some("it has two copies")
-        } else if copy.is_some_and(|copy| copy.bought() > original.bought() * self.factor) {
+        } else if copy.is_some_and(|(copy, factor)| copy.bought() > original.bought() * factor) {
             Some("its copy grew by more than it did")
-        } else if copy.is_some_and(|copy| trimmed(copy, true) > trimmed(original, false) * self.factor) {
+        } else if copy.is_some_and(|(copy, factor)| trimmed(copy, true) > trimmed(original, false) * factor) {
             Some("its copy was reduced by more than it was")
         } else {
             None
@@ -71,14 +73,14 @@ impl Case<'_> {
         if self.excused.contains(&original.id) {
             return None;
         }
+        let Some(factor) = self.factor else { return copy.is_none().then_some("it has no copy") };
         if let Some(order) = original.pending() {
-            let is_alike = |copy: &Instruction| {
-                copy.volume == order.volume * self.factor && is_near(copy.price, order.price)
-            };
+            let is_alike =
+                |copy: &Instruction| copy.volume == order.volume * factor && is_near(copy.price, order.price);
             return (held == 0 && !waiting.is_some_and(is_alike))
                 .then_some("its pending order is not mirrored");
         }
-        if held != original.volume * self.factor || waiting.is_some() {
+        if held != original.volume * factor || waiting.is_some() {
             return Some("its copy has the wrong volume");
         }
         None

@@ -1,10 +1,11 @@
 //! Profiles and journals in words.
 
 use anyhow::Result;
-use cfleet_api::{Destination, JournalEntry, Profile};
-use cfleet_copy::Sizing;
+use cfleet_api::{Destination, DestinationReport, Forecast, JournalEntry, Profile};
+use cfleet_copy::Rules;
+use serde_json::{Value, json};
 
-use crate::output::{Output, cell, facts, short, table, text, time};
+use crate::output::{Output, cell, facts, joined, short, table, text, time};
 
 pub fn profiles(profiles: &[Profile], out: Output) -> Result<()> {
     let header = ["ID", "NAME", "SOURCE", "DESTINATIONS", "STATE", "HOST", "NOTE"];
@@ -16,7 +17,7 @@ pub fn profiles(profiles: &[Profile], out: Output) -> Result<()> {
             let troubled = profile
                 .destinations
                 .iter()
-                .find(|destination| destination.problem.is_some() || destination.in_doubt > 0);
+                .find(|destination| destination.trouble().is_some() || destination.in_doubt > 0);
             let note =
                 profile
                     .wait_reason
@@ -58,13 +59,6 @@ pub fn destination(destination: &Destination, out: Output) -> Result<()> {
 fn destinations(destinations: &[Destination]) -> String {
     let rows = destinations.iter().map(|destination| {
         let rules = &destination.rules;
-        let sizing = match rules.sizing {
-            Sizing::FixedLots(lots) => format!("{lots} lots"),
-            Sizing::LotMultiplier(factor) => format!("lots × {factor}"),
-            Sizing::NotionalMultiplier(factor) => format!("units × {factor}"),
-            Sizing::BalanceMultiplier(factor) => format!("by balance × {factor}"),
-            Sizing::EquityMultiplier(factor) => format!("by equity × {factor}"),
-        };
         let listed = rules
             .symbols
             .iter()
@@ -85,24 +79,81 @@ fn destinations(destinations: &[Destination]) -> String {
             .collect();
         [
             destination.account.to_string(),
-            sizing,
-            rules.max_delay.to_string(),
+            cell(joined(rules.manners().map(str::to_owned).chain([rules.sizing.to_string()]))),
             symbols.join(", "),
             standing(destination),
         ]
     });
-    table(
-        [["DESTINATION", "SIZING", "MAX DELAY", "SYMBOLS", "STATUS"].map(str::to_owned)]
-            .into_iter()
-            .chain(rows),
-    )
+    let table =
+        table([["DESTINATION", "SIZING", "SYMBOLS", "STATUS"].map(str::to_owned)].into_iter().chain(rows));
+    format!("{table}\n{}", String::from_iter(destinations.iter().filter_map(particulars)))
 }
 
 fn standing(destination: &Destination) -> String {
     let copies = destination.open_copies.map(|count| format!("{count} open"));
     let doubts = (destination.in_doubt > 0).then(|| format!("{} in doubt", destination.in_doubt));
-    let parts: Vec<_> = [copies, destination.problem.clone(), doubts].into_iter().flatten().collect();
-    cell((!parts.is_empty()).then(|| parts.join(", ")))
+    let lock =
+        destination.settings_locked_until.map(|until| format!("settings locked until {}", time(until)));
+    cell(joined([copies, destination.trouble(), doubts, lock].into_iter().flatten()))
+}
+
+/// Those that differ from the defaults and have no column, and what the guards measure from.
+fn particulars(destination: &Destination) -> Option<String> {
+    let flat = |rules: &Rules| {
+        let [Value::Object(own), Value::Object(guards)] = [json!(rules), json!(rules.guards)] else {
+            return Vec::new();
+        };
+        own.into_iter().chain(guards).collect()
+    };
+    let (usual, watch) = (flat(&Rules::default()), &destination.watch);
+    let shown = ["guards", "sizing", "symbols", "symbolMap", "shadow", "manageOnly", "reverse"];
+    let unusual = flat(&destination.rules)
+        .into_iter()
+        .filter(|rule| !usual.contains(rule) && !shown.contains(&&*rule.0));
+    let marks = [
+        watch.peak.map(|peak| format!("highest equity {peak}")),
+        watch
+            .day
+            .as_ref()
+            .map(|day| format!("the day began at {} and ends {}", day.equity, time(day.ends_at))),
+    ];
+    let all = unusual
+        .map(|(name, value)| format!("{name} {}", value.to_string().replace('"', "")))
+        .chain(marks.into_iter().flatten());
+    joined(all).map(|all| format!("\n{}: {all}", destination.account))
+}
+
+pub fn forecasts(forecasts: &[Forecast], out: Output) -> Result<()> {
+    out.list(forecasts, "It has no destination yet.", ["ACCOUNT", "WOULD", "WHY"], |forecast| {
+        [forecast.account.to_string(), forecast.in_words(), forecast.reason.clone()]
+    })
+}
+
+pub fn report(report: &DestinationReport, out: Output) -> Result<()> {
+    let DestinationReport { copied, rejected, shadow, fills, skips } = report;
+    let mut text = format!("{copied} copied, {rejected} rejected, {shadow} in shadow.");
+    if !fills.is_empty() {
+        let header = ["SYMBOL", "FILLS", "LATENCY IN MS (P50 / P90 / P99 / MAX)", "SLIPPAGE IN PIPS"]
+            .map(str::to_owned);
+        let rows = fills.iter().map(|one| {
+            [
+                one.symbol.clone().unwrap_or("all".into()),
+                one.count.to_string(),
+                one.latency_ms.to_string(),
+                one.slippage_pips.to_string(),
+            ]
+        });
+        text += &format!("\n\n{}", table([header].into_iter().chain(rows)));
+    }
+    if !skips.is_empty() {
+        let rows =
+            skips.iter().map(|one| [one.cause.to_string(), one.count.to_string(), one.latest_reason.clone()]);
+        text += &format!(
+            "\n\n{}",
+            table([["SKIPPED FOR", "TIMES", "THE LATEST"].map(str::to_owned)].into_iter().chain(rows))
+        );
+    }
+    out.show(report, text)
 }
 
 pub fn journal(entries: &[JournalEntry], out: Output) -> Result<()> {

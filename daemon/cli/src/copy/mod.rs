@@ -1,18 +1,19 @@
 //! `cfleet copy …`
 
 mod describe;
+mod destinations;
 mod links;
 mod rules;
+pub mod symbols;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cfleet_api::{Destination, JournalFilter, NewDestination, NewProfile, Profile};
-use cfleet_copy::{Rules, Status};
+use cfleet_api::{JournalFilter, NewProfile, Profile};
+use cfleet_copy::Status;
 use cfleet_types::{Name, did_you_mean};
 use reqwest::Method;
 
-use self::rules::RuleFlags;
 use crate::client::Client;
 use crate::library::{only, starts};
 use crate::output::Output;
@@ -37,23 +38,11 @@ pub enum Command {
         #[arg(long)]
         source: Name,
     },
-    /// Add a destination to a profile
-    Add {
-        profile: Name,
-        /// The number of the linked account to copy to
-        account: Name,
-        #[command(flatten)]
-        flags: RuleFlags,
-    },
-    /// Change a destination's rules. Open copies keep their proportion
-    Edit {
-        profile: Name,
-        account: Name,
-        #[command(flatten)]
-        flags: RuleFlags,
-    },
-    /// Take a destination out of a profile. Its copies stay open
-    Remove { profile: Name, account: Name },
+    #[command(flatten)]
+    Destination(Box<destinations::Command>),
+    /// Suggest, check, export and import symbol maps
+    #[command(subcommand)]
+    Symbols(symbols::Command),
     /// Copy what the source does from now on
     Start(Steer),
     /// Open nothing new, and still mirror closes and stops
@@ -102,42 +91,18 @@ impl Command {
                     format!("Made {}. Give it a destination with `cfleet copy add`.", profile.name),
                 )
             }
-            Self::Add { profile, account, flags } => {
-                let request = NewDestination { account, rules: flags.over(Rules::default())? };
-                describe::destination(
-                    &client
-                        .create(&format!("{}/destinations", find(client, &profile).await?.1), &request)
-                        .await?,
-                    out,
-                )
-            }
-            Self::Edit { profile, account, flags } => {
-                let (profile, route) = find(client, &profile).await?;
-                let Destination { id, rules, .. } = destination(profile, &account)?;
-                describe::destination(
-                    &client.put(&format!("{route}/destinations/{id}"), &flags.over(rules)?).await?,
-                    out,
-                )
-            }
-            Self::Remove { profile, account } => {
-                let (profile, route) = find(client, &profile).await?;
-                client
-                    .tell(
-                        Method::DELETE,
-                        &format!("{route}/destinations/{}", destination(profile, &account)?.id),
-                        &(),
-                    )
-                    .await?;
-                out.done(format!("Removed {account}. Any copies that it has stay open."))
-            }
+            Self::Destination(command) => command.run(client, out).await,
+            Self::Symbols(command) => command.run(client, out).await,
             Self::Start(steer) => steer.run("start", client, out).await,
             Self::Pause(steer) => steer.run("pause", client, out).await,
             Self::Stop(steer) => steer.run("stop", client, out).await,
             Self::Flatten(steer) => steer.run("flatten", client, out).await,
             Self::Journal { profile, account, status, limit } => {
                 let (profile, route) = find(client, &profile).await?;
-                let destination_id =
-                    account.map(|account| destination(profile, &account)).transpose()?.map(|found| found.id);
+                let destination_id = account
+                    .map(|account| destinations::among(profile, &account))
+                    .transpose()?
+                    .map(|found| found.id);
                 let mut entries = client
                     .list(
                         &format!("{route}/journal"),
@@ -192,12 +157,4 @@ async fn find(client: &Client, called: &Name) -> Result<(Profile, String)> {
         only(profiles, "profile", called)?.with_context(|| format!("there is no profile {called}{hint}"))?;
     let route = format!("{PROFILES}/{}", profile.id);
     Ok((profile, route))
-}
-
-fn destination(mut profile: Profile, account: &Name) -> Result<Destination> {
-    profile.destinations.retain(|destination| {
-        [destination.account.to_string(), destination.account.id.to_string()].contains(&account.to_string())
-    });
-    only(profile.destinations, "destination", account)?
-        .with_context(|| format!("{} does not copy to {account}", profile.name))
 }

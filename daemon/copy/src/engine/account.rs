@@ -1,17 +1,19 @@
 //! What is known of one account, and keeping that true.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::{Command, Party, Question, Round, Snapshot, Ticket};
-use crate::{Book, Catalog, Event, Funds, Order, Time};
+use super::{Command, Party, Question, Reading, Round, Snapshot, Ticket};
+use crate::{Book, Catalog, DestinationId, Event, Funds, Order, Quote, SymbolId, Time};
 
 /// Events should make this needless.
 const REFRESH_INTERVAL: TimeDelta = TimeDelta::seconds(60);
 const RETRY_PAUSE: TimeDelta = TimeDelta::seconds(1);
 /// How old a balance or equity may be when it sizes a copy.
 const FUNDS_LIFETIME: TimeDelta = TimeDelta::seconds(10);
+const QUOTE_LIFETIME: TimeDelta = TimeDelta::milliseconds(250);
 
 #[derive(Default)]
 pub struct Account {
@@ -26,6 +28,7 @@ pub struct Account {
     /// No snapshot is asked for before this.
     pause_until: Time,
     funds: Option<(Funds, Time)>,
+    quotes: BTreeMap<SymbolId, (Quote, Time)>,
 }
 
 struct Fetch {
@@ -87,11 +90,11 @@ impl Account {
                 }),
                 round.now + REFRESH_INTERVAL,
             );
-            round.plan.commands.push(Command::FetchSnapshot {
+            round.plan.commands.push(Command::Read(Reading::Snapshot {
                 party,
                 ticket,
                 history_since: look_up.map(|look_up| look_up.since),
-            });
+            }));
         }
     }
 
@@ -115,6 +118,23 @@ impl Account {
 
     pub fn set_funds(&mut self, funds: Funds, now: Time) {
         self.funds = Some((funds, now));
+    }
+
+    pub fn funds_read_at(&self) -> Option<Time> {
+        self.funds.map(|(_, at)| at)
+    }
+
+    pub fn set_quote(&mut self, symbol: SymbolId, quote: Quote, now: Time) {
+        self.quotes.insert(symbol, (quote, now));
+    }
+
+    /// Asks for it unless it is fresh.
+    pub fn quote(&self, own: DestinationId, symbol: SymbolId, round: &mut Round) -> Option<Quote> {
+        let fresh = self.quotes.get(&symbol).filter(|(_, at)| round.now - *at < QUOTE_LIFETIME);
+        if fresh.is_none() {
+            round.ask(Question::Quote(own, symbol));
+        }
+        fresh.map(|(quote, _)| *quote)
     }
 
     /// Asks for them unless they are fresh.

@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use super::trade::Trade;
 use super::view::View;
 use super::{Round, Ticket, step};
-use crate::{Action, Answer, Entry, Mode, Protection, Rejection, Request, Status, Time};
+use crate::{Action, Answer, Entry, Guard, Mode, Protection, Rejection, Request, Status, Time};
 
 const FIRST_PAUSE: TimeDelta = TimeDelta::milliseconds(500);
 /// How long events get to show the effect of an accepted request.
@@ -41,6 +41,10 @@ impl Errand {
         self.note.action == Action::Close
     }
 
+    pub fn reason(&self) -> Option<String> {
+        self.note.reason.clone()
+    }
+
     fn ends_exposure(&self) -> bool {
         matches!(self.note.action, Action::Close | Action::Cancel)
     }
@@ -60,34 +64,44 @@ pub fn run(trade: &mut Trade, view: &View, round: &mut Round) {
     if action == Action::Protect {
         trade.set_mirrored(None);
     }
-    let note = Entry { reason: Some(reason), ..view.entry(action, Status::Copied, round.now) };
+    let note = Entry {
+        reason: Some(reason),
+        mirrored: view.protection(),
+        ..view.entry(action, Status::Copied, round.now)
+    };
     let state = State::InFlight(round.send(view.destination.id, request.clone()));
     trade.errand = Some(Errand { request, note, tries: tries + 1, state, refusal });
 }
 
 fn needed(trade: &mut Trade, view: &View, round: &mut Round) -> Option<(Action, Request, String)> {
-    let mode = round.mode;
     let cancel = |reason: &str| {
         view.copy
             .pending()
             .map(|(order, _)| (Action::Cancel, Request::Cancel { order: order.id }, reason.to_owned()))
     };
-    if mode == Mode::Flattened || view.is_orphaned() {
-        let reason =
-            if mode == Mode::Flattened { "The profile is flattened" } else { "The source no longer has it" };
+    let why_close = match view.lock_out {
+        _ if round.mode == Mode::Flattened => Some("The profile is flattened".to_owned()),
+        Some(lock_out) if lock_out.closes_copies => Some(lock_out.to_string()),
+        _ => view.is_orphaned().then(|| "The source no longer has it".to_owned()),
+    };
+    if let Some(reason) = why_close {
         let close = view.copy.position.map(|copy| Request::Close { position: copy.id, volume: copy.volume });
-        return cancel(reason).or(close.map(|close| (Action::Close, close, reason.to_owned())));
+        return cancel(&reason).or(close.map(|close| (Action::Close, close, reason)));
     }
-    let (original, contract) = (view.source_contract()?, view.copy_contract().ok()?);
+    // A pending order would open by itself.
+    let bar = view.lock_out.filter(|lock_out| lock_out.guard != Guard::Breaker);
+    if let Some(cancellation) = bar.and_then(|lock_out| cancel(&lock_out.to_string())) {
+        return Some(cancellation);
+    }
+    view.source_contract()?;
     match (view.copy.pending(), view.source.pending()) {
         (Some(_), None) => cancel("The source's order filled first").filter(|_| trade.begin_replacing()),
-        (Some((copy, old)), Some((order, terms))) => {
-            let terms = contract.terms(terms, original);
-            let target = trade
+        (Some((copy, old)), Some((order, _))) => {
+            let terms = view.terms()?;
+            let volume = trade
                 .basis()
-                .and_then(|basis| step::pending_target(basis, order.volume, view))
-                .unwrap_or(copy.volume);
-            let volume = if mode == Mode::Running { target } else { target.min(copy.volume) };
+                .and_then(|basis| step::amended_volume(basis, (order.volume, copy.volume), view, round));
+            let volume = volume.unwrap_or(copy.volume);
             let reason = format!("{volume} at {}; {}", terms.price, describe(terms.protection));
             ((old, copy.volume) != (terms, volume)).then_some((
                 Action::Amend,
@@ -96,18 +110,18 @@ fn needed(trade: &mut Trade, view: &View, round: &mut Round) -> Option<(Action, 
             ))
         }
         (None, _) => {
-            let (copy, protection) =
-                (view.copy.position?, contract.protection(view.source.position?.protection));
+            let (copy, mirrored) = (view.copy.position?, view.protection()?);
+            let protection = view.with_own_levels(mirrored, copy.protection);
             // The book may not show yet what this host has asked for.
             let has_asked = trade.errand.as_ref().is_some_and(|errand| errand.note.action == Action::Protect);
             if copy.protection == protection && !has_asked {
                 // The levels of a pending order follow its fill.
                 if round.is_due(copy.opened_at + SETTLING_TIME) {
-                    trade.set_mirrored(Some(protection));
+                    trade.set_mirrored(Some(mirrored));
                 }
                 return None;
             }
-            let is_mirrored = trade.entries().last().is_none_or(|latest| latest.mirrored == Some(protection));
+            let is_mirrored = trade.entries().last().is_none_or(|latest| latest.mirrored == Some(mirrored));
             (!is_mirrored).then(|| {
                 (Action::Protect, Request::Protect { position: copy.id, protection }, describe(protection))
             })
@@ -134,13 +148,14 @@ pub fn answer(trade: &mut Trade, ticket: Ticket, answer: &Answer, now: Time) -> 
             ..errand.note.clone()
         }),
     };
-    if let (Answer::Accepted, &Request::Protect { protection, .. }) = (answer, &errand.request) {
-        trade.set_mirrored(Some(protection));
+    if (answer, errand.note.action) == (&Answer::Accepted, Action::Protect) {
+        let mirrored = errand.note.mirrored;
+        trade.set_mirrored(mirrored);
     }
     Some(note)
 }
 
-fn describe(protection: Protection) -> String {
+pub fn describe(protection: Protection) -> String {
     let [stop_loss, take_profit] = [protection.stop_loss, protection.take_profit]
         .map(|level| level.map_or("none".into(), |price| price.to_string()));
     format!(

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::account::{Account, LookUp};
 use super::errand::{self, Errand};
+use super::sentry::{Sentry, WatchChange};
 use super::trade::Trade;
 use super::view::{Holding, View};
-use super::{Destination, MOST_UNSAVED_NOTES, Party, Round, Snapshot, Ticket, step};
+use super::{Destination, MOST_UNSAVED_NOTES, Party, Round, Snapshot, Ticket, shadow, step};
 use crate::{
-    Action, Answer, Book, Entry, Event, Label, Mode, Order, Position, PositionId, Rejection, Status, Time,
-    Volume,
+    Action, Answer, Book, Cause, Entry, Event, Funds, Label, Mode, Order, Position, PositionId, Rejection,
+    Status, Time, Volume,
 };
 
 pub struct Mirror {
     destination: Destination,
     pub account: Account,
+    sentry: Sentry,
     /// By the source's position.
     trades: BTreeMap<PositionId, Trade>,
     notes: VecDeque<Entry>,
@@ -23,8 +25,9 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(destination: Destination) -> Self {
+    pub fn new(mut destination: Destination) -> Self {
         Self {
+            sentry: Sentry::new(std::mem::take(&mut destination.watch)),
             destination,
             account: Account::default(),
             trades: BTreeMap::new(),
@@ -47,6 +50,11 @@ impl Mirror {
         self.account.hear(event);
     }
 
+    pub fn see_funds(&mut self, funds: Funds, now: Time) {
+        self.account.set_funds(funds, now);
+        self.sentry.see_funds(&self.destination.rules.guards, funds, now);
+    }
+
     pub fn refresh(&mut self, ticket: Ticket, snapshot: Option<Snapshot>, now: Time) {
         let (searched_at, history) = self.account.refresh(ticket, snapshot, now).unzip();
         let working: Vec<_> = self.account.book.orders.values().cloned().collect();
@@ -65,6 +73,10 @@ impl Mirror {
     }
 
     pub fn decide(&mut self, source: &Account, round: &mut Round) {
+        for is_rejected in self.trades.values_mut().flat_map(Trade::take_outcomes) {
+            self.sentry.see_outcome(&self.destination.rules.guards, is_rejected, round.now);
+        }
+        let (lock_out, mut notes) = (self.sentry.watch.lock_out(round.now), Vec::new());
         let originals = Holding::at_source(&source.book);
         let copies = Holding::at_destination(&self.account.book, &self.destination);
         let (knows_source, knows_copies) = (source.catalog().is_some(), self.account.catalog().is_some());
@@ -74,6 +86,7 @@ impl Mirror {
         for id in ids {
             let [original, copy] =
                 [&originals, &copies].map(|holdings| holdings.get(&id).copied().unwrap_or_default());
+            let trade = self.trades.entry(id).or_default();
             let view = &View {
                 trade: id,
                 destination: &self.destination,
@@ -81,8 +94,10 @@ impl Mirror {
                 copy,
                 source_account: source,
                 copy_account: &self.account,
+                is_reversed: trade.is_reversed().unwrap_or(self.destination.rules.reverse),
+                shadow: trade.shadow(),
+                lock_out,
             };
-            let trade = self.trades.entry(id).or_default();
             trade.release(view, round);
             if !knows_copies {
                 continue;
@@ -104,9 +119,16 @@ impl Mirror {
                     trade.add(entry);
                 }
             }
+            if knows_source {
+                notes.extend(shadow::follow(trade, view, round));
+            }
             if knows_source && original.is_empty() && copy.is_empty() && trade.retire() {
                 self.trades.remove(&id);
             }
+        }
+        notes.into_iter().for_each(|note| self.note(note));
+        if knows_copies {
+            Sentry::poll(&self.destination, &self.account, round);
         }
         let look_ups = self.trades.values().filter_map(Trade::look_up);
         let look_up = look_ups.reduce(|a, b| LookUp { due: a.due.min(b.due), since: a.since.min(b.since) });
@@ -115,6 +137,14 @@ impl Mirror {
 
     pub fn take_unsaved(&mut self) -> impl Iterator<Item = Entry> {
         self.notes.drain(..).chain(self.trades.values_mut().flat_map(Trade::take_unsaved))
+    }
+
+    pub fn take_unsaved_watch(&mut self) -> Option<WatchChange> {
+        self.sentry.take_unsaved(&self.destination)
+    }
+
+    pub fn decision(&self, trade: PositionId) -> Option<&Entry> {
+        self.trades.get(&trade)?.entries().next()
     }
 
     pub fn saved(&mut self) {
@@ -153,11 +183,9 @@ impl Mirror {
     fn note_close(&mut self, closed: &Position, source: &Book, now: Time) {
         let Some(copy) = self.account.book.positions.get(&closed.id) else { return };
         let Some(label) = Label::parse(&copy.label, self.destination.path) else { return };
-        let is_ours = self
-            .trades
-            .get(&label.trade)
-            .and_then(|trade| trade.errand.as_ref())
-            .is_some_and(Errand::is_closing);
+        let errand = self.trades.get(&label.trade).and_then(|trade| trade.errand.as_ref());
+        let errand = errand.filter(|errand| errand.is_closing());
+        let is_ours = errand.is_some();
         let (original, holding) =
             (source.closing_deal(label.trade), Holding { position: Some(copy), order: None });
         let view = View {
@@ -167,9 +195,16 @@ impl Mirror {
             copy: holding,
             source_account: &self.account,
             copy_account: &self.account,
+            is_reversed: false,
+            shadow: None,
+            lock_out: None,
         };
         let note = Entry {
-            reason: (!is_ours).then(|| "Closed at the destination, by its own stop or its owner".to_owned()),
+            cause: (!is_ours).then_some(Cause::ClosedAtDestination),
+            reason: errand.map_or(
+                Some("Closed at the destination, by its own stop or its owner".into()),
+                Errand::reason,
+            ),
             source_at: original.map(|deal| deal.at),
             source_price: original.and_then(|deal| deal.price),
             volume: copy.volume,

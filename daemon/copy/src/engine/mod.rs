@@ -2,13 +2,15 @@
 
 mod account;
 mod errand;
+mod filter;
 mod mirror;
+mod preview;
+mod sentry;
+mod shadow;
+mod size;
 mod step;
 mod trade;
 mod view;
-
-use self::view::Holding;
-pub use self::view::OpenPosition;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +19,13 @@ use chrono::TimeDelta;
 
 use self::account::Account;
 use self::mirror::Mirror;
+pub use self::preview::{Preview, Supposition};
+pub use self::sentry::WatchChange;
+use self::view::Holding;
+pub use self::view::OpenPosition;
 use crate::{
     Answer, Catalog, Deal, DestinationId, Entry, Event, Funds, Mode, Order, PathTag, Position, PositionId,
-    Request, Rules, Time,
+    Quote, Request, Rules, SymbolId, Time, Watch,
 };
 
 /// How many entries of what was safe to do wait for Postgres before the oldest are dropped.
@@ -33,6 +39,10 @@ pub struct Destination {
     pub rules: Rules,
     /// What the source opened before this predates the profile.
     pub since: Time,
+    /// As it was last stored.
+    pub watch: Watch,
+    /// Rises when a person resets the watch, which voids the writes of a host that has not heard of it.
+    pub watch_epoch: i32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +73,7 @@ pub enum Input {
     /// `None` if it could not be had.
     Snapshot(Party, Ticket, Option<Snapshot>),
     Funds(Party, Funds),
+    Quote(DestinationId, SymbolId, Quote),
     Deals {
         position: PositionId,
         deals: Vec<Deal>,
@@ -78,14 +89,42 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum Command {
-    /// Write these in one statement, fenced by the lease. If that is refused, the engine is void.
-    Save(Vec<Entry>),
+    /// Write this in one statement, fenced by the lease. If that is refused, the engine is void.
+    Save(Batch),
     /// Send this at most once. It must get an answer.
     Send(DestinationId, Ticket, Request),
-    /// It must get an answer.
-    FetchSnapshot { party: Party, ticket: Ticket, history_since: Option<Time> },
     /// It must get an answer, unless the connection breaks.
+    Read(Reading),
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    pub entries: Vec<Entry>,
+    pub watches: Vec<WatchChange>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Reading {
+    Snapshot { party: Party, ticket: Ticket, history_since: Option<Time> },
     Ask(Question),
+}
+
+impl Reading {
+    pub fn party(self) -> Party {
+        match self {
+            Self::Snapshot { party, .. } | Self::Ask(Question::Funds(party)) => party,
+            Self::Ask(Question::Quote(id, _)) => Party::Destination(id),
+            Self::Ask(Question::Deals(_)) => Party::Source,
+        }
+    }
+
+    /// What to tell the engine if it could not be done.
+    pub fn failed(self) -> Input {
+        match self {
+            Self::Snapshot { party, ticket, .. } => Input::Snapshot(party, ticket, None),
+            Self::Ask(question) => Input::NoAnswer(question),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -110,14 +149,9 @@ struct Round<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Question {
     Funds(Party),
+    Quote(DestinationId, SymbolId),
     /// Of the source's position.
     Deals(PositionId),
-}
-
-impl Question {
-    pub fn party(self) -> Party {
-        if let Self::Funds(party) = self { party } else { Party::Source }
-    }
 }
 
 impl Round<'_> {
@@ -142,7 +176,7 @@ impl Round<'_> {
 
     fn ask(&mut self, question: Question) {
         let again = *self.asked.entry(question).or_insert_with(|| {
-            self.plan.commands.push(Command::Ask(question));
+            self.plan.commands.push(Command::Read(Reading::Ask(question)));
             None
         });
         if let Some(time) = again {
@@ -186,13 +220,22 @@ impl Engine {
         match input {
             Input::NoAnswer(question) => self.answered(question, now),
             Input::Connected(party) => {
-                self.asked.retain(|question, _| question.party() != party);
+                self.asked.retain(|question, _| Reading::Ask(*question).party() != party);
                 self.account(party, Account::connect);
             }
             Input::Disconnected(party) => self.account(party, Account::disconnect),
             Input::Funds(party, funds) => {
-                self.answered(Question::Funds(party), now);
-                self.account(party, |account| account.set_funds(funds, now));
+                self.asked.remove(&Question::Funds(party));
+                match party {
+                    Party::Source => self.source.set_funds(funds, now),
+                    Party::Destination(id) => {
+                        drop(self.mirrors.entry(id).and_modify(|mirror| mirror.see_funds(funds, now)))
+                    }
+                }
+            }
+            Input::Quote(id, symbol, quote) => {
+                self.asked.remove(&Question::Quote(id, symbol));
+                self.account(Party::Destination(id), |account| account.set_quote(symbol, quote, now));
             }
             Input::Event(Party::Source, event) => self.source.hear(event),
             Input::Event(Party::Destination(id), event) => {
@@ -241,8 +284,9 @@ impl Engine {
         self.source.keep_fresh(Party::Source, None, &mut round);
         if !self.is_saving {
             let entries: Vec<_> = self.mirrors.values_mut().flat_map(Mirror::take_unsaved).collect();
-            self.is_saving = !entries.is_empty();
-            round.plan.commands.extend(self.is_saving.then_some(Command::Save(entries)));
+            let watches: Vec<_> = self.mirrors.values_mut().filter_map(Mirror::take_unsaved_watch).collect();
+            self.is_saving = !entries.is_empty() || !watches.is_empty();
+            round.plan.commands.extend(self.is_saving.then_some(Command::Save(Batch { entries, watches })));
         }
         round.plan
     }

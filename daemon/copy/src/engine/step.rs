@@ -1,19 +1,14 @@
-//! Whether a trade needs an order that opens or resizes its copy, and how large.
+//! Whether a trade needs an order that opens or resizes its copy.
 //!
 //! Each such order is keyed by the source's latest deal. An engine that is behind by several deals
 //! catches up with one order.
 
-use cfleet_types::Span;
-
+use super::filter::{Objection, admit, check_slippage, may_grow, skip};
+use super::size::{self, pending_target};
 use super::trade::Trade;
 use super::view::View;
-use super::{Party, Question, Round};
-use crate::{Action, Contract, Deal, Entry, Funds, Key, Mode, Position, Ratio, Status, Time, Volume};
-
-const BELOW_MINIMUM: &str = "Too small";
-
-/// Why no order is sent. `None` means that there is no deciding yet.
-type Objection = Option<String>;
+use super::{Question, Round};
+use crate::{Action, Aspect, Cause, Deal, Entry, Key, OrderType, Position, Ratio, Status, Volume};
 
 /// The next entry for the journal, to be sent or skipped.
 pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
@@ -42,7 +37,7 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
         (Some(position), _) if has_changed(position, basis, view) => {
             let deal = unused_deal(trade, position, round)?;
             let action = match (view.copy.position, basis) {
-                (None, _) if trade.entries().all(left_no_trace) => Action::Open,
+                (None, _) if trade.is_untouched() => Action::Open,
                 (_, Some(basis)) if is_shrinking(position, basis, view) => Action::Reduce,
                 _ => Action::Increase,
             };
@@ -57,20 +52,19 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
         _ => return None,
     };
     entry.mirrored = trade.entries().last().map_or(entry.mirrored, |latest| latest.mirrored);
-    let sized = match entry.action {
-        Action::Open | Action::Place => open(&mut entry, view, round),
-        _ => resize(&mut entry, basis, view, round),
+    let (sized, is_shadow) = match entry.action {
+        Action::Open | Action::Place => (open(&mut entry, trade, view, round), view.destination.rules.shadow),
+        _ => (resize(&mut entry, basis, view, round), view.shadow.is_some()),
     };
-    if let Err(objection) = sized {
-        (entry.status, entry.reason) = (Status::Skipped, Some(objection?));
+    match sized {
+        Ok(()) if is_shadow => entry.status = Status::Shadow,
+        Ok(()) => {}
+        Err(Objection::NotYet) => return None,
+        Err(Objection::Skip(cause, reason)) => {
+            (entry.status, entry.cause, entry.reason) = (Status::Skipped, Some(cause), Some(reason));
+        }
     }
     Some(entry)
-}
-
-/// What a pending order's copy should amount to, now that the source holds `volume`.
-pub fn pending_target(basis: &Entry, volume: Volume, view: &View) -> Option<Volume> {
-    let contract = view.copy_contract().ok().filter(|_| basis.action == Action::Place)?;
-    Some(basis.ratio?.rounded_down(volume, contract).max(contract.min).min(contract.max))
 }
 
 fn has_changed(position: &Position, basis: Option<&Entry>, view: &View) -> bool {
@@ -86,17 +80,6 @@ fn is_shrinking(position: &Position, basis: &Entry, view: &View) -> bool {
         .map_or(position.volume < basis.source_volume, |target| target < basis.intended)
 }
 
-/// A copy that ever existed is never opened again, whoever closed it.
-fn left_no_trace(entry: &Entry) -> bool {
-    match (entry.action, entry.status) {
-        (_, Status::Unsent) | (Action::Place, Status::Skipped | Status::Rejected | Status::Withdrawn) => true,
-        (Action::Open, Status::Skipped) => {
-            entry.reason.as_ref().is_some_and(|reason| reason.starts_with(BELOW_MINIMUM))
-        }
-        _ => false,
-    }
-}
-
 fn unused_deal(trade: &Trade, position: &Position, round: &mut Round) -> Option<Deal> {
     let is_covered =
         |deal: &Deal, entry: &Entry| entry.key == Some(Key::Deal(deal.id)) || entry.source_at > Some(deal.at);
@@ -109,85 +92,77 @@ fn unused_deal(trade: &Trade, position: &Position, round: &mut Round) -> Option<
     deal
 }
 
-fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), Objection> {
-    let (rules, source) = (&view.destination.rules, view.source);
+fn open(entry: &mut Entry, trade: &Trade, view: &View, round: &mut Round) -> Result<(), Objection> {
+    let (source, kind) = (view.source, *entry.order_type.insert(order_type(trade, view)));
     let opened_at =
         source.position.map(|position| position.opened_at).or(entry.source_at).unwrap_or(round.now);
     let predates = opened_at < view.destination.since;
-    if predates && !rules.copy_existing {
-        return Err(Some("It predates the profile's start".into()));
+    if predates && !view.destination.rules.copy_existing {
+        return Err(skip(Cause::Predates, "It predates the profile's start"));
     }
+    view.copy_contract()?;
+    admit(kind, view)?;
     may_grow(source.position.filter(|_| !predates).map(|position| position.grown_at), view, round)?;
-    let contract = view.copy_contract()?;
-    let funds = match rules.sizing.needs_funds() {
-        true => {
-            let party = Party::Destination(view.destination.id);
-            view.source_account
-                .funds(Party::Source, round)
-                .zip(view.copy_account.funds(party, round))
-                .ok_or(None)?
-        }
-        false => (Funds::default(), Funds::default()),
-    };
-    let ordered = source.volume() + source.order.map_or(Volume::ZERO, |order| order.volume - order.filled);
-    let ratio = view
-        .source_contract()
-        .and_then(|original| Ratio::of(rules.sizing, ordered, (original, contract), funds));
-    grow(entry, ratio.ok_or("An account has no funds to size it by".to_owned())?, Volume::ZERO, contract)
+    entry.ordered = source.volume() + source.order.map_or(Volume::ZERO, |order| order.volume - order.filled);
+    size::open(entry, view, round)?;
+    check_slippage(entry, view, round)
 }
 
-fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &Round) -> Result<(), Objection> {
-    let (held, source) = (entry.before, entry.source_volume);
+/// A snapshot does not say which order opened a position, so one that was never seen pending counts as a market order.
+fn order_type(trade: &Trade, view: &View) -> OrderType {
+    let seen = view
+        .source
+        .position
+        .and_then(|position| position.origin)
+        .or(view.source.order.map(|order| order.kind));
+    seen.or(trade.entries().rev().find_map(|entry| entry.order_type)).unwrap_or(OrderType::Market)
+}
+
+fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &mut Round) -> Result<(), Objection> {
+    let (rules, held, source) = (&view.destination.rules, entry.before, entry.source_volume);
     if held == Volume::ZERO {
-        return Err(Some("There is no copy: it was skipped, or closed at the destination".into()));
+        return Err(skip(Cause::NoCopy, "There is no copy: it was skipped, or closed at the destination"));
     }
     let Some((basis, ratio)) = basis.and_then(|basis| Some((basis, basis.ratio?))) else {
         entry.ratio = Some(Ratio::between(held, source));
-        return Err(Some("Adopted a copy that the journal did not have".into()));
+        return Err(skip(Cause::Adopted, "Adopted a copy that the journal did not have"));
     };
     // What was skipped, rejected or closed by hand is not made up for later.
     let is_short = held < basis.intended && basis.action != Action::Place;
     let ratio = if is_short { Ratio::between(held, basis.source_volume) } else { ratio };
     entry.ratio = Some(ratio);
-    let contract = view.copy_contract()?;
-    if entry.action == Action::Increase {
-        grow(entry, ratio, if is_short { held } else { held.max(basis.intended) }, contract)?;
-        return may_grow(view.source.position.map(|position| position.grown_at), view, round);
+    if entry.action == Action::Reduce {
+        let contract = view.copy_contract()?;
+        let excess = held - ratio.rounded(source, contract);
+        size::big_enough(excess, contract)?;
+        (entry.volume, entry.intended) = (excess, held - excess);
+        let ignored = || skip(Cause::Ignored, "Partial closes are ignored");
+        return (!rules.ignores(Aspect::PartialClose)).then_some(()).ok_or_else(ignored);
     }
-    let excess = held - ratio.rounded(source, contract);
-    big_enough(excess, contract)?;
-    (entry.volume, entry.intended) = (excess, held - excess);
-    Ok(())
+    let is_scale_in = source > basis.ordered;
+    entry.ordered = if is_scale_in { Volume::ZERO } else { basis.ordered };
+    size::grow(entry, ratio, if is_short { held } else { held.max(basis.intended) }, view)?;
+    if is_scale_in && rules.ignores(Aspect::ScaleIn) {
+        return Err(skip(Cause::Ignored, "Scale-ins are ignored"));
+    }
+    if rules.shadow && view.shadow.is_none() {
+        return Err(skip(Cause::ManageOnly, "In shadow mode, a real copy does not grow"));
+    }
+    may_grow(view.source.position.map(|position| position.grown_at), view, round)?;
+    check_slippage(entry, view, round)
 }
 
-/// `counted` is how much of the target has been ordered already.
-fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, contract: &Contract) -> Result<(), Objection> {
-    let target = ratio.rounded_down(entry.source_volume, contract);
-    entry.ratio = Some(ratio);
-    if target > contract.max {
-        entry.ratio = Some(Ratio::between(contract.max, entry.source_volume));
-        entry.reason = Some(format!("Cut from {target} to the broker's maximum"));
-    }
-    let missing = target.min(contract.max) - counted;
-    big_enough(missing, contract)?;
-    (entry.volume, entry.intended) = (missing, entry.before + missing);
-    Ok(())
-}
-
-fn big_enough(volume: Volume, contract: &Contract) -> Result<(), String> {
-    let is_enough = volume >= contract.min && volume > Volume::ZERO;
-    is_enough.then_some(()).ok_or_else(|| {
-        format!("{BELOW_MINIMUM}: the order would be under the broker's minimum of {}", contract.min)
-    })
-}
-
-fn may_grow(source_at: Option<Time>, view: &View, round: &Round) -> Result<(), Objection> {
-    let age = source_at.and_then(|at| (round.now - at).to_std().ok()).unwrap_or_default();
-    if round.mode != Mode::Running {
-        Err(Some(format!("The profile is {}", round.mode)))
-    } else if age > view.destination.rules.max_delay.0 {
-        Err(Some(format!("It is {} old, which is over the `maxDelay`", Span::rounded(age))))
-    } else {
-        Ok(())
-    }
+/// The volume that a pending order's copy should have, now that the source's is `volume`.
+pub fn amended_volume(
+    basis: &Entry,
+    (volume, copy): (Volume, Volume),
+    view: &View,
+    round: &mut Round,
+) -> Option<Volume> {
+    let (target, ratio) = (pending_target(basis, volume, view)?, basis.ratio?);
+    let is_allowed = target <= copy
+        || !view.destination.rules.shadow
+            && size::check_sanity(ratio, volume, view).is_ok()
+            && may_grow(None, view, round).is_ok();
+    is_allowed.then_some(target)
 }

@@ -10,7 +10,8 @@ use super::errand::Errand;
 use super::view::View;
 use super::{Round, Ticket};
 use crate::{
-    Action, Answer, Entry, Label, Order, OrderStatus, Protection, Rejection, Request, Status, Time, Volume,
+    Action, Answer, Cause, Entry, Label, Order, OrderStatus, Protection, Rejection, Request, Status, Time,
+    Volume,
 };
 
 /// How long events get to settle an accepted order before it is looked up.
@@ -41,6 +42,8 @@ struct Line {
     handed: i32,
     saved: i32,
     flight: Flight,
+    /// Whether the breaker has heard how it ended.
+    is_counted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,6 +84,7 @@ impl Trade {
         self.lines.push(Line {
             handed: entry.revision,
             saved: entry.revision,
+            is_counted: !entry.status.is_unresolved(),
             entry,
             flight: Flight::Sought(Time::default()),
         });
@@ -93,6 +97,39 @@ impl Trade {
     /// The latest decision that stands.
     pub fn basis(&self) -> Option<&Entry> {
         self.entries().rfind(|entry| entry.status != Status::Unsent)
+    }
+
+    /// Whether it has never had a copy. One that ever existed is never opened again, whoever closed it.
+    pub fn is_untouched(&self) -> bool {
+        self.entries().all(|entry| match (entry.action, entry.status) {
+            (_, Status::Unsent) => true,
+            (Action::Place, Status::Skipped | Status::Rejected | Status::Withdrawn | Status::Shadow) => true,
+            (Action::Open, Status::Skipped) => entry.cause == Some(Cause::TooSmall),
+            _ => false,
+        })
+    }
+
+    /// `None` until that is settled by a copy.
+    pub fn is_reversed(&self) -> Option<bool> {
+        self.entries().last().filter(|_| !self.is_untouched()).map(|latest| latest.is_reversed)
+    }
+
+    /// The volume of a copy that exists only in the journal.
+    pub fn shadow(&self) -> Option<Volume> {
+        let latest =
+            self.entries().rfind(|entry| entry.status == Status::Shadow && entry.action != Action::Place);
+        latest.map(|entry| entry.intended)
+    }
+
+    /// Whether each order that opens or adds, and has ended since the last call, was rejected.
+    pub fn take_outcomes(&mut self) -> impl Iterator<Item = bool> {
+        let has_ended = |entry: &Entry| {
+            entry.action != Action::Reduce && matches!(entry.status, Status::Copied | Status::Rejected)
+        };
+        self.lines.iter_mut().filter(move |line| !line.is_counted && has_ended(&line.entry)).map(|line| {
+            line.is_counted = true;
+            line.entry.status == Status::Rejected
+        })
     }
 
     fn basis_line(&mut self) -> Option<&mut Line> {
@@ -116,7 +153,13 @@ impl Trade {
         let (revision, handed, saved) =
             earlier.map_or((0, 0, 0), |line| (line.entry.revision, line.handed, line.saved));
         entry.revision = revision + 1;
-        self.lines.push(Line { flight: Flight::Held(entry.revision), entry, handed, saved });
+        self.lines.push(Line {
+            flight: Flight::Held(entry.revision),
+            entry,
+            handed,
+            saved,
+            is_counted: false,
+        });
     }
 
     /// Sends the order whose entry has been saved, if it still makes sense.
@@ -303,20 +346,15 @@ impl Trade {
 
 /// `None` if the books no longer are what the entry was decided on.
 fn request(entry: &Entry, view: &View) -> Option<Request> {
-    let (original, contract) =
-        (view.source_contract()?, view.copy_contract().ok().filter(|_| view.copy.volume() == entry.before)?);
+    let is_barred = view.lock_out.is_some() && entry.action != Action::Reduce;
+    let contract = view.source_contract().and(view.copy_contract().ok());
+    let contract = contract.filter(|_| view.copy.volume() == entry.before && !is_barred)?;
     let label = Label { path: view.destination.path, trade: entry.trade, key: entry.key? };
     let (symbol, side, volume, position) =
         (contract.id, entry.side, entry.volume, view.copy.position.map(|position| position.id));
     Some(match entry.action {
         Action::Reduce => Request::Close { position: position?, volume },
-        Action::Place => Request::Place {
-            label,
-            symbol,
-            side,
-            volume,
-            terms: contract.terms(view.source.pending()?.1, original),
-        },
+        Action::Place => Request::Place { label, symbol, side, volume, terms: view.terms()? },
         _ => Request::Market { label, symbol, side, volume, position },
     })
 }

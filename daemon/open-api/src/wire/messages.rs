@@ -98,6 +98,15 @@ messages! {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
         #[prost(message, repeated, tag = 3)] symbol: Vec<Symbol>,
     }
+    SymbolsForConversionReq = 2118 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] first_asset_id: i64,
+        #[prost(int64, required, tag = 4)] last_asset_id: i64,
+    }
+    SymbolsForConversionRes = 2119 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] symbol: Vec<LightSymbol>,
+    }
     SymbolChangedEvent = 2120 {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
     }
@@ -124,6 +133,19 @@ messages! {
         #[prost(message, optional, tag = 6)] deal: Option<Deal>,
         #[prost(string, optional, tag = 9)] error_code: Option<String>,
         #[prost(bool, optional, tag = 10)] is_server_event: Option<bool>,
+    }
+    SubscribeSpotsReq = 2127 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, repeated, packed = "false", tag = 3)] symbol_id: Vec<i64>,
+    }
+    SubscribeSpotsRes = 2128 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+    }
+    SpotEvent = 2131 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] symbol_id: i64,
+        #[prost(uint64, optional, tag = 4)] bid: Option<u64>,
+        #[prost(uint64, optional, tag = 5)] ask: Option<u64>,
     }
     OrderErrorEvent = 2132 {
         #[prost(int64, required, tag = 5)] ctid_trader_account_id: i64,

@@ -17,6 +17,8 @@ messages! {
         #[prost(double, optional, tag = 6)] stop_loss: Option<f64>,
         #[prost(double, optional, tag = 7)] take_profit: Option<f64>,
         #[prost(int64, optional, tag = 8)] utc_last_update_timestamp: Option<i64>,
+        #[prost(uint64, optional, tag = 13)] used_margin: Option<u64>,
+        #[prost(uint32, optional, tag = 15)] money_digits: Option<u32>,
         #[prost(bool, optional, tag = 16)] trailing_stop_loss: Option<bool>,
     }
     Order {
@@ -77,6 +79,8 @@ messages! {
         #[prost(int64, required, tag = 1)] symbol_id: i64,
         #[prost(string, optional, tag = 2)] symbol_name: Option<String>,
         #[prost(bool, optional, tag = 3)] enabled: Option<bool>,
+        #[prost(int64, optional, tag = 4)] base_asset_id: Option<i64>,
+        #[prost(int64, optional, tag = 5)] quote_asset_id: Option<i64>,
     }
     Symbol {
         #[prost(int64, required, tag = 1)] symbol_id: i64,

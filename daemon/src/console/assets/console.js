@@ -109,6 +109,7 @@ async function valueOf(field) {
     case "flag": return true;
     case "number": return Number(text);
     case "list": return split(",");
+    case "lines": return split("\n");
     case "tick": return all(`[name="${field.name}"]:checked`, field.form ?? document).map((box) => box.getAttribute("value"));
     case "pairs": return pairs(split("\n"));
     case "file": return input.files?.[0] && base64(input.files[0]);
@@ -145,8 +146,9 @@ async function send(form) {
   const fields = /** @type {Field[]} */ (all("[name]", form));
   /** @param {string} text @returns {string} */
   const filled = (text) => text.replace(/\{(#\w+)\}/g, (_, name) => fields.find((field) => field.name === name)?.value ?? "");
+  const file = /** @type {HTMLInputElement | undefined} */ (all("[data-as=body]", form)[0])?.files?.[0];
   /** @type {Json} */
-  const body = JSON.parse(form.dataset.fixed ?? "{}");
+  const body = JSON.parse((await file?.text()) ?? form.dataset.fixed ?? "{}");
   for (const field of fields.filter((field) => !field.name.startsWith("#"))) {
     const [value, path] = [await valueOf(field), filled(field.name).split(".")];
     if (value !== undefined) path.slice(0, -1).reduce((inner, key) => (inner[key] ??= {}), body)[path.at(-1) ?? ""] = value;

@@ -2,12 +2,14 @@
 
 mod accounts;
 mod cbots;
+mod destination;
 mod instance;
 mod instances;
 mod login;
 mod nodes;
 mod notifications;
 mod overview;
+mod preview;
 mod profiles;
 mod rules;
 mod start;
@@ -60,7 +62,8 @@ pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
         .route("/accounts", get(accounts::page))
         .route("/copy", get(profiles::list))
         .route("/copy/{id}", get(profiles::one))
-        .route("/copy/{id}/destinations/{destination}", get(rules::page))
+        .route("/copy/{id}/destinations/{destination}", get(destination::page))
+        .route("/copy/{id}/preview", get(preview::page))
         .route("/notifications", get(notifications::page))
         .route("/users", get(users::list))
         .route("/users/{id}", get(users::one))

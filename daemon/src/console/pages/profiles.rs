@@ -8,7 +8,7 @@ use cfleet_copy::{Mode, OpenPosition, Rules, Status};
 use cfleet_service::http::Path;
 use maud::{Markup, html};
 
-use super::{ALL, rules};
+use super::{ALL, destination, rules};
 use crate::console::forms::{Form, Shape, choice, field};
 use crate::console::layout::Section;
 use crate::console::view::{Content, Life, View};
@@ -54,20 +54,26 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
     let content = async {
         let (profile, may_change) =
             (&view.service.profile(&view.caller, id.parse()?).await?, view.caller.may(Scope::Trade));
-        let accounts = linked(&view, |account| account.can_trade && account.id != profile.source.id).await?;
-        let add = Form::create(format!("/api/copy/profiles/{}/destinations", profile.id));
+        let is_taken =
+            |id| profile.source.id == id || profile.destinations.iter().any(|one| one.account.id == id);
+        let accounts = linked(&view, |account| account.can_trade && !is_taken(account.id)).await?;
+        let here = format!("/copy/{}", profile.id);
+        let add = Form::create(format!("/api/copy/profiles/{}/destinations", profile.id)).then(&here);
+        let (suggested, remark) = destination::suggestions(&view, profile).await?;
         let body = html! {
             (view.ready("standing", Life::Live, summary(profile)).await)
             (view.ready("positions", Life::Live, card("Open positions", positions(profile))).await)
             (view.ready("destinations", Life::Live, destinations(profile)).await)
             @if may_change {
-                @let fields = html! { (choice("account", "Account", accounts).required()) (rules::fields("rules.", &Rules::default())) };
-                (fold("Add a destination", profile.destinations.is_empty(), add.fields("Add", fields)))
+                @let chosen = view.typed("suggest");
+                @let suggest = html! { form.filter { (choice("suggest", "Suggest symbols for", accounts.clone()).value(chosen.as_ref())) button { "Suggest" } } (remark) };
+                @let fields = html! { (choice("account", "Account", accounts).required().value(chosen.as_ref())) (rules::fields("rules.", &Rules::default(), &suggested)) };
+                (fold("Add a destination", profile.destinations.is_empty() || chosen.is_some(), html! { (suggest) (add.fields("Add", fields)) }))
             }
             (view.part("journal", Life::Live, journal(&view, profile, may_change)).await)
         };
         let actions =
-            view.ready("actions", Life::Live, html! { @if may_change { (actions(profile)) } }).await;
+            view.ready("actions", Life::Live, html! { a.button href={ (here) "/preview" } { "Preview" } @if may_change { (actions(profile)) } }).await;
         Ok(Content::new(format!("Profile {}", profile.name), body).with_actions(actions))
     };
     view.page(Section::Copy, content.await).await
@@ -91,7 +97,7 @@ async fn linked(
 pub fn trouble(profile: &Profile) -> Option<String> {
     let of = |destination: &Destination| {
         let doubt = (destination.in_doubt > 0).then(|| "an order is in doubt".to_owned());
-        Some(format!("Account {}: {}", destination.account, doubt.or(destination.problem.clone())?))
+        Some(format!("Account {}: {}", destination.account, doubt.or(destination.trouble())?))
     };
     profile.wait_reason.clone().or_else(|| profile.destinations.iter().find_map(of))
 }
@@ -168,8 +174,8 @@ fn destinations(profile: &Profile) -> Markup {
     let row = |destination: &Destination| {
         let rules = &destination.rules;
         [
-            html! { (link(format!("/copy/{}/destinations/{}", profile.id, destination.id), &destination.account)) (aside(destination.problem.as_ref())) },
-            text(format!("{}: {}", rules::sizing(rules.sizing).1, rules.sizing.factor())),
+            html! { (link(format!("/copy/{}/destinations/{}", profile.id, destination.id), &destination.account)) (aside(destination.trouble())) },
+            html! { (text(rules.sizing)) (aside(Some(listed(rules.manners())).filter(|all| !all.is_empty()))) },
             text(if rules.symbols.is_empty() { "All".into() } else { listed(&rules.symbols) }),
             html! { (maybe(destination.open_copies)) @if destination.in_doubt > 0 { " " (badge(Tone::Bad, format!("{} in doubt", destination.in_doubt))) } },
         ]

@@ -1,20 +1,14 @@
-//! Profiles, their destinations and their journal.
-
-use std::sync::Arc;
+//! Profiles and their journal.
 
 use cfleet_api::{
-    BrokerAccount, Destination, JournalEntry, JournalFilter, NewDestination, NewProfile, Page, PageQuery,
-    Profile, ProfileId, Scope,
+    Destination, JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId, Scope,
 };
-use cfleet_copy::paths::Flaw;
-use cfleet_copy::{Catalog, DestinationId, Mode, Rules, symbols};
-use chrono::SecondsFormat;
+use cfleet_copy::Mode;
+use chrono::{SecondsFormat, Utc};
 
-use crate::copy;
+use super::destinations::locked;
 use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
 use crate::store::{Hosted, Sight};
-
-const MOST_DESTINATIONS: usize = 200;
 
 impl Service {
     pub async fn profiles(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Profile>> {
@@ -51,7 +45,10 @@ impl Service {
     }
 
     pub async fn delete_profile(&self, caller: &Caller, id: ProfileId) -> Result<()> {
-        self.profile_to(caller, id, "delete it").await?;
+        let profile = self.profile_to(caller, id, "delete it").await?;
+        if let Some(until) = profile.destinations.iter().filter_map(|one| one.settings_locked_until).max() {
+            return Err(locked(until));
+        }
         let refusal = || {
             Error::Conflict(
                 "The profile is not stopped, or has an unsettled order; resolve that, and stop it first"
@@ -65,73 +62,6 @@ impl Service {
         self.profile_to(caller, id, &format!("set it to {mode}")).await?;
         self.store.set_mode(id, mode).await?;
         self.profile(caller, id).await
-    }
-
-    pub async fn add_destination(
-        &self,
-        caller: &Caller,
-        id: ProfileId,
-        request: NewDestination,
-        key: Option<IdempotencyKey>,
-    ) -> Result<Destination> {
-        let profile =
-            self.profile_to(caller, id, &format!("add the destination {}", request.account)).await?;
-        if profile.destinations.len() >= MOST_DESTINATIONS {
-            return Err(Error::Conflict(format!(
-                "The limit is {MOST_DESTINATIONS} destinations for a profile"
-            )));
-        }
-        let (source, account) =
-            (&profile.source, self.broker_account(caller, "account", request.account.as_str()).await?);
-        let rules = self.settled(request.rules.clone(), source, &account).await?;
-        let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
-        match self.store.add_destination(&profile, destination, account.id, &rules).await? {
-            Ok(()) => self.destination(caller, id, destination).await.map(|(_, destination)| destination),
-            Err(Flaw::Loop) => {
-                Err(Error::Conflict(format!("Copying {source} to {account} would make a loop")))
-            }
-            Err(Flaw::SecondPath)
-                if profile.destinations.iter().any(|known| known.account.id == account.id) =>
-            {
-                Err(Error::Conflict(format!("{account} is a destination of this profile already")))
-            }
-            Err(Flaw::SecondPath) => Err(Error::Conflict(format!(
-                "Copying {source} to {account} would make a second path between two accounts, and double their trades"
-            ))),
-        }
-    }
-
-    /// Open copies keep the proportion that they were opened with.
-    pub async fn set_rules(
-        &self,
-        caller: &Caller,
-        id: ProfileId,
-        destination: DestinationId,
-        rules: Rules,
-    ) -> Result<Destination> {
-        let (source, Destination { account, .. }) = self.destination(caller, id, destination).await?;
-        self.profile_to(caller, id, &format!("change the rules of {account}")).await?;
-        self.store
-            .change_destination(id, destination, Some(&self.settled(rules, &source, &account).await?))
-            .await?;
-        self.destination(caller, id, destination).await.map(|(_, destination)| destination)
-    }
-
-    /// Its copies are left as they are.
-    pub async fn delete_destination(
-        &self,
-        caller: &Caller,
-        id: ProfileId,
-        destination: DestinationId,
-    ) -> Result<()> {
-        let (_, Destination { account, in_doubt, .. }) = self.destination(caller, id, destination).await?;
-        self.profile_to(caller, id, &format!("remove the destination {account}")).await?;
-        if in_doubt > 0 {
-            return Err(Error::Conflict(
-                "It has an order in doubt; check that at the broker, and resolve it first".into(),
-            ));
-        }
-        Ok(self.store.change_destination(id, destination, None).await?)
     }
 
     pub async fn journal(
@@ -155,52 +85,18 @@ impl Service {
     }
 
     /// The profile, if the caller may do this to it.
-    async fn profile_to(&self, caller: &Caller, id: ProfileId, action: &str) -> Result<Profile> {
+    pub(super) async fn profile_to(&self, caller: &Caller, id: ProfileId, action: &str) -> Result<Profile> {
         let profile = self.profile(caller, id).await?;
         self.permit(caller, Scope::Trade, format!("Profile {}: {action}", profile.name))
             .await
             .map(|()| profile)
-    }
-
-    /// With its source.
-    pub async fn destination(
-        &self,
-        caller: &Caller,
-        id: ProfileId,
-        wanted: DestinationId,
-    ) -> Result<(BrokerAccount, Destination)> {
-        let Profile { source, destinations, .. } = self.profile(caller, id).await?;
-        let found = destinations.into_iter().find(|destination| destination.id == wanted);
-        Ok((source, found.ok_or_else(|| Error::no_such("destination", wanted))?))
-    }
-
-    /// Checks the rules against both brokers.
-    async fn settled(&self, rules: Rules, source: &BrokerAccount, account: &BrokerAccount) -> Result<Rules> {
-        rules.check()?;
-        if !account.can_trade {
-            return Err(Error::Invalid(format!(
-                "account: {account} cannot take orders: it is linked for viewing only, is restricted, or needs guaranteed stops"
-            )));
-        }
-        if rules.sizing.needs_funds() && source.currency != account.currency {
-            let (from, to) = (&source.currency, &account.currency);
-            return Err(Error::Invalid(format!(
-                "sizing: funds in {from} and in {to} cannot be compared; use another sizing"
-            )));
-        }
-        let (original, catalog) = tokio::try_join!(self.catalog(source), self.catalog(account))?;
-        Ok(symbols::settle(rules, &original, &catalog)?)
-    }
-
-    async fn catalog(&self, account: &BrokerAccount) -> Result<Arc<Catalog>> {
-        let token = self.store.tokens_of(account.id).await?.tokens.access_token;
-        Ok(self.brokers.log_in(account, &token).await?.0.catalog().await.map_err(copy::Error::from)?)
     }
 }
 
 fn explained(Hosted { mut profile, report, is_cluster_held, is_host_overdue }: Hosted) -> Profile {
     let report = report.filter(|_| !is_host_overdue);
     for destination in &mut profile.destinations {
+        destination.watch.lock_outs.retain(|lock_out| lock_out.holds(Utc::now()));
         let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
         Sight {
             open_copies: destination.open_copies,

@@ -2,6 +2,7 @@
 
 use cfleet_api::Member;
 use cfleet_sweep::Axis;
+use cfleet_types::inert;
 use rust_decimal::Decimal;
 use serde::Serializer;
 
@@ -70,25 +71,4 @@ fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Me
         csv.write_record(head.into_iter().chain(values).chain(figures).chain(tail).map(inert))?;
     }
     Ok(csv.flush()?)
-}
-
-/// A spreadsheet would run text that starts like a formula, also after what it may take for a separator.
-fn inert(cell: String) -> String {
-    if Decimal::from_str_exact(&cell).is_ok() {
-        return cell;
-    }
-    let defuse = |part: &str| match part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
-        true => format!("'{part}"),
-        false => part.to_owned(),
-    };
-    cell.split_inclusive([';', '\t', '\r', '\n']).map(defuse).collect()
-}
-
-#[test]
-fn text_stays_text_and_numbers_stay_numbers() {
-    let cells = ["=1+1", " @SUM(A1)", "-2+3", "a;=b", "\t+x", "-12.50", "2025-01-01", "plain"];
-    assert_eq!(
-        cells.map(|cell| inert(cell.into())),
-        ["'=1+1", "' @SUM(A1)", "'-2+3", "a;'=b", "\t'+x", "-12.50", "2025-01-01", "plain"]
-    );
 }

@@ -1,7 +1,7 @@
 //! The journal. Its unique key and its fence are what keep an order from being sent twice.
 
 use cfleet_api::{JournalEntry, JournalFilter, Page, ProfileId};
-use cfleet_copy::Entry;
+use cfleet_copy::{Batch, Entry};
 use postgres_types::Json;
 use tokio_postgres::Row;
 use uuid::Uuid;
@@ -30,6 +30,7 @@ impl FromRow for JournalEntry {
             key: entry.key.map(|key| key.to_string()),
             action: entry.action,
             status: entry.status,
+            cause: entry.cause,
             side: entry.side,
             source_volume: entry.source_volume.units(),
             volume: entry.volume.units(),
@@ -48,7 +49,12 @@ impl Store {
     /// the same for each try of one batch.
     ///
     /// The share lock makes a claim wait for this write, so the next host reads whatever got through.
-    pub async fn write_journal(&self, fence: Fence, write: Uuid, entries: &[Entry]) -> Result<bool> {
+    pub async fn write_journal(
+        &self,
+        fence: Fence,
+        write: Uuid,
+        Batch { entries, watches }: &Batch,
+    ) -> Result<bool> {
         let sql = "
             with batch as (
                 select (entry->>'destination')::uuid as destination_id, ($5)[place] as key, entry, place
@@ -77,14 +83,35 @@ impl Store {
                        fence.user_id, fence.id
                 from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
                 where doubted_at = now() or written.at = now() and entry @> '{\"action\": \"close\", \"status\": \"rejected\"}'
+            ), watched as (
+                update copy_destinations d set watch = change->'watch', watch_write_id = $4
+                from fence, jsonb_array_elements($7) change
+                where d.id = (change->>'destination')::uuid and watch_epoch = (change->'epoch')::int and watch_write_id is distinct from $4
+                returning account_id, change->'alarms' as alarms
+            ), guards_alarms as (
+                insert into events (kind, message, user_id, profile_id)
+                select case when (alarm->'isLockOut')::boolean then 'copy.lockedOut' else 'copy.warning' end,
+                       format('Profile %s, account %s: %s', fence.name, a.number, alarm->>'message'), fence.user_id, fence.id
+                from fence, watched join broker_accounts a on a.id = account_id, jsonb_array_elements(watched.alarms) alarm
             )
-            select count(*) from written";
+            select exists (select from fence), count(*) from written";
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.map(|key| key.to_string())).collect();
-        let (written,): (i64,) = self
+        let (holds, written): (bool, i64) = self
             .db
-            .one(sql, &[&fence.profile, &fence.holder, &fence.generation, &write, &keys, &Json(entries)])
+            .one(
+                sql,
+                &[
+                    &fence.profile,
+                    &fence.holder,
+                    &fence.generation,
+                    &write,
+                    &keys,
+                    &Json(entries),
+                    &Json(watches),
+                ],
+            )
             .await?;
-        Ok(written == entries.len() as i64)
+        Ok(holds && written == entries.len() as i64)
     }
 
     /// After a refused write: has the next host load these trades, in case they were retired too soon.

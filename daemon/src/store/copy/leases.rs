@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cfleet_api::{BrokerAccount, ProfileId};
-use cfleet_copy::{DestinationId, Mode, OpenPosition, Rules, Time};
+use cfleet_copy::{DestinationId, Mode, OpenPosition, Rules, Time, Watch};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,7 @@ pub struct Assignment {
     pub revision: i64,
     pub state: Mode,
     pub source: BrokerAccount,
-    pub destinations: Vec<(DestinationId, BrokerAccount, Rules, Time)>,
+    pub destinations: Vec<(DestinationId, BrokerAccount, Rules, Time, Watch, i32)>,
 }
 
 from_row!(Assignment { generation, revision, state } with |row| { source: json(row, "source")?, destinations: json(row, "destinations")? });
@@ -194,7 +194,7 @@ impl Store {
         };
         let sql = format!(
             "select generation, revision, state, (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
-                    (select coalesce(jsonb_agg(jsonb_build_array(d.id, {ACCOUNT}, rules, since)), '[]')
+                    (select coalesce(jsonb_agg(jsonb_build_array(d.id, {ACCOUNT}, rules, since, watch, watch_epoch)), '[]')
                      from copy_destinations d join broker_accounts a on a.id = account_id
                      where profile_id = p.id and deleted_at is null) as destinations
              from copy_profiles p where id = $1 and generation = $2"

@@ -1,10 +1,13 @@
 //! The tables of copy trading.
 
+mod destinations;
 mod journal;
 mod leases;
 mod links;
 mod profiles;
+mod report;
 
+pub use self::destinations::DestinationChange;
 pub use self::leases::{Assignment, Fence, Held, Outlook, Report, Sight};
 pub use self::links::{Grant, Stored};
 pub use self::profiles::Hosted;

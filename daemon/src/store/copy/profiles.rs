@@ -1,15 +1,13 @@
 //! Profiles and their destinations, as users set them up and see them.
 
 use cfleet_api::{BrokerAccountId, Page, Profile, ProfileId};
-use cfleet_copy::paths::{self, Flaw};
-use cfleet_copy::{DestinationId, Mode, Rules};
+use cfleet_copy::Mode;
 use cfleet_types::{Name, UserId};
-use postgres_types::Json;
 use tokio_postgres::Row;
 
 use super::{ACCOUNT, Report};
 use crate::store::database::{FromRow, from_row, json, optional_json};
-use crate::store::{Lock, Result, Store, Window};
+use crate::store::{Result, Store, Window};
 
 /// A profile, with what its host has said of it since the last change.
 pub struct Hosted {
@@ -50,6 +48,7 @@ impl Store {
                     (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
                     (select coalesce(jsonb_agg(jsonb_build_object(
                          'id', d.id, 'account', {ACCOUNT}, 'rules', rules,
+                         'settingsLockedUntil', case when settings_locked_until > now() then settings_locked_until end, 'watch', watch,
                          'inDoubt', (select count(*) from copy_journal
                                      where destination_id = d.id and not is_retired and status = 'inDoubt' and dismissed_at is null)
                      ) order by d.seq), '[]')
@@ -72,7 +71,7 @@ impl Store {
         self.db.execute(sql, &[&id, &user, name, &source]).await.map(drop)
     }
 
-    /// Leaves a profile that is not stopped, or has a host or an unsettled order, and returns false.
+    /// Leaves a profile that is not stopped, or has a host, an unsettled order or locked settings, and returns false.
     pub async fn delete_profile(&self, id: ProfileId) -> Result<bool> {
         let sql = "
             with deleted as (
@@ -80,6 +79,7 @@ impl Store {
                   and not exists (select from copy_journal join copy_destinations d on d.id = destination_id
                                   where profile_id = $1 and deleted_at is null and not is_retired
                                     and status in ('sending', 'inDoubt') and dismissed_at is null)
+                  and not exists (select from copy_destinations where profile_id = $1 and deleted_at is null and settings_locked_until > now())
                 returning id
             )
             select exists (select from deleted) or not exists (select from copy_profiles where id = $1)";
@@ -100,61 +100,5 @@ impl Store {
         self.db.execute(sql, &[&id, &mode]).await?;
         self.signals.wake_copy();
         Ok(())
-    }
-
-    /// It inherits the unfinished trades of a deleted destination on the same path, so that nothing
-    /// is ordered for them again.
-    pub async fn add_destination(
-        &self,
-        profile: &Profile,
-        id: DestinationId,
-        account: BrokerAccountId,
-        rules: &Rules,
-    ) -> Result<std::result::Result<(), Flaw>> {
-        let others = "
-            select source_id, account_id from copy_destinations d join copy_profiles p on p.id = profile_id
-            where deleted_at is null and d.id <> $1 and user_id = (select user_id from copy_profiles where id = $2)";
-        let add = "
-            with changed as (
-                update copy_profiles set revision = revision + 1 where id = $2 returning id, source_id
-            ), added as (
-                insert into copy_destinations (id, profile_id, account_id, rules) select $1, id, $3, $4 from changed
-                on conflict do nothing returning id
-            )
-            update copy_journal set destination_id = added.id, entry = entry || jsonb_build_object('destination', added.id)
-            from added, changed, copy_destinations d join copy_profiles p on p.id = profile_id
-            where destination_id = d.id and not is_retired and account_id = $3 and p.source_id = changed.source_id";
-        self.db
-            .transaction(|session| async move {
-                Lock::CopyPaths.take(&session).await?;
-                let verdict = paths::check(
-                    &session.all(others, &[&id, &profile.id]).await?,
-                    profile.source.id,
-                    account,
-                );
-                if verdict.is_ok() {
-                    session.execute(add, &[&id, &profile.id, &account, &Json(rules)]).await?;
-                }
-                Ok(verdict)
-            })
-            .await
-    }
-
-    /// Without `rules`, deletes the destination. That fences off its host at once, since the path is
-    /// now free for another profile.
-    pub async fn change_destination(
-        &self,
-        profile: ProfileId,
-        id: DestinationId,
-        rules: Option<&Rules>,
-    ) -> Result<()> {
-        let sql = "
-            with changed as (
-                update copy_profiles set revision = revision + 1, generation = generation + ($3 is null)::int
-                where id = $1 returning id
-            )
-            update copy_destinations d set rules = coalesce($3, rules), deleted_at = case when $3 is null then now() end
-            from changed where profile_id = changed.id and d.id = $2 and deleted_at is null";
-        self.db.execute(sql, &[&profile, &id, &rules.map(Json)]).await.map(drop)
     }
 }

@@ -3,6 +3,9 @@
 use cfleet_open_api::wire::{self, DealStatus, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus};
 
 use super::{Account, RELATIVE_SCALE, direction, is_pending, is_protective};
+use crate::brokers::asset_id;
+
+const LEVERAGE: f64 = 100.0;
 
 impl Account {
     /// Makes one deal, or ends one order. Returns false if nothing is due.
@@ -74,7 +77,10 @@ impl Account {
             position.trade_data.volume += volume;
             position.trade_data.open_timestamp.get_or_insert(self.now);
         }
-        let is_open = position.trade_data.volume > 0;
+        let (is_open, data) = (position.trade_data.volume > 0, &position.trade_data);
+        position.used_margin = Some(
+            self.in_cents(data.symbol_id, position.price() * data.volume as f64 / LEVERAGE).unsigned_abs(),
+        );
         position.set_position_status(if is_open { PositionStatus::Open } else { PositionStatus::Closed });
         position.utc_last_update_timestamp = Some(self.now);
         self.positions.insert(position.position_id, position.clone());
@@ -168,10 +174,20 @@ impl Account {
         self.announce(kind, order, None, origin);
     }
 
-    /// In cents, as if every symbol were quoted in the deposit currency.
+    /// In cents.
     pub(super) fn profit(&self, position: &wire::Position, volume: i64) -> i64 {
         let rise = self.price(position.trade_data.symbol_id) - position.price();
-        (rise * direction(&position.trade_data) * volume as f64).round() as i64
+        self.in_cents(position.trade_data.symbol_id, rise * direction(&position.trade_data) * volume as f64)
+    }
+
+    /// From hundredths of the symbol's quote asset to those of the deposit currency.
+    fn in_cents(&self, symbol: i64, mut amount: f64) -> i64 {
+        let mut asset = self.listing(symbol).map_or(0, |listing| listing.assets().1);
+        for link in self.chain(asset, asset_id(self.currency)) {
+            let ((base, quote), price) = (link.assets(), self.price(link.id));
+            (asset, amount) = if asset == base { (quote, amount * price) } else { (base, amount / price) };
+        }
+        amount.round() as i64
     }
 
     fn protective_order(&self, position: i64) -> Option<i64> {

@@ -15,7 +15,7 @@ use crate::{Millis, Refusal};
 /// So that an account's id is never mistaken for its number.
 const ID_OFFSET: i64 = 40_000_000;
 /// Relative levels are in these fractions of a price, whatever the symbol's digits.
-const RELATIVE_SCALE: f64 = 100_000.0;
+pub(crate) const RELATIVE_SCALE: f64 = 100_000.0;
 
 /// How the account behaves from now on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -43,6 +43,7 @@ pub struct Account {
     pub(crate) prices: BTreeMap<&'static str, f64>,
     /// Closed ones and the placeholders of pending orders too.
     pub(crate) positions: BTreeMap<i64, wire::Position>,
+    pub(crate) peaks: BTreeMap<i64, i64>,
     pub(crate) orders: BTreeMap<i64, wire::Order>,
     pub(crate) deals: Vec<wire::Deal>,
     /// The `clientMsgId` behind each order that came over the API.
@@ -65,6 +66,7 @@ impl Account {
             conditions: Conditions::default(),
             prices: OPENING_PRICES.into(),
             positions: BTreeMap::new(),
+            peaks: BTreeMap::new(),
             orders: BTreeMap::new(),
             deals: Vec::new(),
             origins: BTreeMap::new(),
@@ -115,6 +117,11 @@ impl Account {
         client_msg_id: Option<String>,
     ) {
         order.utc_last_update_timestamp = Some(self.now);
+        if let Some(position) = self.positions.get(&order.position_id()).filter(|_| !order.closing_order()) {
+            let peak = self.peaks.entry(position.position_id).or_default();
+            *peak =
+                (position.trade_data.volume + order.trade_data.volume - order.executed_volume()).max(*peak);
+        }
         let event = wire::ExecutionEvent {
             ctid_trader_account_id: self.id,
             execution_type: kind.into(),

@@ -2,12 +2,12 @@
 
 use cfleet_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
 
-use super::{Account, is_protective};
+use super::{Account, RELATIVE_SCALE, is_protective};
+use crate::brokers::{Listing, asset_id};
 
 /// How many items a history list holds before it says that there are more.
 const PAGE: usize = 100;
 const MONEY_DIGITS: u32 = 2;
-const DEPOSIT_ASSET: i64 = 15;
 
 impl Account {
     /// `None` if the request is not a read.
@@ -41,21 +41,41 @@ impl Account {
                 money_digits: MONEY_DIGITS,
             })
         } else if request.open::<wire::AssetListReq>().is_some() {
-            let asset = vec![wire::Asset { asset_id: DEPOSIT_ASSET, name: self.currency.into() }];
+            let asset = vec![wire::Asset { asset_id: asset_id(self.currency), name: self.currency.into() }];
             Frame::of(&wire::AssetListRes { ctid_trader_account_id, asset })
         } else if request.open::<wire::SymbolsListReq>().is_some() {
-            let symbols = listings.map(|listing| wire::LightSymbol {
-                symbol_id: listing.id,
-                symbol_name: Some(listing.name.into()),
-                enabled: Some(true),
-            });
+            let symbols = listings.map(Listing::summary);
             Frame::of(&wire::SymbolsListRes { ctid_trader_account_id, symbol: symbols.collect() })
+        } else if let Some(wanted) = request.open::<wire::SymbolsForConversionReq>() {
+            let chain = self.chain(wanted.first_asset_id, wanted.last_asset_id);
+            Frame::of(&wire::SymbolsForConversionRes {
+                ctid_trader_account_id,
+                symbol: chain.into_iter().map(Listing::summary).collect(),
+            })
         } else {
             let wanted = request.open::<wire::SymbolByIdReq>()?.symbol_id;
             let symbols =
                 listings.filter(|listing| wanted.contains(&listing.id)).map(|listing| listing.details());
             Frame::of(&wire::SymbolByIdRes { ctid_trader_account_id, symbol: symbols.collect() })
         })
+    }
+
+    /// There is no spread.
+    pub fn spot(&self, symbol_id: i64) -> wire::SpotEvent {
+        let price = Some((self.price(symbol_id) * RELATIVE_SCALE).round() as u64);
+        wire::SpotEvent { ctid_trader_account_id: self.id, symbol_id, bid: price, ask: price }
+    }
+
+    /// Every conversion goes by way of the dollar.
+    pub fn chain(&self, from: i64, to: i64) -> Vec<&'static Listing> {
+        let dollar = asset_id("USD");
+        let pair = |asset| {
+            self.broker
+                .listings
+                .iter()
+                .find(|listing| [(asset, dollar), (dollar, asset)].contains(&listing.assets()))
+        };
+        [from, to].into_iter().filter(|_| from != to).filter_map(pair).collect()
     }
 
     pub fn reconcile(&self) -> wire::ReconcileRes {
@@ -79,6 +99,14 @@ impl Account {
         self.deals.iter().filter(move |deal| deal.position_id == position)
     }
 
+    pub fn equity(&self) -> i64 {
+        self.balance
+            + self
+                .open_positions()
+                .map(|position| self.profit(position, position.trade_data.volume))
+                .sum::<i64>()
+    }
+
     fn open_positions(&self) -> impl Iterator<Item = &wire::Position> {
         self.positions.values().filter(|position| position.position_status() == PositionStatus::Open)
     }
@@ -87,7 +115,7 @@ impl Account {
         wire::Trader {
             ctid_trader_account_id: self.id,
             balance: self.balance,
-            deposit_asset_id: DEPOSIT_ASSET,
+            deposit_asset_id: asset_id(self.currency),
             trader_login: Some(self.number),
             account_type: Some(self.kind.into()),
             broker_name: Some(self.broker.name.into()),

@@ -55,6 +55,8 @@ struct Client {
     is_silenced: bool,
     /// The access token that each account is logged in with.
     logins: BTreeMap<i64, String>,
+    /// By account and symbol, the price that it was last told.
+    spots: BTreeMap<(i64, i64), Option<u64>>,
     recent: [VecDeque<Millis>; 2],
 }
 
@@ -82,8 +84,8 @@ impl Venue {
     pub fn connect(&mut self, is_live: bool) -> (usize, mpsc::UnboundedReceiver<Frame>) {
         let (frames, receiver) = mpsc::unbounded_channel();
         self.tally.connections += 1;
-        let (logins, recent) = Default::default();
-        let client = Client { frames, is_live, is_known: false, is_silenced: false, logins, recent };
+        let (logins, spots, recent) = Default::default();
+        let client = Client { frames, is_live, is_known: false, is_silenced: false, logins, spots, recent };
         self.clients.insert(self.tally.connections, client);
         (self.tally.connections, receiver)
     }
@@ -111,7 +113,8 @@ impl Venue {
         for account in &mut self.accounts {
             while account.at(now).execute() {}
             let events = account.take_events();
-            for client in self.clients.values().filter(|client| client.logins.contains_key(&account.id)) {
+            for client in self.clients.values_mut().filter(|client| client.logins.contains_key(&account.id)) {
+                client.quote(account);
                 events
                     .iter()
                     .cycle()
@@ -130,6 +133,7 @@ impl Venue {
         for client in self.clients.values_mut() {
             let ended = client.logins.extract_if(.., |_, token| self.authority.consent(token, now).is_none());
             let ids: Vec<_> = ended.map(|(id, _)| id).collect();
+            client.spots.retain(|(account, _), _| !ids.contains(account));
             if !ids.is_empty() {
                 client.send(Frame::of(&wire::AccountsTokenInvalidatedEvent {
                     ctid_trader_account_ids: ids.clone(),
@@ -198,6 +202,13 @@ impl Venue {
         }
         let token = client.logins.get(&account.id).ok_or("ACCOUNT_NOT_AUTHORIZED")?;
         let consent = self.authority.consent(token, now).ok_or("OA_AUTH_TOKEN_EXPIRED")?;
+        if let Some(wire::SubscribeSpotsReq { ctid_trader_account_id, symbol_id }) = request.open() {
+            if symbol_id.iter().any(|symbol| client.spots.contains_key(&(account.id, *symbol))) {
+                return Err("ALREADY_SUBSCRIBED");
+            }
+            client.spots.extend(symbol_id.into_iter().map(|symbol| ((account.id, symbol), None)));
+            return Ok(Some(Frame::of(&wire::SubscribeSpotsRes { ctid_trader_account_id })));
+        }
         match account.at(now).read(request) {
             None if consent.can_trade => Ok(self.trade(id, index, request)),
             None => Err("TRADING_NOT_ALLOWED"),
@@ -244,6 +255,16 @@ impl Client {
         if !self.is_silenced {
             self.frames.send(frame).ok();
         }
+    }
+
+    /// Tells it the prices that have changed.
+    fn quote(&mut self, account: &Account) {
+        let subscribed = self.spots.iter_mut().filter(|((id, _), _)| *id == account.id);
+        let spots = subscribed.map(|((_, symbol), told)| (account.spot(*symbol), told));
+        let changed: Vec<_> = spots
+            .filter_map(|(spot, told)| (std::mem::replace(told, spot.bid) != spot.bid).then_some(spot))
+            .collect();
+        changed.iter().for_each(|spot| self.send(Frame::of(spot)));
     }
 
     /// Each limit is a sliding window of one second.

@@ -1,12 +1,17 @@
 //! Which of the destination's symbols copies which of the source's.
 
-use std::collections::BTreeMap;
+mod sheet;
+mod suggest;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use cfleet_ctrader::Symbol;
 use cfleet_types::{Invalid, did_you_mean};
-use rust_decimal::RoundingStrategy;
+use rust_decimal::{Decimal, RoundingStrategy};
 
-use crate::{Pending, Price, Protection, Rules, SymbolId, Trigger, Volume};
+pub use self::sheet::{Mapping, Sheet};
+pub use self::suggest::{Suggestion, suggest};
+use crate::{AssetId, Pending, Price, Protection, Rules, SymbolId, Trigger, Volume};
 
 /// A symbol as one broker trades it.
 #[derive(Debug, Clone, PartialEq)]
@@ -14,6 +19,9 @@ pub struct Contract {
     pub id: SymbolId,
     pub name: String,
     pub digits: u32,
+    pub pip: Price,
+    /// What its prices are in.
+    pub quote_asset: Option<AssetId>,
     pub lot: Volume,
     pub step: Volume,
     pub min: Volume,
@@ -21,6 +29,33 @@ pub struct Contract {
 }
 
 impl Contract {
+    pub fn lots(&self, volume: Volume) -> Decimal {
+        (Decimal::from(volume.0) / Decimal::from(self.lot.0)).round_dp(6).normalize()
+    }
+
+    /// The largest volume in whole steps that is no more than so many lots.
+    pub fn at_most(&self, lots: Decimal) -> Volume {
+        self.in_steps(lots, Decimal::floor)
+    }
+
+    pub fn at_least(&self, lots: Decimal) -> Volume {
+        self.in_steps(lots, Decimal::ceil)
+    }
+
+    pub fn pips(&self, distance: Price) -> Decimal {
+        distance.checked_div(self.pip).unwrap_or(distance).normalize()
+    }
+
+    fn in_steps(&self, lots: Decimal, round: fn(&Decimal) -> Decimal) -> Volume {
+        let step = Decimal::from(self.step.0);
+        Volume(
+            round(&(lots.saturating_mul(self.lot.0.into()) / step))
+                .saturating_mul(step)
+                .try_into()
+                .unwrap_or(i64::MAX),
+        )
+    }
+
     fn price(&self, price: Price) -> Price {
         price.round_dp_with_strategy(self.digits, RoundingStrategy::MidpointAwayFromZero)
     }
@@ -90,14 +125,19 @@ impl Catalog {
         self.contracts.values().map(|contract| contract.name.as_str())
     }
 
-    fn spelling(&self, symbol: &Symbol, field: &str, whose: &str) -> Result<Symbol, Invalid> {
+    /// As [`Self::named`], for a name that a user gave in `field`.
+    pub fn find(&self, symbol: &Symbol, field: &str, whose: &str) -> Result<&Contract, Invalid> {
         let missing = || {
             Invalid(format!(
                 "{field}: the {whose} has no symbol {symbol}{}",
                 did_you_mean(symbol.as_str(), self.all_names())
             ))
         };
-        self.named(symbol.as_str()).ok_or_else(missing)?.name.parse()
+        self.named(symbol.as_str()).ok_or_else(missing)
+    }
+
+    fn spelling(&self, symbol: &Symbol, field: &str, whose: &str) -> Result<Symbol, Invalid> {
+        self.find(symbol, field, whose)?.name.parse()
     }
 }
 
@@ -111,6 +151,9 @@ pub fn counterpart<'a>(
     if !rules.symbols.is_empty() && !rules.symbols.iter().any(is_source) {
         return Err(format!("{} is not among the destination's `symbols`", source.name));
     }
+    if rules.denied_symbols.iter().any(is_source) {
+        return Err(format!("{} is among the destination's `deniedSymbols`", source.name));
+    }
     let name = rules
         .symbol_map
         .iter()
@@ -121,15 +164,34 @@ pub fn counterpart<'a>(
         .ok_or_else(|| format!("The destination has no symbol {name}; add it to the `symbolMap`"))
 }
 
+pub fn multiplier(source: &Contract, rules: &Rules) -> Option<Decimal> {
+    rules
+        .symbol_multipliers
+        .iter()
+        .find(|(symbol, _)| symbol.as_str() == source.name)
+        .map(|(_, factor)| *factor)
+}
+
 /// At set-up: spells every name as its broker does, and maps each listed symbol that the
 /// destination has only with one suffix. A missing or ambiguous match is an error.
 pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<Rules, Invalid> {
-    let symbols = rules
-        .symbols
-        .iter()
-        .map(|symbol| source.spelling(symbol, "symbols", "source"))
-        .collect::<Result<_, _>>()?;
-    let mut settled = Rules { symbols, symbol_map: BTreeMap::new(), ..rules };
+    let spelled = |symbols: &BTreeSet<Symbol>, field| {
+        symbols.iter().map(|symbol| source.spelling(symbol, field, "source")).collect::<Result<_, _>>()
+    };
+    let mut settled = Rules {
+        symbols: spelled(&rules.symbols, "symbols")?,
+        denied_symbols: spelled(&rules.denied_symbols, "deniedSymbols")?,
+        symbol_map: BTreeMap::new(),
+        symbol_multipliers: BTreeMap::new(),
+        ..rules
+    };
+    for (symbol, factor) in rules.symbol_multipliers {
+        let symbol = source.spelling(&symbol, "symbolMultipliers", "source")?;
+        if settled.symbol_multipliers.insert(symbol.clone(), factor).is_some_and(|earlier| earlier != factor)
+        {
+            return Err(Invalid(format!("symbolMultipliers: {symbol} has two")));
+        }
+    }
     for (from, to) in &rules.symbol_map {
         let (from, to) = (
             source.spelling(from, "symbolMap", "source")?,
@@ -143,6 +205,7 @@ pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<R
     for name in source.all_names() {
         let Ok(symbol) = name.parse::<Symbol>() else { continue };
         if is_listed && !settled.symbols.contains(&symbol)
+            || settled.denied_symbols.contains(&symbol)
             || settled.symbol_map.contains_key(&symbol)
             || destination.named(name).is_some()
         {
@@ -169,24 +232,25 @@ pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<R
 }
 
 #[cfg(test)]
+fn catalog(names: &[&str]) -> Catalog {
+    let [lot, step, min, max] = [Volume(1); 4];
+    let contract = |(id, name): (_, &&str)| Contract {
+        id: SymbolId(id),
+        name: (*name).into(),
+        digits: 2,
+        pip: Price::ONE,
+        quote_asset: None,
+        lot,
+        step,
+        min,
+        max,
+    };
+    (1..).zip(names).map(contract).collect()
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
-
-    fn catalog(names: &[&str]) -> Catalog {
-        let one = Volume(1);
-        (1..)
-            .zip(names)
-            .map(|(id, name)| Contract {
-                id: SymbolId(id),
-                name: (*name).into(),
-                digits: 2,
-                lot: one,
-                step: one,
-                min: one,
-                max: one,
-            })
-            .collect()
-    }
 
     #[test]
     fn a_suffix_is_matched_only_for_listed_symbols_and_only_if_it_is_the_only_one() {

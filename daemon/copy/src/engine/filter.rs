@@ -1,0 +1,82 @@
+//! What keeps a copy from opening or growing. Nothing here is asked about a close.
+
+use std::fmt::Display;
+
+use cfleet_types::Span;
+
+use super::view::View;
+use super::{Party, Round};
+use crate::{Cause, Entry, Mode, OrderType, Time};
+
+/// Why no order is sent.
+pub enum Objection {
+    /// Something has been asked for, or is waited for.
+    NotYet,
+    Skip(Cause, String),
+}
+
+pub fn skip(cause: Cause, reason: impl Display) -> Objection {
+    Objection::Skip(cause, reason.to_string())
+}
+
+fn require(holds: bool, cause: Cause, otherwise: impl Display) -> Result<(), Objection> {
+    holds.then_some(()).ok_or_else(|| skip(cause, otherwise))
+}
+
+/// Whether the trade is one to copy at all. `kind` is that of the order behind it.
+pub fn admit(kind: OrderType, view: &View) -> Result<(), Objection> {
+    let (rules, (label, side)) =
+        (&view.destination.rules, view.source.label_and_side().ok_or(Objection::NotYet)?);
+    require(
+        rules.direction.is_none_or(|only| only == side),
+        Cause::Direction,
+        format_args!("It is a {side}, which is not the `direction`"),
+    )?;
+    require(
+        rules.order_types.is_empty() || rules.order_types.contains(&kind),
+        Cause::OrderType,
+        format_args!("A {kind} order is not among the `orderTypes`"),
+    )?;
+    require(
+        rules.labels.is_empty() || rules.labels.iter().any(|wanted| wanted.as_str() == label),
+        Cause::Label,
+        format_args!("Its label, {label:?}, is not among the `labels`"),
+    )
+}
+
+/// Whether exposure may rise now, for what the source did at `source_at`.
+pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Result<(), Objection> {
+    let (rules, now) = (&view.destination.rules, round.now);
+    require(round.mode == Mode::Running, Cause::Mode, format_args!("The profile is {}", round.mode))?;
+    require(!rules.manage_only, Cause::ManageOnly, "The destination only manages the copies that it has")?;
+    if let Some(lock_out) = view.lock_out {
+        return Err(skip(Cause::LockedOut, lock_out));
+    }
+    if let Some(hours) = rules.hours.filter(|hours| !hours.contain(now)) {
+        return Err(skip(Cause::Hours, format_args!("It is outside the `hours` of {hours} UTC")));
+    }
+    let age = source_at.and_then(|at| (now - at).to_std().ok()).unwrap_or_default();
+    require(
+        age <= rules.max_delay.0,
+        Cause::TooOld,
+        format_args!("It is {} old, which is over the `maxDelay`", Span::rounded(age)),
+    )?;
+    // The guards must have seen the equity first.
+    if rules.guards.watch_equity() {
+        view.copy_account.funds(Party::Destination(view.destination.id), round).ok_or(Objection::NotYet)?;
+    }
+    Ok(())
+}
+
+pub fn check_slippage(entry: &Entry, view: &View, round: &mut Round) -> Result<(), Objection> {
+    let Some((most, filled)) = view.destination.rules.max_slippage_pips.zip(entry.source_price) else {
+        return Ok(());
+    };
+    let price = view.quote(round).ok_or(Objection::NotYet)?.price(entry.side);
+    let pips = view.copy_contract()?.pips(entry.side.signed(price.saturating_sub(filled)));
+    require(
+        pips <= most,
+        Cause::Slippage,
+        format_args!("The price is {price}, which is {pips} pips worse than the source's {filled}"),
+    )
+}

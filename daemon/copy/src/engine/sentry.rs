@@ -1,0 +1,63 @@
+//! Keeps a destination's [`Watch`] current, and says when it needs saving.
+
+use chrono::TimeDelta;
+use serde::Serialize;
+
+use super::account::Account;
+use super::{Destination, Party, Question, Round};
+use crate::{Alarm, DestinationId, Funds, Guards, Time, Watch};
+
+/// The broker tells of no change in equity, so it is asked.
+const POLL_WHILE_EXPOSED: TimeDelta = TimeDelta::seconds(2);
+const POLL_WHILE_FLAT: TimeDelta = TimeDelta::seconds(5);
+
+/// A destination's watch as it now stands, and what its user has yet to be told.
+#[derive(Debug, Serialize)]
+pub struct WatchChange {
+    pub destination: DestinationId,
+    pub epoch: i32,
+    pub watch: Watch,
+    pub alarms: Vec<Alarm>,
+}
+
+pub struct Sentry {
+    pub watch: Watch,
+    handed: Watch,
+    alarms: Vec<Alarm>,
+}
+
+impl Sentry {
+    pub fn new(watch: Watch) -> Self {
+        Self { handed: watch.clone(), watch, alarms: Vec::new() }
+    }
+
+    pub fn see_funds(&mut self, guards: &Guards, funds: Funds, now: Time) {
+        if guards.watch_equity() {
+            self.alarms.extend(self.watch.see_equity(guards, funds.equity, now));
+        }
+    }
+
+    pub fn see_outcome(&mut self, guards: &Guards, is_rejected: bool, now: Time) {
+        self.alarms.extend(self.watch.see_outcome(guards, is_rejected, now));
+    }
+
+    pub fn poll(destination: &Destination, account: &Account, round: &mut Round) {
+        let pause = if account.book.positions.is_empty() { POLL_WHILE_FLAT } else { POLL_WHILE_EXPOSED };
+        let is_wanted = destination.rules.guards.watch_equity() && !round.is_draining;
+        if is_wanted && account.funds_read_at().is_none_or(|at| round.is_due(at + pause)) {
+            round.ask(Question::Funds(Party::Destination(destination.id)));
+        }
+    }
+
+    pub fn take_unsaved(&mut self, destination: &Destination) -> Option<WatchChange> {
+        (self.watch != self.handed).then(|| {
+            self.handed = self.watch.clone();
+            WatchChange {
+                destination: destination.id,
+                epoch: destination.watch_epoch,
+                watch: self.watch.clone(),
+                alarms: std::mem::take(&mut self.alarms),
+            }
+        })
+    }
+}

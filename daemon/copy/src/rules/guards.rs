@@ -1,0 +1,142 @@
+//! The limits that a destination's account is held to.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use cfleet_types::{Invalid, Span, json_as_text, keyword};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{TimeOfDay, Zone, require};
+
+/// It keeps all arithmetic on amounts far from overflowing.
+const LARGEST_AMOUNT: i64 = 1_000_000_000_000_000;
+
+keyword! {
+    Guard {
+        EquityFloor = "equityFloor",
+        EquityCeiling = "equityCeiling",
+        DailyLoss = "dailyLoss",
+        Drawdown = "drawdown",
+        /// It only warns.
+        DailyProfit = "dailyProfit",
+        /// It only stops opening.
+        Breaker = "breaker",
+    }
+}
+
+/// Amounts are in the destination's currency, and equity is that of its whole account.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Guards {
+    pub equity_floor: Option<Decimal>,
+    pub equity_ceiling: Option<Decimal>,
+    /// From the equity at the day's start. Its lock-out ends with the day.
+    pub daily_loss: Option<Limit>,
+    /// From the highest equity.
+    pub drawdown: Option<Limit>,
+    /// A warning, for a firm's consistency rule.
+    pub daily_profit: Option<Limit>,
+    /// These guards only stop opening. The others close all copies too.
+    pub keep_copies_on: BTreeSet<Guard>,
+    /// A warning comes once this percentage of the room is used. The default is 80.
+    pub warn_at: Decimal,
+    /// The default is 00:00.
+    pub day_start: TimeOfDay,
+    /// The default is UTC.
+    pub time_zone: Zone,
+    /// This many rejected orders in a row trip the breaker.
+    pub max_rejections: Option<u16>,
+    /// How long the breaker stops opening. The default is 10m.
+    pub breaker_pause: Span,
+}
+
+impl Default for Guards {
+    fn default() -> Self {
+        Self {
+            equity_floor: None,
+            equity_ceiling: None,
+            daily_loss: None,
+            drawdown: None,
+            daily_profit: None,
+            keep_copies_on: BTreeSet::new(),
+            warn_at: 80.into(),
+            day_start: TimeOfDay::default(),
+            time_zone: Zone::default(),
+            max_rejections: None,
+            breaker_pause: Span(Duration::from_secs(600)),
+        }
+    }
+}
+
+impl Guards {
+    pub fn watch_equity(&self) -> bool {
+        self.equity_floor.or(self.equity_ceiling).is_some()
+            || self.daily_loss.or(self.drawdown).or(self.daily_profit).is_some()
+    }
+
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        for (field, amount) in [("equityFloor", self.equity_floor), ("equityCeiling", self.equity_ceiling)] {
+            require(amount.is_none_or(is_amount), format_args!("guards.{field}: must be an amount above 0"))?;
+        }
+        require(
+            self.equity_floor.zip(self.equity_ceiling).is_none_or(|(floor, ceiling)| floor < ceiling),
+            "guards.equityCeiling: must be above equityFloor",
+        )?;
+        require(is_percentage(self.warn_at), "guards.warnAt: must be above 0 and at most 100")?;
+        require(self.max_rejections != Some(0), "guards.maxRejections: must be 1 or more")?;
+        require(self.breaker_pause.0 >= Duration::from_secs(1), "guards.breakerPause: must be 1s or longer")
+    }
+}
+
+fn is_amount(amount: Decimal) -> bool {
+    amount > Decimal::ZERO && amount <= LARGEST_AMOUNT.into()
+}
+
+fn is_percentage(percent: Decimal) -> bool {
+    percent > Decimal::ZERO && percent <= Decimal::ONE_HUNDRED
+}
+
+/// How far equity may move from where it is measured.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Limit {
+    Amount(Decimal),
+    Percent(Decimal),
+}
+
+const LIMIT: &str = "an amount such as 2500, or a percentage such as 5%";
+
+impl Limit {
+    pub fn of(self, equity: Decimal) -> Decimal {
+        match self {
+            Self::Amount(amount) => amount,
+            Self::Percent(percent) => equity * percent / Decimal::ONE_HUNDRED,
+        }
+    }
+}
+
+impl FromStr for Limit {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let number = |text: &str| Decimal::from_str_exact(text.trim()).ok();
+        let limit = match text.trim().strip_suffix('%') {
+            Some(percent) => number(percent).filter(|percent| is_percentage(*percent)).map(Self::Percent),
+            None => number(text).filter(|amount| is_amount(*amount)).map(Self::Amount),
+        };
+        limit.ok_or_else(|| Invalid::value(text, LIMIT))
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Amount(amount) => amount.fmt(f),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+json_as_text!(Limit, |schema| schema.description(Some(LIMIT)));

@@ -1,0 +1,128 @@
+//! Times of day, and the zones that days start in.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cfleet_types::{Invalid, did_you_mean, json_as_text};
+use chrono::{NaiveTime, TimeDelta, TimeZone};
+use chrono_tz::{TZ_VARIANTS, Tz};
+
+use crate::Time;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct TimeOfDay(NaiveTime);
+
+impl FromStr for TimeOfDay {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let time = if text.trim() == "24:00" { "00:00" } else { text.trim() };
+        NaiveTime::parse_from_str(time, "%H:%M")
+            .map(Self)
+            .map_err(|_| Invalid::value(text, "a time such as 17:00"))
+    }
+}
+
+impl fmt::Display for TimeOfDay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.format("%H:%M").fmt(f)
+    }
+}
+
+json_as_text!(TimeOfDay, |schema| schema.description(Some("a time such as 17:00")));
+
+/// A stretch of each day in UTC, without its end. It may cross midnight.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Hours(TimeOfDay, TimeOfDay);
+
+const HOURS: &str = "two different times in UTC, such as 07:00-16:00 or 22:00-06:00";
+
+impl Hours {
+    pub fn contain(self, time: Time) -> bool {
+        let (Self(start, end), time) = (self, TimeOfDay(time.time()));
+        if start < end { start <= time && time < end } else { start <= time || time < end }
+    }
+}
+
+impl FromStr for Hours {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parse = |(start, end): (&str, &str)| Some(Self(start.parse().ok()?, end.parse().ok()?));
+        let hours = text.split_once(['-', '–']).and_then(parse).filter(|Self(start, end)| start != end);
+        hours.ok_or_else(|| Invalid::value(text, HOURS))
+    }
+}
+
+impl fmt::Display for Hours {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.0, self.1)
+    }
+}
+
+json_as_text!(Hours, |schema| schema.description(Some(HOURS)));
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Zone(Tz);
+
+const ZONE: &str = "a time zone such as Europe/Prague";
+
+impl Zone {
+    /// The first moment after `now` when a day starts there. A start that the clocks skip comes an
+    /// hour later, and one that they repeat counts the first time.
+    pub fn next(self, start: TimeOfDay, now: Time) -> Time {
+        let moment = |local| self.0.from_local_datetime(&local).earliest();
+        let starts = now.with_timezone(&self.0).date_naive().iter_days().map(|day| day.and_time(start.0));
+        let mut starts =
+            starts.filter_map(|local| moment(local).or_else(|| moment(local + TimeDelta::hours(1))));
+        starts.find(|start| *start > now).map_or(Time::MAX_UTC, |start| start.to_utc())
+    }
+}
+
+impl FromStr for Zone {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let found = TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(text.trim()));
+        found.map(Self).ok_or_else(|| {
+            Invalid::value(text, format_args!("{ZONE}{}", did_you_mean(text, TZ_VARIANTS.map(Tz::name))))
+        })
+    }
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.name().fmt(f)
+    }
+}
+
+json_as_text!(Zone, |schema| schema.description(Some(ZONE)));
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hours_hold_their_start_and_not_their_end_also_across_midnight() {
+        let times = ["05:59:59", "06:00:00", "21:59:59", "22:00:00", "00:00:00"];
+        let held = |hours: &str| {
+            times.map(|time| {
+                hours.parse::<Hours>().unwrap().contain(format!("2025-01-01T{time}Z").parse().unwrap())
+            })
+        };
+        assert_eq!(held("22:00-6:00"), [true, false, false, true, true]);
+        assert_eq!(held("06:00 - 22:00"), [false, true, true, false, false]);
+        assert_eq!(held("22:00-24:00"), [false, false, false, true, false]);
+    }
+
+    #[test]
+    fn a_day_starts_by_the_local_clock_through_both_of_its_changes() {
+        for (zone, start, now, next) in [
+            ("europe/prague", "00:00", "2025-01-15T12:00:00Z", "2025-01-15T23:00:00Z"),
+            ("Europe/Prague", "00:00", "2025-03-29T23:00:00Z", "2025-03-30T22:00:00Z"),
+            ("America/New_York", "17:00", "2025-11-01T21:00:00Z", "2025-11-02T22:00:00Z"),
+            ("America/New_York", "02:30", "2025-03-09T00:00:00Z", "2025-03-09T07:30:00Z"),
+            ("America/New_York", "01:30", "2025-11-02T05:45:00Z", "2025-11-03T06:30:00Z"),
+        ] {
+            let found = zone.parse::<Zone>().unwrap().next(start.parse().unwrap(), now.parse().unwrap());
+            assert_eq!(found, next.parse::<Time>().unwrap(), "{zone} {start}");
+        }
+    }
+}

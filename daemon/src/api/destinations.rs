@@ -1,0 +1,161 @@
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use cfleet_api::{
+    Destination, DestinationReport, Forecast, NewDestination, Page, PreviewQuery, ProfileId, ReportQuery,
+    SettingsLock, SuggestionQuery, SymbolSheet,
+};
+use cfleet_copy::symbols::{Sheet, Suggestion};
+use cfleet_copy::{DestinationId, Rules};
+use cfleet_service::http::{Input, Path, Query};
+use utoipa_axum::routes;
+
+use super::extract::Key;
+use super::{Reply, Routes, Shared};
+use crate::service::Caller;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(destinations, add_destination))
+        .routes(routes!(destination, set_rules, delete_destination))
+        .routes(routes!(export_symbols))
+        .routes(routes!(import_symbols))
+        .routes(routes!(reset_guards))
+        .routes(routes!(lock_settings))
+        .routes(routes!(destination_report))
+        .routes(routes!(suggest_symbols))
+        .routes(routes!(preview))
+}
+
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations", responses((status = OK, body = Page<Destination>)))]
+async fn destinations(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+) -> Reply<Json<Page<Destination>>> {
+    Ok(Json(Page { items: service.profile(&caller, id).await?.destinations, next: None }))
+}
+
+/// Checks the rules against both brokers. The reply has them as they were settled.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations", params(Key), request_body = NewDestination, responses((status = CREATED, body = Destination)))]
+async fn add_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+    Key(key): Key,
+    Input(request): Input<NewDestination>,
+) -> Reply<(StatusCode, Json<Destination>)> {
+    Ok((StatusCode::CREATED, Json(service.add_destination(&caller, id, request, key).await?)))
+}
+
+/// Replaces all of its rules.
+#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}", request_body = Rules, responses((status = OK, body = Destination)))]
+async fn set_rules(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+    Input(rules): Input<Rules>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.set_rules(&caller, id, destination, rules).await?))
+}
+
+/// Leaves its copies as they are.
+#[utoipa::path(delete, path = "/api/copy/profiles/{id}/destinations/{destination}", responses((status = NO_CONTENT)))]
+async fn delete_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<StatusCode> {
+    service.delete_destination(&caller, id, destination).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Its `rules` are what PUT takes.
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations/{destination}", responses((status = OK, body = Destination)))]
+async fn destination(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.destination(&caller, id, destination).await?.1))
+}
+
+/// The symbol map with its multipliers.
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations/{destination}/symbols.csv", responses((status = OK, body = String, content_type = "text/csv")))]
+async fn export_symbols(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<impl IntoResponse> {
+    let sheet = Sheet::of(&service.destination(&caller, id, destination).await?.1.rules);
+    Ok((
+        [(header::CONTENT_TYPE, "text/csv; charset=utf-8"), (header::CONTENT_DISPOSITION, "attachment")],
+        sheet.to_file(),
+    ))
+}
+
+/// Replaces the symbol map and its multipliers, or changes nothing.
+#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}/symbols", request_body = SymbolSheet, responses((status = OK, body = Destination)))]
+async fn import_symbols(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+    Input(sheet): Input<SymbolSheet>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.import_symbols(&caller, id, destination, &sheet.csv).await?))
+}
+
+/// Lifts its lock-outs, and measures peaks and the day from the equity of now.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations/{destination}/reset-guards", responses((status = OK, body = Destination)))]
+async fn reset_guards(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.reset_guards(&caller, id, destination).await?))
+}
+
+/// Until the lock ends, nobody can change, reset or remove the destination.
+#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations/{destination}/lock", request_body = SettingsLock, responses((status = OK, body = Destination)))]
+async fn lock_settings(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+    Input(lock): Input<SettingsLock>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.lock_settings(&caller, id, destination, lock.duration).await?))
+}
+
+/// Latency, slippage and skips.
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations/{destination}/report", params(ReportQuery), responses((status = OK, body = DestinationReport)))]
+async fn destination_report(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+    Query(query): Query<ReportQuery>,
+) -> Reply<Json<DestinationReport>> {
+    Ok(Json(service.destination_report(&caller, id, destination, query.last).await?))
+}
+
+/// Guesses from the two brokers' lists. None is used until it is put in a `symbolMap`.
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/symbol-suggestions", params(SuggestionQuery), responses((status = OK, body = Page<Suggestion>)))]
+async fn suggest_symbols(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+    Query(query): Query<SuggestionQuery>,
+) -> Reply<Json<Page<Suggestion>>> {
+    Ok(Json(Page { items: service.suggest_symbols(&caller, id, &query.account).await?, next: None }))
+}
+
+/// What each destination would do if the source made this trade now, and why.
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/preview", params(PreviewQuery), responses((status = OK, body = Page<Forecast>)))]
+async fn preview(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<ProfileId>,
+    Query(query): Query<PreviewQuery>,
+) -> Reply<Json<Page<Forecast>>> {
+    Ok(Json(Page { items: service.preview(&caller, id, query).await?, next: None }))
+}

@@ -1,0 +1,138 @@
+//! One destination: its guards, its report and its settings.
+
+use axum::response::Response;
+use cfleet_api::{Destination, Profile, Scope};
+use cfleet_copy::symbols::Suggestion;
+use cfleet_copy::{DestinationId, Watch};
+use cfleet_service::http::Path;
+use cfleet_types::Name;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::rules;
+use crate::console::forms::{Form, Shape, field};
+use crate::console::layout::Section;
+use crate::console::view::{Content, Life, View};
+use crate::console::widgets::{Tone, aside, card, facts, fold, link, notice, table, text, time};
+use crate::service::Result;
+
+#[derive(Deserialize)]
+pub struct Wish {
+    /// The account to suggest symbols for.
+    pub suggest: Option<Name>,
+}
+
+pub async fn page(view: View, Path((id, destination)): Path<(String, DestinationId)>) -> Response {
+    let content = async {
+        let profile = &view.service.profile(&view.caller, id.parse()?).await?;
+        let (_, destination) = &view.service.destination(&view.caller, profile.id, destination).await?;
+        let (back, route) = (
+            format!("/copy/{}", profile.id),
+            format!("/api/copy/profiles/{}/destinations/{}", profile.id, destination.id),
+        );
+        let (here, may_lock) =
+            (format!("{back}/destinations/{}", destination.id), view.caller.may(Scope::Trade));
+        let may_change = may_lock && destination.settings_locked_until.is_none();
+        let (suggested, remark) = suggestions(&view, profile).await?;
+        let settings = serde_json::to_string_pretty(&destination.rules).unwrap_or_default();
+        let files = html! {
+            p.row {
+                a.button href={ (route) "/symbols.csv" } { "Save the symbol map" }
+                button type="button" data-save=(settings) data-name={ (text(&destination.account)) ".json" } { "Save all settings" }
+            }
+            @if may_change {
+                @let sheet = field("csv", "A symbol map", Shape::File(".csv")).required().hint("Source,Destination,VolumeMultiplier");
+                (Form::new("PUT", format!("{route}/symbols")).then(&here).fields("Replace the map", html! { (sheet) }))
+                (Form::new("PUT", &route).then(&here).fields("Replace all settings", html! { (field("#settings", "Saved settings", Shape::WholeBody).required()) }))
+            }
+        };
+        let lock = Form::post(format!("{route}/lock"))
+            .then(&here)
+            .confirming("Lock these settings for {duration}? Nobody can lift that.");
+        let duration = field("duration", "For", Shape::Text)
+            .required()
+            .example("8h")
+            .hint("Up to 90d. Pausing and flattening still work");
+        let body = html! {
+            (view.ready("standing", Life::Live, standing(profile, destination)).await)
+            (view.later("report", report(&view, profile, destination)).await)
+            section.card #rules {
+                h2 { "Settings" }
+                (remark)
+                p { "Open copies keep their proportion and their side. " @if may_change { (link(view.link_with(&[("suggest", &destination.account.id.to_string())]) + "#rules", "Suggest symbols")) } }
+                fieldset disabled[!may_change] { (Form::new("PUT", &route).then(&back).fields("Save", rules::fields("", &destination.rules, &suggested))) }
+            }
+            (fold("Export and import", false, files))
+            @if may_lock { (fold("Lock the settings", false, lock.fields("Lock", html! { (duration) }))) }
+        };
+        let reset = Form::post(format!("{route}/reset-guards"))
+            .confirming("Lift all lock-outs, and measure the peak and the day from the equity of now?");
+        let remove = Form::new("DELETE", &route)
+            .then(&back)
+            .confirming("Remove this destination? Its open copies stay open.");
+        let actions =
+            html! { @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) } };
+        Ok(Content::new(format!("Destination {}", destination.account), body).with_actions(actions))
+    };
+    view.page(Section::Copy, content.await).await
+}
+
+/// If the address asks for them, with a word on what has come of that.
+pub async fn suggestions(view: &View, profile: &Profile) -> Result<(Vec<Suggestion>, Markup)> {
+    let Some(account) = view.query::<Wish>()?.suggest.filter(|_| view.is_whole()) else {
+        return Ok((Vec::new(), html! {}));
+    };
+    let found = view.service.suggest_symbols(&view.caller, profile.id, &account).await?;
+    let remark = match found.is_empty() {
+        true => "There is nothing to suggest.",
+        false => {
+            "The broker's names below include guesses. Check them, and choose where there are several. They count once you submit."
+        }
+    };
+    Ok((found, notice(Tone::Warn, Some(remark))))
+}
+
+fn standing(profile: &Profile, destination: &Destination) -> Markup {
+    let (Watch { peak, day, lock_outs, .. }, currency) = (&destination.watch, &destination.account.currency);
+    let money = |amount| text(format!("{amount} {currency}"));
+    html! {
+        @for lock_out in lock_outs { (notice(Tone::Bad, Some(lock_out.to_string()))) }
+        (notice(Tone::Warn, destination.problem.as_ref()))
+        section.card {
+            (facts([
+                ("Profile", Some(link(format!("/copy/{}", profile.id), &profile.name))),
+                ("Open copies", destination.open_copies.map(text)),
+                ("Highest equity", peak.map(money)),
+                ("Equity at the day's start", day.as_ref().map(|day| money(day.equity))),
+                ("The day ends", day.as_ref().map(|day| time(day.ends_at))),
+                ("Settings locked until", destination.settings_locked_until.map(time)),
+            ]))
+        }
+    }
+}
+
+async fn report(view: &View, profile: &Profile, destination: &Destination) -> Result<Markup> {
+    let report = view.service.destination_report(&view.caller, profile.id, destination.id, None).await?;
+    let counts = [("Copied", report.copied), ("Rejected", report.rejected), ("In shadow", report.shadow)];
+    let fills = table(
+        ["Symbol", "Fills>?", "Latency in ms>", "Slippage in pips>"],
+        &report.fills,
+        "Nothing has filled yet.",
+        |fills| {
+            [
+                text(fills.symbol.as_deref().unwrap_or("All")),
+                text(fills.count),
+                text(&fills.latency_ms),
+                text(&fills.slippage_pips),
+            ]
+        },
+    );
+    let skips = table(["Skipped for", "Times>"], &report.skips, "Nothing was skipped.", |skips| {
+        [html! { (text(skips.cause)) (aside(Some(&skips.latest_reason))) }, text(skips.count)]
+    });
+    let legend = html! { @if !report.fills.is_empty() { p.faint { "The median, the 90th and 99th percentiles, and the worst." } } };
+    Ok(card(
+        "The last 30 days",
+        html! { (facts(counts.map(|(label, count)| (label, Some(text(count)))))) (fills) (legend) (skips) },
+    ))
+}

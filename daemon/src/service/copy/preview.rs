@@ -1,0 +1,103 @@
+//! What each destination would do if the source traded now. It only reads from the brokers.
+
+use std::collections::BTreeMap;
+
+use cfleet_api::{Destination, Forecast, ForecastOrder, PreviewQuery, Profile, ProfileId};
+use cfleet_copy::{Catalog, Entry, Input, Mode, Party, PathTag, Preview, Side, Status, Supposition, Volume};
+use chrono::Utc;
+use futures_util::future::join_all;
+use rust_decimal::Decimal;
+
+use crate::copy;
+use crate::service::gate::Door;
+use crate::service::{Caller, Error, Result, Service};
+
+impl Service {
+    /// A stopped profile answers as if it were running, so that rules can be tried before a start.
+    pub async fn preview(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        query: PreviewQuery,
+    ) -> Result<Vec<Forecast>> {
+        let Profile { source, state, destinations, .. } = self.profile(caller, id).await?;
+        self.gate.admit(Door::Broker, caller.address)?;
+        let origin = self.session(&source).await?;
+        let catalog = origin.catalog().await.map_err(copy::Error::from)?;
+        let (contract, side) =
+            (catalog.find(&query.symbol, "symbol", "source")?, query.side.unwrap_or(Side::Buy));
+        let volume = contract.at_most(query.lots.unwrap_or(Decimal::ONE));
+        if !(contract.min..=contract.max).contains(&volume) || volume <= Volume::ZERO {
+            let (min, max) = (contract.lots(contract.min), contract.lots(contract.max));
+            return Err(Error::Invalid(format!("lots: the source trades from {min} to {max}")));
+        }
+        let price = origin.quote(contract.id).await.map_err(copy::Error::from)?.price(side);
+        let (PreviewQuery { stop_pips, target_pips, label, .. }, now) = (query, Utc::now());
+        let trade = Supposition {
+            contract,
+            side,
+            volume,
+            price,
+            stop_pips,
+            target_pips,
+            label: label.map(|label| label.to_string()).unwrap_or_default(),
+        };
+        let mirrors = destinations.iter().map(|Destination { id, account, rules, watch, .. }| {
+            cfleet_copy::Destination {
+                id: *id,
+                path: PathTag::of(source.trader_id, account.trader_id),
+                rules: rules.clone(),
+                since: now,
+                watch: watch.clone(),
+                watch_epoch: 0,
+            }
+        });
+        let mut preview = Preview::new(
+            if state == Mode::Stopped { Mode::Running } else { state },
+            mirrors.collect(),
+            trade,
+            now,
+        );
+
+        let log_in = async |one: &Destination| {
+            (Party::Destination(one.id), self.session(&one.account).await.map_err(|error| error.to_string()))
+        };
+        let mut sessions = BTreeMap::from_iter(join_all(destinations.iter().map(log_in)).await);
+        sessions.insert(Party::Source, Ok(origin));
+        let (mut catalogs, mut problems) = (BTreeMap::new(), BTreeMap::new());
+        while let readings = preview.readings()
+            && !readings.is_empty()
+        {
+            let read = async |reading: &cfleet_copy::Reading| {
+                sessions[&reading.party()].clone()?.read(*reading).await.map_err(|error| error.to_string())
+            };
+            for (reading, outcome) in readings.iter().zip(join_all(readings.iter().map(read)).await) {
+                if let Ok(Input::Snapshot(party, _, Some(snapshot))) = &outcome {
+                    catalogs.insert(*party, snapshot.catalog.clone());
+                }
+                preview.take(outcome.unwrap_or_else(|problem| {
+                    problems.insert(reading.party(), problem);
+                    reading.failed()
+                }));
+            }
+        }
+        let forecast = |Destination { id, account, .. }| {
+            let (entry, party) = (preview.decisions.get(&id), Party::Destination(id));
+            let problem = || problems.get(&party).or(problems.get(&Party::Source)).cloned();
+            Forecast {
+                destination_id: id,
+                account,
+                status: entry.map(|entry| entry.status),
+                cause: entry.and_then(|entry| entry.cause),
+                order: entry.zip(catalogs.get(&party)).and_then(|(entry, catalog)| order(entry, catalog)),
+                reason: entry.map_or_else(problem, |entry| entry.reason.clone()).unwrap_or_default(),
+            }
+        };
+        Ok(destinations.into_iter().map(forecast).collect())
+    }
+}
+
+fn order(entry: &Entry, catalog: &Catalog) -> Option<ForecastOrder> {
+    let lots = catalog.named(&entry.symbol).filter(|_| entry.status != Status::Skipped)?.lots(entry.volume);
+    Some(ForecastOrder { side: entry.side, symbol: entry.symbol.clone(), lots, volume: entry.volume.units() })
+}

@@ -1,0 +1,368 @@
+//! Each rule on one trade, with the result worked out by hand.
+//!
+//! Every account starts with 100,000. EURUSD is at 1.1, USDJPY at 150, gold at 2,400 and US30 at 42,000.
+//! A lot of gold is 100 ounces at Alpha and Gamma and 10 at Beta; of US30 it is 1, 1 and 10 units.
+
+use cfleet_broker_simulator::brokers::accounts;
+use cfleet_broker_simulator::{Act, Holding, Trigger};
+use cfleet_copy::{Action, Status};
+use cfleet_tests::copy::judge::original_of;
+use fastrand::Rng;
+use serde_json::{Value, from_value, json};
+
+use crate::world::{Happening, START, World};
+
+const BETA: i64 = 2001;
+const GAMMA: i64 = 3001;
+const IN_EUROS: i64 = 3998;
+
+/// From Alpha to one destination. Volumes are in units.
+struct Desk(World);
+
+impl Desk {
+    fn new(destination: i64, rules: Value) -> Self {
+        let mut all = accounts(1, START);
+        all.retain(|account| [1001, destination].contains(&account.number));
+        let mut desk = Self(World::new(Rng::with_seed(1), all, &[json!({})]));
+        desk.edit(rules);
+        desk
+    }
+
+    fn edit(&mut self, mut rules: Value) {
+        let names = self.0.accounts[1].broker.listings.iter().map(|listing| (listing.market, listing.name));
+        rules["symbolMap"] = Value::from_iter(names);
+        self.0.destinations[0].rules = from_value(rules).unwrap();
+        self.0.hand_over();
+        self.wait();
+    }
+
+    fn wait(&mut self) {
+        (0..8).for_each(|_| self.0.pass(1000));
+    }
+
+    fn act(&mut self, account: usize, act: Act) -> i64 {
+        let position = self.0.accounts[account].at(self.0.now).act(&act).unwrap();
+        self.0.touch(account);
+        self.wait();
+        position
+    }
+
+    fn enter(&mut self, symbol: &str, units: f64, stop: Option<f64>, target: Option<f64>) -> i64 {
+        self.act(
+            0,
+            Act::Enter { symbol: symbol.into(), volume: (units * 100.0) as i64, stop, target, label: None },
+        )
+    }
+
+    fn buy(&mut self, units: f64) -> i64 {
+        self.enter("EURUSD", units, None, None)
+    }
+
+    fn place(&mut self, trigger: Trigger, price: f64) -> i64 {
+        let (stop_loss, expires_at) = (Some(1.05), Some(self.0.now + 60_000));
+        self.act(
+            0,
+            Act::Place { symbol: "EURUSD".into(), volume: 1_000_000, trigger, price, stop_loss, expires_at },
+        )
+    }
+
+    /// Adds that many units, or takes them off.
+    fn resize(&mut self, position: i64, units: i64) {
+        let volume = units.abs() * 100;
+        self.act(
+            0,
+            if units > 0 {
+                Act::Increase { position, volume }
+            } else {
+                Act::Close { position, volume: Some(volume) }
+            },
+        );
+    }
+
+    fn protect(
+        &mut self,
+        account: usize,
+        position: i64,
+        (stop_loss, take_profit): (Option<f64>, Option<f64>),
+        is_trailing: bool,
+    ) {
+        self.act(account, Act::Protect { position, stop_loss, take_profit, is_trailing: Some(is_trailing) });
+    }
+
+    fn quote(&mut self, accounts: &[usize], price: f64) {
+        accounts.iter().for_each(|account| self.0.accounts[*account].set_price("EURUSD", price));
+        self.wait();
+    }
+
+    fn copy(&self, position: i64) -> Option<Holding> {
+        self.0.accounts[1].ledger().holdings.into_iter().rfind(|copy| original_of(copy) == Some(position))
+    }
+
+    /// The copy's units, which are negative for a sell. Without a copy, the cause of its first skip.
+    fn outcome(&self, position: i64) -> String {
+        let skip = || {
+            self.0
+                .journal
+                .entries
+                .iter()
+                .find(|entry| entry.trade.0 == position)
+                .unwrap()
+                .cause
+                .unwrap()
+                .to_string()
+        };
+        self.copy(position).map_or_else(skip, |copy| {
+            let volume = copy.volume + copy.pending().map_or(0, |order| order.volume);
+            (if copy.is_buy { volume } else { -volume } as f64 / 100.0).to_string()
+        })
+    }
+
+    fn levels(&self, position: i64) -> (Option<f64>, Option<f64>, bool) {
+        self.copy(position).map(|copy| (copy.stop_loss, copy.take_profit, copy.is_trailing)).unwrap()
+    }
+}
+
+#[test]
+fn sizes() {
+    let (risk, leverage) = (json!({"sizing": {"riskPercent": 1}}), json!({"sizing": {"leverage": 3}}));
+    for (account, rules, symbol, units, stop, expected) in [
+        // 1,000 USD over 0.0020 is 500,000.
+        (BETA, &risk, "EURUSD", 10_000.0, Some(0.002), "500000"),
+        // 1,000 USD is 150,000 JPY. Over 0.50 that is exactly 300,000, although 1/150 has no end.
+        (BETA, &risk, "USDJPY", -10_000.0, Some(0.5), "-300000"),
+        // 1,000 USD over 7 is 142.86 ounces, in steps of 0.1.
+        (BETA, &risk, "XAUUSD", 100.0, Some(7.0), "142.8"),
+        // 1,000 USD over 150 points is 6.67, in steps of 1.
+        (GAMMA, &risk, "US30", 1.0, Some(150.0), "6"),
+        // 1,000 EUR is 1,100 USD. Over 0.0020 that is 550,000.
+        (IN_EUROS, &risk, "EURUSD", 10_000.0, Some(0.002), "550000"),
+        // 1,000 EUR is 1,100 USD, which is 165,000 JPY. Over 0.75 that is 220,000.
+        (IN_EUROS, &risk, "USDJPY", 10_000.0, Some(0.75), "220000"),
+        (BETA, &risk, "EURUSD", 10_000.0, None, "noStop"),
+        // 0.3 lots of 10 ounces.
+        (BETA, &json!({"sizing": {"riskPercent": 1}, "fallbackLots": "0.3"}), "XAUUSD", 100.0, None, "3"),
+        // 300,000 USD over 1.1 is 272,727, in steps of 1,000.
+        (BETA, &leverage, "EURUSD", 1000.0, None, "272000"),
+        // A unit of USDJPY is a dollar, and one of EURUSD a euro.
+        (BETA, &leverage, "USDJPY", 1000.0, None, "300000"),
+        (IN_EUROS, &leverage, "EURUSD", 1000.0, None, "300000"),
+        // 330,000 USD over 2,400 is 137.5 ounces, and 300,000 over 42,000 is 7.14.
+        (IN_EUROS, &leverage, "XAUUSD", 1.0, None, "137"),
+        (BETA, &leverage, "US30", 1.0, None, "7.1"),
+        // 0.1 lot is 0.1 unit at the source and 1 at the destination.
+        (BETA, &json!({"sizing": {"lotMultiplier": 1}}), "US30", 0.1, None, "1"),
+        (BETA, &json!({"sizing": {"fixedLots": "0.07"}}), "EURUSD", 300_000.0, None, "7000"),
+        // 2 lots × 3 × 0.25 is 1.5 lots of 10 ounces.
+        (
+            BETA,
+            &json!({"sizing": {"lotMultiplier": 3}, "symbolMultipliers": {"XAUUSD": "0.25", "EURUSD": 9}}),
+            "XAUUSD",
+            200.0,
+            None,
+            "15",
+        ),
+        (BETA, &json!({"minLots": "0.05"}), "EURUSD", 4000.0, None, "tooSmall"),
+        (BETA, &json!({"minLots": "0.045", "roundUp": true}), "EURUSD", 4000.0, None, "5000"),
+        (GAMMA, &json!({}), "US30", 0.5, None, "tooSmall"),
+        (GAMMA, &json!({"roundUp": true}), "US30", 0.5, None, "1"),
+        (BETA, &json!({"maxLots": "0.255"}), "EURUSD", 40_000.0, None, "25000"),
+        (BETA, &json!({"sanityLots": "0.4"}), "EURUSD", 40_000.0, None, "40000"),
+        (BETA, &json!({"sanityLots": "0.4", "maxLots": "0.1"}), "EURUSD", 41_000.0, None, "sanity"),
+        // Lot for lot is ten times the units here, and rounding up doubles them.
+        (BETA, &json!({"sizing": {"lotMultiplier": 1}, "sanityMultiple": 5}), "US30", 1.0, None, "sanity"),
+        (GAMMA, &json!({"roundUp": true, "sanityMultiple": "1.9"}), "US30", 0.5, None, "sanity"),
+    ] {
+        let mut desk = Desk::new(account, rules.clone());
+        let position = desk.enter(symbol, units, stop, None);
+        assert_eq!(desk.outcome(position), expected, "{rules} on {symbol}");
+    }
+}
+
+#[test]
+fn sizes_in_proportion_to_funds() {
+    // The source has 30,000, and buys 0.3 lots. The destination has 10,000, and 2 lots of its own that
+    // use 2,200 and have gained 2,000. So it has a third of the balance, 0.4 of the equity and 0.327 of the free margin.
+    for (sizing, expected) in
+        [("balanceMultiplier", "10000"), ("equityMultiplier", "12000"), ("freeMarginMultiplier", "9000")]
+    {
+        let mut desk = Desk::new(BETA, json!({"sizing": {sizing: 1}}));
+        (desk.0.accounts[0].balance, desk.0.accounts[1].balance) = (3_000_000, 1_000_000);
+        desk.act(1, Act::Open { symbol: "EURUSD.b".into(), volume: 20_000_000 });
+        desk.quote(&[1], 1.11);
+        let position = desk.buy(30_000.0);
+        assert_eq!(desk.outcome(position), expected, "{sizing}");
+    }
+}
+
+#[test]
+fn filters() {
+    // It is a little after 15:06 UTC, and the destination's price is 3 pips above the source's.
+    for (rules, expected) in [
+        (json!({"deniedSymbols": ["EURUSD"]}), ["symbol", "symbol"]),
+        (json!({"symbols": ["USDJPY"]}), ["symbol", "symbol"]),
+        (json!({"direction": "sell"}), ["direction", "-1000"]),
+        (json!({"direction": "buy", "reverse": true}), ["-1000", "direction"]),
+        (json!({"labels": ["trend"]}), ["1000", "label"]),
+        (json!({"orderTypes": ["limit"]}), ["orderType", "orderType"]),
+        (json!({"hours": "22:00-15:00"}), ["hours", "hours"]),
+        (json!({"hours": "15:00-06:00"}), ["1000", "-1000"]),
+        (json!({"maxSlippagePips": "2.9"}), ["slippage", "-1000"]),
+        (json!({"maxSlippagePips": 3}), ["1000", "-1000"]),
+        (json!({"manageOnly": true}), ["manageOnly", "manageOnly"]),
+    ] {
+        let mut desk = Desk::new(BETA, rules.clone());
+        desk.quote(&[1], 1.1003);
+        let trades = [(100_000, "trend"), (-100_000, "Trend")].map(|(volume, label)| {
+            desk.act(
+                0,
+                Act::Enter {
+                    symbol: "EURUSD".into(),
+                    volume,
+                    stop: None,
+                    target: None,
+                    label: Some(label.into()),
+                },
+            )
+        });
+        assert_eq!(trades.map(|trade| desk.outcome(trade)), expected, "{rules}");
+    }
+}
+
+#[test]
+fn a_pending_order_keeps_its_type_when_it_fills() {
+    for (kinds, expected) in [("market", "orderType"), ("limit", "10000")] {
+        let mut desk = Desk::new(BETA, json!({"orderTypes": [kinds]}));
+        let position = desk.place(Trigger::Limit, 1.09);
+        desk.quote(&[0], 1.09);
+        assert_eq!(desk.outcome(position), expected);
+    }
+}
+
+#[test]
+fn a_reversed_copy_swaps_its_levels_and_stays_reversed() {
+    let mut desk = Desk::new(BETA, json!({"reverse": true, "sizing": {"riskPercent": 1}}));
+    // Its own stop is the source's target, so it is 1,000 over 0.02.
+    let position = desk.enter("EURUSD", 10_000.0, Some(0.01), Some(0.02));
+    assert_eq!(
+        (&*desk.outcome(position), desk.levels(position)),
+        ("-50000", (Some(1.12), Some(1.09), false))
+    );
+    desk.edit(json!({"reverse": true}));
+    // A buy limit becomes a sell stop, which waits for the same price.
+    let pending = desk.place(Trigger::Limit, 1.095);
+    desk.edit(json!({}));
+    desk.resize(position, -4000);
+    assert_eq!((&*desk.outcome(position), desk.copy(pending).unwrap().volume), ("-30000", 0));
+    desk.quote(&[0, 1], 1.095);
+    assert_eq!((&*desk.outcome(pending), desk.levels(pending)), ("-10000", (None, Some(1.05), false)));
+}
+
+#[test]
+fn ignored_levels_are_left_to_the_owner() {
+    let mut desk = Desk::new(BETA, json!({"ignore": ["stopLoss"]}));
+    let position = desk.enter("EURUSD", 10_000.0, Some(0.01), Some(0.02));
+    assert_eq!(desk.levels(position), (None, Some(1.12), false));
+    desk.protect(1, desk.copy(position).unwrap().id, (Some(1.07), Some(1.12)), false);
+    desk.protect(0, position, (Some(1.095), Some(1.13)), false);
+    assert_eq!(desk.levels(position), (Some(1.07), Some(1.13), false));
+
+    let mut desk = Desk::new(BETA, json!({"ignore": ["takeProfit", "trailing"]}));
+    let position = desk.buy(10_000.0);
+    desk.protect(0, position, (Some(1.09), Some(1.13)), true);
+    desk.quote(&[0, 1], 1.105);
+    assert_eq!(desk.levels(position), (Some(1.09), None, false));
+}
+
+#[test]
+fn resizing_obeys_switches_and_limits_and_the_last_close_obeys_none() {
+    // The source buys 10,000 in two deals, and then goes to 6,000, 16,000 and 8,000.
+    for (rules, expected) in [
+        (json!({}), ["10000", "6000", "16000", "8000"]),
+        (json!({"ignore": ["partialClose"]}), ["10000", "10000", "16000", "16000"]),
+        (json!({"ignore": ["scaleIn"]}), ["10000", "6000", "6000", "3000"]),
+        (json!({"maxLots": "0.12"}), ["10000", "6000", "12000", "6000"]),
+        (json!({"sanityLots": "0.12"}), ["10000", "6000", "6000", "3000"]),
+    ] {
+        let mut desk = Desk::new(BETA, rules.clone());
+        desk.0.accounts[0].conditions.fills_in_parts = true;
+        let position = desk.buy(10_000.0);
+        desk.0.accounts[0].conditions.fills_in_parts = false;
+        let outcomes = [0, -4000, 10_000, -8000].map(|units| {
+            (units != 0).then(|| desk.resize(position, units));
+            desk.outcome(position)
+        });
+        assert_eq!(outcomes, expected, "{rules}");
+        desk.edit(json!({"shadow": true, "manageOnly": true, "deniedSymbols": ["EURUSD"], "reverse": true, "hours": "01:00-02:00"}));
+        desk.resize(position, -8000);
+        assert_eq!(desk.outcome(position), "0", "{rules}");
+    }
+}
+
+#[test]
+fn an_ignored_expiry_is_not_sent_and_the_copy_still_ends_with_the_source() {
+    let mut desk = Desk::new(BETA, json!({"ignore": ["expiry"]}));
+    let position = desk.place(Trigger::Stop, 1.2);
+    assert_eq!(desk.0.accounts[1].reconcile().order[0].expiration_timestamp, None);
+    (0..8).for_each(|_| desk.wait());
+    assert_eq!(desk.outcome(position), "0");
+}
+
+#[test]
+fn a_shadow_copy_is_journalled_to_its_end_and_never_sent() {
+    let mut desk = Desk::new(BETA, json!({"shadow": true, "sizing": {"lotMultiplier": 2}}));
+    let position = desk.enter("EURUSD", 10_000.0, Some(0.01), None);
+    desk.edit(json!({}));
+    [5000, -9000, -6000].into_iter().for_each(|units| desk.resize(position, units));
+    let story = desk.0.journal.entries.iter().map(|entry| (entry.status, entry.action, entry.volume.0 / 100));
+    let expected = [
+        (Action::Open, 20_000),
+        (Action::Protect, 0),
+        (Action::Increase, 10_000),
+        (Action::Reduce, 18_000),
+        (Action::Close, 12_000),
+    ];
+    assert_eq!(Vec::from_iter(story), expected.map(|(action, units)| (Status::Shadow, action, units)));
+    assert!(desk.0.accounts[1].ledger().holdings.is_empty());
+}
+
+#[test]
+fn a_guard_closes_or_only_stops_opening_and_outlasts_a_crash() {
+    for (kept, while_locked) in [(json!([]), ["0", "0"]), (json!(["dailyLoss"]), ["100000", "50000"])] {
+        let mut desk = Desk::new(BETA, json!({"guards": {"dailyLoss": "1%", "keepCopiesOn": kept}}));
+        let (position, pending) = (desk.buy(100_000.0), desk.place(Trigger::Stop, 1.2));
+        // A lot loses 10 USD a pip, so the warning is 80 pips down and the limit 100.
+        let alarms = [1.0921, 1.092, 1.0901, 1.09].map(|price| {
+            desk.quote(&[1], price);
+            desk.0.journal.alarms.len()
+        });
+        assert_eq!(
+            (alarms, &*desk.outcome(position), &*desk.outcome(pending)),
+            ([0, 1, 1, 2], while_locked[0], "0")
+        );
+
+        desk.0.hosts.last_mut().unwrap().engine = None;
+        desk.0.accounts[1].balance += 500_000;
+        desk.0.plan(desk.0.now, Happening::Takeover);
+        let later = desk.buy(1000.0);
+        desk.resize(position, -50_000);
+        assert_eq!([desk.outcome(later), desk.outcome(position)], ["lockedOut", while_locked[1]]);
+        desk.0.pass(9 * 3_600_000);
+        let tomorrow = desk.buy(1000.0);
+        assert_eq!(desk.outcome(tomorrow), "1000");
+    }
+}
+
+#[test]
+fn the_breaker_counts_rejections_in_a_row_and_lets_closes_through() {
+    let mut desk = Desk::new(BETA, json!({"guards": {"maxRejections": 2, "breakerPause": "1m"}}));
+    let trades = [true, false, true, true, false].map(|is_refused| {
+        desk.0.accounts[1].conditions.refusal = is_refused.then(|| "NOT_ENOUGH_MONEY".into());
+        desk.buy(1000.0)
+    });
+    assert_eq!([desk.outcome(trades[1]), desk.outcome(trades[4])], ["1000", "lockedOut"]);
+    desk.resize(trades[1], -1000);
+    assert_eq!(desk.outcome(trades[1]), "0");
+    desk.0.pass(60_000);
+    let later = desk.buy(1000.0);
+    assert_eq!((&*desk.outcome(later), desk.0.journal.alarms.len()), ("1000", 1));
+}

@@ -1,0 +1,120 @@
+//! Rules drawn at random, and what they allow. It shares no code with the engine.
+
+use cfleet_broker_simulator::brokers::Broker;
+use cfleet_broker_simulator::{Holding, Ledger};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::judge::{Violation, original_of};
+
+#[derive(Clone)]
+pub struct Drawn {
+    pub rules: Value,
+    /// A copy's units over the source's, if that is the same for all.
+    pub factor: Option<i64>,
+    broker: &'static Broker,
+}
+
+impl Drawn {
+    /// For the random owner, who trades up to 0.2 lots at a time on an account of 100,000. Half of
+    /// the draws only filter and switch, so that their copies' volumes are known exactly.
+    pub fn new(random: &mut Rng, broker: &'static Broker) -> Self {
+        let (factor, is_exact) = (random.i64(1..4), random.bool());
+        let map = broker.listings[..2].iter().map(|listing| (listing.market, listing.name));
+        let mut rules = json!({
+            "sizing": {"notionalMultiplier": factor}, "symbols": ["EURUSD", "USDJPY"], "symbolMap": Value::from_iter(map), "guards": {},
+        });
+        let mut draw = |field: &str, one_in: u8, choices: Value| {
+            let choice = random.choice(choices.as_array().unwrap()).unwrap();
+            if random.u8(..one_in) == 0 {
+                *field.split('.').fold(&mut rules, |inner, key| &mut inner[key]) = choice.clone();
+            }
+        };
+        draw("deniedSymbols", 6, json!([["EURUSD"], ["USDJPY"]]));
+        draw("direction", 6, json!(["buy", "sell"]));
+        draw("orderTypes", 6, json!([["market"], ["market", "stop"], ["limit", "stop"]]));
+        draw("maxSlippagePips", 4, json!([1, 5]));
+        draw("reverse", 3, json!([true]));
+        draw("shadow", 12, json!([true]));
+        draw("manageOnly", 24, json!([true]));
+        draw(
+            "ignore",
+            2,
+            json!([
+                ["stopLoss", "expiry"],
+                ["takeProfit", "trailing"],
+                ["partialClose"],
+                ["scaleIn"],
+                ["partialClose", "scaleIn"]
+            ]),
+        );
+        if !is_exact {
+            let sizings = json!([{"fixedLots": "0.3"}, {"lotMultiplier": "7"}, {"notionalMultiplier": "0.15"}, {"balanceMultiplier": "3"},
+                {"freeMarginMultiplier": "2"}, {"riskPercent": "1"}, {"leverage": "0.5"}]);
+            draw("sizing", 1, sizings);
+            draw("fallbackLots", 2, json!(["0.1", "2"]));
+            draw("symbolMultipliers", 3, json!([{"EURUSD": "5"}, {"USDJPY": "0.5"}]));
+            draw("minLots", 3, json!(["0.025", "0.1"]));
+            draw("roundUp", 2, json!([true]));
+            draw("maxLots", 2, json!(["0.105", "0.4", "2"]));
+            draw("sanityLots", 2, json!(["0.255", "1", "3"]));
+            draw("sanityMultiple", 2, json!(["1.5", "4", "10"]));
+            draw("hours", 8, json!(["06:00-18:00", "18:00-06:00"]));
+            draw("guards.equityFloor", 6, json!([99_950, 99_000]));
+            draw("guards.equityCeiling", 6, json!([100_050, 101_000]));
+            draw("guards.dailyLoss", 6, json!(["40", "1%"]));
+            draw("guards.drawdown", 6, json!(["60", "0.5%"]));
+            draw(
+                "guards.keepCopiesOn",
+                2,
+                json!([["equityFloor", "drawdown"], ["equityCeiling", "dailyLoss"]]),
+            );
+            draw("guards.maxRejections", 4, json!([1, 3]));
+        }
+        Self { rules, factor: is_exact.then_some(factor), broker }
+    }
+
+    /// Whether some rule can be the reason for a skip with this cause.
+    pub fn explains(&self, cause: &str) -> bool {
+        let has = |field| !self.rules[field].is_null();
+        match cause {
+            "symbol" => has("deniedSymbols"),
+            "direction" | "manageOnly" | "hours" => has(cause),
+            "orderType" => has("orderTypes"),
+            "slippage" => has("maxSlippagePips"),
+            "ignored" => has("ignore"),
+            "sanity" => has("sanityLots") || has("sanityMultiple"),
+            "atMaximum" => has("maxLots"),
+            "tooSmall" | "noStop" => self.factor.is_none(),
+            _ => false,
+        }
+    }
+
+    pub fn breaches(&self, source: &Ledger, destination: &Ledger) -> Vec<Violation> {
+        let breach = |copy: &Holding| {
+            let original = source.holdings.iter().find(|original| Some(original.id) == original_of(copy))?;
+            self.breach(original, copy).map(|how| Violation::Forbidden(original.id, how))
+        };
+        destination.holdings.iter().filter_map(breach).collect()
+    }
+
+    fn breach(&self, original: &Holding, copy: &Holding) -> Option<&'static str> {
+        let (rules, lot) =
+            (&self.rules, self.broker.listings.iter().find(|listing| listing.name == copy.symbol)?.lot);
+        let exceeds = |field, unit: i64| {
+            rules[field]
+                .as_str()
+                .is_some_and(|most| copy.peak as f64 > most.parse::<f64>().unwrap() * unit as f64 + 0.5)
+        };
+        let checks = [
+            (exceeds("maxLots", lot), "it is over the maximum"),
+            (exceeds("sanityLots", lot), "it is over the sanity ceiling"),
+            (exceeds("sanityMultiple", original.peak), "it is over the sanity multiple"),
+            (rules["shadow"] == true || rules["manageOnly"] == true, "nothing may open"),
+            (rules["deniedSymbols"][0] == *original.symbol, "its symbol is denied"),
+            (rules["direction"] == if original.is_buy { "sell" } else { "buy" }, "its direction is filtered"),
+            ((copy.is_buy != original.is_buy) != (rules["reverse"] == true), "it is on the wrong side"),
+        ];
+        checks.into_iter().find_map(|(is_breached, how)| is_breached.then_some(how))
+    }
+}
