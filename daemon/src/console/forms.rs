@@ -195,7 +195,7 @@ impl Render for Field<'_> {
                         @for (choice, label) in choices { option value=(choice) selected[Some(choice) == value.as_ref()] { (label) } }
                     }
                 } @else if kind.is_empty() {
-                    textarea name=(name) data-as=[sent_as] rows="3" spellcheck="false" placeholder=[example] { @if let Some(value) = value { (value) } }
+                    textarea name=(name) data-as=[sent_as] rows=(value.as_ref().map_or(0, |value| value.lines().count() + 1).clamp(3, 20)) spellcheck="false" placeholder=[example] { @if let Some(value) = value { (value) } }
                 } @else {
                     input type=(kind) name=(name) data-as=[sent_as] value=[value] placeholder=[example] accept=[accept] autocomplete=[autocomplete]
                         inputmode=[(*shape == Shape::Decimal).then_some("decimal")] pattern=[(*shape == Shape::Decimal).then_some(r"\s*-?\d*\.?\d+\s*")]

@@ -78,7 +78,7 @@ async fn each_sizing_goes_through_the_brokers_lots_steps_and_limits() {
     let coin = broker.open(1001, "BTCUSD", -1).await;
     assert!(!broker.until_copy_is(2002, coin, 10).await.is_buy);
     let skipped = api.journalled(&route, &format!("sourcePosition={coin}&status=skipped")).await;
-    assert!(text(&skipped["reason"]).contains("minimum of 0.1 units"), "{skipped:#}");
+    assert!(text(&skipped["reason"]).contains("minimum of 0.01 lots"), "{skipped:#}");
     let gold = broker.open(1001, "XAUUSD", 100).await;
     let unlisted = api.journalled(&route, &format!("sourcePosition={gold}&status=skipped")).await;
     assert!(text(&unlisted["reason"]).contains("`symbols`"), "{unlisted:#}");

@@ -138,7 +138,7 @@ async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothin
         .file("map.csv", &suggested.replace("GOLD,1", "gold,0.5").replace(',', ";").replace("0.5", "0,5"));
     assert_eq!(
         desk.json(&format!("symbols check {map}")).await[2],
-        json!({"source": "XAUUSD", "destination": "gold", "volumeMultiplier": "0.5"})
+        json!({"source": "XAUUSD", "destination": "gold", "volumeMultiplier": 0.5})
     );
     let first = desk.json(&format!("add from-1001 2001 --map-file {map} --daily-loss 5% --time-zone europe/prague --label a --label b")).await;
     let exported =

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cfleet_ctrader::Symbol;
 use cfleet_types::{Invalid, MIB, inert};
 use rust_decimal::Decimal;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use crate::Rules;
 use crate::rules::{LARGEST_FACTOR, MOST_SYMBOLS, is_factor};
@@ -25,7 +26,13 @@ const SEPARATORS: [u8; 4] = *b"\t;|,";
 pub struct Mapping {
     pub source: Symbol,
     pub destination: Symbol,
+    #[serde(serialize_with = "as_number")]
     pub volume_multiplier: Decimal,
+}
+
+/// With its exact digits.
+fn as_number<S: Serializer>(number: &Decimal, serializer: S) -> Result<S::Ok, S::Error> {
+    RawValue::from_string(number.to_string()).map_err(serde::ser::Error::custom)?.serialize(serializer)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
