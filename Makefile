@@ -1,8 +1,9 @@
-.PHONY: demo test drill drill-copy release packages image test-release
+.PHONY: demo test drill drill-copy bench release packages image test-release
 
 # Tests start Docker engines of their own, and Postgres as another user, so they run as root.
 ifneq ($(shell id -u),0)
-export CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER := sudo -E
+SUDO := sudo -E
+export CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER := $(SUDO)
 endif
 
 demo:
@@ -39,6 +40,14 @@ test-release: packages
 	tests/release/lint $(TARGET)/packages
 	tests/release/chart
 	tests/release/cargo-install
+
+PARTS ?= containers copying scale
+
+# In a network namespace with no route out, so that Nomad can call nobody.
+bench:
+	@packaging/prerequisites bench
+	cargo build --locked --release --workspace --bins
+	$(SUDO) unshare --net sh -c 'ip link set lo up && exec $(TARGET)/release/bench $(PARTS)'
 
 SEED ?= 1
 TRADES ?= 1000

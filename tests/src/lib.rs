@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, reason = "a rig that cannot be set up should panic")]
 
 mod api;
+pub mod bench;
 mod browser;
 pub mod copy;
 mod docker;

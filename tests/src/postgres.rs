@@ -75,6 +75,10 @@ impl Postgres {
         postgres
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn url(&self) -> String {
         Self::url_via(&[self.address])
     }

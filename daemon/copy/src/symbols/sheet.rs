@@ -102,6 +102,11 @@ impl Sheet {
         let (mut mappings, mut seen) = (Vec::new(), BTreeMap::new());
         for row in rows.iter().filter(|row| Layout::in_header(row, layout.separator).is_none()) {
             let in_row = |flaw: String| Invalid(format!("row {}: {flaw}", row.number));
+            if row.titles().iter().take(2).any(|title| TITLES.concat().contains(&title.as_str()))
+                && layout.others.is_empty()
+            {
+                return Err(in_row("it looks like a header, and lacks Source or Destination".into()));
+            }
             let mapping = layout.read(row).map_err(in_row)?;
             let meaning = (mapping.destination.as_str().to_uppercase(), mapping.volume_multiplier);
             match seen.entry(mapping.source.as_str().to_uppercase()).or_insert((row.number, meaning.clone()))
@@ -155,11 +160,16 @@ fn rows(text: &str, separator: u8) -> Vec<Row> {
     (1..).zip(lines).filter(is_content).take(2 * MOST_SYMBOLS).filter_map(row).collect()
 }
 
+impl Row {
+    fn titles(&self) -> Vec<String> {
+        let letters = |cell: &String| cell.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
+        self.cells.iter().map(letters).collect()
+    }
+}
+
 impl Layout {
     fn in_header(row: &Row, separator: u8) -> Option<Self> {
-        let letters =
-            |cell: &String| String::from_iter(cell.to_lowercase().chars().filter(char::is_ascii_alphabetic));
-        let titles = Vec::from_iter(row.cells.iter().map(letters));
+        let titles = row.titles();
         let columns = TITLES.map(|names| titles.iter().position(|title| names.contains(&title.as_str())));
         let is_other =
             |index: &usize| !titles[*index].is_empty() && !TITLES.concat().contains(&titles[*index].as_str());
@@ -267,6 +277,11 @@ mod tests {
                 .0
                 .starts_with("row 2: `2` is in column 3")
         );
+    }
+
+    #[test]
+    fn half_a_header_is_no_mapping() {
+        assert!(Sheet::parse(b"Destination,VolumeMultiplier\nA,2").unwrap_err().0.contains("lacks Source"));
     }
 
     #[test]

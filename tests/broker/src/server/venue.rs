@@ -1,6 +1,7 @@
 //! All accounts and connections: logins, rate limits, the spreading of events, and faults.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use cfleet_open_api::wire::{self, ClientPermissionScope, Frame, Payload};
 use prost::Message;
@@ -46,6 +47,8 @@ pub struct Tally {
     pub denials: usize,
     /// Faults that wait for their occasion, or last.
     pub armed: Vec<Fault>,
+    /// From an owner's latest act to the first new order that followed it.
+    pub reactions: Vec<Duration>,
 }
 
 struct Client {
@@ -64,6 +67,7 @@ pub struct Venue {
     pub accounts: Vec<Account>,
     pub authority: Authority,
     pub tally: Tally,
+    pub acted_at: Option<Instant>,
     /// Dropping one closes its connection.
     clients: BTreeMap<usize, Client>,
     held: Vec<(usize, Frame)>,
@@ -78,7 +82,14 @@ struct Addressed {
 
 impl Venue {
     pub fn new(accounts: Vec<Account>, authority: Authority) -> Self {
-        Self { accounts, authority, tally: Tally::default(), clients: BTreeMap::new(), held: Vec::new() }
+        Self {
+            accounts,
+            authority,
+            tally: Tally::default(),
+            acted_at: None,
+            clients: BTreeMap::new(),
+            held: Vec::new(),
+        }
     }
 
     pub fn connect(&mut self, is_live: bool) -> (usize, mpsc::UnboundedReceiver<Frame>) {
@@ -217,6 +228,8 @@ impl Venue {
     }
 
     fn trade(&mut self, client: usize, account: usize, request: &Frame) -> Option<Frame> {
+        let is_new_order = request.payload_type == wire::NewOrderReq::KIND;
+        self.tally.reactions.extend(self.acted_at.take_if(|_| is_new_order).map(|at| at.elapsed()));
         let is_order =
             [wire::NewOrderReq::KIND, wire::ClosePositionReq::KIND].contains(&request.payload_type);
         let fault =

@@ -101,6 +101,7 @@ async fn ledger(State(venue): State<Shared>, Path(number): Path<i64>) -> Respons
 }
 
 async fn act(State(venue): State<Shared>, Path(number): Path<i64>, Json(act): Json<Act>) -> Response {
+    venue.lock().acted_at = Some(std::time::Instant::now());
     on_account(&venue, number, |account| account.act(&act))
 }
 

@@ -1,0 +1,145 @@
+//! One machine: plain Docker, cfleet and Nomad on the same engine.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use bollard::Docker;
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
+
+use super::nomad::Nomad;
+use super::runners::Runner;
+use super::usage::Usage;
+use super::{Samples, heading, keeping_connections};
+use crate::Rig;
+
+const STARTS: usize = 30;
+const LOG_ROUNDS: usize = 4;
+const BATCH_ROUNDS: usize = 2;
+const IDLE_CONTAINERS: usize = 30;
+const IDLE_TIME: Duration = Duration::from_secs(60);
+/// For the last contender to finish cleaning up, so that the next does not pay for that.
+const REST: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct Timings {
+    start: Samples,
+    exit: Samples,
+    batch: Samples,
+    line: Samples,
+}
+
+pub async fn containers() {
+    let rig = Rig::new().await;
+    let (replica, api) = rig.replica(&[]).await;
+    let (agent, api) = (rig.agent("n1", &api, &[("max_instances", "40")]).await, keeping_connections(api));
+    let (docker, nomad) = (
+        Docker::connect_with_defaults().unwrap().negotiate_version().await.unwrap(),
+        Nomad::start(&rig).await,
+    );
+    let [mut floor, mut own, mut rival] = <[Timings; 3]>::default();
+    macro_rules! in_turn {
+        ($rounds:expr, $measure:ident) => {
+            for _ in 0..$rounds {
+                floor.$measure(&docker).await;
+                own.$measure(&api).await;
+                rival.$measure(&nomad).await;
+            }
+        };
+    }
+    in_turn!(STARTS, start_and_exit);
+    in_turn!(LOG_ROUNDS, follow);
+
+    let (services, postgres) = ([replica.id(), agent.id()], rig.postgres.id());
+    let [services, whole] = idle(&api, [&services, &[services[0], services[1], postgres]]).await;
+    let [nomads] = idle(&nomad, [&[nomad.process.id()]]).await;
+    in_turn!(BATCH_ROUNDS, short_jobs);
+
+    heading(&["p50", "Docker", "cfleet", "Nomad"]);
+    let rows =
+        [&floor, &own, &rival].map(|timings| [&timings.start, &timings.exit, &timings.batch, &timings.line]);
+    for (index, measure) in
+        ["Submit → running", "Exit → reported", "100 short jobs, 8 at a time", "Log line → follower"]
+            .iter()
+            .enumerate()
+    {
+        let [floor, own, rival] = rows.map(|samples| samples[index].percentile(50));
+        println!(
+            "| {measure} | {floor:.1} ms | {own:.1} ms, {:.2} × | {rival:.1} ms, {:.2} × |",
+            own / floor,
+            rival / floor
+        );
+    }
+    heading(&[
+        &format!("With {IDLE_CONTAINERS} idle containers"),
+        "cfleetd and agent",
+        "With Postgres",
+        "Nomad",
+    ]);
+    println!("| PSS | {:.0} MiB | {:.0} MiB | {:.0} MiB |", services.pss_mib, whole.pss_mib, nomads.pss_mib);
+    let [services, whole, nomads] =
+        [services, whole, nomads].map(|usage| usage.cpu_seconds / IDLE_TIME.as_secs_f64() * 100.0);
+    println!("| CPU, of one core | {services:.2}% | {whole:.2}% | {nomads:.2}% |");
+}
+
+impl Timings {
+    /// The container's last act is to leave a report, where it has a folder for one, and to print the time.
+    async fn start_and_exit(&mut self, runner: &impl Runner) {
+        let began = Instant::now();
+        let job = runner.start("sleep 1.$((RANDOM % 10)); [ ! -d /mnt/work ] || echo {} >/mnt/work/report.json; echo $EPOCHREALTIME").await;
+        self.start.0.push(began.elapsed());
+        runner.wait(&job).await;
+        let reported_at = SystemTime::now();
+        self.exit.0.push(since(&runner.follow(&job).await.next().await.unwrap(), reported_at));
+        runner.tidy(&job).await;
+        sleep(REST).await;
+    }
+
+    async fn follow(&mut self, runner: &impl Runner) {
+        let job = runner
+            .start("sleep 2; for _ in $(seq 25); do echo $EPOCHREALTIME; sleep 0.13; done; sleep 1")
+            .await;
+        self.line.0.extend(
+            runner
+                .follow(&job)
+                .await
+                .take(25)
+                .map(|line| since(&line, SystemTime::now()))
+                .collect::<Vec<_>>()
+                .await,
+        );
+        runner.wait(&job).await;
+        runner.tidy(&job).await;
+        sleep(REST).await;
+    }
+
+    async fn short_jobs(&mut self, runner: &impl Runner) {
+        let began = Instant::now();
+        let run = async |_| {
+            let job = runner.start("true").await;
+            runner.wait(&job).await;
+            runner.tidy(&job).await;
+        };
+        stream::iter(0..100).for_each_concurrent(8, run).await;
+        self.batch.0.push(began.elapsed());
+        sleep(REST * 10).await;
+    }
+}
+
+/// The memory of each group of processes, and the CPU time that it uses while the containers idle.
+async fn idle<const N: usize>(runner: &impl Runner, groups: [&[u32]; N]) -> [Usage; N] {
+    let start = |_| runner.start("trap 'exit 0' TERM INT; sleep 3600 & wait");
+    let jobs: Vec<_> = stream::iter(0..IDLE_CONTAINERS).map(start).buffer_unordered(8).collect().await;
+    sleep(REST * 20).await;
+    let before = groups.map(Usage::of);
+    sleep(IDLE_TIME).await;
+    let mut after = groups.map(Usage::of);
+    after.iter_mut().zip(before).for_each(|(after, before)| after.cpu_seconds -= before.cpu_seconds);
+    stream::iter(&jobs).for_each_concurrent(8, |job| runner.end(job)).await;
+    sleep(REST * 10).await;
+    after
+}
+
+/// From the time that a container has printed.
+fn since(line: &str, now: SystemTime) -> Duration {
+    now.duration_since(UNIX_EPOCH + Duration::from_secs_f64(line.parse().unwrap())).unwrap()
+}

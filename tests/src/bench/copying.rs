@@ -1,0 +1,111 @@
+//! Copy trading on the simulated broker: the time to the first order, and a hand-over.
+
+use std::time::{Duration, Instant};
+
+use cfleet_broker_simulator::server::{CLIENT_ID, CLIENT_SECRET};
+use cfleet_open_api::{Application, Connection};
+use cfleet_service::tls::{Trust, load_authorities};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::{Samples, heading};
+use crate::copy::{Broker, beta_rules};
+use crate::{Rig, items, until};
+
+const TRADES: usize = 200;
+const DESTINATIONS: i64 = 10;
+const PROFILES: i64 = 100;
+/// It keeps the opens and closes within the broker's rate limit.
+const PAUSE: Duration = Duration::from_millis(200);
+/// A new host logs in to an account, and reads its symbols, their details and its positions.
+const REQUESTS_PER_ACCOUNT: f64 = 4.0;
+const REQUESTS_PER_SECOND: f64 = 50.0;
+
+pub async fn copying() {
+    let (floor, own) = first_orders().await;
+    heading(&["Copying", "Floor", "cfleet"]);
+    for percent in [50, 99] {
+        let (floor, own) = (floor.percentile(percent), own.percentile(percent));
+        println!(
+            "| Source fill → first of {DESTINATIONS} orders, p{percent} | {floor:.2} ms | {own:.2} ms, {:.2} × |",
+            own / floor
+        );
+    }
+    // The first second's requests wait for nothing.
+    let forced = PROFILES as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
+    println!(
+        "| Hand-over of {PROFILES} profiles | {forced:.1} s | {:.1} s |",
+        hand_over().await.as_secs_f64()
+    );
+}
+
+/// The floor is one durable commit and one round trip to the broker.
+async fn first_orders() -> (Samples, Samples) {
+    let rig = Rig::new().await;
+    let broker = Broker::start(&rig, &format!("--accounts {DESTINATIONS}")).await;
+    let (_replica, api) = broker.replica(&rig, "r0", &[]).await;
+    for ctid in ["alpha", "beta"] {
+        broker.link(&api, ctid).await;
+    }
+    let route = api
+        .profile(1001, &Vec::from_iter((1..=DESTINATIONS).map(|index| (2000 + index, beta_rules()))))
+        .await;
+    api.steer(&route, "start").await;
+
+    let postgres = rig.postgres.connect().await;
+    postgres.batch_execute("create table floor (at timestamptz default now())").await.unwrap();
+    let insert = postgres.prepare("insert into floor default values").await.unwrap();
+    let patience = Duration::from_secs(30);
+    let application = Application {
+        client_id: CLIENT_ID.into(),
+        client_secret: CLIENT_SECRET.into(),
+        trust: Trust::AnyNameUnder(load_authorities(&broker.folder.join("ca.pem")).unwrap()),
+        request_timeout: patience,
+        silence_timeout: patience,
+    };
+    let connection = Connection::open(broker.demo.to_string().parse().unwrap(), application);
+    let (token, mut floor) = (broker.tokens("gamma").lines().next().unwrap().into(), Samples::default());
+    connection.accounts(&token).await.unwrap();
+    for _ in 0..TRADES {
+        sleep(PAUSE).await;
+        let began = Instant::now();
+        postgres.execute(&insert, &[]).await.unwrap();
+        connection.accounts(&token).await.unwrap();
+        floor.0.push(began.elapsed());
+        sleep(PAUSE).await;
+        let position = broker.open(1001, "EURUSD", 100_000).await;
+        sleep(PAUSE).await;
+        broker.close(1001, position).await;
+    }
+    let own = Samples(broker.tally().await.reactions);
+    assert_eq!(own.0.len(), TRADES);
+    (floor, own)
+}
+
+/// From SIGTERM until the survivor has read every account.
+async fn hand_over() -> Duration {
+    let rig = Rig::new().await;
+    let broker = Broker::start(&rig, &format!("--accounts {PROFILES}")).await;
+    let (mut first, api) = broker.replica(&rig, "r0", &[]).await;
+    for ctid in ["alpha", "beta"] {
+        broker.link(&api, ctid).await;
+    }
+    for index in 1..=PROFILES {
+        let route = api.profile(1000 + index, &[(2000 + index, beta_rules())]).await;
+        api.post(&format!("{route}/start"), json!({})).await.ok();
+    }
+    let (_survivor, api) = broker.replica(&rig, "r1", &[]).await;
+    let hosts_all = async |host| {
+        let is_ready = |one: &serde_json::Value| {
+            one["host"] == host
+                && one["waitReason"].is_null()
+                && one["destinations"][0]["openCopies"].is_u64()
+        };
+        items(&api.get("/api/copy/profiles").await.ok()).iter().all(is_ready)
+    };
+    until("the first hosts all", async || hosts_all("r0").await).await;
+    let began = Instant::now();
+    first.terminate().await;
+    until("the survivor hosts all", async || hosts_all("r1").await).await;
+    began.elapsed()
+}

@@ -1,0 +1,28 @@
+use cfleet_tests::bench;
+use clap::{Parser, ValueEnum};
+
+/// Measures cfleet beside its floor and beside Nomad, and prints a Markdown table for each part.
+#[derive(Parser)]
+struct Arguments {
+    #[arg(required = true)]
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, ValueEnum)]
+enum Part {
+    Containers,
+    Copying,
+    Scale,
+}
+
+#[tokio::main]
+async fn main() {
+    let Arguments { parts } = Arguments::parse();
+    for part in parts {
+        match part {
+            Part::Containers => bench::containers().await,
+            Part::Copying => bench::copying().await,
+            Part::Scale => bench::scale().await,
+        }
+    }
+}
