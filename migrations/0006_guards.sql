@@ -3,8 +3,8 @@ alter table copy_destinations
     add watch jsonb not null default '{}',
     -- Rises when a person resets the guards.
     add watch_epoch integer not null default 0,
-    -- Tells a retried write that it has raised its alarms.
-    add watch_write_id uuid,
+    -- The writer's generation and its own count, so that a write which is late or repeated does nothing.
+    add watch_revision bigint[] not null default '{}',
     add settings_locked_until timestamptz;
 
 create trigger newsworthy_guards after insert on events for each row

@@ -36,6 +36,12 @@ impl Desk {
         self.wait();
     }
 
+    fn take_over(&mut self, sizing: Value) {
+        self.0.destinations[0].rules.sizing = from_value(sizing).unwrap();
+        self.0.plan(self.0.now, Happening::Takeover);
+        self.wait();
+    }
+
     fn wait(&mut self) {
         (0..8).for_each(|_| self.0.pass(1000));
     }
@@ -195,6 +201,35 @@ fn sizes_in_proportion_to_funds() {
 }
 
 #[test]
+fn a_late_copy_is_sized_by_where_it_enters_and_several_by_what_each_leaves() {
+    let mut desk = Desk::new(BETA, json!({}));
+    desk.0.hosts.last_mut().unwrap().engine = None;
+    let position = desk.enter("EURUSD", 10_000.0, Some(0.0001), None);
+    desk.quote(&[0, 1], 1.1099);
+    desk.take_over(json!({"riskPercent": 1}));
+    // It enters 100 pips from the stop, and not 1.
+    assert_eq!(desk.outcome(position), "100000");
+
+    // Each uses 33,000 of margin, at the source and then at the destination.
+    let mut desk = Desk::new(BETA, json!({}));
+    desk.0.hosts.last_mut().unwrap().engine = None;
+    let positions = [(); 3].map(|()| desk.buy(3_000_000.0));
+    desk.take_over(json!({"freeMarginMultiplier": 1}));
+    assert_eq!(positions.map(|position| desk.outcome(position)), ["3000000"; 3]);
+}
+
+#[test]
+fn a_pending_order_that_was_cut_follows_partial_closes() {
+    let mut desk = Desk::new(BETA, json!({"maxLots": "0.2"}));
+    let position = desk.place(Trigger::Limit, 1.09);
+    desk.act(0, Act::Amend { position, volume: 10_000_000, price: 1.09 });
+    desk.quote(&[1], 1.09);
+    desk.quote(&[0], 1.09);
+    desk.resize(position, -50_000);
+    assert_eq!(desk.outcome(position), "10000");
+}
+
+#[test]
 fn filters() {
     // It is a little after 15:06 UTC, and the destination's price is 3 pips above the source's.
     for (rules, expected) in [
@@ -280,6 +315,11 @@ fn resizing_obeys_switches_and_limits_and_the_last_close_obeys_none() {
         (json!({}), ["10000", "6000", "16000", "8000"]),
         (json!({"ignore": ["partialClose"]}), ["10000", "10000", "16000", "16000"]),
         (json!({"ignore": ["scaleIn"]}), ["10000", "6000", "6000", "3000"]),
+        // 0.4 of it is 4,000, which is raised to 5,000. Of 16,000 it is 6,400.
+        (
+            json!({"sizing": {"lotMultiplier": "0.4"}, "minLots": "0.05", "roundUp": true}),
+            ["5000", "3000", "6000", "3000"],
+        ),
         (json!({"maxLots": "0.12"}), ["10000", "6000", "12000", "6000"]),
         (json!({"sanityLots": "0.12"}), ["10000", "6000", "6000", "3000"]),
     ] {

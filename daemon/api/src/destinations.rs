@@ -2,7 +2,7 @@
 
 use cfleet_copy::{Cause, DestinationId, OpenPosition, Rules, Side, Status, Watch};
 use cfleet_ctrader::Symbol;
-use cfleet_types::{Blob, Name, Span, Text};
+use cfleet_types::{Blob, Fingerprint, Name, Span, Text};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub struct Destination {
     pub id: DestinationId,
     pub account: BrokerAccount,
     pub rules: Rules,
+    /// For `basedOn`.
+    pub rules_fingerprint: Option<Fingerprint>,
     /// Until then it cannot be changed, reset or removed.
     pub settings_locked_until: Option<DateTime<Utc>>,
     /// What its guards remember, with the lock-outs that hold.
@@ -37,6 +39,14 @@ pub struct Destination {
     pub in_doubt: i64,
     /// Why the host is not connected to it, or cannot close a copy.
     pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub struct EditQuery {
+    /// The `rulesFingerprint` that was read. If the rules have changed since, the answer is 409.
+    pub based_on: Option<Fingerprint>,
 }
 
 impl Destination {

@@ -4,6 +4,7 @@
 //! events may be repeated, or be applied on top of a snapshot that has them already.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use cfleet_types::keyword;
 use rust_decimal::Decimal;
@@ -182,13 +183,9 @@ impl Book {
         }
     }
 
-    /// What the positions use, leaving one out.
-    pub fn margin(&self, except: Option<PositionId>) -> Decimal {
-        self.positions
-            .values()
-            .filter(|position| Some(position.id) != except)
-            .map(|position| position.margin)
-            .sum()
+    /// What these positions use. A later position has a higher id.
+    pub fn margin(&self, ids: impl RangeBounds<PositionId>) -> Decimal {
+        self.positions.range(ids).map(|(_, position)| position.margin).sum()
     }
 
     pub fn closing_deal(&self, position: PositionId) -> Option<Deal> {

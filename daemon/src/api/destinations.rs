@@ -3,8 +3,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use cfleet_api::{
-    Destination, DestinationReport, Forecast, NewDestination, Page, PreviewQuery, ProfileId, ReportQuery,
-    SettingsLock, SuggestionQuery, SymbolSheet,
+    Destination, DestinationReport, EditQuery, Forecast, NewDestination, Page, PreviewQuery, ProfileId,
+    ReportQuery, SettingsLock, SuggestionQuery, SymbolSheet,
 };
 use cfleet_copy::symbols::{Sheet, Suggestion};
 use cfleet_copy::{DestinationId, Rules};
@@ -50,14 +50,15 @@ async fn add_destination(
 }
 
 /// Replaces all of its rules.
-#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}", request_body = Rules, responses((status = OK, body = Destination)))]
+#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}", params(EditQuery), request_body = Rules, responses((status = OK, body = Destination)))]
 async fn set_rules(
     State(service): Shared,
     caller: Caller,
     Path((id, destination)): Path<(ProfileId, DestinationId)>,
+    Query(query): Query<EditQuery>,
     Input(rules): Input<Rules>,
 ) -> Reply<Json<Destination>> {
-    Ok(Json(service.set_rules(&caller, id, destination, rules).await?))
+    Ok(Json(service.set_rules(&caller, id, destination, rules, query.based_on).await?))
 }
 
 /// Leaves its copies as they are.

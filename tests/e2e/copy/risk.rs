@@ -53,7 +53,7 @@ async fn a_preview_says_what_then_happens_and_the_report_counts_it() {
             one["reason"]
         ]))),
         json!([
-            ["sending", "buy", "22", "1% at risk, on a balance of 100000, over a stop of 0.75"],
+            ["sending", "buy", "22", "1% at risk, on a balance of 100000, over a stop of 75 pips"],
             ["shadow", "sell", "0.5", "Units × 1, cut from 1 lots to the maximum of 0.5"],
             ["skipped", null, null, "It is a buy, which is not the `direction`"],
         ])
@@ -106,6 +106,9 @@ async fn a_lock_out_closes_and_tells_and_only_a_reset_lifts_it_which_a_settings_
     desk.run("remove from-1001 2001").await;
     assert!(desk.run(add).await.contains("Locked out"));
     api.until_hosted(route, |_| true).await;
+    desk.run("create other --source 3001").await;
+    assert!(desk.refusal("add other 2001 --symbols EURUSD").await.contains("locked out"));
+    assert!(desk.refusal("edit from-1001 2001 --equity-floor 980000").await.contains("reached already"));
     let barred = broker.open(1001, "EURUSD", LOT).await;
     assert_eq!(api.journalled(route, &format!("sourcePosition={barred}")).await["cause"], "lockedOut");
 
@@ -167,5 +170,11 @@ async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothin
     assert!(
         desk.json("edit from-1001 2002 --daily-loss --label").await["rules"]["guards"]["dailyLoss"].is_null()
     );
+    let stale = format!(
+        "{route}/destinations/{}?basedOn={}",
+        text(&imported["id"]),
+        text(&imported["rulesFingerprint"])
+    );
+    desk.api.put(&stale, imported["rules"].clone()).await.assert_refused(409, "changed meanwhile");
     assert_eq!(desk.json(&format!("import from-1001 2002 {settings}")).await["rules"], first["rules"]);
 }

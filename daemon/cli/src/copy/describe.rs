@@ -162,7 +162,7 @@ pub fn journal(entries: &[JournalEntry], out: Output) -> Result<()> {
         let order = if entry.volume.is_zero() {
             entry.symbol.clone()
         } else {
-            format!("{} {} {}", entry.side, entry.volume, entry.symbol)
+            format!("{} {} units {}", entry.side, entry.volume, entry.symbol)
         };
         [
             entry.id.to_string(),

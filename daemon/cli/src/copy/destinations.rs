@@ -104,6 +104,7 @@ impl Command {
             }
             Self::Edit { which, flags } => {
                 let (destination, route) = which.find(client).await?;
+                let route = format!("{route}?basedOn={}", destination.rules.fingerprint());
                 client.put(&route, &flags.over(destination.rules)?).await?
             }
             Self::Import { which, file } => {

@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use super::trade::Trade;
 use super::view::View;
 use super::{Round, Ticket, step};
-use crate::{Action, Answer, Entry, Guard, Mode, Protection, Rejection, Request, Status, Time};
+use crate::{Action, Answer, Entry, Guard, Mode, Pending, Protection, Rejection, Request, Status, Time};
 
 const FIRST_PAUSE: TimeDelta = TimeDelta::milliseconds(500);
 /// How long events get to show the effect of an accepted request.
@@ -98,10 +98,10 @@ fn needed(trade: &mut Trade, view: &View, round: &mut Round) -> Option<(Action, 
         (Some(_), None) => cancel("The source's order filled first").filter(|_| trade.begin_replacing()),
         (Some((copy, old)), Some((order, _))) => {
             let terms = view.terms()?;
-            let volume = trade
-                .basis()
-                .and_then(|basis| step::amended_volume(basis, (order.volume, copy.volume), view, round));
-            let volume = volume.unwrap_or(copy.volume);
+            let terms =
+                Pending { protection: view.with_own_levels(terms.protection, old.protection), ..terms };
+            let volume =
+                step::amended_volume(trade, (order.volume, copy.volume), view, round).unwrap_or(copy.volume);
             let reason = format!("{volume} at {}; {}", terms.price, describe(terms.protection));
             ((old, copy.volume) != (terms, volume)).then_some((
                 Action::Amend,

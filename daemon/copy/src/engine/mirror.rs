@@ -77,6 +77,7 @@ impl Mirror {
             self.sentry.see_outcome(&self.destination.rules.guards, is_rejected, round.now);
         }
         let (lock_out, mut notes) = (self.sentry.watch.lock_out(round.now), Vec::new());
+        let mut is_sending = self.trades.values().any(Trade::is_sending);
         let originals = Holding::at_source(&source.book);
         let copies = Holding::at_destination(&self.account.book, &self.destination);
         let (knows_source, knows_copies) = (source.catalog().is_some(), self.account.catalog().is_some());
@@ -87,6 +88,8 @@ impl Mirror {
             let [original, copy] =
                 [&originals, &copies].map(|holdings| holdings.get(&id).copied().unwrap_or_default());
             let trade = self.trades.entry(id).or_default();
+            let is_opposite =
+                original.label_and_side().zip(copy.label_and_side()).map(|(source, copy)| source.1 != copy.1);
             let view = &View {
                 trade: id,
                 destination: &self.destination,
@@ -94,9 +97,10 @@ impl Mirror {
                 copy,
                 source_account: source,
                 copy_account: &self.account,
-                is_reversed: trade.is_reversed().unwrap_or(self.destination.rules.reverse),
+                is_reversed: trade.is_reversed().or(is_opposite).unwrap_or(self.destination.rules.reverse),
                 shadow: trade.shadow(),
                 lock_out,
+                is_sending,
             };
             trade.release(view, round);
             if !knows_copies {
@@ -106,7 +110,9 @@ impl Mirror {
             if let Some(asked_at) = searched_at {
                 trade.searched(asked_at, copy.order.is_some(), round.now);
             }
-            if round.mode != Mode::Flattened && trade.may_be_successors(view, round.now) {
+            let closes_all =
+                round.mode == Mode::Flattened || lock_out.is_some_and(|lock_out| lock_out.closes_copies);
+            if !closes_all && trade.may_be_successors(view, round.now) {
                 round.doubts_source = true;
             } else if !round.is_draining {
                 errand::run(trade, view, round);
@@ -117,6 +123,7 @@ impl Mirror {
                     && let Some(entry) = step::next(trade, view, round)
                 {
                     trade.add(entry);
+                    is_sending |= trade.is_sending();
                 }
             }
             if knows_source {
@@ -198,6 +205,7 @@ impl Mirror {
             is_reversed: false,
             shadow: None,
             lock_out: None,
+            is_sending: false,
         };
         let note = Entry {
             cause: (!is_ours).then_some(Cause::ClosedAtDestination),

@@ -229,7 +229,7 @@ impl Engine {
                 match party {
                     Party::Source => self.source.set_funds(funds, now),
                     Party::Destination(id) => {
-                        drop(self.mirrors.entry(id).and_modify(|mirror| mirror.see_funds(funds, now)))
+                        self.mirrors.entry(id).and_modify(|mirror| mirror.see_funds(funds, now));
                     }
                 }
             }

@@ -14,7 +14,7 @@ use crate::{
     Side, Time, Volume,
 };
 
-const TRADE: PositionId = PositionId(-1);
+const TRADE: PositionId = PositionId(i64::MAX);
 
 /// A market order of the source's.
 pub struct Supposition<'a> {

@@ -16,6 +16,8 @@ const POLL_WHILE_FLAT: TimeDelta = TimeDelta::seconds(5);
 pub struct WatchChange {
     pub destination: DestinationId,
     pub epoch: i32,
+    /// Rises with each change that this host saves.
+    pub revision: i64,
     pub watch: Watch,
     pub alarms: Vec<Alarm>,
 }
@@ -23,12 +25,13 @@ pub struct WatchChange {
 pub struct Sentry {
     pub watch: Watch,
     handed: Watch,
+    revision: i64,
     alarms: Vec<Alarm>,
 }
 
 impl Sentry {
     pub fn new(watch: Watch) -> Self {
-        Self { handed: watch.clone(), watch, alarms: Vec::new() }
+        Self { handed: watch.clone(), watch, revision: 0, alarms: Vec::new() }
     }
 
     pub fn see_funds(&mut self, guards: &Guards, funds: Funds, now: Time) {
@@ -51,10 +54,11 @@ impl Sentry {
 
     pub fn take_unsaved(&mut self, destination: &Destination) -> Option<WatchChange> {
         (self.watch != self.handed).then(|| {
-            self.handed = self.watch.clone();
+            (self.handed, self.revision) = (self.watch.clone(), self.revision + 1);
             WatchChange {
                 destination: destination.id,
                 epoch: destination.watch_epoch,
+                revision: self.revision,
                 watch: self.watch.clone(),
                 alarms: std::mem::take(&mut self.alarms),
             }

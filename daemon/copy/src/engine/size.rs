@@ -7,10 +7,12 @@ use super::filter::{Objection, skip};
 use super::view::View;
 use super::{Party, Round};
 use crate::symbols::multiplier;
-use crate::{Cause, Contract, Entry, Funds, Price, Ratio, Sizing, Volume};
+use crate::{Action, Cause, Contract, Entry, Funds, Price, Quote, Ratio, Sizing, Volume};
 
 /// A market order's stop follows its fill in an event of its own, or a request of its own.
 pub(super) const WAIT_FOR_STOP: TimeDelta = TimeDelta::seconds(2);
+/// By then the price may be much further from the stop than the source's entry was.
+const LATE: TimeDelta = TimeDelta::seconds(3);
 
 /// Sizes a new copy by the source's whole order, of which a part may have filled.
 pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), Objection> {
@@ -19,20 +21,22 @@ pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), Obj
     let (ratio, mut working) = by_sizing(entry, (original, contract), view, round)?;
     let factor = multiplier(original, rules);
     let ratio = ratio.and_then(|ratio| ratio.times(factor.unwrap_or(Decimal::ONE)));
-    let mut ratio = ratio.ok_or_else(|| skip(Cause::NoFunds, "An account has no funds to size it by"))?;
+    let ratio = ratio.ok_or_else(|| skip(Cause::NoFunds, "An account has no funds to size it by"))?;
     working.extend(factor.map(|factor| format!(", × {factor} for the symbol")));
 
-    let least = rules.min_lots.map_or(contract.min, |lots| contract.at_least(lots).max(contract.min));
-    if ratio.rounded_down(ordered, contract) < least {
-        if !rules.round_up {
-            return Err(too_small(least, contract));
-        }
-        ratio = Ratio::between(least, ordered);
-        working += ", rounded up to the minimum";
+    let least = least(contract, view);
+    if ratio.rounded_down(ordered, contract) >= least {
+        entry.reason = Some(working);
+        check_sanity(ratio, ordered, view)?;
+        return grow(entry, ratio, Volume::ZERO, view);
     }
-    entry.reason = Some(working);
-    check_sanity(ratio, ordered, view)?;
-    grow(entry, ratio, Volume::ZERO, view)
+    if !rules.round_up || least > most(contract, view) {
+        return Err(too_small(least, contract));
+    }
+    // The ratio is not raised with it, or every scale-in would be as many times too large.
+    (entry.ratio, entry.volume, entry.intended) = (Some(ratio), least, least);
+    entry.reason = Some(working + ", rounded up to the minimum");
+    check_sanity(Ratio::between(least, ordered), ordered, view)
 }
 
 /// With its working in words. There is no ratio if some funds are zero or less.
@@ -49,23 +53,21 @@ fn by_sizing(
         let (source, copy) = (view.source_account, view.copy_account);
         let funds =
             source.funds(Party::Source, round).zip(copy.funds(party, round)).ok_or(Objection::NotYet)?;
-        let (own, theirs) = (
-            measure(funds.1, copy.book.margin(None)),
-            measure(funds.0, source.book.margin(Some(view.trade))),
-        );
+        let (own, theirs) =
+            (measure(funds.1, copy.book.margin(..)), measure(funds.0, source.book.margin(..view.trade)));
         let ratio = Ratio::ONE.times(own).and_then(|ratio| ratio.over(theirs));
         Ok::<_, Objection>((
             ratio,
             format!(", with {} to the source's {}", own.normalize(), theirs.normalize()),
         ))
     };
-    // As many units as make up the balance, if each counts for `each` in the symbol's currency.
-    let by_balance = |round: &mut Round, each: &dyn Fn(Price) -> Option<Decimal>| {
-        let known = view.copy_account.funds(party, round).zip(view.quote(round));
-        let (Funds { balance, .. }, quote) = known.ok_or(Objection::NotYet)?;
-        let price = view.terms().map_or(quote.price(entry.side), |terms| terms.price);
-        let ratio = || quote.rate.inverse().times(balance)?.over(each(price)?)?.over(entry.ordered.units());
-        Ok::<_, Objection>((ratio(), format!(", on a balance of {}", balance.normalize())))
+    // The ratio that gives as many units as make up the balance, if each counts for `each` in the symbol's currency.
+    let by_balance = |(Funds { balance, .. }, quote): (Funds, Quote), each: Price| {
+        let ratio = || quote.rate.inverse().times(balance)?.over(each)?.over(entry.ordered.units());
+        (ratio(), format!(", on a balance of {}", balance.normalize()))
+    };
+    let market = |round: &mut Round| {
+        view.copy_account.funds(party, round).zip(view.quote(round)).ok_or(Objection::NotYet)
     };
     let (ratio, working) = match sizing {
         Sizing::FixedLots(_) => (Some(one_lot), String::new()),
@@ -73,12 +75,22 @@ fn by_sizing(
         Sizing::NotionalMultiplier(_) => (Some(Ratio::ONE), String::new()),
         Sizing::BalanceMultiplier(_) => by_funds(|funds, _| funds.balance)?,
         Sizing::EquityMultiplier(_) => by_funds(|funds, _| funds.equity)?,
+        // An order in flight is about to use some.
+        Sizing::FreeMarginMultiplier(_) if view.is_sending => return Err(Objection::NotYet),
         Sizing::FreeMarginMultiplier(_) => by_funds(|funds, margin| funds.equity.saturating_sub(margin))?,
-        Sizing::Leverage(_) => by_balance(round, &Some)?,
-        Sizing::RiskPercent(_) => match view.stop_distance() {
-            Some(distance) => {
-                let (ratio, working) = by_balance(round, &|_| distance.checked_mul(Decimal::ONE_HUNDRED))?;
-                (ratio, format!("{working}, over a stop of {}", distance.normalize()))
+        Sizing::Leverage(_) => {
+            let market = market(round)?;
+            by_balance(market, view.terms().map_or(market.1.price(entry.side), |terms| terms.price))
+        }
+        Sizing::RiskPercent(_) => match view.stop_and_distance() {
+            Some((stop, distance)) => {
+                let market = market(round)?;
+                let is_late =
+                    view.source.position.is_some_and(|position| round.now - position.opened_at > LATE);
+                let from_here = entry.side.signed(market.1.price(entry.side).saturating_sub(stop));
+                let distance = if is_late { distance.max(from_here) } else { distance };
+                let (ratio, working) = by_balance(market, distance.saturating_mul(Decimal::ONE_HUNDRED));
+                (ratio, format!("{working}, over a stop of {} pips", contract.pips(distance)))
             }
             None if view
                 .source
@@ -88,14 +100,17 @@ fn by_sizing(
                 return Err(Objection::NotYet);
             }
             None => {
+                let level = if view.is_reversed { "take profit" } else { "stop" };
                 let no_stop = || {
                     skip(
                         Cause::NoStop,
-                        "It has no stop to measure the risk by, and there are no `fallbackLots`",
+                        format_args!(
+                            "It has no {level} to measure the risk by, and there are no fallback lots"
+                        ),
                     )
                 };
                 let lots = rules.fallback_lots.ok_or_else(no_stop)?;
-                return Ok((one_lot.times(lots), format!("Fallback lots: {lots}, since it has no stop")));
+                return Ok((one_lot.times(lots), format!("Fallback lots: {lots}, since it has no {level}")));
             }
         },
     };
@@ -124,8 +139,10 @@ pub fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, view: &View) -> Re
 
 /// What a pending order's copy should amount to, now that the source holds `volume`.
 pub fn pending_target(basis: &Entry, volume: Volume, view: &View) -> Option<Volume> {
-    let contract = view.copy_contract().ok().filter(|_| basis.action == crate::Action::Place)?;
-    Some(basis.ratio?.rounded_down(volume, contract).min(most(contract, view)).max(contract.min))
+    let contract = view.copy_contract().ok().filter(|_| basis.action == Action::Place)?;
+    let floor =
+        if view.destination.rules.round_up { least(contract, view).min(basis.volume) } else { contract.min };
+    Some(basis.ratio?.rounded_down(volume, contract).max(floor).min(most(contract, view)).max(contract.min))
 }
 
 pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), Objection> {
@@ -160,6 +177,10 @@ fn too_small(least: Volume, contract: &Contract) -> Objection {
     )
 }
 
-fn most(contract: &Contract, view: &View) -> Volume {
+fn least(contract: &Contract, view: &View) -> Volume {
+    view.destination.rules.min_lots.map_or(contract.min, |lots| contract.at_least(lots).max(contract.min))
+}
+
+pub fn most(contract: &Contract, view: &View) -> Volume {
     view.destination.rules.max_lots.map_or(contract.max, |lots| contract.at_most(lots).min(contract.max))
 }

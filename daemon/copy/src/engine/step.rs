@@ -102,6 +102,11 @@ fn open(entry: &mut Entry, trade: &Trade, view: &View, round: &mut Round) -> Res
     }
     view.copy_contract()?;
     admit(kind, view)?;
+    if view.destination.rules.ignores(Aspect::ScaleIn)
+        && trade.basis().is_some_and(|basis| basis.action == Action::Open && source.volume() > basis.ordered)
+    {
+        return Err(skip(Cause::Ignored, "Scale-ins are ignored"));
+    }
     may_grow(source.position.filter(|_| !predates).map(|position| position.grown_at), view, round)?;
     entry.ordered = source.volume() + source.order.map_or(Volume::ZERO, |order| order.volume - order.filled);
     size::open(entry, view, round)?;
@@ -133,7 +138,11 @@ fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &mut Rou
     entry.ratio = Some(ratio);
     if entry.action == Action::Reduce {
         let contract = view.copy_contract()?;
-        let excess = held - ratio.rounded(source, contract);
+        // A copy that was rounded up, or is over a new maximum, shrinks by the source's share and no more.
+        let is_over = held > ratio.rounded(basis.source_volume, contract) && basis.action != Action::Place;
+        let excess = held
+            - if is_over { Ratio::between(held, basis.source_volume) } else { ratio }
+                .rounded(source, contract);
         size::big_enough(excess, contract)?;
         (entry.volume, entry.intended) = (excess, held - excess);
         let ignored = || skip(Cause::Ignored, "Partial closes are ignored");
@@ -154,15 +163,20 @@ fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &mut Rou
 
 /// The volume that a pending order's copy should have, now that the source's is `volume`.
 pub fn amended_volume(
-    basis: &Entry,
+    trade: &mut Trade,
     (volume, copy): (Volume, Volume),
     view: &View,
     round: &mut Round,
 ) -> Option<Volume> {
+    let (basis, contract) = (trade.basis()?, view.copy_contract().ok()?);
     let (target, ratio) = (pending_target(basis, volume, view)?, basis.ratio?);
-    let is_allowed = target <= copy
-        || !view.destination.rules.shadow
-            && size::check_sanity(ratio, volume, view).is_ok()
-            && may_grow(None, view, round).is_ok();
-    is_allowed.then_some(target)
+    if target > copy {
+        (!view.destination.rules.shadow).then_some(())?;
+        size::check_sanity(ratio, volume, view).and_then(|()| may_grow(None, view, round)).ok()?;
+    }
+    // Once it is cut, partial closes must start from there.
+    if ratio.rounded_down(volume, contract) > size::most(contract, view) {
+        trade.set_ratio(Ratio::between(target, volume));
+    }
+    Some(target)
 }

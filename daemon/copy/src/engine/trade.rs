@@ -10,8 +10,8 @@ use super::errand::Errand;
 use super::view::View;
 use super::{Round, Ticket};
 use crate::{
-    Action, Answer, Cause, Entry, Label, Order, OrderStatus, Protection, Rejection, Request, Status, Time,
-    Volume,
+    Action, Answer, Cause, Entry, Label, Order, OrderStatus, Protection, Ratio, Rejection, Request, Status,
+    Time, Volume,
 };
 
 /// How long events get to settle an accepted order before it is looked up.
@@ -140,6 +140,12 @@ impl Trade {
     pub fn set_mirrored(&mut self, protection: Option<Protection>) {
         if let Some(line) = self.lines.last_mut() {
             line.change(|entry| entry.mirrored = protection);
+        }
+    }
+
+    pub fn set_ratio(&mut self, ratio: Ratio) {
+        if let Some(line) = self.basis_line() {
+            line.change(|entry| entry.ratio = Some(ratio));
         }
     }
 
@@ -324,6 +330,10 @@ impl Trade {
         }
         self.lines.iter_mut().for_each(|line| line.change(|entry| entry.is_retired = true));
         self.lines.iter().all(|line| line.saved == line.entry.revision)
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.basis().is_some_and(|basis| basis.status == Status::Sending)
     }
 
     pub fn is_at_rest(&self) -> bool {

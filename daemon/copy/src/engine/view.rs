@@ -120,6 +120,8 @@ pub struct View<'a> {
     /// The volume of a copy that exists only in the journal.
     pub shadow: Option<Volume>,
     pub lock_out: Option<&'a LockOut>,
+    /// Whether an order for some trade at this destination awaits its outcome.
+    pub is_sending: bool,
 }
 
 impl<'a> View<'a> {
@@ -177,13 +179,14 @@ impl<'a> View<'a> {
         Some(self.copy_contract().ok()?.terms(terms, self.source_contract()?))
     }
 
-    /// From the source's entry to the level that would stop the copy out, if that is a loss.
-    pub fn stop_distance(&self) -> Option<Price> {
+    /// The level that would stop the copy out, and how far that is from the source's entry, if it is a loss.
+    pub fn stop_and_distance(&self) -> Option<(Price, Price)> {
         let pending = self.source.pending().map(|(_, terms)| (Some(terms.price), terms.protection));
         let position = self.source.position.map(|position| (position.price, position.protection));
         let (entry, levels) = position.or(pending)?;
         let stop = if self.is_reversed { levels.take_profit } else { levels.stop_loss };
-        Some(self.side()?.signed(entry?.checked_sub(stop?)?)).filter(|distance| *distance > Price::ZERO)
+        Some((stop?, self.side()?.signed(entry?.checked_sub(stop?)?)))
+            .filter(|(_, distance)| *distance > Price::ZERO)
     }
 
     fn mirrored(&self, source: Protection) -> Protection {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cfleet_ctrader::Symbol;
-use cfleet_types::{Invalid, Span, Text, keyword};
+use cfleet_types::{Fingerprint, Invalid, Span, Text, keyword};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -187,6 +187,10 @@ impl Default for Rules {
 impl Rules {
     pub fn ignores(&self, aspect: Aspect) -> bool {
         self.ignore.contains(&aspect)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(serde_json::json!(self).to_string().as_bytes())
     }
 
     /// The switches that nobody should overlook.

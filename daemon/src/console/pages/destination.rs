@@ -60,7 +60,7 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
                 h2 { "Settings" }
                 (remark)
                 p { "Open copies keep their proportion and their side. " @if may_change { (link(view.link_with(&[("suggest", &destination.account.id.to_string())]) + "#rules", "Suggest symbols")) } }
-                fieldset disabled[!may_change] { (Form::new("PUT", &route).then(&back).fields("Save", rules::fields("", &destination.rules, &suggested))) }
+                fieldset disabled[!may_change] { (Form::new("PUT", format!("{route}?basedOn={}", destination.rules.fingerprint())).then(&back).fields("Save", rules::fields("", &destination.rules, &suggested))) }
             }
             (fold("Export and import", false, files))
             @if may_lock { (fold("Lock the settings", false, lock.fields("Lock", html! { (duration) }))) }

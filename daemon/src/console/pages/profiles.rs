@@ -146,7 +146,7 @@ fn positions(profile: &Profile) -> Markup {
     let trades = BTreeSet::from_iter(
         accounts.iter().flat_map(|(_, all)| all.iter().flatten()).map(|position| position.source_position),
     );
-    let show = |position: &OpenPosition| html! { (position.side.as_str()) " " (text(position.volume)) " " (position.symbol) @if position.is_pending { small { "pending" } } };
+    let show = |position: &OpenPosition| html! { (position.side.as_str()) " " (text(position.volume)) " units " (position.symbol) @if position.is_pending { small { "pending" } } };
     html! {
         @if profile.positions.is_none() { (empty("Positions show while a host is connected to the source.")) }
         @else if trades.is_empty() { (empty("Nothing is open.")) }
@@ -210,7 +210,7 @@ async fn journal(view: &View, profile: &Profile, may_change: bool) -> Result<Mar
         [
             time(entry.at),
             maybe(entry.account),
-            html! { (entry.action.as_str()) " " @if !entry.volume.is_zero() { (entry.side.as_str()) " " (text(entry.volume)) " " } (entry.symbol) },
+            html! { (entry.action.as_str()) " " @if !entry.volume.is_zero() { (entry.side.as_str()) " " (text(entry.volume)) " units " } (entry.symbol) },
             html! { div.row { (badge(tone, entry.status)) @if may_change && entry.status == Status::InDoubt { (resolve) } } (aside(entry.reason)) },
             maybe(entry.latency_ms.map(|millis| format!("{millis} ms"))),
             maybe(entry.slippage),

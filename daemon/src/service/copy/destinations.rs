@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::{BrokerAccount, Destination, DestinationReport, NewDestination, Profile, ProfileId};
+use cfleet_api::{
+    BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
+};
 use cfleet_copy::paths::Flaw;
 use cfleet_copy::symbols::{self, Sheet, Suggestion};
-use cfleet_copy::{Catalog, DestinationId, Rules};
+use cfleet_copy::{Catalog, DestinationId, Guards, Rules};
 use cfleet_open_api::Account;
-use cfleet_types::{Name, Span};
+use cfleet_types::{Fingerprint, Name, Span};
 use chrono::{DateTime, Utc};
 
 use crate::copy;
 use crate::service::gate::Door;
-use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
+use crate::service::{Caller, Error, IdempotencyKey, LARGEST_PAGE, Result, Service};
 use crate::store::DestinationChange;
 
 const MOST_DESTINATIONS: usize = 200;
@@ -39,6 +41,8 @@ impl Service {
         let (source, account) =
             (&profile.source, self.broker_account(caller, "account", request.account.as_str()).await?);
         let rules = self.settled(request.rules.clone(), source, &account).await?;
+        self.check_room(&account, &Guards::default(), &rules.guards).await?;
+        self.check_not_barred(caller, id, &account).await?;
         let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
         match self.store.add_destination(&profile, destination, account.id, &rules).await? {
             Ok(()) => self.destination(caller, id, destination).await.map(|(_, destination)| destination),
@@ -63,11 +67,16 @@ impl Service {
         id: ProfileId,
         which: DestinationId,
         rules: Rules,
+        based_on: Option<Fingerprint>,
     ) -> Result<Destination> {
-        let (source, Destination { account, .. }) =
-            self.destination_to(caller, id, which, "change the rules of").await?;
-        self.change(id, which, DestinationChange::Rules(&self.settled(rules, &source, &account).await?))
-            .await?;
+        let (source, old) = self.destination_to(caller, id, which, "change the rules of").await?;
+        let rules = self.settled(rules, &source, &old.account).await?;
+        self.check_room(&old.account, &old.rules.guards, &rules.guards).await?;
+        let current = self.destination(caller, id, which).await?.1.rules;
+        if based_on.is_some_and(|read| read != current.fingerprint()) && rules != current {
+            return Err(Error::Conflict("The rules have been changed meanwhile; load them again".into()));
+        }
+        self.change(id, which, DestinationChange::Rules(&rules)).await?;
         Ok(self.destination(caller, id, which).await?.1)
     }
 
@@ -201,6 +210,44 @@ impl Service {
         }
         let (original, catalog) = tokio::try_join!(self.catalog(source), self.catalog(account))?;
         Ok(symbols::settle(rules, &original, &catalog)?)
+    }
+
+    /// A mistyped floor or ceiling would close all copies at once.
+    async fn check_room(&self, account: &BrokerAccount, old: &Guards, new: &Guards) -> Result<()> {
+        let floor = new.equity_floor.filter(|_| new.equity_floor != old.equity_floor);
+        let ceiling = new.equity_ceiling.filter(|_| new.equity_ceiling != old.equity_ceiling);
+        if floor.or(ceiling).is_none() {
+            return Ok(());
+        }
+        let equity = self.session(account).await?.funds().await.map_err(copy::Error::from)?.equity;
+        let breach = |field| {
+            Err(Error::Invalid(format!(
+                "guards.{field}: is reached already, with an equity of {equity} {}",
+                account.currency
+            )))
+        };
+        match (floor, ceiling) {
+            (Some(floor), _) if equity <= floor => breach("equityFloor"),
+            (_, Some(ceiling)) if equity >= ceiling => breach("equityCeiling"),
+            _ => Ok(()),
+        }
+    }
+
+    /// A second profile must not be the way round a lock.
+    async fn check_not_barred(&self, caller: &Caller, id: ProfileId, account: &BrokerAccount) -> Result<()> {
+        let bars = |one: &Destination| {
+            one.account.id == account.id
+                && (one.settings_locked_until.is_some() || !one.watch.lock_outs.is_empty())
+        };
+        let profiles =
+            self.profiles(caller, &PageQuery { limit: Some(LARGEST_PAGE), cursor: None }).await?.items;
+        match profiles.iter().find(|other| other.id != id && other.destinations.iter().any(bars)) {
+            Some(other) => Err(Error::Conflict(format!(
+                "{account} is locked out, or has locked settings, in the profile {}",
+                other.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     async fn catalog(&self, account: &BrokerAccount) -> Result<Arc<Catalog>> {

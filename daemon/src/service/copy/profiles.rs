@@ -96,6 +96,7 @@ impl Service {
 fn explained(Hosted { mut profile, report, is_cluster_held, is_host_overdue }: Hosted) -> Profile {
     let report = report.filter(|_| !is_host_overdue);
     for destination in &mut profile.destinations {
+        destination.rules_fingerprint = Some(destination.rules.fingerprint());
         destination.watch.lock_outs.retain(|lock_out| lock_out.holds(Utc::now()));
         let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
         Sight {

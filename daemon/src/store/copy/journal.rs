@@ -84,9 +84,9 @@ impl Store {
                 from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
                 where doubted_at = now() or written.at = now() and entry @> '{\"action\": \"close\", \"status\": \"rejected\"}'
             ), watched as (
-                update copy_destinations d set watch = change->'watch', watch_write_id = $4
-                from fence, jsonb_array_elements($7) change
-                where d.id = (change->>'destination')::uuid and watch_epoch = (change->'epoch')::int and watch_write_id is distinct from $4
+                update copy_destinations d set watch = change->'watch', watch_revision = revision
+                from fence, jsonb_array_elements($7) change, lateral (select array[$3, (change->'revision')::bigint]) own (revision)
+                where d.id = (change->>'destination')::uuid and watch_epoch = (change->'epoch')::int and watch_revision < revision
                 returning account_id, change->'alarms' as alarms
             ), guards_alarms as (
                 insert into events (kind, message, user_id, profile_id)
