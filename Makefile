@@ -11,11 +11,14 @@ demo:
 	cargo build --locked --workspace --bins
 	@ONCE=$(ONCE) packaging/demo
 
+# Fetching the tests' tools is mostly waiting, so it goes on beside the compiler.
 test:
-	@packaging/prerequisites test
-	cargo fmt --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo build --locked --workspace --all-targets
+	@packaging/prerequisites lint
+	packaging/prerequisites test & tools=$$!; \
+	cargo fmt --check && \
+	cargo clippy --locked --workspace --all-targets -- -D warnings && \
+	cargo build --locked --workspace --all-targets; \
+	built=$$?; wait $$tools && exit $$built
 	cargo test --locked --workspace
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
