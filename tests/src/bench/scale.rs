@@ -35,10 +35,10 @@ async fn measure(nodes: usize) {
     let (replica, api) = rig.replica(&[("log_level", "warn")]).await;
     let api = &keeping_connections(api);
     api.post("/api/cluster/hold", json!({})).await.ok();
-    let (fleet, _agents) = Fleet::start(&rig, api, nodes, SLOTS as i32).await;
     stream::iter(0..queued)
         .for_each_concurrent(16, async |_| drop(api.submit("backtest", "true", json!({})).await))
         .await;
+    let (fleet, _agents) = Fleet::start(&rig, api, nodes, SLOTS as i32).await;
     until("all have registered", async || fleet.registered.load(Ordering::Relaxed) == nodes).await;
     let began = Instant::now();
     let at_rest = read_while(api, || began.elapsed() < Duration::from_secs(15)).await;
