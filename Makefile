@@ -44,7 +44,7 @@ test-release: packages
 	tests/release/chart
 	tests/release/cargo-install
 
-PARTS ?= containers copying scale
+PARTS ?= containers copying scale growth soak
 
 # In a network namespace with no route out, so that Nomad can call nobody.
 bench:

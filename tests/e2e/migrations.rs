@@ -110,6 +110,23 @@ async fn pgbouncer_in_transaction_mode_carries_migrations_and_work() {
     let route = api.submit("backtest", "echo pooled", json!({})).await;
     api.until_state(&route, "completed").await;
     assert_eq!(api.log(&route).await, "pooled\n");
+    let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    assert_eq!(client.execute_typed("select from pg_prepared_statements", &[]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_replica_carries_on_when_a_later_release_adds_columns() {
+    let rig = Rig::new().await;
+    let (replica, api) = rig.replica(&[]).await;
+    let _agent = rig.agent("n1", &api, &[]).await;
+    api.until_state(&api.submit("backtest", "true", json!({})).await, "completed").await;
+    for table in ["users", "tokens", "nodes", "instances", "attempts", "outputs", "sweeps", "cluster"] {
+        rig.postgres.query(&format!("alter table {table} add novelty text")).await;
+    }
+    api.until_state(&api.submit("backtest", "true", json!({})).await, "completed").await;
+    assert!(!replica.log().contains("cached plan"), "{}", replica.log());
+    assert_eq!(rig.postgres.miscount().await, None);
 }
 
 #[tokio::test]

@@ -43,7 +43,8 @@ impl Postgres {
         shell(&format!(
             "rm -rf {path}; install -d -m 700 -o postgres -g postgres {path}; cd {path}
              setpriv --reuid postgres --regid postgres --clear-groups {PROGRAMS}/{fill} {path}
-             echo 'host all,replication all 127.0.0.0/8 trust' >> pg_hba.conf"
+             echo 'host all,replication all 127.0.0.0/8 trust' >> pg_hba.conf
+             printf '%s\\n' shared_buffers=16MB wal_retrieve_retry_interval=200ms wal_keep_size=256MB >> postgresql.conf"
         ))
         .await;
         let mut command = Command::new(shell(&format!("echo {PROGRAMS}/postgres")).await);
@@ -56,14 +57,6 @@ impl Postgres {
             &address.ip().to_string(),
             "-p",
             &address.port().to_string(),
-        ]);
-        command.args([
-            "-c",
-            "shared_buffers=16MB",
-            "-c",
-            "wal_retrieve_retry_interval=200ms",
-            "-c",
-            "wal_keep_size=256MB",
         ]);
         command
             .current_dir(folder)
@@ -112,6 +105,31 @@ impl Postgres {
     pub async fn set(&self, setting: &str, value: &str) {
         self.query(&format!("alter system set {setting} = '{value}'")).await;
         self.query("select pg_reload_conf()").await;
+    }
+
+    /// For a setting that is read only at the start.
+    pub async fn restart_with(&mut self, setting: &str, value: &str) {
+        self.set(setting, value).await;
+        self.process.end(Signal::INT).await;
+        self.restart().await;
+    }
+
+    /// Where the counts that triggers keep differ from the rows that they stand for.
+    pub async fn miscount(&self) -> Option<String> {
+        let sql = "
+            with kept as (
+                select row(node_id, slots, reserved_mib, reserved_by_runs_mib)::text from loads where slots <> 0
+                union all select unfinished::text from unfinished
+            ), counted as (
+                select row(node_id, count(*), sum(memory_mib), sum(memory_mib * (kind = 'run')::int))::text
+                from attempts join instances i on i.id = instance_id where holds_slot group by node_id
+                union all select row(user_id, kind, sweep_id, state, count(*))::text
+                from instances where ended_at is null group by user_id, kind, sweep_id, state
+            )
+            select string_agg(row, ' ') from ((table kept except table counted) union (table counted except table kept)) wrong";
+        Some(self.query(sql).await)
+            .filter(|wrong| !wrong.is_empty())
+            .map(|wrong| format!("miscounted: {wrong}"))
     }
 
     /// Without a checkpoint, as in a crash.

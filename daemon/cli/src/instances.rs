@@ -8,7 +8,7 @@ use cfleet_api::{AttemptNumber, Force, Instance, InstanceFilter, OutputQuery, St
 use cfleet_types::{Kind, Name};
 
 use crate::client::{Client, download};
-use crate::library::starts;
+use crate::names::starts;
 use crate::output::{Output, cell, has_extension, short, time, write_file};
 use crate::{describe, watch};
 

@@ -1,12 +1,15 @@
 //! `cfleet`, the command line. It speaks only the public HTTP API.
 
+mod accounts;
+mod cbots;
 mod client;
 mod cluster;
 mod copy;
 mod describe;
+mod files;
 mod instances;
-mod library;
 mod login;
+mod names;
 mod nodes;
 mod notifications;
 mod options;
@@ -94,13 +97,13 @@ enum Request {
     #[command(alias = "accounts")]
     Account {
         #[command(subcommand)]
-        command: Option<library::AccountCommand>,
+        command: Option<accounts::AccountCommand>,
     },
     /// List and upload cBots
     #[command(alias = "cbots")]
     Cbot {
         #[command(subcommand)]
-        command: Option<library::CbotCommand>,
+        command: Option<cbots::CbotCommand>,
     },
     /// Read .cbotset files, and save sets of parameters
     #[command(subcommand)]
@@ -158,9 +161,9 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Request::Instance(command) => command.run(client, out).await,
         Request::Node { command } => command.unwrap_or(nodes::Command::List).run(client, out).await,
         Request::Account { command } => {
-            command.unwrap_or(library::AccountCommand::List).run(client, out).await
+            command.unwrap_or(accounts::AccountCommand::List).run(client, out).await
         }
-        Request::Cbot { command } => command.unwrap_or(library::CbotCommand::List).run(client, out).await,
+        Request::Cbot { command } => command.unwrap_or(cbots::CbotCommand::List).run(client, out).await,
         Request::Copy { command } => command.unwrap_or(copy::Command::List).run(client, out).await,
         Request::Notifications(command) => command.run(client, out).await,
         Request::Tokens(command) => command.run(client, out).await,

@@ -9,7 +9,7 @@ use cfleet_types::{BaseUrl, Fingerprint, Mode, Name, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::library::{only, starts};
+use crate::names::{only, starts};
 use crate::output::{Output, cell, facts, joined, short, table, text, time};
 use crate::watch::Gauge;
 

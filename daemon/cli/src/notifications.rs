@@ -7,7 +7,7 @@ use cfleet_types::Name;
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::library::{is_called, only, starts};
+use crate::names::{is_called, only, starts};
 use crate::output::{Output, cell, short, time};
 
 #[derive(clap::Subcommand)]

@@ -8,8 +8,9 @@ use cfleet_ctrader::{CbotSet, CommissionType, DataMode, Moment, ParameterName};
 use cfleet_types::{EnvName, Invalid, Kind, Label, Name, Span, Text, did_you_mean};
 use rust_decimal::Decimal;
 
+use crate::accounts::find_account;
+use crate::cbots::{find_cbot, upload};
 use crate::client::Client;
-use crate::library::{find_account, find_cbot, upload};
 use crate::output::has_extension;
 use crate::params::read_cbotset;
 

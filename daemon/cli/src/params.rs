@@ -8,8 +8,9 @@ use cfleet_ctrader::{CbotSet, ParameterName};
 use cfleet_types::Name;
 use reqwest::Method;
 
+use crate::cbots::{find_cbot, upload};
 use crate::client::{Client, segment};
-use crate::library::{find_cbot, read_file, upload};
+use crate::files::read_file;
 use crate::output::{Output, cell, facts, has_extension, joined, table, text, time, write_file};
 
 #[derive(clap::Subcommand)]

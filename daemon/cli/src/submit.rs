@@ -8,7 +8,7 @@ use cfleet_ctrader::{ParameterName, Period, Symbol};
 use cfleet_types::{Blob, Image, Name, Text};
 
 use crate::client::Client;
-use crate::library::read_file;
+use crate::files::read_file;
 use crate::options::{CbotFlags, ContainerFlags, pair};
 use crate::output::Output;
 use crate::watch;

@@ -7,7 +7,7 @@ use cfleet_types::{Name, Span};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::library::is_called;
+use crate::names::is_called;
 use crate::output::{Output, joined, time};
 
 #[derive(clap::Subcommand)]

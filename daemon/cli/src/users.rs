@@ -7,7 +7,7 @@ use cfleet_types::{Name, UserId, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::library::is_called;
+use crate::names::is_called;
 use crate::output::{Output, cell, time};
 
 #[derive(clap::Subcommand)]

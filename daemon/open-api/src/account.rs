@@ -13,8 +13,8 @@ use cfleet_types::Secret;
 use chrono::{TimeDelta, Utc};
 use tokio::sync::mpsc;
 
-use crate::connection::Session;
 use crate::pace::Urgency;
+use crate::session::Session;
 use crate::wire::{self, AccessRights, AccountType, Payload};
 use crate::{Connection, Error, Permit, Result, translate};
 

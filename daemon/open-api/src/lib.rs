@@ -2,11 +2,13 @@
 
 mod account;
 mod connection;
+mod driver;
 mod error;
 mod market;
 pub mod oauth;
 mod pace;
 mod permit;
+mod session;
 pub mod translate;
 pub mod wire;
 

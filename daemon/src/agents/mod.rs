@@ -108,8 +108,9 @@ impl Agent {
         Ok(LogStream { offset: offset.unwrap_or(0), body })
     }
 
-    pub async fn start(&self, start: &Start) -> Result<()> {
-        policy::write(self.request(Method::POST, "/api/containers")?.json(start)).await
+    /// A cfleet agent answers with the container's status.
+    pub async fn start(&self, start: &Start) -> Result<Option<Status>> {
+        policy::write_with_reply(self.request(Method::POST, "/api/containers")?.json(start)).await
     }
 
     pub async fn has_file(&self, digest: Fingerprint) -> Result<bool> {

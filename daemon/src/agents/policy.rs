@@ -70,6 +70,11 @@ pub async fn write(request: RequestBuilder) -> Result<()> {
     within(WRITE, send(request)).await.map(drop)
 }
 
+/// The write has gone through even if its reply cannot be read.
+pub async fn write_with_reply<T: DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
+    Ok(within(READ_TRY, json(within(WRITE, send(request)).await?)).await.ok())
+}
+
 pub async fn stream(request: RequestBuilder) -> Result<Response> {
     send(request).await
 }

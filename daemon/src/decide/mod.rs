@@ -6,6 +6,7 @@ pub mod diagnosis;
 pub mod health;
 pub mod lifecycle;
 pub mod news;
+pub mod outlook;
 pub mod placement;
 pub mod queue;
 pub mod quota;

@@ -5,13 +5,13 @@
 //! work. A tie goes to whoever has waited longest since their last slot.
 
 use std::cmp::Reverse;
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
-use cfleet_api::{Node, SweepId};
+use cfleet_api::SweepId;
 use cfleet_types::{Fingerprint, InstanceId, Kind, NodeId, UserId};
 use uuid::Uuid;
 
-use super::placement::{self, Demand};
+use super::placement::{Demand, Vacancies};
 use crate::settings::UserLimits;
 
 /// The first of the queued instances that placement cannot tell apart.
@@ -46,12 +46,13 @@ pub struct Queued {
     pub market_data: Option<Fingerprint>,
 }
 
-pub type WarmCaches = HashSet<(Fingerprint, NodeId)>;
+/// The nodes that have some market data.
+pub type WarmCaches = HashMap<Fingerprint, HashSet<NodeId>>;
 
 /// Yields placements, best claim first, until nothing more fits.
 pub struct Dealer {
     pub lanes: Vec<Lane>,
-    pub nodes: Vec<Node>,
+    pub vacancies: Vacancies,
     pub warm: WarmCaches,
     pub limits: UserLimits,
 }
@@ -77,11 +78,9 @@ impl Iterator for Dealer {
                         first.seq,
                     )
                 })?;
-            let is_warm =
-                |node: &Node| queued.market_data.is_some_and(|data| self.warm.contains(&(data, node.id)));
-            let Some(node) = placement::reserve(&mut self.nodes, &lane.demand, is_warm).map(|node| node.id)
-            else {
-                placement::earmark(&mut self.nodes, &lane.demand);
+            let warm = queued.market_data.and_then(|data| self.warm.get(&data));
+            let Some(node) = self.vacancies.reserve(&lane.demand, warm).map(|node| node.id) else {
+                self.vacancies.earmark(&lane.demand);
                 lane.queued.clear();
                 continue;
             };
@@ -89,7 +88,9 @@ impl Iterator for Dealer {
             if !queued.is_due {
                 continue;
             }
-            self.warm.extend(queued.market_data.map(|data| (data, node)));
+            if let Some(data) = queued.market_data {
+                self.warm.entry(data).or_default().insert(node);
+            }
             let (served, sweep) = ((lane.user_id, lane.demand.kind), lane.sweep_id);
             let serve =
                 |usage: &mut Usage| *usage = Usage { active: usage.active + 1, last_turn: latest + 1 };
@@ -106,6 +107,8 @@ impl Iterator for Dealer {
 
 #[cfg(test)]
 mod tests {
+    use cfleet_api::Node;
+
     use super::*;
     use crate::decide::placement::tests::{backtest, node};
 
@@ -133,7 +136,12 @@ mod tests {
     }
 
     fn deal<const N: usize>(lanes: [Lane; N], node: Node, limits: UserLimits) -> String {
-        let dealer = Dealer { lanes: lanes.into(), nodes: vec![node], warm: WarmCaches::new(), limits };
+        let dealer = Dealer {
+            lanes: lanes.into(),
+            vacancies: Vacancies::on(vec![node]),
+            warm: WarmCaches::new(),
+            limits,
+        };
         dealer.map(|(queued, _)| char::from(queued.id.0.as_u128() as u8)).collect()
     }
 

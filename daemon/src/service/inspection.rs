@@ -34,7 +34,7 @@ impl Service {
         if !instance.state.has_ended() {
             return Ok(Inspection { metadata: None, wait_reason: instance.wait_reason });
         }
-        let (_, log) = self.stored_log(id, self.standing(caller, id).await?.1).await?;
+        let log = self.stored_log(id, self.standing(caller, id).await?.1).await?;
         let log = String::from_utf8_lossy(&log);
         let outcome = match instance.state {
             State::Completed => Metadata::read(&log).map_err(|flaw| flaw.0),

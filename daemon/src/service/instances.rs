@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use cfleet_api::{AttemptNumber, Instance, InstanceFilter, Page, PageQuery, State, SweepState, WaitQuery};
+use cfleet_api::{AttemptNumber, Instance, InstanceFilter, Page, PageQuery, State, WaitQuery};
 use cfleet_ctrader::Performance;
 use cfleet_protocol::ReportFormat;
 use cfleet_service::blocking;
 use cfleet_types::{InstanceId, Span};
-use chrono::SecondsFormat;
 use flate2::read::GzDecoder;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Caller, Error, Result, Service, window};
 use crate::decide::lifecycle::{Happening, Objection};
-use crate::decide::placement::Outlook;
-use crate::store::{Listed, Outcome, Output, OutputName};
+use crate::store::{Outcome, Output, OutputName};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// How long a change can go unseen when every notification is lost.
@@ -121,39 +119,5 @@ impl Service {
             Outcome::Refused(Objection(reason)) => Err(Error::Conflict(reason)),
             Outcome::Applied | Outcome::Unchanged | Outcome::NotYet => Ok(()),
         }
-    }
-
-    pub(super) async fn outlook(&self, caller: &Caller) -> Result<Outlook> {
-        let store = &self.store;
-        let (cluster, nodes, active) =
-            tokio::try_join!(store.cluster(), store.nodes(), store.active_by_kind(caller.id()))?;
-        Ok(Outlook {
-            is_held: cluster.held_since.is_some(),
-            nodes,
-            active: active.into_iter().collect(),
-            limits: self.settings.user_limits,
-        })
-    }
-
-    /// Says why each queued instance waits.
-    async fn explained(&self, caller: &Caller, listed: Vec<Listed>) -> Result<Vec<Instance>> {
-        if listed.iter().all(|listed| listed.instance.state != State::Queued) {
-            return Ok(listed.into_iter().map(|listed| listed.instance).collect());
-        }
-        let outlook = self.outlook(caller).await?;
-        let explain = |Listed { mut instance, demand, paused_until, sweep_state }| {
-            if instance.state == State::Queued {
-                instance.wait_reason = Some(match (paused_until.filter(|_| !outlook.is_held), sweep_state) {
-                    (Some(due), _) => format!(
-                        "Pausing after a crash until {}",
-                        due.to_rfc3339_opts(SecondsFormat::Secs, true)
-                    ),
-                    (_, Some(state)) if state != SweepState::Running => format!("Its sweep is {state}"),
-                    _ => outlook.explain(&demand),
-                });
-            }
-            instance
-        };
-        Ok(listed.into_iter().map(explain).collect())
     }
 }

@@ -27,6 +27,8 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(10);
 /// Under protocol 1 alone a live log never ends, so without `follow` it is read for this long.
 const SNAPSHOT_TIME: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+/// A stored log is unpacked only as fast as it is read, so a slow reader costs little memory.
+const PIECE_BYTES: usize = 32 * 1024;
 
 impl Service {
     /// The stream fails, and does not just end, if it is cut short.
@@ -64,17 +66,18 @@ impl Service {
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)))
     }
 
-    /// Where in the log the stored part starts, and that part. It is empty if there is none.
-    pub(super) async fn stored_log(&self, id: InstanceId, number: AttemptNumber) -> Result<(u64, Vec<u8>)> {
-        let Some(log) = self.store.output(id, number, OutputName::Log).await? else {
-            return Ok((0, Vec::new()));
-        };
-        let read = blocking(move || {
-            let mut text = Vec::new();
-            GzDecoder::new(&log.gzipped[..]).read_to_end(&mut text).map(|_| (log.span.start, text))
-        });
-        Ok(read.await.map_err(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))?)
+    /// It is empty if there is none.
+    pub(super) async fn stored_log(&self, id: InstanceId, number: AttemptNumber) -> Result<Vec<u8>> {
+        let Some(log) = self.store.output(id, number, OutputName::Log).await? else { return Ok(Vec::new()) };
+        blocking(move || unpack(GzDecoder::new(&log.gzipped[..]))).await
     }
+}
+
+fn unpack(mut decoder: impl Read) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    let read = decoder.read_to_end(&mut text);
+    read.map_err(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))?;
+    Ok(text)
 }
 
 struct Reader {
@@ -163,8 +166,13 @@ impl Reader {
     }
 
     async fn read_stored(&mut self, number: AttemptNumber) -> Result<()> {
-        let (start, text) = self.service.stored_log(self.id, number).await?;
-        self.pass_on(start, text.into()).await;
+        let Some(log) = self.service.store.output(self.id, number, OutputName::Log).await? else {
+            return Ok(());
+        };
+        let mut decoder = GzDecoder::new(&log.gzipped[..]);
+        for start in log.span.step_by(PIECE_BYTES) {
+            self.pass_on(start, unpack((&mut decoder).take(PIECE_BYTES as u64))?.into()).await;
+        }
         Ok(())
     }
 

@@ -17,6 +17,7 @@ mod registration;
 mod submission;
 mod sweeps;
 mod users;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,7 @@ pub use self::error::{Error, Result};
 use self::gate::Gate;
 pub use self::registration::Badge;
 pub use self::sweeps::ExportFormat;
+use self::waiting::Survey;
 use crate::agents::Agents;
 use crate::copy::Brokers;
 use crate::metrics::Metrics;
@@ -67,13 +69,14 @@ pub struct Service {
     pub metrics: Metrics,
     pub loops: Loops,
     pub gate: Gate,
+    survey: Arc<Survey>,
     shutdown: CancellationToken,
 }
 
 impl Service {
     pub fn new(settings: Settings, store: Arc<Store>, shutdown: CancellationToken) -> Arc<Self> {
         let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
-        let tracker = Tracker::new(store.clone(), agents.clone(), settings.clone());
+        let tracker = Tracker::new(store.in_background(), agents.clone(), settings.clone());
         let (brokers, refreshes) = (Brokers::new(settings.clone()), TaskTracker::new());
         let gate = Gate::new(settings.discovery.join_tokens.clone());
         let loops = Loops::new(LONGEST_PASS.max(settings.database.statement_timeout * 100));
@@ -88,6 +91,7 @@ impl Service {
             metrics: Metrics::new(),
             loops,
             gate,
+            survey: Arc::default(),
             shutdown,
         })
     }

@@ -11,7 +11,7 @@ use cfleet_types::{AgentId, AttemptId, Capability, Image, InstanceId, Kind, Node
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{FromRow, Interval, from_row, json};
+use super::database::{FromRow, Interval, from_row, hot, json};
 use super::{Error, Result, Store};
 use crate::agents::Endpoint;
 use crate::decide::snapshot::Policy;
@@ -68,6 +68,11 @@ impl Tracked {
     pub fn container_name(&self) -> String {
         container_name(self.kind, self.id)
     }
+
+    /// Whether its pulse or its age is judged while it runs.
+    pub fn is_reviewed(&self) -> bool {
+        self.is_cbot || self.time_limit.is_some()
+    }
 }
 
 /// What is needed to start an attempt.
@@ -81,14 +86,15 @@ pub struct Order {
 }
 
 const TRACKED: &str = "
-    select now(), a.*, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
+    select now(), a.id, instance_id, a.state, container, container_since, is_fenced, a.agent_id, node_id,
+           is_unhealthy, started_at, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
            n.capabilities, n.base_url, n.sealed_secret, n.certificate,
            n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits
     from attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
 
 impl Store {
     pub async fn attempt(&self, id: AttemptId) -> Result<Option<(Tracked, Endpoint)>> {
-        let row = self.db.first(&format!("{TRACKED} where a.id = $1"), &[&id]).await?;
+        let row = self.db.first(hot(&format!("{TRACKED} where a.id = $1")), &[&id]).await?;
         row.map(|row| self.tracked(&row)).transpose()
     }
 
@@ -99,7 +105,10 @@ impl Store {
     ) -> Result<Option<(Tracked, Endpoint)>> {
         let row = self
             .db
-            .first(&format!("{TRACKED} where a.instance_id = $1 and a.number = $2"), &[&instance, &number])
+            .first(
+                hot(&format!("{TRACKED} where a.instance_id = $1 and a.number = $2")),
+                &[&instance, &number],
+            )
             .await?;
         row.map(|row| self.tracked(&row)).transpose()
     }
@@ -115,7 +124,7 @@ impl Store {
             from attempts a join instances i on i.id = a.instance_id left join instance_specs s on s.id = i.id
             left join sweeps w on w.id = sweep_id
             where a.id = $1";
-        let row: Row = self.db.one(sql, &[&attempt.id]).await?;
+        let row: Row = self.db.one(hot(sql), &[&attempt.id]).await?;
         let membership: (Option<SweepId>, Option<MemberNumber>) =
             (row.try_get("sweep_id")?, row.try_get("member")?);
         let spec = match membership {

@@ -6,7 +6,7 @@ use cfleet_api::{AuditEntry, Page};
 use cfleet_types::{Name, UserId};
 use uuid::Uuid;
 
-use super::database::from_row;
+use super::database::{from_row, hot};
 use super::{Result, Store, Window};
 
 from_row!(AuditEntry { at, email, token, address, action, is_refused });
@@ -43,7 +43,7 @@ impl Store {
         let Action { words, is_on_node } = action.into();
         let address = address.map(|address| address.to_string());
         self.db
-            .execute(sql, &[&Uuid::new_v4(), &user, &token, &address, &words, &is_on_node, &is_refused])
+            .execute(hot(sql), &[&Uuid::new_v4(), &user, &token, &address, &words, &is_on_node, &is_refused])
             .await
             .map(drop)
     }

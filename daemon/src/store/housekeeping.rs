@@ -55,7 +55,20 @@ impl Store {
             );
             while self.db.execute(&sql, &[&Interval(age)]).await? > 0 {}
         }
-        Ok(())
+        self.merge_counts().await
+    }
+
+    /// Leaves one row for each count that is not zero. It skips what is locked, and so waits for nobody.
+    async fn merge_counts(&self) -> Result<()> {
+        let sql = "
+            with merged as (
+                delete from tallies where ctid = any(array(select ctid from tallies for update skip locked)) returning *
+            ), emptied as (
+                delete from loads where node_id = any(array(select node_id from loads where slots = 0 for update skip locked))
+            )
+            insert into tallies select -txid_current(), user_id, kind, share, state, sum(count)
+            from merged group by user_id, kind, share, state having sum(count) <> 0";
+        self.db.execute(sql, &[]).await.map(drop)
     }
 
     pub async fn dead_rows_by_table(&self) -> Result<Vec<(String, i64)>> {

@@ -8,7 +8,7 @@ use postgres_types::Json;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::database::{FromRow, json, optional_json};
+use super::database::{FromRow, hot, json, optional_json};
 use super::queue::lane_of;
 use super::{Result, Store, Window};
 use crate::decide::placement::{Demand, market_data};
@@ -24,7 +24,8 @@ pub struct Listed {
 }
 
 const LISTED: &str = "
-    select i.*, n.name as node, latest.exit_code, latest.note,
+    select i.id, i.seq, i.name, i.kind, i.state, i.image, i.needs, i.labels, i.memory_mib, i.priority, i.policy, i.cbot,
+           i.sweep_id, i.member, i.failure_reason, i.summary, i.created_at, i.ended_at, n.name as node, latest.exit_code, latest.note,
            live.activity, live.percent, coalesce(live.is_unhealthy, false) as is_unhealthy,
            (select state from sweeps where id = i.sweep_id) as sweep_state,
            case when i.not_before > now() then i.not_before end as paused_until,
@@ -110,7 +111,7 @@ impl Store {
             (&demand, self.keyring.seal_json(id.0, &spec));
         self.db
             .execute(
-                sql,
+                hot(sql),
                 &[
                     &id,
                     &user_id,
@@ -136,7 +137,7 @@ impl Store {
     }
 
     pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<Listed>> {
-        self.db.first(&format!("{LISTED} and i.id = $2"), &[&user, &id]).await
+        self.db.first(hot(&format!("{LISTED} and i.id = $2")), &[&user, &id]).await
     }
 
     pub async fn instances(
@@ -201,7 +202,7 @@ impl Store {
     ) -> Result<Option<(State, cfleet_api::AttemptNumber)>> {
         self.db
             .first(
-                "select state, latest_attempt from instances where user_id = $1 and id = $2",
+                hot("select state, latest_attempt from instances where user_id = $1 and id = $2"),
                 &[&user, &id],
             )
             .await

@@ -10,7 +10,7 @@ use cfleet_types::{AttemptId, InstanceId, Name, NodeId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{Interval, from_row};
+use super::database::{Interval, from_row, hot};
 use super::registration::Traits;
 use super::{Result, Store};
 use crate::agents::Endpoint;
@@ -71,7 +71,7 @@ impl Store {
                     where unreachable_since is null)";
         let (ttl, deafness) = (Interval(timers.heartbeat_ttl), Interval(timers.longest_deafness()));
         let (names, now, due): (_, _, Option<DateTime<Utc>>) =
-            self.reserved.one(sql, &[&origins, &ttl, &deafness]).await?;
+            self.reserved.one(hot(sql), &[&origins, &ttl, &deafness]).await?;
         Ok((names, due.map(|due| between(now, due))))
     }
 
@@ -86,7 +86,7 @@ impl Store {
             where unreachable_since is not null and (since is not null or deleted_at is not null or intake = 'revoked')";
         let [ttl, grace, deafness] =
             [timers.heartbeat_ttl, timers.reclaim_grace, timers.longest_deafness()].map(Interval);
-        self.reserved.all(sql, &[&origins, &ttl, &grace, &deafness]).await
+        self.reserved.all(hot(sql), &[&origins, &ttl, &grace, &deafness]).await
     }
 
     /// Claims the probes that are due: of manual nodes, and of nodes that a call has failed on.

@@ -34,6 +34,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0004_sweeps.sql"), oldest_compatible: 4 },
     Migration { sql: include_str!("../../../migrations/0005_users.sql"), oldest_compatible: 5 },
     Migration { sql: include_str!("../../../migrations/0006_guards.sql"), oldest_compatible: 6 },
+    Migration { sql: include_str!("../../../migrations/0007_counts.sql"), oldest_compatible: 7 },
 ];
 
 pub(super) const VERSIONS: &str =

@@ -29,6 +29,8 @@ mod tokens;
 mod users;
 mod webhooks;
 
+use std::sync::Arc;
+
 use cfleet_api::Page;
 use cfleet_types::Secret;
 use tokio_postgres::Row;
@@ -39,7 +41,7 @@ pub use self::audit::{Action, Actor};
 pub use self::copy::{
     Assignment, DestinationChange, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored,
 };
-use self::database::{Database, FromRow, Param, Session};
+use self::database::{Database, FromRow, Param, Session, hot};
 pub use self::database::{DatabaseUrl, Error, Result};
 pub use self::instances::Listed;
 use self::keyring::Keyring;
@@ -77,16 +79,17 @@ enum Lock {
 impl Lock {
     /// Until the transaction ends.
     async fn take(self, session: &Session) -> Result<()> {
-        session.execute("select pg_advisory_xact_lock($1)", &[&(self as i64)]).await.map(drop)
+        session.execute(hot("select pg_advisory_xact_lock($1)"), &[&(self as i64)]).await.map(drop)
     }
 }
 
+#[derive(Clone)]
 pub struct Store {
     db: Database,
     reserved: Database,
     direct_url: DatabaseUrl,
-    keyring: Keyring,
-    pub signals: Signals,
+    keyring: Arc<Keyring>,
+    pub signals: Arc<Signals>,
 }
 
 impl Store {
@@ -101,12 +104,17 @@ impl Store {
     }
 
     pub fn as_it_is(settings: &settings::Database, keys: &[Secret]) -> Self {
-        let (keyring, signals) = (Keyring::new(keys), Signals::new());
+        let (keyring, signals) = (Arc::new(Keyring::new(keys)), Arc::new(Signals::new()));
         let pool = |size| {
             Database::new(settings.url.clone(), size, settings.statement_timeout, signals.link.subscribe())
         };
         let (db, reserved) = (pool(settings.pool_size), pool(RESERVED_CONNECTIONS));
         Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, signals }
+    }
+
+    /// For work that comes in bursts and can wait. It leaves half of the connections to requests.
+    pub fn in_background(&self) -> Self {
+        Self { db: self.db.half(), ..self.clone() }
     }
 
     /// Relays notifications and watches the link to Postgres, for ever.

@@ -12,12 +12,10 @@ use crate::agents::Endpoint;
 pub(super) const ALL: &str = "
     select id, name, base_url, mode, max_instances, origin, intake, last_seen_at, agent_version, capabilities,
            image_prefixes, is_rotating_secret, stray_containers, unreachable_since is null as is_reachable,
-           coalesce(problem, fault) as problem, labels, memory_mib, load.*
-    from nodes, lateral (
-        select count(*)::int as active_instances, least(coalesce(sum(i.memory_mib), 0), 2e9)::int as reserved_mib,
-               least(coalesce(sum(i.memory_mib) filter (where kind = 'run'), 0), 2e9)::int as reserved_by_runs_mib
-        from attempts join instances i on i.id = instance_id where node_id = nodes.id and container <> 'removed' and holds_slot
-    ) load
+           coalesce(problem, fault) as problem, labels, memory_mib, coalesce(slots, 0) as active_instances,
+           least(coalesce(reserved_mib, 0), 2e9::int)::int as reserved_mib,
+           least(coalesce(reserved_by_runs_mib, 0), 2e9::int)::int as reserved_by_runs_mib
+    from nodes left join loads on node_id = id
     where deleted_at is null";
 
 from_row!(Node {

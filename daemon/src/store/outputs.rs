@@ -6,7 +6,7 @@ use cfleet_api::AttemptNumber;
 use cfleet_protocol::ReportFormat;
 use cfleet_types::{AttemptId, InstanceId};
 
-use super::database::from_row;
+use super::database::{from_row, hot};
 use super::{Result, Store};
 
 #[derive(Debug, Clone, Copy)]
@@ -43,7 +43,7 @@ impl Store {
             where outputs.end_offset < $4";
         let [start, end] =
             [output.span.start, output.span.end].map(|offset| i64::try_from(offset).unwrap_or(i64::MAX));
-        self.db.execute(sql, &[&attempt, &name.as_str(), &start, &end, &output.gzipped]).await.map(drop)
+        self.db.execute(hot(sql), &[&attempt, &name.as_str(), &start, &end, &output.gzipped]).await.map(drop)
     }
 
     pub async fn output(

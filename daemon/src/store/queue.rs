@@ -9,15 +9,27 @@ use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, NodeId, UserId};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::database::{Interval, Session, from_row, json};
+use super::database::{Interval, Session, from_row, hot, json};
 use super::{CLAIM, Lock, Result, Store, nodes};
-use crate::decide::placement::Demand;
-use crate::decide::queue::{Dealer, Lane, Usage};
+use crate::decide::placement::{Demand, Vacancies};
+use crate::decide::queue::{Dealer, Lane, Usage, WarmCaches};
 use crate::decide::snapshot::between;
 use crate::settings::UserLimits;
 
 /// The most that one transaction places.
-const BATCH: i32 = 256;
+const BATCH: i32 = 1024;
+
+/// The first queued instance of each lane, at the cost of one step through an index for each.
+pub(super) const LANES: &str = "
+    recursive lanes as (
+        (select id, seq, lane, user_id, sweep_id, priority, kind, image, needs, labels, memory_mib
+         from instances where state = 'queued' order by lane, seq limit 1)
+        union all
+        select next.* from lanes, lateral (
+            select id, seq, lane, user_id, sweep_id, priority, kind, image, needs, labels, memory_mib
+            from instances where state = 'queued' and lane > lanes.lane order by lane, seq limit 1
+        ) next
+    )";
 
 from_row!(Demand { kind, image, needs, labels, memory_mib });
 from_row!(Lane { user_id, sweep_id, priority, share_limit } with |row| {
@@ -40,17 +52,18 @@ impl Store {
         let planned = &Mutex::new(Vec::new());
         let place = |session: Session| async move {
             Lock::Placement.take(&session).await?;
-            let nodes: Vec<Node> = session.all(nodes::ALL, &[]).await?;
+            let with_room = format!("{} and coalesce(slots, 0) < max_instances", nodes::ALL);
+            let nodes: Vec<Node> = session.all(hot(&with_room), &[]).await?;
             let free = nodes
                 .iter()
-                .map(|node| (node.max_instances - node.active_instances).max(0))
+                .map(|node| node.max_instances - node.active_instances)
                 .fold(0, i32::saturating_add);
             if free == 0 {
                 return Ok(());
             }
             let lanes = lanes(&session, free.min(BATCH)).await?;
-            let warm = warm_caches(&session, &lanes).await?.into_iter().collect();
-            let dealt = Dealer { lanes, nodes, warm, limits }.take(BATCH as usize);
+            let warm = warm_caches(&session, &lanes).await?;
+            let dealt = Dealer { lanes, vacancies: Vacancies::on(nodes), warm, limits }.take(BATCH as usize);
             let plan: Vec<_> =
                 dealt.map(|(queued, node)| (queued.id, queued.revision, node, AttemptId::random())).collect();
             lock(planned).extend(plan.iter().map(|(.., attempt)| *attempt));
@@ -63,18 +76,16 @@ impl Store {
     /// Whether anything is queued, and how long until a restart's pause is over.
     pub async fn queue_outlook(&self) -> Result<(bool, Option<Duration>)> {
         let sql = "
-            select exists (select from instances where state = 'queued'), now(),
+            select exists (select from unfinished where state = 'queued'), now(),
                    (select min(not_before) from instances where not_before > now())";
-        let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(sql, &[]).await?;
+        let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(hot(sql), &[]).await?;
         Ok((is_queued, due.map(|due| between(now, due))))
     }
 
     /// How many instances of each kind the user has on nodes.
     pub async fn active_by_kind(&self, user: UserId) -> Result<Vec<(Kind, i32)>> {
-        let sql = "
-            select kind, count(*)::int from instances
-            where ended_at is null and state in ('starting', 'running', 'stopping') and user_id = $1 group by kind";
-        self.db.all(sql, &[&user]).await
+        let sql = "select kind, sum(count)::int from unfinished where state <> 'queued' and user_id = $1 group by kind";
+        self.db.all(hot(sql), &[&user]).await
     }
 
     pub async fn forget_caches(&self, node: NodeId) -> Result<()> {
@@ -83,21 +94,10 @@ impl Store {
 }
 
 /// Reads only the head of each lane of backtests, so the cost is the same however much is queued, and work that
-/// no node can take holds up nothing else.
+/// no node can take holds up nothing else. With `lane =`, Postgres might walk all history in the order of `seq`.
 async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
-    let sql = "
-        with recursive lanes as (
-            (select lane, user_id, sweep_id, priority, kind, image, needs, labels, memory_mib
-             from instances where state = 'queued' order by lane limit 1)
-            union all
-            select next.* from lanes, lateral (
-                select lane, user_id, sweep_id, priority, kind, image, needs, labels, memory_mib
-                from instances where state = 'queued' and lane > lanes.lane order by lane limit 1
-            ) next
-        ), active as materialized (
-            select user_id, kind, sweep_id, count(*) from instances
-            where ended_at is null and state in ('starting', 'running', 'stopping') group by user_id, kind, sweep_id
-        )
+    let sql = format!("
+        with {LANES}, active as materialized (select * from unfinished where state <> 'queued')
         select lanes.*, head.*, usage.*, turn.*,
                least(max_parallel, case when not has_logged_in then 1 + (
                    select count(*)::int from instances i join attempts a on a.instance_id = i.id and a.ended_at is null
@@ -106,8 +106,8 @@ async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
         from lanes left join sweeps s on s.id = lanes.sweep_id, lateral (
             select jsonb_agg(first order by not is_due, seq) as queued from (
                 select id, revision, seq, encode(market_data, 'hex') as market_data, coalesce(not_before <= clock_timestamp(), true) as is_due
-                from instances where state = 'queued' and lane = lanes.lane
-                order by seq limit case when lanes.kind = 'run' then null else $1 end
+                from instances where state = 'queued' and lane between lanes.lane and lanes.lane
+                order by lane, seq limit case when lanes.kind = 'run' then null else $1 end
             ) first
         ) head, lateral (
             select coalesce(sum(count), 0)::int as user_active,
@@ -118,17 +118,19 @@ async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
                    coalesce(extract(epoch from max(at) filter (where share = coalesce(lanes.sweep_id, $2))) * 1e6, 0)::bigint as share_turn
             from turns where user_id = lanes.user_id
         ) turn
-        where coalesce(s.state = 'running', true) and (select held_since is null from cluster)";
-    session.all(sql, &[&depth, &Uuid::nil()]).await
+        where coalesce(s.state = 'running', true) and (select held_since is null from cluster)");
+    session.all(hot(&sql), &[&depth, &Uuid::nil()]).await
 }
 
-async fn warm_caches(session: &Session, lanes: &[Lane]) -> Result<Vec<(Fingerprint, NodeId)>> {
+async fn warm_caches(session: &Session, lanes: &[Lane]) -> Result<WarmCaches> {
     let wanted: Vec<_> =
         lanes.iter().flat_map(|lane| &lane.queued).filter_map(|queued| queued.market_data).collect();
     if wanted.is_empty() {
-        return Ok(Vec::new());
+        return Ok(WarmCaches::new());
     }
-    session.all("select market_data, node_id from warm_caches where market_data = any($1)", &[&wanted]).await
+    let sql = "select market_data, array_agg(node_id) from warm_caches where market_data = any($1) group by market_data";
+    let found: Vec<(Fingerprint, Vec<NodeId>)> = session.all(sql, &[&wanted]).await?;
+    Ok(found.into_iter().map(|(data, nodes)| (data, nodes.into_iter().collect())).collect())
 }
 
 async fn write(session: &Session, plan: Vec<(InstanceId, Uuid, NodeId, AttemptId)>) -> Result<()> {
@@ -138,10 +140,11 @@ async fn write(session: &Session, plan: Vec<(InstanceId, Uuid, NodeId, AttemptId
             set state = 'starting', revision = gen_random_uuid(), latest_attempt = latest_attempt + 1, not_before = null
             from unnest($1, $2, $3, $4) as plan (id, revision, node_id, attempt_id)
             where i.id = plan.id and i.revision = plan.revision
-            returning i.id, user_id, sweep_id, market_data, latest_attempt, needs, node_id, attempt_id
+            returning i.id, user_id, sweep_id, market_data, latest_attempt, needs, kind, memory_mib, node_id, attempt_id
         ), attempted as (
-            insert into attempts (id, instance_id, number, node_id, agent_id, is_fenced, placed_at, check_at)
-            select attempt_id, placed.id, latest_attempt, node_id, n.agent_id, 'fence' = any(needs), clock_timestamp(), clock_timestamp() + $5
+            insert into attempts (id, instance_id, number, node_id, agent_id, is_fenced, is_run, reserved_mib, placed_at, check_at)
+            select attempt_id, placed.id, latest_attempt, node_id, n.agent_id, 'fence' = any(needs), kind = 'run',
+                   placed.memory_mib, clock_timestamp(), clock_timestamp() + $5
             from placed join nodes n on n.id = node_id
         ), turned as (
             insert into turns select user_id, coalesce(sweep_id, $6), clock_timestamp() from placed group by user_id, sweep_id

@@ -8,7 +8,7 @@ use cfleet_service::http::one_line;
 use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret};
 use chrono::Utc;
 
-use super::database::{Interval, from_row};
+use super::database::{Interval, from_row, hot};
 use super::nodes::capacity;
 use super::{Result, Store};
 use crate::decide::admission::{Admission, Holder};
@@ -56,8 +56,10 @@ impl<'a> Traits<'a> {
 
 impl Store {
     pub async fn holder(&self, name: &Name) -> Result<Option<Holder>> {
-        let sql = "select *, unreachable_since is null as is_reachable from nodes where name = $1 and deleted_at is null";
-        self.reserved.first(sql, &[name]).await
+        let sql = "
+            select id, origin, intake, mode, unreachable_since is null as is_reachable, secret_fingerprint, agent_id, session_id
+            from nodes where name = $1 and deleted_at is null";
+        self.reserved.first(hot(sql), &[name]).await
     }
 
     pub async fn node_with_secret(&self, secret: Fingerprint) -> Result<Option<Name>> {
@@ -161,19 +163,22 @@ impl Store {
                    array(select id from attempts
                          where node_id = node.id and container <> 'removed' and $10 is not null
                            and case when container = 'alive' and ended_at is null then id <> all($17)
-                                    else id = any($16) and container <> 'dead' and (ended_at is not null or check_at < now()) end
+                                    else id = any($16) and container <> 'dead'
+                                         and (ended_at is not null or check_at < now() or id = any($21)) end
                    ) as changed
             from node";
         let extras = heartbeat.cfleet.as_ref();
         let profile = extras.map(|extras| &extras.agent);
         let traits = Traits::of(profile);
-        let inventory = extras.iter().flat_map(|extras| &extras.inventory);
-        let held: Vec<_> = inventory.clone().map(|(id, _)| *id).collect();
-        let running: Vec<_> =
-            inventory.filter(|(_, phase)| **phase == Phase::Running).map(|(id, _)| *id).collect();
+        let among = |is_wanted: fn(Phase) -> bool| -> Vec<AttemptId> {
+            let inventory = extras.iter().flat_map(|extras| &extras.inventory);
+            inventory.filter(|(_, phase)| is_wanted(**phase)).map(|(id, _)| *id).collect()
+        };
+        let (held, running) = (among(|_| true), among(|phase| phase == Phase::Running));
+        let exited = among(|phase| phase == Phase::Exited);
         self.reserved
             .first(
-                sql,
+                hot(sql),
                 &[
                     &holder.id,
                     &holder.secret_fingerprint,
@@ -195,6 +200,7 @@ impl Store {
                     &Interval(lease),
                     &traits.labels,
                     &traits.memory_mib,
+                    &exited,
                 ],
             )
             .await

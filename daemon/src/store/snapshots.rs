@@ -6,7 +6,7 @@ use postgres_types::Json;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::database::{FromRow, from_row, json, optional_json};
+use super::database::{FromRow, from_row, hot, json, optional_json};
 use super::{Result, Store};
 use crate::decide::lifecycle::{self, Change, Happening, Loss, Objection};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, Snapshot};
@@ -93,7 +93,9 @@ impl Store {
         // An attempt that is fenced ends only after its lease, so its container cannot linger.
         let sql = "
             select now(), i.id as instance_id, i.state as instance_state, i.revision, i.kind, i.policy, i.is_moving,
-                   i.cut_short, i.sweep_id is not null as is_member, i.setbacks, i.not_before, i.failure_reason, i.summary, a.*, n.name as node,
+                   i.cut_short, i.sweep_id is not null as is_member, i.setbacks, i.not_before, i.failure_reason, i.summary,
+                   a.id, a.number, a.is_fenced, a.is_unhealthy, a.state, a.container, a.exit_code, a.reason, a.note,
+                   a.started_at, a.ended_at, n.name as node,
                    (select nodes.name from attempts join nodes on nodes.id = node_id
                     where instance_id = i.id and container in ('pending', 'alive', 'missing') and not is_fenced
                     order by number desc limit 1) as lingers_on,
@@ -102,7 +104,7 @@ impl Store {
             left join attempts a on a.instance_id = i.id and coalesce(a.id = $2, a.number = i.latest_attempt)
             left join nodes n on n.id = a.node_id
             where i.id = $1";
-        self.db.first(sql, &[&instance, &attempt]).await
+        self.db.first(hot(sql), &[&instance, &attempt]).await
     }
 
     /// Locks the node, the attempt and the instance in that order, as a heartbeat does the first two.
@@ -146,7 +148,7 @@ impl Store {
         let (written,) = self
             .db
             .one(
-                sql,
+                hot(sql),
                 &[
                     &instance.id,
                     &instance.revision,

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::database::{from_row, json};
 use super::migrate::{self, MIGRATIONS};
+use super::queue::LANES;
 use super::{Result, Store, nodes};
 
 /// A replica that has crashed and come back has two rows for a while.
@@ -42,13 +43,16 @@ impl Store {
 
     pub async fn status(&self) -> Result<ClusterStatus> {
         let sql = format!(
-            "with sorted as (
+            "with {LANES}, sorted as (
                  select *, case when intake = 'revoked' then 'closed' when not is_reachable then 'unreachable'
                                 when problem is not null then 'ailing' when intake = 'open' then 'ready' else 'closed' end as sort
                  from ({}) nodes
              ), unpaused as (
-                 select id, seq, state from instances
-                 where ended_at is null and (state <> 'queued' or not exists (select from sweeps where id = sweep_id and state <> 'running'))
+                 select * from unfinished
+                 where state <> 'queued' or not exists (select from sweeps where id = sweep_id and state <> 'running')
+             ), first as (
+                 select id from lanes where not exists (select from sweeps where id = sweep_id and state <> 'running')
+                 order by seq limit 1
              )
              select held_since, (select coalesce(jsonb_agg(details), '[]') from ({REPLICAS}) replicas) as replicas,
                     (select jsonb_build_object(
@@ -58,15 +62,16 @@ impl Store {
                          'freeSlots', coalesce(sum(greatest(max_instances - active_instances, 0)) filter (where sort = 'ready'), 0))
                      from sorted) as nodes,
                     (select jsonb_build_object(
-                         'queued', count(*) filter (where state = 'queued')
+                         'queued', coalesce(sum(count) filter (where state = 'queued'), 0)
                              + (select coalesce(sum(candidates - fed), 0) from sweeps where ended_at is null and state = 'running'),
-                         'starting', count(*) filter (where state = 'starting'),
-                         'running', count(*) filter (where state = 'running'), 'stopping', count(*) filter (where state = 'stopping'),
+                         'starting', coalesce(sum(count) filter (where state = 'starting'), 0),
+                         'running', coalesce(sum(count) filter (where state = 'running'), 0),
+                         'stopping', coalesce(sum(count) filter (where state = 'stopping'), 0),
                          'longestWaitSeconds', coalesce((
                              select extract(epoch from now() - max(at))::bigint from events
-                             where instance_id = (select id from unpaused where state = 'queued' order by seq limit 1)), 0),
+                             where instance_id = (select id from first)), 0),
                          'unhealthy', (select count(*) from attempts where ended_at is null and is_unhealthy),
-                         'leased', (select count(*) from attempts where ended_at is null and lease_expires_at > now()))
+                         'leased', (select count(*) from attempts where ended_at is null and is_fenced and lease_expires_at > now()))
                      from unpaused) as instances,
                     (select jsonb_build_object(
                          'active', count(*), 'unhosted', count(*) filter (where coalesce(lease_expires_at < now(), true)),

@@ -8,7 +8,7 @@ use cfleet_api::{ApiToken, Page, Scope, TokenId, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 use chrono::{DateTime, Utc};
 
-use super::database::{Interval, from_row};
+use super::database::{Interval, from_row, hot};
 use super::{Result, Store, Window};
 
 pub struct Bearer {
@@ -24,9 +24,9 @@ from_row!(ApiToken { id, name, scopes, created_at, expires_at });
 impl Store {
     pub async fn bearer(&self, token: Fingerprint) -> Result<Option<Bearer>> {
         let sql = "
-            select u.*, name, scopes from tokens join users u on u.id = user_id
+            select u.id, email, role, watches, is_disabled, name, scopes from tokens join users u on u.id = user_id
             where fingerprint = $1 and expires_at > now() and not is_disabled";
-        self.db.first(sql, &[&token]).await
+        self.db.first(hot(sql), &[&token]).await
     }
 
     /// Returns when it expires, or `None` if the user's password is no longer this one.

@@ -61,12 +61,10 @@ async fn drive<F>(
 
 async fn schedule(service: Arc<Service>) -> Result<Duration> {
     let (is_queued, next_due) = service.store.queue_outlook().await?;
-    let placed =
-        if is_queued { service.store.place(service.settings.user_limits).await? } else { Vec::new() };
-    service.metrics.placements.inc_by(placed.len() as u64);
-    placed.iter().for_each(|attempt| service.tracker.start(*attempt));
+    let placed = if is_queued { service.tracker.place().await? } else { 0 };
+    service.metrics.placements.inc_by(placed as u64);
     let poll = QUEUE_POLL.min(service.settings.timers.monitor_interval);
-    Ok(if placed.is_empty() { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
+    Ok(if placed == 0 { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
 }
 
 /// Keeps this replica's claims, and takes over attempts that nobody is tracking. Those that it is

@@ -1,20 +1,19 @@
 //! Sends an attempt's start. This happens once, on the replica that placed it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use cfleet_api::{CbotId, ContainerState, State};
 use cfleet_ctrader::{ALGO, metadata_arguments};
 use cfleet_protocol::{Blame, ConsoleOptions, Refusal, Start, StartExtras};
-use cfleet_service::lock;
 use cfleet_types::{AttemptId, Blob, Capability, Fingerprint, Invalid};
 use reqwest::StatusCode;
 
+use super::step::Next;
 use super::{Result, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::lifecycle::Happening;
 use crate::decide::spec::Work;
-use crate::store::{self, Order, Tracked};
+use crate::store::{self, Order, Outcome, Tracked};
 
 /// Why a start was not sent.
 enum Unsent {
@@ -45,8 +44,8 @@ fn deleted() -> Invalid {
 }
 
 impl Tracker {
-    pub(super) async fn dispatch(&self, id: AttemptId) -> Result<()> {
-        let Some((attempt, endpoint)) = self.store.attempt(id).await? else { return Ok(()) };
+    pub(super) async fn dispatch(&self, id: AttemptId) -> Result<Next> {
+        let Some((attempt, endpoint)) = self.store.attempt(id).await? else { return Ok(Next::Done) };
         let agent = self.agents.at(endpoint);
         let called_off = || Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
         let happening = match (attempt.state, attempt.container) {
@@ -56,9 +55,10 @@ impl Tracker {
                 // Sending the cBot may have taken long.
                 Ok(_) if attempt.is_cbot && !self.is_still_wanted(id).await? => called_off(),
                 Ok(start) => match agent.start(&start).await {
-                    // A cfleet agent answers before it is done; any other, once the container runs.
-                    Ok(()) if start.cfleet.is_some() => return Ok(()),
-                    Ok(()) => Happening::Running,
+                    // A cfleet agent may answer before it is done; any other, once the container runs.
+                    Ok(_) if start.cfleet.is_none() => Happening::Running,
+                    Ok(Some(status)) if status.running => Happening::Running,
+                    Ok(_) => return Ok(Next::Again),
                     Err(error) => meaning_of(error, &attempt)?,
                 },
             },
@@ -67,8 +67,13 @@ impl Tracker {
         if let Happening::Undelivered(Refusal { blame: Blame::Node, reason }) = &happening {
             self.store.note_fault(attempt.node_id, reason).await?;
         }
-        self.store.record(attempt.instance_id, Some(id), &happening).await?;
-        Ok(())
+        let outcome = self.store.record(attempt.instance_id, Some(id), &happening).await?;
+        let runs = matches!((happening, outcome), (Happening::Running, Outcome::Applied));
+        Ok(if runs && self.hears_exit_of(&attempt) && !attempt.is_reviewed() {
+            Next::Done
+        } else {
+            Next::Again
+        })
     }
 
     async fn is_still_wanted(&self, id: AttemptId) -> Result<bool> {
@@ -121,12 +126,7 @@ impl Tracker {
         if agent.has_file(digest).await? {
             return Ok(digest);
         }
-        let turn = {
-            let mut uploads = lock(&self.uploads);
-            uploads.retain(|_, turn| Arc::strong_count(turn) > 1);
-            uploads.entry((attempt.node_id, digest)).or_default().clone()
-        };
-        let _turn = turn.lock().await;
+        let _turn = self.uploads.take((attempt.node_id, digest)).await;
         if !agent.has_file(digest).await? {
             agent.keep_file(digest, &self.algo(cbot).await?).await?;
         }

@@ -6,6 +6,7 @@
 mod collect;
 mod dispatch;
 mod step;
+mod turns;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -22,9 +23,10 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use self::step::{Next, Step};
+use self::turns::{Collections, Turns};
 use crate::agents::{self, Agents};
 use crate::settings::Settings;
-use crate::store::{self, Store};
+use crate::store::{self, Store, Tracked};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(4);
@@ -53,39 +55,50 @@ struct Task {
     has_sent_stop: AtomicBool,
 }
 
-/// A lock for each file that is being sent to a node.
-type Uploads = HashMap<(NodeId, Fingerprint), Arc<tokio::sync::Mutex<()>>>;
-
 pub struct Tracker {
-    store: Arc<Store>,
+    store: Store,
     agents: Arc<Agents>,
     settings: Arc<Settings>,
     tasks: Mutex<HashMap<AttemptId, Arc<Task>>>,
     dispatches: TaskTracker,
-    uploads: Mutex<Uploads>,
+    uploads: Turns<(NodeId, Fingerprint), 1>,
+    collections: Collections,
 }
 
 impl Tracker {
-    pub fn new(store: Arc<Store>, agents: Arc<Agents>, settings: Arc<Settings>) -> Arc<Self> {
+    pub fn new(store: Store, agents: Arc<Agents>, settings: Arc<Settings>) -> Arc<Self> {
         Arc::new(Self {
             store,
             agents,
             settings,
             tasks: Mutex::default(),
             dispatches: TaskTracker::new(),
-            uploads: Mutex::default(),
+            uploads: Turns::default(),
+            collections: Collections::default(),
         })
     }
 
-    /// Sends the start of an attempt that this replica has just placed, then tracks it.
-    pub fn start(self: &Arc<Self>, id: AttemptId) {
+    /// Places what fits, and returns how much that was. Placing waits in line with the steps of
+    /// attempts, so it cannot run far ahead of their starts.
+    pub async fn place(self: &Arc<Self>) -> store::Result<usize> {
+        let placed = self.store.place(self.settings.user_limits).await?;
+        placed.iter().for_each(|attempt| self.start(*attempt));
+        Ok(placed.len())
+    }
+
+    fn start(self: &Arc<Self>, id: AttemptId) {
         let Some(task) = self.enlist(id) else { return };
         let tracker = self.clone();
         tokio::spawn(async move {
-            if let Err(error) = tracker.dispatches.track_future(tracker.dispatch(id)).await {
-                tracing::warn!(attempt = %id, "the start is in doubt, and will be looked up: {error}");
+            // Boxed apart, each takes memory only while it runs.
+            match tracker.dispatches.track_future(Box::pin(tracker.dispatch(id))).await {
+                Ok(Next::Done) if tracker.dismiss(id, &task.news) => return,
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!(attempt = %id, "the start is in doubt, and will be looked up: {error}")
+                }
             }
-            tracker.track(id, &task).await;
+            Box::pin(tracker.track(id, &task)).await;
         });
     }
 
@@ -107,6 +120,11 @@ impl Tracker {
         self.dispatches.close();
         timeout(HAND_OVER_PATIENCE, self.dispatches.wait()).await.ok();
         timeout(HAND_OVER_PATIENCE, self.store.defer(&self.tracked().0, Duration::ZERO)).await.ok();
+    }
+
+    /// Whether a heartbeat will say when the container exits.
+    fn hears_exit_of(&self, attempt: &Tracked) -> bool {
+        attempt.reports_exits && self.settings.discovery.enabled
     }
 
     /// `None` if the attempt has a task already, which is then told to look again.

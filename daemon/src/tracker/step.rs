@@ -84,17 +84,20 @@ impl Step<'_> {
                 self.wait_while(Phase::Preparing).await
             }
             Sighting::Running => match (self.record(Happening::Running).await?, is_wanted, can_halt) {
-                // An exit that was announced before this was recorded has gone unheard.
                 (Outcome::Applied, _, _) => Ok(Next::Again),
                 (_, false, true) => self.halt(Phase::Running).await,
                 (_, false, false) => self.stop_outright().await,
                 _ if self.review(pulse).await? == Outcome::Applied => Ok(Next::Again),
-                _ if self.attempt.reports_exits && self.tracker.settings.discovery.enabled => Ok(Next::Done),
+                _ if self.tracker.hears_exit_of(&self.attempt) => Ok(Next::Done),
                 (_, true, true) => self.wait_while(Phase::Running).await,
                 (_, true, false) => Ok(Next::After(POLL)),
             },
             Sighting::Exited(exit) => {
-                let verdict = self.collect(&exit).await?;
+                let verdict = self
+                    .tracker
+                    .collections
+                    .in_turn(self.attempt.node_id, Box::pin(self.collect(&exit)))
+                    .await?;
                 // Before the slot is free, so that no further member tries the same login.
                 if let Err(failure) = &verdict
                     && failure.is_permanent
@@ -126,8 +129,8 @@ impl Step<'_> {
     }
 
     async fn review(&self, pulse: Option<Pulse>) -> Result<Outcome> {
-        let Tracked { id, kind, is_cbot, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
-        if !is_cbot && time_limit.is_none() {
+        let Tracked { id, kind, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
+        if !self.attempt.is_reviewed() {
             return Ok(Outcome::Unchanged);
         }
         let patient = Patient {

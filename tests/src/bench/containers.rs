@@ -9,12 +9,13 @@ use tokio::time::sleep;
 use super::nomad::Nomad;
 use super::runners::Runner;
 use super::usage::Usage;
-use super::{Samples, heading, keeping_connections};
-use crate::Rig;
+use super::{Samples, heading, keeping_connections, rig};
+use crate::Api;
 
 const STARTS: usize = 30;
 const LOG_ROUNDS: usize = 4;
 const BATCH_ROUNDS: usize = 2;
+const STALLED_READERS: usize = 20;
 const IDLE_CONTAINERS: usize = 30;
 const IDLE_TIME: Duration = Duration::from_secs(60);
 /// For the last contender to finish cleaning up, so that the next does not pay for that.
@@ -29,7 +30,7 @@ struct Timings {
 }
 
 pub async fn containers() {
-    let rig = Rig::new().await;
+    let rig = rig().await;
     let (replica, api) = rig.replica(&[]).await;
     let (agent, api) = (rig.agent("n1", &api, &[("max_instances", "40")]).await, keeping_connections(api));
     let (docker, nomad) = (
@@ -53,6 +54,7 @@ pub async fn containers() {
     let [services, whole] = idle(&api, [&services, &[services[0], services[1], postgres]]).await;
     let [nomads] = idle(&nomad, [&[nomad.process.id()]]).await;
     in_turn!(BATCH_ROUNDS, short_jobs);
+    let beside_stalled = beside_stalled_readers(&api).await.percentile(50);
 
     heading(&["p50", "Docker", "cfleet", "Nomad"]);
     let rows =
@@ -69,6 +71,9 @@ pub async fn containers() {
             rival / floor
         );
     }
+    println!(
+        "| The same beside {STALLED_READERS} readers that have stopped reading | | {beside_stalled:.1} ms | |"
+    );
     heading(&[
         &format!("With {IDLE_CONTAINERS} idle containers"),
         "cfleetd and agent",
@@ -123,6 +128,17 @@ impl Timings {
         self.batch.0.push(began.elapsed());
         sleep(REST * 10).await;
     }
+}
+
+/// The delay of lines that follow more output than any socket on the way can hold.
+async fn beside_stalled_readers(api: &Api) -> Samples {
+    let flood = "yes $(printf %01000d 0) | head -n 7000";
+    let job = api
+        .start(&format!("{flood}; sleep 5; for _ in $(seq 50); do echo $EPOCHREALTIME; sleep 0.13; done"))
+        .await;
+    let _stalled: Vec<_> = stream::iter(0..STALLED_READERS).then(|_| api.follow(&job)).collect().await;
+    let lines = api.follow(&job).await.skip(7000);
+    Samples(lines.map(|line| since(&line, SystemTime::now())).collect().await)
 }
 
 /// The memory of each group of processes, and the CPU time that it uses while the containers idle.

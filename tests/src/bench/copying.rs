@@ -1,4 +1,4 @@
-//! Copy trading on the simulated broker: the time to the first order, and a hand-over.
+//! Copy trading on the simulated broker: the time to the first order, a hand-over, and renewing leases.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,14 @@ use cfleet_service::tls::{Trust, load_authorities};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Samples, heading};
+use super::{Samples, heading, rig};
 use crate::copy::{Broker, beta_rules};
-use crate::{Rig, items, until};
+use crate::{items, until};
 
 const TRADES: usize = 200;
 const DESTINATIONS: i64 = 10;
 const PROFILES: i64 = 100;
+const LEASES: usize = 10_000;
 /// It keeps the opens and closes within the broker's rate limit.
 const PAUSE: Duration = Duration::from_millis(200);
 /// A new host logs in to an account, and reads its symbols, their details and its positions.
@@ -32,16 +33,17 @@ pub async fn copying() {
         );
     }
     // The first second's requests wait for nothing.
-    let forced = PROFILES as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
+    let forced = (2 * PROFILES) as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
     println!(
         "| Hand-over of {PROFILES} profiles | {forced:.1} s | {:.1} s |",
         hand_over().await.as_secs_f64()
     );
+    println!("\nRenewing {LEASES} leases: {}", renewals().await);
 }
 
 /// The floor is one durable commit and one round trip to the broker.
 async fn first_orders() -> (Samples, Samples) {
-    let rig = Rig::new().await;
+    let rig = rig().await;
     let broker = Broker::start(&rig, &format!("--accounts {DESTINATIONS}")).await;
     let (_replica, api) = broker.replica(&rig, "r0", &[]).await;
     for ctid in ["alpha", "beta"] {
@@ -84,7 +86,7 @@ async fn first_orders() -> (Samples, Samples) {
 
 /// From SIGTERM until the survivor has read every account.
 async fn hand_over() -> Duration {
-    let rig = Rig::new().await;
+    let rig = rig().await;
     let broker = Broker::start(&rig, &format!("--accounts {PROFILES}")).await;
     let (mut first, api) = broker.replica(&rig, "r0", &[]).await;
     for ctid in ["alpha", "beta"] {
@@ -108,4 +110,30 @@ async fn hand_over() -> Duration {
     first.terminate().await;
     until("the survivor hosts all", async || hosts_all("r1").await).await;
     began.elapsed()
+}
+
+/// By Postgres's own count. The profiles are made in SQL, share one source and have no destination.
+async fn renewals() -> String {
+    let mut rig = rig().await;
+    rig.postgres.restart_with("shared_preload_libraries", "pg_stat_statements").await;
+    let broker = Broker::start(&rig, "").await;
+    let (_replica, api) = broker.replica(&rig, "r0", &[("log_level", "error")]).await;
+    broker.link(&api, "alpha").await;
+    let fill = format!(
+        "create extension pg_stat_statements;
+         insert into copy_profiles (id, user_id, name, source_id, state)
+         select gen_random_uuid(), (select id from users), n, (select id from broker_accounts limit 1), 'running'
+         from generate_series(1, {LEASES}) n"
+    );
+    let postgres = &rig.postgres;
+    postgres.query(&fill).await;
+    let hosted = "select count(*) from copy_profiles where lease_expires_at > now() and report is not null";
+    until("all are hosted", async || postgres.query(hosted).await == LEASES.to_string()).await;
+    postgres.query("select pg_stat_statements_reset()").await;
+    sleep(Duration::from_secs(45)).await;
+    assert_eq!(postgres.query(hosted).await, LEASES.to_string());
+    let counts = "
+        select format('%s statements of %s rows, %s ms each', calls, rows / calls, round(mean_exec_time))
+        from pg_stat_statements where query like '%update copy_profiles set lease_expires_at%'";
+    postgres.query(counts).await
 }

@@ -1,72 +1,89 @@
-//! Simulated agents. They speak the real protocol over loopback, and their containers start at once and never end.
+//! Simulated agents. They speak the real protocol over loopback, and their containers start at once.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use cfleet_protocol::{
-    AgentProfile, Heartbeat, HeartbeatExtras, HeartbeatReply, Phase, Progress, Start, Started, Status,
-    StatusExtras, attempt_named, container_name,
+    AgentProfile, Exit, ExitCause, Heartbeat, HeartbeatExtras, HeartbeatReply, Phase, Progress, Start,
+    Status, StatusExtras, attempt_named,
 };
 use cfleet_types::{AgentId, AttemptId, Capability, Mode, Secret, SessionId};
 use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{Api, JOIN_TOKEN, Rig};
+use crate::{Api, JOIN_TOKEN, Rig, until};
 
-/// The default. Agents join evenly over one, as they would come to be spread.
+/// The default.
 const INTERVAL: Duration = Duration::from_secs(30);
+/// Agents join evenly, and the largest fleet over one interval, as it would come to be spread.
+const JOINING_GAP: Duration = Duration::from_millis(6);
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub nodes: usize,
+    pub slots: i32,
+    /// Without one, containers never end.
+    pub lifetime: Option<Duration>,
+    pub log_kib: usize,
+    pub report_kib: usize,
+}
 
 struct Agent {
     id: AgentId,
     inventory: Mutex<BTreeMap<AttemptId, Phase>>,
+    news: Notify,
 }
 
 pub struct Fleet {
+    shape: Shape,
     agents: Vec<Agent>,
-    pub registered: AtomicUsize,
-    pub started: AtomicUsize,
-    pub failed_heartbeats: AtomicUsize,
+    registered: AtomicUsize,
+    failed_heartbeats: AtomicUsize,
+    pub removed: AtomicUsize,
 }
 
 impl Fleet {
-    /// It lives as long as the tasks.
-    pub async fn start(rig: &Rig, api: &Api, nodes: usize, slots: i32) -> (Arc<Self>, JoinSet<()>) {
-        let agents =
-            (0..nodes).map(|_| Agent { id: AgentId::random(), inventory: Mutex::default() }).collect();
-        let [registered, started, failed_heartbeats] = <[AtomicUsize; 3]>::default();
-        let (fleet, mut tasks, address) = (
-            Arc::new(Self { agents, registered, started, failed_heartbeats }),
-            JoinSet::new(),
-            rig.address(),
-        );
+    /// Returns once all have registered. They live as long as the tasks.
+    pub async fn start(rig: &Rig, api: &Api, shape: Shape) -> (Arc<Self>, JoinSet<()>) {
+        let agent = |_| Agent { id: AgentId::random(), inventory: Mutex::default(), news: Notify::new() };
+        let (agents, [registered, failed_heartbeats, removed]) =
+            ((0..shape.nodes).map(agent).collect(), Default::default());
+        let fleet = Arc::new(Self { shape, agents, registered, failed_heartbeats, removed });
+        let of_container = Router::new()
+            .route("/status", get(status))
+            .route("/logs", get(figures(shape.log_kib)))
+            .route("/report", get(figures(shape.report_kib)))
+            .route("/stop", post(remove));
         let routes = Router::new()
             .route("/{node}/api/containers", post(start))
-            .route("/{node}/api/containers/{name}/status", get(status));
+            .nest("/{node}/api/containers/{name}", of_container);
+        let (mut tasks, address) = (JoinSet::new(), rig.address());
         let serving =
             axum::serve(TcpListener::bind(address).await.unwrap(), routes.with_state(fleet.clone()));
         tasks.spawn(async { serving.await.unwrap() });
-        for node in 0..nodes {
-            let first = Instant::now() + INTERVAL.mul_f64(node as f64 / nodes as f64);
-            tasks.spawn(fleet.clone().beat(
-                node,
-                format!("http://{address}/{node}"),
-                slots,
-                api.clone(),
-                first,
-            ));
+        for node in 0..shape.nodes {
+            let first = Instant::now() + JOINING_GAP * node as u32;
+            tasks.spawn(fleet.clone().beat(node, format!("http://{address}/{node}"), api.clone(), first));
         }
+        until("all have registered", async || fleet.registered.load(Ordering::Relaxed) == shape.nodes).await;
         (fleet, tasks)
     }
 
-    async fn beat(self: Arc<Self>, node: usize, url: String, max_instances: i32, api: Api, first: Instant) {
-        let (agent, session_id, secret, mut is_enrolled) =
-            (&self.agents[node], SessionId::random(), Secret::random(), false);
+    pub fn assert_all_heard(&self) {
+        assert_eq!(self.failed_heartbeats.load(Ordering::Relaxed), 0, "heartbeats have failed");
+    }
+
+    async fn beat(self: Arc<Self>, node: usize, url: String, api: Api, first: Instant) {
+        let (agent, session_id, secret) = (&self.agents[node], SessionId::random(), Secret::random());
+        let mut new_secret = Some(secret.clone());
         sleep_until(first).await;
         loop {
             let profile = AgentProfile {
@@ -80,59 +97,79 @@ impl Fleet {
                 problem: None,
                 clock: chrono::Utc::now(),
             };
-            let (new_secret, inventory) =
-                ((!is_enrolled).then(|| secret.clone()), agent.inventory.lock().unwrap().clone());
             let heartbeat = Heartbeat {
                 name: format!("simulated-{node}").parse().unwrap(),
                 base_url: url.parse().unwrap(),
                 mode: Mode::Mixed,
-                max_instances,
+                max_instances: self.shape.slots,
                 data_dir_path: None,
                 protocol_version: cfleet_protocol::VERSION,
                 cfleet: Some(HeartbeatExtras {
                     agent: profile,
-                    new_secret,
+                    new_secret: new_secret.clone(),
                     certificate: None,
-                    inventory,
+                    inventory: agent.inventory.lock().unwrap().clone(),
                     pulses: [].into(),
                 }),
             };
-            let request = api
-                .http
-                .post(format!("{}/api/nodes/register", api.url))
-                .bearer_auth(if is_enrolled { secret.expose() } else { JOIN_TOKEN });
-            match async {
+            let bearer = if new_secret.is_some() { JOIN_TOKEN } else { secret.expose() };
+            let request = api.http.post(format!("{}/api/nodes/register", api.url)).bearer_auth(bearer);
+            let reply = async {
                 request.json(&heartbeat).send().await?.error_for_status()?.json::<HeartbeatReply>().await
-            }
-            .await
-            {
-                Ok(_) => self
-                    .registered
-                    .fetch_add(usize::from(!std::mem::replace(&mut is_enrolled, true)), Ordering::Relaxed),
+            };
+            match reply.await {
+                Ok(_) => self.registered.fetch_add(new_secret.take().is_some().into(), Ordering::Relaxed),
                 Err(_) => self.failed_heartbeats.fetch_add(1, Ordering::Relaxed),
             };
-            sleep(INTERVAL).await;
+            timeout(INTERVAL, agent.news.notified()).await.ok();
         }
     }
+}
+
+impl Agent {
+    fn status(&self, attempt: AttemptId) -> Json<Status> {
+        let progress = match self.inventory.lock().unwrap().get(&attempt) {
+            Some(Phase::Running) => Progress::Running,
+            Some(_) => Progress::Exited(Exit { code: Some(0), cause: ExitCause::Own, finished_at: None }),
+            None => Progress::Unknown,
+        };
+        let (exists, running) = (progress != Progress::Unknown, progress == Progress::Running);
+        let extras = StatusExtras { agent_id: self.id, progress, pulse: None };
+        Json(Status { exists, running, exit_code: (exists && !running).then_some(0), cfleet: Some(extras) })
+    }
+}
+
+/// Lines that compress about as well as a log or a report does.
+fn figures(kib: usize) -> Bytes {
+    let mut random = fastrand::Rng::with_seed(1);
+    let line =
+        || format!("{{\"balance\": {}, \"equity\": {}}},\n", random.u32(..99_999), random.u32(..99_999));
+    std::iter::repeat_with(line).flat_map(String::into_bytes).take(kib * 1024).collect()
 }
 
 async fn start(
     State(fleet): State<Arc<Fleet>>,
     Path(node): Path<usize>,
     Json(start): Json<Start>,
-) -> Json<Started> {
+) -> Json<Status> {
     let earlier = fleet.agents[node].inventory.lock().unwrap().insert(start.attempt, Phase::Running);
-    fleet.started.fetch_add(usize::from(earlier.is_none()), Ordering::Relaxed);
-    Json(Started { container_id: container_name(start.kind, start.attempt), work_dir: String::new() })
+    assert_eq!(earlier, None, "a start was sent twice");
+    let reply = fleet.agents[node].status(start.attempt);
+    if let Some(lifetime) = fleet.shape.lifetime {
+        tokio::spawn(async move {
+            sleep(lifetime).await;
+            fleet.agents[node].inventory.lock().unwrap().insert(start.attempt, Phase::Exited);
+            fleet.agents[node].news.notify_one();
+        });
+    }
+    reply
 }
 
 async fn status(State(fleet): State<Arc<Fleet>>, Path((node, name)): Path<(usize, String)>) -> Json<Status> {
-    let agent = &fleet.agents[node];
-    let is_known = agent.inventory.lock().unwrap().contains_key(&attempt_named(&name).unwrap());
-    let extras = StatusExtras {
-        agent_id: agent.id,
-        progress: if is_known { Progress::Running } else { Progress::Unknown },
-        pulse: None,
-    };
-    Json(Status { exists: is_known, running: is_known, exit_code: None, cfleet: Some(extras) })
+    fleet.agents[node].status(attempt_named(&name).unwrap())
+}
+
+async fn remove(State(fleet): State<Arc<Fleet>>, Path((node, name)): Path<(usize, String)>) {
+    let held = fleet.agents[node].inventory.lock().unwrap().remove(&attempt_named(&name).unwrap());
+    fleet.removed.fetch_add(held.is_some().into(), Ordering::Relaxed);
 }

@@ -3,17 +3,24 @@
 mod containers;
 mod copying;
 mod fleet;
+mod growth;
 mod nomad;
 mod runners;
 mod scale;
+mod soak;
 mod usage;
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+
 pub use self::containers::containers;
 pub use self::copying::copying;
+pub use self::growth::growth;
 pub use self::scale::scale;
-use crate::Api;
+pub use self::soak::soak;
+use crate::{Api, Rig};
 
 #[derive(Default)]
 struct Samples(Vec<Duration>);
@@ -25,6 +32,25 @@ impl Samples {
         sorted.sort();
         sorted[(sorted.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
     }
+}
+
+/// With Postgres's default memory, where the tests give it less.
+async fn rig() -> Rig {
+    let mut rig = Rig::new().await;
+    rig.postgres.restart_with("shared_buffers", "128MB").await;
+    rig
+}
+
+/// Submits backtests as fast as they are taken.
+async fn submit(api: &Api, count: usize) {
+    let submit = async |_| drop(api.submit("backtest", "true", json!({})).await);
+    stream::iter(0..count).for_each_concurrent(16, submit).await;
+}
+
+/// How many instances are in these states.
+async fn count(api: &Api, states: &[&str]) -> usize {
+    let status = api.get("/api/status").await.ok();
+    states.iter().map(|state| status["instances"][state].as_u64().unwrap() as usize).sum()
 }
 
 /// The tests' client connects anew for each request.

@@ -5,8 +5,12 @@ use std::fs::{read_dir, read_to_string};
 /// Linux counts CPU time in these, whatever the kernel's own rate.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+#[derive(Default)]
 pub struct Usage {
     pub pss_mib: f64,
+    /// The most that has been resident.
+    pub peak_mib: f64,
+    pub descriptors: usize,
     /// With that of children that have ended.
     pub cpu_seconds: f64,
 }
@@ -24,12 +28,12 @@ impl Usage {
                 .unwrap()
                 .filter_map(|entry| stat(entry.ok()?.file_name().to_str()?.parse().ok()?)),
         );
-        let (mut usage, mut left) = (
-            Self { pss_mib: 0.0, cpu_seconds: 0.0 },
-            Vec::from_iter(all.iter().filter(|one| roots.contains(&one.id))),
-        );
+        let (mut usage, mut left) =
+            (Self::default(), Vec::from_iter(all.iter().filter(|one| roots.contains(&one.id))));
         while let Some(process) = left.pop() {
-            usage.pss_mib += pss_kib(process.id).unwrap_or(0.0) / 1024.0;
+            usage.pss_mib += mib(process.id, "smaps_rollup", "\nPss:").unwrap_or(0.0);
+            usage.peak_mib += mib(process.id, "status", "\nVmHWM:").unwrap_or(0.0);
+            usage.descriptors += read_dir(format!("/proc/{}/fd", process.id)).map_or(0, Iterator::count);
             usage.cpu_seconds += process.ticks as f64 / TICKS_PER_SECOND;
             left.extend(all.iter().filter(|other| other.parent == process.id));
         }
@@ -47,7 +51,7 @@ fn stat(id: u32) -> Option<Stat> {
     })
 }
 
-fn pss_kib(id: u32) -> Option<f64> {
-    let rollup = read_to_string(format!("/proc/{id}/smaps_rollup")).ok()?;
-    rollup.split_once("\nPss:")?.1.split_whitespace().next()?.parse().ok()
+fn mib(id: u32, file: &str, field: &str) -> Option<f64> {
+    let fields = read_to_string(format!("/proc/{id}/{file}")).ok()?;
+    Some(fields.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }

@@ -13,6 +13,8 @@ enum Part {
     Containers,
     Copying,
     Scale,
+    Growth,
+    Soak,
 }
 
 #[tokio::main]
@@ -23,6 +25,8 @@ async fn main() {
             Part::Containers => bench::containers().await,
             Part::Copying => bench::copying().await,
             Part::Scale => bench::scale().await,
+            Part::Growth => bench::growth().await,
+            Part::Soak => bench::soak().await,
         }
     }
 }

@@ -13,7 +13,7 @@ use rust_decimal::Decimal;
 use super::rules::{RuleFlags, read_rules};
 use super::{describe, find};
 use crate::client::Client;
-use crate::library::only;
+use crate::names::only;
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]

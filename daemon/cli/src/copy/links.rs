@@ -7,8 +7,8 @@ use cfleet_types::{Name, Span, Text};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::library::only;
 use crate::login::ask;
+use crate::names::only;
 use crate::output::{Output, cell, table};
 
 const LINKS: &str = "/api/copy/links";

@@ -15,7 +15,7 @@ use cfleet_types::{Name, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::library::{only, starts};
+use crate::names::{only, starts};
 use crate::output::Output;
 use crate::watch::Gauge;
 
@@ -150,7 +150,7 @@ impl Steer {
 async fn find(client: &Client, called: &Name) -> Result<(Profile, String)> {
     let mut profiles: Vec<Profile> = client.list(PROFILES, &(), usize::MAX).await?;
     let hint = did_you_mean(called.as_str(), profiles.iter().map(|profile| profile.name.as_str()));
-    let is_named = |profile: &Profile| crate::library::is_called(&profile.name, called);
+    let is_named = |profile: &Profile| crate::names::is_called(&profile.name, called);
     let by_name = profiles.iter().any(is_named);
     profiles.retain(|profile| if by_name { is_named(profile) } else { starts(profile.id, called) });
     let profile =

@@ -11,7 +11,7 @@ use cfleet_types::{MIB, Span, Text};
 use rust_decimal::Decimal;
 
 use super::symbols::read_sheet;
-use crate::library::read_file;
+use crate::files::read_file;
 use crate::options::pair;
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use rust_decimal::Decimal;
 use super::destinations::Which;
 use super::{describe, find};
 use crate::client::Client;
-use crate::library::read_file;
+use crate::files::read_file;
 use crate::output::{Output, joined};
 
 #[derive(clap::Subcommand)]

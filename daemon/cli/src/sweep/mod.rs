@@ -13,8 +13,9 @@ use cfleet_api::{
 use cfleet_sweep::{Figure, Filter};
 use cfleet_types::{Label, Name};
 
+use crate::accounts::find_account;
 use crate::client::{Client, download};
-use crate::library::{find_account, is_called, only, starts};
+use crate::names::{is_called, only, starts};
 use crate::options::RunFlags;
 use crate::output::{Output, has_extension, write_file};
 use crate::params;

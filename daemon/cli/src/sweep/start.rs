@@ -11,8 +11,8 @@ use cfleet_types::Name;
 use clap::Subcommand;
 
 use super::{RankFlags, watch};
+use crate::cbots::inspect;
 use crate::client::Client;
-use crate::library::inspect;
 use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, pair};
 use crate::output::{Output, cell};
 

@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::Fence;
-use crate::store::database::{FromRow, json};
+use crate::store::database::{FromRow, hot, json};
 use crate::store::{Result, Store, Window};
 
 /// A person's dismissal is kept apart from the entry, which only the host writes.
@@ -99,7 +99,7 @@ impl Store {
         let (holds, written): (bool, i64) = self
             .db
             .one(
-                sql,
+                hot(sql),
                 &[
                     &fence.profile,
                     &fence.holder,

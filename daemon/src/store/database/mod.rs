@@ -3,22 +3,24 @@
 //! A commit's reply can be lost, so whatever runs through here must be safe to run twice.
 
 mod error;
+mod session;
 mod url;
 mod values;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use cfleet_types::Span;
-use deadpool::managed::{self, Metrics, Object, RecycleError, RecycleResult};
-use deadpool_postgres::ClientWrapper;
+use deadpool::managed::{self, QueueMode};
+use futures_util::future::OptionFuture;
 use postgres_types::FromSqlOwned;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 pub use self::error::{Error, Result};
+use self::session::{Manager, Sql};
+pub use self::session::{Session, hot};
 pub use self::url::DatabaseUrl;
 pub(super) use self::values::from_row;
 pub use self::values::{FromRow, Interval, Param, json, optional_json};
@@ -41,110 +43,60 @@ pub struct Link {
     pub breaks: u64,
 }
 
-struct Manager {
-    url: DatabaseUrl,
-    link: watch::Receiver<Link>,
-}
-
-struct Connection {
-    client: ClientWrapper,
-    opened_after_breaks: u64,
-}
-
-impl managed::Manager for Manager {
-    type Type = Connection;
-    type Error = Error;
-
-    async fn create(&self) -> Result<Connection> {
-        let opened_after_breaks = self.link.borrow().breaks;
-        let (client, connection) = Box::pin(self.url.connect()).await?;
-        let driver = tokio::spawn(async move { drop(connection.await) });
-        Ok(Connection { client: ClientWrapper::new(client, driver), opened_after_breaks })
-    }
-
-    async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<Error> {
-        let is_stale =
-            connection.client.is_closed() || connection.opened_after_breaks != self.link.borrow().breaks;
-        if is_stale { Err(RecycleError::message("stale")) } else { Ok(()) }
-    }
-}
-
-/// A borrowed connection. Unless its work is known to have ended cleanly, it is closed instead of
-/// going back to the pool, which also rolls back an abandoned transaction.
-struct Loan {
-    connection: Option<Object<Manager>>,
-    is_clean: AtomicBool,
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        if !self.is_clean.load(Ordering::Relaxed) {
-            self.connection.take().map(Object::take);
-        }
-    }
-}
-
-/// One connection, for the length of one try.
-#[derive(Clone)]
-pub struct Session(Arc<Loan>);
-
-impl Session {
-    fn client(&self) -> &ClientWrapper {
-        &self.0.connection.as_ref().expect("it is only taken on drop").client
-    }
-
-    pub async fn all<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<T>> {
-        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
-        self.client().query_typed(sql, &params).await?.iter().map(T::from_row).collect()
-    }
-
-    pub async fn first<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Option<T>> {
-        Ok(self.all(sql, params).await?.into_iter().next())
-    }
-
-    /// Returns how many rows were changed.
-    pub async fn execute(&self, sql: &str, params: &[&dyn Param]) -> Result<u64> {
-        let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
-        Ok(self.client().execute_typed(sql, &params).await?)
-    }
-}
-
 #[derive(Clone)]
 pub struct Database {
     pool: managed::Pool<Manager>,
     deadline: Duration,
+    /// How much of the pool this handle and its clones may use at once.
+    allowance: Option<Arc<Semaphore>>,
 }
 
 impl Database {
     pub fn new(url: DatabaseUrl, size: usize, deadline: Duration, link: watch::Receiver<Link>) -> Self {
-        let pool = managed::Pool::builder(Manager { url, link }).max_size(size).build();
-        Self { pool: pool.expect("only timeouts need a runtime"), deadline }
+        // The connection that was used last has its statements prepared, and its caches warm.
+        let pool = managed::Pool::builder(Manager { url, link }).max_size(size).queue_mode(QueueMode::Lifo);
+        Self { pool: pool.build().expect("only timeouts need a runtime"), deadline, allowance: None }
+    }
+
+    /// A handle that uses at most half of the pool. Waiting for that does not count against the deadline.
+    pub fn half(&self) -> Self {
+        Self { allowance: Some(Semaphore::new(self.status().max_size.div_ceil(2)).into()), ..self.clone() }
     }
 
     pub fn status(&self) -> deadpool::Status {
         self.pool.status()
     }
 
-    pub async fn all<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<T>> {
+    pub async fn all<T: FromRow>(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<Vec<T>> {
+        let sql = sql.into();
         self.retried(|session| async move { session.all(sql, params).await }).await
     }
 
-    pub async fn first<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<Option<T>> {
+    pub async fn first<T: FromRow>(
+        &self,
+        sql: impl Into<Sql<'_>>,
+        params: &[&dyn Param],
+    ) -> Result<Option<T>> {
         Ok(self.all(sql, params).await?.into_iter().next())
     }
 
     /// The first column of each row.
-    pub async fn column<T: FromSqlOwned>(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<T>> {
+    pub async fn column<T: FromSqlOwned>(
+        &self,
+        sql: impl Into<Sql<'_>>,
+        params: &[&dyn Param],
+    ) -> Result<Vec<T>> {
         Ok(self.all(sql, params).await?.into_iter().map(|(value,)| value).collect())
     }
 
     /// For a statement that always yields a row.
-    pub async fn one<T: FromRow>(&self, sql: &str, params: &[&dyn Param]) -> Result<T> {
+    pub async fn one<T: FromRow>(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<T> {
         self.first(sql, params).await?.ok_or_else(|| Error::Failed("a statement yielded no row".into()))
     }
 
     /// Returns how many rows the last try changed.
-    pub async fn execute(&self, sql: &str, params: &[&dyn Param]) -> Result<u64> {
+    pub async fn execute(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<u64> {
+        let sql = sql.into();
         self.retried(|session| async move { session.execute(sql, params).await }).await
     }
 
@@ -201,6 +153,7 @@ impl Database {
     }
 
     async fn once<T, F: Future<Output = Result<T>>>(&self, work: impl FnOnce(Session) -> F) -> Result<T> {
+        let _turn = OptionFuture::from(self.allowance.as_deref().map(Semaphore::acquire)).await;
         let Manager { url, link } = self.pool.manager();
         let (mut link, breaks) = (link.clone(), link.borrow().breaks);
         let mut running = None;
@@ -210,10 +163,10 @@ impl Database {
                 managed::PoolError::Backend(error) => error,
                 other => Error::Unavailable(other.to_string()),
             })?;
-            running = Some(connection.client.cancel_token());
-            let session = Session(Arc::new(Loan { connection: Some(connection), is_clean: false.into() }));
+            let session = Session::on(connection);
+            running = Some(session.client().cancel_token());
             let value = work(session.clone()).await?;
-            session.0.is_clean.store(true, Ordering::Relaxed);
+            session.end_cleanly();
             Ok(value)
         });
         let outcome = tokio::select! {

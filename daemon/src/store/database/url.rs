@@ -150,6 +150,10 @@ impl DatabaseUrl {
         })
     }
 
+    pub(super) fn application_name(&self) -> Option<&str> {
+        self.servers.first()?.get_application_name()
+    }
+
     pub(in crate::store) fn tls(&self) -> MakeRustlsConnect {
         MakeRustlsConnect::new(self.trust.client_config())
     }

@@ -9,8 +9,8 @@ use tokio_postgres::Row;
 
 use super::Result;
 
-/// A parameter that knows its own SQL type. That saves preparing the statement, which would cost
-/// a round trip and tie the statement to one server connection behind a pooler.
+/// A parameter that knows its own SQL type. That lets a statement run without being prepared, which
+/// would cost a round trip and cannot be done behind a pooler.
 pub trait Param: Sync {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type);
 }

@@ -9,7 +9,7 @@ use postgres_types::Json;
 use super::{LOG_CHANGE, TALLY};
 use crate::decide::placement::market_data;
 use crate::decide::sweep::{Blueprint, Standing};
-use crate::store::database::from_row;
+use crate::store::database::{from_row, hot};
 use crate::store::queue::lane_of;
 use crate::store::{Result, Store};
 
@@ -19,16 +19,16 @@ impl Store {
     /// The sweeps that have not ended. A retry that crossed a cancellation can leave one that has with a member.
     pub async fn sweep_standings(&self) -> Result<Vec<Standing>> {
         let sql = "
-            with unfinished as materialized (
-                select sweep_id, count(*) filter (where state = 'queued') as queued, count(*) from instances
-                where ended_at is null and sweep_id is not null group by sweep_id
+            with members as materialized (
+                select sweep_id, sum(count) filter (where state = 'queued') as queued, sum(count) as count from unfinished
+                where sweep_id is not null group by sweep_id
             )
             select user_id, id, revision, state, candidates, fed, coalesce(queued, 0)::int as queued, coalesce(count, 0)::int as unfinished,
                    (select s.retry_before from instances
                     where sweep_id = s.id and state = 'failed' and ended_at < s.retry_before order by ended_at limit 1) as retry_before
-            from sweeps s left join unfinished on sweep_id = id
-            where id = any(array(select id from sweeps where ended_at is null union select sweep_id from unfinished))";
-        self.db.all(sql, &[]).await
+            from sweeps s left join members on sweep_id = id
+            where id = any(array(select id from sweeps where ended_at is null union select sweep_id from members))";
+        self.db.all(hot(sql), &[]).await
     }
 
     /// Lets the members of a sweep run side by side once one has got past its login, or ended otherwise.

@@ -1,0 +1,171 @@
+//! Owns the socket: sends requests at the broker's pace, and matches answers to them.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use prost::Message;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_rustls::TlsConnector;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::connection::CONNECT_TIMEOUT;
+use crate::pace::{Pace, Urgency};
+use crate::session::{Job, Reply, Session, disconnected};
+use crate::wire::{self, Frame, Payload};
+use crate::{Application, Endpoint, Error, Result};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// How often waiting requests are checked against their permits.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
+
+type Socket = Framed<tokio_rustls::client::TlsStream<TcpStream>, LengthDelimitedCodec>;
+
+fn broken(error: impl std::fmt::Display) -> Error {
+    Error::NotSent(error.to_string())
+}
+
+/// Connects, and serves one session until the connection fails.
+pub async fn serve(
+    endpoint: &Endpoint,
+    application: &Application,
+    status: &watch::Sender<std::result::Result<Arc<Session>, String>>,
+) -> Result<Infallible> {
+    let socket = timeout(CONNECT_TIMEOUT, connect(endpoint, application))
+        .await
+        .map_err(|_| broken("connecting timed out"))??;
+    let (session, jobs) = Session::new();
+    status.send_replace(Ok(session.clone())).ok();
+    let mut driver = Driver {
+        socket,
+        jobs,
+        pace: Pace::new(),
+        awaited: BTreeMap::new(),
+        last_id: fastrand::u64(..u64::MAX / 2),
+    };
+    let outcome = driver.run(&session, application).await;
+
+    driver.jobs.close();
+    session.log_out_all();
+    let unsent = std::iter::from_fn(|| driver.jobs.try_recv().ok())
+        .map(|(_, job)| job)
+        .chain(driver.pace.withdraw(|_| true));
+    unsent.for_each(|job| drop(job.reply.send(Err(disconnected()))));
+    outcome
+}
+
+async fn connect(Endpoint(host, port): &Endpoint, application: &Application) -> Result<Socket> {
+    let tcp = TcpStream::connect((&*host.to_str(), *port)).await.map_err(broken)?;
+    tcp.set_nodelay(true).map_err(broken)?;
+    let tls = TlsConnector::from(Arc::new(application.trust.client_config()))
+        .connect(host.clone(), tcp)
+        .await
+        .map_err(broken)?;
+    let mut socket = Framed::new(tls, wire::codec());
+    let login = wire::ApplicationAuthReq {
+        client_id: application.client_id.clone(),
+        client_secret: application.client_secret.expose().to_owned(),
+    };
+    socket.send(Bytes::from(Frame::of(&login).encode_to_vec())).await.map_err(broken)?;
+    while Error::check(read(&mut socket).await?)?.payload_type != wire::ApplicationAuthRes::KIND {}
+    Ok(socket)
+}
+
+async fn read(socket: &mut Socket) -> Result<Frame> {
+    Frame::decode(socket.next().await.ok_or_else(|| broken("the broker closed it"))?.map_err(broken)?)
+        .map_err(broken)
+}
+
+struct Awaited {
+    overdue_at: Instant,
+    payload_type: u32,
+    reply: Reply,
+}
+
+struct Driver {
+    socket: Socket,
+    jobs: mpsc::UnboundedReceiver<(Urgency, Job)>,
+    pace: Pace<Job>,
+    /// By message id, and so in the order sent.
+    awaited: BTreeMap<u64, Awaited>,
+    /// Starts at random, since events that other clients cause carry those clients' ids.
+    last_id: u64,
+}
+
+impl Driver {
+    async fn run(&mut self, session: &Session, application: &Application) -> Result<Infallible> {
+        let (mut silent_at, mut beat_at) =
+            (Instant::now() + application.silence_timeout, Instant::now() + HEARTBEAT_INTERVAL);
+        loop {
+            self.pace.withdraw(Job::is_void).into_iter().for_each(Job::give_up);
+            let overdue_at = self.awaited.values().next().map(|awaited| awaited.overdue_at);
+            let (due, now) = (self.pace.due(), Instant::now());
+            tokio::select! {
+                biased;
+                Some((urgency, job)) = self.jobs.recv() => self.pace.push((urgency, job.frame.payload_type), job, Instant::now()),
+                () = std::future::ready(()), if due.is_some_and(|due| due <= now) => self.send_next(application).await?,
+                frame = read(&mut self.socket) => {
+                    silent_at = Instant::now() + application.silence_timeout;
+                    self.receive(frame?, session)?;
+                }
+                () = sleep_until(silent_at) => return Err(broken("the broker has gone silent")),
+                // That may be one account's trouble, so the connection gets the chance to show that it lives.
+                () = sleep_until(overdue_at.unwrap_or(now)), if overdue_at.is_some() => {
+                    if let Some((_, late)) = self.awaited.pop_first() {
+                        late.reply.send(Err(Error::Unanswered("the request timed out".into()))).ok();
+                    }
+                    if silent_at > Instant::now() + application.request_timeout / 2 {
+                        silent_at = Instant::now() + application.request_timeout / 2;
+                        self.write(Frame::of(&wire::VersionReq {}), application).await?;
+                    }
+                }
+                () = sleep_until(beat_at) => {
+                    beat_at = Instant::now() + HEARTBEAT_INTERVAL;
+                    self.write(Frame::of(&wire::HeartbeatEvent {}), application).await?;
+                }
+                () = sleep_until(due.unwrap_or(now).min(now + REVIEW_INTERVAL)), if due.is_some() => {}
+            }
+        }
+    }
+
+    async fn send_next(&mut self, application: &Application) -> Result<()> {
+        let Some(job) = self.pace.pop(Instant::now()) else { return Ok(()) };
+        if job.is_void() {
+            job.give_up();
+            return Ok(());
+        }
+        self.last_id += 1;
+        let (overdue_at, payload_type) =
+            (Instant::now() + application.request_timeout, job.frame.payload_type);
+        self.awaited.insert(self.last_id, Awaited { overdue_at, payload_type, reply: job.reply });
+        self.write(Frame { client_msg_id: Some(self.last_id.to_string()), ..job.frame }, application).await
+    }
+
+    async fn write(&mut self, frame: Frame, application: &Application) -> Result<()> {
+        let written =
+            timeout(application.request_timeout, self.socket.send(Bytes::from(frame.encode_to_vec()))).await;
+        written.map_err(|_| broken("the broker has stopped reading"))?.map_err(broken)
+    }
+
+    fn receive(&mut self, frame: Frame, session: &Session) -> Result<()> {
+        session.hear(&frame)?;
+        if let Some(Awaited { payload_type, reply, .. }) =
+            frame.client_msg_id().parse().ok().and_then(|id| self.awaited.remove(&id))
+        {
+            let outcome = Error::check(frame);
+            if let Some(pause) = outcome.as_ref().err().and_then(Error::pause) {
+                self.pace.block(payload_type, Instant::now() + pause);
+            }
+            let eviction =
+                outcome.as_ref().err().filter(|error| error.is(&["CH_CLIENT_NOT_AUTHENTICATED"])).cloned();
+            reply.send(outcome).ok();
+            eviction.map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+}

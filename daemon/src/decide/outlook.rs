@@ -1,0 +1,71 @@
+//! Why queued work waits.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cfleet_api::Node;
+use cfleet_types::{Capability, Kind};
+
+use super::placement::{Demand, Obstacle, obstacle};
+use crate::settings::UserLimits;
+
+/// What one user's queued work is up against.
+pub struct Outlook {
+    pub is_held: bool,
+    pub nodes: Arc<[Node]>,
+    pub active: HashMap<Kind, i32>,
+    pub limits: UserLimits,
+}
+
+impl Outlook {
+    pub fn explain(&self, demand: &Demand) -> String {
+        let (kind, active) = (demand.kind, self.active.get(&demand.kind).copied().unwrap_or(0));
+        if self.is_held {
+            "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
+        } else if !self.limits.allow(kind, active) {
+            format!(
+                "Waiting for one of your {active} {kind}s to end: that is the limit (`queue.max_{kind}s_per_user`)"
+            )
+        } else {
+            explain_wait(&self.nodes, demand)
+        }
+    }
+}
+
+/// Names the obstacle of the node that comes nearest to taking the instance.
+pub(super) fn explain_wait(nodes: &[Node], demand: &Demand) -> String {
+    let obstacles: Option<Vec<_>> = nodes.iter().map(|node| Some((obstacle(node, demand)?, node))).collect();
+    let Some(obstacles) = obstacles else { return "Waiting for its turn in the queue".to_owned() };
+    let Some((nearest, node)) = obstacles.into_iter().max_by_key(|(obstacle, _)| *obstacle) else {
+        return "There are no nodes yet; start an agent, or add one".to_owned();
+    };
+    let name = &node.name;
+    match nearest {
+        Obstacle::Mode => format!("No node's mode takes {}s", demand.kind),
+        Obstacle::Image => {
+            format!("No node allows the image {}; see the agents' `allowed_image_prefix`", demand.image)
+        }
+        Obstacle::Lacks(Capability::Fence) => {
+            "No node can fence; a failover run needs a self-registered cfleet agent".to_owned()
+        }
+        Obstacle::Lacks(capability) => {
+            format!("No node has the capability `{capability}`, which cfleet agents have")
+        }
+        Obstacle::Unlabelled(label) => {
+            format!("No node that fits has the label {label}; see the agents' `labels`")
+        }
+        Obstacle::TooSmall => {
+            format!("No node that fits has {} MiB of memory; see the agents' `memory_mib`", demand.memory_mib)
+        }
+        Obstacle::Memory => format!(
+            "Waiting for {} MiB of memory: too much is reserved on every node that fits",
+            demand.memory_mib
+        ),
+        Obstacle::Unreachable => format!("No node that fits is reachable, such as {name}"),
+        Obstacle::Closed(intake) => format!("No node that fits takes work: {name} is {intake}"),
+        Obstacle::Problem => {
+            format!("No node that fits can work: {name}: {}", node.problem.as_deref().unwrap_or_default())
+        }
+        Obstacle::Full => "Waiting for a free slot: every node that fits is full".to_owned(),
+    }
+}

@@ -1,0 +1,69 @@
+//! The timers of liveness, and what follows from them.
+
+use std::time::Duration;
+
+use cfleet_protocol::Lease;
+use cfleet_service::settings::{Reader, Result};
+use cfleet_types::Span;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timers {
+    pub heartbeat_interval: Duration,
+    pub heartbeat_ttl: Duration,
+    pub reclaim_grace: Duration,
+    pub monitor_interval: Duration,
+}
+
+impl Timers {
+    const SHORTEST_TTL: Duration = Duration::from_secs(1);
+    /// A third of the grace period lies between a guard's SIGKILL and the end of its lease.
+    const SHORTEST_GRACE: Duration = Duration::from_secs(1);
+
+    pub(super) fn read(settings: &mut Reader) -> Result<Result<Self>> {
+        let timers = Self {
+            heartbeat_interval: settings.duration("discovery.heartbeat_interval", "30s")?,
+            heartbeat_ttl: settings.duration("discovery.heartbeat_ttl", "90s")?,
+            reclaim_grace: settings.duration("discovery.instance_reclaim_grace", "60s")?,
+            monitor_interval: settings.duration("discovery.monitor_interval", "30s")?,
+        };
+        let shortest_ttl = Self::SHORTEST_TTL.max(timers.heartbeat_interval * 3);
+        Ok(if timers.heartbeat_ttl < shortest_ttl {
+            let problem = format!(
+                "must be {} or longer, and 3 times `discovery.heartbeat_interval`, or one late heartbeat would stop healthy bots",
+                Span(shortest_ttl)
+            );
+            Err(settings.error("discovery.heartbeat_ttl", problem))
+        } else if timers.reclaim_grace < Self::SHORTEST_GRACE {
+            let problem = format!(
+                "must be {} or longer, so that a cut-off run is dead before it moves",
+                Span(Self::SHORTEST_GRACE)
+            );
+            Err(settings.error("discovery.instance_reclaim_grace", problem))
+        } else {
+            Ok(timers)
+        })
+    }
+
+    /// How long a node may be silent before its work is given up. A lease lasts as long.
+    pub fn patience(self) -> Duration {
+        self.heartbeat_ttl + self.reclaim_grace
+    }
+
+    pub fn lease(self) -> Lease {
+        let millis = |duration: Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
+        Lease {
+            term_after_ms: millis(self.heartbeat_ttl + self.reclaim_grace / 4),
+            kill_after_ms: millis(self.heartbeat_ttl + self.reclaim_grace * 2 / 3),
+        }
+    }
+
+    /// A longer break in listening gives every node a fresh start. A shorter one, plus a heartbeat
+    /// interval, is still within the TTL.
+    pub fn longest_deafness(self) -> Duration {
+        self.heartbeat_ttl / 3
+    }
+
+    pub fn sweep_interval(self) -> Duration {
+        self.monitor_interval.min(self.longest_deafness() / 2)
+    }
+}

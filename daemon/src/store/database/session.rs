@@ -1,0 +1,137 @@
+//! Pooled connections, and statements on one of them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use deadpool::managed::{self, Metrics, Object, RecycleError, RecycleResult};
+use deadpool_postgres::ClientWrapper;
+use tokio::sync::watch;
+
+use super::{DatabaseUrl, Error, FromRow, Link, Param, Result};
+
+/// A plan that was made for a small table must not wait for autovacuum to be made again.
+const LOANS_PER_PLAN: usize = 512;
+/// A pooler opens its server connections itself, and only then sets each client's name.
+const IS_DIRECT: &str = "
+    select from pg_settings where name = 'application_name' and source = 'client' and setting = left($1, 63)";
+
+#[derive(Clone, Copy)]
+pub struct Sql<'a> {
+    text: &'a str,
+    is_hot: bool,
+}
+
+/// Has a statement prepared once for each connection, unless that leads to a pooler. One plan must
+/// suit all its values. It must name its columns: with `*`, a migration that adds one would break it.
+pub fn hot(text: &str) -> Sql<'_> {
+    Sql { text, is_hot: true }
+}
+
+impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Sql<'a> {
+    fn from(text: &'a T) -> Self {
+        Self { text: text.as_ref(), is_hot: false }
+    }
+}
+
+pub struct Manager {
+    pub url: DatabaseUrl,
+    pub link: watch::Receiver<Link>,
+}
+
+pub struct Connection {
+    client: ClientWrapper,
+    opened_after_breaks: u64,
+    is_direct: bool,
+}
+
+impl managed::Manager for Manager {
+    type Type = Connection;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Connection> {
+        let opened_after_breaks = self.link.borrow().breaks;
+        let (client, connection) = Box::pin(self.url.connect()).await?;
+        let client = ClientWrapper::new(client, tokio::spawn(async move { drop(connection.await) }));
+        let is_direct = client.execute_typed(IS_DIRECT, &[self.url.application_name().typed()]).await? > 0;
+        Ok(Connection { client, opened_after_breaks, is_direct })
+    }
+
+    async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<Error> {
+        if connection.client.is_closed() || connection.opened_after_breaks != self.link.borrow().breaks {
+            return Err(RecycleError::message("stale"));
+        }
+        if connection.is_direct && (metrics.recycle_count + 1).is_multiple_of(LOANS_PER_PLAN) {
+            connection.client.batch_execute("discard plans").await.map_err(Error::from)?;
+        }
+        Ok(())
+    }
+}
+
+/// A borrowed connection. Unless its work is known to have ended cleanly, it is closed instead of
+/// going back to the pool, which also rolls back an abandoned transaction.
+struct Loan {
+    connection: Option<Object<Manager>>,
+    is_clean: AtomicBool,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if !self.is_clean.load(Ordering::Relaxed) {
+            self.connection.take().map(Object::take);
+        }
+    }
+}
+
+/// One connection, for the length of one try.
+#[derive(Clone)]
+pub struct Session(Arc<Loan>);
+
+impl Session {
+    pub(super) fn on(connection: Object<Manager>) -> Self {
+        Self(Arc::new(Loan { connection: Some(connection), is_clean: false.into() }))
+    }
+
+    pub(super) fn end_cleanly(self) {
+        self.0.is_clean.store(true, Ordering::Relaxed);
+    }
+
+    fn connection(&self) -> &Connection {
+        self.0.connection.as_ref().expect("it is only taken on drop")
+    }
+
+    pub(super) fn client(&self) -> &ClientWrapper {
+        &self.connection().client
+    }
+
+    pub async fn all<T: FromRow>(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<Vec<T>> {
+        let (client, sql) = (self.client(), sql.into());
+        let params = params.iter().map(|param| param.typed());
+        let rows = if sql.is_hot && self.connection().is_direct {
+            let (values, types): (Vec<_>, Vec<_>) = params.unzip();
+            client.query(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?
+        } else {
+            client.query_typed(sql.text, &Vec::from_iter(params)).await?
+        };
+        rows.iter().map(T::from_row).collect()
+    }
+
+    pub async fn first<T: FromRow>(
+        &self,
+        sql: impl Into<Sql<'_>>,
+        params: &[&dyn Param],
+    ) -> Result<Option<T>> {
+        Ok(self.all(sql, params).await?.into_iter().next())
+    }
+
+    /// Returns how many rows were changed.
+    pub async fn execute(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<u64> {
+        let (client, sql) = (self.client(), sql.into());
+        let params = params.iter().map(|param| param.typed());
+        if sql.is_hot && self.connection().is_direct {
+            let (values, types): (Vec<_>, Vec<_>) = params.unzip();
+            Ok(client.execute(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?)
+        } else {
+            Ok(client.execute_typed(sql.text, &Vec::from_iter(params)).await?)
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What a backtest costs from its placement to its removal, as history, logs and reports grow tenfold.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::fleet::{Fleet, Shape};
+use super::usage::Usage;
+use super::{heading, keeping_connections, rig, submit};
+use crate::{Api, Rig};
+
+const SMALL: Shape =
+    Shape { nodes: 50, slots: 4, lifetime: Some(Duration::from_millis(100)), log_kib: 1, report_kib: 1 };
+
+#[derive(Clone, Copy)]
+struct Case {
+    history: usize,
+    backtests: usize,
+    shape: Shape,
+}
+
+pub async fn growth() {
+    heading(&["Simulated backtests with", "CPU for each", "At ten times", "Ratio", "Peak memory of cfleetd"]);
+    let with_history = |history| Case { history, backtests: 3000, shape: SMALL };
+    compare("a history of 10,000", [10_000, 100_000].map(with_history), 1.0).await;
+    let with = |shape| Case { history: 0, backtests: 400, shape };
+    compare("logs of 0.5 MiB, per MiB", [512, 5120].map(|log_kib| with(Shape { log_kib, ..SMALL })), 10.0)
+        .await;
+    compare(
+        "reports of 1 MiB, per MiB",
+        [1024, 10_240].map(|report_kib| with(Shape { report_kib, ..SMALL })),
+        10.0,
+    )
+    .await;
+}
+
+/// The larger case has `items` times as much of what the cost is counted by.
+async fn compare(what: &str, [small, large]: [Case; 2], items: f64) {
+    let ((small, small_peak), (large, large_peak)) = (measure(small).await, measure(large).await);
+    let ratio = large / small / items;
+    println!(
+        "| {what} | {small:.1} ms | {large:.1} ms | {ratio:.2} × | {small_peak:.0}, then {large_peak:.0} MiB |"
+    );
+}
+
+/// The CPU time of cfleetd and Postgres for each backtest, and the peak memory of cfleetd.
+async fn measure(Case { history, backtests, shape }: Case) -> (f64, f64) {
+    let rig = rig().await;
+    let (replica, api) = rig.replica(&[("log_level", "warn")]).await;
+    let api = &keeping_connections(api);
+    let (fleet, _agents) = Fleet::start(&rig, api, shape).await;
+    let until_removed = async |count| {
+        while fleet.removed.load(Ordering::Relaxed) < count {
+            sleep(Duration::from_millis(100)).await;
+        }
+    };
+    submit(api, 1).await;
+    until_removed(1).await;
+    hold_with_history(&rig, api, history).await;
+    submit(api, backtests).await;
+
+    let cpu = || Usage::of(&[replica.id(), rig.postgres.id()]).cpu_seconds;
+    let before = cpu();
+    api.post("/api/cluster/resume", json!({})).await.ok();
+    until_removed(1 + backtests).await;
+    fleet.assert_all_heard();
+    ((cpu() - before) * 1000.0 / backtests as f64, Usage::of(&[replica.id()]).peak_mib)
+}
+
+/// The history is made of copies of the one backtest that has run.
+async fn hold_with_history(rig: &Rig, api: &Api, copies: usize) {
+    api.post("/api/cluster/hold", json!({})).await.ok();
+    let sql = format!(
+        "with i as (
+             insert into instances (id, user_id, kind, image, needs, policy, lane, state, latest_attempt, ended_at)
+             select gen_random_uuid(), user_id, kind, image, needs, policy, lane, state, 1, ended_at
+             from instances, generate_series(1, {copies}) returning id
+         ), a as (
+             insert into attempts (id, instance_id, number, node_id, is_fenced, state, container, check_at, ended_at)
+             select gen_random_uuid(), i.id, 1, node_id, false, state, 'removed', check_at, ended_at from i, attempts returning id
+         ), o as (
+             insert into outputs select a.id, name, start_offset, end_offset, content from a, outputs
+         )
+         insert into events (kind, message, instance_id) select kind, message, i.id from i, events where instance_id is not null"
+    );
+    for statement in [&sql, "vacuum analyze", "checkpoint"] {
+        rig.postgres.query(statement).await;
+    }
+}
