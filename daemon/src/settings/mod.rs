@@ -13,7 +13,7 @@ use cfleet_service::VERSION;
 use cfleet_service::process::host_name;
 use cfleet_service::settings::{Reader, Result, Sources};
 use cfleet_service::tls::{Serving, Trust};
-use cfleet_types::{BaseUrl, Image, MIB, Name, Secret, Span};
+use cfleet_types::{BaseUrl, Image, MIB, Name, Secret};
 
 pub use self::branding::{Branding, Colour, NodesUi};
 pub use self::copy::Copy;

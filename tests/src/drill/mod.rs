@@ -47,7 +47,7 @@ pub async fn run(seed: u64, faults: usize) -> Report {
     tokio::join!(campaign, work.keep_going(&calm));
 
     let (instances, mut violations) = work.finish().await;
-    violations.extend(cluster.miscount().await);
+    violations.extend(cluster.database.primary.miscount().await);
     let lives = cluster.lives().await;
     violations.extend(judge::violations(&lives, &instances, SLOTS));
     violations.extend(cluster.casualties());
