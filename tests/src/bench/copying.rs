@@ -32,8 +32,8 @@ pub async fn copying() {
             own / floor
         );
     }
-    // The first second's requests wait for nothing.
-    let forced = (2 * PROFILES) as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
+    // Sources and destinations use a connection each. The first second's requests wait for nothing.
+    let forced = PROFILES as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
     println!(
         "| Hand-over of {PROFILES} profiles | {forced:.1} s | {:.1} s |",
         hand_over().await.as_secs_f64()
@@ -133,7 +133,7 @@ async fn renewals() -> String {
     sleep(Duration::from_secs(45)).await;
     assert_eq!(postgres.query(hosted).await, LEASES.to_string());
     let counts = "
-        select format('%s statements of %s rows, %s ms each', calls, rows / calls, round(mean_exec_time))
+        select format('%s rows in each statement, which takes %s ms', rows / calls, round(mean_exec_time))
         from pg_stat_statements where query like '%update copy_profiles set lease_expires_at%'";
     postgres.query(counts).await
 }
