@@ -4,18 +4,16 @@
 
 use std::time::Duration;
 
-use cfleet_api::{AccountId, AttemptNumber, CbotId, ContainerState, State, SweepId};
+use cfleet_api::{AttemptNumber, ContainerState, State};
 use cfleet_protocol::container_name;
-use cfleet_sweep::MemberNumber;
-use cfleet_types::{AgentId, AttemptId, Capability, Image, InstanceId, Kind, NodeId, Span, UserId};
+use cfleet_types::{AgentId, AttemptId, Capability, InstanceId, Kind, NodeId, Span};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
 use super::database::{FromRow, Interval, from_row, hot, json};
-use super::{Error, Result, Store};
+use super::{Result, Store};
 use crate::agents::Endpoint;
 use crate::decide::snapshot::Policy;
-use crate::decide::spec::Spec;
 
 /// How long a claim lasts without renewal.
 pub const CLAIM: Duration = Duration::from_secs(6);
@@ -75,27 +73,18 @@ impl Tracked {
     }
 }
 
-/// What is needed to start an attempt.
-pub struct Order {
-    pub user_id: UserId,
-    pub number: AttemptNumber,
-    pub image: Image,
-    pub cbot_id: Option<CbotId>,
-    pub account_id: Option<AccountId>,
-    pub spec: Spec,
-}
-
-const TRACKED: &str = "
-    select now(), a.id, instance_id, a.state, container, container_since, is_fenced, a.agent_id, node_id,
-           is_unhealthy, started_at, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
-           n.capabilities, n.base_url, n.sealed_secret, n.certificate,
-           n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits
-    from attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
+pub(super) const TRACKED_COLUMNS: &str = "
+    now(), a.id, instance_id, a.state, container, container_since, is_fenced, a.agent_id, node_id,
+    is_unhealthy, started_at, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
+    n.capabilities, n.base_url, n.sealed_secret, n.certificate,
+    n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits";
+pub(super) const TRACKED_TABLES: &str =
+    "attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
 
 impl Store {
     pub async fn attempt(&self, id: AttemptId) -> Result<Option<(Tracked, Endpoint)>> {
-        let row = self.db.first(hot(&format!("{TRACKED} where a.id = $1")), &[&id]).await?;
-        row.map(|row| self.tracked(&row)).transpose()
+        let sql = format!("select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.id = $1");
+        self.db.first(hot(&sql), &[&id]).await?.map(|row| self.tracked(&row)).transpose()
     }
 
     pub async fn numbered_attempt(
@@ -103,45 +92,14 @@ impl Store {
         instance: InstanceId,
         number: AttemptNumber,
     ) -> Result<Option<(Tracked, Endpoint)>> {
-        let row = self
-            .db
-            .first(
-                hot(&format!("{TRACKED} where a.instance_id = $1 and a.number = $2")),
-                &[&instance, &number],
-            )
-            .await?;
-        row.map(|row| self.tracked(&row)).transpose()
+        let sql = format!(
+            "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.instance_id = $1 and a.number = $2"
+        );
+        self.db.first(hot(&sql), &[&instance, &number]).await?.map(|row| self.tracked(&row)).transpose()
     }
 
-    fn tracked(&self, row: &Row) -> Result<(Tracked, Endpoint)> {
+    pub(super) fn tracked(&self, row: &Row) -> Result<(Tracked, Endpoint)> {
         Ok((Tracked::from_row(row)?, self.endpoint_in(row)?))
-    }
-
-    pub async fn order(&self, attempt: &Tracked) -> Result<Order> {
-        let sql = "
-            select i.user_id, number, image, sealed_spec, sweep_id, member,
-                   coalesce(i.cbot_id, w.cbot_id) as cbot_id, coalesce(i.account_id, w.account_id) as account_id
-            from attempts a join instances i on i.id = a.instance_id left join instance_specs s on s.id = i.id
-            left join sweeps w on w.id = sweep_id
-            where a.id = $1";
-        let row: Row = self.db.one(hot(sql), &[&attempt.id]).await?;
-        let membership: (Option<SweepId>, Option<MemberNumber>) =
-            (row.try_get("sweep_id")?, row.try_get("member")?);
-        let spec = match membership {
-            (Some(sweep), Some(member)) => {
-                let spec = self.blueprint(None, sweep).await?.and_then(|blueprint| blueprint.spec(member));
-                spec.ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")))?
-            }
-            _ => self.keyring.open_json(attempt.instance_id.0, row.try_get("sealed_spec")?)?,
-        };
-        Ok(Order {
-            user_id: row.try_get("user_id")?,
-            number: row.try_get("number")?,
-            image: row.try_get("image")?,
-            cbot_id: row.try_get("cbot_id")?,
-            account_id: row.try_get("account_id")?,
-            spec,
-        })
     }
 
     /// Keeps other replicas from claiming these attempts for `pause`.

@@ -23,6 +23,7 @@ mod queue;
 mod registration;
 mod signals;
 mod snapshots;
+mod starts;
 mod status;
 mod sweeps;
 mod tokens;
@@ -36,7 +37,7 @@ use cfleet_types::Secret;
 use tokio_postgres::Row;
 
 pub use self::accounts::Addition;
-pub use self::attempts::{CLAIM, Order, Tracked};
+pub use self::attempts::{CLAIM, Tracked};
 pub use self::audit::{Action, Actor};
 pub use self::copy::{
     Assignment, DestinationChange, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored,
@@ -50,6 +51,8 @@ pub use self::nodes::ManualNode;
 pub use self::outputs::{Output, OutputName};
 pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
+pub use self::starts::Order;
+use self::starts::Starts;
 pub use self::sweeps::{MemberRow, Ranking, Steering, StoredSweep};
 pub use self::tokens::Bearer;
 pub use self::users::Amendment;
@@ -89,6 +92,7 @@ pub struct Store {
     reserved: Database,
     direct_url: DatabaseUrl,
     keyring: Arc<Keyring>,
+    starts: Arc<Starts>,
     pub signals: Arc<Signals>,
 }
 
@@ -109,7 +113,8 @@ impl Store {
             Database::new(settings.url.clone(), size, settings.statement_timeout, signals.link.subscribe())
         };
         let (db, reserved) = (pool(settings.pool_size), pool(RESERVED_CONNECTIONS));
-        Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, signals }
+        let starts = Arc::new(Starts::new());
+        Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, starts, signals }
     }
 
     /// For work that comes in bursts and can wait. It leaves half of the connections to requests.

@@ -45,31 +45,37 @@ fn deleted() -> Invalid {
 
 impl Tracker {
     pub(super) async fn dispatch(&self, id: AttemptId) -> Result<Next> {
-        let Some((attempt, endpoint)) = self.store.attempt(id).await? else { return Ok(Next::Done) };
+        let Some((attempt, endpoint, order)) = self.store.order(id).await? else { return Ok(Next::Done) };
         let agent = self.agents.at(endpoint);
         let called_off = || Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
         let happening = match (attempt.state, attempt.container) {
-            (State::Starting, ContainerState::Pending) => match self.compose(&attempt, &agent).await {
-                Err(Unsent::Store(error)) => return Err(error.into()),
-                Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
-                // Sending the cBot may have taken long.
-                Ok(_) if attempt.is_cbot && !self.is_still_wanted(id).await? => called_off(),
-                Ok(start) => match agent.start(&start).await {
-                    // A cfleet agent may answer before it is done; any other, once the container runs.
-                    Ok(_) if start.cfleet.is_none() => Happening::Running,
-                    Ok(Some(status)) if status.running => Happening::Running,
-                    Ok(_) => return Ok(Next::Again),
-                    Err(error) => meaning_of(error, &attempt)?,
-                },
-            },
+            (State::Starting, ContainerState::Pending) => {
+                match Box::pin(self.compose(&attempt, order, &agent)).await {
+                    Err(Unsent::Store(error)) => return Err(error.into()),
+                    Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
+                    // Sending the cBot may have taken long.
+                    Ok(_) if attempt.is_cbot && !self.is_still_wanted(id).await? => called_off(),
+                    Ok(start) => match agent.start(&start).await {
+                        // A cfleet agent may answer before it is done; any other, once the container runs.
+                        Ok(_) if start.cfleet.is_none() => return self.started(&attempt).await,
+                        Ok(Some(status)) if status.running => return self.started(&attempt).await,
+                        Ok(_) => return Ok(Next::Again),
+                        Err(error) => meaning_of(error, &attempt)?,
+                    },
+                }
+            }
             _ => called_off(),
         };
         if let Happening::Undelivered(Refusal { blame: Blame::Node, reason }) = &happening {
             self.store.note_fault(attempt.node_id, reason).await?;
         }
-        let outcome = self.store.record(attempt.instance_id, Some(id), &happening).await?;
-        let runs = matches!((happening, outcome), (Happening::Running, Outcome::Applied));
-        Ok(if runs && self.hears_exit_of(&attempt) && !attempt.is_reviewed() {
+        Box::pin(self.store.record(attempt.instance_id, Some(id), &happening)).await?;
+        Ok(Next::Again)
+    }
+
+    async fn started(&self, attempt: &Tracked) -> Result<Next> {
+        let is_news = self.store.record_start(attempt).await? == Outcome::Applied;
+        Ok(if is_news && self.hears_exit_of(attempt) && !attempt.is_reviewed() {
             Next::Done
         } else {
             Next::Again
@@ -80,8 +86,13 @@ impl Tracker {
         Ok(self.store.attempt(id).await?.is_some_and(|(attempt, _)| attempt.state == State::Starting))
     }
 
-    async fn compose(&self, attempt: &Tracked, agent: &Agent) -> std::result::Result<Start, Unsent> {
-        let Order { user_id, number, image, cbot_id, account_id, spec } = self.store.order(attempt).await?;
+    async fn compose(
+        &self,
+        attempt: &Tracked,
+        order: Order,
+        agent: &Agent,
+    ) -> std::result::Result<Start, Unsent> {
+        let Order { user_id, number, image, cbot_id, account_id, spec } = order;
         let console = spec.secrets().map(|secrets| ConsoleOptions { secrets });
         let (args, mut files, cbot, data_scope) = match spec.work {
             Work::Plain { args, files } => (args, files, None, None),

@@ -78,9 +78,9 @@ impl Tracker {
         })
     }
 
-    /// Places what fits, and returns how much that was. Placing waits in line with the steps of
-    /// attempts, so it cannot run far ahead of their starts.
+    /// Places what fits, and returns how much that was. It never runs far ahead of the starts.
     pub async fn place(self: &Arc<Self>) -> store::Result<usize> {
+        self.store.catch_up_with_starts().await;
         let placed = self.store.place(self.settings.user_limits).await?;
         placed.iter().for_each(|attempt| self.start(*attempt));
         Ok(placed.len())

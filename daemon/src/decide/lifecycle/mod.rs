@@ -1,4 +1,4 @@
-//! Every change of an instance's state, except its placement.
+//! Every change of an instance's state, except its placement and an undisturbed start, which are written in bulk.
 //!
 //! An instance is queued again by itself only when its container is certain to be dead, or when it
 //! is a backtest whose user asked for retries.

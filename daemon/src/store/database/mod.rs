@@ -2,6 +2,7 @@
 //!
 //! A commit's reply can be lost, so whatever runs through here must be safe to run twice.
 
+mod convoy;
 mod error;
 mod session;
 mod url;
@@ -18,6 +19,7 @@ use postgres_types::FromSqlOwned;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+pub use self::convoy::Convoy;
 pub use self::error::{Error, Result};
 use self::session::{Manager, Sql};
 pub use self::session::{Session, hot};

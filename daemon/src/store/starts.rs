@@ -1,0 +1,110 @@
+//! What a start reads before it is sent, and writes once it has succeeded. A burst of starts shares statements.
+
+use cfleet_api::{AccountId, AttemptNumber, CbotId, SweepId};
+use cfleet_sweep::MemberNumber;
+use cfleet_types::{AttemptId, Image, InstanceId, UserId};
+use tokio_postgres::Row;
+
+use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES};
+use super::database::Convoy;
+use super::{Error, Outcome, Result, Store, Tracked};
+use crate::agents::Endpoint;
+use crate::decide::lifecycle::Happening;
+use crate::decide::spec::Spec;
+
+/// A larger spec gets a statement of its own.
+const LARGEST_SHARED_SPEC_BYTES: usize = 64 * 1024;
+
+/// What the lifecycle makes of `Happening::Running` for an attempt to which nothing else has happened. It waits for
+/// no attempt's lock, so it cannot deadlock with a heartbeat.
+const MARK_RUNNING: &str = "
+    with untouched as materialized (
+        select id from attempts where id = any($1) and state = 'starting' and container = 'pending'
+        for no key update skip locked
+    ), attempt as (
+        update attempts set state = 'running', container = 'alive', container_since = now(), started_at = now(), note = null
+        where id = any(array(select id from untouched))
+        returning id, instance_id, number, node_id
+    ), instance as (
+        update instances set state = 'running', revision = gen_random_uuid(), setbacks = setbacks - 'refusals'
+        where id = any(array(select instance_id from attempt))
+    ), logged as (
+        insert into events (kind, message, instance_id, attempt, node_id)
+        select 'instance.running', 'Running on ' || (select name from nodes where id = node_id), instance_id, number, node_id
+        from attempt
+    )
+    select id from attempt";
+
+/// What is needed to start an attempt.
+pub struct Order {
+    pub user_id: UserId,
+    pub number: AttemptNumber,
+    pub image: Image,
+    pub cbot_id: Option<CbotId>,
+    pub account_id: Option<AccountId>,
+    pub spec: Spec,
+}
+
+pub(super) struct Starts {
+    orders: Convoy,
+    successes: Convoy,
+}
+
+impl Starts {
+    pub fn new() -> Self {
+        let orders = format!(
+            "select {TRACKED_COLUMNS}, i.user_id, number, image, sweep_id, member,
+                    coalesce(i.cbot_id, w.cbot_id) as cbot_id, coalesce(i.account_id, w.account_id) as account_id,
+                    (select sealed_spec from instance_specs
+                     where id = i.id and length(sealed_spec) <= {LARGEST_SHARED_SPEC_BYTES})
+             from {TRACKED_TABLES} left join sweeps w on w.id = sweep_id
+             where a.id = any($1)"
+        );
+        Self { orders: Convoy::new(orders), successes: Convoy::new(MARK_RUNNING) }
+    }
+}
+
+impl Store {
+    pub async fn order(&self, attempt: AttemptId) -> Result<Option<(Tracked, Endpoint, Order)>> {
+        let Some(row) = self.starts.orders.row(&self.db, attempt.0).await? else { return Ok(None) };
+        let (attempt, endpoint) = self.tracked(&row)?;
+        let order = Order {
+            spec: Box::pin(self.spec(attempt.instance_id, &row)).await?,
+            user_id: row.try_get("user_id")?,
+            number: row.try_get("number")?,
+            image: row.try_get("image")?,
+            cbot_id: row.try_get("cbot_id")?,
+            account_id: row.try_get("account_id")?,
+        };
+        Ok(Some((attempt, endpoint, order)))
+    }
+
+    async fn spec(&self, instance: InstanceId, order: &Row) -> Result<Spec> {
+        let membership: (Option<SweepId>, Option<MemberNumber>) =
+            (order.try_get("sweep_id")?, order.try_get("member")?);
+        if let (Some(sweep), Some(member)) = membership {
+            let spec = self.blueprint(None, sweep).await?.and_then(|blueprint| blueprint.spec(member));
+            return spec.ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")));
+        }
+        let (sealed,): (Vec<u8>,) = match order.try_get("sealed_spec")? {
+            Some(sealed) => (sealed,),
+            None => self.db.one("select sealed_spec from instance_specs where id = $1", &[&instance]).await?,
+        };
+        self.keyring.open_json(instance.0, &sealed)
+    }
+
+    /// Records that a start has been answered with a running container.
+    pub async fn record_start(&self, attempt: &Tracked) -> Result<Outcome> {
+        if self.starts.successes.row(&self.db, attempt.id.0).await?.is_none() {
+            return Box::pin(self.record(attempt.instance_id, Some(attempt.id), &Happening::Running)).await;
+        }
+        self.signals.wake_instance(attempt.instance_id);
+        Ok(Outcome::Applied)
+    }
+
+    /// Returns once the starts that are waiting for Postgres have been served.
+    pub async fn catch_up_with_starts(&self) {
+        self.starts.successes.caught_up().await;
+        self.starts.orders.caught_up().await;
+    }
+}
