@@ -69,7 +69,7 @@ impl Nomad {
                 .await
                 .unwrap();
             index = reply.headers()["x-nomad-index"].to_str().unwrap().to_owned();
-            let allocation = reply.json::<Value>().await.unwrap()[0].take();
+            let allocation = reply.json::<Value>().await.unwrap()[0].clone();
             assert_ne!(allocation["ClientStatus"], "failed", "{allocation:#}");
             if statuses.iter().any(|status| allocation["ClientStatus"] == *status) {
                 return allocation;
