@@ -3,6 +3,8 @@
 alter table attempts add reserved_mib integer not null default 0, add is_run boolean not null default false;
 update attempts set reserved_mib = memory_mib, is_run = kind = 'run'
 from instances i where i.id = instance_id and container <> 'removed';
+-- An older replica would reserve nothing, so its placements must fail.
+alter table attempts alter reserved_mib drop default, alter is_run drop default;
 create index attempts_watched on attempts (id) where ended_at is null and (is_fenced or is_unhealthy);
 
 -- What the attempts that hold a slot take of their node.
@@ -58,10 +60,6 @@ create view unfinished as
 select user_id, kind, nullif(share, '00000000-0000-0000-0000-000000000000') as sweep_id, state, sum(count)::int as count
 from tallies group by user_id, kind, share, state having sum(count) <> 0;
 
-insert into tallies
-select 0, user_id, kind, coalesce(sweep_id, '00000000-0000-0000-0000-000000000000'), state, count(*)
-from instances where ended_at is null group by user_id, kind, sweep_id, state;
-
 -- For inserts and deletes. The argument is what each row counts for.
 create function tally_rows() returns trigger language plpgsql as $$
 begin
@@ -91,3 +89,8 @@ create trigger tally_deleted after delete on instances referencing old table as 
     execute function tally_rows('-1');
 create trigger tally_changed after update on instances referencing old table as former new table as present
     execute function tally_changes();
+
+-- Only now, since creating the triggers has locked writers out.
+insert into tallies
+select 0, user_id, kind, coalesce(sweep_id, '00000000-0000-0000-0000-000000000000'), state, count(*)
+from instances where ended_at is null group by user_id, kind, sweep_id, state;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
-use cfleet_service::http::detail_of;
+use cfleet_service::replies::detail_of;
 use cfleet_service::tls::explain;
 use cfleet_service::{lock, root_cause};
 use cfleet_types::{Activity, BaseUrl};

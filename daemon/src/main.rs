@@ -127,8 +127,9 @@ impl Chore {
                 println!("Placement and copying are held until `cfleet cluster resume`.");
             }
             Self::Reseal => {
-                let count =
-                    Store::open(&settings.database, &settings.secret_keys, None).await?.reseal().await?;
+                let store = Store::open(&settings.database, &settings.secret_keys, None).await?;
+                store.audit(Actor::default(), "Encrypt all secrets anew", false).await?;
+                let count = store.reseal().await?;
                 println!("Encrypted {count} values anew. Everything is now under `secret_key`.");
             }
         }
@@ -154,6 +155,7 @@ async fn serve(
     let Some(replica) = shutdown.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
     let (service, certificate, url) = (replica.service.clone(), replica.certificate(), replica.url());
     if hold {
+        service.store.audit(Actor::default(), "Hold placement", false).await?;
         service.store.set_held(true).await?;
         tracing::warn!("placement is held until `cfleet cluster resume`");
     }

@@ -9,6 +9,7 @@ pub mod loops;
 pub mod manual;
 pub mod metrics;
 pub mod process;
+pub mod replies;
 pub mod server;
 pub mod settings;
 pub mod systemd;

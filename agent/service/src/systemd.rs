@@ -12,7 +12,7 @@ const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The line that `systemctl status` shows.
 pub fn set_status(status: &str) {
-    notify(&[NotifyState::Status(&crate::http::one_line(status))]);
+    notify(&[NotifyState::Status(&crate::replies::one_line(status))]);
 }
 
 /// Keeps the start timeout from ending `work`, which must have limits of its own.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageConfig;
 use bollard::query_parameters::CreateImageOptions;
-use cfleet_service::http::one_line;
+use cfleet_service::replies::one_line;
 use cfleet_types::{Image, MIB};
 use futures_util::TryStreamExt;
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use bollard::Docker;
 use bollard::errors::Error as BollardError;
-use cfleet_service::http::one_line;
+use cfleet_service::replies::one_line;
 use cfleet_service::{lock, root_cause};
 use tokio::time::timeout;
 

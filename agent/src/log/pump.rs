@@ -21,7 +21,7 @@ use crate::docker::{self, LogRecord};
 use crate::host::Host;
 
 /// How many of the newest records to read, in turn, before reading them all.
-const WINDOWS: [usize; 3] = [32, 1024, 32 * 1024];
+const WINDOWS: [usize; 4] = [4, 64, 1024, 32 * 1024];
 const BATCH_BYTES: usize = 256 * 1024;
 const MAX_LINE_BYTES: usize = 64 * 1024;
 /// The least that Docker's JSON adds to a record on disk, and some allowance for escapes.

@@ -21,6 +21,7 @@ use super::pump::Cursor;
 /// The current segment and the one before it are kept.
 const SEGMENT_BYTES: u64 = 8 * MIB as u64;
 const READ_BYTES: u64 = 64 * 1024;
+const MAX_NEWEST_BYTES: usize = 4096;
 /// How much waits in memory while the disk is full.
 const MAX_UNSAVED_BYTES: usize = MIB;
 
@@ -37,9 +38,11 @@ struct State {
     cursor: Cursor,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 struct Extent {
     end: u64,
+    /// The latest append if it was small, so that a follower need not wait for the disk.
+    newest: Bytes,
     complete: bool,
 }
 
@@ -63,7 +66,7 @@ impl Spool {
         let Checkpoint { end, cursor } = intact.unwrap_or_default();
         let reading = Mutex::new((cursor.reading, Instant::now()));
         let state = Mutex::new(State { saved_end: end, unsaved: Vec::new(), cursor });
-        Self { folder, state, reading, extent: watch::Sender::new(Extent { end, complete: false }) }
+        Self { folder, state, reading, extent: watch::Sender::new(Extent { end, ..Extent::default() }) }
     }
 
     pub(super) fn cursor(&self) -> Cursor {
@@ -102,10 +105,11 @@ impl Spool {
     fn push(&self, state: &mut State, bytes: &[u8]) {
         state.unsaved.extend_from_slice(bytes);
         let end = state.saved_end + state.unsaved.len() as u64;
+        let newest = Bytes::copy_from_slice(if bytes.len() <= MAX_NEWEST_BYTES { bytes } else { &[] });
+        self.extent.send_modify(|extent| (extent.end, extent.newest) = (end, newest));
         if let Err(error) = self.save(state) {
             tracing::debug!(%error, "keeping log output in memory");
         }
-        self.extent.send_modify(|extent| extent.end = end);
     }
 
     fn save(&self, state: &mut State) -> io::Result<()> {
@@ -156,12 +160,15 @@ impl Spool {
         futures_util::stream::try_unfold((self, offset), move |(spool, offset)| async move {
             let mut extent = spool.extent.subscribe();
             let ready = extent.wait_for(|extent| offset >= stop_at || offset < extent.end || extent.complete);
-            let end = ready.await.map_err(io::Error::other)?.end;
+            let Extent { end, newest, .. } = ready.await.map_err(io::Error::other)?.clone();
             if offset >= end.min(stop_at) {
                 return Ok(None);
             }
             let reader = spool.clone();
-            let bytes = blocking(move || reader.read_at(offset)).await?;
+            let bytes = match offset + newest.len() as u64 == end {
+                true => newest,
+                false => blocking(move || reader.read_at(offset)).await?,
+            };
             let next = offset + bytes.len() as u64;
             Ok(Some((bytes, (spool, next))))
         })

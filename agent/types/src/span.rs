@@ -21,6 +21,12 @@ impl Span {
             seconds => Self(Duration::from_secs(seconds)),
         }
     }
+
+    /// In the largest unit that it has two of.
+    pub fn roughly(seconds: u64) -> Self {
+        let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
+        Self(Duration::from_secs(seconds / unit * unit))
+    }
 }
 
 fn parse_clock(text: &str) -> Option<Duration> {

@@ -46,6 +46,11 @@ pub struct PageQuery {
     pub cursor: Option<String>,
 }
 
+impl PageQuery {
+    pub const MAX_LIMIT: u32 = 1000;
+    pub const LARGEST: Self = Self { limit: Some(Self::MAX_LIMIT), cursor: None };
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Version {

@@ -28,6 +28,20 @@ keyword! {
     }
 }
 
+keyword! {
+    /// A node in one word.
+    NodeStanding {
+        Ready = "ready",
+        /// It reports in, but has a problem.
+        Ailing = "ailing",
+        Cordoned = "cordoned",
+        Draining = "draining",
+        Drained = "drained",
+        Unreachable = "unreachable",
+        Revoked = "revoked",
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Node {
@@ -59,6 +73,20 @@ pub struct Node {
     /// Running containers that the database has no record of, as after a restore. They are left
     /// alone. Each id is the container's `app.instance` label.
     pub stray_containers: Vec<AttemptId>,
+}
+
+impl Node {
+    pub fn standing(&self) -> NodeStanding {
+        match self.intake {
+            Intake::Revoked => NodeStanding::Revoked,
+            _ if !self.is_reachable => NodeStanding::Unreachable,
+            Intake::Draining if self.active_instances == 0 => NodeStanding::Drained,
+            Intake::Draining => NodeStanding::Draining,
+            Intake::Cordoned => NodeStanding::Cordoned,
+            Intake::Open if self.problem.is_some() => NodeStanding::Ailing,
+            Intake::Open => NodeStanding::Ready,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

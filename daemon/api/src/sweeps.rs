@@ -107,6 +107,12 @@ pub struct Tally {
     pub stopped: u32,
 }
 
+impl Tally {
+    pub fn done(self) -> u32 {
+        self.completed + self.failed
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use backon::{ExponentialBuilder, Retryable};
 use cfleet_api::{IDEMPOTENCY_KEY_HEADER, Page, SavedLogin};
-use cfleet_service::http::{detail_of, is_problem};
+use cfleet_service::replies::{detail_of, is_problem};
 use cfleet_service::tls::{Trust, explain, load_authorities};
 use cfleet_types::{BaseUrl, Name, Secret};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
@@ -21,7 +21,7 @@ const DEFAULT_URL: &str = "http://127.0.0.1:7400";
 const PATIENCE: Duration = Duration::from_secs(300);
 const LONG_SILENCE: Duration = Duration::from_secs(3);
 const HOW_TO_TRUST: &str = "`cfleet login --fingerprint` or `--ca-file`";
-const LARGEST_PAGE: usize = 1000;
+const LARGEST_PAGE: usize = cfleet_api::PageQuery::MAX_LIMIT as usize;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -22,9 +22,9 @@ pub enum Command {
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Start nothing new. What runs keeps running
+    /// Start nothing new, and stop all copying. Containers keep running
     Hold,
-    /// Place work again
+    /// Place work and copy again
     Resume,
 }
 

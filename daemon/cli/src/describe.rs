@@ -2,7 +2,7 @@
 
 use cfleet_api::{Instance, OnNodeLoss};
 use cfleet_ctrader::Summary;
-use rust_decimal::{Decimal, RoundingStrategy};
+use cfleet_sweep::Figure;
 
 use crate::output::{cell, facts, joined, short, table, text, time};
 
@@ -102,19 +102,17 @@ pub fn in_full(instance: &Instance) -> String {
 }
 
 pub fn figures(summary: &Summary) -> String {
-    let money = |amount| format!("{} {}", rounded(amount), summary.currency.as_deref().unwrap_or_default());
-    let percent = |share| format!("{}%", rounded(share));
+    let money = |amount| {
+        format!("{} {}", Figure::NetProfit.show(amount), summary.currency.as_deref().unwrap_or_default())
+    };
+    let shown = |figure: Figure| figure.of(summary).map(|value| figure.show(value));
     facts([
         ("Net profit", Some(money(summary.net_profit))),
-        ("Return", summary.roi_percent.map(percent)),
+        ("Return", shown(Figure::Roi)),
         ("Ending equity", summary.ending_equity.map(money)),
-        ("Max drawdown", summary.max_equity_drawdown_percent.map(percent)),
-        ("Profit factor", summary.profit_factor.map(rounded)),
+        ("Max drawdown", shown(Figure::Drawdown)),
+        ("Profit factor", shown(Figure::ProfitFactor)),
         ("Trades", text(summary.trades)),
         ("Winning trades", text(summary.winning_trades)),
     ])
-}
-
-pub fn rounded(number: Decimal) -> String {
-    format!("{:.2}", number.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero))
 }

@@ -1,7 +1,7 @@
 //! Files that the user names.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -17,4 +17,18 @@ pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
         limit / MIB
     );
     Ok(bytes)
+}
+
+pub fn has_extension(path: impl AsRef<Path>, wanted: &str) -> bool {
+    path.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// Without a path, standard output.
+pub fn write_file(path: Option<&Path>) -> Result<Box<dyn Write>> {
+    Ok(match path {
+        Some(path) => {
+            Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?)
+        }
+        None => Box::new(io::stdout()),
+    })
 }

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use cfleet_api::{AttemptNumber, Force, Instance, InstanceFilter, OutputQuery, State};
+use cfleet_sweep::Figure;
 use cfleet_types::{Kind, Name};
 
 use crate::client::{Client, download};
+use crate::files::{has_extension, write_file};
 use crate::names::starts;
-use crate::output::{Output, cell, has_extension, short, time, write_file};
+use crate::output::{Output, cell, short, time};
 use crate::{describe, watch};
 
 #[derive(clap::Subcommand)]
@@ -155,7 +157,7 @@ fn row(instance: &Instance) -> [String; 8] {
     let profit = instance
         .summary
         .as_ref()
-        .map(|summary| format!("net profit {}", describe::rounded(summary.net_profit)));
+        .map(|summary| format!("net profit {}", Figure::NetProfit.show(summary.net_profit)));
     let result = profit
         .or_else(|| instance.failure_reason.clone())
         .or_else(|| instance.wait_reason.clone())

@@ -179,18 +179,10 @@ fn slots(node: &Node) -> String {
 }
 
 fn status(node: &Node) -> String {
-    let status = match (node.intake, node.is_reachable) {
-        (Intake::Revoked, _) => "revoked",
-        (_, false) => "unreachable",
-        (Intake::Draining, _) if node.active_instances == 0 => "drained",
-        (Intake::Open, _) if node.problem.is_some() => "unfit",
-        (Intake::Open, _) => "ready",
-        (intake, _) => intake.as_str(),
-    };
     let strays = Some(node.stray_containers.len())
         .filter(|count| *count > 0)
         .map(|count| format!("{count} stray containers"));
-    [Some(status.to_owned()), node.problem.clone(), strays]
+    [Some(node.standing().to_string()), node.problem.clone(), strays]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

@@ -11,7 +11,7 @@ use rust_decimal::Decimal;
 use crate::accounts::find_account;
 use crate::cbots::{find_cbot, upload};
 use crate::client::Client;
-use crate::output::has_extension;
+use crate::files::has_extension;
 use crate::params::read_cbotset;
 
 const RESTARTS_WHEN_UNHEALTHY: u16 = 3;

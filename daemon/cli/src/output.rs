@@ -1,11 +1,9 @@
 //! Tables for people, JSON for scripts.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use chrono::{DateTime, Local, Utc};
 use comfy_table::{Table, presets};
 use serde::Serialize;
@@ -60,20 +58,6 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> 
 /// `None` if there are none.
 pub fn joined(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
     items.into_iter().map(|item| item.to_string()).reduce(|all, item| format!("{all}, {item}"))
-}
-
-pub fn has_extension(path: impl AsRef<Path>, wanted: &str) -> bool {
-    path.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-}
-
-/// Without a path, standard output.
-pub fn write_file(path: Option<&Path>) -> Result<Box<dyn Write>> {
-    Ok(match path {
-        Some(path) => {
-            Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?)
-        }
-        None => Box::new(io::stdout()),
-    })
 }
 
 pub fn text(value: Option<impl Display>) -> Option<String> {

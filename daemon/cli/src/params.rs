@@ -10,8 +10,8 @@ use reqwest::Method;
 
 use crate::cbots::{find_cbot, upload};
 use crate::client::{Client, segment};
-use crate::files::read_file;
-use crate::output::{Output, cell, facts, has_extension, joined, table, text, time, write_file};
+use crate::files::{has_extension, read_file, write_file};
+use crate::output::{Output, cell, facts, joined, table, text, time};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

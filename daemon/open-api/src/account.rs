@@ -7,8 +7,8 @@ use cfleet_copy::{
     Answer, Catalog, Deal, Event, Input, Order, OrderStatus, PositionId, Question, Reading, Request,
     Snapshot, Time, TraderId,
 };
-use cfleet_service::http::one_line;
 use cfleet_service::lock;
+use cfleet_service::replies::one_line;
 use cfleet_types::Secret;
 use chrono::{TimeDelta, Utc};
 use tokio::sync::mpsc;

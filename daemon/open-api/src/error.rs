@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cfleet_copy::{Answer, Rejection};
-use cfleet_service::http::one_line;
+use cfleet_service::replies::one_line;
 
 use crate::wire::{CommonErrorRes, ErrorRes, ExecutionEvent, ExecutionType, Frame, OrderErrorEvent};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_service::http::one_line;
+use cfleet_service::replies::one_line;
 use cfleet_service::root_cause;
 use cfleet_types::{BaseUrl, Secret};
 use serde::{Deserialize, Serialize};

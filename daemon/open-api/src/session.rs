@@ -119,7 +119,7 @@ impl Session {
         } else if let Some(farewell) = frame.open::<wire::ClientDisconnectEvent>() {
             return Err(Error::NotSent(format!(
                 "the broker ended it: {}",
-                cfleet_service::http::one_line(farewell.reason())
+                cfleet_service::replies::one_line(farewell.reason())
             )));
         }
         Ok(())

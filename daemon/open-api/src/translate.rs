@@ -182,7 +182,7 @@ pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contra
     let step = positive(raw.step_volume)?;
     Some(Contract {
         id: SymbolId(raw.symbol_id),
-        name: cfleet_service::http::one_line(listed.symbol_name()),
+        name: cfleet_service::replies::one_line(listed.symbol_name()),
         digits: raw.digits.unsigned_abs().min(MOST_DIGITS),
         pip: Decimal::new(1, raw.pip_position.unsigned_abs().min(MOST_DIGITS)),
         quote_asset: listed.quote_asset_id.map(AssetId),

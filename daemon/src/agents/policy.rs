@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use cfleet_service::http::{detail_of, is_problem, one_line};
+use cfleet_service::replies::{detail_of, is_problem, one_line};
 use cfleet_service::root_cause;
 use cfleet_types::{MIB, Span};
 use reqwest::{RequestBuilder, Response, StatusCode};

@@ -72,7 +72,7 @@ async fn status(State(service): Shared, caller: Caller) -> Reply<Json<ClusterSta
     Ok(Json(service.status(&caller).await?))
 }
 
-/// Stops placing work. What runs keeps running.
+/// Stops placing work, and all copying. Containers keep running.
 #[utoipa::path(post, path = "/api/cluster/hold", responses((status = OK, body = Cluster)))]
 async fn hold(State(service): Shared, caller: Caller) -> Reply<Json<Cluster>> {
     Ok(Json(service.set_held(&caller, true).await?))

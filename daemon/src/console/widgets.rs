@@ -143,14 +143,8 @@ pub fn time(at: DateTime<Utc>) -> Markup {
     html! { time datetime=(at.to_rfc3339()) { (at.format("%Y-%m-%d %H:%M:%S")) } }
 }
 
-/// To its largest unit.
-pub fn roughly(seconds: u64) -> Span {
-    let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
-    Span(std::time::Duration::from_secs(seconds / unit * unit))
-}
-
 pub fn ago(at: DateTime<Utc>) -> Markup {
-    html! { time datetime=(at.to_rfc3339()) title=(at.format("%Y-%m-%d %H:%M:%S")) { (roughly(between(at, Utc::now()).as_secs()).to_string()) " ago" } }
+    html! { time datetime=(at.to_rfc3339()) title=(at.format("%Y-%m-%d %H:%M:%S")) { (Span::roughly(between(at, Utc::now()).as_secs()).to_string()) " ago" } }
 }
 
 pub fn short(id: impl Display) -> String {

@@ -2,7 +2,7 @@
 
 use cfleet_ctrader::{Summary, explain_abort, explain_exit, is_login_failure};
 use cfleet_protocol::{Exit, ExitCause};
-use cfleet_service::http::one_line;
+use cfleet_service::replies::one_line;
 
 /// A cBot backtest's success comes with its summary.
 pub type Verdict = Result<Option<Summary>, Failure>;

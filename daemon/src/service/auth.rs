@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
+use argon2::{Argon2, Params};
 use cfleet_api::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId};
 use cfleet_types::{Fingerprint, Invalid, Secret, UserId};
 
@@ -20,10 +20,16 @@ const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(10);
 const PASSWORD_LENGTHS: std::ops::RangeInclusive<usize> = 8..=1024;
 const WRONG_PASSWORD: Error = Error::Unauthenticated("The e-mail address or the password is wrong");
 
+/// OWASP's choice with the most memory. glibc would keep a block of under 32 MiB for good once it has been freed.
+const HASHING: Params = match Params::new(46 * 1024, 1, 1, None) {
+    Ok(params) => params,
+    Err(_) => panic!("invalid parameters"),
+};
+
 pub fn hash_password(password: &Secret) -> String {
-    Argon2::default()
+    Argon2::from(HASHING)
         .hash_password(password.expose().as_bytes())
-        .expect("the default parameters are valid")
+        .expect("its parameters are valid")
         .to_string()
 }
 

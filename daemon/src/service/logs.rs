@@ -172,6 +172,8 @@ impl Reader {
         let mut decoder = GzDecoder::new(&log.gzipped[..]);
         for start in log.span.step_by(PIECE_BYTES) {
             self.pass_on(start, unpack((&mut decoder).take(PIECE_BYTES as u64))?.into()).await;
+            // What a follower has seen already is passed over without any wait.
+            tokio::task::yield_now().await;
         }
         Ok(())
     }

@@ -49,7 +49,6 @@ const LONGEST_PASS: Duration = Duration::from_secs(3600);
 /// For reading one item through the query of its list.
 const ONE: Window = Window { before: i64::MAX, limit: 1 };
 const DEFAULT_PAGE: u32 = 200;
-const LARGEST_PAGE: u32 = 1000;
 
 cfleet_types::checked_text! {
     /// Makes a creation safe to repeat.
@@ -111,8 +110,8 @@ impl Service {
 
 fn window(page: &PageQuery) -> Result<Window> {
     let limit = page.limit.unwrap_or(DEFAULT_PAGE);
-    if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(Error::Invalid(format!("limit: must be from 1 to {LARGEST_PAGE}")));
+    if !(1..=PageQuery::MAX_LIMIT).contains(&limit) {
+        return Err(Error::Invalid(format!("limit: must be from 1 to {}", PageQuery::MAX_LIMIT)));
     }
     let before = page.cursor.as_deref().map_or(Ok(i64::MAX), str::parse);
     let before =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope};
 use cfleet_protocol::HostStats;
-use cfleet_types::{Mode, NodeId, Secret, UserId};
+use cfleet_types::{BaseUrl, Mode, Name, NodeId, Secret, UserId};
 use tokio::time::timeout;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
@@ -53,12 +53,7 @@ impl Service {
         if self.store.node(id).await?.is_none() {
             return Err(Error::Conflict(format!("name: there is a node called {} already", node.name)));
         }
-        if node.endpoint.base_url.is_exposed() {
-            tracing::warn!(
-                "node {} is plain HTTP off loopback: broker passwords reach it unencrypted",
-                node.name
-            );
-        }
+        warn_if_exposed(&node.name, &node.endpoint.base_url);
         timeout(FIRST_PROBE_PATIENCE, probe(self, id, node.endpoint)).await.ok().transpose()?;
         self.node(caller, id).await
     }
@@ -152,4 +147,10 @@ fn strong(secret: Secret) -> Result<Secret> {
 
 fn revoked(node: &Node) -> Error {
     Error::Conflict(format!("{} is revoked; delete it so that it can join anew", node.name))
+}
+
+pub(super) fn warn_if_exposed(node: &Name, url: &BaseUrl) {
+    if url.is_exposed() {
+        tracing::warn!("node {node} is plain HTTP off loopback: broker passwords reach it unencrypted");
+    }
 }

@@ -8,6 +8,7 @@ use cfleet_types::{Fingerprint, Secret};
 use tokio::time::timeout;
 
 use super::gate::Door;
+use super::nodes::warn_if_exposed;
 use super::{Error, Result, Service};
 use crate::decide::admission::{Admission, Denial, Holder, Proof, admit};
 
@@ -49,12 +50,7 @@ impl Service {
             let (holder, admission) = match (self.store.holder(&heartbeat.name).await?, badge.proof) {
                 (None, Proof::JoinToken) => {
                     self.store.register(&heartbeat, &secret).await?;
-                    if heartbeat.base_url.is_exposed() {
-                        tracing::warn!(
-                            "node {} is plain HTTP off loopback: broker passwords reach it unencrypted",
-                            heartbeat.name
-                        );
-                    }
+                    warn_if_exposed(&heartbeat.name, &heartbeat.base_url);
                     continue;
                 }
                 (None, Proof::NodeSecret(fingerprint)) => return Err(self.misplaced(fingerprint).await),

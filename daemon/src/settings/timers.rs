@@ -63,7 +63,7 @@ impl Timers {
         self.heartbeat_ttl / 3
     }
 
-    pub fn sweep_interval(self) -> Duration {
+    pub fn check_interval(self) -> Duration {
         self.monitor_interval.min(self.longest_deafness() / 2)
     }
 }

@@ -1,4 +1,4 @@
-//! `cfleetd init`, `invite` and `doctor`.
+//! `cfleetd init`, `invite`, `reset-owner` and `doctor`.
 
 mod doctor;
 mod init;

@@ -1,4 +1,4 @@
-//! Reading the durable events. Each is written by the statement whose change it tells of.
+//! The durable events. Apart from notes, each is written by the statement whose change it tells of.
 
 use cfleet_api::{Event, EventFilter, Page};
 use cfleet_types::UserId;

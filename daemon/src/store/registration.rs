@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use cfleet_protocol::{AgentProfile, Heartbeat, LEEWAY, Phase};
-use cfleet_service::http::one_line;
+use cfleet_service::replies::one_line;
 use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret};
 use chrono::Utc;
 

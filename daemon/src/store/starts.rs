@@ -7,9 +7,8 @@ use tokio_postgres::Row;
 
 use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES};
 use super::database::Convoy;
-use super::{Error, Outcome, Result, Store, Tracked};
+use super::{Error, Result, Store, Tracked};
 use crate::agents::Endpoint;
-use crate::decide::lifecycle::Happening;
 use crate::decide::spec::Spec;
 
 /// A larger spec gets a statement of its own.
@@ -93,13 +92,12 @@ impl Store {
         self.keyring.open_json(instance.0, &sealed)
     }
 
-    /// Records that a start has been answered with a running container.
-    pub async fn record_start(&self, attempt: &Tracked) -> Result<Outcome> {
-        if self.starts.successes.row(&self.db, attempt.id.0).await?.is_none() {
-            return Box::pin(self.record(attempt.instance_id, Some(attempt.id), &Happening::Running)).await;
-        }
+    /// Records that a start has been answered with a running container. Returns false, and records nothing, if
+    /// anything else has happened to the attempt.
+    pub async fn mark_running(&self, attempt: &Tracked) -> Result<bool> {
+        let marked = self.starts.successes.row(&self.db, attempt.id.0).await?;
         self.signals.wake_instance(attempt.instance_id);
-        Ok(Outcome::Applied)
+        Ok(marked.is_some())
     }
 
     /// Returns once the starts that are waiting for Postgres have been served.

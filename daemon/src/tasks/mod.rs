@@ -27,7 +27,7 @@ pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     loops.spawn(drive("scheduler", service.clone(), Some(signals.queue()), schedule));
     loops.spawn(drive("feeder", service.clone(), Some(signals.queue()), feeder::feed_sweeps));
     loops.spawn(drive("presence", service.clone(), None, monitor::keep_listening));
-    loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::sweep));
+    loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::check));
     loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
     loops.spawn(drive("attendant", service.clone(), None, attend));
     loops.spawn(drive("notifier", service.clone(), None, crate::notify::notify));

@@ -16,14 +16,14 @@ fn origins(service: &Service) -> &'static [Origin] {
     if service.settings.discovery.enabled { Origin::ALL } else { &[Origin::Manual] }
 }
 
-/// A loop of its own, so that a long sweep is not mistaken for an outage.
+/// A loop of its own, so that a long check is not mistaken for an outage.
 pub async fn keep_listening(service: Arc<Service>) -> Result<Duration> {
     service.store.keep_listening(origins(&service), service.settings.timers).await?;
     service.gate.know_node_secrets(service.store.node_secrets().await?);
-    Ok(service.settings.timers.sweep_interval())
+    Ok(service.settings.timers.check_interval())
 }
 
-pub async fn sweep(service: Arc<Service>) -> Result<Duration> {
+pub async fn check(service: Arc<Service>) -> Result<Duration> {
     let (store, timers, origins) = (&service.store, service.settings.timers, origins(&service));
     let (silent, next_silence) = store.mark_silent_nodes(origins, timers).await?;
     silent.iter().for_each(|node| tracing::warn!("node {node} is unreachable"));
@@ -42,5 +42,5 @@ pub async fn sweep(service: Arc<Service>) -> Result<Duration> {
         store.record(instance, Some(attempt), &Happening::DrainAsked).await?;
         service.tracker.check(attempt);
     }
-    Ok(deadlines.into_iter().fold(timers.sweep_interval(), Duration::min).max(SHORTEST_PAUSE))
+    Ok(deadlines.into_iter().fold(timers.check_interval(), Duration::min).max(SHORTEST_PAUSE))
 }

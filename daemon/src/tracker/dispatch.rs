@@ -13,7 +13,7 @@ use super::{Result, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::lifecycle::Happening;
 use crate::decide::spec::Work;
-use crate::store::{self, Order, Outcome, Tracked};
+use crate::store::{self, Order, Tracked};
 
 /// Why a start was not sent.
 enum Unsent {
@@ -57,8 +57,8 @@ impl Tracker {
                     Ok(_) if attempt.is_cbot && !self.is_still_wanted(id).await? => called_off(),
                     Ok(start) => match agent.start(&start).await {
                         // A cfleet agent may answer before it is done; any other, once the container runs.
-                        Ok(_) if start.cfleet.is_none() => return self.started(&attempt).await,
-                        Ok(Some(status)) if status.running => return self.started(&attempt).await,
+                        Ok(_) if start.cfleet.is_none() => Happening::Running,
+                        Ok(Some(status)) if status.running => Happening::Running,
                         Ok(_) => return Ok(Next::Again),
                         Err(error) => meaning_of(error, &attempt)?,
                     },
@@ -66,20 +66,15 @@ impl Tracker {
             }
             _ => called_off(),
         };
+        if matches!(happening, Happening::Running) && self.store.mark_running(&attempt).await? {
+            let needs_no_look = self.hears_exit_of(&attempt) && !attempt.is_reviewed();
+            return Ok(if needs_no_look { Next::Done } else { Next::Again });
+        }
         if let Happening::Undelivered(Refusal { blame: Blame::Node, reason }) = &happening {
             self.store.note_fault(attempt.node_id, reason).await?;
         }
         Box::pin(self.store.record(attempt.instance_id, Some(id), &happening)).await?;
         Ok(Next::Again)
-    }
-
-    async fn started(&self, attempt: &Tracked) -> Result<Next> {
-        let is_news = self.store.record_start(attempt).await? == Outcome::Applied;
-        Ok(if is_news && self.hears_exit_of(attempt) && !attempt.is_reviewed() {
-            Next::Done
-        } else {
-            Next::Again
-        })
     }
 
     async fn is_still_wanted(&self, id: AttemptId) -> Result<bool> {

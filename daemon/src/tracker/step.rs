@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cfleet_api::{ContainerState, State};
 use cfleet_protocol::{Blame, Exit, ExitCause, HaltQuery, Phase, Pulse};
-use cfleet_service::http::one_line;
-use cfleet_types::Activity;
+use cfleet_service::replies::one_line;
+use cfleet_types::{Activity, Kind};
 use tokio::time::sleep;
 
 use super::{Result, Task, Tracker};
@@ -93,11 +93,14 @@ impl Step<'_> {
                 (_, true, false) => Ok(Next::After(POLL)),
             },
             Sighting::Exited(exit) => {
-                let verdict = self
-                    .tracker
-                    .collections
-                    .in_turn(self.attempt.node_id, Box::pin(self.collect(&exit)))
-                    .await?;
+                let collection = Box::pin(self.collect(&exit));
+                // A run may be due to start again, so it waits for no turn.
+                let verdict = match self.attempt.kind {
+                    Kind::Run => collection.await?,
+                    Kind::Backtest => {
+                        self.tracker.collections.in_turn(self.attempt.node_id, collection).await?
+                    }
+                };
                 // Before the slot is free, so that no further member tries the same login.
                 if let Err(failure) = &verdict
                     && failure.is_permanent

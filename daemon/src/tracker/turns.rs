@@ -38,7 +38,7 @@ impl<K: Hash + Eq, const N: usize> Turns<K, N> {
     }
 }
 
-/// Bounds the logs and reports that are in memory when many containers exit at once.
+/// Bounds the logs and reports that are in memory when many backtests exit at once.
 #[derive(Default)]
 pub struct Collections {
     of_node: Turns<NodeId, COLLECTIONS_PER_NODE>,

@@ -54,7 +54,8 @@ pub async fn containers() {
     let [services, whole] = idle(&api, [&services, &[services[0], services[1], postgres]]).await;
     let [nomads] = idle(&nomad, [&[nomad.process.id()]]).await;
     in_turn!(BATCH_ROUNDS, short_jobs);
-    let beside_stalled = beside_stalled_readers(&api).await.percentile(50);
+    let alone = after_flood(&api, 0).await.percentile(50);
+    let beside_stalled = after_flood(&api, STALLED_READERS).await.percentile(50);
 
     heading(&["p50", "Docker", "cfleet", "Nomad"]);
     let rows =
@@ -72,7 +73,7 @@ pub async fn containers() {
         );
     }
     println!(
-        "| The same beside {STALLED_READERS} readers that have stopped reading | | {beside_stalled:.1} ms | |"
+        "\nA line after a flood: {alone:.1} ms alone, {beside_stalled:.1} ms beside {STALLED_READERS} readers that have stopped"
     );
     heading(&[
         &format!("With {IDLE_CONTAINERS} idle containers"),
@@ -131,12 +132,12 @@ impl Timings {
 }
 
 /// The delay of lines that follow more output than any socket on the way can hold.
-async fn beside_stalled_readers(api: &Api) -> Samples {
+async fn after_flood(api: &Api, stalled_readers: usize) -> Samples {
     let flood = "yes $(printf %01000d 0) | head -n 7000";
     let job = api
         .start(&format!("{flood}; sleep 5; for _ in $(seq 50); do echo $EPOCHREALTIME; sleep 0.13; done"))
         .await;
-    let _stalled: Vec<_> = stream::iter(0..STALLED_READERS).then(|_| api.follow(&job)).collect().await;
+    let _stalled: Vec<_> = stream::iter(0..stalled_readers).then(|_| api.follow(&job)).collect().await;
     let lines = api.follow(&job).await.skip(7000);
     Samples(lines.map(|line| since(&line, SystemTime::now())).collect().await)
 }

@@ -78,8 +78,8 @@ async fn hold_with_history(rig: &Rig, api: &Api, copies: usize) {
              select gen_random_uuid(), user_id, kind, image, needs, policy, lane, state, 1, ended_at
              from instances, generate_series(1, {copies}) returning id
          ), a as (
-             insert into attempts (id, instance_id, number, node_id, is_fenced, state, container, check_at, ended_at)
-             select gen_random_uuid(), i.id, 1, node_id, false, state, 'removed', check_at, ended_at from i, attempts returning id
+             insert into attempts (id, instance_id, number, node_id, is_fenced, is_run, reserved_mib, state, container, check_at, ended_at)
+             select gen_random_uuid(), i.id, 1, node_id, false, false, 0, state, 'removed', check_at, ended_at from i, attempts returning id
          ), o as (
              insert into outputs select a.id, name, start_offset, end_offset, content from a, outputs
          )

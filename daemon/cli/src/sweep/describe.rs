@@ -1,7 +1,5 @@
 //! Sweeps in words.
 
-use std::time::Duration;
-
 use cfleet_api::{FoldResult, Member, RankingQuery, Sweep, Tally, WalkForwardResult};
 use cfleet_ctrader::Summary;
 use cfleet_sweep::{Dates, Figure};
@@ -9,20 +7,14 @@ use cfleet_types::Span;
 
 use crate::output::{cell, joined, short, time, wide_table};
 
-pub fn done(members: Tally) -> u32 {
-    members.completed + members.failed
-}
-
 /// Such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
 pub fn standing(sweep: &Sweep) -> String {
     let Tally { total, running, failed, .. } = sweep.members;
-    let left =
-        sweep.eta_seconds.map(|seconds| if seconds > 120 { seconds / 60 * 60 } else { seconds.max(1) });
     let parts = [
-        Some(format!("{} of {total} done", done(sweep.members))),
+        Some(format!("{} of {total} done", sweep.members.done())),
         (failed > 0).then(|| format!("{failed} failed")),
         (running > 0).then(|| format!("{running} running")),
-        left.map(|seconds| format!("about {} left", Span(Duration::from_secs(seconds)))),
+        sweep.eta_seconds.map(|seconds| format!("about {} left", Span::roughly(seconds.max(1)))),
     ];
     let reason =
         sweep.pause_reason.as_ref().or(sweep.wait_reason.as_ref()).map(|reason| format!(" {reason}."));
@@ -51,7 +43,7 @@ pub fn row(sweep: &Sweep) -> [String; 7] {
         cell(sweep.name.as_ref()),
         sweep.cbot.to_string(),
         sweep.state.to_string(),
-        format!("{}/{}", done(sweep.members), sweep.members.total),
+        format!("{}/{}", sweep.members.done(), sweep.members.total),
         sweep.members.failed.to_string(),
         time(sweep.created_at),
     ]

@@ -15,9 +15,10 @@ use cfleet_types::{Label, Name};
 
 use crate::accounts::find_account;
 use crate::client::{Client, download};
+use crate::files::{has_extension, write_file};
 use crate::names::{is_called, only, starts};
 use crate::options::RunFlags;
-use crate::output::{Output, has_extension, write_file};
+use crate::output::Output;
 use crate::params;
 
 #[derive(clap::Args)]

@@ -41,7 +41,7 @@ async fn follow(client: &Client, mut sweep: Sweep) -> Result<Sweep> {
     let mut began = Instant::now();
     while sweep.ended_at.is_none() && sweep.pause_reason.is_none() {
         let members = sweep.members;
-        let percent = u64::from(describe::done(members)) * 100 / u64::from(members.total.max(1));
+        let percent = u64::from(members.done()) * 100 / u64::from(members.total.max(1));
         if gauge.is_shown() && members.completed != leaders.0 {
             let best = client.list(&route(&sweep, "/ranking"), &(), LEADERS_SO_FAR).await?;
             leaders = (members.completed, describe::leaders(&sweep, &best));

@@ -33,7 +33,7 @@ use crate::service::{Error, Service};
 use crate::settings::NodesUi;
 
 /// For what is chosen from, and not paged through.
-const ALL: &PageQuery = &PageQuery { limit: Some(1000), cursor: None };
+const ALL: &PageQuery = &PageQuery::LARGEST;
 
 /// A browser gets a page, and a program a problem.
 async fn unknown(headers: HeaderMap, view: Result<View, Response>) -> Response {

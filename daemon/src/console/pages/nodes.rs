@@ -1,5 +1,5 @@
 use axum::response::Response;
-use cfleet_api::{EventFilter, Intake, Node, Scope};
+use cfleet_api::{EventFilter, Intake, Node, NodeStanding, Scope};
 use cfleet_service::http::Path;
 use cfleet_types::{MIB, Mode};
 use maud::{Markup, html};
@@ -81,14 +81,13 @@ fn may_add_and_delete(view: &View) -> bool {
 }
 
 fn standing(node: &Node) -> Markup {
-    match node.intake {
-        Intake::Revoked => badge(Tone::Plain, "revoked"),
-        _ if !node.is_reachable => badge(Tone::Bad, "unreachable"),
-        Intake::Draining if node.active_instances == 0 => badge(Tone::Plain, "drained"),
-        Intake::Open if node.problem.is_some() => badge(Tone::Bad, "unfit"),
-        Intake::Open => badge(Tone::Good, "ready"),
-        intake => badge(Tone::Warn, intake),
-    }
+    let tone = match node.standing() {
+        NodeStanding::Ready => Tone::Good,
+        NodeStanding::Cordoned | NodeStanding::Draining => Tone::Warn,
+        NodeStanding::Ailing | NodeStanding::Unreachable => Tone::Bad,
+        NodeStanding::Drained | NodeStanding::Revoked => Tone::Plain,
+    };
+    badge(tone, node.standing())
 }
 
 fn slots(node: &Node) -> Markup {

@@ -5,7 +5,7 @@ use cfleet_api::{Sweep, SweepState};
 use cfleet_ctrader::CbotSet;
 use cfleet_service::http::Path;
 use cfleet_sweep::MemberNumber;
-use cfleet_types::Kind;
+use cfleet_types::{Kind, Span};
 use maud::{Markup, html};
 
 use super::start;
@@ -13,7 +13,7 @@ use crate::console::forms::{Form, choice};
 use crate::console::layout::Section;
 use crate::console::view::{Content, Life, View};
 use crate::console::widgets::{
-    Tone, ago, aside, badge, card, facts, fold, link, listed, meter, notice, roughly, short, table, text,
+    Tone, ago, aside, badge, card, facts, fold, link, listed, meter, notice, short, table, text,
 };
 
 pub async fn page(view: View) -> Response {
@@ -88,8 +88,10 @@ pub fn standing(sweep: &Sweep) -> Markup {
 }
 
 pub fn progress(sweep: &Sweep) -> Markup {
-    let (done, total) = (sweep.members.completed + sweep.members.failed, sweep.members.total);
-    let left =
-        sweep.eta_seconds.map(|seconds| format!(", about {} left", roughly(seconds))).unwrap_or_default();
+    let (done, total) = (sweep.members.done(), sweep.members.total);
+    let left = sweep
+        .eta_seconds
+        .map(|seconds| format!(", about {} left", Span::roughly(seconds)))
+        .unwrap_or_default();
     meter(done, total, format!("{done} of {total}{left}"))
 }

@@ -15,7 +15,7 @@ use chrono::{DateTime, Utc};
 
 use crate::copy;
 use crate::service::gate::Door;
-use crate::service::{Caller, Error, IdempotencyKey, LARGEST_PAGE, Result, Service};
+use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::store::DestinationChange;
 
 const MOST_DESTINATIONS: usize = 200;
@@ -239,8 +239,7 @@ impl Service {
             one.account.id == account.id
                 && (one.settings_locked_until.is_some() || !one.watch.lock_outs.is_empty())
         };
-        let profiles =
-            self.profiles(caller, &PageQuery { limit: Some(LARGEST_PAGE), cursor: None }).await?.items;
+        let profiles = self.profiles(caller, &PageQuery::LARGEST).await?.items;
         match profiles.iter().find(|other| other.id != id && other.destinations.iter().any(bars)) {
             Some(other) => Err(Error::Conflict(format!(
                 "{account} is locked out, or has locked settings, in the profile {}",

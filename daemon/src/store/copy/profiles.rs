@@ -1,4 +1,4 @@
-//! Profiles and their destinations, as users set them up and see them.
+//! Profiles, as users set them up and see them.
 
 use cfleet_api::{BrokerAccountId, Page, Profile, ProfileId};
 use cfleet_copy::Mode;
