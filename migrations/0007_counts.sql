@@ -6,6 +6,8 @@ from instances i where i.id = instance_id and container <> 'removed';
 -- An older replica would reserve nothing, so its placements must fail.
 alter table attempts alter reserved_mib drop default, alter is_run drop default;
 create index attempts_watched on attempts (id) where ended_at is null and (is_fenced or is_unhealthy);
+create index attempts_unsettled on attempts (id) where container <> 'removed' and (state, container) <> ('running', 'alive');
+create index attempts_to_review on attempts (review_at) where container <> 'removed' and review_at is not null;
 
 -- What the attempts that hold a slot take of their node.
 create table loads (

@@ -102,21 +102,30 @@ impl Store {
         Ok((Tracked::from_row(row)?, self.endpoint_in(row)?))
     }
 
-    /// Keeps other replicas from claiming these attempts for `pause`.
+    /// Keeps other replicas from claiming these attempts for about `pause`.
     pub async fn defer(&self, attempts: &[AttemptId], pause: Duration) -> Result<()> {
         let sql = "
             update attempts set check_at = now() + $2
-            where id in (select id from attempts where id = any($1) for no key update skip locked)";
+            where id = any(array(select id from attempts where id = any($1) and check_at not between now() + $2 * 0.8 and now() + $2
+                                 for no key update skip locked))";
         self.db.execute(sql, &[&attempts, &Interval(pause)]).await.map(drop)
     }
 
-    /// Claims attempts that need a look and that nobody is tracking.
+    /// Claims attempts that need a look and that nobody is tracking. It does not read those
+    /// that simply run.
     pub async fn claim_due(&self, hears_heartbeats: bool, except: &[AttemptId]) -> Result<Vec<AttemptId>> {
         let sql = "
-            with due as materialized (
+            with wanting as (
+                select id, check_at from attempts where container <> 'removed' and (state, container) <> ('running', 'alive')
+                union all
+                select id, check_at from attempts where container <> 'removed' and review_at <= now()
+                union all
+                select id, check_at from attempts where container <> 'removed' and node_id = any(array(
+                    select id from nodes where not $2 or secret_fingerprint is null))
+            ), due as materialized (
                 select a.id from attempts a join nodes n on n.id = a.node_id
-                where container <> 'removed' and check_at <= now() and n.unreachable_since is null and a.id <> all($3)
-                  and (review_at <= now() or not ($2 and state = 'running' and container = 'alive' and n.secret_fingerprint is not null))
+                where a.id = any(array(select id from wanting where check_at <= now() and id <> all($3)))
+                  and container <> 'removed' and check_at <= now() and n.unreachable_since is null
                 order by check_at limit 500
                 for no key update of a skip locked
             )

@@ -23,7 +23,9 @@ impl Store {
             ),
             (
                 "instances",
-                &*format!("sweep_id in (select id from sweeps where ended_at < now() - $1) and {is_gone}"),
+                &*format!(
+                    "sweep_id = any(array(select id from sweeps where ended_at < now() - $1)) and {is_gone}"
+                ),
                 storage.history_retention,
             ),
             (
