@@ -35,7 +35,12 @@ async fn silently_dropped_traffic_fails_readiness_and_a_lost_commit_reply_double
     until("it is ready", async || api.get("/health").await.status == 200).await;
 
     let blocker = rig.postgres.connect().await;
-    blocker.batch_execute("begin; lock table instance_specs").await.unwrap();
+    // A lock on the table would stop the statement while it is being prepared, before it has been sent to run.
+    let block = "
+        create function wait() returns trigger language plpgsql as 'begin perform pg_advisory_xact_lock(1); return null; end';
+        create trigger wait after insert on instance_specs execute function wait();
+        commit; begin; select pg_advisory_xact_lock(1)";
+    blocker.batch_execute(block).await.unwrap();
     let lose_the_reply = async {
         let waiting = "select count(*) from pg_stat_activity where wait_event_type = 'Lock' and query like '%insert into instances%'";
         until("the insert waits", async || rig.postgres.query(waiting).await == "1").await;
