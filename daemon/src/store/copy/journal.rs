@@ -1,7 +1,7 @@
 //! The journal. Its unique key and its fence are what keep an order from being sent twice.
 
 use cfleet_api::{JournalEntry, JournalFilter, Page, ProfileId};
-use cfleet_copy::{Batch, Entry};
+use cfleet_copy::{Batch, Entry, Status};
 use postgres_types::Json;
 use tokio_postgres::Row;
 use uuid::Uuid;
@@ -17,6 +17,54 @@ const ENTRIES: &str = "
            case when status = 'inDoubt' and dismissed_at is not null
                 then entry || '{\"status\": \"dismissed\"}' else entry end as entry
     from copy_journal j join copy_destinations d on d.id = destination_id where profile_id = $1";
+
+/// It looks each entry up by itself. For a join, Postgres might read the whole journal.
+const WRITE: &str = "
+    with batch as (
+        select (entry->>'destination')::uuid as destination_id, ($5)[place] as key, entry, place
+        from jsonb_array_elements($6) with ordinality as entries (entry, place)
+    ), fence as materialized (
+        select id, user_id, name from copy_profiles
+        where id = $1 and holder = $2 and generation = $3 and lease_expires_at > clock_timestamp()
+          and not exists (select from batch where (
+                  select old.entry->'revision' >= batch.entry->'revision' and old.write_id <> $4
+                  from copy_journal old where old.destination_id = batch.destination_id and old.key = batch.key))
+        for share
+    ), written as (
+        insert into copy_journal as old (destination_id, key, entry, is_retired, write_id)
+        select destination_id, coalesce(key, $4 || '/' || place), entry, key is null or (entry->'isRetired')::boolean, $4
+        from fence, batch order by place
+        on conflict (destination_id, key) do update
+        set entry = excluded.entry, is_retired = excluded.is_retired, write_id = $4,
+            doubted_at = coalesce(old.doubted_at, case when excluded.entry->>'status' = 'inDoubt' then now() end)
+        where old.entry->'revision' < excluded.entry->'revision' or old.write_id = $4
+        returning id, destination_id, entry, at, doubted_at
+    )";
+
+const ALARMS: &str = "
+    alarms as (
+        insert into events (kind, message, user_id, profile_id)
+        select case when doubted_at = now() then 'copy.inDoubt' else 'copy.closeRefused' end,
+               format('Profile %s: journal entry %s, to %s %s on account %s, %s',
+                      fence.name, written.id, entry->>'action', entry->>'symbol', a.number,
+                      case when doubted_at = now() then 'is in doubt' else 'was refused: ' || (entry->>'reason') end),
+               fence.user_id, fence.id
+        from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
+        where doubted_at = now() or written.at = now() and entry @> '{\"action\": \"close\", \"status\": \"rejected\"}'
+    )";
+
+const WATCHES: &str = "
+    watched as (
+        update copy_destinations d set watch = change->'watch', watch_revision = revision
+        from fence, jsonb_array_elements($7) change, lateral (select array[$3, (change->'revision')::bigint]) own (revision)
+        where d.id = (change->>'destination')::uuid and watch_epoch = (change->'epoch')::int and watch_revision < revision
+        returning account_id, change->'alarms' as alarms
+    ), guards_alarms as (
+        insert into events (kind, message, user_id, profile_id)
+        select case when (alarm->'isLockOut')::boolean then 'copy.lockedOut' else 'copy.warning' end,
+               format('Profile %s, account %s: %s', fence.name, a.number, alarm->>'message'), fence.user_id, fence.id
+        from fence, watched join broker_accounts a on a.id = account_id, jsonb_array_elements(watched.alarms) alarm
+    )";
 
 impl FromRow for JournalEntry {
     fn from_row(row: &Row) -> Result<Self> {
@@ -55,51 +103,15 @@ impl Store {
         write: Uuid,
         Batch { entries, watches }: &Batch,
     ) -> Result<bool> {
-        let sql = "
-            with batch as (
-                select (entry->>'destination')::uuid as destination_id, ($5)[place] as key, entry, place
-                from jsonb_array_elements($6) with ordinality as entries (entry, place)
-            ), fence as materialized (
-                select id, user_id, name from copy_profiles
-                where id = $1 and holder = $2 and generation = $3 and lease_expires_at > clock_timestamp()
-                  and not exists (select from batch join copy_journal old using (destination_id, key)
-                                  where old.entry->'revision' >= batch.entry->'revision' and old.write_id <> $4)
-                for share
-            ), written as (
-                insert into copy_journal as old (destination_id, key, entry, is_retired, write_id)
-                select destination_id, coalesce(key, $4 || '/' || place), entry, key is null or (entry->'isRetired')::boolean, $4
-                from fence, batch order by place
-                on conflict (destination_id, key) do update
-                set entry = excluded.entry, is_retired = excluded.is_retired, write_id = $4,
-                    doubted_at = coalesce(old.doubted_at, case when excluded.entry->>'status' = 'inDoubt' then now() end)
-                where old.entry->'revision' < excluded.entry->'revision' or old.write_id = $4
-                returning id, destination_id, entry, at, doubted_at
-            ), alarms as (
-                insert into events (kind, message, user_id, profile_id)
-                select case when doubted_at = now() then 'copy.inDoubt' else 'copy.closeRefused' end,
-                       format('Profile %s: journal entry %s, to %s %s on account %s, %s',
-                              fence.name, written.id, entry->>'action', entry->>'symbol', a.number,
-                              case when doubted_at = now() then 'is in doubt' else 'was refused: ' || (entry->>'reason') end),
-                       fence.user_id, fence.id
-                from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
-                where doubted_at = now() or written.at = now() and entry @> '{\"action\": \"close\", \"status\": \"rejected\"}'
-            ), watched as (
-                update copy_destinations d set watch = change->'watch', watch_revision = revision
-                from fence, jsonb_array_elements($7) change, lateral (select array[$3, (change->'revision')::bigint]) own (revision)
-                where d.id = (change->>'destination')::uuid and watch_epoch = (change->'epoch')::int and watch_revision < revision
-                returning account_id, change->'alarms' as alarms
-            ), guards_alarms as (
-                insert into events (kind, message, user_id, profile_id)
-                select case when (alarm->'isLockOut')::boolean then 'copy.lockedOut' else 'copy.warning' end,
-                       format('Profile %s, account %s: %s', fence.name, a.number, alarm->>'message'), fence.user_id, fence.id
-                from fence, watched join broker_accounts a on a.id = account_id, jsonb_array_elements(watched.alarms) alarm
-            )
-            select exists (select from fence), count(*) from written";
+        // Setting up a step costs Postgres time even if it finds nothing to do, and orders wait for this.
+        let is_quiet = watches.is_empty() && entries.iter().all(|entry| entry.status == Status::Sending);
+        let steps = if is_quiet { WRITE } else { &format!("{WRITE}, {ALARMS}, {WATCHES}") };
+        let sql = format!("{steps} select exists (select from fence), count(*) from written");
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.map(|key| key.to_string())).collect();
         let (holds, written): (bool, i64) = self
             .db
             .one(
-                hot(sql),
+                hot(&sql),
                 &[
                     &fence.profile,
                     &fence.holder,
