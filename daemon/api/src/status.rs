@@ -11,7 +11,7 @@ pub struct ClusterStatus {
     pub held_since: Option<DateTime<Utc>>,
     /// Those that have reported in the last 15 seconds.
     pub replicas: Vec<Replica>,
-    /// Absent for a caller who may not see nodes.
+    /// Absent for a caller who may not see nodes. From 200 nodes on, up to 10 seconds old.
     pub nodes: Option<NodeCounts>,
     pub instances: InstanceCounts,
     pub profiles: ProfileCounts,

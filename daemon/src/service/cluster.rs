@@ -49,8 +49,13 @@ impl Service {
 
     pub async fn status(&self, caller: &Caller) -> Result<ClusterStatus> {
         caller.must_be_admin()?;
-        let status = self.store.status().await?;
+        let status = self.census().await?;
         Ok(ClusterStatus { nodes: status.nodes.filter(|_| self.node_access(caller).sees_nodes()), ..status })
+    }
+
+    async fn census(&self) -> store::Result<ClusterStatus> {
+        let (status, nodes) = tokio::try_join!(self.store.status(), self.node_counts.get(&self.store))?;
+        Ok(ClusterStatus { nodes: Some(nodes), ..status })
     }
 
     /// This replica's, in a few words.
@@ -64,7 +69,7 @@ impl Service {
         let mut registry = Registry::with_prefix("cfleet");
         self.loops.register(&mut registry);
         self.metrics.register(self.store.pool_status(), &mut registry);
-        let census = async { tokio::try_join!(self.store.status(), self.store.dead_rows_by_table()) };
+        let census = async { tokio::try_join!(self.census(), self.store.dead_rows_by_table()) };
         let census = timeout(CHECK_PATIENCE, census).await.ok().and_then(store::Result::ok);
         registry.register("postgres_up", "Whether Postgres answers this replica", gauge(census.is_some()));
         if let Some((status, dead_rows)) = census {

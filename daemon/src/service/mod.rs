@@ -15,6 +15,7 @@ mod notifications;
 mod parameter_sets;
 mod registration;
 mod submission;
+mod survey;
 mod sweeps;
 mod users;
 mod waiting;
@@ -22,7 +23,7 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::PageQuery;
+use cfleet_api::{Node, NodeCounts, PageQuery};
 use cfleet_service::loops::Loops;
 use cfleet_types::Fingerprint;
 use serde::Serialize;
@@ -35,8 +36,8 @@ pub use self::caller::Caller;
 pub use self::error::{Error, Result};
 use self::gate::Gate;
 pub use self::registration::Badge;
+use self::survey::Survey;
 pub use self::sweeps::ExportFormat;
-use self::waiting::Survey;
 use crate::agents::Agents;
 use crate::copy::Brokers;
 use crate::metrics::Metrics;
@@ -68,7 +69,8 @@ pub struct Service {
     pub metrics: Metrics,
     pub loops: Loops,
     pub gate: Gate,
-    survey: Arc<Survey>,
+    nodes: Arc<Survey<Arc<[Node]>>>,
+    node_counts: Arc<Survey<NodeCounts>>,
     shutdown: CancellationToken,
 }
 
@@ -90,7 +92,8 @@ impl Service {
             metrics: Metrics::new(),
             loops,
             gate,
-            survey: Arc::default(),
+            nodes: Survey::new(),
+            node_counts: Survey::new(),
             shutdown,
         })
     }

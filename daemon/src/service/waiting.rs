@@ -1,28 +1,19 @@
 //! Tells users why their queued work waits.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use cfleet_api::{Instance, Node, State, SweepState};
-use cfleet_service::lock;
+use cfleet_api::{Instance, State, SweepState};
 use chrono::SecondsFormat;
 
 use super::{Caller, Result, Service};
 use crate::decide::outlook::Outlook;
-use crate::store::{self, Listed, Store};
-
-/// Fewer nodes are quick enough to read for each request.
-const MANY_NODES: usize = 200;
-const RENEWED_AFTER: Duration = Duration::from_secs(2);
-const TOO_OLD_AFTER: Duration = Duration::from_secs(10);
+use crate::store::Listed;
 
 impl Service {
     pub(super) async fn outlook(&self, caller: &Caller) -> Result<Outlook> {
         let store = &self.store;
         let (cluster, nodes, active) =
-            tokio::try_join!(store.cluster(), self.survey.nodes(store), store.active_by_kind(caller.id()))?;
+            tokio::try_join!(store.cluster(), self.nodes.get(store), store.active_by_kind(caller.id()))?;
         Ok(Outlook {
             is_held: cluster.held_since.is_some(),
             nodes,
@@ -51,33 +42,5 @@ impl Service {
             instance
         };
         Ok(listed.into_iter().map(explain).collect())
-    }
-}
-
-/// A large cluster's nodes as they were a moment ago. Only explanations go by it, never placement.
-#[derive(Default)]
-pub(super) struct Survey {
-    latest: Mutex<Option<(Instant, Arc<[Node]>)>>,
-    is_renewing: AtomicBool,
-}
-
-impl Survey {
-    async fn nodes(self: &Arc<Self>, store: &Arc<Store>) -> store::Result<Arc<[Node]>> {
-        let latest = lock(&self.latest).clone().filter(|(at, _)| at.elapsed() < TOO_OLD_AFTER);
-        let Some((at, nodes)) = latest else { return self.take(store).await };
-        if at.elapsed() > RENEWED_AFTER && !self.is_renewing.swap(true, Ordering::Relaxed) {
-            let (survey, store) = (self.clone(), store.clone());
-            tokio::spawn(async move {
-                survey.take(&store).await.ok();
-                survey.is_renewing.store(false, Ordering::Relaxed);
-            });
-        }
-        Ok(nodes)
-    }
-
-    async fn take(&self, store: &Store) -> store::Result<Arc<[Node]>> {
-        let (at, nodes) = (Instant::now(), Arc::<[Node]>::from(store.nodes().await?));
-        *lock(&self.latest) = (nodes.len() >= MANY_NODES).then(|| (at, nodes.clone()));
-        Ok(nodes)
     }
 }

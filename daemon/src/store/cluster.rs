@@ -4,14 +4,14 @@ use cfleet_api::Cluster;
 use cfleet_service::tls::Identity;
 use uuid::Uuid;
 
-use super::database::from_row;
+use super::database::{from_row, hot};
 use super::{Result, Store};
 
 from_row!(Cluster { held_since });
 
 impl Store {
     pub async fn cluster(&self) -> Result<Cluster> {
-        self.db.one("select held_since from cluster", &[]).await
+        self.db.one(hot("select held_since from cluster"), &[]).await
     }
 
     /// Once a hold has returned, no replica places work.

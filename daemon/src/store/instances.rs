@@ -26,21 +26,22 @@ pub struct Listed {
 const LISTED: &str = "
     select i.id, i.seq, i.name, i.kind, i.state, i.image, i.needs, i.labels, i.memory_mib, i.priority, i.policy, i.cbot,
            i.sweep_id, i.member, i.failure_reason, i.summary, i.created_at, i.ended_at, n.name as node, latest.exit_code, latest.note,
-           live.activity, live.percent, coalesce(live.is_unhealthy, false) as is_unhealthy,
+           case when i.state = 'running' then latest.activity end as activity,
+           case when i.state = 'running' then latest.percent end as percent,
+           i.state = 'running' and latest.is_unhealthy is true as is_unhealthy,
            (select state from sweeps where id = i.sweep_id) as sweep_state,
            case when i.not_before > now() then i.not_before end as paused_until,
-           (select coalesce(jsonb_agg(jsonb_build_array(a.id, jsonb_build_object(
+           (select coalesce(json_agg(json_build_array(a.id, json_build_object(
                 'number', number, 'node', nodes.name, 'state', state, 'exitCode', exit_code, 'reason', reason,
                 'container', container, 'containerName', '', 'placedAt', placed_at, 'startedAt', started_at,
                 'endedAt', ended_at)) order by number), '[]')
             from attempts a join nodes on nodes.id = node_id where instance_id = i.id) as attempts,
-           (select coalesce(jsonb_agg(jsonb_build_object(
+           (select coalesce(json_agg(json_build_object(
                 'id', id, 'at', at, 'kind', kind, 'message', message, 'instanceId', instance_id, 'attempt', attempt,
                 'nodeId', node_id) order by id), '[]')
             from events where instance_id = i.id) as events
     from instances i
     left join attempts latest on latest.instance_id = i.id and latest.number = i.latest_attempt and i.state <> 'queued'
-    left join attempts live on live.id = latest.id and i.state = 'running'
     left join nodes n on n.id = latest.node_id
     where i.user_id = $1";
 

@@ -1,10 +1,10 @@
 //! The cluster at a glance, and the replicas' word of themselves.
 
-use cfleet_api::{ClusterStatus, Replica};
+use cfleet_api::{ClusterStatus, NodeCounts, Replica};
 use postgres_types::Json;
 use uuid::Uuid;
 
-use super::database::{from_row, json};
+use super::database::{from_row, hot, json};
 use super::queue::LANES;
 use super::{Result, Store, nodes};
 
@@ -14,8 +14,9 @@ const REPLICAS: &str = "
     where seen_at > now() - interval '15 seconds' order by details->>'name', details->>'url', seen_at desc";
 
 from_row!(ClusterStatus { held_since } with |row| {
-    replicas: json(row, "replicas")?, nodes: json(row, "nodes")?, instances: json(row, "instances")?, profiles: json(row, "profiles")?,
+    replicas: json(row, "replicas")?, nodes: None, instances: json(row, "instances")?, profiles: json(row, "profiles")?,
 });
+from_row!(NodeCounts { ready, closed, ailing, unreachable, used_slots, free_slots });
 
 impl Store {
     pub async fn note_replica(&self, id: Uuid, replica: &Replica) -> Result<()> {
@@ -31,13 +32,10 @@ impl Store {
         Ok(self.db.column(REPLICAS, &[]).await?.into_iter().map(|Json(replica)| replica).collect())
     }
 
+    /// Without the nodes, which cost more to count.
     pub async fn status(&self) -> Result<ClusterStatus> {
         let sql = format!(
-            "with {LANES}, sorted as (
-                 select *, case when intake = 'revoked' then 'closed' when not is_reachable then 'unreachable'
-                                when problem is not null then 'ailing' when intake = 'open' then 'ready' else 'closed' end as sort
-                 from ({}) nodes
-             ), unpaused as (
+            "with {LANES}, unpaused as (
                  select * from unfinished
                  where state <> 'queued' or not exists (select from sweeps where id = sweep_id and state <> 'running')
              ), first as (
@@ -45,12 +43,6 @@ impl Store {
                  order by seq limit 1
              )
              select held_since, (select coalesce(jsonb_agg(details), '[]') from ({REPLICAS}) replicas) as replicas,
-                    (select jsonb_build_object(
-                         'ready', count(*) filter (where sort = 'ready'), 'closed', count(*) filter (where sort = 'closed'),
-                         'ailing', count(*) filter (where sort = 'ailing'), 'unreachable', count(*) filter (where sort = 'unreachable'),
-                         'usedSlots', coalesce(sum(active_instances), 0),
-                         'freeSlots', coalesce(sum(greatest(max_instances - active_instances, 0)) filter (where sort = 'ready'), 0))
-                     from sorted) as nodes,
                     (select jsonb_build_object(
                          'queued', coalesce(sum(count) filter (where state = 'queued'), 0)
                              + (select coalesce(sum(candidates - fed), 0) from sweeps where ended_at is null and state = 'running'),
@@ -69,7 +61,23 @@ impl Store {
                              report->>'source_problem' is not null or report @? '$.destinations.*.problem ? (@ != null)')),
                          'ordersInDoubt', (select count(*) from copy_journal where not is_retired and status = 'inDoubt' and dismissed_at is null))
                      from copy_profiles where state <> 'stopped') as profiles
-             from cluster",
+             from cluster"
+        );
+        self.db.one(hot(&sql), &[]).await
+    }
+
+    pub async fn node_counts(&self) -> Result<NodeCounts> {
+        let sql = format!(
+            "with sorted as (
+                 select *, case when intake = 'revoked' then 'closed' when not is_reachable then 'unreachable'
+                                when problem is not null then 'ailing' when intake = 'open' then 'ready' else 'closed' end as sort
+                 from ({}) nodes
+             )
+             select count(*) filter (where sort = 'ready') as ready, count(*) filter (where sort = 'closed') as closed,
+                    count(*) filter (where sort = 'ailing') as ailing, count(*) filter (where sort = 'unreachable') as unreachable,
+                    coalesce(sum(active_instances), 0) as used_slots,
+                    coalesce(sum(greatest(max_instances - active_instances, 0)) filter (where sort = 'ready'), 0) as free_slots
+             from sorted",
             nodes::ALL
         );
         self.db.one(&sql, &[]).await

@@ -1,0 +1,71 @@
+//! What costs a pass over all nodes, shared between requests. Only views go by it, never placement.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use cfleet_api::{Node, NodeCounts};
+use cfleet_service::lock;
+
+use crate::store::{Result, Store};
+
+/// Fewer nodes are quick enough to read for each request.
+const MANY_NODES: i64 = 200;
+const RENEWED_AFTER: Duration = Duration::from_secs(2);
+const TOO_OLD_AFTER: Duration = Duration::from_secs(10);
+
+pub(super) trait Finding: Clone + Send + 'static {
+    fn read(store: &Store) -> impl Future<Output = Result<Self>> + Send;
+    fn node_count(&self) -> i64;
+}
+
+impl Finding for Arc<[Node]> {
+    async fn read(store: &Store) -> Result<Self> {
+        Ok(store.nodes().await?.into())
+    }
+
+    fn node_count(&self) -> i64 {
+        self.len() as i64
+    }
+}
+
+impl Finding for NodeCounts {
+    async fn read(store: &Store) -> Result<Self> {
+        store.node_counts().await
+    }
+
+    fn node_count(&self) -> i64 {
+        self.ready + self.closed + self.ailing + self.unreachable
+    }
+}
+
+pub(super) struct Survey<T> {
+    latest: Mutex<Option<(Instant, T)>>,
+    is_renewing: AtomicBool,
+}
+
+impl<T: Finding> Survey<T> {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { latest: Mutex::new(None), is_renewing: false.into() })
+    }
+
+    /// In a large cluster, this is as it was a moment ago.
+    pub async fn get(self: &Arc<Self>, store: &Arc<Store>) -> Result<T> {
+        let latest = lock(&self.latest).clone().filter(|(at, _)| at.elapsed() < TOO_OLD_AFTER);
+        let Some((at, finding)) = latest else { return self.take(store).await };
+        if at.elapsed() > RENEWED_AFTER && !self.is_renewing.swap(true, Ordering::Relaxed) {
+            let (survey, store) = (self.clone(), store.clone());
+            tokio::spawn(async move {
+                survey.take(&store).await.ok();
+                survey.is_renewing.store(false, Ordering::Relaxed);
+            });
+        }
+        Ok(finding)
+    }
+
+    async fn take(&self, store: &Store) -> Result<T> {
+        let (at, finding) = (Instant::now(), T::read(store).await?);
+        *lock(&self.latest) = (finding.node_count() >= MANY_NODES).then(|| (at, finding.clone()));
+        Ok(finding)
+    }
+}
