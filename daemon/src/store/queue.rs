@@ -73,10 +73,10 @@ impl Store {
         Ok(std::mem::take(&mut lock(planned)))
     }
 
-    /// Whether anything is queued, and how long until a restart's pause is over.
+    /// Whether anything is queued and not held, and how long until a restart's pause is over.
     pub async fn queue_outlook(&self) -> Result<(bool, Option<Duration>)> {
         let sql = "
-            select exists (select from unfinished where state = 'queued'), now(),
+            select exists (select from unfinished, cluster where state = 'queued' and held_since is null), now(),
                    (select min(not_before) from instances where not_before > now())";
         let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(hot(sql), &[]).await?;
         Ok((is_queued, due.map(|due| between(now, due))))
