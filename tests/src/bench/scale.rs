@@ -3,6 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tokio::runtime::Builder;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use super::fleet::{Fleet, Shape};
@@ -60,19 +63,23 @@ async fn measure(nodes: usize) {
     );
 }
 
+/// The reader has a thread of its own, so that it does not queue behind the simulated agents' tasks.
 async fn read_during(api: &Api, period: impl Future<Output = ()>) -> String {
-    let mut samples = <[Samples; READS.len()]>::default();
-    let reading = async {
-        for index in (0..READS.len()).cycle() {
+    let (api, (lasting, watcher)) = (keeping_connections(api.clone()), watch::channel(()));
+    let reading = async move {
+        let mut samples = <[Samples; READS.len()]>::default();
+        for index in (0..READS.len()).cycle().take_while(|_| watcher.has_changed().is_ok()) {
             let began = Instant::now();
             api.get(READS[index]).await.ok();
             samples[index].0.push(began.elapsed());
             sleep(Duration::from_millis(50)).await;
         }
+        samples
     };
-    tokio::select! {
-        () = reading => {}
-        () = period => {}
-    }
+    let reader =
+        spawn_blocking(|| Builder::new_current_thread().enable_all().build().unwrap().block_on(reading));
+    period.await;
+    drop(lasting);
+    let samples = reader.await.unwrap();
     samples.map(|samples| format!("{:.0}", samples.percentile(99))).join(", ") + " ms"
 }
