@@ -1,6 +1,9 @@
 //! Statements with a deadline, retried across restarts and failovers of Postgres.
 //!
 //! A commit's reply can be lost, so whatever runs through here must be safe to run twice.
+//!
+//! The futures are boxed. Otherwise the compiler proves them `Send` anew for every caller up to the
+//! handlers, which doubles this crate's build time.
 
 mod convoy;
 mod error;
@@ -14,10 +17,11 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use cfleet_types::Span;
 use deadpool::managed::{self, QueueMode};
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use postgres_types::FromSqlOwned;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
+use tokio_postgres::Row;
 
 pub use self::convoy::Convoy;
 pub use self::error::{Error, Result};
@@ -70,8 +74,11 @@ impl Database {
     }
 
     pub async fn all<T: FromRow>(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<Vec<T>> {
-        let sql = sql.into();
-        self.retried(|session| async move { session.all(sql, params).await }).await
+        self.rows(sql.into(), params).await?.iter().map(T::from_row).collect()
+    }
+
+    fn rows<'a>(&'a self, sql: Sql<'a>, params: &'a [&dyn Param]) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(self.retried(move |session| async move { session.rows(sql, params).await }))
     }
 
     pub async fn first<T: FromRow>(
@@ -97,24 +104,30 @@ impl Database {
     }
 
     /// Returns how many rows the last try changed.
-    pub async fn execute(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<u64> {
+    pub fn execute<'a>(
+        &'a self,
+        sql: impl Into<Sql<'a>>,
+        params: &'a [&dyn Param],
+    ) -> BoxFuture<'a, Result<u64>> {
         let sql = sql.into();
-        self.retried(|session| async move { session.execute(sql, params).await }).await
+        Box::pin(self.retried(move |session| async move { session.execute(sql, params).await }))
     }
 
     /// Runs `work` in a transaction, and runs it again from the start if that fails in passing.
-    pub async fn transaction<T, F: Future<Output = Result<T>>>(
-        &self,
-        work: impl Fn(Session) -> F,
-    ) -> Result<T> {
-        let work = &work;
-        self.retried(|session| async move {
-            session.client().batch_execute(BEGIN).await?;
-            let value = work(session.clone()).await?;
-            session.client().batch_execute("commit").await?;
-            Ok(value)
+    pub fn transaction<'a, T: Send + 'a, F: Future<Output = Result<T>> + Send + 'a>(
+        &'a self,
+        work: impl Fn(Session) -> F + Send + Sync + 'a,
+    ) -> BoxFuture<'a, Result<T>> {
+        Box::pin(async move {
+            let work = &work;
+            self.retried(|session| async move {
+                session.client().batch_execute(BEGIN).await?;
+                let value = work(session.clone()).await?;
+                session.client().batch_execute("commit").await?;
+                Ok(value)
+            })
+            .await
         })
-        .await
     }
 
     /// Returns once nothing that has been read can be lost in a synchronous failover.
@@ -159,7 +172,7 @@ impl Database {
         let Manager { url, link } = self.pool.manager();
         let (mut link, breaks) = (link.clone(), link.borrow().breaks);
         let mut running = None;
-        // Unboxed, it would swell the future of every caller up to the handler, and overflow the stack.
+        // Unboxed, it would swell the futures around it, which are built on the stack.
         let attempt = Box::pin(async {
             let connection = self.pool.get().await.map_err(|error| match error {
                 managed::PoolError::Backend(error) => error,

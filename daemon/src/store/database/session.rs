@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use deadpool::managed::{self, Metrics, Object, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
 use tokio::sync::watch;
+use tokio_postgres::Row;
 
 use super::{DatabaseUrl, Error, FromRow, Link, Param, Result};
 
@@ -104,15 +105,17 @@ impl Session {
     }
 
     pub async fn all<T: FromRow>(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<Vec<T>> {
-        let (client, sql) = (self.client(), sql.into());
-        let params = params.iter().map(|param| param.typed());
-        let rows = if sql.is_hot && self.connection().is_direct {
+        self.rows(sql.into(), params).await?.iter().map(T::from_row).collect()
+    }
+
+    pub(super) async fn rows(&self, sql: Sql<'_>, params: &[&dyn Param]) -> Result<Vec<Row>> {
+        let (client, params) = (self.client(), params.iter().map(|param| param.typed()));
+        if sql.is_hot && self.connection().is_direct {
             let (values, types): (Vec<_>, Vec<_>) = params.unzip();
-            client.query(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?
+            Ok(client.query(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?)
         } else {
-            client.query_typed(sql.text, &Vec::from_iter(params)).await?
-        };
-        rows.iter().map(T::from_row).collect()
+            Ok(client.query_typed(sql.text, &Vec::from_iter(params)).await?)
+        }
     }
 
     pub async fn first<T: FromRow>(
