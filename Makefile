@@ -1,5 +1,8 @@
 .PHONY: demo test drill drill-copy bench release packages image test-release
 
+# Incremental compilation makes a first build slower.
+export CARGO_INCREMENTAL ?= 0
+
 # Tests start Docker engines of their own, and Postgres as another user, so they run as root.
 ifneq ($(shell id -u),0)
 SUDO := sudo -E
@@ -17,7 +20,7 @@ test:
 	packaging/prerequisites test & tools=$$!; \
 	cargo fmt --check && \
 	cargo clippy --locked --workspace --all-targets -- -D warnings && \
-	cargo build --locked --workspace --all-targets; \
+	cargo build --locked --workspace --bins --tests; \
 	built=$$?; wait $$tools && exit $$built
 	cargo test --locked --workspace
 

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::Signal;
+use tokio::sync::OnceCell;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
-use crate::{Process, eventually, shell};
+use crate::{Process, eventually, program, shell};
 
 const PROGRAMS: &str = "$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -1)";
+const AS_POSTGRES: &str = "setpriv --reuid postgres --regid postgres --clear-groups";
 
 pub struct Postgres {
     pub address: SocketAddr,
@@ -20,33 +22,22 @@ pub struct Postgres {
 
 impl Postgres {
     pub async fn create(folder: &Path, address: SocketAddr) -> Self {
-        Self::start(
-            folder,
-            address,
-            "initdb -U postgres --auth=trust --no-sync --encoding=UTF8 --locale=C -D",
-        )
-        .await
+        let (path, template) = (folder.display(), template().await.display());
+        shell(&format!("rm -rf {path}; mkdir -p {path}; tar -C {path} -xf '{template}'")).await;
+        Self::start(folder, address).await
     }
 
     pub async fn standby_of(primary: SocketAddr, folder: &Path, address: SocketAddr) -> Self {
-        let (host, port) = (primary.ip(), primary.port());
-        Self::start(
-            folder,
-            address,
-            &format!("pg_basebackup -U postgres -h {host} -p {port} -R -c fast --no-sync -D"),
-        )
-        .await
-    }
-
-    async fn start(folder: &Path, address: SocketAddr, fill: &str) -> Self {
-        let path = folder.display();
+        let (host, port, path) = (primary.ip(), primary.port(), folder.display());
         shell(&format!(
             "rm -rf {path}; install -d -m 700 -o postgres -g postgres {path}; cd {path}
-             setpriv --reuid postgres --regid postgres --clear-groups {PROGRAMS}/{fill} {path}
-             echo 'host all,replication all 127.0.0.0/8 trust' >> pg_hba.conf
-             printf '%s\\n' shared_buffers=16MB wal_retrieve_retry_interval=200ms wal_keep_size=256MB >> postgresql.conf"
+             {AS_POSTGRES} {PROGRAMS}/pg_basebackup -U postgres -h {host} -p {port} -R -c fast --no-sync -D {path}"
         ))
         .await;
+        Self::start(folder, address).await
+    }
+
+    async fn start(folder: &Path, address: SocketAddr) -> Self {
         let mut command = Command::new(shell(&format!("echo {PROGRAMS}/postgres")).await);
         command.args([
             "-D",
@@ -141,4 +132,23 @@ impl Postgres {
         self.process.revive();
         self.connect().await;
     }
+}
+
+/// The archive of an empty data folder, which is far quicker to unpack than `initdb` is to run.
+async fn template() -> &'static Path {
+    static ARCHIVE: OnceCell<PathBuf> = OnceCell::const_new();
+    let make = async || {
+        let archive = program("cfleetd").with_file_name("postgres.tar");
+        let path = archive.display();
+        shell(&format!(
+            "data=$(mktemp -d -p /tmp); chown postgres: $data; cd $data
+             {AS_POSTGRES} {PROGRAMS}/initdb -U postgres --auth=trust --no-sync --encoding=UTF8 --locale=C -D $data
+             echo 'host all,replication all 127.0.0.0/8 trust' >> pg_hba.conf
+             printf '%s\\n' shared_buffers=16MB wal_retrieve_retry_interval=200ms wal_keep_size=256MB >> postgresql.conf
+             tar -cf '{path}'.$$ .; mv '{path}'.$$ '{path}'; rm -r $data"
+        ))
+        .await;
+        archive
+    };
+    ARCHIVE.get_or_init(make).await
 }
