@@ -43,6 +43,7 @@ image: release
 # What is too slow for `make test`, or needs Kubernetes' programs.
 test-release: packages
 	@packaging/prerequisites test
+	@packaging/prerequisites test-release
 	tests/release/lint $(TARGET)/packages
 	tests/release/chart
 	tests/release/cargo-install

@@ -14,7 +14,7 @@ async fn a_hundred_backtests_on_two_replicas_and_three_agents_each_run_once() {
     let recorder = Recorder::start("engine", &engine).await;
     let replicas = [rig.replica(&[]).await, rig.replica(&[]).await];
     let (api, docker_host) = (&replicas[0].1, engine.docker_host());
-    let settings = [("max_instances", "2"), ("DOCKER_HOST", &*docker_host)];
+    let settings = [("max_instances", "2"), ("DOCKER_HOST", &*docker_host), Engine::NETWORK];
     let _agents = join_all(
         [0, 1, 2].map(async |index| rig.agent(&format!("n{index}"), &replicas[index % 2].1, &settings).await),
     )

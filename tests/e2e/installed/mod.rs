@@ -121,8 +121,3 @@ async fn the_rpms_install_upgrade_and_go_while_a_run_keeps_its_container() {
     )
     .await;
 }
-
-#[tokio::test]
-async fn lintian_and_rpmlint_find_no_error() {
-    shell(&format!("release/lint {}/1 >&2", shared().await.display())).await;
-}

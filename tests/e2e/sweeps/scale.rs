@@ -25,6 +25,7 @@ async fn a_sweep_that_loses_an_agent_and_a_replica_half_way_ranks_as_an_undistur
     let settings = [
         ("max_instances", "2"),
         ("DOCKER_HOST", &*engine.docker_host()),
+        Engine::NETWORK,
         ("main_url", &*format!("{},{}", first.url, api.url)),
     ];
     let mut agents =
