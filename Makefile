@@ -1,4 +1,4 @@
-.PHONY: demo test drill drill-copy bench release packages image test-release
+.PHONY: demo test test-upgrade drill drill-copy bench release packages image test-release
 
 # Incremental compilation makes a first build slower.
 export CARGO_INCREMENTAL ?= 0
@@ -26,6 +26,25 @@ test:
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAMS := cfleet cfleetd cfleet-agent
+
+# The commit of release 0.1.0.
+FROM ?= c3aa792
+RELEASED := $(abspath $(TARGET))/released/$(FROM)
+
+# The released programs share the build folder, so that their dependencies are compiled only once.
+$(RELEASED)/cfleetd:
+	rm -rf $(RELEASED) && mkdir -p $(RELEASED)/source
+	git archive --output $(RELEASED)/source.tar $(FROM)
+	tar -xf $(RELEASED)/source.tar -C $(RELEASED)/source
+	cd $(RELEASED)/source && cargo build --locked --workspace --bins --target-dir $(abspath $(TARGET))
+	cp $(PROGRAMS:%=$(TARGET)/debug/%) $(RELEASED)
+	rm -r $(RELEASED)/source $(RELEASED)/source.tar
+
+test-upgrade:
+	@packaging/prerequisites test
+	$(MAKE) $(RELEASED)/cfleetd
+	cargo build --locked --workspace --bins
+	cargo run --locked --bin drill -- upgrade --from $(RELEASED)
 
 release:
 	@packaging/prerequisites packages

@@ -13,12 +13,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, head, post};
 use axum::{Json, Router};
 use cfleet_protocol::{
-    HaltQuery, Info, LOG_OFFSET_HEADER, LogQuery, MAX_START_BYTES, Phase, Progress, ReportFormat, Start,
-    Started, Status, StatusExtras, StatusQuery, VERSION, VERSION_HEADER, attempt_named, token,
+    HOME_DIGEST_HEADER, HOME_LEFT_OUT_HEADER, HaltQuery, HomeQuery, Info, LOG_OFFSET_HEADER, LogQuery,
+    MAX_START_BYTES, Phase, Prefetch, Prefetched, Progress, ReportFormat, Start, Started, Status,
+    StatusExtras, StatusQuery, VERSION, VERSION_HEADER, attempt_named, token,
 };
 use cfleet_service::http::{Input, Path, Query, Rejection, bearer};
 use cfleet_service::{blocking, disk};
-use cfleet_types::{Blob, Fingerprint, UserId};
+use cfleet_types::{Blob, Fingerprint, Image, UserId};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -27,7 +28,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::attempt::Attempt;
 use crate::log::Spool;
-use crate::{Node, metrics, stats};
+use crate::{Node, home, metrics, stats};
 
 /// How long a cfleet start waits for the container before answering with its progress.
 const START_PATIENCE: Duration = Duration::from_secs(1);
@@ -44,9 +45,11 @@ pub fn routes(node: Arc<Node>) -> Router {
         .route("/api/containers/{id}/report", get(|node, id| report(node, id, ReportFormat::Json)))
         .route("/api/containers/{id}/report-html", get(|node, id| report(node, id, ReportFormat::Html)))
         .route("/api/containers/{id}/logs", get(logs))
+        .route("/api/containers/{id}/home", get(home_archive))
         .route("/api/containers/{id}/halt", post(halt))
         .route("/api/containers/{id}/stop", post(stop))
         .route("/api/files/{digest}", head(touch_file).put(keep_file))
+        .route("/api/images", post(prefetch))
         .route("/api/node/stats", get(host_stats))
         .route("/api/node/clean", post(clean))
         .route_layer(middleware::from_fn_with_state(node.clone(), authorize))
@@ -80,11 +83,22 @@ async fn info(State(node): Shared) -> Json<Info> {
     })
 }
 
+fn check_image(node: &Node, image: &Image) -> Reply<()> {
+    let is_allowed = node.settings.image_prefixes.iter().any(|prefix| prefix.allows(image));
+    let detail = || format!("The image {image} is outside this node's `allowed_image_prefix`");
+    is_allowed.then_some(()).ok_or_else(|| Rejection::new(StatusCode::FORBIDDEN, detail()))
+}
+
+async fn prefetch(
+    State(node): Shared,
+    Input(Prefetch { image }): Input<Prefetch>,
+) -> Reply<Json<Prefetched>> {
+    check_image(&node, &image)?;
+    Ok(Json(node.prefetches.request(&node.host, image).await))
+}
+
 async fn start(State(node): Shared, Input(start): Input<Start, MAX_START_BYTES>) -> Reply {
-    if !node.settings.image_prefixes.iter().any(|prefix| prefix.allows(&start.image)) {
-        let detail = format!("The image {} is outside this node's `allowed_image_prefix`", start.image);
-        return Err(Rejection::new(StatusCode::FORBIDDEN, detail));
-    }
+    check_image(&node, &start.image)?;
     let addressee = start.cfleet.as_ref().map(|extras| extras.agent_id);
     if addressee.is_some_and(|agent| agent != node.credentials.agent_id()) {
         return Err(Rejection::new(StatusCode::CONFLICT, "The attempt was placed on another agent"));
@@ -113,7 +127,13 @@ fn status_reply(node: &Node, progress: Progress) -> Json<Status> {
         exists: matches!(progress, Progress::Running | Progress::Exited(_)),
         running: progress == Progress::Running,
         exit_code: if let Progress::Exited(exit) = &progress { exit.code } else { None },
-        cfleet: Some(StatusExtras { agent_id: node.credentials.agent_id(), progress, pulse: None }),
+        cfleet: Some(StatusExtras {
+            agent_id: node.credentials.agent_id(),
+            progress,
+            pulse: None,
+            unconfirmed: None,
+            log_end: None,
+        }),
     })
 }
 
@@ -127,8 +147,10 @@ async fn status(
         timeout(wait.0.min(LONGEST_STATUS_WAIT), changed).await.ok();
     }
     let mut reply = status_reply(&node, progress_of(&node, &id).await?);
-    if let Some(extras) = &mut reply.cfleet {
-        extras.pulse = node.roster.find(&id).and_then(|attempt| attempt.pulse());
+    if let (Some(extras), Some(attempt)) = (&mut reply.cfleet, node.roster.find(&id)) {
+        extras.pulse = attempt.pulse();
+        extras.unconfirmed = attempt.unconfirmed();
+        extras.log_end = Some(attempt.spool.end());
     }
     Ok(reply)
 }
@@ -140,6 +162,7 @@ async fn progress_of(node: &Node, id: &str) -> Reply<Progress> {
         Some(attempt) => {
             timeout(START_PATIENCE, attempt.progress_once(|progress| *progress != Progress::Unknown))
                 .await
+                .map(|_| attempt.report())
                 .map_err(|_| failed(problem.as_deref().unwrap_or("Docker has not answered yet")))
         }
         None => match (node.roster.fate_of(id), problem) {
@@ -182,6 +205,26 @@ async fn logs(State(node): Shared, Path(id): Path<String>, Query(query): Query<L
         (HeaderName::from_static(LOG_OFFSET_HEADER), offset.to_string()),
     ];
     Ok((headers, Body::from_stream(text)).into_response())
+}
+
+async fn home_archive(State(node): Shared, Path(id): Path<String>, Query(query): Query<HomeQuery>) -> Reply {
+    let attempt = find(&node, &id)?;
+    if !attempt.record().has_home {
+        return Err(Rejection::not_found("The container has no home folder"));
+    }
+    let archive = home::pack(&attempt, query.limit).await.map_err(failed)?;
+    // While the data folder is being deleted, the archive may hold only some of the files.
+    if !node.host.layout.is_intact() || !attempt.folder.record().exists() {
+        return Err(failed("the node's data folder is gone"));
+    }
+    let headers = [
+        (HOME_DIGEST_HEADER, archive.digest.to_string()),
+        (HOME_LEFT_OUT_HEADER, archive.left_out.to_string()),
+    ];
+    Ok(match query.known_digest == Some(archive.digest) {
+        true => (StatusCode::NO_CONTENT, headers).into_response(),
+        false => (headers, archive.gzipped).into_response(),
+    })
 }
 
 async fn halt(

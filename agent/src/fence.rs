@@ -1,13 +1,14 @@
-//! The agent's side of the fence: it hands leases to the guard inside a failover container.
+//! The agent's side of the guard: it hands leases to it, and reads its verdict.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
 use std::time::Duration;
 
-use cfleet_guard::{Deadlines, boot_id};
-use cfleet_protocol::Lease;
+use cfleet_guard::{Deadlines, Lease, Verdict};
 use cfleet_service::disk;
+use rustix::fs::StatVfsMountFlags;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::{AttemptFolder, Layout};
@@ -24,23 +25,33 @@ impl BootTime {
     }
 
     /// The coordinator counts the same lease from when the heartbeat arrived, which is later.
-    pub fn plus(self, lease: Lease) -> Deadlines {
+    pub fn plus(self, lease: cfleet_protocol::Lease) -> Deadlines {
         let after = |millis| self.0.saturating_add(Duration::from_millis(millis));
         Deadlines { term: after(lease.term_after_ms), kill: after(lease.kill_after_ms) }
     }
 }
 
-/// Creates the files that the container mounts. The lease starts out expired.
-pub fn prepare(layout: &Layout, folder: &AttemptFolder) -> io::Result<()> {
+/// It changes at every boot, when the boot clock starts again from zero.
+fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+/// The guard is run from the data folder, whose file system may forbid that.
+pub fn can_guard(layout: &Layout) -> bool {
+    !rustix::fs::statvfs(layout.root()).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+/// Creates the files that the container mounts. A lease starts out expired.
+pub fn prepare(layout: &Layout, folder: &AttemptFolder, is_fenced: bool) -> io::Result<()> {
+    let create = |path: &Path, content: &str, mode| {
+        fs::write(path, content)?;
+        fs::set_permissions(path, Permissions::from_mode(mode))
+    };
     install_guard(layout)?;
-    let expired = Deadlines { term: Duration::ZERO, kill: Duration::ZERO };
-    for (path, content, mode) in
-        [(folder.lease(), expired.encode(&boot_id()?), 0o644), (folder.verdict(), String::new(), 0o666)]
-    {
-        fs::write(&path, content)?;
-        fs::set_permissions(&path, Permissions::from_mode(mode))?;
+    if is_fenced {
+        create(&folder.lease(), &Lease::new(&boot_id()?, BootTime::now().0).encode(), 0o644)?;
     }
-    Ok(())
+    create(&folder.verdict(), "", 0o666)
 }
 
 /// Replaces the file, not its content, so guards of an earlier release keep running.
@@ -52,16 +63,25 @@ fn install_guard(layout: &Layout) -> io::Result<()> {
     Ok(())
 }
 
+/// Leaves a lease from an earlier boot as it is, since its container is dead.
 pub fn renew(folder: &AttemptFolder, deadlines: Deadlines) -> io::Result<()> {
-    File::options()
-        .write(true)
-        .open(folder.lease())?
-        .write_all_at(deadlines.encode(&boot_id()?).as_bytes(), 0)
+    let mut lease = read_lease(folder)?;
+    if !lease.is_of_boot(&boot_id()?) {
+        return Err(io::Error::other("the lease is from an earlier boot"));
+    }
+    lease.deadlines = deadlines;
+    File::options().write(true).open(folder.lease())?.write_all_at(lease.encode().as_bytes(), 0)
 }
 
-/// Whether a guarded container's lease ended it, or was itself lost to a reboot or with the disk.
-pub fn has_tripped(folder: &AttemptFolder) -> bool {
-    let is_current = |lease: String| boot_id().is_ok_and(|boot| lease.starts_with(&boot));
-    fs::metadata(folder.verdict()).is_ok_and(|verdict| verdict.len() > 0)
-        || !fs::read_to_string(folder.lease()).is_ok_and(is_current)
+fn read_lease(folder: &AttemptFolder) -> io::Result<Lease> {
+    Lease::decode(&fs::read_to_string(folder.lease())?).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// Returns `None` if there was no guard, it recorded nothing, or its file is lost.
+pub fn verdict(folder: &AttemptFolder) -> Option<Verdict> {
+    Verdict::of_length(fs::metadata(folder.verdict()).ok()?.len())
+}
+
+pub fn has_lease_of_earlier_boot(folder: &AttemptFolder) -> bool {
+    matches!((read_lease(folder), boot_id()), (Ok(lease), Ok(boot)) if !lease.is_of_boot(&boot))
 }

@@ -29,8 +29,8 @@ const LONGEST_WAIT_FOR_REPLY: Duration = Duration::from_secs(5);
 /// How long a replica may stay silent before the next one is asked as well.
 const HEAD_START: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
-/// The longest interval while a backtest has progress to tell.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// The longest interval while a backtest has progress to tell, or a stop can come only in a reply.
+const SHORT_INTERVAL: Duration = Duration::from_secs(5);
 /// Spaces out early heartbeats, so that a burst of exits shares one.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -42,6 +42,8 @@ struct Beater {
     preferred: usize,
     interval: Duration,
     coordinator_is_cfleet: bool,
+    /// Whether the coordinators last said that their calls to this agent fail.
+    is_uncallable: bool,
 }
 
 pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
@@ -62,6 +64,7 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
         preferred: 0,
         interval,
         coordinator_is_cfleet: false,
+        is_uncallable: false,
     };
     // The first heartbeat should already know whether Docker works.
     timeout(HEAD_START, beater.node.roster.survey()).await.ok();
@@ -84,9 +87,11 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
                 .roster
                 .pulses()
                 .values()
-                .any(|pulse| matches!(pulse.activity, Activity::Loading | Activity::Backtesting));
-            let interval =
-                if has_progress { beater.interval.min(PROGRESS_INTERVAL) } else { beater.interval };
+                .any(|pulse| matches!(pulse.activity(), Activity::Loading | Activity::Backtesting));
+            let interval = match has_progress || beater.is_uncallable {
+                true => beater.interval.min(SHORT_INTERVAL),
+                false => beater.interval,
+            };
             timeout_at(began + interval, node.host.news.notified()).await.ok();
         } else {
             sleep_until(began + beater.interval).await;
@@ -104,7 +109,10 @@ impl Beater {
         let (suggested, saved) = match reply.cfleet {
             Some(extras) => {
                 self.node.roster.grant(&extras.granted, sent.plus(extras.lease));
-                if extras.rotate_secret {
+                self.node.roster.halt_known(&extras.halt);
+                let has_become_uncallable = extras.is_uncallable && !self.is_uncallable;
+                self.is_uncallable = extras.is_uncallable;
+                if extras.rotate_secret || has_become_uncallable {
                     self.node.host.news.notify_one();
                 }
                 let saved = self.node.credentials.acknowledged(introduction, extras.rotate_secret);
@@ -183,6 +191,8 @@ impl Beater {
                 certificate: self.node.certificate,
                 inventory: self.node.roster.inventory(),
                 pulses: self.node.roster.pulses(),
+                unconfirmed: Some(self.node.roster.unconfirmed()),
+                ends: if self.is_uncallable { self.node.roster.ends() } else { Default::default() },
             }),
         }
     }

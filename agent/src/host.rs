@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use cfleet_protocol::Refusal;
 use cfleet_service::disk;
 use cfleet_service::loops::Loops;
 use cfleet_types::{AttemptId, MIB};
@@ -18,6 +19,9 @@ use crate::stats::DiskSpace;
 /// Far longer than Docker's deadlines add up to.
 const LONGEST_PASS: Duration = Duration::from_secs(3600);
 
+/// A node takes no work with fewer free inodes than this, or than a twentieth of all on a small disk.
+const MIN_FREE_INODES: u64 = 1000;
+
 pub struct Host {
     pub docker: Engine,
     pub layout: Layout,
@@ -27,6 +31,7 @@ pub struct Host {
     /// Rung when there is something that the coordinator should hear at once.
     pub news: Notify,
     pub trash_waiting: Notify,
+    pub disk_is_short: Notify,
 }
 
 impl Host {
@@ -39,20 +44,42 @@ impl Host {
             min_free_disk_mib: settings.min_free_disk_mib,
             news: Notify::new(),
             trash_waiting: Notify::new(),
+            disk_is_short: Notify::new(),
         }
     }
 
     /// Why this host can take no work at present.
     pub fn problem(&self) -> Option<String> {
-        self.docker.problem().or_else(|| match self.free_mib() {
-            Ok(free) if free >= self.min_free_disk_mib => None,
-            Ok(_) => Some(format!("its disk has less than {} MiB free", self.min_free_disk_mib)),
-            Err(error) => Some(format!("its data folder is unusable: {error}")),
-        })
+        self.blindness().or_else(|| self.disk_shortage(1))
     }
 
-    pub fn free_mib(&self) -> io::Result<u64> {
-        DiskSpace::at(self.layout.root()).map(|space| space.available / MIB as u64)
+    /// Why this host cannot tell what its containers are doing.
+    pub fn blindness(&self) -> Option<String> {
+        let lost = || "its data folder is gone; restart the agent, which then enrols anew".to_owned();
+        self.docker.problem().or_else(|| (!self.layout.is_intact()).then(lost))
+    }
+
+    /// What the disk lacks, if it is to have `margin` times the least that a node needs.
+    pub fn disk_shortage(&self, margin: u64) -> Option<String> {
+        match DiskSpace::at(self.layout.root()) {
+            Err(error) => Some(format!("its data folder is unusable: {error}")),
+            Ok(space) if space.available / (MIB as u64) < self.min_free_disk_mib * margin => {
+                Some(format!("its disk has less than {} MiB free", self.min_free_disk_mib))
+            }
+            Ok(DiskSpace { inodes, .. }) => inodes
+                .filter(|inodes| inodes.available < MIN_FREE_INODES.min(inodes.total / 20) * margin)
+                .map(|_| "its disk has run out of inodes".to_owned()),
+        }
+    }
+
+    /// Finds what would make any start fail.
+    pub async fn check_can_start(&self) -> Result<(), Refusal> {
+        let missing_network = match (self.problem(), &self.limits.network) {
+            (Some(problem), _) => return Err(Refusal::of_all_work(problem)),
+            (None, Some(network)) if self.docker.lacks_network(network).await => network,
+            (None, _) => return Ok(()),
+        };
+        Err(Refusal::of_all_work(format!("Docker has no network {missing_network} (`container.network`)")))
     }
 
     /// Takes a folder out of use at once. Deleting it may take long, and happens later.

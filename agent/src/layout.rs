@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use cfleet_service::disk;
@@ -13,13 +13,13 @@ use cfleet_types::{AttemptId, Fingerprint, Text, UserId};
 
 pub struct Layout {
     root: PathBuf,
-    _claim: File,
+    claim: File,
 }
 
 impl Layout {
     pub fn claim(root: &Path) -> io::Result<Self> {
         disk::create_private_dir(root)?;
-        let layout = Self { root: root.canonicalize()?, _claim: disk::claim_dir(root)? };
+        let layout = Self { root: root.canonicalize()?, claim: disk::claim_dir(root)? };
         for folder in
             [layout.attempts(), layout.tombstones(), layout.caches(), layout.kept_files(), layout.trash()]
         {
@@ -43,6 +43,13 @@ impl Layout {
         }
     }
 
+    /// Whether the folder is still the one that was claimed, and not deleted or hidden by a mount.
+    pub fn is_intact(&self) -> bool {
+        let identity = |found: fs::Metadata| (found.dev(), found.ino());
+        let (claimed, found) = (self.claim.metadata(), fs::metadata(self.root.join("lock")));
+        claimed.map(identity).ok() == found.map(identity).ok() && self.attempts().is_dir()
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -56,7 +63,7 @@ impl Layout {
     }
 
     pub fn attempt(&self, id: AttemptId) -> AttemptFolder {
-        AttemptFolder(self.attempts().join(id.to_string()))
+        AttemptFolder::under(&self.root, id)
     }
 
     pub fn tombstones(&self) -> PathBuf {
@@ -99,6 +106,20 @@ pub fn certificate(root: &Path) -> PathBuf {
 pub struct AttemptFolder(pub PathBuf);
 
 impl AttemptFolder {
+    pub fn under(root: &Path, id: AttemptId) -> Self {
+        Self(root.join("attempts").join(id.to_string()))
+    }
+
+    /// Its mounted part is the container's home folder.
+    pub fn home(&self) -> PathBuf {
+        self.0.join("home")
+    }
+
+    /// `cfleet-agent stop` creates this file.
+    pub fn stop_mark(&self) -> PathBuf {
+        self.0.join("stopped")
+    }
+
     pub fn record(&self) -> PathBuf {
         self.0.join("record.json")
     }
@@ -120,7 +141,7 @@ impl AttemptFolder {
     }
 }
 
-/// The part of an attempt's folder or a cache that a container sees.
+/// The part of an attempt's folder, a home or a cache that a container sees.
 pub fn mounted_part(folder: &Path) -> PathBuf {
     folder.join("files")
 }

@@ -9,10 +9,12 @@ mod credentials;
 mod docker;
 mod fence;
 mod heartbeat;
+mod home;
 mod host;
 mod layout;
 mod log;
 mod metrics;
+mod prefetch;
 mod prune;
 mod roster;
 mod settings;
@@ -37,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 use crate::credentials::Credentials;
 use crate::host::Host;
 use crate::layout::Layout;
+use crate::prefetch::Prefetches;
 use crate::roster::Roster;
 pub use crate::settings::Settings;
 
@@ -62,6 +65,7 @@ struct Node {
     certificate: Option<Fingerprint>,
     host: Arc<Host>,
     roster: Arc<Roster>,
+    prefetches: Prefetches,
     last_heartbeat: Mutex<Option<Result<(), String>>>,
 }
 
@@ -98,6 +102,7 @@ impl Agent {
             certificate,
             host,
             roster,
+            prefetches: Prefetches::default(),
             last_heartbeat: Mutex::default(),
         };
         Ok(Self { node: Arc::new(node), server })

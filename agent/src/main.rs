@@ -31,6 +31,11 @@ enum Command {
     Serve,
     /// Check Docker, the disk, the certificate, the clock, and the way to the coordinators and back
     Doctor,
+    /// Stop a run on this node for good, also while no coordinator can be reached
+    Stop {
+        /// Its name, the start of its id, or its container's name
+        name: cfleet_types::Name,
+    },
     /// Check only that the settings are valid
     Check,
     #[command(flatten)]
@@ -51,6 +56,10 @@ fn main() -> ExitCode {
             Command::Doctor => {
                 installation.become_its_user()?;
                 setup::doctor(&installation, &load(config)?.0).await
+            }
+            Command::Stop { name } => {
+                installation.become_its_user()?;
+                setup::stop(&load(config)?.0, &name).await
             }
             Command::Check | Command::Serve => {
                 installation.become_its_user().and_then(|()| load(config)).map(drop)

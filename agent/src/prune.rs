@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cfleet_service::{blocking, disk};
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use crate::Node;
 use crate::attempt::tombstone;
@@ -22,7 +22,7 @@ pub async fn keep_pruning(node: Arc<Node>) {
     loop {
         let pass = async {
             // Market data can be fetched again, so it goes before the node has to stop taking work.
-            let is_short = host.free_mib()? < settings.min_free_disk_mib * 2;
+            let is_short = host.disk_shortage(2).is_some();
             roster.clean_caches(None, |cache| is_short || is_older(cache, settings.cache_retention)).await?;
             for file in entries(&host.layout.kept_files())? {
                 if is_older(&file, settings.cache_retention.max(INTERVAL)) {
@@ -51,8 +51,9 @@ pub async fn keep_pruning(node: Arc<Node>) {
         if let Err(error) = host.loops.pass("pruner", pass).await {
             tracing::warn!("cannot prune: {error:#}");
         }
-        sleep(host.loops.rest("pruner", INTERVAL.min(settings.cache_retention).min(settings.work_retention)))
-            .await;
+        let pause =
+            host.loops.rest("pruner", INTERVAL.min(settings.cache_retention).min(settings.work_retention));
+        timeout(pause, host.disk_is_short.notified()).await.ok();
     }
 }
 

@@ -7,14 +7,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cfleet_guard::Deadlines;
-use cfleet_protocol::{HaltQuery, Phase, Progress, Pulse, Start, attempt_named, container_name};
+use cfleet_protocol::{
+    ConsoleOptions, HaltQuery, Phase, Progress, Pulse, Start, attempt_named, container_name,
+};
 use cfleet_service::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
 use tokio::time::sleep;
 
 use crate::attempt::tombstone::Tombstone;
 use crate::attempt::{Attempt, Record};
-use crate::docker::{self, Listed};
+use crate::docker::{self, ConsoleLabel, Listed};
 use crate::host::Host;
 use crate::layout::{create_mounted_part, entries};
 
@@ -77,6 +79,7 @@ impl Roster {
             cache: Some(self.host.layout.cache(start.user_id, start.data_scope.as_ref())),
             single_use: start.cfleet.is_some(),
             console: start.cfleet.as_ref().and_then(|extras| extras.console.clone()),
+            has_home: start.cfleet.as_ref().is_some_and(|extras| extras.home.is_some()),
             ..Record::bare(start.kind)
         };
         Ok(self.enlist(start.attempt, record, Some(start)))
@@ -114,8 +117,25 @@ impl Roster {
         self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.pulse()?))).collect()
     }
 
+    pub fn unconfirmed(&self) -> BTreeMap<AttemptId, String> {
+        self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.unconfirmed()?))).collect()
+    }
+
+    pub fn ends(&self) -> BTreeMap<AttemptId, Progress> {
+        self.all()
+            .iter()
+            .map(|attempt| (attempt.id, attempt.report()))
+            .filter(|(_, end)| end.is_over())
+            .collect()
+    }
+
     pub fn grant(&self, granted: &[AttemptId], deadlines: Deadlines) {
         granted.iter().filter_map(|id| self.get(*id)).for_each(|attempt| attempt.grant(deadlines));
+    }
+
+    /// Stops those of the attempts that it holds.
+    pub fn halt_known(&self, unwanted: &[AttemptId]) {
+        unwanted.iter().filter_map(|id| self.get(*id)).for_each(|attempt| attempt.halt());
     }
 
     /// Makes sure that an attempt stops or never starts, even if its start has yet to arrive.
@@ -140,7 +160,12 @@ impl Roster {
         let end = attempt.progress_once(Progress::is_over).await;
         if attempt.record().single_use {
             let tombstone = if end.phase() == Phase::Refused { Tombstone::NeverRan } else { Tombstone::Ran };
-            self.raise(tombstone, attempt.id).await?;
+            // A disk without inodes has no room for a tombstone until the attempt's own files are gone. Until
+            // the caller tries again, the roster and Docker still know the attempt.
+            if let Err(error) = self.raise(tombstone, attempt.id).await {
+                self.host.discard(&attempt.folder.0)?;
+                return Err(error.into());
+            }
         }
         // By id, since a refused attempt's name may belong to someone else's container.
         if let Some(container) = attempt.container_id() {
@@ -189,6 +214,9 @@ impl Roster {
             if let Err(error) = loops.pass("patrol", self.survey()).await {
                 tracing::debug!(%error, "cannot list containers");
             }
+            if self.host.disk_shortage(2).is_some() {
+                self.host.disk_is_short.notify_one();
+            }
             let problem = self.host.problem();
             if problem != known_problem {
                 match &problem {
@@ -209,7 +237,9 @@ impl Roster {
             self.all().into_iter().filter(|attempt| attempt.progress() == Progress::Running).collect();
         let listed = self.host.docker.list().await?;
         for attempt in believed_running {
-            if !listed.iter().any(|container| container.attempt == attempt.id && container.running) {
+            let is_running =
+                listed.iter().any(|container| container.attempt == attempt.id && container.running);
+            if !is_running || attempt.unconfirmed().is_some() {
                 attempt.recheck.notify_one();
             }
         }
@@ -234,7 +264,12 @@ impl Roster {
             _ => {
                 tracing::warn!(container = name, "adopting a container that has no record");
                 create_mounted_part(&self.host.layout.attempt(stray.attempt).0).ok();
-                self.enlist(stray.attempt, Record::bare(stray.kind), None);
+                let record = Record {
+                    console: stray.console.map(|_| ConsoleOptions { secrets: Vec::new() }),
+                    has_lost_secrets: stray.console == Some(ConsoleLabel::WithSecrets),
+                    ..Record::bare(stray.kind)
+                };
+                self.enlist(stray.attempt, record, None);
                 self.host.news.notify_one();
             }
         }

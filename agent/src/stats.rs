@@ -13,6 +13,14 @@ pub struct DiskSpace {
     pub total: u64,
     pub used: u64,
     pub available: u64,
+    /// It is absent on a file system that has no fixed number of inodes.
+    pub inodes: Option<Inodes>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Inodes {
+    pub total: u64,
+    pub available: u64,
 }
 
 impl DiskSpace {
@@ -23,6 +31,7 @@ impl DiskSpace {
             total: bytes(disk.f_blocks),
             used: bytes(disk.f_blocks.saturating_sub(disk.f_bfree)),
             available: bytes(disk.f_bavail),
+            inodes: (disk.f_files > 0).then_some(Inodes { total: disk.f_files, available: disk.f_favail }),
         })
     }
 }

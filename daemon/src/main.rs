@@ -7,6 +7,7 @@ mod copy;
 mod decide;
 mod dev;
 mod mcp;
+mod memory;
 mod metrics;
 mod notify;
 mod replica;
@@ -16,6 +17,7 @@ mod setup;
 mod store;
 mod tasks;
 mod tracker;
+mod turns;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -14,7 +14,7 @@ const ROUTES: &str = "
     agent: POST /api/nodes/register, POST /api/nodes/check
     anyone: GET /api/auth/me, GET /api/cluster, GET /api/events, GET /api/audit, GET /api/tokens, GET /api/notifications,
         POST /api/notifications/read, GET /api/webhooks, GET /api/instances, GET /api/sweeps, GET /api/accounts, GET /api/cbots,
-        GET /api/copy/consent, GET /api/copy/links, GET /api/copy/profiles
+        GET /api/storage, GET /api/copy/consent, GET /api/copy/links, GET /api/copy/profiles
     own: GET /api/instances/{id}, GET /api/instances/{id}/logs, GET /api/instances/{id}/report.json, GET /api/instances/{id}/report.html,
         GET /api/sweeps/{id}, GET /api/sweeps/{id}/ranking, GET /api/sweeps/{id}/ranking.csv, GET /api/sweeps/{id}/ranking.json,
         GET /api/sweeps/{id}/walk-forward, GET /api/sweeps/{id}/members, GET /api/sweeps/{id}/members/{number}/parameters,
@@ -30,7 +30,8 @@ const ROUTES: &str = "
     backtest: POST /api/instances, POST /api/instances/{id}/start, POST /api/instances/{id}/stop, POST /api/sweeps, POST /api/sweeps/{id}/pause,
         POST /api/sweeps/{id}/resume, POST /api/sweeps/{id}/retry, POST /api/sweeps/{id}/cancel, POST /api/cbots,
         PUT /api/cbots/{id}/parameter-sets/{name}, DELETE /api/cbots/{id}/parameter-sets/{name}
-    trade: POST /api/sweeps/{id}/members/{number}/run, POST /api/accounts, PUT /api/accounts/{id}/password, DELETE /api/accounts/{id},
+    trade: GET /api/instances/{id}/home, DELETE /api/instances/{id}/home, POST /api/storage/clear,
+        POST /api/sweeps/{id}/members/{number}/run, POST /api/accounts, PUT /api/accounts/{id}/password, DELETE /api/accounts/{id},
         POST /api/copy/links, POST /api/copy/links/{id}/refresh, POST /api/copy/profiles, POST /api/copy/profiles/{id}/destinations,
         PUT /api/copy/profiles/{id}/destinations/{destination}, POST /api/copy/profiles/{id}/journal/{entry}/resolve,
         PUT /api/copy/profiles/{id}/destinations/{destination}/symbols, POST /api/copy/profiles/{id}/destinations/{destination}/reset-guards,
@@ -81,6 +82,7 @@ fn body(route: &str, nowhere: &str) -> Value {
         "accounts" => json!({"number": 7, "ctid": "made", "password": "p"}),
         "profiles" => json!({"name": "made", "source": 1001}),
         "symbols" => json!({"csv": ""}),
+        "clear" => json!({"olderThan": "1d"}),
         "lock" => json!({"duration": "0s"}),
         "destinations" => json!({"account": 2001}),
         "users" => json!({"email": "made@example.com", "password": PASSWORD}),

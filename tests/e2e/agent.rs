@@ -129,9 +129,7 @@ async fn without_root_it_reads_and_removes_what_a_root_container_leaves() {
     ))
     .await;
     let mut command = std::process::Command::new(copy);
-    command
-        .args(original.get_args())
-        .envs(original.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    command.args(original.get_args()).envs(cfleet_tests::variables_of(&original));
     command
         .uid(shell("id -u nobody").await.parse().unwrap())
         .gid(shell("stat -Lc %g /var/run/docker.sock").await.parse().unwrap());

@@ -11,16 +11,20 @@ use serde_json::json;
 
 use crate::{Small, container};
 
-fn refusal(status: StatusCode, message: &str) -> Response {
+pub fn refusal(status: StatusCode, message: &str) -> Response {
     (status, Json(json!({"message": message}))).into_response()
 }
 
-/// Whatever `script` leaves unanswered goes to the real engine.
-async fn behind<F>(script: impl Fn(Call) -> F + Clone + Send + Sync + 'static) -> (Small, Fake)
+/// Starts a node whose engine is behind `script`. Whatever that leaves unanswered goes to the real engine.
+pub async fn agent_behind<F>(
+    rig: &Rig,
+    api: &Api,
+    name: &str,
+    script: impl Fn(Call) -> F + Clone + Send + Sync + 'static,
+) -> (Process, Fake)
 where
     F: Future<Output = Option<Response>> + Send + 'static,
 {
-    let rig = Rig::new().await;
     let front = Fake::start(rig.address(), move |call| {
         let scripted = script(call.clone());
         async move {
@@ -31,8 +35,16 @@ where
         }
     })
     .await;
+    (rig.agent(name, api, &[("DOCKER_HOST", &front.url.replace("http", "tcp"))]).await, front)
+}
+
+async fn behind<F>(script: impl Fn(Call) -> F + Clone + Send + Sync + 'static) -> (Small, Fake)
+where
+    F: Future<Output = Option<Response>> + Send + 'static,
+{
+    let rig = Rig::new().await;
     let (replica, api) = rig.replica(&[]).await;
-    let agent = rig.agent("n1", &api, &[("DOCKER_HOST", &front.url.replace("http", "tcp"))]).await;
+    let (agent, front) = agent_behind(&rig, &api, "n1", script).await;
     (Small { agent, replica, api, rig }, front)
 }
 
@@ -100,7 +112,8 @@ async fn a_slow_pull_is_progress_and_an_error_in_its_stream_is_its_failure() {
     let (Small { api, .. }, _front) = &behind(async |call| {
         let progress =
             r#"{"status":"Downloading","id":"a","progressDetail":{"current":5242880,"total":9000000}}"#;
-        let failure = r#"{"errorDetail":{"message":"the registry ran dry"},"error":"the registry ran dry"}"#;
+        let failure =
+            r#"{"errorDetail":{"message":"a layer was not found"},"error":"a layer was not found"}"#;
         let endless = futures_util::StreamExt::chain(
             futures_util::stream::iter([Ok::<_, std::io::Error>(format!("{progress}\n"))]),
             futures_util::stream::pending(),
@@ -112,7 +125,7 @@ async fn a_slow_pull_is_progress_and_an_error_in_its_stream_is_its_failure() {
         }
     })
     .await;
-    assert!(failure_of(api, json!({"pull": true})).await.contains("the registry ran dry"));
+    assert!(failure_of(api, json!({"pull": true})).await.contains("a layer was not found"));
     let slow = api.submit("backtest", "true", json!({"pull": true})).await;
     api.until_waiting(&slow, "5 MiB so far").await;
     api.post(&format!("{slow}/stop"), json!({})).await.ok();

@@ -1,25 +1,12 @@
 //! A live container is not a working cBot. These use the stand-in for cTrader's image.
 
-use cfleet_tests::{Api, Rig, items, text};
-use serde_json::{Value, json};
+use cfleet_tests::{Rig, items, text};
+use serde_json::json;
 
 use crate::{Small, timeline};
 
 const PATIENCE: cfleet_tests::Settings =
     &[("health.unhealthy_after", "2s"), ("health.stall_after", "8s"), ("health.report_grace", "1s")];
-
-async fn act(api: &Api, kind: &str, act: &str, mut request: Value) -> String {
-    let dates = (kind == "backtest").then_some([("from", "2025-01-01"), ("to", "2025-01-10")]);
-    for (key, value) in
-        [("kind", kind), ("cbot", "demo"), ("account", "123"), ("symbol", "EURUSD"), ("period", "h1")]
-            .into_iter()
-            .chain(dates.into_iter().flatten())
-    {
-        request[key] = json!(value);
-    }
-    request["parameters"]["Act"] = json!(act);
-    format!("/api/instances/{}", text(&api.post("/api/instances", request).await.ok()["id"]))
-}
 
 fn bring_back(rig: &Rig) {
     for attempt in rig.path("n1/attempts").read_dir().unwrap() {
@@ -33,9 +20,9 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
     api.add_cbot().await;
     let secret = json!({"parameters": {"Note": "connection"}, "secretParameters": ["Note"]});
     let (well, looping, blip) = (
-        act(api, "run", "normal", json!({})).await,
-        act(api, "run", "login-loop", json!({})).await,
-        act(api, "run", "blip", secret).await,
+        api.act("run", "normal", json!({})).await,
+        api.act("run", "login-loop", json!({})).await,
+        api.act("run", "blip", secret).await,
     );
     for (route, activity) in [(&looping, "failingLogin"), (&blip, "reconnecting")] {
         let run = api.once(route, "is unhealthy", |run| run["isUnhealthy"] == true).await;
@@ -59,13 +46,9 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
 async fn an_unhealthy_run_is_restarted_if_asked_and_left_running_at_the_limit() {
     let Small { api, .. } = &Small::start(PATIENCE, &[]).await;
     api.add_cbot().await;
-    let route = act(
-        api,
-        "run",
-        "login-loop",
-        json!({"restart": {"limit": 1, "delay": "100ms", "whenUnhealthy": true}}),
-    )
-    .await;
+    let route = api
+        .act("run", "login-loop", json!({"restart": {"limit": 1, "delay": "100ms", "whenUnhealthy": true}}))
+        .await;
     api.until_attempt_runs(&route, 2).await;
     let run = api.once(&route, "is unhealthy again", |run| run["isUnhealthy"] == true).await;
     assert_eq!(json!([run["state"], items(&run["attempts"]).len()]), json!(["running", 2]));
@@ -77,10 +60,10 @@ async fn a_backtest_that_hangs_after_its_report_completes_and_one_that_stalls_or
     let Small { api, .. } = &Small::start(PATIENCE, &[]).await;
     api.add_cbot().await;
     let (hung, frozen) = (
-        act(api, "backtest", "hang-after-report", json!({})).await,
-        act(api, "backtest", "freeze", json!({})).await,
+        api.act("backtest", "hang-after-report", json!({})).await,
+        api.act("backtest", "freeze", json!({})).await,
     );
-    let slow = act(api, "backtest", "normal", json!({"parameters": {"StepMillis": 1200}})).await;
+    let slow = api.act("backtest", "normal", json!({"parameters": {"StepMillis": 1200}})).await;
     let endless = api.submit("backtest", "sleep 999", json!({"timeLimit": "1s"})).await;
 
     api.once(&frozen, "shows its progress", |backtest| {

@@ -4,12 +4,8 @@ use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cfleet_tests::{Api, FAST_TIMERS, Fake, Rig, shell, text, tool, until};
+use cfleet_tests::{FAST_TIMERS, Fake, Rig, shell, text, tool, until};
 use serde_json::json;
-
-async fn messages(api: &Api) -> Vec<String> {
-    api.all("/api/notifications", "").await.iter().rev().map(|one| text(&one["message"]).to_owned()).collect()
-}
 
 #[tokio::test]
 async fn failures_reach_a_webhook_signed_in_order_and_once_through_an_outage_and_two_replicas() {
@@ -47,7 +43,7 @@ async fn failures_reach_a_webhook_signed_in_order_and_once_through_an_outage_and
     );
     assert_eq!(BTreeSet::from_iter(calls.iter().map(|call| &call.headers["webhook-id"])).len(), 3);
     assert_eq!(
-        (messages(&user).await, messages(&owner).await),
+        (user.notifications().await, owner.notifications().await),
         (["a", "b", "c"].map(told).into(), vec!["Node n1 registered".into()])
     );
     assert!(!listed.to_string().contains("s3cret") && listed["items"][0]["problem"].is_null());
@@ -100,29 +96,32 @@ async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaim
     for told in [2, 4, 4] {
         agent.freeze();
         api.until_reachable("n1", false).await;
-        until("it is told", async || messages(&api).await.len() >= told).await;
+        until("it is told", async || api.notifications().await.len() >= told).await;
         agent.thaw();
         api.until_reachable("n1", true).await;
     }
     // News is told in order, so once this is there, whatever is missing is being held back.
     api.submit("backtest", "exit 1", json!({})).await;
     until("the failure is told", async || {
-        messages(&api).await.last().is_some_and(|last| last.contains("failed"))
+        api.notifications().await.last().is_some_and(|last| last.contains("failed"))
     })
     .await;
-    let told = messages(&api).await;
+    let told = api.notifications().await;
     assert!(told.len() == 5 && told[3] == "Node n1 went offline", "{told:?}");
     rig.postgres
         .query("update news set told_at = told_at - interval '10 minutes' where topic is not null")
         .await;
     until("the latest is told", async || {
-        messages(&api).await.last().is_some_and(|last| last.starts_with("Node n1 came online (the last of"))
+        api.notifications()
+            .await
+            .last()
+            .is_some_and(|last| last.starts_with("Node n1 came online (the last of"))
     })
     .await;
 
     user.run_bot(json!({"name": "bot", "onNodeLoss": "failover"})).await;
     agent.kill().await;
     let reclaimed =
-        "The run bot: Node unreachable - instance reclaimed; its lease has ended, so it fails over";
-    until("its user is told", async || messages(&user).await == [reclaimed]).await;
+        "The run bot: Node unreachable - instance reclaimed; its lease has ended, so it fails over in 1s";
+    until("its user is told", async || user.notifications().await == [reclaimed]).await;
 }

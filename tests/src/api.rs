@@ -1,5 +1,6 @@
 //! A client of the public API that knows only its JSON, as a user's program would.
 
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
@@ -50,15 +51,21 @@ pub fn items(value: &Value) -> &[Value] {
     value.get("items").unwrap_or(value).as_array().unwrap()
 }
 
+fn client(headers: HeaderMap) -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).default_headers(headers);
+    builder.tls_danger_accept_invalid_certs(true).build().unwrap()
+}
+
 impl Api {
+    /// It names no version, as the clients of release 0.1.0 do.
     pub fn new(url: &str, token: &str) -> Self {
-        let http = reqwest::Client::builder()
-            .no_proxy()
-            .pool_max_idle_per_host(0)
-            .tls_danger_accept_invalid_certs(true)
-            .build()
-            .unwrap();
-        Self { url: url.to_owned(), token: token.to_owned(), http }
+        Self { url: url.to_owned(), token: token.to_owned(), http: client(HeaderMap::new()) }
+    }
+
+    /// The same caller, asking for version 2 of the API.
+    pub fn in_version_2(&self) -> Self {
+        let version = (HeaderName::from_static("cfleet-api-version"), HeaderValue::from(2));
+        Self { http: client(HeaderMap::from_iter([version])), ..self.clone() }
     }
 
     /// Waits for the replica to come up.
@@ -141,6 +148,18 @@ impl Api {
         format!("/api/instances/{}", text(&self.post("/api/instances", options).await.ok()["id"]))
     }
 
+    /// Submits the cBot `demo`, which is to act out a failure, and returns the instance's route.
+    pub async fn act(&self, kind: &str, act: &str, mut request: Value) -> String {
+        let dates = (kind == "backtest").then_some([("from", "2025-01-01"), ("to", "2025-01-10")]);
+        let usual =
+            [("kind", kind), ("cbot", "demo"), ("account", "123"), ("symbol", "EURUSD"), ("period", "h1")];
+        for (key, value) in usual.into_iter().chain(dates.into_iter().flatten()) {
+            request.as_object_mut().unwrap().entry(key).or_insert(json!(value));
+        }
+        request["parameters"]["Act"] = json!(act);
+        format!("/api/instances/{}", text(&self.post("/api/instances", request).await.ok()["id"]))
+    }
+
     /// Submits a run that goes on until it is stopped, and waits until it is running.
     pub async fn run_bot(&self, options: Value) -> (String, Value) {
         let route = self
@@ -213,6 +232,30 @@ impl Api {
         for _ in 0..count {
             last = self.once(&route, "reports", |node| node["lastSeenAt"] != last["lastSeenAt"]).await;
         }
+    }
+
+    /// The messages of the caller's notifications, oldest first.
+    pub async fn notifications(&self) -> Vec<String> {
+        let all = self.all("/api/notifications", "").await;
+        all.iter().rev().map(|one| text(&one["message"]).to_owned()).collect()
+    }
+
+    /// Waits for a notification that has all these words.
+    pub async fn until_notified(&self, words: &[&str]) {
+        let mut seen = 0;
+        crate::until(&format!("a notification says {words:?}"), async || {
+            let messages = self.notifications().await;
+            messages
+                .iter()
+                .skip(std::mem::replace(&mut seen, messages.len()))
+                .for_each(|new| println!("told: {new}"));
+            messages.iter().any(|message| words.iter().all(|word| message.contains(word)))
+        })
+        .await;
+    }
+
+    pub async fn until_trading(&self, route: &str) -> Value {
+        self.once(route, "is trading", |run| run["activity"] == "trading").await
     }
 
     pub async fn count_events(&self, kind: &str) -> usize {

@@ -72,11 +72,11 @@ impl Engine {
         self.folder.join("engine.sock")
     }
 
-    /// A link to the socket, which is missing from a stop until [`Self::admit_agents`].
     pub async fn load_stand_in(&self) {
         docker(&format!("save {STAND_IN}:test | docker --host {} load", self.docker_host())).await;
     }
 
+    /// A link to the socket, which is missing from a stop until [`Self::admit_agents`].
     pub fn docker_host(&self) -> String {
         format!("unix://{}/agent.sock", self.folder.display())
     }

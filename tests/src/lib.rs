@@ -8,6 +8,7 @@ mod api;
 pub mod bench;
 mod browser;
 pub mod copy;
+mod disk;
 mod docker;
 pub mod drill;
 mod fake;
@@ -16,6 +17,7 @@ mod postgres;
 mod process;
 mod proxy;
 mod rig;
+pub mod upgrade;
 
 use std::time::Duration;
 
@@ -23,11 +25,12 @@ use tokio::time::{Instant, sleep};
 
 pub use crate::api::{Api, Reply, items, text};
 pub use crate::browser::Browser;
+pub use crate::disk::Disk;
 pub use crate::docker::{BUSYBOX, Engine, STAND_IN, docker};
 pub use crate::fake::{Call, Fake};
 pub use crate::machine::Machine;
 pub use crate::postgres::Postgres;
-pub use crate::process::{Process, program, shell, tool};
+pub use crate::process::{Process, program, shell, tool, variables_of};
 pub use crate::proxy::{Link, Proxy, balance};
 pub use crate::rig::{FAST_TIMERS, JOIN_TOKEN, OWNER, PASSWORD, Rig, SECRET_KEY, Settings};
 

@@ -1,5 +1,6 @@
 //! Child processes that end with their handle.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -26,6 +27,11 @@ pub async fn shell(script: &str) -> String {
     let output = tokio::process::Command::new("sh").args(["-ec", script]).output().await.unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+/// The variables that have been set for a command.
+pub fn variables_of(command: &Command) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    command.get_envs().filter_map(|(key, value)| Some((key, value?)))
 }
 
 pub struct Process {
@@ -79,6 +85,14 @@ impl Process {
     pub fn revive(&mut self) {
         assert!(!self.is_alive());
         self.child = self.command.spawn().unwrap();
+    }
+
+    /// Starts another program with the same arguments and variables.
+    pub fn revive_as(&mut self, program: &Path) {
+        assert!(!self.is_alive());
+        let mut command = Command::new(program);
+        command.args(self.command.get_args()).env_clear().envs(variables_of(&self.command));
+        *self = Self::spawn(command, &self.log);
     }
 
     pub fn is_alive(&mut self) -> bool {

@@ -26,6 +26,7 @@ pub struct Proxy {
     pub address: SocketAddr,
     link: watch::Sender<Link>,
     accepted: Arc<AtomicUsize>,
+    replied: Arc<AtomicUsize>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -33,17 +34,17 @@ impl Proxy {
     pub async fn start(address: SocketAddr, target: SocketAddr) -> Self {
         let (listener, (link, watched)) =
             (TcpListener::bind(address).await.unwrap(), watch::channel(Link::Open));
-        let accepted = Arc::new(AtomicUsize::new(0));
-        let counter = accepted.clone();
+        let [accepted, replied] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
+        let (counter, byte_counter) = (accepted.clone(), replied.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((near, _)) = listener.accept().await {
                 counter.fetch_add(1, Ordering::Relaxed);
                 while connections.try_join_next().is_some() {}
-                connections.spawn(connect(near, target, watched.clone()));
+                connections.spawn(connect(near, target, watched.clone(), byte_counter.clone()));
             }
         });
-        Self { address, link, accepted, _task: AbortOnDropHandle::new(task) }
+        Self { address, link, accepted, replied, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn url(&self) -> String {
@@ -55,26 +56,39 @@ impl Proxy {
         self.accepted.load(Ordering::Relaxed)
     }
 
+    pub fn bytes_replied(&self) -> usize {
+        self.replied.load(Ordering::Relaxed)
+    }
+
     pub fn set(&self, link: Link) {
         self.link.send_replace(link);
     }
 }
 
-async fn connect(near: TcpStream, target: SocketAddr, link: watch::Receiver<Link>) -> std::io::Result<()> {
+async fn connect(
+    near: TcpStream,
+    target: SocketAddr,
+    link: watch::Receiver<Link>,
+    replied: Arc<AtomicUsize>,
+) -> std::io::Result<()> {
     let far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
-    tokio::try_join!(relay(from_near, to_far, link.clone(), false), relay(from_far, to_near, link, true))
-        .map(drop)
+    tokio::try_join!(
+        relay(from_near, to_far, link.clone(), None),
+        relay(from_far, to_near, link, Some(&replied))
+    )
+    .map(drop)
 }
 
+/// `replied` counts the bytes in the direction of replies, and is absent in the other.
 async fn relay(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
     mut link: watch::Receiver<Link>,
-    is_reply: bool,
+    replied: Option<&AtomicUsize>,
 ) -> std::io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
+    let (mut buffer, is_reply) = (vec![0; 64 * 1024], replied.is_some());
     loop {
         let length = from.read(&mut buffer).await;
         let state = *link.wait_for(|link| *link != Link::Silent).await.map_err(std::io::Error::other)?;
@@ -85,7 +99,10 @@ async fn relay(
         }
         match length? {
             0 => return Ok(()),
-            length => to.write_all(&buffer[..length]).await?,
+            length => {
+                replied.inspect(|count| _ = count.fetch_add(length, Ordering::Relaxed));
+                to.write_all(&buffer[..length]).await?;
+            }
         }
     }
 }

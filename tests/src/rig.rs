@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
-use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program, shell};
+use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program, shell, variables_of};
 
 pub const OWNER: &str = "owner@example.com";
 pub const PASSWORD: &str = "the owner's password";
@@ -28,6 +28,9 @@ pub const FAST_TIMERS: Settings = &[
 
 pub struct Rig {
     pub postgres: Postgres,
+    /// Where `cfleet`, `cfleetd` and `cfleet-agent` are taken from. The variable `CFLEET_PROGRAMS` sets this, so that
+    /// a test or a drill can be tried on another release.
+    pub programs: PathBuf,
     host: Ipv4Addr,
     next_port: AtomicU16,
     folder: TempDir,
@@ -44,7 +47,9 @@ impl Rig {
             .unwrap();
         let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
         let postgres = Postgres::create(&folder.path().join("postgres"), (host, 15432).into()).await;
-        Self { postgres, host, next_port: 20_000.into(), folder }
+        let programs = std::env::var_os("CFLEET_PROGRAMS")
+            .map_or_else(|| program("cfleetd").with_file_name(""), PathBuf::from);
+        Self { postgres, programs, host, next_port: 20_000.into(), folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -103,6 +108,21 @@ impl Rig {
         self.command("cfleet-agent", &["serve"], "CFLEET_AGENT_", &[&defaults, settings].concat())
     }
 
+    /// Runs a subcommand of `cfleet-agent` with a node's settings, and returns what it prints.
+    pub async fn on_node(
+        &self,
+        name: &str,
+        arguments: &[&str],
+        settings: Settings<'_>,
+    ) -> Result<String, String> {
+        let service = self.agent_command(name, self.address(), "", settings);
+        let mut command = tokio::process::Command::new(service.get_program());
+        command.args(arguments).env_clear().envs(variables_of(&service));
+        let output = command.output().await.unwrap();
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
     pub fn agent_at(&self, name: &str, address: SocketAddr, main_url: &str, settings: Settings) -> Process {
         Process::spawn(
             self.agent_command(name, address, main_url, settings),
@@ -138,7 +158,7 @@ impl Rig {
     }
 
     fn command(&self, name: &str, arguments: &[&str], prefix: &str, settings: Settings) -> Command {
-        let mut command = Command::new(program(name));
+        let mut command = Command::new(self.programs.join(name));
         command.args(arguments).env_clear().env("HOME", self.path("home")).env("PATH", "/usr/bin:/bin");
         for (key, value) in settings {
             let is_variable = key.starts_with(|first: char| first.is_uppercase());

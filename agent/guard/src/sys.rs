@@ -1,13 +1,15 @@
 //! The few system calls that `std` lacks, for 64-bit Linux.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_long, c_ulong, c_void};
+use std::ffi::{c_int, c_long, c_ulong};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
-use std::ptr::null_mut;
+
 use std::time::Duration;
 
+const SIGINT: c_int = 2;
+const SIGQUIT: c_int = 3;
 pub const SIGTERM: c_int = 15;
 const SIGCHLD: c_int = 17;
 const SIG_SETMASK: c_int = 2;
@@ -27,17 +29,39 @@ struct Timespec {
     nanos: c_long,
 }
 
+/// The C library's `siginfo_t`.
+#[derive(Default)]
+#[repr(C, align(8))]
+struct SignalInfo {
+    header: [c_int; 4],
+    sender: c_int,
+    rest: [c_int; 27],
+}
+
 unsafe extern "C" {
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     safe fn waitpid(pid: c_int, status: &mut c_int, options: c_int) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut Timespec) -> c_int;
     safe fn sigprocmask(how: c_int, set: &SignalSet, old: Option<&mut SignalSet>) -> c_int;
-    fn sigtimedwait(set: &SignalSet, info: *mut c_void, timeout: &Timespec) -> c_int;
+    safe fn sigtimedwait(set: &SignalSet, info: &mut SignalInfo, timeout: &Timespec) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
 }
 
 #[derive(Clone, Copy)]
 pub struct Pid(c_int);
+
+#[derive(Clone, Copy)]
+pub struct Signal {
+    pub number: c_int,
+    /// It is zero for a process outside the container.
+    sender: c_int,
+}
+
+impl Signal {
+    pub fn is_stop_from_outside(self) -> bool {
+        self.sender == 0 && [SIGTERM, SIGINT, SIGQUIT].contains(&self.number)
+    }
+}
 
 pub fn boot_clock() -> Duration {
     let mut time = Timespec { seconds: 0, nanos: 0 };
@@ -55,8 +79,12 @@ pub fn refuse_tracing() {
 }
 
 /// From here on this process receives signals only through [`next_signal`].
-pub fn spawn_with_signals_held(command: &mut Command) -> io::Result<Pid> {
+pub fn hold_signals() {
     sigprocmask(SIG_SETMASK, &ALL_SIGNALS, None);
+}
+
+/// The new process receives signals as usual.
+pub fn spawn(command: &mut Command) -> io::Result<Pid> {
     let release = || {
         sigprocmask(SIG_SETMASK, &NO_SIGNALS, None);
         Ok(())
@@ -67,11 +95,11 @@ pub fn spawn_with_signals_held(command: &mut Command) -> io::Result<Pid> {
 }
 
 /// Waits for a signal to pass on. Also returns early, with `None`, when a process has exited.
-pub fn next_signal(patience: Duration) -> Option<c_int> {
-    let timeout = Timespec { seconds: patience.as_secs() as c_long, nanos: patience.subsec_nanos().into() };
-    // SAFETY: `info` may be null.
-    let signal = unsafe { sigtimedwait(&ALL_SIGNALS, null_mut(), &timeout) };
-    (signal > 0 && signal != SIGCHLD).then_some(signal)
+pub fn next_signal(timeout: Duration) -> Option<Signal> {
+    let timeout = Timespec { seconds: timeout.as_secs() as c_long, nanos: timeout.subsec_nanos().into() };
+    let mut info = SignalInfo::default();
+    let number = sigtimedwait(&ALL_SIGNALS, &mut info, &timeout);
+    (number > 0 && number != SIGCHLD).then_some(Signal { number, sender: info.sender })
 }
 
 pub fn signal(process: Pid, signal: c_int) {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use cfleet_types::{
-    Activity, AgentId, AttemptId, Blob, EnvName, FileName, Fingerprint, Image, Kind, Secret, Span, Text,
-    UserId, keyword,
+    AgentId, AttemptId, Blob, EnvName, FileName, Fingerprint, Image, Kind, Secret, Span, Text, UserId,
+    keyword,
 };
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Exit, Pulse};
 
 /// The body of `POST /api/containers`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -51,22 +52,46 @@ pub struct StartExtras {
     pub kept_files: BTreeMap<FileName, Fingerprint>,
     /// Present when the container is cTrader's console with a cBot.
     pub console: Option<ConsoleOptions>,
+    /// Present when the container is to have a home folder that the coordinator keeps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Home>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Home {
+    /// What the folder starts with, as a gzipped tar archive.
+    pub archive: Option<Blob>,
+}
+
+/// The query of `GET /api/containers/{id}/home`. The reply is a gzipped tar archive, or empty if the folder is.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HomeQuery {
+    /// The largest files are left out until the rest fit in this many bytes.
+    pub limit: usize,
+    /// If the folder still has this digest, the reply is 204.
+    pub known_digest: Option<Fingerprint>,
+}
+
+/// The body of `POST /api/images`, which has the agent pull an image that it lacks.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prefetch {
+    pub image: Image,
+}
+
+/// The reply to a [`Prefetch`]. A failure is told once, and the next request pulls anew.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "camelCase")]
+pub enum Prefetched {
+    Pulling,
+    Present,
+    Failed(Refusal),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ConsoleOptions {
     /// Masked wherever they appear in the log.
     pub secrets: Vec<Secret>,
-}
-
-/// How a cBot is doing.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Pulse {
-    pub activity: Activity,
-    pub percent: Option<u8>,
-    /// Since a backtest last advanced, or a run began or ceased to trade. At most since the agent started.
-    pub unchanged_for: Span,
 }
 
 fn capitalised<S: Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {
@@ -115,6 +140,12 @@ pub struct StatusExtras {
     pub progress: Progress,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pulse: Option<Pulse>,
+    /// Why the agent cannot confirm that the container is as `progress` has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unconfirmed: Option<String>,
+    /// The length of its log so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_end: Option<u64>,
 }
 
 /// How far an attempt has come on its node. It only moves forward.
@@ -167,39 +198,20 @@ impl Progress {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Exit {
-    pub code: Option<i32>,
-    pub cause: ExitCause,
-    /// By the node's clock.
-    pub finished_at: Option<DateTime<Utc>>,
-}
-
-keyword! {
-    ExitCause {
-        /// The process ended by itself, or by a signal that the agent did not send.
-        Own = "own",
-        Halted = "halted",
-        OutOfMemory = "outOfMemory",
-        /// Its lease ran out and the guard ended it.
-        Fenced = "fenced",
-        /// Something other than the agent removed the container.
-        Vanished = "vanished",
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Refusal {
     pub blame: Blame,
     pub reason: String,
+    /// Whether the node could not start any other work either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub affects_all_work: bool,
 }
 
 keyword! {
     /// Whose fault a refusal is, which decides whether the work is tried elsewhere.
     Blame {
-        /// The instance cannot start as it is specified: a missing image, a bad command.
+        /// Docker or the registry found fault with the request. Another node may not.
         Instance = "instance",
-        /// This node cannot start anything at present.
+        /// The fault is this node's, or that of its way to the registry.
         Node = "node",
         /// The start was called off or interrupted.
         Nobody = "nobody",
@@ -208,7 +220,11 @@ keyword! {
 
 impl Refusal {
     pub fn new(blame: Blame, reason: impl Into<String>) -> Self {
-        Self { blame, reason: reason.into() }
+        Self { blame, reason: reason.into(), affects_all_work: false }
+    }
+
+    pub fn of_all_work(reason: impl Into<String>) -> Self {
+        Self { affects_all_work: true, ..Self::new(Blame::Node, reason) }
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cfleet_types::{
     AgentId, AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Label, Mode, Name, NodeId, Secret,
-    SessionId,
+    SessionId, tolerant,
 };
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Phase, Pulse};
+use crate::{Phase, Progress, Pulse};
 
 /// The capacity of a node that announces none.
 pub const DEFAULT_MAX_INSTANCES: i32 = 10;
@@ -47,6 +47,27 @@ pub struct HeartbeatExtras {
     /// Of the cBots that are running.
     #[serde(default)]
     pub pulses: BTreeMap<AttemptId, Pulse>,
+    /// The attempts whose phase the agent cannot confirm, each with the reason.
+    #[serde(default)]
+    pub unconfirmed: Option<BTreeMap<AttemptId, String>>,
+    /// How attempts have ended. They are sent only while the reply says `isUncallable`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = Object)]
+    pub ends: BTreeMap<AttemptId, Progress>,
+}
+
+impl HeartbeatExtras {
+    /// An agent of release 0.1.0 tells of this only in its `problem`.
+    pub fn unconfirmed(&self) -> BTreeMap<AttemptId, String> {
+        self.unconfirmed.clone().unwrap_or_else(|| {
+            let is_blinding = |problem: &&String| {
+                ["Docker is un", "its data folder is unusable"].iter().any(|start| problem.starts_with(start))
+            };
+            let live = self.inventory.iter().filter(|(_, phase)| **phase <= Phase::Running);
+            live.filter_map(|(id, _)| Some((*id, self.agent.problem.as_ref().filter(is_blinding)?.clone())))
+                .collect()
+        })
+    }
 }
 
 /// What a cfleet agent adds to both its heartbeat and `GET /api/info`.
@@ -56,7 +77,7 @@ pub struct AgentProfile {
     pub agent_id: AgentId,
     pub session_id: SessionId,
     pub version: Name,
-    #[serde(deserialize_with = "known_capabilities")]
+    #[serde(deserialize_with = "tolerant::list")]
     pub capabilities: BTreeSet<Capability>,
     pub image_prefixes: Vec<ImagePrefix>,
     #[serde(default)]
@@ -66,11 +87,6 @@ pub struct AgentProfile {
     /// Why the node can take no work at present.
     pub problem: Option<String>,
     pub clock: DateTime<Utc>,
-}
-
-/// A newer agent may announce capabilities that this release has no use for.
-fn known_capabilities<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<Capability>, D::Error> {
-    Ok(Vec::<String>::deserialize(deserializer)?.iter().filter_map(|name| name.parse().ok()).collect())
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -94,6 +110,12 @@ pub struct ReplyExtras {
     /// Asks the agent for a new secret.
     #[serde(default)]
     pub rotate_secret: bool,
+    /// Attempts that are to be stopped, in case the call that says so does not get through.
+    #[serde(default)]
+    pub halt: Vec<AttemptId>,
+    /// The coordinators' calls to this agent fail, so its heartbeats should carry `ends`.
+    #[serde(default)]
+    pub is_uncallable: bool,
 }
 
 /// How long a granted attempt may run, counted from when the heartbeat was sent.

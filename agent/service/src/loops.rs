@@ -18,11 +18,14 @@ use crate::metrics::{self, Label};
 
 const PULSE: Duration = Duration::from_secs(2);
 const SLACK: Duration = Duration::from_secs(10);
+const FAILING_AFTER: u32 = 3;
 
 pub struct Loops {
     longest_pass: Duration,
     /// By when each must next show a sign of life.
     due: Mutex<BTreeMap<&'static str, Instant>>,
+    /// How many of its latest passes have failed in a row.
+    failures_in_a_row: Mutex<BTreeMap<&'static str, u32>>,
     passes: Family<Label, Histogram, fn() -> Histogram>,
     failures: Family<Label, Counter>,
 }
@@ -30,7 +33,13 @@ pub struct Loops {
 impl Loops {
     pub fn new(longest_pass: Duration) -> Self {
         let passes = Family::new_with_constructor(metrics::durations as fn() -> _);
-        Self { longest_pass, due: Mutex::default(), passes, failures: Family::default() }
+        Self {
+            longest_pass,
+            due: Mutex::default(),
+            failures_in_a_row: Mutex::default(),
+            passes,
+            failures: Family::default(),
+        }
     }
 
     pub async fn pass<T, E>(
@@ -50,6 +59,9 @@ impl Loops {
         let label = [("loop", name.to_owned())];
         self.passes.get_or_create(&label).observe(began.elapsed().as_secs_f64());
         self.failures.get_or_create(&label).inc_by(outcome.is_err().into());
+        let mut in_a_row = lock(&self.failures_in_a_row);
+        let count = in_a_row.entry(name).or_default();
+        *count = if outcome.is_err() { count.saturating_add(1) } else { 0 };
         outcome
     }
 
@@ -62,6 +74,15 @@ impl Loops {
     pub fn stuck(&self) -> Vec<&'static str> {
         let now = Instant::now();
         lock(&self.due).iter().filter(|(_, due)| **due < now).map(|(name, _)| *name).collect()
+    }
+
+    /// The loops whose passes keep failing.
+    pub fn failing(&self) -> Vec<&'static str> {
+        lock(&self.failures_in_a_row)
+            .iter()
+            .filter(|(_, count)| **count >= FAILING_AFTER)
+            .map(|(name, _)| *name)
+            .collect()
     }
 
     pub fn register(&self, registry: &mut Registry) {

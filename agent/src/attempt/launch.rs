@@ -12,9 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::Attempt;
 use crate::docker::{self, Spec};
-use crate::fence;
 use crate::host::Host;
-use crate::layout::create_mounted_part;
+use crate::layout::{create_mounted_part, mounted_part};
+use crate::{fence, home};
 
 const NAME_CONFLICT_TRIES: usize = 4;
 const NAME_CONFLICT_PAUSE: Duration = Duration::from_millis(250);
@@ -24,9 +24,7 @@ const FIRST_LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 /// whether it did; if it turns out that it did not, the refusal inside says why.
 pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, Refusal> {
     let called_off = || Refusal::new(Blame::Nobody, "The start was called off");
-    if let Some(problem) = attempt.host.problem() {
-        return Err(Refusal::new(Blame::Node, problem));
-    }
+    attempt.host.check_can_start().await?;
     let (host, files) = (attempt.host.clone(), start.clone());
     blocking(move || write_files(&host, &files)).await.map_err(disk_failure)?;
 
@@ -75,10 +73,12 @@ fn write_files(host: &Host, start: &Start) -> io::Result<()> {
         file.set_permissions(Permissions::from_mode(0o644))?;
         io::copy(&mut File::open(host.layout.kept_file(*digest))?, &mut file)?;
     }
-    if start.cfleet.as_ref().is_some_and(|extras| extras.fenced) {
-        fence::prepare(&host.layout, &folder)?;
+    let Some(extras) = &start.cfleet else { return Ok(()) };
+    if let Some(home) = &extras.home {
+        create_mounted_part(&folder.home())?;
+        home.archive.iter().try_for_each(|archive| home::unpack(archive, &mounted_part(&folder.home())))?;
     }
-    Ok(())
+    fence::prepare(&host.layout, &folder, extras.fenced)
 }
 
 async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Refusal> {
@@ -92,12 +92,7 @@ async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Ref
         return Ok(config);
     }
     attempt.preparing(format!("Pulling {image}"));
-    let pulled =
-        docker.pull(image, |mib| attempt.preparing(format!("Pulling {image}: {mib} MiB so far"))).await;
-    pulled.map_err(|error| {
-        let blame = if error.status().is_some() { Blame::Instance } else { Blame::Node };
-        Refusal::new(blame, format!("Cannot pull {image}: {error}"))
-    })?;
+    docker.pull(image, |mib| attempt.preparing(format!("Pulling {image}: {mib} MiB so far"))).await?;
     look()
         .await?
         .ok_or_else(|| Refusal::new(Blame::Node, format!("The pull of {image} ended without an image")))

@@ -3,6 +3,7 @@
 //! One task drives each attempt: [`launch`] gets the container started, and [`supervise`] watches it
 //! to its end. Everyone else only asks for a halt and reads the progress.
 
+mod cause;
 mod launch;
 mod pulse;
 mod record;
@@ -13,7 +14,7 @@ pub mod tombstone;
 use std::sync::{Arc, Mutex};
 
 use cfleet_guard::Deadlines;
-use cfleet_protocol::{Progress, Start, container_name};
+use cfleet_protocol::{Exit, ExitCause, Progress, Start, container_name};
 use cfleet_service::lock;
 use cfleet_types::AttemptId;
 use tokio::sync::{Notify, watch};
@@ -32,8 +33,10 @@ pub struct Attempt {
     pub folder: AttemptFolder,
     pub spool: Arc<Spool>,
     console: Option<Console>,
-    host: Arc<Host>,
+    pub host: Arc<Host>,
     record: Mutex<Record>,
+    /// Why the latest look at the container did not find it running or dead.
+    doubt: Mutex<Option<String>>,
     progress: watch::Sender<Progress>,
     halt: CancellationToken,
     lease_granted: Notify,
@@ -49,10 +52,14 @@ impl Attempt {
             id,
             name: container_name(record.kind, id),
             spool: Arc::new(Spool::open(folder.log())),
-            console: record.console.as_ref().map(|options| Console::new(record.kind, options)),
+            console: record
+                .console
+                .as_ref()
+                .map(|options| Console::new(record.kind, options, record.has_lost_secrets)),
             folder,
             host,
             record: Mutex::new(record),
+            doubt: Mutex::default(),
             progress: watch::Sender::new(progress),
             halt: CancellationToken::new(),
             lease_granted: Notify::new(),
@@ -92,6 +99,31 @@ impl Attempt {
 
     pub fn progress(&self) -> Progress {
         self.progress.borrow().clone()
+    }
+
+    /// The progress for a coordinator. A person may stop a run for good even after its container has died.
+    pub fn report(&self) -> Progress {
+        match self.progress() {
+            Progress::Exited(exit) if self.folder.stop_mark().exists() => {
+                Progress::Exited(Exit { cause: ExitCause::StoppedOnNode, ..exit })
+            }
+            other => other,
+        }
+    }
+
+    /// Why the container may not be as the progress has it.
+    pub fn unconfirmed(&self) -> Option<String> {
+        if self.progress().is_over() {
+            return None;
+        }
+        self.host.blindness().or_else(|| lock(&self.doubt).clone())
+    }
+
+    fn set_doubt(&self, doubt: Option<String>) {
+        let is_in_doubt = doubt.is_some();
+        if std::mem::replace(&mut *lock(&self.doubt), doubt).is_some() != is_in_doubt {
+            self.host.news.notify_one();
+        }
     }
 
     pub async fn progress_once(&self, reached: impl FnMut(&Progress) -> bool) -> Progress {

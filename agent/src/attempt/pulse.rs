@@ -1,6 +1,6 @@
 //! How a cBot is doing. What follows from that is the coordinator's to decide.
 
-use cfleet_protocol::{Progress, Pulse, ReportFormat};
+use cfleet_protocol::{HandlerCrashes, Progress, Pulse, ReportFormat};
 use cfleet_types::{Activity, Kind, Span};
 
 use super::Attempt;
@@ -9,7 +9,7 @@ impl Attempt {
     /// `None` unless it is a console that is running.
     pub fn pulse(&self) -> Option<Pulse> {
         let console = self.console.as_ref().filter(|_| self.progress() == Progress::Running)?;
-        let (reading, age) = self.spool.reading();
+        let (reading, latest_crash, age) = self.spool.reading();
         let path =
             (console.kind == Kind::Backtest).then(|| self.folder.work().join(ReportFormat::Json.as_str()));
         let (activity, age) =
@@ -21,6 +21,9 @@ impl Attempt {
             };
         let percent =
             reading.percent.and_then(|percent| u8::try_from(percent).ok()).map(|percent| percent.min(100));
-        Some(Pulse { activity, percent, unchanged_for: Span::rounded(age) })
+        let mut pulse = Pulse::new(activity, percent, Span::rounded(age));
+        pulse.handler_crashes =
+            latest_crash.map(|latest| HandlerCrashes { count: reading.handler_crashes, latest });
+        Some(pulse)
     }
 }

@@ -18,6 +18,11 @@ pub struct Record {
     pub container_id: Option<String>,
     pub cache: Option<PathBuf>,
     pub console: Option<ConsoleOptions>,
+    /// The container has secrets, and the record that held them was lost.
+    #[serde(default)]
+    pub has_lost_secrets: bool,
+    #[serde(default)]
+    pub has_home: bool,
     /// The id may never be started again. Protocol 1 alone allows that after a stop.
     pub single_use: bool,
     pub halted: bool,
@@ -33,6 +38,8 @@ impl Record {
             container_id: None,
             cache: None,
             console: None,
+            has_lost_secrets: false,
+            has_home: false,
             single_use: true,
             halted: false,
             exit: None,

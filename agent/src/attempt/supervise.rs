@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
-use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
+use cfleet_protocol::{Blame, Exit, Progress, Refusal};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Attempt;
+use super::cause::{self, Evidence};
 use crate::docker::ContainerState;
 use crate::fence;
 use crate::log::Pump;
@@ -35,9 +36,13 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
     let mut earliest_look = Instant::now();
 
     let exit = loop {
-        let Ok(found) = docker.inspect(&attempt.name).await else {
-            sleep(RETRY_PAUSE).await;
-            continue;
+        let found = match docker.inspect(&attempt.name).await {
+            Ok(found) => found,
+            Err(error) => {
+                attempt.set_doubt(Some(error.to_string()));
+                sleep(RETRY_PAUSE).await;
+                continue;
+            }
         };
         let state = found.map(|(id, state)| {
             attempt.set_container_id(id);
@@ -48,7 +53,7 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                 let interrupted = || Refusal::new(Blame::Nobody, "The agent restarted during the start");
                 return Progress::Refused(failure.unwrap_or_else(interrupted));
             }
-            None => break Exit { code: None, cause: ExitCause::Vanished, finished_at: None },
+            None => break exit_of(attempt, None, false),
             // A start that got no answer could still take effect. Removal rules that out, and
             // Docker refuses it if the start has won.
             Some(ContainerState::Created) => {
@@ -57,20 +62,18 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                     sleep(RETRY_PAUSE).await;
                 }
             }
-            Some(ContainerState::Running) => {
+            Some(state @ (ContainerState::Running | ContainerState::Paused)) => {
                 never_started = false;
+                let is_paused = matches!(state, ContainerState::Paused);
+                attempt.set_doubt(is_paused.then(|| "the container is paused".to_owned()));
                 attempt.progress.send_replace(Progress::Running);
                 sleep_until(earliest_look).await;
                 earliest_look = Instant::now() + RETRY_PAUSE;
                 pump.follow(until_change(attempt)).await;
             }
-            Some(ContainerState::Exited { code, out_of_memory, is_guarded, finished_at }) => {
+            Some(ContainerState::Exited { code, out_of_memory, finished_at }) => {
                 pump.finish().await;
-                break Exit {
-                    code,
-                    cause: cause_of_exit(attempt, code, out_of_memory, is_guarded),
-                    finished_at,
-                };
+                break Exit { finished_at, ..exit_of(attempt, code, out_of_memory) };
             }
         }
     };
@@ -104,14 +107,13 @@ async fn until_change(attempt: &Attempt) {
     }
 }
 
-fn cause_of_exit(attempt: &Attempt, code: Option<i32>, out_of_memory: bool, is_guarded: bool) -> ExitCause {
-    if is_guarded && fence::has_tripped(&attempt.folder) {
-        ExitCause::Fenced
-    } else if attempt.record().halted {
-        ExitCause::Halted
-    } else if out_of_memory && code != Some(0) {
-        ExitCause::OutOfMemory
-    } else {
-        ExitCause::Own
-    }
+fn exit_of(attempt: &Attempt, code: Option<i32>, is_out_of_memory: bool) -> Exit {
+    let evidence = Evidence {
+        verdict: fence::verdict(&attempt.folder),
+        code,
+        is_out_of_memory,
+        was_halted: attempt.record().halted,
+        has_rebooted: fence::has_lease_of_earlier_boot(&attempt.folder),
+    };
+    Exit { ending: attempt.spool.reading().0.ending(), ..cause::exit(evidence) }
 }

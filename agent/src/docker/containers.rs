@@ -9,11 +9,12 @@ use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions, StopContainerOptions,
 };
 use bytes::Bytes;
-use cfleet_types::{AttemptId, Kind};
+use cfleet_protocol::{INSTANCE_LABEL, NAME_LABEL};
+use cfleet_types::{AttemptId, InstanceId, Kind};
 use chrono::{DateTime, Utc};
 use futures_util::{Stream, StreamExt};
 
-use super::spec::{ATTEMPT_LABEL, KIND_LABEL, OWNER_LABEL};
+use super::spec::{ATTEMPT_LABEL, CONSOLE_LABEL, ConsoleLabel, KIND_LABEL, OWNER_LABEL};
 use super::{Engine, Error, Result, Spec, WRITE_TIMEOUT, if_exists};
 
 #[derive(Debug)]
@@ -21,11 +22,12 @@ pub enum ContainerState {
     /// Never started.
     Created,
     Running,
+    /// `docker pause` has frozen it.
+    Paused,
     Exited {
         code: Option<i32>,
         out_of_memory: bool,
-        /// It ran under the guard.
-        is_guarded: bool,
+
         finished_at: Option<DateTime<Utc>>,
     },
 }
@@ -35,6 +37,10 @@ pub struct Listed {
     pub attempt: AttemptId,
     pub kind: Kind,
     pub running: bool,
+    pub instance: Option<InstanceId>,
+    /// The name of its instance.
+    pub name: Option<String>,
+    pub console: Option<ConsoleLabel>,
 }
 
 /// A line of output, or one 16 KiB piece of a longer line.
@@ -95,11 +101,12 @@ impl Engine {
         let state =
             container.state.ok_or_else(|| Error::Unsupported("it reports no container state".into()))?;
         let state = match (state.running, state.status) {
+            (_, Some(ContainerStateStatusEnum::PAUSED)) => ContainerState::Paused,
             (Some(true), _) => ContainerState::Running,
             (_, Some(ContainerStateStatusEnum::CREATED)) => ContainerState::Created,
             _ => ContainerState::Exited {
                 code: state.exit_code.and_then(|code| code.try_into().ok()),
-                is_guarded: container.path.as_deref() == Some(cfleet_guard::GUARD_PATH),
+
                 out_of_memory: state.oom_killed == Some(true),
                 finished_at: state.finished_at.and_then(|time| time.parse().ok()),
             },
@@ -118,6 +125,9 @@ impl Engine {
                 attempt: labels.get(ATTEMPT_LABEL)?.parse().ok()?,
                 kind: labels.get(KIND_LABEL)?.parse().ok()?,
                 running: container.state == Some(ContainerSummaryStateEnum::RUNNING),
+                instance: labels.get(INSTANCE_LABEL).and_then(|id| id.parse().ok()),
+                name: labels.get(NAME_LABEL).cloned(),
+                console: labels.get(CONSOLE_LABEL).and_then(|label| label.parse().ok()),
             })
         });
         Ok(listed.collect())

@@ -1,15 +1,20 @@
 //! Finding and pulling images.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageConfig;
 use bollard::query_parameters::CreateImageOptions;
+use cfleet_protocol::{Blame, Refusal};
 use cfleet_service::replies::one_line;
 use cfleet_types::{Image, MIB};
 use futures_util::TryStreamExt;
 
-use super::{Engine, Error, Result, if_exists};
+use super::{Engine, Error, Result, if_exists, within};
+
+/// Docker reports a pull's progress many times a second, so this long a silence means that it hangs.
+const PULL_SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Engine {
     pub async fn image(&self, image: &str) -> Result<Option<ImageConfig>> {
@@ -17,8 +22,15 @@ impl Engine {
         Ok(found.map(|found| found.config.unwrap_or_default()))
     }
 
-    /// Takes as long as it takes, and calls `report` with the MiB downloaded so far.
-    pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> Result<()> {
+    /// Calls `report` with the MiB downloaded so far.
+    pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> std::result::Result<(), Refusal> {
+        self.try_pull(image, report).await.map_err(|error| {
+            let blame = if error.status().is_some() { Blame::Instance } else { Blame::Node };
+            Refusal::new(blame, format!("Cannot pull {image}: {error}"))
+        })
+    }
+
+    async fn try_pull(&self, image: &Image, report: impl Fn(i64)) -> Result<()> {
         // Without a tag Docker would pull every tag.
         let tag = (!image.has_tag_or_digest()).then(|| "latest".to_owned());
         let options = CreateImageOptions { from_image: Some(image.to_string()), tag, ..Default::default() };
@@ -32,7 +44,7 @@ impl Engine {
 
         let mut updates = self.client().await?.create_image(Some(options), None, credentials);
         let mut downloaded = HashMap::new();
-        while let Some(update) = updates.try_next().await? {
+        while let Some(update) = within(PULL_SILENCE_TIMEOUT, updates.try_next()).await? {
             // The status line has said 200 long before a pull can fail.
             if let Some(failure) = update.error_detail {
                 return Err(Error::Refused {

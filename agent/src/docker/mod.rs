@@ -20,7 +20,7 @@ use cfleet_service::{lock, root_cause};
 use tokio::time::timeout;
 
 pub use self::containers::{ContainerState, Listed, LogRecord};
-pub use self::spec::Spec;
+pub use self::spec::{ConsoleLabel, Spec};
 use crate::settings::RegistryLogin;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -105,6 +105,13 @@ impl Engine {
     pub async fn describe(&self) -> Result<(String, Option<PathBuf>)> {
         let info = self.read(async |docker| docker.info().await).await?;
         Ok((info.server_version.unwrap_or_default(), info.docker_root_dir.map(PathBuf::from)))
+    }
+
+    /// It is true only if Docker says so. Its own names, and `container:…`, are not looked up.
+    pub async fn lacks_network(&self, name: &str) -> bool {
+        let look = |docker: Docker| async move { docker.inspect_network(name, None).await };
+        let is_special = ["default", "none", "host"].contains(&name) || name.contains(':');
+        !is_special && matches!(if_exists(self.read(look).await), Ok(None))
     }
 
     async fn client(&self) -> Result<Docker> {

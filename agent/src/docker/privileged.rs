@@ -13,8 +13,9 @@ use bollard::query_parameters::{
 };
 use cfleet_service::blocking;
 use cfleet_types::Fingerprint;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio_util::sync::CancellationToken;
 
 use super::Engine;
 use super::spec::{WORK_MOUNT, bind};
@@ -23,30 +24,45 @@ use super::spec::{WORK_MOUNT, bind};
 const EMPTY_IMAGE: &str = "cfleet-agent-empty:1";
 
 impl Engine {
-    /// Copies a file from a container's work folder to `copy`, if it is a regular file of at most
-    /// `limit` bytes. Docker resolves the path inside the container, so it cannot lead to the host.
-    pub async fn copy_out(&self, container: &str, name: &str, limit: u64, copy: PathBuf) -> io::Result<bool> {
-        let options = DownloadFromContainerOptions { path: format!("{WORK_MOUNT}/{name}") };
+    /// Copies a file from a container's work folder to `copy`, if it is a regular file of at most `limit` bytes.
+    pub async fn copy_out(&self, container: &str, name: &str, limit: u64, copy: PathBuf) -> io::Result<()> {
+        let save = move |archive: &mut dyn io::Read| match tar::Archive::new(archive)
+            .entries()?
+            .next()
+            .transpose()?
+        {
+            Some(entry) if entry.size() > limit => Err(io::ErrorKind::FileTooLarge.into()),
+            Some(mut entry) if entry.header().entry_type().is_file() => {
+                io::copy(&mut entry, &mut File::create(copy)?).map(drop)
+            }
+            _ => Ok(()),
+        };
+        self.read_archive(container, &format!("{WORK_MOUNT}/{name}"), save).await.map(drop)
+    }
+
+    /// Gives `read` a tar archive of what the container has at `path`, if it has anything there. Docker
+    /// resolves the path inside the container, so it cannot lead to the host.
+    pub async fn read_archive<T: Send + 'static>(
+        &self,
+        container: &str,
+        path: &str,
+        read: impl FnOnce(&mut dyn io::Read) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<Option<T>> {
+        let options = DownloadFromContainerOptions { path: path.to_owned() };
         let docker = self.client().await.map_err(io::Error::other)?;
         let download = docker.download_from_container(container, Some(options));
         let mut download = Box::pin(download.map_err(super::Error::from));
         let first = match super::if_exists(download.try_next().await).map_err(io::Error::other)? {
             Some(Some(first)) => first,
-            Some(None) | None => return Ok(false),
+            Some(None) | None => return Ok(None),
         };
-        let rest = SyncIoBridge::new(StreamReader::new(download.map_err(io::Error::other)));
-        blocking(move || {
-            let mut archive = tar::Archive::new(io::Read::chain(&first[..], rest));
-            let Some(mut entry) = archive.entries()?.next().transpose()? else { return Ok(false) };
-            if !entry.header().entry_type().is_file() {
-                return Ok(false);
-            }
-            if entry.size() > limit {
-                return Err(io::ErrorKind::FileTooLarge.into());
-            }
-            io::copy(&mut entry, &mut File::create(copy)?).map(|_| true)
-        })
-        .await
+        // A caller that gives up must also end the blocking read.
+        let cancelled = CancellationToken::new();
+        let download =
+            download.map_err(io::Error::other).take_until(Box::pin(cancelled.clone().cancelled_owned()));
+        let (rest, _cancel_on_drop) =
+            (SyncIoBridge::new(StreamReader::new(download)), cancelled.drop_guard());
+        blocking(move || read(&mut io::Read::chain(&first[..], rest))).await.map(Some)
     }
 
     /// Unpacking a file over a folder makes Docker delete the folder and all that is in it.

@@ -1,6 +1,6 @@
 //! What a container is made of: mounts, labels and limits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use bollard::models::{
@@ -8,18 +8,26 @@ use bollard::models::{
     RestartPolicyNameEnum,
 };
 use cfleet_guard::{GUARD_PATH, LEASE_PATH, VERDICT_PATH};
-use cfleet_protocol::Start;
-use cfleet_types::{Kind, MIB};
+use cfleet_protocol::{Start, StartExtras};
+use cfleet_types::{Kind, MIB, keyword};
 
+use crate::fence;
+use crate::home::HOME_MOUNT;
 use crate::layout::{Layout, mounted_part};
 use crate::settings::Limits;
 
 pub const OWNER_LABEL: &str = "cfleet.agent";
 pub const ATTEMPT_LABEL: &str = "app.instance";
 pub const KIND_LABEL: &str = "app.type";
+pub const CONSOLE_LABEL: &str = "cfleet.console";
 pub const WORK_MOUNT: &str = "/mnt/work";
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
+
+keyword! {
+    /// Marks cTrader's console, for an agent that has lost its record of the container.
+    ConsoleLabel { WithoutSecrets = "withoutSecrets", WithSecrets = "withSecrets" }
+}
 
 pub struct Spec<'a> {
     pub start: &'a Start,
@@ -40,10 +48,15 @@ impl Spec<'_> {
         let mut command = Some(start.args.iter().map(ToString::to_string).collect::<Vec<_>>())
             .filter(|args| !args.is_empty());
         let mut entrypoint = None;
+        if extras.is_some_and(|extras| extras.home.is_some()) {
+            mounts.push(bind(&mounted_part(&folder.home()), HOME_MOUNT, false));
+        }
         if extras.is_some_and(|extras| extras.fenced) {
+            mounts.push(bind(&folder.lease(), LEASE_PATH, true));
+        }
+        if extras.is_some_and(|extras| extras.fenced || fence::can_guard(layout)) {
             mounts.extend([
                 bind(&layout.guard(), GUARD_PATH, true),
-                bind(&folder.lease(), LEASE_PATH, true),
                 bind(&folder.verdict(), VERDICT_PATH, false),
             ]);
             // Overriding the entrypoint also drops the image's default command, so both are passed on.
@@ -56,13 +69,26 @@ impl Spec<'_> {
             image: Some(start.image.to_string()),
             entrypoint,
             cmd: command,
-            env: extras
-                .map(|extras| extras.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            env: extras.map(|extras| self.variables(extras)),
             labels: Some(self.labels(owner)),
             tty: Some(false),
             host_config: Some(self.host_config(mounts)),
             ..Default::default()
         }
+    }
+
+    /// The user's own variables go before those that lead to the home folder.
+    fn variables(&self, extras: &StartExtras) -> Vec<String> {
+        // Later console images pin the folder that their `cAlgo` tree is in.
+        let pins_documents = extras.console.is_some()
+            && self.image.env.iter().flatten().any(|variable| variable.starts_with("XDG_DOCUMENTS_DIR="));
+        let to_home = ["HOME"].into_iter().chain(pins_documents.then_some("XDG_DOCUMENTS_DIR"));
+        let to_home = to_home.filter(|_| extras.home.is_some()).map(|name| (name, HOME_MOUNT));
+        let own = extras.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        BTreeMap::from_iter(to_home.chain(own))
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect()
     }
 
     fn labels(&self, owner: &str) -> HashMap<String, String> {
@@ -77,7 +103,17 @@ impl Spec<'_> {
             ("app.user", self.start.user_id.to_string()),
         ];
         let asked_for = self.start.cfleet.iter().flat_map(|extras| extras.labels.clone());
-        asked_for.chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
+        let console = self.start.cfleet.as_ref().and_then(|extras| extras.console.as_ref()).map(|console| {
+            let label = if console.secrets.is_empty() {
+                ConsoleLabel::WithoutSecrets
+            } else {
+                ConsoleLabel::WithSecrets
+            };
+            (CONSOLE_LABEL, label.to_string())
+        });
+        asked_for
+            .chain(own.into_iter().chain(console).map(|(name, value)| (name.to_owned(), value)))
+            .collect()
     }
 
     fn host_config(&self, mounts: Vec<Mount>) -> HostConfig {

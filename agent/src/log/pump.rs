@@ -9,12 +9,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_ctrader::Reading;
+use cfleet_ctrader::{Reading, handler_crash};
 use cfleet_service::blocking;
+use cfleet_service::replies::one_line;
 use cfleet_types::Kind;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Console, Spool};
 use crate::docker::{self, LogRecord};
@@ -29,8 +30,13 @@ const RECORD_OVERHEAD_BYTES: u64 = 80;
 /// Only rotation stalls the doorbell, so it is replaced once a burst of output has ended.
 const QUIET_AFTER_OUTPUT: Duration = Duration::from_secs(1);
 const QUIET_WHEN_IDLE: Duration = Duration::from_secs(60);
-const READ_PAUSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long one read of Docker's log may take. What it has copied by then is kept.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How often the read of a dead container's log may break off while Docker answers otherwise.
+const MAX_BREAKS: u32 = 3;
+/// A heartbeat carries this much of the latest crash of each cBot.
+const MAX_CRASH_CHARS: usize = 300;
 const GAP: &str = "[cfleet: output is missing here; Docker rotated it away before it could be read]\n";
 const EARLY_GAP: &str =
     "[cfleet: the start of this output may be missing; Docker had already rotated its log]\n";
@@ -52,6 +58,9 @@ pub struct Cursor {
     column: usize,
     #[serde(default)]
     pub(super) reading: Reading,
+    /// What the console last said of a crash in a handler, with secrets masked.
+    #[serde(default)]
+    pub(super) latest_crash: Option<String>,
 }
 
 impl Cursor {
@@ -86,6 +95,8 @@ impl Marker {
 pub enum PumpError {
     #[error(transparent)]
     Docker(#[from] docker::Error),
+    #[error("Docker's log did not end within {} s", READ_TIMEOUT.as_secs())]
+    Endless,
     #[error("cannot write the log: {0}")]
     Disk(#[from] io::Error),
 }
@@ -139,10 +150,14 @@ impl Pump<'_> {
 
     /// Copies the rest of a dead container's output, waiting for Docker if it is away.
     pub async fn finish(&self) {
+        let mut breaks = 0;
         let notice = loop {
             match self.catch_up().await {
                 Ok(_) => break None,
-                Err(PumpError::Docker(docker::Error::Unreachable(_))) => sleep(QUIET_AFTER_OUTPUT).await,
+                Err(PumpError::Docker(docker::Error::Unreachable(_))) if breaks < MAX_BREAKS => {
+                    breaks += u32::from(self.host.docker.inspect(self.container).await.is_ok());
+                    sleep(QUIET_AFTER_OUTPUT).await;
+                }
                 Err(error) => {
                     break Some(format!("\n[cfleet: the end of this output may be missing: {error}]\n"));
                 }
@@ -171,9 +186,9 @@ impl Pump<'_> {
         let after = self.spool.cursor();
         // A backtest's advances past its login can wait for the next heartbeat.
         let is_run = self.console.is_some_and(|console| console.kind == Kind::Run);
-        if after.reading.activity != before.reading.activity
-            && (is_run || !before.reading.activity.is_past_login())
-        {
+        let has_changed = after.reading.activity != before.reading.activity
+            || after.latest_crash.is_some() && before.latest_crash.is_none();
+        if has_changed && (is_run || !before.reading.activity.is_working()) {
             self.host.news.notify_one();
         }
         Ok(after.last != before.last)
@@ -199,8 +214,14 @@ impl Pump<'_> {
         let mut records = pin!(self.host.docker.logs(self.container, window, false).await?);
         let mut read = Read { reached_cursor: after.is_none(), ..Read::default() };
         let (mut marker, mut cursor, mut batch) = (Marker::default(), self.spool.cursor(), Vec::new());
-        let stalled = |_| docker::Error::Unreachable("reading a log stalled".into());
-        while let Some(record) = timeout(READ_PAUSE_TIMEOUT, records.try_next()).await.map_err(stalled)?? {
+        let deadline = Instant::now() + READ_TIMEOUT;
+        let outcome = loop {
+            let record = match timeout_at(deadline, records.try_next()).await {
+                Ok(Ok(Some(record))) if Instant::now() < deadline => record,
+                Ok(Ok(None)) => break Ok(read),
+                Ok(Err(error)) => break Err(error.into()),
+                Ok(Ok(Some(_))) | Err(_) => break Err(PumpError::Endless),
+            };
             let mark = marker.mark(&record);
             read.records += 1;
             read.bytes_on_disk += record.text.len() as u64 + RECORD_OVERHEAD_BYTES;
@@ -212,7 +233,11 @@ impl Pump<'_> {
                 Some(console) => {
                     cursor.reading =
                         cursor.reading.after(console.kind, &String::from_utf8_lossy(&record.text));
-                    cursor.write(&console.mask(&record.text), &mut batch);
+                    let masked = console.mask(&record.text);
+                    if let Some(crash) = handler_crash(&String::from_utf8_lossy(&masked)) {
+                        cursor.latest_crash = Some(one_line(crash).chars().take(MAX_CRASH_CHARS).collect());
+                    }
+                    cursor.write(&masked, &mut batch);
                 }
                 None => cursor.write(&record.text, &mut batch),
             }
@@ -220,11 +245,11 @@ impl Pump<'_> {
             if batch.len() >= BATCH_BYTES {
                 self.append(std::mem::take(&mut batch), cursor.clone()).await?;
             }
-        }
+        };
         if !batch.is_empty() {
             self.append(batch, cursor).await?;
         }
-        Ok(read)
+        outcome
     }
 
     async fn note_gap(&self, notice: &str) -> io::Result<()> {

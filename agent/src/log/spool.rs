@@ -49,8 +49,8 @@ struct Extent {
 pub struct Spool {
     folder: PathBuf,
     state: Mutex<State>,
-    /// With when it last took a step. Heartbeats read it, so it is not under the lock that waits for the disk.
-    reading: Mutex<(Reading, Instant)>,
+    /// A copy of the cursor, with when its reading last took a step. Heartbeats read it, so it is not under the lock that waits for the disk.
+    reading: Mutex<(Cursor, Instant)>,
     extent: watch::Sender<Extent>,
 }
 
@@ -64,7 +64,7 @@ impl Spool {
             segment.is_ok_and(|segment| segment.len() > last % SEGMENT_BYTES)
         });
         let Checkpoint { end, cursor } = intact.unwrap_or_default();
-        let reading = Mutex::new((cursor.reading, Instant::now()));
+        let reading = Mutex::new((cursor.clone(), Instant::now()));
         let state = Mutex::new(State { saved_end: end, unsaved: Vec::new(), cursor });
         Self { folder, state, reading, extent: watch::Sender::new(Extent { end, ..Extent::default() }) }
     }
@@ -73,10 +73,14 @@ impl Spool {
         lock(&self.state).cursor.clone()
     }
 
-    /// What a console's output says, and for how long that has stood.
-    pub fn reading(&self) -> (Reading, Duration) {
-        let (reading, stepped_at) = *lock(&self.reading);
-        (reading, stepped_at.elapsed())
+    /// What a console's output says, its latest crash in a handler, and how long since its last step.
+    pub fn reading(&self) -> (Reading, Option<String>, Duration) {
+        let (cursor, stepped_at) = &*lock(&self.reading);
+        (cursor.reading, cursor.latest_crash.clone(), stepped_at.elapsed())
+    }
+
+    pub fn end(&self) -> u64 {
+        self.extent.borrow().end
     }
 
     /// Appends `bytes`, which bring the log up to `cursor`. On an error nothing was appended.
@@ -88,7 +92,7 @@ impl Spool {
         // The time that an image took to pull does not count.
         let is_step = cursor.reading.steps != state.cursor.reading.steps || state.saved_end == 0;
         let stepped_at = if is_step { Instant::now() } else { lock(&self.reading).1 };
-        *lock(&self.reading) = (cursor.reading, stepped_at);
+        *lock(&self.reading) = (cursor.clone(), stepped_at);
         state.cursor = cursor;
         self.push(&mut state, bytes);
         Ok(())

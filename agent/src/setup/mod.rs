@@ -1,7 +1,8 @@
-//! `cfleet-agent join` and `cfleet-agent doctor`.
+//! The commands that a person runs on a node: `join`, `doctor` and `stop`.
 
 mod doctor;
 mod join;
+mod stop;
 
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use cfleet_service::installation::Installation;
 
 pub use self::doctor::doctor;
 pub use self::join::Join;
+pub use self::stop::stop;
 use crate::Settings;
 
 pub fn installation(file: Option<&Path>) -> anyhow::Result<Installation> {

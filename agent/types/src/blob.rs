@@ -48,7 +48,10 @@ impl FromStr for Blob {
 
     /// Line breaks are allowed, because `base64` wraps its output by default.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let decoded = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
+        let decoded = match text.contains('\r') || text.contains('\n') {
+            true => BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")),
+            false => BASE64_STANDARD.decode(text),
+        };
         Self::new(decoded.map_err(|_| Invalid("the content is not standard, padded base64".into()))?)
     }
 }

@@ -11,6 +11,7 @@ mod names;
 mod problem;
 mod secret;
 mod span;
+pub mod tolerant;
 
 pub use blob::Blob;
 pub use cell::inert;
@@ -23,6 +24,8 @@ pub use span::Span;
 #[doc(hidden)]
 pub mod __macro_support {
     pub use {bytes, postgres_types, serde, utoipa, uuid};
+
+    pub use crate::macros::Parser;
 }
 
 pub const MIB: usize = 1024 * 1024;
@@ -90,6 +93,17 @@ keyword! {
         Console = "console",
         /// Keeps files by their digest, so that a start need not carry them.
         Files = "files",
+        /// Gives a run a home folder, and hands out copies of it.
+        Home = "home",
+        /// Pulls an image ahead of a start.
+        Prefetch = "prefetch",
+    }
+}
+
+impl Capability {
+    /// Whether release 0.1.0 can read this value.
+    pub fn is_in_first_release(self) -> bool {
+        !matches!(self, Self::Home | Self::Prefetch)
     }
 }
 
@@ -97,6 +111,8 @@ keyword! {
     /// What a cBot is doing, as far as its console's output tells.
     Activity {
         Connecting = "connecting",
+        /// A run has logged in, and its cBot has yet to start.
+        Starting = "starting",
         Trading = "trading",
         Reconnecting = "reconnecting",
         FailingLogin = "failingLogin",
@@ -105,12 +121,24 @@ keyword! {
         Backtesting = "backtesting",
         /// A backtest has written its report, and has yet to exit.
         Reported = "reported",
+        /// Its node is unreachable, or cannot see the container.
+        Unknown = "unknown",
     }
 }
 
 impl Activity {
-    pub fn is_past_login(self) -> bool {
-        !matches!(self, Self::Connecting | Self::Reconnecting | Self::FailingLogin)
+    /// Whether the cBot has got to its work.
+    pub fn is_working(self) -> bool {
+        matches!(self, Self::Trading | Self::Loading | Self::Backtesting | Self::Reported)
+    }
+
+    /// The nearest value that release 0.1.0 can read.
+    pub fn in_first_release(self) -> Option<Self> {
+        match self {
+            Self::Starting => Some(Self::Connecting),
+            Self::Unknown => None,
+            other => Some(other),
+        }
     }
 
     /// Completes the sentence "The cBot is …".
@@ -118,6 +146,8 @@ impl Activity {
         match self {
             Self::FailingLogin => "failing to log in",
             Self::Loading => "loading market data",
+            Self::Starting => "logged in but not started",
+            Self::Unknown => "in an unknown state",
             Self::Reported => "finishing",
             other => other.as_str(),
         }

@@ -115,7 +115,7 @@ macro_rules! checked_text {
 macro_rules! json_as_text {
     ($name:ident, |$schema:ident| $refined:expr) => {
         const _: () = {
-            use $crate::__macro_support::serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+            use $crate::__macro_support::serde::{Deserialize, Deserializer, Serialize, Serializer};
             use $crate::__macro_support::utoipa::{PartialSchema, ToSchema, openapi::*};
 
             impl Serialize for $name {
@@ -126,7 +126,7 @@ macro_rules! json_as_text {
 
             impl<'de> Deserialize<'de> for $name {
                 fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-                    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                    deserializer.deserialize_str($crate::__macro_support::Parser(std::marker::PhantomData))
                 }
             }
 
@@ -140,6 +140,21 @@ macro_rules! json_as_text {
             }
         };
     };
+}
+
+/// Parses a string where it lies, since one that holds a file is too large to copy.
+pub struct Parser<T>(pub std::marker::PhantomData<T>);
+
+impl<T: std::str::FromStr<Err: std::fmt::Display>> serde::de::Visitor<'_> for Parser<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
 }
 
 /// Stores a type in Postgres as another type.

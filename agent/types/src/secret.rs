@@ -1,7 +1,7 @@
 //! Values that must not be printed, and digests that stand in for them.
 
-use std::fmt;
 use std::str::FromStr;
+use std::{fmt, io};
 
 use aws_lc_rs::{constant_time, digest, rand};
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,27 @@ impl Fingerprint {
         let mut digest = [0; 32];
         digest.copy_from_slice(digest::digest(&digest::SHA256, bytes).as_ref());
         Self(digest)
+    }
+
+    /// The digest of all that `write` writes, which is never in memory as a whole.
+    pub fn of_written<E>(write: impl FnOnce(&mut dyn io::Write) -> Result<(), E>) -> Result<Self, E> {
+        let mut hasher = Hasher(digest::Context::new(&digest::SHA256));
+        write(&mut hasher)?;
+        let digest = hasher.0.finish();
+        Ok(Self(std::array::from_fn(|index| digest.as_ref()[index])))
+    }
+}
+
+struct Hasher(digest::Context);
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -76,9 +76,9 @@ impl fmt::Display for AttemptNumber {
 
 sql_as!(AttemptNumber, i32, |number| number.0, |number| Ok(AttemptNumber(number)));
 
-/// Starts a run again after it crashes.
+/// Starts a run again after it crashes or is interrupted. Only crashes count against the limit.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct RestartPolicy {
     /// How many crashes in a row are followed by a restart.
     pub limit: u16,
@@ -95,7 +95,7 @@ pub struct RestartPolicy {
 pub struct NewInstance {
     pub kind: Kind,
     pub name: Option<Name>,
-    /// Backtests only: how many times to queue again after a lost node.
+    /// Backtests only: how many times to queue again after a lost node, an interruption or a timeout of cTrader's.
     pub retries: Option<u16>,
     /// Runs only.
     pub on_node_loss: Option<OnNodeLoss>,
@@ -138,7 +138,7 @@ pub struct NewInstance {
 
     pub from: Option<Moment>,
     pub to: Option<Moment>,
-    /// The default is `m1`.
+    /// The default is `m1`, or `ticks` for a period that needs them.
     pub data_mode: Option<DataMode>,
     /// The default is 10000.
     pub balance: Option<Decimal>,
@@ -146,6 +146,13 @@ pub struct NewInstance {
     pub commission_type: Option<CommissionType>,
     /// In pips.
     pub spread: Option<Decimal>,
+
+    /// Leaves out the check of the parameters against the cBot's metadata.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<bool>,
+    /// Runs only: takes the name of an ended run whose container is not confirmed dead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub force: Option<bool>,
 }
 
 impl NewInstance {
@@ -182,6 +189,8 @@ impl NewInstance {
             commission: None,
             commission_type: None,
             spread: None,
+            unchecked: None,
+            force: None,
         }
     }
 }
@@ -210,19 +219,44 @@ pub struct Instance {
     pub labels: Vec<Label>,
     pub sweep_id: Option<SweepId>,
     pub member: Option<MemberNumber>,
-    /// What a running cBot is doing, as of its node's last word.
+    /// What a running cBot is doing. It is `unknown` for any container that its node cannot vouch for.
+    #[serde(default, deserialize_with = "cfleet_types::tolerant::optional")]
     pub activity: Option<Activity>,
     /// Of loading or backtesting.
     pub progress_percent: Option<i32>,
-    /// A run that has not been trading for `health.unhealthy_after`.
+    /// A run that has not been trading for `health.unhealthy_after`, or whose state has been unknown for a while.
     pub is_unhealthy: bool,
+    /// The exceptions in the cBot's event handlers during the latest attempt.
+    pub handler_crashes: Option<HandlerCrashes>,
+    /// What is doubtful about the instance, without keeping it from running.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// The result of a completed cBot backtest.
     pub summary: Option<Summary>,
+    /// Why that backtest did not reach the end of its dates.
+    pub ended_early: Option<String>,
     pub created_at: DateTime<Utc>,
     pub ended_at: Option<DateTime<Utc>>,
     pub attempts: Vec<Attempt>,
     /// The timeline, oldest first.
     pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = InstanceHandlerCrashes)]
+pub struct HandlerCrashes {
+    pub count: i32,
+    /// What the console said of the latest one.
+    pub latest: String,
+}
+
+impl fmt::Display for HandlerCrashes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.count {
+            1 => write!(f, "1 crash: {}", self.latest),
+            count => write!(f, "{count} crashes, the latest: {}", self.latest),
+        }
+    }
 }
 
 /// Parameters are left out, since they may hold secrets.

@@ -1,23 +1,27 @@
 //! The JSON of cfleetd's public API, shared by the server and the command line.
 //!
 //! Requests refuse unknown fields, so that a typo cannot silently change what trades. Replies may
-//! gain fields in any release.
+//! gain fields in any release. [`ApiVersion`] says who gets new values in closed sets.
 
 mod copy;
 mod destinations;
+mod events;
 mod instances;
 mod library;
 mod login;
 mod nodes;
 mod notifications;
 mod status;
+mod storage;
 mod sweeps;
 mod users;
+mod version;
 
-use cfleet_types::{InstanceId, Name, NodeId, keyword};
+use cfleet_types::Name;
 use chrono::{DateTime, Utc};
 pub use copy::*;
 pub use destinations::*;
+pub use events::*;
 pub use instances::*;
 pub use library::*;
 pub use login::SavedLogin;
@@ -25,9 +29,11 @@ pub use nodes::*;
 pub use notifications::*;
 use serde::{Deserialize, Serialize};
 pub use status::*;
+pub use storage::*;
 pub use sweeps::*;
 pub use users::*;
 use utoipa::{IntoParams, ToSchema};
+pub use version::*;
 
 pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
 
@@ -63,75 +69,6 @@ pub struct Version {
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
     pub held_since: Option<DateTime<Utc>>,
-}
-
-keyword! {
-    EventKind {
-        NodeRegistered = "node.registered",
-        NodeOffline = "node.offline",
-        NodeOnline = "node.online",
-        NodeReenrolled = "node.reenrolled",
-        NodeCordoned = "node.cordoned",
-        NodeDraining = "node.draining",
-        NodeUncordoned = "node.uncordoned",
-        NodeSecretRotated = "node.secretRotated",
-        NodeRevoked = "node.revoked",
-        NodeDeleted = "node.deleted",
-        ClusterHeld = "cluster.held",
-        ClusterResumed = "cluster.resumed",
-        InstanceQueued = "instance.queued",
-        InstanceStarting = "instance.starting",
-        InstanceRunning = "instance.running",
-        InstanceStopping = "instance.stopping",
-        InstanceCompleted = "instance.completed",
-        InstanceStopped = "instance.stopped",
-        InstanceFailed = "instance.failed",
-        /// Something on the timeline that is not a change of state.
-        InstanceNote = "instance.note",
-        /// Its node was lost, and it is queued again. Otherwise it fails.
-        InstanceReclaimed = "instance.reclaimed",
-        /// A run's cBot has not been trading for `health.unhealthy_after`.
-        InstanceUnhealthy = "instance.unhealthy",
-        InstanceHealthy = "instance.healthy",
-        SweepRunning = "sweep.running",
-        SweepPaused = "sweep.paused",
-        SweepCompleted = "sweep.completed",
-        SweepCancelled = "sweep.cancelled",
-        CopyChanged = "copy.changed",
-        CopyInDoubt = "copy.inDoubt",
-        CopyCloseRefused = "copy.closeRefused",
-        CopyWarning = "copy.warning",
-        CopyLockedOut = "copy.lockedOut",
-        CopyRefreshFailed = "copy.refreshFailed",
-        CopyNameShared = "copy.nameShared",
-        /// Only ever a notification.
-        WebhookTest = "webhook.test",
-    }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Event {
-    pub id: i64,
-    pub at: DateTime<Utc>,
-    pub kind: EventKind,
-    pub message: String,
-    pub instance_id: Option<InstanceId>,
-    pub attempt: Option<AttemptNumber>,
-    pub node_id: Option<NodeId>,
-    pub profile_id: Option<ProfileId>,
-    pub sweep_id: Option<SweepId>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-#[into_params(parameter_in = Query)]
-pub struct EventFilter {
-    pub kind: Option<EventKind>,
-    pub node_id: Option<NodeId>,
-    pub instance_id: Option<InstanceId>,
-    pub profile_id: Option<ProfileId>,
-    pub sweep_id: Option<SweepId>,
 }
 
 /// An account may be named by its number, with or without quotes.

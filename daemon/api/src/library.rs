@@ -78,7 +78,7 @@ pub struct Inspection {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct ParameterSet {
     pub symbol: Option<Symbol>,
     pub period: Option<Period>,

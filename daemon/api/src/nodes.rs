@@ -61,10 +61,13 @@ pub struct Node {
     pub is_reachable: bool,
     pub origin: Origin,
     pub intake: Intake,
-    /// Why a node that reports in still gets no work.
+    /// Why a node that reports in still gets no work, or none of some kind.
     pub problem: Option<String>,
+    /// What the drain of one of its runs is waiting for.
+    pub drain_wait_reason: Option<String>,
     pub last_seen_at: Option<DateTime<Utc>>,
     pub agent_version: Option<Name>,
+    #[serde(deserialize_with = "cfleet_types::tolerant::list")]
     pub capabilities: Vec<Capability>,
     /// Empty when the node announces no allow-list.
     pub image_prefixes: Vec<ImagePrefix>,

@@ -15,6 +15,7 @@ id!(WebhookId);
 pub struct Notification {
     pub id: NotificationId,
     pub at: DateTime<Utc>,
+    #[serde(deserialize_with = "EventKind::tolerant")]
     pub kind: EventKind,
     pub message: String,
     /// Of the console's page about it.

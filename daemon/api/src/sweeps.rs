@@ -57,6 +57,9 @@ pub struct SweepSize {
     /// How many points the whole grid has.
     pub grid: u64,
     pub windows: usize,
+    /// What is doubtful about its parameters.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -102,6 +105,9 @@ pub struct Tally {
     pub waiting: u32,
     pub running: u32,
     pub completed: u32,
+    /// Those of the completed that did not reach the end of their dates. They are not ranked.
+    #[serde(default, rename = "endedEarly")]
+    pub ended_early: u32,
     pub failed: u32,
     /// With those that a cancelled sweep never started.
     pub stopped: u32,
@@ -126,6 +132,8 @@ pub struct Member {
     /// Only those that vary.
     pub parameters: Parameters,
     pub summary: Option<Summary>,
+    /// Why it did not reach the end of its dates.
+    pub ended_early: Option<String>,
     pub failure_reason: Option<String>,
 }
 
@@ -138,9 +146,12 @@ pub struct RankingQuery {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct MemberFilter {
     pub state: Option<State>,
+    /// Only those that did, or did not, end before the end of their dates.
+    pub ended_early: Option<bool>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::{ExponentialBuilder, Retryable};
-use cfleet_api::{IDEMPOTENCY_KEY_HEADER, Page, SavedLogin};
+use cfleet_api::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER, Page, SavedLogin};
 use cfleet_service::replies::{detail_of, is_problem};
 use cfleet_service::tls::{Trust, explain, load_authorities};
 use cfleet_types::{BaseUrl, Name, Secret};
@@ -128,7 +128,10 @@ impl Client {
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
-        self.http.request(method, self.login.url.join(route)).bearer_auth(self.login.token.expose())
+        self.http
+            .request(method, self.login.url.join(route))
+            .bearer_auth(self.login.token.expose())
+            .header(API_VERSION_HEADER, ApiVersion::LATEST.0)
     }
 
     async fn repeat(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Error> {

@@ -16,11 +16,18 @@ pub fn standing(instance: &Instance) -> String {
 /// Such as "backtesting, 42%".
 pub fn activity(instance: &Instance) -> Option<String> {
     let percent = instance.progress_percent.map(|percent| format!(", {percent}%")).unwrap_or_default();
+    let crashes =
+        instance.handler_crashes.as_ref().map(|crashes| format!(", with {crashes}")).unwrap_or_default();
     Some(format!(
-        "{}{}{percent}",
+        "{}{}{percent}{crashes}",
         if instance.is_unhealthy { "unhealthy: " } else { "" },
         instance.activity?.in_words()
     ))
+}
+
+pub fn early_end(instance: &Instance) -> Option<String> {
+    let cause = instance.ended_early.as_ref()?;
+    Some(format!("It ended early, so its figures are of only a part of its dates: {cause}."))
 }
 
 pub fn work(instance: &Instance) -> String {
@@ -36,7 +43,8 @@ pub fn result(instance: &Instance) -> String {
         .as_ref()
         .map(|summary| format!("{}, on {}\n\n{}", work(instance), instance.image, figures(summary)));
     let doing = activity(instance).map(|activity| format!(", and is {activity}")).unwrap_or_default();
-    format!("{}{doing}.\n{}", standing(instance), figures.unwrap_or_default())
+    let head = format!("{}{}.", standing(instance), doing.trim_end_matches('.'));
+    Vec::from_iter([Some(head), early_end(instance), figures].into_iter().flatten()).join("\n")
 }
 
 pub fn in_full(instance: &Instance) -> String {
@@ -56,6 +64,8 @@ pub fn in_full(instance: &Instance) -> String {
         ),
         ("Waiting", instance.wait_reason.clone()),
         ("Reason", instance.failure_reason.clone()),
+        ("Ended early", instance.ended_early.clone()),
+        ("Warnings", Some(instance.warnings.join("\n")).filter(|warnings| !warnings.is_empty())),
         ("Node", text(instance.node.as_ref())),
         ("Image", text(Some(&instance.image))),
         ("cBot", cbot.map(|_| work(instance))),

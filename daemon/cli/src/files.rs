@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -21,6 +22,12 @@ pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
 
 pub fn has_extension(path: impl AsRef<Path>, wanted: &str) -> bool {
     path.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// Only its owner may read a file that this creates.
+pub fn write_private_file(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Without a path, standard output.

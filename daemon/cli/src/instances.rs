@@ -11,7 +11,7 @@ use cfleet_types::{Kind, Name};
 use crate::client::{Client, download};
 use crate::files::{has_extension, write_file};
 use crate::names::starts;
-use crate::output::{Output, cell, short, time};
+use crate::output::{Output, cell, short, time, warn};
 use crate::{describe, watch};
 
 #[derive(clap::Subcommand)]
@@ -136,6 +136,7 @@ impl Command {
                 if let (Some(summary), None, None, false) =
                     (&instance.summary, &output, attempt, html || out.json)
                 {
+                    warn(describe::early_end(&instance).as_slice());
                     return out.show(summary, describe::figures(summary));
                 }
                 let is_html = html || output.as_ref().is_some_and(|path| has_extension(path, "html"));
@@ -154,10 +155,12 @@ impl Command {
 }
 
 fn row(instance: &Instance) -> [String; 8] {
+    let early =
+        instance.ended_early.as_ref().map(|cause| format!(", but ended early: {cause}")).unwrap_or_default();
     let profit = instance
         .summary
         .as_ref()
-        .map(|summary| format!("net profit {}", Figure::NetProfit.show(summary.net_profit)));
+        .map(|summary| format!("net profit {}{early}", Figure::NetProfit.show(summary.net_profit)));
     let result = profit
         .or_else(|| instance.failure_reason.clone())
         .or_else(|| instance.wait_reason.clone())
@@ -175,7 +178,7 @@ fn row(instance: &Instance) -> [String; 8] {
 }
 
 /// A name that has been used more than once means the one unfinished instance, or else the newest.
-async fn find(client: &Client, called: &Name) -> Result<Instance> {
+pub async fn find(client: &Client, called: &Name) -> Result<Instance> {
     let filter = InstanceFilter { search: Some(called.clone()), ..Default::default() };
     let found: Vec<Instance> = client.list("/api/instances", &filter, 200).await?;
     let is_named = |instance: &Instance| {

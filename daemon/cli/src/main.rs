@@ -4,6 +4,7 @@ mod accounts;
 mod cbots;
 mod client;
 mod cluster;
+mod confirm;
 mod copy;
 mod describe;
 mod files;
@@ -16,6 +17,7 @@ mod options;
 mod output;
 mod params;
 mod status;
+mod storage;
 mod submit;
 mod sweep;
 mod tokens;
@@ -25,6 +27,7 @@ mod watch;
 use std::io;
 use std::process::ExitCode;
 
+use cfleet_api::NewInstance;
 use cfleet_service::manual::Manual;
 use cfleet_types::BaseUrl;
 use clap::{CommandFactory, Parser};
@@ -78,15 +81,26 @@ enum Request {
     /// List sweeps
     #[command(hide = true)]
     Sweeps,
-    /// Start a cBot trading, and wait until it runs
+    /// Start a cBot trading, and wait until it trades
     Run {
         #[command(flatten)]
         work: submit::Work,
         #[command(flatten, next_help_heading = "Run")]
         flags: RunFlags,
+        /// Take the name of an ended run whose container is not confirmed dead. The bot may then trade twice
+        #[arg(long, requires = "name", help_heading = "Run")]
+        force: bool,
     },
     #[command(flatten)]
     Instance(instances::Command),
+    /// Download or reset what a run has stored in its home folder
+    #[command(subcommand)]
+    Home(storage::HomeCommand),
+    /// Show how much you store, and make room
+    Storage {
+        #[command(subcommand)]
+        command: Option<storage::StorageCommand>,
+    },
     /// List and manage nodes
     #[command(alias = "nodes")]
     Node {
@@ -157,8 +171,15 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Request::Sweep(sweep) => sweep.run(client, out).await,
         Request::Sweeps => sweep::list(client, 50, out).await,
         Request::Params(command) => command.run(client, out).await,
-        Request::Run { work, flags } => work.submit(flags.request(), client, out).await,
+        Request::Run { work, flags, force } => {
+            let request = NewInstance { force: force.then_some(true), ..flags.request() };
+            work.submit(request, client, out).await
+        }
         Request::Instance(command) => command.run(client, out).await,
+        Request::Home(command) => command.run(client, out).await,
+        Request::Storage { command } => {
+            command.unwrap_or(storage::StorageCommand::Show).run(client, out).await
+        }
         Request::Node { command } => command.unwrap_or(nodes::Command::List).run(client, out).await,
         Request::Account { command } => {
             command.unwrap_or(accounts::AccountCommand::List).run(client, out).await

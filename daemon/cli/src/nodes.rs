@@ -166,7 +166,8 @@ async fn until_empty(client: &Client, mut node: Node) -> Result<Node> {
             "{} is unreachable, so its containers cannot be confirmed stopped",
             node.name
         );
-        gauge.say(format!("Draining {}: {} of {at_first} left", node.name, node.active_instances));
+        let reason = node.drain_wait_reason.as_ref().map(|reason| format!(". {reason}")).unwrap_or_default();
+        gauge.say(format!("Draining {}: {} of {at_first} left{reason}", node.name, node.active_instances));
         gauge.fill(((at_first - node.active_instances).max(0) * 100 / at_first).unsigned_abs().into());
         tokio::time::sleep(DRAIN_POLL).await;
         node = client.get(&format!("/api/nodes/{}", node.id), &()).await?;
@@ -182,7 +183,7 @@ fn status(node: &Node) -> String {
     let strays = Some(node.stray_containers.len())
         .filter(|count| *count > 0)
         .map(|count| format!("{count} stray containers"));
-    [Some(node.standing().to_string()), node.problem.clone(), strays]
+    [Some(node.standing().to_string()), node.problem.clone(), node.drain_wait_reason.clone(), strays]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cfleet_api::{NewInstance, OnNodeLoss, RestartPolicy};
 use cfleet_ctrader::{CbotSet, CommissionType, DataMode, Moment, ParameterName};
-use cfleet_types::{EnvName, Invalid, Kind, Label, Name, Span, Text, did_you_mean};
+use cfleet_types::{Blob, EnvName, Invalid, Kind, Label, Name, Span, Text, did_you_mean};
 use rust_decimal::Decimal;
 
 use crate::accounts::find_account;
 use crate::cbots::{find_cbot, upload};
 use crate::client::Client;
 use crate::files::has_extension;
-use crate::params::read_cbotset;
 
 const RESTARTS_WHEN_UNHEALTHY: u16 = 3;
 
@@ -20,7 +19,7 @@ const RESTARTS_WHEN_UNHEALTHY: u16 = 3;
 pub struct CbotFlags {
     /// An .algo file, or the name of an uploaded cBot
     cbot: Option<String>,
-    /// A .cbotset file with its parameters, symbol and period
+    /// A .cbotset file with its parameters, symbol and period. A sweep also takes an .optset file
     cbotset: Option<PathBuf>,
     /// A stored account's number or name
     #[arg(long)]
@@ -34,7 +33,7 @@ pub struct CbotFlags {
     /// The version of the cTrader console image
     #[arg(long)]
     tag: Option<Name>,
-    /// Let the cBot use files and the network
+    /// Pass cTrader's --full-access. On Linux any cBot can use its files and the network, with or without this
     #[arg(long)]
     full_access: bool,
 }
@@ -47,7 +46,7 @@ pub struct BacktestFlags {
     /// The end, in UTC
     #[arg(long)]
     to: Option<Moment>,
-    /// ticks, m1 or open [default: m1]
+    /// ticks, m1 or open [default: m1, and ticks for tick, Renko and range periods]
     #[arg(long)]
     data_mode: Option<DataMode>,
     /// The starting balance [default: 10000]
@@ -62,7 +61,7 @@ pub struct BacktestFlags {
     /// In pips
     #[arg(long, allow_negative_numbers = true)]
     spread: Option<Decimal>,
-    /// How many times to queue a backtest again after a lost node [default: 0, and 2 in a sweep]
+    /// How often to try again after a lost node, a reboot or a timeout of cTrader's [default: 0, and 2 in a sweep]
     #[arg(long)]
     retries: Option<u16>,
     /// Fail a backtest once it has run this long, such as 30m
@@ -73,10 +72,10 @@ pub struct BacktestFlags {
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("restarts").multiple(true)))]
 pub struct RunFlags {
-    /// Move to another node if this one is lost, once the old container is certain to be dead
+    /// Start again after a reboot, or elsewhere if the node is lost, once the old container is certain to be dead
     #[arg(long)]
     failover: bool,
-    /// Restart after up to this many crashes in a row
+    /// Start again after a reboot, and after up to this many crashes in a row
     #[arg(long, value_name = "LIMIT", group = "restarts")]
     restart: Option<u16>,
     /// Also restart a cBot that stays unable to trade, by default up to 3 times in a row
@@ -120,8 +119,14 @@ impl CbotFlags {
         )
     }
 
-    /// Uploads the file. What the request has already goes before the .cbotset's values.
-    pub async fn fill(self, request: &mut NewInstance, client: &Client) -> Result<()> {
+    pub fn parameter_file(&self) -> Option<&Path> {
+        self.cbotset
+            .as_deref()
+            .filter(|_| !self.cbot.as_ref().is_some_and(|cbot| has_extension(cbot, "cbotset")))
+    }
+
+    /// Uploads the cBot. `set` is what the parameter file holds, which the request's own values override.
+    pub async fn fill(self, request: &mut NewInstance, set: Option<CbotSet>, client: &Client) -> Result<()> {
         let (cbot, account) = self.cbot.zip(self.account).context("give an .algo file and --account")?;
         ensure!(!has_extension(&cbot, "cbotset"), "the .algo file comes first, and {cbot} after it");
         ensure!(
@@ -135,9 +140,9 @@ impl CbotFlags {
             "give --from and --to"
         );
 
-        let CbotSet { symbol, period, mut parameters } =
-            self.cbotset.as_deref().map(read_cbotset).transpose()?.unwrap_or_default();
-        parameters.extend(request.parameters.take().unwrap_or_default());
+        // The file's values travel apart from the typed ones, since a name that the cBot lacks is only a warning there.
+        request.cbotset = set.as_ref().map(|set| Blob::new(set.to_file().into_bytes())).transpose()?;
+        let CbotSet { symbol, period, .. } = set.unwrap_or_default();
         (request.symbol, request.period) =
             (request.symbol.take().or(symbol), request.period.take().or(period));
         ensure!(
@@ -154,7 +159,7 @@ impl CbotFlags {
             None => find_cbot(client, &cbot.parse()?).await?,
         };
         request.cbot = Some(cbot.id.to_string().parse()?);
-        (request.parameters, request.parameter_set) = (Some(parameters), self.set);
+        request.parameter_set = self.set;
         request.secret_parameters = Some(self.secrets.into_iter().collect());
         (request.tag, request.full_access) = (self.tag, Some(self.full_access));
         Ok(())

@@ -36,6 +36,11 @@ impl Output {
     }
 }
 
+/// Warnings go to standard error, so that they are seen whatever becomes of the result.
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+}
+
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     wide_table(rows.into_iter().map(Vec::from))
 }

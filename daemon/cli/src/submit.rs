@@ -11,6 +11,7 @@ use crate::client::Client;
 use crate::files::read_file;
 use crate::options::{CbotFlags, ContainerFlags, pair};
 use crate::output::Output;
+use crate::params::read_cbotset;
 use crate::watch;
 
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ pub struct Work {
     /// Set a parameter, over the .cbotset's value
     #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = pair::<ParameterName, String>)]
     parameters: Vec<(ParameterName, String)>,
+    /// Do not check the parameters against the cBot's own list
+    #[arg(long)]
+    unchecked: bool,
     /// What to call the instance
     #[arg(long)]
     name: Option<Name>,
@@ -35,7 +39,7 @@ pub struct Work {
     #[arg(long, short)]
     detach: bool,
     /// Run a plain container of this image, in place of a cBot
-    #[arg(long, conflicts_with_all = ["cbot", "account", "symbol", "period", "parameters", "set", "secrets", "tag", "full_access"], help_heading = "Plain container")]
+    #[arg(long, conflicts_with_all = ["cbot", "account", "symbol", "period", "parameters", "set", "secrets", "tag", "full_access", "unchecked"], help_heading = "Plain container")]
     image: Option<Image>,
     /// A file to put in /mnt/work
     #[arg(long = "file", value_name = "FILE", conflicts_with = "cbot", help_heading = "Plain container")]
@@ -58,7 +62,9 @@ impl Work {
         } else {
             (request.symbol, request.period) = (self.symbol, self.period);
             request.parameters.get_or_insert_default().extend(self.parameters);
-            self.cbot.fill(&mut request, client).await?;
+            request.unchecked = self.unchecked.then_some(true);
+            let file = self.cbot.parameter_file().map(read_cbotset).transpose()?;
+            self.cbot.fill(&mut request, file, client).await?;
         }
         request.name = self.name;
         self.container.fill(&mut request);

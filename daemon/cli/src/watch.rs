@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cfleet_api::{AttemptNumber, Instance, OutputQuery, State, WaitQuery};
@@ -11,12 +11,15 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;
 use crate::describe;
-use crate::output::{Output, short};
+use crate::output::{Output, short, warn};
 
 /// How often the reason for a wait is refreshed.
 const REFRESH: Span = Span(Duration::from_secs(2));
 /// A cBot that cannot log in exits about this soon after its container starts.
-const LOGIN_TIME: Span = Span(Duration::from_secs(5));
+const LOGIN_TIME: Duration = Duration::from_secs(5);
+/// How long a cBot whose node tells what it is doing is given to start trading.
+const START_TIME: Duration = Duration::from_secs(60);
+const START_POLL: Span = Span(Duration::from_millis(250));
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
@@ -88,18 +91,38 @@ impl Gauge {
     }
 }
 
-/// Waits until a backtest has ended or a run is running, and prints the result.
+/// Waits until a backtest has ended or a run is trading, and prints the result.
 pub async fn outcome(client: &Client, instance: Instance, detach: bool, out: Output) -> Result<()> {
+    let told = instance.warnings.clone();
+    warn(&told);
     if detach {
         return out.show(&instance, instance.id);
     }
     let is_run = instance.kind == Kind::Run;
     let mut instance = until(client, instance, |state| is_run && state == State::Running).await?;
-    if instance.state == State::Running && instance.cbot.is_some() {
-        let query = WaitQuery { wait: Some(LOGIN_TIME), while_state: Some(State::Running) };
+    if instance.cbot.is_some() {
+        instance = until_trading(client, instance).await?;
+    }
+    warn(&Vec::from_iter(instance.warnings.iter().filter(|warning| !told.contains(warning)).cloned()));
+    conclude(&instance, out)
+}
+
+/// Gives up after a while, and then returns the run as it is.
+async fn until_trading(client: &Client, mut instance: Instance) -> Result<Instance> {
+    let (gauge, began) = (Gauge::new(), Instant::now());
+    loop {
+        let time = match instance.activity {
+            Some(Activity::Connecting | Activity::Starting) => START_TIME,
+            Some(Activity::Trading) => Duration::ZERO,
+            _ => LOGIN_TIME,
+        };
+        if instance.state != State::Running || instance.is_unhealthy || began.elapsed() >= time {
+            return Ok(instance);
+        }
+        gauge.say(format!("{}: waiting for the cBot to start", describe::standing(&instance)));
+        let query = WaitQuery { wait: Some(START_POLL), while_state: Some(State::Running) };
         instance = client.get(&format!("/api/instances/{}", instance.id), &query).await?;
     }
-    conclude(&instance, out)
 }
 
 pub fn conclude(instance: &Instance, out: Output) -> Result<()> {

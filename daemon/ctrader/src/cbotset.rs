@@ -1,4 +1,4 @@
-//! `.cbotset` files, in the three forms that cTrader and cAlgo have saved.
+//! `.cbotset` files, as JSON, as the INI of the old cAlgo, or as bare `Name=Value` lines.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,12 @@ impl CbotSet {
     fn from_json(text: &str) -> Result<Self, Invalid> {
         let file: Object =
             serde_json::from_str(text).map_err(|error| Invalid(format!("the JSON is broken: {error}")))?;
+        if field::<Vec<serde::de::IgnoredAny>>(&file, "Parameters").is_ok_and(|list| list.is_some()) {
+            return Err(Invalid(
+                "this is an optimisation file; give it to `cfleet sweep`, with a name that ends in .optset"
+                    .into(),
+            ));
+        }
         let mut set = Self::default();
         let chart: BTreeMap<String, serde_json::Value> = field(&file, "Chart")?.unwrap_or_default();
         for (key, value) in &chart {
@@ -53,8 +59,13 @@ impl CbotSet {
     }
 
     fn from_ini(text: &str) -> Result<Self, Invalid> {
+        let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
+        let has_sections = lines.clone().any(|line| line.starts_with('['));
         let (mut set, mut section, mut has_parameters) = (Self::default(), None, false);
-        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
+        for (number, line) in (1..).zip(lines) {
+            if !has_sections && line.contains('=') && !line.starts_with([';', '#']) {
+                (section, has_parameters) = (Some(Section::Cbot), true);
+            }
             if line.is_empty() || line.starts_with([';', '#']) {
                 continue;
             }
@@ -78,8 +89,9 @@ impl CbotSet {
             };
             read.map_err(|problem| Invalid(format!("line {number}: {problem}")))?;
         }
-        let neither =
-            || Invalid("the file is neither a JSON object nor INI with a [cBotParameters] section".into());
+        let neither = || {
+            Invalid("the file is neither a JSON object, INI with a [cBotParameters] section, nor Name=Value lines".into())
+        };
         has_parameters.then_some(set).ok_or_else(neither)
     }
 
@@ -146,8 +158,18 @@ mod tests {
     }
 
     #[test]
+    fn bare_lines_are_parameters_even_if_one_is_called_period() {
+        let set = CbotSet::parse(b"My settings\n\nLots=0.10\r\nPeriod = 14").unwrap();
+        assert_eq!(
+            json!(set),
+            json!({"symbol": null, "period": null, "parameters": {"Lots": "0.10", "Period": "14"}})
+        );
+    }
+
+    #[test]
     fn a_bad_file_names_its_fault() {
         for (file, fault) in [
+            ("{\"parameters\": [{\"Name\": \"A\"}]}", "optimisation file"),
             ("", "neither"),
             ("{\"Chart\": {}}", "no \"Parameters\""),
             ("{\"Parameters\": {\"A\": 1,", "broken"),

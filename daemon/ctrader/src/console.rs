@@ -19,6 +19,22 @@ keyword! {
     DataMode { Ticks = "ticks", M1 = "m1", Open = "open" }
 }
 
+impl DataMode {
+    /// The mode for backtests on these periods, if `asked` is the user's choice.
+    pub fn choose<'a>(
+        asked: Option<Self>,
+        periods: impl IntoIterator<Item = &'a Period>,
+    ) -> Result<Self, Invalid> {
+        match (asked, periods.into_iter().find(|period| period.needs_ticks())) {
+            (asked, None) => Ok(asked.unwrap_or(Self::M1)),
+            (None | Some(Self::Ticks), Some(_)) => Ok(Self::Ticks),
+            (Some(other), Some(period)) => {
+                Err(Invalid(format!("dataMode: the period {period} needs `ticks`, and not `{other}`")))
+            }
+        }
+    }
+}
+
 keyword! {
     CommissionType {
         UsdPerMillionUsdVolume = "UsdPerMillionUsdVolume",

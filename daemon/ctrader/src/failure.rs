@@ -1,11 +1,10 @@
 //! Turns the console's exit codes and messages into reasons that a trader can act on.
 
+use crate::line::Line;
+
 /// What the console prints, and what it means.
 const KNOWN_MESSAGES: [(&str, &str); 5] = [
-    (
-        "Additional AccessRights are required",
-        "The cBot needs full access; start it with --full-access if you trust it",
-    ),
+    ("Additional AccessRights are required", "The cBot declares full access; start it with --full-access"),
     (
         "All custom parameters must have a value",
         "A text parameter of the cBot is empty; give each one a value",
@@ -19,26 +18,25 @@ const KNOWN_MESSAGES: [(&str, &str); 5] = [
 ];
 const WRONG_PASSWORD: &str = "cTrader refused the cTID or its password; correct the stored password";
 const NO_SUCH_ACCOUNT: &str = "cTrader cannot find the account under this cTID; check its number and broker";
+const LONGEST_QUOTE: usize = 300;
 
-/// The console's own lines. A cBot's `Print` goes out at level `Info`, and must not count.
+/// The lines that cannot be a cBot's `Print` or the value of a parameter.
 fn console_lines(log: &str) -> impl DoubleEndedIterator<Item = &str> {
-    log.lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.contains("| Info |") && !line.starts_with('|'))
+    let lines = log.lines().map(Line::parse).filter(|line| !line.may_be_printed());
+    lines.map(|line| line.text).filter(|text| !text.is_empty() && !text.starts_with('|'))
 }
 
-/// Why a backtest was cut short, if it was. Its summary, and even its report, are then worthless.
-pub fn explain_abort(log: &str) -> Option<&'static str> {
-    let says = |message: &str| console_lines(log).any(|line| line.contains(message));
-    if says("aborted by timeout") {
-        Some("cTrader aborted the backtest after it stalled; try a shorter range or m1 data")
-    } else if !says("System.InvalidOperationException: Message expected") {
-        None
-    } else if says("Progress |") {
-        Some("cTrader aborted the backtest; the broker may have no data for these dates")
-    } else {
-        Some("cTrader loaded no data for the symbol; check that the broker spells it this way")
-    }
+fn says(log: &str, message: &str) -> bool {
+    console_lines(log).any(|line| line.contains(message))
+}
+
+fn quote(text: &str) -> String {
+    text.chars().take(LONGEST_QUOTE).collect()
+}
+
+/// Whether cTrader gave up on a backtest that stalled. Its report is then worthless, and a second try can work.
+pub fn has_timed_out(log: &str) -> bool {
+    says(log, "aborted by timeout")
 }
 
 /// Whether the exit code says that the cTID, its password or the account is wrong.
@@ -46,18 +44,63 @@ pub fn is_login_failure(code: Option<i32>) -> bool {
     matches!(code, Some(81 | 82))
 }
 
+/// Whether the exit code says that a token expired, which a new login mends.
+pub fn is_expired_token(code: Option<i32>) -> bool {
+    code == Some(85)
+}
+
+/// Why a backtest did not reach the end of its dates, if it did not. This completes "It ended early: …".
+pub fn explain_early_end(log: &str) -> Option<String> {
+    log.lines().map(Line::parse).find_map(|line| {
+        let news = line.about_instance().unwrap_or(line.text);
+        if news.starts_with("Backtesting STOPPED because Margin Level") {
+            Some("the margin level fell below the stop-out level".to_owned())
+        } else if news.trim_start_matches("Backtesting ").starts_with("aborted because account equity") {
+            Some("the account's equity fell to zero".to_owned())
+        } else if line.console_says("cBot stopped itself") {
+            Some("the cBot stopped itself".to_owned())
+        } else {
+            fatal_crash(line).map(|crash| format!("the cBot {crash}"))
+        }
+    })
+}
+
+/// Such as `crashed with error "…"`.
+fn fatal_crash(line: Line) -> Option<String> {
+    line.about_instance()
+        .filter(|news| !line.may_be_printed() && news.starts_with("crashed with error"))
+        .map(quote)
+}
+
+/// Why a backtest left no report, if the console says.
+pub fn explain_missing_report(log: &str) -> Option<String> {
+    let aborted = || match says(log, "Progress | Loading") {
+        true => "cTrader aborted the backtest; the broker may have no data for these dates",
+        false => "cTrader loaded no data for the symbol; check its spelling against the broker's",
+    };
+    explain_early_end(log)
+        .map(|cause| format!("The backtest ended early, without a report: {cause}"))
+        .or_else(|| says(log, "System.InvalidOperationException: Message expected").then(|| aborted().into()))
+}
+
 /// Why the console ended without doing its work, if the cause is a known one.
 pub fn explain_exit(code: Option<i32>, log: &str) -> Option<String> {
     let known = match code {
         Some(81) => Some(WRONG_PASSWORD),
         Some(82) => Some(NO_SUCH_ACCOUNT),
+        _ if is_expired_token(code) => Some("cTrader's login had expired"),
         _ => console_lines(log)
             .find_map(|line| KNOWN_MESSAGES.iter().find(|(message, _)| line.contains(message)))
             .map(|known| known.1),
     };
-    known.map(str::to_owned).or_else(|| {
-        let last_words = console_lines(log).next_back().filter(|_| code == Some(1))?;
-        Some(format!("cTrader refused to start: {}", last_words.chars().take(300).collect::<String>()))
+    let crash = || log.lines().rev().map(Line::parse).find_map(fatal_crash);
+    // A usage block or an exception's frames may follow the line that matters.
+    let complaint = || {
+        let lines = || console_lines(log).filter(|line| !line.starts_with("at ") && !line.starts_with("---"));
+        lines().rfind(|line| line.starts_with("Error:")).or_else(|| lines().next_back())
+    };
+    known.map(str::to_owned).or_else(|| crash().map(|crash| format!("The cBot {crash}"))).or_else(|| {
+        complaint().filter(|_| code == Some(1)).map(|line| format!("cTrader gave up: {}", quote(line)))
     })
 }
 
@@ -67,18 +110,44 @@ mod tests {
 
     #[test]
     fn a_cbot_cannot_fake_a_failure_by_printing() {
-        let log = "01/01/2025 00:00:00.000 | Info | order aborted by timeout; Account cannot be found\n";
-        assert_eq!((explain_abort(log), explain_exit(Some(0), log)), (None, None));
+        let log = "01/01/2025 00:00:00.000 | Info | order aborted by timeout; Account cannot be found\n\
+                   Info | cBot stopped itself\nInfo | CBot instance [a, b, c] crashed with error \"x\"";
+        assert!(!has_timed_out(log));
+        assert_eq!((explain_early_end(log), explain_exit(Some(0), log)), (None, None));
     }
 
     #[test]
     fn the_same_exception_has_two_causes() {
-        let exception = "System.InvalidOperationException: Message expected\n";
-        assert!(explain_abort(exception).unwrap().contains("symbol"));
-        assert!(
-            explain_abort(&format!("Progress | Loading X, h1 | 1.00 % |\n{exception}"))
+        let explain = |progress: &str| {
+            explain_missing_report(&format!("{progress}\nSystem.InvalidOperationException: Message expected"))
                 .unwrap()
-                .contains("dates")
-        );
+        };
+        assert!(explain("").contains("spelling"));
+        assert!(explain("Progress | Backtesting | 0.00 % |").contains("spelling"));
+        assert!(explain("Progress | Loading X, h1 | 1.00 % |").contains("dates"));
+    }
+
+    #[test]
+    fn the_error_is_quoted_and_not_what_follows_it() {
+        for (log, quoted) in [
+            ("Error: No such flag\nUsage:\n  dotnet periods", "Error: No such flag"),
+            ("System.FormatException: bad\n   at A.B()\n   at C.D()", "System.FormatException: bad"),
+            ("Error | CBot instance [a, b, c] crashed with error \"x\"\nBye", "crashed with error \"x\""),
+        ] {
+            assert!(explain_exit(Some(1), log).unwrap().ends_with(quoted), "{log}");
+        }
+    }
+
+    #[test]
+    fn each_early_end_has_its_cause() {
+        for (line, cause) in [
+            ("Info | CBot instance [a, b, c] Backtesting STOPPED because Margin Level dropped", "stop-out"),
+            ("Info | CBot instance [a, b, c] aborted because account equity have dropped to 0.", "zero"),
+            ("cBot stopped itself", "itself"),
+            ("Error | CBot instance [a, b, c] crashed with error \"x\"", "crashed"),
+        ] {
+            assert!(explain_early_end(line).unwrap().contains(cause), "{line}");
+        }
+        assert_eq!(explain_early_end("Info | CBot instance [a, b, c] stopped."), None);
     }
 }

@@ -22,6 +22,13 @@ checked_text! {
     listed_period
 }
 
+impl Period {
+    /// Tick, Renko and range bars cannot be made from the bars of a minute.
+    pub fn needs_ticks(&self) -> bool {
+        ["t", "Re", "Ra"].iter().any(|unit| self.0.starts_with(unit))
+    }
+}
+
 fn listed_period(text: &str) -> Option<String> {
     let text = text.trim().to_lowercase();
     let (unit, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));

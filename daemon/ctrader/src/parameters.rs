@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 const MAX_PARAMETERS: usize = 2000;
+/// A value of the largest allowed size is no longer than this in JSON, however it is escaped.
+const MAX_VALUE_BYTES: usize = 6 * cfleet_types::MIB;
 
 checked_text! {
     /// A property of a cBot's class.
@@ -102,6 +104,9 @@ impl<'de> Visitor<'de> for Parameters {
             let text = match value.get() {
                 // An unset parameter takes the cBot's default.
                 "null" => continue,
+                long if long.len() > MAX_VALUE_BYTES => {
+                    return Err(de::Error::custom(format!("the value of {name:?} is far too long")));
+                }
                 quoted if quoted.starts_with('"') => {
                     serde_json::from_str(quoted).map_err(de::Error::custom)?
                 }

@@ -1,8 +1,24 @@
 //! What a cBot is doing, by the console's own word.
 
-use cfleet_types::{Activity, Kind};
+use cfleet_types::{Activity, Kind, keyword};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+
+use crate::line::Line;
+
+/// A cBot can print anything, so a line that tells of its end counts only among the last so many.
+const LINES_AFTER_ENDING: u16 = 1000;
+
+keyword! {
+    /// Why the console says that its cBot has ended. Where it says several, the first here holds.
+    Ending {
+        /// The cBot called `Stop()`.
+        StoppedItself = "stoppedItself",
+        /// The console was sent SIGTERM.
+        Signalled = "signalled",
+        Crashed = "crashed",
+    }
+}
 
 /// What the console's output has said so far.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -12,34 +28,110 @@ pub struct Reading {
     pub percent: Option<Decimal>,
     /// Counts a backtest's advances, and a run's turns between trading and not.
     pub steps: u64,
+    /// How often one of the cBot's event handlers has thrown an exception.
+    #[serde(default)]
+    pub handler_crashes: u32,
+    #[serde(default)]
+    is_awaiting_start: bool,
+    /// The latest sign of an end, and how many lines have come since.
+    #[serde(default)]
+    ending: Option<(Ending, u16)>,
 }
 
 impl Default for Reading {
     fn default() -> Self {
-        Self { activity: Activity::Connecting, percent: None, steps: 0 }
+        Self {
+            activity: Activity::Connecting,
+            percent: None,
+            steps: 0,
+            handler_crashes: 0,
+            is_awaiting_start: true,
+            ending: None,
+        }
     }
 }
 
 impl Reading {
-    /// The lines that are lost may have told of a login, so the cBot gets the benefit of the doubt.
-    pub fn after_gap(self, kind: Kind) -> Self {
-        self.after(kind, "Logged in.")
+    pub fn of(kind: Kind, log: &str) -> Self {
+        log.lines().fold(Self::default(), |reading, line| reading.after(kind, line))
     }
 
-    pub fn after(self, kind: Kind, line: &str) -> Self {
+    pub fn ending(self) -> Option<Ending> {
+        self.ending.map(|(ending, _)| ending)
+    }
+
+    /// Only a cBot that is at work prints so much that lines are lost, and those may have told of its start.
+    pub fn after_gap(self, kind: Kind) -> Self {
+        Self { is_awaiting_start: false, ..self }.after(kind, "Logged in.")
+    }
+
+    pub fn after(self, kind: Kind, text: &str) -> Self {
+        let line = Line::parse(text);
         let (activity, percent) = match kind {
-            Kind::Run => (run_after(self.activity, line), None),
-            Kind::Backtest => match (progress(line), run_after(self.activity, line)) {
+            Kind::Run => (self.activity_after(line), None),
+            Kind::Backtest => match (progress(text), self.activity_after(line)) {
                 (Some((activity, percent)), _) => (activity, Some(percent)),
-                _ if self.activity.is_past_login() => return self,
-                (None, Activity::Trading) => (Activity::Loading, None),
+                _ if self.activity.is_working() => (self.activity, self.percent),
+                (None, Activity::Starting | Activity::Trading) => (Activity::Loading, None),
                 (None, trouble) => (trouble, None),
             },
         };
         // Going round between troubles is no step, or a loop of failed logins would never grow old.
         let is_step = (activity, percent) != (self.activity, self.percent)
-            && (activity.is_past_login() || self.activity.is_past_login());
-        Self { activity, percent, steps: self.steps + u64::from(is_step) }
+            && (activity.is_working() || self.activity.is_working());
+        let earlier = self.ending.filter(|(_, lines)| *lines < LINES_AFTER_ENDING);
+        let endings = earlier.map(|(ending, lines)| (ending, lines + 1)).into_iter();
+        Self {
+            activity,
+            percent,
+            steps: self.steps + u64::from(is_step),
+            handler_crashes: self.handler_crashes.saturating_add(handler_crash(text).is_some().into()),
+            is_awaiting_start: self.is_awaiting_start && !is_start(line),
+            ending: endings.chain(ending(line).map(|ending| (ending, 0))).min(),
+        }
+    }
+
+    fn activity_after(self, line: Line) -> Activity {
+        let logged_in = if self.is_awaiting_start { Activity::Starting } else { Activity::Trading };
+        match self.activity {
+            _ if is_start(line) => Activity::Trading,
+            _ if line.text == "Logged in." => logged_in,
+            // The later lines of a `Print` have no level, so these two words alone do not end trading.
+            before if before != Activity::Trading && line.console_says("Login failed") => {
+                Activity::FailingLogin
+            }
+            _ if line.console_says("Login failed. Retrying")
+                || line.console_says("All login retry attempts failed") =>
+            {
+                Activity::FailingLogin
+            }
+            Activity::Starting | Activity::Trading if line.console_says("The connection has been lost") => {
+                Activity::Reconnecting
+            }
+            // After a failed login the console says this too, and yet the cBot gets no prices.
+            Activity::Reconnecting if line.text == "The connection has been restored." => logged_in,
+            before => before,
+        }
+    }
+}
+
+/// What the console says of an exception in an event handler, if the line is about one.
+pub fn handler_crash(line: &str) -> Option<&str> {
+    let line = Line::parse(line);
+    (line.level == "Error" && line.text.starts_with("Crashed in ")).then_some(line.text)
+}
+
+fn is_start(line: Line) -> bool {
+    line.text.starts_with("CBot instance [") && line.text.ends_with("] started.")
+}
+
+fn ending(line: Line) -> Option<Ending> {
+    match line.about_instance() {
+        Some("stopped by user.") => Some(Ending::Signalled),
+        Some(news) if !line.may_be_printed() && news.starts_with("crashed with error") => {
+            Some(Ending::Crashed)
+        }
+        _ => line.console_says("cBot stopped itself").then_some(Ending::StoppedItself),
     }
 }
 
@@ -50,37 +142,6 @@ fn progress(line: &str) -> Option<(Activity, Decimal)> {
     let activity =
         if fields.next()?.starts_with("Loading") { Activity::Loading } else { Activity::Backtesting };
     Some((activity, fields.next()?.strip_suffix('%')?.trim().parse().ok()?))
-}
-
-fn run_after(before: Activity, line: &str) -> Activity {
-    let (level, text) = level_and_text(line);
-    // A cBot's `Print` has the level `Info`, so it cannot raise an alarm.
-    let console_says = |start: &str| level != "Info" && text.starts_with(start);
-    match before {
-        _ if text == "Logged in." || text.starts_with("CBot instance [") && text.ends_with("] started.") => {
-            Activity::Trading
-        }
-        // The later lines of a `Print` have no level, so these two words alone do not end trading.
-        _ if before != Activity::Trading && console_says("Login failed") => Activity::FailingLogin,
-        _ if console_says("Login failed. Retrying") || console_says("All login retry attempts failed") => {
-            Activity::FailingLogin
-        }
-        Activity::Trading if console_says("The connection has been lost") => Activity::Reconnecting,
-        // After a failed login the console says this too, and yet the cBot gets no prices.
-        Activity::Reconnecting if text == "The connection has been restored." => Activity::Trading,
-        _ => before,
-    }
-}
-
-/// A line is `time | level | text`, and may lack the level or both.
-fn level_and_text(line: &str) -> (&str, &str) {
-    let is_time =
-        |text: &str| text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(char::is_alphabetic);
-    let rest =
-        line.split_once(" | ").filter(|(first, _)| is_time(first)).map_or(line, |(_, rest)| rest).trim();
-    rest.split_once(" | ")
-        .filter(|(level, _)| ["Info", "Trade", "Warning", "Error"].contains(level))
-        .unwrap_or(("", rest))
 }
 
 #[cfg(test)]
@@ -98,13 +159,16 @@ mod tests {
     }
 
     #[test]
-    fn a_run_is_trading_only_while_it_is_logged_in() {
+    fn a_run_is_trading_only_once_it_has_started_and_while_it_is_logged_in() {
         follow(
             Kind::Run,
             &[
                 ("| Note | Login failed | cbotset |", Connecting, 0),
                 ("TIME | The connection has been established.", Connecting, 0),
-                ("Logged in.\r\n", Trading, 1),
+                ("Logged in.\r\n", Starting, 0),
+                ("The connection has been lost. Reconnecting...", Reconnecting, 0),
+                ("The connection has been restored.", Starting, 0),
+                ("Info | CBot instance [a [b], EURUSD, h1] started.", Trading, 1),
                 ("TIME | Info | Login failed", Trading, 1),
                 ("Login failed", Trading, 1),
                 ("TIME | The connection has been lost. Reconnecting...", Reconnecting, 2),
@@ -116,6 +180,16 @@ mod tests {
                 ("TIME | Info | Logged in.", Trading, 5),
             ],
         );
+    }
+
+    #[test]
+    fn a_cbots_own_stop_outweighs_a_signal_and_an_old_sign_does_not_count() {
+        let ending = |log: &str| Reading::of(Kind::Run, log).ending();
+        let signalled = "Info | CBot instance [a, EURUSD, h1] stopped by user.\n";
+        assert_eq!(ending(signalled), Some(Ending::Signalled));
+        assert_eq!(ending(&format!("cBot stopped itself\n{signalled}")), Some(Ending::StoppedItself));
+        assert_eq!(ending("Info | cBot stopped itself"), None);
+        assert_eq!(ending(&format!("{signalled}{}", "Info | tick\n".repeat(1001))), None);
     }
 
     #[test]

@@ -7,12 +7,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cfleet_protocol::{
-    HaltQuery, HostStats, Info, LOG_OFFSET_HEADER, LogQuery, Phase, ReportFormat, Start, Status, StatusQuery,
-    VERSION, VERSION_HEADER, token,
+    HOME_DIGEST_HEADER, HOME_LEFT_OUT_HEADER, HaltQuery, HomeQuery, HostStats, Info, LOG_OFFSET_HEADER,
+    LogQuery, Phase, Prefetch, Prefetched, ReportFormat, Start, Status, StatusQuery, VERSION, VERSION_HEADER,
+    token,
 };
 use cfleet_service::lock;
 use cfleet_service::tls::{Trust, explain};
-use cfleet_types::{BaseUrl, Fingerprint, Secret, Span, UserId};
+use cfleet_types::{BaseUrl, Fingerprint, Image, Secret, Span, UserId};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
 pub use self::policy::{Error, Result, next_chunk};
@@ -78,6 +79,18 @@ pub struct LogStream {
     pub body: Response,
 }
 
+pub struct HomeReply {
+    pub digest: Fingerprint,
+    /// How many files did not fit within the limit.
+    pub left_out: usize,
+    /// It is absent if the folder has the digest that was known.
+    pub archive: Option<Response>,
+}
+
+fn header<T: std::str::FromStr>(response: &Response, name: &str) -> Option<T> {
+    response.headers().get(name)?.to_str().ok()?.parse().ok()
+}
+
 impl Agent {
     pub async fn info(&self) -> Result<Info> {
         policy::read(|| self.request(Method::GET, "/api/info"), policy::json).await
@@ -103,14 +116,38 @@ impl Agent {
     pub async fn log(&self, container: &str, offset: u64, follow: bool) -> Result<LogStream> {
         let query = LogQuery { offset: Some(offset), follow: Some(follow) };
         let body = policy::stream(self.about(container, Method::GET, "logs")?.query(&query)).await?;
-        let offset =
-            body.headers().get(LOG_OFFSET_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Ok(LogStream { offset: offset.unwrap_or(0), body })
+        Ok(LogStream { offset: header(&body, LOG_OFFSET_HEADER).unwrap_or(0), body })
+    }
+
+    /// Returns `None` if the container has no home folder.
+    pub async fn home(&self, container: &str, query: &HomeQuery) -> Result<Option<HomeReply>> {
+        let reply = match policy::read_slowly(self.about(container, Method::GET, "home")?.query(query)).await
+        {
+            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => return Ok(None),
+            other => other?,
+        };
+        let digest = header(&reply, HOME_DIGEST_HEADER);
+        Ok(Some(HomeReply {
+            digest: digest
+                .ok_or_else(|| Error::Unanswered("the reply is not of the node protocol".into()))?,
+            left_out: header(&reply, HOME_LEFT_OUT_HEADER).unwrap_or(0),
+            archive: (reply.status() != StatusCode::NO_CONTENT).then_some(reply),
+        }))
+    }
+
+    /// Has the agent pull the image unless it has it. This is safe to repeat.
+    pub async fn prefetch(&self, image: &Image) -> Result<Prefetched> {
+        let request =
+            || Ok(self.request(Method::POST, "/api/images")?.json(&Prefetch { image: image.clone() }));
+        policy::read(request, policy::json).await
     }
 
     /// A cfleet agent answers with the container's status.
-    pub async fn start(&self, start: &Start) -> Result<Option<Status>> {
-        policy::write_with_reply(self.request(Method::POST, "/api/containers")?.json(start)).await
+    pub async fn start(&self, start: Start) -> Result<Option<Status>> {
+        let request = self.request(Method::POST, "/api/containers")?.json(&start);
+        // Its files can be large, and are in the request by now.
+        drop(start);
+        policy::write_with_reply(request).await
     }
 
     pub async fn has_file(&self, digest: Fingerprint) -> Result<bool> {
@@ -125,9 +162,8 @@ impl Agent {
         }
     }
 
-    pub async fn keep_file(&self, digest: Fingerprint, content: &[u8]) -> Result<()> {
-        policy::write(self.request(Method::PUT, &format!("/api/files/{digest}"))?.body(content.to_vec()))
-            .await
+    pub async fn keep_file(&self, digest: Fingerprint, content: Vec<u8>) -> Result<()> {
+        policy::write(self.request(Method::PUT, &format!("/api/files/{digest}"))?.body(content)).await
     }
 
     /// Ends the container, or rules out its start, and keeps its log and reports.

@@ -66,6 +66,11 @@ pub async fn read<T, F: Future<Output = Result<T>>>(
     within(READ_IN_ALL, once.retry(pauses).when(Error::is_transient)).await
 }
 
+/// Tries once, for a reply that may take the agent long to prepare.
+pub async fn read_slowly(request: RequestBuilder) -> Result<Response> {
+    within(READ_IN_ALL, send(request)).await
+}
+
 pub async fn write(request: RequestBuilder) -> Result<()> {
     within(WRITE, send(request)).await.map(drop)
 }

@@ -3,9 +3,10 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use cfleet_api::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId, User};
-use cfleet_service::http::{Input, Path, Query, Rejection};
+use cfleet_service::http::{Path, Query, Rejection};
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Address;
 use super::{Reply, Routes, Shared, session};
 use crate::service::Caller;

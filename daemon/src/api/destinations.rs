@@ -8,9 +8,10 @@ use cfleet_api::{
 };
 use cfleet_copy::symbols::{Sheet, Suggestion};
 use cfleet_copy::{DestinationId, Rules};
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;

@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, FromRequestParts};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use cfleet_api::IDEMPOTENCY_KEY_HEADER;
+use axum::http::{HeaderMap, StatusCode};
+use cfleet_api::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER};
 use cfleet_service::http::{Rejection, bearer};
 use cfleet_types::Secret;
 use utoipa::IntoParams;
@@ -33,8 +33,20 @@ impl FromRequestParts<Arc<Service>> for Caller {
             }
             (bearer, session) => bearer.or(session),
         };
-        Ok(service.authenticate(token, from).await?)
+        let caller = service.authenticate(token, from).await?.with_version(api_version(headers)?);
+        // The body's reader limits each user by this.
+        parts.extensions.insert(caller.user.id);
+        Ok(caller)
     }
+}
+
+/// A client that is newer than this replica gets the latest version that the replica has.
+pub fn api_version(headers: &HeaderMap) -> Reply<ApiVersion> {
+    let Some(named) = headers.get(API_VERSION_HEADER) else { return Ok(ApiVersion::FIRST) };
+    let version = named.to_str().ok().and_then(|text| text.trim().parse().ok()).map(ApiVersion);
+    let version = version.filter(|version| *version >= ApiVersion::FIRST);
+    let refusal = || Rejection::bad_request("Cfleet-Api-Version: must be a whole number from 1");
+    Ok(version.ok_or_else(refusal)?.min(ApiVersion::LATEST))
 }
 
 impl FromRequestParts<Arc<Service>> for Badge {

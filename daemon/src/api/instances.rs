@@ -1,5 +1,3 @@
-use std::io::{self, Cursor, Read};
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -7,18 +5,18 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use cfleet_api::{Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, WaitQuery};
 use cfleet_protocol::{MAX_START_BYTES, ReportFormat};
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use cfleet_types::InstanceId;
-use flate2::read::GzDecoder;
-use futures_util::stream;
+use tokio_util::io::ReaderStream;
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;
-use crate::store::Output;
+use crate::store::OutputReader;
 
-const CHUNK_BYTES: u64 = 64 * 1024;
+const CHUNK_BYTES: usize = 64 * 1024;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -27,6 +25,7 @@ pub fn routes() -> Routes {
         .routes(routes!(stop))
         .routes(routes!(start))
         .routes(routes!(logs))
+        .routes(routes!(home, reset_home))
         .routes(routes!(json_report))
         .routes(routes!(html_report))
 }
@@ -110,15 +109,38 @@ async fn html_report(
     Ok(report(ReportFormat::Html, service.report(&caller, id, query.attempt, ReportFormat::Html).await?))
 }
 
-/// Decompresses only as fast as the client reads.
-fn report(format: ReportFormat, output: Output) -> Response {
-    let mut content = GzDecoder::new(Cursor::new(output.gzipped));
-    let chunks = std::iter::from_fn(move || -> Option<io::Result<Vec<u8>>> {
-        let mut chunk = Vec::new();
-        let read = content.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk);
-        read.map(|length| (length > 0).then_some(chunk)).transpose()
-    });
-    untrusted(format.content_type(), Body::from_stream(stream::iter(chunks)))
+/// The latest copy of a run's home folder, as a gzipped tar archive. It needs a login, or a token with `trade`.
+#[utoipa::path(get, path = "/api/instances/{id}/home", responses((status = OK, body = [u8], content_type = "application/gzip")))]
+async fn home(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+) -> Reply<impl IntoResponse> {
+    // A slow reader must not keep the archive in memory, so it is sent from a temporary file.
+    let _turn = service.uploads.take(caller.user.id).await;
+    let (archive, _memory) = service.home(&caller, id).await?;
+    let length = archive.len().to_string();
+    let file = super::body::temporary_copy(archive).await?;
+    let name = format!("attachment; filename=\"home-{id}.tar.gz\"");
+    let body = Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES));
+    Ok((
+        [(header::CONTENT_DISPOSITION, name), (header::CONTENT_LENGTH, length)],
+        untrusted("application/gzip", body),
+    ))
+}
+
+/// Empties the home folder of a run that has ended.
+#[utoipa::path(delete, path = "/api/instances/{id}/home", responses((status = NO_CONTENT)))]
+async fn reset_home(State(service): Shared, caller: Caller, Path(id): Path<InstanceId>) -> Reply<StatusCode> {
+    service.reset_home(&caller, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn report(format: ReportFormat, output: OutputReader) -> Response {
+    untrusted(
+        format.content_type(),
+        Body::from_stream(ReaderStream::with_capacity(output.content, CHUNK_BYTES)),
+    )
 }
 
 /// A container wrote this, so a browser must give it none of this origin's rights.

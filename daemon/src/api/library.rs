@@ -7,10 +7,11 @@ use cfleet_api::{
     Account, Cbot, Inspect, Inspection, NewAccount, NewCbot, NewPassword, Page, PageQuery, ParameterSet,
     SavedParameterSet,
 };
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use cfleet_types::{MIB, Name, Span};
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;

@@ -2,9 +2,10 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api::{Consent, ConsentQuery, Link, LinkId, NewLink, Page, PageQuery};
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;

@@ -1,16 +1,19 @@
 //! The HTTP API: thin handlers over the service, and the OpenAPI document made from them.
 
 mod auth;
+mod body;
 mod cluster;
 mod destinations;
 mod extract;
 mod instances;
+mod json_shape;
 mod library;
 mod links;
 mod nodes;
 mod notifications;
 mod profiles;
 pub mod session;
+mod storage;
 mod sweeps;
 mod users;
 
@@ -29,7 +32,8 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::extract::Address;
+pub use self::body::parse_strictly;
+pub use self::extract::{Address, api_version};
 use crate::service::{Error, IdempotencyKey, Service};
 use crate::{copy, store};
 
@@ -39,7 +43,8 @@ type Reply<T> = Result<T, Rejection>;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "cfleet", description = "Runs cBots and backtests on a cluster."),
+    info(title = "cfleet", description = "Runs cBots and backtests on a cluster. Send `Cfleet-Api-Version: 2` to get every value that is listed \
+                       here. Without it, newer keywords are replaced by the nearest ones of version 1."),
     components(schemas(Problem, IdempotencyKey, cfleet_api::EventKind, cfleet_types::Span, cfleet_sweep::Filter)),
     security(("token" = []))
 )]
@@ -51,6 +56,7 @@ pub fn routes(service: Arc<Service>) -> Router {
         cluster::routes(),
         instances::routes(),
         library::routes(),
+        storage::routes(),
         sweeps::routes(),
         nodes::routes(service.settings.branding.nodes_ui),
         users::routes(),
@@ -64,7 +70,10 @@ pub fn routes(service: Arc<Service>) -> Router {
         parts.into_iter().fold(Routes::with_openapi(<Preamble as utoipa::OpenApi>::openapi()), Routes::merge);
     let (router, document) = whole.split_for_parts();
     let document = Arc::new(completed(document));
-    router.route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document)))).with_state(service)
+    router
+        .layer(axum::middleware::from_fn(body::hold_until_handled))
+        .route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document))))
+        .with_state(service)
 }
 
 /// What every process answers, whatever else it serves.
@@ -112,7 +121,10 @@ impl From<Error> for Rejection {
             Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::Conflict(_) | Error::Store(store::Error::RunNameTaken) => StatusCode::CONFLICT,
+            Error::Conflict(_)
+            | Error::Store(store::Error::RunNameTaken | store::Error::RunNameUnconfirmed) => {
+                StatusCode::CONFLICT
+            }
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
             Error::Throttled => StatusCode::TOO_MANY_REQUESTS,

@@ -3,12 +3,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
 use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, HostStats, VERSION};
-use cfleet_service::http::{Body, Input, Path, Query};
+use cfleet_service::http::{Body, Path, Query};
 use cfleet_types::{NodeId, UserId};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::{Address, Key};
 use super::{Reply, Routes, Shared};
 use crate::service::{Badge, Caller, Error};
@@ -53,9 +54,9 @@ async fn check(
     State(service): Shared,
     badge: Badge,
     Address(from): Address,
-    Input(checkup): Input<Checkup>,
+    body: Body,
 ) -> Reply<Json<CheckupReply>> {
-    Ok(Json(service.check_agent(badge, checkup, from).await?))
+    Ok(Json(service.check_agent(badge, body.json()?, from).await?))
 }
 
 #[utoipa::path(get, path = "/api/nodes", params(PageQuery), responses((status = OK, body = Page<Node>)))]

@@ -2,9 +2,10 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api::{AddedWebhook, MarkRead, NewWebhook, Notification, Page, PageQuery, Webhook, WebhookId};
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;

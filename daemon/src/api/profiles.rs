@@ -3,9 +3,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api::{JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId};
 use cfleet_copy::Mode;
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;

@@ -6,11 +6,12 @@ use cfleet_api::{
     Instance, Member, MemberFilter, MemberRun, NewSweep, Page, PageQuery, ParameterSet, RankingQuery, Sweep,
     SweepFilter, SweepId, SweepSize, WalkForwardResult,
 };
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use cfleet_sweep::MemberNumber;
 use cfleet_types::MIB;
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::{Caller, ExportFormat};
@@ -155,7 +156,7 @@ async fn members(
     Query(filter): Query<MemberFilter>,
     Query(page): Query<PageQuery>,
 ) -> Reply<Json<Page<Member>>> {
-    Ok(Json(service.members(&caller, id, filter.state, &page).await?))
+    Ok(Json(service.members(&caller, id, &filter, &page).await?))
 }
 
 /// All of a member's parameters but the secret ones.

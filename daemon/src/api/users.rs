@@ -2,10 +2,11 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api::{AuditEntry, AuditFilter, NewUser, Page, PageQuery, User, UserChange};
-use cfleet_service::http::{Input, Path, Query};
+use cfleet_service::http::{Path, Query};
 use cfleet_types::UserId;
 use utoipa_axum::routes;
 
+use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;

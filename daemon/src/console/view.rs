@@ -71,6 +71,7 @@ impl FromRequestParts<Arc<Service>> for View {
         let wanted = parts.headers.get(PARTS_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
         match Caller::from_request_parts(parts, service).await {
             Ok(caller) => {
+                let caller = caller.with_version(cfleet_api::ApiVersion::LATEST);
                 Ok(Self { service: service.clone(), caller, frame, uri: parts.uri.clone(), wanted })
             }
             Err(refusal) if wanted.is_some() => Err(refusal.into_response()),

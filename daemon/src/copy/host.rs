@@ -43,6 +43,17 @@ pub enum Failure {
     Store(#[from] store::Error),
 }
 
+impl Failure {
+    /// Whether a new host on this replica would probably fail in the same way.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::LeaseLapsed | Self::FencedOff => false,
+            Self::Panicked => true,
+            Self::Store(error) => !error.is_transient(),
+        }
+    }
+}
+
 pub enum Message {
     Input(Input),
     LoggedIn(Party, Account),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use cfleet_api::ProfileId;
 use cfleet_open_api::Permit;
+use cfleet_service::replies::one_line;
 use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
@@ -25,6 +26,20 @@ const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
 const CYCLE_PATIENCE: Duration = Duration::from_secs(2);
 const MOST_JITTER: f32 = 0.2;
 
+/// A profile that could not be hosted is left to others for the first of these, and then for twice as long each time.
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+
+/// A host that has ended, and why it could not host its profile if that is why.
+type Ended = (ProfileId, Option<String>);
+
+struct BackOff {
+    pause: Duration,
+    until: Instant,
+    /// The reason, until the lease has been given up for it.
+    untold: Option<String>,
+}
+
 struct Running {
     revision: i64,
     permit: Permit,
@@ -36,7 +51,8 @@ struct Supervisor {
     /// Leases name the process, so two supervisors with one name never share one.
     id: Uuid,
     hosts: HashMap<ProfileId, Running>,
-    tasks: JoinSet<ProfileId>,
+    tasks: JoinSet<Ended>,
+    back_offs: HashMap<ProfileId, BackOff>,
     /// By Postgres's clock. Only a supervisor that has been seen since is handed more.
     shed_at: DateTime<Utc>,
     has_reported_twin: bool,
@@ -51,6 +67,7 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
         id: service.replica_id,
         hosts: HashMap::new(),
         tasks: JoinSet::new(),
+        back_offs: HashMap::new(),
         shed_at: DateTime::UNIX_EPOCH,
         has_reported_twin: false,
         shutdown: shutdown.clone(),
@@ -66,7 +83,7 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
             tokio::select! {
                 () = changes.wait(service.loops.rest(LOOP, pause)) => {}
                 () = shutdown.cancelled() => {}
-                Some(Ok(ended)) = supervisor.tasks.join_next() => drop(supervisor.hosts.remove(&ended)),
+                Some(Ok(ended)) = supervisor.tasks.join_next() => supervisor.forget(ended),
             }
         }
     };
@@ -86,6 +103,7 @@ impl Supervisor {
         let service = self.service.clone();
         let (store, settings) = (&service.store, &service.settings.copy);
         self.reap();
+        let avoided = self.give_up_unhostable().await?;
         let deadline = Instant::now() + settings.permit_length();
         let mut held = store.renew_leases(self.id, settings).await?;
         let renewed: HashSet<_> = held.iter().map(|held| held.id).collect();
@@ -104,7 +122,7 @@ impl Supervisor {
         if outlook.free > 0 && !is_releasing {
             let others: Vec<_> = outlook.others.iter().map(|(load, _)| *load).collect();
             let quota = if own.cap == 0 { i32::MAX } else { quota(own, &others, outlook.free) };
-            held.extend(store.claim_profiles(self.id, settings, quota).await?);
+            held.extend(store.claim_profiles(self.id, settings, quota, &avoided).await?);
         }
         self.host_exactly(&held, deadline);
         if is_releasing {
@@ -119,7 +137,25 @@ impl Supervisor {
             self.has_reported_twin = store.note_twin(&message).await.is_ok();
         }
         let interval = settings.reconcile_interval.mul_f32(1.0 + fastrand::f32() * MOST_JITTER);
-        Ok(outlook.next_chance.map_or(interval, |chance| chance.min(interval)))
+        let retries = avoided
+            .iter()
+            .filter_map(|id| Some(self.back_offs.get(id)?.until.saturating_duration_since(Instant::now())));
+        Ok(retries.chain(outlook.next_chance).fold(interval, Duration::min))
+    }
+
+    /// Releases the profiles whose hosts have failed, and returns those that are not to be claimed yet.
+    async fn give_up_unhostable(&mut self) -> Result<Vec<ProfileId>> {
+        let name = &self.service.settings.copy.node_name;
+        for (profile, back_off) in &mut self.back_offs {
+            if let Some(reason) = &back_off.untold {
+                let problem = one_line(&format!("{name} cannot host it, and has given it up: {reason}"));
+                self.service.store.give_up_profile(self.id, *profile, &problem).await?;
+                back_off.untold = None;
+            }
+        }
+        let now = Instant::now();
+        self.back_offs.retain(|_, back_off| back_off.until + LONGEST_BACK_OFF > now);
+        Ok(self.back_offs.iter().filter(|(_, back_off)| back_off.until > now).map(|(id, _)| *id).collect())
     }
 
     /// Drops from `held` what is over this supervisor's quota, those without a host first.
@@ -149,14 +185,13 @@ impl Supervisor {
                 let hosting = host(self.service.clone(), self.id, profile, permit.clone(), drain.clone());
                 let failures = self.service.metrics.failed_hosts.clone();
                 self.tasks.spawn(async move {
-                    if let Err(failure) =
-                        AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Err(Failure::Panicked))
-                    {
-                        tracing::warn!(%profile, "a copy host has stopped: {failure}");
-                        failures.inc();
-                        sleep(PAUSE_AFTER_FAILURE).await;
-                    }
-                    profile
+                    let outcome =
+                        AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Err(Failure::Panicked));
+                    let Err(failure) = outcome else { return (profile, None) };
+                    tracing::warn!(%profile, "a copy host has stopped: {failure}");
+                    failures.inc();
+                    sleep(PAUSE_AFTER_FAILURE).await;
+                    (profile, failure.is_lasting().then(|| failure.to_string()))
                 });
                 Running { revision, permit, drain }
             });
@@ -165,7 +200,18 @@ impl Supervisor {
 
     fn reap(&mut self) {
         while let Some(Ok(ended)) = self.tasks.try_join_next() {
-            self.hosts.remove(&ended);
+            self.forget(ended);
+        }
+    }
+
+    fn forget(&mut self, (profile, reason): Ended) {
+        if let Some(running) = self.hosts.remove(&profile) {
+            running.permit.revoke();
+        }
+        if reason.is_some() {
+            let earlier = self.back_offs.get(&profile).map(|back_off| back_off.pause);
+            let pause = earlier.map_or(FIRST_BACK_OFF, |pause| LONGEST_BACK_OFF.min(pause * 2));
+            self.back_offs.insert(profile, BackOff { pause, until: Instant::now() + pause, untold: reason });
         }
     }
 
@@ -179,7 +225,7 @@ impl Supervisor {
                 .release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>())
                 .await?;
             let Some(Ok(ended)) = self.tasks.join_next().await else { return Ok(()) };
-            self.hosts.remove(&ended);
+            self.forget(ended);
         }
     }
 }

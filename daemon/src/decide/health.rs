@@ -5,10 +5,10 @@
 use std::time::Duration;
 
 use cfleet_protocol::Pulse;
-use cfleet_types::{Activity, Kind, Span};
+use cfleet_types::{Activity, AttemptId, InstanceId, Kind, Span};
 
-use super::lifecycle::{HUNG, Happening};
-use crate::settings::Patience;
+use super::lifecycle::{HUNG, Happening, Loss};
+use crate::settings::{Patience, Timers};
 
 pub struct Patient {
     pub kind: Kind,
@@ -24,7 +24,7 @@ pub enum Review {
     Fine,
     /// It is fine for this long, if its pulse stays as it is.
     DueIn(Duration),
-    Found(Happening),
+    Found(Box<Happening>),
 }
 
 pub fn review(patient: &Patient, patience: Patience) -> Review {
@@ -32,7 +32,8 @@ pub fn review(patient: &Patient, patience: Patience) -> Review {
         let reason = format!("The backtest ran into its time limit of {limit}");
         (limit.0.saturating_sub(patient.running_for), Happening::Overdue(reason))
     });
-    let by_pulse = patient.pulse.and_then(|Pulse { activity, percent, unchanged_for }| {
+    let by_pulse = patient.pulse.as_ref().and_then(|pulse| {
+        let (activity, percent, unchanged_for) = (pulse.activity(), pulse.percent, pulse.unchanged_for);
         let (doing, at) =
             (activity.in_words(), percent.map(|percent| format!(" at {percent}%")).unwrap_or_default());
         let (limit, happening) = match (patient.kind, activity, patient.is_unhealthy) {
@@ -66,8 +67,32 @@ pub fn review(patient: &Patient, patience: Patience) -> Review {
     });
     match time_limit.into_iter().chain(by_pulse).min_by_key(|(left, _)| *left) {
         None => Review::Fine,
-        Some((Duration::ZERO, happening)) => Review::Found(happening),
+        Some((Duration::ZERO, happening)) => Review::Found(happening.into()),
         Some((left, _)) => Review::DueIn(left),
+    }
+}
+
+/// An attempt whose container its node cannot see, or could not until now.
+pub struct Unconfirmed {
+    pub id: AttemptId,
+    pub instance_id: InstanceId,
+    pub is_run: bool,
+    /// It is absent if the node sees the container again.
+    pub reason: Option<String>,
+    /// This counts up to the node's latest word, so an outage of the coordinators adds nothing.
+    pub lasted: Duration,
+    pub is_fenced: bool,
+    pub has_lease_ended: bool,
+}
+
+impl Unconfirmed {
+    /// A run without a lease is never given up, since its node can still restart or stop it once it sees it again.
+    pub fn review(&self, alert_after: Duration, timers: Timers) -> Option<Happening> {
+        let Some(reason) = &self.reason else { return Some(Happening::KnownAgain) };
+        if self.has_lease_ended || self.lasted >= timers.patience() && (self.is_fenced || !self.is_run) {
+            return Some(Happening::Lost(Loss::ContainerUnconfirmed));
+        }
+        (self.is_run && self.lasted >= alert_after).then(|| Happening::Unknown(reason.clone()))
     }
 }
 
@@ -77,7 +102,7 @@ fn the_nearest_deadline_decides() {
     let patience =
         Patience { unhealthy_after: seconds(30), stall_after: seconds(60), report_grace: seconds(10) };
     let judge = |kind, activity, unchanged_for, is_unhealthy, time_limit: Option<u64>| {
-        let pulse = Some(Pulse { activity, percent: Some(7), unchanged_for: Span(seconds(unchanged_for)) });
+        let pulse = Some(Pulse::new(activity, Some(7), Span(seconds(unchanged_for))));
         let time_limit = time_limit.map(|limit| Span(seconds(limit)));
         format!(
             "{:?}",

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod admission;
 pub mod diagnosis;
+pub mod drain;
 pub mod health;
 pub mod lifecycle;
 pub mod news;
@@ -11,6 +12,7 @@ pub mod placement;
 pub mod queue;
 pub mod quota;
 pub mod reach;
+pub mod refusal;
 pub mod sighting;
 pub mod snapshot;
 pub mod spec;

@@ -35,7 +35,8 @@ pub fn tell(untold: &[News]) -> Vec<Telling> {
         let mut of_topic = untold.iter().filter(|other| news.topic.is_some() && other.topic == news.topic);
         let count = of_topic.clone().count();
         let latest = &of_topic.next_back().unwrap_or(news).event;
-        let is_all_clear = [EventKind::NodeOnline, EventKind::InstanceHealthy].contains(&latest.kind);
+        let is_all_clear =
+            [EventKind::NodeOnline, EventKind::InstanceHealthy].contains(&latest.kind.in_first_release());
         let left = TELLINGS_PER_PERIOD - news.tellings - i32::from(is_all_clear);
         let suffix = if count as i32 <= left {
             String::new()

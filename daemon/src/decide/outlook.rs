@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cfleet_api::Node;
-use cfleet_types::{Capability, Kind};
+use cfleet_types::{Capability, Kind, NodeId};
 
 use super::placement::{Demand, Obstacle, obstacle};
 use crate::settings::UserLimits;
 
+pub const ITS_TURN: &str = "Waiting for its turn in the queue";
+
 /// What one user's queued work is up against.
 pub struct Outlook {
     pub is_held: bool,
+    pub is_over_quota: bool,
     pub nodes: Arc<[Node]>,
     pub active: HashMap<Kind, i32>,
     pub limits: UserLimits,
@@ -22,20 +25,24 @@ impl Outlook {
         let (kind, active) = (demand.kind, self.active.get(&demand.kind).copied().unwrap_or(0));
         if self.is_held {
             "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
+        } else if self.is_over_quota && kind == Kind::Backtest {
+            "Your storage is over its quota (`storage.max_user_mib`); see `cfleet storage`".to_owned()
         } else if !self.limits.allow(kind, active) {
             format!(
                 "Waiting for one of your {active} {kind}s to end: that is the limit (`queue.max_{kind}s_per_user`)"
             )
         } else {
-            explain_wait(&self.nodes, demand)
+            explain_wait(&self.nodes, demand, &[])
         }
     }
 }
 
 /// Names the obstacle of the node that comes nearest to taking the instance.
-pub(super) fn explain_wait(nodes: &[Node], demand: &Demand) -> String {
-    let obstacles: Option<Vec<_>> = nodes.iter().map(|node| Some((obstacle(node, demand)?, node))).collect();
-    let Some(obstacles) = obstacles else { return "Waiting for its turn in the queue".to_owned() };
+pub(super) fn explain_wait(nodes: &[Node], demand: &Demand, avoided: &[NodeId]) -> String {
+    let obstacle =
+        |node: &Node| obstacle(node, demand).or(avoided.contains(&node.id).then_some(Obstacle::SetAside));
+    let obstacles: Option<Vec<_>> = nodes.iter().map(|node| Some((obstacle(node)?, node))).collect();
+    let Some(obstacles) = obstacles else { return ITS_TURN.to_owned() };
     let Some((nearest, node)) = obstacles.into_iter().max_by_key(|(obstacle, _)| *obstacle) else {
         return "There are no nodes yet; start an agent, or add one".to_owned();
     };
@@ -66,6 +73,7 @@ pub(super) fn explain_wait(nodes: &[Node], demand: &Demand) -> String {
         Obstacle::Problem => {
             format!("No node that fits can work: {name}: {}", node.problem.as_deref().unwrap_or_default())
         }
+        Obstacle::SetAside => format!("No node that fits can start it: {name} is set aside"),
         Obstacle::Full => "Waiting for a free slot: every node that fits is full".to_owned(),
     }
 }

@@ -19,6 +19,25 @@ pub struct Demand {
     pub memory_mib: i32,
 }
 
+impl Demand {
+    /// A run that has stored something must not start on a node that would give it an empty home folder.
+    pub fn with_home(mut self, has_home: bool) -> Self {
+        self.needs.extend(has_home.then_some(Capability::Home));
+        self
+    }
+}
+
+/// What decides between the nodes that fit.
+#[derive(Clone, Copy, Default)]
+pub struct Preferences<'a> {
+    /// These are set aside for such work, and never get it.
+    pub avoided: &'a [NodeId],
+    /// This one has been made ready for it, and gets it whatever its load.
+    pub chosen: Option<NodeId>,
+    /// These have its market data, and win among equally loaded nodes.
+    pub warm: Option<&'a HashSet<NodeId>>,
+}
+
 /// Stands for the market data that a backtest leaves in its node's cache.
 pub fn market_data(cbot: &CbotDetails) -> Option<Fingerprint> {
     let data_mode = cbot.backtest.as_ref()?.data_mode;
@@ -36,6 +55,7 @@ pub(super) enum Obstacle<'a> {
     Unreachable,
     Closed(Intake),
     Problem,
+    SetAside,
     Memory,
     Full,
 }
@@ -55,6 +75,11 @@ pub(super) fn obstacle<'a>(node: &Node, demand: &'a Demand) -> Option<Obstacle<'
         .or((!has_room(node, node.reserved_mib, demand)).then_some(Obstacle::Memory))
 }
 
+/// Whether the node fits, or will once it has room.
+pub(super) fn could_take(node: &Node, demand: &Demand) -> bool {
+    obstacle(node, demand).is_none_or(|obstacle| obstacle >= Obstacle::Memory)
+}
+
 pub fn allows(node: &Node, image: &Image) -> bool {
     node.image_prefixes.is_empty() || node.image_prefixes.iter().any(|prefix| prefix.allows(image))
 }
@@ -62,6 +87,10 @@ pub fn allows(node: &Node, image: &Image) -> bool {
 fn has_room(node: &Node, taken_mib: i32, demand: &Demand) -> bool {
     demand.memory_mib == 0
         || node.memory_mib.is_none_or(|all| demand.memory_mib <= all.saturating_sub(taken_mib))
+}
+
+fn will_free_memory(node: &Node, demand: &Demand) -> bool {
+    obstacle(node, demand) == Some(Obstacle::Memory) && has_room(node, node.reserved_by_runs_mib, demand)
 }
 
 /// Less is preferred.
@@ -92,14 +121,25 @@ impl Vacancies {
         Self { nodes, ranks }
     }
 
-    /// Takes a slot on the fitting node that has the smallest share of its slots in use. Of equals, a warm one wins.
-    pub fn reserve(&mut self, demand: &Demand, warm: Option<&HashSet<NodeId>>) -> Option<&Node> {
-        let fits = |rank: &&Rank| obstacle(&self.nodes[rank.index], demand).is_none();
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// Takes a slot on the fitting node that has the smallest share of its slots in use.
+    pub fn reserve(
+        &mut self,
+        demand: &Demand,
+        Preferences { avoided, chosen, warm }: Preferences,
+    ) -> Option<&Node> {
+        let id = |rank: &Rank| self.nodes[rank.index].id;
+        let fits = |rank: &&Rank| {
+            obstacle(&self.nodes[rank.index], demand).is_none() && !avoided.contains(&id(rank))
+        };
         let first = self.ranks.iter().find(fits)?;
+        let chosen = chosen.and_then(|chosen| self.ranks.iter().filter(|rank| id(rank) == chosen).find(fits));
         let equals = self.ranks.range(first..).take_while(|rank| rank.load == first.load);
-        let warm =
-            warm.and_then(|warm| equals.filter(|rank| warm.contains(&self.nodes[rank.index].id)).find(fits));
-        let rank = *warm.unwrap_or(first);
+        let warm = warm.and_then(|warm| equals.filter(|rank| warm.contains(&id(rank))).find(fits));
+        let rank = *chosen.or(warm).unwrap_or(first);
 
         let node = &mut self.nodes[rank.index];
         node.active_instances += 1;
@@ -112,12 +152,16 @@ impl Vacancies {
         Some(node)
     }
 
+    /// Whether [`Self::reserve`] or [`Self::earmark`] would find a node.
+    pub fn has_prospects(&self, demand: &Demand) -> bool {
+        let mut nodes = self.ranks.iter().map(|rank| &self.nodes[rank.index]);
+        nodes.any(|node| obstacle(node, demand).is_none() || will_free_memory(node, demand))
+    }
+
     /// Keeps later work off one node whose backtests will free the memory that `demand` lacks.
     pub fn earmark(&mut self, demand: &Demand) {
-        let hopeful = self.ranks.iter().map(|rank| (*rank, &self.nodes[rank.index])).filter(|(_, node)| {
-            obstacle(node, demand) == Some(Obstacle::Memory)
-                && has_room(node, node.reserved_by_runs_mib, demand)
-        });
+        let nodes = self.ranks.iter().map(|rank| (*rank, &self.nodes[rank.index]));
+        let hopeful = nodes.filter(|(_, node)| will_free_memory(node, demand));
         let free_mib = |node: &Node| node.memory_mib.map(|all| all.saturating_sub(node.reserved_mib));
         if let Some((rank, _)) = hopeful.max_by_key(|(_, node)| (free_mib(node), node.id)) {
             self.ranks.remove(&rank);
@@ -157,18 +201,26 @@ pub(super) mod tests {
             node("small", "Mixed", 1, 2),
             node("big", "Backtest", 1, 4),
         ]);
-        let chosen = std::iter::from_fn(|| Some(vacancies.reserve(&backtest("a/b"), None)?.name.to_string()));
+        let chosen = std::iter::from_fn(|| {
+            Some(vacancies.reserve(&backtest("a/b"), Preferences::default())?.name.to_string())
+        });
         assert_eq!(chosen.collect::<Vec<_>>(), ["big", "big", "small", "big"]);
-        assert!(explain_wait(&vacancies.nodes, &backtest("a/b")).contains("full"));
-        assert!(explain_wait(&vacancies.nodes, &backtest("other/b")).contains("allowed_image_prefix"));
+        assert!(explain_wait(&vacancies.nodes, &backtest("a/b"), &[]).contains("full"));
+        assert!(explain_wait(&vacancies.nodes, &backtest("other/b"), &[]).contains("allowed_image_prefix"));
     }
 
     #[test]
     fn a_warm_cache_decides_only_between_equally_loaded_nodes() {
         let mut vacancies = Vacancies::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
         let warm = [vacancies.nodes[1].id].into();
-        let chosen =
-            std::iter::from_fn(|| Some(vacancies.reserve(&backtest("a/b"), Some(&warm))?.name.to_string()));
+        let chosen = std::iter::from_fn(|| {
+            Some(
+                vacancies
+                    .reserve(&backtest("a/b"), Preferences { warm: Some(&warm), ..Preferences::default() })?
+                    .name
+                    .to_string(),
+            )
+        });
         assert_eq!(chosen.collect::<Vec<_>>(), ["warm", "cold", "cold", "warm", "cold", "cold"]);
     }
 }

@@ -11,7 +11,7 @@ use cfleet_api::SweepId;
 use cfleet_types::{Fingerprint, InstanceId, Kind, NodeId, UserId};
 use uuid::Uuid;
 
-use super::placement::{Demand, Vacancies};
+use super::placement::{Demand, Preferences, Vacancies};
 use crate::settings::UserLimits;
 
 /// The first of the queued instances that placement cannot tell apart.
@@ -24,13 +24,15 @@ pub struct Lane {
     pub user: Usage,
     pub share: Usage,
     pub share_limit: Option<i32>,
+    /// The nodes that are set aside for this lane.
+    pub avoided: Vec<NodeId>,
     pub queued: VecDeque<Queued>,
 }
 
 /// Less goes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Usage {
-    /// Instances of the lane's kind that are on nodes.
+    /// Instances of the lane's kind that are on nodes, and runs that are pausing before a restart.
     pub active: i32,
     /// When it last got a slot, in microseconds.
     pub last_turn: i64,
@@ -41,8 +43,13 @@ pub struct Queued {
     pub id: InstanceId,
     pub revision: Uuid,
     pub seq: i64,
-    /// A run that is pausing after a crash is not, and keeps backtests out of the slot that it will need.
+    /// A run that is pausing before a restart is not due, and keeps backtests out of the slot that it will need.
     pub is_due: bool,
+    /// A run that is restarting or moving goes before runs that are new.
+    pub is_restart: bool,
+    pub has_home: bool,
+    /// The node that a drain has made ready for it.
+    pub move_to: Option<NodeId>,
     pub market_data: Option<Fingerprint>,
 }
 
@@ -63,28 +70,36 @@ impl Iterator for Dealer {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let latest = self.lanes.iter().map(|lane| lane.user.last_turn).max()?;
-            let open = self.lanes.iter_mut().filter(|lane| {
-                self.limits.allow(lane.demand.kind, lane.user.active)
+            let heads = self.lanes.iter_mut().filter_map(|lane| Some((*lane.queued.front()?, lane)));
+            // A run that is pausing has been counted against its user's limit already.
+            let open = heads.filter(|(first, lane)| {
+                (!first.is_due || self.limits.allow(lane.demand.kind, lane.user.active))
                     && lane.share_limit.is_none_or(|limit| lane.share.active < limit)
             });
-            let (queued, lane) =
-                open.filter_map(|lane| Some((*lane.queued.front()?, lane))).min_by_key(|(first, lane)| {
-                    (
-                        lane.demand.kind != Kind::Run,
-                        !first.is_due,
-                        lane.user,
-                        Reverse(lane.priority),
-                        lane.share,
-                        first.seq,
-                    )
-                })?;
+            let (queued, lane) = open.min_by_key(|(first, lane)| {
+                (
+                    lane.demand.kind != Kind::Run,
+                    !first.is_due,
+                    first.move_to.is_none(),
+                    !first.is_restart,
+                    lane.user,
+                    Reverse(lane.priority),
+                    lane.share,
+                    first.seq,
+                )
+            })?;
             let warm = queued.market_data.and_then(|data| self.warm.get(&data));
-            let Some(node) = self.vacancies.reserve(&lane.demand, warm).map(|node| node.id) else {
-                self.vacancies.earmark(&lane.demand);
-                lane.queued.clear();
+            let preferences = Preferences { avoided: &lane.avoided, chosen: queued.move_to, warm };
+            let demand = lane.demand.clone().with_home(queued.has_home);
+            lane.queued.pop_front();
+            let Some(node) = self.vacancies.reserve(&demand, preferences).map(|node| node.id) else {
+                self.vacancies.earmark(&demand);
+                lane.queued.retain(|other| queued.has_home && !other.has_home);
+                // One pass drops all hopeless lanes, of which there may be thousands.
+                self.lanes
+                    .retain(|lane| !lane.queued.is_empty() && self.vacancies.has_prospects(&lane.demand));
                 continue;
             };
-            lane.queued.pop_front();
             if !queued.is_due {
                 continue;
             }
@@ -123,12 +138,16 @@ mod tests {
             user: Usage::default(),
             share: Usage::default(),
             share_limit: None,
+            avoided: Vec::new(),
             queued: (0..9)
                 .map(|seq| Queued {
                     id,
                     revision: Uuid::nil(),
                     seq: name as i64 * 10 + seq,
                     is_due: true,
+                    is_restart: false,
+                    has_home: false,
+                    move_to: None,
                     market_data: None,
                 })
                 .collect(),

@@ -19,7 +19,7 @@ pub enum Sighting {
 impl Sighting {
     /// `placed_on` is the agent that was given the attempt, and `known` what was known until now.
     pub fn of(status: Status, placed_on: Option<AgentId>, known: ContainerState) -> Self {
-        let exit = |code, cause| Self::Exited(Exit { code, cause, finished_at: None });
+        let exit = |code, cause| Self::Exited(Exit::new(code, cause));
         let Some(extras) = status.cfleet else {
             return match (status.exists, status.running) {
                 (true, true) => Self::Running,
@@ -50,7 +50,13 @@ mod tests {
     #[test]
     fn only_the_agent_that_was_given_an_attempt_can_refuse_it() {
         let (agent_id, refusal) = (AgentId::random(), Refusal::new(Blame::Nobody, "halted"));
-        let extras = StatusExtras { agent_id, progress: Progress::Refused(refusal.clone()), pulse: None };
+        let extras = StatusExtras {
+            agent_id,
+            progress: Progress::Refused(refusal.clone()),
+            pulse: None,
+            unconfirmed: None,
+            log_end: None,
+        };
         let status = Status { exists: false, running: false, exit_code: None, cfleet: Some(extras) };
         let sight = |placed_on, known| Sighting::of(status.clone(), Some(placed_on), known);
         assert_eq!(sight(agent_id, ContainerState::Pending), Sighting::Refused(refusal));

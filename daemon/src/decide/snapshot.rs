@@ -35,6 +35,9 @@ pub struct InstanceSnapshot {
     pub not_before: Option<DateTime<Utc>>,
     pub failure_reason: Option<String>,
     pub summary: Option<Summary>,
+    pub ended_early: Option<String>,
+    /// Whether a person forced its latest start.
+    pub is_forced: bool,
     /// The node of an ended attempt whose container is not known to be dead.
     pub lingers_on: Option<Name>,
 }
@@ -46,6 +49,8 @@ pub struct AttemptSnapshot {
     pub node: Name,
     pub is_fenced: bool,
     pub is_unhealthy: bool,
+    /// Whether its user has been told that its node cannot see it.
+    pub is_unknown: bool,
     pub state: State,
     pub container: ContainerState,
     pub exit_code: Option<i32>,
@@ -69,9 +74,14 @@ pub struct Policy {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setbacks {
+    /// The retries that a backtest has used.
     pub losses: u16,
     pub crashes: u16,
     pub refusals: u16,
+    /// The automatic restarts in quick succession that followed no crash.
+    pub restarts: u16,
+    /// The number of the last attempt before a person started the instance again.
+    pub since_attempt: i32,
 }
 
 /// Zero if `later` is not.

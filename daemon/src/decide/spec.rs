@@ -38,6 +38,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// A cBot that has full access, or variables for its runtime, is taken to be able to trade.
+    pub fn needs_trade_scope(&self) -> bool {
+        matches!(&self.work, Work::Cbot(job) if job.full_access || !self.env.is_empty())
+    }
+
     /// `None` unless it is of a cBot.
     pub fn secrets(&self) -> Option<Vec<Secret>> {
         let Work::Cbot(job) = &self.work else { return None };
@@ -70,6 +75,10 @@ pub struct Submission {
     pub policy: Policy,
     pub cbot: Option<CbotDetails>,
     pub spec: Spec,
+    pub is_forced: bool,
+    /// The coordinator submits it for its own use, so lists and notifications leave it out.
+    pub is_internal: bool,
+    pub warnings: Vec<String>,
 }
 
 impl Submission {
@@ -93,6 +102,9 @@ impl Submission {
                 time_limit: Some(INSPECTION_TIME),
             },
             cbot: None,
+            is_forced: false,
+            is_internal: false,
+            warnings: Vec::new(),
             spec: Spec {
                 work: Work::Inspection(cbot.id),
                 env: BTreeMap::new(),
@@ -198,7 +210,7 @@ fn job(request: &NewInstance) -> Result<Job, Invalid> {
         Kind::Backtest => Some(BacktestOptions {
             from: required(request.from, "from", "a cBot backtest")?,
             to: required(request.to, "to", "a cBot backtest")?,
-            data_mode: request.data_mode.unwrap_or(DataMode::M1),
+            data_mode: DataMode::choose(request.data_mode, &request.period)?,
             balance: request.balance.unwrap_or(BacktestOptions::DEFAULT_BALANCE),
             commission: request.commission,
             commission_type: request.commission_type,
@@ -238,7 +250,15 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
         ],
     )?;
     let fails_over = request.on_node_loss == Some(OnNodeLoss::Failover);
-    only_for(is_run, "runs", &[("onNodeLoss", fails_over), ("restart", request.restart.is_some())])?;
+    only_for(
+        is_run,
+        "runs",
+        &[
+            ("onNodeLoss", fails_over),
+            ("restart", request.restart.is_some()),
+            ("force", request.force == Some(true)),
+        ],
+    )?;
     only_for(
         !is_cbot,
         "plain containers, without a `cbot`",
@@ -262,6 +282,7 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
             ("secretParameters", request.secret_parameters.is_some()),
             ("restart.whenUnhealthy", request.restart.is_some_and(|restart| restart.when_unhealthy)),
             ("fullAccess", request.full_access.is_some()),
+            ("unchecked", request.unchecked == Some(true)),
         ],
     )?;
     only_for(
@@ -279,7 +300,7 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
     )
 }
 
-fn check_limits(request: &NewInstance) -> Result<(), Invalid> {
+pub fn check_limits(request: &NewInstance) -> Result<(), Invalid> {
     let at_most = |field: &str, amount: usize, limit: usize, unit: &str| match amount <= limit {
         true => Ok(()),
         false => Err(Invalid(format!("{field}: the limit is {limit} {unit}"))),

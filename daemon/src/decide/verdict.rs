@@ -1,17 +1,44 @@
-//! Whether a container that has exited did its work.
+//! What the exit of a container means, by its cause, its log and its report.
 
-use cfleet_ctrader::{Summary, explain_abort, explain_exit, is_login_failure};
+use cfleet_ctrader::{
+    Ending, Reading, Summary, explain_early_end, explain_exit, explain_missing_report, has_timed_out,
+    is_expired_token, is_login_failure,
+};
 use cfleet_protocol::{Exit, ExitCause};
 use cfleet_service::replies::one_line;
+use cfleet_types::Kind;
 
-/// A cBot backtest's success comes with its summary.
-pub type Verdict = Result<Option<Summary>, Failure>;
+#[derive(Debug, Clone, PartialEq)]
+pub enum Verdict {
+    /// The work came to its end by its own decision. A cBot backtest has a result.
+    Finished(Option<BacktestResult>),
+    /// Something outside the container stopped it, which may have been cfleet.
+    Stopped,
+    Failed(Failure),
+}
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
+pub struct BacktestResult {
+    pub summary: Summary,
+    /// Why it did not reach the end of its dates.
+    pub ended_early: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct Failure {
     pub reason: String,
+    pub kind: FailureKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum FailureKind {
+    Crash,
     /// A restart would only fail again, and might lock the account.
-    pub is_permanent: bool,
+    Login,
+    /// A second try of the backtest can work.
+    Transient,
+    /// A cBot exited with 0 and gave no sign why. It may have quit at its loss limit, so it must stay down.
+    Unexplained,
 }
 
 /// What there is to go by, besides the exit.
@@ -27,38 +54,102 @@ pub enum Evidence<'a> {
     },
 }
 
+impl<'a> Evidence<'a> {
+    /// For a container whose log and report cannot be read.
+    pub fn unread(kind: Kind, is_cbot: bool) -> Self {
+        match (is_cbot, kind) {
+            (false, _) => Self::Plain,
+            (true, Kind::Run) => Self::CbotRun { log: "" },
+            (true, Kind::Backtest) => Self::CbotBacktest { log: "", report: Err("cannot be read".into()) },
+        }
+    }
+}
+
 pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
-    let fail = |reason: &str| Err(Failure { reason: one_line(reason), is_permanent: false });
-    match exit.cause {
-        ExitCause::OutOfMemory => {
-            return fail("The container ran out of memory; raise its limit with `memoryMib` (--memory-mib)");
-        }
-        ExitCause::Vanished => {
-            return fail("The container was removed from its node by something other than cfleet");
-        }
-        ExitCause::Own | ExitCause::Halted | ExitCause::Fenced => {}
-    }
-    let (log, report) = match evidence {
-        Evidence::Plain if exit.code == Some(0) => return Ok(None),
-        Evidence::Plain => return fail(&describe(exit)),
-        Evidence::CbotRun { log } => (log, None),
-        Evidence::CbotBacktest { log, report } => (log, Some(report)),
-    };
-    match (exit.code, report.as_ref().and(explain_abort(log)), report) {
-        (_, Some(abort), _) => fail(abort),
-        (Some(0), _, None) => Ok(None),
-        // A console that hangs after its report has to be killed.
-        (code, _, Some(Ok(summary))) if code == Some(0) || exit.cause == ExitCause::Halted => {
-            Ok(Some(summary))
-        }
-        (Some(0), _, Some(Err(flaw))) => {
-            fail(&explain_exit(exit.code, log).unwrap_or(format!("The report {flaw}")))
-        }
-        (code, _, _) => Err(Failure {
-            reason: one_line(&explain_exit(code, log).unwrap_or_else(|| describe(exit))),
-            is_permanent: is_login_failure(code),
+    // The agent has seen all of the log, and the coordinator may have got only a part.
+    let ending = |kind, log| Reading::of(kind, log).ending().into_iter().chain(exit.ending).min();
+    match evidence {
+        Evidence::Plain => by_cause(exit).unwrap_or_else(|| match exit.code {
+            Some(0) => Verdict::Finished(None),
+            _ => fail(FailureKind::Crash, describe(exit)),
         }),
+        Evidence::CbotRun { log } => judge_run(exit, ending(Kind::Run, log), log),
+        Evidence::CbotBacktest { log, report } => {
+            judge_backtest(exit, ending(Kind::Backtest, log), log, report)
+        }
     }
+}
+
+/// The verdict, unless the process ended by itself.
+fn by_cause(exit: &Exit) -> Option<Verdict> {
+    Some(match exit.cause {
+        ExitCause::Own => return None,
+        ExitCause::OutOfMemory => fail(
+            FailureKind::Crash,
+            "The container ran out of memory; raise its limit with `memoryMib` (--memory-mib)",
+        ),
+        ExitCause::Vanished => {
+            fail(FailureKind::Crash, "The container was removed from its node by something other than cfleet")
+        }
+        ExitCause::Halted | ExitCause::Fenced | ExitCause::Interrupted | ExitCause::StoppedOnNode => {
+            Verdict::Stopped
+        }
+    })
+}
+
+fn judge_run(exit: &Exit, ending: Option<Ending>, log: &str) -> Verdict {
+    match (ending, by_cause(exit)) {
+        (Some(Ending::StoppedItself), _) => Verdict::Finished(None),
+        (_, Some(verdict)) => verdict,
+        (Some(Ending::Signalled), None) => Verdict::Stopped,
+        (None, None) if exit.code == Some(0) => {
+            let reason = explain_exit(exit.code, log).unwrap_or_else(|| {
+                "The cBot exited with code 0 and gave no reason. It may have quit at a limit of its own, so it is \
+                 not started again"
+                    .into()
+            });
+            fail(FailureKind::Unexplained, reason)
+        }
+        (None | Some(Ending::Crashed), None) => console_failure(exit, log),
+    }
+}
+
+fn judge_backtest(
+    exit: &Exit,
+    ending: Option<Ending>,
+    log: &str,
+    report: Result<Summary, String>,
+) -> Verdict {
+    let verdict = by_cause(exit).or((ending == Some(Ending::Signalled)).then_some(Verdict::Stopped));
+    match (report, verdict) {
+        _ if has_timed_out(log) => fail(
+            FailureKind::Transient,
+            "cTrader aborted the backtest by timeout, as it may while it loads data for the first time",
+        ),
+        // A console that hangs after its report has to be stopped. The lifecycle knows whether that is why it was.
+        (Ok(summary), verdict) if verdict.is_none() || exit.cause == ExitCause::Halted => {
+            Verdict::Finished(Some(BacktestResult {
+                summary,
+                ended_early: explain_early_end(log).map(|cause| one_line(&cause)),
+            }))
+        }
+        (_, Some(verdict)) => verdict,
+        _ if is_expired_token(exit.code) => fail(FailureKind::Transient, "cTrader's login had expired"),
+        _ if let Some(reason) = explain_missing_report(log) => fail(FailureKind::Crash, reason),
+        (Err(flaw), None) if exit.code == Some(0) => {
+            fail(FailureKind::Crash, explain_exit(exit.code, log).unwrap_or(format!("The report {flaw}")))
+        }
+        _ => console_failure(exit, log),
+    }
+}
+
+fn console_failure(exit: &Exit, log: &str) -> Verdict {
+    let kind = if is_login_failure(exit.code) { FailureKind::Login } else { FailureKind::Crash };
+    fail(kind, explain_exit(exit.code, log).unwrap_or_else(|| describe(exit)))
+}
+
+fn fail(kind: FailureKind, reason: impl AsRef<str>) -> Verdict {
+    Verdict::Failed(Failure { reason: one_line(reason.as_ref()), kind })
 }
 
 fn describe(exit: &Exit) -> String {
@@ -67,4 +158,18 @@ fn describe(exit: &Exit) -> String {
         Some(code) => format!("The container exited with code {code}"),
         None => "The container ended without an exit code".to_owned(),
     }
+}
+
+#[test]
+fn an_exit_code_of_zero_alone_does_not_complete_a_cbot() {
+    let judged = |cause, log| match judge(&Exit::new(Some(0), cause), Evidence::CbotRun { log }) {
+        Verdict::Failed(failure) => format!("{:?}", failure.kind),
+        other => format!("{other:?}"),
+    };
+    assert_eq!(judged(ExitCause::Own, "cBot stopped itself"), "Finished(None)");
+    assert_eq!(judged(ExitCause::Fenced, "cBot stopped itself"), "Finished(None)");
+    assert_eq!(judged(ExitCause::Own, "Info | CBot instance [a, b, c] stopped by user."), "Stopped");
+    assert_eq!(judged(ExitCause::Interrupted, ""), "Stopped");
+    assert_eq!(judged(ExitCause::Own, "Error | CBot instance [a, b, c] crashed with error \"x\""), "Crash");
+    assert_eq!(judged(ExitCause::Own, "Info | The day's loss limit is reached"), "Unexplained");
 }

@@ -63,6 +63,7 @@ async fn authenticate(
         )
     };
     let caller = service.authenticate(Some(bearer(request.headers()).ok_or_else(refusal)?), from).await?;
+    let caller = caller.with_version(api::api_version(request.headers())?);
     // A login has every scope, and nobody should hand that to a model by accident.
     if !caller.has_api_token() {
         return Err(refusal());

@@ -9,7 +9,7 @@ use cfleet_api::{
     SweepId, WaitQuery,
 };
 use cfleet_ctrader::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
-use cfleet_service::http::json_flaw;
+
 use cfleet_sweep::{Figure, Filter, Sample, Values, WalkForward};
 use cfleet_types::{InstanceId, Kind, Name, Span, keyword};
 use futures_util::TryStreamExt;
@@ -67,8 +67,7 @@ fn describe<T: ToSchema>(name: &'static str, scopes: &[Scope], caller: &Caller) 
 }
 
 fn parse<T: serde::de::DeserializeOwned>(arguments: &Value) -> Result<T> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&arguments.to_string()))
-        .map_err(|error| Error::Invalid(json_flaw(&error)))
+    crate::api::parse_strictly(arguments.to_string().as_bytes()).map_err(Error::Invalid)
 }
 
 fn first(limit: Option<u32>) -> PageQuery {
@@ -170,7 +169,8 @@ impl Logs {
     }
 }
 
-/// Ranks the members of a sweep that have completed so far. For a walk-forward sweep it also gives each window's test.
+/// Ranks the members of a sweep that have completed so far, except those that ended early. For a walk-forward
+/// sweep it also gives each window's test.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Rank {

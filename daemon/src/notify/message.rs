@@ -51,7 +51,11 @@ impl Target {
             console.join(path),
         );
         match format {
-            WebhookFormat::Json => json!({"id": id, "at": at, "kind": kind, "message": message, "url": url}),
+            WebhookFormat::Json => {
+                // A receiver names no API version, so `kind` keeps to the values that it was written for.
+                let nearest = kind.in_first_release();
+                json!({"id": id, "at": at, "kind": nearest, "exactKind": kind, "message": message, "url": url})
+            }
             WebhookFormat::Slack => {
                 let text =
                     format!("{text}\n{url}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use cfleet_api::{Role, Scope, User};
+use cfleet_api::{ApiVersion, Role, Scope, User};
 use cfleet_types::{Fingerprint, Kind, Name, Secret, UserId};
 
 use super::{Error, Result, Service};
@@ -18,6 +18,7 @@ pub struct Caller {
     token_name: Option<Name>,
     scopes: Option<Vec<Scope>>,
     pub(super) address: IpAddr,
+    pub(super) version: ApiVersion,
 }
 
 impl Caller {
@@ -28,6 +29,10 @@ impl Caller {
     /// For an admin who has been permitted to act on all of another user's work.
     pub(super) fn deputy_for(&self, user: UserId) -> Self {
         Self { sees: user, scopes: None, ..self.clone() }
+    }
+
+    pub fn with_version(self, version: ApiVersion) -> Self {
+        Self { version, ..self }
     }
 
     pub fn is_admin(&self) -> bool {
@@ -72,7 +77,15 @@ impl Service {
         let token = token.ok_or(missing)?.fingerprint();
         let unknown = Error::Unauthenticated("The token is unknown or has expired; log in again");
         let Bearer { user, name, scopes } = self.store.bearer(token).await?.ok_or(unknown)?;
-        Ok(Caller { sees: user.watches.unwrap_or(user.id), user, token, token_name: name, scopes, address })
+        Ok(Caller {
+            sees: user.watches.unwrap_or(user.id),
+            user,
+            token,
+            token_name: name,
+            scopes,
+            address,
+            version: ApiVersion::FIRST,
+        })
     }
 
     /// Checks the caller's right to an action and records it, so nothing is done that is not in the audit trail.

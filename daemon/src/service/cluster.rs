@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope};
+use cfleet_api::{ApiVersion, Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope, Versioned};
 use cfleet_service::metrics::gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
@@ -26,9 +26,11 @@ impl Service {
                 caller.is_admin(),
                 self.node_access(caller).sees_nodes(),
                 filter,
+                caller.version > ApiVersion::FIRST,
                 window(page)?,
             )
-            .await?)
+            .await?
+            .in_version(caller.version))
     }
 
     pub async fn cluster(&self, _: &Caller) -> Result<Cluster> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cfleet_service::{blocking, lock};
@@ -30,7 +30,7 @@ pub enum Door {
 pub struct Gate {
     callers: DefaultKeyedRateLimiter<(Door, IpAddr)>,
     /// Password hashing gets one core at most.
-    hashing: Semaphore,
+    hashing: Arc<Semaphore>,
     node_secrets: Mutex<HashSet<Fingerprint>>,
     /// They are here, and not read from the settings, because a reload replaces them.
     join_tokens: Mutex<Vec<Secret>>,
@@ -41,7 +41,7 @@ impl Gate {
         let callers = RateLimiter::keyed(Quota::per_second(PER_SECOND).allow_burst(BURST));
         Self {
             callers,
-            hashing: Semaphore::new(1),
+            hashing: Semaphore::new(1).into(),
             node_secrets: Mutex::default(),
             join_tokens: Mutex::new(join_tokens),
         }
@@ -55,8 +55,10 @@ impl Gate {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let _turn = timeout(HASHING_PATIENCE, self.hashing.acquire()).await.map_err(|_| Error::Throttled)?;
-        Ok(blocking(work).await)
+        let turn = timeout(HASHING_PATIENCE, self.hashing.clone().acquire_owned()).await;
+        let turn = turn.map_err(|_| Error::Throttled)?;
+        // The turn goes along, since the hashing does not stop when the caller hangs up.
+        Ok(blocking(move || (work(), turn)).await.0)
     }
 
     pub(super) fn is_join_token(&self, secret: &Secret) -> bool {

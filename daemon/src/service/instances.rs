@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
-use cfleet_api::{AttemptNumber, Instance, InstanceFilter, Page, PageQuery, State, WaitQuery};
+use cfleet_api::{
+    AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
+};
 use cfleet_ctrader::Performance;
 use cfleet_protocol::ReportFormat;
 use cfleet_service::blocking;
-use cfleet_types::{InstanceId, Span};
-use flate2::read::GzDecoder;
+use cfleet_types::{InstanceId, Kind, Span};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
+use tokio_util::io::SyncIoBridge;
 
 use super::{Caller, Error, Result, Service, window};
+use crate::decide::access::Need;
 use crate::decide::lifecycle::{Happening, Objection};
-use crate::store::{Outcome, Output, OutputName};
+use crate::store::{Outcome, OutputName, OutputReader};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// How long a change can go unseen when every notification is lost.
@@ -27,13 +30,14 @@ impl Service {
         page: &PageQuery,
     ) -> Result<Page<Instance>> {
         let Page { items, next } = self.store.instances(caller.id(), filter, window(page)?).await?;
-        Ok(Page { items: self.explained(caller, items).await?, next })
+        Ok(Page { items: self.explained(caller.id(), items).await?.in_version(caller.version), next })
     }
 
     pub(super) async fn instance(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
         let found = self.store.instance(caller.id(), id).await?;
-        self.explained(caller, Vec::from_iter(found))
+        self.explained(caller.id(), Vec::from_iter(found))
             .await?
+            .in_version(caller.version)
             .pop()
             .ok_or_else(|| Error::no_such("instance", id))
     }
@@ -60,7 +64,10 @@ impl Service {
     }
 
     pub async fn stop(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
-        self.ask(caller, id, "Stop", Happening::StopAsked).await?;
+        let (kind, _) = self.kind_of(caller, id).await?;
+        self.permit(caller, kind, format!("Stop the {kind} {id}")).await?;
+        let is_own = caller.id() == caller.user.id;
+        self.ask(id, if is_own { Happening::StopAsked } else { Happening::StopAskedByAdmin }).await?;
         let (_, latest) = self.standing(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
             self.tracker.check(attempt.id);
@@ -69,13 +76,21 @@ impl Service {
     }
 
     pub async fn start_again(&self, caller: &Caller, id: InstanceId, force: bool) -> Result<Instance> {
-        self.ask(
-            caller,
-            id,
-            if force { "Force a start of" } else { "Start again" },
-            Happening::StartAsked { force },
-        )
-        .await?;
+        let (kind, is_cbot) = self.kind_of(caller, id).await?;
+        let spec = if is_cbot { self.store.spec(id).await? } else { None };
+        let need = if spec.is_some_and(|spec| spec.needs_trade_scope()) {
+            Need::from(Scope::Trade)
+        } else {
+            kind.into()
+        };
+        let verb = if force { "Force a start of" } else { "Start again" };
+        self.permit(caller, need, format!("{verb} the {kind} {id}")).await?;
+        if !is_cbot && !self.store.has_spec(id).await? {
+            return Err(Error::Conflict(
+                "Its files were deleted by `cfleet storage clear`; submit it anew".into(),
+            ));
+        }
+        self.ask(id, Happening::StartAsked { force }).await?;
         self.instance(caller, id).await
     }
 
@@ -85,14 +100,18 @@ impl Service {
         id: InstanceId,
         attempt: Option<AttemptNumber>,
         format: ReportFormat,
-    ) -> Result<Output> {
+    ) -> Result<OutputReader> {
         let (state, latest) = self.standing(caller, id).await?;
-        self.store.output(id, attempt.unwrap_or(latest), OutputName::Report(format)).await?.ok_or_else(|| {
-            Error::NotFound(match state.has_ended() || attempt.is_some() {
-                true => format!("The attempt left no {format}, or that is past `storage.output_retention`"),
-                false => format!("There is no {format} yet: the instance is {state}"),
-            })
-        })
+        self.store.open_output(id, attempt.unwrap_or(latest), OutputName::Report(format)).await?.ok_or_else(
+            || {
+                Error::NotFound(match state.has_ended() || attempt.is_some() {
+                    true => {
+                        format!("The attempt left no {format}, or that is past `storage.output_retention`")
+                    }
+                    false => format!("There is no {format} yet: the instance is {state}"),
+                })
+            },
+        )
     }
 
     /// The equity curve and the trades of a cBot backtest's report.
@@ -100,9 +119,8 @@ impl Service {
         // A report can be huge, so one is in memory at a time.
         static TURNS: Semaphore = Semaphore::const_new(1);
         let turn = TURNS.acquire().await;
-        let report = self.report(caller, id, None, ReportFormat::Json).await?;
-        let (read, _) =
-            blocking(move || (Performance::read(GzDecoder::new(&report.gzipped[..])), turn)).await;
+        let report = SyncIoBridge::new(self.report(caller, id, None, ReportFormat::Json).await?.content);
+        let (read, _) = blocking(move || (Performance::read(report), turn)).await;
         read.map_err(|flaw| Error::Conflict(format!("The report {flaw}")))
     }
 
@@ -111,10 +129,12 @@ impl Service {
         self.store.standing(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
     }
 
-    async fn ask(&self, caller: &Caller, id: InstanceId, verb: &str, request: Happening) -> Result<()> {
-        let kind =
-            self.store.instance_kind(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))?;
-        self.permit(caller, kind, format!("{verb} the {kind} {id}")).await?;
+    /// Its kind, and whether it is of a cBot.
+    pub(super) async fn kind_of(&self, caller: &Caller, id: InstanceId) -> Result<(Kind, bool)> {
+        self.store.instance_kind(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
+    }
+
+    async fn ask(&self, id: InstanceId, request: Happening) -> Result<()> {
         match self.store.record(id, None, &request).await? {
             Outcome::Refused(Objection(reason)) => Err(Error::Conflict(reason)),
             Outcome::Applied | Outcome::Unchanged | Outcome::NotYet => Ok(()),

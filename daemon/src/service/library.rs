@@ -1,7 +1,7 @@
 //! A user's accounts and cBots.
 
 use cfleet_api::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery, Scope};
-use cfleet_types::Secret;
+use cfleet_types::{Fingerprint, Secret};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::store::Addition;
@@ -80,6 +80,11 @@ impl Service {
         self.permit(caller, scope, format!("Upload the cBot {}", request.name)).await?;
         if request.content.is_empty() {
             return Err(Error::Invalid("content: the file is empty".into()));
+        }
+        let stored = self.store.cbot_called(caller.id(), request.name.as_str()).await?;
+        // Every start from a file uploads it again, which adds nothing.
+        if stored.is_none_or(|stored| stored.sha256 != Fingerprint::of(&request.content)) {
+            self.check_quota(caller, request.content.len()).await?;
         }
         Ok(self.store.add_cbot(caller.id(), CbotId::random(), &request).await?)
     }

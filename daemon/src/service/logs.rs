@@ -3,19 +3,19 @@
 //! Both count bytes from the start of the attempt's log, so a reader moves between them, and across
 //! broken connections, without a gap or a repeat.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_compression::tokio::bufread::GzipDecoder;
 use bytes::Bytes;
 use cfleet_api::{AttemptNumber, ContainerState, OutputQuery};
 use cfleet_protocol::dropped_log_notice;
-use cfleet_service::blocking;
 use cfleet_types::InstanceId;
-use flate2::read::GzDecoder;
-use futures_util::{Stream, stream};
+use futures_util::{Stream, TryStreamExt, stream};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
+use tokio_util::io::ReaderStream;
 
 use super::instances::INSTANCE_POLL;
 use super::{Caller, Error, Result, Service};
@@ -68,16 +68,16 @@ impl Service {
 
     /// It is empty if there is none.
     pub(super) async fn stored_log(&self, id: InstanceId, number: AttemptNumber) -> Result<Vec<u8>> {
-        let Some(log) = self.store.output(id, number, OutputName::Log).await? else { return Ok(Vec::new()) };
-        blocking(move || unpack(GzDecoder::new(&log.gzipped[..]))).await
+        let mut text = Vec::new();
+        if let Some(mut log) = self.store.open_output(id, number, OutputName::Log).await? {
+            log.content.read_to_end(&mut text).await.map_err(unreadable)?;
+        }
+        Ok(text)
     }
 }
 
-fn unpack(mut decoder: impl Read) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    let read = decoder.read_to_end(&mut text);
-    read.map_err(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))?;
-    Ok(text)
+fn unreadable(error: std::io::Error) -> store::Error {
+    error.downcast().unwrap_or_else(|error| store::Error::Failed(format!("a stored log is damaged: {error}")))
 }
 
 struct Reader {
@@ -116,7 +116,7 @@ impl Reader {
                 continue;
             };
             if !attempt.container.may_be_alive() {
-                return self.read_stored(number).await;
+                return self.read_stored(&attempt).await;
             }
             let is_last_try = !self.follow || attempt.state.has_ended();
             let agent = self.service.agents.at(endpoint);
@@ -134,7 +134,7 @@ impl Reader {
             };
             match outcome {
                 Ok(()) if is_last_try => return Ok(()),
-                Err(error) if is_last_try => return self.read_stored_or_explain(number, error).await,
+                Err(error) if is_last_try => return self.read_stored_and_explain(&attempt, error).await,
                 Ok(()) => self.changes.wait(INSTANCE_POLL).await,
                 Err(_) => self.changes.wait(RECONNECT_PAUSE).await,
             }
@@ -165,28 +165,46 @@ impl Reader {
         }
     }
 
-    async fn read_stored(&mut self, number: AttemptNumber) -> Result<()> {
-        let Some(log) = self.service.store.output(self.id, number, OutputName::Log).await? else {
-            return Ok(());
-        };
-        let mut decoder = GzDecoder::new(&log.gzipped[..]);
-        for start in log.span.step_by(PIECE_BYTES) {
-            self.pass_on(start, unpack((&mut decoder).take(PIECE_BYTES as u64))?.into()).await;
-            // What a follower has seen already is passed over without any wait.
-            tokio::task::yield_now().await;
+    /// Reads the log that was collected, and then any pieces that were saved while it ran and reach further.
+    async fn read_stored(&mut self, attempt: &Tracked) -> Result<()> {
+        let store = self.service.store.clone();
+        if let Some(log) = store.open_output(self.id, attempt.number, OutputName::Log).await? {
+            self.pass_on_all(log.span.start, log.content).await?;
+        }
+        let mut last_start = None;
+        loop {
+            let pieces = store.log_pieces(attempt.id, last_start).await?;
+            let Some(last) = pieces.last() else { return Ok(()) };
+            last_start = Some(last.span.start);
+            for piece in pieces {
+                self.pass_on_all(piece.span.start, GzipDecoder::new(&piece.gzipped[..])).await?;
+            }
+        }
+    }
+
+    /// The container may have been collected since the attempt was read.
+    async fn read_stored_and_explain(&mut self, attempt: &Tracked, error: agents::Error) -> Result<()> {
+        let (number, now) = (attempt.number, self.service.store.attempt(attempt.id).await?);
+        self.read_stored(attempt).await?;
+        if now.is_some_and(|(attempt, _)| attempt.container.may_be_alive()) {
+            let notice = format!(
+                "[cfleet: the rest of the log of attempt {number} is kept on its node, which cannot be read now: {error}]\n"
+            );
+            self.send(notice.into()).await;
         }
         Ok(())
     }
 
-    /// The container may have been collected since the attempt was read.
-    async fn read_stored_or_explain(&mut self, number: AttemptNumber, error: agents::Error) -> Result<()> {
-        let attempt = self.service.store.numbered_attempt(self.id, number).await?;
-        if attempt.is_some_and(|(attempt, _)| attempt.container.may_be_alive()) {
-            self.send(format!("[cfleet: the log of attempt {number} is kept on its node, which cannot be read now: {error}]\n").into())
-                .await;
-            return Ok(());
+    async fn pass_on_all(&mut self, mut start: u64, text: impl AsyncRead + Unpin) -> Result<()> {
+        let mut chunks = ReaderStream::with_capacity(text, PIECE_BYTES);
+        while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
+            let length = chunk.len() as u64;
+            self.pass_on(start, chunk).await;
+            start += length;
+            // What a follower has seen already is passed over without any wait.
+            tokio::task::yield_now().await;
         }
-        self.read_stored(number).await
+        Ok(())
     }
 
     /// Passes on what is new in `bytes`, which begin at `start`.

@@ -6,6 +6,7 @@ mod cluster;
 mod copy;
 mod error;
 mod gate;
+mod homes;
 mod inspection;
 mod instances;
 mod library;
@@ -14,6 +15,7 @@ mod nodes;
 mod notifications;
 mod parameter_sets;
 mod registration;
+mod storage;
 mod submission;
 mod survey;
 mod sweeps;
@@ -25,7 +27,7 @@ use std::time::Duration;
 
 use cfleet_api::{Node, NodeCounts, PageQuery};
 use cfleet_service::loops::Loops;
-use cfleet_types::Fingerprint;
+use cfleet_types::{Fingerprint, UserId};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -40,10 +42,12 @@ use self::survey::Survey;
 pub use self::sweeps::ExportFormat;
 use crate::agents::Agents;
 use crate::copy::Brokers;
+use crate::memory::MemoryBudget;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::store::{Store, Window};
 use crate::tracker::Tracker;
+use crate::turns::Turns;
 
 /// Far longer than the deadlines of a pass's statements add up to.
 const LONGEST_PASS: Duration = Duration::from_secs(3600);
@@ -69,6 +73,9 @@ pub struct Service {
     pub metrics: Metrics,
     pub loops: Loops,
     pub gate: Gate,
+    pub memory: MemoryBudget,
+    /// Limits how many large bodies each user has under way.
+    pub uploads: Turns<UserId, 2>,
     nodes: Arc<Survey<Arc<[Node]>>>,
     node_counts: Arc<Survey<NodeCounts>>,
     shutdown: CancellationToken,
@@ -77,7 +84,8 @@ pub struct Service {
 impl Service {
     pub fn new(settings: Settings, store: Arc<Store>, shutdown: CancellationToken) -> Arc<Self> {
         let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
-        let tracker = Tracker::new(store.in_background(), agents.clone(), settings.clone());
+        let memory = MemoryBudget::new();
+        let tracker = Tracker::new(store.in_background(), agents.clone(), settings.clone(), memory.clone());
         let (brokers, refreshes) = (Brokers::new(settings.clone()), TaskTracker::new());
         let gate = Gate::new(settings.discovery.join_tokens.clone());
         let loops = Loops::new(LONGEST_PASS.max(settings.database.statement_timeout * 100));
@@ -92,6 +100,8 @@ impl Service {
             metrics: Metrics::new(),
             loops,
             gate,
+            memory,
+            uploads: Turns::default(),
             nodes: Survey::new(),
             node_counts: Survey::new(),
             shutdown,
@@ -106,7 +116,8 @@ impl Service {
         request: &impl Serialize,
     ) -> Result<Uuid> {
         let Some(key) = key else { return Ok(Uuid::new_v4()) };
-        let digest = Fingerprint::of(&serde_json::to_vec(request).expect("requests have only text keys"));
+        let digest = Fingerprint::of_written(|hasher| serde_json::to_writer(hasher, request));
+        let digest = digest.expect("requests have only text keys");
         self.store.id_for_key(caller.user.id, key.as_str(), digest).await?.ok_or(Error::KeyReused)
     }
 }

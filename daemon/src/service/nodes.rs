@@ -1,8 +1,9 @@
 //! What admins do with nodes.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope};
+use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope, Versioned};
 use cfleet_protocol::HostStats;
 use cfleet_types::{BaseUrl, Mode, Name, NodeId, Secret, UserId};
 use tokio::time::timeout;
@@ -25,12 +26,23 @@ impl Service {
         let mut items = self.store.nodes_after(after.as_ref(), limit + 1).await?;
         let next = (items.len() > limit).then(|| items[limit - 1].name.to_string());
         items.truncate(limit);
-        Ok(Page { items, next })
+        Ok(Page { items: self.shown(caller, items).await?, next })
     }
 
     pub async fn node(&self, caller: &Caller, id: NodeId) -> Result<Node> {
         self.require_nodes(caller, NodeAccess::Monitor)?;
-        self.store.node(id).await?.ok_or_else(|| Error::no_such("node", id))
+        let found = Vec::from_iter(self.store.node(id).await?);
+        self.shown(caller, found).await?.pop().ok_or_else(|| Error::no_such("node", id))
+    }
+
+    /// Adds the problems that keep only some work away from a node.
+    async fn shown(&self, caller: &Caller, mut nodes: Vec<Node>) -> Result<Vec<Node>> {
+        let reasons = HashMap::<_, _>::from_iter(self.store.reasons_for_setting_aside().await?);
+        for node in nodes.iter_mut().filter(|node| node.problem.is_none()) {
+            node.problem =
+                reasons.get(&node.id).map(|reason| format!("It is set aside for some work: {reason}"));
+        }
+        Ok(nodes.in_version(caller.version))
     }
 
     pub async fn add_node(
@@ -117,10 +129,18 @@ impl Service {
     }
 
     pub async fn clean_node(&self, caller: &Caller, id: NodeId, user: Option<UserId>) -> Result<()> {
-        let (Node { name, .. }, endpoint) = self.trusted(caller, id).await?;
+        let (Node { name, agent_version, .. }, endpoint) = self.trusted(caller, id).await?;
         self.permit_on_nodes(caller, NodeAccess::Monitor, format!("Clean the caches of the node {name}"))
             .await?;
+        // An agent with protocol 1 alone also deletes the folders of containers that are running.
+        let spares_work = agent_version.is_some();
+        if !spares_work && !self.store.begin_cleaning(id).await? {
+            return Err(Error::Conflict(format!(
+                "{name} has work, and its agent would delete the files of that too; drain it first"
+            )));
+        }
         self.agents.at(endpoint).clean(user).await?;
+        self.store.end_cleaning(id).await?;
         Ok(self.store.forget_caches(id).await?)
     }
 

@@ -1,8 +1,8 @@
 //! A user's notifications and webhooks.
 
 use cfleet_api::{
-    AddedWebhook, NewWebhook, Notification, NotificationId, Page, PageQuery, Webhook, WebhookFormat,
-    WebhookId,
+    AddedWebhook, NewWebhook, Notification, NotificationId, Page, PageQuery, Versioned, Webhook,
+    WebhookFormat, WebhookId,
 };
 
 use super::gate::Door;
@@ -14,7 +14,7 @@ const MOST_WEBHOOKS: i64 = 10;
 
 impl Service {
     pub async fn notifications(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Notification>> {
-        Ok(self.store.notifications(caller.user.id, window(page)?).await?)
+        Ok(self.store.notifications(caller.user.id, window(page)?).await?.in_version(caller.version))
     }
 
     /// Counts no further than 100.

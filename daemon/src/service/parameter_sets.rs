@@ -32,6 +32,7 @@ impl Service {
         set.secret_parameters = secrets_among(&set.parameters, &set.secret_parameters)?;
         let owner = self.cbot(caller, cbot).await?.name;
         self.permit(caller, Scope::Backtest, format!("Save the parameter set {name} of {owner}")).await?;
+        self.check_quota(caller, 0).await?;
         self.store.save_parameter_set(caller.id(), &owner, name, &set).await?;
         self.parameter_set(caller, cbot, name).await
     }

@@ -87,6 +87,17 @@ impl Service {
                 let (store, pulses) = (self.store.clone(), extras.pulses.clone());
                 tokio::spawn(async move { store.hear_pulses(holder.id, &pulses).await.ok() });
             }
+            if let Some(extras) = heartbeat.cfleet.as_ref().filter(|_| heard.is_uncallable) {
+                let (tracker, agent, ends) =
+                    (self.tracker.clone(), extras.agent.agent_id, extras.ends.clone());
+                tokio::spawn(async move {
+                    for (attempt, end) in ends {
+                        if let Err(error) = tracker.hear_end(agent, attempt, end).await {
+                            tracing::warn!(%attempt, "its end will be recorded at a later heartbeat: {error}");
+                        }
+                    }
+                });
+            }
             return Ok(HeartbeatReply {
                 node_id: holder.id,
                 heartbeat_interval_seconds: timers
@@ -100,6 +111,8 @@ impl Service {
                     granted: heard.granted,
                     lease: timers.lease(),
                     rotate_secret: heard.is_rotating_secret,
+                    halt: heard.unwanted,
+                    is_uncallable: heard.is_uncallable,
                 }),
             });
         }

@@ -2,7 +2,7 @@
 
 use cfleet_api::{CbotDetails, Instance, NewInstance, ParameterSet, Scope};
 use cfleet_ctrader::CbotSet;
-use cfleet_types::{Image, InstanceId, Name};
+use cfleet_types::{Image, InstanceId, Kind, Name};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::decide::access::Need;
@@ -16,12 +16,38 @@ impl Service {
         request: NewInstance,
         key: Option<IdempotencyKey>,
     ) -> Result<Instance> {
-        let submission = self.prepare(caller, request.clone()).await?;
+        // The limits come first, since a copy of what is beyond them could be huge.
+        spec::check_limits(&request)?;
+        let mut submission = self.prepare(caller, request.clone()).await?;
         let id = InstanceId(self.id_for(caller, key.as_ref(), &request).await?);
         let what = submission.cbot.as_ref().map_or(submission.demand.image.to_string(), |cbot| {
             format!("{} on account {}", cbot.name, cbot.account)
         });
-        self.permit(caller, need_of(&request), format!("Start the {} {id}: {what}", request.kind)).await?;
+        let NewInstance { kind, parameters, files, unchecked, .. } = request;
+        let need = if submission.spec.needs_trade_scope() { Need::from(Scope::Trade) } else { kind.into() };
+        self.permit(caller, need, format!("Start the {kind} {id}: {what}")).await?;
+        // A repeated request must not be refused by a check that the first one has passed.
+        if key.is_some() && self.store.standing(caller.id(), id).await?.is_some() {
+            return self.instance(caller, id).await;
+        }
+
+        let file_bytes = files.into_iter().flatten().map(|(_, file)| file.len()).sum();
+        // A full quota never keeps a bot from trading.
+        if kind == Kind::Backtest || file_bytes > 0 {
+            self.check_quota(caller, file_bytes).await?;
+        }
+        if unchecked != Some(true) {
+            self.check_parameters(caller, &mut submission, &parameters.unwrap_or_default()).await?;
+        }
+        if let (Kind::Run, Some(cbot)) = (kind, &submission.cbot) {
+            let twins = self.store.runs_like(caller.id(), cbot).await?;
+            let warn = |twin| {
+                format!(
+                    "The run {twin} has the same cBot, account, symbol and period, so both may place the same trades"
+                )
+            };
+            submission.warnings.extend(twins.into_iter().map(warn));
+        }
         self.store.submit(id, submission).await?;
         self.instance(caller, id).await
     }
@@ -53,22 +79,23 @@ impl Service {
         let usual = cbot.as_ref().map(|_| self.settings.console.reserve_mib);
         let memory_mib = spec.memory_mib.map(u32::cast_signed).or(usual).unwrap_or(0);
         let demand = Demand { kind: request.kind, image, needs, labels, memory_mib };
-        Ok(Submission { user_id: caller.id(), name: request.name, demand, priority, policy, cbot, spec })
+        Ok(Submission {
+            user_id: caller.id(),
+            name: request.name,
+            demand,
+            priority,
+            policy,
+            cbot,
+            spec,
+            is_forced: request.force == Some(true),
+            is_internal: false,
+            warnings: Vec::new(),
+        })
     }
 
     pub(super) fn console_image(&self, tag: Option<&Name>) -> Result<Image> {
         let console = &self.settings.console;
         console.tagged(tag.unwrap_or(&console.tag)).map_err(|flaw| Error::Invalid(format!("tag: {flaw}")))
-    }
-}
-
-/// A cBot that has full access, or variables for its runtime, can read its account's password and so trade.
-pub(super) fn need_of(request: &NewInstance) -> Need {
-    let has_env = request.env.as_ref().is_some_and(|env| !env.is_empty());
-    if request.cbot.is_some() && (request.full_access == Some(true) || has_env) {
-        Scope::Trade.into()
-    } else {
-        request.kind.into()
     }
 }
 

@@ -3,18 +3,26 @@
 use std::collections::HashMap;
 
 use cfleet_api::{Instance, State, SweepState};
+use cfleet_types::{InstanceId, UserId};
 use chrono::SecondsFormat;
 
-use super::{Caller, Result, Service};
-use crate::decide::outlook::Outlook;
-use crate::store::Listed;
+use super::Service;
+use crate::decide::outlook::{ITS_TURN, Outlook};
+use crate::store::{Listed, Result};
 
 impl Service {
-    pub(super) async fn outlook(&self, caller: &Caller) -> Result<Outlook> {
+    pub async fn wait_reason(&self, user: UserId, id: InstanceId) -> Result<Option<String>> {
+        let found = Vec::from_iter(self.store.instance(user, id).await?);
+        Ok(self.explained(user, found).await?.pop().and_then(|instance| instance.wait_reason))
+    }
+
+    pub(super) async fn outlook(&self, user: UserId) -> Result<Outlook> {
         let store = &self.store;
         let (cluster, nodes, active) =
-            tokio::try_join!(store.cluster(), self.nodes.get(store), store.active_by_kind(caller.id()))?;
+            tokio::try_join!(store.cluster(), self.nodes.get(store), store.active_by_kind(user))?;
         Ok(Outlook {
+            is_over_quota: self.settings.storage.max_user_bytes.is_some()
+                && store.is_over_quota(user).await?,
             is_held: cluster.held_since.is_some(),
             nodes,
             active: active.into_iter().collect(),
@@ -23,20 +31,28 @@ impl Service {
     }
 
     /// Says why each queued instance waits.
-    pub(super) async fn explained(&self, caller: &Caller, listed: Vec<Listed>) -> Result<Vec<Instance>> {
+    pub(super) async fn explained(&self, user: UserId, listed: Vec<Listed>) -> Result<Vec<Instance>> {
         if listed.iter().all(|listed| listed.instance.state != State::Queued) {
             return Ok(listed.into_iter().map(|listed| listed.instance).collect());
         }
-        let (outlook, mut reasons) = (self.outlook(caller).await?, HashMap::new());
-        let explain = |Listed { mut instance, demand, paused_until, sweep_state }| {
+        let (outlook, mut reasons) = (self.outlook(user).await?, HashMap::new());
+        let explain = |Listed { mut instance, demand, paused_until, sweep_state, failed_start }| {
             if instance.state == State::Queued {
                 instance.wait_reason = Some(match (paused_until.filter(|_| !outlook.is_held), sweep_state) {
                     (Some(due), _) => format!(
-                        "Pausing after a crash until {}",
+                        "Pausing before its restart until {}",
                         due.to_rfc3339_opts(SecondsFormat::Secs, true)
                     ),
                     (_, Some(state)) if state != SweepState::Running => format!("Its sweep is {state}"),
-                    _ => reasons.entry(demand).or_insert_with_key(|demand| outlook.explain(demand)).clone(),
+                    _ => match (
+                        reasons.entry(demand).or_insert_with_key(|demand| outlook.explain(demand)),
+                        failed_start,
+                    ) {
+                        (reason, Some(failure)) if reason == ITS_TURN => {
+                            format!("Waiting to try again, after a failure on {failure}")
+                        }
+                        (reason, _) => reason.clone(),
+                    },
                 });
             }
             instance

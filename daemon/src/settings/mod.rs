@@ -47,6 +47,7 @@ pub struct Settings {
     pub console: Console,
     pub user_limits: UserLimits,
     pub patience: Patience,
+    pub ping: Option<Ping>,
     pub storage: Storage,
     pub copy: Copy,
 }
@@ -90,11 +91,22 @@ pub struct Notifications {
     pub allowed_networks: Vec<ipnet::IpNet>,
 }
 
+/// An outside service that raises an alarm when the coordinators no longer call it.
+#[derive(Debug)]
+pub struct Ping {
+    /// Such a URL is often a credential.
+    pub url: Secret,
+    pub interval: Duration,
+}
+
 #[derive(Debug)]
 pub struct Storage {
     pub max_log_bytes: usize,
     /// Once compressed.
     pub max_report_bytes: usize,
+    pub max_home_bytes: usize,
+    /// The quota of each user.
+    pub max_user_bytes: Option<i64>,
     pub output_retention: Duration,
     pub history_retention: Duration,
 }
@@ -119,6 +131,11 @@ impl Settings {
             hosts_profiles: self.copy.enabled,
             max_profiles: self.copy.max_profiles,
         }
+    }
+
+    /// How long a node may be blind or uncallable before people are told.
+    pub fn alert_delay(&self) -> Duration {
+        self.timers.heartbeat_ttl.min(self.patience.unhealthy_after)
     }
 
     /// For [`Reader::complete`].
@@ -147,6 +164,7 @@ impl Settings {
         let console = Console::read(settings)?;
         let user_limits = UserLimits::read(settings)?;
         let patience = Patience::read(settings)?;
+        let ping = Ping::read(settings)?;
         let storage = Storage::read(settings)?;
         let copy = Copy::read(settings)?;
 
@@ -177,6 +195,7 @@ impl Settings {
                 console,
                 user_limits,
                 patience,
+                ping,
                 storage,
                 copy: copy?,
             })
@@ -272,11 +291,30 @@ impl Console {
     }
 }
 
+impl Ping {
+    fn read(settings: &mut Reader) -> Result<Option<Self>> {
+        let (url, interval) =
+            (settings.secret("health.ping_url")?, settings.duration("health.ping_interval", "1m")?);
+        let is_web = |url: &Secret| {
+            url::Url::parse(url.expose()).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+        };
+        match url {
+            Some(url) if !is_web(&url) => {
+                Err(settings.error("health.ping_url", "must be an http:// or https:// URL"))
+            }
+            url => Ok(url.map(|url| Self { url, interval })),
+        }
+    }
+}
+
 impl Storage {
     fn read(settings: &mut Reader) -> Result<Self> {
         Ok(Self {
             max_log_bytes: settings.number("storage.max_log_mib", 8, 1..=256)? * MIB,
             max_report_bytes: settings.number("storage.max_report_mib", 64, 1..=512)? * MIB,
+            max_home_bytes: settings.number("storage.max_home_mib", 16, 1..=30)? * MIB,
+            max_user_bytes: Some(settings.number("storage.max_user_mib", 0i64, 0..=1 << 30)? * MIB as i64)
+                .filter(|quota| *quota > 0),
             output_retention: settings.duration("storage.output_retention", "30d")?,
             history_retention: settings.duration("storage.history_retention", "365d")?,
         })

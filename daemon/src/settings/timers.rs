@@ -63,6 +63,11 @@ impl Timers {
         self.heartbeat_ttl / 3
     }
 
+    /// How often a run's log and home folder are saved. With the delays of a claim, that is within a minute.
+    pub fn save_interval(self) -> Duration {
+        self.heartbeat_ttl.min(Duration::from_secs(30))
+    }
+
     pub fn check_interval(self) -> Duration {
         self.monitor_interval.min(self.longest_deafness() / 2)
     }

@@ -11,6 +11,7 @@ use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
 use super::database::{FromRow, Interval, from_row, hot, json};
+use super::nodes::capabilities_in;
 use super::{Result, Store};
 use crate::agents::Endpoint;
 use crate::decide::snapshot::Policy;
@@ -40,6 +41,13 @@ pub struct Tracked {
     pub is_reachable: bool,
     /// The node's heartbeats say when a container has exited.
     pub reports_exits: bool,
+    /// Why its node last said that it cannot see the container.
+    pub unconfirmed: Option<String>,
+    /// A heartbeat has told of its end, and what it left is still on its node.
+    pub is_uncollected: bool,
+    /// When a run's log and home folder are next to be saved.
+    pub save_at: DateTime<Utc>,
+    pub number: AttemptNumber,
 }
 
 from_row!(Tracked {
@@ -58,9 +66,7 @@ from_row!(Tracked {
     reports_exits,
     is_member,
     is_unhealthy,
-    started_at,
-    capabilities,
-} with |row| { time_limit: json::<Policy>(row, "policy")?.time_limit });
+    started_at, unconfirmed, is_uncollected, save_at, number, } with |row| { capabilities: capabilities_in(row)?, time_limit: json::<Policy>(row, "policy")?.time_limit });
 
 impl Tracked {
     pub fn container_name(&self) -> String {
@@ -76,7 +82,8 @@ impl Tracked {
 pub(super) const TRACKED_COLUMNS: &str = "
     now(), a.id, instance_id, a.state, container, container_since, is_fenced, a.agent_id, node_id,
     is_unhealthy, started_at, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
-    n.capabilities, n.base_url, n.sealed_secret, n.certificate,
+    a.number, unconfirmed, is_uncollected, save_at, n.capabilities || n.added_capabilities as capabilities,
+    n.base_url, n.sealed_secret, n.certificate,
     n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits";
 pub(super) const TRACKED_TABLES: &str =
     "attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
@@ -120,6 +127,8 @@ impl Store {
                 union all
                 select id, check_at from attempts where container <> 'removed' and review_at <= now()
                 union all
+                select id, check_at from attempts where is_run and state = 'running' and save_at <= now()
+                union all
                 select id, check_at from attempts where container <> 'removed' and node_id = any(array(
                     select id from nodes where not $2 or secret_fingerprint is null))
             ), due as materialized (
@@ -138,13 +147,17 @@ impl Store {
         self.db.await_standby().await
     }
 
-    /// Runs that have yet to be asked to leave a draining node.
-    pub async fn runs_to_drain(&self) -> Result<Vec<(InstanceId, AttemptId)>> {
-        let sql = "
-            select i.id, a.id from nodes n join attempts a on a.node_id = n.id join instances i on i.id = a.instance_id
-            where n.intake = 'draining' and n.unreachable_since is null and i.kind = 'run'
-              and a.container <> 'removed' and a.state in ('starting', 'running')
-              and (select held_since is null from cluster)";
-        self.db.all(sql, &[]).await
+    pub async fn schedule_save(&self, attempt: AttemptId, after: Duration) -> Result<()> {
+        let sql =
+            "update attempts set save_at = now() + $2, check_at = least(check_at, now() + $2) where id = $1";
+        self.db.execute(sql, &[&attempt, &Interval(after)]).await.map(drop)
+    }
+
+    /// Makes sure that what the attempt left is collected before its container is removed.
+    pub async fn mark_uncollected(&self, attempt: AttemptId) -> Result<()> {
+        self.db
+            .execute("update attempts set is_uncollected = true where id = $1", &[&attempt])
+            .await
+            .map(drop)
     }
 }

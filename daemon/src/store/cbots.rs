@@ -36,6 +36,7 @@ impl Store {
         );
         let (digest, size) = (Fingerprint::of(&cbot.content), cbot.content.len() as i32);
         self.db
+            .for_bytes(cbot.content.len())
             .one(&sql, &[&id, &user, &cbot.name, &digest, &size, &self.keyring.seal(id.0, &cbot.content)])
             .await
     }
@@ -77,8 +78,16 @@ impl Store {
         self.db.execute(sql, &[&id, &inspection, &metadata.map(Json)]).await.map(drop)
     }
 
-    pub async fn algo_digest(&self, id: CbotId) -> Result<Option<Fingerprint>> {
-        Ok(self.db.column("select sha256 from cbots where id = $1", &[&id]).await?.pop())
+    pub async fn metadata(&self, id: CbotId) -> Result<Option<Metadata>> {
+        let sql = "select metadata from cbots where id = $1 and metadata is not null";
+        Ok(self.db.column(sql, &[&id]).await?.pop().map(|Json(metadata)| metadata))
+    }
+
+    /// The size of the file, and its digest.
+    pub async fn algo_outline(&self, id: CbotId) -> Result<Option<(usize, Fingerprint)>> {
+        let found: Option<(i32, _)> =
+            self.db.first("select size_bytes, sha256 from cbots where id = $1", &[&id]).await?;
+        Ok(found.map(|(bytes, digest)| (bytes.unsigned_abs() as usize, digest)))
     }
 
     pub async fn algo(&self, id: CbotId) -> Result<Option<Vec<u8>>> {

@@ -17,6 +17,12 @@ impl Store {
         let rules = [
             ("outputs", "stored_at < now() - $1", storage.output_retention),
             (
+                "log_pieces",
+                "attempt_id in (select id from attempts where ended_at < now() - $1)",
+                storage.output_retention,
+            ),
+            ("set_aside_nodes", "until < now() - $1", DAY),
+            (
                 "instances",
                 &*format!("sweep_id is null and ended_at < now() - $1 and {is_gone}"),
                 storage.history_retention,

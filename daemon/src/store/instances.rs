@@ -1,6 +1,10 @@
 //! Instances as users submit and see them.
 
-use cfleet_api::{Attempt, Instance, InstanceFilter, Page, State, SweepState};
+use std::sync::LazyLock;
+
+use cfleet_api::{
+    Attempt, CbotDetails, Event, EventKind, HandlerCrashes, Instance, InstanceFilter, Page, State, SweepState,
+};
 use cfleet_protocol::container_name;
 use cfleet_types::{AttemptId, InstanceId, Kind, UserId};
 use chrono::{DateTime, Utc};
@@ -8,12 +12,14 @@ use postgres_types::Json;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
+use super::ailments::SET_ASIDE;
 use super::database::{FromRow, hot, json, optional_json};
+use super::events::StoredEvent;
 use super::queue::lane_of;
 use super::{Result, Store, Window};
 use crate::decide::placement::{Demand, market_data};
 use crate::decide::snapshot::Policy;
-use crate::decide::spec::Submission;
+use crate::decide::spec::{Spec, Submission};
 
 /// An instance, with what is needed to say why it is queued.
 pub struct Listed {
@@ -21,14 +27,26 @@ pub struct Listed {
     pub demand: Demand,
     pub paused_until: Option<DateTime<Utc>>,
     pub sweep_state: Option<SweepState>,
+    /// The latest failure for which a node is set aside for such work.
+    pub failed_start: Option<String>,
 }
 
-const LISTED: &str = "
+static LISTED: LazyLock<String> = LazyLock::new(|| {
+    format!("
     select i.id, i.seq, i.name, i.kind, i.state, i.image, i.needs, i.labels, i.memory_mib, i.priority, i.policy, i.cbot,
-           i.sweep_id, i.member, i.failure_reason, i.summary, i.created_at, i.ended_at, n.name as node, latest.exit_code, latest.note,
-           case when i.state = 'running' then latest.activity end as activity,
+           i.sweep_id, i.member, i.failure_reason, i.summary, i.ended_early, i.created_at, i.ended_at,
+           n.name as node, latest.exit_code, latest.handler_crashes, latest.latest_handler_crash,
+           coalesce('Its state is unknown: ' || doubt.reason, latest.note,
+                    case when i.state = 'running' and n.intake = 'draining' then latest.move_note end) as note,
+           case when i.state <> 'running' then null
+                when doubt.reason is not null then 'unknown'
+                when latest.activity = 'connecting' and latest.is_logged_in then 'starting'
+                else latest.activity end as activity,
            case when i.state = 'running' then latest.percent end as percent,
-           i.state = 'running' and latest.is_unhealthy is true as is_unhealthy,
+           i.state = 'running' and (latest.is_unhealthy or latest.is_unknown) is true as is_unhealthy,
+           i.state = 'queued' and exists (select from homes where id = i.id and sealed_archive is not null) as has_home,
+           (select nodes.name || ': ' || reason from {SET_ASIDE} s join nodes on nodes.id = node_id
+            where i.state = 'queued' and lane = i.lane order by set_at desc limit 1) as failed_start,
            (select state from sweeps where id = i.sweep_id) as sweep_state,
            case when i.not_before > now() then i.not_before end as paused_until,
            (select coalesce(json_agg(json_build_array(a.id, json_build_object(
@@ -38,18 +56,27 @@ const LISTED: &str = "
             from attempts a join nodes on nodes.id = node_id where instance_id = i.id) as attempts,
            (select coalesce(json_agg(json_build_object(
                 'id', id, 'at', at, 'kind', kind, 'message', message, 'instanceId', instance_id, 'attempt', attempt,
-                'nodeId', node_id) order by id), '[]')
+                'nodeId', node_id, 'exactKind', exact_kind) order by id), '[]')
             from events where instance_id = i.id) as events
     from instances i
     left join attempts latest on latest.instance_id = i.id and latest.number = i.latest_attempt and i.state <> 'queued'
-    left join nodes n on n.id = latest.node_id
-    where i.user_id = $1";
+    left join nodes n on n.id = latest.node_id, lateral (
+        select case when latest.ended_at is not null then null
+                    when n.unreachable_since is not null then n.name || ' is unreachable'
+                    else n.name || ' cannot see it: ' || latest.unconfirmed end as reason
+    ) doubt
+    where i.user_id = $1")
+});
 
 impl FromRow for Listed {
     fn from_row(row: &Row) -> Result<Self> {
         let demand = Demand::from_row(row)?;
         let Policy { retries, on_node_loss, restart, time_limit } = json(row, "policy")?;
         let attempts = json::<Vec<(AttemptId, Attempt)>>(row, "attempts")?.into_iter();
+        let events = Vec::from_iter(json::<Vec<StoredEvent>>(row, "events")?.into_iter().map(Event::from));
+        let warnings = events.iter().filter(|event| event.kind == EventKind::InstanceWarning);
+        let crashes =
+            row.try_get::<_, Option<i32>>("handler_crashes")?.zip(row.try_get("latest_handler_crash")?);
         let instance = Instance {
             id: row.try_get("id")?,
             name: row.try_get("name")?,
@@ -72,17 +99,21 @@ impl FromRow for Listed {
             activity: row.try_get("activity")?,
             progress_percent: row.try_get("percent")?,
             is_unhealthy: row.try_get("is_unhealthy")?,
+            handler_crashes: crashes.map(|(count, latest)| HandlerCrashes { count, latest }),
+            warnings: warnings.map(|event| event.message.clone()).collect(),
             summary: optional_json(row, "summary")?,
+            ended_early: row.try_get("ended_early")?,
             created_at: row.try_get("created_at")?,
             ended_at: row.try_get("ended_at")?,
             attempts: attempts
                 .map(|(id, attempt)| Attempt { container_name: container_name(demand.kind, id), ..attempt })
                 .collect(),
-            events: json(row, "events")?,
+            events,
         };
         Ok(Self {
             instance,
-            demand,
+            demand: demand.with_home(row.try_get("has_home")?),
+            failed_start: row.try_get("failed_start")?,
             paused_until: row.try_get("paused_until")?,
             sweep_state: row.try_get("sweep_state")?,
         })
@@ -95,22 +126,38 @@ impl Store {
         let sql = "
             with added as (
                 insert into instances (id, user_id, name, kind, image, needs, labels, memory_mib, priority, lane, market_data,
-                                       policy, cbot, cbot_id, account_id)
+                                       policy, cbot, cbot_id, account_id, is_forced, is_internal)
                 values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
                         (select id from cbots where id = $14 for key share),
-                        (select id from accounts where id = $15 for key share))
+                        (select id from accounts where id = $15 for key share), $17, $18)
                 on conflict (id) do nothing
                 returning id
             ), specified as (
                 insert into instance_specs select id, $16 from added
             )
-            insert into events (kind, message, instance_id) select 'instance.queued', 'Submitted', id from added";
-        let Submission { user_id, name, demand, priority, policy, cbot, spec } = submission;
+            insert into events (kind, exact_kind, message, instance_id)
+            select 'instance.queued', null, 'Submitted', id from added
+            union all
+            select 'instance.note', 'instance.warning', unnest($19), id from added";
+        let Submission {
+            user_id,
+            name,
+            demand,
+            priority,
+            policy,
+            cbot,
+            spec,
+            is_forced,
+            is_internal,
+            warnings,
+        } = submission;
         let (lane, data) = (lane_of(user_id, None, priority, &demand), cbot.as_ref().and_then(market_data));
         let (cbot_id, account_id) = cbot.as_ref().map(|cbot| (cbot.id, cbot.account_id)).unzip();
         let (Demand { kind, image, needs, labels, memory_mib }, sealed) =
             (&demand, self.keyring.seal_json(id.0, &spec));
+        drop(spec);
         self.db
+            .for_bytes(sealed.len())
             .execute(
                 hot(sql),
                 &[
@@ -130,6 +177,9 @@ impl Store {
                     &cbot_id,
                     &account_id,
                     &sealed,
+                    &is_forced,
+                    &is_internal,
+                    &warnings,
                 ],
             )
             .await?;
@@ -137,8 +187,32 @@ impl Store {
         Ok(())
     }
 
+    /// It is absent for a sweep's member, and once its files have been cleared away.
+    pub async fn spec(&self, id: InstanceId) -> Result<Option<Spec>> {
+        let row: Option<Row> =
+            self.db.first("select sealed_spec from instance_specs where id = $1", &[&id]).await?;
+        row.map(|row| self.keyring.open_json(id.0, row.try_get(0)?)).transpose()
+    }
+
+    pub async fn has_spec(&self, id: InstanceId) -> Result<bool> {
+        Ok(self.db.execute("select from instance_specs where id = $1", &[&id]).await? > 0)
+    }
+
+    /// The user's runs that may be trading with this cBot, in any version, on the same account and chart.
+    pub async fn runs_like(&self, user: UserId, cbot: &CbotDetails) -> Result<Vec<String>> {
+        let sql = "
+            select coalesce(name, left(id::text, 8)) from instances i
+            where user_id = $1 and account_id = $2 and kind = 'run' and lower(cbot->>'name') = lower($3)
+              and lower(cbot->>'symbol') = lower($4) and cbot->>'period' = $5
+              and (ended_at is null or exists (
+                  select from attempts
+                  where instance_id = i.id and container in ('pending', 'alive', 'missing') and not is_fenced))
+            order by seq limit 5";
+        self.db.column(sql, &[&user, &cbot.account_id, &cbot.name, &cbot.symbol, &cbot.period]).await
+    }
+
     pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<Listed>> {
-        self.db.first(hot(&format!("{LISTED} and i.id = $2")), &[&user, &id]).await
+        self.db.first(hot(&format!("{} and i.id = $2", *LISTED)), &[&user, &id]).await
     }
 
     pub async fn instances(
@@ -155,10 +229,12 @@ impl Store {
             (None, None) => "i.sweep_id is null",
         };
         let sql = format!(
-            "{LISTED} and {among} and i.seq < $2 and ($4 is null or i.state = $4) and ($5 is null or i.kind = $5)
+            "{listed} and {among} and ($7 is not null or not i.is_internal)
+             and i.seq < $2 and ($4 is null or i.state = $4) and ($5 is null or i.kind = $5)
                and ($6 is null or n.name = $6)
                and ($7 is null or lower(i.name) = lower($7) or starts_with(i.id::text, lower($7)))
-             order by i.seq desc limit $3"
+             order by i.seq desc limit $3",
+            listed = *LISTED
         );
         let (lowest, highest) = ids.unzip();
         window.page(
@@ -187,12 +263,10 @@ impl Store {
         self.db.column(sql, &[&user]).await
     }
 
-    pub async fn instance_kind(&self, user: UserId, id: InstanceId) -> Result<Option<Kind>> {
-        Ok(self
-            .db
-            .column("select kind from instances where user_id = $1 and id = $2", &[&user, &id])
-            .await?
-            .pop())
+    /// Its kind, and whether it is of a cBot.
+    pub async fn instance_kind(&self, user: UserId, id: InstanceId) -> Result<Option<(Kind, bool)>> {
+        let sql = "select kind, cbot is not null from instances where user_id = $1 and id = $2";
+        self.db.first(sql, &[&user, &id]).await
     }
 
     /// The instance's state and the number of its latest attempt, which is 0 before the first.

@@ -6,7 +6,7 @@
 use aws_lc_rs::hmac;
 use cfleet_types::{Secret, random_bytes};
 use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -48,9 +48,18 @@ impl Keyring {
     }
 
     pub fn seal(&self, row: Uuid, plain: &[u8]) -> Vec<u8> {
+        self.seal_written(row, |buffer| buffer.extend_from_slice(plain))
+    }
+
+    /// Encrypts where the value was written, since it may be too large to copy.
+    fn seal_written(&self, row: Uuid, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
         let nonce = random_bytes::<NONCE_LEN>();
-        let sealed = self.0[0].cipher.encrypt(&nonce.into(), Payload { msg: plain, aad: row.as_bytes() });
-        [self.current_id(), &nonce, &sealed.expect("no value is near the cipher's limit")].concat()
+        let mut sealed = [self.current_id(), &nonce].concat();
+        write(&mut sealed);
+        let plain = &mut sealed[ID_LEN + NONCE_LEN..];
+        let tag = self.0[0].cipher.encrypt_inout_detached(&nonce.into(), row.as_bytes(), plain.into());
+        sealed.extend(tag.expect("no value is near the cipher's limit"));
+        sealed
     }
 
     pub fn open(&self, row: Uuid, sealed: &[u8]) -> Result<Vec<u8>> {
@@ -63,7 +72,9 @@ impl Keyring {
     }
 
     pub fn seal_json(&self, row: Uuid, value: &impl Serialize) -> Vec<u8> {
-        self.seal(row, &serde_json::to_vec(value).expect("stored types have only text keys"))
+        self.seal_written(row, |buffer| {
+            serde_json::to_writer(buffer, value).expect("stored types have only text keys")
+        })
     }
 
     pub fn open_json<T: DeserializeOwned>(&self, row: Uuid, sealed: &[u8]) -> Result<T> {

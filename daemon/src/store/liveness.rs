@@ -112,10 +112,12 @@ impl Store {
 
     /// Keeps work away from the node until a probe reaches it.
     pub async fn note_fault(&self, node: NodeId, fault: &str) -> Result<()> {
-        self.db
-            .execute("update nodes set fault = $2, probed_at = now() where id = $1", &[&node, &fault])
-            .await
-            .map(drop)
+        let sql = "
+            update nodes
+            set fault = $2, probed_at = now(),
+                fault_since = coalesce(case when fault is not null then fault_since end, now())
+            where id = $1";
+        self.db.execute(sql, &[&node, &fault]).await.map(drop)
     }
 
     /// For a manual node, an answer to a probe is what a heartbeat is for the others.
@@ -129,19 +131,30 @@ impl Store {
             ), manual as (
                 update nodes
                 set fault = null, last_seen_at = now(), unreachable_since = null, agent_id = $2, agent_version = $3,
-                    capabilities = array_remove($4, 'fence'), image_prefixes = $5, problem = $6, labels = $7, memory_mib = $8
+                    capabilities = array_remove($4, 'fence'), image_prefixes = $5, problem = $6, labels = $7, memory_mib = $8,
+                    added_capabilities = $9
                 from old where nodes.id = old.id and old.origin = 'manual'
                 returning nodes.id, name, old.unreachable_since
             )
             insert into events (kind, message, node_id)
             select 'node.online', 'Node ' || name || ' came online', id from manual where unreachable_since is not null";
-        let Traits { version, capabilities, image_prefixes, labels, memory_mib, problem } =
+        let Traits { version, capabilities, added_capabilities, image_prefixes, labels, memory_mib, problem } =
             Traits::of(profile);
         let agent = profile.map(|profile| profile.agent_id);
         self.reserved
             .execute(
                 sql,
-                &[&node, &agent, &version, &capabilities, &image_prefixes, &problem, &labels, &memory_mib],
+                &[
+                    &node,
+                    &agent,
+                    &version,
+                    &capabilities,
+                    &image_prefixes,
+                    &problem,
+                    &labels,
+                    &memory_mib,
+                    &added_capabilities,
+                ],
             )
             .await
             .map(drop)

@@ -35,6 +35,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0005_users.sql"), oldest_compatible: 5 },
     Migration { sql: include_str!("../../../migrations/0006_guards.sql"), oldest_compatible: 6 },
     Migration { sql: include_str!("../../../migrations/0007_counts.sql"), oldest_compatible: 7 },
+    Migration { sql: include_str!("../../../migrations/0008_liveness.sql"), oldest_compatible: 7 },
 ];
 
 pub(super) const VERSIONS: &str =

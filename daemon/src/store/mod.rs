@@ -1,6 +1,7 @@
 //! All of cfleet's SQL, a module for each subject. Postgres's clock decides every expiry.
 
 mod accounts;
+mod ailments;
 mod attempts;
 mod audit;
 mod cbots;
@@ -8,7 +9,9 @@ mod checkup;
 mod cluster;
 mod copy;
 mod database;
+mod drains;
 mod events;
+mod homes;
 mod housekeeping;
 mod idempotency;
 mod instances;
@@ -27,6 +30,7 @@ mod signals;
 mod snapshots;
 mod starts;
 mod status;
+mod storage;
 mod sweeps;
 mod tokens;
 mod users;
@@ -46,11 +50,13 @@ pub use self::copy::{
 };
 use self::database::{Database, FromRow, Param, Session, hot};
 pub use self::database::{DatabaseUrl, Error, Result};
+
+pub use self::homes::{HomeCopy, StoredHome};
 pub use self::instances::Listed;
 use self::keyring::Keyring;
 pub use self::migrate::OwnerSeed;
 pub use self::nodes::ManualNode;
-pub use self::outputs::{Output, OutputName};
+pub use self::outputs::{Output, OutputName, OutputReader};
 pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
 pub use self::starts::Order;
@@ -151,6 +157,25 @@ impl Store {
             session.execute(sql, params).await.map(drop)
         };
         self.db.transaction(write).await.inspect(|()| self.signals.wake_queue())
+    }
+
+    /// Ends the connections of replicas that have frozen in the middle of a statement while others wait for their locks.
+    ///
+    /// Postgres's own timeouts cover only a connection that is idle in its transaction.
+    pub async fn disconnect_frozen_replicas(&self) -> Result<Vec<String>> {
+        let sql = "
+            with frozen as materialized (
+                select pid, application_name from pg_stat_activity
+                where datname = current_database() and usename = current_user and state = 'active'
+                  and wait_event in ('ClientWrite', 'ClientRead') and query_start < now() - interval '3 seconds'
+                  and (application_name like 'cfleetd %' or application_name = current_setting('application_name'))
+            ), blocking as materialized (
+                select * from frozen where exists (
+                    select from pg_stat_activity waiter
+                    where wait_event_type = 'Lock' and frozen.pid = any(pg_blocking_pids(waiter.pid)))
+            )
+            select application_name from blocking where pg_terminate_backend(pid)";
+        self.reserved.column(sql, &[]).await
     }
 
     pub fn pool_status(&self) -> deadpool::Status {

@@ -1,22 +1,44 @@
 //! Nodes as admins see and steer them.
 
+use std::sync::LazyLock;
+
 use cfleet_api::{EventKind, Intake, Node};
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
-use cfleet_types::{Mode, Name, NodeId, Secret};
+use cfleet_types::{Capability, Mode, Name, NodeId, Secret};
 use tokio_postgres::Row;
 
+use super::ailments::SET_ASIDE;
 use super::database::from_row;
 use super::{Lock, Result, Store};
 use crate::agents::Endpoint;
 
-pub(super) const ALL: &str = "
-    select id, name, base_url, mode, max_instances, origin, intake, last_seen_at, agent_version, capabilities,
+pub(super) static ALL: LazyLock<String> = LazyLock::new(|| {
+    format!("
+    select id, name, base_url, mode, max_instances, origin, intake, last_seen_at, agent_version,
+           capabilities || added_capabilities as capabilities,
            image_prefixes, is_rotating_secret, stray_containers, unreachable_since is null as is_reachable,
-           coalesce(problem, fault) as problem, labels, memory_mib, coalesce(slots, 0) as active_instances,
+           coalesce(problem, fault, set_aside.reason) as problem, labels, memory_mib,
+           case when intake = 'draining' then (
+               select move_note from attempts
+               where node_id = nodes.id and container <> 'removed' and state = 'running' and move_note is not null
+               order by move_to nulls first limit 1
+           ) end as drain_wait_reason,
+           coalesce(slots, 0) as active_instances,
            least(coalesce(reserved_mib, 0), 2e9::int)::int as reserved_mib,
            least(coalesce(reserved_by_runs_mib, 0), 2e9::int)::int as reserved_by_runs_mib
-    from nodes left join loads on node_id = id
-    where deleted_at is null";
+    from nodes left join loads on loads.node_id = id
+    left join {SET_ASIDE} set_aside on set_aside.node_id = id and lane = ''
+    where deleted_at is null")
+});
+
+/// Leaves out those that only a later release knows.
+pub(super) fn capabilities_in(row: &Row) -> Result<Vec<Capability>> {
+    Ok(row
+        .try_get::<_, Vec<&str>>("capabilities")?
+        .into_iter()
+        .filter_map(|word| word.parse().ok())
+        .collect())
+}
 
 from_row!(Node {
     id,
@@ -33,13 +55,13 @@ from_row!(Node {
     origin,
     intake,
     problem,
+    drain_wait_reason,
     last_seen_at,
     agent_version,
-    capabilities,
     image_prefixes,
     is_rotating_secret,
     stray_containers,
-});
+} with |row| { capabilities: capabilities_in(row)? });
 
 pub struct ManualNode {
     pub id: NodeId,
@@ -56,16 +78,24 @@ pub(super) fn capacity(announced: i32) -> i32 {
 
 impl Store {
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        self.db.all(ALL, &[]).await
+        self.db.all(&*ALL, &[]).await
     }
 
     pub async fn nodes_after(&self, name: Option<&Name>, limit: usize) -> Result<Vec<Node>> {
-        let sql = format!("{ALL} and ($1 is null or name > $1) order by name limit $2");
+        let sql = format!("{} and ($1 is null or name > $1) order by name limit $2", *ALL);
         self.db.all(&sql, &[&name, &(limit as i64)]).await
     }
 
     pub async fn node(&self, id: NodeId) -> Result<Option<Node>> {
-        self.db.first(&format!("{ALL} and id = $1"), &[&id]).await
+        self.db.first(&format!("{} and id = $1", *ALL), &[&id]).await
+    }
+
+    /// For each node that is set aside for some work through its own fault, the latest reason.
+    pub async fn reasons_for_setting_aside(&self) -> Result<Vec<(NodeId, String)>> {
+        let sql = format!(
+            "select distinct on (node_id) node_id, reason from {SET_ASIDE} s where is_proven order by node_id, set_at desc"
+        );
+        self.db.all(&sql, &[]).await
     }
 
     pub async fn endpoint(&self, id: NodeId) -> Result<Option<Endpoint>> {

@@ -10,7 +10,7 @@ use super::database::{Interval, from_row};
 use super::{Lock, Result, Store, Window};
 use crate::decide::news::{News, TELLINGS_PER_PERIOD, tell};
 
-from_row!(Notification { id, at, kind, message, path, is_read });
+from_row!(Notification { id, at, message, path, is_read } with |row| { kind: super::events::kind_in(row)? });
 from_row!(News { topic, tellings, instance } with |row| { event: Event::from_row(row)?, user_id: row.try_get("addressee")? });
 
 impl Store {
@@ -36,8 +36,8 @@ impl Store {
                 delete from news n using told
                 where n.topic = told.topic and n.event_id < told.event_id and told_at is null and n.event_id not in (select event_id from telling)
             ), notified as (
-                insert into notifications (user_id, at, kind, message, path)
-                select u.id, e.at, e.kind, t.message, path
+                insert into notifications (user_id, at, kind, exact_kind, message, path)
+                select u.id, e.at, e.kind, e.exact_kind, t.message, path
                 from telling t join events e on e.id = event_id join users u on not is_disabled and case
                     when t.user_id is not null then u.id = t.user_id
                     when is_of_node then role = any($2)

@@ -1,17 +1,20 @@
 //! Placement: choosing a node and taking its slot are one transaction, under one lock.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use cfleet_api::{Node, SweepId};
 use cfleet_service::lock;
-use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, NodeId, UserId};
+use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, Label, NodeId, UserId};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
+use super::ailments::SET_ASIDE;
 use super::database::{Interval, Session, from_row, hot, json};
+use super::drains::leaving_runs;
 use super::{CLAIM, Lock, Result, Store, nodes};
-use crate::decide::placement::{Demand, Vacancies};
+use crate::decide::placement::{Demand, Preferences, Vacancies};
 use crate::decide::queue::{Dealer, Lane, Usage, WarmCaches};
 use crate::decide::snapshot::between;
 use crate::settings::UserLimits;
@@ -31,8 +34,14 @@ pub(super) const LANES: &str = "
         ) next
     )";
 
+/// Counts the instances that are on nodes, and the runs that are pausing before a restart.
+const ACTIVE: &str = "
+    select user_id, kind, sweep_id, count from unfinished where state <> 'queued'
+    union all
+    select user_id, kind, null, 1 from instances where not_before > now() and kind = 'run'";
+
 from_row!(Demand { kind, image, needs, labels, memory_mib });
-from_row!(Lane { user_id, sweep_id, priority, share_limit } with |row| {
+from_row!(Lane { user_id, sweep_id, priority, share_limit, avoided } with |row| {
     demand: Demand::from_row(row)?,
     user: Usage { active: row.try_get("user_active")?, last_turn: row.try_get("user_turn")? },
     share: Usage { active: row.try_get("share_active")?, last_turn: row.try_get("share_turn")? },
@@ -52,7 +61,7 @@ impl Store {
         let planned = &Mutex::new(Vec::new());
         let place = |session: Session| async move {
             Lock::Placement.take(&session).await?;
-            let with_room = format!("{} and coalesce(slots, 0) < max_instances", nodes::ALL);
+            let with_room = format!("{} and coalesce(slots, 0) < max_instances", *nodes::ALL);
             let nodes: Vec<Node> = session.all(hot(&with_room), &[]).await?;
             let free = nodes
                 .iter()
@@ -61,9 +70,14 @@ impl Store {
             if free == 0 {
                 return Ok(());
             }
-            let lanes = lanes(&session, free.min(BATCH)).await?;
+            let labels = BTreeSet::from_iter(nodes.iter().flat_map(|node| &node.labels));
+            let lanes = lanes(&session, free.min(BATCH), &Vec::from_iter(labels)).await?;
+            if lanes.is_empty() {
+                return Ok(());
+            }
+            let vacancies = vacancies(&session, nodes).await?;
             let warm = warm_caches(&session, &lanes).await?;
-            let dealt = Dealer { lanes, vacancies: Vacancies::on(nodes), warm, limits }.take(BATCH as usize);
+            let dealt = Dealer { lanes, vacancies, warm, limits }.take(BATCH as usize);
             let plan: Vec<_> =
                 dealt.map(|(queued, node)| (queued.id, queued.revision, node, AttemptId::random())).collect();
             lock(planned).extend(plan.iter().map(|(.., attempt)| *attempt));
@@ -73,18 +87,20 @@ impl Store {
         Ok(std::mem::take(&mut lock(planned)))
     }
 
-    /// Whether anything is queued and not held, and how long until a restart's pause is over.
+    /// Whether anything is queued and not held, and how long until a restart's pause or a node's back-off is over.
     pub async fn queue_outlook(&self) -> Result<(bool, Option<Duration>)> {
         let sql = "
             select exists (select from unfinished, cluster where state = 'queued' and held_since is null), now(),
-                   (select min(not_before) from instances where not_before > now())";
+                   least((select min(not_before) from instances where not_before > now()),
+                         (select min(until) from set_aside_nodes where until > now()))";
         let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(hot(sql), &[]).await?;
         Ok((is_queued, due.map(|due| between(now, due))))
     }
 
-    /// How many instances of each kind the user has on nodes.
+    /// How many instances of each kind count against the user's limit.
     pub async fn active_by_kind(&self, user: UserId) -> Result<Vec<(Kind, i32)>> {
-        let sql = "select kind, sum(count)::int from unfinished where state <> 'queued' and user_id = $1 group by kind";
+        let sql =
+            &format!("select kind, sum(count)::int from ({ACTIVE}) active where user_id = $1 group by kind");
         self.db.all(hot(sql), &[&user]).await
     }
 
@@ -93,20 +109,47 @@ impl Store {
     }
 }
 
+/// The room on the nodes, less the slots that they keep for runs which are leaving draining nodes.
+async fn vacancies(session: &Session, nodes: Vec<Node>) -> Result<Vacancies> {
+    let mut vacancies = Vacancies::on(nodes);
+    let any_moves = "select from attempts where ended_at is null and move_to is not null limit 1";
+    if session.execute(hot(any_moves), &[]).await? > 0 {
+        for run in leaving_runs(session).await?.iter().filter(|run| run.move_to.is_some()) {
+            vacancies.reserve(&run.demand, Preferences { chosen: run.move_to, ..Preferences::default() });
+        }
+    }
+    Ok(vacancies)
+}
+
 /// Reads only the head of each lane of backtests, so the cost is the same however much is queued, and work that
 /// no node can take holds up nothing else. With `lane =`, Postgres might walk all history in the order of `seq`.
-async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
+async fn lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Result<Vec<Lane>> {
     let sql = format!("
-        with {LANES}, active as materialized (select * from unfinished where state <> 'queued')
+        with {LANES}, active as materialized ({ACTIVE}), set_aside as materialized {SET_ASIDE},
+        fitting as materialized (
+            select * from lanes
+            where labels <@ $3 and (kind = 'run' or user_id not in (select id from users where is_over_quota))
+        )
         select lanes.*, head.*, usage.*, turn.*,
+               array(select node_id from set_aside where lane = lanes.lane) as avoided,
                least(max_parallel, case when not has_logged_in then 1 + (
                    select count(*)::int from instances i join attempts a on a.instance_id = i.id and a.ended_at is null
                    where i.sweep_id = s.id and i.state in ('starting', 'running', 'stopping') and placed_at < s.resumed_at
                ) end) as share_limit
-        from lanes left join sweeps s on s.id = lanes.sweep_id, lateral (
-            select jsonb_agg(first order by not is_due, seq) as queued from (
-                select id, revision, seq, encode(market_data, 'hex') as market_data, coalesce(not_before <= clock_timestamp(), true) as is_due
-                from instances where state = 'queued' and lane between lanes.lane and lanes.lane
+        from fitting lanes left join sweeps s on s.id = lanes.sweep_id, lateral (
+            select coalesce(jsonb_agg(first order by not is_due, move_to is null, not is_restart, seq), '[]') as queued
+            from (
+                select id, revision, seq, encode(market_data, 'hex') as market_data,
+                       coalesce(not_before <= now(), true) as is_due,
+                       kind = 'run' and (not_before is not null or latest_attempt > coalesce((setbacks->>'since_attempt')::int, 0))
+                           as is_restart,
+                       kind = 'run' and exists (select from homes where id = i.id and sealed_archive is not null) as has_home,
+                       case when kind = 'run' then
+                           (select move_to from attempts where instance_id = i.id and number = latest_attempt)
+                       end as move_to
+                from instances i
+                where state = 'queued' and lane between lanes.lane and lanes.lane
+                  and (kind = 'run' or coalesce(not_before <= now(), true))
                 order by lane, seq limit case when lanes.kind = 'run' then null else $1 end
             ) first
         ) head, lateral (
@@ -119,7 +162,7 @@ async fn lanes(session: &Session, depth: i32) -> Result<Vec<Lane>> {
             from turns where user_id = lanes.user_id
         ) turn
         where coalesce(s.state = 'running', true) and (select held_since is null from cluster)");
-    session.all(hot(&sql), &[&depth, &Uuid::nil()]).await
+    session.all(hot(&sql), &[&depth, &Uuid::nil(), &labels_on_offer]).await
 }
 
 async fn warm_caches(session: &Session, lanes: &[Lane]) -> Result<WarmCaches> {

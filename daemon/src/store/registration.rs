@@ -1,12 +1,13 @@
 //! Heartbeats, and the leases that they earn.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use cfleet_protocol::{AgentProfile, Heartbeat, LEEWAY, Phase};
 use cfleet_service::replies::one_line;
 use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret};
 use chrono::Utc;
+use postgres_types::Json;
 
 use super::database::{Interval, from_row, hot};
 use super::nodes::capacity;
@@ -21,15 +22,21 @@ pub struct Heard {
     /// Attempts that are not as the inventory has them.
     pub changed: Vec<AttemptId>,
     pub is_rotating_secret: bool,
+    /// Attempts that the node holds and that are to stop.
+    pub unwanted: Vec<AttemptId>,
+    /// Whether calls to the node have been failing for some seconds.
+    pub is_uncallable: bool,
 }
 
-from_row!(Heard { granted, changed, is_rotating_secret });
+from_row!(Heard { granted, changed, is_rotating_secret, unwanted, is_uncallable });
 
 /// What is stored of an agent's profile. All of it is empty under protocol 1 alone.
 #[derive(Default)]
 pub(super) struct Traits<'a> {
     pub version: Option<&'a Name>,
     pub capabilities: Vec<Capability>,
+    /// Those that release 0.1.0 cannot read.
+    pub added_capabilities: Vec<Capability>,
     pub image_prefixes: &'a [ImagePrefix],
     pub labels: Vec<&'a Label>,
     pub memory_mib: Option<i32>,
@@ -43,9 +50,12 @@ impl<'a> Traits<'a> {
             (profile.clock - Utc::now()).abs().to_std().is_ok_and(|skew| skew > LEEWAY * 5 / 6);
         let clock_problem =
             "Its clock is too far from the coordinator's for it to accept requests; synchronise both";
+        let (capabilities, added_capabilities) =
+            profile.capabilities.iter().partition(|capability| capability.is_in_first_release());
         Self {
             version: Some(&profile.version),
-            capabilities: profile.capabilities.iter().copied().collect(),
+            capabilities,
+            added_capabilities,
             image_prefixes: &profile.image_prefixes,
             labels: profile.labels.iter().collect(),
             memory_mib: profile.memory_mib,
@@ -79,8 +89,8 @@ impl Store {
             with added as (
                 insert into nodes (id, name, origin, base_url, mode, max_instances, sealed_secret, secret_fingerprint,
                                    certificate, agent_id, session_id, agent_version, capabilities, image_prefixes,
-                                   problem, labels, memory_mib, last_seen_at)
-                values ($1, $2, 'discovered', $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, now())
+                                   problem, labels, memory_mib, added_capabilities, last_seen_at)
+                values ($1, $2, 'discovered', $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
                 on conflict do nothing
                 returning id, name
             ), inherited as (
@@ -112,13 +122,16 @@ impl Store {
                     &traits.problem,
                     &traits.labels,
                     &traits.memory_mib,
+                    &traits.added_capabilities,
                 ],
             )
             .await
             .map(drop)
     }
 
-    /// Records a heartbeat and extends leases, unless the node is no longer as `holder` has it.
+    /// Records a heartbeat, unless the node is no longer as `holder` has it.
+    ///
+    /// It extends the leases of only those containers that the node can see.
     pub async fn hear(
         &self,
         holder: &Holder,
@@ -138,13 +151,15 @@ impl Store {
                 update nodes n
                 set base_url = $5, max_instances = $6, sealed_secret = $7, secret_fingerprint = $8, certificate = $9,
                     agent_id = $10, session_id = $11, agent_version = $12, capabilities = $13, image_prefixes = $14,
-                    problem = $15, labels = $19, memory_mib = $20, last_seen_at = clock_timestamp(), unreachable_since = null,
+                    problem = $15, labels = $19, memory_mib = $20, added_capabilities = $22,
+                    last_seen_at = clock_timestamp(), unreachable_since = null,
                     fault = case when (n.base_url, n.session_id) is not distinct from ($5, $11) then fault end,
                     is_rotating_secret = is_rotating_secret and $2 is not distinct from $8,
                     stray_containers = array(select id from unnest($17) running (id)
                                              where not exists (select from attempts a where a.id = running.id))
                 from old where n.id = old.id
-                returning n.id, name, is_rotating_secret, old.unreachable_since is not null as was_unreachable
+                returning n.id, name, is_rotating_secret, old.unreachable_since is not null as was_unreachable,
+                          fault is not null and coalesce(fault_since < now() - interval '3 seconds', false) as is_uncallable
             ), logged as (
                 insert into events (kind, message, node_id)
                 select kind, format(message, name), id from node, lateral (values
@@ -153,13 +168,23 @@ impl Store {
                     (was_unreachable, 'node.online', 'Node %s came online')
                 ) as news (applies, kind, message)
                 where applies
-            ), granted as (
-                update attempts a set lease_expires_at = greatest(lease_expires_at, clock_timestamp() + $18)
+            ), vouched as (
+                update attempts a
+                set unconfirmed = $23->>a.id::text,
+                    unconfirmed_since = case when $23 ? a.id::text then coalesce(unconfirmed_since, clock_timestamp()) end,
+                    lease_expires_at = case when is_fenced and state <> 'stopping' and not $23 ? a.id::text
+                                            then greatest(lease_expires_at, clock_timestamp() + $18)
+                                            else lease_expires_at end
                 from node
-                where a.id = any($16) and node_id = node.id and agent_id = $10 and is_fenced and state in ('starting', 'running')
-                returning a.id
+                where a.id = any($16) and node_id = node.id and agent_id = $10 and ended_at is null
+                  and (is_fenced and state <> 'stopping' or unconfirmed is distinct from $23->>a.id::text)
+                returning a.id, is_fenced and state <> 'stopping' and unconfirmed is null as is_granted
             )
-            select is_rotating_secret, array(select id from granted) as granted,
+            select is_rotating_secret, is_uncallable, array(select id from vouched where is_granted) as granted,
+                   array(select id from attempts
+                         where id = any($16) and id <> all($21) and agent_id = $10
+                           and container in ('pending', 'alive', 'missing') and state not in ('starting', 'running')
+                   ) as unwanted,
                    array(select id from attempts
                          where node_id = node.id and container <> 'removed' and $10 is not null
                            and case when container = 'alive' and ended_at is null then id <> all($17)
@@ -176,6 +201,8 @@ impl Store {
         };
         let (held, running) = (among(|_| true), among(|phase| phase == Phase::Running));
         let exited = among(|phase| phase == Phase::Exited);
+        let unconfirmed = extras.iter().flat_map(|extras| extras.unconfirmed());
+        let unconfirmed = BTreeMap::from_iter(unconfirmed.map(|(id, reason)| (id, one_line(&reason))));
         self.reserved
             .first(
                 hot(sql),
@@ -201,6 +228,8 @@ impl Store {
                     &traits.labels,
                     &traits.memory_mib,
                     &exited,
+                    &traits.added_capabilities,
+                    &Json(unconfirmed),
                 ],
             )
             .await

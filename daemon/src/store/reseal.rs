@@ -6,7 +6,8 @@ use super::{Result, Store};
 
 /// Every encrypted column, as table and column. The key check is last, so that a replica without
 /// the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 11] = [
+const SEALED: [(&str, &str); 12] = [
+    ("homes", "sealed_archive"),
     ("broker_links", "sealed_tokens"),
     ("nodes", "sealed_secret"),
     ("ctids", "sealed_password"),

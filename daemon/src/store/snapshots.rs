@@ -7,6 +7,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::database::{FromRow, from_row, hot, json, optional_json};
+use super::events::kind_columns;
 use super::{Result, Store};
 use crate::decide::lifecycle::{self, Change, Happening, Loss, Objection};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, Snapshot};
@@ -21,7 +22,7 @@ pub enum Outcome {
     Refused(Objection),
 }
 
-from_row!(InstanceSnapshot { revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, lingers_on } with |row| {
+from_row!(InstanceSnapshot { revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, lingers_on, ended_early, is_forced } with |row| {
     id: row.try_get("instance_id")?,
     state: row.try_get("instance_state")?,
     policy: json(row, "policy")?,
@@ -35,6 +36,7 @@ from_row!(AttemptSnapshot {
     node,
     is_fenced,
     is_unhealthy,
+    is_unknown,
     state,
     container,
     exit_code,
@@ -94,6 +96,7 @@ impl Store {
         let sql = "
             select now(), i.id as instance_id, i.state as instance_state, i.revision, i.kind, i.policy, i.is_moving,
                    i.cut_short, i.sweep_id is not null as is_member, i.setbacks, i.not_before, i.failure_reason, i.summary,
+                   i.ended_early, i.is_forced, a.is_unknown,
                    a.id, a.number, a.is_fenced, a.is_unhealthy, a.state, a.container, a.exit_code, a.reason, a.note,
                    a.started_at, a.ended_at, n.name as node,
                    (select nodes.name from attempts join nodes on nodes.id = node_id
@@ -123,19 +126,20 @@ impl Store {
             ), instance as (
                 update instances
                 set revision = $3, state = $4, is_moving = $5, setbacks = $6, not_before = $7, failure_reason = $8,
-                    summary = $9, cut_short = $22, ended_at = case when $21 then coalesce(ended_at, now()) end
+                    summary = $9, cut_short = $22, ended_early = $24, is_forced = $25,
+                    ended_at = case when $21 then coalesce(ended_at, now()) end
                 where id = $1 and revision = $2 and ($10 is null or exists (select from permitted))
                 returning id
             ), attempt as (
                 update attempts
                 set state = $11, container = $12, exit_code = $13, reason = $14, note = $15, started_at = $16,
-                    ended_at = $17, is_unhealthy = $23,
+                    ended_at = $17, is_unhealthy = $23, is_unknown = $26,
                     container_since = case when container = $12 then container_since else now() end
                 where id = $10 and exists (select from instance)
                 returning number, node_id
             ), logged as (
-                insert into events (kind, message, instance_id, attempt, node_id, revision)
-                select entry->>'kind', entry->>'message', instance.id, number, node_id, $3
+                insert into events (kind, exact_kind, message, instance_id, attempt, node_id, revision)
+                select entry->0->>0, entry->0->>1, entry->>1, instance.id, number, node_id, $3
                 from instance left join attempt on true, jsonb_array_elements($20) with ordinality as entries (entry, place)
                 order by place
             )
@@ -169,10 +173,15 @@ impl Store {
                     &attempt.and_then(|attempt| attempt.ended_at),
                     &change.loss.is_some(),
                     &unreachable_since,
-                    &Json(&change.entries),
+                    &Json(Vec::from_iter(
+                        change.entries.iter().map(|entry| (kind_columns(entry.kind), &entry.message)),
+                    )),
                     &instance.state.has_ended(),
                     &instance.cut_short,
                     &attempt.map(|attempt| attempt.is_unhealthy),
+                    &instance.ended_early,
+                    &instance.is_forced,
+                    &attempt.map(|attempt| attempt.is_unknown),
                 ],
             )
             .await?;

@@ -1,12 +1,13 @@
 //! What a start reads before it is sent, and writes once it has succeeded. A burst of starts shares statements.
 
-use cfleet_api::{AccountId, AttemptNumber, CbotId, SweepId};
+use cfleet_api::{AccountId, CbotId, SweepId};
 use cfleet_sweep::MemberNumber;
-use cfleet_types::{AttemptId, Image, InstanceId, UserId};
+use cfleet_types::{AttemptId, Image, InstanceId, Name, UserId};
 use tokio_postgres::Row;
 
 use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES};
 use super::database::Convoy;
+use super::status::HAS_FIRST_RELEASE;
 use super::{Error, Result, Store, Tracked};
 use crate::agents::Endpoint;
 use crate::decide::spec::Spec;
@@ -37,11 +38,16 @@ const MARK_RUNNING: &str = "
 /// What is needed to start an attempt.
 pub struct Order {
     pub user_id: UserId,
-    pub number: AttemptNumber,
+    pub name: Option<Name>,
     pub image: Image,
     pub cbot_id: Option<CbotId>,
     pub account_id: Option<AccountId>,
-    pub spec: Spec,
+    /// It is absent if it is too large to have been read with the rest.
+    pub spec: Option<Spec>,
+    /// The sizes of its spec and of the copy of its home folder together.
+    pub bytes: usize,
+    pub has_stored_home: bool,
+    pub has_replica_of_first_release: bool,
 }
 
 pub(super) struct Starts {
@@ -52,7 +58,10 @@ pub(super) struct Starts {
 impl Starts {
     pub fn new() -> Self {
         let orders = format!(
-            "select {TRACKED_COLUMNS}, i.user_id, number, image, sweep_id, member,
+            "select {TRACKED_COLUMNS}, i.user_id, i.name, image, sweep_id, member,
+                    (select length(sealed_spec) from instance_specs where id = i.id) as spec_bytes,
+                    (select coalesce(length(sealed_archive), 0) from homes where id = i.id) as home_bytes,
+                    {HAS_FIRST_RELEASE} as has_replica_of_first_release,
                     coalesce(i.cbot_id, w.cbot_id) as cbot_id, coalesce(i.account_id, w.account_id) as account_id,
                     (select sealed_spec from instance_specs
                      where id = i.id and length(sealed_spec) <= {LARGEST_SHARED_SPEC_BYTES})
@@ -67,10 +76,19 @@ impl Store {
     pub async fn order(&self, attempt: AttemptId) -> Result<Option<(Tracked, Endpoint, Order)>> {
         let Some(row) = self.starts.orders.row(&self.db, attempt.0).await? else { return Ok(None) };
         let (attempt, endpoint) = self.tracked(&row)?;
+        let (spec_bytes, home_bytes): (Option<i32>, Option<i32>) =
+            (row.try_get("spec_bytes")?, row.try_get("home_bytes")?);
         let order = Order {
-            spec: Box::pin(self.spec(attempt.instance_id, &row)).await?,
+            spec: Box::pin(self.small_spec(attempt.instance_id, &row)).await?,
+            bytes: [spec_bytes, home_bytes]
+                .into_iter()
+                .flatten()
+                .map(|bytes| bytes.unsigned_abs() as usize)
+                .sum(),
+            has_stored_home: home_bytes.is_some(),
+            has_replica_of_first_release: row.try_get("has_replica_of_first_release")?,
             user_id: row.try_get("user_id")?,
-            number: row.try_get("number")?,
+            name: row.try_get("name")?,
             image: row.try_get("image")?,
             cbot_id: row.try_get("cbot_id")?,
             account_id: row.try_get("account_id")?,
@@ -78,18 +96,15 @@ impl Store {
         Ok(Some((attempt, endpoint, order)))
     }
 
-    async fn spec(&self, instance: InstanceId, order: &Row) -> Result<Spec> {
+    async fn small_spec(&self, instance: InstanceId, order: &Row) -> Result<Option<Spec>> {
         let membership: (Option<SweepId>, Option<MemberNumber>) =
             (order.try_get("sweep_id")?, order.try_get("member")?);
         if let (Some(sweep), Some(member)) = membership {
             let spec = self.blueprint(None, sweep).await?.and_then(|blueprint| blueprint.spec(member));
-            return spec.ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")));
+            return spec.map(Some).ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")));
         }
-        let (sealed,): (Vec<u8>,) = match order.try_get("sealed_spec")? {
-            Some(sealed) => (sealed,),
-            None => self.db.one("select sealed_spec from instance_specs where id = $1", &[&instance]).await?,
-        };
-        self.keyring.open_json(instance.0, &sealed)
+        let sealed: Option<&[u8]> = order.try_get("sealed_spec")?;
+        sealed.map(|sealed| self.keyring.open_json(instance.0, sealed)).transpose()
     }
 
     /// Records that a start has been answered with a running container. Returns false, and records nothing, if

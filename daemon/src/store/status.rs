@@ -13,6 +13,10 @@ const REPLICAS: &str = "
     select distinct on (details->>'name', details->>'url') details from replicas
     where seen_at > now() - interval '15 seconds' order by details->>'name', details->>'url', seen_at desc";
 
+/// Whether a replica of release 0.1.0 is running, which knows nothing of home folders.
+pub(super) const HAS_FIRST_RELEASE: &str = "
+    exists (select from replicas where seen_at > now() - interval '15 seconds' and details->>'version' like '0.1.%')";
+
 from_row!(ClusterStatus { held_since } with |row| {
     replicas: json(row, "replicas")?, nodes: None, instances: json(row, "instances")?, profiles: json(row, "profiles")?,
 });
@@ -30,6 +34,10 @@ impl Store {
 
     pub async fn replicas(&self) -> Result<Vec<Replica>> {
         Ok(self.db.column(REPLICAS, &[]).await?.into_iter().map(|Json(replica)| replica).collect())
+    }
+
+    pub async fn has_replica_of_first_release(&self) -> Result<bool> {
+        self.db.one(&format!("select {HAS_FIRST_RELEASE}"), &[]).await.map(|(has,)| has)
     }
 
     /// Without the nodes, which cost more to count.
@@ -52,7 +60,7 @@ impl Store {
                          'longestWaitSeconds', coalesce((
                              select extract(epoch from now() - max(at))::bigint from events
                              where instance_id = (select id from first)), 0),
-                         'unhealthy', (select count(*) from attempts where ended_at is null and is_unhealthy),
+                         'unhealthy', (select count(*) from attempts where ended_at is null and (is_unhealthy or is_unknown)),
                          'leased', (select count(*) from attempts where ended_at is null and is_fenced and lease_expires_at > now()))
                      from unpaused) as instances,
                     (select jsonb_build_object(
@@ -78,7 +86,7 @@ impl Store {
                     coalesce(sum(active_instances), 0) as used_slots,
                     coalesce(sum(greatest(max_instances - active_instances, 0)) filter (where sort = 'ready'), 0) as free_slots
              from sorted",
-            nodes::ALL
+            *nodes::ALL
         );
         self.db.one(&sql, &[]).await
     }

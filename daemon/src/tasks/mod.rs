@@ -1,5 +1,7 @@
 //! The loops that every replica runs. None needs a leader: Postgres settles every race.
 
+mod alerts;
+mod drainer;
 mod feeder;
 mod monitor;
 mod prober;
@@ -20,6 +22,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 const QUEUE_POLL: Duration = Duration::from_secs(2);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+const LOCK_WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const PINGER: &str = "pinger";
 
 /// The loops run until the set is dropped.
 pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
@@ -28,6 +32,11 @@ pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     loops.spawn(drive("feeder", service.clone(), Some(signals.queue()), feeder::feed_sweeps));
     loops.spawn(drive("presence", service.clone(), None, monitor::keep_listening));
     loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::check));
+    loops.spawn(drive("drainer", service.clone(), Some(signals.nodes()), drainer::drain));
+    loops.spawn(drive("lock watcher", service.clone(), None, disconnect_frozen_replicas));
+    loops.spawn(drive("alerter", service.clone(), None, alerts::report_trouble));
+    loops.spawn(drive("quota checker", service.clone(), None, alerts::check_quotas));
+    loops.spawn(drive(PINGER, service.clone(), None, alerts::ping));
     loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
     loops.spawn(drive("attendant", service.clone(), None, attend));
     loops.spawn(drive("notifier", service.clone(), None, crate::notify::notify));
@@ -78,6 +87,13 @@ async fn attend(service: Arc<Service>) -> Result<Duration> {
         service.tracker.check(attempt);
     }
     Ok(CLAIM / 3)
+}
+
+async fn disconnect_frozen_replicas(service: Arc<Service>) -> Result<Duration> {
+    for replica in service.store.disconnect_frozen_replicas().await? {
+        tracing::warn!("closed a connection of {replica}, which held a lock and had stopped answering");
+    }
+    Ok(LOCK_WATCH_INTERVAL)
 }
 
 async fn answer_roll_call(service: Arc<Service>) -> Result<Duration> {

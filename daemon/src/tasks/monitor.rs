@@ -1,4 +1,4 @@
-//! Marks silent nodes unreachable, reclaims their work, and moves runs off draining nodes.
+//! Marks silent nodes unreachable, and reclaims the work of nodes that are silent or cannot see it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,9 +38,10 @@ pub async fn check(service: Arc<Service>) -> Result<Duration> {
             tracing::warn!("reclaimed instance {} from its node", attempt.instance_id);
         }
     }
-    for (instance, attempt) in store.runs_to_drain().await? {
-        store.record(instance, Some(attempt), &Happening::DrainAsked).await?;
-        service.tracker.check(attempt);
+    for attempt in store.unconfirmed_attempts().await? {
+        if let Some(happening) = attempt.review(service.settings.alert_delay(), timers) {
+            store.record(attempt.instance_id, Some(attempt.id), &happening).await?;
+        }
     }
     Ok(deadlines.into_iter().fold(timers.check_interval(), Duration::min).max(SHORTEST_PAUSE))
 }

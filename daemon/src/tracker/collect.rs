@@ -1,103 +1,77 @@
-//! Stores a container's log and reports, and judges its exit by them.
+//! Stores what a container that has exited leaves behind, and judges its exit by that.
 
-use std::collections::VecDeque;
-use std::io::Write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cfleet_ctrader::Summary;
+use cfleet_api::EventKind;
+use cfleet_ctrader::{Summary, handler_crash};
 use cfleet_protocol::{Exit, ReportFormat};
 use cfleet_service::blocking;
-use cfleet_types::{Kind, MIB};
-use flate2::Compression;
+use cfleet_service::replies::one_line;
+use cfleet_types::{Kind, MIB, Span};
 use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use reqwest::StatusCode;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::Result;
+use super::log::Gzip;
 use super::step::Step;
-use crate::agents::{self, LogStream, next_chunk};
+use crate::agents::{self, next_chunk};
 use crate::decide::verdict::{Evidence, Verdict, judge};
 use crate::store::{Output, OutputName};
 
-const LOG_OPENING_PATIENCE: Duration = Duration::from_secs(10);
-/// How long to read the log of a running container, which never ends by itself.
-const LIVE_LOG_PATIENCE: Duration = Duration::from_secs(2);
-/// After this many, some five minutes, an agent that will not give an output is taken at its word.
-const MAX_REFUSALS: u32 = 75;
+/// An output is given up once this many readings have failed on a node that answers otherwise,
+const MIN_FAILED_READINGS: u32 = 3;
+/// and this long has passed since the first of them began. A run waits less, since it may be due to start again.
+const RUN_COLLECTION_TIME: Duration = Duration::from_secs(20);
+const BACKTEST_COLLECTION_TIME: Duration = Duration::from_secs(30);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Completes the sentence "The report …".
 type Flaw = String;
 
+pub(super) struct Collected {
+    log: Vec<u8>,
+    report: std::result::Result<Output, Flaw>,
+}
+
 impl Step<'_> {
-    pub(super) async fn collect(&self, exit: &Exit) -> Result<Verdict> {
-        let (log, json, _) = tokio::try_join!(
+    pub(super) async fn collect(&self) -> Result<Collected> {
+        self.task.collecting_since.get_or_init(Instant::now);
+        // One failure must not cut the other readings short, or those would never count as failed.
+        let (log, report, html, home) = tokio::join!(
             self.store_whole_log(),
             self.store_report(ReportFormat::Json),
             self.store_report(ReportFormat::Html),
-        )?;
+            self.store_final_home(),
+        );
+        let collected = home.and(html).and_then(|_| Ok(Collected { log: log?, report: report? }));
+        if matches!(collected, Err(super::Error::Agent(_))) {
+            self.task.failed_collections.fetch_add(1, Relaxed);
+        }
+        collected
+    }
+
+    pub(super) async fn judge(&self, exit: &Exit, Collected { log, report }: Collected) -> Result<Verdict> {
         let (exit, kind, is_cbot) = (exit.clone(), self.attempt.kind, self.attempt.is_cbot);
-        Ok(blocking(move || {
+        let (verdict, crashes) = blocking(move || {
             let log = &String::from_utf8_lossy(&log);
             let summary =
                 |report: Output| Summary::read(GzDecoder::new(&report.gzipped[..])).map_err(|flaw| flaw.0);
-            judge(
-                &exit,
-                match (is_cbot, kind) {
-                    (false, _) => Evidence::Plain,
-                    (true, Kind::Run) => Evidence::CbotRun { log },
-                    (true, Kind::Backtest) => Evidence::CbotBacktest { log, report: json.and_then(summary) },
-                },
-            )
-        })
-        .await)
-    }
-
-    async fn store_whole_log(&self) -> Result<Vec<u8>> {
-        let read = async {
-            let (mut body, mut tail) = self.open_log().await?;
-            while let Some(chunk) = next_chunk(&mut body).await? {
-                tail.push(&chunk);
-            }
-            Ok(tail)
-        };
-        match self.or_lost(read.await, "log").await? {
-            Some(tail) => self.store_log(tail).await,
-            None => Ok(Vec::new()),
-        }
-    }
-
-    pub(super) async fn store_log_so_far(&self) -> Result<()> {
-        let (mut body, mut tail) = self.open_log().await?;
-        let deadline = Instant::now() + LIVE_LOG_PATIENCE;
-        while let Ok(Ok(Some(chunk))) = timeout_at(deadline, body.chunk()).await {
-            tail.push(&chunk);
-        }
-        self.store_log(tail).await.map(drop)
-    }
-
-    async fn open_log(&self) -> agents::Result<(reqwest::Response, Tail)> {
-        let opened =
-            timeout(LOG_OPENING_PATIENCE, self.agent.log(&self.attempt.container_name(), 0, false)).await;
-        let LogStream { offset, body } =
-            opened.map_err(|_| agents::Error::Unanswered("the log did not open".into()))??;
-        Ok((
-            body,
-            Tail { bytes: VecDeque::new(), end: offset, limit: self.tracker.settings.storage.max_log_bytes },
-        ))
-    }
-
-    async fn store_log(&self, tail: Tail) -> Result<Vec<u8>> {
-        let (text, output) = blocking(move || {
-            let (text, mut gzip) = (Vec::from(tail.bytes), Gzip::new());
-            gzip.push(&text);
-            let span = tail.end - text.len() as u64..tail.end;
-            (text, Output { span, gzipped: gzip.finish() })
+            let (evidence, crashes) = match (is_cbot, kind) {
+                (false, _) => (Evidence::Plain, None),
+                (true, Kind::Run) => (Evidence::CbotRun { log }, None),
+                (true, Kind::Backtest) => {
+                    (Evidence::CbotBacktest { log, report: report.and_then(summary) }, describe_crashes(log))
+                }
+            };
+            (judge(&exit, evidence), crashes)
         })
         .await;
-        self.tracker.store.save_output(self.attempt.id, OutputName::Log, &output).await?;
-        Ok(text)
+        if let Some(crashes) = crashes {
+            self.tracker.store.log_once(self.attempt.id, EventKind::InstanceWarning, &crashes).await?;
+        }
+        Ok(verdict)
     }
 
     async fn store_report(&self, format: ReportFormat) -> Result<std::result::Result<Output, Flaw>> {
@@ -111,13 +85,18 @@ impl Step<'_> {
             while let Some(chunk) = next_chunk(&mut body).await? {
                 length += chunk.len() as u64;
                 gzip.push(&chunk);
-                if gzip.0.get_ref().len() > limit || length > ReportFormat::MAX_LEN {
+                if gzip.compressed_len() > limit || length > ReportFormat::MAX_LEN {
                     return Ok(None);
                 }
             }
             Ok(Some(Output { span: 0..length, gzipped: gzip.finish() }))
         };
-        match self.or_lost(read.await, format.as_str()).await? {
+        let too_slow =
+            |_| Err(agents::Error::Unanswered(format!("it took more than {}", Span(REPORT_TIMEOUT))));
+        match self
+            .or_lost(timeout(REPORT_TIMEOUT, read).await.unwrap_or_else(too_slow), format.as_str())
+            .await?
+        {
             None => Ok(Err("is missing".into())),
             Some(None) => {
                 let flaw =
@@ -135,14 +114,13 @@ impl Step<'_> {
         }
     }
 
-    /// `None` if there is no such output, or no hope of getting it.
-    async fn or_lost<T>(&self, outcome: agents::Result<T>, what: &str) -> Result<Option<T>> {
+    /// Returns `None` if there is no such output, or no hope of getting it.
+    pub(super) async fn or_lost<T>(&self, outcome: agents::Result<T>, what: &str) -> Result<Option<T>> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
-            Err(error)
-                if error.status().is_some() && self.task.refusals.fetch_add(1, Relaxed) >= MAX_REFUSALS =>
-            {
+            // A node that has gone silent altogether may yet give everything when it returns.
+            Err(error) if self.has_tried_enough() && self.agent.info().await.is_ok() => {
                 self.tracker
                     .store
                     .note(self.attempt.id, &format!("The node would not give the {what}: {error}"))
@@ -152,36 +130,19 @@ impl Step<'_> {
             Err(error) => Err(error.into()),
         }
     }
-}
 
-/// The last `limit` bytes of a log.
-struct Tail {
-    bytes: VecDeque<u8>,
-    end: u64,
-    limit: usize,
-}
-
-impl Tail {
-    fn push(&mut self, chunk: &[u8]) {
-        self.end += chunk.len() as u64;
-        self.bytes.extend(chunk);
-        self.bytes.drain(..self.bytes.len().saturating_sub(self.limit));
+    fn has_tried_enough(&self) -> bool {
+        let time =
+            if self.attempt.kind == Kind::Run { RUN_COLLECTION_TIME } else { BACKTEST_COLLECTION_TIME };
+        self.task.failed_collections.load(Relaxed) + 1 >= MIN_FAILED_READINGS
+            && self.task.collecting_since.get().is_some_and(|since| since.elapsed() >= time)
     }
 }
 
-/// Compression into memory, which cannot fail.
-struct Gzip(GzEncoder<Vec<u8>>);
-
-impl Gzip {
-    fn new() -> Self {
-        Self(GzEncoder::new(Vec::new(), Compression::fast()))
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        self.0.write_all(bytes).expect("a Vec takes any write");
-    }
-
-    fn finish(self) -> Vec<u8> {
-        self.0.finish().expect("a Vec takes any write")
-    }
+fn describe_crashes(log: &str) -> Option<String> {
+    let (index, latest) = log.lines().filter_map(handler_crash).enumerate().last()?;
+    Some(one_line(&format!(
+        "The cBot's event handlers crashed ({} in all), so its result may be wrong: {latest}",
+        index + 1
+    )))
 }

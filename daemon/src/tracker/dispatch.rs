@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cfleet_api::{CbotId, ContainerState, State};
 use cfleet_ctrader::{ALGO, metadata_arguments};
-use cfleet_protocol::{Blame, ConsoleOptions, Refusal, Start, StartExtras};
+use cfleet_protocol::{Blame, ConsoleOptions, INSTANCE_LABEL, NAME_LABEL, Refusal, Start, StartExtras};
 use cfleet_types::{AttemptId, Blob, Capability, Fingerprint, Invalid};
 use reqwest::StatusCode;
 
@@ -48,32 +48,56 @@ impl Tracker {
         let Some((attempt, endpoint, order)) = self.store.order(id).await? else { return Ok(Next::Done) };
         let agent = self.agents.at(endpoint);
         let called_off = || Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
-        let happening = match (attempt.state, attempt.container) {
-            (State::Starting, ContainerState::Pending) => {
-                match Box::pin(self.compose(&attempt, order, &agent)).await {
-                    Err(Unsent::Store(error)) => return Err(error.into()),
-                    Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
-                    // Sending the cBot may have taken long.
-                    Ok(_) if attempt.is_cbot && !self.is_still_wanted(id).await? => called_off(),
-                    Ok(start) => match agent.start(&start).await {
-                        // A cfleet agent may answer before it is done; any other, once the container runs.
-                        Ok(_) if start.cfleet.is_none() => Happening::Running,
-                        Ok(Some(status)) if status.running => Happening::Running,
-                        Ok(_) => return Ok(Next::Again),
-                        Err(error) => meaning_of(error, &attempt)?,
-                    },
-                }
+        if (attempt.state, attempt.container) != (State::Starting, ContainerState::Pending) {
+            return self.record_start(&attempt, called_off()).await;
+        }
+        let cbot_bytes = match order.cbot() {
+            Some(cbot) if !keeps_files(&attempt) => {
+                self.store.algo_outline(cbot).await?.map_or(0, |(bytes, _)| bytes)
             }
-            _ => called_off(),
+            _ => 0,
         };
-        if matches!(happening, Happening::Running) && self.store.mark_running(&attempt).await? {
-            let needs_no_look = self.hears_exit_of(&attempt) && !attempt.is_reviewed();
-            return Ok(if needs_no_look { Next::Done } else { Next::Again });
+        let (is_large, supplied) =
+            (order.spec.is_none(), Box::pin(self.supply(&attempt, &agent, &order)).await);
+        let memory = self.memory.reserve(order.bytes + cbot_bytes).await;
+        let happening = match Box::pin(async { self.compose(&attempt, order, supplied?).await }).await {
+            Err(Unsent::Store(error)) => return Err(error.into()),
+            Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
+            // Sending the cBot, or waiting for memory, may have taken long.
+            Ok(_) if (attempt.is_cbot || is_large) && !self.is_still_wanted(id).await? => called_off(),
+            Ok(start) => match agent.start(start).await {
+                // A cfleet agent may answer before it is done; any other, once the container runs.
+                Ok(_) if attempt.agent_id.is_none() => Happening::Running,
+                Ok(Some(status)) if status.running => Happening::Running,
+                Ok(_) => return Ok(Next::Again),
+                Err(error) => {
+                    if matches!(error, agents::Error::NotSent(_)) {
+                        self.store
+                            .note_fault(attempt.node_id, &format!("Calling the node fails: {error}"))
+                            .await?;
+                    }
+                    meaning_of(error, &attempt)?
+                }
+            },
+        };
+        drop(memory);
+        self.record_start(&attempt, happening).await
+    }
+
+    async fn record_start(&self, attempt: &Tracked, happening: Happening) -> Result<Next> {
+        match happening {
+            Happening::Running if self.store.mark_running(attempt).await? => {
+                let needs_no_look = self.hears_exit_of(attempt) && !attempt.is_reviewed();
+                return Ok(if needs_no_look { Next::Done } else { Next::Again });
+            }
+            Happening::Undelivered(refusal) => {
+                Box::pin(self.record_refusal(attempt, refusal, Happening::Undelivered)).await?
+            }
+            Happening::Refused(refusal) => {
+                Box::pin(self.record_refusal(attempt, refusal, Happening::Refused)).await?
+            }
+            other => drop(Box::pin(self.store.record(attempt.instance_id, Some(attempt.id), &other)).await?),
         }
-        if let Happening::Undelivered(Refusal { blame: Blame::Node, reason }) = &happening {
-            self.store.note_fault(attempt.node_id, reason).await?;
-        }
-        Box::pin(self.store.record(attempt.instance_id, Some(id), &happening)).await?;
         Ok(Next::Again)
     }
 
@@ -85,9 +109,18 @@ impl Tracker {
         &self,
         attempt: &Tracked,
         order: Order,
-        agent: &Agent,
+        kept_cbot: Option<Fingerprint>,
     ) -> std::result::Result<Start, Unsent> {
-        let Order { user_id, number, image, cbot_id, account_id, spec } = order;
+        let home = self.home_for(attempt, &order).await?;
+        let Order { user_id, name, image, cbot_id, account_id, spec, .. } = order;
+        let spec = match spec {
+            Some(spec) => spec,
+            None => self
+                .store
+                .spec(attempt.instance_id)
+                .await?
+                .ok_or_else(|| Invalid("Its files have been deleted".into()))?,
+        };
         let console = spec.secrets().map(|secrets| ConsoleOptions { secrets });
         let (args, mut files, cbot, data_scope) = match spec.work {
             Work::Plain { args, files } => (args, files, None, None),
@@ -99,49 +132,67 @@ impl Tracker {
             }
         };
         let mut kept_files = BTreeMap::new();
-        match (cbot, attempt.agent_id.is_some() && attempt.capabilities.contains(&Capability::Files)) {
-            (Some(cbot), true) => {
-                kept_files.extend([(ALGO.parse()?, self.supply(attempt, agent, cbot).await?)])
-            }
-            (Some(cbot), false) => files.extend([(ALGO.parse()?, self.algo(cbot).await?)]),
-            (None, _) => {}
+        match (cbot, kept_cbot) {
+            (_, Some(digest)) => kept_files.extend([(ALGO.parse()?, digest)]),
+            (Some(cbot), None) => files.extend([(ALGO.parse()?, Blob::new(self.algo(cbot).await?)?)]),
+            (None, None) => {}
         }
-        let labels =
-            [("cfleet.instance", attempt.instance_id.to_string()), ("cfleet.attempt", number.to_string())];
+
+        let labels = [
+            (INSTANCE_LABEL, attempt.instance_id.to_string()),
+            ("cfleet.attempt", attempt.number.to_string()),
+        ];
+        let labels = labels.into_iter().chain(name.map(|name| (NAME_LABEL, name.to_string())));
         let cfleet = attempt.agent_id.map(|agent_id| StartExtras {
             agent_id,
-            labels: labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            labels: labels.map(|(key, value)| (key.to_owned(), value)).collect(),
             env: spec.env,
             memory_mib: spec.memory_mib,
             pull: spec.pull,
             fenced: attempt.is_fenced,
             kept_files,
             console,
+            home,
         });
         Ok(Start { attempt: attempt.id, user_id, kind: attempt.kind, image, args, files, data_scope, cfleet })
     }
 
-    /// Sends the cBot unless the node has it. Of starts that come at once, only the first sends it.
+    /// Sends the cBot to a node that keeps files, unless it has it. Of starts that come at once, only the first does.
     async fn supply(
         &self,
         attempt: &Tracked,
         agent: &Agent,
-        cbot: CbotId,
-    ) -> std::result::Result<Fingerprint, Unsent> {
-        let digest = self.store.algo_digest(cbot).await?.ok_or_else(deleted)?;
+        order: &Order,
+    ) -> std::result::Result<Option<Fingerprint>, Unsent> {
+        let Some(cbot) = order.cbot().filter(|_| keeps_files(attempt)) else { return Ok(None) };
+        let (bytes, digest) = self.store.algo_outline(cbot).await?.ok_or_else(deleted)?;
         if agent.has_file(digest).await? {
-            return Ok(digest);
+            return Ok(Some(digest));
         }
         let _turn = self.uploads.take((attempt.node_id, digest)).await;
         if !agent.has_file(digest).await? {
-            agent.keep_file(digest, &self.algo(cbot).await?).await?;
+            let _memory = self.memory.reserve(bytes).await;
+            agent.keep_file(digest, self.algo(cbot).await?).await?;
         }
-        Ok(digest)
+        Ok(Some(digest))
     }
 
-    async fn algo(&self, cbot: CbotId) -> std::result::Result<Blob, Unsent> {
-        Ok(Blob::new(self.store.algo(cbot).await?.ok_or_else(deleted)?)?)
+    async fn algo(&self, cbot: CbotId) -> std::result::Result<Vec<u8>, Unsent> {
+        Ok(self.store.algo(cbot).await?.ok_or_else(deleted)?)
     }
+}
+
+impl Order {
+    fn cbot(&self) -> Option<CbotId> {
+        match self.spec.as_ref().map(|spec| &spec.work) {
+            Some(Work::Inspection(cbot)) => Some(*cbot),
+            _ => self.cbot_id,
+        }
+    }
+}
+
+fn keeps_files(attempt: &Tracked) -> bool {
+    attempt.agent_id.is_some() && attempt.capabilities.contains(&Capability::Files)
 }
 
 /// Gives the error back if it leaves open whether the container was started.

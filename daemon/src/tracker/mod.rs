@@ -5,28 +5,32 @@
 
 mod collect;
 mod dispatch;
+mod ends;
+mod home;
+mod log;
 mod step;
-mod turns;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use cfleet_service::lock;
 use cfleet_types::{AttemptId, Fingerprint, NodeId};
 use futures_util::FutureExt;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
+pub use self::home::FIRST_RELEASE_IS_RUNNING;
 use self::step::{Next, Step};
-use self::turns::{Collections, Turns};
 use crate::agents::{self, Agents};
+use crate::memory::MemoryBudget;
 use crate::settings::Settings;
 use crate::store::{self, Store, Tracked};
+use crate::turns::{Collections, Turns};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(4);
@@ -50,8 +54,9 @@ struct Task {
     news: Notify,
     /// How many steps in a row have failed.
     failures: AtomicU32,
-    /// How often the agent has refused to give an output.
-    refusals: AtomicU32,
+    /// When collecting what the container left was first tried, and how often that has failed.
+    collecting_since: OnceLock<Instant>,
+    failed_collections: AtomicU32,
     has_sent_stop: AtomicBool,
 }
 
@@ -63,11 +68,18 @@ pub struct Tracker {
     dispatches: TaskTracker,
     uploads: Turns<(NodeId, Fingerprint), 1>,
     collections: Collections,
+    memory: MemoryBudget,
 }
 
 impl Tracker {
-    pub fn new(store: Store, agents: Arc<Agents>, settings: Arc<Settings>) -> Arc<Self> {
+    pub fn new(
+        store: Store,
+        agents: Arc<Agents>,
+        settings: Arc<Settings>,
+        memory: MemoryBudget,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            memory,
             store,
             agents,
             settings,

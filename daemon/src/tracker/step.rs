@@ -1,20 +1,22 @@
 //! One look at a container, and what follows from it.
 
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cfleet_api::{ContainerState, State};
-use cfleet_protocol::{Blame, Exit, ExitCause, HaltQuery, Phase, Pulse};
+use cfleet_protocol::{Exit, ExitCause, HaltQuery, Phase, Pulse, StatusExtras};
 use cfleet_service::replies::one_line;
 use cfleet_types::{Activity, Kind};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{Result, Task, Tracker};
+use super::{Error, Result, Task, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::health::{Patient, Review, review};
 use crate::decide::lifecycle::{Happening, Loss};
 use crate::decide::sighting::Sighting;
 use crate::decide::snapshot::between;
+use crate::decide::verdict::Verdict;
 use crate::store::{Outcome, Tracked};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -24,6 +26,9 @@ const VIGIL: Duration = Duration::from_secs(15);
 const LONGEST_UNSEEN_PULL: Duration = Duration::from_secs(15 * 60);
 /// Under protocol 1 alone, a container that is about to start looks like one that has exited.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+/// A node that takes longer to give a status counts as uncallable until a probe reaches it.
+const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
 pub enum Next {
     Again,
@@ -45,6 +50,9 @@ impl Step<'_> {
             _ if !self.attempt.is_reachable => Ok(Next::Done),
             ContainerState::Removed => Ok(Next::Done),
             ContainerState::Dead => {
+                if self.attempt.is_uncollected {
+                    Box::pin(self.collect()).await?;
+                }
                 self.tracker.store.await_standby().await?;
                 self.agent.remove(&self.attempt.container_name()).await?;
                 self.record(Happening::Removed).await.map(|_| Next::Done)
@@ -56,20 +64,22 @@ impl Step<'_> {
     /// Puts a lasting failure where users look, and keeps new work off a node that does not answer.
     pub async fn say_why(&self, error: &agents::Error) -> Result<()> {
         let reason = format!("Calling the node fails: {error}");
-        if error.status().is_none() {
+        // A log that breaks off says nothing of the node's other work, and a probe would only clear the fault again.
+        if error.status().is_none() && self.task.failed_collections.load(Relaxed) == 0 {
             self.tracker.store.note_fault(self.attempt.node_id, &reason).await?;
         }
         self.record(Happening::Waiting(reason)).await.map(drop)
     }
 
     async fn look(&self) -> Result<Next> {
-        let (mut sighting, can_halt, pulse) = self.sight().await?;
+        let (mut sighting, extras) = self.sight().await?;
+        let can_halt = extras.is_some();
         if !can_halt
             && self.attempt.container == ContainerState::Pending
             && matches!(sighting, Sighting::Exited(_))
         {
             sleep(SETTLING_TIME).await;
-            (sighting, ..) = self.sight().await?;
+            (sighting, _) = self.sight().await?;
         }
         let is_wanted = matches!(self.attempt.state, State::Starting | State::Running);
         match sighting {
@@ -87,13 +97,20 @@ impl Step<'_> {
                 (Outcome::Applied, _, _) => Ok(Next::Again),
                 (_, false, true) => self.halt(Phase::Running).await,
                 (_, false, false) => self.stop_outright().await,
-                _ if self.review(pulse).await? == Outcome::Applied => Ok(Next::Again),
+                _ if self.review(extras.as_ref().and_then(|extras| extras.pulse.clone())).await?
+                    == Outcome::Applied =>
+                {
+                    Ok(Next::Again)
+                }
+                _ if self.attempt.kind == Kind::Run && self.attempt.save_at <= self.attempt.now => {
+                    Box::pin(self.save(extras.and_then(|extras| extras.log_end))).await.map(|()| Next::Again)
+                }
                 _ if self.tracker.hears_exit_of(&self.attempt) => Ok(Next::Done),
                 (_, true, true) => self.wait_while(Phase::Running).await,
                 (_, true, false) => Ok(Next::After(POLL)),
             },
             Sighting::Exited(exit) => {
-                let collection = Box::pin(self.collect(&exit));
+                let collection = Box::pin(async { self.judge(&exit, self.collect().await?).await });
                 // A run may be due to start again, so it waits for no turn.
                 let verdict = match self.attempt.kind {
                     Kind::Run => collection.await?,
@@ -101,21 +118,12 @@ impl Step<'_> {
                         self.tracker.collections.in_turn(self.attempt.node_id, collection).await?
                     }
                 };
-                // Before the slot is free, so that no further member tries the same login.
-                if let Err(failure) = &verdict
-                    && failure.is_permanent
-                    && self.attempt.is_member
-                {
-                    self.tracker.store.pause_sweep_of(self.attempt.id, &failure.reason).await?;
-                }
-                self.record(Happening::Exited(exit, verdict)).await.map(|_| Next::Again)
+                self.tracker.record_exit(&self.attempt, exit, verdict).await?;
+                Ok(Next::Again)
             }
-            Sighting::Refused(mut refusal) => {
-                refusal.reason = one_line(&refusal.reason);
-                if refusal.blame == Blame::Node {
-                    self.tracker.store.note_fault(self.attempt.node_id, &refusal.reason).await?;
-                }
-                self.record(Happening::Refused(refusal)).await.map(|_| Next::Again)
+            Sighting::Refused(refusal) => {
+                self.tracker.record_refusal(&self.attempt, refusal, Happening::Refused).await?;
+                Ok(Next::Again)
             }
             // Only the reply to the stop was lost.
             Sighting::Absent if self.task.has_sent_stop.load(Relaxed) => self.stop_outright().await,
@@ -123,18 +131,65 @@ impl Step<'_> {
         }
     }
 
-    /// Also says whether the agent has cfleet's additions, and gives a cBot's pulse.
-    async fn sight(&self) -> Result<(Sighting, bool, Option<Pulse>)> {
-        let status = self.agent.status(&self.attempt.container_name(), None).await?;
-        let (can_halt, pulse) =
-            (status.cfleet.is_some(), status.cfleet.as_ref().and_then(|extras| extras.pulse));
-        Ok((Sighting::of(status, self.attempt.agent_id, self.attempt.container), can_halt, pulse))
+    /// Also gives what a cfleet agent adds to its answer.
+    async fn sight(&self) -> Result<(Sighting, Option<StatusExtras>)> {
+        let (store, container) = (&self.tracker.store, self.attempt.container_name());
+        let mut call = pin!(self.agent.status(&container, None));
+        let status = match timeout(LONGEST_SILENCE, &mut call).await {
+            Ok(status) => status,
+            Err(_) => {
+                store.note_fault(self.attempt.node_id, "Calling the node fails: there is no answer").await?;
+                call.await
+            }
+        };
+        let unconfirmed = match &status {
+            Ok(status) => status.cfleet.as_ref().and_then(|extras| extras.unconfirmed.clone()),
+            Err(error) => error.status().map(|_| error.to_string()).or(self.attempt.unconfirmed.clone()),
+        };
+        if !self.tracker.hears_exit_of(&self.attempt) && unconfirmed != self.attempt.unconfirmed {
+            store.note_unconfirmed(self.attempt.id, unconfirmed.as_deref()).await?;
+        }
+        let status = status?;
+        let extras = status.cfleet.clone();
+        Ok((Sighting::of(status, self.attempt.agent_id, self.attempt.container), extras))
+    }
+
+    /// Saves a run's home folder and the news in its log. A failure is tried again only at the next save, so that it
+    /// keeps nothing else about the run from being seen to.
+    async fn save(&self, log_end: Option<u64>) -> Result<()> {
+        let Tracker { store, settings, .. } = self.tracker;
+        store.schedule_save(self.attempt.id, settings.timers.save_interval()).await?;
+        let (home, log) = tokio::join!(self.store_home(false), self.store_new_log_piece(log_end));
+        if let Err(error) = log {
+            tracing::warn!(attempt = %self.attempt.id, "cannot save its log so far: {error}");
+        }
+        match home {
+            Err(Error::Agent(error)) if self.attempt.unconfirmed.is_none() => {
+                tracing::warn!(attempt = %self.attempt.id, "cannot save its home folder: {error}");
+                let overdue = settings.timers.save_interval() * 2 + settings.alert_delay();
+                match store.is_home_older_than(self.attempt.id, overdue).await? {
+                    true => {
+                        self.alert(
+                            "Its home folder cannot be saved, so a restart may lose what it has stored",
+                        )
+                        .await
+                    }
+                    false => Ok(()),
+                }
+            }
+            Err(Error::Agent(_)) => Ok(()),
+            other => other,
+        }
     }
 
     async fn review(&self, pulse: Option<Pulse>) -> Result<Outcome> {
         let Tracked { id, kind, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
         if !self.attempt.is_reviewed() {
             return Ok(Outcome::Unchanged);
+        }
+        let activity = pulse.as_ref().map(Pulse::activity);
+        if let Some(pulse) = pulse.clone() {
+            self.tracker.store.hear_pulses(self.attempt.node_id, &[(id, pulse)].into()).await?;
         }
         let patient = Patient {
             kind,
@@ -146,7 +201,7 @@ impl Step<'_> {
         let review = review(&patient, self.tracker.settings.patience);
         if matches!(review, Review::Found(_))
             && self.attempt.is_member
-            && pulse.is_some_and(|pulse| pulse.activity == Activity::FailingLogin)
+            && activity == Some(Activity::FailingLogin)
         {
             self.tracker
                 .store
@@ -156,9 +211,9 @@ impl Step<'_> {
         let (outcome, next_in) = match review {
             Review::Fine => (Outcome::Unchanged, None),
             Review::DueIn(time) => (Outcome::Unchanged, Some(time)),
-            Review::Found(happening) => (self.record(happening).await?, Some(Duration::ZERO)),
+            Review::Found(happening) => (self.record(*happening).await?, Some(Duration::ZERO)),
         };
-        self.tracker.store.note_review(id, pulse, next_in).await?;
+        self.tracker.store.note_review(id, activity, next_in).await?;
         Ok(outcome)
     }
 
@@ -185,8 +240,7 @@ impl Step<'_> {
         }
         self.task.has_sent_stop.store(true, Relaxed);
         self.agent.remove(&self.attempt.container_name()).await?;
-        let exit = Exit { code: None, cause: ExitCause::Halted, finished_at: None };
-        self.record(Happening::Exited(exit, Ok(None))).await?;
+        self.record(Happening::Exited(Exit::new(None, ExitCause::Halted), Verdict::Stopped)).await?;
         self.record(Happening::Removed).await.map(|_| Next::Done)
     }
 

@@ -3,12 +3,14 @@
 //! A member is worked out from its number alone, so a sweep of any size is stored as one [`Plan`].
 
 mod heat;
+mod optset;
 mod plan;
 mod ranking;
 mod values;
 mod windows;
 
 pub use heat::HeatMap;
+pub use optset::OptSet;
 pub use plan::{Axis, Fold, MAX_MEMBERS, MemberNumber, Plan, Point, Sample};
 pub use ranking::{Comparison, Condition, Figure, Filter};
 pub use values::Values;

@@ -37,7 +37,7 @@ pub struct Axis {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = r#"a sample such as {"size": 500, "seed": 1}"#)]
+#[serde(expecting = r#"a sample such as {"size": 500, "seed": 1}"#)]
 pub struct Sample {
     /// How many points of the grid to try, in each window.
     pub size: u32,

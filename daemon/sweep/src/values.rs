@@ -70,7 +70,7 @@ impl Values {
         }
     }
 
-    fn list(values: Vec<String>) -> Result<Self, Invalid> {
+    pub(crate) fn list(values: Vec<String>) -> Result<Self, Invalid> {
         if !(1..=LONGEST_LIST).contains(&values.len()) {
             return Err(Invalid(format!("a list has 1 to {LONGEST_LIST} values")));
         }
@@ -81,7 +81,7 @@ impl Values {
         }
     }
 
-    fn range(text: &str, first: &str, rest: &str) -> Result<Self, Invalid> {
+    pub(crate) fn range(text: &str, first: &str, rest: &str) -> Result<Self, Invalid> {
         let (end, step) = rest.split_once(':').unwrap_or((rest, "1"));
         // Within these bounds no sum or quotient is rounded.
         let is_modest =

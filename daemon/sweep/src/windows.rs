@@ -54,7 +54,6 @@ json_as_text!(Stretch, |schema| schema.description(Some("such as 30d, 2w, 3mo or
 
 /// Chooses on `train`, tests on the `test` that follows, then moves on by `test`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct WalkForward {
     pub train: Stretch,
     pub test: Stretch,

@@ -139,3 +139,20 @@ async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
         (1, &before["generation"])
     );
 }
+
+#[tokio::test]
+async fn a_host_that_cannot_read_a_profiles_rules_gives_it_up_and_says_so() {
+    let desk = Desk::start(FAST_LEASES).await;
+    let (route, Desk { api, rig, .. }) = (desk.api.profile(1001, &[(2001, beta_rules())]).await, &desk);
+    let rewrite = async |change| {
+        rig.postgres.query(&format!("update copy_destinations set rules = rules {change}")).await
+    };
+    rewrite(r#"|| '{"maxDelay": {"novel": 1}}'"#).await;
+    api.post(&format!("{route}/start"), json!({})).await.ok();
+    api.until_notified(&["from-1001 is not copying", "r0 cannot host it"]).await;
+    api.once(&route, "has no host", |profile| profile["host"].is_null()).await;
+
+    rewrite("- 'maxDelay'").await;
+    api.until_hosted(&route, |host| host == "r0").await;
+    desk.round_trip().await;
+}

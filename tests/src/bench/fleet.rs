@@ -110,6 +110,8 @@ impl Fleet {
                     certificate: None,
                     inventory: agent.inventory.lock().unwrap().clone(),
                     pulses: [].into(),
+                    unconfirmed: Some([].into()),
+                    ends: [].into(),
                 }),
             };
             let bearer = if new_secret.is_some() { JOIN_TOKEN } else { secret.expose() };
@@ -130,11 +132,12 @@ impl Agent {
     fn status(&self, attempt: AttemptId) -> Json<Status> {
         let progress = match self.inventory.lock().unwrap().get(&attempt) {
             Some(Phase::Running) => Progress::Running,
-            Some(_) => Progress::Exited(Exit { code: Some(0), cause: ExitCause::Own, finished_at: None }),
+            Some(_) => Progress::Exited(Exit::new(Some(0), ExitCause::Own)),
             None => Progress::Unknown,
         };
         let (exists, running) = (progress != Progress::Unknown, progress == Progress::Running);
-        let extras = StatusExtras { agent_id: self.id, progress, pulse: None };
+        let extras =
+            StatusExtras { agent_id: self.id, progress, pulse: None, unconfirmed: None, log_end: None };
         Json(Status { exists, running, exit_code: (exists && !running).then_some(0), cfleet: Some(extras) })
     }
 }

@@ -20,6 +20,7 @@ pub use self::copying::copying;
 pub use self::growth::growth;
 pub use self::scale::scale;
 pub use self::soak::soak;
+pub use self::usage::Usage;
 use crate::{Api, Rig};
 
 #[derive(Default)]

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -21,6 +22,12 @@ enum Drill {
         #[arg(long)]
         seed: u64,
     },
+    /// A rolling upgrade from a released version
+    Upgrade {
+        /// The folder that has the released programs
+        #[arg(long)]
+        from: PathBuf,
+    },
 }
 
 #[tokio::main]
@@ -35,6 +42,10 @@ async fn main() -> ExitCode {
             let report = cfleet_tests::copy::drill::run(seed, trades, faults).await;
             print!("{report}");
             report.is_clean()
+        }
+        Drill::Upgrade { from } => {
+            cfleet_tests::upgrade::run(&from).await;
+            true
         }
     };
     if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -1,11 +1,9 @@
 //! Three replicas, three nodes with an engine each, and Postgres with a synchronous standby.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::Command;
 
 use super::judge::{Life, Recorder};
-use crate::{Api, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, shell, until};
+use crate::{Api, Disk, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, until};
 
 pub const SIZE: usize = 3;
 pub const SLOTS: usize = 3;
@@ -38,15 +36,6 @@ pub struct Replica {
 pub struct Database {
     pub primary: Postgres,
     pub standby: Postgres,
-}
-
-/// A small file system that can be filled.
-pub struct Disk(pub PathBuf);
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        Command::new("umount").arg("--lazy").arg(&self.0).output().ok();
-    }
 }
 
 impl Cluster {
@@ -98,8 +87,7 @@ impl Cluster {
 
 impl Node {
     async fn start(rig: &Rig, name: String, replicas: impl Iterator<Item = &Replica>) -> Self {
-        let disk = Disk(rig.path(&name));
-        shell(&format!("mkdir {0}; mount -t tmpfs -o size=32m,mode=700 cfleet {0}", disk.0.display())).await;
+        let disk = Disk::mount(rig.path(&name)).await;
         let engine = Engine::start(&rig.path(&format!("{name}-docker"))).await;
         let recorder = Recorder::start(&name, &engine).await;
         let mut uplinks = Vec::new();

@@ -34,6 +34,7 @@ pub struct Backtest {
     pub commission: f64,
     pub commission_type: String,
     pub spread_pips: f64,
+    pub cache_path: Option<String>,
     pub json_path: Option<String>,
     pub html_path: Option<String>,
 }
@@ -108,12 +109,12 @@ impl Command {
             account: flags.required("account")?,
             symbol: flags.required("symbol")?,
             bar_length: bar_length(&period).ok_or_else(|| invalid("period", &period))?,
-            period,
             parameters,
             needs_full_access: String::from_utf8_lossy(&algo).contains("AccessRights.FullAccess"),
             full_access: flags.optional("full-access").is_some(),
             exit_on_stop: flags.optional("exit-on-stop").is_some(),
-            backtest: is_backtest.then(|| Backtest::parse(&mut flags)).transpose()?,
+            backtest: is_backtest.then(|| Backtest::parse(&mut flags, &period)).transpose()?,
+            period,
         };
         match flags.0.keys().next() {
             Some(unknown) => Err(Exit::usage(format!("Unknown parameter --{unknown}"))),
@@ -129,7 +130,7 @@ impl Command {
 }
 
 impl Backtest {
-    fn parse(flags: &mut Flags) -> Result<Self, Exit> {
+    fn parse(flags: &mut Flags, period: &str) -> Result<Self, Exit> {
         let data_mode = flags.required("data-mode")?;
         if !["ticks", "m1", "open"].contains(&data_mode.to_lowercase().as_str()) {
             return Err(invalid("data-mode", &data_mode));
@@ -138,8 +139,16 @@ impl Backtest {
         if !COMMISSION_TYPES.contains(&commission_type.as_str()) {
             return Err(invalid("commission-type", &commission_type));
         }
-        if let Some(missing) = flags.optional("data-dir").filter(|folder| !Path::new(folder).is_dir()) {
-            return Err(invalid("data-dir", &missing));
+        let cache_path = flags.optional("data-dir");
+        if let Some(missing) = cache_path.as_ref().filter(|folder| !Path::new(folder).is_dir()) {
+            return Err(invalid("data-dir", missing));
+        }
+        let has_ticks = data_mode.eq_ignore_ascii_case("ticks");
+        if !has_ticks && ["t", "Re", "Ra"].contains(&period.trim_end_matches(|c: char| c.is_ascii_digit())) {
+            return Err(Exit::usage(format!("The period {period} needs --data-mode=ticks")));
+        }
+        if has_ticks && flags.0.contains_key("spread") {
+            return Err(Exit::usage("Parameter spread is not allowed"));
         }
         flags.optional("commission-auto");
         flags.optional("precise-conversion");
@@ -151,6 +160,7 @@ impl Backtest {
             commission: flags.number("commission")?.unwrap_or(0.0),
             commission_type,
             spread_pips: flags.number("spread")?.unwrap_or(1.0),
+            cache_path,
             json_path: flags.optional("report-json"),
             html_path: flags.optional("report"),
         })

@@ -17,11 +17,16 @@ pub struct Bar {
     pub close: f64,
 }
 
+pub fn is_known(symbol: &str) -> bool {
+    symbol
+        .split_at_checked(3)
+        .is_some_and(|(base, quote)| CURRENCIES.contains(&base) && CURRENCIES.contains(&quote))
+}
+
 /// `None` for an unknown symbol. A price depends only on its symbol and time, so ranges agree
 /// wherever they overlap.
 pub fn bars(symbol: &str, length: TimeDelta, backtest: &Backtest) -> Option<Vec<Bar>> {
-    let (base, quote) = symbol.split_at_checked(3)?;
-    if !CURRENCIES.contains(&base) || !CURRENCIES.contains(&quote) {
+    if !is_known(symbol) {
         return None;
     }
     let seed = symbol.bytes().fold(0, |seed: u64, byte| seed << 8 | u64::from(byte));

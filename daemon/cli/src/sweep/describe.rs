@@ -9,10 +9,11 @@ use crate::output::{cell, joined, short, time, wide_table};
 
 /// Such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
 pub fn standing(sweep: &Sweep) -> String {
-    let Tally { total, running, failed, .. } = sweep.members;
+    let Tally { total, running, failed, ended_early, .. } = sweep.members;
     let parts = [
         Some(format!("{} of {total} done", sweep.members.done())),
         (failed > 0).then(|| format!("{failed} failed")),
+        (ended_early > 0).then(|| format!("{ended_early} ended early")),
         (running > 0).then(|| format!("{running} running")),
         sweep.eta_seconds.map(|seconds| format!("about {} left", Span::roughly(seconds.max(1)))),
     ];
@@ -53,6 +54,8 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
     if members.is_empty() {
         return if sweep.members.completed == 0 {
             "No member has completed."
+        } else if sweep.members.completed == sweep.members.ended_early {
+            "No member has reached the end of its dates."
         } else {
             "No member passes the filter."
         }
@@ -99,6 +102,11 @@ pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
         head.chain([format!("#{}", chosen.number)])
             .chain(point(sweep, chosen))
             .chain(figures.clone().map(both))
+            .chain(
+                fold.test
+                    .as_ref()
+                    .and_then(|test| Some(format!("the test ended early: {}", test.ended_early.as_ref()?))),
+            )
             .collect()
     };
     let efficiency = result
@@ -135,6 +143,10 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
         let figures = member.summary.as_ref().and_then(|summary| {
             joined(Figure::ALL.iter().map(|figure| format!("{figure} {}", value(*figure, Some(summary)))))
         });
+        let figures = figures.map(|figures| match &member.ended_early {
+            Some(cause) => format!("ended early: {cause}; {figures}"),
+            None => figures,
+        });
         let result = figures.or(member.failure_reason.clone()).unwrap_or(member.state.to_string());
         let head = [
             format!("#{}", member.number),
@@ -147,16 +159,18 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
     wide_table([header.collect()].into_iter().chain(members.iter().rev().map(row)))
 }
 
-pub fn failures(sweep: &Sweep, some: &[Member]) -> String {
-    match sweep.members.failed {
-        0 => String::new(),
-        all => format!(
-            "{} of the {all} that failed (`cfleet sweep members {} --state failed`):\n{}",
-            some.len(),
-            short(sweep.id),
-            members(sweep, some)
-        ),
-    }
+pub fn failures(sweep: &Sweep, some: &[Member]) -> Option<String> {
+    excerpt(sweep, some, sweep.members.failed, "failed", "--state failed")
+}
+
+pub fn early_ends(sweep: &Sweep, some: &[Member]) -> Option<String> {
+    excerpt(sweep, some, sweep.members.ended_early, "ended early and are not ranked", "--ended-early")
+}
+
+fn excerpt(sweep: &Sweep, some: &[Member], all: u32, what: &str, flags: &str) -> Option<String> {
+    let command = format!("cfleet sweep members {} {flags}", short(sweep.id));
+    (all > 0)
+        .then(|| format!("{} of the {all} that {what} (`{command}`):\n{}", some.len(), members(sweep, some)))
 }
 
 fn criterion(sweep: &Sweep, query: &RankingQuery) -> String {

@@ -76,6 +76,9 @@ enum Command {
         /// Such as failed or running
         #[arg(long)]
         state: Option<State>,
+        /// Only those that ended before the end of their dates, which are not ranked
+        #[arg(long)]
+        ended_early: bool,
         /// The most to list
         #[arg(long, short = 'n', default_value_t = 200)]
         limit: usize,
@@ -158,10 +161,10 @@ impl Command {
                 let members: Vec<Member> = client.list(&route(&sweep, "/ranking"), &query, limit).await?;
                 out.show(&members, describe::ranking(&sweep, &query, &members))
             }
-            Self::Members { which, state, limit } => {
+            Self::Members { which, state, ended_early, limit } => {
+                let filter = MemberFilter { state, ended_early: ended_early.then_some(true) };
                 let sweep = which.find(client).await?;
-                let members: Vec<Member> =
-                    client.list(&route(&sweep, "/members"), &MemberFilter { state }, limit).await?;
+                let members: Vec<Member> = client.list(&route(&sweep, "/members"), &filter, limit).await?;
                 out.show(&members, describe::members(&sweep, &members))
             }
             Self::Export { which, ranking, output } => {

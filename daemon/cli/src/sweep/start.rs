@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cfleet_api::{NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
-use cfleet_ctrader::{ParameterName, Period, Symbol};
-use cfleet_sweep::{Sample, Stretch, Values, WalkForward};
+use cfleet_ctrader::{CbotSet, ParameterName, Period, Symbol};
+use cfleet_sweep::{OptSet, Sample, Stretch, Values, WalkForward};
 use cfleet_types::Name;
 
 use clap::Subcommand;
@@ -13,8 +13,10 @@ use clap::Subcommand;
 use super::{RankFlags, watch};
 use crate::cbots::inspect;
 use crate::client::Client;
+use crate::files::{has_extension, read_file};
 use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, pair};
-use crate::output::{Output, cell};
+use crate::output::{Output, cell, warn};
+use crate::params::read_cbotset;
 
 #[derive(clap::Args)]
 pub struct Start {
@@ -83,8 +85,22 @@ impl Start {
                 _ => drop(vary.insert(name.clone(), values.clone())),
             }
         }
+        let set = match self.cbot.parameter_file() {
+            Some(path) if has_extension(path, "optset") => {
+                let OptSet { fixed: parameters, varied } = OptSet::parse(&read_file(path, CbotSet::MAX_LEN)?)
+                    .with_context(|| path.display().to_string())?;
+                let is_typed = |name: &ParameterName| {
+                    self.parameters
+                        .iter()
+                        .any(|(typed, _)| typed.as_str().eq_ignore_ascii_case(name.as_str()))
+                };
+                vary.extend(varied.into_iter().filter(|(name, _)| !is_typed(name)));
+                Some(CbotSet { parameters, ..CbotSet::default() })
+            }
+            path => path.map(read_cbotset).transpose()?,
+        };
         self.container.fill(&mut backtest);
-        self.cbot.fill(&mut backtest, client).await?;
+        self.cbot.fill(&mut backtest, set, client).await?;
         let RankingQuery { rank, filter } = self.ranking.query();
         let mut request = NewSweep {
             name: self.name,
@@ -106,8 +122,9 @@ impl Start {
             eprintln!("Checking the parameters of {} backtests.", size.members);
             inspect(client, cell(request.backtest.cbot.as_ref()), request.backtest.tag.clone()).await?;
         }
+        let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
+        warn(&size.warnings);
         if self.dry_run {
-            let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
             let sample = request.sample.map(|_| format!(", from a grid of {}", size.grid));
             let windows =
                 request.walk_forward.map(|_| format!(", in {} windows and with their tests", size.windows));

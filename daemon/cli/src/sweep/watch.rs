@@ -62,7 +62,10 @@ async fn follow(client: &Client, mut sweep: Sweep) -> Result<Sweep> {
 }
 
 pub async fn show(client: &Client, sweep: &Sweep, out: Output) -> Result<()> {
-    let failed = MemberFilter { state: Some(State::Failed) };
+    let failed = MemberFilter { state: Some(State::Failed), ended_early: None };
+    let early = MemberFilter { state: None, ended_early: Some(true) };
+    let most = FAILURES.min(sweep.members.ended_early as usize);
+    let early: Vec<Member> = client.list(&route(sweep, "/members"), &early, most).await?;
     let failures: Vec<Member> = client.list(&route(sweep, "/members"), &failed, FAILURES).await?;
     let mut value = json!(sweep);
     let results = if sweep.walk_forward.is_some() {
@@ -75,5 +78,12 @@ pub async fn show(client: &Client, sweep: &Sweep, out: Output) -> Result<()> {
         describe::ranking(sweep, &RankingQuery::default(), &leaders)
     };
     value["failures"] = json!(failures);
-    out.show(&value, [describe::in_full(sweep), results, describe::failures(sweep, &failures)].join("\n\n"))
+    value["endedEarly"] = json!(early);
+    let parts = [
+        Some(describe::in_full(sweep)),
+        Some(results),
+        describe::early_ends(sweep, &early),
+        describe::failures(sweep, &failures),
+    ];
+    out.show(&value, Vec::from_iter(parts.into_iter().flatten()).join("\n\n"))
 }

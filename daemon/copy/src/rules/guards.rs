@@ -30,7 +30,7 @@ keyword! {
 
 /// Amounts are in the destination's currency, and equity is that of its whole account.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Guards {
     pub equity_floor: Option<Decimal>,
     pub equity_ceiling: Option<Decimal>,

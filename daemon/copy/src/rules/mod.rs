@@ -105,7 +105,7 @@ impl std::fmt::Display for Sizing {
 
 /// How one destination copies. Lots are the destination's, and symbols go by the source's names.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Rules {
     /// The default is a `notionalMultiplier` of 1.
     pub sizing: Sizing,

@@ -12,10 +12,10 @@ use crate::Rules;
 use crate::rules::{LARGEST_FACTOR, MOST_SYMBOLS, is_factor};
 
 const HEADER: [&str; 3] = ["Source", "Destination", "VolumeMultiplier"];
-/// What each column may be called, in small letters alone.
+/// What each column may be called, in small letters alone. `Symbol` or `Name` may come before or after.
 const TITLES: [&[&str]; 3] = [
-    &["source", "sourcesymbol", "from", "master"],
-    &["destination", "destinationsymbol", "to", "target", "slave"],
+    &["source", "from", "master", "lead", "leader", "provider"],
+    &["destination", "to", "target", "slave", "follow", "follower", "receiver"],
     &["volumemultiplier", "multiplier"],
 ];
 /// A comma comes last, since it may be a decimal one.
@@ -143,7 +143,15 @@ fn find_table(text: &str) -> Result<(Layout, Vec<Row>), Invalid> {
         )),
         None => Invalid("the file is empty".into()),
     })?;
-    Ok((layout, tables.into_iter().skip(index).take(1).flat_map(|(_, rows)| rows).skip(start).collect()))
+    let rows = Vec::from_iter(tables.into_iter().skip(index).take(1).flat_map(|(_, rows)| rows).skip(start));
+    match &rows[..] {
+        [first, second, ..] if start == 0 && first.is_words() && !second.is_words() => Err(Invalid(format!(
+            "row {}: it may be a header with other titles; if so, replace it with {header}, and if not, put that above it",
+            first.number,
+            header = HEADER.join(",")
+        ))),
+        _ => Ok((layout, rows)),
+    }
 }
 
 /// Those that have anything in them. A row is one line, so a stray quote cannot swallow the next.
@@ -162,8 +170,22 @@ fn rows(text: &str, separator: u8) -> Vec<Row> {
 
 impl Row {
     fn titles(&self) -> Vec<String> {
-        let letters = |cell: &String| cell.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
-        self.cells.iter().map(letters).collect()
+        let title = |cell: &String| {
+            let letters: String = cell.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
+            Some(letters.replace("symbol", "").replace("name", ""))
+                .filter(|rest| !rest.is_empty())
+                .unwrap_or(letters)
+        };
+        self.cells.iter().map(title).collect()
+    }
+
+    /// Whether its first two cells are written as words are, which symbols seldom are.
+    fn is_words(&self) -> bool {
+        let is_word = |cell: &String| {
+            cell.chars().nth(1).is_some_and(char::is_lowercase)
+                && cell.chars().all(|c| c.is_alphabetic() || " _".contains(c))
+        };
+        self.cells.iter().take(2).all(is_word)
     }
 }
 
@@ -276,6 +298,14 @@ mod tests {
                 .unwrap_err()
                 .0
                 .starts_with("row 2: `2` is in column 3")
+        );
+    }
+
+    #[test]
+    fn a_header_with_other_titles_is_never_taken_for_a_mapping() {
+        assert_eq!(Sheet::parse(b"Leader symbol,FollowerName\nXAUUSD,GOLD").unwrap().0.len(), 1);
+        assert!(
+            Sheet::parse(b"Quelle,Ziel\nXAUUSD,GOLD").unwrap_err().0.starts_with("row 1: it may be a header")
         );
     }
 

@@ -156,7 +156,8 @@ async function send(form) {
   const [json, last] = [JSON.stringify(body), unsettled.get(form)];
   const key = last?.json === json ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
   unsettled.set(form, { json, key });
-  const headers = { "X-CSRF-Token": all("meta[name=csrf-token]")[0].getAttribute("content") ?? "", "Idempotency-Key": key };
+  const csrf = all("meta[name=csrf-token]")[0].getAttribute("content") ?? "";
+  const headers = { "X-CSRF-Token": csrf, "Idempotency-Key": key, "Cfleet-Api-Version": "2" };
   for (let left = form.hasAttribute("data-creates") ? TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
     const request = { method: form.dataset.method, headers, body: json, signal: AbortSignal.timeout(SENDING_PATIENCE_MS) };
     const reply = await fetch(filled(form.dataset.route ?? ""), request).catch(() => null);

@@ -44,12 +44,18 @@ fn actions(view: &View, instance: &Instance) -> Markup {
     let (id, is_run) = (instance.id, instance.kind == Kind::Run);
     let (stop, start) =
         (Form::post(format!("/api/instances/{id}/stop")), Form::post(format!("/api/instances/{id}/start")));
+    let home = format!("/api/instances/{id}/home");
+    let reset_home = Form::new("DELETE", &home).confirming("Delete all that this run has stored?");
     let may_linger = instance.on_node_loss == OnNodeLoss::Fail
         && instance.attempts.iter().any(|attempt| attempt.container.may_be_alive());
     html! {
         @if instance.summary.is_some() {
             a.button href={ "/api/instances/" (id) "/report.html" } target="_blank" rel="noopener" { "cTrader's report" }
             a.button href={ "/api/instances/" (id) "/report.json" } download { "JSON" }
+        }
+        @if is_run && view.caller.may(Kind::Run) && !instance.attempts.is_empty() {
+            a.button href=(home) download { "Home folder" }
+            @if instance.state.has_ended() { (reset_home.button("Reset home folder")) }
         }
         @match instance.state {
             _ if !view.caller.may(instance.kind) => {}
@@ -78,6 +84,9 @@ fn summary(instance: &Instance) -> Markup {
     html! {
         (notice(Tone::Bad, instance.failure_reason.as_ref()))
         (notice(Tone::Warn, instance.wait_reason.as_ref()))
+        (notice(Tone::Warn, instance.ended_early.as_ref().map(|cause| format!("It ended early: {cause}"))))
+        (notice(Tone::Warn, instance.handler_crashes.as_ref().map(ToString::to_string)))
+        @for warning in &instance.warnings { (notice(Tone::Warn, Some(warning))) }
         section.card {
             (facts([
                 ("State", Some(standing(instance))),

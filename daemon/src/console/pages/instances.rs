@@ -61,11 +61,15 @@ pub fn work(instance: &Instance) -> String {
 pub fn standing(instance: &Instance) -> Markup {
     match instance.activity {
         Some(activity) if instance.is_unhealthy => badge(Tone::Bad, activity.in_words()),
+        Some(Activity::Trading) if instance.handler_crashes.is_some() => {
+            badge(Tone::Warn, "trading, with crashes")
+        }
         Some(Activity::Trading) => badge(Tone::Good, "trading"),
-        Some(activity @ (Activity::Reconnecting | Activity::FailingLogin)) => {
+        Some(activity @ (Activity::Reconnecting | Activity::FailingLogin | Activity::Unknown)) => {
             badge(Tone::Warn, activity.in_words())
         }
         Some(activity) => badge(Tone::Busy, activity.in_words()),
+        None if instance.ended_early.is_some() => badge(Tone::Warn, "ended early"),
         None => badge(instance.state, instance.state),
     }
 }
@@ -80,12 +84,15 @@ pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
         instances,
         if_empty,
         |instance| {
+            let reasons = [&instance.failure_reason, &instance.wait_reason, &instance.ended_early];
+            let crashes = instance.handler_crashes.as_ref().map(ToString::to_string);
+            let reason = reasons.into_iter().find_map(Option::clone).or(crashes);
             let profit =
                 figure(Figure::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
             [
                 html! { (link(format!("/instances/{}", instance.id), name(instance))) (aside(Some(work(instance)))) },
                 html! { (instance.kind.as_str()) },
-                html! { (standing(instance)) (aside(instance.failure_reason.as_ref().or(instance.wait_reason.as_ref()))) },
+                html! { (standing(instance)) (aside(reason)) },
                 progress(instance).unwrap_or(profit),
                 maybe(instance.node.as_ref()),
                 ago(instance.created_at),

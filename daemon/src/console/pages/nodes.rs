@@ -24,7 +24,7 @@ pub async fn list(view: View) -> Response {
             |node| {
                 [
                     html! { (link(format!("/nodes/{}", node.id), &node.name)) (aside(Some(listed([node.mode.as_str()].into_iter().chain(node.labels.iter().map(|label| label.as_str())))))) },
-                    html! { (standing(node)) (aside(node.problem.as_ref())) },
+                    html! { (standing(node)) (aside(node.problem.as_ref().or(node.drain_wait_reason.as_ref()))) },
                     slots(node),
                     memory(node).unwrap_or_else(|| maybe(None::<&str>)),
                     node.last_seen_at.map_or_else(|| text("never"), ago),

@@ -33,6 +33,7 @@ pub async fn instance(view: View) -> Response {
                 (if kind == Kind::Run { run_name() } else { field("name", "Name", Shape::Text).hint("Optional") })
                 (field("parameters", "Parameters", Shape::Pairs).example("Fast=12").hint("One on each line. They override the file's"))
                 (field("secretParameters", "Secret parameters", Shape::List).example("ApiKey").hint("Their values are masked in the log"))
+                (field("unchecked", "Skip the check of the parameters", Shape::Flag))
             };
             match kind {
                 Kind::Backtest => form.fields("Start the backtest", html! { (common) (backtest("")) }),
@@ -110,8 +111,11 @@ pub async fn accounts(view: &View) -> Result<Vec<(String, String)>> {
 
 fn backtest(prefix: &str) -> Markup {
     let name = |field| format!("{prefix}{field}");
-    let modes =
-        [(DataMode::M1, "One-minute bars"), (DataMode::Ticks, "Ticks"), (DataMode::Open, "Opening prices")];
+    let modes = [
+        ("", "One-minute bars, or ticks if the period needs them"),
+        (DataMode::Ticks.as_str(), "Ticks"),
+        (DataMode::Open.as_str(), "Opening prices"),
+    ];
     html! {
         h3 { "Backtest" }
         (field(&name("from"), "From", Shape::Date).required())

@@ -1,7 +1,7 @@
 //! One sweep: its progress, its ranking, a heat map, and its walk forward.
 
 use axum::response::Response;
-use cfleet_api::{Member, PageQuery, RankingQuery, State, Sweep, SweepState};
+use cfleet_api::{Member, MemberFilter, PageQuery, RankingQuery, State, Sweep, SweepState};
 use cfleet_ctrader::ParameterName;
 use cfleet_service::http::Path;
 use cfleet_sweep::Figure;
@@ -60,6 +60,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
                 (view.part("map", if sweep.members.total > LARGEST_LIVE_MAP { Life::Final } else { life }, map).await)
             }
             (view.part("ranking", life, ranking(&view, sweep, query)).await)
+            (view.part("early", life, early_ends(&view, sweep)).await)
             (view.part("failures", life, failures(&view, sweep)).await)
         };
         Ok(Content::new(format!("Sweep {}", name(sweep)), body)
@@ -121,7 +122,7 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
         (if rank.is_less_better() { "ascending" } else { "descending" }, sweep.walk_forward.is_some());
     let has_one_market = sweep.symbols.len() * sweep.periods.len() <= 1;
     let rows = html! {
-        @if page.items.is_empty() { (empty(if sweep.members.completed == 0 { "No member has completed yet." } else { "No member passes the filter." })) }
+        @if page.items.is_empty() { (empty(if sweep.members.completed == 0 { "No member has completed yet." } else if sweep.members.completed == sweep.members.ended_early { "No member has reached the end of its dates." } else { "No member passes the filter." })) }
         @else {
             div.scroll tabindex="0" {
                 table {
@@ -167,6 +168,8 @@ async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
     let rows = table(titles, &result.folds, "", |fold| {
         let (training, test) = (fold.training.as_ref(), fold.test.as_ref());
         let dates = format!("{} to {}", fold.test_dates.from, fold.test_dates.to);
+        let early_end =
+            test.and_then(|test| test.ended_early.as_ref()).map(|cause| format!("Ended early: {cause}"));
         [
             test.map_or_else(
                 || text(&dates),
@@ -175,7 +178,7 @@ async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
             training.map_or_else(|| maybe(None::<&str>), |member| member_link(sweep, member)),
             training.map_or_else(|| text(&fold.symbol), point),
             figure_of(Figure::NetProfit, training),
-            figure_of(Figure::NetProfit, test),
+            html! { (figure_of(Figure::NetProfit, test)) (aside(early_end)) },
             figure_of(Figure::Drawdown, training),
             figure_of(Figure::Drawdown, test),
         ]
@@ -185,20 +188,34 @@ async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
 }
 
 async fn failures(view: &View, sweep: &Sweep) -> Result<Markup> {
-    if sweep.members.failed == 0 {
+    let filter = MemberFilter { state: Some(State::Failed), ended_early: None };
+    unranked(view, sweep, &filter, sweep.members.failed, "failed").await
+}
+
+async fn early_ends(view: &View, sweep: &Sweep) -> Result<Markup> {
+    let filter = MemberFilter { state: None, ended_early: Some(true) };
+    unranked(view, sweep, &filter, sweep.members.ended_early, "ended early, and so not ranked").await
+}
+
+/// Shows some of the `count` members that pass the filter, each with its reason.
+async fn unranked(
+    view: &View,
+    sweep: &Sweep,
+    filter: &MemberFilter,
+    count: u32,
+    what: &str,
+) -> Result<Markup> {
+    if count == 0 {
         return Ok(html! {});
     }
-    let some = view
-        .service
-        .members(&view.caller, sweep.id, Some(State::Failed), &PageQuery { limit: Some(20), cursor: None })
-        .await?
-        .items;
+    let page = PageQuery { limit: Some(20), cursor: None };
+    let some = view.service.members(&view.caller, sweep.id, filter, &page).await?.items;
     let rows = table(["Member", "", "Reason"], &some, "", |member| {
         [
             link(format!("/instances/{}", member.instance_id), format!("#{}", member.number)),
             point(member),
-            maybe(member.failure_reason.as_ref()),
+            maybe(member.failure_reason.as_ref().or(member.ended_early.as_ref())),
         ]
     });
-    Ok(card(&format!("{} failed", sweep.members.failed), rows))
+    Ok(card(&format!("{count} {what}"), rows))
 }

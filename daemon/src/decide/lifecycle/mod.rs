@@ -3,32 +3,29 @@
 //! An instance is queued again by itself only when its container is certain to be dead, or when it
 //! is a backtest whose user asked for retries.
 
+mod exits;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
-use cfleet_api::{ContainerState, EventKind, OnNodeLoss, State};
-use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
-use cfleet_types::{Kind, Name, Span};
+use cfleet_api::{AttemptNumber, ContainerState, EventKind, State};
+use cfleet_protocol::{Exit, Refusal};
+use cfleet_types::Kind;
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 
-use super::snapshot::{AttemptSnapshot, InstanceSnapshot, Setbacks, Snapshot, between};
-use super::verdict::{Failure, Verdict};
+use self::exits::OPEN_POSITIONS;
+use super::snapshot::{AttemptSnapshot, InstanceSnapshot, Setbacks, Snapshot};
+use super::verdict::Verdict;
 
-/// How many starts in a row may come to nothing before the instance fails.
-const MAX_REFUSALS: u16 = 10;
-const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
-const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);
-/// A crash after this long is not "in a row" with the one before.
-const HEALTHY_RUN: Duration = Duration::from_secs(600);
-/// A backtest that is cut short for any other reason may leave a report of only part of its dates.
+/// The one reason for stopping a backtest after which its report still counts.
 pub const HUNG: &str = "The backtest hung after writing its report";
 
 #[derive(Debug, Clone)]
 pub enum Happening {
     StopAsked,
+    /// An admin stops the work of another user.
+    StopAskedByAdmin,
+    /// A person has stopped this attempt on its node, and the coordinators had given it up by then.
+    StoppedOnLostNode(AttemptNumber),
     StartAsked {
         force: bool,
     },
@@ -44,6 +41,9 @@ pub enum Happening {
     Overdue(String),
     Unhealthy(String),
     Recovered,
+    /// For a while its node has been unable to say whether the container runs, for this reason.
+    Unknown(String),
+    KnownAgain,
     /// Its log and reports are stored.
     Exited(Exit, Verdict),
     /// The node will never run this attempt.
@@ -59,10 +59,14 @@ pub enum Happening {
 /// Why an attempt is given up without knowing that its container is dead.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Loss {
-    NodeUnreachable { since: DateTime<Utc> },
+    NodeUnreachable {
+        since: DateTime<Utc>,
+    },
     NodeDeleted,
     NodeRevoked,
     ContainerMissing,
+    /// The node reports in, but cannot see its containers.
+    ContainerUnconfirmed,
 }
 
 #[derive(Debug, Clone)]
@@ -77,7 +81,7 @@ pub struct Change {
 }
 
 /// A line for the timeline.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct Entry {
     pub kind: EventKind,
     pub message: String,
@@ -92,18 +96,24 @@ pub fn decide(before: &Snapshot, happening: &Happening) -> Result<Option<Change>
     let Snapshot { now, is_held, instance, attempt } = before.clone();
     let mut change = Change { now, is_held, instance, attempt: None, entries: Vec::new(), loss: None };
     change.attempt = match (happening, attempt) {
+        (Happening::StopAsked, attempt) => change.stop(attempt, None),
+        (Happening::StopAskedByAdmin, attempt) => change.stop(attempt, Some("An admin has stopped it")),
+        (Happening::StoppedOnLostNode(number), attempt)
+            if change.instance.setbacks.since_attempt < number.0 =>
+        {
+            change.stop(attempt, Some("A person has stopped it on the node that it had left"))
+        }
         (Happening::StartAsked { .. }, _) if change.instance.is_member => {
             return Err(Objection("The instance is a member of a sweep; retry the sweep's failures".into()));
         }
         (Happening::RetryAsked { before }, Some(attempt))
             if change.instance.state == State::Failed && attempt.ended_at < Some(*before) =>
         {
-            change.start_again(true).map(|()| Some(attempt))?
+            change.start_again(true, attempt.number).map(|()| Some(attempt))?
         }
-        (Happening::StartAsked { force }, attempt) => change.start_again(*force).map(|()| attempt)?,
-        (Happening::StopAsked, attempt) if change.instance.state == State::Queued => {
-            change.enter(State::Stopped, "Stopped on request while queued");
-            attempt
+        (Happening::StartAsked { force }, attempt) => {
+            let latest = attempt.as_ref().map_or(AttemptNumber(0), |attempt| attempt.number);
+            change.start_again(*force, latest).map(|()| attempt)?
         }
         (_, Some(mut attempt)) => {
             change.follow(&mut attempt, happening);
@@ -115,7 +125,23 @@ pub fn decide(before: &Snapshot, happening: &Happening) -> Result<Option<Change>
 }
 
 impl Change {
-    fn start_again(&mut self, force: bool) -> Result<(), Objection> {
+    /// `alert` is for a stop that the instance's user did not ask for.
+    fn stop(&mut self, mut attempt: Option<AttemptSnapshot>, alert: Option<&str>) -> Option<AttemptSnapshot> {
+        if self.instance.state.has_ended() || self.is_stop_asked() {
+            return attempt;
+        }
+        if let Some(alert) = alert.filter(|_| self.instance.kind == Kind::Run) {
+            self.log(EventKind::InstanceEnded, format!("{alert}; {OPEN_POSITIONS}"));
+        }
+        (self.instance.is_moving, self.instance.cut_short) = (false, None);
+        match attempt.as_mut().filter(|attempt| !attempt.state.has_ended()) {
+            Some(attempt) => self.advance(attempt, State::Stopping, "Stop requested"),
+            None => self.enter(State::Stopped, "Stopped on request while queued"),
+        }
+        attempt
+    }
+
+    fn start_again(&mut self, force: bool, latest: AttemptNumber) -> Result<(), Objection> {
         let message = match (self.instance.state, &self.instance.lingers_on) {
             (state, _) if !state.has_ended() => {
                 return Err(Objection(format!(
@@ -133,8 +159,8 @@ impl Change {
             }
             (_, None) => "Started again on request".to_owned(),
         };
-        self.instance.setbacks = Setbacks::default();
-        self.instance.summary = None;
+        self.instance.setbacks = Setbacks { since_attempt: latest.0, ..Setbacks::default() };
+        (self.instance.summary, self.instance.ended_early, self.instance.is_forced) = (None, None, force);
         self.enter(State::Queued, message);
         Ok(())
     }
@@ -144,10 +170,6 @@ impl Change {
         let is_running = attempt.state == State::Running;
         let may_be_alive = attempt.container.may_be_alive();
         match happening {
-            Happening::StopAsked if !attempt.state.has_ended() && !self.is_stop_asked() => {
-                (self.instance.is_moving, self.instance.cut_short) = (false, None);
-                self.advance(attempt, State::Stopping, "Stop requested");
-            }
             Happening::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
                 self.instance.is_moving = true;
                 let message = format!("Stopping in order to leave {}, which is draining", attempt.node);
@@ -160,7 +182,7 @@ impl Change {
             Happening::Overdue(reason) if is_running => self.cut_short(attempt, reason),
             Happening::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
                 attempt.is_unhealthy = true;
-                self.entries.push(Entry { kind: EventKind::InstanceUnhealthy, message: reason.clone() });
+                self.log(EventKind::InstanceUnhealthy, reason);
                 let restart = self.instance.policy.restart.filter(|_| !self.is_held);
                 if restart.is_some_and(|policy| {
                     policy.when_unhealthy && self.crashes_in_a_row(attempt) < policy.limit
@@ -170,10 +192,19 @@ impl Change {
             }
             Happening::Recovered if is_running && attempt.is_unhealthy => {
                 attempt.is_unhealthy = false;
-                self.entries.push(Entry {
-                    kind: EventKind::InstanceHealthy,
-                    message: "The cBot is trading again".into(),
-                });
+                self.log(EventKind::InstanceHealthy, "The cBot is trading again");
+            }
+            Happening::Unknown(reason) if !attempt.state.has_ended() && !attempt.is_unknown => {
+                attempt.is_unknown = true;
+                let message =
+                    format!("It may not be trading, since {} cannot see it: {reason}", attempt.node);
+                self.log(EventKind::InstanceUnknown, message);
+            }
+            Happening::KnownAgain if attempt.is_unknown => {
+                attempt.is_unknown = false;
+                if is_running && !attempt.is_unhealthy {
+                    self.log(EventKind::InstanceHealthy, format!("{} sees it running again", attempt.node));
+                }
             }
             Happening::Exited(exit, verdict) if may_be_alive => {
                 if attempt.state == State::Starting {
@@ -182,7 +213,7 @@ impl Change {
                 (attempt.container, attempt.exit_code) = (ContainerState::Dead, exit.code);
                 match attempt.ended_at {
                     None => self.exited(attempt, exit, verdict),
-                    Some(given_up) => self.note(epitaph(&attempt.node, given_up, exit, self.now)),
+                    Some(_) => self.exited_late(attempt, exit, verdict),
                 }
             }
             Happening::Refused(refusal) if may_be_alive => {
@@ -213,124 +244,15 @@ impl Change {
         }
     }
 
-    fn exited(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
-        let is_run = self.instance.kind == Kind::Run;
-        let by_itself = exit.cause == ExitCause::Own;
-        let cut_short = self.instance.cut_short.clone().map(|reason| Failure { reason, is_permanent: false });
-        match verdict {
-            Ok(summary)
-                if by_itself && !(is_run && self.is_stop_asked())
-                    || summary.is_some() && self.instance.cut_short.as_deref() == Some(HUNG) =>
-            {
-                self.instance.summary = summary.clone();
-                self.end(attempt, State::Completed, "Completed");
-            }
-            _ if self.is_stop_asked() => {
-                let warning = if is_run { "; any positions that it opened may remain open" } else { "" };
-                self.end(attempt, State::Stopped, format!("Stopped on request{warning}"));
-            }
-            _ if exit.cause == ExitCause::Fenced => {
-                let reason = "Fenced: its lease ended while its node was out of touch with the coordinators";
-                self.requeue(attempt, State::Stopped, reason, "resuming as a new attempt");
-            }
-            _ if self.instance.is_moving && !by_itself => self.moved(attempt),
-            _ if let Some(failure) = cut_short.filter(|_| !by_itself) => self.crashed(attempt, &failure),
-            Ok(_) => self.end(attempt, State::Failed, "The container was stopped on its node"),
-            Err(failure) if failure.is_permanent && self.instance.is_member => {
-                self.requeue(
-                    attempt,
-                    State::Failed,
-                    &failure.reason,
-                    "it runs again when its sweep is resumed",
-                );
-            }
-            Err(failure) => self.crashed(attempt, failure),
-        }
-    }
-
-    fn crashed(&mut self, attempt: &mut AttemptSnapshot, failure: &Failure) {
-        let Some(policy) = self.instance.policy.restart.filter(|_| !failure.is_permanent) else {
-            return self.end(attempt, State::Failed, &failure.reason);
-        };
-        let earlier = self.crashes_in_a_row(attempt);
-        if earlier >= policy.limit {
-            let reason = format!("{}; the restart limit of {} is reached", failure.reason, policy.limit);
-            return self.end(attempt, State::Failed, reason);
-        }
-        let first = policy.delay.map_or(DEFAULT_RESTART_DELAY, |delay| delay.0);
-        let delay =
-            first.saturating_mul(2u32.saturating_pow(earlier.into())).min(LONGEST_RESTART_DELAY.max(first));
-        self.instance.setbacks.crashes = earlier + 1;
-        let next = format!("restart {} of {} in {}", earlier + 1, policy.limit, Span(delay));
-        self.requeue(attempt, State::Failed, &failure.reason, &next);
-        self.instance.not_before = Some(self.now + delay);
-    }
-
-    /// Before this attempt's.
-    fn crashes_in_a_row(&self, attempt: &AttemptSnapshot) -> u16 {
-        let has_lasted = attempt.started_at.is_some_and(|start| between(start, self.now) >= HEALTHY_RUN);
-        if has_lasted { 0 } else { self.instance.setbacks.crashes }
-    }
-
     fn cut_short(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
         self.instance.cut_short = Some(reason.to_owned());
         self.advance(attempt, State::Stopping, format!("{reason}; stopping it"));
-    }
-
-    fn refused(&mut self, attempt: &mut AttemptSnapshot, container: ContainerState, refusal: &Refusal) {
-        attempt.container = container;
-        if attempt.state.has_ended() {
-            self.note(format!("{} confirmed that the container never ran", attempt.node));
-        } else if self.is_stop_asked() {
-            self.end(attempt, State::Stopped, "Stopped on request before it started");
-        } else if self.instance.is_moving {
-            self.moved(attempt);
-        } else if refusal.blame == Blame::Instance || self.instance.setbacks.refusals >= MAX_REFUSALS {
-            self.end(attempt, State::Failed, &refusal.reason);
-        } else {
-            self.instance.setbacks.refusals += 1;
-            self.requeue(attempt, State::Failed, &refusal.reason, "it never started, so it is queued again");
-        }
-    }
-
-    fn lost(&mut self, attempt: &mut AttemptSnapshot, loss: Loss) {
-        self.loss = Some(loss);
-        let reason = match loss {
-            Loss::NodeUnreachable { .. } => "Node unreachable - instance reclaimed",
-            Loss::NodeDeleted => "Node deleted - instance reclaimed",
-            Loss::NodeRevoked => "Node revoked - instance reclaimed",
-            Loss::ContainerMissing => {
-                "The node does not report the container, and cannot confirm that it is dead"
-            }
-        };
-        let InstanceSnapshot { policy, setbacks, .. } = self.instance;
-        let fails_over = attempt.is_fenced && policy.on_node_loss == OnNodeLoss::Failover;
-        match (self.is_stop_asked(), fails_over) {
-            (true, true) => self.end(attempt, State::Stopped, "Stopped by the end of its lease"),
-            (false, true) => {
-                self.requeue(attempt, State::Failed, reason, "its lease has ended, so it fails over")
-            }
-            (false, false) if self.instance.kind == Kind::Backtest && setbacks.losses < policy.retries => {
-                self.instance.setbacks.losses += 1;
-                let next = format!("retry {} of {}", setbacks.losses + 1, policy.retries);
-                self.requeue(attempt, State::Failed, reason, &next);
-            }
-            (_, false) => self.end(attempt, State::Failed, reason),
-        }
-        if let Some(entry) = self.entries.last_mut().filter(|entry| entry.kind == EventKind::InstanceQueued) {
-            entry.kind = EventKind::InstanceReclaimed;
-        }
     }
 
     fn is_stop_asked(&self) -> bool {
         self.instance.state == State::Stopping
             && !self.instance.is_moving
             && self.instance.cut_short.is_none()
-    }
-
-    fn moved(&mut self, attempt: &mut AttemptSnapshot) {
-        let reason = format!("Stopped to drain {}", attempt.node);
-        self.requeue(attempt, State::Stopped, &reason, "starting elsewhere");
     }
 
     /// Ends the attempt and the instance alike.
@@ -373,33 +295,7 @@ impl Change {
         self.entries.push(Entry { kind, message });
     }
 
-    fn note(&mut self, message: String) {
-        self.entries.push(Entry { kind: EventKind::InstanceNote, message });
-    }
-}
-
-/// What became of a container after its attempt was given up.
-fn epitaph(node: &Name, given_up: DateTime<Utc>, exit: &Exit, now: DateTime<Utc>) -> String {
-    let ran_on = |until| Span::rounded(between(given_up, until));
-    match (exit.cause, exit.finished_at) {
-        (ExitCause::Fenced, _) => {
-            format!("The container on {node} had fenced itself before it was reclaimed")
-        }
-        (ExitCause::Halted, _) => {
-            format!(
-                "Stopped the container on {node}; it had run on for {} after it was reclaimed",
-                ran_on(now)
-            )
-        }
-        (_, Some(end)) if end <= given_up => {
-            format!("The container on {node} had exited before it was reclaimed")
-        }
-        (_, Some(end)) => {
-            format!(
-                "The container on {node} had run on for {} after it was reclaimed, then exited",
-                ran_on(end.min(now))
-            )
-        }
-        (_, None) => format!("The container on {node} is dead; it had run on for at most {}", ran_on(now)),
+    fn log(&mut self, kind: EventKind, message: impl Into<String>) {
+        self.entries.push(Entry { kind, message: message.into() });
     }
 }

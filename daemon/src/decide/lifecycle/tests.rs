@@ -1,8 +1,10 @@
-use cfleet_api::{AttemptNumber, RestartPolicy};
+use cfleet_api::{OnNodeLoss, RestartPolicy};
+use cfleet_protocol::{Blame, ExitCause};
 use cfleet_types::{AttemptId, InstanceId};
 
 use super::*;
-use crate::decide::snapshot::Policy;
+use crate::decide::snapshot::{Policy, between};
+use crate::decide::verdict::{Evidence, judge};
 
 const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None, time_limit: None };
 const FAILOVER: Policy = Policy { on_node_loss: OnNodeLoss::Failover, ..PLAIN };
@@ -22,6 +24,8 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
         not_before: None,
         failure_reason: None,
         summary: None,
+        ended_early: None,
+        is_forced: false,
         lingers_on: None,
     };
     place(Snapshot { now: DateTime::UNIX_EPOCH, is_held: false, instance, attempt: None })
@@ -35,6 +39,7 @@ fn place(mut snapshot: Snapshot) -> Snapshot {
         node: "n1".parse().unwrap(),
         is_fenced: snapshot.instance.policy.on_node_loss == OnNodeLoss::Failover,
         is_unhealthy: false,
+        is_unknown: false,
         state: State::Starting,
         container: ContainerState::Pending,
         exit_code: None,
@@ -54,11 +59,44 @@ fn after(snapshot: Snapshot, happenings: &[Happening]) -> Snapshot {
 }
 
 fn exit(code: i32, cause: ExitCause) -> Happening {
-    let failure = Failure { reason: format!("code {code}"), is_permanent: code == 81 };
-    Happening::Exited(
-        Exit { code: Some(code), cause, finished_at: None },
-        if code == 0 { Ok(None) } else { Err(failure) },
-    )
+    exit_with(code, cause, Evidence::Plain)
+}
+
+fn exit_with(code: i32, cause: ExitCause, evidence: Evidence) -> Happening {
+    let exit = Exit::new(Some(code), cause);
+    Happening::Exited(exit.clone(), judge(&exit, evidence))
+}
+
+/// Lets each attempt end in the same way, and returns the pauses between them in seconds.
+fn pauses(mut snapshot: Snapshot, end: &Happening, attempts: usize) -> Vec<u64> {
+    let next_pause = || {
+        snapshot = after(place(snapshot.clone()), std::slice::from_ref(end));
+        Some(between(snapshot.now, snapshot.instance.not_before?).as_secs())
+    };
+    std::iter::from_fn(next_pause).take(attempts).collect()
+}
+
+#[test]
+fn an_interruption_is_no_crash_and_is_restarted_with_a_back_off() {
+    let restart = Some(RestartPolicy { limit: 1, delay: None, when_unhealthy: false });
+    for (policy, cause) in [
+        (Policy { restart, ..PLAIN }, ExitCause::Interrupted),
+        (FAILOVER, ExitCause::Interrupted),
+        (FAILOVER, ExitCause::Fenced),
+    ] {
+        assert_eq!(pauses(placed(Kind::Run, policy), &exit(0, cause), 8), [1, 2, 4, 8, 16, 32, 60, 60]);
+    }
+    let ended = after(placed(Kind::Run, PLAIN), &[exit(0, ExitCause::Interrupted)]);
+    assert_eq!(ended.instance.state, State::Failed);
+}
+
+#[test]
+fn a_stop_on_a_lost_node_stops_a_later_attempt_unless_a_person_has_started_that() {
+    let stop = [Happening::StoppedOnLostNode(AttemptNumber(1))];
+    let failed_over = place(after(placed(Kind::Run, FAILOVER), &[LOST]));
+    assert_eq!(after(failed_over, &stop).instance.state, State::Stopping);
+    let forced = place(after(placed(Kind::Run, PLAIN), &[LOST, Happening::StartAsked { force: true }]));
+    assert_eq!(after(forced, &stop).instance.state, State::Starting);
 }
 
 #[test]
@@ -92,18 +130,15 @@ fn a_stop_overrules_a_drain() {
 fn restarts_back_off_and_end_at_the_limit() {
     let policy =
         Policy { restart: Some(RestartPolicy { limit: 3, delay: None, when_unhealthy: false }), ..PLAIN };
-    let (mut snapshot, mut delays) =
-        (after(placed(Kind::Run, policy), &[exit(1, ExitCause::Own)]), Vec::new());
-    while let Some(due) = snapshot.instance.not_before {
-        delays.push(between(snapshot.now, due).as_secs());
-        snapshot = after(place(snapshot), &[exit(1, ExitCause::Own)]);
+    assert_eq!(pauses(placed(Kind::Run, policy), &exit(1, ExitCause::Own), 9), [5, 10, 20]);
+    for code in [81, 0] {
+        let end = exit_with(code, ExitCause::Own, Evidence::CbotRun { log: "" });
+        assert_eq!(after(placed(Kind::Run, policy), &[end]).instance.state, State::Failed);
     }
-    assert_eq!((delays, snapshot.instance.state), (vec![5, 10, 20], State::Failed));
-    assert_eq!(after(placed(Kind::Run, policy), &[exit(81, ExitCause::Own)]).instance.state, State::Failed);
 }
 
 #[test]
-fn no_order_of_happenings_queues_a_run_whose_container_may_be_alive() {
+fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
     let refusal = Refusal::new(Blame::Node, "no");
     let happenings = [
         Happening::StopAsked,
@@ -120,19 +155,35 @@ fn no_order_of_happenings_queues_a_run_whose_container_may_be_alive() {
         exit(1, ExitCause::Own),
         exit(143, ExitCause::Halted),
         exit(137, ExitCause::Fenced),
+        exit(0, ExitCause::Interrupted),
+        exit(0, ExitCause::StoppedOnNode),
+        Happening::Lost(Loss::ContainerUnconfirmed),
     ];
     let restarting =
         Policy { restart: Some(RestartPolicy { limit: 2, delay: None, when_unhealthy: false }), ..PLAIN };
     let (mut random, mut requeued) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..5000 {
         let mut snapshot = placed(Kind::Run, random.choice([PLAIN, FAILOVER, restarting]).unwrap());
+        let mut is_stop_asked = false;
         for _ in 0..8 {
-            let Some(change) = decide(&snapshot, random.choice(&happenings).unwrap()).unwrap() else {
+            let happening = random.choice(&happenings).unwrap();
+            is_stop_asked |= matches!(happening, Happening::StopAsked);
+            let Some(change) = decide(&snapshot, happening).unwrap() else {
                 continue;
             };
             let (attempt, was) = (change.attempt.as_ref().unwrap(), snapshot.instance.state);
             assert!(!was.has_ended() || change.instance.state == was, "{change:?}");
             assert!(change.instance.state == was || !change.entries.is_empty(), "{change:?}");
+            let is_down = change.instance.state == State::Queued || change.instance.state.has_ended();
+            if is_down && change.instance.state != was && attempt.started_at.is_some() && !is_stop_asked {
+                let notifying =
+                    [EventKind::InstanceFailed, EventKind::InstanceReclaimed, EventKind::InstanceUnhealthy];
+                let notifies = |entry: &Entry| notifying.contains(&entry.kind.in_first_release());
+                assert!(
+                    change.entries.iter().any(notifies) || matches!(happening, Happening::Refused(_)),
+                    "{change:?}"
+                );
+            }
             snapshot =
                 Snapshot { instance: change.instance.clone(), attempt: change.attempt.clone(), ..snapshot };
             if snapshot.instance.state == State::Queued {
@@ -153,9 +204,8 @@ fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
     assert_eq!((failed.state, failed.failure_reason.as_deref()), (State::Failed, Some("It stalled")));
     assert_eq!(after(stopping.clone(), &[exit(0, ExitCause::Halted)]).instance.state, State::Failed);
 
-    let summary = cfleet_ctrader::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).ok();
-    let reported =
-        Happening::Exited(Exit { code: Some(137), cause: ExitCause::Halted, finished_at: None }, Ok(summary));
+    let report = Ok(cfleet_ctrader::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).unwrap());
+    let reported = exit_with(137, ExitCause::Halted, Evidence::CbotBacktest { log: "", report });
     assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Failed);
     let hung = [Happening::Running, Happening::Overdue(HUNG.into()), reported.clone()];
     assert_eq!(after(placed(Kind::Backtest, PLAIN), &hung).instance.state, State::Completed);

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::hash::Hash;
 
 use cfleet_api::{CbotDetails, MemberRun, NewInstance, NewSweep, ParameterSet};
-use cfleet_ctrader::{Job, Metadata, ParameterName};
+use cfleet_ctrader::{DataMode, Job, Metadata, ParameterName, Parameters};
 use cfleet_sweep::{Axis, Dates, Figure, Filter, MemberNumber, Plan, Values, WalkForward, Window};
 use cfleet_types::{Invalid, Kind, Name};
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,13 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
     if request.max_parallel == Some(0) {
         return Err(Invalid("maxParallel: must be 1 or more".into()));
     }
+    let periods = if request.periods.is_empty() { backtest.period.as_slice() } else { &request.periods };
     Ok(NewInstance {
+        // With a period from a file or a saved set, the check of the backtest chooses.
+        data_mode: match periods {
+            [] => backtest.data_mode,
+            periods => Some(DataMode::choose(backtest.data_mode, periods)?),
+        },
         symbol: request.symbols.first().cloned().or(backtest.symbol),
         period: request.periods.first().cloned().or(backtest.period),
         retries: backtest.retries.or(Some(DEFAULT_RETRIES)),
@@ -103,36 +109,32 @@ impl Blueprint {
         })
     }
 
-    /// Checks every name and value, and spells the names as the cBot does.
-    pub fn conform(&mut self, metadata: &Metadata) -> Result<(), Invalid> {
-        self.plan.axes.iter().for_each(|axis| self.job.parameters.remove(&axis.name));
-        let mut conform = |name: &ParameterName, values: Vec<String>, is_shown: bool| {
+    pub fn needs_trade_scope(&self) -> bool {
+        Spec { work: Work::Cbot(self.job.clone()), ..self.spec.clone() }.needs_trade_scope()
+    }
+
+    /// Checks every name and value, spells the names as the cBot does, and returns the warnings.
+    ///
+    /// `typed` are the fixed parameters that did not come from a file or a saved set.
+    pub fn conform(&mut self, metadata: &Metadata, typed: &Parameters) -> Result<Vec<String>, Invalid> {
+        for Axis { name, values } in &mut self.plan.axes {
+            self.job.parameters.remove(name);
             let declared = metadata.find(name)?;
-            for value in values {
-                declared.check(&value).map_err(|expected| match is_shown {
-                    true => Invalid(format!("{}: {}", declared.name, Invalid::value(&value, expected))),
-                    false => Invalid(format!(
-                        "{}: its secret value is not of the type {}, or not in range",
-                        declared.name, declared.kind
-                    )),
-                })?;
+            *name = declared.name.clone();
+            for value in values.telling() {
+                declared.check_value(&value, false)?;
                 if let Some(number) = declared.number_of(&value) {
-                    self.enum_numbers.entry(declared.name.clone()).or_default().insert(value, number);
+                    self.enum_numbers.entry(name.clone()).or_default().insert(value, number);
                 }
             }
-            Ok::<_, Invalid>(declared.name.clone())
-        };
-        for Axis { name, values } in &mut self.plan.axes {
-            *name = conform(name, values.telling(), true)?;
-            if let (Values::List(list), declared) = (values, metadata.find(name)?) {
+            if let Values::List(list) = values {
                 distinct(name.as_str(), list.iter().map(|value| declared.meaning(value)))?;
             }
         }
-        for (name, value) in std::mem::take(&mut self.job.parameters) {
-            let name = conform(&name, vec![value.clone()], !self.spec.secret_parameters.contains(&name))?;
-            self.job.parameters.add(name.as_str(), value)?;
-        }
-        Ok(())
+        let fixed = metadata.conform(&self.job.parameters, typed, &self.spec.secret_parameters);
+        fixed.check()?;
+        self.job.parameters = fixed.parameters;
+        Ok(fixed.warnings)
     }
 
     pub fn job(&self, member: MemberNumber) -> Option<Job> {
@@ -186,6 +188,8 @@ impl Blueprint {
             secret_parameters: Some(set.secret_parameters),
             full_access: Some(self.job.full_access),
             env: Some(self.spec.env.clone()),
+            // The sweep has checked them, or was told not to.
+            unchecked: Some(true),
             ..NewInstance::of_kind(Kind::Run)
         })
     }

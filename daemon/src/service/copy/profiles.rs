@@ -93,17 +93,17 @@ impl Service {
     }
 }
 
-fn explained(Hosted { mut profile, report, is_cluster_held, is_host_overdue }: Hosted) -> Profile {
+fn explained(
+    Hosted { mut profile, report, is_cluster_held, is_host_overdue, hosting_problem }: Hosted,
+) -> Profile {
     let report = report.filter(|_| !is_host_overdue);
     for destination in &mut profile.destinations {
         destination.rules_fingerprint = Some(destination.rules.fingerprint());
         destination.watch.lock_outs.retain(|lock_out| lock_out.holds(Utc::now()));
         let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
-        Sight {
-            open_copies: destination.open_copies,
-            positions: destination.positions,
-            problem: destination.problem,
-        } = sight.unwrap_or_default();
+        let Sight { open_copies, positions, problem } = sight.unwrap_or_default();
+        (destination.open_copies, destination.positions) = (open_copies, positions);
+        destination.problem = problem.or(destination.problem.take());
     }
     profile.positions = report.as_ref().and_then(|report| report.positions.clone());
     profile.wait_reason = match (profile.state, &profile.host, report) {
@@ -118,6 +118,7 @@ fn explained(Hosted { mut profile, report, is_cluster_held, is_host_overdue }: H
         _ if is_cluster_held => {
             Some("Copying is held; an admin resumes it with `cfleet cluster resume`".into())
         }
+        (_, _, None) if hosting_problem.is_some() => hosting_problem,
         (_, None, _) => Some("Waiting for a host, which is a replica with `copy.enabled` and room".into()),
         (_, Some(host), None) => Some(format!("Waiting for its host, {host}")),
         (Mode::Flattened, ..) => profile.destinations.iter().find_map(why_not_flat),

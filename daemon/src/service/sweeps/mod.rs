@@ -9,7 +9,7 @@ use cfleet_api::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, Sw
 use cfleet_types::{Name, Span};
 
 pub use self::export::ExportFormat;
-use super::submission::need_of;
+
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::decide::snapshot::between;
 use crate::decide::sweep::{Blueprint, complete_backtest, eta_seconds, whole_tally};
@@ -21,8 +21,8 @@ const INSPECTION_PATIENCE: Duration = Duration::from_secs(60);
 impl Service {
     /// A dry run.
     pub async fn check_sweep(&self, caller: &Caller, request: &NewSweep) -> Result<SweepSize> {
-        let plan = self.draw_up(caller, request).await?.plan;
-        Ok(SweepSize { members: plan.members(), grid: plan.grid(), windows: plan.windows.len() })
+        let (Blueprint { plan, .. }, warnings) = self.draw_up(caller, request).await?;
+        Ok(SweepSize { members: plan.members(), grid: plan.grid(), windows: plan.windows.len(), warnings })
     }
 
     pub async fn add_sweep(
@@ -31,14 +31,15 @@ impl Service {
         request: NewSweep,
         key: Option<IdempotencyKey>,
     ) -> Result<Sweep> {
-        let blueprint = self.draw_up(caller, &request).await?;
+        let (blueprint, _) = self.draw_up(caller, &request).await?;
         let id = SweepId(self.id_for(caller, key.as_ref(), &request).await?);
         self.permit(
             caller,
-            need_of(&request.backtest),
+            scope_to_start(&blueprint),
             format!("Start the sweep {id}: {}", blueprint.cbot.name),
         )
         .await?;
+        self.check_quota(caller, 0).await?;
         let name = request.name.as_ref().or(request.backtest.name.as_ref());
         self.store.add_sweep(id, caller.id(), name, request.max_parallel.map(i32::from), &blueprint).await?;
         self.sweep(caller, id).await
@@ -67,7 +68,11 @@ impl Service {
             Steering::RetryFailures => "Retry",
             Steering::Cancel => "Cancel",
         };
-        self.permit(caller, Scope::Backtest, format!("{verb} the sweep {id}")).await?;
+        let scope = match steering {
+            Steering::Resume | Steering::RetryFailures => scope_to_start(&self.blueprint(caller, id).await?),
+            Steering::Pause | Steering::Cancel => Scope::Backtest,
+        };
+        self.permit(caller, scope, format!("{verb} the sweep {id}")).await?;
         match (steering, state) {
             (Steering::Cancel, SweepState::Cancelled) => {}
             (_, SweepState::Cancelled)
@@ -82,11 +87,12 @@ impl Service {
         self.sweep(caller, id).await
     }
 
-    /// Whatever can be refused without the metadata is refused before that is waited for.
-    async fn draw_up(&self, caller: &Caller, request: &NewSweep) -> Result<Blueprint> {
+    /// Also returns the warnings. Whatever can be refused without the metadata is refused before that is waited for.
+    async fn draw_up(&self, caller: &Caller, request: &NewSweep) -> Result<(Blueprint, Vec<String>)> {
+        let mut warnings = Vec::new();
         let mut blueprint =
             Blueprint::new(request, self.prepare(caller, complete_backtest(request)?).await?)?;
-        if !request.unchecked {
+        if !request.unchecked && request.backtest.unchecked != Some(true) {
             let (cbot, tag) = (blueprint.cbot.id.to_string(), request.backtest.tag.as_ref());
             let inspection = self.inspect_cbot(caller, &cbot, tag, Span(INSPECTION_PATIENCE)).await?;
             let waiting = || {
@@ -95,9 +101,10 @@ impl Service {
                     "cTrader has yet to describe the cBot's parameters, so try again. {reason}"
                 ))
             };
-            blueprint.conform(inspection.metadata.as_ref().ok_or_else(waiting)?)?;
+            let typed = request.backtest.parameters.clone().unwrap_or_default();
+            warnings = blueprint.conform(inspection.metadata.as_ref().ok_or_else(waiting)?, &typed)?;
         }
-        Ok(blueprint)
+        Ok((blueprint, warnings))
     }
 
     /// Also how the caller's right to the sweep is checked.
@@ -107,7 +114,7 @@ impl Service {
 
     async fn described(&self, caller: &Caller, sweeps: Vec<StoredSweep>) -> Result<Vec<Sweep>> {
         let is_idle = |sweep: &StoredSweep| sweep.state == SweepState::Running && sweep.tally.running == 0;
-        let outlook = if sweeps.iter().any(is_idle) { Some(self.outlook(caller).await?) } else { None };
+        let outlook = if sweeps.iter().any(is_idle) { Some(self.outlook(caller.id()).await?) } else { None };
         let describe = |sweep: StoredSweep| {
             let is_running = sweep.state == SweepState::Running;
             let members = whole_tally(sweep.tally, sweep.blueprint.plan.members(), sweep.state);
@@ -147,4 +154,8 @@ impl Service {
         };
         Ok(sweeps.into_iter().map(describe).collect())
     }
+}
+
+fn scope_to_start(blueprint: &Blueprint) -> Scope {
+    if blueprint.needs_trade_scope() { Scope::Trade } else { Scope::Backtest }
 }

@@ -1,8 +1,8 @@
 //! What a sweep has found, and putting a member to use.
 
 use cfleet_api::{
-    FoldResult, Instance, Member, MemberRun, Page, PageQuery, ParameterSet, RankingQuery, State, SweepId,
-    WalkForwardResult,
+    FoldResult, Instance, Member, MemberFilter, MemberRun, Page, PageQuery, ParameterSet, RankingQuery,
+    SweepId, WalkForwardResult,
 };
 use cfleet_ctrader::{ParameterName, Parameters};
 use cfleet_service::blocking;
@@ -14,7 +14,7 @@ use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::store::{MemberRow, Ranking, Window};
 
 impl Service {
-    /// The completed members that pass the filter, best first. A walk-forward sweep's tests are left out.
+    /// The members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's tests are left out.
     pub async fn ranking(
         &self,
         caller: &Caller,
@@ -63,11 +63,11 @@ impl Service {
         &self,
         caller: &Caller,
         id: SweepId,
-        state: Option<State>,
+        filter: &MemberFilter,
         page: &PageQuery,
     ) -> Result<Page<Member>> {
         let plan = self.blueprint(caller, id).await?.plan;
-        let Page { items, next } = self.store.members(id, state, window(page)?).await?;
+        let Page { items, next } = self.store.members(id, filter, window(page)?).await?;
         Ok(Page { items: members(&plan, items).collect(), next })
     }
 
@@ -158,7 +158,7 @@ fn ranking_of<'a>(blueprint: &'a Blueprint, query: &'a RankingQuery) -> Ranking<
 }
 
 fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
-    rows.into_iter().filter_map(|MemberRow { id, member, state, summary, failure_reason }| {
+    rows.into_iter().filter_map(|MemberRow { id, member, state, summary, ended_early, failure_reason }| {
         let (point, mut parameters) = (plan.point(member)?, Parameters::default());
         parameters.extend(point.values.into_iter().map(|(name, value)| (name.clone(), value)));
         Some(Member {
@@ -171,6 +171,7 @@ fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
             to: point.dates.to,
             parameters,
             summary,
+            ended_early,
             failure_reason,
         })
     })

@@ -127,13 +127,19 @@ impl Store {
     }
 
     /// Claims free profiles until it holds `quota`, and until its cap those that nobody else has taken.
-    pub async fn claim_profiles(&self, supervisor: Uuid, settings: &Copy, quota: i32) -> Result<Vec<Held>> {
+    pub async fn claim_profiles(
+        &self,
+        supervisor: Uuid,
+        settings: &Copy,
+        quota: i32,
+        except: &[ProfileId],
+    ) -> Result<Vec<Held>> {
         let sql = format!(
             "with own as materialized (
                  select count(*) as held from copy_profiles where holder = $1
              ), free as materialized (
                  select id, coalesce(lease_expires_at, free_since + $6) as due from copy_profiles
-                 where {IS_WANTED} and coalesce(lease_expires_at <= clock_timestamp(), true)
+                 where {IS_WANTED} and coalesce(lease_expires_at <= clock_timestamp(), true) and id <> all($7)
                  order by due, seq limit (select case when $3 > 0 then greatest($3 - held, 0) end from own)
                  for no key update skip locked
              ), chosen as (
@@ -156,6 +162,7 @@ impl Store {
                     &Interval(*lease_ttl),
                     &quota,
                     &Interval(FIRST_REFUSAL),
+                    &except,
                 ],
             )
             .await
@@ -167,6 +174,28 @@ impl Store {
             update copy_profiles set holder = null, holder_name = null, lease_expires_at = null, report = null, free_since = now()
             where holder = $1 and id <> all($2)";
         self.reserved.execute(sql, &[&supervisor, &kept]).await.map(drop)
+    }
+
+    /// Releases the lease of a profile that the supervisor cannot host, and tells its user unless that is no news.
+    pub async fn give_up_profile(&self, supervisor: Uuid, profile: ProfileId, problem: &str) -> Result<()> {
+        let sql = "
+            with held as materialized (
+                select id, hosting_problem from copy_profiles where id = $2 and holder = $1 for no key update
+            ), released as (
+                update copy_profiles p
+                set holder = null, holder_name = null, lease_expires_at = null, report = null, free_since = now(),
+                    hosting_problem = $3
+                from held where p.id = held.id
+                returning p.id, user_id, name, held.hosting_problem is null as is_news
+            )
+            insert into events (kind, exact_kind, message, user_id, profile_id)
+            select 'copy.warning', 'copy.unhosted', format('Profile %s is not copying. %s', name, $3), user_id, id
+            from released r
+            where is_news and not exists (
+                select from events
+                where instance_id is null and node_id is null and profile_id = r.id and exact_kind = 'copy.unhosted'
+                  and at > now() - interval '10 minutes')";
+        self.reserved.execute(sql, &[&supervisor, &profile, &problem]).await.map(drop)
     }
 
     /// From now on the others share out the profiles without it.
@@ -203,7 +232,7 @@ impl Store {
     }
 
     pub async fn publish_report(&self, fence: Fence, report: &Report) -> Result<()> {
-        let sql = "update copy_profiles set report = $4 where id = $1 and holder = $2 and generation = $3";
+        let sql = "update copy_profiles set report = $4, hosting_problem = null where id = $1 and holder = $2 and generation = $3";
         self.db
             .execute(sql, &[&fence.profile, &fence.holder, &fence.generation, &Json(report)])
             .await

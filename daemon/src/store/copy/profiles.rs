@@ -1,13 +1,15 @@
 //! Profiles, as users set them up and see them.
 
-use cfleet_api::{BrokerAccountId, Page, Profile, ProfileId};
-use cfleet_copy::Mode;
+use cfleet_api::{BrokerAccountId, Destination, Page, Profile, ProfileId};
+use cfleet_copy::{Mode, Rules};
 use cfleet_types::{Name, UserId};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio_postgres::Row;
 
 use super::{ACCOUNT, Report};
 use crate::store::database::{FromRow, from_row, json, optional_json};
-use crate::store::{Result, Store, Window};
+use crate::store::{Error, Result, Store, Window};
 
 /// A profile, with what its host has said of it since the last change.
 pub struct Hosted {
@@ -15,11 +17,34 @@ pub struct Hosted {
     pub report: Option<Report>,
     pub is_cluster_held: bool,
     pub is_host_overdue: bool,
+    /// Why the last replica that tried could not host it.
+    pub hosting_problem: Option<String>,
 }
 
 from_row!(Profile { id, name, state, host, lease_expires_at, generation, created_at } with |row| {
-    source: json(row, "source")?, destinations: json(row, "destinations")?, wait_reason: None, positions: None,
+    source: json(row, "source")?, destinations: destinations_in(row)?, wait_reason: None, positions: None,
 });
+
+/// Leaves out the rules that this release cannot read, and names them as the destination's problem.
+fn destinations_in(row: &Row) -> Result<Vec<Destination>> {
+    let read = |mut destination: Value| {
+        let mut unreadable = Vec::new();
+        if let Some(rules) = destination["rules"].as_object_mut() {
+            let is_readable = |name: &str, value: &Value| Rules::deserialize(json!({name: value})).is_ok();
+            unreadable.extend(
+                rules.iter().filter(|(name, value)| !is_readable(name, value)).map(|(name, _)| name.clone()),
+            );
+            rules.retain(|name, _| !unreadable.contains(name));
+        }
+        if !unreadable.is_empty() {
+            destination["problem"] =
+                format!("This release cannot read its rules for {}", unreadable.join(", ")).into();
+        }
+        Destination::deserialize(destination)
+            .map_err(|error| Error::Failed(format!("a destination cannot be read: {error}")))
+    };
+    json::<Vec<Value>>(row, "destinations")?.into_iter().map(read).collect()
+}
 
 impl FromRow for Hosted {
     fn from_row(row: &Row) -> Result<Self> {
@@ -28,6 +53,7 @@ impl FromRow for Hosted {
             report: optional_json(row, "report")?,
             is_cluster_held: row.try_get("is_cluster_held")?,
             is_host_overdue: row.try_get("is_host_overdue")?,
+            hosting_problem: row.try_get("hosting_problem")?,
         })
     }
 }
@@ -40,7 +66,7 @@ impl Store {
         window: Window,
     ) -> Result<Page<Hosted>> {
         let sql = format!(
-            "select id, seq, name, state, generation, created_at, lease_expires_at,
+            "select id, seq, name, state, generation, created_at, lease_expires_at, hosting_problem,
                     case when lease_expires_at > now() then holder_name end as host,
                     case when lease_expires_at > now() and (report->>'revision')::bigint = revision then report end as report,
                     (select held_since is not null from cluster) as is_cluster_held,

@@ -16,6 +16,11 @@ pub enum Error {
     Contended(String),
     #[error("A run with this name is unfinished; stop that one first, or choose another name")]
     RunNameTaken,
+    #[error(
+        "The container of an earlier run with this name is not confirmed dead and may still be trading; wait for \
+         its node to return, or make sure that it is off and force the start (--force)"
+    )]
+    RunNameUnconfirmed,
     #[error("Postgres failed: {0}")]
     Failed(String),
     #[error("a stored secret cannot be read: {0}")]
@@ -55,7 +60,10 @@ impl From<tokio_postgres::Error> for Error {
             {
                 Self::Unavailable(message)
             }
-            _ if reported.constraint() == Some("instances_one_run_of_a_name") => Self::RunNameTaken,
+            _ if reported.constraint() == Some("instances_one_run_of_a_name") => match reported.hint() {
+                Some("unconfirmed") => Self::RunNameUnconfirmed,
+                _ => Self::RunNameTaken,
+            },
             _ => Self::Failed(message),
         }
     }

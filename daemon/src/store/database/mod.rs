@@ -25,7 +25,7 @@ use tokio_postgres::Row;
 
 pub use self::convoy::Convoy;
 pub use self::error::{Error, Result};
-use self::session::{Manager, Sql};
+use self::session::{LARGEST_KEPT_BUFFER, Manager, Sql};
 pub use self::session::{Session, hot};
 pub use self::url::DatabaseUrl;
 pub(super) use self::values::from_row;
@@ -55,18 +55,30 @@ pub struct Database {
     deadline: Duration,
     /// How much of the pool this handle and its clones may use at once.
     allowance: Option<Arc<Semaphore>>,
+    /// Whether this handle's statements send so much that their connections are closed afterwards.
+    sends_much: bool,
 }
 
 impl Database {
     pub fn new(url: DatabaseUrl, size: usize, deadline: Duration, link: watch::Receiver<Link>) -> Self {
         // The connection that was used last has its statements prepared, and its caches warm.
         let pool = managed::Pool::builder(Manager { url, link }).max_size(size).queue_mode(QueueMode::Lifo);
-        Self { pool: pool.build().expect("only timeouts need a runtime"), deadline, allowance: None }
+        Self {
+            pool: pool.build().expect("only timeouts need a runtime"),
+            deadline,
+            allowance: None,
+            sends_much: false,
+        }
     }
 
     /// A handle that uses at most half of the pool. Waiting for that does not count against the deadline.
     pub fn half(&self) -> Self {
         Self { allowance: Some(Semaphore::new(self.status().max_size.div_ceil(2)).into()), ..self.clone() }
+    }
+
+    /// A handle for statements that send this many bytes.
+    pub fn for_bytes(&self, bytes: usize) -> Self {
+        Self { sends_much: bytes > LARGEST_KEPT_BUFFER, ..self.clone() }
     }
 
     pub fn status(&self) -> deadpool::Status {
@@ -178,7 +190,7 @@ impl Database {
                 managed::PoolError::Backend(error) => error,
                 other => Error::Unavailable(other.to_string()),
             })?;
-            let session = Session::on(connection);
+            let session = Session::on(connection, self.sends_much);
             running = Some(session.client().cancel_token());
             let value = work(session.clone()).await?;
             session.end_cleanly();

@@ -12,6 +12,9 @@ use super::{DatabaseUrl, Error, FromRow, Link, Param, Result};
 
 /// A plan that was made for a small table must not wait for autovacuum to be made again.
 const LOANS_PER_PLAN: usize = 512;
+
+/// A connection keeps buffers as large as the largest value that it has carried, so above this it is closed.
+pub(super) const LARGEST_KEPT_BUFFER: usize = 2 * cfleet_types::MIB;
 /// A pooler opens its server connections itself, and only then sets each client's name.
 const IS_DIRECT: &str = "
     select from pg_settings where name = 'application_name' and source = 'client' and setting = left($1, 63)";
@@ -73,11 +76,12 @@ impl managed::Manager for Manager {
 struct Loan {
     connection: Option<Object<Manager>>,
     is_clean: AtomicBool,
+    has_large_buffers: AtomicBool,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        if !self.is_clean.load(Ordering::Relaxed) {
+        if !self.is_clean.load(Ordering::Relaxed) || self.has_large_buffers.load(Ordering::Relaxed) {
             self.connection.take().map(Object::take);
         }
     }
@@ -88,8 +92,12 @@ impl Drop for Loan {
 pub struct Session(Arc<Loan>);
 
 impl Session {
-    pub(super) fn on(connection: Object<Manager>) -> Self {
-        Self(Arc::new(Loan { connection: Some(connection), is_clean: false.into() }))
+    pub(super) fn on(connection: Object<Manager>, sends_much: bool) -> Self {
+        Self(Arc::new(Loan {
+            connection: Some(connection),
+            is_clean: false.into(),
+            has_large_buffers: sends_much.into(),
+        }))
     }
 
     pub(super) fn end_cleanly(self) {
@@ -110,12 +118,15 @@ impl Session {
 
     pub(super) async fn rows(&self, sql: Sql<'_>, params: &[&dyn Param]) -> Result<Vec<Row>> {
         let (client, params) = (self.client(), params.iter().map(|param| param.typed()));
-        if sql.is_hot && self.connection().is_direct {
+        let rows = if sql.is_hot && self.connection().is_direct {
             let (values, types): (Vec<_>, Vec<_>) = params.unzip();
-            Ok(client.query(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?)
+            client.query(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?
         } else {
-            Ok(client.query_typed(sql.text, &Vec::from_iter(params)).await?)
-        }
+            client.query_typed(sql.text, &Vec::from_iter(params)).await?
+        };
+        let is_large = |row: &Row| row.raw_size_bytes() > LARGEST_KEPT_BUFFER;
+        self.0.has_large_buffers.fetch_or(rows.iter().any(is_large), Ordering::Relaxed);
+        Ok(rows)
     }
 
     pub async fn first<T: FromRow>(

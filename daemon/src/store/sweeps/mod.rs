@@ -36,7 +36,7 @@ const TALLY: &str = "
         'waiting', count(*) filter (where i.state = 'queued' or i.state = 'failed' and i.ended_at < s.retry_before),
         'running', count(*) filter (where i.state in ('starting', 'running', 'stopping')),
         'failed', count(*) filter (where i.state = 'failed' and i.ended_at >= coalesce(s.retry_before, '-infinity')),
-        'stopped', count(*) filter (where i.state = 'stopped')) as counted,
+        'stopped', count(*) filter (where i.state = 'stopped'), 'endedEarly', count(i.ended_early)) as counted,
         count(*) filter (where i.ended_at > s.resumed_at) as ended_since_resumed
     from instances i where i.sweep_id = s.id and s.tally is null";
 

@@ -1,6 +1,6 @@
 //! A sweep's members, by their figures. Each figure is a column, which Postgres fills from the summary.
 
-use cfleet_api::{Page, State, SweepId};
+use cfleet_api::{MemberFilter, Page, State, SweepId};
 use cfleet_ctrader::Summary;
 use cfleet_sweep::{Condition, Figure, Filter, Fold, MemberNumber};
 use cfleet_types::InstanceId;
@@ -15,12 +15,13 @@ pub struct MemberRow {
     pub member: MemberNumber,
     pub state: State,
     pub summary: Option<Summary>,
+    pub ended_early: Option<String>,
     pub failure_reason: Option<String>,
 }
 
-from_row!(MemberRow { id, member, state, failure_reason } with |row| { summary: optional_json(row, "summary")? });
+from_row!(MemberRow { id, member, state, failure_reason, ended_early } with |row| { summary: optional_json(row, "summary")? });
 
-const COLUMNS: &str = "id, member, state, summary, failure_reason";
+const COLUMNS: &str = "id, member, state, summary, ended_early, failure_reason";
 
 #[derive(Clone, Copy)]
 pub struct Ranking<'a> {
@@ -39,7 +40,10 @@ impl Ranking<'_> {
             String::from_iter(self.filter.0.iter().map(condition)),
             if self.by.is_less_better() { "asc" } else { "desc" },
         );
-        format!("state = 'completed'{conditions} order by {} {direction} nulls last, member", column(self.by))
+        format!(
+            "state = 'completed' and ended_early is null{conditions} order by {} {direction} nulls last, member",
+            column(self.by)
+        )
     }
 }
 
@@ -84,14 +88,23 @@ impl Store {
     pub async fn members(
         &self,
         sweep: SweepId,
-        state: Option<State>,
+        filter: &MemberFilter,
         window: Window,
     ) -> Result<Page<MemberRow>> {
         let sql = format!(
             "select {COLUMNS}, member::bigint as seq from instances
-             where sweep_id = $1 and member < $2 and ($4 is null or state = $4) order by member desc limit $3"
+             where sweep_id = $1 and member < $2 and ($4 is null or state = $4)
+               and ($5 is null or (ended_early is not null) = $5)
+             order by member desc limit $3"
         );
-        window.page(self.db.all(&sql, &[&sweep, &window.before, &window.fetch_limit(), &state]).await?)
+        window.page(
+            self.db
+                .all(
+                    &sql,
+                    &[&sweep, &window.before, &window.fetch_limit(), &filter.state, &filter.ended_early],
+                )
+                .await?,
+        )
     }
 
     pub async fn numbered_members(&self, sweep: SweepId, numbers: &[MemberNumber]) -> Result<Vec<MemberRow>> {

@@ -1,0 +1,42 @@
+//! Pulls an image ahead of a start, so that a bot that is moved here is down only for a moment.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use cfleet_protocol::{Blame, Prefetched, Refusal};
+use cfleet_service::lock;
+use cfleet_types::Image;
+
+use crate::host::Host;
+
+/// The pulls that are under way, and the failures that no coordinator has heard of yet.
+#[derive(Default)]
+pub struct Prefetches(Arc<Mutex<HashMap<Image, Prefetched>>>);
+
+impl Prefetches {
+    pub async fn request(&self, host: &Arc<Host>, image: Image) -> Prefetched {
+        if let Err(refusal) = host.check_can_start().await {
+            return Prefetched::Failed(refusal);
+        }
+        match host.docker.image(image.as_str()).await {
+            Ok(Some(_)) => return Prefetched::Present,
+            Ok(None) => {}
+            Err(error) => return Prefetched::Failed(Refusal::new(Blame::Node, error.to_string())),
+        }
+        let mut states = lock(&self.0);
+        match states.remove(&image) {
+            Some(failure @ Prefetched::Failed(_)) => return failure,
+            Some(_) => {}
+            None => drop(tokio::spawn(Self(self.0.clone()).pull(host.clone(), image.clone()))),
+        }
+        states.insert(image, Prefetched::Pulling);
+        Prefetched::Pulling
+    }
+
+    async fn pull(self, host: Arc<Host>, image: Image) {
+        match host.docker.pull(&image, drop).await {
+            Ok(()) => lock(&self.0).remove(&image),
+            Err(refusal) => lock(&self.0).insert(image, Prefetched::Failed(refusal)),
+        };
+    }
+}

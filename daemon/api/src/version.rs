@@ -1,0 +1,64 @@
+//! Versions of the API. The clients of release 0.1.0 fail on a keyword that they do not know.
+
+use cfleet_types::Activity;
+
+use crate::{Event, Instance, Node, Notification};
+
+/// A request names its version in this header. Without it, the request is of version 1.
+pub const API_VERSION_HEADER: &str = "cfleet-api-version";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ApiVersion(pub u32);
+
+impl ApiVersion {
+    pub const FIRST: Self = Self(1);
+    pub const LATEST: Self = Self(2);
+}
+
+/// A reply that may hold keywords which version 1 does not have.
+pub trait Versioned: Sized {
+    /// Puts the nearest keyword of version 1 in the place of each newer one.
+    fn in_first_version(self) -> Self;
+
+    fn in_version(self, version: ApiVersion) -> Self {
+        if version == ApiVersion::FIRST { self.in_first_version() } else { self }
+    }
+}
+
+impl<T: Versioned> Versioned for Vec<T> {
+    fn in_first_version(self) -> Self {
+        self.into_iter().map(T::in_first_version).collect()
+    }
+}
+
+impl<T: Versioned> Versioned for crate::Page<T> {
+    fn in_first_version(self) -> Self {
+        Self { items: self.items.in_first_version(), ..self }
+    }
+}
+
+impl Versioned for Event {
+    fn in_first_version(self) -> Self {
+        Self { kind: self.kind.in_first_release(), ..self }
+    }
+}
+
+impl Versioned for Notification {
+    fn in_first_version(self) -> Self {
+        Self { kind: self.kind.in_first_release(), ..self }
+    }
+}
+
+impl Versioned for Instance {
+    fn in_first_version(self) -> Self {
+        let activity = self.activity.and_then(Activity::in_first_release);
+        Self { activity, events: self.events.in_first_version(), ..self }
+    }
+}
+
+impl Versioned for Node {
+    fn in_first_version(mut self) -> Self {
+        self.capabilities.retain(|capability| capability.is_in_first_release());
+        self
+    }
+}

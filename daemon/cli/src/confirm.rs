@@ -1,0 +1,27 @@
+//! Asking before something that cannot be undone.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Result, ensure};
+
+#[derive(clap::Args)]
+pub struct Confirmation {
+    /// Do not ask first. This is needed without a terminal
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Confirmation {
+    /// `consequence` is a sentence that says what the command is about to do.
+    pub fn ask(&self, consequence: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(io::stdin().is_terminal(), "{consequence} Add --yes to go ahead");
+        eprint!("{consequence} Go ahead? [y/N] ");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
+        Ok(())
+    }
+}

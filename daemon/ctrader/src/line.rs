@@ -1,0 +1,44 @@
+//! One line of the console's output.
+
+/// A line is `time | level | text`, and may lack the time, the level or both.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Line<'a> {
+    /// It is empty if the line has none.
+    pub level: &'a str,
+    pub text: &'a str,
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(line: &'a str) -> Self {
+        let is_time = |text: &str| {
+            text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(char::is_alphabetic)
+        };
+        let rest =
+            line.split_once(" | ").filter(|(first, _)| is_time(first)).map_or(line, |(_, rest)| rest).trim();
+        let (level, text) = rest
+            .split_once(" | ")
+            .filter(|(level, _)| ["Info", "Trade", "Warning", "Error"].contains(level))
+            .unwrap_or(("", rest));
+        Self { level, text }
+    }
+
+    /// A cBot's `Print` has the level `Info`, so such a line must raise no alarm.
+    pub fn may_be_printed(self) -> bool {
+        self.level == "Info"
+    }
+
+    /// Whether the console itself wrote a line that starts this way.
+    pub fn console_says(self, start: &str) -> bool {
+        !self.may_be_printed() && self.text.starts_with(start)
+    }
+
+    /// What follows `CBot instance [name, symbol, period]`.
+    pub fn about_instance(self) -> Option<&'a str> {
+        Some(self.text.strip_prefix("CBot instance [")?.split_once("] ")?.1)
+    }
+}
+
+/// Whether the line belongs to the table of parameters that the console prints first.
+pub fn is_table_row(line: &str) -> bool {
+    Line::parse(line).text.starts_with('|')
+}

@@ -1,0 +1,144 @@
+//! JSON request bodies, read so that no caller can use up the replica's memory.
+//!
+//! A large body goes to a temporary file as it arrives, so a slow sender costs only disk. It is then parsed and
+//! handled within the replica's memory budget.
+
+use std::io::{self, Read, Seek};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::body::{BodyDataStream, Bytes, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::response::Response;
+use cfleet_service::http::{Rejection, json_flaw};
+use cfleet_service::{blocking, lock};
+use cfleet_types::{MIB, UserId};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::Reply;
+use super::json_shape::JsonShape;
+use crate::service::{Error, Service};
+
+/// A body up to this size stays in memory. It is also the most that a caller who has not logged in may send.
+const SMALL_BODY_BYTES: usize = 16 * 1024;
+/// How long a large body may wait behind others of the same user.
+const TURN_TIMEOUT: Duration = Duration::from_secs(120);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(900);
+
+/// A JSON request body of at most `LIMIT` bytes, without unknown fields. An empty body reads as `{}`.
+pub struct Input<T, const LIMIT: usize = MIB>(pub T);
+
+/// Keeps a large body's turn and memory until its handler has returned.
+#[derive(Clone, Default)]
+struct Held(Arc<Mutex<Option<Box<dyn Send>>>>);
+
+pub async fn hold_until_handled(mut request: Request, next: Next) -> Response {
+    let held = Held::default();
+    request.extensions_mut().insert(held.clone());
+    next.run(request).await
+}
+
+impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Arc<Service>> for Input<T, LIMIT> {
+    type Rejection = Rejection;
+
+    async fn from_request(request: Request, service: &Arc<Service>) -> Reply<Self> {
+        let (parts, body) = request.into_parts();
+        let user = parts.extensions.get::<UserId>().copied();
+        let limit = if user.is_some() { LIMIT } else { SMALL_BODY_BYTES };
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large(limit));
+        }
+        let (mut chunks, mut head) = (body.into_data_stream(), Vec::new());
+        while head.len() <= SMALL_BODY_BYTES {
+            match chunks.try_next().await.map_err(Rejection::bad_request)? {
+                Some(chunk) => head.extend_from_slice(&chunk),
+                None => return parse(head).map(Self),
+            }
+        }
+
+        let turn = timeout(TURN_TIMEOUT, service.uploads.take(user.ok_or_else(|| too_large(limit))?)).await;
+        let turn = turn.map_err(|_| Error::Throttled)?;
+        let too_slow = |_| Rejection::new(StatusCode::REQUEST_TIMEOUT, "The body took too long to arrive");
+        let (mut file, shape) =
+            timeout(UPLOAD_TIMEOUT, spool(head, chunks, limit)).await.map_err(too_slow)??;
+        let memory = service.memory.reserve(shape.parsed_size()).await;
+        // The reservation goes along, since the parser does not stop when the caller hangs up.
+        let (parsed, held) = blocking(move || {
+            let mut bytes = Vec::with_capacity(shape.bytes);
+            let read = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
+            (read.map_err(no_room).and_then(|_| parse(bytes)), (turn, memory))
+        })
+        .await;
+        if let Some(Held(slot)) = parts.extensions.get() {
+            *lock(slot) = Some(Box::new(held));
+        }
+        parsed.map(Self)
+    }
+}
+
+async fn spool(head: Vec<u8>, rest: BodyDataStream, limit: usize) -> Reply<(std::fs::File, JsonShape)> {
+    let (mut file, mut shape) = (temporary_file()?, JsonShape::default());
+    let mut chunks = stream::iter([Ok(Bytes::from(head))]).chain(rest);
+    while let Some(chunk) = chunks.try_next().await.map_err(Rejection::bad_request)? {
+        shape.extend(&chunk).map_err(Rejection::bad_request)?;
+        if shape.bytes > limit {
+            return Err(too_large(limit));
+        }
+        file.write_all(&chunk).await.map_err(no_room)?;
+    }
+    file.flush().await.map_err(no_room)?;
+    Ok((file.into_std().await, shape))
+}
+
+fn temporary_file() -> Reply<tokio::fs::File> {
+    // A container with a read-only root may have no other place to write.
+    let file = tempfile::tempfile().or_else(|_| tempfile::tempfile_in("/dev/shm"));
+    file.map(tokio::fs::File::from_std).map_err(no_room)
+}
+
+/// For a large reply, which then takes no memory while it is being sent.
+pub async fn temporary_copy(bytes: Vec<u8>) -> Reply<tokio::fs::File> {
+    let mut file = temporary_file()?;
+    file.write_all(&bytes).await.map_err(no_room)?;
+    file.flush().await.and(file.rewind().await).map_err(no_room)?;
+    Ok(file)
+}
+
+fn parse<T: DeserializeOwned>(bytes: Vec<u8>) -> Reply<T> {
+    parse_strictly(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(Rejection::bad_request)
+}
+
+/// Refuses unknown fields, also in the types that pass over them when they are read from a reply or from Postgres.
+pub fn parse_strictly<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    let (mut parser, mut unknown) = (serde_json::Deserializer::from_slice(json), None);
+    let mut note = |path: serde_ignored::Path| {
+        unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
+    };
+    let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut parser, &mut note))
+        .map_err(|error| json_flaw(&error))?;
+    parser.end().map_err(|error| format!("The body is not valid JSON: {error}"))?;
+    unknown.map_or(Ok(value), |path| {
+        Err(format!("{path}: unknown field `{}`", path.rsplit('.').next().unwrap_or_default()))
+    })
+}
+
+fn too_large(limit: usize) -> Rejection {
+    let limit = if limit < MIB { format!("{} KiB", limit / 1024) } else { format!("{} MiB", limit / MIB) };
+    Rejection::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("The body is larger than this route's limit of {limit}"),
+    )
+}
+
+fn no_room(error: io::Error) -> Rejection {
+    tracing::error!("cannot keep a body in a temporary file: {error}");
+    Rejection::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "The coordinator has no room for the body; its log says why",
+    )
+}

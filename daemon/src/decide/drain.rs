@@ -1,0 +1,33 @@
+//! Where the runs of a draining node go. A run is stopped only once another node keeps a slot for it.
+
+use cfleet_api::Node;
+use cfleet_types::{AttemptId, InstanceId, NodeId};
+
+use super::outlook::explain_wait;
+use super::placement::{Demand, Preferences, Vacancies};
+
+/// A run on a draining node.
+pub struct LeavingRun {
+    pub attempt: AttemptId,
+    pub instance: InstanceId,
+    pub demand: Demand,
+    /// The nodes that are set aside for such work.
+    pub avoided: Vec<NodeId>,
+    /// The node that keeps a slot for it.
+    pub move_to: Option<NodeId>,
+    /// Whether it has been told to stop already.
+    pub is_moving: bool,
+}
+
+/// Finds a node for each run, or the reason why there is none. A run keeps its node for as long as that fits.
+pub fn plan(mut runs: Vec<LeavingRun>, nodes: Vec<Node>) -> Vec<(LeavingRun, Result<Node, String>)> {
+    let mut vacancies = Vacancies::on(nodes);
+    runs.sort_by_key(|run| (!run.is_moving, run.move_to.is_none()));
+    let find_node = |run: LeavingRun| {
+        let preferences = Preferences { avoided: &run.avoided, chosen: run.move_to, warm: None };
+        let node = vacancies.reserve(&run.demand, preferences).cloned();
+        let node = node.ok_or_else(|| explain_wait(vacancies.nodes(), &run.demand, &run.avoided));
+        (run, node)
+    };
+    runs.into_iter().map(find_node).collect()
+}

@@ -1,0 +1,278 @@
+//! What follows when an attempt is over: the instance ends, or another attempt is queued.
+
+use std::time::Duration;
+
+use cfleet_api::{ContainerState, EventKind, OnNodeLoss, State};
+use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
+use cfleet_types::{Kind, Span};
+
+use super::{Change, HUNG, Loss};
+use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, between};
+use crate::decide::verdict::{Failure, FailureKind, Verdict};
+
+const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
+const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);
+/// A crash after this long is not "in a row" with the one before.
+const HEALTHY_RUN: Duration = Duration::from_secs(600);
+
+/// The pause before any other automatic restart doubles from the first of these to the second.
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+/// After an attempt that ran this long, that pause is the shortest again.
+const BACK_OFF_RESET: Duration = Duration::from_secs(30);
+
+pub(super) const OPEN_POSITIONS: &str = "any positions that it opened may remain open";
+
+impl Change {
+    pub(super) fn exited(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
+        let is_run = self.instance.kind == Kind::Run;
+        let was_halted = exit.cause == ExitCause::Halted;
+        match verdict {
+            // A backtest that was stopped for any other reason may leave a report of only part of its dates.
+            Verdict::Finished(result)
+                if !is_run && (!was_halted || self.instance.cut_short.as_deref() == Some(HUNG)) =>
+            {
+                self.instance.summary = result.as_ref().map(|result| result.summary.clone());
+                self.instance.ended_early = result.as_ref().and_then(|result| result.ended_early.clone());
+                let message = self
+                    .instance
+                    .ended_early
+                    .as_ref()
+                    .map(|cause| format!("Completed, but ended early: {cause}"));
+                self.end(attempt, State::Completed, message.unwrap_or("Completed".into()));
+            }
+            _ if self.is_stop_asked() && is_run => {
+                self.end(attempt, State::Stopped, format!("Stopped on request; {OPEN_POSITIONS}"));
+            }
+            _ if self.is_stop_asked() => self.end(attempt, State::Stopped, "Stopped on request"),
+            Verdict::Finished(_) if is_run => {
+                let message = format!("The bot stopped itself, and is not started again; {OPEN_POSITIONS}");
+                self.log(EventKind::InstanceEnded, message);
+                self.end(attempt, State::Completed, "Completed");
+            }
+            _ if exit.cause == ExitCause::StoppedOnNode => {
+                let reason = format!("Stopped on {} with `cfleet-agent stop`", attempt.node);
+                self.log(
+                    EventKind::InstanceEnded,
+                    format!("A person on its node has stopped it; {OPEN_POSITIONS}"),
+                );
+                self.end(attempt, State::Stopped, reason);
+            }
+            Verdict::Failed(failure) => self.failed(attempt, failure),
+            Verdict::Finished(_) | Verdict::Stopped => self.stopped_from_outside(attempt, exit),
+        }
+    }
+
+    fn stopped_from_outside(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit) {
+        let InstanceSnapshot { kind, policy, is_moving, .. } = self.instance;
+        let interrupted = format!(
+            "Interrupted: a reboot, a restart of Docker or a Docker command stopped the container on {}",
+            attempt.node
+        );
+        if is_moving {
+            self.moved(attempt);
+        } else if let Some(reason) = self.instance.cut_short.clone() {
+            self.crashed(attempt, &reason);
+        } else if exit.cause == ExitCause::Fenced {
+            let reason = "Fenced: its lease ended while its node was out of touch with the coordinators";
+            self.restart(attempt, State::Stopped, reason, "resuming as a new attempt");
+        } else if kind == Kind::Backtest {
+            self.retry(attempt, &interrupted);
+        } else if policy.on_node_loss == OnNodeLoss::Failover || policy.restart.is_some() {
+            self.restart(attempt, State::Stopped, &interrupted, "starting again");
+        } else {
+            let advice = "a run with --failover or --restart starts again by itself";
+            self.end(attempt, State::Failed, format!("{interrupted}; {advice}"));
+        }
+    }
+
+    fn failed(&mut self, attempt: &mut AttemptSnapshot, Failure { reason, kind }: &Failure) {
+        match kind {
+            FailureKind::Login if self.instance.is_member => {
+                self.requeue(attempt, State::Failed, reason, "it runs again when its sweep is resumed");
+            }
+            FailureKind::Login | FailureKind::Unexplained => self.end(attempt, State::Failed, reason),
+            FailureKind::Transient => self.retry(attempt, reason),
+            FailureKind::Crash => self.crashed(attempt, reason),
+        }
+    }
+
+    fn crashed(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
+        let Some(policy) = self.instance.policy.restart else {
+            return self.end(attempt, State::Failed, reason);
+        };
+        let earlier = self.crashes_in_a_row(attempt);
+        if earlier >= policy.limit {
+            let reason = format!("{reason}; the restart limit of {} is reached", policy.limit);
+            return self.end(attempt, State::Failed, reason);
+        }
+        let first = policy.delay.map_or(DEFAULT_RESTART_DELAY, |delay| delay.0);
+        self.instance.setbacks.crashes = earlier + 1;
+        let next = format!("restart {} of {}", earlier + 1, policy.limit);
+        self.requeue_after(
+            doubled(first, earlier, LONGEST_RESTART_DELAY),
+            attempt,
+            State::Failed,
+            reason,
+            &next,
+        );
+    }
+
+    /// The crashes in a row before this attempt.
+    pub(super) fn crashes_in_a_row(&self, attempt: &AttemptSnapshot) -> u16 {
+        if self.has_run_for(attempt, HEALTHY_RUN) { 0 } else { self.instance.setbacks.crashes }
+    }
+
+    fn has_run_for(&self, attempt: &AttemptSnapshot, time: Duration) -> bool {
+        attempt.started_at.is_some_and(|start| between(start, self.now) >= time)
+    }
+
+    /// Queues a backtest again if it has a retry left.
+    fn retry(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
+        let (used, retries) = (self.instance.setbacks.losses, self.instance.policy.retries);
+        if used >= retries {
+            return self.end(attempt, State::Failed, reason);
+        }
+        self.instance.setbacks.losses += 1;
+        self.restart(attempt, State::Failed, reason, &format!("retry {} of {retries}", used + 1));
+    }
+
+    /// Queues the instance again after something that was no crash.
+    fn restart(&mut self, attempt: &mut AttemptSnapshot, state: State, reason: &str, next: &str) {
+        let earlier =
+            if self.has_run_for(attempt, BACK_OFF_RESET) { 0 } else { self.instance.setbacks.restarts };
+        self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
+        self.instance.setbacks.restarts = earlier.saturating_add(1);
+        self.requeue_after(doubled(FIRST_BACK_OFF, earlier, LONGEST_BACK_OFF), attempt, state, reason, next);
+    }
+
+    fn requeue_after(
+        &mut self,
+        pause: Duration,
+        attempt: &mut AttemptSnapshot,
+        state: State,
+        reason: &str,
+        next: &str,
+    ) {
+        self.requeue(attempt, state, reason, &format!("{next} in {}", Span(pause)));
+        self.instance.not_before = Some(self.now + pause);
+        if self.instance.kind == Kind::Run {
+            self.mark_requeue_as(EventKind::InstanceRestarting);
+        }
+    }
+
+    /// The blame is the instance's only once that is certain. A node at fault has been set aside.
+    pub(super) fn refused(
+        &mut self,
+        attempt: &mut AttemptSnapshot,
+        container: ContainerState,
+        refusal: &Refusal,
+    ) {
+        attempt.container = container;
+        if attempt.state.has_ended() {
+            self.log(
+                EventKind::InstanceNote,
+                format!("{} confirmed that the container never ran", attempt.node),
+            );
+        } else if self.is_stop_asked() {
+            self.end(attempt, State::Stopped, "Stopped on request before it started");
+        } else if self.instance.is_moving {
+            self.moved(attempt);
+        } else if refusal.blame == Blame::Instance {
+            self.end(attempt, State::Failed, &refusal.reason);
+        } else {
+            self.requeue(attempt, State::Failed, &refusal.reason, "it never started, so it is queued again");
+            if refusal.blame == Blame::Nobody {
+                let earlier = self.instance.setbacks.refusals;
+                self.instance.setbacks.refusals = earlier.saturating_add(1);
+                let pause =
+                    earlier.checked_sub(1).map(|times| doubled(FIRST_BACK_OFF, times, LONGEST_BACK_OFF));
+                self.instance.not_before = pause.map(|pause| self.now + pause);
+            }
+        }
+    }
+
+    pub(super) fn lost(&mut self, attempt: &mut AttemptSnapshot, loss: Loss) {
+        self.loss = Some(loss);
+        let reason = match loss {
+            Loss::NodeUnreachable { .. } => "Node unreachable - instance reclaimed",
+            Loss::NodeDeleted => "Node deleted - instance reclaimed",
+            Loss::NodeRevoked => "Node revoked - instance reclaimed",
+            Loss::ContainerMissing => {
+                "The node does not report the container, and cannot confirm that it is dead"
+            }
+            Loss::ContainerUnconfirmed => {
+                "The node cannot say whether the container runs - instance reclaimed"
+            }
+        };
+        let fails_over = attempt.is_fenced && self.instance.policy.on_node_loss == OnNodeLoss::Failover;
+        match (self.is_stop_asked(), fails_over) {
+            (true, true) => self.end(attempt, State::Stopped, "Stopped by the end of its lease"),
+            (false, true) => {
+                self.restart(attempt, State::Failed, reason, "its lease has ended, so it fails over")
+            }
+            (false, false) if self.instance.kind == Kind::Backtest => self.retry(attempt, reason),
+            (_, false) => self.end(attempt, State::Failed, reason),
+        }
+        self.mark_requeue_as(EventKind::InstanceReclaimed);
+    }
+
+    fn moved(&mut self, attempt: &mut AttemptSnapshot) {
+        let reason = format!("Stopped to drain {}", attempt.node);
+        self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
+        self.requeue(attempt, State::Stopped, &reason, "starting elsewhere");
+        self.mark_requeue_as(EventKind::InstanceRestarting);
+    }
+
+    /// Gives the event that queued the instance again a kind that its user is notified of.
+    fn mark_requeue_as(&mut self, kind: EventKind) {
+        if let Some(entry) = self.entries.last_mut().filter(|_| self.instance.state == State::Queued) {
+            entry.kind = kind;
+        }
+    }
+
+    /// Records what became of a container after its attempt was given up.
+    pub(super) fn exited_late(&mut self, attempt: &AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
+        let (node, now) = (&attempt.node, self.now);
+        let given_up = attempt.ended_at.unwrap_or(now);
+        let ran_on = |until| Span::rounded(between(given_up, until));
+        let message = match (exit.cause, exit.finished_at) {
+            (ExitCause::Fenced, _) => {
+                format!("The container on {node} had fenced itself before it was reclaimed")
+            }
+            (ExitCause::Halted, _) => {
+                format!(
+                    "Stopped the container on {node}; it had run on for {} after it was reclaimed",
+                    ran_on(now)
+                )
+            }
+            (_, Some(end)) if end <= given_up => {
+                format!("The container on {node} had exited before it was reclaimed")
+            }
+            (_, Some(end)) => format!(
+                "The container on {node} had run on for {} after it was reclaimed, then exited",
+                ran_on(end.min(now))
+            ),
+            (_, None) => {
+                format!("The container on {node} is dead; it had run on for at most {}", ran_on(now))
+            }
+        };
+        self.log(EventKind::InstanceNote, message);
+
+        let may_have_quit = matches!(
+            verdict,
+            Verdict::Finished(_) | Verdict::Failed(Failure { kind: FailureKind::Unexplained, .. })
+        );
+        if may_have_quit && self.instance.kind == Kind::Run && !self.instance.state.has_ended() {
+            let message = format!(
+                "The bot had quit by itself on {node} while that was out of touch, and has been started again \
+                 since; stop it if it should not be trading"
+            );
+            self.log(EventKind::InstanceAlert, message);
+        }
+    }
+}
+
+fn doubled(first: Duration, times: u16, longest: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times.into())).min(longest.max(first))
+}

@@ -1,0 +1,85 @@
+//! Whose fault it is when a node does not start an attempt.
+//!
+//! An agent cannot tell an image that does not exist from one that its own login may not see. So work is blamed
+//! only once every node that could run it has found the same kind of fault with it.
+
+use std::collections::HashSet;
+
+use cfleet_api::Node;
+use cfleet_protocol::{Blame, Refusal};
+use cfleet_types::NodeId;
+
+use super::placement::{Demand, could_take};
+
+/// In a large cluster, this many nodes that agree are proof enough.
+const ENOUGH_NODES: usize = 10;
+
+/// What a registry says of an image that does not exist, or that the node may not see.
+const IMAGE_FAULTS: [&str; 8] = [
+    "not found",
+    "unknown",
+    "denied",
+    "unauthorized",
+    "forbidden",
+    "does not exist",
+    "no matching manifest",
+    "invalid reference",
+];
+
+/// Corrects the blame where Docker's status code misleads an agent.
+pub fn blame_for(refusal: &Refusal) -> Blame {
+    let reason = refusal.reason.to_lowercase();
+    let is_registry_trouble = reason.starts_with("cannot pull")
+        && (reason.contains("x509") || !IMAGE_FAULTS.iter().any(|fault| reason.contains(fault)));
+    let lacks_network = reason.contains(" network ") && reason.contains(" not found");
+    match refusal.blame {
+        Blame::Instance if is_registry_trouble || lacks_network => Blame::Node,
+        other => other,
+    }
+}
+
+/// What is known of the starts of an instance and of others like it.
+pub struct StartHistory {
+    pub demand: Demand,
+    /// Whether it has run before, or such work has started on another node.
+    pub can_start: bool,
+    /// The nodes that have lately found fault with such work.
+    pub refused_by: HashSet<NodeId>,
+}
+
+impl StartHistory {
+    pub fn is_work_at_fault(&self, nodes: &[Node]) -> bool {
+        let mut untried = nodes.iter().filter(|node| !self.refused_by.contains(&node.id));
+        !self.can_start
+            && (self.refused_by.len() >= ENOUGH_NODES || !untried.any(|node| could_take(node, &self.demand)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::placement::tests::{backtest, node};
+
+    #[test]
+    fn a_registry_that_is_down_or_a_missing_network_is_not_the_works_fault() {
+        let blame = |reason| blame_for(&Refusal::new(Blame::Instance, reason));
+        assert_eq!(blame("Cannot pull a/b: dial tcp 10.0.0.1:443: connect: connection refused"), Blame::Node);
+        assert_eq!(blame("Cannot pull a/b: toomanyrequests: slow down"), Blame::Node);
+        assert_eq!(blame("Cannot pull a/b: x509: certificate signed by unknown authority"), Blame::Node);
+        assert_eq!(blame("Cannot start the container: network bots not found"), Blame::Node);
+        assert_eq!(blame("Cannot pull a/b: manifest unknown"), Blame::Instance);
+    }
+
+    #[test]
+    fn work_is_at_fault_only_when_no_node_that_fits_is_left() {
+        let nodes = [node("a", "Mixed", 0, 1), node("full", "Mixed", 1, 1), node("runs", "Run", 0, 1)];
+        let is_at_fault = |refusals, can_start| {
+            let refused_by = nodes.iter().take(refusals).map(|node| node.id).collect();
+            StartHistory { demand: backtest("a/b"), can_start, refused_by }.is_work_at_fault(&nodes)
+        };
+        assert_eq!(
+            [is_at_fault(1, false), is_at_fault(2, false), is_at_fault(2, true)],
+            [false, true, false]
+        );
+    }
+}

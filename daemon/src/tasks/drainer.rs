@@ -1,0 +1,63 @@
+//! Moves runs off draining nodes. A run is stopped only once another node has a slot and its image.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_api::Node;
+use cfleet_protocol::{Blame, Prefetched, Refusal};
+use cfleet_service::replies::one_line;
+use cfleet_types::Capability;
+use futures_util::future::join_all;
+
+use crate::decide::drain::LeavingRun;
+use crate::decide::lifecycle::Happening;
+use crate::service::Service;
+use crate::store::Result;
+
+/// How often a drain that is under way is looked at.
+const DRAIN_POLL: Duration = Duration::from_secs(1);
+
+pub async fn drain(service: Arc<Service>) -> Result<Duration> {
+    let Some(moves) = service.store.plan_moves().await? else {
+        return Ok(service.settings.timers.check_interval());
+    };
+    let mut by_pull: HashMap<_, (Node, Vec<LeavingRun>)> = HashMap::new();
+    for (run, node) in moves {
+        by_pull.entry((node.id, run.demand.image.clone())).or_insert((node, Vec::new())).1.push(run);
+    }
+    let moved =
+        join_all(by_pull.into_values().map(|(node, runs)| move_once_ready(&service, node, runs))).await;
+    moved.into_iter().collect::<Result<()>>().map(|()| DRAIN_POLL)
+}
+
+/// The runs all have one image.
+async fn move_once_ready(service: &Service, node: Node, runs: Vec<LeavingRun>) -> Result<()> {
+    let store = &service.store;
+    let (Some(endpoint), Some(first)) = (store.endpoint(node.id).await?, runs.first()) else { return Ok(()) };
+    let prefetched = match node.capabilities.contains(&Capability::Prefetch) {
+        true => service.agents.at(endpoint).prefetch(&first.demand.image).await,
+        // Such an agent pulls only when it starts a container.
+        false => Ok(Prefetched::Present),
+    };
+    let prefetched = prefetched.unwrap_or_else(|error| {
+        Prefetched::Failed(Refusal::new(Blame::Node, format!("It did not fetch an image: {error}")))
+    });
+    for run in &runs {
+        match &prefetched {
+            Prefetched::Pulling => {}
+            // The run has started elsewhere with this image, so the fault is not the run's.
+            Prefetched::Failed(refusal) => {
+                let refusal =
+                    Refusal { blame: Blame::Node, reason: one_line(&refusal.reason), ..refusal.clone() };
+                store.set_aside(node.id, run.attempt, &refusal).await?;
+            }
+            Prefetched::Present if store.is_moving_to(run.attempt, node.id).await? => {
+                store.record(run.instance, Some(run.attempt), &Happening::DrainAsked).await?;
+                service.tracker.check(run.attempt);
+            }
+            Prefetched::Present => {}
+        }
+    }
+    Ok(())
+}

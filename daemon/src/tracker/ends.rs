@@ -1,0 +1,77 @@
+//! Records that an attempt is over, whether a call or a heartbeat has told of that.
+
+use cfleet_api::State;
+use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
+use cfleet_service::replies::one_line;
+use cfleet_types::{AgentId, AttemptId, Kind};
+
+use super::Tracker;
+use crate::decide::lifecycle::Happening;
+use crate::decide::refusal::blame_for;
+use crate::decide::verdict::{Evidence, Failure, FailureKind, Verdict, judge};
+use crate::store::{Result, Tracked};
+
+impl Tracker {
+    /// For a node that cannot be called. What the container left is collected once the node can be called again.
+    pub async fn hear_end(&self, agent: AgentId, id: AttemptId, end: Progress) -> Result<()> {
+        let Some((attempt, _)) = self.store.attempt(id).await? else { return Ok(()) };
+        if attempt.agent_id != Some(agent) || !attempt.container.may_be_alive() {
+            return Ok(());
+        }
+        match end {
+            // A backtest that is still wanted is judged by its report, and so waits for the node.
+            Progress::Exited(exit)
+                if attempt.kind == Kind::Run
+                    || !matches!(attempt.state, State::Starting | State::Running) =>
+            {
+                self.store.mark_uncollected(id).await?;
+                let verdict = judge(&exit, Evidence::unread(attempt.kind, attempt.is_cbot));
+                self.record_exit(&attempt, exit, verdict).await
+            }
+            Progress::Refused(refusal) => self.record_refusal(&attempt, refusal, Happening::Refused).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn record_exit(&self, attempt: &Tracked, exit: Exit, verdict: Verdict) -> Result<()> {
+        // The sweep pauses before the slot is free, so that no further member tries the same login.
+        if let (Verdict::Failed(Failure { reason, kind: FailureKind::Login }), true) =
+            (&verdict, attempt.is_member)
+        {
+            self.store.pause_sweep_of(attempt.id, reason).await?;
+        }
+        // The attempt may be given up at any moment until its exit is recorded, and is looked at only until then.
+        let stop_later_attempt = async || {
+            let stop = Happening::StoppedOnLostNode(attempt.number);
+            self.store.record(attempt.instance_id, None, &stop).await.map(drop)
+        };
+        let is_stopped_on_node = exit.cause == ExitCause::StoppedOnNode;
+        if is_stopped_on_node && attempt.state.has_ended() {
+            stop_later_attempt().await?;
+        }
+        self.store.record(attempt.instance_id, Some(attempt.id), &Happening::Exited(exit, verdict)).await?;
+        if is_stopped_on_node { stop_later_attempt().await } else { Ok(()) }
+    }
+
+    /// Sets the node aside, and blames the work only if no node is left that might start it.
+    pub(super) async fn record_refusal(
+        &self,
+        attempt: &Tracked,
+        refusal: Refusal,
+        happening: fn(Refusal) -> Happening,
+    ) -> Result<()> {
+        let store = &self.store;
+        let mut refusal =
+            Refusal { blame: blame_for(&refusal), reason: one_line(&refusal.reason), ..refusal };
+        if refusal.blame != Blame::Nobody {
+            store.set_aside(attempt.node_id, attempt.id, &refusal).await?;
+        }
+        if refusal.blame == Blame::Instance {
+            match store.start_history(attempt.instance_id).await?.is_work_at_fault(&store.nodes().await?) {
+                true => store.clear_nodes_for(attempt.instance_id).await?,
+                false => refusal.blame = Blame::Node,
+            }
+        }
+        store.record(attempt.instance_id, Some(attempt.id), &happening(refusal)).await.map(drop)
+    }
+}

@@ -1,0 +1,125 @@
+//! Copies a run's home folder from its node to Postgres, and gives it to the next attempt.
+
+use cfleet_api::{AttemptNumber, EventKind};
+use cfleet_protocol::{Home, HomeQuery};
+use cfleet_types::{Blob, Capability, Kind, MIB, Span};
+
+use super::step::Step;
+use super::{Error, Result, Tracker};
+use crate::agents::{self, HomeReply, next_chunk};
+use crate::store::{self, HomeCopy, Order, StoredHome, Tracked};
+
+pub const FIRST_RELEASE_IS_RUNNING: &str = "Home folders are not kept while a coordinator of release 0.1.0 is running, since that knows nothing of them";
+
+impl Tracker {
+    /// The home folder that an attempt starts with, if it gets one. The timeline says where that came from.
+    pub(super) async fn home_for(&self, attempt: &Tracked, order: &Order) -> store::Result<Option<Home>> {
+        let store = &self.store;
+        if !attempt.may_have_home() {
+            return Ok(None);
+        }
+        if order.has_replica_of_first_release && !order.has_stored_home {
+            let warning =
+                format!("{FIRST_RELEASE_IS_RUNNING}; what this attempt stores is lost when it ends");
+            return store.log_once(attempt.id, EventKind::InstanceWarning, &warning).await.map(|()| None);
+        }
+        if attempt.number == AttemptNumber(1) {
+            return Ok(Some(Home { archive: None }));
+        }
+        let stored = store.home(attempt.instance_id).await?;
+        if let Some(note) =
+            describe_restore(stored.as_ref(), store.last_started_attempt(attempt.instance_id).await?)
+        {
+            store.note(attempt.id, &note).await?;
+        }
+        let archive = stored.and_then(|home| home.archive).map(Blob::new).transpose();
+        Ok(Some(Home { archive: archive.map_err(|flaw| store::Error::Failed(flaw.0))? }))
+    }
+}
+
+/// `last_run` is the latest attempt that could have stored something.
+fn describe_restore(stored: Option<&StoredHome>, last_run: Option<AttemptNumber>) -> Option<String> {
+    let last_run = last_run?;
+    Some(match stored {
+        Some(home) if home.is_final && home.attempt >= last_run => {
+            home.archive.as_ref()?;
+            format!("Restored its home folder as attempt {last_run} left it, {} ago", Span::rounded(home.age))
+        }
+        Some(home) => format!(
+            "Restored its home folder from a copy that is {} old; what the bot stored after that is lost",
+            Span::rounded(home.age)
+        ),
+        None => format!(
+            "Its home folder starts empty, since no copy had been saved by the end of attempt {last_run}"
+        ),
+    })
+}
+
+impl Tracked {
+    fn may_have_home(&self) -> bool {
+        self.kind == Kind::Run && self.agent_id.is_some() && self.capabilities.contains(&Capability::Home)
+    }
+}
+
+impl Step<'_> {
+    pub(super) async fn store_final_home(&self) -> Result<()> {
+        let failure = match self.store_home(true).await {
+            Err(Error::Agent(failure)) => failure,
+            other => return other,
+        };
+        self.or_lost::<()>(Err(failure), "home folder").await?;
+        self.alert("Its home folder could not be saved at its end, so an older copy is all that is kept")
+            .await
+    }
+
+    pub(super) async fn store_home(&self, is_final: bool) -> Result<()> {
+        let (Tracked { id, instance_id, now, .. }, store) = (&self.attempt, &self.tracker.store);
+        if !self.attempt.may_have_home() {
+            return Ok(());
+        }
+        let limit = self.tracker.settings.storage.max_home_bytes;
+        for known_digest in [store.home_outline(*instance_id).await?.1, None] {
+            let reply =
+                self.agent.home(&self.attempt.container_name(), &HomeQuery { limit, known_digest }).await?;
+            let Some(HomeReply { digest, left_out, archive }) = reply else { break };
+            if left_out > 0 {
+                let limit = limit / MIB;
+                self.alert(&format!(
+                    "Its home folder holds more than {limit} MiB (`storage.max_home_mib`), so its largest files are \
+                     not saved, and are lost when it restarts"
+                ))
+                .await?;
+            }
+            let length = archive
+                .as_ref()
+                .map_or(0, |body| body.content_length().map_or(limit, |length| length as usize));
+            let _memory = self.tracker.memory.reserve(length).await;
+            let archive = match archive {
+                Some(body) => Some(read_archive(body).await?),
+                None => None,
+            };
+            if store
+                .save_home(*instance_id, HomeCopy { attempt: *id, as_of: *now, is_final, digest, archive })
+                .await?
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn alert(&self, message: &str) -> Result<()> {
+        Ok(self.tracker.store.log_once(self.attempt.id, EventKind::InstanceAlert, message).await?)
+    }
+}
+
+async fn read_archive(mut body: reqwest::Response) -> agents::Result<Vec<u8>> {
+    let mut archive = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body).await? {
+        archive.extend_from_slice(&chunk);
+        if archive.len() > Blob::MAX_LEN {
+            return Err(agents::Error::Unanswered("the home folder's archive is too large".into()));
+        }
+    }
+    Ok(archive)
+}

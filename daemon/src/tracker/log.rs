@@ -1,0 +1,137 @@
+//! Stores a container's log: in pieces while it runs, and whole once it has exited.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::time::Duration;
+
+use cfleet_service::blocking;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tokio::time::timeout;
+
+use super::Result;
+use super::step::Step;
+use crate::agents::{self, LogStream, next_chunk};
+use crate::store::{Output, OutputName};
+
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
+/// Under protocol 1 alone the log of a running container never ends, so it is read for this long.
+const LIVE_READING_TIME: Duration = Duration::from_secs(2);
+/// The longest that one reading of a log which should end may take.
+const READING_TIMEOUT: Duration = Duration::from_secs(20);
+
+impl Step<'_> {
+    /// Returns what was read, which is stored even if the reading then failed.
+    pub(super) async fn store_whole_log(&self) -> Result<Vec<u8>> {
+        let mut tail = self.empty_tail(0);
+        let outcome = match self.read_log(&mut tail, READING_TIMEOUT).await {
+            Ok(false) => Err(agents::Error::Unanswered("the log does not end".into())),
+            other => other,
+        };
+        let text = match tail.bytes.is_empty() && outcome.is_err() {
+            true => Vec::new(),
+            false => self.store_log(tail).await?,
+        };
+        self.or_lost(outcome, "whole log").await.map(|_| text)
+    }
+
+    pub(super) async fn store_log_so_far(&self) -> Result<()> {
+        let mut tail = self.empty_tail(0);
+        let outcome = self.read_log(&mut tail, LIVE_READING_TIME).await;
+        self.store_log(tail).await?;
+        Ok(outcome.map(drop)?)
+    }
+
+    /// Stores what a running container has added to its log. `end` is where the node says that this ends.
+    pub(super) async fn store_new_log_piece(&self, end: Option<u64>) -> Result<()> {
+        let (store, limit) = (&self.tracker.store, self.tracker.settings.storage.max_log_bytes);
+        let saved = store.saved_log_end(self.attempt.id).await?;
+        if end.is_some_and(|end| end <= saved) {
+            return Ok(());
+        }
+        let start = end.map_or(saved, |end| saved.max(end.saturating_sub(limit as u64)));
+        let _memory = self.tracker.memory.reserve(end.map_or(0, |end| (end - start) as usize)).await;
+        let mut tail = self.empty_tail(start);
+        let time = if self.attempt.agent_id.is_some() { READING_TIMEOUT } else { LIVE_READING_TIME };
+        let outcome = self.read_log(&mut tail, time).await;
+        if !tail.bytes.is_empty() {
+            store.save_log_piece(self.attempt.id, &blocking(move || tail.compress().1).await, limit).await?;
+        }
+        Ok(outcome.map(drop)?)
+    }
+
+    fn empty_tail(&self, start: u64) -> Tail {
+        Tail { bytes: VecDeque::new(), end: start, limit: self.tracker.settings.storage.max_log_bytes }
+    }
+
+    /// Reads on from the end of `tail` for at most `time`, and returns whether the log ended by then.
+    async fn read_log(&self, tail: &mut Tail, time: Duration) -> agents::Result<bool> {
+        let opened =
+            timeout(OPENING_TIMEOUT, self.agent.log(&self.attempt.container_name(), tail.end, false)).await;
+        let LogStream { mut offset, mut body } =
+            opened.map_err(|_| agents::Error::Unanswered("the log did not open".into()))??;
+        let read_all = async {
+            while let Some(chunk) = next_chunk(&mut body).await? {
+                tail.push(offset, &chunk);
+                offset += chunk.len() as u64;
+            }
+            Ok(true)
+        };
+        timeout(time, read_all).await.unwrap_or(Ok(false))
+    }
+
+    async fn store_log(&self, tail: Tail) -> Result<Vec<u8>> {
+        let (text, output) = blocking(move || tail.compress()).await;
+        self.tracker.store.save_output(self.attempt.id, OutputName::Log, &output).await?;
+        Ok(text)
+    }
+}
+
+/// The last `limit` bytes that have been read of a log.
+struct Tail {
+    bytes: VecDeque<u8>,
+    end: u64,
+    limit: usize,
+}
+
+impl Tail {
+    /// A node may send what has been read already, or may no longer have what comes next.
+    fn push(&mut self, offset: u64, chunk: &[u8]) {
+        if offset > self.end {
+            self.bytes.clear();
+            self.end = offset;
+        }
+        let new = chunk.get((self.end - offset) as usize..).unwrap_or_default();
+        self.end += new.len() as u64;
+        self.bytes.extend(new);
+        self.bytes.drain(..self.bytes.len().saturating_sub(self.limit));
+    }
+
+    fn compress(self) -> (Vec<u8>, Output) {
+        let (text, mut gzip) = (Vec::from(self.bytes), Gzip::new());
+        gzip.push(&text);
+        let span = self.end - text.len() as u64..self.end;
+        (text, Output { span, gzipped: gzip.finish() })
+    }
+}
+
+/// Compression into memory, which cannot fail.
+pub(super) struct Gzip(GzEncoder<Vec<u8>>);
+
+impl Gzip {
+    pub fn new() -> Self {
+        Self(GzEncoder::new(Vec::new(), Compression::fast()))
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.write_all(bytes).expect("a Vec takes any write");
+    }
+
+    pub fn compressed_len(&self) -> usize {
+        self.0.get_ref().len()
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        self.0.finish().expect("a Vec takes any write")
+    }
+}

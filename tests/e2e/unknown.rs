@@ -1,0 +1,118 @@
+//! Nodes that send heartbeats, and yet cannot see their containers or cannot be called.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::http::StatusCode;
+use cfleet_tests::{Api, Engine, FAST_TIMERS, Link, Rig, items, until};
+use serde_json::json;
+
+use crate::Small;
+use crate::docker::{agent_behind, refusal};
+
+/// Returns the routes of a cBot that stays on its node and of one that fails over, both trading.
+async fn two_bots(api: &Api) -> [String; 2] {
+    api.add_cbot().await;
+    let routes = [
+        api.act("run", "normal", json!({"name": "stays"})).await,
+        api.act("run", "normal", json!({"name": "moves", "onNodeLoss": "failover"})).await,
+    ];
+    for route in &routes {
+        api.until_trading(route).await;
+    }
+    routes
+}
+
+async fn assert_one_is_unknown_and_one_moves(api: &Api, [stays, moves]: &[String; 2]) {
+    let released = api.once(stays, "is unhealthy", |run| run["isUnhealthy"] == true).await;
+    assert_ne!(released["activity"], "trading");
+    assert_eq!(api.in_version_2().get(stays).await.ok()["activity"], "unknown");
+    api.until_notified(&["The run stays", "may not be trading"]).await;
+    api.until_notified(&["Node n1 takes no work"]).await;
+    assert_eq!(api.until_attempt_runs(moves, 2).await["node"], "n2");
+}
+
+#[tokio::test]
+async fn when_docker_has_died_its_bots_are_unknown_and_a_failover_run_moves() {
+    let rig = Rig::new().await;
+    let mut engine = Engine::start(&rig.path("docker")).await;
+    engine.load_stand_in().await;
+    let (_replica, api) = rig.replica(FAST_TIMERS).await;
+    let _agent = rig.agent("n1", &api, &[("DOCKER_HOST", &engine.docker_host())]).await;
+    let (routes, _spare) = (two_bots(&api).await, rig.agent("n2", &api, &[]).await);
+
+    engine.stop().await;
+    assert_one_is_unknown_and_one_moves(&api, &routes).await;
+    engine.restart().await;
+    engine.admit_agents();
+    api.until_state(&routes[0], "failed").await;
+    api.until_notified(&["Node n1 takes work again"]).await;
+}
+
+#[tokio::test]
+async fn when_the_data_folder_is_gone_its_bots_are_unknown_and_a_failover_run_moves_once_dead() {
+    let Small { api, rig, .. } = &Small::start(FAST_TIMERS, &[]).await;
+    let (routes, _spare) = (two_bots(api).await, rig.agent("n2", api, &[]).await);
+    std::fs::rename(rig.path("n1"), rig.path("deleted")).unwrap();
+    std::fs::remove_dir_all(rig.path("deleted")).unwrap();
+    assert_one_is_unknown_and_one_moves(api, &routes).await;
+    assert_eq!(rig.running_on("n1").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_short_outage_of_dockers_socket_disturbs_nothing() {
+    let rig = Rig::new().await;
+    let timers = [("discovery.heartbeat_interval", "300ms"), ("discovery.heartbeat_ttl", "30s")];
+    let (_replica, api) = rig.replica(&timers).await;
+    let is_down = Arc::new(AtomicBool::new(false));
+    let switch = is_down.clone();
+    let script =
+        move |_| std::future::ready(switch.load(Relaxed).then(|| refusal(StatusCode::BAD_GATEWAY, "away")));
+    let _node = agent_behind(&rig, &api, "n1", script).await;
+    let ([_, route], node) = (two_bots(&api).await, api.node("n1").await);
+    let before = api.get(&route).await.ok();
+
+    is_down.store(true, Relaxed);
+    api.once(&node, "notices", |node| node["problem"].is_string()).await;
+    is_down.store(false, Relaxed);
+    api.once(&node, "recovers", |node| node["problem"].is_null()).await;
+    api.heartbeats("n1", 5).await;
+    assert_eq!(api.get(&route).await.ok(), before);
+    assert_eq!(api.notifications().await, ["Node n1 registered"]);
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_be_called_keeps_its_bots_and_is_told_to_stop_one_by_heartbeat() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(FAST_TIMERS).await;
+    let (address, user) = (rig.address(), api.add_user("user", "user").await);
+    let calls = rig.proxy(address).await;
+    let _agent = rig.agent_at("n1", address, &api.url, &[("advertise_url", &calls.url())]);
+    let (stopped, _) = user.run_bot(json!({})).await;
+    let (kept, _) = user.run_bot(json!({"name": "kept", "onNodeLoss": "failover"})).await;
+
+    calls.set(Link::Silent);
+    api.until_notified(&["Node n1 takes no work", "Calling"]).await;
+    user.until_notified(&["kept", "cannot call its node"]).await;
+    user.post(&format!("{stopped}/stop"), json!({})).await.ok();
+    user.until_state(&stopped, "stopped").await;
+    assert_eq!(rig.running_on("n1").await.len(), 1);
+
+    calls.set(Link::Open);
+    until("it is cleaned up", async || {
+        user.get(&stopped).await.ok()["attempts"][0]["container"] == "removed"
+    })
+    .await;
+    assert_eq!(user.log(&stopped).await, "trading\n");
+    let kept = user.until_state(&kept, "running").await;
+    assert_eq!(items(&kept["attempts"]).len(), 1);
+}
+
+#[tokio::test]
+async fn a_run_that_waits_too_long_for_a_node_is_told_of_with_the_reason() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(&[FAST_TIMERS, &[("health.unhealthy_after", "1s")]].concat()).await;
+    api.submit("run", "sleep 999", json!({"name": "bot"})).await;
+    api.until_notified(&["bot", "waiting to start", "no nodes yet"]).await;
+}

@@ -1,0 +1,74 @@
+//! The `run` command, after the login.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::act::Act;
+use crate::command::Command;
+use crate::output::{log, log_connection, log_instance};
+use crate::{Exit, market};
+
+const LOST: &str = "The connection has been lost. Reconnecting...";
+const RESTORED: &str = "The connection has been restored.";
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    println!("Starting cBot...");
+    // An unknown symbol leaves the console up, with no error.
+    if act == Act::NeverStart || !market::is_known(&command.symbol) {
+        terminate.recv().await;
+        return Err(Exit(143, String::new()));
+    }
+    let starts = count_start()?;
+    log_instance(command, "Info", "started.");
+    log("Info", &format!("This is start number {starts}."));
+    match act {
+        Act::LoseConnection | Act::LoginLoop | Act::Blip => log_connection(LOST),
+        Act::Quit => return Ok(()),
+        Act::Crash => {
+            log_instance(command, "Error", "crashed with error \"acted out\"");
+            return Ok(());
+        }
+        Act::StopItself => {
+            println!("cBot stopped itself");
+            if command.exit_on_stop {
+                return Ok(());
+            }
+        }
+        _ => {}
+    }
+    while tokio::time::timeout(Duration::from_secs(1), terminate.recv()).await.is_err() {
+        match act {
+            Act::LoginLoop => {
+                println!("Login failed. Retrying in 1 seconds...");
+                log_connection(LOST);
+                log_connection(RESTORED);
+            }
+            Act::Blip if Path::new("/mnt/work/back").exists() => log_connection(RESTORED),
+            Act::CrashInHandler => {
+                log("Error", "Crashed in OnTick event with NullReferenceException: acted out")
+            }
+            Act::LoseConnection | Act::StopItself => {}
+            _ => log("Info", "The stand-in saw a made-up tick."),
+        }
+    }
+    if act == Act::DieOnSigterm {
+        return Err(Exit(143, String::new()));
+    }
+    log_instance(command, "Info", "stopped by user.");
+    Ok(())
+}
+
+/// Keeps a count where the desktop keeps a cBot's `LocalStorage`. That the image does the same is unconfirmed.
+fn count_start() -> std::io::Result<u32> {
+    let home = PathBuf::from(std::env::var_os("HOME").unwrap_or("/root".into()));
+    let folder = home.join("cAlgo/LocalStorage/cBots/stand-in");
+    let earlier = std::fs::read_to_string(folder.join("starts")).ok().and_then(|text| text.parse().ok());
+    let starts = earlier.unwrap_or(0) + 1;
+    std::fs::create_dir_all(&folder)?;
+    std::fs::write(folder.join("starts"), starts.to_string())?;
+    Ok(starts)
+}
