@@ -153,7 +153,7 @@ impl Limits {
             cpus: settings.number("container.cpus", 2.0, 0.01..=4096.0)?,
             pids: settings.number("container.pids", 1024, 8..=1 << 22)?,
             network: settings.optional("container.network")?,
-            stop_timeout: settings.duration("container.stop_timeout", "10s")?,
+            stop_timeout: settings.duration("container.stop_timeout", "30s")?,
             log_file_kib: settings.number("container.log_file_kib", 4096, 1..=1 << 20)?,
             log_files: settings.number("container.log_files", 5, 2..=1000)?,
         })

@@ -14,6 +14,8 @@ services:
     restart: unless-stopped
     stop_grace_period: 30s
     read_only: true
+    # Large uploads wait here, and not in memory.
+    volumes: [/tmp]
     cap_drop: [ALL]
     depends_on: [postgres]
     ports:

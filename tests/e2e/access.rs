@@ -158,6 +158,7 @@ async fn every_route_lets_in_only_whom_it_should() {
             let reply = api.call(method, &(cluster.path(route) + query(route)), &body(route, &nowhere)).await;
             let is_let_in = ![401, 403, 404, 429].contains(&reply.status) && reply.status < 500
                 || reply.text.contains("does not walk")
+                || reply.text.contains("Only a run has")
                 || has_taken_effect && reply.status == 404;
             has_taken_effect |= method == "DELETE" && reply.status == 204;
             if if refusal.is_empty() { !is_let_in } else { !refusal.contains(&reply.status) } {

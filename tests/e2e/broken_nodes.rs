@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cfleet_tests::{BUSYBOX, Disk, FAST_TIMERS, Process, Rig, items, text, until};
+use cfleet_tests::{BUSYBOX, Call, Disk, FAST_TIMERS, Process, Rig, items, text, until};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::sync::watch;
@@ -40,10 +40,18 @@ async fn work_that_a_node_cannot_pull_or_connect_goes_to_another_and_the_admins_
 
 #[tokio::test]
 async fn work_fails_once_every_node_has_found_the_same_fault_with_it_and_no_node_is_blamed() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
-    let _second = rig.agent("n2", api, &[]).await;
-    let route = api.submit("run", "", json!({"args": ["/no/such/program"], "onNodeLoss": "failover"})).await;
-    assert!(text(&api.until_state(&route, "failed").await["failureReason"]).contains("/no/such/program"));
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(&[]).await;
+    let script = async |call: Call| {
+        call.uri.path().ends_with("images/create").then(|| refusal(StatusCode::NOT_FOUND, "manifest unknown"))
+    };
+    let _nodes = [agent_behind(&rig, &api, "n1", script).await, agent_behind(&rig, &api, "n2", script).await];
+    let route =
+        api.submit("run", "", json!({"image": "localhost/cfleet/misspelt", "onNodeLoss": "failover"})).await;
+    let failed = api.until_state(&route, "failed").await;
+    assert!(
+        text(&failed["failureReason"]).contains("manifest unknown") && items(&failed["attempts"]).len() == 2
+    );
     let nodes = api.all("/api/nodes", "").await;
     assert!(nodes.iter().all(|node| node["problem"].is_null()), "{nodes:#?}");
 }
@@ -92,7 +100,7 @@ async fn collection_gives_up_on_a_log_that_never_ends_and_frees_the_slot() {
     .await;
     let route = api.submit("run", "true", json!({})).await;
     let ended = api.once(&route, "is cleaned up", |run| run["attempts"][0]["container"] == "removed").await;
-    assert!(timeline(&ended).contains("the log does not end"), "{ended:#}");
+    assert!(timeline(&ended).contains("would not give the whole log"), "{ended:#}");
     assert_eq!(api.log(&route).await, "so far\n");
 }
 
@@ -100,8 +108,7 @@ async fn collection_gives_up_on_a_log_that_never_ends_and_frees_the_slot() {
 async fn a_node_with_protocol_1_alone_is_cleaned_only_while_it_has_no_work() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[]).await;
-    let script =
-        async |call: cfleet_tests::Call| (call.action() == "status").then(|| simulated::status(true, true));
+    let script = async |call: Call| (call.action() == "status").then(|| simulated::status(true, true));
     let agent = simulated::agent(&rig, &api, "cmind", script).await;
     let clean = format!("{}/clean", api.node("cmind").await);
     api.post(&clean, json!({})).await.ok();

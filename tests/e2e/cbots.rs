@@ -39,7 +39,7 @@ async fn each_known_failure_has_a_plain_reason_and_is_the_exit_status() {
         ("7", 81, "refused the cTID or its password"),
         ("404", 82, "cannot find the account"),
         ("123 -p Act=no-data", 1, "no data"),
-        ("123 -p Act=stall", 1, "stalled"),
+        ("123 -p Act=stall", 1, "aborted the backtest by timeout"),
         ("123 -p Act=zeroed-report", 1, "all zeros"),
         ("123 -p Act=cut-report", 1, "does not parse"),
         ("123 -p Act=no-report", 1, "report is missing"),
@@ -130,7 +130,7 @@ async fn a_parameter_file_is_read_offline_and_saved_under_a_name_with_its_secret
     let backtest = cfleet(rig, line, "").await.json();
     let log = api.log(&format!("/api/instances/{}", text(&backtest["id"]))).await;
     assert!(
-        log.contains("| Fast | 3 | cbotset |\n| Lots | 0.50 | cbotset |\n| Note | *** |")
+        log.replace(' ', "").contains("|Fast|3|cbotset|\n|Lots|0.50|cbotset|\n|Note|***|")
             && backtest["cbot"]["symbol"] == "GBPUSD",
         "{log}"
     );

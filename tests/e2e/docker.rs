@@ -163,14 +163,15 @@ async fn a_missing_image_is_pulled_with_the_registrys_password() {
 
     let (_replica, api) = rig.replica(&[]).await;
     let mut agent = rig.agent("n1", &api, &[("allowed_image_prefix", &host)]).await;
-    assert!(failure_of(&api, json!({"image": image})).await.contains("Cannot pull"));
+    let route = api.submit("backtest", "true", json!({"image": image})).await;
+    api.until_waiting(&route, "Cannot pull").await;
     agent.terminate().await;
     agent.command.envs(
         [("HOST", &*host), ("USERNAME", "me"), ("PASSWORD", "secret")]
             .map(|(key, value)| (format!("CFLEET_AGENT_REGISTRY__{key}"), value)),
     );
     agent.revive();
-    api.until_state(&api.submit("backtest", "true", json!({"image": image})).await, "completed").await;
+    api.until_state(&route, "completed").await;
     docker(&format!("rmi -f {image}")).await;
 }
 

@@ -110,9 +110,15 @@ async fn downloads_that_stall_take_no_memory() {
 async fn large_files_are_taken_and_sent_a_few_at_a_time() {
     let rig = Rig::new().await;
     let (replica, api) = rig.replica(&[]).await;
-    let options = json!({"files": {"large": random_file(30)}});
-    let routes =
-        join_all([(); 10].map(|()| api.submit("backtest", "wc -c </mnt/work/large", options.clone()))).await;
+    let args = ["sh", "-c", "wc -c </mnt/work/large"];
+    let body =
+        json!({"kind": "backtest", "image": BUSYBOX, "args": args, "files": {"large": random_file(30)}});
+    let body = axum::body::Bytes::from(body.to_string());
+    let submit = async |()| {
+        let reply = Reply::to(api.request(Method::POST, "/api/instances").body(body.clone())).await.unwrap();
+        format!("/api/instances/{}", text(&reply.ok()["id"]))
+    };
+    let routes = join_all([(); 10].map(submit)).await;
     let _agent = rig.agent("n1", &api, &[]).await;
     for route in routes {
         api.until_state(&route, "completed").await;
@@ -142,9 +148,9 @@ async fn backtests_that_no_node_has_the_labels_for_are_not_read_when_a_run_is_pl
     let _agent = rig.agent("n1", &api, &[]).await;
     api.submit("backtest", "true", json!({"labels": ["label-0"]})).await;
     let multiply = "
-        insert into instances overriding system value
-        select copy.* from instances i, generate_series(1, 10000) n, jsonb_populate_record(i, jsonb_build_object(
-            'id', gen_random_uuid(), 'seq', -n, 'labels', array['label-' || n], 'lane', sha256(n::text::bytea))) copy";
+        insert into instances (id, user_id, kind, image, policy, needs, labels, lane)
+        select gen_random_uuid(), user_id, kind, image, policy, needs, array['label-' || n], sha256(n::text::bytea)
+        from instances, generate_series(1, 10000) n";
     rig.postgres.query(multiply).await;
 
     let before = database.bytes_replied();

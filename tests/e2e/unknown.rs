@@ -1,15 +1,9 @@
 //! Nodes that send heartbeats, and yet cannot see their containers or cannot be called.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
-use axum::http::StatusCode;
-use cfleet_tests::{Api, Engine, FAST_TIMERS, Link, Rig, items, until};
+use cfleet_tests::{Api, Engine, FAST_TIMERS, Fake, Link, Proxy, Rig, items, until};
 use serde_json::json;
 
 use crate::Small;
-use crate::docker::{agent_behind, refusal};
 
 /// Returns the routes of a cBot that stays on its node and of one that fails over, both trading.
 async fn two_bots(api: &Api) -> [String; 2] {
@@ -65,17 +59,17 @@ async fn a_short_outage_of_dockers_socket_disturbs_nothing() {
     let rig = Rig::new().await;
     let timers = [("discovery.heartbeat_interval", "300ms"), ("discovery.heartbeat_ttl", "30s")];
     let (_replica, api) = rig.replica(&timers).await;
-    let is_down = Arc::new(AtomicBool::new(false));
-    let switch = is_down.clone();
-    let script =
-        move |_| std::future::ready(switch.load(Relaxed).then(|| refusal(StatusCode::BAD_GATEWAY, "away")));
-    let _node = agent_behind(&rig, &api, "n1", script).await;
+    let front = Fake::start(rig.address(), async |call| call.forward_to_docker().await).await;
+    let engine = front.url.trim_start_matches("http://").parse().unwrap();
+    let socket = rig.proxy(engine).await;
+    let address = socket.address;
+    let _agent = rig.agent("n1", &api, &[("DOCKER_HOST", &format!("tcp://{address}"))]).await;
     let ([_, route], node) = (two_bots(&api).await, api.node("n1").await);
     let before = api.get(&route).await.ok();
 
-    is_down.store(true, Relaxed);
+    drop(socket);
     api.once(&node, "notices", |node| node["problem"].is_string()).await;
-    is_down.store(false, Relaxed);
+    let _socket = Proxy::start(address, engine).await;
     api.once(&node, "recovers", |node| node["problem"].is_null()).await;
     api.heartbeats("n1", 5).await;
     assert_eq!(api.get(&route).await.ok(), before);

@@ -81,6 +81,11 @@ impl Engine {
         format!("unix://{}/agent.sock", self.folder.display())
     }
 
+    /// Runs a script in which `docker` is the command for this engine.
+    pub async fn shell(&self, script: &str) -> String {
+        shell(&format!("export DOCKER_HOST=unix://{}; {script}", self.socket().display())).await
+    }
+
     pub async fn client(&self) -> bollard::Docker {
         let client = bollard::Docker::connect_with_unix(
             self.socket().to_str().unwrap(),

@@ -14,7 +14,7 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
 /// The fields are dropped in this order.
 pub struct Machine {
-    _nspawn: Process,
+    nspawn: Process,
     _cgroups: Cgroups,
     init: String,
     _folder: TempDir,
@@ -30,7 +30,7 @@ impl Machine {
         let has_systemd = Path::new("/run/systemd/system").exists();
         let script = format!(
             "for procs in {}; do echo $$ >$procs; done
-             mkdir root upper work docker
+             mkdir -p root upper work docker
              mount -t overlay overlay -o lowerdir={},upperdir=upper,workdir=work root
              SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet --directory root --boot --machine cfleet-test \
                  --register=no {} --private-network --console=passive --system-call-filter='add_key keyctl bpf' \
@@ -43,23 +43,39 @@ tool("system").display(),
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-ec", &script]).current_dir(folder.path());
         let nspawn = Process::spawn(command, &folder.path().join("nspawn.log")).ended_by(Signal::TERM);
-        let find = format!("pgrep --parent {} --exact systemd || true", nspawn.id());
-        let init =
-            eventually("systemd starts", async || Some(shell(&find).await).filter(|id| !id.is_empty())).await;
-        let machine = Self { _nspawn: nspawn, _cgroups, init, _folder: folder, _turn };
-        machine.until("systemctl is-active docker && pg_isready").await;
-        // With cgroups of version 1, the controllers that Docker needs come read-only.
-        machine
-            .run("for controller in $(findmnt -n -t cgroup -o TARGET); do mount -o remount,bind,rw $controller; done
-                  ip link add lan type veth; ip address add 10.77.0.1/24 dev lan; ip link set lan up; ip link set veth0 up
-                  ip route add default dev lan")
-            .await;
+        let mut machine = Self { nspawn, _cgroups, init: String::new(), _folder: folder, _turn };
+        machine.await_boot().await;
         docker(&format!(
             "save {BUSYBOX} {STAND_IN}:test | nsenter --target {} --all /usr/bin/docker load",
             machine.init
         ))
         .await;
         machine
+    }
+
+    pub async fn reboot(&mut self) {
+        self.try_run("systemctl reboot").await.ok();
+        self.await_boot().await;
+    }
+
+    async fn await_boot(&mut self) {
+        let new_init = async || {
+            // Where it has no unit of its own, systemd-nspawn leaves a reboot to whoever started it.
+            if !self.nspawn.is_alive() {
+                self.nspawn.revive();
+            }
+            let found = shell(&format!("pgrep --parent {} --exact systemd || true", self.nspawn.id())).await;
+            Some(found).filter(|id| !id.is_empty() && *id != self.init)
+        };
+        self.init = eventually("systemd starts", new_init).await;
+        self.until("systemctl is-active docker && pg_isready").await;
+        // With cgroups of version 1, the controllers that Docker needs come read-only.
+        self.run(
+            "for controller in $(findmnt -n -t cgroup -o TARGET); do mount -o remount,bind,rw $controller; done
+            ip link add lan type veth; ip address add 10.77.0.1/24 dev lan; ip link set lan up; ip link set veth0 up
+            ip route add default dev lan",
+        )
+        .await;
     }
 
     /// Runs a script that must succeed, as root, and returns all that it prints.

@@ -72,6 +72,8 @@ impl Spec<'_> {
             env: extras.map(|extras| self.variables(extras)),
             labels: Some(self.labels(owner)),
             tty: Some(false),
+            // Docker also allows this long when it is itself being stopped, as in a reboot.
+            stop_timeout: self.limits.stop_timeout.as_secs().try_into().ok(),
             host_config: Some(self.host_config(mounts)),
             ..Default::default()
         }

@@ -43,7 +43,9 @@ pub enum FailureKind {
 
 /// What there is to go by, besides the exit.
 pub enum Evidence<'a> {
-    Plain,
+    Plain {
+        log: &'a str,
+    },
     CbotRun {
         log: &'a str,
     },
@@ -58,7 +60,7 @@ impl<'a> Evidence<'a> {
     /// For a container whose log and report cannot be read.
     pub fn unread(kind: Kind, is_cbot: bool) -> Self {
         match (is_cbot, kind) {
-            (false, _) => Self::Plain,
+            (false, _) => Self::Plain { log: "" },
             (true, Kind::Run) => Self::CbotRun { log: "" },
             (true, Kind::Backtest) => Self::CbotBacktest { log: "", report: Err("cannot be read".into()) },
         }
@@ -69,8 +71,11 @@ pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
     // The agent has seen all of the log, and the coordinator may have got only a part.
     let ending = |kind, log| Reading::of(kind, log).ending().into_iter().chain(exit.ending).min();
     match evidence {
-        Evidence::Plain => by_cause(exit).unwrap_or_else(|| match exit.code {
+        Evidence::Plain { log } => by_cause(exit).unwrap_or_else(|| match exit.code {
             Some(0) => Verdict::Finished(None),
+            Some(127) if let Some(notice) = guards_notice(log) => {
+                fail(FailureKind::Crash, format!("The node {notice}"))
+            }
             _ => fail(FailureKind::Crash, describe(exit)),
         }),
         Evidence::CbotRun { log } => judge_run(exit, ending(Kind::Run, log), log),
@@ -78,6 +83,14 @@ pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
             judge_backtest(exit, ending(Kind::Backtest, log), log, report)
         }
     }
+}
+
+/// What the guard prints in place of a command that it cannot run.
+fn guards_notice(log: &str) -> Option<&str> {
+    log.trim_end()
+        .strip_prefix("[cfleet: ")?
+        .strip_suffix(']')
+        .filter(|notice| notice.starts_with("cannot run"))
 }
 
 /// The verdict, unless the process ended by itself.

@@ -59,7 +59,7 @@ impl Step<'_> {
             let summary =
                 |report: Output| Summary::read(GzDecoder::new(&report.gzipped[..])).map_err(|flaw| flaw.0);
             let (evidence, crashes) = match (is_cbot, kind) {
-                (false, _) => (Evidence::Plain, None),
+                (false, _) => (Evidence::Plain { log }, None),
                 (true, Kind::Run) => (Evidence::CbotRun { log }, None),
                 (true, Kind::Backtest) => {
                     (Evidence::CbotBacktest { log, report: report.and_then(summary) }, describe_crashes(log))

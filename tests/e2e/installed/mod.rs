@@ -1,6 +1,7 @@
 //! The packages, on a machine that systemd has booted.
 
 mod compose;
+mod reboot;
 mod units;
 
 use std::path::{Path, PathBuf};

@@ -61,10 +61,10 @@ async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
         json!(["run", "trading", best["symbol"]])
     );
     for instance in ["best", &text(&best["instanceId"])[..8]] {
-        let log = cfleet(rig, &format!("logs {instance}"), "").await.ok();
+        let log = cfleet(rig, &format!("logs {instance}"), "").await.ok().replace(' ', "");
         assert!(
-            log.contains("| Note | *** |")
-                && log.contains(&format!("| Fast | {} |", text(&best["parameters"]["Fast"]))),
+            log.contains("|Note|***|")
+                && log.contains(&format!("|Fast|{}|", text(&best["parameters"]["Fast"]))),
             "{log}"
         );
     }

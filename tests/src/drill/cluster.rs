@@ -3,10 +3,13 @@
 use std::net::SocketAddr;
 
 use super::judge::{Life, Recorder};
-use crate::{Api, Disk, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, until};
+use crate::{Api, Disk, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, Settings, until};
 
 pub const SIZE: usize = 3;
 pub const SLOTS: usize = 3;
+
+/// The protection against floods is all but off, so that each end can be matched with its notification.
+const UNLIMITED_NOTIFICATIONS: Settings = &[("notifications.quiet_period", "1s")];
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
@@ -48,11 +51,15 @@ impl Cluster {
             let (address, links) =
                 (rig.address(), vec![rig.proxy(primary.address).await, rig.proxy(standby.address).await]);
             let url = Postgres::url_via(&[links[0].address, links[1].address]);
-            let process =
-                rig.cfleetd(&["serve"], address, &[FAST_TIMERS, &[("database.url", &url)]].concat());
+            let process = rig.cfleetd(
+                &["serve"],
+                address,
+                &[FAST_TIMERS, UNLIMITED_NOTIFICATIONS, &[("database.url", &url)]].concat(),
+            );
             replicas.push(Replica { process, address, links });
         }
         let api = Api::log_in(&format!("http://{}", replicas[0].address)).await;
+        api.add_cbot().await;
         let mut nodes = Vec::new();
         for number in 0..SIZE {
             nodes.push(
@@ -89,6 +96,7 @@ impl Node {
     async fn start(rig: &Rig, name: String, replicas: impl Iterator<Item = &Replica>) -> Self {
         let disk = Disk::mount(rig.path(&name)).await;
         let engine = Engine::start(&rig.path(&format!("{name}-docker"))).await;
+        engine.load_stand_in().await;
         let recorder = Recorder::start(&name, &engine).await;
         let mut uplinks = Vec::new();
         for replica in replicas {

@@ -6,31 +6,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use serde_json::Value;
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, Database, Node, Replica, SIZE};
-use crate::{Api, Link, Reply, items, shell, until};
+use super::cluster::{Cluster, Database, Replica, SIZE};
+use super::node_faults::NodeFault;
+use crate::Link;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
     Node(NodeFault),
     Replica(ReplicaFault),
     Postgres(PostgresFault),
-}
-
-#[derive(Debug, Clone, Copy)]
-enum NodeFault {
-    Kill,
-    Freeze,
-    Partition,
-    CutHeartbeats,
-    CutCalls,
-    LoseReplies,
-    DelayReplies,
-    RestartDocker,
-    FillDisk,
-    SkewClock,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -47,7 +33,7 @@ enum PostgresFault {
     Promote,
 }
 
-pub const KINDS: usize = 16;
+pub const KINDS: usize = 23;
 const ALL: [Fault; KINDS] = [
     Fault::Node(NodeFault::Kill),
     Fault::Node(NodeFault::Freeze),
@@ -59,6 +45,13 @@ const ALL: [Fault; KINDS] = [
     Fault::Node(NodeFault::RestartDocker),
     Fault::Node(NodeFault::FillDisk),
     Fault::Node(NodeFault::SkewClock),
+    Fault::Node(NodeFault::StopDocker),
+    Fault::Node(NodeFault::StopContainers),
+    Fault::Node(NodeFault::CutPower),
+    Fault::Node(NodeFault::LoseDataFolder),
+    Fault::Node(NodeFault::LoseImages),
+    Fault::Node(NodeFault::LoseNetwork),
+    Fault::Node(NodeFault::UseUpInodes),
     Fault::Replica(ReplicaFault::Kill),
     Fault::Replica(ReplicaFault::Freeze),
     Fault::Replica(ReplicaFault::CutFromPostgres),
@@ -145,74 +138,6 @@ impl fmt::Display for Round {
         self.strikes()
             .try_for_each(|(fault, target, length)| write!(f, "{fault:?} on {target} for {length:.1?}.  "))
     }
-}
-
-impl NodeFault {
-    async fn strike(self, node: &mut Node, length: Duration, api: &Api) {
-        let links = async |node: &Node, up, down| {
-            node.uplinks.iter().for_each(|link| link.set(up));
-            node.downlink.set(down);
-            sleep(length).await;
-            node.uplinks.iter().chain([&node.downlink]).for_each(|link| link.set(Link::Open));
-        };
-        match self {
-            Self::Kill => {
-                node.agent.kill().await;
-                sleep(length).await;
-                node.agent.revive();
-            }
-            Self::Freeze => {
-                node.agent.freeze();
-                sleep(length).await;
-                node.agent.thaw();
-            }
-            Self::Partition => links(node, Link::Silent, Link::Silent).await,
-            Self::CutHeartbeats => links(node, Link::Silent, Link::Open).await,
-            Self::CutCalls => links(node, Link::Open, Link::Silent).await,
-            Self::LoseReplies => links(node, Link::LosesReplies, Link::LosesReplies).await,
-            Self::DelayReplies => {
-                links(node, Link::DelaysReplies(length / 5), Link::DelaysReplies(length / 5)).await
-            }
-            Self::RestartDocker => {
-                node.engine.stop().await;
-                sleep(length / 4).await;
-                node.engine.restart().await;
-                node.recorder.resume(&node.engine).await;
-                node.engine.admit_agents();
-            }
-            Self::FillDisk => {
-                let filler = node.disk.0.join("filler");
-                shell(&format!("! cat /dev/zero > {}", filler.display())).await;
-                tokio::join!(sleep(length), until_problem(api, &node.name, "disk"));
-                std::fs::remove_file(filler).unwrap();
-            }
-            Self::SkewClock => {
-                let library = shell("ls /usr/lib/*/faketime/libfaketimeMT.so.1").await;
-                node.agent.kill().await;
-                node.agent.command.envs([
-                    ("LD_PRELOAD", &*library),
-                    ("FAKETIME", "+1h"),
-                    ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-                ]);
-                node.agent.revive();
-                tokio::join!(sleep(length), until_problem(api, &node.name, "clock"));
-                node.agent.kill().await;
-                node.agent.command.env_remove("LD_PRELOAD");
-                node.agent.revive();
-            }
-        }
-    }
-}
-
-/// The node must say why it takes no work.
-async fn until_problem(api: &Api, name: &str, word: &str) {
-    until(&format!("{name} reports its {word}"), async || {
-        let reply =
-            Reply::to(api.request(reqwest::Method::GET, "/api/nodes").timeout(Duration::from_secs(1))).await;
-        let has_problem = |node: &Value| node["name"] == name && node["problem"].to_string().contains(word);
-        reply.is_ok_and(|reply| reply.status == 200 && items(&reply.ok()).iter().any(has_problem))
-    })
-    .await;
 }
 
 impl ReplicaFault {

@@ -1,127 +1,35 @@
-//! What Docker says ran, where and when, and whether that breaks a promise.
+//! Whether Docker's record breaks a promise.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeMap, BTreeSet};
 
-use bollard::query_parameters::{EventsOptions, ListContainersOptions};
-use chrono::{DateTime, Utc};
-use futures_util::StreamExt;
+use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Engine, items};
+pub use super::record::{Life, Recorder};
+use crate::{items, text};
 
-/// One start of one container. All engines share the machine's clock.
-#[derive(Debug, Clone)]
-pub struct Life {
-    pub node: String,
-    pub container: String,
-    pub instance: String,
-    pub start: DateTime<Utc>,
-    pub end: Option<DateTime<Utc>>,
-}
-
-impl Life {
-    fn covers(&self, moment: DateTime<Utc>) -> bool {
-        self.start <= moment && self.end.is_none_or(|end| moment < end)
-    }
-}
-
-/// Follows one engine's events.
-pub struct Recorder {
-    node: String,
-    lives: Arc<Mutex<Vec<Life>>>,
-    task: Option<AbortOnDropHandle<()>>,
-}
-
-impl Recorder {
-    pub async fn start(node: &str, engine: &Engine) -> Self {
-        let mut recorder = Self { node: node.to_owned(), lives: Arc::default(), task: None };
-        recorder.resume(engine).await;
-        recorder
-    }
-
-    /// After a restart of the engine, and before the agent can remove anything.
-    pub async fn resume(&mut self, engine: &Engine) {
-        self.catch_up(engine).await;
-        let mut events = engine
-            .client()
-            .await
-            .events(Some(EventsOptions { since: Some("1".into()), ..Default::default() }));
-        let (node, lives) = (self.node.clone(), self.lives.clone());
-        self.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(Ok(event)) = events.next().await {
-                let (at, labels) = (
-                    DateTime::from_timestamp_nanos(event.time_nano.unwrap()),
-                    event.actor.unwrap().attributes.unwrap_or_default(),
-                );
-                let mut lives = lives.lock().unwrap();
-                match event.action.as_deref() {
-                    Some("start") => lives.push(life(&node, &labels["name"], &labels, at)),
-                    Some("die") => end(&mut lives, &labels["name"], at),
-                    _ => {}
-                }
-            }
-        })));
-    }
-
-    /// Reads from the containers themselves what a stopping engine did not get to announce.
-    pub async fn catch_up(&self, engine: &Engine) {
-        let docker = engine.client().await;
-        for listed in docker
-            .list_containers(Some(ListContainersOptions { all: true, ..Default::default() }))
-            .await
-            .unwrap()
-        {
-            let Ok(container) = docker.inspect_container(&listed.id.unwrap(), None).await else { continue };
-            let (name, state) = (container.name.unwrap().split_off(1), container.state.unwrap());
-            let time =
-                |text: Option<String>| text.unwrap().parse().ok().filter(|time| *time > DateTime::UNIX_EPOCH);
-            let mut lives = self.lives.lock().unwrap();
-            if let Some(start) =
-                time(state.started_at).filter(|_| lives.iter().all(|life| life.container != name))
-            {
-                lives.push(life(&self.node, &name, &listed.labels.unwrap(), start));
-            }
-            if let Some(at) = time(state.finished_at) {
-                end(&mut lives, &name, at);
-            }
-        }
-    }
-
-    pub fn lives(&self) -> Vec<Life> {
-        self.lives.lock().unwrap().clone()
-    }
-}
-
-fn life(node: &str, container: &str, labels: &HashMap<String, String>, start: DateTime<Utc>) -> Life {
-    Life {
-        node: node.to_owned(),
-        container: container.to_owned(),
-        instance: labels["cfleet.instance"].clone(),
-        start,
-        end: None,
-    }
-}
-
-fn end(lives: &mut [Life], container: &str, at: DateTime<Utc>) {
-    lives
-        .iter_mut()
-        .filter(|life| life.container == container && life.end.is_none())
-        .for_each(|life| life.end = Some(at));
-}
+/// How soon a user must have been told that a bot's container has ended. Faults may hold up the news for a while.
+const NOTICE_TIME: TimeDelta = TimeDelta::seconds(60);
+/// A container that has lived this long must have had its home folder and its log saved, in spite of faults.
+const SAVING_TIME: TimeDelta = TimeDelta::seconds(90);
 
 /// Of cfleet's record, only what the user asked for and was told is used.
 pub fn violations(lives: &[Life], instances: &[Value], slots: usize) -> Vec<String> {
     let mut found = BTreeSet::new();
     let count = |wanted: &dyn Fn(&Life) -> bool| lives.iter().filter(|life| wanted(life)).count();
+    let name_of =
+        |id: &str| instances.iter().find(|one| one["id"] == id).and_then(|one| one["name"].as_str());
     for life @ Life { node, container, instance, start, end } in lives {
+        let is_same_bot = |other: &Life| {
+            other.instance == *instance
+                || name_of(instance).is_some_and(|name| name_of(&other.instance) == Some(name))
+        };
         let is_run = container.starts_with("app-run-");
         let checks = [
             (end.is_none(), format!("{container} is still running on {node}")),
             (count(&|other| other.container == *container) > 1, format!("{container} was started twice")),
             (
-                is_run && count(&|other| other.instance == *instance && other.covers(life.start)) > 1,
+                is_run && count(&|other| other.covers(life.start) && is_same_bot(other)) > 1,
                 format!("run {instance} had two containers at {start}"),
             ),
             (
@@ -137,8 +45,70 @@ pub fn violations(lives: &[Life], instances: &[Value], slots: usize) -> Vec<Stri
         if ran > allowed || ran == 0 && backtest["state"] == "completed" {
             found.insert(format!("backtest {id} ran {ran} times, and may run {allowed}"));
         }
+        let is_blamed_for_its_node =
+            |reason: &&str| ran == 0 && !is_loss(reason) && !reason.starts_with("Interrupted");
+        if let Some(reason) = backtest["failureReason"].as_str().filter(is_blamed_for_its_node) {
+            found.insert(format!("backtest {id} failed without having run: {reason}"));
+        }
     }
     found.into_iter().collect()
+}
+
+/// Whether a failure's reason says that cfleet lost touch with the container.
+pub fn is_loss(reason: &str) -> bool {
+    reason.contains("reclaimed") || reason.contains("does not report the container")
+}
+
+/// Finds the ends of runs' containers before `until` that have no notification of their own.
+pub fn silences(lives: &[Life], notifications: &[Value], until: DateTime<Utc>) -> Vec<String> {
+    let time = |told: &Value| text(&told["at"]).parse::<DateTime<Utc>>().unwrap();
+    let is_of_an_end =
+        |told: &&Value| ["instance.failed", "instance.reclaimed"].contains(&text(&told["kind"]));
+    let mut unused = Vec::from_iter(notifications.iter().filter(is_of_an_end));
+    unused.sort_by_key(|told| time(told));
+    let mut lives = Vec::from_iter(lives.iter().filter(|life| life.container.starts_with("app-run-")));
+    lives.sort_by_key(|life| life.start);
+    let silence = |life: &Life| {
+        let end = life.end.filter(|end| *end < until)?;
+        let is_about_it = |told: &&Value| {
+            text(&told["path"]).ends_with(&life.instance)
+                && (life.start..end + NOTICE_TIME).contains(&time(told))
+        };
+        let told = unused.iter().position(is_about_it).map(|index| unused.remove(index));
+        told.is_none().then(|| format!("{} ended at {end}, and its user was not told", life.container))
+    };
+    lives.into_iter().filter_map(silence).collect()
+}
+
+/// One of a run's containers, with the count of starts that it printed.
+pub struct Start<'a> {
+    pub life: &'a Life,
+    pub count: Option<u32>,
+    /// Whether the timeline says that it did not get all that the container before it had stored.
+    pub admits_loss: bool,
+}
+
+/// A count must go up from each start to the next, unless the loss is admitted and is of a young container's work.
+pub fn lost_state(starts: &[Start]) -> Vec<String> {
+    let (mut found, mut saved, mut latest) = (Vec::new(), 0, 0);
+    for Start { life: Life { container, start, end, .. }, count, admits_loss } in starts {
+        let is_old = end.is_some_and(|end| end - start > SAVING_TIME);
+        if *admits_loss {
+            latest = saved;
+        }
+        match *count {
+            None if is_old => found.push(format!("the log of {container} is lost")),
+            None => {}
+            Some(count) => {
+                found.extend(
+                    (count <= latest)
+                        .then(|| format!("{container} counted start {count} after start {latest}")),
+                );
+                (latest, saved) = (count, if is_old { count } else { saved });
+            }
+        }
+    }
+    found
 }
 
 pub fn endings(instances: &[Value]) -> BTreeMap<String, usize> {
@@ -146,7 +116,7 @@ pub fn endings(instances: &[Value]) -> BTreeMap<String, usize> {
     for instance in instances {
         for attempt in items(&instance["attempts"]) {
             let reason = attempt["reason"].as_str().unwrap_or("Completed").split([':', ';']).next().unwrap();
-            *endings.entry(format!("{}: {reason}", crate::text(&instance["kind"]))).or_default() += 1;
+            *endings.entry(format!("{}: {reason}", text(&instance["kind"]))).or_default() += 1;
         }
     }
     endings
@@ -166,4 +136,33 @@ fn each_broken_promise_is_found() {
     assert!(judge(life("n2", "b", 9, 20)).contains("two containers"));
     assert!(judge(life("n1", "b", 9, 20)).contains("overfilled"));
     assert!(judge(life("n1", "a", 11, 20)).contains("started twice"));
+}
+
+#[test]
+fn silence_and_lost_state_are_found() {
+    let at = |seconds| DateTime::UNIX_EPOCH + TimeDelta::seconds(seconds);
+    let life = |start, end| Life {
+        node: "n1".into(),
+        container: "app-run-a".into(),
+        instance: "bot".into(),
+        start: at(start),
+        end: Some(at(end)),
+    };
+    let told =
+        |seconds| serde_json::json!({"kind": "instance.failed", "path": "/instances/bot", "at": at(seconds)});
+    let (old, young) = (life(0, 100), life(101, 105));
+    let unheard = |times: &[i64]| {
+        silences(&[old.clone(), young.clone()], &Vec::from_iter(times.iter().copied().map(told)), at(999))
+            .len()
+    };
+    assert_eq!([unheard(&[100, 106]), unheard(&[106]), unheard(&[100, 170])], [0, 1, 1]);
+
+    let losses = |first, admits_loss| {
+        let starts = [
+            Start { life: first, count: Some(1), admits_loss: false },
+            Start { life: &young, count: Some(1), admits_loss },
+        ];
+        lost_state(&starts).len()
+    };
+    assert_eq!([losses(&young, true), losses(&young, false), losses(&old, true)], [0, 1, 1]);
 }

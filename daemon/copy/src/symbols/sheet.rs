@@ -102,9 +102,7 @@ impl Sheet {
         let (mut mappings, mut seen) = (Vec::new(), BTreeMap::new());
         for row in rows.iter().filter(|row| Layout::in_header(row, layout.separator).is_none()) {
             let in_row = |flaw: String| Invalid(format!("row {}: {flaw}", row.number));
-            if row.titles().iter().take(2).any(|title| TITLES.concat().contains(&title.as_str()))
-                && layout.others.is_empty()
-            {
+            if row.has_a_title() && layout.others.is_empty() {
                 return Err(in_row("it looks like a header, and lacks Source or Destination".into()));
             }
             let mapping = layout.read(row).map_err(in_row)?;
@@ -144,14 +142,20 @@ fn find_table(text: &str) -> Result<(Layout, Vec<Row>), Invalid> {
         None => Invalid("the file is empty".into()),
     })?;
     let rows = Vec::from_iter(tables.into_iter().skip(index).take(1).flat_map(|(_, rows)| rows).skip(start));
-    match &rows[..] {
-        [first, second, ..] if start == 0 && first.is_words() && !second.is_words() => Err(Invalid(format!(
-            "row {}: it may be a header with other titles; if so, replace it with {header}, and if not, put that above it",
-            first.number,
-            header = HEADER.join(",")
-        ))),
-        _ => Ok((layout, rows)),
+    if let [first, second, ..] = &rows[..]
+        && start == 0
+        && first.is_words()
+        && !first.has_a_title()
+        && !second.is_words()
+    {
+        let header = HEADER.join(",");
+        return Err(Invalid(format!(
+            "row {}: it may be a header with other titles; if so, replace it with {header}, and if not, put that \
+             above it",
+            first.number
+        )));
     }
+    Ok((layout, rows))
 }
 
 /// Those that have anything in them. A row is one line, so a stray quote cannot swallow the next.
@@ -177,6 +181,10 @@ impl Row {
                 .unwrap_or(letters)
         };
         self.cells.iter().map(title).collect()
+    }
+
+    fn has_a_title(&self) -> bool {
+        self.titles().iter().take(2).any(|title| TITLES.concat().contains(&title.as_str()))
     }
 
     /// Whether its first two cells are written as words are, which symbols seldom are.

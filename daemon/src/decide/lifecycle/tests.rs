@@ -59,7 +59,7 @@ fn after(snapshot: Snapshot, happenings: &[Happening]) -> Snapshot {
 }
 
 fn exit(code: i32, cause: ExitCause) -> Happening {
-    exit_with(code, cause, Evidence::Plain)
+    exit_with(code, cause, Evidence::Plain { log: "" })
 }
 
 fn exit_with(code: i32, cause: ExitCause, evidence: Evidence) -> Happening {

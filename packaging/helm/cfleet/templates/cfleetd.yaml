@@ -76,6 +76,9 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+          volumeMounts: [{name: uploads, mountPath: /tmp}]
+      # Large uploads wait here, and not in memory.
+      volumes: [{name: uploads, emptyDir: {}}]
 ---
 apiVersion: v1
 kind: Service
