@@ -61,17 +61,18 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Arc<S
             }
         }
 
-        let turn = timeout(TURN_TIMEOUT, service.uploads.take(user.ok_or_else(|| too_large(limit))?)).await;
-        let turn = turn.map_err(|_| Error::Throttled)?;
+        let user = user.ok_or_else(|| too_large(limit))?;
+        let upload = timeout(TURN_TIMEOUT, service.uploads.take(user)).await.map_err(|_| Error::Throttled)?;
         let too_slow = |_| Rejection::new(StatusCode::REQUEST_TIMEOUT, "The body took too long to arrive");
         let (mut file, shape) =
             timeout(UPLOAD_TIMEOUT, spool(head, chunks, limit)).await.map_err(too_slow)??;
+        let turn = service.large_requests.take(user).await;
         let memory = service.memory.reserve(shape.parsed_size()).await;
         // The reservation goes along, since the parser does not stop when the caller hangs up.
         let (parsed, held) = blocking(move || {
             let mut bytes = Vec::with_capacity(shape.bytes);
             let read = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
-            (read.map_err(no_room).and_then(|_| parse(bytes)), (turn, memory))
+            (read.map_err(no_room).and_then(|_| parse(bytes)), (upload, turn, memory))
         })
         .await;
         if let Some(Held(slot)) = parts.extensions.get() {

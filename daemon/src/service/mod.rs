@@ -74,8 +74,9 @@ pub struct Service {
     pub loops: Loops,
     pub gate: Gate,
     pub memory: MemoryBudget,
-    /// Limits how many large bodies each user has under way.
-    pub uploads: Turns<UserId, 2>,
+    /// These limit how many large bodies each user has on disk, and how many of those are being handled.
+    pub uploads: Turns<UserId, 12>,
+    pub large_requests: Turns<UserId, 2>,
     nodes: Arc<Survey<Arc<[Node]>>>,
     node_counts: Arc<Survey<NodeCounts>>,
     shutdown: CancellationToken,
@@ -102,6 +103,7 @@ impl Service {
             gate,
             memory,
             uploads: Turns::default(),
+            large_requests: Turns::default(),
             nodes: Survey::new(),
             node_counts: Survey::new(),
             shutdown,
