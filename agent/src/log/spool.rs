@@ -49,7 +49,8 @@ struct Extent {
 pub struct Spool {
     folder: PathBuf,
     state: Mutex<State>,
-    /// A copy of the cursor, with when its reading last took a step. Heartbeats read it, so it is not under the lock that waits for the disk.
+    /// A copy of the cursor, with when its reading last took a step. Heartbeats read it, so it is not under the lock
+    /// that waits for the disk.
     reading: Mutex<(Cursor, Instant)>,
     extent: watch::Sender<Extent>,
 }

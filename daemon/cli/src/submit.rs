@@ -39,7 +39,9 @@ pub struct Work {
     #[arg(long, short)]
     detach: bool,
     /// Run a plain container of this image, in place of a cBot
-    #[arg(long, conflicts_with_all = ["cbot", "account", "symbol", "period", "parameters", "set", "secrets", "tag", "full_access", "unchecked"], help_heading = "Plain container")]
+    #[arg(long, help_heading = "Plain container", conflicts_with_all = [
+        "cbot", "account", "symbol", "period", "parameters", "set", "secrets", "tag", "full_access", "unchecked",
+    ])]
     image: Option<Image>,
     /// A file to put in /mnt/work
     #[arg(long = "file", value_name = "FILE", conflicts_with = "cbot", help_heading = "Plain container")]

@@ -90,7 +90,9 @@ impl CbotSet {
             read.map_err(|problem| Invalid(format!("line {number}: {problem}")))?;
         }
         let neither = || {
-            Invalid("the file is neither a JSON object, INI with a [cBotParameters] section, nor Name=Value lines".into())
+            Invalid(
+                "the file is neither JSON, INI with a [cBotParameters] section, nor Name=Value lines".into(),
+            )
         };
         has_parameters.then_some(set).ok_or_else(neither)
     }

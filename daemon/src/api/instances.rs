@@ -110,7 +110,10 @@ async fn html_report(
 }
 
 /// The latest copy of a run's home folder, as a gzipped tar archive. It needs a login, or a token with `trade`.
-#[utoipa::path(get, path = "/api/instances/{id}/home", responses((status = OK, body = [u8], content_type = "application/gzip")))]
+#[utoipa::path(
+    get, path = "/api/instances/{id}/home",
+    responses((status = OK, body = [u8], content_type = "application/gzip"))
+)]
 async fn home(
     State(service): Shared,
     caller: Caller,

@@ -43,7 +43,8 @@ type Reply<T> = Result<T, Rejection>;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "cfleet", description = "Runs cBots and backtests on a cluster. Send `Cfleet-Api-Version: 2` to get every value that is listed \
+    info(title = "cfleet", description = "Runs cBots and backtests on a cluster. \
+        Send `Cfleet-Api-Version: 2` to get every value that is listed \
                        here. Without it, newer keywords are replaced by the nearest ones of version 1."),
     components(schemas(Problem, IdempotencyKey, cfleet_api::EventKind, cfleet_types::Span, cfleet_sweep::Filter)),
     security(("token" = []))

@@ -18,7 +18,10 @@ async fn storage(State(service): Shared, caller: Caller) -> Reply<Json<StorageUs
 }
 
 /// Deletes the logs, reports and input files of instances that have ended. Figures and home folders stay.
-#[utoipa::path(post, path = "/api/storage/clear", request_body = ClearStorage, responses((status = OK, body = StorageUsage)))]
+#[utoipa::path(
+    post, path = "/api/storage/clear", request_body = ClearStorage,
+    responses((status = OK, body = StorageUsage))
+)]
 async fn clear_storage(
     State(service): Shared,
     caller: Caller,

@@ -188,7 +188,8 @@ impl Reader {
         self.read_stored(attempt).await?;
         if now.is_some_and(|(attempt, _)| attempt.container.may_be_alive()) {
             let notice = format!(
-                "[cfleet: the rest of the log of attempt {number} is kept on its node, which cannot be read now: {error}]\n"
+                "[cfleet: the rest of the log of attempt {number} is kept on its node, \
+                 which cannot be read now: {error}]\n"
             );
             self.send(notice.into()).await;
         }

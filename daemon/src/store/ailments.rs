@@ -122,7 +122,8 @@ impl Store {
                   and ((trouble is null) <> (ailing_since is null) or told is distinct from ailment)
             ), changed as (select * from found where told is distinct from ailment)
             insert into events (kind, exact_kind, message, node_id, instance_id, attempt)
-            select 'node.offline', 'node.ailing', format('Node %s takes no work: %s', name, trouble), id, null::uuid, null::int
+            select 'node.offline', 'node.ailing', format('Node %s takes no work: %s', name, trouble),
+                   id, null::uuid, null::int
             from changed where ailment is not null
             union all
             select 'node.online', 'node.recovered', format('Node %s takes work again', name), id, null, null

@@ -66,7 +66,8 @@ from_row!(Tracked {
     reports_exits,
     is_member,
     is_unhealthy,
-    started_at, unconfirmed, is_uncollected, save_at, number, } with |row| { capabilities: capabilities_in(row)?, time_limit: json::<Policy>(row, "policy")?.time_limit });
+    started_at, unconfirmed, is_uncollected, save_at, number,
+} with |row| { capabilities: capabilities_in(row)?, time_limit: json::<Policy>(row, "policy")?.time_limit });
 
 impl Tracked {
     pub fn container_name(&self) -> String {

@@ -10,7 +10,9 @@ use tokio_postgres::Row;
 use super::database::{Interval, from_row};
 use super::{Lock, Result, Store, Window};
 
-from_row!(Event { id, at, message, instance_id, attempt, node_id, profile_id, sweep_id } with |row| { kind: kind_in(row)? });
+from_row!(Event { id, at, message, instance_id, attempt, node_id, profile_id, sweep_id } with |row| {
+    kind: kind_in(row)?,
+});
 
 /// The column `kind` holds only kinds of release 0.1.0, and `exact_kind` any other.
 pub(super) fn kind_columns(kind: EventKind) -> (EventKind, Option<EventKind>) {
@@ -61,7 +63,8 @@ impl Store {
     ) -> Result<Page<Event>> {
         let sql = "
             select e.*, e.id as seq from events e left join instances i on i.id = e.instance_id
-            where coalesce(i.user_id = $1, e.user_id = $1, case when e.node_id is null then $2 else $10 end) and e.id < $3 
+            where coalesce(i.user_id = $1, e.user_id = $1, case when e.node_id is null then $2 else $10 end)
+              and e.id < $3
               and ($5 is null or $5 = case when $11 then coalesce(exact_kind, e.kind) else e.kind end)
               and ($6 is null or e.node_id = $6 and e.instance_id is null) and ($7 is null or e.instance_id = $7)
               and ($8 is null or e.profile_id = $8) and ($9 is null or e.sweep_id = $9)
@@ -104,7 +107,8 @@ impl Store {
             ) queued
             where ended_at is null and state in ('queued', 'starting') and i.kind = 'run'
               and queued.at < now() - $1 and coalesce(not_before < now(), true)
-              and not exists (select from events where instance_id = i.id and id > queued.id and exact_kind = 'instance.waiting')
+              and not exists (
+                  select from events where instance_id = i.id and id > queued.id and exact_kind = 'instance.waiting')
             limit 100";
         self.db.all(sql, &[&Interval(limit)]).await
     }
@@ -113,7 +117,8 @@ impl Store {
         let sql = "
             insert into events (kind, exact_kind, message, instance_id)
             select 'instance.unhealthy', 'instance.waiting', $3, $1
-            where not exists (select from events where instance_id = $1 and id > $2 and exact_kind = 'instance.waiting')";
+            where not exists (
+                select from events where instance_id = $1 and id > $2 and exact_kind = 'instance.waiting')";
         let report = |session: super::Session| async move {
             Lock::News.take(&session).await?;
             session.execute(sql, &[&run.id, &run.since_event, &message]).await.map(drop)

@@ -131,7 +131,8 @@ impl Store {
             ), manual as (
                 update nodes
                 set fault = null, last_seen_at = now(), unreachable_since = null, agent_id = $2, agent_version = $3,
-                    capabilities = array_remove($4, 'fence'), image_prefixes = $5, problem = $6, labels = $7, memory_mib = $8,
+                    capabilities = array_remove($4, 'fence'), image_prefixes = $5, problem = $6,
+                    labels = $7, memory_mib = $8,
                     added_capabilities = $9
                 from old where nodes.id = old.id and old.origin = 'manual'
                 returning nodes.id, name, old.unreachable_since

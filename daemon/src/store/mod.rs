@@ -159,7 +159,8 @@ impl Store {
         self.db.transaction(write).await.inspect(|()| self.signals.wake_queue())
     }
 
-    /// Ends the connections of replicas that have frozen in the middle of a statement while others wait for their locks.
+    /// Ends the connections of replicas that have frozen in the middle of a statement while others wait for their
+    /// locks.
     ///
     /// Postgres's own timeouts cover only a connection that is idle in its transaction.
     pub async fn disconnect_frozen_replicas(&self) -> Result<Vec<String>> {

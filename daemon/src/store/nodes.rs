@@ -93,7 +93,8 @@ impl Store {
     /// For each node that is set aside for some work through its own fault, the latest reason.
     pub async fn reasons_for_setting_aside(&self) -> Result<Vec<(NodeId, String)>> {
         let sql = format!(
-            "select distinct on (node_id) node_id, reason from {SET_ASIDE} s where is_proven order by node_id, set_at desc"
+            "select distinct on (node_id) node_id, reason from {SET_ASIDE} s
+             where is_proven order by node_id, set_at desc"
         );
         self.db.all(&sql, &[]).await
     }

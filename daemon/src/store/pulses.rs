@@ -92,7 +92,8 @@ impl Store {
     pub async fn note_unconfirmed(&self, attempt: AttemptId, reason: Option<&str>) -> Result<()> {
         let sql = "
             update attempts
-            set unconfirmed = $2, unconfirmed_since = case when $2 is not null then coalesce(unconfirmed_since, now()) end
+            set unconfirmed = $2,
+                unconfirmed_since = case when $2 is not null then coalesce(unconfirmed_since, now()) end
             where id = $1";
         self.db.execute(sql, &[&attempt, &reason.map(one_line)]).await.map(drop)
     }

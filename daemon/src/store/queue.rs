@@ -141,9 +141,11 @@ async fn lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Res
             from (
                 select id, revision, seq, encode(market_data, 'hex') as market_data,
                        coalesce(not_before <= now(), true) as is_due,
-                       kind = 'run' and (not_before is not null or latest_attempt > coalesce((setbacks->>'since_attempt')::int, 0))
+                       kind = 'run' and (not_before is not null
+                           or latest_attempt > coalesce((setbacks->>'since_attempt')::int, 0))
                            as is_restart,
-                       kind = 'run' and exists (select from homes where id = i.id and sealed_archive is not null) as has_home,
+                       kind = 'run' and exists (select from homes where id = i.id and sealed_archive is not null)
+                           as has_home,
                        case when kind = 'run' then
                            (select move_to from attempts where instance_id = i.id and number = latest_attempt)
                        end as move_to

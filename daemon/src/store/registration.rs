@@ -159,7 +159,8 @@ impl Store {
                                              where not exists (select from attempts a where a.id = running.id))
                 from old where n.id = old.id
                 returning n.id, name, is_rotating_secret, old.unreachable_since is not null as was_unreachable,
-                          fault is not null and coalesce(fault_since < now() - interval '3 seconds', false) as is_uncallable
+                          fault is not null and coalesce(fault_since < now() - interval '3 seconds', false)
+                              as is_uncallable
             ), logged as (
                 insert into events (kind, message, node_id)
                 select kind, format(message, name), id from node, lateral (values
@@ -171,7 +172,8 @@ impl Store {
             ), vouched as (
                 update attempts a
                 set unconfirmed = $23->>a.id::text,
-                    unconfirmed_since = case when $23 ? a.id::text then coalesce(unconfirmed_since, clock_timestamp()) end,
+                    unconfirmed_since =
+                        case when $23 ? a.id::text then coalesce(unconfirmed_since, clock_timestamp()) end,
                     lease_expires_at = case when is_fenced and state <> 'stopping' and not $23 ? a.id::text
                                             then greatest(lease_expires_at, clock_timestamp() + $18)
                                             else lease_expires_at end

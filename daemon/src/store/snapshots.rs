@@ -22,7 +22,9 @@ pub enum Outcome {
     Refused(Objection),
 }
 
-from_row!(InstanceSnapshot { revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, lingers_on, ended_early, is_forced } with |row| {
+from_row!(InstanceSnapshot {
+    revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, lingers_on, ended_early, is_forced,
+} with |row| {
     id: row.try_get("instance_id")?,
     state: row.try_get("instance_state")?,
     policy: json(row, "policy")?,

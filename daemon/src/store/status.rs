@@ -60,7 +60,8 @@ impl Store {
                          'longestWaitSeconds', coalesce((
                              select extract(epoch from now() - max(at))::bigint from events
                              where instance_id = (select id from first)), 0),
-                         'unhealthy', (select count(*) from attempts where ended_at is null and (is_unhealthy or is_unknown)),
+                         'unhealthy', (select count(*) from attempts
+                                       where ended_at is null and (is_unhealthy or is_unknown)),
                          'leased', (select count(*) from attempts where ended_at is null and is_fenced and lease_expires_at > now()))
                      from unpaused) as instances,
                     (select jsonb_build_object(

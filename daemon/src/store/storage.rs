@@ -33,7 +33,9 @@ impl Store {
 
     /// The users whose storage may be growing, and those who are marked as over the quota.
     pub async fn users_to_measure(&self) -> Result<Vec<UserId>> {
-        let sql = "select user_id from unfinished where kind = 'backtest' union select id from users where is_over_quota";
+        let sql = "
+            select user_id from unfinished where kind = 'backtest'
+            union select id from users where is_over_quota";
         self.db.column(sql, &[]).await
     }
 

@@ -9,7 +9,8 @@ use super::{Error, Result, Tracker};
 use crate::agents::{self, HomeReply, next_chunk};
 use crate::store::{self, HomeCopy, Order, StoredHome, Tracked};
 
-pub const FIRST_RELEASE_IS_RUNNING: &str = "Home folders are not kept while a coordinator of release 0.1.0 is running, since that knows nothing of them";
+pub const FIRST_RELEASE_IS_RUNNING: &str =
+    "Home folders are not kept while a coordinator of release 0.1.0 is running";
 
 impl Tracker {
     /// The home folder that an attempt starts with, if it gets one. The timeline says where that came from.

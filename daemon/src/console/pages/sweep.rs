@@ -120,9 +120,14 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
     );
     let (order, walks) =
         (if rank.is_less_better() { "ascending" } else { "descending" }, sweep.walk_forward.is_some());
+    let if_empty = match sweep.members.completed {
+        0 => "No member has completed yet.",
+        all if all == sweep.members.ended_early => "No member has reached the end of its dates.",
+        _ => "No member passes the filter.",
+    };
     let has_one_market = sweep.symbols.len() * sweep.periods.len() <= 1;
     let rows = html! {
-        @if page.items.is_empty() { (empty(if sweep.members.completed == 0 { "No member has completed yet." } else if sweep.members.completed == sweep.members.ended_early { "No member has reached the end of its dates." } else { "No member passes the filter." })) }
+        @if page.items.is_empty() { (empty(if_empty)) }
         @else {
             div.scroll tabindex="0" {
                 table {

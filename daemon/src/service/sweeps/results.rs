@@ -14,7 +14,8 @@ use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::store::{MemberRow, Ranking, Window};
 
 impl Service {
-    /// The members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's tests are left out.
+    /// The members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's tests
+    /// are left out.
     pub async fn ranking(
         &self,
         caller: &Caller,

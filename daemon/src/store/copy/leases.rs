@@ -232,7 +232,9 @@ impl Store {
     }
 
     pub async fn publish_report(&self, fence: Fence, report: &Report) -> Result<()> {
-        let sql = "update copy_profiles set report = $4, hosting_problem = null where id = $1 and holder = $2 and generation = $3";
+        let sql = "
+            update copy_profiles set report = $4, hosting_problem = null
+            where id = $1 and holder = $2 and generation = $3";
         self.db
             .execute(sql, &[&fence.profile, &fence.holder, &fence.generation, &Json(report)])
             .await

@@ -19,7 +19,9 @@ pub struct MemberRow {
     pub failure_reason: Option<String>,
 }
 
-from_row!(MemberRow { id, member, state, failure_reason, ended_early } with |row| { summary: optional_json(row, "summary")? });
+from_row!(MemberRow { id, member, state, failure_reason, ended_early } with |row| {
+    summary: optional_json(row, "summary")?,
+});
 
 const COLUMNS: &str = "id, member, state, summary, ended_early, failure_reason";
 
