@@ -22,8 +22,8 @@ alter table instances
     add is_internal boolean not null default false;
 
 alter table attempts
-    -- This turns the activity `connecting` into `starting`.
-    add is_logged_in boolean not null default false,
+    -- A newer activity than release 0.1.0 has. It holds while `activity` is `connecting`.
+    add exact_activity text,
     add handler_crashes integer not null default 0,
     add latest_handler_crash text,
     add crashes_reported_at timestamptz,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::response::IntoResponse;
 use cfleet_tests::{BUSYBOX, Engine, FAST_TIMERS, Fake, Process, Rig, docker, items, shell, text, until};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::command_line::{cfleet, logged_in};
@@ -72,6 +73,34 @@ async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_tol
 }
 
 #[tokio::test]
+async fn an_images_own_stop_signal_is_an_interruption_too() {
+    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let image = "localhost/cfleet/stop-signal:test";
+    shell(&format!(
+        "printf 'FROM {BUSYBOX}\\nSTOPSIGNAL SIGUSR1' | DOCKER_BUILDKIT=0 docker build --tag {image} -"
+    ))
+    .await;
+    let script = "trap 'exit 0' USR1; echo trading; sleep 999 & wait";
+    let route = api.submit("run", script, json!({"image": image, "restart": {"limit": 0}})).await;
+    api.until_logged(&route, "trading").await;
+    docker(&format!("stop {}", container(&api.get(&route).await.ok()))).await;
+    api.until_attempt_runs(&route, 2).await;
+}
+
+#[tokio::test]
+async fn a_bot_that_quit_while_its_node_was_silent_is_not_started_when_that_returns() {
+    let Small { api, agent, .. } = &mut Small::start(FAST_TIMERS, &[]).await;
+    let route =
+        api.submit("run", "until [ -e /quit ]; do sleep 0.1; done", json!({"onNodeLoss": "failover"})).await;
+    let run = api.until_state(&route, "running").await;
+    agent.kill().await;
+    docker(&format!("exec -d {} touch /quit", container(&run))).await;
+    api.until_waiting(&route, "is reachable").await;
+    agent.revive();
+    assert_eq!(attempts(&api.until_state(&route, "completed").await), 1);
+}
+
+#[tokio::test]
 async fn a_person_on_the_node_stops_a_run_for_good_without_a_coordinator_or_an_agent() {
     let Small { api, rig, agent, replica } = &mut Small::start(&[], &[]).await;
     let (route, _) =
@@ -90,17 +119,20 @@ async fn a_person_on_the_node_stops_a_run_for_good_without_a_coordinator_or_an_a
 
 #[tokio::test]
 async fn a_cbot_that_exits_with_zero_is_restarted_only_if_it_has_crashed() {
-    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let Small { api, .. } = &Small::start(&[("health.report_grace", "1s")], &[]).await;
     api.add_cbot().await;
     let start = async |act| {
         let restart = json!({"limit": 1, "delay": "10ms"});
         api.act("run", act, json!({"name": act, "onNodeLoss": "failover", "restart": restart})).await
     };
-    let routes = [start("stop-itself").await, start("quit").await, start("crash").await];
+    let routes =
+        join_all(["stop-itself", "stop-itself-and-hang", "quit", "crash", "crash-and-hang"].map(start)).await;
     for (route, (state, count, words)) in routes.iter().zip([
         ("completed", 1, ["stop-itself", "stopped itself"]),
+        ("completed", 1, ["stop-itself-and-hang", "stopped itself"]),
         ("failed", 1, ["quit", "gave no reason"]),
         ("failed", 2, ["crash failed", "crashed with error \"acted out\""]),
+        ("failed", 2, ["crash-and-hang failed", "did not exit"]),
     ]) {
         assert_eq!(attempts(&api.until_state(route, state).await), count);
         api.until_notified(&words).await;
@@ -139,7 +171,19 @@ async fn a_run_that_repeats_a_live_one_gets_a_warning() {
     };
     assert_eq!(warnings("--symbol EURUSD --name first").await, "");
     assert_eq!(warnings("--symbol GBPUSD").await, "");
-    assert!(warnings("--symbol EURUSD").await.starts_with("warning: The run first has the same cBot"));
+    assert!(
+        warnings("--symbol EURUSD --name second")
+            .await
+            .starts_with("warning: The run first has the same cBot")
+    );
+
+    let restarted = async |name| {
+        cfleet(rig, &format!("stop {name}"), "").await.ok();
+        cfleet(rig, &format!("start {name} --detach"), "").await.err
+    };
+    assert!(restarted("first").await.starts_with("warning: The run second has"));
+    cfleet(rig, "stop first", "").await.ok();
+    assert_eq!(restarted("second").await, "");
 }
 
 #[tokio::test]

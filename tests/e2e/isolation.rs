@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cfleet_tests::bench::Usage;
-use cfleet_tests::{Api, BUSYBOX, OWNER, Process, Reply, Rig, items, text, until};
+use cfleet_tests::{Api, BUSYBOX, OWNER, PASSWORD, Process, Reply, Rig, items, text, until};
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;
@@ -63,12 +63,22 @@ async fn a_huge_json_array_is_refused_without_being_held_in_memory() {
 async fn logins_that_hang_up_are_hashed_one_at_a_time() {
     let rig = Rig::new().await;
     let (replica, api) = rig.replica(&[]).await;
-    let body = json!({"email": OWNER, "password": "not the password"}).to_string();
-    for _ in 0..30 {
-        let mut login = begin(&api, "POST /api/auth/token", body.len(), body.as_bytes()).await;
-        tokio::time::timeout(std::time::Duration::from_millis(8), login.read_u8()).await.ok();
+    let log_in = async |number| {
+        let body =
+            json!({"email": format!("{number}@example.com"), "password": "not a password"}).to_string();
+        begin(&api, "POST /api/auth/token", body.len(), body.as_bytes()).await
+    };
+    let mut logins = join_all((0..29).map(log_in)).await;
+    // Once one has its answer, the others are waiting for their turn.
+    logins[0].read_u8().await.unwrap();
+    for login in logins {
+        drop(login);
+        api.get("/alive").await.ok();
     }
-    api.get("/api/auth/me").await.ok();
+    until("a login works", async || {
+        api.post("/api/auth/token", json!({"email": OWNER, "password": PASSWORD})).await.status == 200
+    })
+    .await;
     assert_has_stayed_small(&replica);
 }
 

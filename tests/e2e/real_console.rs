@@ -27,12 +27,15 @@ async fn a_cbot_is_trading_only_once_it_has_started_and_its_handlers_crashes_are
 #[tokio::test]
 async fn a_backtest_that_ended_early_is_marked_and_not_ranked() {
     let Small { rig, .. } = &logged_in(&[], &[]).await;
-    let line = format!("sweep stand-in/demo.algo {MARKET} {DATES} -p Act=normal,stop-out --json");
+    let line = format!("sweep stand-in/demo.algo {MARKET} {DATES} -p Act=crash-in-handler,stop-out --json");
     let sweep = cfleet(rig, &line, "").await.json();
     let acts = |list: &str| {
         Vec::from_iter(items(&sweep[list]).iter().map(|member| text(&member["parameters"]["Act"])))
     };
-    assert_eq!((acts("leaders"), acts("endedEarly")), (vec!["normal"], vec!["stop-out"]));
+    assert_eq!((acts("leaders"), acts("endedEarly")), (vec!["crash-in-handler"], vec!["stop-out"]));
+    assert!(text(&sweep["leaders"][0]["warnings"][0]).contains("Crashed in OnBar"));
+    let live = cfleet(rig, &format!("sweep run {} 2 --account 123 --detach", text(&sweep["id"])), "").await;
+    assert!(live.err.contains("#2 ended early"), "{live:?}");
     let early = text(&sweep["endedEarly"][0]["instanceId"]);
     for line in
         [format!("sweep show {}", text(&sweep["id"])), format!("show {early}"), format!("wait {early}")]

@@ -1,6 +1,8 @@
 //! Nodes that send heartbeats, and yet cannot see their containers or cannot be called.
 
-use cfleet_tests::{Api, Engine, FAST_TIMERS, Fake, Link, Proxy, Rig, items, until};
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use cfleet_tests::{Api, Engine, FAST_TIMERS, Fake, Link, Proxy, Rig, docker, items, until};
 use serde_json::json;
 
 use crate::Small;
@@ -101,6 +103,42 @@ async fn a_node_that_cannot_be_called_keeps_its_bots_and_is_told_to_stop_one_by_
     assert_eq!(user.log(&stopped).await, "trading\n");
     let kept = user.until_state(&kept, "running").await;
     assert_eq!(items(&kept["attempts"]).len(), 1);
+}
+
+/// Two bots crash while a proxy answers each call with 502, and a person on the node then stops one for good.
+#[tokio::test]
+async fn what_happens_on_a_node_behind_a_failing_proxy_is_heard_of_and_nothing_stored_is_lost() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(FAST_TIMERS).await;
+    let (address, calls) = (rig.address(), rig.address());
+    let (proxy, url) = (Proxy::start(calls, address).await, format!("http://{calls}"));
+    let _agent = rig.agent_at("n1", address, &api.url, &[("advertise_url", &url)]);
+    let script = "cd; cat note; until [ -e /crash ]; do sleep 0.1; done; echo newest >note; exit 1";
+    let mut routes = Vec::new();
+    for name in ["restarts", "stopped"] {
+        routes.push(
+            api.submit("run", script, json!({"name": name, "restart": {"limit": 1, "delay": "1ms"}})).await,
+        );
+        api.until_state(&routes[routes.len() - 1], "running").await;
+    }
+
+    drop(proxy);
+    api.heartbeats("n1", 1).await;
+    let broken = Fake::start(calls, async |_| StatusCode::BAD_GATEWAY.into_response()).await;
+    for name in rig.running_on("n1").await {
+        docker(&format!("exec -d {name} touch /crash")).await;
+    }
+    for name in ["restarts", "stopped"] {
+        api.until_notified(&[name, "exited with code 1"]).await;
+    }
+    rig.on_node("n1", &["stop", "stopped"], &[]).await.unwrap();
+    api.until_state(&routes[1], "stopped").await;
+
+    drop(broken);
+    api.heartbeats("n1", 1).await;
+    let _proxy = Proxy::start(calls, address).await;
+    api.until_attempt_runs(&routes[0], 2).await;
+    api.until_logged(&routes[0], "newest").await;
 }
 
 #[tokio::test]

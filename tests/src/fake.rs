@@ -7,6 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, Method, Uri};
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -61,7 +62,8 @@ impl Fake {
             let repeats = calls.iter().filter(|call| call.uri.path() == uri.path()).count();
             let call = Call { method, uri, headers, body, repeats };
             calls.push(call.clone());
-            script(call)
+            // No connection outlives the server.
+            script(call).map(|response| ([("connection", "close")], response))
         });
         let listener = TcpListener::bind(address).await.unwrap();
         let task = tokio::spawn(async {

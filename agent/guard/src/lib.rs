@@ -8,6 +8,9 @@ pub const LEASE_PATH: &str = "/.cfleet-lease";
 /// The length of this file is the guard's [`Verdict`].
 pub const VERDICT_PATH: &str = "/.cfleet-verdict";
 
+/// This variable is set if the image has a stop signal of its own. Any signal from outside is then a request to stop.
+pub const OWN_STOP_SIGNAL_VARIABLE: &str = "CFLEET_IMAGE_STOP_SIGNAL";
+
 /// When a container must end, by the kernel's boot clock, which no one can set and which keeps
 /// counting through a suspend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use cfleet_guard::{LEASE_PATH, Lease, VERDICT_PATH, Verdict};
+use cfleet_guard::{LEASE_PATH, Lease, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH, Verdict};
 
 /// Sleeps do not count a suspend, so they are kept short while there is a lease.
 const LONGEST_LEASED_SLEEP: Duration = Duration::from_millis(250);
@@ -82,6 +82,9 @@ enum Ended {
 }
 
 fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(Verdict)) -> Ended {
+    let has_own_stop_signal = std::env::var_os(OWN_STOP_SIGNAL_VARIABLE).is_some();
+    let is_stop =
+        |signal: sys::Signal| signal.is_from_outside() && (signal.is_usual_stop() || has_own_stop_signal);
     let mut deadlines = lease.map(|lease| lease.deadlines);
     let (mut is_fenced, mut signalled_at, mut sleep) = (false, None, Duration::ZERO);
     loop {
@@ -89,7 +92,7 @@ fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(Verdict)) -> End
         // A host that shuts down signals every process, so the command can be dead before the guard has looked.
         let signal = sys::next_signal(if status.is_some() { Duration::ZERO } else { sleep });
         let now = sys::boot_clock();
-        if signal.is_some_and(sys::Signal::is_stop_from_outside) && !is_fenced {
+        if signal.is_some_and(is_stop) && !is_fenced {
             signalled_at = Some(now);
             record(Verdict::Signalled);
         }

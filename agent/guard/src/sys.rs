@@ -58,8 +58,12 @@ pub struct Signal {
 }
 
 impl Signal {
-    pub fn is_stop_from_outside(self) -> bool {
-        self.sender == 0 && [SIGTERM, SIGINT, SIGQUIT].contains(&self.number)
+    pub fn is_from_outside(self) -> bool {
+        self.sender == 0
+    }
+
+    pub fn is_usual_stop(self) -> bool {
+        [SIGTERM, SIGINT, SIGQUIT].contains(&self.number)
     }
 }
 

@@ -39,7 +39,7 @@ pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, 
     if start.cfleet.is_some_and(|extras| extras.fenced) {
         attempt.halt.run_until_cancelled(first_lease(attempt)).await.ok_or_else(called_off)??;
     }
-    if attempt.halt.is_cancelled() {
+    if attempt.halt.is_cancelled() || attempt.folder.stop_mark().exists() {
         return Err(called_off());
     }
     attempt.save_record(|_| {}).await.map_err(disk_failure)?;

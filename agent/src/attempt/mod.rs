@@ -107,6 +107,9 @@ impl Attempt {
             Progress::Exited(exit) if self.folder.stop_mark().exists() => {
                 Progress::Exited(Exit { cause: ExitCause::StoppedOnNode, ..exit })
             }
+            Progress::Refused(_) if self.folder.stop_mark().exists() => {
+                Progress::Exited(Exit::new(None, ExitCause::StoppedOnNode))
+            }
             other => other,
         }
     }

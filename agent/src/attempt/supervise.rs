@@ -67,6 +67,10 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                 let is_paused = matches!(state, ContainerState::Paused);
                 attempt.set_doubt(is_paused.then(|| "the container is paused".to_owned()));
                 attempt.progress.send_replace(Progress::Running);
+                // A person's `docker stop` does nothing to a container that has yet to start.
+                if attempt.folder.stop_mark().exists() {
+                    attempt.halt();
+                }
                 sleep_until(earliest_look).await;
                 earliest_look = Instant::now() + RETRY_PAUSE;
                 pump.follow(until_change(attempt)).await;

@@ -37,6 +37,7 @@ pub struct Listed {
     pub attempt: AttemptId,
     pub kind: Kind,
     pub running: bool,
+    pub paused: bool,
     pub instance: Option<InstanceId>,
     /// The name of its instance.
     pub name: Option<String>,
@@ -125,6 +126,7 @@ impl Engine {
                 attempt: labels.get(ATTEMPT_LABEL)?.parse().ok()?,
                 kind: labels.get(KIND_LABEL)?.parse().ok()?,
                 running: container.state == Some(ContainerSummaryStateEnum::RUNNING),
+                paused: container.state == Some(ContainerSummaryStateEnum::PAUSED),
                 instance: labels.get(INSTANCE_LABEL).and_then(|id| id.parse().ok()),
                 name: labels.get(NAME_LABEL).cloned(),
                 console: labels.get(CONSOLE_LABEL).and_then(|label| label.parse().ok()),

@@ -7,7 +7,7 @@ use bollard::models::{
     ContainerCreateBody, HostConfig, HostConfigLogConfig, ImageConfig, Mount, MountType, RestartPolicy,
     RestartPolicyNameEnum,
 };
-use cfleet_guard::{GUARD_PATH, LEASE_PATH, VERDICT_PATH};
+use cfleet_guard::{GUARD_PATH, LEASE_PATH, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
 use cfleet_protocol::{Start, StartExtras};
 use cfleet_types::{Kind, MIB, keyword};
 
@@ -87,10 +87,13 @@ impl Spec<'_> {
         let to_home = ["HOME"].into_iter().chain(pins_documents.then_some("XDG_DOCUMENTS_DIR"));
         let to_home = to_home.filter(|_| extras.home.is_some()).map(|name| (name, HOME_MOUNT));
         let own = extras.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        BTreeMap::from_iter(to_home.chain(own))
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect()
+        let stop_signal = self.image.stop_signal.as_deref().filter(|signal| !signal.is_empty());
+        BTreeMap::from_iter(
+            to_home.chain(own).chain(stop_signal.map(|signal| (OWN_STOP_SIGNAL_VARIABLE, signal))),
+        )
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect()
     }
 
     fn labels(&self, owner: &str) -> HashMap<String, String> {

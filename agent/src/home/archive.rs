@@ -128,6 +128,8 @@ impl Packer {
 }
 
 /// Leaves everything writable, since the container's user may be any.
+///
+/// It is all on disk afterwards, or a power cut could leave empty files that would then replace the stored copy.
 pub fn unpack(gzipped: &[u8], folder: &Path) -> io::Result<()> {
     tar::Archive::new(GzDecoder::new(gzipped).take(2 * Blob::MAX_LEN as u64)).unpack(folder)?;
     for entry in WalkDir::new(folder) {
@@ -138,6 +140,7 @@ pub fn unpack(gzipped: &[u8], folder: &Path) -> io::Result<()> {
                 entry.path(),
                 Permissions::from_mode(if is_executable { 0o777 } else { 0o666 }),
             )?;
+            fs::File::open(entry.path())?.sync_all()?;
         }
     }
     Ok(())

@@ -20,8 +20,9 @@ pub async fn stop(settings: &Settings, called: &Name) -> Result<()> {
     let found = Vec::from_iter(runs.iter().filter(|run| is_called(run, called)));
     let Some(first) = found.first() else {
         bail!(
-            "there is no run {called} on this node; it has: {}",
-            describe(runs.iter().filter(|run| run.running))
+            "there is no run {called} on this node; it has: {}. A run that is pausing before a restart is on no \
+             node, and only `cfleet stop` stops it",
+            describe(runs.iter().filter(|run| run.running || run.paused))
         );
     };
     if found.iter().any(|run| run.instance != first.instance) {
@@ -34,7 +35,7 @@ pub async fn stop(settings: &Settings, called: &Name) -> Result<()> {
         marked.with_context(|| format!("cannot write in {}, so nothing was stopped", folder.0.display()))?;
         docker.stop(&container_name(run.kind, run.attempt), settings.container.stop_timeout).await?;
     }
-    match found.iter().any(|run| run.running) {
+    match found.iter().any(|run| run.running || run.paused) {
         true => println!("Stopped {called}. Any positions that it opened may remain open."),
         false => {
             println!("The container of {called} had ended already, and is now marked as stopped for good.")

@@ -116,6 +116,8 @@ keyword! {
         Trading = "trading",
         Reconnecting = "reconnecting",
         FailingLogin = "failingLogin",
+        /// A run's cBot has stopped itself or crashed, and its console has yet to exit.
+        Ended = "ended",
         /// A backtest is fetching market data.
         Loading = "loading",
         Backtesting = "backtesting",
@@ -135,7 +137,7 @@ impl Activity {
     /// The nearest value that release 0.1.0 can read.
     pub fn in_first_release(self) -> Option<Self> {
         match self {
-            Self::Starting => Some(Self::Connecting),
+            Self::Starting | Self::Ended => Some(Self::Connecting),
             Self::Unknown => None,
             other => Some(other),
         }
@@ -148,7 +150,7 @@ impl Activity {
             Self::Loading => "loading market data",
             Self::Starting => "logged in but not started",
             Self::Unknown => "in an unknown state",
-            Self::Reported => "finishing",
+            Self::Reported | Self::Ended => "finishing",
             other => other.as_str(),
         }
     }

@@ -135,6 +135,9 @@ pub struct Member {
     /// Why it did not reach the end of its dates.
     pub ended_early: Option<String>,
     pub failure_reason: Option<String>,
+    /// What is doubtful about its result, such as crashes in its event handlers. Exports leave these out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Each replaces the sweep's own.

@@ -1,6 +1,6 @@
 //! Instances in words.
 
-use cfleet_api::{Instance, OnNodeLoss};
+use cfleet_api::{Instance, OnNodeLoss, State};
 use cfleet_ctrader::Summary;
 use cfleet_sweep::Figure;
 
@@ -44,7 +44,9 @@ pub fn result(instance: &Instance) -> String {
         .map(|summary| format!("{}, on {}\n\n{}", work(instance), instance.image, figures(summary)));
     let doing = activity(instance).map(|activity| format!(", and is {activity}")).unwrap_or_default();
     let head = format!("{}{}.", standing(instance), doing.trim_end_matches('.'));
-    Vec::from_iter([Some(head), early_end(instance), figures].into_iter().flatten()).join("\n")
+    let is_restarting = matches!(instance.state, State::Queued | State::Stopping);
+    let cause = instance.events.last().filter(|_| is_restarting).map(|event| event.message.clone());
+    Vec::from_iter([Some(head), cause, early_end(instance), figures].into_iter().flatten()).join("\n")
 }
 
 pub fn in_full(instance: &Instance) -> String {

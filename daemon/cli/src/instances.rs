@@ -164,7 +164,11 @@ fn row(instance: &Instance) -> [String; 8] {
     let result = profit
         .or_else(|| instance.failure_reason.clone())
         .or_else(|| instance.wait_reason.clone())
-        .or_else(|| describe::activity(instance));
+        .or_else(|| describe::activity(instance))
+        .or_else(|| {
+            (instance.kind == Kind::Run && instance.state == State::Completed)
+                .then(|| "it stopped itself".into())
+        });
     [
         short(instance.id),
         cell(instance.name.as_ref()),

@@ -15,7 +15,7 @@ use crate::output::{Output, short, warn};
 
 /// How often the reason for a wait is refreshed.
 const REFRESH: Span = Span(Duration::from_secs(2));
-/// A cBot that cannot log in exits about this soon after its container starts.
+/// A cBot that cannot log in, or crashes as it starts, exits about this soon after its container starts.
 const LOGIN_TIME: Duration = Duration::from_secs(5);
 /// How long a cBot whose node tells what it is doing is given to start trading.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -112,14 +112,13 @@ async fn until_trading(client: &Client, mut instance: Instance) -> Result<Instan
     let (gauge, began) = (Gauge::new(), Instant::now());
     loop {
         let time = match instance.activity {
-            Some(Activity::Connecting | Activity::Starting) => START_TIME,
-            Some(Activity::Trading) => Duration::ZERO,
+            Some(Activity::Connecting | Activity::Starting | Activity::Ended) => START_TIME,
             _ => LOGIN_TIME,
         };
         if instance.state != State::Running || instance.is_unhealthy || began.elapsed() >= time {
             return Ok(instance);
         }
-        gauge.say(format!("{}: waiting for the cBot to start", describe::standing(&instance)));
+        gauge.say(format!("{}: watching the cBot's start", describe::standing(&instance)));
         let query = WaitQuery { wait: Some(START_POLL), while_state: Some(State::Running) };
         instance = client.get(&format!("/api/instances/{}", instance.id), &query).await?;
     }

@@ -41,7 +41,7 @@ impl CbotSet {
             serde_json::from_str(text).map_err(|error| Invalid(format!("the JSON is broken: {error}")))?;
         if field::<Vec<serde::de::IgnoredAny>>(&file, "Parameters").is_ok_and(|list| list.is_some()) {
             return Err(Invalid(
-                "this is an optimisation file; give it to `cfleet sweep`, with a name that ends in .optset"
+                "this is an optimisation file, which only `cfleet sweep` takes, and only by the ending .optset"
                     .into(),
             ));
         }

@@ -67,7 +67,14 @@ impl Reading {
 
     pub fn after(self, kind: Kind, text: &str) -> Self {
         let line = Line::parse(text);
+        let earlier = self.ending.filter(|(_, lines)| *lines < LINES_AFTER_ENDING);
+        let endings = earlier.map(|(ending, lines)| (ending, lines + 1)).into_iter();
+        let ending = endings.chain(ending(line).map(|ending| (ending, 0))).min();
         let (activity, percent) = match kind {
+            Kind::Run if matches!(ending, Some((Ending::StoppedItself | Ending::Crashed, _))) => {
+                (Activity::Ended, None)
+            }
+            Kind::Run if self.activity == Activity::Ended => (Activity::Trading, None),
             Kind::Run => (self.activity_after(line), None),
             Kind::Backtest => match (progress(text), self.activity_after(line)) {
                 (Some((activity, percent)), _) => (activity, Some(percent)),
@@ -79,15 +86,13 @@ impl Reading {
         // Going round between troubles is no step, or a loop of failed logins would never grow old.
         let is_step = (activity, percent) != (self.activity, self.percent)
             && (activity.is_working() || self.activity.is_working());
-        let earlier = self.ending.filter(|(_, lines)| *lines < LINES_AFTER_ENDING);
-        let endings = earlier.map(|(ending, lines)| (ending, lines + 1)).into_iter();
         Self {
             activity,
             percent,
             steps: self.steps + u64::from(is_step),
             handler_crashes: self.handler_crashes.saturating_add(handler_crash(text).is_some().into()),
             is_awaiting_start: self.is_awaiting_start && !is_start(line),
-            ending: endings.chain(ending(line).map(|ending| (ending, 0))).min(),
+            ending,
         }
     }
 
@@ -178,6 +183,9 @@ mod tests {
                 ("TIME | The connection has been lost. Reconnecting...", FailingLogin, 4),
                 ("TIME | The connection has been restored.", FailingLogin, 4),
                 ("TIME | Info | Logged in.", Trading, 5),
+                ("Info | cBot stopped itself", Trading, 5),
+                ("cBot stopped itself", Ended, 6),
+                ("TIME | Info | Logged in.", Ended, 6),
             ],
         );
     }

@@ -37,6 +37,10 @@ pub fn review(patient: &Patient, patience: Patience) -> Review {
         let (doing, at) =
             (activity.in_words(), percent.map(|percent| format!(" at {percent}%")).unwrap_or_default());
         let (limit, happening) = match (patient.kind, activity, patient.is_unhealthy) {
+            (Kind::Run, Activity::Ended, _) => (
+                patience.report_grace,
+                Happening::Overdue("The cBot has ended, but its console did not exit".into()),
+            ),
             (Kind::Run, Activity::Trading, true) => (Duration::ZERO, Happening::Recovered),
             (Kind::Run, Activity::Trading, false) | (Kind::Run, _, true) => return None,
             (Kind::Run, ..) => {

@@ -43,7 +43,8 @@ pub struct Queued {
     pub id: InstanceId,
     pub revision: Uuid,
     pub seq: i64,
-    /// A run that is pausing before a restart is not due, and keeps backtests out of the slot that it will need.
+    /// A run is not due while it pauses before a restart or its last container is being collected. It then keeps
+    /// backtests out of the slot that it will need.
     pub is_due: bool,
     /// A run that is restarting or moving goes before runs that are new.
     pub is_restart: bool,

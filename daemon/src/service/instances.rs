@@ -91,6 +91,9 @@ impl Service {
             ));
         }
         self.ask(id, Happening::StartAsked { force }).await?;
+        if let (Kind::Run, Some(cbot)) = (kind, self.instance(caller, id).await?.cbot) {
+            self.store.warn(id, &self.warnings_of_twins(caller, id, &cbot).await?).await?;
+        }
         self.instance(caller, id).await
     }
 

@@ -40,16 +40,25 @@ impl Service {
             self.check_parameters(caller, &mut submission, &parameters.unwrap_or_default()).await?;
         }
         if let (Kind::Run, Some(cbot)) = (kind, &submission.cbot) {
-            let twins = self.store.runs_like(caller.id(), cbot).await?;
-            let warn = |twin| {
-                format!(
-                    "The run {twin} has the same cBot, account, symbol and period, so both may place the same trades"
-                )
-            };
-            submission.warnings.extend(twins.into_iter().map(warn));
+            submission.warnings.extend(self.warnings_of_twins(caller, id, cbot).await?);
         }
         self.store.submit(id, submission).await?;
         self.instance(caller, id).await
+    }
+
+    /// Names the user's other live runs that may place the same trades as this one.
+    pub(super) async fn warnings_of_twins(
+        &self,
+        caller: &Caller,
+        run: InstanceId,
+        cbot: &CbotDetails,
+    ) -> Result<Vec<String>> {
+        let warn = |twin| {
+            format!(
+                "The run {twin} has the same cBot, account, symbol and period, so both may place the same trades"
+            )
+        };
+        Ok(self.store.runs_like(caller.id(), run, cbot).await?.into_iter().map(warn).collect())
     }
 
     /// Checks the request, and looks up what it names.

@@ -126,6 +126,22 @@ impl Store {
         self.db.transaction(report).await
     }
 
+    pub async fn warn(&self, instance: InstanceId, warnings: &[String]) -> Result<()> {
+        let sql = "
+            insert into events (kind, exact_kind, message, instance_id)
+            select 'instance.note', 'instance.warning', unnest($2), $1";
+        self.db.execute(sql, &[&instance, &warnings]).await.map(drop)
+    }
+
+    /// The warnings about the latest attempts of these instances.
+    pub async fn warnings_of_attempts(&self, instances: &[InstanceId]) -> Result<Vec<(InstanceId, String)>> {
+        let sql = "
+            select i.id, message from instances i join events e on e.instance_id = i.id
+            where i.id = any($1) and exact_kind = 'instance.warning' and attempt = latest_attempt
+            order by e.id";
+        self.db.all(sql, &[&instances]).await
+    }
+
     pub async fn note(&self, attempt: AttemptId, message: &str) -> Result<()> {
         self.log_once(attempt, EventKind::InstanceNote, message).await
     }

@@ -40,7 +40,7 @@ static LISTED: LazyLock<String> = LazyLock::new(|| {
                     case when i.state = 'running' and n.intake = 'draining' then latest.move_note end) as note,
            case when i.state <> 'running' then null
                 when doubt.reason is not null then 'unknown'
-                when latest.activity = 'connecting' and latest.is_logged_in then 'starting'
+                when latest.activity = 'connecting' then coalesce(latest.exact_activity, 'connecting')
                 else latest.activity end as activity,
            case when i.state = 'running' then latest.percent end as percent,
            i.state = 'running' and (latest.is_unhealthy or latest.is_unknown) is true as is_unhealthy,
@@ -74,7 +74,14 @@ impl FromRow for Listed {
         let Policy { retries, on_node_loss, restart, time_limit } = json(row, "policy")?;
         let attempts = json::<Vec<(AttemptId, Attempt)>>(row, "attempts")?.into_iter();
         let events = Vec::from_iter(json::<Vec<StoredEvent>>(row, "events")?.into_iter().map(Event::from));
-        let warnings = events.iter().filter(|event| event.kind == EventKind::InstanceWarning);
+        // What was doubtful before a person started it again may no longer be so.
+        let ends = [EventKind::InstanceCompleted, EventKind::InstanceStopped, EventKind::InstanceFailed];
+        let is_new_start =
+            |pair: &[Event]| ends.contains(&pair[0].kind) && pair[1].kind == EventKind::InstanceQueued;
+        let changes =
+            Vec::from_iter(events.iter().filter(|event| event.kind != EventKind::InstanceNote).cloned());
+        let since_start = &changes[changes.windows(2).rposition(is_new_start).unwrap_or(0)..];
+        let warnings = since_start.iter().filter(|event| event.kind == EventKind::InstanceWarning);
         let crashes =
             row.try_get::<_, Option<i32>>("handler_crashes")?.zip(row.try_get("latest_handler_crash")?);
         let instance = Instance {
@@ -96,7 +103,7 @@ impl FromRow for Listed {
             labels: demand.labels.clone(),
             sweep_id: row.try_get("sweep_id")?,
             member: row.try_get("member")?,
-            activity: row.try_get("activity")?,
+            activity: row.try_get::<_, Option<&str>>("activity")?.and_then(|word| word.parse().ok()),
             progress_percent: row.try_get("percent")?,
             is_unhealthy: row.try_get("is_unhealthy")?,
             handler_crashes: crashes.map(|(count, latest)| HandlerCrashes { count, latest }),
@@ -199,16 +206,16 @@ impl Store {
     }
 
     /// The user's runs that may be trading with this cBot, in any version, on the same account and chart.
-    pub async fn runs_like(&self, user: UserId, cbot: &CbotDetails) -> Result<Vec<String>> {
+    pub async fn runs_like(&self, user: UserId, run: InstanceId, cbot: &CbotDetails) -> Result<Vec<String>> {
         let sql = "
             select coalesce(name, left(id::text, 8)) from instances i
             where user_id = $1 and account_id = $2 and kind = 'run' and lower(cbot->>'name') = lower($3)
-              and lower(cbot->>'symbol') = lower($4) and cbot->>'period' = $5
+              and lower(cbot->>'symbol') = lower($4) and cbot->>'period' = $5 and id <> $6
               and (ended_at is null or exists (
                   select from attempts
                   where instance_id = i.id and container in ('pending', 'alive', 'missing') and not is_fenced))
             order by seq limit 5";
-        self.db.column(sql, &[&user, &cbot.account_id, &cbot.name, &cbot.symbol, &cbot.period]).await
+        self.db.column(sql, &[&user, &cbot.account_id, &cbot.name, &cbot.symbol, &cbot.period, &run]).await
     }
 
     pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<Listed>> {

@@ -26,19 +26,21 @@ impl Store {
     pub async fn hear_pulses(&self, node: NodeId, pulses: &BTreeMap<AttemptId, Pulse>) -> Result<()> {
         let sql = "
             with changed as materialized (
-                select heard.*, case when a.activity is distinct from heard.activity then now() end as due,
+                select heard.*,
+                       case when (a.activity, a.exact_activity) is distinct from (heard.activity, heard.exact_activity)
+                            then now() end as due,
                        is_run and crashes > handler_crashes
                            and coalesce(crashes_reported_at < now() - $3, true) as is_reported
                 from jsonb_to_recordset($2)
-                    as heard (id uuid, activity text, is_logged_in boolean, percent int, crashes int, crash text)
+                    as heard (id uuid, activity text, exact_activity text, percent int, crashes int, crash text)
                 join attempts a using (id)
                 where node_id = $1 and ended_at is null
-                  and (crashes > handler_crashes or (a.activity, a.is_logged_in, a.percent)
-                       is distinct from (heard.activity, heard.is_logged_in, heard.percent))
+                  and (crashes > handler_crashes or (a.activity, a.exact_activity, a.percent)
+                       is distinct from (heard.activity, heard.exact_activity, heard.percent))
                 for no key update of a skip locked
             ), written as (
                 update attempts a
-                set activity = c.activity, is_logged_in = c.is_logged_in, percent = c.percent,
+                set activity = c.activity, exact_activity = c.exact_activity, percent = c.percent,
                     review_at = least(review_at, due), check_at = least(check_at, due),
                     handler_crashes = greatest(handler_crashes, crashes),
                     latest_handler_crash = coalesce(crash, latest_handler_crash),
@@ -58,7 +60,7 @@ impl Store {
             json!({
                 "id": id,
                 "activity": pulse.activity().in_first_release(),
-                "is_logged_in": pulse.activity() == Activity::Starting,
+                "exact_activity": Some(pulse.activity()).filter(|exact| exact.in_first_release() != Some(*exact)),
                 "percent": pulse.percent,
                 "crashes": crashes.map_or(0, |crashes| i32::try_from(crashes.count).unwrap_or(i32::MAX)),
                 "crash": crashes.map(|crashes| one_line(&crashes.latest)),

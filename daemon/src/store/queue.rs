@@ -40,6 +40,16 @@ const ACTIVE: &str = "
     union all
     select user_id, kind, null, 1 from instances where not_before > now() and kind = 'run'";
 
+/// Finds the latest attempt of the run `i` if that was given up, and its node can now say how it ended and give its
+/// home
+/// folder. The run waits for that, unless the node goes silent again, cannot be called or cannot see the container.
+const BEING_COLLECTED: &str = "
+    select from attempts a join nodes n on n.id = a.node_id
+    where a.instance_id = i.id and a.number = i.latest_attempt and a.agent_id = n.agent_id and a.unconfirmed is null
+      and (container = 'alive' or container = 'dead' and is_uncollected)
+      and unreachable_since is null and fault is null and problem is null
+      and deleted_at is null and intake <> 'revoked'";
+
 from_row!(Demand { kind, image, needs, labels, memory_mib });
 from_row!(Lane { user_id, sweep_id, priority, share_limit, avoided } with |row| {
     demand: Demand::from_row(row)?,
@@ -140,7 +150,8 @@ async fn lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Res
             select coalesce(jsonb_agg(first order by not is_due, move_to is null, not is_restart, seq), '[]') as queued
             from (
                 select id, revision, seq, encode(market_data, 'hex') as market_data,
-                       coalesce(not_before <= now(), true) as is_due,
+                       coalesce(not_before <= now(), true)
+                           and (kind <> 'run' or is_forced or not exists ({BEING_COLLECTED})) as is_due,
                        kind = 'run' and (not_before is not null
                            or latest_attempt > coalesce((setbacks->>'since_attempt')::int, 0))
                            as is_restart,

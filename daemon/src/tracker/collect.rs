@@ -36,11 +36,12 @@ pub(super) struct Collected {
 }
 
 impl Step<'_> {
-    pub(super) async fn collect(&self) -> Result<Collected> {
+    /// `log_end` is the length of the log, if the node has said.
+    pub(super) async fn collect(&self, log_end: Option<u64>) -> Result<Collected> {
         self.task.collecting_since.get_or_init(Instant::now);
         // One failure must not cut the other readings short, or those would never count as failed.
         let (log, report, html, home) = tokio::join!(
-            self.store_whole_log(),
+            self.store_whole_log(log_end),
             self.store_report(ReportFormat::Json),
             self.store_report(ReportFormat::Html),
             self.store_final_home(),

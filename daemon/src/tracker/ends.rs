@@ -15,10 +15,14 @@ impl Tracker {
     /// For a node that cannot be called. What the container left is collected once the node can be called again.
     pub async fn hear_end(&self, agent: AgentId, id: AttemptId, end: Progress) -> Result<()> {
         let Some((attempt, _)) = self.store.attempt(id).await? else { return Ok(()) };
-        if attempt.agent_id != Some(agent) || !attempt.container.may_be_alive() {
+        if attempt.agent_id != Some(agent) {
             return Ok(());
         }
         match end {
+            Progress::Exited(exit) if !attempt.container.may_be_alive() => {
+                self.stop_later_attempt_after(&attempt, &exit).await
+            }
+            _ if !attempt.container.may_be_alive() => Ok(()),
             // A backtest that is still wanted is judged by its report, and so waits for the node.
             Progress::Exited(exit)
                 if attempt.kind == Kind::Run
@@ -41,16 +45,23 @@ impl Tracker {
             self.store.pause_sweep_of(attempt.id, reason).await?;
         }
         // The attempt may be given up at any moment until its exit is recorded, and is looked at only until then.
-        let stop_later_attempt = async || {
-            let stop = Happening::StoppedOnLostNode(attempt.number);
-            self.store.record(attempt.instance_id, None, &stop).await.map(drop)
-        };
-        let is_stopped_on_node = exit.cause == ExitCause::StoppedOnNode;
-        if is_stopped_on_node && attempt.state.has_ended() {
-            stop_later_attempt().await?;
+        if attempt.state.has_ended() {
+            self.stop_later_attempt_after(attempt, &exit).await?;
         }
-        self.store.record(attempt.instance_id, Some(attempt.id), &Happening::Exited(exit, verdict)).await?;
-        if is_stopped_on_node { stop_later_attempt().await } else { Ok(()) }
+        self.store
+            .record(attempt.instance_id, Some(attempt.id), &Happening::Exited(exit.clone(), verdict))
+            .await?;
+        self.stop_later_attempt_after(attempt, &exit).await
+    }
+
+    /// A stop by a person on the node holds for the run, whichever of its attempts it has reached.
+    pub(super) async fn stop_later_attempt_after(&self, attempt: &Tracked, exit: &Exit) -> Result<()> {
+        if exit.cause == ExitCause::StoppedOnNode {
+            self.store
+                .record(attempt.instance_id, None, &Happening::StoppedOnLostNode(attempt.number))
+                .await?;
+        }
+        Ok(())
     }
 
     /// Sets the node aside, and blames the work only if no node is left that might start it.

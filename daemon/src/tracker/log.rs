@@ -5,6 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use cfleet_service::blocking;
+use cfleet_types::Kind;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tokio::time::timeout;
@@ -20,18 +21,27 @@ const LIVE_READING_TIME: Duration = Duration::from_secs(2);
 /// The longest that one reading of a log which should end may take.
 const READING_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Only the end of a run's log says how it ended.
+const JUDGED_BYTES_OF_A_RUN: usize = 256 * 1024;
+
 impl Step<'_> {
-    /// Returns what was read, which is stored even if the reading then failed.
-    pub(super) async fn store_whole_log(&self) -> Result<Vec<u8>> {
-        let mut tail = self.empty_tail(0);
+    /// Returns what the verdict needs of the log. What was read is stored even if the reading then failed.
+    pub(super) async fn store_whole_log(&self, end: Option<u64>) -> Result<Vec<u8>> {
+        let (mut tail, is_run) = (self.empty_tail(0), self.attempt.kind == Kind::Run);
+        // Backtests are collected a few at a time, and runs all at once.
+        let length = end.filter(|_| is_run).map_or(0, |end| tail.limit.min(end as usize));
+        let _memory = self.tracker.memory.reserve(length).await;
         let outcome = match self.read_log(&mut tail, READING_TIMEOUT).await {
             Ok(false) => Err(agents::Error::Unanswered("the log does not end".into())),
             other => other,
         };
-        let text = match tail.bytes.is_empty() && outcome.is_err() {
+        let mut text = match tail.bytes.is_empty() && outcome.is_err() {
             true => Vec::new(),
             false => self.store_log(tail).await?,
         };
+        if is_run {
+            text = text.split_off(text.len().saturating_sub(JUDGED_BYTES_OF_A_RUN));
+        }
         self.or_lost(outcome, "whole log").await.map(|_| text)
     }
 

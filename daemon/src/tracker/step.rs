@@ -8,6 +8,7 @@ use cfleet_api::{ContainerState, State};
 use cfleet_protocol::{Exit, ExitCause, HaltQuery, Phase, Pulse, StatusExtras};
 use cfleet_service::replies::one_line;
 use cfleet_types::{Activity, Kind};
+use reqwest::StatusCode;
 use tokio::time::{sleep, timeout};
 
 use super::{Error, Result, Task, Tracker};
@@ -51,7 +52,7 @@ impl Step<'_> {
             ContainerState::Removed => Ok(Next::Done),
             ContainerState::Dead => {
                 if self.attempt.is_uncollected {
-                    Box::pin(self.collect()).await?;
+                    Box::pin(self.collect_late()).await?;
                 }
                 self.tracker.store.await_standby().await?;
                 self.agent.remove(&self.attempt.container_name()).await?;
@@ -59,6 +60,15 @@ impl Step<'_> {
             }
             ContainerState::Pending | ContainerState::Alive | ContainerState::Missing => self.look().await,
         }
+    }
+
+    /// For a container whose end a heartbeat has told of. A person may have stopped it for good since.
+    async fn collect_late(&self) -> Result<()> {
+        let (sighting, extras) = self.sight().await?;
+        if let Sighting::Exited(exit) = sighting {
+            self.tracker.stop_later_attempt_after(&self.attempt, &exit).await?;
+        }
+        self.collect(extras.and_then(|extras| extras.log_end)).await.map(drop)
     }
 
     /// Puts a lasting failure where users look, and keeps new work off a node that does not answer.
@@ -110,7 +120,8 @@ impl Step<'_> {
                 (_, true, false) => Ok(Next::After(POLL)),
             },
             Sighting::Exited(exit) => {
-                let collection = Box::pin(async { self.judge(&exit, self.collect().await?).await });
+                let log_end = extras.and_then(|extras| extras.log_end);
+                let collection = Box::pin(async { self.judge(&exit, self.collect(log_end).await?).await });
                 // A run may be due to start again, so it waits for no turn.
                 let verdict = match self.attempt.kind {
                     Kind::Run => collection.await?,
@@ -142,6 +153,16 @@ impl Step<'_> {
                 call.await
             }
         };
+        // A proxy's error, or a refusal of the token, leaves the coordinators as blind as no answer does.
+        if let Err(error) = &status
+            && self.tracker.hears_exit_of(&self.attempt)
+            && !matches!(
+                error,
+                agents::Error::Rejected { status: StatusCode::SERVICE_UNAVAILABLE, is_problem: true, .. }
+            )
+        {
+            store.note_fault(self.attempt.node_id, &format!("Calling the node fails: {error}")).await?;
+        }
         let unconfirmed = match &status {
             Ok(status) => status.cfleet.as_ref().and_then(|extras| extras.unconfirmed.clone()),
             Err(error) => error.status().map(|_| error.to_string()).or(self.attempt.unconfirmed.clone()),

@@ -30,7 +30,10 @@ pub enum Act {
     CrashInHandler,
     /// The cBot crashes fatally, and the console exits with 0.
     Crash,
+    /// The cBot crashes fatally, and the console stays up.
+    CrashAndHang,
     StopItself,
+    StopItselfAndHang,
     /// Exits with 0, and says nothing of why.
     Quit,
     /// Exits with 143 on SIGTERM, as older images do.
@@ -59,6 +62,8 @@ impl Act {
             "crash-in-handler" => Self::CrashInHandler,
             "crash" => Self::Crash,
             "stop-itself" => Self::StopItself,
+            "crash-and-hang" => Self::CrashAndHang,
+            "stop-itself-and-hang" => Self::StopItselfAndHang,
             "quit" => Self::Quit,
             "die-on-sigterm" => Self::DieOnSigterm,
             other => return Err(Exit::usage(format!("The stand-in cannot act out {other}"))),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::act::Act;
 use crate::command::{Backtest, Command};
-use crate::output::{log_instance, log_progress};
+use crate::output::{log, log_instance, log_progress};
 use crate::{Exit, hang, market, report};
 
 const EXCEPTION: &str = "Message expected\nSystem.InvalidOperationException: Message expected";
@@ -22,6 +22,9 @@ pub fn perform(command: &Command, backtest: &Backtest, act: Act) -> Result<(), E
         return Err(aborted());
     }
     log_instance(command, "Info", "started.");
+    if act == Act::CrashInHandler {
+        log("Error", "Crashed in OnBar event with NullReferenceException: acted out");
+    }
     let pace = Duration::from_millis(command.number("StepMillis", 0.0)? as u64);
     for step in 0..if act == Act::StopOut { 1 } else { 10 } {
         log_progress("Backtesting", f64::from(step) * 11.1);

@@ -28,17 +28,12 @@ pub async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
     match act {
         Act::LoseConnection | Act::LoginLoop | Act::Blip => log_connection(LOST),
         Act::Quit => return Ok(()),
-        Act::Crash => {
-            log_instance(command, "Error", "crashed with error \"acted out\"");
-            return Ok(());
-        }
-        Act::StopItself => {
-            println!("cBot stopped itself");
-            if command.exit_on_stop {
-                return Ok(());
-            }
-        }
+        Act::Crash | Act::CrashAndHang => log_instance(command, "Error", "crashed with error \"acted out\""),
+        Act::StopItself | Act::StopItselfAndHang => println!("cBot stopped itself"),
         _ => {}
+    }
+    if matches!(act, Act::Crash | Act::StopItself) && command.exit_on_stop {
+        return Ok(());
     }
     while tokio::time::timeout(Duration::from_secs(1), terminate.recv()).await.is_err() {
         match act {
@@ -51,7 +46,11 @@ pub async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
             Act::CrashInHandler => {
                 log("Error", "Crashed in OnTick event with NullReferenceException: acted out")
             }
-            Act::LoseConnection | Act::StopItself => {}
+            Act::LoseConnection
+            | Act::Crash
+            | Act::CrashAndHang
+            | Act::StopItself
+            | Act::StopItselfAndHang => {}
             _ => log("Info", "The stand-in saw a made-up tick."),
         }
     }

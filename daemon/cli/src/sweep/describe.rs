@@ -73,10 +73,11 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
         head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
     };
     format!(
-        "{} {}:\n{}",
+        "{} {}:\n{}{}",
         if dates.is_some() { "The trainings alone, by" } else { "By" },
         criterion(sweep, query),
-        wide_table([header.collect()].into_iter().chain((1..).zip(members).map(row)))
+        wide_table([header.collect()].into_iter().chain((1..).zip(members).map(row))),
+        warnings(members)
     )
 }
 
@@ -156,7 +157,14 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
         ];
         head.into_iter().chain(point(sweep, member)).chain([result]).collect()
     };
-    wide_table([header.collect()].into_iter().chain(members.iter().rev().map(row)))
+    wide_table([header.collect()].into_iter().chain(members.iter().rev().map(row))) + &warnings(members)
+}
+
+/// A line for each, to go under a table.
+fn warnings(members: &[Member]) -> String {
+    let lines =
+        members.iter().flat_map(|member| member.warnings.iter().map(|warning| (member.number, warning)));
+    lines.map(|(number, warning)| format!("\nWarning for #{number}: {warning}")).collect()
 }
 
 pub fn failures(sweep: &Sweep, some: &[Member]) -> Option<String> {

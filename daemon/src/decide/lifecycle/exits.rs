@@ -46,8 +46,7 @@ impl Change {
             }
             _ if self.is_stop_asked() => self.end(attempt, State::Stopped, "Stopped on request"),
             Verdict::Finished(_) if is_run => {
-                let message = format!("The bot stopped itself, and is not started again; {OPEN_POSITIONS}");
-                self.log(EventKind::InstanceEnded, message);
+                self.log_own_stop();
                 self.end(attempt, State::Completed, "Completed");
             }
             _ if exit.cause == ExitCause::StoppedOnNode => {
@@ -259,17 +258,33 @@ impl Change {
         };
         self.log(EventKind::InstanceNote, message);
 
-        let may_have_quit = matches!(
-            verdict,
-            Verdict::Finished(_) | Verdict::Failed(Failure { kind: FailureKind::Unexplained, .. })
-        );
-        if may_have_quit && self.instance.kind == Kind::Run && !self.instance.state.has_ended() {
-            let message = format!(
-                "The bot had quit by itself on {node} while that was out of touch, and has been started again \
-                 since; stop it if it should not be trading"
-            );
-            self.log(EventKind::InstanceAlert, message);
+        let InstanceSnapshot { kind, state, setbacks, .. } = self.instance;
+        let has_a_person_started_it_since = setbacks.since_attempt >= attempt.number.0;
+        if kind != Kind::Run || state.has_ended() || has_a_person_started_it_since {
+            return;
         }
+        match verdict {
+            Verdict::Finished(_) if state == State::Queued => {
+                self.log_own_stop();
+                self.enter(State::Completed, "Completed");
+            }
+            Verdict::Failed(Failure { kind: FailureKind::Unexplained, reason }) if state == State::Queued => {
+                self.enter(State::Failed, reason)
+            }
+            Verdict::Finished(_) | Verdict::Failed(Failure { kind: FailureKind::Unexplained, .. }) => {
+                let message = format!(
+                    "The bot had quit by itself on {node} while that was out of touch, and has been started again \
+                     since; stop it if it should not be trading"
+                );
+                self.log(EventKind::InstanceAlert, message);
+            }
+            Verdict::Stopped | Verdict::Failed(_) => {}
+        }
+    }
+
+    fn log_own_stop(&mut self) {
+        let message = format!("The bot stopped itself, and is not started again; {OPEN_POSITIONS}");
+        self.log(EventKind::InstanceEnded, message);
     }
 }
 

@@ -37,7 +37,7 @@ pub enum Happening {
     /// What the attempt is held up by.
     Waiting(String),
     Running,
-    /// A backtest is to be given no more time.
+    /// A backtest, or a console whose cBot has ended, is to be given no more time.
     Overdue(String),
     Unhealthy(String),
     Recovered,

@@ -28,7 +28,7 @@ impl Service {
         let mut rows = self.ranked(id, &blueprint, query, skip, limit as i64 + 1).await?;
         let next = (rows.len() > limit).then(|| (skip + limit as i64).to_string());
         rows.truncate(limit);
-        Ok(Page { items: members(&blueprint.plan, rows).collect(), next })
+        Ok(Page { items: self.with_warnings(members(&blueprint.plan, rows)).await?, next })
     }
 
     /// The whole ranking as of one moment.
@@ -69,7 +69,7 @@ impl Service {
     ) -> Result<Page<Member>> {
         let plan = self.blueprint(caller, id).await?.plan;
         let Page { items, next } = self.store.members(id, filter, window(page)?).await?;
-        Ok(Page { items: members(&plan, items).collect(), next })
+        Ok(Page { items: self.with_warnings(members(&plan, items)).await?, next })
     }
 
     pub async fn walk_forward(&self, caller: &Caller, id: SweepId) -> Result<WalkForwardResult> {
@@ -122,7 +122,27 @@ impl Service {
             .await?
             .run(member, run)
             .ok_or_else(|| Error::no_such("member", member))?;
-        self.submit(caller, request, key).await
+        let run = self.submit(caller, request, key).await?;
+        let cause = self.store.numbered_members(id, &[member]).await?.pop().and_then(|row| row.ended_early);
+        match cause.map(|cause| format!("The backtest of member #{member} ended early: {cause}")) {
+            Some(warning) if !run.warnings.contains(&warning) => {
+                self.store.warn(run.id, &[warning]).await?;
+                self.instance(caller, run.id).await
+            }
+            _ => Ok(run),
+        }
+    }
+
+    async fn with_warnings(&self, members: impl Iterator<Item = Member>) -> Result<Vec<Member>> {
+        let mut members = Vec::from_iter(members);
+        let ids = Vec::from_iter(members.iter().map(|member| member.instance_id));
+        for (id, warning) in self.store.warnings_of_attempts(&ids).await? {
+            members
+                .iter_mut()
+                .filter(|member| member.instance_id == id)
+                .for_each(|member| member.warnings.push(warning.clone()));
+        }
+        Ok(members)
     }
 
     /// A number past the candidates is a member only if that test was chosen.
@@ -174,6 +194,7 @@ fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
             summary,
             ended_early,
             failure_reason,
+            warnings: Vec::new(),
         })
     })
 }
