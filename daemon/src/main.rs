@@ -94,6 +94,7 @@ enum Chore {
 }
 
 fn main() -> ExitCode {
+    memory::return_large_blocks();
     let Arguments { config, command } = Arguments::parse();
     let config = config.as_deref();
     let installation = || Installation::find("cfleetd", &Settings::SOURCES, config);

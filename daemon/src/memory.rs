@@ -10,6 +10,21 @@ const BUDGET_BYTES: usize = 48 * MIB;
 /// Smaller values take nothing from the budget, so ordinary work never waits behind large files.
 const SMALLEST_COUNTED_BYTES: usize = 256 * 1024;
 
+/// Has large blocks go back to the system as soon as they are freed.
+///
+/// By default glibc learns to keep blocks of up to 32 MiB, for each thread apart, which no budget could bound.
+#[allow(unsafe_code)]
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    {
+        const M_MMAP_THRESHOLD: std::ffi::c_int = -3;
+        unsafe extern "C" {
+            safe fn mallopt(option: std::ffi::c_int, value: std::ffi::c_int) -> std::ffi::c_int;
+        }
+        mallopt(M_MMAP_THRESHOLD, MIB as std::ffi::c_int);
+    }
+}
+
 #[derive(Clone)]
 pub struct MemoryBudget(Arc<Semaphore>);
 

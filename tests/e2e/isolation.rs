@@ -68,12 +68,12 @@ async fn logins_that_hang_up_are_hashed_one_at_a_time() {
             json!({"email": format!("{number}@example.com"), "password": "not a password"}).to_string();
         begin(&api, "POST /api/auth/token", body.len(), body.as_bytes()).await
     };
-    let mut logins = join_all((0..29).map(log_in)).await;
-    // Once one has its answer, the others are waiting for their turn.
-    logins[0].read_u8().await.unwrap();
-    for login in logins {
-        drop(login);
-        api.get("/alive").await.ok();
+    for number in 0..29 {
+        let _login = log_in(number).await;
+        // By the time that these have been answered, the login has got as far as its hashing.
+        for _ in 0..2 {
+            api.get("/api/auth/me").await.ok();
+        }
     }
     until("a login works", async || {
         api.post("/api/auth/token", json!({"email": OWNER, "password": PASSWORD})).await.status == 200
@@ -130,8 +130,13 @@ async fn large_files_are_taken_and_sent_a_few_at_a_time() {
     };
     let routes = join_all([(); 10].map(submit)).await;
     let _agent = rig.agent("n1", &api, &[]).await;
+    for count in 1..=routes.len() {
+        until("one more has completed", async || {
+            api.all("/api/instances", "state=completed").await.len() >= count
+        })
+        .await;
+    }
     for route in routes {
-        api.until_state(&route, "completed").await;
         assert_eq!(api.log(&route).await, format!("{}\n", 30 * MIB));
     }
     assert_has_stayed_small(&replica);

@@ -36,6 +36,16 @@ async fn a_follower_on_any_replica_waits_sees_lines_live_and_ends_with_the_insta
 }
 
 #[tokio::test]
+async fn a_log_that_is_asked_for_just_as_its_instance_is_placed_is_answered() {
+    let Small { api, .. } = &Small::start(&[], &[]).await;
+    for _ in 0..10 {
+        let route = api.submit("backtest", "true", json!({})).await;
+        let readers = futures_util::future::join_all([(); 8].map(|()| api.log(&route)));
+        tokio::time::timeout(std::time::Duration::from_secs(90), readers).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn rotation_repeats_no_line_and_a_gap_is_marked() {
     let Small { api, agent, .. } = &mut Small::start(&[], &[("container.log_file_kib", "1")]).await;
     let script = "for n in $(seq 100); do echo $n; usleep 20000; done; until [ -e /mnt/work/go ]; do sleep 0.1; done; seq 101 2000";

@@ -1,6 +1,7 @@
 //! The plumbing that `cfleetd` and `cfleet-agent` share: settings, HTTP, TLS and the process itself.
 
 pub mod checkup;
+pub mod cipher;
 pub mod disk;
 pub mod http;
 pub mod installation;
@@ -32,6 +33,11 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         // Cancelled: the runtime is shutting down and is about to drop this task too.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// Runs work on a value of this size in place. For a large one, the thread's other tasks first move to another.
+pub fn work_on_bytes<T>(size: usize, work: impl FnOnce() -> T) -> T {
+    if size > cfleet_types::MIB { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// The innermost cause of an error, which for network errors is the part worth reading.

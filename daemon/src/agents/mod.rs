@@ -144,7 +144,9 @@ impl Agent {
 
     /// A cfleet agent answers with the container's status.
     pub async fn start(&self, start: Start) -> Result<Option<Status>> {
-        let request = self.request(Method::POST, "/api/containers")?.json(&start);
+        let request = self.request(Method::POST, "/api/containers")?;
+        let file_bytes = start.files.values().map(|file| file.len()).sum();
+        let request = cfleet_service::work_on_bytes(file_bytes, || request.json(&start));
         // Its files can be large, and are in the request by now.
         drop(start);
         policy::write_with_reply(request).await

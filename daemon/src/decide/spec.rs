@@ -43,6 +43,11 @@ impl Spec {
         matches!(&self.work, Work::Cbot(job) if job.full_access || !self.env.is_empty())
     }
 
+    pub fn file_bytes(&self) -> usize {
+        let Work::Plain { files, .. } = &self.work else { return 0 };
+        files.values().map(|file| file.len()).sum()
+    }
+
     /// `None` unless it is of a cBot.
     pub fn secrets(&self) -> Option<Vec<Secret>> {
         let Work::Cbot(job) = &self.work else { return None };

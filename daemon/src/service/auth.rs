@@ -20,7 +20,7 @@ const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(10);
 const PASSWORD_LENGTHS: std::ops::RangeInclusive<usize> = 8..=1024;
 const WRONG_PASSWORD: Error = Error::Unauthenticated("The e-mail address or the password is wrong");
 
-/// OWASP's choice with the most memory. glibc would keep a block of under 32 MiB for good once it has been freed.
+/// OWASP's choice with the most memory.
 const HASHING: Params = match Params::new(46 * 1024, 1, 1, None) {
     Ok(params) => params,
     Err(_) => panic!("invalid parameters"),

@@ -109,7 +109,7 @@ impl Reader {
             let Some((attempt, endpoint)) = self.service.store.numbered_attempt(self.id, number).await?
             else {
                 match self.service.standing(&self.caller, self.id).await? {
-                    (_, latest) if latest >= number && latest.0 > 0 => {}
+                    (_, latest) if (1..=latest.0).contains(&number.0) => {}
                     (state, _) if state.has_ended() || !self.follow => return Ok(()),
                     _ => self.changes.wait(INSTANCE_POLL).await,
                 }

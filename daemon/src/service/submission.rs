@@ -23,7 +23,7 @@ impl Service {
         let what = submission.cbot.as_ref().map_or(submission.demand.image.to_string(), |cbot| {
             format!("{} on account {}", cbot.name, cbot.account)
         });
-        let NewInstance { kind, parameters, files, unchecked, .. } = request;
+        let NewInstance { kind, parameters, unchecked, .. } = request;
         let need = if submission.spec.needs_trade_scope() { Need::from(Scope::Trade) } else { kind.into() };
         self.permit(caller, need, format!("Start the {kind} {id}: {what}")).await?;
         // A repeated request must not be refused by a check that the first one has passed.
@@ -31,7 +31,7 @@ impl Service {
             return self.instance(caller, id).await;
         }
 
-        let file_bytes = files.into_iter().flatten().map(|(_, file)| file.len()).sum();
+        let file_bytes = submission.spec.file_bytes();
         // A full quota never keeps a bot from trading.
         if kind == Kind::Backtest || file_bytes > 0 {
             self.check_quota(caller, file_bytes).await?;

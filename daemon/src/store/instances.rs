@@ -6,6 +6,7 @@ use cfleet_api::{
     Attempt, CbotDetails, Event, EventKind, HandlerCrashes, Instance, InstanceFilter, Page, State, SweepState,
 };
 use cfleet_protocol::container_name;
+use cfleet_service::work_on_bytes;
 use cfleet_types::{AttemptId, InstanceId, Kind, UserId};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
@@ -161,7 +162,7 @@ impl Store {
         let (lane, data) = (lane_of(user_id, None, priority, &demand), cbot.as_ref().and_then(market_data));
         let (cbot_id, account_id) = cbot.as_ref().map(|cbot| (cbot.id, cbot.account_id)).unzip();
         let (Demand { kind, image, needs, labels, memory_mib }, sealed) =
-            (&demand, self.keyring.seal_json(id.0, &spec));
+            (&demand, work_on_bytes(spec.file_bytes(), || self.keyring.seal_json(id.0, &spec)));
         drop(spec);
         self.db
             .for_bytes(sealed.len())

@@ -4,9 +4,9 @@
 //! row that it was written for.
 
 use aws_lc_rs::hmac;
+use cfleet_service::cipher::{Cipher, NONCE_LEN};
+use cfleet_service::work_on_bytes;
 use cfleet_types::{Secret, random_bytes};
-use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -14,11 +14,10 @@ use uuid::Uuid;
 use super::{Error, Result};
 
 const ID_LEN: usize = 8;
-const NONCE_LEN: usize = 24;
 
 struct Key {
     id: [u8; ID_LEN],
-    cipher: XChaCha20Poly1305,
+    cipher: Cipher,
 }
 
 impl Key {
@@ -27,10 +26,7 @@ impl Key {
             let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()), purpose);
             std::array::from_fn(|index| tag.as_ref()[index])
         }
-        Self {
-            id: part(secret, b"cfleet key id"),
-            cipher: XChaCha20Poly1305::new(&part::<32>(secret, b"cfleet key").into()),
-        }
+        Self { id: part(secret, b"cfleet key id"), cipher: Cipher::new(part(secret, b"cfleet key")) }
     }
 }
 
@@ -48,7 +44,7 @@ impl Keyring {
     }
 
     pub fn seal(&self, row: Uuid, plain: &[u8]) -> Vec<u8> {
-        self.seal_written(row, |buffer| buffer.extend_from_slice(plain))
+        work_on_bytes(plain.len(), || self.seal_written(row, |buffer| buffer.extend_from_slice(plain)))
     }
 
     /// Encrypts where the value was written, since it may be too large to copy.
@@ -57,8 +53,8 @@ impl Keyring {
         let mut sealed = [self.current_id(), &nonce].concat();
         write(&mut sealed);
         let plain = &mut sealed[ID_LEN + NONCE_LEN..];
-        let tag = self.0[0].cipher.encrypt_inout_detached(&nonce.into(), row.as_bytes(), plain.into());
-        sealed.extend(tag.expect("no value is near the cipher's limit"));
+        let tag = self.0[0].cipher.encrypt(nonce, row.as_bytes(), plain);
+        sealed.extend(tag);
         sealed
     }
 
@@ -68,7 +64,7 @@ impl Keyring {
         let (nonce, msg) = rest.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
         let unknown = || Error::Unreadable("it was encrypted under another `secret_key`".into());
         let key = self.0.iter().find(|key| key.id == *id).ok_or_else(unknown)?;
-        key.cipher.decrypt(&(*nonce).into(), Payload { msg, aad: row.as_bytes() }).map_err(|_| damaged())
+        work_on_bytes(msg.len(), || key.cipher.decrypt(*nonce, row.as_bytes(), msg)).ok_or_else(damaged)
     }
 
     pub fn seal_json(&self, row: Uuid, value: &impl Serialize) -> Vec<u8> {
@@ -78,7 +74,8 @@ impl Keyring {
     }
 
     pub fn open_json<T: DeserializeOwned>(&self, row: Uuid, sealed: &[u8]) -> Result<T> {
-        serde_json::from_slice(&self.open(row, sealed)?)
+        let json = self.open(row, sealed)?;
+        work_on_bytes(json.len(), || serde_json::from_slice(&json))
             .map_err(|_| Error::Unreadable("it has an unknown form".into()))
     }
 }
