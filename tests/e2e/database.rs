@@ -171,7 +171,9 @@ async fn history_is_pruned_and_dead_rows_show_while_vacuum_is_held_back() {
     let route = api.submit("backtest", "echo 1 > /mnt/work/report.json", json!({})).await;
     api.until_state(&route, "completed").await;
     until("the report is pruned", async || {
-        api.get(&format!("{route}/report.json")).await.text.contains("output_retention")
+        // A download that pruning overtakes is broken off.
+        let reply = Reply::to(api.request(Method::GET, &format!("{route}/report.json"))).await;
+        reply.is_ok_and(|reply| reply.text.contains("output_retention"))
     })
     .await;
     until("the instance is pruned", async || items(&api.get("/api/instances").await.ok()).is_empty()).await;

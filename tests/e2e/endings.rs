@@ -57,6 +57,17 @@ async fn a_restart_of_docker_restarts_the_runs_that_asked_for_that_and_fails_the
 }
 
 #[tokio::test]
+async fn docker_stop_is_an_interruption_even_after_the_agents_data_folder_was_lost() {
+    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let (route, run) = api.run_bot(json!({"name": "bot"})).await;
+    api.until_logged(&route, "trading").await;
+    std::fs::remove_dir_all(rig.path("n1").join("attempts")).unwrap();
+    docker(&format!("stop {}", container(&run))).await;
+    let ended = api.once(&route, "has ended", |run| run["endedAt"].is_string()).await;
+    assert!(ended["failureReason"].to_string().contains("Interrupted"), "{ended:#}");
+}
+
+#[tokio::test]
 async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_told_of_three_times() {
     let Small { api, .. } = &Small::start(&[], &[]).await;
     let (route, mut run) = api.run_bot(json!({"name": "bot", "onNodeLoss": "failover"})).await;

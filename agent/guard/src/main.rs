@@ -11,6 +11,7 @@ mod sys;
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// A command that goes on for longer after a request to stop has ignored that request.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(300);
 const KILLED: u8 = 128 + 9;
+const TERMINATED: u8 = 128 + 15;
 const CANNOT_RUN: u8 = 127;
 
 fn main() -> ExitCode {
@@ -56,6 +58,8 @@ fn guard() -> io::Result<u8> {
         Err(error) => Ended::ByItself(cannot_run(error)),
     };
     Ok(match status {
+        // The record has gone with the agent's data folder, so only the exit code can tell of the request.
+        Ended::OnRequest(0) if file.metadata().is_ok_and(|file| file.nlink() == 0) => TERMINATED,
         Ended::OnRequest(status) => status,
         Ended::ByItself(status) => {
             record(Verdict::Exited(status));

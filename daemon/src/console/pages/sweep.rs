@@ -147,7 +147,10 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                                 td { (member_link(sweep, member)) } td.extra[has_one_market] { (member.symbol.as_str()) " " (member.period.as_str()) } @if walks { td { (text(member.from)) } }
                                 @for (_, value) in member.parameters.iter() { td { (value) } }
                                 @for one in Figure::ALL { td.number { (figure_of(*one, Some(member))) } }
-                                td { (link(format!("/instances/{}", member.instance_id), "Chart")) (aside(member.warnings.first())) }
+                                td {
+                                    (link(format!("/instances/{}", member.instance_id), "Chart"))
+                                    (aside(member.warnings.first()))
+                                }
                             }
                         }
                     }
