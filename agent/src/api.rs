@@ -177,7 +177,8 @@ fn find(node: &Node, id: &str) -> Reply<Arc<Attempt>> {
 }
 
 async fn report(State(node): Shared, Path(id): Path<String>, format: ReportFormat) -> Reply {
-    match find(&node, &id)?.open_report(format).await {
+    let attempt = find(&node, &id)?;
+    match attempt.open_report(format).await {
         Ok(Some((file, length))) => {
             let content =
                 ReaderStream::with_capacity(tokio::fs::File::from_std(file).take(length), 64 * 1024);
@@ -186,6 +187,9 @@ async fn report(State(node): Shared, Path(id): Path<String>, format: ReportForma
                 (header::CONTENT_LENGTH, length.to_string()),
             ];
             Ok((headers, Body::from_stream(content)).into_response())
+        }
+        Ok(None) if attempt.has_lost_reports() => {
+            Err(Rejection::new(StatusCode::GONE, "The container's work folder has been lost"))
         }
         Ok(None) => Err(Rejection::not_found(format!("The container left no {format}"))),
         Err(error) if error.kind() == ErrorKind::FileTooLarge => {

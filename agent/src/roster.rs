@@ -263,8 +263,11 @@ impl Roster {
             docker::ContainerState::Exited { .. } if finished_with => self.host.docker.remove(&name).await?,
             _ => {
                 tracing::warn!(container = name, "adopting a container that has no record");
-                create_mounted_part(&self.host.layout.attempt(stray.attempt).0).ok();
+                let folder = self.host.layout.attempt(stray.attempt);
+                let has_lost_folder = !folder.work().exists();
+                create_mounted_part(&folder.0).ok();
                 let record = Record {
+                    has_lost_folder,
                     console: stray.console.map(|_| ConsoleOptions { secrets: Vec::new() }),
                     has_lost_secrets: stray.console == Some(ConsoleLabel::WithSecrets),
                     ..Record::bare(stray.kind)

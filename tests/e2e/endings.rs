@@ -68,6 +68,18 @@ async fn docker_stop_is_an_interruption_even_after_the_agents_data_folder_was_lo
 }
 
 #[tokio::test]
+async fn a_backtest_whose_work_folder_is_lost_is_not_completed() {
+    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let script =
+        "echo 1 >/mnt/work/report.json; echo written; while [ -e /mnt/work/report.json ]; do sleep 0.1; done";
+    let route = api.submit("backtest", script, json!({"retries": 0})).await;
+    api.until_logged(&route, "written").await;
+    std::fs::remove_dir_all(rig.path("n1").join("attempts")).unwrap();
+    let ended = api.once(&route, "has ended", |backtest| backtest["endedAt"].is_string()).await;
+    assert!(ended["failureReason"].to_string().contains("lost the work folder"), "{ended:#}");
+}
+
+#[tokio::test]
 async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_told_of_three_times() {
     let Small { api, .. } = &Small::start(&[], &[]).await;
     let (route, mut run) = api.run_bot(json!({"name": "bot", "onNodeLoss": "failover"})).await;

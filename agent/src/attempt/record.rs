@@ -21,6 +21,9 @@ pub struct Record {
     /// The container has secrets, and the record that held them was lost.
     #[serde(default)]
     pub has_lost_secrets: bool,
+    /// The folder that the container writes to was lost before the container was adopted.
+    #[serde(default)]
+    pub has_lost_folder: bool,
     #[serde(default)]
     pub has_home: bool,
     /// The id may never be started again. Protocol 1 alone allows that after a stop.
@@ -39,6 +42,7 @@ impl Record {
             cache: None,
             console: None,
             has_lost_secrets: false,
+            has_lost_folder: false,
             has_home: false,
             single_use: true,
             halted: false,

@@ -6,12 +6,18 @@ use std::path::Path;
 
 use cfleet_protocol::ReportFormat;
 use cfleet_service::disk;
-use cfleet_types::AttemptId;
+use cfleet_types::{AttemptId, Kind};
 use rustix::fs::{Mode, OFlags};
 
 use super::Attempt;
 
 impl Attempt {
+    /// Whether a backtest's work folder has gone with the agent's data folder, and any report with it.
+    pub fn has_lost_reports(&self) -> bool {
+        let record = self.record();
+        let has_run = record.exit.is_some();
+        record.kind == Kind::Backtest && has_run && (record.has_lost_folder || !self.folder.work().exists())
+    }
     /// The report and its length, or `None` if there is no regular file of that name.
     pub async fn open_report(&self, format: ReportFormat) -> io::Result<Option<(File, u64)>> {
         match open_regular(&self.folder.work().join(format.as_str())) {

@@ -41,6 +41,13 @@ pub enum FailureKind {
     Unexplained,
 }
 
+impl Verdict {
+    /// The backtest's node has lost its work folder, so its exit code says nothing about it.
+    pub fn of_lost_folder() -> Self {
+        fail(FailureKind::Transient, "Its node lost the work folder, and any report with it")
+    }
+}
+
 /// What there is to go by, besides the exit.
 pub enum Evidence<'a> {
     Plain {

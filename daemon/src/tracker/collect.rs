@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cfleet_api::EventKind;
 use cfleet_ctrader::{Summary, handler_crash};
-use cfleet_protocol::{Exit, ReportFormat};
+use cfleet_protocol::{Exit, ExitCause, ReportFormat};
 use cfleet_service::blocking;
 use cfleet_service::replies::one_line;
 use cfleet_types::{Kind, MIB, Span};
@@ -33,6 +33,8 @@ type Flaw = String;
 pub(super) struct Collected {
     log: Vec<u8>,
     report: std::result::Result<Output, Flaw>,
+    /// The node has lost the folder that the container wrote to.
+    is_folder_lost: bool,
 }
 
 impl Step<'_> {
@@ -46,14 +48,22 @@ impl Step<'_> {
             self.store_report(ReportFormat::Html),
             self.store_final_home(),
         );
-        let collected = home.and(html).and_then(|_| Ok(Collected { log: log?, report: report? }));
+        let is_folder_lost = matches!(&report, Err(super::Error::Agent(error)) if is_gone(error));
+        let [report, html] =
+            [report, html].map(|outcome| if is_folder_lost { Ok(Err("is lost".into())) } else { outcome });
+        let collected =
+            home.and(html).and_then(|_| Ok(Collected { log: log?, report: report?, is_folder_lost }));
         if matches!(collected, Err(super::Error::Agent(_))) {
             self.task.failed_collections.fetch_add(1, Relaxed);
         }
         collected
     }
 
-    pub(super) async fn judge(&self, exit: &Exit, Collected { log, report }: Collected) -> Result<Verdict> {
+    pub(super) async fn judge(&self, exit: &Exit, collected: Collected) -> Result<Verdict> {
+        let Collected { log, report, is_folder_lost } = collected;
+        if is_folder_lost && exit.cause == ExitCause::Own {
+            return Ok(Verdict::of_lost_folder());
+        }
         let (exit, kind, is_cbot) = (exit.clone(), self.attempt.kind, self.attempt.is_cbot);
         let (verdict, crashes) = blocking(move || {
             let log = &String::from_utf8_lossy(&log);
@@ -120,6 +130,7 @@ impl Step<'_> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),
+            Err(error) if is_gone(&error) => Err(error.into()),
             // A node that has gone silent altogether may yet give everything when it returns.
             Err(error) if self.has_tried_enough() && self.agent.info().await.is_ok() => {
                 self.tracker
@@ -138,6 +149,10 @@ impl Step<'_> {
         self.task.failed_collections.load(Relaxed) + 1 >= MIN_FAILED_READINGS
             && self.task.collecting_since.get().is_some_and(|since| since.elapsed() >= time)
     }
+}
+
+fn is_gone(error: &agents::Error) -> bool {
+    error.status() == Some(StatusCode::GONE)
 }
 
 fn describe_crashes(log: &str) -> Option<String> {

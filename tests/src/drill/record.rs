@@ -1,6 +1,6 @@
 //! What Docker says ran, where and when.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use bollard::query_parameters::{EventsOptions, ListContainersOptions};
@@ -30,12 +30,15 @@ impl Life {
 pub struct Recorder {
     node: String,
     lives: Arc<Mutex<Vec<Life>>>,
+    /// The containers whose start was read from the container, and has had no event yet.
+    inspected: Arc<Mutex<HashSet<String>>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
 impl Recorder {
     pub async fn start(node: &str, engine: &Engine) -> Self {
-        let mut recorder = Self { node: node.to_owned(), lives: Arc::default(), task: None };
+        let mut recorder =
+            Self { node: node.to_owned(), lives: Arc::default(), inspected: Arc::default(), task: None };
         recorder.resume(engine).await;
         recorder
     }
@@ -47,7 +50,9 @@ impl Recorder {
             .client()
             .await
             .events(Some(EventsOptions { since: Some("1".into()), ..Default::default() }));
-        let (node, lives) = (self.node.clone(), self.lives.clone());
+        // The engine has no events from before its restart.
+        self.inspected.lock().unwrap().clear();
+        let (node, lives, inspected) = (self.node.clone(), self.lives.clone(), self.inspected.clone());
         self.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(Ok(event)) = events.next().await {
                 let (at, labels) = (
@@ -56,6 +61,8 @@ impl Recorder {
                 );
                 let mut lives = lives.lock().unwrap();
                 match event.action.as_deref() {
+                    // The event may be about a start that has been read from the container already.
+                    Some("start") if inspected.lock().unwrap().remove(&labels["name"]) => {}
                     Some("start") => lives.push(life(&node, &labels["name"], &labels, at)),
                     Some("die") => end(&mut lives, &labels["name"], at),
                     _ => {}
@@ -81,6 +88,7 @@ impl Recorder {
                 time(state.started_at).filter(|_| lives.iter().all(|life| life.container != name))
             {
                 lives.push(life(&self.node, &name, &listed.labels.unwrap(), start));
+                self.inspected.lock().unwrap().insert(name.clone());
             }
             if let Some(at) = time(state.finished_at) {
                 end(&mut lives, &name, at);
