@@ -48,8 +48,8 @@ impl Replica {
     /// Migrates the database and claims the port.
     pub async fn open(settings: Settings, face: Face, shutdown: CancellationToken) -> anyhow::Result<Self> {
         let store = Arc::new(open_store(&settings).await?);
-        let listening = store.clone();
-        let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen().await }));
+        let (listening, id) = (store.clone(), uuid::Uuid::new_v4());
+        let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen(id).await }));
         timeout(LISTENER_PATIENCE, store.until_listening()).await.ok();
 
         let identity = match &settings.tls {
@@ -71,7 +71,7 @@ impl Replica {
         .await?;
         Ok(Self {
             face,
-            service: Service::new(settings, store, shutdown.clone()),
+            service: Service::new(id, settings, store, shutdown.clone()),
             server,
             shutdown,
             _listener: listener,

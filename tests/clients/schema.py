@@ -20,7 +20,7 @@ OTHER_NAMES = {"Frame": "ProtoMessage", "CommonErrorRes": "ProtoErrorRes", "Hear
 
 MESSAGE = re.compile(r"(\w+)(?: = (\d+))? \{((?:\s*#\[prost[^\n]*\s*[^#}]*)*)\s*\}")
 FIELD = re.compile(r'#\[prost\((\w+)(?: = "(\w+)")?, (\w+),.*?tag = (\d+)\)\]\s*(?:pub )?(\w+): (?:\w+<)?(\w+)')
-ENUM = re.compile(r"(\w+) \{ ((?:\w+ = \d+,? )+)\}")
+ENUM = re.compile(r"(\w+) \{\s+((?:\w+ = \d+,?\s+)+)\}")
 
 
 def plain(name: str) -> str:

@@ -36,6 +36,9 @@ const ROUTES: &str = "
         PUT /api/copy/profiles/{id}/destinations/{destination}, POST /api/copy/profiles/{id}/journal/{entry}/resolve,
         PUT /api/copy/profiles/{id}/destinations/{destination}/symbols, POST /api/copy/profiles/{id}/destinations/{destination}/reset-guards,
         POST /api/copy/profiles/{id}/destinations/{destination}/lock,
+        POST /api/copy/profiles/{id}/destinations/{destination}/pause,
+        POST /api/copy/profiles/{id}/destinations/{destination}/flatten,
+        POST /api/copy/profiles/{id}/destinations/{destination}/start,
         POST /api/copy/profiles/{id}/start, POST /api/copy/profiles/{id}/pause, POST /api/copy/profiles/{id}/flatten,
         POST /api/copy/profiles/{id}/stop, DELETE /api/copy/profiles/{id}/destinations/{destination}, DELETE /api/copy/profiles/{id},
         DELETE /api/copy/links/{id}

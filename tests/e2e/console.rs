@@ -151,7 +151,7 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.until_shown("#positions", "Nothing is open").await;
     api.until_hosted(&cluster.path("/api/copy/profiles/{id}"), |_| true).await;
     broker.open(1001, "EURUSD", 100_000).await;
-    browser.until_shown("#positions", "buy 1000 units EURUSD\tbuy 200000 units EURUSD").await;
+    browser.until_shown("#positions", "buy 0.01 lots EURUSD\tbuy 2 lots EURUSD").await;
     browser.open("/").await;
     browser.until_shown("#attention", "failing to log in").await;
 

@@ -113,6 +113,8 @@ async fn pgbouncer_in_transaction_mode_carries_migrations_and_work() {
     let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
     assert_eq!(client.execute_typed("select from pg_prepared_statements", &[]).await.unwrap(), 0);
+    let replica_locks = "select count(*) from pg_locks where locktype = 'advisory' and mode = 'ShareLock'";
+    assert_eq!(rig.postgres.query(replica_locks).await, "0", "such a lock would outlive its replica");
 }
 
 #[tokio::test]

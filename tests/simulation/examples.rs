@@ -1,132 +1,11 @@
 //! Each rule on one trade, with the result worked out by hand.
-//!
-//! Every account starts with 100,000. EURUSD is at 1.1, USDJPY at 150, gold at 2,400 and US30 at 42,000.
-//! A lot of gold is 100 ounces at Alpha and Gamma and 10 at Beta; of US30 it is 1, 1 and 10 units.
 
-use cfleet_broker_simulator::brokers::accounts;
-use cfleet_broker_simulator::{Act, Holding, Trigger};
+use cfleet_broker_simulator::{Act, Trigger};
 use cfleet_copy::{Action, Status};
-use cfleet_tests::copy::judge::original_of;
-use fastrand::Rng;
-use serde_json::{Value, from_value, json};
+use serde_json::json;
 
-use crate::world::{Happening, START, World};
-
-const BETA: i64 = 2001;
-const GAMMA: i64 = 3001;
-const IN_EUROS: i64 = 3998;
-
-/// From Alpha to one destination. Volumes are in units.
-struct Desk(World);
-
-impl Desk {
-    fn new(destination: i64, rules: Value) -> Self {
-        let mut all = accounts(1, START);
-        all.retain(|account| [1001, destination].contains(&account.number));
-        let mut desk = Self(World::new(Rng::with_seed(1), all, &[json!({})]));
-        desk.edit(rules);
-        desk
-    }
-
-    fn edit(&mut self, mut rules: Value) {
-        let names = self.0.accounts[1].broker.listings.iter().map(|listing| (listing.market, listing.name));
-        rules["symbolMap"] = Value::from_iter(names);
-        self.0.destinations[0].rules = from_value(rules).unwrap();
-        self.0.hand_over();
-        self.wait();
-    }
-
-    fn take_over(&mut self, sizing: Value) {
-        self.0.destinations[0].rules.sizing = from_value(sizing).unwrap();
-        self.0.plan(self.0.now, Happening::Takeover);
-        self.wait();
-    }
-
-    fn wait(&mut self) {
-        (0..8).for_each(|_| self.0.pass(1000));
-    }
-
-    fn act(&mut self, account: usize, act: Act) -> i64 {
-        let position = self.0.accounts[account].at(self.0.now).act(&act).unwrap();
-        self.0.touch(account);
-        self.wait();
-        position
-    }
-
-    fn enter(&mut self, symbol: &str, units: f64, stop: Option<f64>, target: Option<f64>) -> i64 {
-        self.act(
-            0,
-            Act::Enter { symbol: symbol.into(), volume: (units * 100.0) as i64, stop, target, label: None },
-        )
-    }
-
-    fn buy(&mut self, units: f64) -> i64 {
-        self.enter("EURUSD", units, None, None)
-    }
-
-    fn place(&mut self, trigger: Trigger, price: f64) -> i64 {
-        let (stop_loss, expires_at) = (Some(1.05), Some(self.0.now + 60_000));
-        self.act(
-            0,
-            Act::Place { symbol: "EURUSD".into(), volume: 1_000_000, trigger, price, stop_loss, expires_at },
-        )
-    }
-
-    /// Adds that many units, or takes them off.
-    fn resize(&mut self, position: i64, units: i64) {
-        let volume = units.abs() * 100;
-        self.act(
-            0,
-            if units > 0 {
-                Act::Increase { position, volume }
-            } else {
-                Act::Close { position, volume: Some(volume) }
-            },
-        );
-    }
-
-    fn protect(
-        &mut self,
-        account: usize,
-        position: i64,
-        (stop_loss, take_profit): (Option<f64>, Option<f64>),
-        is_trailing: bool,
-    ) {
-        self.act(account, Act::Protect { position, stop_loss, take_profit, is_trailing: Some(is_trailing) });
-    }
-
-    fn quote(&mut self, accounts: &[usize], price: f64) {
-        accounts.iter().for_each(|account| self.0.accounts[*account].set_price("EURUSD", price));
-        self.wait();
-    }
-
-    fn copy(&self, position: i64) -> Option<Holding> {
-        self.0.accounts[1].ledger().holdings.into_iter().rfind(|copy| original_of(copy) == Some(position))
-    }
-
-    /// The copy's units, which are negative for a sell. Without a copy, the cause of its first skip.
-    fn outcome(&self, position: i64) -> String {
-        let skip = || {
-            self.0
-                .journal
-                .entries
-                .iter()
-                .find(|entry| entry.trade.0 == position)
-                .unwrap()
-                .cause
-                .unwrap()
-                .to_string()
-        };
-        self.copy(position).map_or_else(skip, |copy| {
-            let volume = copy.volume + copy.pending().map_or(0, |order| order.volume);
-            (if copy.is_buy { volume } else { -volume } as f64 / 100.0).to_string()
-        })
-    }
-
-    fn levels(&self, position: i64) -> (Option<f64>, Option<f64>, bool) {
-        self.copy(position).map(|copy| (copy.stop_loss, copy.take_profit, copy.is_trailing)).unwrap()
-    }
-}
+use crate::desk::{BETA, Desk, GAMMA, IN_EUROS};
+use crate::world::Happening;
 
 #[test]
 fn sizes() {
@@ -203,7 +82,7 @@ fn sizes_in_proportion_to_funds() {
 #[test]
 fn a_late_copy_is_sized_by_where_it_enters_and_several_by_what_each_leaves() {
     let mut desk = Desk::new(BETA, json!({}));
-    desk.0.hosts.last_mut().unwrap().engine = None;
+    desk.crash();
     let position = desk.enter("EURUSD", 10_000.0, Some(0.0001), None);
     desk.quote(&[0, 1], 1.1099);
     desk.take_over(json!({"riskPercent": 1}));
@@ -212,7 +91,7 @@ fn a_late_copy_is_sized_by_where_it_enters_and_several_by_what_each_leaves() {
 
     // Each uses 33,000 of margin, at the source and then at the destination.
     let mut desk = Desk::new(BETA, json!({}));
-    desk.0.hosts.last_mut().unwrap().engine = None;
+    desk.crash();
     let positions = [(); 3].map(|()| desk.buy(3_000_000.0));
     desk.take_over(json!({"freeMarginMultiplier": 1}));
     assert_eq!(positions.map(|position| desk.outcome(position)), ["3000000"; 3]);
@@ -380,7 +259,7 @@ fn a_guard_closes_or_only_stops_opening_and_outlasts_a_crash() {
             ([0, 1, 1, 2], while_locked[0], "0")
         );
 
-        desk.0.hosts.last_mut().unwrap().engine = None;
+        desk.crash();
         desk.0.accounts[1].balance += 500_000;
         desk.0.plan(desk.0.now, Happening::Takeover);
         let later = desk.buy(1000.0);

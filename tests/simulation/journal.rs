@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cfleet_copy::{Alarm, Batch, DestinationId, Entry, Status, Watch};
+use cfleet_copy::{Alarm, Alert, Batch, DestinationId, Entry, Party, Status, Watch};
 
 #[derive(Default)]
 pub struct Journal {
@@ -10,11 +10,12 @@ pub struct Journal {
     pub entries: Vec<Entry>,
     pub watches: BTreeMap<DestinationId, Watch>,
     pub alarms: Vec<Alarm>,
+    pub alerts: Vec<Alert>,
 }
 
 impl Journal {
     /// All or nothing.
-    pub fn write(&mut self, generation: u32, Batch { entries, watches }: &Batch) -> bool {
+    pub fn write(&mut self, generation: u32, Batch { entries, watches, alerts }: &Batch) -> bool {
         let is_news = |new| self.row_of(new).is_none_or(|row| self.entries[row].revision < new.revision);
         if generation != self.generation || !entries.iter().all(is_news) {
             let is_named = |old: &&mut Entry| {
@@ -29,6 +30,7 @@ impl Journal {
                 None => self.entries.push(new.clone()),
             }
         }
+        self.alerts.extend_from_slice(alerts);
         for change in watches {
             self.watches.insert(change.destination, change.watch.clone());
             self.alarms.extend_from_slice(&change.alarms);
@@ -40,6 +42,12 @@ impl Journal {
         self.entries
             .iter()
             .position(|old| new.key.is_some() && (old.destination, old.key) == (new.destination, new.key))
+    }
+
+    /// The messages that name the account, newest first.
+    pub fn notifications(&self, party: Party) -> Vec<String> {
+        let naming = self.alerts.iter().rev().filter(|alert| alert.parties.contains(&party));
+        naming.map(|alert| alert.message.clone()).collect()
     }
 
     pub fn open(&self) -> Vec<Entry> {

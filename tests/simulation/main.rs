@@ -4,9 +4,12 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests panic as tests do")]
 
+mod brokers;
+mod desk;
 mod examples;
 mod journal;
 mod schedule;
+mod verdict;
 mod world;
 
 use std::collections::BTreeMap;
@@ -15,6 +18,8 @@ use std::ops::Range;
 use cfleet_copy::{Action, Mode, Status};
 
 use crate::schedule::Schedule;
+
+const MAX_SHOWN: usize = 100;
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(given) = std::env::var("SEEDS") else { return default };
@@ -35,11 +40,12 @@ fn play_all(default: Range<u64>, draws_rules: bool, expected: impl IntoIterator<
         }
     }
     println!("{outcomes:#?}");
+
     assert!(
         failures.is_empty(),
         "{} violations, the first:\n{}",
         failures.len(),
-        failures[..failures.len().min(6)].join("\n")
+        failures[..failures.len().min(MAX_SHOWN)].join("\n")
     );
     for outcome in expected {
         assert!(
@@ -55,7 +61,17 @@ fn no_schedule_doubles_or_misses_a_trade() {
     play_all(
         0..2000,
         false,
-        copied.chain(["open inDoubt", "reduce inDoubt", "place withdrawn"].map(str::to_owned)),
+        copied.chain(
+            [
+                "open inDoubt",
+                "reduce inDoubt",
+                "place withdrawn",
+                "reduce rejected",
+                "protect rejected",
+                "slippage",
+            ]
+            .map(str::to_owned),
+        ),
     );
 }
 

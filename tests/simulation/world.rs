@@ -1,16 +1,16 @@
 //! Hosts, brokers and the journal on a virtual clock, with every message delayed at random.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use cfleet_broker_simulator::brokers::asset_id;
 use cfleet_broker_simulator::{Account, Millis};
 use cfleet_copy::{
-    Answer, Batch, Catalog, Command, Destination, DestinationId, Engine, Funds, Input, Mode, Party, PathTag,
-    PositionId, Question, Reading, Rejection, Request, Snapshot, Ticket, Time, TraderId,
+    Answer, BalanceVersion, Batch, Catalog, Command, Destination, DestinationId, Engine, Funds, Input, Mode,
+    Party, PathTag, PositionId, Question, Reading, Rejection, Request, Snapshot, Ticket, Time, TraderId,
 };
 use cfleet_open_api::wire::Frame;
-use cfleet_open_api::{Error, translate};
+use cfleet_open_api::{Acceptances, Error, orders, translate};
 use fastrand::Rng;
 use serde_json::{Value, from_value};
 
@@ -66,6 +66,11 @@ struct Session {
     unanswered: Vec<Ticket>,
 }
 
+/// The start of the `clientMsgId` of each request of a session.
+fn message_prefix(host: usize, session: u32) -> String {
+    format!("{host}/{session}/")
+}
+
 pub struct World {
     pub random: Rng,
     pub now: Millis,
@@ -81,6 +86,9 @@ pub struct World {
     /// What every account is said to have, whatever it has.
     pub fixed_funds: Option<Funds>,
     catalogs: Vec<Arc<Catalog>>,
+    acceptances: Acceptances,
+    /// The times at which each broker is due to do something by itself.
+    wake_ups: BTreeSet<(usize, Millis)>,
     planned: u64,
 }
 
@@ -95,6 +103,7 @@ impl World {
             id: DestinationId(uuid::Uuid::from_u128(index as u128)),
             path: PathTag::of(TraderId(accounts[0].id), TraderId(accounts[index].id)),
             rules: from_value(rules.clone()).unwrap(),
+            mode: Mode::Running,
             since: time(START),
             watch: Default::default(),
             watch_epoch: 0,
@@ -125,6 +134,8 @@ impl World {
             repeats_events: false,
             fixed_funds: None,
             planned: 0,
+            acceptances: Acceptances::default(),
+            wake_ups: BTreeSet::new(),
         };
         world.plan(START, Happening::Takeover);
         world.pass(0);
@@ -147,7 +158,16 @@ impl World {
         (0..self.accounts.len()).for_each(|account| self.touch(account));
     }
 
-    /// As after an edit.
+    /// Tells the latest host of the settings as they now are, as after an edit.
+    pub fn reconfigure(&mut self) {
+        let (host, journal) = (self.hosts.len() - 1, self.journal.open());
+        if let Some(engine) = &mut self.hosts[host].engine {
+            engine.reconfigure(self.mode, self.destinations.clone(), journal);
+        }
+        self.deliver(self.now, host, Input::Confirmed);
+    }
+
+    /// The host drains and another takes over, as after SIGTERM.
     pub fn hand_over(&mut self) {
         let host = self.hosts.len() - 1;
         self.hosts[host].is_draining = true;
@@ -163,7 +183,7 @@ impl World {
         session.number += 1;
         let (at, unanswered, party) =
             (session.heard_until, std::mem::take(&mut session.unanswered), self.party(account));
-        self.deliver(at, host, Input::Disconnected(party));
+        self.deliver(at, host, Input::Disconnected(party, "It is logged out".into()));
         for ticket in unanswered {
             let Party::Destination(id) = party else { continue };
             let soon = self.soon();
@@ -191,13 +211,25 @@ impl World {
         if !events.is_empty() {
             let soon = self.soon();
             self.plan(soon, Happening::Execution { account });
+        } else if let Some(due) = self.accounts[account].next_due()
+            && self.wake_ups.insert((account, due))
+        {
+            self.plan(due, Happening::Execution { account });
         }
-        let meanings: Vec<_> = events.iter().filter_map(translate::event).collect();
-        for (_, event) in
+        // An error goes only to the session that sent the order.
+        let meaning = |frame: &Frame| match self.acceptances.rejection_in(frame) {
+            Some(rejection) => Some((translate::event(&rejection)?.1, frame.client_msg_id.clone())),
+            None => Some((translate::event(frame)?.1, None)),
+        };
+        let meanings: Vec<_> = events.iter().filter_map(meaning).collect();
+        for (event, recipient) in
             meanings.iter().cycle().take(meanings.len() * (1 + usize::from(self.repeats_events)))
         {
             for host in 0..self.hosts.len() {
-                if self.hosts[host].engine.is_some() && self.hosts[host].sessions[account].is_up {
+                let session = &self.hosts[host].sessions[account];
+                let is_meant =
+                    recipient.as_ref().is_none_or(|id| id.starts_with(&message_prefix(host, session.number)));
+                if self.hosts[host].engine.is_some() && session.is_up && is_meant {
                     let at = self.hear_at(host, account);
                     self.deliver(at, host, Input::Event(party, event.clone()));
                 }
@@ -228,6 +260,9 @@ impl World {
                 }
             }
             Happening::Delivery { host, input } => self.run(host, input),
+            Happening::Connection { account, .. } if self.accounts[account].conditions.is_disabled => {
+                self.plan(self.now + 1000, happening);
+            }
             Happening::Connection { host, account } => {
                 self.hosts[host].sessions[account].is_up = true;
                 let at = self.hear_at(host, account);
@@ -313,8 +348,8 @@ impl World {
         let account = &mut self.accounts[index];
         let reply = match command {
             Command::Send(id, ticket, request) => {
-                let client_msg_id = Some(format!("{host}/{ticket:?}"));
-                let request = Frame { client_msg_id, ..translate::request(TraderId(account.id), &request) };
+                let client_msg_id = Some(format!("{}{ticket:?}", message_prefix(host, session)));
+                let request = Frame { client_msg_id, ..orders::request(TraderId(account.id), &request) };
                 let reply = account.trade(&request).or(self.spread(index, Some(&request))).unwrap();
                 self.hosts[host].sessions[index].unanswered.retain(|other| *other != ticket);
                 Input::Answer(id, ticket, Error::check(reply).map_or_else(Answer::from, |_| Answer::Accepted))
@@ -328,12 +363,20 @@ impl World {
                     orders: book.order.iter().filter_map(translate::order).collect(),
                     history: account.history(since, Millis::MAX).filter_map(translate::order).collect(),
                 };
-                Input::Snapshot(party, ticket, Some(snapshot))
+                Input::Snapshot(party, ticket, Ok(snapshot))
             }
             Command::Read(Reading::Ask(Question::Funds(party))) => {
                 let [balance, equity] =
                     [account.balance, account.equity()].map(|cents| translate::money(cents, None).unwrap());
-                Input::Funds(party, self.fixed_funds.unwrap_or(Funds { balance, equity }))
+                let balance_version = Some(BalanceVersion(account.balance_version));
+                Input::Funds(party, self.fixed_funds.unwrap_or(Funds { balance, equity, balance_version }))
+            }
+            Command::Read(Reading::Ask(Question::Spot(id, symbol))) => {
+                Input::Spot(id, symbol, translate::spot(&account.spot(symbol.0)).unwrap())
+            }
+            Command::Read(Reading::Ask(Question::Transfers(id, gap))) => {
+                let transfers = account.transfers(gap.since.timestamp_millis(), Millis::MAX);
+                Input::Transfers(id, gap, transfers.filter_map(translate::transfer).collect())
             }
             Command::Read(Reading::Ask(Question::Quote(id, symbol))) => {
                 let contract = self.catalogs[index].get(symbol).unwrap();

@@ -20,6 +20,8 @@ pub enum Link {
     /// Requests arrive, and the connection breaks in place of the reply.
     LosesReplies,
     DelaysReplies(Duration),
+    /// Every connection is broken at once, at both ends, and so is each new one.
+    Refused,
 }
 
 pub struct Proxy {
@@ -74,11 +76,18 @@ async fn connect(
     let far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
-    tokio::try_join!(
-        relay(from_near, to_far, link.clone(), None),
-        relay(from_far, to_near, link, Some(&replied))
-    )
-    .map(drop)
+    let mut refusal = link.clone();
+    let relays = async {
+        tokio::try_join!(
+            relay(from_near, to_far, link.clone(), None),
+            relay(from_far, to_near, link, Some(&replied))
+        )
+    };
+    tokio::select! {
+        biased;
+        _ = refusal.wait_for(|link| *link == Link::Refused) => Ok(()),
+        outcome = relays => outcome.map(drop),
+    }
 }
 
 /// `replied` counts the bytes in the direction of replies, and is absent in the other.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cfleet_broker_simulator::Act;
 use serde_json::{Value, json};
 
 use crate::copy::{Broker, FAST_LEASES, beta_rules};
@@ -55,6 +56,7 @@ pub async fn run(released: &Path) {
         assert_eq!(cluster.broker.copies(2001, position).await.len(), 1);
         if index == 0 {
             cluster.check_side_by_side(&contents).await;
+            cluster.check_copying_side_by_side(&contents).await;
         }
     }
     for index in 0..cluster.agents.len() {
@@ -206,6 +208,40 @@ impl Cluster {
         self.released_cli(new, "stop waits").await;
     }
 
+    /// The released replica takes the profile back, with a journal that the new one has written.
+    async fn check_copying_side_by_side(&mut self, Contents { profile, .. }: &Contents) {
+        let (new, broker) = (&self.apis[0], &self.broker);
+        let destination =
+            format!("{profile}/destinations/{}", text(&new.get(profile).await.ok()["destinations"][0]["id"]));
+        let refusal = "finish the upgrade";
+        new.post(&format!("{destination}/pause"), json!({})).await.assert_refused(409, refusal);
+        new.put(&destination, json!({"closeBeyondStop": "never"})).await.assert_refused(409, refusal);
+        let mut position = 0;
+        for leaving in [1, 0] {
+            assert!(self.replicas[leaving].terminate().await.success());
+            self.apis[1 - leaving].until_hosted(profile, |host| host == format!("r{}", 1 - leaving)).await;
+            if leaving == 1 {
+                let enter = Act::Enter {
+                    symbol: "EURUSD".into(),
+                    volume: LOT,
+                    stop: Some(0.01),
+                    target: None,
+                    label: None,
+                };
+                position = broker.act(1001, enter).await;
+                broker.until_copy_is(2001, position, 2 * LOT).await;
+                broker.act(1001, Act::Reverse { position, volume: 2 * LOT }).await;
+                broker.until_copy_is(2001, position, 4 * LOT).await;
+            } else {
+                broker.act(1001, Act::Close { position, volume: Some(LOT) }).await;
+                broker.until_copy_is(2001, position, 2 * LOT).await;
+            }
+            self.replicas[leaving].revive();
+            Api::log_in(&self.apis[leaving].url).await;
+        }
+        assert_eq!(broker.copies(2001, position).await.len(), 2);
+    }
+
     async fn check_new_features(&self, contents: &Contents) {
         let (api, route) = (&self.apis[0], &contents.failover_run);
         for attempt in [2, 3] {
@@ -219,7 +255,15 @@ impl Cluster {
         api.post(&format!("{}/resume", contents.paused_sweep), json!({})).await.ok();
         api.once(&contents.paused_sweep, "ends", |sweep| sweep["members"]["completed"] == 4).await;
         assert!(self.released_cli(api, "notifications").await.contains("Interrupted"));
-        for line in ["list", "show trend", "node show n0", "stop trend"] {
+        let destination = api.get(&contents.profile).await.ok()["destinations"][0]["id"].take();
+        let destination = format!("{}/destinations/{}", contents.profile, text(&destination));
+        let mut rules = beta_rules();
+        rules["closeBeyondStop"] = json!("never");
+        api.put(&destination, rules).await.ok();
+        self.released_cli(api, "copy edit from-1001 2001 --max-lots 9").await;
+        let rules = api.in_version_2().get(&destination).await.ok()["rules"].take();
+        assert_eq!([&rules["closeBeyondStop"], &rules["maxLots"]], ["never", "9"]);
+        for line in ["list", "show trend", "node show n0", "copy journal from-1001", "stop trend"] {
             self.released_cli(api, line).await;
         }
     }

@@ -129,12 +129,33 @@ pub struct JournalEntry {
     /// The source's whole position at the time.
     pub source_volume: Decimal,
     pub volume: Decimal,
+    /// The volume in the destination's lots. Entries that release 0.1.0 wrote do not have it.
+    pub lots: Option<Decimal>,
     pub source_price: Option<Decimal>,
     pub price: Option<Decimal>,
     /// In price. Above zero, the copy did worse.
     pub slippage: Option<Decimal>,
     /// From the source's fill to the copy's, by the brokers' clocks.
     pub latency_ms: Option<i64>,
+}
+
+impl JournalEntry {
+    /// Such as "buy 0.5 lots EURUSD", or only the symbol if the entry moves no volume.
+    pub fn order_in_words(&self) -> String {
+        match self.volume.is_zero() {
+            true => self.symbol.clone(),
+            false => format!("{} {} {}", self.side, size_in_words(self.lots, self.volume), self.symbol),
+        }
+    }
+}
+
+/// A volume in lots, as rules speak of it, or in units where the lots are not known.
+pub fn size_in_words(lots: Option<Decimal>, units: Decimal) -> String {
+    match lots {
+        Some(lots) if lots == Decimal::ONE => "1 lot".to_owned(),
+        Some(lots) => format!("{lots} lots"),
+        None => format!("{units} units"),
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]

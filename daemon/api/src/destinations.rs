@@ -1,6 +1,6 @@
 //! A profile's destinations: their settings, previews and reports.
 
-use cfleet_copy::{Cause, DestinationId, OpenPosition, Rules, Side, Status, Watch};
+use cfleet_copy::{Cause, DestinationId, Mode, OpenPosition, Rules, Side, Status, Watch};
 use cfleet_ctrader::Symbol;
 use cfleet_types::{Blob, Fingerprint, Name, Span, Text};
 use chrono::{DateTime, Utc};
@@ -26,6 +26,11 @@ pub struct Destination {
     pub id: DestinationId,
     pub account: BrokerAccount,
     pub rules: Rules,
+    /// It is `running`, `paused` or `flattened`. The stricter of this and the profile's state applies.
+    #[serde(default = "running")]
+    pub state: Mode,
+    /// Why its settings or its state are not in effect yet.
+    pub wait_reason: Option<String>,
     /// For `basedOn`.
     pub rules_fingerprint: Option<Fingerprint>,
     /// Until then it cannot be changed, reset or removed.
@@ -37,8 +42,12 @@ pub struct Destination {
     pub positions: Option<Vec<OpenPosition>>,
     /// Orders that wait for the broker's word, or a person's.
     pub in_doubt: i64,
-    /// Why the host is not connected to it, or cannot close a copy.
+    /// Why the host cannot read it, or what is wrong with one of its copies.
     pub problem: Option<String>,
+}
+
+fn running() -> Mode {
+    Mode::Running
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -50,6 +59,10 @@ pub struct EditQuery {
 }
 
 impl Destination {
+    /// Its state, unless it simply follows the profile's.
+    pub fn own_state(&self) -> Option<Mode> {
+        Some(self.state).filter(|state| *state != Mode::Running)
+    }
     pub fn trouble(&self) -> Option<String> {
         self.problem.clone().or(self.watch.lock_out(Utc::now()).map(ToString::to_string))
     }

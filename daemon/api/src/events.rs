@@ -65,8 +65,14 @@ keyword! {
         CopyNameShared = "copy.nameShared",
         /// Only ever a notification.
         WebhookTest = "webhook.test",
-        /// A replica could not host a profile, and has given it up.
+        /// No replica hosts a profile that should be copying.
         CopyUnhosted = "copy.unhosted",
+        /// A copy does not have the size or the levels that its source and its rules call for.
+        CopyMismatch = "copy.mismatch",
+        /// A profile's account is disabled, logged out or unreachable.
+        CopyUnreadable = "copy.unreadable",
+        /// An account can be read again, or a profile has a host again.
+        CopyRecovered = "copy.recovered",
         /// A user's backtests wait because of `storage.max_user_mib`.
         StorageFull = "storage.full",
         /// This is never sent. It stands for a kind that a later release has added.
@@ -87,7 +93,9 @@ impl EventKind {
             | Self::InstanceCrashing
             | Self::InstanceAlert => Self::InstanceUnhealthy,
             Self::InstanceWarning | Self::Other => Self::InstanceNote,
-            Self::CopyUnhosted => Self::CopyWarning,
+            Self::CopyUnhosted | Self::CopyMismatch | Self::CopyUnreadable | Self::CopyRecovered => {
+                Self::CopyWarning
+            }
             Self::StorageFull => Self::SweepPaused,
             released => released,
         }

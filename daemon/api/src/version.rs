@@ -2,7 +2,7 @@
 
 use cfleet_types::Activity;
 
-use crate::{Event, Instance, Node, Notification};
+use crate::{Destination, Event, Instance, Node, Notification, Profile};
 
 /// A request names its version in this header. Without it, the request is of version 1.
 pub const API_VERSION_HEADER: &str = "cfleet-api-version";
@@ -15,7 +15,7 @@ impl ApiVersion {
     pub const LATEST: Self = Self(2);
 }
 
-/// A reply that may hold keywords which version 1 does not have.
+/// A reply that may hold keywords or rules which version 1 does not have.
 pub trait Versioned: Sized {
     /// Puts the nearest keyword of version 1 in the place of each newer one.
     fn in_first_version(self) -> Self;
@@ -53,6 +53,19 @@ impl Versioned for Instance {
     fn in_first_version(self) -> Self {
         let activity = self.activity.and_then(Activity::in_first_release);
         Self { activity, events: self.events.in_first_version(), ..self }
+    }
+}
+
+impl Versioned for Destination {
+    fn in_first_version(self) -> Self {
+        let rules = self.rules.in_first_release();
+        Self { rules_fingerprint: Some(rules.fingerprint()), rules, ..self }
+    }
+}
+
+impl Versioned for Profile {
+    fn in_first_version(self) -> Self {
+        Self { destinations: self.destinations.in_first_version(), ..self }
     }
 }
 

@@ -12,6 +12,11 @@ pub struct Confirmation {
 }
 
 impl Confirmation {
+    /// As [`Self::ask`], for a command that has always gone ahead without a terminal, and still does.
+    pub fn ask_on_terminal(&self, consequence: &str) -> Result<()> {
+        if io::stdin().is_terminal() { self.ask(consequence) } else { Ok(()) }
+    }
+
     /// `consequence` is a sentence that says what the command is about to do.
     pub fn ask(&self, consequence: &str) -> Result<()> {
         if self.yes {

@@ -6,124 +6,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 
-use cfleet_types::keyword;
+use chrono::TimeDelta;
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
 
-use crate::{DealId, OrderId, PositionId, Price, Side, SymbolId, Time, Volume};
+use crate::{Deal, Event, Order, OrderId, OrderStatus, Position, PositionId, Protection, Time, Volume};
 
 /// How many closed positions and finished orders are remembered, against repeats of their events.
 const MEMORY: usize = 4096;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Protection {
-    pub stop_loss: Option<Price>,
-    pub take_profit: Option<Price>,
-    pub is_trailing: bool,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Position {
-    pub id: PositionId,
-    pub symbol: SymbolId,
-    pub side: Side,
-    /// Zero once it is closed.
-    pub volume: Volume,
-    /// The average of its entries.
-    pub price: Option<Price>,
-    /// In the deposit currency.
-    pub margin: Decimal,
-    pub label: String,
-    /// Of the order that opened it. A snapshot does not say.
-    pub origin: Option<OrderType>,
-    pub protection: Protection,
-    pub opened_at: Time,
-    pub updated_at: Time,
-    /// The deal that brought it to this volume. A snapshot does not say.
-    pub deal: Option<Deal>,
-    /// When it last grew, as far as is known.
-    pub grown_at: Time,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Deal {
-    pub id: DealId,
-    pub side: Side,
-    pub volume: Volume,
-    pub price: Option<Price>,
-    pub at: Time,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Order {
-    pub id: OrderId,
-    pub kind: OrderType,
-    /// A pending order has its position's id before it fills.
-    pub position: Option<PositionId>,
-    pub symbol: SymbolId,
-    pub side: Side,
-    pub volume: Volume,
-    pub filled: Volume,
-    pub fill_price: Option<Price>,
-    pub status: OrderStatus,
-    pub is_closing: bool,
-    pub label: String,
-    /// `None` for a market order.
-    pub pending: Option<Pending>,
-    pub created_at: Time,
-    pub updated_at: Time,
-}
-
-keyword! {
-    OrderType { Market = "market", MarketRange = "marketRange", Limit = "limit", Stop = "stop", StopLimit = "stopLimit" }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum OrderStatus {
-    Working,
-    Filled,
-    Rejected,
-    Cancelled,
-    Expired,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Pending {
-    pub trigger: Trigger,
-    pub price: Price,
-    pub protection: Protection,
-    pub expires_at: Option<Time>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Trigger {
-    Limit,
-    Stop,
-    /// The range is in steps of the symbol's last digit.
-    StopLimit {
-        range: i64,
-    },
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Event {
-    /// A fill comes with the position as it left it, and that with its deal.
-    Order {
-        order: Box<Order>,
-        position: Option<Box<Position>>,
-    },
-    Protected {
-        position: PositionId,
-        protection: Protection,
-        at: Time,
-    },
-    Trailed {
-        position: PositionId,
-        stop_loss: Price,
-        at: Time,
-    },
-}
+/// How long after a fill a broker may take to show the levels that the order had.
+const EXPECTED_LEVELS_TIMEOUT: TimeDelta = TimeDelta::seconds(5);
+/// The same for a position whose order was not seen. It may well have no levels, and its copy waits to find out.
+const UNKNOWN_LEVELS_TIMEOUT: TimeDelta = TimeDelta::milliseconds(600);
 
 #[derive(Debug, Default)]
 pub struct Book {
@@ -134,32 +27,51 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn apply(&mut self, event: &Event) {
+    pub fn apply(&mut self, event: &Event, now: Time) {
         match event {
             Event::Order { order, position } => {
                 self.set_order(order);
-                position.iter().for_each(|position| self.set_position(position));
+                position.iter().for_each(|position| self.set_position(position, order, now));
             }
             Event::Protected { position, protection, at } => self.protect(*position, *at, |_| *protection),
             Event::Trailed { position, stop_loss, at } => {
                 self.protect(*position, *at, |old| Protection { stop_loss: Some(*stop_loss), ..old });
             }
+            Event::Transfer(_) => {}
         }
     }
 
-    /// Whether the event is a later deal of a position that is not here. Either a snapshot has
-    /// overtaken it and the position is closed, or something was missed.
-    pub fn is_puzzled_by(&self, event: &Event) -> bool {
-        matches!(event, Event::Order { position: Some(position), .. } if self.lacks_start_of(position))
+    /// Whether the event tells of a fill that cannot be fitted into the book, so that only a snapshot can settle it.
+    pub fn is_contradicted_by(&self, event: &Event) -> bool {
+        let Event::Order { position: Some(new), .. } = event else { return false };
+        match self.positions.get(&new.id) {
+            // Either a snapshot has overtaken the event and the position is closed, or its opening was missed.
+            None => new.origin.is_none() && new.volume > Volume::ZERO && !self.closed.contains_key(&new.id),
+            Some(old) => {
+                new.deal.is_none() && !is_newer(new, old) && (old.side, old.volume) != (new.side, new.volume)
+            }
+        }
     }
 
-    pub fn replace(&mut self, positions: Vec<Position>, orders: Vec<Order>) {
+    /// Takes a snapshot that was asked for at `asked_at`, and keeps what events have told beyond it.
+    pub fn replace(&mut self, positions: Vec<Position>, orders: Vec<Order>, asked_at: Time) {
         let known = std::mem::take(&mut self.positions);
         for mut position in positions.into_iter().filter(|position| !self.closed.contains_key(&position.id)) {
-            if let Some(old) = known.get(&position.id).filter(|old| old.volume == position.volume) {
-                (position.deal, position.grown_at) = (old.deal, old.grown_at);
+            let old = known.get(&position.id).filter(|old| old.side == position.side);
+            if let Some(old) = old {
+                (position.origin, position.opened_at) = (old.origin, old.opened_at.max(position.opened_at));
+                position.reversed_at = old.reversed_at;
             }
-            position.origin = known.get(&position.id).and_then(|old| old.origin);
+            if let Some(old) = old.filter(|old| old.volume == position.volume) {
+                (position.deal, position.grown_at, position.heard_at) =
+                    (old.deal, old.grown_at, old.heard_at);
+            }
+            let if_new = Some(position.opened_at.min(asked_at) + UNKNOWN_LEVELS_TIMEOUT);
+            let awaited = old.map_or(if_new, |old| old.awaits_levels_until).filter(|until| asked_at < *until);
+            if position.protection.is_empty() && awaited.is_some() {
+                position.awaits_levels_until = awaited;
+                position.protection = old.map(|old| old.protection).unwrap_or_default();
+            }
             self.positions.insert(position.id, position);
         }
         self.orders.clear();
@@ -170,20 +82,27 @@ impl Book {
     pub fn explain(&mut self, id: PositionId, mut deals: Vec<Deal>, is_whole: bool) {
         let Some(position) = self.positions.get_mut(&id) else { return };
         deals.sort_by_key(|deal| (deal.at, deal.id));
-        let (mut volume, mut grown_at) = (Volume::ZERO, position.opened_at);
+        // The volume is negative while the position was on the other side.
+        let (mut volume, mut reversed_at, mut grown_at) =
+            (Volume::ZERO, position.reversed_at, position.opened_at);
         for deal in deals {
             if deal.side == position.side {
+                if volume < Volume::ZERO && is_whole {
+                    reversed_at = Some(deal.at);
+                }
                 (volume, grown_at) = (volume + deal.volume, deal.at);
             } else {
                 volume = volume - deal.volume;
             }
             if (volume == position.volume || !is_whole) && !is_older(&deal, position.deal) {
-                (position.deal, position.grown_at) = (Some(deal), grown_at);
+                (position.deal, position.reversed_at, position.grown_at) =
+                    (Some(deal), reversed_at, grown_at);
+                position.opened_at = reversed_at.unwrap_or(position.opened_at);
             }
         }
     }
 
-    /// What these positions use. A later position has a higher id.
+    /// The margin that these positions use. A later position has a higher id.
     pub fn margin(&self, ids: impl RangeBounds<PositionId>) -> Decimal {
         self.positions.range(ids).map(|(_, position)| position.margin).sum()
     }
@@ -192,52 +111,93 @@ impl Book {
         *self.closed.get(&position)?
     }
 
-    fn lacks_start_of(&self, new: &Position) -> bool {
-        let is_later = new.deal.is_some_and(|deal| (deal.side, deal.volume) != (new.side, new.volume));
-        let is_known = self.positions.contains_key(&new.id) || self.closed.contains_key(&new.id);
-        is_later && new.volume > Volume::ZERO && !is_known
+    pub fn has_finished(&self, order: OrderId) -> bool {
+        self.finished.contains(&order)
+    }
+
+    /// Whether the broker is working on an order that closes all or a part of the position.
+    pub fn is_closing(&self, position: PositionId) -> bool {
+        self.orders.values().any(|order| order.is_closing && order.position == Some(position))
+    }
+
+    /// When a snapshot should tell which levels a new position has got, since their event may be late.
+    pub fn levels_due(&self) -> Option<Time> {
+        self.positions.values().filter_map(|position| position.awaits_levels_until).min()
     }
 
     fn set_order(&mut self, order: &Order) {
+        let is_news = |old: &Order| (old.updated_at, old.filled) <= (order.updated_at, order.filled);
         if order.status != OrderStatus::Working {
             self.orders.remove(&order.id);
             self.finished.insert(order.id);
             if self.finished.len() > MEMORY {
                 self.finished.pop_first();
             }
-        } else if !self.finished.contains(&order.id)
-            && self
-                .orders
-                .get(&order.id)
-                .is_none_or(|old| (old.updated_at, old.filled) <= (order.updated_at, order.filled))
-        {
+        } else if !self.finished.contains(&order.id) && self.orders.get(&order.id).is_none_or(is_news) {
             self.orders.insert(order.id, order.clone());
         }
     }
 
-    fn set_position(&mut self, new: &Position) {
+    fn set_position(&mut self, new: &Position, order: &Order, now: Time) {
         if new.volume == Volume::ZERO {
             self.positions.remove(&new.id);
+            self.orders.retain(|_, order| order.position != Some(new.id) || order.pending.is_some());
             if self.closed.len() >= MEMORY {
                 self.closed.pop_first();
             }
             self.closed.insert(new.id, new.deal);
-        } else if !self.closed.contains_key(&new.id) && !self.lacks_start_of(new) {
-            let position = self.positions.entry(new.id).or_insert_with(|| new.clone());
-            let Some(deal) = new.deal.filter(|deal| !is_older(deal, position.deal)) else { return };
-            if position.updated_at <= new.updated_at {
-                // A fill's event may leave out the protection, which has events of its own.
-                let grown_at = if deal.side == new.side { deal.at } else { position.grown_at };
-                let (protection, origin) = (position.protection, position.origin.or(new.origin));
-                *position = Position { protection, origin, grown_at, ..new.clone() };
+            return;
+        }
+        let old = self.positions.get(&new.id);
+        if self.closed.contains_key(&new.id) || !old.map_or(new.origin.is_some(), |old| is_newer(new, old)) {
+            return;
+        }
+        let filled_at = new.deal.map_or(new.updated_at, |deal| deal.at);
+        let mut position = Position { heard_at: Some(now), grown_at: filled_at, ..new.clone() };
+        match old.filter(|old| old.side == new.side) {
+            // A fill's event may leave out the levels, which have events of their own.
+            Some(old) => {
+                (position.protection, position.awaits_levels_until) =
+                    (old.protection, old.awaits_levels_until);
+                (position.origin, position.opened_at) = (old.origin.or(new.origin), old.opened_at);
+                position.reversed_at = old.reversed_at;
+                if !new.deal.map_or(new.volume > old.volume, |deal| deal.side == new.side) {
+                    position.grown_at = old.grown_at;
+                }
+                if new.origin.is_some() && old.awaits_levels_until.is_some() {
+                    expect_levels(&mut position, order, now);
+                }
+            }
+            None if old.is_none() && !new.protection.is_empty() => {}
+            // The position is new, or it has been reversed and the levels of its other side mean nothing any more.
+            None => {
+                (position.origin, position.opened_at) = (Some(order.kind), filled_at);
+                position.reversed_at = old.and(new.deal).map(|deal| deal.at);
+                expect_levels(&mut position, order, now);
             }
         }
+        self.positions.insert(new.id, position);
     }
 
     fn protect(&mut self, id: PositionId, at: Time, change: impl FnOnce(Protection) -> Protection) {
         if let Some(position) = self.positions.get_mut(&id).filter(|position| position.updated_at <= at) {
             (position.protection, position.updated_at) = (change(position.protection), at);
+            position.awaits_levels_until = None;
         }
+    }
+}
+
+/// The first fill's event has no levels, but its order says what they will be.
+fn expect_levels(position: &mut Position, order: &Order, now: Time) {
+    position.protection = position.price.map(|price| order.levels_from(price)).unwrap_or_default();
+    position.awaits_levels_until = (!position.protection.is_empty()).then(|| now + EXPECTED_LEVELS_TIMEOUT);
+}
+
+/// Within one millisecond, only deals tell the order of two fills.
+fn is_newer(new: &Position, old: &Position) -> bool {
+    match &new.deal {
+        Some(deal) => old.updated_at <= new.updated_at && !is_older(deal, old.deal),
+        None => old.updated_at < new.updated_at && (old.side, old.volume) != (new.side, new.volume),
     }
 }
 

@@ -184,12 +184,65 @@ pub struct Entry {
     pub ratio: Option<Ratio>,
     pub filled_at: Option<Time>,
     pub price: Option<Price>,
-    /// The source's protection as it was last copied, so that the owner's own changes are left
-    /// alone. `None` while a change is under way.
+    /// The source's levels as they were last copied, so that the owner's own changes are left alone. It is `None`
+    /// while both of the copy's levels are to be set to the source's.
     pub mirrored: Option<Protection>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub levels: LevelState,
+    /// The size of the symbol's lot.
+    #[serde(default)]
+    pub lot: Option<Volume>,
+    /// The source has reversed its position since, so a copy that this entry opened is to be closed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_superseded: bool,
+    /// The id that the broker gave a partial close when it accepted it. Such an order has no label.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub closing_order: Option<OrderId>,
+    /// What the user has yet to be told about the copy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untold: Vec<String>,
+}
+
+/// How a copy's levels stand to the source's.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LevelState {
+    /// A request may have changed the level, so what the copy has is not the owner's own.
+    pub is_stop_changing: bool,
+    pub is_target_changing: bool,
+    /// The changes at the destination that the user has been told of.
+    pub own: Vec<OwnLevel>,
+}
+
+keyword! {
+    OwnLevel { StopLoss = "stopLoss", NoStopLoss = "noStopLoss", TakeProfit = "takeProfit" }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Entry {
+    /// The side that the source's position had.
+    pub fn source_side(&self) -> Side {
+        let is_closing = matches!(self.action, Action::Reduce | Action::Close);
+        if is_closing == self.is_reversed { self.side } else { self.side.opposite() }
+    }
+
+    /// The order's volume in lots. Entries of release 0.1.0 do not say.
+    pub fn lots(&self) -> Option<Decimal> {
+        self.volume.in_lots(self.lot?)
+    }
+
+    /// Has the user told that the order, which opens or adds, has left the copy smaller than the rules call for.
+    pub fn note_shortfall(&mut self, reason: &str) {
+        let outcome = match self.action {
+            _ if self.status == Status::Copied => "The copy is smaller than it should be",
+            Action::Increase => "The copy has not grown with it",
+            _ => "It was not copied",
+        };
+        self.untold.push(format!("{outcome} ({reason})"));
+    }
     /// From the source's fill to the copy's, by the brokers' clocks.
     pub fn latency(&self) -> Option<chrono::TimeDelta> {
         Some(self.filled_at? - self.source_at?)

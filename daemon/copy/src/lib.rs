@@ -12,18 +12,22 @@ mod request;
 mod rules;
 mod sizing;
 pub mod symbols;
+mod trading;
 mod units;
 mod watch;
 
-pub use book::{Book, Deal, Event, Order, OrderStatus, OrderType, Pending, Position, Protection, Trigger};
+pub use book::Book;
 pub use engine::{
-    Batch, Command, Destination, Engine, Input, OpenPosition, Party, Plan, Preview, Question, Reading,
-    Snapshot, Supposition, Ticket, WatchChange,
+    Alert, AlertKind, Batch, Command, Destination, Engine, Input, OpenPosition, Party, Plan, Preview,
+    Question, Reading, Snapshot, Supposition, Ticket, WatchChange,
 };
-pub use journal::{Action, Cause, Entry, Key, Label, PathTag, Status};
-pub use request::{Answer, Rejection, Request};
-pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, TimeOfDay, Zone};
-pub use sizing::{Funds, Quote, Ratio};
+pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTag, Status};
+pub use request::{Answer, Range, Rejection, Request};
+pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, TimeOfDay, Timeout, Zone};
+pub use sizing::{Funds, Quote, Ratio, Spot};
 pub use symbols::{Catalog, Contract};
+pub use trading::{
+    Deal, Distances, Event, Order, OrderStatus, OrderType, Pending, Position, Protection, Transfer, Trigger,
+};
 pub use units::*;
-pub use watch::{Alarm, Day, LockOut, Watch};
+pub use watch::{Alarm, BalanceGap, Day, LockOut, Watch};

@@ -1,6 +1,6 @@
 //! What is asked of a destination's broker, and what can come of it.
 
-use crate::{Label, OrderId, Pending, PositionId, Protection, Side, SymbolId, Volume};
+use crate::{Distances, Label, OrderId, Pending, PositionId, Price, Protection, Side, SymbolId, Volume};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
@@ -11,6 +11,8 @@ pub enum Request {
         side: Side,
         volume: Volume,
         position: Option<PositionId>,
+        distances: Distances,
+        range: Option<Range>,
     },
     Place {
         label: Label,
@@ -37,6 +39,14 @@ pub enum Request {
     },
 }
 
+/// A market order with a range never fills at a price that is worse than `base` by more than `points`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Range {
+    pub base: Price,
+    /// A point is one step of the symbol's last digit.
+    pub points: i32,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     /// Its effect arrives as events.
@@ -51,8 +61,9 @@ pub enum Answer {
 pub enum Rejection {
     /// It was not sent, or the broker was busy.
     Passing,
-    MarketClosed,
+
     /// There is no such position or order.
     Gone,
-    Final,
+    /// The broker has refused it for any other reason. An order that opens is not sent again, and all else is.
+    Refused,
 }

@@ -3,25 +3,32 @@
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use crate::{Contract, Price, Side, Volume};
+use crate::{BalanceVersion, Contract, Price, Side, Volume};
 
 /// In the deposit currency.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Funds {
     pub balance: Decimal,
     pub equity: Decimal,
+    pub balance_version: Option<BalanceVersion>,
 }
 
 /// A symbol's prices at one broker.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Quote {
+pub struct Spot {
     pub bid: Price,
     pub ask: Price,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Quote {
+    pub spot: Spot,
     /// What one of the currency that it is quoted in is worth in the deposit currency.
     pub rate: Ratio,
 }
 
-impl Quote {
+impl Spot {
+    /// The price at which an order of that side fills.
     pub fn price(self, side: Side) -> Price {
         if side == Side::Buy { self.ask } else { self.bid }
     }

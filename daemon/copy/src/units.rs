@@ -33,6 +33,8 @@ number! {
     PositionId;
     OrderId;
     DealId;
+    /// It rises by one with each change of an account's balance.
+    BalanceVersion;
     /// In hundredths of a unit.
     Volume;
 }
@@ -42,6 +44,11 @@ impl Volume {
 
     pub fn units(self) -> Decimal {
         Decimal::new(self.0, 2).normalize()
+    }
+
+    /// Returns `None` if a lot has no size.
+    pub fn in_lots(self, lot: Self) -> Option<Decimal> {
+        Some(Decimal::from(self.0).checked_div(lot.0.into())?.round_dp(6).normalize())
     }
 }
 

@@ -7,7 +7,10 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Guard, Guards, Time};
+use crate::{BalanceVersion, Funds, Guard, Guards, Limit, Time, Transfer};
+
+/// No day is longer than this, whatever its time zone does.
+const LONGEST_DAY: TimeDelta = TimeDelta::hours(48);
 
 /// It is stored as JSON, so that no restart or takeover resets it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -20,6 +23,29 @@ pub struct Watch {
     pub lock_outs: Vec<LockOut>,
     /// Of orders that open or add, since the last that filled.
     pub rejections: u16,
+    /// The peak, the trough and the day allow for all deposits and withdrawals up to this version of the balance.
+    pub balance_version: Option<BalanceVersion>,
+}
+
+/// The changes of a balance that a [`Watch`] has yet to allow for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BalanceGap {
+    pub after: BalanceVersion,
+    pub up_to: BalanceVersion,
+    /// None of them is older than this.
+    pub since: Time,
+}
+
+impl BalanceGap {
+    pub fn contains(self, version: BalanceVersion) -> bool {
+        self.after < version && version <= self.up_to
+    }
+
+    /// The deposits less the withdrawals, of those transfers that lie in the gap.
+    pub fn net_amount(self, transfers: impl IntoIterator<Item = Transfer>) -> Decimal {
+        let inside = transfers.into_iter().filter(|transfer| self.contains(transfer.balance_version));
+        inside.fold(Decimal::ZERO, |sum, transfer| sum.saturating_add(transfer.amount))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -74,7 +100,50 @@ impl Watch {
         holding.max_by_key(|lock_out| (lock_out.closes_copies, lock_out.guard != Guard::Breaker))
     }
 
-    pub(crate) fn see_equity(&mut self, guards: &Guards, equity: Decimal, now: Time) -> Vec<Alarm> {
+    /// Returns `None` if the balance has not changed since the watch last saw it.
+    pub fn balance_gap(&self, funds: Funds) -> Option<BalanceGap> {
+        let (after, up_to) =
+            self.balance_version.zip(funds.balance_version).filter(|(seen, now)| seen < now)?;
+        Some(BalanceGap { after, up_to, since: self.day.as_ref()?.ends_at - LONGEST_DAY })
+    }
+
+    /// Allows for a deposit, or with a negative amount for a withdrawal, so that it counts as no profit and no loss.
+    ///
+    /// Under a limit that is a percentage, a withdrawal shrinks the baseline in proportion. Otherwise an earlier loss
+    /// would become a larger share of what is left, and could reach the limit by that alone.
+    pub fn allow_for_transfer(&mut self, amount: Decimal, guards: &Guards, after: Funds) {
+        let moved = |baseline: Decimal, limit: Option<Limit>| {
+            let before = Some(after.equity.saturating_sub(amount)).filter(|equity| *equity > Decimal::ZERO);
+            let in_proportion = || baseline.checked_mul(after.equity)?.checked_div(before?);
+            let is_share = amount < Decimal::ZERO && matches!(limit, Some(Limit::Percent(_)));
+            let scaled =
+                in_proportion().filter(|_| is_share).map(|scaled| scaled.round_dp(after.equity.scale()));
+            scaled.unwrap_or(baseline.saturating_add(amount))
+        };
+        self.peak = self.peak.map(|peak| moved(peak, guards.drawdown));
+        self.trough = self.trough.map(|trough| moved(trough, None));
+        self.day.iter_mut().for_each(|day| day.equity = moved(day.equity, guards.daily_loss));
+    }
+
+    /// Judges the funds by the limits that need no baseline, and changes none.
+    pub(crate) fn see_floor_and_ceiling(&mut self, guards: &Guards, funds: Funds, now: Time) -> Vec<Alarm> {
+        let mut reached =
+            self.lock_outs_under(&Guards { daily_loss: None, drawdown: None, ..guards.clone() }, funds, now);
+        reached.retain(|lock_out| !self.is_locked_by(lock_out.guard, now));
+        reached.into_iter().map(|lock_out| self.lock(lock_out)).collect()
+    }
+
+    /// The lock-outs that these guards would bring about at once.
+    pub fn lock_outs_under(&self, guards: &Guards, funds: Funds, now: Time) -> Vec<LockOut> {
+        let mut trial = Self { lock_outs: Vec::new(), ..self.clone() };
+        trial.see_funds(guards, funds, now);
+
+        trial.lock_outs
+    }
+
+    pub(crate) fn see_funds(&mut self, guards: &Guards, funds: Funds, now: Time) -> Vec<Alarm> {
+        let equity = funds.equity;
+        self.balance_version = funds.balance_version;
         let peak = *self.peak.insert(self.peak.map_or(equity, |peak| peak.max(equity)));
         let trough = *self.trough.insert(self.trough.map_or(equity, |trough| trough.min(equity)));
         let mut day = self.day.take().filter(|day| now < day.ends_at).unwrap_or_else(|| Day {
@@ -96,7 +165,12 @@ impl Watch {
         ];
         let (mut alarms, now_at) = (Vec::new(), equity.normalize());
         for (guard, name, mark, level) in rooms {
-            let Some(level) = level.filter(|_| !self.is_locked_by(guard, now)) else { continue };
+            // An account from which everything has been withdrawn has lost nothing.
+            let is_emptied =
+                mark.is_zero() && equity.is_zero() && matches!(guard, Guard::DailyLoss | Guard::Drawdown);
+            let Some(level) = level.filter(|_| !self.is_locked_by(guard, now) && !is_emptied) else {
+                continue;
+            };
             let has_reached =
                 |level| if guard == Guard::EquityCeiling { equity >= level } else { equity <= level };
             let limit = format!("the {name} of {}", level.round_dp(2).normalize());
@@ -173,8 +247,8 @@ mod tests {
         let mut now: Time = "2025-01-15T19:00:00Z".parse().unwrap();
         let answers = equities.iter().map(|equity| {
             now += TimeDelta::hours(1);
-            let is_warned =
-                watch.see_equity(&guards, (*equity).into(), now).iter().any(|alarm| !alarm.is_lock_out);
+            let funds = Funds { equity: (*equity).into(), ..Funds::default() };
+            let is_warned = watch.see_funds(&guards, funds, now).iter().any(|alarm| !alarm.is_lock_out);
             watch = from_value(json!(watch)).unwrap();
             if watch.lock_out(now).is_some() {
                 'L'

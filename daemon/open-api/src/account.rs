@@ -1,13 +1,12 @@
 //! One trading account, logged in on a connection.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cfleet_copy::{
-    Answer, Catalog, Deal, Event, Input, Order, OrderStatus, PositionId, Question, Reading, Request,
-    Snapshot, Time, TraderId,
+    Answer, Deal, Event, Input, Order, OrderStatus, PositionId, Question, Reading, Request, Snapshot, Time,
+    TraderId,
 };
-use cfleet_service::lock;
 use cfleet_service::replies::one_line;
 use cfleet_types::Secret;
 use chrono::{TimeDelta, Utc};
@@ -16,11 +15,10 @@ use tokio::sync::mpsc;
 use crate::pace::Urgency;
 use crate::session::Session;
 use crate::wire::{self, AccessRights, AccountType, Payload};
-use crate::{Connection, Error, Permit, Result, translate};
+use crate::{Connection, Error, Permit, Result, orders, translate};
 
-const SYMBOLS_PER_REQUEST: usize = 500;
 /// How far a history window reaches into the future, for the broker's clock being ahead.
-const CLOCK_ALLOWANCE: TimeDelta = TimeDelta::hours(1);
+pub(crate) const CLOCK_ALLOWANCE: TimeDelta = TimeDelta::hours(1);
 const MOST_HISTORY_REQUESTS: usize = 200;
 
 #[derive(Debug, Clone)]
@@ -67,17 +65,21 @@ impl Account {
             Request::Protect { .. } | Request::Amend { .. } => Urgency::Protect,
             Request::Market { .. } | Request::Place { .. } => Urgency::Open,
         };
-        let reply = self.session.send(urgency, translate::request(self.id, request), Some(permit)).await;
+        let reply = self.session.send(urgency, orders::request(self.id, request), Some(permit)).await;
         self.heed(reply).map_or_else(Answer::from, |_| Answer::Accepted)
     }
 
     pub async fn read(&self, reading: Reading) -> Result<Input> {
         Ok(match reading {
             Reading::Snapshot { party, ticket, history_since } => {
-                Input::Snapshot(party, ticket, Some(self.snapshot(history_since).await?))
+                Input::Snapshot(party, ticket, Ok(self.snapshot(history_since).await?))
             }
             Reading::Ask(Question::Funds(party)) => Input::Funds(party, self.funds().await?),
             Reading::Ask(Question::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
+            Reading::Ask(Question::Spot(id, symbol)) => Input::Spot(id, symbol, self.spot(symbol).await?),
+            Reading::Ask(Question::Transfers(id, gap)) => {
+                Input::Transfers(id, gap, self.transfers(gap.since).await?)
+            }
             Reading::Ask(Question::Deals(position)) => {
                 let (deals, is_whole) = self.deals(position).await?;
                 Input::Deals { position, deals, is_whole }
@@ -105,33 +107,6 @@ impl Account {
             orders: book.order.iter().filter_map(translate::order).collect(),
             history,
         })
-    }
-
-    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
-        if let Some(known) = lock(&self.session.catalogs).get(&self.id) {
-            return Ok(known.clone());
-        }
-        let ctid_trader_account_id = self.id.0;
-        let list: wire::SymbolsListRes =
-            self.ask(Urgency::Read, &wire::SymbolsListReq { ctid_trader_account_id }).await?;
-        let names: HashMap<_, _> = list.symbol.iter().map(|symbol| (symbol.symbol_id, symbol)).collect();
-        let mut contracts = Vec::new();
-        for chunk in list.symbol.chunks(SYMBOLS_PER_REQUEST) {
-            let request = wire::SymbolByIdReq {
-                ctid_trader_account_id,
-                symbol_id: chunk.iter().map(|symbol| symbol.symbol_id).collect(),
-            };
-            let details: wire::SymbolByIdRes = self.ask(Urgency::Read, &request).await?;
-            contracts.extend(
-                details
-                    .symbol
-                    .iter()
-                    .filter_map(|symbol| translate::contract(names.get(&symbol.symbol_id)?, symbol)),
-            );
-        }
-        let catalog = Arc::new(Catalog::from_iter(contracts));
-        lock(&self.session.catalogs).insert(self.id, catalog.clone());
-        Ok(catalog)
     }
 
     /// Also says whether that is all of them.

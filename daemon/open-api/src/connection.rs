@@ -9,7 +9,7 @@ use std::time::Duration;
 use cfleet_service::tls::Trust;
 use cfleet_types::{Invalid, Secret};
 use rustls::pki_types::ServerName;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +21,11 @@ use crate::{Error, Result, wire};
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+/// How many accounts start up at a time. More would only share the rate limit, and all finish late.
+const MAX_STARTING: usize = 8;
+/// An account that is slower than this to start up lets the next one begin.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 /// A host and a port.
 #[derive(Debug, Clone)]
@@ -54,6 +59,7 @@ pub struct Application {
 pub struct Connection {
     /// Or why there is none.
     session: watch::Receiver<std::result::Result<Arc<Session>, String>>,
+    starting: Semaphore,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -77,7 +83,19 @@ impl Connection {
                 sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
             }
         });
-        Self { session, _task: AbortOnDropHandle::new(task) }
+        Self { session, starting: Semaphore::new(MAX_STARTING), _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Runs an account's first requests when its turn has come. Of many accounts that start together, the first are
+    /// then ready at once, and the rest as fast as the rate limit allows.
+    pub async fn in_turn<T>(&self, start_up: impl Future<Output = T>) -> T {
+        let (mut start_up, turn) = (std::pin::pin!(start_up), self.starting.acquire().await);
+        let quickly = timeout(LONGEST_TURN, &mut start_up).await;
+        drop(turn);
+        match quickly {
+            Ok(outcome) => outcome,
+            Err(_) => start_up.await,
+        }
     }
 
     pub(crate) async fn session(&self) -> Result<Arc<Session>> {

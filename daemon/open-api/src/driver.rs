@@ -18,9 +18,12 @@ use crate::connection::CONNECT_TIMEOUT;
 use crate::pace::{Pace, Urgency};
 use crate::session::{Job, Reply, Session, disconnected};
 use crate::wire::{self, Frame, Payload};
-use crate::{Application, Endpoint, Error, Result};
+use crate::{Acceptances, Application, Endpoint, Error, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// After this much silence the broker is asked something, so that a dead connection is noticed before its users'
+/// copies have been wrong for long.
+const PROBE_AFTER: Duration = Duration::from_secs(5);
 /// How often waiting requests are checked against their permits.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -46,6 +49,7 @@ pub async fn serve(
         jobs,
         pace: Pace::new(),
         awaited: BTreeMap::new(),
+        acceptances: Acceptances::default(),
         last_id: fastrand::u64(..u64::MAX / 2),
     };
     let outcome = driver.run(&session, application).await;
@@ -93,6 +97,7 @@ struct Driver {
     pace: Pace<Job>,
     /// By message id, and so in the order sent.
     awaited: BTreeMap<u64, Awaited>,
+    acceptances: Acceptances,
     /// Starts at random, since events that other clients cause carry those clients' ids.
     last_id: u64,
 }
@@ -101,6 +106,7 @@ impl Driver {
     async fn run(&mut self, session: &Session, application: &Application) -> Result<Infallible> {
         let (mut silent_at, mut beat_at) =
             (Instant::now() + application.silence_timeout, Instant::now() + HEARTBEAT_INTERVAL);
+        let mut probe_at = Some(Instant::now() + PROBE_AFTER);
         loop {
             self.pace.withdraw(Job::is_void).into_iter().for_each(Job::give_up);
             let overdue_at = self.awaited.values().next().map(|awaited| awaited.overdue_at);
@@ -111,7 +117,12 @@ impl Driver {
                 () = std::future::ready(()), if due.is_some_and(|due| due <= now) => self.send_next(application).await?,
                 frame = read(&mut self.socket) => {
                     silent_at = Instant::now() + application.silence_timeout;
+                    probe_at = Some(Instant::now() + PROBE_AFTER);
                     self.receive(frame?, session)?;
+                }
+                () = sleep_until(probe_at.unwrap_or(now)), if probe_at.is_some() => {
+                    (probe_at, silent_at) = (None, silent_at.min(Instant::now() + application.request_timeout));
+                    self.write(Frame::of(&wire::VersionReq {}), application).await?;
                 }
                 () = sleep_until(silent_at) => return Err(broken("the broker has gone silent")),
                 // That may be one account's trouble, so the connection gets the chance to show that it lives.
@@ -153,7 +164,7 @@ impl Driver {
     }
 
     fn receive(&mut self, frame: Frame, session: &Session) -> Result<()> {
-        session.hear(&frame)?;
+        session.hear(self.acceptances.rejection_in(&frame).as_ref().unwrap_or(&frame))?;
         if let Some(Awaited { payload_type, reply, .. }) =
             frame.client_msg_id().parse().ok().and_then(|id| self.awaited.remove(&id))
         {

@@ -83,6 +83,10 @@ impl From<Error> for Answer {
             {
                 return Self::Unknown(error.to_string());
             }
+            // The levels were to be cleared, and are clear already.
+            Error::Refused { description: Some(text), .. } if text.contains("Nothing to amend") => {
+                return Self::Accepted;
+            }
             Error::NotSent(_) => Rejection::Passing,
             _ if error.is_logged_out() || error.pause().is_some() => Rejection::Passing,
             _ if error.is(&[
@@ -94,9 +98,9 @@ impl From<Error> for Answer {
             {
                 Rejection::Passing
             }
-            _ if error.is(&["MARKET_CLOSED", "NO_QUOTES", "TRADING_DISABLED"]) => Rejection::MarketClosed,
+
             _ if error.is(&["POSITION_NOT_FOUND", "POSITION_NOT_OPEN", "ORDER_NOT_FOUND"]) => Rejection::Gone,
-            Error::Refused { .. } => Rejection::Final,
+            Error::Refused { .. } => Rejection::Refused,
         };
         Self::Rejected(rejection, error.to_string())
     }

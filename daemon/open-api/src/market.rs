@@ -1,20 +1,25 @@
 //! An account's prices and funds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use cfleet_copy::{AssetId, Funds, Quote, SymbolId};
+use cfleet_copy::{AssetId, BalanceVersion, Funds, Quote, Spot, SymbolId, Time, Transfer};
 use cfleet_service::lock;
+use chrono::{TimeDelta, Utc};
 use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::account::CLOCK_ALLOWANCE;
 use crate::pace::Urgency;
 use crate::{Account, Error, Result, translate, wire};
 
 /// The latest price follows a subscription at once, even if the market is closed.
 const FIRST_SPOT_PATIENCE: Duration = Duration::from_secs(3);
 const MOST_READS_OF_FUNDS: usize = 4;
+/// One request for the cash flow spans a week at most.
+const CASH_FLOW_WINDOW: TimeDelta = TimeDelta::weeks(1);
+const MAX_CASH_FLOW_WINDOWS: usize = 26;
 
 /// What is known of one account while it is logged in. A symbol stays subscribed, so only its first quote is slow.
 #[derive(Default)]
@@ -22,7 +27,8 @@ pub(crate) struct Market {
     spots: HashMap<i64, watch::Sender<wire::SpotEvent>>,
     /// From each asset to the deposit asset.
     chains: HashMap<AssetId, Vec<wire::LightSymbol>>,
-    balance: Option<i64>,
+    /// The balance as it was last read, with its version.
+    balance: Option<(i64, Option<i64>)>,
 }
 
 impl Market {
@@ -37,14 +43,14 @@ impl Market {
 impl Account {
     pub async fn quote(&self, symbol: SymbolId) -> Result<Quote> {
         let (catalog, unpriced) =
-            (self.catalog().await?, || Error::Unanswered("it cannot price the symbol".into()));
+            (self.known_catalog().await?, || Error::Unanswered("it cannot price the symbol".into()));
         let contract = catalog.get(symbol).ok_or_else(unpriced)?;
         let chain = async {
             let chain = self.chain(contract.quote_asset.ok_or_else(unpriced)?).await?.into_iter();
-            try_join_all(chain.map(async |link| self.spot(link.symbol_id).await.map(|spot| (link, spot))))
+            try_join_all(chain.map(async |link| self.raw_spot(link.symbol_id).await.map(|spot| (link, spot))))
                 .await
         };
-        let (own, chain) = tokio::try_join!(self.spot(symbol.0), chain)?;
+        let (own, chain) = tokio::try_join!(self.raw_spot(symbol.0), chain)?;
         translate::quote(contract, &own, &chain).ok_or_else(unpriced)
     }
 
@@ -56,20 +62,49 @@ impl Account {
         for _ in 0..MOST_READS_OF_FUNDS {
             let open: wire::GetPositionUnrealizedPnLRes = self.ask(Urgency::Read, &request).await?;
             let trader = self.trader().await?;
-            self.market(|market| market.balance = Some(trader.balance));
-            if before.replace(trader.balance) == Some(trader.balance) {
+            let after = (trader.balance, trader.balance_version);
+            self.market(|market| market.balance = Some(after));
+            if before.replace(after) == Some(after) {
                 let profits =
                     open.position_unrealized_pn_l.iter().map(|position| position.net_unrealized_pn_l);
                 let profit = translate::money(profits.fold(0, i64::saturating_add), Some(open.money_digits));
                 let funds = translate::money(trader.balance, trader.money_digits).zip(profit);
-                let funds = funds.map(|(balance, profit)| Funds { balance, equity: balance + profit });
+                let balance_version = trader.balance_version.map(BalanceVersion);
+                let funds = funds.map(|(balance, profit)| Funds {
+                    balance,
+                    equity: balance + profit,
+                    balance_version,
+                });
                 return funds.ok_or_else(|| Error::Unanswered("its `moneyDigits` make no sense".into()));
             }
         }
         Err(Error::Unanswered("the balance keeps changing".into()))
     }
 
-    async fn spot(&self, symbol: i64) -> Result<wire::SpotEvent> {
+    /// The changes of the balance since then that are not deals, going back half a year at most.
+    pub async fn transfers(&self, since: Time) -> Result<Vec<Transfer>> {
+        let ends =
+            std::iter::successors(Some(Utc::now() + CLOCK_ALLOWANCE), |end| Some(*end - CASH_FLOW_WINDOW));
+        let mut transfers = BTreeMap::new();
+        for end in ends.take_while(|end| *end > since).take(MAX_CASH_FLOW_WINDOWS) {
+            let request = wire::CashFlowHistoryListReq {
+                ctid_trader_account_id: self.id.0,
+                from_timestamp: since.max(end - CASH_FLOW_WINDOW).timestamp_millis(),
+                to_timestamp: end.timestamp_millis(),
+            };
+            let list: wire::CashFlowHistoryListRes = self.ask(Urgency::History, &request).await?;
+            let listed = list.deposit_withdraw.iter().filter_map(translate::transfer);
+            transfers.extend(listed.map(|transfer| (transfer.balance_version, transfer)));
+        }
+        Ok(transfers.into_values().collect())
+    }
+
+    pub async fn spot(&self, symbol: SymbolId) -> Result<Spot> {
+        let spot = translate::spot(&self.raw_spot(symbol.0).await?);
+        spot.ok_or_else(|| Error::Unanswered("its price makes no sense".into()))
+    }
+
+    async fn raw_spot(&self, symbol: i64) -> Result<wire::SpotEvent> {
         let is_whole = |spot: &wire::SpotEvent| spot.bid.and(spot.ask).is_some();
         let mut spot = self.market(|market| market.spots.entry(symbol).or_default().subscribe());
         if !is_whole(&spot.borrow()) {

@@ -1,13 +1,21 @@
+//! The time for which a host may send orders.
+
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 /// Until when orders may be sent. It is checked at the last moment before each is written.
 #[derive(Debug, Clone)]
-pub struct Permit(watch::Sender<Option<Instant>>);
+pub struct Permit(watch::Sender<Option<Instant>>, Option<CancellationToken>);
 
 impl Permit {
     pub fn until(deadline: Instant) -> Self {
-        Self(watch::Sender::new(Some(deadline)))
+        Self(watch::Sender::new(Some(deadline)), None)
+    }
+
+    /// A permit for one order, which also ends when the token is cancelled.
+    pub fn unless(&self, withdrawal: CancellationToken) -> Self {
+        Self(self.0.clone(), Some(withdrawal))
     }
 
     /// A permit that has lapsed stays so.
@@ -22,7 +30,8 @@ impl Permit {
     }
 
     pub fn holds(&self) -> bool {
-        self.0.borrow().is_some_and(|deadline| deadline > Instant::now())
+        let is_withdrawn = self.1.as_ref().is_some_and(CancellationToken::is_cancelled);
+        !is_withdrawn && self.0.borrow().is_some_and(|deadline| deadline > Instant::now())
     }
 
     pub async fn lapsed(&self) {

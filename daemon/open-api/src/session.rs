@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cfleet_copy::{Catalog, TraderId};
+use cfleet_copy::TraderId;
 use cfleet_service::lock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::market::Market;
 use crate::pace::Urgency;
+use crate::symbols::Symbols;
 use crate::wire::{self, Frame, Payload};
 use crate::{Error, Notice, Permit, Result, translate};
 
@@ -43,7 +44,7 @@ impl Job {
 pub struct Session {
     jobs: mpsc::UnboundedSender<(Urgency, Job)>,
     subscribers: Mutex<HashMap<TraderId, Vec<mpsc::UnboundedSender<Notice>>>>,
-    pub catalogs: Mutex<HashMap<TraderId, Arc<Catalog>>>,
+    pub symbols: Mutex<HashMap<TraderId, Symbols>>,
     pub markets: Mutex<HashMap<TraderId, Market>>,
 }
 
@@ -51,8 +52,8 @@ impl Session {
     /// With the requests that are made of it.
     pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<(Urgency, Job)>) {
         let (jobs, receiver) = mpsc::unbounded_channel();
-        let (subscribers, catalogs, markets) = Default::default();
-        (Arc::new(Self { jobs, subscribers, catalogs, markets }), receiver)
+        let (subscribers, symbols, markets) = Default::default();
+        (Arc::new(Self { jobs, subscribers, symbols, markets }), receiver)
     }
 
     pub fn is_open(&self) -> bool {
@@ -107,7 +108,7 @@ impl Session {
                 .entry(TraderId(spot.ctid_trader_account_id))
                 .and_modify(|market| market.hear(&spot));
         } else if let Some(changed) = frame.open::<wire::SymbolChangedEvent>() {
-            lock(&self.catalogs).remove(&TraderId(changed.ctid_trader_account_id));
+            lock(&self.symbols).entry(TraderId(changed.ctid_trader_account_id)).or_default().hear(&changed);
             self.tell(TraderId(changed.ctid_trader_account_id), &Notice::SymbolsChanged);
         } else if let Some(dropped) = frame.open::<wire::AccountDisconnectEvent>() {
             self.log_out(TraderId(dropped.ctid_trader_account_id));

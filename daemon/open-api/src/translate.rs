@@ -1,15 +1,16 @@
-//! Between the wire's messages and the engine's types. Prices stop being floats here.
+//! From the wire's messages to the engine's types. Prices stop being floats here.
 
 use cfleet_copy::{
-    AssetId, Contract, Deal, DealId, Event, Order, OrderId, OrderStatus, Pending, Position, PositionId,
-    Price, Protection, Quote, Ratio, Request, Side, SymbolId, Time, TraderId, Trigger, Volume,
+    AssetId, BalanceVersion, Contract, Deal, DealId, Distances, Event, Order, OrderId, OrderStatus, Pending,
+    Position, PositionId, Price, Protection, Quote, Ratio, Side, Spot, SymbolId, Time, TraderId, Transfer,
+    Trigger, Volume,
 };
 use rust_decimal::Decimal;
 
-use crate::wire::{self, ExecutionType, Frame, OrderType, TimeInForce, TradeSide};
+use crate::wire::{self, ChangeBalanceType, ExecutionType, Frame, OrderType, TradeSide};
 
 /// Spots and relative levels are in units of 1/100000, whatever the symbol's digits.
-const RELATIVE_DIGITS: u32 = 5;
+pub(crate) const RELATIVE_DIGITS: u32 = 5;
 const MOST_DIGITS: u32 = 10;
 
 /// The account that an event is about, and what it means, if anything.
@@ -22,6 +23,9 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
         ));
     }
     let execution: wire::ExecutionEvent = frame.open()?;
+    if let Some(change) = &execution.deposit_withdraw {
+        return Some((TraderId(execution.ctid_trader_account_id), Event::Transfer(transfer(change)?)));
+    }
     let kind = ExecutionType::try_from(execution.execution_type)
         .ok()
         .filter(|kind| *kind != ExecutionType::OrderCancelRejected)?;
@@ -40,12 +44,20 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
             raw.utc_last_update_timestamp.max(held.and_then(|position| position.utc_last_update_timestamp));
         Event::Protected { position: id?, protection, at: time(at) }
     } else {
-        // Only a fill says anything of the position: a cancelled order's placeholder is "closed" too.
         let deal = execution.deal.as_ref().and_then(deal);
-        let order = Order { position: id, ..order(raw)? };
-        let position = held.filter(|_| is_fill).and_then(position).map(|position| {
-            let is_first =
-                deal.is_some_and(|deal| (deal.side, deal.volume) == (position.side, position.volume));
+        let error_code = execution.error_code.as_deref().map(cfleet_service::replies::one_line);
+        let mut order = Order { position: id, error_code, ..order(raw)? };
+        // The fill of a part may be told as if the order had ended, although the rest follows.
+        if is_fill && order.status == OrderStatus::Filled && order.filled < order.volume {
+            order.status = OrderStatus::Working;
+        }
+        // A fill may be told inside a cancellation. Without any, a "closed" position is only the order's placeholder.
+        let has_filled = is_fill || order.filled > Volume::ZERO;
+        let position =
+            held.and_then(position).filter(|position| has_filled || position.volume > Volume::ZERO);
+        let position = position.map(|position| {
+            let (side, volume) = deal.map_or((order.side, order.filled), |deal| (deal.side, deal.volume));
+            let is_first = (side, volume) == (position.side, position.volume);
             Position { deal, origin: is_first.then_some(order.kind), ..position }
         });
         Event::Order { order: Box::new(order), position: position.map(Box::new) }
@@ -68,6 +80,9 @@ pub fn position(raw: &wire::Position) -> Option<Position> {
         opened_at: time(data.open_timestamp),
         updated_at: time(raw.utc_last_update_timestamp),
         deal: None,
+        awaits_levels_until: None,
+        heard_at: None,
+        reversed_at: None,
         grown_at: time(data.open_timestamp),
     })
 }
@@ -83,16 +98,20 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
         }
         OrderType::Market | OrderType::MarketRange | OrderType::StopLossTakeProfit => None,
     };
+    let distance =
+        |raw: Option<i64>| Some(Decimal::new(raw.filter(|raw| *raw > 0)?, RELATIVE_DIGITS).normalize());
+    let distances = Distances {
+        stop_loss: distance(raw.relative_stop_loss),
+        take_profit: distance(raw.relative_take_profit),
+        is_trailing: raw.trailing_stop_loss(),
+    };
     let pending = trigger.map(|(trigger, entry)| {
-        let level = |distance: Option<i64>, towards: Side| {
-            entry.checked_add(
-                towards.signed(Decimal::new(distance.filter(|distance| *distance > 0)?, RELATIVE_DIGITS)),
-            )
-        };
+        let measured = distances.from(entry, side);
+        let stop_loss = price(raw.stop_loss).or(measured.stop_loss);
         let protection = Protection {
-            stop_loss: price(raw.stop_loss).or(level(raw.relative_stop_loss, side.opposite())),
-            take_profit: price(raw.take_profit).or(level(raw.relative_take_profit, side)),
-            is_trailing: raw.trailing_stop_loss(),
+            stop_loss,
+            take_profit: price(raw.take_profit).or(measured.take_profit),
+            is_trailing: distances.is_trailing && stop_loss.is_some(),
         };
         Pending {
             trigger,
@@ -127,6 +146,8 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
             wire::OrderStatus::Cancelled => OrderStatus::Cancelled,
             wire::OrderStatus::Expired => OrderStatus::Expired,
         },
+        error_code: None,
+        distances,
         is_closing: raw.closing_order() || kind == OrderType::StopLossTakeProfit,
         // An order that adds to a position may show that position's label in place of its own.
         label: raw
@@ -151,7 +172,42 @@ pub fn deal(raw: &wire::Deal) -> Option<Deal> {
         volume,
         price: price(raw.execution_price),
         at,
+        balance_version: raw
+            .close_position_detail
+            .as_ref()
+            .and_then(|detail| detail.balance_version)
+            .map(BalanceVersion),
     })
+}
+
+/// Brokers may or may not give a withdrawal a negative `delta`, so the operation decides the sign.
+pub fn transfer(raw: &wire::DepositWithdraw) -> Option<Transfer> {
+    use ChangeBalanceType::*;
+    let size = money(raw.delta, raw.money_digits)?.abs();
+    let amount = match ChangeBalanceType::try_from(raw.operation_type) {
+        Ok(
+            Deposit
+            | DepositNonwithdrawableBonus
+            | DepositToSubaccount
+            | DepositFromSubaccount
+            | DepositTransfer
+            | DepositConvertedBonus,
+        ) => size,
+        Ok(
+            Withdraw
+            | WithdrawNonwithdrawableBonus
+            | WithdrawForSubaccount
+            | WithdrawFromSubaccount
+            | WithdrawTransfer,
+        ) => -size,
+        Err(_) => Decimal::ZERO,
+    };
+    Some(Transfer { balance_version: BalanceVersion(raw.balance_version?), amount })
+}
+
+pub fn spot(raw: &wire::SpotEvent) -> Option<Spot> {
+    let price = |raw: Option<u64>| Some(Decimal::new(raw?.try_into().ok()?, RELATIVE_DIGITS).normalize());
+    Some(Spot { bid: price(raw.bid)?, ask: price(raw.ask)? })
 }
 
 pub fn money(amount: i64, digits: Option<u32>) -> Option<Decimal> {
@@ -164,26 +220,30 @@ pub fn quote(
     own: &wire::SpotEvent,
     chain: &[(wire::LightSymbol, wire::SpotEvent)],
 ) -> Option<Quote> {
-    let price = |raw: Option<u64>| Some(Decimal::new(raw?.try_into().ok()?, RELATIVE_DIGITS).normalize());
     let (mut asset, mut rate) = (contract.quote_asset?.0, Ratio::ONE);
-    for (symbol, spot) in chain {
-        let mid = ((price(spot.bid)? + price(spot.ask)?) / Decimal::TWO).normalize();
+    for (symbol, raw) in chain {
+        let mid = spot(raw).map(|spot| ((spot.bid + spot.ask) / Decimal::TWO).normalize())?;
         (asset, rate) = match (symbol.base_asset_id?, symbol.quote_asset_id?) {
             (base, quote) if base == asset => (quote, rate.times(mid)?),
             (base, quote) if quote == asset => (base, rate.over(mid)?),
             _ => return None,
         };
     }
-    Some(Quote { bid: price(own.bid)?, ask: price(own.ask)?, rate })
+    Some(Quote { spot: spot(own)?, rate })
 }
 
 pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contract> {
     let positive = |volume: Option<i64>| volume.filter(|volume| *volume > 0).map(Volume);
-    let step = positive(raw.step_volume)?;
+    let (step, digits) = (positive(raw.step_volume)?, raw.digits.unsigned_abs().min(MOST_DIGITS));
+    // Nothing says in which unit a percentage would be given, so only a distance in points is allowed for.
+    let is_in_points = raw.distance_set_in() == wire::SymbolDistanceType::InPoints;
+    let distance = |points: u32| Decimal::new(if is_in_points { points.into() } else { 0 }, digits);
     Some(Contract {
         id: SymbolId(raw.symbol_id),
         name: cfleet_service::replies::one_line(listed.symbol_name()),
-        digits: raw.digits.unsigned_abs().min(MOST_DIGITS),
+        digits,
+        min_stop_distance: distance(raw.sl_distance()),
+        min_target_distance: distance(raw.tp_distance()),
         pip: Decimal::new(1, raw.pip_position.unsigned_abs().min(MOST_DIGITS)),
         quote_asset: listed.quote_asset_id.map(AssetId),
         lot: positive(raw.lot_size)?,
@@ -191,100 +251,6 @@ pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contra
         min: positive(raw.min_volume).unwrap_or(step),
         max: positive(raw.max_volume).unwrap_or(Volume(i64::MAX)),
     })
-}
-
-pub fn request(account: TraderId, request: &Request) -> Frame {
-    let ctid_trader_account_id = account.0;
-    let new_order = |label: &cfleet_copy::Label, symbol: SymbolId, side, volume: Volume| wire::NewOrderReq {
-        ctid_trader_account_id,
-        symbol_id: symbol.0,
-        order_type: OrderType::Market.into(),
-        trade_side: if side == Side::Buy { TradeSide::Buy } else { TradeSide::Sell }.into(),
-        volume: volume.0,
-        label: Some(label.to_string()),
-        client_order_id: Some(label.to_string()),
-        ..Default::default()
-    };
-    match *request {
-        Request::Market { label, symbol, side, volume, position } => Frame::of(&wire::NewOrderReq {
-            position_id: position.map(|id| id.0),
-            ..new_order(&label, symbol, side, volume)
-        }),
-        Request::Place { label, symbol, side, volume, terms } => {
-            let wire::AmendOrderReq {
-                limit_price,
-                stop_price,
-                expiration_timestamp,
-                stop_loss,
-                take_profit,
-                slippage_in_points,
-                trailing_stop_loss,
-                ..
-            } = amendment(terms);
-            let order_type = match terms.trigger {
-                Trigger::Limit => OrderType::Limit,
-                Trigger::Stop => OrderType::Stop,
-                Trigger::StopLimit { .. } => OrderType::StopLimit,
-            };
-            Frame::of(&wire::NewOrderReq {
-                order_type: order_type.into(),
-                time_in_force: Some(
-                    terms
-                        .expires_at
-                        .map_or(TimeInForce::GoodTillCancel, |_| TimeInForce::GoodTillDate)
-                        .into(),
-                ),
-                limit_price,
-                stop_price,
-                expiration_timestamp,
-                stop_loss,
-                take_profit,
-                slippage_in_points,
-                trailing_stop_loss,
-                ..new_order(&label, symbol, side, volume)
-            })
-        }
-        Request::Amend { order, volume, terms } => Frame::of(&wire::AmendOrderReq {
-            ctid_trader_account_id,
-            order_id: order.0,
-            volume: Some(volume.0),
-            ..amendment(terms)
-        }),
-        Request::Close { position, volume } => Frame::of(&wire::ClosePositionReq {
-            ctid_trader_account_id,
-            position_id: position.0,
-            volume: volume.0,
-        }),
-        // A level that is left out is removed, so both are always sent.
-        Request::Protect { position, protection } => Frame::of(&wire::AmendPositionSLTPReq {
-            ctid_trader_account_id,
-            position_id: position.0,
-            stop_loss: protection.stop_loss.and_then(float),
-            take_profit: protection.take_profit.and_then(float),
-            trailing_stop_loss: Some(protection.is_trailing),
-        }),
-        Request::Cancel { order } => {
-            Frame::of(&wire::CancelOrderReq { ctid_trader_account_id, order_id: order.0 })
-        }
-    }
-}
-
-fn amendment(terms: Pending) -> wire::AmendOrderReq {
-    let (price, is_limit) = (float(terms.price), terms.trigger == Trigger::Limit);
-    wire::AmendOrderReq {
-        limit_price: price.filter(|_| is_limit),
-        stop_price: price.filter(|_| !is_limit),
-        expiration_timestamp: terms.expires_at.map(|at| at.timestamp_millis()),
-        stop_loss: terms.protection.stop_loss.and_then(float),
-        take_profit: terms.protection.take_profit.and_then(float),
-        slippage_in_points: if let Trigger::StopLimit { range } = terms.trigger {
-            range.try_into().ok()
-        } else {
-            None
-        },
-        trailing_stop_loss: Some(terms.protection.is_trailing),
-        ..Default::default()
-    }
 }
 
 fn protection(stop_loss: Option<f64>, take_profit: Option<f64>, is_trailing: Option<bool>) -> Protection {
@@ -303,11 +269,6 @@ fn side(raw: i32) -> Option<Side> {
 /// Zero stands for none.
 fn price(raw: Option<f64>) -> Option<Price> {
     Some(Decimal::try_from(raw.filter(|price| *price > 0.0)?).ok()?.round_dp(MOST_DIGITS).normalize())
-}
-
-/// By way of its digits, which gives the nearest float.
-fn float(price: Price) -> Option<f64> {
-    price.to_string().parse().ok()
 }
 
 fn time(millis: Option<i64>) -> Time {

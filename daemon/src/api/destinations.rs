@@ -7,7 +7,7 @@ use cfleet_api::{
     ReportQuery, SettingsLock, SuggestionQuery, SymbolSheet,
 };
 use cfleet_copy::symbols::{Sheet, Suggestion};
-use cfleet_copy::{DestinationId, Rules};
+use cfleet_copy::{DestinationId, Mode, Rules};
 use cfleet_service::http::{Path, Query};
 use utoipa_axum::routes;
 
@@ -20,6 +20,9 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(destinations, add_destination))
         .routes(routes!(destination, set_rules, delete_destination))
+        .routes(routes!(start_destination))
+        .routes(routes!(pause_destination))
+        .routes(routes!(flatten_destination))
         .routes(routes!(export_symbols))
         .routes(routes!(import_symbols))
         .routes(routes!(reset_guards))
@@ -81,6 +84,48 @@ async fn destination(
     Path((id, destination)): Path<(ProfileId, DestinationId)>,
 ) -> Reply<Json<Destination>> {
     Ok(Json(service.destination(&caller, id, destination).await?.1))
+}
+
+/// Has a paused or flattened destination follow its profile again, from now on.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/start",
+    responses((status = OK, body = Destination))
+)]
+async fn start_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.set_destination_mode(&caller, id, destination, Mode::Running).await?))
+}
+
+/// Blocks this destination's opens. Its closes and stops are still mirrored.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/pause",
+    responses((status = OK, body = Destination))
+)]
+async fn pause_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.set_destination_mode(&caller, id, destination, Mode::Paused).await?))
+}
+
+/// Closes this destination's copies, and blocks new ones until it is started.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/flatten",
+    responses((status = OK, body = Destination))
+)]
+async fn flatten_destination(
+    State(service): Shared,
+    caller: Caller,
+    Path((id, destination)): Path<(ProfileId, DestinationId)>,
+) -> Reply<Json<Destination>> {
+    Ok(Json(service.set_destination_mode(&caller, id, destination, Mode::Flattened).await?))
 }
 
 /// The symbol map with its multipliers.

@@ -110,7 +110,7 @@ async fn journal(
     Ok(Json(service.journal(&caller, id, &filter, &page).await?))
 }
 
-/// Gives up waiting for an order in doubt. It is not sent again, and is still adopted if it appears.
+/// Gives up waiting for an order in doubt. Only a partial close is sent again, and an open is adopted if it appears.
 #[utoipa::path(post, path = "/api/copy/profiles/{id}/journal/{entry}/resolve", responses((status = NO_CONTENT)))]
 async fn resolve_entry(
     State(service): Shared,

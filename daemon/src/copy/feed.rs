@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use cfleet_api::BrokerAccount;
 use cfleet_copy::{Input, Party};
-use cfleet_open_api::Notice;
+use cfleet_open_api::{Account, Notice};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Error;
 use super::host::{Mailbox, Message};
 use crate::service::Service;
-use crate::store::Stored;
+use crate::store::{self, Stored};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -22,19 +23,22 @@ pub async fn feed(
     service: Arc<Service>,
     party: Party,
     account: BrokerAccount,
-    mut stored: Stored,
+    tokens: store::Result<Stored>,
     host: Mailbox,
 ) {
+    let mut stored =
+        until_readable(&service, &account, tokens, |problem| host.post(Message::LoggedOut(party, problem)))
+            .await;
     let mut pause = Duration::ZERO;
     loop {
         let began = Instant::now();
-        match service.brokers.log_in(&account, &stored.tokens.access_token).await {
+        match start_up(&service, &account, &stored).await {
             Ok((session, mut notices)) => {
                 host.post(Message::LoggedIn(party, session));
                 while let Some(notice) = notices.recv().await {
                     host.post(Message::Input(match notice {
                         Notice::Event(event) => Input::Event(party, event),
-                        Notice::SymbolsChanged => Input::Connected(party),
+                        Notice::SymbolsChanged => Input::SymbolsChanged(party),
                     }));
                 }
                 host.post(Message::LoggedOut(party, "Logging in again".into()));
@@ -62,4 +66,38 @@ pub async fn feed(
         sleep(pause).await;
         pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
     }
+}
+
+/// Tokens that cannot be read hold up only the accounts that need them.
+async fn until_readable(
+    service: &Service,
+    account: &BrokerAccount,
+    mut tokens: store::Result<Stored>,
+    report: impl Fn(String),
+) -> Stored {
+    loop {
+        match tokens {
+            Ok(stored) => return stored,
+            Err(error) => {
+                report(format!("Its tokens cannot be read: {error}; if this lasts, link the account again"))
+            }
+        }
+        sleep(LONGEST_PAUSE).await;
+        tokens = service.store.tokens_of(account.id).await;
+    }
+}
+
+async fn start_up(
+    service: &Service,
+    account: &BrokerAccount,
+    stored: &Stored,
+) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
+    let connection = service.brokers.connection(account.is_live)?;
+    let log_in = async {
+        let (session, notices) =
+            Account::log_in(connection, account.trader_id, &stored.tokens.access_token).await?;
+        session.catalog().await?;
+        Ok((session, notices))
+    };
+    connection.in_turn(log_in).await
 }

@@ -8,28 +8,25 @@ use std::time::Duration;
 
 use cfleet_api::ProfileId;
 use cfleet_copy::{
-    Answer, Batch, Command, Destination, DestinationId, Engine, Entry, Input, Key, Party, PathTag, Question,
-    Reading, Rejection,
+    Answer, Command, DestinationId, Engine, Entry, Input, Key, Mode, Party, Reading, Rejection, Request,
+    Ticket,
 };
 use cfleet_open_api::{Account, Permit};
 use chrono::Utc;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::feed::feed;
+use super::records::{self, Settings, Write};
 use crate::decide::snapshot::between;
 use crate::service::Service;
-use crate::store::{self, Assignment, Fence, Report, Sight};
+use crate::store::{self, Fence, Link, Report, Sight};
 
 /// Whatever is unsettled by then is in the journal, for the next host to look up.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
-/// A report locks the row that the journal's writes check, so it waits until a trade has been copied.
-const REPORT_PAUSE: Duration = Duration::from_millis(100);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
-const REPORT_INTERVAL: Duration = Duration::from_millis(200);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -58,7 +55,9 @@ pub enum Message {
     Input(Input),
     LoggedIn(Party, Account),
     LoggedOut(Party, String),
-    Read(Reading, Result<Input, String>),
+    Settings(Box<Settings>),
+    /// The write was refused because the profile has been changed.
+    Outdated(Write),
     Failed(Failure),
 }
 
@@ -71,108 +70,107 @@ impl Mailbox {
     }
 }
 
+/// How a supervisor steers one host.
+#[derive(Clone)]
+pub struct Controls {
+    pub permit: Permit,
+    /// Has the host read the profile again.
+    pub reload: Arc<Notify>,
+    /// Has the host settle what is in flight, and end.
+    pub drain: CancellationToken,
+}
+
 struct Host {
     service: Arc<Service>,
     fence: Fence,
-    permit: Permit,
+    controls: Controls,
     engine: Engine,
-    accounts: BTreeMap<Party, Account>,
-    /// The latest reason that each account could not be read.
-    problems: BTreeMap<Party, String>,
-    /// Why its funds could not be read the last time, which leaves its guards blind.
-    unread_funds: BTreeMap<Party, Option<String>>,
+    revision: i64,
+    members: BTreeMap<Party, Member>,
+    /// The state of the connection to Postgres in which the host last confirmed its generation.
+    confirmed_in: Option<Link>,
+    /// A write that waits for the profile to be read again.
+    outdated: Option<Write>,
     /// The entries whose latency is counted. Each is saved several times.
     timed: HashSet<(DestinationId, Key)>,
     mailbox: Mailbox,
     tasks: JoinSet<()>,
 }
 
-/// Hosts the profile until `drain` is cancelled, and then settles what is in flight.
+/// One of the profile's accounts.
+#[derive(Default)]
+struct Member {
+    /// This is present while it is logged in.
+    session: Option<Account>,
+    /// Ends its tasks.
+    removal: CancellationToken,
+    /// Withdraws its requests that wait for the rate limit.
+    withdrawal: CancellationToken,
+}
+
+impl Member {
+    fn withdraw_requests(&mut self) {
+        std::mem::take(&mut self.withdrawal).cancel();
+    }
+}
+
+/// Hosts the profile until it is told to drain, and then settles what is in flight.
 pub async fn host(
     service: Arc<Service>,
     holder: Uuid,
     profile: ProfileId,
-    permit: Permit,
-    drain: CancellationToken,
+    controls: Controls,
 ) -> Result<(), Failure> {
+    let load = async {
+        let fence = service.store.begin_hosting(holder, profile).await?.ok_or(Failure::FencedOff)?;
+        Ok::<_, Failure>((fence, records::read_settings(&service.store, fence).await?))
+    };
+    let Some((fence, settings)) = controls.drain.run_until_cancelled(load).await.transpose()? else {
+        return Ok(());
+    };
     let (sender, messages) = mpsc::unbounded_channel();
-    let loading = drain.run_until_cancelled(Host::load(service, holder, profile, permit, Mailbox(sender)));
-    match loading.await.transpose()? {
-        Some((host, revision)) => host.run(revision, messages, drain).await,
-        None => Ok(()),
-    }
+    let mut host = Host {
+        service,
+        fence,
+        controls,
+        engine: Engine::new(Mode::Stopped, Vec::new(), Vec::new()),
+        revision: settings.revision,
+        members: BTreeMap::new(),
+        confirmed_in: None,
+        outdated: None,
+        timed: HashSet::new(),
+        mailbox: Mailbox(sender),
+        tasks: JoinSet::new(),
+    };
+    host.apply(settings);
+    host.run(messages).await
 }
 
 impl Host {
-    async fn load(
-        service: Arc<Service>,
-        holder: Uuid,
-        profile: ProfileId,
-        permit: Permit,
-        mailbox: Mailbox,
-    ) -> Result<(Self, i64), Failure> {
-        let Assignment { generation, revision, state, source, destinations } =
-            service.store.begin_hosting(holder, profile).await?.ok_or(Failure::FencedOff)?;
-        let journal = service.store.open_entries(profile).await?;
-        let (mut accounts, mut mirrors) = (vec![(Party::Source, source.clone())], Vec::new());
-        for (id, account, rules, since, watch, watch_epoch) in destinations {
-            mirrors.push(Destination {
-                id,
-                path: PathTag::of(source.trader_id, account.trader_id),
-                rules,
-                since,
-                watch,
-                watch_epoch,
-            });
-            accounts.push((Party::Destination(id), account));
-        }
-        let (mut tasks, mut problems) = (JoinSet::new(), BTreeMap::new());
-        for (party, account) in accounts {
-            let tokens = service.store.tokens_of(account.id).await?;
-            problems.insert(party, "Connecting".to_owned());
-            tasks.spawn(feed(service.clone(), party, account, tokens, mailbox.clone()));
-        }
-        let timed = journal
-            .iter()
-            .filter_map(|entry| entry.filled_at.and(entry.key).map(|key| (entry.destination, key)))
-            .collect();
-        let (fence, engine) = (Fence { profile, holder, generation }, Engine::new(state, mirrors, journal));
-        Ok((
-            Self {
-                service,
-                fence,
-                permit,
-                engine,
-                accounts: BTreeMap::new(),
-                problems,
-                unread_funds: BTreeMap::new(),
-                timed,
-                mailbox,
-                tasks,
-            },
-            revision,
-        ))
-    }
-
-    async fn run(
-        mut self,
-        revision: i64,
-        mut messages: mpsc::UnboundedReceiver<Message>,
-        drain: CancellationToken,
-    ) -> Result<(), Failure> {
+    async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<(), Failure> {
+        let (Controls { permit, reload, drain }, mut link) =
+            (self.controls.clone(), self.service.store.link());
         let (reports, published) = watch::channel(Report::default());
-        self.tasks.spawn(publish(self.service.clone(), self.fence, published));
-        let (permit, mut give_up_at) = (self.permit.clone(), None);
+        self.tasks.spawn(records::publish(self.service.clone(), self.fence, published));
+        self.tasks.spawn(records::follow_settings(
+            self.service.clone(),
+            self.fence,
+            reload.clone(),
+            self.mailbox.clone(),
+        ));
+        let mut give_up_at = None;
+        link.mark_changed();
         loop {
+            let connection = *link.borrow();
+            self.require_confirmation_in(connection);
             let now = Utc::now();
             let plan = self.engine.decide(now);
             plan.commands.into_iter().for_each(|command| self.carry_out(command));
             if give_up_at.is_some_and(|deadline| self.engine.is_at_rest() || deadline <= Instant::now()) {
                 return Ok(());
             }
-            let report = self.report(revision);
+            let report = self.report();
             reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
-
             let wake_at =
                 plan.next.map(|next| Instant::now() + between(now, next)).into_iter().chain(give_up_at).min();
             tokio::select! {
@@ -180,9 +178,14 @@ impl Host {
                 () = drain.cancelled(), if give_up_at.is_none() => {
                     permit.revoke();
                     self.engine.take(Input::Drain, Utc::now());
-                    give_up_at = Some(Instant::now() + DRAIN_PATIENCE);
+                    give_up_at = Some(Instant::now() + DRAIN_TIMEOUT);
                 }
                 () = permit.lapsed(), if give_up_at.is_none() => return Err(Failure::LeaseLapsed),
+                Ok(()) = link.changed() => {
+                    if self.confirmed_in != Some(*link.borrow()) {
+                        reload.notify_one();
+                    }
+                }
                 Some(message) = messages.recv() => self.receive(message)?,
                 Some(ended) = self.tasks.join_next() => ended.map_err(|_| Failure::Panicked)?,
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
@@ -193,56 +196,107 @@ impl Host {
         }
     }
 
+    /// Once the replica's connection to Postgres has ended, another replica may take the profile over at any moment.
+    fn require_confirmation_in(&mut self, connection: Link) {
+        if self.confirmed_in.take_if(|confirmed| *confirmed != connection).is_some() {
+            self.members.values_mut().for_each(Member::withdraw_requests);
+        }
+        self.engine.take(self.confirmed_in.map_or(Input::Unconfirmed, |_| Input::Confirmed), Utc::now());
+    }
+
     fn receive(&mut self, message: Message) -> Result<(), Failure> {
-        let input = match message {
-            Message::Input(input) => input,
-            Message::LoggedIn(party, account) => {
-                self.accounts.insert(party, account);
-                Input::Connected(party)
+        let now = Utc::now();
+        match message {
+            Message::Input(input) => self.engine.take(input, now),
+            Message::LoggedIn(party, session) => {
+                self.members.entry(party).and_modify(|member| member.session = Some(session));
+                self.engine.take(Input::Connected(party), now);
             }
             Message::LoggedOut(party, problem) => {
-                self.accounts.remove(&party);
-                self.problems.insert(party, problem);
-                Input::Disconnected(party)
+                self.members.entry(party).and_modify(|member| member.session = None);
+                self.engine.take(Input::Disconnected(party, problem), now);
             }
-            Message::Read(reading, outcome) => {
-                if let Reading::Ask(Question::Funds(party)) = reading {
-                    self.unread_funds.insert(party, outcome.as_ref().err().cloned());
-                }
-                outcome.unwrap_or_else(|problem| {
-                    tracing::warn!(profile = %self.fence.profile, "cannot read an account: {problem}");
-                    self.problems.insert(reading.party(), problem);
-                    reading.failed()
-                })
+            Message::Settings(settings) => self.apply(*settings),
+            Message::Outdated(write) if write.revision == self.revision => {
+                self.outdated = Some(write);
+                self.controls.reload.notify_one();
             }
+            Message::Outdated(write) => self.save(write),
             Message::Failed(failure) => return Err(failure),
-        };
-        self.engine.take(input, Utc::now());
+        }
         Ok(())
+    }
+
+    /// Takes the profile as it now is. The accounts that it had before stay logged in.
+    fn apply(&mut self, Settings { revision, mode, destinations, journal, accounts, confirms }: Settings) {
+        let is_new = |entry: &&Entry| !self.members.contains_key(&Party::Destination(entry.destination));
+        let filled = journal.iter().filter(is_new).filter(|entry| entry.filled_at.is_some());
+        self.timed.extend(filled.filter_map(|entry| Some((entry.destination, entry.key?))));
+        for changed in self.engine.reconfigure(mode, destinations, journal) {
+            self.members.entry(Party::Destination(changed)).and_modify(Member::withdraw_requests);
+        }
+        self.members
+            .extract_if(.., |party, _| !accounts.contains_key(party))
+            .for_each(|(_, gone)| gone.removal.cancel());
+        for (party, (account, tokens)) in accounts {
+            if !self.members.contains_key(&party) {
+                let feed = feed(self.service.clone(), party, account, tokens, self.mailbox.clone());
+                let removal = self.members.entry(party).or_default().removal.clone();
+                self.spawn_until(removal, feed);
+            }
+        }
+        (self.revision, self.confirmed_in) = (revision, confirms);
+        if let Some(write) = self.outdated.take() {
+            self.save(write);
+        }
     }
 
     fn carry_out(&mut self, command: Command) {
         match command {
             Command::Save(batch) => {
                 batch.entries.iter().for_each(|entry| self.time(entry));
-                self.tasks.spawn(save(self.service.clone(), self.fence, batch, self.mailbox.clone()));
+                self.save(Write { id: Uuid::new_v4(), revision: self.revision, batch });
             }
-            Command::Send(id, ticket, request) => {
-                let (account, permit, mailbox) = (
-                    self.accounts.get(&Party::Destination(id)).cloned(),
-                    self.permit.clone(),
-                    self.mailbox.clone(),
-                );
-                self.tasks.spawn(async move {
-                    let answer = match account {
-                        Some(account) => account.send(&request, permit).await,
-                        None => Answer::Rejected(Rejection::Passing, "The account is not logged in".into()),
-                    };
-                    mailbox.post(Message::Input(Input::Answer(id, ticket, answer)));
-                });
-            }
+            Command::Send(id, ticket, request) => self.send(id, ticket, request),
             Command::Read(reading) => self.read(reading),
         }
+    }
+
+    /// The journal of a destination that has been removed may be another profile's by now, so it is left out.
+    fn save(&mut self, mut write: Write) {
+        write.batch.entries.retain(|entry| self.members.contains_key(&Party::Destination(entry.destination)));
+        write.revision = self.revision;
+        self.tasks.spawn(records::save(self.service.clone(), self.fence, write, self.mailbox.clone()));
+    }
+
+    fn send(&mut self, id: DestinationId, ticket: Ticket, request: Request) {
+        let Some(member) = self.members.get(&Party::Destination(id)) else { return };
+        let (session, mailbox) = (member.session.clone(), self.mailbox.clone());
+        let permit = self.controls.permit.unless(member.withdrawal.clone());
+        self.spawn_until(member.removal.clone(), async move {
+            let answer = match session {
+                Some(session) => session.send(&request, permit).await,
+                None => Answer::Rejected(Rejection::Passing, "The account is not logged in".into()),
+            };
+            mailbox.post(Message::Input(Input::Answer(id, ticket, answer)));
+        });
+    }
+
+    fn read(&mut self, reading: Reading) {
+        let Some(Member { session: Some(session), removal, .. }) = self.members.get(&reading.party()) else {
+            return;
+        };
+        let (session, mailbox, profile) = (session.clone(), self.mailbox.clone(), self.fence.profile);
+        self.spawn_until(removal.clone(), async move {
+            mailbox.post(Message::Input(session.read(reading).await.unwrap_or_else(|error| {
+                tracing::warn!(%profile, "cannot read an account: {error}");
+                reading.failed(error.to_string())
+            })));
+        });
+    }
+
+    fn spawn_until(&mut self, removal: CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(async move { removal.run_until_cancelled(task).await.unwrap_or_default() });
     }
 
     fn time(&mut self, entry: &Entry) {
@@ -256,75 +310,17 @@ impl Host {
         }
     }
 
-    fn read(&mut self, reading: Reading) {
-        let (party, mailbox) = (reading.party(), self.mailbox.clone());
-        let Some(account) = self.accounts.get(&party).cloned() else { return };
-        self.tasks.spawn(async move {
-            let outcome = account.read(reading).await;
-            mailbox.post(Message::Read(reading, outcome.map_err(|error| error.to_string())));
-        });
-    }
-
-    fn report(&self, revision: i64) -> Report {
-        let mut report =
-            Report { revision, positions: self.engine.positions(Party::Source), ..Report::default() };
-        for (party, problem) in &self.problems {
-            match party {
-                Party::Source => {
-                    report.source_problem = (!self.engine.knows_source()).then(|| problem.clone())
-                }
-                Party::Destination(id) => {
-                    let open_copies = self.engine.open_copies(*id);
-                    let refusal = self
-                        .engine
-                        .refused_close(*id)
-                        .map(|why| format!("A close is being tried again: {why}"));
-                    let blindness = self
-                        .unread_funds
-                        .get(party)
-                        .cloned()
-                        .flatten()
-                        .map(|why| format!("Its equity cannot be read: {why}"));
-                    let problem = open_copies.map_or(Some(problem.clone()), |_| refusal.or(blindness));
-                    report.destinations.insert(
-                        *id,
-                        Sight { open_copies, positions: self.engine.positions(*party), problem },
-                    );
-                }
-            }
+    fn report(&self) -> Report {
+        let sight = |party: &Party| {
+            let Party::Destination(id) = party else { return None };
+            let (positions, problem) = (self.engine.positions(*party), self.engine.problem(*party));
+            Some((*id, Sight { open_copies: positions.as_ref().map(Vec::len), positions, problem }))
+        };
+        Report {
+            revision: self.revision,
+            source_problem: self.engine.problem(Party::Source),
+            positions: self.engine.positions(Party::Source),
+            destinations: self.members.keys().filter_map(sight).collect(),
         }
-        report
-    }
-}
-
-/// Tries for as long as the host lives.
-async fn save(service: Arc<Service>, fence: Fence, batch: Batch, host: Mailbox) {
-    let write = Uuid::new_v4();
-    host.post(loop {
-        match service.store.write_journal(fence, write, &batch).await {
-            Ok(true) => break Message::Input(Input::Saved),
-            Ok(false) => {
-                break Message::Failed(
-                    service
-                        .store
-                        .reopen_trades(&batch.entries)
-                        .await
-                        .map_or_else(Failure::from, |()| Failure::FencedOff),
-                );
-            }
-            Err(error) if error.is_transient() => sleep(RETRY_PAUSE).await,
-            Err(error) => break Message::Failed(error.into()),
-        }
-    });
-}
-
-async fn publish(service: Arc<Service>, fence: Fence, mut reports: watch::Receiver<Report>) {
-    while reports.changed().await.is_ok() {
-        sleep(REPORT_PAUSE).await;
-        let report = reports.borrow_and_update().clone();
-        if service.store.publish_report(fence, &report).await.is_err() {
-            reports.mark_changed();
-        }
-        sleep(REPORT_INTERVAL).await;
     }
 }

@@ -3,6 +3,8 @@
 mod brokers;
 mod feed;
 mod host;
+mod peers;
+mod records;
 pub mod refresher;
 mod supervisor;
 

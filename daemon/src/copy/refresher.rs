@@ -8,15 +8,27 @@ use cfleet_open_api::oauth::{self, Error};
 use tokio::time::sleep;
 
 use crate::service::Service;
-use crate::store::{Grant, Result, Stored};
+use crate::store::{Grant, Result, Stored, UnreadableLink};
 
 const POLL: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
+/// Also asks the broker again about the accounts of links that are incomplete.
 pub async fn refresh_due(service: Arc<Service>) -> Result<Duration> {
     let Ok(application) = service.brokers.application() else { return Ok(POLL) };
-    for old in service.store.claim_refreshes().await? {
-        service.refreshes.spawn(refresh(service.clone(), application.clone(), old));
+    for claimed in service.store.claim_refreshes().await? {
+        match claimed {
+            Ok(old) => drop(service.refreshes.spawn(refresh(service.clone(), application.clone(), old))),
+            Err(UnreadableLink { link, version, error }) => {
+                tracing::warn!(%link, "cannot refresh tokens: {error}");
+                let problem = format!("{error}; link the account again");
+                service.store.note_failed_refresh(link, version, &problem, true).await.ok();
+            }
+        }
+    }
+    for incomplete in service.store.claim_listings(None).await? {
+        let service = service.clone();
+        tokio::spawn(async move { service.complete_link_later(incomplete).await });
     }
     Ok(service.store.until_next_refresh().await?.unwrap_or(POLL).clamp(SHORTEST_PAUSE, POLL))
 }
@@ -38,7 +50,7 @@ async fn refresh(service: Arc<Service>, application: Application, old: Stored) {
                 if is_denied { format!("{error}; link the account again") } else { error.to_string() };
             tracing::warn!(link = %old.link, "cannot refresh tokens: {problem}");
             // If this fails too, the claim lapses and the refresh is tried again.
-            service.store.note_failed_refresh(&old, &problem, is_denied).await.ok();
+            service.store.note_failed_refresh(old.link, old.version, &problem, is_denied).await.ok();
         }
     }
 }

@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::host::{Failure, host};
+use super::host::{Controls, Failure, host};
+use super::peers;
 use crate::decide::quota::{Load, quota};
 use crate::service::Service;
 use crate::store::{Held, Outlook, Result};
@@ -24,6 +25,7 @@ const LOOP: &str = "copy supervisor";
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
 const CYCLE_PATIENCE: Duration = Duration::from_secs(2);
+const LISTENER_GRACE: Duration = Duration::from_secs(3);
 const MOST_JITTER: f32 = 0.2;
 
 /// A profile that could not be hosted is left to others for the first of these, and then for twice as long each time.
@@ -42,8 +44,7 @@ struct BackOff {
 
 struct Running {
     revision: i64,
-    permit: Permit,
-    drain: CancellationToken,
+    controls: Controls,
 }
 
 struct Supervisor {
@@ -82,6 +83,7 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
             });
             tokio::select! {
                 () = changes.wait(service.loops.rest(LOOP, pause)) => {}
+                () = until_listener_stays_down(&service) => {}
                 () = shutdown.cancelled() => {}
                 Some(Ok(ended)) = supervisor.tasks.join_next() => supervisor.forget(ended),
             }
@@ -90,10 +92,22 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
     // A claim that is cut short could commit after the last release.
     tokio::select! {
         () = cycles => {}
+        () = peers::watch(service.clone()) => {}
         () = shutdown.cancelled().then(|()| sleep(CYCLE_PATIENCE)) => {}
     }
     if !matches!(timeout(HAND_OVER_PATIENCE, supervisor.hand_over()).await, Ok(Ok(()))) {
         tracing::warn!("could not release all copy leases; they will expire");
+    }
+}
+
+/// A renewal without the listening connection tells the others that this replica lives, although its lock is gone.
+async fn until_listener_stays_down(service: &Service) {
+    let mut link = service.store.link();
+    loop {
+        link.wait_for(|link| !link.is_up).await.ok();
+        if timeout(LISTENER_GRACE, link.wait_for(|link| link.is_up)).await.is_err() {
+            return;
+        }
     }
 }
 
@@ -108,7 +122,8 @@ impl Supervisor {
         let mut held = store.renew_leases(self.id, settings).await?;
         let renewed: HashSet<_> = held.iter().map(|held| held.id).collect();
         for (id, running) in &self.hosts {
-            if renewed.contains(id) { running.permit.extend(deadline) } else { running.permit.revoke() }
+            let permit = &running.controls.permit;
+            if renewed.contains(id) { permit.extend(deadline) } else { permit.revoke() }
         }
 
         let (leases, outlook) = (held.len(), store.copy_outlook(self.id, settings).await?);
@@ -167,22 +182,32 @@ impl Supervisor {
         if held.len() <= kept {
             return false;
         }
-        held.sort_by_key(|held| self.hosts.get(&held.id).is_none_or(|running| running.drain.is_cancelled()));
+        held.sort_by_key(|held| {
+            self.hosts.get(&held.id).is_none_or(|running| running.controls.drain.is_cancelled())
+        });
         if held.split_off(kept).iter().all(|shed| !self.hosts.contains_key(&shed.id)) {
             self.shed_at = outlook.now;
         }
         true
     }
 
-    /// A host whose profile has changed is drained, and a new one started when it has ended.
+    /// Drains the hosts of other profiles, starts those that are missing, and tells the rest of changes.
     fn host_exactly(&mut self, held: &[Held], deadline: Instant) {
         let revisions: HashMap<_, _> = held.iter().map(|held| (held.id, held.revision)).collect();
-        let outdated = self.hosts.iter().filter(|(id, running)| revisions.get(id) != Some(&running.revision));
-        outdated.for_each(|(_, running)| running.drain.cancel());
+        for (profile, Running { revision, controls }) in &mut self.hosts {
+            match revisions.get(profile) {
+                None => controls.drain.cancel(),
+                Some(latest) if std::mem::replace(revision, *latest) != *latest => {
+                    controls.reload.notify_one()
+                }
+                Some(_) => {}
+            }
+        }
         for (profile, revision) in revisions {
             self.hosts.entry(profile).or_insert_with(|| {
                 let (permit, drain) = (Permit::until(deadline), self.shutdown.child_token());
-                let hosting = host(self.service.clone(), self.id, profile, permit.clone(), drain.clone());
+                let controls = Controls { permit, reload: Arc::default(), drain };
+                let hosting = host(self.service.clone(), self.id, profile, controls.clone());
                 let failures = self.service.metrics.failed_hosts.clone();
                 self.tasks.spawn(async move {
                     let outcome =
@@ -193,7 +218,7 @@ impl Supervisor {
                     sleep(PAUSE_AFTER_FAILURE).await;
                     (profile, failure.is_lasting().then(|| failure.to_string()))
                 });
-                Running { revision, permit, drain }
+                Running { revision, controls }
             });
         }
     }
@@ -206,7 +231,7 @@ impl Supervisor {
 
     fn forget(&mut self, (profile, reason): Ended) {
         if let Some(running) = self.hosts.remove(&profile) {
-            running.permit.revoke();
+            running.controls.permit.revoke();
         }
         if reason.is_some() {
             let earlier = self.back_offs.get(&profile).map(|back_off| back_off.pause);

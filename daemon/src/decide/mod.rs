@@ -17,4 +17,5 @@ pub mod sighting;
 pub mod snapshot;
 pub mod spec;
 pub mod sweep;
+pub mod takeover;
 pub mod verdict;

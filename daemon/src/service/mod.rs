@@ -83,7 +83,12 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(settings: Settings, store: Arc<Store>, shutdown: CancellationToken) -> Arc<Self> {
+    pub fn new(
+        replica_id: Uuid,
+        settings: Settings,
+        store: Arc<Store>,
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
         let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
         let memory = MemoryBudget::new();
         let tracker = Tracker::new(store.in_background(), agents.clone(), settings.clone(), memory.clone());
@@ -91,7 +96,7 @@ impl Service {
         let gate = Gate::new(settings.discovery.join_tokens.clone());
         let loops = Loops::new(LONGEST_PASS.max(settings.database.statement_timeout * 100));
         Arc::new(Self {
-            replica_id: Uuid::new_v4(),
+            replica_id,
             brokers,
             refreshes,
             settings,

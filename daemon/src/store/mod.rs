@@ -46,10 +46,11 @@ pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Tracked};
 pub use self::audit::{Action, Actor};
 pub use self::copy::{
-    Assignment, DestinationChange, Fence, Grant, Held, Hosted, Outlook, Report, Sight, Stored,
+    AssignedDestination, Assignment, ChangeRefusal, DestinationChange, Fence, Grant, Held, Hosted, Outlook,
+    Report, Sight, Stored, UnreadableLink,
 };
 use self::database::{Database, FromRow, Param, Session, hot};
-pub use self::database::{DatabaseUrl, Error, Result};
+pub use self::database::{DatabaseUrl, Error, Link, Result};
 
 pub use self::homes::{HomeCopy, StoredHome};
 pub use self::instances::Listed;
@@ -131,8 +132,13 @@ impl Store {
     }
 
     /// Relays notifications and watches the link to Postgres, for ever.
-    pub async fn listen(&self) {
-        self.signals.listen(&self.direct_url).await;
+    pub async fn listen(&self, replica: uuid::Uuid) {
+        self.signals.listen(&self.direct_url, replica).await;
+    }
+
+    /// The state of the connection that listens, and that holds this replica's advisory lock.
+    pub fn link(&self) -> tokio::sync::watch::Receiver<Link> {
+        self.signals.link.subscribe()
     }
 
     pub async fn until_listening(&self) {

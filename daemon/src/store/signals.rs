@@ -8,11 +8,15 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{AsyncMessage, Client};
 
-use super::database::{DatabaseUrl, Error, Link, Result};
+use uuid::Uuid;
+
+use super::database::{DatabaseUrl, Error, Link, Result, is_direct};
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// The first half of the key of each replica's advisory lock, which is "cflt" in ASCII.
+pub(super) const REPLICA_LOCK_CLASS: i32 = 0x6366_6c74;
 /// Instances share this many signals, so a waiter needs no registration.
 const STRIPES: usize = 1024;
 
@@ -86,9 +90,12 @@ impl Signals {
     }
 
     /// Keeps one pinged connection open. Its failure is how a replica learns of an outage early.
-    pub(super) async fn listen(&self, url: &DatabaseUrl) {
+    ///
+    /// The connection holds an advisory lock, whose end tells other replicas that this one may have died. The lock is
+    /// shared, since Postgres may not have noticed yet that an earlier connection has ended.
+    pub(super) async fn listen(&self, url: &DatabaseUrl, replica: Uuid) {
         loop {
-            let Err(error) = self.listen_once(url).await;
+            let Err(error) = self.listen_once(url, replica).await;
             if self.link.borrow().is_up {
                 tracing::warn!("waiting for the database: {error}");
                 self.link.send_modify(|link| *link = Link { is_up: false, breaks: link.breaks + 1 });
@@ -97,7 +104,7 @@ impl Signals {
         }
     }
 
-    async fn listen_once(&self, url: &DatabaseUrl) -> Result<std::convert::Infallible> {
+    async fn listen_once(&self, url: &DatabaseUrl, replica: Uuid) -> Result<std::convert::Infallible> {
         let (client, mut connection) = url.connect().await?;
         let relay = async {
             while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
@@ -114,6 +121,12 @@ impl Signals {
         };
         let pings = async {
             ping(&client, "listen cfleet").await?;
+            // Behind a pooler, a lock would stay with a server connection that says nothing about this replica.
+            if answered(is_direct(&client, url)).await? {
+                let lock =
+                    format!("select pg_advisory_lock_shared({REPLICA_LOCK_CLASS}, hashtext('{replica}'))");
+                ping(&client, &lock).await?;
+            }
             if self.link.borrow().breaks > 0 {
                 tracing::info!("the database is back");
             }
@@ -133,6 +146,9 @@ impl Signals {
 }
 
 async fn ping(client: &Client, sql: &str) -> Result<()> {
-    let answer = timeout(PING_TIMEOUT, client.batch_execute(sql)).await;
-    Ok(answer.map_err(|_| Error::Unavailable("no answer to a ping".into()))??)
+    answered(async { Ok(client.batch_execute(sql).await?) }).await
+}
+
+async fn answered<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(PING_TIMEOUT, request).await.map_err(|_| Error::Unavailable("no answer to a ping".into()))?
 }

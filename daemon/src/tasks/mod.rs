@@ -23,6 +23,9 @@ const QUEUE_POLL: Duration = Duration::from_secs(2);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const LOCK_WATCH_INTERVAL: Duration = Duration::from_secs(2);
+/// A profile without a living host is reported after twice this, and at most two of its polls.
+const HOST_TOLERANCE: Duration = Duration::from_secs(9);
+const HOST_POLL: Duration = Duration::from_secs(3);
 const PINGER: &str = "pinger";
 
 /// The loops run until the set is dropped.
@@ -42,6 +45,7 @@ pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
     loops.spawn(drive("notifier", service.clone(), None, crate::notify::notify));
     loops.spawn(drive("pruner", service.clone(), None, prune));
     loops.spawn(drive("roll call", service.clone(), None, answer_roll_call));
+    loops.spawn(drive("profile alerter", service.clone(), None, report_unattended_profiles));
     loops.spawn(drive("token refresher", service.clone(), Some(signals.copy()), refresher::refresh_due));
     loops
 }
@@ -99,6 +103,11 @@ async fn disconnect_frozen_replicas(service: Arc<Service>) -> Result<Duration> {
 async fn answer_roll_call(service: Arc<Service>) -> Result<Duration> {
     service.store.note_replica(service.replica_id, &service.settings.as_replica()).await?;
     Ok(ROLL_CALL_INTERVAL)
+}
+
+async fn report_unattended_profiles(service: Arc<Service>) -> Result<Duration> {
+    service.store.report_unattended_profiles(HOST_TOLERANCE).await?;
+    Ok(HOST_POLL)
 }
 
 async fn prune(service: Arc<Service>) -> Result<Duration> {

@@ -23,6 +23,8 @@ pub struct Listing {
     pub digits: i32,
     pub lot: i64,
     pub step: i64,
+    /// How near the price a level may be, in steps of the last digit.
+    pub min_distance: u32,
 }
 
 pub const OPENING_PRICES: [(&str, f64); 5] =
@@ -36,7 +38,7 @@ pub fn asset_id(name: &str) -> i64 {
 }
 
 const fn listing(id: i64, name: &'static str, market: &'static str, sizes: (i32, i64, i64)) -> Listing {
-    Listing { id, name, market, digits: sizes.0, lot: sizes.1, step: sizes.2 }
+    Listing { id, name, market, digits: sizes.0, lot: sizes.1, step: sizes.2, min_distance: 0 }
 }
 
 pub static BROKERS: [Broker; 3] = [
@@ -61,7 +63,7 @@ pub static BROKERS: [Broker; 3] = [
         listings: &[
             listing(4, "EURUSD.b", "EURUSD", (5, 10_000_000, 100_000)),
             listing(1, "USDJPY.b", "USDJPY", (3, 10_000_000, 100_000)),
-            listing(2, "GOLD", "XAUUSD", (3, 1_000, 10)),
+            Listing { min_distance: 300, ..listing(2, "GOLD", "XAUUSD", (3, 1_000, 10)) },
             listing(3, "US30.cash", "US30", (1, 1_000, 10)),
             listing(5, "BTCUSD.b", "BTCUSD", (1, 1_000, 10)),
         ],
@@ -115,8 +117,16 @@ impl Listing {
             max_volume: Some(self.max()),
             min_volume: Some(self.step),
             step_volume: Some(self.step),
+            sl_distance: Some(self.min_distance),
+            tp_distance: Some(self.min_distance),
+            distance_set_in: Some(wire::SymbolDistanceType::InPoints.into()),
             lot_size: Some(self.lot),
         }
+    }
+
+    /// One step of the last digit.
+    pub fn point(&self) -> f64 {
+        10f64.powi(-self.digits)
     }
 
     pub fn round(&self, price: f64) -> f64 {

@@ -20,13 +20,35 @@ pub struct Holding {
     pub is_buy: bool,
     pub label: String,
     pub volume: i64,
-    /// The most that it has held and had on order.
-    pub peak: i64,
+    pub history: History,
+    /// The price at which it would close now.
+    pub price: f64,
+    /// How near that price a level may be.
+    pub min_distance: f64,
     pub stop_loss: Option<f64>,
     pub take_profit: Option<f64>,
     pub is_trailing: bool,
     /// Every order that the broker accepted for it, oldest first.
     pub instructions: Vec<Instruction>,
+}
+
+/// What has happened to a position that its present state does not show.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// The most that it has held and had on order.
+    pub peak: i64,
+    /// How often it has changed sides.
+    pub reversals: usize,
+    pub stop_loss: LevelHistory,
+    pub take_profit: LevelHistory,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct LevelHistory {
+    /// The order that opened the position had this level.
+    pub came_with_order: bool,
+    /// A request has taken it away at some time.
+    pub was_removed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +58,8 @@ pub struct Instruction {
     /// Otherwise it is the owner's, or a stop that was hit.
     pub is_from_api: bool,
     pub is_closing: bool,
+    /// It closes all that the position held when it was accepted.
+    pub is_full_close: bool,
     pub is_working: bool,
     pub volume: i64,
     pub filled: i64,
@@ -69,10 +93,14 @@ impl Account {
                 is_buy: position.trade_data.trade_side() == TradeSide::Buy,
                 label: position.trade_data.label().into(),
                 volume: position.trade_data.volume,
-                peak: self.peaks.get(&position.position_id).copied().unwrap_or(0),
+                history: self.histories.get(&position.position_id).copied().unwrap_or_default(),
+                price: self.closing_price(&position.trade_data),
+                min_distance: self
+                    .listing(position.trade_data.symbol_id)
+                    .map_or(0.0, |listing| f64::from(listing.min_distance) * listing.point()),
                 stop_loss: position.stop_loss,
                 take_profit: position.take_profit,
-                is_trailing: position.trailing_stop_loss(),
+                is_trailing: position.trailing_stop_loss() && position.stop_loss.is_some(),
                 instructions: Vec::new(),
             })
             .collect();
@@ -85,7 +113,12 @@ impl Account {
                 id: order.order_id,
                 client_id: order.client_order_id.clone(),
                 is_from_api: self.origins.contains_key(&order.order_id),
-                is_closing: order.closing_order(),
+                is_closing: order.closing_order()
+                    || self
+                        .deals
+                        .iter()
+                        .any(|deal| deal.order_id == order.order_id && deal.close_position_detail.is_some()),
+                is_full_close: is_protective(order) || self.full_closes.contains(&order.order_id),
                 is_working: order.order_status() == OrderStatus::Accepted,
                 volume: order.trade_data.volume,
                 filled: order.executed_volume(),

@@ -7,12 +7,14 @@
 
 mod account;
 pub mod brokers;
+mod conditions;
 mod ledger;
 mod owner;
 pub mod server;
 
-pub use account::{Account, Conditions};
-pub use ledger::{Holding, Instruction, Ledger};
+pub use account::Account;
+pub use conditions::{Conditions, Variant};
+pub use ledger::{History, Holding, Instruction, Ledger, LevelHistory};
 pub use owner::{Act, Trigger};
 
 /// Since the Unix epoch.

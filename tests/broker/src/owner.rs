@@ -8,7 +8,7 @@ use crate::account::{RELATIVE_SCALE, direction, is_pending};
 use crate::{Account, Millis};
 
 /// The markets that the random owner trades, which every broker can copy without rounding.
-const MARKETS: [&str; 2] = ["EURUSD", "USDJPY"];
+const MARKETS: [&str; 3] = ["EURUSD", "USDJPY", "XAUUSD"];
 const MOST_OPEN: usize = 6;
 
 /// Volumes are in hundredths of a unit. Each names a position, which a pending order has too.
@@ -37,6 +37,11 @@ pub enum Act {
         expires_at: Option<Millis>,
     },
     Increase {
+        position: i64,
+        volume: i64,
+    },
+    /// Turns the position round, so that it holds this volume on the other side.
+    Reverse {
         position: i64,
         volume: i64,
     },
@@ -131,6 +136,12 @@ impl Account {
                 };
                 (Frame::of(&order), Some(position))
             }
+            Act::Reverse { position, volume } => {
+                let data = &self.open_position(position)?.trade_data;
+                let opposite =
+                    market_order(data.symbol_id, -(direction(data) as i64) * (data.volume + volume));
+                (Frame::of(&wire::NewOrderReq { position_id: Some(position), ..opposite }), Some(position))
+            }
             Act::Close { position: position_id, volume } => {
                 let volume = volume.unwrap_or(self.open_position(position_id)?.trade_data.volume);
                 (
@@ -144,7 +155,7 @@ impl Account {
                     position_id: position,
                     stop_loss,
                     take_profit,
-                    trailing_stop_loss: is_trailing,
+                    trailing_stop_loss: stop_loss.map(|_| is_trailing.unwrap_or_default()),
                 };
                 (Frame::of(&levels), Some(position))
             }
@@ -168,12 +179,15 @@ impl Account {
         })
     }
 
-    /// Pending orders lie within 0.1% of the price, and stops 5% or more away from it.
+    /// Pending orders and one level in four lie within 0.1% of the price. The other levels are 5% or more away.
     pub fn whim(&self, random: &mut Rng, now: Millis) -> Act {
         let wire::ReconcileRes { position: positions, order: mut orders, .. } = self.reconcile();
         orders.retain(is_pending);
         let away = |symbol, by: f64| {
-            self.listing(symbol).map_or(0.0, |listing| listing.round(self.price(symbol) * (1.0 + by)))
+            self.listing(symbol).map_or(0.0, |listing| listing.round(self.bid(symbol) * (1.0 + by)))
+        };
+        let reach = |random: &mut Rng| {
+            if random.u8(..4) == 0 { random.f64() / 1000.0 } else { 0.05 + random.f64() / 20.0 }
         };
         let lots = |symbol, random: &mut Rng| {
             self.listing(symbol).map_or(0, |listing| listing.step * random.i64(1..20))
@@ -181,17 +195,17 @@ impl Account {
         let choice = random.usize(..MOST_OPEN);
         if let Some(position) = positions.get(choice) {
             let (data, position) = (&position.trade_data, position.position_id);
-            let (volume, reach) =
-                (lots(data.symbol_id, random), direction(data) * (0.05 + random.f64() / 20.0));
-            match random.u8(..10) {
+            let (volume, sign) = (lots(data.symbol_id, random), direction(data));
+            match random.u8(..11) {
                 0..2 => Act::Increase { position, volume },
                 2..5 => Act::Close { position, volume: Some(volume.min(data.volume)) },
                 5..7 => Act::Protect {
                     position,
-                    stop_loss: (random.u8(..4) > 0).then(|| away(data.symbol_id, -reach)),
-                    take_profit: random.bool().then(|| away(data.symbol_id, reach)),
+                    stop_loss: (random.u8(..4) > 0).then(|| away(data.symbol_id, -sign * reach(random))),
+                    take_profit: random.bool().then(|| away(data.symbol_id, sign * reach(random))),
                     is_trailing: Some(random.u8(..4) == 0),
                 },
+                7 => Act::Reverse { position, volume },
                 _ => Act::Close { position, volume: None },
             }
         } else if let Some(order) = orders.get(choice - positions.len()) {
@@ -211,7 +225,8 @@ impl Account {
             let (volume, trigger) =
                 (lots(id, random) * sign, if random.bool() { Trigger::Limit } else { Trigger::Stop });
             if random.u8(..4) > 0 {
-                return Act::Open { symbol, volume };
+                let mut distance = || random.bool().then(|| away(id, reach(random)) - away(id, 0.0));
+                return Act::Enter { symbol, volume, stop: distance(), target: distance(), label: None };
             }
             let towards = if trigger == Trigger::Limit { -sign } else { sign } as f64;
             Act::Place {

@@ -1,14 +1,10 @@
 //! Who hosts a profile.
 
-use cfleet_broker_simulator::Act;
-use cfleet_tests::copy::{FAST_LEASES, beta_rules};
+use cfleet_tests::copy::{FAST_LEASES, SLOW_LEASES, beta_rules};
 use cfleet_tests::{Api, Link, Postgres, items, text, until};
 use serde_json::json;
 
 use super::{Desk, LOT};
-
-/// With these, nothing that a test waits for can come from a cycle or an expiry.
-const SLOW_LEASES: &[(&str, &str)] = &[("copy.reconcile_interval", "10m"), ("copy.lease_ttl", "1h")];
 
 async fn until_hosts_are(api: &Api, wanted: &[&str]) {
     until(&format!("the hosts are {wanted:?}"), async || {
@@ -30,20 +26,21 @@ async fn sigterm_hands_over_without_waiting_for_a_cycle_or_the_lease() {
     assert!(desk.replica.terminate().await.success());
 
     api.until_hosted(&route, |host| host == "r1").await;
+    desk.broker.until_copy_is(2001, position, 2 * LOT).await;
     desk.round_trip().await;
     let copies = desk.broker.copies(2001, position).await;
     assert_eq!((copies.len(), copies[0].volume, api.count_events("copy.inDoubt").await), (1, 2 * LOT, 0));
 }
 
 #[tokio::test]
-async fn after_a_crash_a_survivor_takes_over_when_the_lease_ends_and_catches_up() {
+async fn from_a_frozen_host_a_survivor_takes_over_when_the_lease_ends_and_catches_up() {
     let mut desk = Desk::start(FAST_LEASES).await;
     let route = desk.copy_to_beta().await;
     let Desk { broker, rig, replica, .. } = &mut desk;
     let (_survivor, api) = broker.replica(rig, "r1", SLOW_LEASES).await;
     let closed = broker.open(1001, "EURUSD", LOT).await;
     api.journalled(&route, "status=copied").await;
-    replica.kill().await;
+    replica.freeze();
     let lease = api.get(&route).await.ok()["leaseExpiresAt"].clone();
     broker.close(1001, closed).await;
     let opened = broker.open(1001, "EURUSD", LOT).await;
@@ -55,7 +52,7 @@ async fn after_a_crash_a_survivor_takes_over_when_the_lease_ends_and_catches_up(
 }
 
 #[tokio::test]
-async fn without_postgres_closes_and_stops_go_on_until_the_holders_own_deadline() {
+async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
     let desk = Desk::start(&[("copy.enabled", "false")]).await;
     let Desk { api, broker, rig, .. } = &desk;
     let link = rig.proxy(rig.postgres.address).await;
@@ -72,14 +69,7 @@ async fn without_postgres_closes_and_stops_go_on_until_the_holders_own_deadline(
     link.set(Link::Silent);
     let unjournalled = broker.open(1001, "EURUSD", LOT).await;
     broker.close(1001, first).await;
-    broker
-        .act(
-            1001,
-            Act::Protect { position: second, stop_loss: Some(1.0), take_profit: None, is_trailing: None },
-        )
-        .await;
     broker.until_copy_is(2001, first, 0).await;
-    broker.copy_once(2001, second, |copy| copy.stop_loss.is_some()).await;
     api.until_waiting(&route, "has gone quiet").await;
     holder.until_logged("could not be renewed").await;
     broker.close(1001, second).await;

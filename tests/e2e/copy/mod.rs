@@ -1,17 +1,22 @@
 //! Copy trading: real replicas and Postgres, and the simulated broker.
 
 mod doubt;
+mod followers;
 mod leases;
 mod mirroring;
+mod refusals;
 mod risk;
 mod sdk;
 mod set_up;
 mod steering;
+mod takeover;
 mod tokens;
 
 use cfleet_tests::copy::{Broker, beta_rules, drill};
-use cfleet_tests::{Api, Process, Rig, Settings};
+use cfleet_tests::{Api, OWNER, PASSWORD, Process, Rig, Settings};
 use serde_json::Value;
+
+use crate::command_line::cfleet;
 
 /// One lot of a currency pair at Alpha and Beta, in hundredths of a unit.
 const LOT: i64 = 10_000_000;
@@ -29,12 +34,32 @@ struct Desk {
 impl Desk {
     async fn start(settings: Settings<'_>) -> Self {
         let rig = Rig::new().await;
-        let broker = Broker::start(&rig, "--accounts 4").await;
+        let broker = Broker::start(&rig, "--accounts 4 --seed 1").await;
         let ((replica, api), mut links) = (broker.replica(&rig, "r0", settings).await, Vec::new());
         for ctid in ["alpha", "beta", "gamma"] {
             links.push(broker.link(&api, ctid).await);
         }
         Self { replica, api, links, broker, rig }
+    }
+
+    /// Logs the command line in, and returns the route of the empty profile `from-1001`.
+    async fn at_the_command_line() -> (Self, String) {
+        let desk = Self::start(&[]).await;
+        cfleet(&desk.rig, &format!("login {} --email {OWNER}", desk.api.url), PASSWORD).await.ok();
+        let route = desk.api.profile(1001, &[]).await;
+        (desk, route)
+    }
+
+    async fn run(&self, line: &str) -> String {
+        cfleet(&self.rig, &format!("copy {line}"), "").await.ok()
+    }
+
+    async fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --json")).await).unwrap()
+    }
+
+    async fn refusal(&self, line: &str) -> String {
+        cfleet(&self.rig, &format!("copy {line}"), "").await.err
     }
 
     /// Returns the route of a running profile from 1001.

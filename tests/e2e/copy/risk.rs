@@ -2,33 +2,12 @@
 
 use cfleet_broker_simulator::Act;
 use cfleet_broker_simulator::server::Fault;
-use cfleet_tests::{OWNER, PASSWORD, items, text, until};
+use cfleet_tests::{items, text, until};
 use serde_json::{Value, json};
 
 use super::{Desk, LOT};
-use crate::command_line::cfleet;
 
 impl Desk {
-    /// With the empty profile `from-1001`, and its route.
-    async fn at_the_command_line() -> (Self, String) {
-        let desk = Self::start(&[]).await;
-        cfleet(&desk.rig, &format!("login {} --email {OWNER}", desk.api.url), PASSWORD).await.ok();
-        let route = desk.api.profile(1001, &[]).await;
-        (desk, route)
-    }
-
-    async fn run(&self, line: &str) -> String {
-        cfleet(&self.rig, &format!("copy {line}"), "").await.ok().to_owned()
-    }
-
-    async fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("{line} --json")).await).unwrap()
-    }
-
-    async fn refusal(&self, line: &str) -> String {
-        cfleet(&self.rig, &format!("copy {line}"), "").await.err
-    }
-
     fn file(&self, name: &str, content: &str) -> String {
         std::fs::write(self.rig.path(name), content).unwrap();
         self.rig.path(name).display().to_string()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use cfleet_broker_simulator::server::{CLIENT_ID, CLIENT_SECRET, Fault, Quote, Tally};
-use cfleet_broker_simulator::{Act, Conditions, Holding, Ledger};
+use cfleet_broker_simulator::{Act, Conditions, Holding, Ledger, Variant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{from_value, json};
@@ -14,6 +14,9 @@ use super::judge::original_of;
 use crate::{Api, Process, Rig, Settings, eventually, program, until};
 
 pub const FAST_LEASES: Settings = &[("copy.reconcile_interval", "500ms"), ("copy.lease_ttl", "3s")];
+
+/// With these, nothing that a test waits for can come from a cycle or an expiry.
+pub const SLOW_LEASES: Settings = &[("copy.reconcile_interval", "10m"), ("copy.lease_ttl", "1h")];
 
 pub struct Broker {
     pub web: Api,
@@ -90,6 +93,16 @@ impl Broker {
         self.control(account, "conditions", conditions).await
     }
 
+    pub async fn set_variant(&self, account: i64, variant: Variant) {
+        self.control(account, "variant", variant).await
+    }
+
+    /// Deposits that many cents, or withdraws them.
+    pub async fn transfer(&self, account: i64, cents: i64) {
+        self.control(account, "transfers", cents).await
+    }
+
+    /// The difference counts as a result of trading.
     pub async fn set_balance(&self, account: i64, cents: i64) {
         self.control(account, "balance", cents).await
     }

@@ -7,26 +7,27 @@ use std::time::Duration;
 
 use cfleet_broker_simulator::Conditions;
 use cfleet_broker_simulator::brokers::{BROKERS, OPENING_PRICES};
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{TimeDelta, Utc};
 use fastrand::Rng;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::faults::{ALL, Replica, Targets};
-use super::judge::{Case, Violation};
+use super::judge::{Verdict, Violation};
 use super::lock_out::LockOut;
+use super::review::{Profile, Reviewer};
+use super::trouble::{refusing_broker, rough_market};
 use super::{Broker, Drawn};
-use crate::{Api, Postgres, Rig, items, text};
+use crate::{Postgres, Rig};
 
-pub const KINDS: usize = ALL.len();
-
+/// How many kinds of fault there are, a broker's outage included.
+pub const KINDS: usize = ALL.len() + 1;
 const SOURCES: Range<i64> = 1001..1005;
 const LOCKED_OUT: i64 = 2005;
 const FAULTS_PER_ROUND: usize = 4;
-/// After each round the sources rest, and the copies get this long to be right.
-const PATIENCE: Duration = Duration::from_secs(45);
 /// How long before a fault an order may have been decided and still be caught by it.
 const FLIGHT_TIME: TimeDelta = TimeDelta::seconds(1);
+/// How long a copy may be wrong before its user must have been told.
+const PROMISED_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Report {
@@ -43,20 +44,11 @@ pub struct Report {
     pub kept_out: Option<u64>,
 }
 
-struct Judge<'a> {
-    broker: &'a Broker,
-    api: Api,
-    /// Each one's route, and its destinations with their rules.
-    profiles: Vec<(String, [(i64, Drawn); 2])>,
-    /// When faults struck that can catch an order in flight.
-    windows: Vec<Range<DateTime<Utc>>>,
-}
-
 /// Goes on until there have been both that many trades and that many faults.
 pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     let rig = Rig::new().await;
     let mut postgres = Postgres::create(&rig.path("postgres-a"), rig.address()).await;
-    let broker = &Broker::start(&rig, &format!("--accounts {}", SOURCES.count() + 1)).await;
+    let broker = &Broker::start(&rig, &format!("--accounts {} --seed {seed}", SOURCES.count() + 1)).await;
     let mut replicas = Vec::new();
     for name in ["r0", "r1", "r2"] {
         replicas.push(Replica::start(&rig, &postgres, broker, name).await);
@@ -67,48 +59,51 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     }
     let mut random = Rng::with_seed(seed);
     for source in SOURCES {
-        let drawn = [&BROKERS[1], &BROKERS[2]]
+        let destinations = [&BROKERS[1], &BROKERS[2]]
             .map(|broker| (broker.numbers + source % 1000, Drawn::new(&mut random, broker)));
-        drawn.iter().for_each(|(account, drawn)| println!("{account}: {}", drawn.rules));
-        let route = api.profile(source, &drawn.clone().map(|(account, drawn)| (account, drawn.rules))).await;
+        destinations.iter().for_each(|(account, drawn)| println!("{account}: {}", drawn.rules));
+        let route =
+            api.profile(source, &destinations.clone().map(|(account, drawn)| (account, drawn.rules))).await;
         api.steer(&route, "start").await;
-        profiles.push((route, drawn));
+        profiles.push(Profile { source, route, destinations });
     }
-    let lock_out = LockOut::bring_about(LOCKED_OUT, &profiles[0].0, broker, &mut replicas).await;
+    let lock_out = LockOut::bring_about(LOCKED_OUT, &profiles[0].route, broker, &mut replicas).await;
 
-    let (mut judge, mut report) = (Judge { broker, api, profiles, windows: Vec::new() }, Report::default());
+    let (mut reviewer, mut report) =
+        (Reviewer { broker, api, profiles, windows: Vec::new() }, Report::default());
     let (mut deck, began) = (Vec::new(), Instant::now());
     while report.trades < trades || report.faults.values().sum::<usize>() < faults {
+        if deck.is_empty() {
+            deck = ALL.to_vec();
+            random.shuffle(&mut deck);
+            println!("{:>5}s  Brokers refuse accounts for {PROMISED_TIME:?}", began.elapsed().as_secs());
+            refuse_accounts(&reviewer, &mut random, &mut report).await;
+            *report.faults.entry("Outage".into()).or_default() += 1;
+        }
         let trading = trade(broker, random.fork());
         let round = async {
-            for _ in 0..FAULTS_PER_ROUND {
-                if deck.is_empty() {
-                    deck = ALL.to_vec();
-                    random.shuffle(&mut deck);
-                }
-                let (fault, target) = (deck.remove(0), random.usize(..replicas.len()));
-                let length = Duration::from_millis(random.u64(300..5000));
+            for fault in deck.drain(..FAULTS_PER_ROUND.min(deck.len())) {
+                let (target, length) =
+                    (random.usize(..replicas.len()), Duration::from_millis(random.u64(300..5000)));
                 println!("{:>5}s  {fault:?} on r{target} for {length:?}", began.elapsed().as_secs());
                 // Every host has orders in flight when it strikes.
                 for source in SOURCES {
                     broker.whim(source, random.u64(..)).await;
                 }
                 let (link, start) = (&links[random.usize(..links.len())], Utc::now());
-                fault
-                    .strike(
-                        Targets { replica: &mut replicas[target], postgres: &mut postgres, broker, link },
-                        length,
-                    )
-                    .await;
-                judge.windows.extend(fault.can_catch_orders().then(|| start - FLIGHT_TIME..Utc::now()));
+                let targets =
+                    Targets { replica: &mut replicas[target], postgres: &mut postgres, broker, link };
+                fault.strike(targets, length).await;
+                reviewer.windows.extend(fault.can_catch_orders().then(|| start - FLIGHT_TIME..Utc::now()));
                 *report.faults.entry(format!("{fault:?}")).or_default() += 1;
                 sleep(Duration::from_millis(random.u64(500..2000))).await;
             }
         };
         tokio::select! { () = round => {}, () = trading => {} }
-        judge.review(&mut report).await;
+        heal_accounts(broker).await;
+        reviewer.review(&mut report).await;
     }
-    report.kept_out = lock_out.review(&judge.api, broker).await;
+    report.kept_out = lock_out.review(&reviewer.api, broker).await;
     report.casualties = replicas.iter_mut().filter_map(|replica| replica.process.casualty()).collect();
     if !report.is_clean() {
         rig.keep_logs().await;
@@ -116,96 +111,52 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     report
 }
 
+fn accounts() -> impl Iterator<Item = i64> {
+    BROKERS.iter().flat_map(|broker| SOURCES.map(|source| broker.numbers + source % 1000))
+}
+
 async fn trade(broker: &Broker, mut random: Rng) {
     loop {
-        let (source, offset) = (random.i64(SOURCES), random.i64(0..3) * 1000);
-        match random.u8(..20) {
-            0..2 => {
-                let (market, price) = OPENING_PRICES[random.usize(..2)];
-                broker.quote(source + offset, market, price * (1.0 + (random.f64() - 0.5) / 500.0)).await;
+        let (source, account) = (random.i64(SOURCES), random.choice(Vec::from_iter(accounts())).unwrap());
+        match random.u8(..40) {
+            0..4 => {
+                let (market, price) = OPENING_PRICES[random.usize(..3)];
+                broker.quote(account, market, price * (1.0 + (random.f64() - 0.5) / 500.0)).await;
             }
-            2 => {
-                let conditions = Conditions { fills_in_parts: random.u8(..4) == 0, ..Conditions::default() };
-                broker.set_conditions(source + offset, conditions).await;
+            4..7 => broker.set_conditions(account, rough_market(&mut random)).await,
+            7 if !SOURCES.contains(&account) => {
+                broker.set_conditions(account, refusing_broker(&mut random)).await
             }
+            8 => broker.transfer(account, random.i64(-2000..2000)).await,
             _ => broker.whim(source, random.u64(..)).await,
         }
         sleep(Duration::from_millis(random.u64(..160))).await;
     }
 }
 
-impl Judge<'_> {
-    /// Then dismisses what is in doubt, as a person would.
-    async fn review(&self, report: &mut Report) {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let (mut violations, mut doubts) = (BTreeSet::new(), Vec::new());
-            let alarms = self.api.all("/api/events", "kind=copy.inDoubt").await;
-            let lock_outs = self.api.all("/api/events", "kind=copy.lockedOut").await;
-            (report.trades, report.in_doubt, report.entries) = (0, alarms.len(), BTreeMap::new());
-            for (source, (route, drawn)) in SOURCES.zip(&self.profiles) {
-                let ledger = self.broker.ledger(source).await;
-                let orders = ledger.holdings.iter().flat_map(|holding| &holding.instructions);
-                report.trades += orders.filter(|order| order.filled > 0).count();
-                let profile = self.api.get(route).await.ok();
-                for (destination, (account, drawn)) in items(&profile["destinations"]).iter().zip(drawn) {
-                    let filter = format!("destinationId={}", text(&destination["id"]));
-                    let (mut excused, mut found) = (BTreeSet::new(), Vec::new());
-                    for entry in self.api.all(&format!("{route}/journal"), &filter).await {
-                        let (status, trade) =
-                            (text(&entry["status"]), entry["sourcePosition"].as_i64().unwrap());
-                        *report.entries.entry(format!("{} {status}", text(&entry["action"]))).or_default() +=
-                            1;
-                        match status {
-                            "inDoubt" | "dismissed" if self.is_explained(&entry, &alarms) => {
-                                excused.insert(trade);
-                            }
-                            "inDoubt" | "dismissed" => {
-                                found.push(Violation::Missed(trade, "no fault explains its doubt"))
-                            }
-                            "shadow" => drop(excused.insert(trade)),
-                            "skipped" if drawn.explains(text(&entry["cause"])) => drop(excused.insert(trade)),
-                            "sending" => found.push(Violation::Missed(trade, "its order is never settled")),
-                            _ => {}
-                        }
-                        doubts.extend(
-                            (status == "inDoubt").then(|| format!("{route}/journal/{}/resolve", entry["id"])),
-                        );
-                    }
-                    if lock_outs
-                        .iter()
-                        .any(|event| text(&event["message"]).contains(&format!("account {account}:")))
-                    {
-                        excused.extend(ledger.holdings.iter().map(|original| original.id));
-                    }
-                    let (destination, factor) = (&self.broker.ledger(*account).await, drawn.factor);
-                    found.extend(drawn.breaches(&self.broker.ledger(source).await, destination));
-                    found.extend(
-                        Case { source: &ledger, destination, factor, excused: &excused }.violations(),
-                    );
-                    violations.extend(found.into_iter().map(|violation| (*account, violation)));
-                }
+/// Has brokers refuse half of the accounts while the sources trade. Users must then be told in the promised time.
+async fn refuse_accounts(reviewer: &Reviewer<'_>, random: &mut Rng, report: &mut Report) {
+    let broker = reviewer.broker;
+    for refuses in [false, true] {
+        for account in accounts().filter(|_| refuses) {
+            if random.bool() {
+                broker.set_conditions(account, refusing_broker(random)).await;
             }
-            let is_pending = |found: &(_, Violation)| {
-                matches!(found.1, Violation::Missed(..)) && !report.violations.contains(found)
-            };
-            if !violations.iter().any(is_pending) || Instant::now() > deadline {
-                report.violations.extend(violations);
-                for route in doubts {
-                    self.api.post(&route, json!({})).await;
-                }
-                return;
-            }
-            sleep(Duration::from_millis(500)).await;
+        }
+        for source in SOURCES.cycle().take(40) {
+            broker.whim(source, random.u64(..)).await;
+            sleep(Duration::from_millis(random.u64(..80))).await;
         }
     }
+    let wrong_before = reviewer.silences().await;
+    sleep(PROMISED_TIME).await;
+    report.violations.extend(&reviewer.silences().await & &wrong_before);
+    heal_accounts(broker).await;
+}
 
-    /// Whether a fault caught the order in flight, and an event told the user.
-    fn is_explained(&self, entry: &Value, alarms: &[Value]) -> bool {
-        let (at, naming) =
-            (text(&entry["at"]).parse::<DateTime<Utc>>().unwrap(), format!("entry {},", entry["id"]));
-        self.windows.iter().any(|window| window.contains(&at))
-            && alarms.iter().any(|alarm| text(&alarm["message"]).contains(&naming))
+async fn heal_accounts(broker: &Broker) {
+    for account in accounts() {
+        broker.set_conditions(account, Conditions::default()).await;
     }
 }
 
@@ -222,28 +173,25 @@ impl fmt::Display for Report {
             counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:>6}  {what}"))?;
         }
         self.casualties.iter().try_for_each(|casualty| writeln!(f, "{casualty}"))?;
-        self.violations
-            .iter()
-            .try_for_each(|(account, violation)| writeln!(f, "{account}: {violation:?}"))?;
+        for (account, Violation { verdict, trade, how }) in &self.violations {
+            writeln!(f, "{account}: {verdict:?}: position {trade}: {how}")?;
+        }
         match self.kept_out {
             Some(count) => writeln!(
                 f,
-                "\nThe lock-out of {LOCKED_OUT} survived kill -9 of its host and every later fault, and skipped {count} orders"
+                "\nThe lock-out of {LOCKED_OUT} survived kill -9 of its host and every later fault, \
+                 and skipped {count} orders"
             )?,
             None => writeln!(f, "\nThe lock-out of {LOCKED_OUT} did not hold")?,
         }
-        let count =
-            |is_kind: fn(&Violation) -> bool| self.violations.iter().filter(|(_, one)| is_kind(one)).count();
-        let (duplicated, missed) = (
-            count(|one| matches!(one, Violation::Duplicated(..))),
-            count(|one| matches!(one, Violation::Missed(..))),
-        );
-        let (faults, forbidden) =
-            (self.faults.values().sum::<usize>(), self.violations.len() - duplicated - missed);
-        let Self { trades, in_doubt, .. } = self;
-        writeln!(
-            f,
-            "{trades} trades, {faults} faults, {in_doubt} in doubt, {duplicated} duplicated, {missed} missed, {forbidden} forbidden"
-        )
+        let faults = self.faults.values().sum::<usize>();
+        write!(f, "{} trades, {faults} faults, {} in doubt", self.trades, self.in_doubt)?;
+        for verdict in
+            [Verdict::Duplicated, Verdict::Missed, Verdict::Forbidden, Verdict::Unprotected, Verdict::Silent]
+        {
+            let count = self.violations.iter().filter(|(_, violation)| violation.verdict == verdict).count();
+            write!(f, ", {count} {}", format!("{verdict:?}").to_lowercase())?;
+        }
+        writeln!(f)
     }
 }

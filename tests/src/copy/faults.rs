@@ -23,10 +23,12 @@ pub enum Fault {
     LoseBrokerReplies,
     CrashPostgres,
     RotateTokens,
+    /// Postgres ends all of a living replica's connections, and for a while it cannot make new ones.
+    EndPostgresConnections,
     Broker(BrokerFault),
 }
 
-pub const ALL: [Fault; 13] = [
+pub const ALL: [Fault; 15] = [
     Fault::Kill,
     Fault::Terminate,
     Fault::FreezePastTheLease,
@@ -40,6 +42,8 @@ pub const ALL: [Fault; 13] = [
     Fault::Broker(BrokerFault::LoseOrder),
     Fault::Broker(BrokerFault::HoldOrder),
     Fault::Broker(BrokerFault::Silence),
+    Fault::Broker(BrokerFault::ChangeSymbols),
+    Fault::EndPostgresConnections,
 ];
 
 pub struct Replica {
@@ -76,7 +80,7 @@ impl Replica {
 impl Fault {
     /// Whether it can leave an order between the journal and the broker's answer.
     pub fn can_catch_orders(self) -> bool {
-        !matches!(self, Self::Terminate | Self::RotateTokens)
+        !matches!(self, Self::Terminate | Self::RotateTokens | Self::Broker(BrokerFault::ChangeSymbols))
     }
 
     /// Returns once the fault is over.
@@ -109,6 +113,7 @@ impl Fault {
                 process.thaw();
             }
             Self::CutFromPostgres => disturb(&[to_postgres], Link::Silent).await,
+            Self::EndPostgresConnections => disturb(&[to_postgres], Link::Refused).await,
             Self::LosePostgresReplies => disturb(&[to_postgres], Link::LosesReplies).await,
             Self::CutFromBroker => disturb(&brokers.each_ref(), Link::Silent).await,
             Self::LoseBrokerReplies => disturb(&brokers.each_ref(), Link::LosesReplies).await,

@@ -3,25 +3,50 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cfleet_broker_simulator::{Holding, Instruction, Ledger};
+use serde_json::Value;
 
-/// The coarsest broker has one digit fewer than the source, which moves a price by less than this share.
-const ROUNDING: f64 = 0.000_1;
+use super::levels::{self, is_near};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Duplicated,
+    Missed,
+    /// The rules do not allow the copy.
+    Forbidden,
+    /// The copy has been without a stop that it could have had.
+    Unprotected,
+    /// The copy is wrong, and its user has not been told.
+    Silent,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Violation {
-    Duplicated(i64, &'static str),
-    Missed(i64, &'static str),
-    /// A copy that the rules do not allow.
-    Forbidden(i64, &'static str),
+pub struct Violation {
+    pub verdict: Verdict,
+    /// The source's position.
+    pub trade: i64,
+    pub how: &'static str,
+}
+
+/// What the journal gives as the reasons why copies may differ from the source's positions.
+#[derive(Default)]
+pub struct Excuses {
+    /// A rule has skipped an order, an order is in doubt, or the copy's owner has closed it.
+    pub excused: BTreeSet<i64>,
+    /// An order was not filled or could not be sent, so the copy may be too small. Its user must have been told.
+    pub short: BTreeSet<i64>,
+    /// The levels were changed by the copy's owner, or by a request that a fault delayed.
+    pub changed_levels: BTreeSet<i64>,
 }
 
 /// A destination that should hold `factor` times the source's units or, without one, something of each trade.
 pub struct Case<'a> {
     pub source: &'a Ledger,
     pub destination: &'a Ledger,
+    pub rules: &'a Value,
     pub factor: Option<i64>,
-    /// The source's positions for which a rule has skipped an order, or an order is in doubt.
-    pub excused: &'a BTreeSet<i64>,
+    pub excuses: &'a Excuses,
+    /// The notifications that name the destination's account.
+    pub notifications: &'a [String],
 }
 
 /// The source's position that a label such as `cf0a1b2c3d.17d42` names.
@@ -30,6 +55,7 @@ pub fn original_of(copy: &Holding) -> Option<i64> {
 }
 
 impl Case<'_> {
+    /// Judges the ledgers after all faults have ended, and the copies have had time to become right.
     pub fn violations(&self) -> Vec<Violation> {
         let mut copies = BTreeMap::<_, Vec<_>>::new();
         for copy in &self.destination.holdings {
@@ -37,10 +63,27 @@ impl Case<'_> {
         }
         let verdicts = self.source.holdings.iter().filter_map(|original| {
             let copies = copies.remove(&Some(original.id)).unwrap_or_default();
-            (self.doubling(original, &copies).map(|how| Violation::Duplicated(original.id, how)))
-                .or_else(|| self.lapse(original, &copies).map(|how| Violation::Missed(original.id, how)))
+            let (verdict, how) = (self.doubling(original, &copies).map(|how| (Verdict::Duplicated, how)))
+                .or_else(|| self.wrong_size(original, &copies))
+                .or_else(|| copies.iter().find_map(|copy| levels::judge(self, original, copy)))?;
+            Some(Violation { verdict, trade: original.id, how })
         });
         verdicts.collect()
+    }
+
+    /// Judges the ledgers 30 seconds into a fault. Copies may be wrong then, provided that their user knows.
+    pub fn silences(&self) -> Vec<Violation> {
+        let is_untold = |violation: &Violation| !self.is_told(violation.trade, "");
+        let wrong =
+            self.violations().into_iter().filter(|violation| violation.verdict != Verdict::Duplicated);
+        wrong.filter(is_untold).map(|violation| Violation { verdict: Verdict::Silent, ..violation }).collect()
+    }
+
+    /// Whether a notification names the source's position, and has these words.
+    pub(super) fn is_told(&self, trade: i64, words: &str) -> bool {
+        self.notifications
+            .iter()
+            .any(|message| message.contains(&trade.to_string()) && message.contains(words))
     }
 
     fn doubling(&self, original: &Holding, copies: &[&Holding]) -> Option<&'static str> {
@@ -50,64 +93,74 @@ impl Case<'_> {
             copies.iter().filter(|copy| copy.bought() > 0 || copy.pending().is_some()).collect();
         // A pending order fills by its own broker's prices, with the volume that it had then.
         let follows_deals = |copy: &&&&Holding| copy.instructions.iter().all(|order| order.price.is_none());
-        let copy = real.first().filter(follows_deals).zip(self.factor);
+        let copy =
+            real.first().filter(follows_deals).zip(self.factor).filter(|_| original.history.reversals == 0);
+        let closed = |holding: &Holding, counts: fn(&Instruction) -> bool| {
+            let closes = holding.instructions.iter().filter(|order| order.is_closing && counts(order));
+            closes.map(|order| order.filled).sum::<i64>()
+        };
+        let is_overtrimmed = |(copy, factor): (&&&Holding, i64)| {
+            closed(copy, |order| order.is_from_api && !order.is_full_close)
+                > closed(original, |_| true) * factor
+        };
         if BTreeSet::from_iter(&labels).len() < labels.len() {
             Some("the broker accepted one order twice")
-        } else if real.len() > 1 {
+        } else if real.len() > 1 + original.history.reversals {
             Some("it has two copies")
         } else if copy.is_some_and(|(copy, factor)| copy.bought() > original.bought() * factor) {
             Some("its copy grew by more than it did")
-        } else if copy.is_some_and(|(copy, factor)| trimmed(copy, true) > trimmed(original, false) * factor) {
+        } else if copy.is_some_and(is_overtrimmed) {
             Some("its copy was reduced by more than it was")
         } else {
             None
         }
     }
 
-    fn lapse(&self, original: &Holding, copies: &[&Holding]) -> Option<&'static str> {
-        let copy = copies.iter().find(|copy| copy.volume > 0 || copy.pending().is_some());
-        let (held, waiting) = (copy.map_or(0, |copy| copy.volume), copy.and_then(|copy| copy.pending()));
+    fn wrong_size(&self, original: &Holding, copies: &[&Holding]) -> Option<(Verdict, &'static str)> {
+        let mut open = copies.iter().filter(|copy| copy.volume > 0 || copy.pending().is_some());
+        let is_reversed = self.rules["reverse"] == true;
         if original.volume == 0 && original.pending().is_none() {
-            return copy.map(|_| "its copy outlives it");
+            return open.next().map(|_| (Verdict::Missed, "its copy outlives it"));
         }
-        if self.excused.contains(&original.id) {
+        if open.clone().any(|copy| (copy.is_buy != original.is_buy) != is_reversed) {
+            return Some((Verdict::Missed, "its copy outlives its reversal"));
+        }
+        let is_closed_there =
+            |order: &Instruction| order.is_closing && !order.is_from_api && order.filled > 0;
+        let is_stopped_out = copies.last().is_some_and(|copy| copy.instructions.iter().any(is_closed_there));
+        if self.excuses.excused.contains(&original.id) || is_stopped_out {
             return None;
         }
-        let Some(factor) = self.factor else { return copy.is_none().then_some("it has no copy") };
-        if let Some(order) = original.pending() {
-            let is_alike =
-                |copy: &Instruction| copy.volume == order.volume * factor && is_near(copy.price, order.price);
-            return (held == 0 && !waiting.is_some_and(is_alike))
-                .then_some("its pending order is not mirrored");
-        }
-        if held != original.volume * factor || waiting.is_some() {
-            return Some("its copy has the wrong volume");
-        }
-        None
-    }
-
-    /// The positions whose copies have other stops, and those copies. A trailing stop moves with each broker's own prices.
-    pub fn stale_stops(&self) -> impl Iterator<Item = (i64, i64)> {
-        let differs = |copy: &Holding, original: &Holding| {
-            copy.is_trailing != original.is_trailing
-                || !is_near(copy.take_profit, original.take_profit)
-                || !original.is_trailing && !is_near(copy.stop_loss, original.stop_loss)
+        let copy = open.next();
+        let (held, waiting) = (copy.map_or(0, |copy| copy.volume), copy.and_then(|copy| copy.pending()));
+        let how = match (self.factor, original.pending()) {
+            (None, _) => copy.is_none().then_some("it has no copy")?,
+            (Some(factor), Some(order)) => {
+                let is_alike = |copy: &Instruction| {
+                    copy.volume == order.volume * factor && is_near(copy.price, order.price)
+                };
+                (held == 0 && !waiting.is_some_and(is_alike))
+                    .then_some("its pending order is not mirrored")?
+            }
+            (Some(factor), None) if held > original.volume * factor || waiting.is_some() => {
+                return Some((Verdict::Missed, "its copy is too large"));
+            }
+            (Some(factor), None) => (held < original.volume * factor).then_some("its copy is too small")?,
         };
-        self.destination.open().filter_map(move |copy| {
-            let original = self.source.open().find(|original| Some(original.id) == original_of(copy))?;
-            (copy.volume.min(original.volume) > 0 && differs(copy, original))
-                .then_some((original.id, copy.id))
-        })
+        match self.excuses.short.contains(&original.id) {
+            true => (!self.is_told(original.id, "")).then_some((Verdict::Silent, how)),
+            false => Some((Verdict::Missed, how)),
+        }
     }
 }
 
-/// How much was closed, less the order that closed it for good.
-fn trimmed(holding: &Holding, only_by_api: bool) -> i64 {
-    let closes = holding.instructions.iter().filter(|order| order.is_closing && order.filled > 0);
-    let partial = closes.rev().skip(usize::from(holding.volume == 0 && only_by_api));
-    partial.filter(|order| order.is_from_api || !only_by_api).map(|order| order.filled).sum()
-}
-
-fn is_near(a: Option<f64>, b: Option<f64>) -> bool {
-    a.zip(b).map_or(a == b, |(a, b)| (a - b).abs() <= b * ROUNDING)
+impl Excuses {
+    /// Takes note of a journal entry, as the API shows it, that leaves a copy too small through no rule.
+    pub fn note_shortfall(&mut self, trade: i64, action: &str, status: &str, reason: &str) {
+        let grows = ["open", "increase", "place"].contains(&action);
+        let is_unfilled = grows && (status == "rejected" || reason.contains("only a part"));
+        if is_unfilled || reason.contains("beyond") {
+            self.short.insert(trade);
+        }
+    }
 }

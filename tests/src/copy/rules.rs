@@ -5,7 +5,7 @@ use cfleet_broker_simulator::{Holding, Ledger};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::judge::{Violation, original_of};
+use super::judge::{Verdict, Violation, original_of};
 
 #[derive(Clone)]
 pub struct Drawn {
@@ -16,14 +16,23 @@ pub struct Drawn {
 }
 
 impl Drawn {
+    /// Copies all that the random owner trades, at `factor` times its units.
+    pub fn plain(broker: &'static Broker, factor: i64) -> Self {
+        let map = Value::from_iter(broker.listings[..3].iter().map(|listing| (listing.market, listing.name)));
+        let rules = json!({
+            "sizing": {"notionalMultiplier": factor},
+            "symbols": ["EURUSD", "USDJPY", "XAUUSD"],
+            "symbolMap": map,
+            "guards": {},
+        });
+        Self { rules, factor: Some(factor), broker }
+    }
+
     /// For the random owner, who trades up to 0.2 lots at a time on an account of 100,000. Half of
     /// the draws only filter and switch, so that their copies' volumes are known exactly.
     pub fn new(random: &mut Rng, broker: &'static Broker) -> Self {
         let (factor, is_exact) = (random.i64(1..4), random.bool());
-        let map = broker.listings[..2].iter().map(|listing| (listing.market, listing.name));
-        let mut rules = json!({
-            "sizing": {"notionalMultiplier": factor}, "symbols": ["EURUSD", "USDJPY"], "symbolMap": Value::from_iter(map), "guards": {},
-        });
+        let mut rules = Self::plain(broker, factor).rules;
         let mut draw = |field: &str, one_in: u8, choices: Value| {
             let choice = random.choice(choices.as_array().unwrap()).unwrap();
             if random.u8(..one_in) == 0 {
@@ -78,6 +87,7 @@ impl Drawn {
     pub fn explains(&self, cause: &str) -> bool {
         let has = |field| !self.rules[field].is_null();
         match cause {
+            _ if has("shadow") => true,
             "symbol" => has("deniedSymbols"),
             "direction" | "manageOnly" | "hours" => has(cause),
             "orderType" => has("orderTypes"),
@@ -93,7 +103,11 @@ impl Drawn {
     pub fn breaches(&self, source: &Ledger, destination: &Ledger) -> Vec<Violation> {
         let breach = |copy: &Holding| {
             let original = source.holdings.iter().find(|original| Some(original.id) == original_of(copy))?;
-            self.breach(original, copy).map(|how| Violation::Forbidden(original.id, how))
+            self.breach(original, copy).map(|how| Violation {
+                verdict: Verdict::Forbidden,
+                trade: original.id,
+                how,
+            })
         };
         destination.holdings.iter().filter_map(breach).collect()
     }
@@ -102,18 +116,21 @@ impl Drawn {
         let (rules, lot) =
             (&self.rules, self.broker.listings.iter().find(|listing| listing.name == copy.symbol)?.lot);
         let exceeds = |field, unit: i64| {
-            rules[field]
-                .as_str()
-                .is_some_and(|most| copy.peak as f64 > most.parse::<f64>().unwrap() * unit as f64 + 0.5)
+            rules[field].as_str().is_some_and(|most| {
+                copy.history.peak as f64 > most.parse::<f64>().unwrap() * unit as f64 + 0.5
+            })
         };
+        let is_reversed = rules["reverse"] == true;
+        let side = if copy.is_buy != is_reversed { "buy" } else { "sell" };
+        let has_one_side = original.history.reversals == 0;
         let checks = [
             (exceeds("maxLots", lot), "it is over the maximum"),
             (exceeds("sanityLots", lot), "it is over the sanity ceiling"),
-            (exceeds("sanityMultiple", original.peak), "it is over the sanity multiple"),
+            (exceeds("sanityMultiple", original.history.peak), "it is over the sanity multiple"),
             (rules["shadow"] == true || rules["manageOnly"] == true, "nothing may open"),
             (rules["deniedSymbols"][0] == *original.symbol, "its symbol is denied"),
-            (rules["direction"] == if original.is_buy { "sell" } else { "buy" }, "its direction is filtered"),
-            ((copy.is_buy != original.is_buy) != (rules["reverse"] == true), "it is on the wrong side"),
+            (rules["direction"].as_str().is_some_and(|only| only != side), "its direction is filtered"),
+            (has_one_side && (copy.is_buy != original.is_buy) != is_reversed, "it is on the wrong side"),
         ];
         checks.into_iter().find_map(|(is_breached, how)| is_breached.then_some(how))
     }

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::output::{Output, cell, facts, joined, short, table, text, time};
 
+const MAX_SYMBOLS_SHOWN: usize = 8;
+
 pub fn profiles(profiles: &[Profile], out: Output) -> Result<()> {
     let header = ["ID", "NAME", "SOURCE", "DESTINATIONS", "STATE", "HOST", "NOTE"];
     out.list(
@@ -14,16 +16,15 @@ pub fn profiles(profiles: &[Profile], out: Output) -> Result<()> {
         "No profiles yet. Make one with `cfleet copy create NAME --source ACCOUNT`.",
         header,
         |profile| {
-            let troubled = profile
-                .destinations
-                .iter()
-                .find(|destination| destination.trouble().is_some() || destination.in_doubt > 0);
-            let note =
-                profile
-                    .wait_reason
-                    .clone()
-                    .or(troubled
-                        .map(|destination| format!("{}: {}", destination.account, standing(destination))));
+            let is_troubled =
+                |destination: &&Destination| destination.trouble().is_some() || destination.in_doubt > 0;
+            let troubled = Vec::from_iter(profile.destinations.iter().filter(is_troubled));
+            let summary = troubled.split_first().map(|(first, others)| {
+                let others = joined(others.iter().map(|other| &other.account))
+                    .map(|accounts| format!("; see also {accounts}"));
+                format!("{}: {}{}", first.account, standing(first), others.unwrap_or_default())
+            });
+            let note = profile.wait_reason.clone().or(summary);
             [
                 short(profile.id),
                 profile.name.to_string(),
@@ -56,7 +57,7 @@ pub fn destination(destination: &Destination, out: Output) -> Result<()> {
     out.show(destination, destinations(std::slice::from_ref(destination)))
 }
 
-fn destinations(destinations: &[Destination]) -> String {
+pub fn destinations(destinations: &[Destination]) -> String {
     let rows = destinations.iter().map(|destination| {
         let rules = &destination.rules;
         let listed = rules
@@ -80,7 +81,7 @@ fn destinations(destinations: &[Destination]) -> String {
         [
             destination.account.to_string(),
             cell(joined(rules.manners().map(str::to_owned).chain([rules.sizing.to_string()]))),
-            symbols.join(", "),
+            abridged(&symbols),
             standing(destination),
         ]
     });
@@ -89,12 +90,20 @@ fn destinations(destinations: &[Destination]) -> String {
     format!("{table}\n{}", String::from_iter(destinations.iter().filter_map(particulars)))
 }
 
+/// A map can hold thousands of symbols, which `cfleet copy symbols export` shows.
+fn abridged(symbols: &[String]) -> String {
+    let (shown, rest) = symbols.split_at(symbols.len().min(MAX_SYMBOLS_SHOWN));
+    let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
+    cell(joined(shown.iter().cloned().chain(more)))
+}
+
 fn standing(destination: &Destination) -> String {
+    let state = destination.own_state().map(|state| state.to_string());
     let copies = destination.open_copies.map(|count| format!("{count} open"));
     let doubts = (destination.in_doubt > 0).then(|| format!("{} in doubt", destination.in_doubt));
     let lock =
         destination.settings_locked_until.map(|until| format!("settings locked until {}", time(until)));
-    cell(joined([copies, destination.trouble(), doubts, lock].into_iter().flatten()))
+    cell(joined([state, copies, destination.trouble(), doubts, lock].into_iter().flatten()))
 }
 
 /// Those that differ from the defaults and have no column, and what the guards measure from.
@@ -120,7 +129,10 @@ fn particulars(destination: &Destination) -> Option<String> {
     let all = unusual
         .map(|(name, value)| format!("{name} {}", value.to_string().replace('"', "")))
         .chain(marks.into_iter().flatten());
-    joined(all).map(|all| format!("\n{}: {all}", destination.account))
+    let meanings = destination.rules.guards.in_words(&destination.account.currency);
+    let lines =
+        joined(all).into_iter().chain(meanings).map(|line| format!("\n{}: {line}", destination.account));
+    Some(String::from_iter(lines)).filter(|lines| !lines.is_empty())
 }
 
 pub fn forecasts(forecasts: &[Forecast], out: Output) -> Result<()> {
@@ -159,17 +171,12 @@ pub fn report(report: &DestinationReport, out: Output) -> Result<()> {
 pub fn journal(entries: &[JournalEntry], out: Output) -> Result<()> {
     let header = ["ENTRY", "TIME", "ACCOUNT", "ACTION", "ORDER", "STATUS", "LATENCY", "SLIPPAGE", "REASON"];
     out.list(entries, "No entries.", header, |entry| {
-        let order = if entry.volume.is_zero() {
-            entry.symbol.clone()
-        } else {
-            format!("{} {} units {}", entry.side, entry.volume, entry.symbol)
-        };
         [
             entry.id.to_string(),
             time(entry.at),
             cell(entry.account),
             entry.action.to_string(),
-            order,
+            entry.order_in_words(),
             entry.status.to_string(),
             cell(entry.latency_ms.map(|millis| format!("{millis} ms"))),
             cell(entry.slippage),

@@ -10,30 +10,22 @@ use cfleet_types::{Name, Span, Text};
 use reqwest::Method;
 use rust_decimal::Decimal;
 
+use super::accounts::{Accounts, Outcomes};
 use super::rules::{RuleFlags, read_rules};
 use super::{describe, find};
 use crate::client::Client;
+use crate::confirm::Confirmation;
 use crate::names::only;
-use crate::output::Output;
+use crate::output::{Output, cell, joined};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Add a destination to a profile
-    Add {
-        #[command(flatten)]
-        which: Which,
-        #[command(flatten)]
-        flags: RuleFlags,
-    },
-    /// Change a destination's rules. A flag without its value takes that rule away
-    Edit {
-        #[command(flatten)]
-        which: Which,
-        #[command(flatten)]
-        flags: RuleFlags,
-    },
-    /// Take a destination out of a profile. Its copies stay open
-    Remove(Which),
+    /// Add one or more destinations to a profile, all with the same rules
+    Add(Change),
+    /// Change the rules of one or more destinations. A flag without its value takes that rule away
+    Edit(Change),
+    /// Take one or more destinations out of a profile. Their copies stay open
+    Remove(Accounts),
     /// Print a destination's settings as JSON
     Export(Which),
     /// Replace them with a file's
@@ -79,6 +71,49 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
+pub struct Change {
+    #[command(flatten)]
+    which: Accounts,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    #[command(flatten)]
+    flags: RuleFlags,
+}
+
+impl Change {
+    /// Returns the profile and its route.
+    async fn confirm(&self, client: &Client) -> Result<(Profile, String)> {
+        let (profile, route) = find(client, &self.which.profile).await?;
+        let meanings = self.flags.doubtful_limits().in_words("in the account's currency");
+        if !meanings.is_empty() {
+            self.confirmation.ask_on_terminal(&meanings.join(" "))?;
+        }
+        Ok((profile, route))
+    }
+
+    async fn add(self, client: &Client, out: Output) -> Result<()> {
+        let route = format!("{}/destinations", self.confirm(client).await?.1);
+        let rules = self.flags.over(Rules::default())?;
+        let add = async |account: &Name| {
+            client.create(&route, &NewDestination { account: account.clone(), rules: rules.clone() }).await
+        };
+        Outcomes::of(&self.which.accounts, add).await.show(out)
+    }
+
+    async fn edit(self, client: &Client, out: Output) -> Result<()> {
+        let (profile, route) = self.confirm(client).await?;
+        // A mistyped account changes nothing.
+        self.which.accounts.iter().try_for_each(|account| among(&profile, account).map(drop))?;
+        let edit = async |account: &Name| {
+            let Destination { id, rules, .. } = among(&profile, account)?;
+            let route = format!("{route}/destinations/{id}?basedOn={}", rules.fingerprint());
+            client.put(&route, &self.flags.clone().over(rules)?).await
+        };
+        Outcomes::of(&self.which.accounts, edit).await.show(out)
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Which {
     profile: Name,
     /// The number of the linked account that is copied to
@@ -89,7 +124,7 @@ impl Which {
     /// With its route.
     pub async fn find(&self, client: &Client) -> Result<(Destination, String)> {
         let (profile, route) = find(client, &self.profile).await?;
-        let destination = among(profile, &self.account)?;
+        let destination = among(&profile, &self.account)?;
         let route = format!("{route}/destinations/{}", destination.id);
         Ok((destination, route))
     }
@@ -98,15 +133,8 @@ impl Which {
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         let changed = match self {
-            Self::Add { which: Which { profile, account }, flags } => {
-                let request = NewDestination { account, rules: flags.over(Rules::default())? };
-                client.create(&format!("{}/destinations", find(client, &profile).await?.1), &request).await?
-            }
-            Self::Edit { which, flags } => {
-                let (destination, route) = which.find(client).await?;
-                let route = format!("{route}?basedOn={}", destination.rules.fingerprint());
-                client.put(&route, &flags.over(destination.rules)?).await?
-            }
+            Self::Add(change) => return change.add(client, out).await,
+            Self::Edit(change) => return change.edit(client, out).await,
             Self::Import { which, file } => {
                 client.put(&which.find(client).await?.1, &read_rules(&file)?).await?
             }
@@ -119,8 +147,16 @@ impl Command {
                     .await?
             }
             Self::Remove(which) => {
-                client.tell(Method::DELETE, &which.find(client).await?.1, &()).await?;
-                return out.done(format!("Removed {}. Any copies that it has stay open.", which.account));
+                let (profile, route) = find(client, &which.profile).await?;
+                let found: Vec<_> =
+                    which.accounts.iter().map(|account| among(&profile, account)).collect::<Result<_>>()?;
+                for Destination { id, account, .. } in found {
+                    let removal =
+                        client.tell(Method::DELETE, &format!("{route}/destinations/{id}"), &()).await;
+                    removal.with_context(|| format!("account {account}"))?;
+                }
+                let accounts = cell(joined(&which.accounts));
+                return out.done(format!("Removed {accounts}. Any copies that are open there stay open."));
             }
             Self::Export(which) => return Output { json: true }.show(&which.find(client).await?.0.rules, ""),
             Self::Preview { profile, symbol, lots, sell, stop, target, label } => {
@@ -144,10 +180,11 @@ impl Command {
     }
 }
 
-pub fn among(mut profile: Profile, account: &Name) -> Result<Destination> {
-    profile.destinations.retain(|destination| {
+pub fn among(profile: &Profile, account: &Name) -> Result<Destination> {
+    let mut named = profile.destinations.clone();
+    named.retain(|destination| {
         [destination.account.to_string(), destination.account.id.to_string()].contains(&account.to_string())
     });
-    only(profile.destinations, "destination", account)?
+    only(named, "destination", account)?
         .with_context(|| format!("{} does not copy to {account}", profile.name))
 }

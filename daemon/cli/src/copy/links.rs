@@ -119,9 +119,9 @@ fn accounts(links: &[Link]) -> String {
             ]
         })
     });
-    table(
-        [["ACCOUNT", "BROKER", "KIND", "CURRENCY", "ID", "STATUS"].map(str::to_owned)]
-            .into_iter()
-            .chain(rows),
-    )
+    let header = ["ACCOUNT", "BROKER", "KIND", "CURRENCY", "ID", "STATUS"].map(str::to_owned);
+    let unlisted = links.iter().filter(|link| link.accounts.is_empty());
+    let problems = unlisted
+        .map(|link| format!("\nA link has no accounts yet. {}", link.problem.as_deref().unwrap_or_default()));
+    table([header].into_iter().chain(rows)) + &String::from_iter(problems)
 }

@@ -1,12 +1,12 @@
 //! `cfleet copy …`
 
+mod accounts;
 mod describe;
 mod destinations;
 mod links;
 mod rules;
+mod steering;
 pub mod symbols;
-
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cfleet_api::{JournalFilter, NewProfile, Profile};
@@ -14,12 +14,11 @@ use cfleet_copy::Status;
 use cfleet_types::{Name, did_you_mean};
 use reqwest::Method;
 
+use self::steering::{Steer, SteerSome};
 use crate::client::Client;
 use crate::names::{only, starts};
 use crate::output::Output;
-use crate::watch::Gauge;
 
-const POLL: Duration = Duration::from_millis(200);
 const PROFILES: &str = "/api/copy/profiles";
 
 #[derive(clap::Subcommand)]
@@ -44,13 +43,13 @@ pub enum Command {
     #[command(subcommand)]
     Symbols(symbols::Command),
     /// Copy what the source does from now on
-    Start(Steer),
+    Start(SteerSome),
     /// Open nothing new, and still mirror closes and stops
-    Pause(Steer),
+    Pause(SteerSome),
     /// Stop mirroring, and leave positions as they are
     Stop(Steer),
     /// Close all copies, and open nothing until the next start
-    Flatten(Steer),
+    Flatten(SteerSome),
     /// Show what was copied or skipped, and why
     Journal {
         profile: Name,
@@ -63,19 +62,11 @@ pub enum Command {
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
-    /// Give up waiting for an order in doubt, after checking at the broker. It is not sent again
+    /// Give up waiting for an order in doubt, after checking at the broker. Only a partial close is then sent again
     Resolve { profile: Name, entry: i64 },
     /// Delete a stopped profile and its journal
     #[command(alias = "rm")]
     Delete { profile: Name },
-}
-
-#[derive(clap::Args)]
-pub struct Steer {
-    profile: Name,
-    /// Do not wait for it to take effect
-    #[arg(long, short)]
-    detach: bool,
 }
 
 impl Command {
@@ -100,7 +91,7 @@ impl Command {
             Self::Journal { profile, account, status, limit } => {
                 let (profile, route) = find(client, &profile).await?;
                 let destination_id = account
-                    .map(|account| destinations::among(profile, &account))
+                    .map(|account| destinations::among(&profile, &account))
                     .transpose()?
                     .map(|found| found.id);
                 let mut entries = client
@@ -121,28 +112,16 @@ impl Command {
                         &(),
                     )
                     .await?;
-                out.done(format!("Dismissed entry {entry}. If its order does appear, it is still adopted."))
+                out.done(format!(
+                    "Dismissed entry {entry}. An open is not sent again, and is adopted if it does appear. \
+     A partial close is made up for."
+                ))
             }
             Self::Delete { profile } => {
                 client.tell(Method::DELETE, &find(client, &profile).await?.1, &()).await?;
                 out.done(format!("Deleted {profile}. Any copies that it made stay open."))
             }
         }
-    }
-}
-
-impl Steer {
-    async fn run(self, action: &str, client: &Client, out: Output) -> Result<()> {
-        let route = find(client, &self.profile).await?.1;
-        let (mut profile, gauge): (Profile, _) =
-            (client.post(&format!("{route}/{action}"), &()).await?, Gauge::new());
-        while let Some(obstacle) = profile.wait_reason.clone().filter(|_| !self.detach) {
-            gauge.say(obstacle);
-            tokio::time::sleep(POLL).await;
-            profile = client.get(&route, &()).await?;
-        }
-        drop(gauge);
-        describe::profile(&profile, out)
     }
 }
 

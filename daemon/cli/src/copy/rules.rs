@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cfleet_copy::{Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, TimeOfDay, Zone};
+use cfleet_copy::{
+    Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, TimeOfDay, Timeout, Zone,
+};
 use cfleet_ctrader::Symbol;
 use cfleet_service::http::json_flaw;
 use cfleet_types::{MIB, Span, Text};
@@ -14,7 +16,7 @@ use super::symbols::read_sheet;
 use crate::files::read_file;
 use crate::options::pair;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct RuleFlags {
     /// Start from the settings that `cfleet copy export` wrote
     #[arg(long, value_name = "FILE")]
@@ -29,7 +31,7 @@ pub struct RuleFlags {
     guards: GuardFlags,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct SizeFlags {
     /// Open this many lots, whatever the source's size
     #[arg(long, group = "sizing", value_name = "LOTS")]
@@ -78,7 +80,7 @@ struct SizeFlags {
     sanity_multiple: Option<Option<Decimal>>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct FilterFlags {
     /// Copy only these of the source's symbols
     #[arg(long, value_delimiter = ',', num_args = 0..=1)]
@@ -104,7 +106,7 @@ struct FilterFlags {
     /// Open and add only in these hours of UTC, such as 22:00-06:00
     #[arg(long)]
     hours: Option<Option<Hours>>,
-    /// Skip an order if the price is this much worse than the source's
+    /// Never fill at a price that is more than this worse than the source's
     #[arg(long, value_name = "PIPS")]
     max_slippage: Option<Option<Decimal>>,
     /// Skip a trade that is older than this when it could be copied [default: 180s]
@@ -112,7 +114,7 @@ struct FilterFlags {
     max_delay: Option<Span>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct BehaviourFlags {
     /// Also copy what the source holds at a start, unless that was skipped before
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
@@ -126,12 +128,15 @@ struct BehaviourFlags {
     /// Journal new trades, and send nothing for them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     shadow: Option<bool>,
+    /// Close a copy once the price has been beyond a stop that cannot be set for this long, or `never` [default: 10s]
+    #[arg(long, value_name = "DURATION")]
+    close_beyond_stop: Option<Option<Timeout>>,
     /// Leave out any of stopLoss, takeProfit, trailing, partialClose, scaleIn and expiry
     #[arg(long, value_name = "ASPECTS", value_delimiter = ',', num_args = 0..=1)]
     ignore: Option<Vec<Aspect>>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct GuardFlags {
     /// Lock out when equity falls to this
     #[arg(long, value_name = "AMOUNT")]
@@ -142,7 +147,7 @@ struct GuardFlags {
     /// Lock out for the rest of the day at this loss, such as 2500 or 5%
     #[arg(long, value_name = "LIMIT")]
     daily_loss: Option<Option<Limit>>,
-    /// Lock out this far under the highest equity
+    /// Lock out this far under the highest equity, such as 8% or 2500. Without % it is an amount of money
     #[arg(long, value_name = "LIMIT")]
     drawdown: Option<Option<Limit>>,
     /// Warn at this profit in a day
@@ -169,6 +174,14 @@ struct GuardFlags {
 }
 
 impl RuleFlags {
+    /// The loss limits among the flags that look like a percentage without its sign.
+    pub fn doubtful_limits(&self) -> Guards {
+        let is_doubtful =
+            |limit: &Limit| matches!(limit, Limit::Amount(amount) if *amount <= Decimal::ONE_HUNDRED);
+        let [daily_loss, drawdown] =
+            [self.guards.daily_loss, self.guards.drawdown].map(|limit| limit?.filter(is_doubtful));
+        Guards { daily_loss, drawdown, ..Guards::default() }
+    }
     /// What is not given stays as it is.
     pub fn over(self, old: Rules) -> Result<Rules> {
         let Self { from, size, filters, behaviour, guards } = self;
@@ -194,6 +207,7 @@ impl RuleFlags {
             hours: filters.hours.unwrap_or(old.hours),
             max_slippage_pips: filters.max_slippage.unwrap_or(old.max_slippage_pips),
             max_delay: filters.max_delay.unwrap_or(old.max_delay),
+            close_beyond_stop: behaviour.close_beyond_stop.unwrap_or(old.close_beyond_stop),
             copy_existing: behaviour.copy_existing.unwrap_or(old.copy_existing),
             reverse: behaviour.reverse.unwrap_or(old.reverse),
             manage_only: behaviour.manage_only.unwrap_or(old.manage_only),

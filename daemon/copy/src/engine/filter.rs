@@ -6,13 +6,20 @@ use cfleet_types::Span;
 
 use super::view::View;
 use super::{Party, Round};
-use crate::{Cause, Entry, Mode, OrderType, Time};
+use crate::{Cause, OrderType, Time};
 
 /// Why no order is sent.
 pub enum Objection {
     /// Something has been asked for, or is waited for.
     NotYet,
+    /// A rule keeps it from being sent.
     Skip(Cause, String),
+    /// The rules call for it and it cannot be sent, so it is skipped and the user is told.
+    Fail(Cause, String),
+}
+
+pub fn fail(cause: Cause, reason: impl Display) -> Objection {
+    Objection::Fail(cause, reason.to_string())
 }
 
 pub fn skip(cause: Cause, reason: impl Display) -> Objection {
@@ -47,7 +54,9 @@ pub fn admit(kind: OrderType, view: &View) -> Result<(), Objection> {
 /// Whether exposure may rise now, for what the source did at `source_at`.
 pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Result<(), Objection> {
     let (rules, now) = (&view.destination.rules, round.now);
-    require(round.mode == Mode::Running, Cause::Mode, format_args!("The profile is {}", round.mode))?;
+    if let Some((_, reason)) = view.restriction(round) {
+        return Err(skip(Cause::Mode, reason));
+    }
     require(!rules.manage_only, Cause::ManageOnly, "The destination only manages the copies that it has")?;
     if let Some(lock_out) = view.lock_out {
         return Err(skip(Cause::LockedOut, lock_out));
@@ -56,27 +65,15 @@ pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Resu
         return Err(skip(Cause::Hours, format_args!("It is outside the `hours` of {hours} UTC")));
     }
     let age = source_at.and_then(|at| (now - at).to_std().ok()).unwrap_or_default();
-    require(
-        age <= rules.max_delay.0,
-        Cause::TooOld,
-        format_args!("It is {} old, which is over the `maxDelay`", Span::rounded(age)),
-    )?;
+    if age > rules.max_delay.0 {
+        return Err(fail(
+            Cause::TooOld,
+            format_args!("It is {} old, which is over the `maxDelay`", Span::rounded(age)),
+        ));
+    }
     // The guards must have seen the equity first.
     if rules.guards.watch_equity() {
         view.copy_account.funds(Party::Destination(view.destination.id), round).ok_or(Objection::NotYet)?;
     }
-    Ok(())
-}
-
-pub fn check_slippage(entry: &Entry, view: &View, round: &mut Round) -> Result<(), Objection> {
-    let Some((most, filled)) = view.destination.rules.max_slippage_pips.zip(entry.source_price) else {
-        return Ok(());
-    };
-    let price = view.quote(round).ok_or(Objection::NotYet)?.price(entry.side);
-    let pips = view.copy_contract()?.pips(entry.side.signed(price.saturating_sub(filled)));
-    require(
-        pips <= most,
-        Cause::Slippage,
-        format_args!("The price is {price}, which is {pips} pips worse than the source's {filled}"),
-    )
+    if view.are_guards_behind { Err(Objection::NotYet) } else { Ok(()) }
 }

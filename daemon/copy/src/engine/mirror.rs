@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::account::{Account, LookUp};
-use super::errand::{self, Errand};
-use super::sentry::{Sentry, WatchChange};
+use super::alerts::{self, Alert, Difference, Finding, Problems, Spacing, Topic};
+use super::correction::{self, Correction};
+use super::guarding::{Guarding, WatchChange};
 use super::trade::Trade;
 use super::view::{Holding, View};
-use super::{Destination, MOST_UNSAVED_NOTES, Party, Round, Snapshot, Ticket, shadow, step};
+use super::{Destination, MOST_UNSAVED_NOTES, OpenPosition, Party, Round, Snapshot, Ticket, shadow, step};
 use crate::{
     Action, Answer, Book, Cause, Entry, Event, Funds, Label, Mode, Order, Position, PositionId, Rejection,
     Status, Time, Volume,
@@ -16,23 +17,28 @@ use crate::{
 pub struct Mirror {
     destination: Destination,
     pub account: Account,
-    sentry: Sentry,
-    /// By the source's position.
+    guarding: Guarding,
+    /// The key is the source's position.
     trades: BTreeMap<PositionId, Trade>,
+    /// Entries without a key that wait to be saved.
     notes: VecDeque<Entry>,
     /// When the snapshot with history was asked for that has been applied since the last round.
     searched_at: Option<Time>,
+    differences: Problems<(PositionId, Topic)>,
+    spacing: Spacing,
 }
 
 impl Mirror {
     pub fn new(mut destination: Destination) -> Self {
         Self {
-            sentry: Sentry::new(std::mem::take(&mut destination.watch)),
+            guarding: Guarding::new(std::mem::take(&mut destination.watch)),
             destination,
             account: Account::default(),
             trades: BTreeMap::new(),
             notes: VecDeque::new(),
             searched_at: None,
+            differences: Problems::default(),
+            spacing: Spacing::default(),
         }
     }
 
@@ -40,25 +46,49 @@ impl Mirror {
         self.trades.entry(entry.trade).or_default().restore(entry);
     }
 
+    /// Takes the destination's settings as they now are. Returns whether they have changed.
+    pub fn reconfigure(&mut self, mut new: Destination) -> bool {
+        let watch = std::mem::take(&mut new.watch);
+        if new.watch_epoch != self.destination.watch_epoch {
+            self.guarding.reset(watch);
+        }
+        let has_changed = new != self.destination;
+        self.destination = new;
+        has_changed
+    }
+
+    pub fn withdraw_unsent(&mut self) {
+        self.trades.values_mut().for_each(Trade::withdraw_unsent);
+    }
+
+    pub fn dismiss(&mut self, entry: &Entry) {
+        self.trades.entry(entry.trade).and_modify(|trade| trade.dismiss(entry.key));
+    }
+
+    pub fn connect(&mut self, now: Time) {
+        self.account.connect(now);
+        self.trades.values_mut().for_each(|trade| trade.hurry(now));
+    }
+
     pub fn hear(&mut self, event: Event, source: &Book, now: Time) {
         if let Event::Order { order, position } = &event {
-            self.see_order(order);
+            self.see_order(order, now);
             if let Some(closed) = position.as_ref().filter(|position| position.volume == Volume::ZERO) {
                 self.note_close(closed, source, now);
             }
         }
-        self.account.hear(event);
+        self.account.hear(event, now);
     }
 
     pub fn see_funds(&mut self, funds: Funds, now: Time) {
         self.account.set_funds(funds, now);
-        self.sentry.see_funds(&self.destination.rules.guards, funds, now);
+        self.guarding.see_funds(funds);
     }
 
-    pub fn refresh(&mut self, ticket: Ticket, snapshot: Option<Snapshot>, now: Time) {
+    pub fn refresh(&mut self, ticket: Ticket, snapshot: Result<Snapshot, String>, now: Time) {
         let (searched_at, history) = self.account.refresh(ticket, snapshot, now).unzip();
         let working: Vec<_> = self.account.book.orders.values().cloned().collect();
-        working.iter().chain(history.iter().flatten()).for_each(|order| self.see_order(order));
+        working.iter().chain(history.iter().flatten()).for_each(|order| self.see_order(order, now));
         self.searched_at = searched_at.or(self.searched_at);
     }
 
@@ -66,80 +96,95 @@ impl Mirror {
         if matches!(answer, Answer::Unknown(_) | Answer::Rejected(Rejection::Gone, _)) {
             self.account.doubt_book();
         }
-        if !self.trades.values_mut().any(|trade| trade.answer(ticket, answer, now)) {
-            let note = self.trades.values_mut().find_map(|trade| errand::answer(trade, ticket, answer, now));
-            note.flatten().into_iter().for_each(|note| self.note(note));
-        }
+        let note = self.trades.values_mut().find_map(|trade| trade.answer(ticket, answer, now));
+        self.note(note);
     }
 
     pub fn decide(&mut self, source: &Account, round: &mut Round) {
         for is_rejected in self.trades.values_mut().flat_map(Trade::take_outcomes) {
-            self.sentry.see_outcome(&self.destination.rules.guards, is_rejected, round.now);
+            self.guarding.see_outcome(&self.destination.rules.guards, is_rejected, round.now);
         }
-        let (lock_out, mut notes) = (self.sentry.watch.lock_out(round.now), Vec::new());
-        let mut is_sending = self.trades.values().any(Trade::is_sending);
-        let originals = Holding::at_source(&source.book);
-        let copies = Holding::at_destination(&self.account.book, &self.destination);
-        let (knows_source, knows_copies) = (source.catalog().is_some(), self.account.catalog().is_some());
-        let searched_at = self.searched_at.take();
-        let ids: BTreeSet<_> =
-            originals.keys().chain(copies.keys()).chain(self.trades.keys()).copied().collect();
-        for id in ids {
-            let [original, copy] =
-                [&originals, &copies].map(|holdings| holdings.get(&id).copied().unwrap_or_default());
-            let trade = self.trades.entry(id).or_default();
-            let is_opposite =
-                original.label_and_side().zip(copy.label_and_side()).map(|(source, copy)| source.1 != copy.1);
-            let view = &View {
-                trade: id,
-                destination: &self.destination,
-                source: original,
-                copy,
-                source_account: source,
-                copy_account: &self.account,
-                is_reversed: trade.is_reversed().or(is_opposite).unwrap_or(self.destination.rules.reverse),
-                shadow: trade.shadow(),
-                lock_out,
-                is_sending,
-            };
-            trade.release(view, round);
-            if !knows_copies {
-                continue;
-            }
-            trade.see_book(view, round.now);
-            if let Some(asked_at) = searched_at {
-                trade.searched(asked_at, copy.order.is_some(), round.now);
-            }
-            let closes_all =
-                round.mode == Mode::Flattened || lock_out.is_some_and(|lock_out| lock_out.closes_copies);
-            if !closes_all && trade.may_be_successors(view, round.now) {
-                round.doubts_source = true;
-            } else if !round.is_draining {
-                errand::run(trade, view, round);
-                if !trade.lacks_history(view, round.now)
-                    && knows_source
-                    && !view.is_orphaned()
-                    && round.is_due(trade.not_before)
-                    && let Some(entry) = step::next(trade, view, round)
-                {
-                    trade.add(entry);
-                    is_sending |= trade.is_sending();
-                }
-            }
-            if knows_source {
-                notes.extend(shadow::follow(trade, view, round));
-            }
-            if knows_source && original.is_empty() && copy.is_empty() && trade.retire() {
-                self.trades.remove(&id);
-            }
+        self.guarding.judge(&self.destination, &mut self.account, round);
+        // A difference lasts until a comparison shows that it is gone, however often a connection breaks meanwhile.
+        let mut differences = self.follow_trades(source, round);
+        if source.catalog().is_none() {
+            differences.extend(self.differences.known().filter(|((_, topic), _)| *topic == Topic::Size));
         }
-        notes.into_iter().for_each(|note| self.note(note));
-        if knows_copies {
-            Sentry::poll(&self.destination, &self.account, round);
+        if self.account.catalog().is_some() {
+            self.differences.update(differences, round.now);
+            Guarding::poll(&self.destination, &self.account, round);
         }
         let look_ups = self.trades.values().filter_map(Trade::look_up);
         let look_up = look_ups.reduce(|a, b| LookUp { due: a.due.min(b.due), since: a.since.min(b.since) });
         self.account.keep_fresh(Party::Destination(self.destination.id), look_up, round);
+    }
+
+    /// Compares each trade's copy with what it should be, acts on that, and returns the differences that remain.
+    fn follow_trades(&mut self, source: &Account, round: &mut Round) -> Vec<((PositionId, Topic), String)> {
+        let is_superseded = |label: Label| {
+            self.trades.get(&label.trade).is_some_and(|trade| trade.is_superseded_key(label.key))
+        };
+        let copies = Holding::at_destination(&self.account.book, self.destination.path, is_superseded);
+        let originals = Holding::at_source(&source.book);
+        let mut common = View {
+            lock_out: self.guarding.watch.lock_out(round.now),
+            are_guards_behind: self.guarding.is_behind(),
+            is_sending: self.trades.values().any(Trade::is_sending),
+            ..View::new(&self.destination, source, &self.account)
+        };
+        let ids: BTreeSet<_> =
+            originals.keys().chain(copies.keys()).chain(self.trades.keys()).copied().collect();
+        let (searched_at, mut notes, mut differences) = (self.searched_at.take(), Vec::new(), Vec::new());
+        for id in ids {
+            let trade = self.trades.entry(id).or_default();
+            let [original, copy] = [&originals, &copies].map(|all| all.get(&id).copied().unwrap_or_default());
+            let view = View { trade: id, source: original, copy, ..common };
+            notes.extend(follow_reversal(trade, &view, round));
+            let view = &view.of(trade);
+            trade.release(view, round);
+            if self.account.catalog().is_none() {
+                continue;
+            }
+            trade.see_book(view, round.now);
+            if let Some(asked_at) = searched_at {
+                trade.searched(asked_at, view, round.now);
+            }
+            let found = correct(trade, view, round).into_iter();
+            differences.extend(found.map(|Difference { topic, message }| ((id, topic), message)));
+            common.is_sending |= trade.is_sending();
+            if source.catalog().is_some() {
+                notes.extend(shadow::follow(trade, view, round));
+                if original.is_empty() && copy.is_empty() && trade.retire() {
+                    self.trades.remove(&id);
+                }
+            }
+        }
+        self.note(notes);
+        differences
+    }
+
+    /// What the user is to be told now about this destination's copies.
+    pub fn alert(&mut self, round: &mut Round) -> Option<Alert> {
+        let is_current = self.account.catalog().is_some();
+        let is_due =
+            is_current && self.differences.is_due(round) || self.trades.values().any(Trade::has_alerts);
+        if !is_due || !self.spacing.admit(round) {
+            return None;
+        }
+        let mut messages =
+            Vec::from_iter(self.differences.tell(round.now).map(|((id, _), message)| (id, message)));
+        for (id, trade) in &mut self.trades {
+            messages.extend(trade.take_alerts().into_iter().map(|message| (*id, message)));
+        }
+        let finding = |(trade, message)| {
+            let latest = self.trades.get(&trade).and_then(|trade| trade.all_entries().last());
+            Finding {
+                trade,
+                symbol: latest.map_or("unjournalled".into(), |entry| entry.symbol.clone()),
+                message,
+            }
+        };
+        Some(alerts::mismatch(self.destination.id, messages.into_iter().map(finding).collect()))
     }
 
     pub fn take_unsaved(&mut self) -> impl Iterator<Item = Entry> {
@@ -147,7 +192,7 @@ impl Mirror {
     }
 
     pub fn take_unsaved_watch(&mut self) -> Option<WatchChange> {
-        self.sentry.take_unsaved(&self.destination)
+        self.guarding.take_unsaved(&self.destination)
     }
 
     pub fn decision(&self, trade: PositionId) -> Option<&Entry> {
@@ -162,75 +207,135 @@ impl Mirror {
         self.trades.values().all(Trade::is_at_rest)
     }
 
-    pub fn open_copies(&self) -> Option<usize> {
-        self.account.catalog().map(|_| Holding::at_destination(&self.account.book, &self.destination).len())
+    pub fn positions(&self) -> Option<Vec<OpenPosition>> {
+        let copies = Holding::at_destination(&self.account.book, self.destination.path, |_| false);
+        Some(OpenPosition::all(copies, self.account.catalog()?))
     }
 
-    pub fn positions(&self) -> Option<Vec<super::OpenPosition>> {
-        Some(super::OpenPosition::all(
-            Holding::at_destination(&self.account.book, &self.destination),
-            self.account.catalog()?,
-        ))
+    /// Why the account, or the equity that its guards need, cannot be read.
+    pub fn why_unreadable(&self) -> Option<String> {
+        let blindness =
+            self.account.funds_problem.as_ref().filter(|_| self.destination.rules.guards.watch_equity());
+        let blindness = blindness.map(|reason| format!("Its equity cannot be read: {reason}"));
+        let unexplained = self.account.transfers_problem.as_ref().filter(|_| self.guarding.is_behind());
+        let unexplained = unexplained.map(|reason| {
+            format!("Its daily loss and drawdown are not judged until its cash flow has been read: {reason}")
+        });
+        self.account.problem().map(str::to_owned).or(blindness).or(unexplained)
     }
 
-    pub fn refused_close(&self) -> Option<&str> {
-        let closes = self
-            .trades
-            .values()
-            .filter_map(|trade| trade.errand.as_ref().filter(|errand| errand.is_closing()));
-        closes.filter_map(|errand| errand.refusal.as_deref()).next()
+    /// The most pressing thing that is wrong with the account or its copies.
+    pub fn problem(&self) -> Option<String> {
+        let closes = self.trades.values().filter_map(|trade| trade.position_correction.as_ref());
+        let refusal =
+            closes.filter(|correction| correction.is_closing()).find_map(|close| close.failure.as_ref());
+        let difference = || {
+            self.differences.told().map(|((id, _), message)| format!("Source position {}: {message}", id.0))
+        };
+        (self.why_unreadable())
+            .or_else(|| refusal.map(|reason| format!("A close is being tried again: {reason}")))
+            .or_else(difference)
     }
 
-    fn see_order(&mut self, order: &Order) {
-        if let Some(label) = Label::parse(&order.label, self.destination.path).filter(|_| !order.is_closing) {
-            self.trades.entry(label.trade).and_modify(|trade| trade.see_order(label, order));
+    fn see_order(&mut self, order: &Order, now: Time) {
+        let closed =
+            order.position.filter(|_| order.is_closing).and_then(|id| self.account.book.positions.get(&id));
+        let label = Label::parse(closed.map_or(&order.label, |copy| &copy.label), self.destination.path);
+        let Some((label, trade)) = label.and_then(|label| Some((label, self.trades.get_mut(&label.trade)?)))
+        else {
+            return;
+        };
+        if closed.is_some() {
+            let note = trade.see_closing_order(order, self.account.book.has_finished(order.id), now);
+            self.note(note);
+        } else if !order.is_closing {
+            trade.see_order(label, order);
         }
     }
 
     fn note_close(&mut self, closed: &Position, source: &Book, now: Time) {
         let Some(copy) = self.account.book.positions.get(&closed.id) else { return };
         let Some(label) = Label::parse(&copy.label, self.destination.path) else { return };
-        let errand = self.trades.get(&label.trade).and_then(|trade| trade.errand.as_ref());
-        let errand = errand.filter(|errand| errand.is_closing());
-        let is_ours = errand.is_some();
-        let (original, holding) =
-            (source.closing_deal(label.trade), Holding { position: Some(copy), order: None });
+        let correction =
+            self.trades.get_mut(&label.trade).and_then(|trade| trade.position_correction.as_mut());
+        let own_close = correction.filter(|correction| correction.is_closing());
+        let (status, cause, reason) = match own_close {
+            Some(close) => {
+                close.failure = None;
+                (Status::Copied, None, Correction::reason(close))
+            }
+            None => {
+                let reason = "Closed at the destination, by its own stop or its owner".to_owned();
+                (Status::Skipped, Some(Cause::ClosedAtDestination), Some(reason))
+            }
+        };
         let view = View {
             trade: label.trade,
-            destination: &self.destination,
-            source: Holding::default(),
-            copy: holding,
-            source_account: &self.account,
-            copy_account: &self.account,
-            is_reversed: false,
-            shadow: None,
-            lock_out: None,
-            is_sending: false,
+            copy: Holding { position: Some(copy), order: None },
+            ..View::new(&self.destination, &self.account, &self.account)
         };
+        let original = source.closing_deal(label.trade);
         let note = Entry {
-            cause: (!is_ours).then_some(Cause::ClosedAtDestination),
-            reason: errand.map_or(
-                Some("Closed at the destination, by its own stop or its owner".into()),
-                Errand::reason,
-            ),
+            cause,
+            reason,
             source_at: original.map(|deal| deal.at),
             source_price: original.and_then(|deal| deal.price),
             volume: copy.volume,
             intended: Volume::ZERO,
             filled_at: closed.deal.map(|deal| deal.at),
             price: closed.deal.and_then(|deal| deal.price),
-            ..view.entry(Action::Close, if is_ours { Status::Copied } else { Status::Skipped }, now)
+            ..view.entry(Action::Close, status, now)
         };
-        self.note(note);
-        self.trades
-            .entry(label.trade)
-            .and_modify(|trade| trade.errand.iter_mut().for_each(|errand| errand.refusal = None));
+        self.note([note]);
     }
 
-    fn note(&mut self, note: Entry) {
-        if self.notes.len() >= MOST_UNSAVED_NOTES {
-            self.notes.pop_front();
-        }
-        self.notes.push_back(note);
+    fn note(&mut self, notes: impl IntoIterator<Item = Entry>) {
+        self.notes.extend(notes);
+        self.notes.drain(..self.notes.len().saturating_sub(MOST_UNSAVED_NOTES));
     }
+}
+
+/// Ends the trade's entries when the source reverses its position, and starts afresh once the old copy is gone.
+/// Returns the close of a copy that exists only in the journal.
+fn follow_reversal(trade: &mut Trade, view: &View, round: &Round) -> Option<Entry> {
+    view.source_account.catalog()?;
+    let is_news = trade.see_reversal(view.source.position?);
+    let note = is_news.then(|| shadow::close(trade, &view.of(trade), round)).flatten();
+    if trade.is_superseded() && view.copy_account.catalog().is_some() && !view.of(trade).is_orphaned() {
+        trade.begin_new_side();
+    }
+    note
+}
+
+/// Sends or journals what would make the copy right, and returns the ways in which it is wrong.
+fn correct(trade: &mut Trade, view: &View, round: &mut Round) -> Vec<Difference> {
+    let is_flattened = matches!(view.restriction(round), Some((Mode::Flattened, _)));
+    let closes_all = is_flattened || view.lock_out.is_some_and(|lock_out| lock_out.closes_copies);
+    if !closes_all && trade.may_be_successors(view, round.now) {
+        round.doubts_source = true;
+        return Vec::new();
+    }
+    if round.is_draining {
+        return Vec::new();
+    }
+    let mut differences = correction::run(trade, view, round);
+    let lacks_history = trade.lacks_history(view, round.now);
+    if view.is_orphaned() || view.is_on_wrong_side() {
+        return differences;
+    }
+    let are_volumes_sure =
+        !view.source_account.has_doubtful_volume() && !view.copy_account.has_doubtful_volume();
+    if !lacks_history
+        && are_volumes_sure
+        && !trade.is_superseded()
+        && round.is_confirmed
+        && round.is_due(trade.not_before)
+        && let Some(entry) = step::next(trade, view, round)
+    {
+        trade.add(entry);
+    }
+    if view.source_account.catalog().is_some() {
+        differences.extend(step::difference(trade, view));
+    }
+    differences
 }

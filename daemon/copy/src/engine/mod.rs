@@ -1,11 +1,17 @@
 //! One profile: a source, its destinations, and the writes to the journal that they share.
 
 mod account;
-mod errand;
+mod alerts;
+mod backoff;
+mod correction;
+mod entry_price;
 mod filter;
+mod guarding;
+mod levels;
+mod line;
+mod messages;
 mod mirror;
 mod preview;
-mod sentry;
 mod shadow;
 mod size;
 mod step;
@@ -13,149 +19,42 @@ mod trade;
 mod view;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use chrono::TimeDelta;
 
 use self::account::Account;
+use self::alerts::Problems;
+pub use self::alerts::{Alert, AlertKind};
+pub use self::guarding::WatchChange;
+pub use self::messages::{
+    Batch, Command, Destination, Input, Party, Plan, Question, Reading, Snapshot, Ticket,
+};
 use self::mirror::Mirror;
 pub use self::preview::{Preview, Supposition};
-pub use self::sentry::WatchChange;
 use self::view::Holding;
 pub use self::view::OpenPosition;
-use crate::{
-    Answer, Catalog, Deal, DestinationId, Entry, Event, Funds, Mode, Order, PathTag, Position, PositionId,
-    Quote, Request, Rules, SymbolId, Time, Watch,
-};
+use crate::{DestinationId, Entry, Mode, Request, Status, Time};
 
 /// How many entries of what was safe to do wait for Postgres before the oldest are dropped.
 const MOST_UNSAVED_NOTES: usize = 10_000;
-const PAUSE_BEFORE_ASKING_AGAIN: TimeDelta = TimeDelta::seconds(2);
-
-#[derive(Debug, Clone)]
-pub struct Destination {
-    pub id: DestinationId,
-    pub path: PathTag,
-    pub rules: Rules,
-    /// What the source opened before this predates the profile.
-    pub since: Time,
-    /// As it was last stored.
-    pub watch: Watch,
-    /// Rises when a person resets the watch, which voids the writes of a host that has not heard of it.
-    pub watch_epoch: i32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Party {
-    Source,
-    Destination(DestinationId),
-}
-
-/// Ties an answer to its question.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(u64);
-
-#[derive(Debug)]
-pub struct Snapshot {
-    pub catalog: Arc<Catalog>,
-    pub positions: Vec<Position>,
-    pub orders: Vec<Order>,
-    /// Finished orders. They must have been read before the rest.
-    pub history: Vec<Order>,
-}
-
-#[derive(Debug)]
-pub enum Input {
-    /// From now on no event of the account is missed.
-    Connected(Party),
-    Disconnected(Party),
-    Event(Party, Event),
-    /// `None` if it could not be had.
-    Snapshot(Party, Ticket, Option<Snapshot>),
-    Funds(Party, Funds),
-    Quote(DestinationId, SymbolId, Quote),
-    Deals {
-        position: PositionId,
-        deals: Vec<Deal>,
-        is_whole: bool,
-    },
-    NoAnswer(Question),
-    Answer(DestinationId, Ticket, Answer),
-    /// The last [`Command::Save`] is committed.
-    Saved,
-    /// Send nothing more, and settle what has been sent.
-    Drain,
-}
-
-#[derive(Debug)]
-pub enum Command {
-    /// Write this in one statement, fenced by the lease. If that is refused, the engine is void.
-    Save(Batch),
-    /// Send this at most once. It must get an answer.
-    Send(DestinationId, Ticket, Request),
-    /// It must get an answer, unless the connection breaks.
-    Read(Reading),
-}
-
-#[derive(Debug)]
-pub struct Batch {
-    pub entries: Vec<Entry>,
-    pub watches: Vec<WatchChange>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Reading {
-    Snapshot { party: Party, ticket: Ticket, history_since: Option<Time> },
-    Ask(Question),
-}
-
-impl Reading {
-    pub fn party(self) -> Party {
-        match self {
-            Self::Snapshot { party, .. } | Self::Ask(Question::Funds(party)) => party,
-            Self::Ask(Question::Quote(id, _)) => Party::Destination(id),
-            Self::Ask(Question::Deals(_)) => Party::Source,
-        }
-    }
-
-    /// What to tell the engine if it could not be done.
-    pub fn failed(self) -> Input {
-        match self {
-            Self::Snapshot { party, ticket, .. } => Input::Snapshot(party, ticket, None),
-            Self::Ask(question) => Input::NoAnswer(question),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Plan {
-    pub commands: Vec<Command>,
-    /// When to decide again even without input.
-    pub next: Option<Time>,
-}
+const PAUSE_BEFORE_ASKING_AGAIN: TimeDelta = TimeDelta::seconds(1);
 
 /// What one round of deciding has come to so far.
 struct Round<'a> {
     now: Time,
     mode: Mode,
     is_draining: bool,
+    /// Whether this host is known to be the profile's.
+    is_confirmed: bool,
     doubts_source: bool,
     plan: Plan,
     tickets: &'a mut u64,
-    /// When each thing may be asked for again. `None` until it is answered.
+    /// When each thing may be asked for again. It is `None` until it is answered.
     asked: &'a mut BTreeMap<Question, Option<Time>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Question {
-    Funds(Party),
-    Quote(DestinationId, SymbolId),
-    /// Of the source's position.
-    Deals(PositionId),
-}
-
 impl Round<'_> {
-    /// If not, the engine wakes then.
+    /// Whether the time has come. If not, the engine wakes then.
     fn is_due(&mut self, time: Time) -> bool {
         if time > self.now {
             self.plan.next = Some(self.plan.next.map_or(time, |next| next.min(time)));
@@ -189,8 +88,10 @@ pub struct Engine {
     mode: Mode,
     source: Account,
     mirrors: BTreeMap<DestinationId, Mirror>,
+    unreadable: Problems<Party>,
     is_saving: bool,
     is_draining: bool,
+    is_confirmed: bool,
     tickets: u64,
     asked: BTreeMap<Question, Option<Time>>,
 }
@@ -198,66 +99,125 @@ pub struct Engine {
 impl Engine {
     /// `journal` is the entries that have a key and are not retired, oldest first.
     pub fn new(mode: Mode, destinations: Vec<Destination>, journal: Vec<Entry>) -> Self {
-        let mut mirrors: BTreeMap<_, _> =
-            destinations.into_iter().map(|destination| (destination.id, Mirror::new(destination))).collect();
-        for entry in journal {
-            if let Some(mirror) = mirrors.get_mut(&entry.destination) {
-                mirror.restore(entry);
-            }
-        }
-        Self {
+        let mut engine = Self {
             mode,
             source: Account::default(),
-            mirrors,
+            mirrors: BTreeMap::new(),
+            unreadable: Problems::default(),
             is_saving: false,
             is_draining: false,
+            is_confirmed: true,
             tickets: 0,
             asked: BTreeMap::new(),
+        };
+        engine.reconfigure(mode, destinations, journal);
+        engine
+    }
+
+    /// Takes the profile as it now is, with its journal as in [`Self::new`]. The destinations that have not changed
+    /// carry on undisturbed. Returns those that have, whose queued requests should not be sent any more.
+    pub fn reconfigure(
+        &mut self,
+        mode: Mode,
+        destinations: Vec<Destination>,
+        journal: Vec<Entry>,
+    ) -> Vec<DestinationId> {
+        let is_mode_new = std::mem::replace(&mut self.mode, mode) != mode;
+        let (mut before, mut added, mut changed) =
+            (std::mem::take(&mut self.mirrors), BTreeMap::new(), Vec::new());
+        for destination in destinations {
+            let id = destination.id;
+            let Some(mut mirror) = before.remove(&id) else {
+                added.insert(id, Mirror::new(destination));
+                continue;
+            };
+            if mirror.reconfigure(destination) || is_mode_new {
+                mirror.withdraw_unsent();
+                changed.push(id);
+            }
+            self.mirrors.insert(id, mirror);
         }
+        for entry in journal {
+            if let Some(mirror) = added.get_mut(&entry.destination) {
+                mirror.restore(entry);
+            } else if entry.status == Status::Dismissed {
+                self.mirror(entry.destination, |mirror| mirror.dismiss(&entry));
+            }
+        }
+        self.mirrors.append(&mut added);
+        for removed in before.into_keys().map(Party::Destination) {
+            self.unreadable.forget(removed);
+            self.asked.retain(|question, _| question.party() != removed);
+        }
+        changed
     }
 
     pub fn take(&mut self, input: Input, now: Time) {
         match input {
-            Input::NoAnswer(question) => self.answered(question, now),
             Input::Connected(party) => {
-                self.asked.retain(|question, _| Reading::Ask(*question).party() != party);
-                self.account(party, Account::connect);
-            }
-            Input::Disconnected(party) => self.account(party, Account::disconnect),
-            Input::Funds(party, funds) => {
-                self.asked.remove(&Question::Funds(party));
+                self.asked.retain(|question, _| question.party() != party);
                 match party {
-                    Party::Source => self.source.set_funds(funds, now),
-                    Party::Destination(id) => {
-                        self.mirrors.entry(id).and_modify(|mirror| mirror.see_funds(funds, now));
-                    }
+                    Party::Source => self.source.connect(now),
+                    Party::Destination(id) => self.mirror(id, |mirror| mirror.connect(now)),
                 }
             }
-            Input::Quote(id, symbol, quote) => {
-                self.asked.remove(&Question::Quote(id, symbol));
-                self.account(Party::Destination(id), |account| account.set_quote(symbol, quote, now));
+            Input::Disconnected(party, reason) => {
+                self.account(party, |account| account.disconnect(Some(reason)))
             }
-            Input::Event(Party::Source, event) => self.source.hear(event),
+            Input::Event(Party::Source, event) => self.source.hear(event, now),
             Input::Event(Party::Destination(id), event) => {
                 self.mirrors.entry(id).and_modify(|mirror| mirror.hear(event, &self.source.book, now));
             }
+            Input::SymbolsChanged(party) => self.account(party, |account| account.recheck(now)),
             Input::Snapshot(Party::Source, ticket, snapshot) => {
                 drop(self.source.refresh(ticket, snapshot, now))
             }
             Input::Snapshot(Party::Destination(id), ticket, snapshot) => {
-                self.mirrors.entry(id).and_modify(|mirror| mirror.refresh(ticket, snapshot, now));
+                self.mirror(id, |mirror| mirror.refresh(ticket, snapshot, now));
+            }
+            Input::Funds(party, funds) => {
+                self.asked.remove(&Question::Funds(party));
+                match party {
+                    Party::Source => self.source.set_funds(funds, now),
+                    Party::Destination(id) => self.mirror(id, |mirror| mirror.see_funds(funds, now)),
+                }
+            }
+            Input::Quote(id, symbol, quote) => {
+                self.asked.remove(&Question::Quote(id, symbol));
+                self.mirror(id, |mirror| mirror.account.set_quote(symbol, quote, now));
+            }
+            Input::Spot(id, symbol, spot) => {
+                self.asked.remove(&Question::Spot(id, symbol));
+                self.mirror(id, |mirror| mirror.account.set_spot(symbol, spot, now));
+            }
+            Input::Transfers(id, gap, transfers) => {
+                self.asked.remove(&Question::Transfers(id, gap));
+                self.mirror(id, |mirror| mirror.account.set_transfers(gap, transfers));
             }
             Input::Deals { position, deals, is_whole } => {
-                self.answered(Question::Deals(position), now);
+                self.ask_again_later(Question::Deals(position), now);
                 self.source.book.explain(position, deals, is_whole);
             }
+            Input::NoAnswer(question, reason) => {
+                self.ask_again_later(question, now);
+                self.account(question.party(), |account| {
+                    match question {
+                        Question::Funds(_) => account.funds_problem = Some(reason.clone()),
+                        Question::Transfers(..) => account.transfers_problem = Some(reason.clone()),
+                        _ => {}
+                    }
+                    account.latest_failure = Some(reason);
+                });
+            }
             Input::Answer(id, ticket, answer) => {
-                self.mirrors.entry(id).and_modify(|mirror| mirror.answer(ticket, &answer, now));
+                self.mirror(id, |mirror| mirror.answer(ticket, &answer, now))
             }
             Input::Saved => {
                 self.is_saving = false;
                 self.mirrors.values_mut().for_each(Mirror::saved);
             }
+            Input::Unconfirmed => self.is_confirmed = false,
+            Input::Confirmed => self.is_confirmed = true,
             Input::Drain => self.is_draining = true,
         }
     }
@@ -265,13 +225,13 @@ impl Engine {
     /// To be called after any input, and at the time that the last plan named.
     pub fn decide(&mut self, now: Time) -> Plan {
         self.asked.retain(|_, again| again.is_none_or(|again| again > now));
-        let plan = Plan { commands: Vec::new(), next: None };
         let mut round = Round {
             now,
             mode: self.mode,
             is_draining: self.is_draining,
+            is_confirmed: self.is_confirmed,
             doubts_source: false,
-            plan,
+            plan: Plan { commands: Vec::new(), next: None },
             tickets: &mut self.tickets,
             asked: &mut self.asked,
         };
@@ -282,12 +242,24 @@ impl Engine {
             self.source.doubt_book();
         }
         self.source.keep_fresh(Party::Source, None, &mut round);
-        if !self.is_saving {
-            let entries: Vec<_> = self.mirrors.values_mut().flat_map(Mirror::take_unsaved).collect();
-            let watches: Vec<_> = self.mirrors.values_mut().filter_map(Mirror::take_unsaved_watch).collect();
-            self.is_saving = !entries.is_empty() || !watches.is_empty();
-            round.plan.commands.extend(self.is_saving.then_some(Command::Save(Batch { entries, watches })));
+        if self.is_saving {
+            return round.plan;
         }
+
+        let source = self.source.problem().map(|problem| (Party::Source, problem.to_owned()));
+        let destinations = self.mirrors.iter();
+        let destinations =
+            destinations.filter_map(|(id, mirror)| Some((Party::Destination(*id), mirror.why_unreadable()?)));
+        let mut alerts = self.unreadable.alerts(source.into_iter().chain(destinations).collect(), &mut round);
+        alerts.extend(self.mirrors.values_mut().filter_map(|mirror| mirror.alert(&mut round)));
+        let entries: Vec<_> = self.mirrors.values_mut().flat_map(Mirror::take_unsaved).collect();
+        let watches: Vec<_> = self.mirrors.values_mut().filter_map(Mirror::take_unsaved_watch).collect();
+        self.is_saving = !entries.is_empty() || !watches.is_empty() || !alerts.is_empty();
+        round.plan.commands.extend(self.is_saving.then_some(Command::Save(Batch {
+            entries,
+            watches,
+            alerts,
+        })));
         round.plan
     }
 
@@ -296,17 +268,15 @@ impl Engine {
         !self.is_saving && self.mirrors.values().all(Mirror::is_at_rest)
     }
 
-    /// How many copies and pending orders the destination has. `None` until it has been read.
-    pub fn open_copies(&self, destination: DestinationId) -> Option<usize> {
-        self.mirrors.get(&destination)?.open_copies()
+    /// Why the account cannot be read, or else what is wrong with its copies.
+    pub fn problem(&self, party: Party) -> Option<String> {
+        match party {
+            Party::Source => self.source.problem().map(str::to_owned),
+            Party::Destination(id) => self.mirrors.get(&id)?.problem(),
+        }
     }
 
-    /// Why the destination's broker has not closed a copy that should be closed.
-    pub fn refused_close(&self, destination: DestinationId) -> Option<&str> {
-        self.mirrors.get(&destination)?.refused_close()
-    }
-
-    /// Those of the source, or a destination's copies of them. `None` until it has been read.
+    /// The source's positions and pending orders, or a destination's copies. Returns `None` until it has been read.
     pub fn positions(&self, party: Party) -> Option<Vec<OpenPosition>> {
         match party {
             Party::Source => {
@@ -316,20 +286,18 @@ impl Engine {
         }
     }
 
-    pub fn knows_source(&self) -> bool {
-        self.source.catalog().is_some()
+    fn ask_again_later(&mut self, question: Question, now: Time) {
+        self.asked.insert(question, Some(now + PAUSE_BEFORE_ASKING_AGAIN));
     }
 
-    fn answered(&mut self, question: Question, now: Time) {
-        self.asked.insert(question, Some(now + PAUSE_BEFORE_ASKING_AGAIN));
+    fn mirror(&mut self, id: DestinationId, change: impl FnOnce(&mut Mirror)) {
+        self.mirrors.entry(id).and_modify(change);
     }
 
     fn account(&mut self, party: Party, change: impl FnOnce(&mut Account)) {
         match party {
             Party::Source => change(&mut self.source),
-            Party::Destination(id) => {
-                self.mirrors.entry(id).and_modify(|mirror| change(&mut mirror.account));
-            }
+            Party::Destination(id) => self.mirror(id, |mirror| change(&mut mirror.account)),
         }
     }
 }

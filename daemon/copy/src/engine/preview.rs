@@ -52,9 +52,19 @@ impl Preview {
             label,
             origin: Some(OrderType::Market),
             protection: Protection { stop_loss, take_profit, is_trailing: false },
+            awaits_levels_until: None,
+            heard_at: None,
+            reversed_at: None,
             opened_at: now - WAIT_FOR_STOP,
             updated_at: now,
-            deal: Some(Deal { id: DealId(0), side, volume, price: Some(price), at: now }),
+            deal: Some(Deal {
+                id: DealId(0),
+                side,
+                volume,
+                price: Some(price),
+                at: now,
+                balance_version: None,
+            }),
             grown_at: now,
         };
         let parties =
@@ -81,7 +91,7 @@ impl Preview {
     }
 
     pub fn take(&mut self, mut input: Input) {
-        if let Input::Snapshot(Party::Source, _, Some(snapshot)) = &mut input {
+        if let Input::Snapshot(Party::Source, _, Ok(snapshot)) = &mut input {
             snapshot.positions.push(self.position.clone());
         }
         self.engine.take(input, self.now);

@@ -1,30 +1,36 @@
 //! What would have been sent for a copy that exists only in the journal, other than orders that size it.
 
 use super::Round;
-use super::errand::describe;
 use super::trade::Trade;
 use super::view::View;
-use crate::{Action, Entry, Status, Volume};
+use crate::{Action, Entry, LevelState, Status, Volume};
 
 /// The close is written together with the trade's retirement, and so only once.
-pub fn follow(trade: &mut Trade, view: &View, round: &Round) -> Option<Entry> {
-    let (held, latest) = (view.shadow?, trade.entries().last().filter(|latest| !latest.is_retired)?);
-    let note =
-        |action| Entry { symbol: latest.symbol.clone(), ..view.entry(action, Status::Shadow, round.now) };
+pub fn follow(trade: &mut Trade, view: &View, round: &mut Round) -> Option<Entry> {
+    view.shadow?;
+    let latest = trade.entries().last().filter(|latest| !latest.is_retired && !latest.is_superseded)?;
     if view.source.is_empty() {
-        let opening = trade.entries().find(|entry| entry.status == Status::Shadow)?;
-        let deal = view.source_account.book.closing_deal(view.trade);
-        return Some(Entry {
-            side: opening.side.opposite(),
-            volume: held,
-            intended: Volume::ZERO,
-            source_at: deal.map(|deal| deal.at),
-            source_price: deal.and_then(|deal| deal.price),
-            ..note(Action::Close)
-        });
+        return close(trade, view, round);
     }
-    let protection = view.protection().filter(|protection| latest.mirrored != Some(*protection))?;
-    let note = Entry { reason: Some(describe(protection)), ..note(Action::Protect) };
-    trade.set_mirrored(Some(protection));
+    let levels = view.levels().filter(|levels| latest.mirrored.unwrap_or_default() != *levels)?;
+    let note =
+        Entry { reason: Some(levels.to_string()), ..view.entry(Action::Protect, Status::Shadow, round.now) };
+    trade.set_level_record(levels, LevelState::default());
     Some(note)
+}
+
+pub fn close(trade: &Trade, view: &View, round: &Round) -> Option<Entry> {
+    let opening = trade.entries().find(|entry| entry.status == Status::Shadow)?;
+    let reversal = view.source.position.and_then(|position| position.deal);
+    let deal = reversal.or(view.source_account.book.closing_deal(view.trade));
+    Some(Entry {
+        symbol: opening.symbol.clone(),
+        lot: opening.lot,
+        side: opening.side.opposite(),
+        volume: view.shadow?,
+        intended: Volume::ZERO,
+        source_at: deal.map(|deal| deal.at),
+        source_price: deal.and_then(|deal| deal.price),
+        ..view.entry(Action::Close, Status::Shadow, round.now)
+    })
 }

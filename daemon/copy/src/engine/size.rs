@@ -3,13 +3,13 @@
 use chrono::TimeDelta;
 use rust_decimal::Decimal;
 
-use super::filter::{Objection, skip};
+use super::filter::{Objection, fail, skip};
 use super::view::View;
 use super::{Party, Round};
 use crate::symbols::multiplier;
 use crate::{Action, Cause, Contract, Entry, Funds, Price, Quote, Ratio, Sizing, Volume};
 
-/// A market order's stop follows its fill in an event of its own, or a request of its own.
+/// A bot may set a market order's stop after the fill, in a request of its own.
 pub(super) const WAIT_FOR_STOP: TimeDelta = TimeDelta::seconds(2);
 /// By then the price may be much further from the stop than the source's entry was.
 const LATE: TimeDelta = TimeDelta::seconds(3);
@@ -21,7 +21,7 @@ pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), Obj
     let (ratio, mut working) = by_sizing(entry, (original, contract), view, round)?;
     let factor = multiplier(original, rules);
     let ratio = ratio.and_then(|ratio| ratio.times(factor.unwrap_or(Decimal::ONE)));
-    let ratio = ratio.ok_or_else(|| skip(Cause::NoFunds, "An account has no funds to size it by"))?;
+    let ratio = ratio.ok_or_else(|| fail(Cause::NoFunds, "An account has no funds to size it by"))?;
     working.extend(factor.map(|factor| format!(", × {factor} for the symbol")));
 
     let least = least(contract, view);
@@ -80,14 +80,14 @@ fn by_sizing(
         Sizing::FreeMarginMultiplier(_) => by_funds(|funds, margin| funds.equity.saturating_sub(margin))?,
         Sizing::Leverage(_) => {
             let market = market(round)?;
-            by_balance(market, view.terms().map_or(market.1.price(entry.side), |terms| terms.price))
+            by_balance(market, view.terms().map_or(market.1.spot.price(entry.side), |terms| terms.price))
         }
         Sizing::RiskPercent(_) => match view.stop_and_distance() {
             Some((stop, distance)) => {
                 let market = market(round)?;
                 let is_late =
                     view.source.position.is_some_and(|position| round.now - position.opened_at > LATE);
-                let from_here = entry.side.signed(market.1.price(entry.side).saturating_sub(stop));
+                let from_here = entry.side.signed(market.1.spot.price(entry.side).saturating_sub(stop));
                 let distance = if is_late { distance.max(from_here) } else { distance };
                 let (ratio, working) = by_balance(market, distance.saturating_mul(Decimal::ONE_HUNDRED));
                 (ratio, format!("{working}, over a stop of {} pips", contract.pips(distance)))

@@ -3,38 +3,95 @@
 //! Each such order is keyed by the source's latest deal. An engine that is behind by several deals
 //! catches up with one order.
 
-use super::filter::{Objection, admit, check_slippage, may_grow, skip};
+use super::alerts::{Difference, Topic};
+use super::filter::{Objection, admit, may_grow, skip};
 use super::size::{self, pending_target};
 use super::trade::Trade;
 use super::view::View;
-use super::{Question, Round};
-use crate::{Action, Aspect, Cause, Deal, Entry, Key, OrderType, Position, Ratio, Status, Volume};
+use super::{Question, Round, entry_price};
+use crate::{
+    Action, Aspect, Cause, Contract, Deal, Entry, Key, Order, OrderType, Position, Ratio, Status, Volume,
+};
 
-/// The next entry for the journal, to be sent or skipped.
-pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
+/// What the copy's size has yet to follow.
+enum Need<'a> {
+    Placement(&'a Order),
+    /// The source's position has opened, grown or shrunk.
+    Resizing(&'a Position),
+    /// This partial close has failed, wholly or in part.
+    Retry(&'a Entry),
+}
+
+fn need<'a>(trade: &'a Trade, view: &View<'a>) -> Option<Need<'a>> {
     let basis = trade.basis();
     if basis.is_some_and(|basis| basis.status.is_unresolved()) || view.copy.order.is_some() {
         return None;
     }
-    let mut entry = match (view.source.position, view.source.pending()) {
-        (None, Some((order, _))) if basis.is_none() && view.copy.is_empty() => {
-            let entry = view.entry(Action::Place, Status::Sending, round.now);
-            Entry {
-                key: Some(Key::Order(order.id)),
-                source_volume: order.volume,
-                source_at: Some(order.created_at),
-                // Its position will come with the levels that the order has by then.
-                mirrored: None,
-                ..entry
-            }
+    let has_filled_first =
+        view.copy.position.is_some() && basis.is_some_and(|basis| basis.action == Action::Place);
+    match (view.source.position, view.source.pending()) {
+        (None, Some((order, _))) if basis.is_none() && view.copy.is_empty() => Some(Need::Placement(order)),
+        // The copy waits for the rest of the source's order.
+        (Some(_), Some(_)) if has_filled_first => None,
+        (Some(position), _) if has_changed(position, basis, view) => Some(Need::Resizing(position)),
+        (Some(_), _) => {
+            basis.filter(|basis| has_failed_to_reduce(basis, view.copy.volume())).map(Need::Retry)
         }
-        // The copy has filled first, and waits for the rest of the source's order.
-        (Some(_), Some(_))
-            if view.copy.position.is_some() && basis.is_some_and(|basis| basis.action == Action::Place) =>
-        {
-            return None;
+        (None, _) => None,
+    }
+}
+
+/// Says why the copy does not have its size yet.
+pub fn difference(trade: &Trade, view: &View) -> Option<Difference> {
+    let basis = trade.basis();
+    let cause = match basis.map(|basis| (basis, basis.status)) {
+        // The order has a notification of its own, but what waits behind it has none.
+        Some((basis, Status::InDoubt)) => {
+            let has_moved_on = basis.is_superseded || view.source.position?.volume != basis.source_volume;
+            has_moved_on.then_some(
+                "It waits for an earlier order that is in doubt; see the journal, and resolve that".into(),
+            )?
         }
-        (Some(position), _) if has_changed(position, basis, view) => {
+        Some((_, Status::Sending | Status::Replacing)) => why_waiting(trade, view),
+        _ => need(trade, view).map(|_| why_waiting(trade, view))?,
+    };
+    let lots = |contract: Option<&Contract>, volume| {
+        contract.map(|contract| contract.lots(volume)).unwrap_or_default()
+    };
+    let (held, original) = (
+        lots(view.copy_contract().ok(), view.copy.volume()),
+        lots(view.source_contract(), view.source.volume()),
+    );
+    let message = format!(
+        "The copy's size has not followed the source's, and is {held} lots to its {original}. {cause}"
+    );
+    Some(Difference { topic: Topic::Size, message })
+}
+
+fn why_waiting(trade: &Trade, view: &View) -> String {
+    let failed =
+        trade.entries().last().filter(|latest| matches!(latest.status, Status::Unsent | Status::Rejected));
+    let unread =
+        view.copy_account.latest_failure.as_deref().or(view.source_account.latest_failure.as_deref());
+    match failed.and_then(|entry| entry.reason.as_deref()).or(unread) {
+        Some(cause) => format!("This is being tried again ({cause})"),
+        None => "It waits for a broker's answer".to_owned(),
+    }
+}
+
+/// The next entry for the journal, to be sent or skipped.
+pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
+    let basis = trade.basis();
+    let mut entry = match need(trade, view)? {
+        Need::Placement(_) | Need::Resizing(_) if view.source_account.catalog().is_none() => return None,
+        Need::Retry(_) if view.is_being_closed() => return None,
+        Need::Placement(order) => Entry {
+            key: Some(Key::Order(order.id)),
+            source_volume: order.volume,
+            source_at: Some(order.created_at),
+            ..view.entry(Action::Place, Status::Sending, round.now)
+        },
+        Need::Resizing(position) => {
             let deal = unused_deal(trade, position, round)?;
             let action = match (view.copy.position, basis) {
                 (None, _) if trade.is_untouched() => Action::Open,
@@ -49,11 +106,27 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
                 ..entry
             }
         }
-        _ => return None,
+        Need::Retry(failed) => {
+            let (before, at) = (view.copy.volume(), round.now);
+            let (volume, status) = (before - failed.intended, Status::Sending);
+            return Some(Entry {
+                at,
+                status,
+                before,
+                volume,
+                closing_order: None,
+                untold: Vec::new(),
+                ..failed.clone()
+            });
+        }
     };
-    entry.mirrored = trade.entries().last().map_or(entry.mirrored, |latest| latest.mirrored);
     let (sized, is_shadow) = match entry.action {
-        Action::Open | Action::Place => (open(&mut entry, trade, view, round), view.destination.rules.shadow),
+        Action::Open | Action::Place => {
+            // The levels that the order brings along are not the owner's own.
+            let is_bare = entry.action == Action::Open && view.unrounded_levels()?.is_empty();
+            entry.mirrored = entry.mirrored.filter(|_| is_bare);
+            (open(&mut entry, trade, view, round), view.destination.rules.shadow)
+        }
         _ => (resize(&mut entry, basis, view, round), view.shadow.is_some()),
     };
     match sized {
@@ -63,8 +136,21 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
         Err(Objection::Skip(cause, reason)) => {
             (entry.status, entry.cause, entry.reason) = (Status::Skipped, Some(cause), Some(reason));
         }
+        Err(Objection::Fail(cause, reason)) => {
+            (entry.status, entry.cause) = (Status::Skipped, Some(cause));
+            if !is_shadow {
+                entry.note_shortfall(&reason);
+            }
+            entry.reason = Some(reason);
+        }
     }
     Some(entry)
+}
+
+fn has_failed_to_reduce(basis: &Entry, held: Volume) -> bool {
+    // A person dismisses an order after checking at the broker that it does not exist.
+    let has_failed = matches!(basis.status, Status::Rejected | Status::Dismissed);
+    basis.action == Action::Reduce && has_failed && held > basis.intended
 }
 
 fn has_changed(position: &Position, basis: Option<&Entry>, view: &View) -> bool {
@@ -76,6 +162,11 @@ fn has_changed(position: &Position, basis: Option<&Entry>, view: &View) -> bool 
 }
 
 fn is_shrinking(position: &Position, basis: &Entry, view: &View) -> bool {
+    let held = view.copy.volume();
+    let in_proportion = || Some(basis.ratio?.rounded(position.volume, view.copy_contract().ok()?));
+    if has_failed_to_reduce(basis, held) && in_proportion().is_some_and(|target| target < held) {
+        return true;
+    }
     pending_target(basis, position.volume, view)
         .map_or(position.volume < basis.source_volume, |target| target < basis.intended)
 }
@@ -84,7 +175,7 @@ fn unused_deal(trade: &Trade, position: &Position, round: &mut Round) -> Option<
     let is_covered =
         |deal: &Deal, entry: &Entry| entry.key == Some(Key::Deal(deal.id)) || entry.source_at > Some(deal.at);
     let deal = position.deal.filter(|deal| {
-        !trade.entries().any(|entry| entry.status != Status::Unsent && is_covered(deal, entry))
+        !trade.all_entries().any(|entry| entry.status != Status::Unsent && is_covered(deal, entry))
     });
     if deal.is_none() {
         round.ask(Question::Deals(position.id));
@@ -100,17 +191,19 @@ fn open(entry: &mut Entry, trade: &Trade, view: &View, round: &mut Round) -> Res
     if predates && !view.destination.rules.copy_existing {
         return Err(skip(Cause::Predates, "It predates the profile's start"));
     }
-    view.copy_contract()?;
     admit(kind, view)?;
+    view.copy_contract()?;
     if view.destination.rules.ignores(Aspect::ScaleIn)
         && trade.basis().is_some_and(|basis| basis.action == Action::Open && source.volume() > basis.ordered)
     {
         return Err(skip(Cause::Ignored, "Scale-ins are ignored"));
     }
     may_grow(source.position.filter(|_| !predates).map(|position| position.grown_at), view, round)?;
-    entry.ordered = source.volume() + source.order.map_or(Volume::ZERO, |order| order.volume - order.filled);
+    let unfilled =
+        source.order.filter(|order| source.position.is_none_or(|position| position.side == order.side));
+    entry.ordered = source.volume() + unfilled.map_or(Volume::ZERO, |order| order.volume - order.filled);
     size::open(entry, view, round)?;
-    check_slippage(entry, view, round)
+    entry_price::check(entry, view, round)
 }
 
 /// A snapshot does not say which order opened a position, so one that was never seen pending counts as a market order.
@@ -139,10 +232,11 @@ fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &mut Rou
     if entry.action == Action::Reduce {
         let contract = view.copy_contract()?;
         // A copy that was rounded up, or is over a new maximum, shrinks by the source's share and no more.
-        let is_over = held > ratio.rounded(basis.source_volume, contract) && basis.action != Action::Place;
-        let excess = held
-            - if is_over { Ratio::between(held, basis.source_volume) } else { ratio }
-                .rounded(source, contract);
+        // What an earlier partial close has failed to close does not count towards that.
+        let due = if has_failed_to_reduce(basis, held) { basis.intended } else { held };
+        let is_over = due > ratio.rounded(basis.source_volume, contract) && basis.action != Action::Place;
+        let share = if is_over { Ratio::between(due, basis.source_volume) } else { ratio };
+        let excess = held - share.rounded(source, contract);
         size::big_enough(excess, contract)?;
         (entry.volume, entry.intended) = (excess, held - excess);
         let ignored = || skip(Cause::Ignored, "Partial closes are ignored");
@@ -158,7 +252,7 @@ fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &mut Rou
         return Err(skip(Cause::ManageOnly, "In shadow mode, a real copy does not grow"));
     }
     may_grow(view.source.position.map(|position| position.grown_at), view, round)?;
-    check_slippage(entry, view, round)
+    entry_price::check(entry, view, round)
 }
 
 /// The volume that a pending order's copy should have, now that the source's is `volume`.

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::account::Account;
-use super::filter::{Objection, skip};
-use super::{Destination, Round};
-use crate::symbols::counterpart;
+use super::filter::{Objection, fail, skip};
+use super::trade::Trade;
+use super::{Destination, Question, Round};
+use crate::symbols::{counterpart, exclusion};
 use crate::{
-    Action, Aspect, Book, Catalog, Cause, Contract, Entry, Label, LockOut, Order, Pending, Position,
-    PositionId, Price, Protection, Quote, Side, Status, SymbolId, Time, Trigger, Volume,
+    Action, Aspect, Book, Catalog, Cause, Contract, Entry, Key, Label, LevelState, LockOut, Mode, Order,
+    PathTag, Pending, Position, PositionId, Price, Protection, Quote, Side, Spot, Status, SymbolId, Time,
+    Trigger, Volume,
 };
+
+/// A price that is older than this says nothing about the present.
+const SPOT_LIFETIME: TimeDelta = TimeDelta::seconds(5);
 
 /// A position or a pending order, for people to see.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -25,6 +31,7 @@ pub struct OpenPosition {
     pub side: Side,
     /// In units of the symbol.
     pub volume: Decimal,
+    pub lots: Option<Decimal>,
     pub is_pending: bool,
 }
 
@@ -34,6 +41,7 @@ impl OpenPosition {
             let position = holding.position.map(|position| (position.symbol, position.side, position.volume));
             let (symbol, side, volume) =
                 position.or(holding.order.map(|order| (order.symbol, order.side, order.volume)))?;
+            let lots = catalog.get(symbol).map(|contract| contract.lots(volume));
             let symbol =
                 catalog.get(symbol).map_or_else(|| symbol.0.to_string(), |contract| contract.name.clone());
             Some(Self {
@@ -41,6 +49,7 @@ impl OpenPosition {
                 symbol,
                 side,
                 volume: volume.units(),
+                lots,
                 is_pending: position.is_none(),
             })
         };
@@ -58,27 +67,36 @@ pub struct Holding<'a> {
 
 impl<'a> Holding<'a> {
     pub fn at_source(book: &'a Book) -> BTreeMap<PositionId, Self> {
-        Self::index(book, |_, position| position)
+        let mut holdings = BTreeMap::<_, Self>::new();
+        for position in book.positions.values() {
+            holdings.entry(position.id).or_default().position = Some(position);
+        }
+        for (id, order) in book.orders.values().filter_map(|order| Some((order.position?, order))) {
+            if !order.is_closing {
+                holdings.entry(id).or_default().order.get_or_insert(order);
+            }
+        }
+        holdings
     }
 
-    /// Only what carries this destination's label, so nothing else is ever touched.
-    pub fn at_destination(book: &'a Book, destination: &Destination) -> BTreeMap<PositionId, Self> {
-        Self::index(book, |label, _| Some(Label::parse(label, destination.path)?.trade))
-    }
-
-    fn index(
+    /// Takes only what carries the path's label, so nothing else is ever touched. If a trade has a copy from before a
+    /// reversal beside a later one, the earlier is taken, so that it gets closed.
+    pub fn at_destination(
         book: &'a Book,
-        trade: impl Fn(&str, Option<PositionId>) -> Option<PositionId>,
+        path: PathTag,
+        is_superseded: impl Fn(Label) -> bool,
     ) -> BTreeMap<PositionId, Self> {
         let mut holdings = BTreeMap::<_, Self>::new();
         for position in book.positions.values() {
-            if let Some(trade) = trade(&position.label, Some(position.id)) {
-                holdings.entry(trade).or_default().position.get_or_insert(position);
+            let Some(label) = Label::parse(&position.label, path) else { continue };
+            let held = &mut holdings.entry(label.trade).or_default().position;
+            if held.is_none() || is_superseded(label) {
+                *held = Some(position);
             }
         }
         for order in book.orders.values().filter(|order| !order.is_closing) {
-            if let Some(trade) = trade(&order.label, order.position) {
-                holdings.entry(trade).or_default().order.get_or_insert(order);
+            if let Some(label) = Label::parse(&order.label, path) {
+                holdings.entry(label.trade).or_default().order.get_or_insert(order);
             }
         }
         holdings
@@ -119,25 +137,79 @@ pub struct View<'a> {
     pub is_reversed: bool,
     /// The volume of a copy that exists only in the journal.
     pub shadow: Option<Volume>,
+    /// Whether the copy is of the side that the source had before a reversal.
+    pub is_copy_superseded: bool,
     pub lock_out: Option<&'a LockOut>,
+    /// Whether the guards have yet to judge the latest equity.
+    pub are_guards_behind: bool,
     /// Whether an order for some trade at this destination awaits its outcome.
     pub is_sending: bool,
 }
 
 impl<'a> View<'a> {
+    /// A view of no trade yet.
+    pub fn new(destination: &'a Destination, source_account: &'a Account, copy_account: &'a Account) -> Self {
+        Self {
+            trade: PositionId::default(),
+            destination,
+            source: Holding::default(),
+            copy: Holding::default(),
+            source_account,
+            copy_account,
+            is_reversed: false,
+            shadow: None,
+            is_copy_superseded: false,
+            lock_out: None,
+            are_guards_behind: false,
+            is_sending: false,
+        }
+    }
+
+    /// Adds what the trade's journal says.
+    pub fn of(self, trade: &Trade) -> Self {
+        let sides = self.source.label_and_side().zip(self.copy.label_and_side());
+        let is_opposite = sides.map(|((_, source), (_, copy))| source != copy);
+        Self {
+            is_reversed: trade.is_reversed().or(is_opposite).unwrap_or(self.destination.rules.reverse),
+            shadow: trade.shadow(),
+            is_copy_superseded: self.copy_key().is_some_and(|key| trade.is_superseded_key(key)),
+            ..self
+        }
+    }
+
+    /// The key of the order that opened the copy.
+    pub fn copy_key(&self) -> Option<Key> {
+        Some(Label::parse(self.copy.label_and_side()?.0, self.destination.path)?.key)
+    }
+
+    /// The stricter of the profile's and the destination's modes, and that in words, unless both are running.
+    pub fn restriction(&self, round: &Round) -> Option<(Mode, String)> {
+        let (whose, mode) = match (round.mode, self.destination.mode) {
+            (Mode::Running, Mode::Running) => return None,
+            (mode @ Mode::Flattened, _) | (mode, Mode::Running) => ("profile", mode),
+            (_, mode) => ("destination", mode),
+        };
+        Some((mode, format!("The {whose} is {mode}")))
+    }
     pub fn source_contract(&self) -> Option<&'a Contract> {
         self.source_account.catalog()?.get(self.source.symbol_and_side()?.0)
     }
 
     /// That of the copy, if there is one. Else the one that the rules choose, or why there is none.
     pub fn copy_contract(&self) -> Result<&'a Contract, Objection> {
-        let unlisted = || skip(Cause::Symbol, "The broker does not list the symbol");
+        let unlisted = || fail(Cause::Symbol, "The broker does not list the symbol");
         let catalog = self.copy_account.catalog().ok_or_else(unlisted)?;
         match self.copy.symbol_and_side() {
             Some((symbol, _)) => catalog.get(symbol).ok_or_else(unlisted),
             None => {
-                counterpart(self.source_contract().ok_or_else(unlisted)?, &self.destination.rules, catalog)
-                    .map_err(|reason| skip(Cause::Symbol, reason))
+                let (original, rules) =
+                    (self.source_contract().ok_or_else(unlisted)?, &self.destination.rules);
+                match exclusion(original, rules) {
+                    Some(reason) => Err(skip(Cause::Symbol, reason)),
+                    None => {
+                        counterpart(original, rules, catalog).map_err(|reason| fail(Cause::Symbol, reason))
+                    }
+                }
             }
         }
     }
@@ -146,14 +218,44 @@ impl<'a> View<'a> {
         self.copy_account.quote(self.destination.id, self.copy_contract().ok()?.id, round)
     }
 
-    /// The levels that the source's position gives its copy, without those that are left to its owner.
-    pub fn protection(&self) -> Option<Protection> {
-        let source = self.source.position?.protection;
-        let mut protection = self.copy_contract().ok()?.protection(self.mirrored(source));
-        if self.keeps_own_stop() {
-            protection.stop_loss = None;
+    /// The destination's price of this moment. It is asked for unless it is known.
+    pub fn spot(&self, round: &mut Round) -> Option<Spot> {
+        self.copy_account.spot(self.destination.id, self.copy_contract().ok()?.id, round)
+    }
+
+    /// The destination's price of the last few seconds, which is read again at this interval.
+    pub fn polled_spot(&self, interval: TimeDelta, round: &mut Round) -> Option<Spot> {
+        let symbol = self.copy_contract().ok()?.id;
+        let latest = self.copy_account.latest_spot(symbol);
+        if latest.is_none_or(|(_, at)| round.is_due(at + interval)) {
+            round.ask(Question::Spot(self.destination.id, symbol));
         }
-        Some(protection)
+        latest.filter(|(_, at)| round.now - *at < SPOT_LIFETIME).map(|(spot, _)| spot)
+    }
+
+    /// The destination's price as an order that was decided at that time knew it.
+    pub fn spot_at(&self, decided_at: Time) -> Option<Spot> {
+        let latest = self.copy_account.latest_spot(self.copy_contract().ok()?.id);
+        latest.filter(|(_, at)| decided_at - *at < SPOT_LIFETIME).map(|(spot, _)| spot)
+    }
+
+    /// The levels that the source calls for, at the destination's precision. Returns `None` while they are not known.
+    ///
+    /// While the source cannot be read, they are those that it last had.
+    pub fn levels(&self) -> Option<Protection> {
+        if self.is_on_wrong_side() {
+            return None;
+        }
+        let bare = self.source.position.filter(|position| position.protection.is_empty());
+        if bare.is_some_and(|position| position.awaits_levels_until.is_some()) {
+            return None;
+        }
+        Some(self.copy_contract().ok()?.protection(self.unrounded_levels()?))
+    }
+
+    pub fn unrounded_levels(&self) -> Option<Protection> {
+        let of_position = self.source.position.map(|position| position.protection);
+        Some(self.mirrored(of_position.or(self.source.pending().map(|(_, terms)| terms.protection))?))
     }
 
     /// With the levels that are left to the copy's owner.
@@ -202,7 +304,7 @@ impl<'a> View<'a> {
     }
 
     /// A trailing stop that is ignored gives the copy its first level, and then moves without it.
-    fn keeps_own_stop(&self) -> bool {
+    pub fn keeps_own_stop(&self) -> bool {
         let rules = &self.destination.rules;
         let is_trailing =
             !self.is_reversed && self.source.position.is_some_and(|source| source.protection.is_trailing);
@@ -215,11 +317,19 @@ impl<'a> View<'a> {
         self.source.symbol_and_side().map(|(_, side)| if self.is_reversed { side.opposite() } else { side })
     }
 
+    /// Whether the broker is working on an order that closes all or a part of the copy.
+    pub fn is_being_closed(&self) -> bool {
+        self.copy.position.is_some_and(|copy| self.copy_account.book.is_closing(copy.id))
+    }
+
+    pub fn is_on_wrong_side(&self) -> bool {
+        self.side().zip(self.copy.symbol_and_side()).is_some_and(|(wanted, (_, held))| wanted != held)
+    }
+
     /// Whether the source is known to hold nothing that the copy could follow.
     pub fn is_orphaned(&self) -> bool {
-        let sides = self.side().zip(self.copy.symbol_and_side());
-        self.source_account.catalog().is_some()
-            && (self.source.is_empty() || sides.is_some_and(|(wanted, copy)| wanted != copy.1))
+        let is_over = self.source.is_empty() || self.is_copy_superseded || self.is_on_wrong_side();
+        self.source_account.catalog().is_some() && is_over
     }
 
     /// An entry with what the books say, for the caller to complete.
@@ -254,6 +364,11 @@ impl<'a> View<'a> {
             filled_at: None,
             price: None,
             mirrored: Some(Protection::default()),
+            levels: LevelState::default(),
+            lot: contract.map(|contract| contract.lot),
+            is_superseded: false,
+            closing_order: None,
+            untold: Vec::new(),
         }
     }
 }

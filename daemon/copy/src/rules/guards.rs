@@ -78,6 +78,23 @@ impl Guards {
             || self.daily_loss.or(self.drawdown).or(self.daily_profit).is_some()
     }
 
+    /// What each limit on a loss or a profit means, so that an amount is not mistaken for a percentage.
+    pub fn in_words(&self, currency: &str) -> Vec<String> {
+        let limits = [
+            (self.daily_loss, "The daily loss limit is reached when equity is", "under the day's first"),
+            (self.drawdown, "The drawdown limit is reached when equity is", "under its highest"),
+            (self.daily_profit, "The daily profit warning comes when equity is", "over the day's first"),
+        ];
+        let sentence = |(limit, opening, ending): (Option<Limit>, &str, &str)| match limit? {
+            Limit::Amount(amount) if amount <= Decimal::ONE_HUNDRED => Some(format!(
+                "{opening} {amount} {currency} {ending}. That is an amount; for a percentage, write {amount}%."
+            )),
+            Limit::Amount(amount) => Some(format!("{opening} {amount} {currency} {ending}.")),
+            Limit::Percent(percent) => Some(format!("{opening} {percent}% {ending}.")),
+        };
+        limits.into_iter().filter_map(sentence).collect()
+    }
+
     pub(super) fn check(&self) -> Result<(), Invalid> {
         for (field, amount) in [("equityFloor", self.equity_floor), ("equityCeiling", self.equity_ceiling)] {
             require(amount.is_none_or(is_amount), format_args!("guards.{field}: must be an amount above 0"))?;

@@ -2,6 +2,7 @@
 
 mod guards;
 mod hours;
+mod timeout;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,10 +15,12 @@ use utoipa::ToSchema;
 
 pub use self::guards::{Guard, Guards, Limit};
 pub use self::hours::{Hours, TimeOfDay, Zone};
+pub use self::timeout::Timeout;
 use crate::{OrderType, Side};
 
 /// Long enough to outlast a takeover with the default lease.
 const DEFAULT_MAX_DELAY: Span = Span(Duration::from_secs(180));
+const DEFAULT_TIME_BEYOND_STOP: Span = Span(Duration::from_secs(10));
 pub(crate) const LARGEST_FACTOR: Decimal = Decimal::from_parts(10_000, 0, 0, false, 0);
 pub(crate) const MOST_SYMBOLS: usize = 2000;
 const MOST_LABELS: usize = 100;
@@ -137,10 +140,14 @@ pub struct Rules {
     pub labels: BTreeSet<Text>,
     /// When copies may open or grow.
     pub hours: Option<Hours>,
-    /// Skips an order if the destination's price is worse than the source's fill by more.
+    /// No order fills at a price that is worse than the source's fill by more than this.
     pub max_slippage_pips: Option<Decimal>,
     /// A trade that is older when it could be copied is skipped. The default is 180s.
     pub max_delay: Span,
+    /// How long the price may stay beyond a stop that cannot be set before the copy is closed. The default is 10s,
+    /// and is left out. Replies of API version 1 always leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub close_beyond_stop: Option<Timeout>,
     /// Also copy what the source already holds when the profile starts.
     pub copy_existing: bool,
 
@@ -174,6 +181,7 @@ impl Default for Rules {
             hours: None,
             max_slippage_pips: None,
             max_delay: DEFAULT_MAX_DELAY,
+            close_beyond_stop: None,
             copy_existing: false,
             reverse: false,
             manage_only: false,
@@ -187,6 +195,23 @@ impl Default for Rules {
 impl Rules {
     pub fn ignores(&self, aspect: Aspect) -> bool {
         self.ignore.contains(&aspect)
+    }
+
+    /// Returns `None` if a copy is never closed for being beyond its stop.
+    pub fn time_beyond_stop(&self) -> Option<Span> {
+        self.close_beyond_stop.map_or(Some(DEFAULT_TIME_BEYOND_STOP), |timeout| timeout.0)
+    }
+
+    /// Leaves out the rules that release 0.1.0 cannot read, where they only repeat the default.
+    pub fn without_new_defaults(self) -> Self {
+        let close_beyond_stop =
+            self.close_beyond_stop.filter(|timeout| timeout.0 != Some(DEFAULT_TIME_BEYOND_STOP));
+        Self { close_beyond_stop, ..self }
+    }
+
+    /// The rules that release 0.1.0 has.
+    pub fn in_first_release(self) -> Self {
+        Self { close_beyond_stop: None, ..self }
     }
 
     pub fn fingerprint(&self) -> Fingerprint {

@@ -11,7 +11,10 @@ use rust_decimal::{Decimal, RoundingStrategy};
 
 pub use self::sheet::{Mapping, Sheet};
 pub use self::suggest::{Suggestion, suggest};
-use crate::{AssetId, Pending, Price, Protection, Rules, SymbolId, Trigger, Volume};
+use crate::{AssetId, Distances, Pending, Price, Protection, Range, Rules, Side, SymbolId, Trigger, Volume};
+
+/// An order's distances are sent in steps of this digit, whatever the symbol's digits.
+const DISTANCE_DIGITS: u32 = 5;
 
 /// A symbol as one broker trades it.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,11 +29,14 @@ pub struct Contract {
     pub step: Volume,
     pub min: Volume,
     pub max: Volume,
+    /// How near the price a stop loss and a take profit may be.
+    pub min_stop_distance: Price,
+    pub min_target_distance: Price,
 }
 
 impl Contract {
     pub fn lots(&self, volume: Volume) -> Decimal {
-        (Decimal::from(volume.0) / Decimal::from(self.lot.0)).round_dp(6).normalize()
+        volume.in_lots(self.lot).unwrap_or_default()
     }
 
     /// The largest volume in whole steps that is no more than so many lots.
@@ -64,6 +70,30 @@ impl Contract {
         let [stop_loss, take_profit] =
             [source.stop_loss, source.take_profit].map(|level| level.map(|level| self.price(level)));
         Protection { stop_loss, take_profit, is_trailing: source.is_trailing && stop_loss.is_some() }
+    }
+
+    /// The nearest distances that the broker takes. One that is off its grid would fail the whole order.
+    pub fn distances(&self, exact: Distances, spread: Price) -> Distances {
+        let digits = self.digits.min(DISTANCE_DIGITS);
+        let fit = |distance: Price, least: Price| {
+            let least = least.max(Decimal::new(1, digits)).saturating_add(spread);
+            let nearest = distance.round_dp_with_strategy(digits, RoundingStrategy::MidpointAwayFromZero);
+            nearest.max(least.round_dp_with_strategy(digits, RoundingStrategy::AwayFromZero))
+        };
+        Distances {
+            stop_loss: exact.stop_loss.map(|distance| fit(distance, self.min_stop_distance)),
+            take_profit: exact.take_profit.map(|distance| fit(distance, self.min_target_distance)),
+            is_trailing: exact.is_trailing && exact.stop_loss.is_some(),
+        }
+    }
+
+    /// The range from `price` that ends at `worst`, or just short of it. It is at least one point wide.
+    pub fn range(&self, price: Price, worst: Price, side: Side) -> Range {
+        let (price, point) = (self.price(price), Decimal::new(1, self.digits));
+        let room =
+            side.signed(worst.saturating_sub(price)).checked_div(point).unwrap_or(Decimal::MAX).floor();
+        let base = price.saturating_sub(side.signed((Decimal::ONE - room).max(Decimal::ZERO) * point));
+        Range { base, points: room.max(Decimal::ONE).try_into().unwrap_or(i32::MAX) }
     }
 
     pub fn terms(&self, terms: Pending, source: &Self) -> Pending {
@@ -108,6 +138,10 @@ impl Catalog {
         self.contracts.get(&id)
     }
 
+    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
+        self.contracts.values()
+    }
+
     pub fn named(&self, name: &str) -> Option<&Contract> {
         self.get(*self.names.get(&name.to_uppercase())?)
     }
@@ -141,6 +175,16 @@ impl Catalog {
     }
 }
 
+/// Why the rules leave the source's symbol out, if they do.
+pub fn exclusion(source: &Contract, rules: &Rules) -> Option<String> {
+    let is_source = |symbol: &Symbol| symbol.as_str() == source.name;
+    if !rules.symbols.is_empty() && !rules.symbols.iter().any(is_source) {
+        return Some(format!("{} is not among the destination's `symbols`", source.name));
+    }
+    let is_denied = rules.denied_symbols.iter().any(is_source);
+    is_denied.then(|| format!("{} is among the destination's `deniedSymbols`", source.name))
+}
+
 /// While trading, nothing is guessed: a symbol is mapped or has the same name.
 pub fn counterpart<'a>(
     source: &Contract,
@@ -148,12 +192,6 @@ pub fn counterpart<'a>(
     destination: &'a Catalog,
 ) -> Result<&'a Contract, String> {
     let is_source = |symbol: &Symbol| symbol.as_str() == source.name;
-    if !rules.symbols.is_empty() && !rules.symbols.iter().any(is_source) {
-        return Err(format!("{} is not among the destination's `symbols`", source.name));
-    }
-    if rules.denied_symbols.iter().any(is_source) {
-        return Err(format!("{} is among the destination's `deniedSymbols`", source.name));
-    }
     let name = rules
         .symbol_map
         .iter()
@@ -161,7 +199,7 @@ pub fn counterpart<'a>(
         .map_or(source.name.as_str(), |(_, to)| to.as_str());
     destination
         .named(name)
-        .ok_or_else(|| format!("The destination has no symbol {name}; add it to the `symbolMap`"))
+        .ok_or_else(|| format!("The destination has no symbol {name}; add it to the `symbolMap` (--map)"))
 }
 
 pub fn multiplier(source: &Contract, rules: &Rules) -> Option<Decimal> {
@@ -172,9 +210,25 @@ pub fn multiplier(source: &Contract, rules: &Rules) -> Option<Decimal> {
         .map(|(_, factor)| *factor)
 }
 
+/// What set-up does about a symbol that the destination has only with a suffix, when the rules list no `symbols`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unlisted {
+    Refuse,
+    /// It is mapped if only one name fits. Otherwise it is left unmapped, and its first trade raises an alert.
+    MapBySuffix,
+}
+
+/// A suffix that starts with a letter is trusted only if so many symbols have it, since `Cocoa` is not `C` with one.
+const MIN_SYMBOLS_WITH_SUFFIX: usize = 3;
+
 /// At set-up: spells every name as its broker does, and maps each listed symbol that the
-/// destination has only with one suffix. A missing or ambiguous match is an error.
-pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<Rules, Invalid> {
+/// destination has only with one suffix. A missing or ambiguous match of a listed symbol is an error.
+pub fn settle(
+    rules: Rules,
+    source: &Catalog,
+    destination: &Catalog,
+    unlisted: Unlisted,
+) -> Result<Rules, Invalid> {
     let spelled = |symbols: &BTreeSet<Symbol>, field| {
         symbols.iter().map(|symbol| source.spelling(symbol, field, "source")).collect::<Result<_, _>>()
     };
@@ -201,7 +255,7 @@ pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<R
             return Err(Invalid(format!("symbolMap: {from} is mapped twice")));
         }
     }
-    let is_listed = !settled.symbols.is_empty();
+    let (is_listed, mut by_suffix) = (!settled.symbols.is_empty(), BTreeMap::<_, Vec<_>>::new());
     for name in source.all_names() {
         let Ok(symbol) = name.parse::<Symbol>() else { continue };
         if is_listed && !settled.symbols.contains(&symbol)
@@ -214,6 +268,11 @@ pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<R
         match (&destination.look_alikes(name)[..], is_listed) {
             ([], false) => {}
             ([only], true) => drop(settled.symbol_map.insert(symbol, only.parse()?)),
+            ([only], false) if unlisted == Unlisted::MapBySuffix => {
+                let suffix = only.strip_prefix(name).or(name.strip_prefix(only)).unwrap_or_default();
+                by_suffix.entry(suffix).or_default().extend(only.parse().ok().map(|only| (symbol, only)));
+            }
+            (_, false) if unlisted == Unlisted::MapBySuffix => {}
             ([], true) => {
                 return Err(Invalid(format!(
                     "symbols: the destination has nothing like {name}; put it in the `symbolMap`"
@@ -228,7 +287,11 @@ pub fn settle(rules: Rules, source: &Catalog, destination: &Catalog) -> Result<R
             }
         }
     }
-    Ok(settled)
+    by_suffix.retain(|suffix, pairs| {
+        pairs.len() >= MIN_SYMBOLS_WITH_SUFFIX || !suffix.starts_with(char::is_alphabetic)
+    });
+    settled.symbol_map.extend(by_suffix.into_values().flatten());
+    settled.check().map(|()| settled)
 }
 
 #[cfg(test)]
@@ -244,6 +307,8 @@ fn catalog(names: &[&str]) -> Catalog {
         step,
         min,
         max,
+        min_stop_distance: Price::ZERO,
+        min_target_distance: Price::ZERO,
     };
     (1..).zip(names).map(contract).collect()
 }
@@ -261,7 +326,7 @@ mod tests {
                 symbols: symbols.iter().map(|symbol| symbol.parse().unwrap()).collect(),
                 ..Rules::default()
             };
-            settle(rules, &source, &destination)
+            settle(rules, &source, &destination, Unlisted::Refuse)
                 .map(|rules| format!("{:?}", rules.symbol_map))
                 .unwrap_or_else(|error| error.0)
         };
@@ -270,5 +335,17 @@ mod tests {
         assert!(settled(&["BTCUSD"]).contains("nothing like BTCUSD"));
         assert!(settled(&["EURUDS"]).contains("did you mean `EURUSD`"));
         assert!(settled(&[]).contains("no EURUSD, only EURUSD.r"));
+    }
+
+    #[test]
+    fn without_a_list_only_a_marked_or_common_suffix_is_mapped() {
+        let source = catalog(&["EURUSD", "GBPUSD", "USDJPY", "US30", "XAUUSD", "C"]);
+        let destination =
+            catalog(&["EURUSDm", "GBPUSDm", "USDJPYm", "US30.cash", "XAUUSD.a", "XAUUSD.b", "Cocoa"]);
+        let map = settle(Rules::default(), &source, &destination, Unlisted::MapBySuffix).unwrap().symbol_map;
+        assert_eq!(
+            Vec::from_iter(map.values().map(Symbol::as_str)),
+            ["EURUSDm", "GBPUSDm", "US30.cash", "USDJPYm"]
+        );
     }
 }

@@ -21,6 +21,9 @@ messages! {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
     }
     VersionReq = 2104 {}
+    VersionRes = 2105 {
+        #[prost(string, required, tag = 2)] version: String,
+    }
     NewOrderReq = 2106 {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
         #[prost(int64, required, tag = 3)] symbol_id: i64,
@@ -33,6 +36,7 @@ messages! {
         #[prost(int64, optional, tag = 10)] expiration_timestamp: Option<i64>,
         #[prost(double, optional, tag = 11)] stop_loss: Option<f64>,
         #[prost(double, optional, tag = 12)] take_profit: Option<f64>,
+        #[prost(double, optional, tag = 14)] base_slippage_price: Option<f64>,
         #[prost(int32, optional, tag = 15)] slippage_in_points: Option<i32>,
         #[prost(string, optional, tag = 16)] label: Option<String>,
         #[prost(int64, optional, tag = 17)] position_id: Option<i64>,
@@ -109,6 +113,7 @@ messages! {
     }
     SymbolChangedEvent = 2120 {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, repeated, packed = "false", tag = 3)] symbol_id: Vec<i64>,
     }
     TraderReq = 2121 {
         #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
@@ -131,6 +136,7 @@ messages! {
         #[prost(message, optional, tag = 4)] position: Option<Position>,
         #[prost(message, optional, tag = 5)] order: Option<Order>,
         #[prost(message, optional, tag = 6)] deal: Option<Deal>,
+        #[prost(message, optional, tag = 8)] deposit_withdraw: Option<DepositWithdraw>,
         #[prost(string, optional, tag = 9)] error_code: Option<String>,
         #[prost(bool, optional, tag = 10)] is_server_event: Option<bool>,
     }
@@ -157,6 +163,15 @@ messages! {
         #[prost(string, required, tag = 3)] error_code: String,
         #[prost(string, optional, tag = 4)] description: Option<String>,
         #[prost(uint64, optional, tag = 6)] retry_after: Option<u64>,
+    }
+    CashFlowHistoryListReq = 2143 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] from_timestamp: i64,
+        #[prost(int64, required, tag = 4)] to_timestamp: i64,
+    }
+    CashFlowHistoryListRes = 2144 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] deposit_withdraw: Vec<DepositWithdraw>,
     }
     AccountsTokenInvalidatedEvent = 2147 {
         #[prost(int64, repeated, packed = "false", tag = 2)] ctid_trader_account_ids: Vec<i64>,

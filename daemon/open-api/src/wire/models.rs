@@ -30,6 +30,7 @@ messages! {
         #[prost(double, optional, tag = 7)] execution_price: Option<f64>,
         #[prost(int64, optional, tag = 8)] executed_volume: Option<i64>,
         #[prost(int64, optional, tag = 9)] utc_last_update_timestamp: Option<i64>,
+        #[prost(double, optional, tag = 10)] base_slippage_price: Option<f64>,
         #[prost(int64, optional, tag = 11)] slippage_in_points: Option<i64>,
         #[prost(bool, optional, tag = 12)] closing_order: Option<bool>,
         #[prost(double, optional, tag = 13)] limit_price: Option<f64>,
@@ -54,10 +55,29 @@ messages! {
         #[prost(double, optional, tag = 10)] execution_price: Option<f64>,
         #[prost(enumeration = "TradeSide", required, tag = 11)] trade_side: i32,
         #[prost(enumeration = "DealStatus", required, tag = 12)] deal_status: i32,
+        #[prost(message, optional, tag = 16)] close_position_detail: Option<ClosePositionDetail>,
+    }
+    ClosePositionDetail {
+        #[prost(double, required, tag = 1)] entry_price: f64,
+        #[prost(int64, required, tag = 2)] gross_profit: i64,
+        #[prost(int64, required, tag = 3)] swap: i64,
+        #[prost(int64, required, tag = 4)] commission: i64,
+        #[prost(int64, required, tag = 5)] balance: i64,
+        #[prost(int64, optional, tag = 8)] balance_version: Option<i64>,
+    }
+    DepositWithdraw {
+        #[prost(enumeration = "ChangeBalanceType", required, tag = 1)] operation_type: i32,
+        #[prost(int64, required, tag = 2)] balance_history_id: i64,
+        #[prost(int64, required, tag = 3)] balance: i64,
+        #[prost(int64, required, tag = 4)] delta: i64,
+        #[prost(int64, required, tag = 5)] change_balance_timestamp: i64,
+        #[prost(int64, optional, tag = 7)] balance_version: Option<i64>,
+        #[prost(uint32, optional, tag = 9)] money_digits: Option<u32>,
     }
     Trader {
         #[prost(int64, required, tag = 1)] ctid_trader_account_id: i64,
         #[prost(int64, required, tag = 2)] balance: i64,
+        #[prost(int64, optional, tag = 3)] balance_version: Option<i64>,
         #[prost(enumeration = "AccessRights", optional, tag = 7)] access_rights: Option<i32>,
         #[prost(int64, required, tag = 8)] deposit_asset_id: i64,
         #[prost(int64, optional, tag = 14)] trader_login: Option<i64>,
@@ -89,6 +109,9 @@ messages! {
         #[prost(int64, optional, tag = 9)] max_volume: Option<i64>,
         #[prost(int64, optional, tag = 10)] min_volume: Option<i64>,
         #[prost(int64, optional, tag = 11)] step_volume: Option<i64>,
+        #[prost(uint32, optional, tag = 16)] sl_distance: Option<u32>,
+        #[prost(uint32, optional, tag = 17)] tp_distance: Option<u32>,
+        #[prost(enumeration = "SymbolDistanceType", optional, tag = 20)] distance_set_in: Option<i32>,
         #[prost(int64, optional, tag = 30)] lot_size: Option<i64>,
     }
     PositionUnrealizedPnL {
@@ -102,7 +125,17 @@ enumerations! {
     OrderType { Market = 1, Limit = 2, Stop = 3, StopLossTakeProfit = 4, MarketRange = 5, StopLimit = 6 }
     TradeSide { Buy = 1, Sell = 2 }
     TimeInForce { GoodTillDate = 1, GoodTillCancel = 2, ImmediateOrCancel = 3 }
-    ExecutionType { OrderAccepted = 2, OrderFilled = 3, OrderReplaced = 4, OrderCancelled = 5, OrderExpired = 6, OrderRejected = 7, OrderCancelRejected = 8, OrderPartialFill = 11 }
+    ExecutionType {
+        OrderAccepted = 2, OrderFilled = 3, OrderReplaced = 4, OrderCancelled = 5, OrderExpired = 6, OrderRejected = 7,
+        OrderCancelRejected = 8, DepositWithdraw = 10, OrderPartialFill = 11
+    }
+    SymbolDistanceType { InPoints = 1, InPercentage = 2 }
+    // These are the operations that move money into or out of an account. The rest are fees and results of trading.
+    ChangeBalanceType {
+        Deposit = 0, Withdraw = 1, DepositNonwithdrawableBonus = 19, WithdrawNonwithdrawableBonus = 20,
+        WithdrawForSubaccount = 30, DepositToSubaccount = 31, WithdrawFromSubaccount = 32, DepositFromSubaccount = 33,
+        DepositTransfer = 36, WithdrawTransfer = 37, DepositConvertedBonus = 38
+    }
     OrderStatus { Accepted = 1, Filled = 2, Rejected = 3, Expired = 4, Cancelled = 5 }
     PositionStatus { Open = 1, Closed = 2, Created = 3 }
     DealStatus { Filled = 2, PartiallyFilled = 3, Rejected = 4 }

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use cfleet_api::{Destination, Profile, Scope};
 use cfleet_copy::symbols::Suggestion;
-use cfleet_copy::{DestinationId, Watch};
+use cfleet_copy::{DestinationId, Mode, Watch};
 use cfleet_service::http::Path;
 use cfleet_types::Name;
 use maud::{Markup, html};
@@ -70,11 +70,25 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
         let remove = Form::new("DELETE", &route)
             .then(&back)
             .confirming("Remove this destination? Its open copies stay open.");
-        let actions =
-            html! { @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) } };
+        let actions = html! {
+            @if may_lock { (steering(destination, &route)) }
+            @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) }
+        };
+        let actions = view.ready("actions", Life::Live, actions).await;
         Ok(Content::new(format!("Destination {}", destination.account), body).with_actions(actions))
     };
     view.page(Section::Copy, content.await).await
+}
+
+fn steering(Destination { account, state, .. }: &Destination, route: &str) -> Markup {
+    let steer = |action| Form::post(format!("{route}/{action}"));
+    let start = steer("start").confirming(format!("Copy to {account} again from now on?"));
+    let flatten =
+        steer("flatten").confirming(format!("Close all of this profile's copies on {account} at market?"));
+    html! {
+        @if *state == Mode::Running { (steer("pause").button("Pause")) } @else { (start.button("Start")) }
+        @if *state != Mode::Flattened { (flatten.button("Flatten")) }
+    }
 }
 
 /// If the address asks for them, with a word on what has come of that.
@@ -101,12 +115,14 @@ fn standing(profile: &Profile, destination: &Destination) -> Markup {
         section.card {
             (facts([
                 ("Profile", Some(link(format!("/copy/{}", profile.id), &profile.name))),
+                ("State", destination.own_state().map(text)),
                 ("Open copies", destination.open_copies.map(text)),
                 ("Highest equity", peak.map(money)),
                 ("Equity at the day's start", day.as_ref().map(|day| money(day.equity))),
                 ("The day ends", day.as_ref().map(|day| time(day.ends_at))),
                 ("Settings locked until", destination.settings_locked_until.map(time)),
             ]))
+            @for meaning in destination.rules.guards.in_words(currency) { p { (meaning) } }
         }
     }
 }

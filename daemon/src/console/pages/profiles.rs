@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::response::Response;
-use cfleet_api::{Destination, JournalEntry, JournalFilter, Profile, Scope};
+use cfleet_api::{Destination, JournalEntry, JournalFilter, Profile, Scope, size_in_words};
 use cfleet_copy::{Mode, OpenPosition, Rules, Status};
 use cfleet_service::http::Path;
 use maud::{Markup, html};
@@ -146,7 +146,12 @@ fn positions(profile: &Profile) -> Markup {
     let trades = BTreeSet::from_iter(
         accounts.iter().flat_map(|(_, all)| all.iter().flatten()).map(|position| position.source_position),
     );
-    let show = |position: &OpenPosition| html! { (position.side.as_str()) " " (text(position.volume)) " units " (position.symbol) @if position.is_pending { small { "pending" } } };
+    let show = |position: &OpenPosition| {
+        html! {
+            (position.side.as_str()) " " (size_in_words(position.lots, position.volume)) " " (position.symbol)
+            @if position.is_pending { small { "pending" } }
+        }
+    };
     html! {
         @if profile.positions.is_none() { (empty("Positions show while a host is connected to the source.")) }
         @else if trades.is_empty() { (empty("Nothing is open.")) }
@@ -174,7 +179,11 @@ fn destinations(profile: &Profile) -> Markup {
     let row = |destination: &Destination| {
         let rules = &destination.rules;
         [
-            html! { (link(format!("/copy/{}/destinations/{}", profile.id, destination.id), &destination.account)) (aside(destination.trouble())) },
+            html! {
+                (link(format!("/copy/{}/destinations/{}", profile.id, destination.id), &destination.account))
+                @if let Some(state) = destination.own_state() { " " (badge(Tone::Warn, state)) }
+                (aside(destination.trouble()))
+            },
             html! { (text(rules.sizing)) (aside(Some(listed(rules.manners())).filter(|all| !all.is_empty()))) },
             text(if rules.symbols.is_empty() { "All".into() } else { listed(&rules.symbols) }),
             html! { (maybe(destination.open_copies)) @if destination.in_doubt > 0 { " " (badge(Tone::Bad, format!("{} in doubt", destination.in_doubt))) } },
@@ -210,7 +219,7 @@ async fn journal(view: &View, profile: &Profile, may_change: bool) -> Result<Mar
         [
             time(entry.at),
             maybe(entry.account),
-            html! { (entry.action.as_str()) " " @if !entry.volume.is_zero() { (entry.side.as_str()) " " (text(entry.volume)) " units " } (entry.symbol) },
+            text(format!("{} {}", entry.action, entry.order_in_words())),
             html! { div.row { (badge(tone, entry.status)) @if may_change && entry.status == Status::InDoubt { (resolve) } } (aside(entry.reason)) },
             maybe(entry.latency_ms.map(|millis| format!("{millis} ms"))),
             maybe(entry.slippage),

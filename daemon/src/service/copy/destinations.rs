@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api::{
-    BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
+    ApiVersion, BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
 };
 use cfleet_copy::paths::Flaw;
-use cfleet_copy::symbols::{self, Sheet, Suggestion};
-use cfleet_copy::{Catalog, DestinationId, Guards, Rules};
+use cfleet_copy::symbols::{self, Sheet, Suggestion, Unlisted};
+use cfleet_copy::{Catalog, DestinationId, Guard, Guards, Mode, Rules, Watch};
 use cfleet_open_api::Account;
 use cfleet_types::{Fingerprint, Name, Span};
 use chrono::{DateTime, Utc};
@@ -16,7 +16,7 @@ use chrono::{DateTime, Utc};
 use crate::copy;
 use crate::service::gate::Door;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
-use crate::store::DestinationChange;
+use crate::store::{ChangeRefusal, DestinationChange};
 
 const MOST_DESTINATIONS: usize = 200;
 /// Nobody can lift a lock, so a slip of the finger must not last for years.
@@ -40,8 +40,9 @@ impl Service {
         }
         let (source, account) =
             (&profile.source, self.broker_account(caller, "account", request.account.as_str()).await?);
-        let rules = self.settled(request.rules.clone(), source, &account).await?;
-        self.check_room(&account, &Guards::default(), &rules.guards).await?;
+        let rules = self.settled(caller, request.rules.clone(), source, &account).await?;
+        let watch = self.store.inherited_watch(&profile, account.id).await?;
+        self.check_room(&account, watch, &Guards::default(), &rules.guards).await?;
         self.check_not_barred(caller, id, &account).await?;
         let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
         match self.store.add_destination(&profile, destination, account.id, &rules).await? {
@@ -66,18 +67,57 @@ impl Service {
         caller: &Caller,
         id: ProfileId,
         which: DestinationId,
-        rules: Rules,
+        mut rules: Rules,
         based_on: Option<Fingerprint>,
     ) -> Result<Destination> {
         let (source, old) = self.destination_to(caller, id, which, "change the rules of").await?;
-        let rules = self.settled(rules, &source, &old.account).await?;
-        self.check_room(&old.account, &old.rules.guards, &rules.guards).await?;
-        let current = self.destination(caller, id, which).await?.1.rules;
-        if based_on.is_some_and(|read| read != current.fingerprint()) && rules != current {
-            return Err(Error::Conflict("The rules have been changed meanwhile; load them again".into()));
+        // A client of the first version cannot see the newer rules, so it does not mean to take them away.
+        if caller.version == ApiVersion::FIRST {
+            rules.close_beyond_stop = rules.close_beyond_stop.or(old.rules.close_beyond_stop);
         }
-        self.change(id, which, DestinationChange::Rules(&rules)).await?;
+        let new = &self.settled(caller, rules, &source, &old.account).await?;
+        let seen = if caller.version == ApiVersion::FIRST {
+            old.rules.clone().in_first_release()
+        } else {
+            old.rules.clone()
+        };
+        if based_on.is_some_and(|read| read != seen.fingerprint()) && *new != old.rules {
+            return Err(refusal(ChangeRefusal::ChangedMeanwhile));
+        }
+        self.check_room(&old.account, old.watch, &old.rules.guards, &new.guards).await?;
+        self.change(id, which, DestinationChange::Rules { new, expected: based_on.map(|_| &old.rules) })
+            .await?;
         Ok(self.destination(caller, id, which).await?.1)
+    }
+
+    /// Pauses, flattens or starts one destination, and leaves the others as they are. A settings lock allows this.
+    pub async fn set_destination_mode(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        which: DestinationId,
+        mode: Mode,
+    ) -> Result<Destination> {
+        self.destination_to(caller, id, which, &format!("set to {mode} the destination")).await?;
+        if mode != Mode::Running {
+            self.check_upgraded("Pausing or flattening one destination").await?;
+        }
+        if mode == Mode::Flattened && self.profile(caller, id).await?.state == Mode::Stopped {
+            return Err(Error::Conflict(
+                "The profile is stopped, so nothing would close the copies; pause it first".into(),
+            ));
+        }
+        self.store.set_destination_mode(id, which, mode).await?;
+        Ok(self.destination(caller, id, which).await?.1)
+    }
+
+    async fn check_upgraded(&self, feature: &str) -> Result<()> {
+        if self.store.has_replica_of_first_release().await? {
+            return Err(Error::Conflict(format!(
+                "{feature} needs release 0.2.0 on every replica; finish the upgrade first"
+            )));
+        }
+        Ok(())
     }
 
     /// The file takes the place of the map and the multipliers.
@@ -94,7 +134,7 @@ impl Service {
         self.change(
             id,
             which,
-            DestinationChange::Symbols(&self.settled(sheet.over(rules), &source, &account).await?),
+            DestinationChange::Symbols(&self.settled(caller, sheet.over(rules), &source, &account).await?),
         )
         .await?;
         Ok(self.destination(caller, id, which).await?.1)
@@ -167,10 +207,10 @@ impl Service {
     }
 
     async fn change(&self, id: ProfileId, which: DestinationId, change: DestinationChange<'_>) -> Result<()> {
-        self.store.change_destination(id, which, change).await?.map_err(locked)
+        self.store.change_destination(id, which, change).await?.map_err(refusal)
     }
 
-    /// As [`Self::destination`], if the caller may do this to it.
+    /// As [`Self::destination`] with all of its rules, whatever the caller's version, if the caller may do this to it.
     async fn destination_to(
         &self,
         caller: &Caller,
@@ -178,7 +218,7 @@ impl Service {
         which: DestinationId,
         action: &str,
     ) -> Result<(BrokerAccount, Destination)> {
-        let found = self.destination(caller, id, which).await?;
+        let found = self.destination(&caller.clone().with_version(ApiVersion::LATEST), id, which).await?;
         self.profile_to(caller, id, &format!("{action} {}", found.1.account)).await.map(|_| found)
     }
 
@@ -195,8 +235,18 @@ impl Service {
     }
 
     /// Checks the rules against both brokers.
-    async fn settled(&self, rules: Rules, source: &BrokerAccount, account: &BrokerAccount) -> Result<Rules> {
+    async fn settled(
+        &self,
+        caller: &Caller,
+        rules: Rules,
+        source: &BrokerAccount,
+        account: &BrokerAccount,
+    ) -> Result<Rules> {
+        let rules = rules.without_new_defaults();
         rules.check()?;
+        if rules.close_beyond_stop.is_some() {
+            self.check_upgraded("closeBeyondStop: this rule").await?;
+        }
         if !account.can_trade {
             return Err(Error::Invalid(format!(
                 "account: {account} cannot take orders: it is linked for viewing only, is restricted, or needs guaranteed stops"
@@ -209,28 +259,44 @@ impl Service {
             )));
         }
         let (original, catalog) = tokio::try_join!(self.catalog(source), self.catalog(account))?;
-        Ok(symbols::settle(rules, &original, &catalog)?)
+        let unlisted =
+            if caller.version == ApiVersion::FIRST { Unlisted::Refuse } else { Unlisted::MapBySuffix };
+        Ok(symbols::settle(rules, &original, &catalog, unlisted)?)
     }
 
-    /// A mistyped floor or ceiling would close all copies at once.
-    async fn check_room(&self, account: &BrokerAccount, old: &Guards, new: &Guards) -> Result<()> {
-        let floor = new.equity_floor.filter(|_| new.equity_floor != old.equity_floor);
-        let ceiling = new.equity_ceiling.filter(|_| new.equity_ceiling != old.equity_ceiling);
-        if floor.or(ceiling).is_none() {
+    /// Refuses a new limit that is reached already, since a mistyped one would close all copies at once.
+    async fn check_room(
+        &self,
+        account: &BrokerAccount,
+        mut watch: Watch,
+        old: &Guards,
+        new: &Guards,
+    ) -> Result<()> {
+        let changed = Guards {
+            equity_floor: new.equity_floor.filter(|_| new.equity_floor != old.equity_floor),
+            equity_ceiling: new.equity_ceiling.filter(|_| new.equity_ceiling != old.equity_ceiling),
+            daily_loss: new.daily_loss.filter(|_| new.daily_loss != old.daily_loss),
+            drawdown: new.drawdown.filter(|_| new.drawdown != old.drawdown),
+            daily_profit: None,
+            ..new.clone()
+        };
+        if !changed.watch_equity() {
             return Ok(());
         }
-        let equity = self.session(account).await?.funds().await.map_err(copy::Error::from)?.equity;
-        let breach = |field| {
-            Err(Error::Invalid(format!(
-                "guards.{field}: is reached already, with an equity of {equity} {}",
-                account.currency
-            )))
-        };
-        match (floor, ceiling) {
-            (Some(floor), _) if equity <= floor => breach("equityFloor"),
-            (_, Some(ceiling)) if equity >= ceiling => breach("equityCeiling"),
-            _ => Ok(()),
+        let session = self.session(account).await?;
+        let funds = session.funds().await.map_err(copy::Error::from)?;
+        if let Some(gap) = watch.balance_gap(funds) {
+            let transfers = session.transfers(gap.since).await.map_err(copy::Error::from)?;
+            watch.allow_for_transfer(gap.net_amount(transfers), new, funds);
         }
+        let Some(breach) = watch.lock_outs_under(&changed, funds, Utc::now()).pop() else { return Ok(()) };
+        let is_measured = matches!(breach.guard, Guard::DailyLoss | Guard::Drawdown);
+        let advice =
+            if is_measured { "; to measure from the present equity, reset the guards first" } else { "" };
+        Err(Error::Invalid(format!(
+            "guards.{}: is reached already: {} {}{advice}",
+            breach.guard, breach.reason, account.currency
+        )))
     }
 
     /// A second profile must not be the way round a lock.
@@ -256,6 +322,15 @@ impl Service {
     pub(super) async fn session(&self, account: &BrokerAccount) -> Result<Account> {
         let token = self.store.tokens_of(account.id).await?.tokens.access_token;
         Ok(self.brokers.log_in(account, &token).await?.0)
+    }
+}
+
+fn refusal(refusal: ChangeRefusal) -> Error {
+    match refusal {
+        ChangeRefusal::LockedUntil(until) => locked(until),
+        ChangeRefusal::ChangedMeanwhile => {
+            Error::Conflict("The rules have been changed meanwhile; load them again".into())
+        }
     }
 }
 

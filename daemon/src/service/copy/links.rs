@@ -1,11 +1,11 @@
 //! Linking broker accounts.
 
-use cfleet_api::{BrokerAccount, BrokerAccountId, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
-use cfleet_copy::TraderId;
+use cfleet_api::{BrokerAccount, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
+
 use cfleet_open_api::oauth::{self, Tokens};
-use cfleet_open_api::wire::{ClientPermissionScope, CtidTraderAccount};
+
 use cfleet_types::{Secret, Text};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use crate::copy;
 use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
@@ -48,22 +48,20 @@ impl Service {
         if let Some(link) = self.store.links(caller.id(), Some(id), ONE).await?.items.pop() {
             return Ok(link);
         }
+        let is_pasted = request.code.is_none();
         let grant = self.grant(request).await?;
         let token = &grant.tokens.access_token;
-        let listed = self.brokers.connection(false)?.accounts(token).await.map_err(copy::Error::from)?;
-        let may_trade = listed.permission_scope != Some(ClientPermissionScope::View.into());
-        let accounts = try_join_all(
-            listed.ctid_trader_account.iter().map(|account| self.describe(account, token, may_trade)),
-        )
-        .await?;
-        if accounts.is_empty() {
-            return Err(Error::Invalid(
-                "The consent covers no account; tick at least one when granting access".into(),
-            ));
+        // The user still has a pair that was pasted. One that a code has given exists only here, so it is stored first.
+        let listed = if is_pasted { Some(self.accounts_of(token).await?) } else { None };
+        self.store.add_link(caller.id(), id, &grant).await?;
+        let outcome = match listed {
+            Some(accounts) => self.attach_accounts(id, &accounts).await,
+            None => self.complete_link(id, token).await,
+        };
+        if let Err(Error::Invalid(_) | Error::Conflict(_)) = outcome {
+            self.store.delete_link(id).await?.ok();
         }
-        if !self.store.add_link(caller.id(), id, &grant, &accounts).await? {
-            return Err(Error::Conflict("One of these accounts is linked by another user".into()));
-        }
+        outcome?;
         self.link(caller, id).await
     }
 
@@ -91,8 +89,14 @@ impl Service {
         field: &str,
         called: &str,
     ) -> Result<BrokerAccount> {
-        let problem = match <[_; 1]>::try_from(self.store.broker_accounts_called(caller.id(), called).await?)
-        {
+        let mut found = self.store.broker_accounts_called(caller.id(), called).await?;
+        // The broker may have been away when the account was linked.
+        if found.iter().all(|account| account.currency.is_empty()) {
+            let incomplete = self.store.claim_listings(Some(caller.id())).await?;
+            join_all(incomplete.into_iter().map(|link| self.complete_link_later(link))).await;
+            found = self.store.broker_accounts_called(caller.id(), called).await?;
+        }
+        let problem = match <[_; 1]>::try_from(found) {
             Ok([BrokerAccount { unfit: Some(reason), .. }]) => {
                 format!("{called} cannot be used, because {reason}")
             }
@@ -141,42 +145,6 @@ impl Service {
             }
             _ => Err(Error::Invalid("Give either `code`, or `accessToken` and `refreshToken`".into())),
         }
-    }
-
-    /// An account that the broker will not open is kept, with the reason.
-    async fn describe(
-        &self,
-        listed: &CtidTraderAccount,
-        token: &Secret,
-        may_trade: bool,
-    ) -> Result<BrokerAccount> {
-        let account = BrokerAccount {
-            id: BrokerAccountId::random(),
-            trader_id: TraderId(listed.ctid_trader_account_id.cast_signed()),
-            number: listed.trader_login().to_string().parse().ok(),
-            broker: None,
-            is_live: listed.is_live(),
-            currency: String::new(),
-            unfit: None,
-            can_trade: false,
-        };
-        let described =
-            async { Ok::<_, copy::Error>(self.brokers.log_in(&account, token).await?.0.describe().await?) };
-        Ok(match described.await {
-            Ok(facts) => BrokerAccount {
-                broker: facts.broker,
-                currency: facts.currency,
-                unfit: facts.unfit.map(str::to_owned),
-                can_trade: may_trade && facts.can_trade,
-                ..account
-            },
-            Err(copy::Error::Broker(refusal))
-                if refusal.is(&["RET_ACCOUNT_DISABLED", "CH_CTID_TRADER_ACCOUNT_NOT_FOUND"]) =>
-            {
-                BrokerAccount { unfit: Some(refusal.to_string()), ..account }
-            }
-            Err(error) => return Err(error.into()),
-        })
     }
 
     fn redirect_uri(&self, given: Option<Text>) -> Result<Text> {

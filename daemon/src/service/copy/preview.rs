@@ -31,7 +31,7 @@ impl Service {
             let (min, max) = (contract.lots(contract.min), contract.lots(contract.max));
             return Err(Error::Invalid(format!("lots: the source trades from {min} to {max}")));
         }
-        let price = origin.quote(contract.id).await.map_err(copy::Error::from)?.price(side);
+        let price = origin.spot(contract.id).await.map_err(copy::Error::from)?.price(side);
         let (PreviewQuery { stop_pips, target_pips, label, .. }, now) = (query, Utc::now());
         let trade = Supposition {
             contract,
@@ -42,11 +42,12 @@ impl Service {
             target_pips,
             label: label.map(|label| label.to_string()).unwrap_or_default(),
         };
-        let mirrors = destinations.iter().map(|Destination { id, account, rules, watch, .. }| {
+        let mirrors = destinations.iter().map(|Destination { id, account, rules, state, watch, .. }| {
             cfleet_copy::Destination {
                 id: *id,
                 path: PathTag::of(source.trader_id, account.trader_id),
                 rules: rules.clone(),
+                mode: *state,
                 since: now,
                 watch: watch.clone(),
                 watch_epoch: 0,
@@ -72,12 +73,12 @@ impl Service {
                 sessions[&reading.party()].clone()?.read(*reading).await.map_err(|error| error.to_string())
             };
             for (reading, outcome) in readings.iter().zip(join_all(readings.iter().map(read)).await) {
-                if let Ok(Input::Snapshot(party, _, Some(snapshot))) = &outcome {
+                if let Ok(Input::Snapshot(party, _, Ok(snapshot))) = &outcome {
                     catalogs.insert(*party, snapshot.catalog.clone());
                 }
                 preview.take(outcome.unwrap_or_else(|problem| {
-                    problems.insert(reading.party(), problem);
-                    reading.failed()
+                    problems.insert(reading.party(), problem.clone());
+                    reading.failed(problem)
                 }));
             }
         }

@@ -2,6 +2,7 @@
 
 use cfleet_api::{
     Destination, JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId, Scope,
+    Versioned,
 };
 use cfleet_copy::Mode;
 use chrono::{SecondsFormat, Utc};
@@ -13,7 +14,7 @@ use crate::store::{Hosted, Sight};
 impl Service {
     pub async fn profiles(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Profile>> {
         let Page { items, next } = self.store.profiles(caller.id(), None, window(page)?).await?;
-        Ok(Page { items: items.into_iter().map(explained).collect(), next })
+        Ok(Page { items: items.into_iter().map(explained).collect(), next }.in_version(caller.version))
     }
 
     pub async fn profile(&self, caller: &Caller, id: ProfileId) -> Result<Profile> {
@@ -22,7 +23,7 @@ impl Service {
             .await?
             .items
             .pop()
-            .map(explained)
+            .map(|hosted| explained(hosted).in_version(caller.version))
             .ok_or_else(|| Error::no_such("profile", id))
     }
 
@@ -121,14 +122,27 @@ fn explained(
         (_, _, None) if hosting_problem.is_some() => hosting_problem,
         (_, None, _) => Some("Waiting for a host, which is a replica with `copy.enabled` and room".into()),
         (_, Some(host), None) => Some(format!("Waiting for its host, {host}")),
-        (Mode::Flattened, ..) => profile.destinations.iter().find_map(why_not_flat),
+        (Mode::Flattened, ..) => profile
+            .destinations
+            .iter()
+            .find_map(|one| Some(format!("Account {}: {}", one.account, why_not_flat(one)?))),
         (_, _, Some(report)) => report.source_problem.map(|problem| format!("The source: {problem}")),
     };
+    let (state, unhosted) =
+        (profile.state, profile.wait_reason.clone().filter(|_| profile.positions.is_none()));
+    for destination in &mut profile.destinations {
+        let is_flattened = [state, destination.state].contains(&Mode::Flattened);
+        destination.wait_reason = match destination.open_copies {
+            _ if state == Mode::Stopped => None,
+            None => destination.problem.clone().or(unhosted.clone()).or(Some("Waiting for its host".into())),
+            Some(_) => why_not_flat(destination).filter(|_| is_flattened),
+        };
+    }
     profile
 }
 
-fn why_not_flat(Destination { account, open_copies, in_doubt, problem, .. }: &Destination) -> Option<String> {
+fn why_not_flat(Destination { open_copies, in_doubt, problem, .. }: &Destination) -> Option<String> {
     let open = open_copies.filter(|count| *count > 0).map(|count| format!("Closing {count}"));
     let doubt = (*in_doubt > 0).then(|| "An order is in doubt; see the journal, and resolve it".to_owned());
-    problem.clone().or(open).or(doubt).map(|reason| format!("Account {account}: {reason}"))
+    problem.clone().or(open).or(doubt)
 }

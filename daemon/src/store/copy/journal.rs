@@ -1,8 +1,9 @@
 //! The journal. Its unique key and its fence are what keep an order from being sent twice.
 
-use cfleet_api::{JournalEntry, JournalFilter, Page, ProfileId};
-use cfleet_copy::{Batch, Entry, Status};
+use cfleet_api::{EventKind, JournalEntry, JournalFilter, Page, ProfileId};
+use cfleet_copy::{Alert, AlertKind, Batch, Entry, Party, Status};
 use postgres_types::Json;
+use serde_json::{Value, json};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
@@ -24,8 +25,8 @@ const WRITE: &str = "
         select (entry->>'destination')::uuid as destination_id, ($5)[place] as key, entry, place
         from jsonb_array_elements($6) with ordinality as entries (entry, place)
     ), fence as materialized (
-        select id, user_id, name from copy_profiles
-        where id = $1 and holder = $2 and generation = $3 and lease_expires_at > clock_timestamp()
+        select id, user_id, name, source_id from copy_profiles
+        where id = $1 and holder = $2 and generation = $3 and revision = $9 and lease_expires_at > clock_timestamp()
           and not exists (select from batch where (
                   select old.entry->'revision' >= batch.entry->'revision' and old.write_id <> $4
                   from copy_journal old where old.destination_id = batch.destination_id and old.key = batch.key))
@@ -36,7 +37,10 @@ const WRITE: &str = "
         from fence, batch order by place
         on conflict (destination_id, key) do update
         set entry = excluded.entry, is_retired = excluded.is_retired, write_id = $4,
-            doubted_at = coalesce(old.doubted_at, case when excluded.entry->>'status' = 'inDoubt' then now() end)
+            -- A partial close that has failed is sent again under the same key, and can then be in doubt anew.
+            doubted_at = case excluded.entry->>'status'
+                when 'inDoubt' then coalesce(old.doubted_at, now()) when 'sending' then null else old.doubted_at end,
+            dismissed_at = case when excluded.entry->>'status' <> 'sending' then old.dismissed_at end
         where old.entry->'revision' < excluded.entry->'revision' or old.write_id = $4
         returning id, destination_id, entry, at, doubted_at
     )";
@@ -47,7 +51,9 @@ const ALARMS: &str = "
         select case when doubted_at = now() then 'copy.inDoubt' else 'copy.closeRefused' end,
                format('Profile %s: journal entry %s, to %s %s on account %s, %s',
                       fence.name, written.id, entry->>'action', entry->>'symbol', a.number,
-                      case when doubted_at = now() then 'is in doubt' else 'was refused: ' || (entry->>'reason') end),
+                      case when doubted_at = now() then format('is in doubt. %s. Check at the broker, and then run `cfleet copy resolve %s %s`',
+                                       entry->>'reason', fence.name, written.id)
+                           else 'was refused: ' || (entry->>'reason') end),
                fence.user_id, fence.id
         from fence, written join copy_destinations d on d.id = destination_id join broker_accounts a on a.id = account_id
         where doubted_at = now() or written.at = now() and entry @> '{\"action\": \"close\", \"status\": \"rejected\"}'
@@ -66,6 +72,38 @@ const WATCHES: &str = "
         from fence, watched join broker_accounts a on a.id = account_id, jsonb_array_elements(watched.alarms) alarm
     )";
 
+const ALERTS: &str = "
+    alerts as (
+        insert into events (kind, exact_kind, message, user_id, profile_id, write_id)
+        select 'copy.warning', alert->>'kind',
+               format('Profile %s, account%s %s: %s',
+                      fence.name, case when named.count > 1 then 's' end, named.numbers, alert->>'message'),
+               fence.user_id, fence.id, $4
+        from fence, jsonb_array_elements($8) alert, lateral (
+            select count(*), string_agg(coalesce(number::text, id::text), ', ' order by number) as numbers
+            from broker_accounts
+            where id = fence.source_id and (alert->'hasSource')::boolean or id in (
+                select account_id from copy_destinations
+                where profile_id = fence.id and alert->'destinations' ? id::text)
+        ) named
+        where not exists (select from events where write_id = $4)
+    )";
+
+/// The alert as [`ALERTS`] reads it.
+fn alert_row(Alert { kind, parties, message }: &Alert) -> Value {
+    let kind = match kind {
+        AlertKind::Mismatch => EventKind::CopyMismatch,
+        AlertKind::Unreadable => EventKind::CopyUnreadable,
+        AlertKind::ReadableAgain => EventKind::CopyRecovered,
+    };
+    let destinations = Vec::from_iter(parties.iter().filter_map(|party| match party {
+        Party::Source => None,
+        Party::Destination(id) => Some(id),
+    }));
+    let has_source = parties.contains(&Party::Source);
+    json!({"kind": kind, "hasSource": has_source, "destinations": destinations, "message": message})
+}
+
 impl FromRow for JournalEntry {
     fn from_row(row: &Row) -> Result<Self> {
         let entry: Entry = json(row, "entry")?;
@@ -82,6 +120,7 @@ impl FromRow for JournalEntry {
             side: entry.side,
             source_volume: entry.source_volume.units(),
             volume: entry.volume.units(),
+            lots: entry.lots(),
             source_price: entry.source_price,
             price: entry.price,
             slippage: entry.slippage(),
@@ -93,19 +132,22 @@ impl FromRow for JournalEntry {
 }
 
 impl Store {
-    /// Writes nothing and returns false unless the fence holds and every entry is news. `write` is
-    /// the same for each try of one batch.
+    /// Writes nothing and returns false unless the fence holds, the profile is at `revision`, and every entry is news.
+    /// `write` is the same for each try of one batch.
     ///
     /// The share lock makes a claim wait for this write, so the next host reads whatever got through.
     pub async fn write_journal(
         &self,
         fence: Fence,
+        revision: i64,
         write: Uuid,
-        Batch { entries, watches }: &Batch,
+        Batch { entries, watches, alerts }: &Batch,
     ) -> Result<bool> {
         // Setting up a step costs Postgres time even if it finds nothing to do, and orders wait for this.
-        let is_quiet = watches.is_empty() && entries.iter().all(|entry| entry.status == Status::Sending);
-        let steps = if is_quiet { WRITE } else { &format!("{WRITE}, {ALARMS}, {WATCHES}") };
+        let is_quiet = watches.is_empty()
+            && alerts.is_empty()
+            && entries.iter().all(|entry| entry.status == Status::Sending);
+        let steps = if is_quiet { WRITE } else { &format!("{WRITE}, {ALARMS}, {WATCHES}, {ALERTS}") };
         let sql = format!("{steps} select exists (select from fence), count(*) from written");
         let keys: Vec<_> = entries.iter().map(|entry| entry.key.map(|key| key.to_string())).collect();
         let (holds, written): (bool, i64) = self
@@ -120,6 +162,8 @@ impl Store {
                     &keys,
                     &Json(entries),
                     &Json(watches),
+                    &Json(Vec::from_iter(alerts.iter().map(alert_row))),
+                    &revision,
                 ],
             )
             .await?;

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::ACCOUNT;
+use super::peers::is_connected;
 use crate::decide::quota::Load;
 use crate::decide::snapshot::between;
 use crate::settings::Copy;
@@ -21,7 +22,7 @@ use crate::store::{Result, Store};
 const FIRST_REFUSAL: Duration = Duration::from_millis(700);
 
 /// Whether the profile should have a host.
-const IS_WANTED: &str = "(state <> 'stopped' and (select held_since is null from cluster))";
+pub(super) const IS_WANTED: &str = "(state <> 'stopped' and (select held_since is null from cluster))";
 
 pub struct Held {
     pub id: ProfileId,
@@ -39,15 +40,30 @@ pub struct Fence {
     pub generation: i64,
 }
 
+/// A profile as its host needs it.
 pub struct Assignment {
-    pub generation: i64,
     pub revision: i64,
     pub state: Mode,
     pub source: BrokerAccount,
-    pub destinations: Vec<(DestinationId, BrokerAccount, Rules, Time, Watch, i32)>,
+    pub destinations: Vec<AssignedDestination>,
+    /// Whether others would take the profile over if they missed the advisory lock of the host's replica.
+    pub depends_on_lock: bool,
 }
 
-from_row!(Assignment { generation, revision, state } with |row| { source: json(row, "source")?, destinations: json(row, "destinations")? });
+from_row!(Assignment { revision, state, depends_on_lock } with |row| {
+    source: json(row, "source")?, destinations: json(row, "destinations")?,
+});
+
+#[derive(Deserialize)]
+pub struct AssignedDestination {
+    pub id: DestinationId,
+    pub account: BrokerAccount,
+    pub rules: Rules,
+    pub state: Mode,
+    pub since: Time,
+    pub watch: Watch,
+    pub watch_epoch: i32,
+}
 
 /// What a host says of itself.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -83,14 +99,18 @@ from_row!(Outlook { now, free, has_twin } with |row| {
 
 impl Store {
     /// Renews all of a supervisor's leases, and returns them.
+    ///
+    /// A supervisor that renews without its replica's lock is evidently alive, so the lack of the lock says nothing.
     pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Held>> {
         let sql = format!(
             "with seen as (
-                 insert into copy_supervisors (id, name, cap, overdue_at) values ($1, $2, $3, now() + $5 + '2s')
-                 on conflict (id) do update set seen_at = now(), overdue_at = excluded.overdue_at
+                 insert into copy_supervisors (id, name, cap, overdue_at, locked_on_server)
+                 values ($1, $2, $3, now() + $5 + '2s', case when $6 and {} then pg_postmaster_start_time() end)
+                 on conflict (id) do update
+                 set seen_at = now(), overdue_at = excluded.overdue_at, locked_on_server = excluded.locked_on_server
              )
              update copy_profiles set lease_expires_at = clock_timestamp() + $4 where holder = $1
-             returning id, revision, {IS_WANTED} as is_wanted"
+             returning id, revision, {IS_WANTED} as is_wanted", is_connected("$1")
         );
         self.reserved
             .all(
@@ -101,6 +121,7 @@ impl Store {
                     &settings.max_profiles,
                     &Interval(settings.lease_ttl),
                     &Interval(settings.reconcile_interval * 3 / 2),
+                    &self.is_linked(),
                 ],
             )
             .await
@@ -216,19 +237,33 @@ impl Store {
     }
 
     /// Fences off every earlier host, of this supervisor too. `None` if the lease is another's.
-    pub async fn begin_hosting(&self, supervisor: Uuid, profile: ProfileId) -> Result<Option<Assignment>> {
-        let fence = "update copy_profiles set generation = generation + 1, report = null where id = $1 and holder = $2 returning generation";
-        let Some(generation) = self.db.column::<i64>(fence, &[&profile, &supervisor]).await?.pop() else {
-            return Ok(None);
-        };
+    pub async fn begin_hosting(&self, holder: Uuid, profile: ProfileId) -> Result<Option<Fence>> {
+        let sql = "
+            update copy_profiles set generation = generation + 1, report = null where id = $1 and holder = $2
+            returning generation";
+        let generation = self.db.column(sql, &[&profile, &holder]).await?.pop();
+        Ok(generation.map(|generation| Fence { profile, holder, generation }))
+    }
+
+    /// Returns `None` if the host has been fenced off.
+    pub async fn assignment(&self, fence: Fence) -> Result<Option<Assignment>> {
         let sql = format!(
-            "select generation, revision, state, (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
-                    (select coalesce(jsonb_agg(jsonb_build_array(d.id, {ACCOUNT}, rules, since, watch, watch_epoch)), '[]')
+            "select revision, state,
+                    not exists (select from copy_supervisors where id = $2 and locked_on_server is null)
+                        as depends_on_lock,
+                    (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
+                    (select coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('account', {ACCOUNT})), '[]')
                      from copy_destinations d join broker_accounts a on a.id = account_id
                      where profile_id = p.id and deleted_at is null) as destinations
-             from copy_profiles p where id = $1 and generation = $2"
+             from copy_profiles p where id = $1 and holder = $2 and generation = $3"
         );
-        self.db.first(&sql, &[&profile, &generation]).await
+        self.db.first(&sql, &[&fence.profile, &fence.holder, &fence.generation]).await
+    }
+
+    /// The profile's revision. Returns `None` if the host has been fenced off.
+    pub async fn revision_under(&self, fence: Fence) -> Result<Option<i64>> {
+        let sql = "select revision from copy_profiles where id = $1 and holder = $2 and generation = $3";
+        Ok(self.db.column(sql, &[&fence.profile, &fence.holder, &fence.generation]).await?.pop())
     }
 
     pub async fn publish_report(&self, fence: Fence, report: &Report) -> Result<()> {

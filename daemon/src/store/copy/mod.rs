@@ -4,12 +4,13 @@ mod destinations;
 mod journal;
 mod leases;
 mod links;
+mod peers;
 mod profiles;
 mod report;
 
-pub use self::destinations::DestinationChange;
-pub use self::leases::{Assignment, Fence, Held, Outlook, Report, Sight};
-pub use self::links::{Grant, Stored};
+pub use self::destinations::{ChangeRefusal, DestinationChange};
+pub use self::leases::{AssignedDestination, Assignment, Fence, Held, Outlook, Report, Sight};
+pub use self::links::{Grant, Stored, UnreadableLink};
 pub use self::profiles::Hosted;
 
 /// A row `a` of `broker_accounts`, as the API's JSON.

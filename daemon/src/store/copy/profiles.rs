@@ -73,7 +73,7 @@ impl Store {
                     exists (select from copy_supervisors where id = holder and overdue_at < now()) as is_host_overdue,
                     (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
                     (select coalesce(jsonb_agg(jsonb_build_object(
-                         'id', d.id, 'account', {ACCOUNT}, 'rules', rules,
+                         'id', d.id, 'account', {ACCOUNT}, 'rules', rules, 'state', d.state,
                          'settingsLockedUntil', case when settings_locked_until > now() then settings_locked_until end, 'watch', watch,
                          'inDoubt', (select count(*) from copy_journal
                                      where destination_id = d.id and not is_retired and status = 'inDoubt' and dismissed_at is null)

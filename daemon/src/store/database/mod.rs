@@ -26,7 +26,7 @@ use tokio_postgres::Row;
 pub use self::convoy::Convoy;
 pub use self::error::{Error, Result};
 use self::session::{LARGEST_KEPT_BUFFER, Manager, Sql};
-pub use self::session::{Session, hot};
+pub use self::session::{Session, hot, is_direct};
 pub use self::url::DatabaseUrl;
 pub(super) use self::values::from_row;
 pub use self::values::{FromRow, Interval, Param, json, optional_json};
@@ -42,7 +42,7 @@ const BEGIN: &str = "begin; set local idle_in_transaction_session_timeout = '3s'
 const AWAIT_STANDBY: &str = "select pg_logical_emit_message(true, 'cfleet', '')";
 
 /// What the listener's connection says about Postgres.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Link {
     pub is_up: bool,
     /// A connection from before the latest break may be silently dead, or lead to a former writer.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use deadpool::managed::{self, Metrics, Object, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
 use tokio::sync::watch;
-use tokio_postgres::Row;
+use tokio_postgres::{Client, Row};
 
 use super::{DatabaseUrl, Error, FromRow, Link, Param, Result};
 
@@ -15,9 +15,13 @@ const LOANS_PER_PLAN: usize = 512;
 
 /// A connection keeps buffers as large as the largest value that it has carried, so above this it is closed.
 pub(super) const LARGEST_KEPT_BUFFER: usize = 2 * cfleet_types::MIB;
-/// A pooler opens its server connections itself, and only then sets each client's name.
-const IS_DIRECT: &str = "
-    select from pg_settings where name = 'application_name' and source = 'client' and setting = left($1, 63)";
+/// Whether the connection leads to Postgres itself, and not to a pooler.
+pub async fn is_direct(client: &Client, url: &DatabaseUrl) -> Result<bool> {
+    // A pooler opens its server connections itself, and only then sets each client's name.
+    let sql = "
+        select from pg_settings where name = 'application_name' and source = 'client' and setting = left($1, 63)";
+    Ok(client.execute_typed(sql, &[url.application_name().typed()]).await? > 0)
+}
 
 #[derive(Clone, Copy)]
 pub struct Sql<'a> {
@@ -56,7 +60,7 @@ impl managed::Manager for Manager {
         let opened_after_breaks = self.link.borrow().breaks;
         let (client, connection) = Box::pin(self.url.connect()).await?;
         let client = ClientWrapper::new(client, tokio::spawn(async move { drop(connection.await) }));
-        let is_direct = client.execute_typed(IS_DIRECT, &[self.url.application_name().typed()]).await? > 0;
+        let is_direct = is_direct(&client, &self.url).await?;
         Ok(Connection { client, opened_after_breaks, is_direct })
     }
 

@@ -1,35 +1,25 @@
 //! One hedged account. Accepting an order and executing it are separate steps, as at a broker.
 
 mod execution;
+mod money;
 mod orders;
+mod protection;
 mod reads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cfleet_open_api::wire::{self, AccountType, ExecutionType, Frame, OrderStatus, OrderType, TradeSide};
-use serde::{Deserialize, Serialize};
 
+use self::protection::Levels;
 use crate::brokers::{Broker, Listing, OPENING_PRICES};
-use crate::{Millis, Refusal};
+use crate::{Conditions, History, Millis, Refusal, Variant};
 
 /// So that an account's id is never mistaken for its number.
 const ID_OFFSET: i64 = 40_000_000;
 /// Relative levels are in these fractions of a price, whatever the symbol's digits.
 pub(crate) const RELATIVE_SCALE: f64 = 100_000.0;
 
-/// How the account behaves from now on.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Conditions {
-    /// Every order is refused with this code.
-    pub refusal: Option<String>,
-    /// Its requests vanish, while the connection serves other accounts.
-    pub is_deaf: bool,
-    /// An order fills in two deals, if it can be split.
-    pub fills_in_parts: bool,
-    /// What is left after an order's first deal is cancelled.
-    pub cancels_the_rest: bool,
-}
+const MONEY_DIGITS: u32 = 2;
 
 pub struct Account {
     pub broker: &'static Broker,
@@ -39,11 +29,18 @@ pub struct Account {
     pub currency: &'static str,
     /// In cents.
     pub balance: i64,
+    pub balance_version: i64,
     pub conditions: Conditions,
+    pub variant: Variant,
     pub(crate) prices: BTreeMap<&'static str, f64>,
     /// Closed ones and the placeholders of pending orders too.
     pub(crate) positions: BTreeMap<i64, wire::Position>,
-    pub(crate) peaks: BTreeMap<i64, i64>,
+    pub(crate) histories: BTreeMap<i64, History>,
+    /// The levels that filled positions are about to get, and when.
+    coming_levels: BTreeMap<i64, (Millis, Levels)>,
+    transfers: Vec<wire::DepositWithdraw>,
+    /// The closing orders that were for all that their position held.
+    pub(crate) full_closes: BTreeSet<i64>,
     pub(crate) orders: BTreeMap<i64, wire::Order>,
     pub(crate) deals: Vec<wire::Deal>,
     /// The `clientMsgId` behind each order that came over the API.
@@ -63,10 +60,15 @@ impl Account {
             kind: AccountType::Hedged,
             currency: "USD",
             balance: 10_000_000,
+            balance_version: 1,
             conditions: Conditions::default(),
+            variant: Variant::default(),
             prices: OPENING_PRICES.into(),
             positions: BTreeMap::new(),
-            peaks: BTreeMap::new(),
+            histories: BTreeMap::new(),
+            coming_levels: BTreeMap::new(),
+            transfers: Vec::new(),
+            full_closes: BTreeSet::new(),
             orders: BTreeMap::new(),
             deals: Vec::new(),
             origins: BTreeMap::new(),
@@ -94,8 +96,13 @@ impl Account {
         self.broker.listings.iter().find(|listing| listing.id == symbol).ok_or("SYMBOL_NOT_FOUND")
     }
 
-    pub(crate) fn price(&self, symbol: i64) -> f64 {
-        self.listing(symbol).map_or(0.0, |listing| listing.round(self.prices[listing.market]))
+    /// Tells every client that the details of all symbols have changed, in one event for each.
+    pub fn change_symbols(&mut self) {
+        let change = |listing: &Listing| wire::SymbolChangedEvent {
+            ctid_trader_account_id: self.id,
+            symbol_id: vec![listing.id],
+        };
+        self.events.extend(self.broker.listings.iter().map(|listing| Frame::of(&change(listing))));
     }
 
     fn working(&self, is_wanted: impl Fn(&wire::Order) -> bool) -> Vec<i64> {
@@ -108,36 +115,43 @@ impl Account {
         self.last_id
     }
 
-    /// Stores the order, and tells of it and of its position as they now stand.
-    fn announce(
-        &mut self,
-        kind: ExecutionType,
-        mut order: wire::Order,
-        deal: Option<wire::Deal>,
-        client_msg_id: Option<String>,
-    ) {
+    fn announce(&mut self, kind: ExecutionType, order: wire::Order, origin: Option<String>) {
+        let event = self.record(kind, order);
+        self.publish(event, origin);
+    }
+
+    /// Stores the order, and returns an event with it and its position as they now stand.
+    fn record(&mut self, kind: ExecutionType, mut order: wire::Order) -> wire::ExecutionEvent {
         order.utc_last_update_timestamp = Some(self.now);
-        if let Some(position) = self.positions.get(&order.position_id()).filter(|_| !order.closing_order()) {
-            let peak = self.peaks.entry(position.position_id).or_default();
+        let position = self.positions.get(&order.position_id()).cloned();
+        if let Some(position) = position.as_ref().filter(|_| !order.closing_order()) {
+            let peak = &mut self.histories.entry(position.position_id).or_default().peak;
             *peak =
                 (position.trade_data.volume + order.trade_data.volume - order.executed_volume()).max(*peak);
         }
-        let event = wire::ExecutionEvent {
+        self.orders.insert(order.order_id, order.clone());
+        wire::ExecutionEvent {
             ctid_trader_account_id: self.id,
             execution_type: kind.into(),
-            position: self.positions.get(&order.position_id()).cloned(),
-            order: Some(order.clone()),
-            deal,
-            error_code: None,
-            is_server_event: Some(is_protective(&order) && client_msg_id.is_none()),
-        };
-        self.orders.insert(order.order_id, order);
+            position,
+            order: Some(order),
+            ..Default::default()
+        }
+    }
+
+    fn publish(&mut self, mut event: wire::ExecutionEvent, client_msg_id: Option<String>) {
+        event.is_server_event =
+            Some(event.order.as_ref().is_some_and(is_protective) && client_msg_id.is_none());
         self.events.push(Frame { client_msg_id, ..Frame::of(&event) });
     }
 }
 
 pub(crate) fn is_protective(order: &wire::Order) -> bool {
     order.order_type() == OrderType::StopLossTakeProfit
+}
+
+fn is_market(order: &wire::Order) -> bool {
+    matches!(order.order_type(), OrderType::Market | OrderType::MarketRange)
 }
 
 pub(crate) fn is_pending(order: &wire::Order) -> bool {

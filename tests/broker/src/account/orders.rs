@@ -4,11 +4,16 @@ use cfleet_open_api::wire::{
     self, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus, TradeData, TradeSide,
 };
 
+use super::protection::Levels;
 use super::{Account, RELATIVE_SCALE, direction, is_pending, is_protective};
 use crate::Refusal;
 
 const MOST_LABEL_LENGTH: usize = 100;
 const MOST_CLIENT_ID_LENGTH: usize = 50;
+
+/// A refusal is a code, which a colon and a description may follow.
+const NOTHING_TO_AMEND: Refusal = "INVALID_REQUEST: Nothing to amend";
+const TRAILING_WITHOUT_STOP: Refusal = "INVALID_REQUEST: trailingStopLoss needs a stop loss";
 
 type Outcome = Result<(), Refusal>;
 
@@ -28,9 +33,16 @@ impl Account {
                 .or_else(|| request.open().map(|cancel| self.cancel(cancel, origin.clone())));
             outcome.unwrap_or(Err("INVALID_REQUEST")).err().map(str::to_owned)
         })?;
-        let refusal =
-            wire::OrderErrorEvent { ctid_trader_account_id: self.id, error_code, description: None };
-        Some(Frame { client_msg_id: origin, ..Frame::of(&refusal) })
+        Some(Frame { client_msg_id: origin, ..self.refusal(&error_code) })
+    }
+
+    pub(super) fn refusal(&self, refusal: &str) -> Frame {
+        let (code, description) = refusal.split_once(": ").unzip();
+        Frame::of(&wire::OrderErrorEvent {
+            ctid_trader_account_id: self.id,
+            error_code: code.unwrap_or(refusal).to_owned(),
+            description: description.map(str::to_owned),
+        })
     }
 
     fn new_order(&mut self, request: wire::NewOrderReq, origin: Option<String>) -> Outcome {
@@ -49,6 +61,7 @@ impl Account {
             client_order_id: request.client_order_id.clone(),
             position_id: request.position_id,
             expiration_timestamp: request.expiration_timestamp,
+            base_slippage_price: request.base_slippage_price,
             slippage_in_points: request.slippage_in_points.map(i64::from),
             limit_price: request.limit_price,
             stop_price: request.stop_price,
@@ -58,10 +71,11 @@ impl Account {
             ..Default::default()
         };
         self.set_levels(&mut order, request.stop_loss, request.take_profit)?;
+        let has_range = order.base_slippage_price.is_some() && order.slippage_in_points() > 0;
+        require(has_range || order.order_type() != OrderType::MarketRange, "INVALID_REQUEST")?;
         if let Some(id) = request.position_id {
             let held = &self.open_position(id)?.trade_data;
-            let is_same = (held.symbol_id, held.trade_side) == (request.symbol_id, request.trade_side);
-            require(is_same, "INVALID_REQUEST")?;
+            require(held.symbol_id == request.symbol_id, "INVALID_REQUEST")?;
             order.trade_data.label.clone_from(&held.label);
         } else {
             let placeholder = wire::Position {
@@ -82,16 +96,35 @@ impl Account {
         self.check_volume(position.trade_data.symbol_id, request.volume)?;
         require(request.volume <= position.trade_data.volume, "TRADING_BAD_VOLUME")?;
         let mut order = self.closing_order(position, OrderType::Market);
+        let is_full = request.volume == order.trade_data.volume;
         order.trade_data.volume = request.volume;
-        self.accept(order, origin);
+        let id = self.accept(order, origin);
+        self.full_closes.extend(is_full.then_some(id));
         Ok(())
     }
 
     fn amend_levels(&mut self, request: wire::AmendPositionSLTPReq, origin: Option<String>) -> Outcome {
-        let data = &self.open_position(request.position_id)?.trade_data;
-        self.distances(data, self.price(data.symbol_id), request.stop_loss, request.take_profit)?;
-        let levels = (request.stop_loss, request.take_profit);
-        self.protect(request.position_id, levels, request.trailing_stop_loss(), origin);
+        let (id, position) = (request.position_id, self.open_position(request.position_id)?);
+        let (data, old) = (&position.trade_data, Levels::of(position));
+        let (stop_loss, take_profit) = (request.stop_loss, request.take_profit);
+        let new = Levels {
+            stop_loss,
+            take_profit,
+            is_trailing: request.trailing_stop_loss.unwrap_or(old.is_trailing),
+        };
+        require(stop_loss.is_some() || request.trailing_stop_loss.is_none(), TRAILING_WITHOUT_STOP)?;
+        require(!new.is_empty() || !old.is_empty(), NOTHING_TO_AMEND)?;
+        let price = self.closing_price(data);
+        let is_passed =
+            |target: &f64| self.variant.accepts_passed_target && (price - target) * direction(data) >= 0.0;
+        let distances =
+            self.distances(data, price, stop_loss, take_profit.filter(|target| !is_passed(target)))?;
+        self.check_distances(data.symbol_id, distances)?;
+        let old = self.coming_levels.remove(&id).map_or(old, |(_, coming)| coming);
+        let history = self.histories.entry(id).or_default();
+        history.stop_loss.was_removed |= old.stop_loss.is_some() && stop_loss.is_none();
+        history.take_profit.was_removed |= old.take_profit.is_some() && take_profit.is_none();
+        self.protect(id, new, origin);
         Ok(())
     }
 
@@ -113,7 +146,13 @@ impl Account {
         };
         self.check_volume(order.trade_data.symbol_id, order.trade_data.volume - order.executed_volume())?;
         self.set_levels(&mut order, request.stop_loss, request.take_profit)?;
-        self.announce(ExecutionType::OrderReplaced, order, None, origin);
+        let lacks_stop = old.relative_stop_loss.is_some() && order.relative_stop_loss.is_none();
+        let lacks_target = old.relative_take_profit.is_some() && order.relative_take_profit.is_none();
+        order.trailing_stop_loss = order.trailing_stop_loss.or(old.trailing_stop_loss);
+        let history = self.histories.entry(order.position_id()).or_default();
+        history.stop_loss.was_removed |= lacks_stop;
+        history.take_profit.was_removed |= lacks_target;
+        self.announce(ExecutionType::OrderReplaced, order, origin);
         Ok(())
     }
 
@@ -123,11 +162,13 @@ impl Account {
         Ok(())
     }
 
-    fn accept(&mut self, mut order: wire::Order, origin: Option<String>) {
-        order.order_id = self.next_id();
+    fn accept(&mut self, mut order: wire::Order, origin: Option<String>) -> i64 {
+        let id = self.next_id();
+        order.order_id = id;
         order.set_order_status(OrderStatus::Accepted);
-        self.origins.extend(origin.clone().map(|origin| (order.order_id, origin)));
-        self.announce(ExecutionType::OrderAccepted, order, None, origin);
+        self.origins.extend(origin.clone().map(|origin| (id, origin)));
+        self.announce(ExecutionType::OrderAccepted, order, origin);
+        id
     }
 
     pub(super) fn closing_order(&self, position: &wire::Position, kind: OrderType) -> wire::Order {
@@ -162,11 +203,21 @@ impl Account {
         } else {
             require(stop_loss.or(take_profit).is_none(), "INVALID_REQUEST")?;
         }
-        let point = 10i64.pow(5 - self.listing(order.trade_data.symbol_id)?.digits.unsigned_abs());
-        require(
-            order.relative_stop_loss() % point + order.relative_take_profit() % point == 0,
-            "INVALID_REQUEST",
+        let is_flag_alone = order.trailing_stop_loss.is_some() && order.relative_stop_loss.is_none();
+        require(!is_flag_alone || !self.variant.checks_trailing_on_orders, TRAILING_WITHOUT_STOP)?;
+        self.check_distances(
+            order.trade_data.symbol_id,
+            (order.relative_stop_loss, order.relative_take_profit),
         )
+    }
+
+    fn check_distances(&self, symbol: i64, (stop, target): (Option<i64>, Option<i64>)) -> Outcome {
+        let listing = self.listing(symbol)?;
+        let point = 10i64.pow(5 - listing.digits.unsigned_abs());
+        stop.into_iter().chain(target).try_for_each(|distance| {
+            require(distance > 0 && distance % point == 0, "INVALID_REQUEST")?;
+            require(distance / point >= listing.min_distance.into(), "PROTECTION_IS_TOO_CLOSE_TO_MARKET")
+        })
     }
 
     fn distances(

@@ -2,12 +2,12 @@
 
 use cfleet_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
 
-use super::{Account, RELATIVE_SCALE, is_protective};
+use super::{Account, MONEY_DIGITS, RELATIVE_SCALE, is_market, is_pending};
 use crate::brokers::{Listing, asset_id};
 
 /// How many items a history list holds before it says that there are more.
 const PAGE: usize = 100;
-const MONEY_DIGITS: u32 = 2;
+const WEEK: i64 = 7 * 24 * 3_600_000;
 
 impl Account {
     /// `None` if the request is not a read.
@@ -17,18 +17,28 @@ impl Account {
         Some(if request.open::<wire::ReconcileReq>().is_some() {
             Frame::of(&self.reconcile())
         } else if let Some(window) = request.open::<wire::OrderListReq>() {
-            let (order, has_more) = page(self.history(window.from_timestamp, window.to_timestamp));
+            let (order, has_more) = self.page(self.history(window.from_timestamp, window.to_timestamp));
             Frame::of(&wire::OrderListRes { ctid_trader_account_id, order, has_more })
         } else if let Some(wanted) = request.open::<wire::DealListByPositionIdReq>() {
             let window = wanted.from_timestamp..=wanted.to_timestamp;
             let deals = self.deals_of(wanted.position_id);
-            let (deal, has_more) = page(deals.filter(|deal| window.contains(&deal.execution_timestamp)));
+            let (deal, has_more) = self.page(deals.filter(|deal| window.contains(&deal.execution_timestamp)));
             Frame::of(&wire::DealListByPositionIdRes { ctid_trader_account_id, deal, has_more })
+        } else if let Some(wanted) = request.open::<wire::CashFlowHistoryListReq>() {
+            if wanted.to_timestamp - wanted.from_timestamp > WEEK {
+                return Some(Frame::of(&wire::ErrorRes {
+                    error_code: "INCORRECT_BOUNDARIES".into(),
+                    ..Default::default()
+                }));
+            }
+            let deposit_withdraw =
+                self.transfers(wanted.from_timestamp, wanted.to_timestamp).cloned().collect();
+            Frame::of(&wire::CashFlowHistoryListRes { ctid_trader_account_id, deposit_withdraw })
         } else if request.open::<wire::TraderReq>().is_some() {
             Frame::of(&wire::TraderRes { ctid_trader_account_id, trader: self.trader() })
         } else if request.open::<wire::GetPositionUnrealizedPnLReq>().is_some() {
             let profits = self.open_positions().map(|position| {
-                let profit = self.profit(position, position.trade_data.volume);
+                let profit = self.open_profit(position);
                 wire::PositionUnrealizedPnL {
                     position_id: position.position_id,
                     gross_unrealized_pn_l: profit,
@@ -60,10 +70,10 @@ impl Account {
         })
     }
 
-    /// There is no spread.
     pub fn spot(&self, symbol_id: i64) -> wire::SpotEvent {
-        let price = Some((self.price(symbol_id) * RELATIVE_SCALE).round() as u64);
-        wire::SpotEvent { ctid_trader_account_id: self.id, symbol_id, bid: price, ask: price }
+        let [bid, ask] = [self.bid(symbol_id), self.ask(symbol_id)]
+            .map(|price| Some((price * RELATIVE_SCALE).round() as u64));
+        wire::SpotEvent { ctid_trader_account_id: self.id, symbol_id, bid, ask }
     }
 
     /// Every conversion goes by way of the dollar.
@@ -79,7 +89,8 @@ impl Account {
     }
 
     pub fn reconcile(&self) -> wire::ReconcileRes {
-        let working = self.working(|order| !is_protective(order));
+        let working =
+            self.working(|order| is_pending(order) || is_market(order) && !self.variant.omits_working_orders);
         wire::ReconcileRes {
             ctid_trader_account_id: self.id,
             position: self.open_positions().cloned().collect(),
@@ -90,24 +101,26 @@ impl Account {
     /// The orders that ended in this window.
     pub fn history(&self, from: i64, to: i64) -> impl DoubleEndedIterator<Item = &wire::Order> {
         self.orders.values().filter(move |order| {
+            let is_omitted =
+                order.order_status() == OrderStatus::Rejected && self.variant.omits_rejected_orders;
             order.order_status() != OrderStatus::Accepted
+                && !is_omitted
                 && (from..=to).contains(&order.utc_last_update_timestamp())
         })
     }
 
     pub fn deals_of(&self, position: i64) -> impl DoubleEndedIterator<Item = &wire::Deal> {
-        self.deals.iter().filter(move |deal| deal.position_id == position)
+        let listed_until = self.now - self.variant.history_delay;
+        self.deals
+            .iter()
+            .filter(move |deal| deal.position_id == position && deal.execution_timestamp <= listed_until)
     }
 
-    pub fn equity(&self) -> i64 {
-        self.balance
-            + self
-                .open_positions()
-                .map(|position| self.profit(position, position.trade_data.volume))
-                .sum::<i64>()
+    pub fn transfers(&self, from: i64, to: i64) -> impl Iterator<Item = &wire::DepositWithdraw> {
+        self.transfers.iter().filter(move |transfer| (from..=to).contains(&transfer.change_balance_timestamp))
     }
 
-    fn open_positions(&self) -> impl Iterator<Item = &wire::Position> {
+    pub(super) fn open_positions(&self) -> impl Iterator<Item = &wire::Position> {
         self.positions.values().filter(|position| position.position_status() == PositionStatus::Open)
     }
 
@@ -115,6 +128,7 @@ impl Account {
         wire::Trader {
             ctid_trader_account_id: self.id,
             balance: self.balance,
+            balance_version: Some(self.balance_version),
             deposit_asset_id: asset_id(self.currency),
             trader_login: Some(self.number),
             account_type: Some(self.kind.into()),
@@ -123,10 +137,11 @@ impl Account {
             ..Default::default()
         }
     }
-}
-
-/// The newest first.
-fn page<'a, T: Clone + 'a>(items: impl DoubleEndedIterator<Item = &'a T>) -> (Vec<T>, bool) {
-    let mut newest = items.rev().cloned();
-    (newest.by_ref().take(PAGE).collect(), newest.next().is_some())
+    fn page<'a, T: Clone + 'a>(&self, items: impl Iterator<Item = &'a T>) -> (Vec<T>, bool) {
+        let mut items: Vec<_> = items.collect();
+        if !self.variant.lists_oldest_first {
+            items.reverse();
+        }
+        (items.iter().take(PAGE).map(|item| (*item).clone()).collect(), items.len() > PAGE)
+    }
 }

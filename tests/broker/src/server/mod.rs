@@ -24,8 +24,8 @@ use self::oauth::{Authority, Consent};
 use self::venue::Venue;
 pub use self::venue::{Fault, Tally};
 pub use self::web::Quote;
-use crate::Millis;
 use crate::brokers::{self, BROKERS};
+use crate::{Millis, Variant};
 
 pub const CLIENT_ID: &str = "simulated";
 pub const CLIENT_SECRET: &str = "simulated-secret";
@@ -56,6 +56,9 @@ pub struct Options {
     /// Has account 1001 trade at random, this often
     #[arg(long)]
     trade_millis: Option<u64>,
+    /// Draws each account's behaviour with this seed, wherever real brokers may differ
+    #[arg(long)]
+    seed: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -105,8 +108,11 @@ pub async fn serve(options: Options) -> Result<()> {
         .with_single_cert(vec![identity.cert.into()], key)?;
     let tls = TlsAcceptor::from(Arc::new(tls));
 
-    let venue =
-        Shared(Arc::new(Mutex::new(Venue::new(brokers::accounts(options.accounts, now()), authority))));
+    let mut accounts = brokers::accounts(options.accounts, now());
+    if let Some(mut random) = options.seed.map(fastrand::Rng::with_seed) {
+        accounts.iter_mut().for_each(|account| account.variant = Variant::drawn(&mut random));
+    }
+    let venue = Shared(Arc::new(Mutex::new(Venue::new(accounts, authority))));
     venue.every(Duration::from_millis(options.heartbeat_millis), |venue| venue.beat());
     venue.every(TICK, |venue| {
         venue.review_logins(now());

@@ -34,6 +34,10 @@ pub enum Fault {
     LoseTokens,
     /// The token service fails until `Heal`.
     TokenOutage,
+    /// From now on, listing a token's accounts fails.
+    ListOutage,
+    /// Every account is told that each of its symbols has changed.
+    ChangeSymbols,
     /// Ends the faults that last or have not struck yet.
     Heal,
 }
@@ -42,6 +46,8 @@ pub enum Fault {
 pub struct Tally {
     pub connections: usize,
     pub over_limit: usize,
+    /// How many requests there have been of each payload type.
+    pub requests: BTreeMap<u32, usize>,
     pub refreshes: usize,
     /// Refresh tokens that were unknown or used.
     pub denials: usize,
@@ -59,7 +65,7 @@ struct Client {
     /// The access token that each account is logged in with.
     logins: BTreeMap<i64, String>,
     /// By account and symbol, the price that it was last told.
-    spots: BTreeMap<(i64, i64), Option<u64>>,
+    spots: BTreeMap<(i64, i64), Option<wire::SpotEvent>>,
     recent: [VecDeque<Millis>; 2],
 }
 
@@ -109,6 +115,7 @@ impl Venue {
         if request.payload_type == wire::HeartbeatEvent::KIND {
             return;
         }
+        *self.tally.requests.entry(request.payload_type).or_default() += 1;
         let reply = self.answer(client, request, now).unwrap_or_else(|code| {
             Some(Frame::of(&wire::ErrorRes { error_code: code.into(), ..Default::default() }))
         });
@@ -131,6 +138,13 @@ impl Venue {
                     .cycle()
                     .take(events.len() * copies)
                     .for_each(|event| client.send(event.clone()));
+                if account.conditions.is_disabled {
+                    client.logins.remove(&account.id);
+                    client.spots.retain(|(id, _), _| *id != account.id);
+                    client.send(Frame::of(&wire::AccountDisconnectEvent {
+                        ctid_trader_account_id: account.id,
+                    }));
+                }
             }
         }
     }
@@ -161,6 +175,7 @@ impl Venue {
             Fault::Silence => self.clients.values_mut().for_each(|client| client.is_silenced = true),
             Fault::Disconnect => self.clients.clear(),
             Fault::Heal => self.tally.armed.clear(),
+            Fault::ChangeSymbols => self.accounts.iter_mut().for_each(Account::change_symbols),
             Fault::ReleaseOrders => {
                 for (account, order) in std::mem::take(&mut self.held) {
                     self.accounts[account].at(now).trade(&order);
@@ -187,6 +202,9 @@ impl Venue {
             let welcome = client.is_known.then(|| Frame::of(&wire::ApplicationAuthRes {}));
             return welcome.map(Some).ok_or("CH_CLIENT_AUTH_FAILURE");
         }
+        if request.payload_type == wire::VersionReq::KIND {
+            return Ok(Some(Frame::of(&wire::VersionRes { version: "simulated".into() })));
+        }
         if !client.is_known {
             return Err("CH_CLIENT_NOT_AUTHENTICATED");
         }
@@ -205,6 +223,8 @@ impl Venue {
             consent.filter(|consent| consent.ctid == account.broker.ctid).ok_or("CH_ACCESS_TOKEN_INVALID")?;
             return if client.is_live != account.broker.is_live {
                 Err("CANT_ROUTE_REQUEST")
+            } else if account.conditions.is_disabled {
+                Err("RET_ACCOUNT_DISABLED")
             } else if client.logins.insert(account.id, access_token).is_some() {
                 Err("ALREADY_LOGGED_IN")
             } else {
@@ -246,6 +266,9 @@ impl Venue {
     }
 
     fn account_list(&self, access_token: String, now: Millis) -> Result<Frame, Refusal> {
+        if self.tally.armed.contains(&Fault::ListOutage) {
+            return Err("CH_SERVER_NOT_REACHABLE");
+        }
         let consent = self.authority.consent(&access_token, now).ok_or("CH_ACCESS_TOKEN_INVALID")?;
         let scope =
             if consent.can_trade { ClientPermissionScope::Trade } else { ClientPermissionScope::View };
@@ -275,15 +298,26 @@ impl Client {
         let subscribed = self.spots.iter_mut().filter(|((id, _), _)| *id == account.id);
         let spots = subscribed.map(|((_, symbol), told)| (account.spot(*symbol), told));
         let changed: Vec<_> = spots
-            .filter_map(|(spot, told)| (std::mem::replace(told, spot.bid) != spot.bid).then_some(spot))
+            .filter_map(|(spot, told)| (told.replace(spot.clone()).as_ref() != Some(&spot)).then_some(spot))
             .collect();
-        changed.iter().for_each(|spot| self.send(Frame::of(spot)));
+        for spot in changed {
+            if account.variant.has_one_sided_spots {
+                self.send(Frame::of(&wire::SpotEvent { ask: None, ..spot }));
+                self.send(Frame::of(&wire::SpotEvent { bid: None, ..spot }));
+            } else {
+                self.send(Frame::of(&spot));
+            }
+        }
     }
 
     /// Each limit is a sliding window of one second.
     fn admits(&mut self, request: &Frame, now: Millis) -> bool {
-        let is_history =
-            [wire::OrderListReq::KIND, wire::DealListByPositionIdReq::KIND].contains(&request.payload_type);
+        let is_history = [
+            wire::OrderListReq::KIND,
+            wire::DealListByPositionIdReq::KIND,
+            wire::CashFlowHistoryListReq::KIND,
+        ]
+        .contains(&request.payload_type);
         let limit = if is_history { HISTORY_REQUESTS_PER_SECOND } else { REQUESTS_PER_SECOND };
         let recent = &mut self.recent[usize::from(is_history)];
         recent.retain(|at| now - at < 1000);

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::oauth::Consent;
 use super::{CLIENT_ID, CLIENT_SECRET, Fault, Shared, now};
 use crate::brokers::BROKERS;
-use crate::{Account, Act, Conditions};
+use crate::{Account, Act, Conditions, Variant};
 
 type Parameters = Query<HashMap<String, String>>;
 
@@ -34,7 +34,9 @@ pub fn routes(venue: Shared) -> Router {
         .route("/accounts/{number}/acts", post(act))
         .route("/accounts/{number}/whims", post(whim))
         .route("/accounts/{number}/conditions", post(set_conditions))
+        .route("/accounts/{number}/variant", post(set_variant))
         .route("/accounts/{number}/balance", post(set_balance))
+        .route("/accounts/{number}/transfers", post(transfer))
         .route("/accounts/{number}/quotes", post(quote))
         .with_state(venue)
 }
@@ -119,12 +121,25 @@ async fn set_conditions(
     on_account(&venue, number, |account| account.conditions = new)
 }
 
+async fn set_variant(
+    State(venue): State<Shared>,
+    Path(number): Path<i64>,
+    Json(new): Json<Variant>,
+) -> Response {
+    on_account(&venue, number, |account| account.variant = new)
+}
+
+async fn transfer(State(venue): State<Shared>, Path(number): Path<i64>, Json(cents): Json<i64>) -> Response {
+    on_account(&venue, number, |account| account.transfer(cents))
+}
+
+/// The difference counts as a result of trading.
 async fn set_balance(
     State(venue): State<Shared>,
     Path(number): Path<i64>,
     Json(cents): Json<i64>,
 ) -> Response {
-    on_account(&venue, number, |account| account.balance = cents)
+    on_account(&venue, number, |account| account.change_balance(cents - account.balance))
 }
 
 async fn quote(State(venue): State<Shared>, Path(number): Path<i64>, Json(quote): Json<Quote>) -> Response {

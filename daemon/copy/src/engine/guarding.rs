@@ -22,22 +22,48 @@ pub struct WatchChange {
     pub alarms: Vec<Alarm>,
 }
 
-pub struct Sentry {
+pub struct Guarding {
     pub watch: Watch,
+    /// The watch as it was last handed over for saving.
     handed: Watch,
     revision: i64,
     alarms: Vec<Alarm>,
+    /// The latest funds, until all guards have judged them.
+    unjudged: Option<Funds>,
 }
 
-impl Sentry {
+impl Guarding {
     pub fn new(watch: Watch) -> Self {
-        Self { handed: watch.clone(), watch, revision: 0, alarms: Vec::new() }
+        Self { handed: watch.clone(), watch, revision: 0, alarms: Vec::new(), unjudged: None }
     }
 
-    pub fn see_funds(&mut self, guards: &Guards, funds: Funds, now: Time) {
-        if guards.watch_equity() {
-            self.alarms.extend(self.watch.see_equity(guards, funds.equity, now));
+    /// A person has reset the guards.
+    pub fn reset(&mut self, watch: Watch) {
+        *self = Self { revision: self.revision, ..Self::new(watch) };
+    }
+
+    pub fn see_funds(&mut self, funds: Funds) {
+        self.unjudged = Some(funds);
+    }
+
+    /// Judges the latest funds. The daily loss and the drawdown wait until it is known how much of a change in the
+    /// balance was deposited or withdrawn.
+    pub fn judge(&mut self, destination: &Destination, account: &mut Account, round: &mut Round) {
+        let guards = &destination.rules.guards;
+        let Some(funds) = self.unjudged.take().filter(|_| guards.watch_equity()) else { return };
+        if let Some(gap) = self.watch.balance_gap(funds) {
+            if !account.knows_transfers(gap) {
+                self.unjudged = Some(funds);
+                self.alarms.extend(self.watch.see_floor_and_ceiling(guards, funds, round.now));
+                return round.ask(Question::Transfers(destination.id, gap));
+            }
+            self.watch.allow_for_transfer(account.take_transfers(gap), guards, funds);
         }
+        self.alarms.extend(self.watch.see_funds(guards, funds, round.now));
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.unjudged.is_some()
     }
 
     pub fn see_outcome(&mut self, guards: &Guards, is_rejected: bool, now: Time) {

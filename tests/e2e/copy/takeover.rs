@@ -1,0 +1,143 @@
+//! Taking over from a replica that has died, and not from one that lives.
+
+use std::time::Duration;
+
+use cfleet_broker_simulator::Act;
+use cfleet_open_api::wire::{AccountAuthReq, Payload};
+use cfleet_tests::copy::{Broker, SLOW_LEASES, beta_rules};
+use cfleet_tests::{Api, Link, Postgres, Process, Proxy, Rig, until};
+use serde_json::json;
+
+use super::{Desk, LOT};
+
+/// Three times as long as a replica gets to connect again.
+const PAST_THE_GRACE: Duration = Duration::from_secs(3);
+
+impl Desk {
+    /// A replica with slow leases that reaches Postgres through a proxy.
+    async fn replica_behind_proxy(&self, name: &str) -> (Process, Proxy) {
+        let proxy = self.rig.proxy(self.rig.postgres.address).await;
+        let url = Postgres::url_via(&[proxy.address]);
+        let settings = [SLOW_LEASES, &[("database.url", &*url)]].concat();
+        (self.broker.replica(&self.rig, name, &settings).await.0, proxy)
+    }
+}
+
+#[tokio::test]
+async fn a_survivor_or_the_successor_takes_over_from_a_dead_replica_without_waiting_for_its_lease() {
+    let mut desk = Desk::start(SLOW_LEASES).await;
+    let route = desk.copy_to_beta().await;
+    let closed = desk.broker.open(1001, "EURUSD", LOT).await;
+    desk.broker.until_copy_is(2001, closed, 2 * LOT).await;
+    desk.replica.kill().await;
+    desk.broker.close(1001, closed).await;
+    desk.replica.revive();
+    desk.broker.until_copy_is(2001, closed, 0).await;
+
+    let (_survivor, api) = desk.broker.replica(&desk.rig, "r1", SLOW_LEASES).await;
+    api.until_hosted(&route, |host| host == "r0").await;
+    desk.replica.kill().await;
+    api.until_hosted(&route, |host| host == "r1").await;
+    desk.round_trip().await;
+}
+
+#[tokio::test]
+async fn a_restart_of_postgres_moves_no_profile_even_if_its_host_is_slow_to_return() {
+    let mut desk = Desk::start(&[("copy.enabled", "false")]).await;
+    let (_host, proxy) = desk.replica_behind_proxy("r1").await;
+    let route = desk.copy_to_beta().await;
+    let (_other, api) = desk.broker.replica(&desk.rig, "r2", SLOW_LEASES).await;
+    let before = api.until_hosted(&route, |host| host == "r1").await;
+
+    proxy.set(Link::Silent);
+    desk.rig.postgres.crash().await;
+    desk.rig.postgres.restart().await;
+    api.get(&route).await.ok();
+    tokio::time::sleep(PAST_THE_GRACE).await;
+    proxy.set(Link::Open);
+    desk.round_trip().await;
+    assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
+}
+
+#[tokio::test]
+async fn a_host_whose_connection_has_ended_only_closes_until_it_has_confirmed_its_generation() {
+    let desk = Desk::start(&[("copy.enabled", "false")]).await;
+    let ((host, proxy), Desk { api, broker, rig, .. }) = (desk.replica_behind_proxy("r1").await, &desk);
+    let route = desk.copy_to_beta().await;
+    let [changed, closed] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
+    broker.until_copy_is(2001, closed, 2 * LOT).await;
+    let set_stop = async |price| {
+        let act =
+            Act::Protect { position: changed, stop_loss: Some(price), take_profit: None, is_trailing: None };
+        broker.act(1001, act).await;
+    };
+
+    proxy.set(Link::Refused);
+    host.until_logged("waiting for the database").await;
+    set_stop(1.0).await;
+    broker.close(1001, closed).await;
+    broker.until_copy_is(2001, closed, 0).await;
+    assert_eq!(broker.copies(2001, changed).await[0].stop_loss, None);
+    proxy.set(Link::Open);
+    broker.copy_once(2001, changed, |copy| copy.stop_loss == Some(1.0)).await;
+
+    let _other = broker.replica(rig, "r2", SLOW_LEASES).await;
+    proxy.set(Link::Refused);
+    api.until_hosted(&route, |host| host == "r2").await;
+    proxy.set(Link::Open);
+    host.until_logged("a copy host has stopped").await;
+    desk.round_trip().await;
+}
+
+#[tokio::test]
+async fn a_host_that_reaches_postgres_but_cannot_listen_goes_on_copying() {
+    let desk = Desk::start(&[("copy.enabled", "false")]).await;
+    let proxy = desk.rig.proxy(desk.rig.postgres.address).await;
+    let url = Postgres::url_via(&[proxy.address]);
+    let settings = [SLOW_LEASES, &[("database.direct_url", &*url)]].concat();
+    let (host, _) = desk.broker.replica(&desk.rig, "r1", &settings).await;
+    desk.copy_to_beta().await;
+    proxy.set(Link::Refused);
+    host.until_logged("waiting for the database").await;
+    desk.round_trip().await;
+}
+
+#[tokio::test]
+async fn a_frozen_host_keeps_its_lease_and_its_user_is_told() {
+    let mut desk = Desk::start(SLOW_LEASES).await;
+    let route = desk.copy_to_beta().await;
+    let (_other, api) = desk.broker.replica(&desk.rig, "r1", SLOW_LEASES).await;
+    let before = api.until_hosted(&route, |host| host == "r0").await;
+    desk.replica.freeze();
+    api.until_notified(&["from-1001 is not copying from account 1001 to 2001", "r0, has gone quiet"]).await;
+    desk.replica.thaw();
+    api.until_notified(&["from-1001 has a host again"]).await;
+    assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
+}
+
+#[tokio::test]
+async fn the_first_of_many_profiles_copies_before_the_last_has_logged_in() {
+    const PROFILES: usize = 60;
+    let rig = Rig::new().await;
+    let broker = &Broker::start(&rig, &format!("--accounts {PROFILES}")).await;
+    let (_replica, api) = broker.replica(&rig, "r0", &[("copy.enabled", "false")]).await;
+    for ctid in ["alpha", "beta"] {
+        broker.link(&api, ctid).await;
+    }
+    for source in (1001..).take(PROFILES) {
+        let route = api.profile(source, &[(source + 1000, beta_rules())]).await;
+        api.post(&format!("{route}/start"), json!({})).await.ok();
+    }
+    let logins = async || broker.tally().await.requests[&AccountAuthReq::KIND];
+    let (before, _host) = (logins().await, broker.replica(&rig, "r1", &[]).await);
+    let ready = async |api: &Api| {
+        let profiles = api.all("/api/copy/profiles", "").await;
+        let is_ready = |one: &&serde_json::Value| {
+            one["positions"].is_array() && one["destinations"][0]["positions"].is_array()
+        };
+        profiles.iter().filter(is_ready).count()
+    };
+    until("one is ready", async || ready(&api).await > 0).await;
+    assert!(logins().await - before < 2 * PROFILES);
+    until("all are ready", async || ready(&api).await == PROFILES).await;
+}

@@ -1,0 +1,151 @@
+//! Gathers the drill's ledgers, journals and notifications, and has them judged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::drill::Report;
+use super::judge::{Case, Excuses, Verdict, Violation};
+use super::{Broker, Drawn};
+use crate::{Api, items, text};
+
+/// After each round the sources rest, and the copies get this long to be right. It covers the longest back-off.
+const SETTLING_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Profile {
+    pub source: i64,
+    pub route: String,
+    pub destinations: [(i64, Drawn); 2],
+}
+
+pub struct Reviewer<'a> {
+    pub broker: &'a Broker,
+    pub api: Api,
+    pub profiles: Vec<Profile>,
+    /// When faults struck that can catch an order in flight.
+    pub windows: Vec<Range<DateTime<Utc>>>,
+}
+
+#[derive(Default)]
+struct Findings {
+    violations: BTreeSet<(i64, Violation)>,
+    silences: BTreeSet<(i64, Violation)>,
+    /// The routes that dismiss the orders in doubt.
+    doubts: Vec<String>,
+    trades: usize,
+    entries: BTreeMap<String, usize>,
+}
+
+impl Reviewer<'_> {
+    /// Waits for the copies to be right, and then dismisses what is in doubt, as a person would.
+    pub async fn review(&self, report: &mut Report) {
+        let deadline = Instant::now() + SETTLING_TIMEOUT;
+        let findings = loop {
+            let findings = self.examine().await;
+            if findings.violations.is_subset(&report.violations) || Instant::now() > deadline {
+                break findings;
+            }
+            sleep(Duration::from_millis(500)).await;
+        };
+        (report.trades, report.entries) = (findings.trades, findings.entries);
+        report.in_doubt = self.api.count_events("copy.inDoubt").await;
+        report.violations.extend(findings.violations);
+        for route in findings.doubts {
+            self.api.post(&route, json!({})).await;
+        }
+    }
+
+    /// The copies that are wrong now without their user having been told.
+    pub async fn silences(&self) -> BTreeSet<(i64, Violation)> {
+        self.examine().await.silences
+    }
+
+    async fn examine(&self) -> Findings {
+        let (mut findings, notifications) =
+            (Findings::default(), self.api.all("/api/notifications", "").await);
+        let naming = |account: i64| {
+            let messages = notifications.iter().map(|one| text(&one["message"]).to_owned());
+            Vec::from_iter(messages.filter(|message| names_account(message, account)))
+        };
+        for Profile { source, route, destinations } in &self.profiles {
+            let ledger = self.broker.ledger(*source).await;
+            let orders = ledger.holdings.iter().flat_map(|holding| &holding.instructions);
+            findings.trades += orders.filter(|order| order.filled > 0).count();
+            let profile = self.api.get(route).await.ok();
+            for (shown, (account, drawn)) in items(&profile["destinations"]).iter().zip(destinations) {
+                let (notifications, filter) =
+                    (&naming(*account), format!("destinationId={}", text(&shown["id"])));
+                let journal = self.api.all(&format!("{route}/journal"), &filter).await;
+                let (mut excuses, mut found) = self.read_journal(&journal, drawn, notifications);
+                for entry in &journal {
+                    let outcome = format!("{} {}", text(&entry["action"]), text(&entry["status"]));
+                    *findings.entries.entry(outcome).or_default() += 1;
+                    if entry["status"] == "inDoubt" {
+                        findings.doubts.push(format!("{route}/journal/{}/resolve", entry["id"]));
+                    }
+                }
+                if notifications.iter().any(|message| message.contains("Locked out")) {
+                    excuses.excused.extend(ledger.holdings.iter().map(|original| original.id));
+                }
+                let destination = &self.broker.ledger(*account).await;
+                found.extend(drawn.breaches(&self.broker.ledger(*source).await, destination));
+                let (rules, factor) = (&drawn.rules, drawn.factor);
+                let case =
+                    Case { source: &ledger, destination, rules, factor, excuses: &excuses, notifications };
+                found.extend(case.violations());
+                findings.violations.extend(found.into_iter().map(|violation| (*account, violation)));
+                if !is_known_to_be_down(notifications) && !is_known_to_be_down(&naming(*source)) {
+                    findings
+                        .silences
+                        .extend(case.silences().into_iter().map(|violation| (*account, violation)));
+                }
+            }
+        }
+        findings
+    }
+
+    fn read_journal(
+        &self,
+        journal: &[Value],
+        drawn: &Drawn,
+        notifications: &[String],
+    ) -> (Excuses, Vec<Violation>) {
+        let (mut excuses, mut found) = (Excuses::default(), Vec::new());
+        for entry in journal {
+            let (status, trade) = (text(&entry["status"]), entry["sourcePosition"].as_i64().unwrap());
+            let missed = |how| Violation { verdict: Verdict::Missed, trade, how };
+            let at = text(&entry["at"]).parse::<DateTime<Utc>>().unwrap();
+            let is_in_fault = self.windows.iter().any(|window| window.contains(&at));
+            let is_told =
+                || notifications.iter().any(|message| message.contains(&format!("entry {},", entry["id"])));
+            match status {
+                "inDoubt" | "dismissed" if is_in_fault && is_told() => drop(excuses.excused.insert(trade)),
+                "inDoubt" | "dismissed" => found.push(missed("no fault explains its doubt")),
+                "shadow" => drop(excuses.excused.insert(trade)),
+                "skipped" if drawn.explains(text(&entry["cause"])) => drop(excuses.excused.insert(trade)),
+                "sending" => found.push(missed("its order is never settled")),
+                _ => {}
+            }
+            let reason = entry["reason"].as_str().unwrap_or_default();
+            excuses.note_shortfall(trade, text(&entry["action"]), status, reason);
+            // A fault can delay any host's change of levels, or keep it out of the journal.
+            excuses.changed_levels.extend((!self.windows.is_empty()).then_some(trade));
+        }
+        (excuses, found)
+    }
+}
+
+fn names_account(message: &str, account: i64) -> bool {
+    let after_profile = message.split_once("account").map_or("", |(_, rest)| rest);
+    after_profile.split(|c: char| !c.is_ascii_digit()).any(|number| number == account.to_string())
+}
+
+/// Whether the latest word on an account's connection is that it is down. The newest message comes first.
+pub fn is_known_to_be_down(notifications: &[String]) -> bool {
+    let latest = notifications.iter().find(|message| message.contains("be read"));
+    latest.is_some_and(|message| message.contains("cannot be read"))
+}
