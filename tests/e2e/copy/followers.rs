@@ -152,7 +152,8 @@ async fn a_withdrawal_trips_no_guard_and_a_limit_that_is_reached_already_is_refu
     }
     desk.run("edit from-1001 2001 --drawdown 3%").await;
     api.steer(route, "start").await;
-    until_peak_is("50000").await;
+    // The withdrawal took the equity from 79,000 to 49,000, and under a percentage the peak shrinks in proportion.
+    until_peak_is("49620.25").await;
     desk.round_trip().await;
     assert_eq!(api.count_events("copy.lockedOut").await, 0);
 }
