@@ -23,7 +23,9 @@ async fn five_replicas_at_once_migrate_once_and_seed_one_owner() {
     let logged = |line| replicas.iter().filter(|(process, _)| process.log().contains(line)).count();
     assert_eq!((logged("applied migration 1"), logged("seeded the owner")), (1, 1));
     assert_eq!(rig.postgres.query("select count(*) from users").await, "1");
-    assert_eq!(rig.postgres.query("select count(*) from pg_locks where locktype = 'advisory'").await, "0");
+    // The shared locks are those by which replicas show that they live.
+    let migration_locks = "select count(*) from pg_locks where locktype = 'advisory' and mode <> 'ShareLock'";
+    assert_eq!(rig.postgres.query(migration_locks).await, "0");
     Api { url: replicas[0].1.url.clone(), ..replicas[4].1.clone() }.get("/api/nodes").await.ok();
 }
 
