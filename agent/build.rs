@@ -6,12 +6,18 @@ use std::error::Error;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=guard/src");
+    println!("cargo::rerun-if-changed=../crates/container-init/src");
     let out = var("OUT_DIR")?;
-    let library = format!("cfleet_guard={out}/libcfleet_guard.rlib");
+    let library = format!("cfleet_container_init={out}/libcfleet_container_init.rlib");
     for arguments in [
-        &["guard/src/lib.rs", "--crate-name=cfleet_guard", "--crate-type=rlib"][..],
-        &["guard/src/main.rs", "--crate-name=guard", "-Clto", "--extern", &library],
+        &["../crates/container-init/src/lib.rs", "--crate-name=cfleet_container_init", "--crate-type=rlib"][..],
+        &[
+            "../crates/container-init/src/main.rs",
+            "--crate-name=container_init",
+            "-Clto",
+            "--extern",
+            &library,
+        ],
     ] {
         let status = Command::new(var("RUSTC")?)
             .args(["--edition=2024", "--target", &var("TARGET")?, "--out-dir", &out])

@@ -17,8 +17,8 @@ use cfleet_protocol::{
     MAX_START_BYTES, Phase, Prefetch, Prefetched, Progress, ReportFormat, Start, Started, Status,
     StatusExtras, StatusQuery, VERSION, VERSION_HEADER, attempt_named, token,
 };
-use cfleet_service::http::{Input, Path, Query, Rejection, bearer};
-use cfleet_service::{blocking, disk};
+use cfleet_runtime::http::{Input, Path, Query, Rejection, bearer};
+use cfleet_runtime::{blocking, disk};
 use cfleet_types::{Blob, Fingerprint, Image, UserId};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
@@ -56,7 +56,7 @@ pub fn routes(node: Arc<Node>) -> Router {
         .route("/health", get(Json("Healthy")))
         .route(
             "/metrics",
-            get(async |State(node): Shared| cfleet_service::metrics::reply(&metrics::gather(&node))),
+            get(async |State(node): Shared| cfleet_runtime::metrics::reply(&metrics::gather(&node))),
         )
         .with_state(node)
 }

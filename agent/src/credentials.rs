@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use cfleet_service::{disk, lock};
+use cfleet_runtime::{disk, lock};
 use cfleet_types::{AgentId, Secret};
 use serde::{Deserialize, Serialize};
 

@@ -6,14 +6,14 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use cfleet_guard::{Deadlines, Lease, Verdict};
-use cfleet_service::disk;
+use cfleet_container_init::{Deadlines, Lease, Verdict};
+use cfleet_runtime::disk;
 use rustix::fs::StatVfsMountFlags;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::{AttemptFolder, Layout};
 
-const GUARD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guard"));
+const GUARD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/container_init"));
 
 /// A reading of the boot clock, which the guard shares with the agent.
 #[derive(Debug, Clone, Copy)]

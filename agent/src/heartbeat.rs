@@ -6,10 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cfleet_http_client::{detail_of, explain_failure, root_cause};
 use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
-use cfleet_service::replies::detail_of;
-use cfleet_service::tls::explain;
-use cfleet_service::{lock, root_cause};
+use cfleet_runtime::lock;
 use cfleet_types::{Activity, BaseUrl};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -165,7 +164,7 @@ impl Beater {
             let request = self.http.post(url.join("/api/nodes/register")).timeout(patience);
             let request =
                 request.bearer_auth(introduction.bearer.expose()).json(&self.message(&introduction));
-            let response = request.send().await.map_err(|error| explain(&error, HOW_TO_TRUST))?;
+            let response = request.send().await.map_err(|error| explain_failure(&error, HOW_TO_TRUST))?;
             match response.status() {
                 StatusCode::OK => {
                     return Ok((introduction, response.json().await.map_err(|error| root_cause(&error))?));

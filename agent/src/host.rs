@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use cfleet_protocol::Refusal;
-use cfleet_service::disk;
-use cfleet_service::loops::Loops;
+use cfleet_runtime::disk;
+use cfleet_runtime::loops::Loops;
 use cfleet_types::{AttemptId, MIB};
 use tokio::sync::Notify;
 

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use cfleet_service::disk;
+use cfleet_runtime::disk;
 use cfleet_types::{AttemptId, Fingerprint, Text, UserId};
 
 pub struct Layout {

@@ -27,11 +27,11 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, anyhow};
 use cfleet_protocol::{AgentProfile, Phase};
-use cfleet_service::loops::Loops;
-use cfleet_service::server::{Certificate, Server};
-use cfleet_service::settings::SettingsError;
-use cfleet_service::tls::{Identity, Serving};
-use cfleet_service::{VERSION, disk, lock, logging};
+use cfleet_runtime::loops::Loops;
+use cfleet_runtime::server::{Certificate, Server};
+use cfleet_runtime::settings::SettingsError;
+use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::{VERSION, disk, lock, logging};
 use cfleet_types::{Capability, Fingerprint, Name, SessionId};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

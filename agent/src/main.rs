@@ -2,10 +2,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use cfleet_agent::{Agent, Settings, setup};
-use cfleet_service::manual::Manual;
-use cfleet_service::process::{self, Reloads};
-use cfleet_service::settings::Reader;
-use cfleet_service::{logging, systemd};
+use cfleet_command_line::Manual;
+use cfleet_runtime::process::{self, Reloads};
+use cfleet_runtime::settings::Reader;
+use cfleet_runtime::{logging, systemd};
 use clap::{CommandFactory, Parser};
 use tokio_util::sync::CancellationToken;
 

@@ -1,8 +1,8 @@
 //! Prometheus metrics.
 
 use cfleet_protocol::Phase;
-use cfleet_service::lock;
-use cfleet_service::metrics::{gauge, gauges};
+use cfleet_runtime::lock;
+use cfleet_runtime::metrics::{gauge, gauges};
 use prometheus_client::registry::Registry;
 
 use crate::Node;

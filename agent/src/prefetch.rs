@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use cfleet_protocol::{Blame, Prefetched, Refusal};
-use cfleet_service::lock;
+use cfleet_runtime::lock;
 use cfleet_types::Image;
 
 use crate::host::Host;

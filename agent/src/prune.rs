@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cfleet_service::{blocking, disk};
+use cfleet_runtime::{blocking, disk};
 use tokio::time::timeout;
 
 use crate::Node;

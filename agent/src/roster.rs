@@ -6,11 +6,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cfleet_guard::Deadlines;
+use cfleet_container_init::Deadlines;
 use cfleet_protocol::{
     ConsoleOptions, HaltQuery, Phase, Progress, Pulse, Start, attempt_named, container_name,
 };
-use cfleet_service::{blocking, disk, lock};
+use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
 use tokio::time::sleep;
 

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cfleet_http_client::Trust;
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
-use cfleet_service::process::host_name;
-use cfleet_service::settings::{Reader, Result, Sources};
-use cfleet_service::tls::{Serving, Trust};
+use cfleet_runtime::process::host_name;
+use cfleet_runtime::settings::{Reader, Result, Sources};
+use cfleet_runtime::tls::Serving;
 use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret};
 
 use crate::stats;
@@ -127,7 +128,7 @@ impl Settings {
 impl Registration {
     fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
         let coordinators = settings.list("main_url")?;
-        let authorities = Trust::read(settings, "tls.ca_file")?;
+        let authorities = tls::read_trust(settings, "tls.ca_file")?;
         let trust =
             settings.optional::<Fingerprint>("tls.main_fingerprint")?.map_or(authorities, Trust::Pinned);
         let advertise_url = settings.optional("advertise_url")?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use cfleet_service::blocking;
+use cfleet_runtime::blocking;
 use walkdir::WalkDir;
 
 use crate::host::Host;

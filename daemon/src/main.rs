@@ -22,11 +22,11 @@ mod turns;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cfleet_service::installation::Installation;
-use cfleet_service::manual::Manual;
-use cfleet_service::process::{self, Reloads};
-use cfleet_service::settings::Reader;
-use cfleet_service::{logging, systemd};
+use cfleet_command_line::Manual;
+use cfleet_runtime::installation::Installation;
+use cfleet_runtime::process::{self, Reloads};
+use cfleet_runtime::settings::Reader;
+use cfleet_runtime::{logging, systemd};
 use clap::{CommandFactory, Parser};
 use tokio_util::sync::CancellationToken;
 

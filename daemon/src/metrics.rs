@@ -1,7 +1,7 @@
 //! Prometheus metrics. `packaging/alerts.yml` has rules for them.
 
-use cfleet_api::ClusterStatus;
-use cfleet_service::metrics::{durations, gauge, gauges};
+use cfleet_api_types::ClusterStatus;
+use cfleet_runtime::metrics::{durations, gauge, gauges};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;

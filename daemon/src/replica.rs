@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use cfleet_service::server::{Certificate, Server};
-use cfleet_service::tls::{Identity, Serving};
-use cfleet_service::{VERSION, blocking};
+use cfleet_runtime::server::{Certificate, Server};
+use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::{VERSION, blocking};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;

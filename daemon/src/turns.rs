@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cfleet_service::lock;
+use cfleet_runtime::lock;
 use cfleet_types::NodeId;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;

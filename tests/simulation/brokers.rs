@@ -1,7 +1,7 @@
 //! What real brokers do to one trade, under each behaviour that the evidence allows.
 
 use cfleet_broker_simulator::{Act, Conditions, Variant};
-use cfleet_copy::{AlertKind, Input, Status};
+use cfleet_copy_engine::{AlertKind, Input, Status};
 use fastrand::Rng;
 use serde_json::{Value, json};
 

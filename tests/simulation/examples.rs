@@ -1,7 +1,7 @@
 //! Each rule on one trade, with the result worked out by hand.
 
 use cfleet_broker_simulator::{Act, Trigger};
-use cfleet_copy::{Action, Status};
+use cfleet_copy_engine::{Action, Status};
 use serde_json::json;
 
 use crate::desk::{BETA, Desk, GAMMA, IN_EUROS};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cfleet_copy::{Alarm, Alert, Batch, DestinationId, Entry, Party, Status, Watch};
+use cfleet_copy_engine::{Alarm, Alert, Batch, DestinationId, Entry, Party, Status, Watch};
 
 #[derive(Default)]
 pub struct Journal {

@@ -15,7 +15,7 @@ mod world;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cfleet_copy::{Action, Mode, Status};
+use cfleet_copy_engine::{Action, Mode, Status};
 
 use crate::schedule::Schedule;
 

@@ -2,7 +2,7 @@
 
 use cfleet_broker_simulator::brokers::{BROKERS, OPENING_PRICES};
 use cfleet_broker_simulator::{Account, Act, Conditions, Millis, Variant};
-use cfleet_copy::{Command, Funds, Input, Mode, PositionId, Request};
+use cfleet_copy_engine::{Command, Funds, Input, Mode, PositionId, Request};
 use cfleet_tests::copy::Drawn;
 use cfleet_tests::copy::judge::original_of;
 use cfleet_tests::copy::trouble::{refusing_broker, rough_market};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cfleet_broker_simulator::Ledger;
-use cfleet_copy::{DestinationId, Entry, Party, PositionId, Status};
+use cfleet_copy_engine::{DestinationId, Entry, Party, PositionId, Status};
 use cfleet_tests::copy::Drawn;
 use cfleet_tests::copy::judge::{Case, Excuses, Violation, original_of};
 use cfleet_tests::copy::review::is_known_to_be_down;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use cfleet_broker_simulator::brokers::asset_id;
 use cfleet_broker_simulator::{Account, Millis};
-use cfleet_copy::{
+use cfleet_copy_engine::{
     Answer, BalanceVersion, Batch, Catalog, Command, Destination, DestinationId, Engine, Funds, Input, Mode,
     Party, PathTag, PositionId, Question, Reading, Rejection, Request, Snapshot, Ticket, Time, TraderId,
 };
-use cfleet_open_api::wire::Frame;
-use cfleet_open_api::{Acceptances, Error, orders, translate};
+use cfleet_ctrader_open_api::wire::Frame;
+use cfleet_ctrader_open_api::{Acceptances, Error, orders, translate};
 use fastrand::Rng;
 use serde_json::{Value, from_value};
 

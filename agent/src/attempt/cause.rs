@@ -1,6 +1,6 @@
 //! Why a container ended. Its exit code alone cannot say, since a bot that is told to stop may exit with 0.
 
-use cfleet_guard::Verdict;
+use cfleet_container_init::Verdict;
 use cfleet_protocol::{Exit, ExitCause};
 
 /// What Docker reports of a process that was killed, or that it lost track of.

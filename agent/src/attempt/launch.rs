@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use bollard::models::ImageConfig;
 use cfleet_protocol::{Blame, Refusal, Start};
-use cfleet_service::blocking;
+use cfleet_runtime::blocking;
 use tokio::time::{sleep, timeout};
 
 use super::Attempt;

@@ -13,9 +13,9 @@ pub mod tombstone;
 
 use std::sync::{Arc, Mutex};
 
-use cfleet_guard::Deadlines;
+use cfleet_container_init::Deadlines;
 use cfleet_protocol::{Exit, ExitCause, Progress, Start, container_name};
-use cfleet_service::lock;
+use cfleet_runtime::lock;
 use cfleet_types::AttemptId;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;

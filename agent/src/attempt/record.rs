@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use cfleet_protocol::{ConsoleOptions, Exit};
-use cfleet_service::{blocking, disk, lock};
+use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::Kind;
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use cfleet_protocol::ReportFormat;
-use cfleet_service::disk;
+use cfleet_runtime::disk;
 use cfleet_types::{AttemptId, Kind};
 use rustix::fs::{Mode, OFlags};
 

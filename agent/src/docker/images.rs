@@ -7,8 +7,7 @@ use bollard::auth::DockerCredentials;
 use bollard::models::ImageConfig;
 use bollard::query_parameters::CreateImageOptions;
 use cfleet_protocol::{Blame, Refusal};
-use cfleet_service::replies::one_line;
-use cfleet_types::{Image, MIB};
+use cfleet_types::{Image, MIB, one_line};
 use futures_util::TryStreamExt;
 
 use super::{Engine, Error, Result, if_exists, within};

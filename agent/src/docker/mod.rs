@@ -15,8 +15,9 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use bollard::Docker;
 use bollard::errors::Error as BollardError;
-use cfleet_service::replies::one_line;
-use cfleet_service::{lock, root_cause};
+use cfleet_http_client::root_cause;
+use cfleet_runtime::lock;
+use cfleet_types::one_line;
 use tokio::time::timeout;
 
 pub use self::containers::{ContainerState, Listed, LogRecord};

@@ -11,7 +11,7 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, CreateImageOptions, DownloadFromContainerOptions, UploadToContainerOptions,
 };
-use cfleet_service::blocking;
+use cfleet_runtime::blocking;
 use cfleet_types::Fingerprint;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};

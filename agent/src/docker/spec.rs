@@ -7,7 +7,7 @@ use bollard::models::{
     ContainerCreateBody, HostConfig, HostConfigLogConfig, ImageConfig, Mount, MountType, RestartPolicy,
     RestartPolicyNameEnum,
 };
-use cfleet_guard::{GUARD_PATH, LEASE_PATH, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
+use cfleet_container_init::{GUARD_PATH, LEASE_PATH, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
 use cfleet_protocol::{Start, StartExtras};
 use cfleet_types::{Kind, MIB, keyword};
 

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_service::blocking;
+use cfleet_runtime::blocking;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use cfleet_ctrader::is_table_row;
+use cfleet_ctrader_cli::is_table_row;
 use cfleet_protocol::ConsoleOptions;
 use cfleet_types::Kind;
 

@@ -9,10 +9,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_ctrader::{Reading, handler_crash};
-use cfleet_service::blocking;
-use cfleet_service::replies::one_line;
-use cfleet_types::Kind;
+use cfleet_ctrader_cli::{Reading, handler_crash};
+use cfleet_runtime::blocking;
+use cfleet_types::{Kind, one_line};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout, timeout_at};

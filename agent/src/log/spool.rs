@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use cfleet_ctrader::Reading;
+use cfleet_ctrader_cli::Reading;
 use cfleet_protocol::dropped_log_notice;
-use cfleet_service::{blocking, disk, lock};
+use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::MIB;
 use futures_util::Stream;
 use serde::{Deserialize, Serialize};

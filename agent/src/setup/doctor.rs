@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use axum::Router;
 use axum::routing::{any, get};
+use cfleet_http_client::{detail_of, explain_failure};
 use cfleet_protocol::{Checkup, CheckupReply};
-use cfleet_service::checkup::{self, Finding, Verdict};
-use cfleet_service::disk;
-use cfleet_service::installation::Installation;
-use cfleet_service::replies::detail_of;
-use cfleet_service::server::Server;
-use cfleet_service::tls::{Identity, Serving, explain};
+use cfleet_runtime::checkup::{self, Finding, Verdict};
+use cfleet_runtime::disk;
+use cfleet_runtime::installation::Installation;
+use cfleet_runtime::server::Server;
+use cfleet_runtime::tls::{Identity, Serving};
 use cfleet_types::{BaseUrl, MIB, Secret};
 use chrono::Utc;
 use reqwest::StatusCode;
@@ -157,7 +157,7 @@ impl Inquiry {
         for bearer in &self.bearers {
             let request = self.http.post(coordinator.join("/api/nodes/check")).bearer_auth(bearer.expose());
             let response = request.json(&self.checkup).send().await;
-            let response = response.map_err(|error| anyhow!(explain(&error, HOW_TO_TRUST)))?;
+            let response = response.map_err(|error| anyhow!(explain_failure(&error, HOW_TO_TRUST)))?;
             match response.status() {
                 StatusCode::OK => return Ok(response.json().await?),
                 StatusCode::UNAUTHORIZED => {}

@@ -4,9 +4,10 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use cfleet_service::checkup;
-use cfleet_service::installation::{Installation, ask_secret, with_settings};
-use cfleet_service::settings::Reader;
+use cfleet_command_line::ask_secret;
+use cfleet_runtime::checkup;
+use cfleet_runtime::installation::{Installation, with_settings};
+use cfleet_runtime::settings::Reader;
 use cfleet_types::{BaseUrl, Fingerprint, Mode, Name};
 use reqwest::Url;
 use tokio::net::TcpStream;
@@ -108,7 +109,7 @@ impl Join {
         }
         // The host name may change at the next boot, and the node's name must not.
         let name = self.name.as_ref().map(ToString::to_string).or(setting("node_name")?);
-        changes.push(("node_name", name.unwrap_or_else(cfleet_service::process::host_name).into()));
+        changes.push(("node_name", name.unwrap_or_else(cfleet_runtime::process::host_name).into()));
         changes.extend(self.fingerprint.map(|pin| ("tls.main_fingerprint", pin.to_string().into())));
         changes.extend(self.mode.map(|mode| ("mode", mode.as_str().into())));
         changes.extend(self.max_instances.map(|slots| ("max_instances", i64::from(slots).into())));

@@ -6,7 +6,7 @@ mod stop;
 
 use std::path::Path;
 
-use cfleet_service::installation::Installation;
+use cfleet_runtime::installation::Installation;
 
 pub use self::doctor::doctor;
 pub use self::join::Join;

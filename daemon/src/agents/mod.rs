@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use cfleet_http_client::{Trust, explain_failure};
 use cfleet_protocol::{
     HOME_DIGEST_HEADER, HOME_LEFT_OUT_HEADER, HaltQuery, HomeQuery, HostStats, Info, LOG_OFFSET_HEADER,
     LogQuery, Phase, Prefetch, Prefetched, ReportFormat, Start, Status, StatusQuery, VERSION, VERSION_HEADER,
     token,
 };
-use cfleet_service::lock;
-use cfleet_service::tls::{Trust, explain};
+use cfleet_runtime::lock;
 use cfleet_types::{BaseUrl, Fingerprint, Image, Secret, Span, UserId};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
@@ -58,7 +58,7 @@ impl Agents {
         match self.client(certificate).get(base_url.join("/health")).timeout(KNOCK_PATIENCE).send().await {
             Ok(reply) if reply.status().is_success() => Ok(()),
             Ok(reply) => Err(format!("something else answers there, with {}", reply.status())),
-            Err(error) => Err(explain(&error, "the coordinator's `tls.ca_file`")),
+            Err(error) => Err(explain_failure(&error, "the coordinator's `tls.ca_file`")),
         }
     }
 
@@ -146,7 +146,7 @@ impl Agent {
     pub async fn start(&self, start: Start) -> Result<Option<Status>> {
         let request = self.request(Method::POST, "/api/containers")?;
         let file_bytes = start.files.values().map(|file| file.len()).sum();
-        let request = cfleet_service::work_on_bytes(file_bytes, || request.json(&start));
+        let request = cfleet_runtime::work_on_bytes(file_bytes, || request.json(&start));
         // Its files can be large, and are in the request by now.
         drop(start);
         policy::write_with_reply(request).await

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use cfleet_service::replies::{detail_of, is_problem, one_line};
-use cfleet_service::root_cause;
-use cfleet_types::{MIB, Span};
+use cfleet_http_client::{detail_of, is_problem, root_cause};
+use cfleet_types::{MIB, Span, one_line};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;

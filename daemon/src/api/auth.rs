@@ -2,8 +2,10 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use cfleet_api::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId, User};
-use cfleet_service::http::{Path, Query, Rejection};
+use cfleet_api_types::{
+    ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId, User,
+};
+use cfleet_runtime::http::{Path, Query, Rejection};
 use utoipa_axum::routes;
 
 use super::body::Input;

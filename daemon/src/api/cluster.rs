@@ -2,8 +2,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cfleet_api::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Version};
-use cfleet_service::http::{Query, Rejection};
+use cfleet_api_types::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Version};
+use cfleet_runtime::http::{Query, Rejection};
 use utoipa_axum::routes;
 
 use super::{Reply, Routes, Shared};
@@ -40,7 +40,7 @@ async fn alive(State(service): Shared) -> Reply<&'static str> {
 #[utoipa::path(get, path = "/version", security(()), responses((status = OK, body = Version)))]
 async fn version() -> Json<Version> {
     Json(Version {
-        product_version: cfleet_service::VERSION.to_owned(),
+        product_version: cfleet_runtime::VERSION.to_owned(),
         protocol_version: cfleet_protocol::VERSION,
     })
 }
@@ -48,7 +48,7 @@ async fn version() -> Json<Version> {
 /// For Prometheus.
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = OK, body = String)))]
 async fn metrics(State(service): Shared) -> impl IntoResponse {
-    cfleet_service::metrics::reply(&service.gather_metrics().await)
+    cfleet_runtime::metrics::reply(&service.gather_metrics().await)
 }
 
 /// Newest first. With `nodeId`, only the node's own events.

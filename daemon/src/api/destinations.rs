@@ -2,13 +2,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use cfleet_api::{
+use cfleet_api_types::{
     Destination, DestinationReport, EditQuery, Forecast, NewDestination, Page, PreviewQuery, ProfileId,
     ReportQuery, SettingsLock, SuggestionQuery, SymbolSheet,
 };
-use cfleet_copy::symbols::{Sheet, Suggestion};
-use cfleet_copy::{DestinationId, Mode, Rules};
-use cfleet_service::http::{Path, Query};
+use cfleet_copy_engine::symbols::{Sheet, Suggestion};
+use cfleet_copy_engine::{DestinationId, Mode, Rules};
+use cfleet_runtime::http::{Path, Query};
 use utoipa_axum::routes;
 
 use super::body::Input;

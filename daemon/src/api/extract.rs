@@ -6,8 +6,8 @@ use std::sync::Arc;
 use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use cfleet_api::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER};
-use cfleet_service::http::{Rejection, bearer};
+use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER};
+use cfleet_runtime::http::{Rejection, bearer};
 use cfleet_types::Secret;
 use utoipa::IntoParams;
 

@@ -3,9 +3,11 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use cfleet_api::{Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, WaitQuery};
+use cfleet_api_types::{
+    Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, WaitQuery,
+};
 use cfleet_protocol::{MAX_START_BYTES, ReportFormat};
-use cfleet_service::http::{Path, Query};
+use cfleet_runtime::http::{Path, Query};
 use cfleet_types::InstanceId;
 use tokio_util::io::ReaderStream;
 use utoipa_axum::routes;

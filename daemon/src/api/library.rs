@@ -3,11 +3,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{
+use cfleet_api_types::{
     Account, Cbot, Inspect, Inspection, NewAccount, NewCbot, NewPassword, Page, PageQuery, ParameterSet,
     SavedParameterSet,
 };
-use cfleet_service::http::{Path, Query};
+use cfleet_runtime::http::{Path, Query};
 use cfleet_types::{MIB, Name, Span};
 use utoipa_axum::routes;
 

@@ -1,8 +1,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{Consent, ConsentQuery, Link, LinkId, NewLink, Page, PageQuery};
-use cfleet_service::http::{Path, Query};
+use cfleet_api_types::{Consent, ConsentQuery, Link, LinkId, NewLink, Page, PageQuery};
+use cfleet_runtime::http::{Path, Query};
 use utoipa_axum::routes;
 
 use super::body::Input;

@@ -1,9 +1,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
+use cfleet_api_types::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
 use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, HostStats, VERSION};
-use cfleet_service::http::{Body, Path, Query};
+use cfleet_runtime::http::{Body, Path, Query};
 use cfleet_types::{NodeId, UserId};
 use serde::Deserialize;
 use utoipa::IntoParams;

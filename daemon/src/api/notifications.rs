@@ -1,8 +1,10 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{AddedWebhook, MarkRead, NewWebhook, Notification, Page, PageQuery, Webhook, WebhookId};
-use cfleet_service::http::{Path, Query};
+use cfleet_api_types::{
+    AddedWebhook, MarkRead, NewWebhook, Notification, Page, PageQuery, Webhook, WebhookId,
+};
+use cfleet_runtime::http::{Path, Query};
 use utoipa_axum::routes;
 
 use super::body::Input;

@@ -1,9 +1,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId};
-use cfleet_copy::Mode;
-use cfleet_service::http::{Path, Query};
+use cfleet_api_types::{JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId};
+use cfleet_copy_engine::Mode;
+use cfleet_runtime::http::{Path, Query};
 use utoipa_axum::routes;
 
 use super::body::Input;

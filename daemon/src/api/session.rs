@@ -1,7 +1,7 @@
 //! A browser's login: a cookie that scripts cannot read, and a header that other sites cannot send.
 
 use axum::http::{HeaderMap, HeaderName, header};
-use cfleet_service::tls::Serving;
+use cfleet_runtime::tls::Serving;
 use cfleet_types::{Fingerprint, Secret};
 
 use crate::settings::Settings;

@@ -1,6 +1,6 @@
 use axum::Json;
 use axum::extract::State;
-use cfleet_api::{ClearStorage, StorageUsage};
+use cfleet_api_types::{ClearStorage, StorageUsage};
 use utoipa_axum::routes;
 
 use super::body::Input;

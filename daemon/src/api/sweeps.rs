@@ -2,11 +2,11 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use cfleet_api::{
+use cfleet_api_types::{
     Instance, Member, MemberFilter, MemberRun, NewSweep, Page, PageQuery, ParameterSet, RankingQuery, Sweep,
     SweepFilter, SweepId, SweepSize, WalkForwardResult,
 };
-use cfleet_service::http::{Path, Query};
+use cfleet_runtime::http::{Path, Query};
 use cfleet_sweep::MemberNumber;
 use cfleet_types::MIB;
 use utoipa_axum::routes;

@@ -1,8 +1,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use cfleet_api::{AuditEntry, AuditFilter, NewUser, Page, PageQuery, User, UserChange};
-use cfleet_service::http::{Path, Query};
+use cfleet_api_types::{AuditEntry, AuditFilter, NewUser, Page, PageQuery, User, UserChange};
+use cfleet_runtime::http::{Path, Query};
 use cfleet_types::UserId;
 use utoipa_axum::routes;
 

@@ -1,6 +1,6 @@
 //! Charts. They stretch to any width, so their labels are HTML beside the SVG.
 
-use cfleet_ctrader::EquityPoint;
+use cfleet_ctrader_cli::EquityPoint;
 use cfleet_sweep::{Figure, HeatMap};
 use maud::{Markup, html};
 use rust_decimal::Decimal;

@@ -6,9 +6,9 @@ use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use cfleet_api::PageQuery;
-use cfleet_service::http::Rejection;
-use cfleet_service::root_cause;
+use cfleet_api_types::PageQuery;
+use cfleet_http_client::root_cause;
+use cfleet_runtime::http::Rejection;
 use cfleet_types::Secret;
 use maud::{Markup, html};
 use serde::de::DeserializeOwned;
@@ -71,7 +71,7 @@ impl FromRequestParts<Arc<Service>> for View {
         let wanted = parts.headers.get(PARTS_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
         match Caller::from_request_parts(parts, service).await {
             Ok(caller) => {
-                let caller = caller.with_version(cfleet_api::ApiVersion::LATEST);
+                let caller = caller.with_version(cfleet_api_types::ApiVersion::LATEST);
                 Ok(Self { service: service.clone(), caller, frame, uri: parts.uri.clone(), wanted })
             }
             Err(refusal) if wanted.is_some() => Err(refusal.into_response()),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use cfleet_api::{Event, State};
+use cfleet_api_types::{Event, State};
 use cfleet_sweep::Figure;
 use cfleet_types::Span;
 use chrono::{DateTime, Utc};

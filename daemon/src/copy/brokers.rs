@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use cfleet_api::BrokerAccount;
-use cfleet_open_api::{Account, Application, Connection, Notice};
+use cfleet_api_types::BrokerAccount;
+use cfleet_ctrader_open_api::{Account, Application, Connection, Notice};
 use cfleet_types::Secret;
 use tokio::sync::mpsc;
 
@@ -14,9 +14,9 @@ pub enum Error {
     #[error("This replica has no Open API application; set `copy.client_id` and `copy.client_secret`")]
     NoApplication,
     #[error(transparent)]
-    Broker(#[from] cfleet_open_api::Error),
+    Broker(#[from] cfleet_ctrader_open_api::Error),
     #[error(transparent)]
-    OAuth(#[from] cfleet_open_api::oauth::Error),
+    OAuth(#[from] cfleet_ctrader_open_api::oauth::Error),
 }
 
 pub struct Brokers {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::BrokerAccount;
-use cfleet_copy::{Input, Party};
-use cfleet_open_api::{Account, Notice};
+use cfleet_api_types::BrokerAccount;
+use cfleet_copy_engine::{Input, Party};
+use cfleet_ctrader_open_api::{Account, Notice};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
@@ -46,7 +46,7 @@ pub async fn feed(
                     pause = Duration::ZERO;
                 }
             }
-            Err(Error::Broker(error @ cfleet_open_api::Error::Refused { .. })) => {
+            Err(Error::Broker(error @ cfleet_ctrader_open_api::Error::Refused { .. })) => {
                 match service.store.tokens_of(account.id).await {
                     Ok(newer) if (newer.link, newer.version) != (stored.link, stored.version) => {
                         (stored, pause) = (newer, Duration::ZERO)

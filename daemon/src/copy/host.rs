@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::ProfileId;
-use cfleet_copy::{
+use cfleet_api_types::ProfileId;
+use cfleet_copy_engine::{
     Answer, Command, DestinationId, Engine, Entry, Input, Key, Mode, Party, Reading, Rejection, Request,
     Ticket,
 };
-use cfleet_open_api::{Account, Permit};
+use cfleet_ctrader_open_api::{Account, Permit};
 use chrono::Utc;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;

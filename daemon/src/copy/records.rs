@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::BrokerAccount;
-use cfleet_copy::{Batch, Destination, Entry, Input, Mode, Party, PathTag};
+use cfleet_api_types::BrokerAccount;
+use cfleet_copy_engine::{Batch, Destination, Entry, Input, Mode, Party, PathTag};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use uuid::Uuid;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_open_api::Application;
-use cfleet_open_api::oauth::{self, Error};
+use cfleet_ctrader_open_api::Application;
+use cfleet_ctrader_open_api::oauth::{self, Error};
 use tokio::time::sleep;
 
 use crate::service::Service;

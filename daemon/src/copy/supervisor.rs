@@ -5,9 +5,9 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::ProfileId;
-use cfleet_open_api::Permit;
-use cfleet_service::replies::one_line;
+use cfleet_api_types::ProfileId;
+use cfleet_ctrader_open_api::Permit;
+use cfleet_types::one_line;
 use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;

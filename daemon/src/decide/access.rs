@@ -1,6 +1,6 @@
 //! Who may do what. The API, the console and MCP all come through here.
 
-use cfleet_api::{Role, Scope};
+use cfleet_api_types::{Role, Scope};
 
 use crate::settings::{Branding, NodesUi};
 

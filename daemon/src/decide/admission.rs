@@ -1,6 +1,6 @@
 //! Whether a heartbeat may speak for the name that it gives.
 
-use cfleet_api::{Intake, Origin};
+use cfleet_api_types::{Intake, Origin};
 use cfleet_protocol::Heartbeat;
 use cfleet_types::{AgentId, Fingerprint, Mode, Name, NodeId, SessionId};
 

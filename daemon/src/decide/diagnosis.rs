@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use cfleet_api::{Node, Replica};
-use cfleet_copy::Rules;
-use cfleet_service::checkup::{Finding, Verdict};
+use cfleet_api_types::{Node, Replica};
+use cfleet_copy_engine::Rules;
+use cfleet_runtime::checkup::{Finding, Verdict};
 use cfleet_types::{Image, Span};
 
 use super::placement::allows;

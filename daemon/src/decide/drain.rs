@@ -1,6 +1,6 @@
 //! Where the runs of a draining node go. A run is stopped only once another node keeps a slot for it.
 
-use cfleet_api::Node;
+use cfleet_api_types::Node;
 use cfleet_types::{AttemptId, InstanceId, NodeId};
 
 use super::outlook::explain_wait;

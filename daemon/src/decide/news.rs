@@ -1,6 +1,6 @@
 //! Who is told of an event, and in which words.
 
-use cfleet_api::{Event, EventKind};
+use cfleet_api_types::{Event, EventKind};
 use cfleet_types::UserId;
 use serde::Serialize;
 use uuid::Uuid;

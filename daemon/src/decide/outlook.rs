@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cfleet_api::Node;
+use cfleet_api_types::Node;
 use cfleet_types::{Capability, Kind, NodeId};
 
 use super::placement::{Demand, Obstacle, obstacle};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
 
-use cfleet_api::{CbotDetails, Intake, Node};
+use cfleet_api_types::{CbotDetails, Intake, Node};
 use cfleet_types::{Capability, Fingerprint, Image, Kind, Label, NodeId};
 use serde::{Deserialize, Serialize};
 

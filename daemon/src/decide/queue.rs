@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use cfleet_api::SweepId;
+use cfleet_api_types::SweepId;
 use cfleet_types::{Fingerprint, InstanceId, Kind, NodeId, UserId};
 use uuid::Uuid;
 
@@ -123,7 +123,7 @@ impl Iterator for Dealer {
 
 #[cfg(test)]
 mod tests {
-    use cfleet_api::Node;
+    use cfleet_api_types::Node;
 
     use super::*;
     use crate::decide::placement::tests::{backtest, node};

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use cfleet_api::Node;
+use cfleet_api_types::Node;
 use cfleet_protocol::{Blame, Refusal};
 use cfleet_types::NodeId;
 

@@ -1,6 +1,6 @@
 //! What an agent's answer about a container proves.
 
-use cfleet_api::ContainerState;
+use cfleet_api_types::ContainerState;
 use cfleet_protocol::{Exit, ExitCause, Progress, Refusal, Status};
 use cfleet_types::AgentId;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cfleet_api::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, State};
-use cfleet_ctrader::Summary;
+use cfleet_api_types::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, State};
+use cfleet_ctrader_cli::Summary;
 use cfleet_types::{AttemptId, InstanceId, Kind, Name, Span};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use cfleet_api::{Cbot, CbotDetails, CbotId, NewInstance, OnNodeLoss, ParameterSet};
-use cfleet_ctrader::{BacktestOptions, DataMode, Job, ParameterName, Parameters};
+use cfleet_api_types::{Cbot, CbotDetails, CbotId, NewInstance, OnNodeLoss, ParameterSet};
+use cfleet_ctrader_cli::{BacktestOptions, DataMode, Job, ParameterName, Parameters};
 use cfleet_types::{
     Blob, Capability, EnvName, FileName, Image, Invalid, Kind, Label, MIB, Name, Secret, Span, Text, UserId,
     did_you_mean,

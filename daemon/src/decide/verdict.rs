@@ -1,12 +1,11 @@
 //! What the exit of a container means, by its cause, its log and its report.
 
-use cfleet_ctrader::{
+use cfleet_ctrader_cli::{
     Ending, Reading, Summary, explain_early_end, explain_exit, explain_missing_report, has_timed_out,
     is_expired_token, is_login_failure,
 };
 use cfleet_protocol::{Exit, ExitCause};
-use cfleet_service::replies::one_line;
-use cfleet_types::Kind;
+use cfleet_types::{Kind, one_line};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use cfleet_agent::Agent;
-use cfleet_api::SavedLogin;
-use cfleet_service::settings::{Reader, Sources};
-use cfleet_service::{disk, logging, systemd};
+use cfleet_command_line::SavedLogin;
+use cfleet_runtime::settings::{Reader, Sources};
+use cfleet_runtime::{disk, logging, systemd};
 use cfleet_types::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::json;

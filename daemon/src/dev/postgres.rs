@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, bail, ensure};
-use cfleet_service::disk;
+use cfleet_runtime::disk;
 use tokio::process::Command;
 
 /// Postgres refuses to run as root.

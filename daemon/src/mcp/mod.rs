@@ -13,8 +13,8 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use cfleet_service::VERSION;
-use cfleet_service::http::{Rejection, bearer};
+use cfleet_runtime::VERSION;
+use cfleet_runtime::http::{Rejection, bearer};
 use cfleet_types::MIB;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::{
+use cfleet_api_types::{
     InstanceFilter, NewInstance, NewSweep, OnNodeLoss, OutputQuery, PageQuery, RankingQuery, Scope, State,
     SweepId, WaitQuery,
 };
-use cfleet_ctrader::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
+use cfleet_ctrader_cli::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
 
 use cfleet_sweep::{Figure, Filter, Sample, Values, WalkForward};
 use cfleet_types::{InstanceId, Kind, Name, Span, keyword};
@@ -216,7 +216,7 @@ struct Backtest {
     /// Its name.
     cbot: Name,
     /// Its number or name.
-    #[serde(deserialize_with = "cfleet_api::text_or_number")]
+    #[serde(deserialize_with = "cfleet_api_types::text_or_number")]
     account: Name,
     symbol: Option<Symbol>,
     period: Option<Period>,
@@ -311,7 +311,7 @@ struct Run {
     name: Name,
     cbot: Name,
     /// Its number or name.
-    #[serde(deserialize_with = "cfleet_api::text_or_number")]
+    #[serde(deserialize_with = "cfleet_api_types::text_or_number")]
     account: Name,
     symbol: Option<Symbol>,
     period: Option<Period>,

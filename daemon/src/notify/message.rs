@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cfleet_api::{Notification, WebhookFormat};
+use cfleet_api_types::{Notification, WebhookFormat};
 use cfleet_types::{BaseUrl, Name, Secret, random_bytes};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -9,7 +9,7 @@ mod send;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::Role;
+use cfleet_api_types::Role;
 use cfleet_types::Span;
 
 pub use self::message::Target;

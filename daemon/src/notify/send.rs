@@ -3,8 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use cfleet_service::root_cause;
-use cfleet_service::tls::Trust;
+use cfleet_http_client::{Trust, root_cause};
 use cfleet_types::{Invalid, Secret, Span};
 use ipnet::IpNet;
 use reqwest::{StatusCode, header};

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use cfleet_api::{ApiVersion, Role, Scope, User};
+use cfleet_api_types::{ApiVersion, Role, Scope, User};
 use cfleet_types::{Fingerprint, Kind, Name, Secret, UserId};
 
 use super::{Error, Result, Service};

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use cfleet_api::{ApiVersion, Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope, Versioned};
-use cfleet_service::metrics::gauge;
+use cfleet_api_types::{
+    ApiVersion, Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope, Versioned,
+};
+use cfleet_runtime::metrics::gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cfleet_service::{blocking, lock};
+use cfleet_runtime::{blocking, lock};
 use cfleet_types::{Fingerprint, Secret};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::sync::Semaphore;

@@ -1,6 +1,6 @@
 //! Downloading and resetting what a run has stored in its home folder.
 
-use cfleet_api::Scope;
+use cfleet_api_types::Scope;
 use cfleet_types::{InstanceId, Kind};
 
 use super::{Caller, Error, Result, Service};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cfleet_api::{ApiVersion, Cbot, Inspection, Scope, State, WaitQuery};
-use cfleet_ctrader::{Metadata, Parameters, explain_exit};
+use cfleet_api_types::{ApiVersion, Cbot, Inspection, Scope, State, WaitQuery};
+use cfleet_ctrader_cli::{Metadata, Parameters, explain_exit};
 use cfleet_types::{Image, InstanceId, Name, Span};
 
 use super::{Caller, Error, Result, Service};
@@ -143,7 +143,7 @@ impl Service {
         caller: &Caller,
         id: InstanceId,
         patience: Span,
-    ) -> Result<cfleet_api::Instance> {
+    ) -> Result<cfleet_api_types::Instance> {
         let (deadline, mut changes) =
             (tokio::time::Instant::now() + patience.0, self.store.signals.instance(id));
         loop {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use cfleet_api::{
+use cfleet_api_types::{
     AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
 };
-use cfleet_ctrader::Performance;
+use cfleet_ctrader_cli::Performance;
 use cfleet_protocol::ReportFormat;
-use cfleet_service::blocking;
+use cfleet_runtime::blocking;
 use cfleet_types::{InstanceId, Kind, Span};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;

@@ -1,6 +1,6 @@
 //! A user's accounts and cBots.
 
-use cfleet_api::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery, Scope};
+use cfleet_api_types::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery, Scope};
 use cfleet_types::{Fingerprint, Secret};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};

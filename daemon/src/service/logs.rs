@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_compression::tokio::bufread::GzipDecoder;
 use bytes::Bytes;
-use cfleet_api::{AttemptNumber, ContainerState, OutputQuery};
+use cfleet_api_types::{AttemptNumber, ContainerState, OutputQuery};
 use cfleet_protocol::dropped_log_notice;
 use cfleet_types::InstanceId;
 use futures_util::{Stream, TryStreamExt, stream};
@@ -45,7 +45,7 @@ impl Service {
                 return Err(Error::no_such("attempt", number));
             }
             Some(number) => number,
-            None if follow && state == cfleet_api::State::Queued => AttemptNumber(latest.0 + 1),
+            None if follow && state == cfleet_api_types::State::Queued => AttemptNumber(latest.0 + 1),
             None => latest,
         };
         let (sender, mut receiver) = mpsc::channel(4);

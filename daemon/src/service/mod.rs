@@ -25,8 +25,8 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::{Node, NodeCounts, PageQuery};
-use cfleet_service::loops::Loops;
+use cfleet_api_types::{Node, NodeCounts, PageQuery};
+use cfleet_runtime::loops::Loops;
 use cfleet_types::{Fingerprint, UserId};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cfleet_api::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope, Versioned};
+use cfleet_api_types::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope, Versioned};
 use cfleet_protocol::HostStats;
 use cfleet_types::{BaseUrl, Mode, Name, NodeId, Secret, UserId};
 use tokio::time::timeout;

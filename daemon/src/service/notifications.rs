@@ -1,6 +1,6 @@
 //! A user's notifications and webhooks.
 
-use cfleet_api::{
+use cfleet_api_types::{
     AddedWebhook, NewWebhook, Notification, NotificationId, Page, PageQuery, Versioned, Webhook,
     WebhookFormat, WebhookId,
 };

@@ -1,6 +1,6 @@
 //! Named parameter sets.
 
-use cfleet_api::{Page, PageQuery, ParameterSet, SavedParameterSet, Scope};
+use cfleet_api_types::{Page, PageQuery, ParameterSet, SavedParameterSet, Scope};
 use cfleet_types::Name;
 
 use super::{Caller, Error, Result, Service, window};

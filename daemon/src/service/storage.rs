@@ -1,6 +1,6 @@
 //! A user's storage quota.
 
-use cfleet_api::{Scope, StorageUsage};
+use cfleet_api_types::{Scope, StorageUsage};
 use cfleet_types::{MIB, Span};
 
 use super::{Caller, Error, Result, Service};

@@ -1,7 +1,7 @@
 //! From a request to an instance in the queue.
 
-use cfleet_api::{CbotDetails, Instance, NewInstance, ParameterSet, Scope};
-use cfleet_ctrader::CbotSet;
+use cfleet_api_types::{CbotDetails, Instance, NewInstance, ParameterSet, Scope};
+use cfleet_ctrader_cli::CbotSet;
 use cfleet_types::{Image, InstanceId, Kind, Name};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service};

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cfleet_api::{Node, NodeCounts};
-use cfleet_service::lock;
+use cfleet_api_types::{Node, NodeCounts};
+use cfleet_runtime::lock;
 
 use crate::store::{Result, Store};
 

@@ -1,7 +1,7 @@
 //! Managing users, and reading what they have done.
 
-use cfleet_api::{AuditEntry, NewUser, Page, PageQuery, Role, Scope, SweepState, User, UserChange};
-use cfleet_copy::Mode;
+use cfleet_api_types::{AuditEntry, NewUser, Page, PageQuery, Role, Scope, SweepState, User, UserChange};
+use cfleet_copy_engine::Mode;
 use cfleet_types::UserId;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cfleet_api::{Instance, State, SweepState};
+use cfleet_api_types::{Instance, State, SweepState};
 use cfleet_types::{InstanceId, UserId};
 use chrono::SecondsFormat;
 

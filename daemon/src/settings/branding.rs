@@ -1,6 +1,6 @@
 //! How the product looks to its users, and how much of the nodes they see.
 
-use cfleet_service::settings::{Reader, Result};
+use cfleet_runtime::settings::{Reader, Result};
 use cfleet_types::{Name, checked_text, keyword};
 
 keyword! {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use cfleet_open_api::{Application, Endpoint};
-use cfleet_service::process::host_name;
-use cfleet_service::settings::{Reader, Result};
-use cfleet_service::tls::Trust;
+use cfleet_ctrader_open_api::{Application, Endpoint};
+use cfleet_http_client::Trust;
+use cfleet_runtime::process::host_name;
+use cfleet_runtime::settings::{Reader, Result};
+use cfleet_runtime::tls;
 use cfleet_types::{BaseUrl, Name, Span, Text};
 
 #[derive(Debug)]
@@ -26,7 +27,7 @@ pub struct Copy {
 
 impl Copy {
     pub(super) fn read(settings: &mut Reader) -> Result<Result<Self>> {
-        let trust = Trust::read(settings, "copy.ca_file")?;
+        let trust = tls::read_trust(settings, "copy.ca_file")?;
         let request_timeout = settings.duration("copy.request_timeout", "10s")?;
         let silence_timeout = settings.duration("copy.silence_timeout", "45s")?;
         let (client_id, client_secret) =

@@ -8,11 +8,12 @@ mod work;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use cfleet_api::Replica;
-use cfleet_service::VERSION;
-use cfleet_service::process::host_name;
-use cfleet_service::settings::{Reader, Result, Sources};
-use cfleet_service::tls::{Serving, Trust};
+use cfleet_api_types::Replica;
+use cfleet_http_client::Trust;
+use cfleet_runtime::VERSION;
+use cfleet_runtime::process::host_name;
+use cfleet_runtime::settings::{Reader, Result, Sources};
+use cfleet_runtime::tls::Serving;
 use cfleet_types::{BaseUrl, Image, MIB, Name, Secret};
 
 pub use self::branding::{Branding, Colour, NodesUi};
@@ -146,7 +147,7 @@ impl Settings {
         let advertise_url: BaseUrl = settings.or("advertise_url", &own_url(listen, &tls))?;
         let public_url = settings.or("public_url", advertise_url.as_str())?;
         let mcp_listen = settings.address("mcp.listen", "127.0.0.1:7410")?;
-        let trust = Trust::read(settings, "tls.ca_file")?;
+        let trust = tls::read_trust(settings, "tls.ca_file")?;
         let trusted_proxies = settings.list("trusted_proxies")?;
         let database = Database::read(settings)?;
         let secret_key = settings.strong_secret("secret_key")?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cfleet_protocol::Lease;
-use cfleet_service::settings::{Reader, Result};
+use cfleet_runtime::settings::{Reader, Result};
 use cfleet_types::Span;
 
 #[derive(Debug, Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_service::settings::{Reader, Result};
+use cfleet_runtime::settings::{Reader, Result};
 use cfleet_types::Kind;
 
 /// The most instances that one user has on nodes at a time.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cfleet_service::checkup::{self, Finding, Verdict};
-use cfleet_service::installation::Installation;
+use cfleet_runtime::checkup::{self, Finding, Verdict};
+use cfleet_runtime::installation::Installation;
 use chrono::Utc;
 use tokio::time::timeout;
 

@@ -4,9 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use cfleet_service::installation::{Installation, ask_secret, run, with_settings};
-use cfleet_service::process::host_name;
-use cfleet_service::settings::Reader;
+use cfleet_command_line::ask_secret;
+use cfleet_runtime::installation::{Installation, run, with_settings};
+use cfleet_runtime::process::host_name;
+use cfleet_runtime::settings::Reader;
 use cfleet_types::{BaseUrl, Name, Secret};
 
 use super::invite::Invitation;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use cfleet_service::settings::Reader;
-use cfleet_service::tls::{Identity, Serving};
+use cfleet_runtime::settings::Reader;
+use cfleet_runtime::tls::{Identity, Serving};
 use cfleet_types::Secret;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! Trading accounts, and the cTIDs that log in to them.
 
-use cfleet_api::{Account, AccountId, NewAccount, Page};
-use cfleet_ctrader::Login;
+use cfleet_api_types::{Account, AccountId, NewAccount, Page};
+use cfleet_ctrader_cli::Login;
 use cfleet_types::{Name, Secret, UserId};
 use tokio_postgres::Row;
 use uuid::Uuid;

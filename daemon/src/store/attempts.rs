@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{AttemptNumber, ContainerState, State};
+use cfleet_api_types::{AttemptNumber, ContainerState, State};
 use cfleet_protocol::container_name;
 use cfleet_types::{AgentId, AttemptId, Capability, InstanceId, Kind, NodeId, Span};
 use chrono::{DateTime, Utc};

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use cfleet_api::{AuditEntry, Page};
+use cfleet_api_types::{AuditEntry, Page};
 use cfleet_types::{Name, UserId};
 use uuid::Uuid;
 

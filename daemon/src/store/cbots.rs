@@ -1,7 +1,7 @@
 //! Uploaded `.algo` files.
 
-use cfleet_api::{Cbot, CbotId, NewCbot, Page};
-use cfleet_ctrader::Metadata;
+use cfleet_api_types::{Cbot, CbotId, NewCbot, Page};
+use cfleet_ctrader_cli::Metadata;
 use cfleet_types::{Fingerprint, InstanceId, UserId};
 use postgres_types::Json;
 

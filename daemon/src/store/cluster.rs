@@ -1,7 +1,7 @@
 //! What belongs to the cluster as a whole: the hold and the shared certificate.
 
-use cfleet_api::Cluster;
-use cfleet_service::tls::Identity;
+use cfleet_api_types::Cluster;
+use cfleet_runtime::tls::Identity;
 use uuid::Uuid;
 
 use super::database::{from_row, hot};

@@ -1,6 +1,6 @@
 //! Moving runs off draining nodes.
 
-use cfleet_api::Node;
+use cfleet_api_types::Node;
 use cfleet_types::{AttemptId, NodeId};
 use postgres_types::Json;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Event, EventFilter, EventKind, Page};
+use cfleet_api_types::{Event, EventFilter, EventKind, Page};
 use cfleet_types::{AttemptId, InstanceId, UserId, tolerant};
 use serde::Deserialize;
 use tokio_postgres::Row;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::AttemptNumber;
+use cfleet_api_types::AttemptNumber;
 use cfleet_types::{AttemptId, Fingerprint, InstanceId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;

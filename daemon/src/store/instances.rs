@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use cfleet_api::{
+use cfleet_api_types::{
     Attempt, CbotDetails, Event, EventKind, HandlerCrashes, Instance, InstanceFilter, Page, State, SweepState,
 };
 use cfleet_protocol::container_name;
-use cfleet_service::work_on_bytes;
+use cfleet_runtime::work_on_bytes;
 use cfleet_types::{AttemptId, InstanceId, Kind, UserId};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
@@ -282,7 +282,7 @@ impl Store {
         &self,
         user: UserId,
         id: InstanceId,
-    ) -> Result<Option<(State, cfleet_api::AttemptNumber)>> {
+    ) -> Result<Option<(State, cfleet_api_types::AttemptNumber)>> {
         self.db
             .first(
                 hot("select state, latest_attempt from instances where user_id = $1 and id = $2"),

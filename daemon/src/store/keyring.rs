@@ -4,8 +4,8 @@
 //! row that it was written for.
 
 use aws_lc_rs::hmac;
-use cfleet_service::cipher::{Cipher, NONCE_LEN};
-use cfleet_service::work_on_bytes;
+use cfleet_runtime::cipher::{Cipher, NONCE_LEN};
+use cfleet_runtime::work_on_bytes;
 use cfleet_types::{Secret, random_bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Intake, Origin};
+use cfleet_api_types::{Intake, Origin};
 use cfleet_protocol::AgentProfile;
 use cfleet_types::{AttemptId, InstanceId, Name, NodeId};
 use chrono::{DateTime, Utc};

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use cfleet_service::settings::SettingsError;
-use cfleet_service::systemd;
+use cfleet_runtime::settings::SettingsError;
+use cfleet_runtime::systemd;
 use cfleet_types::{Name, Span, UserId};
 use postgres_types::Type;
 use tokio::time::{Instant, sleep};

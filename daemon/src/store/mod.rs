@@ -38,7 +38,7 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use cfleet_api::Page;
+use cfleet_api_types::Page;
 use cfleet_types::Secret;
 use tokio_postgres::Row;
 

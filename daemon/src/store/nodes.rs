@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cfleet_api::{EventKind, Intake, Node};
+use cfleet_api_types::{EventKind, Intake, Node};
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
 use cfleet_types::{Capability, Mode, Name, NodeId, Secret};
 use tokio_postgres::Row;

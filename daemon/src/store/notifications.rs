@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Event, Notification, NotificationId, Page, Role};
+use cfleet_api_types::{Event, Notification, NotificationId, Page, Role};
 use cfleet_types::UserId;
 use postgres_types::Json;
 

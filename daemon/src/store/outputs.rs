@@ -6,7 +6,7 @@ use std::pin::Pin;
 
 use async_compression::tokio::bufread::GzipDecoder;
 use bytes::Bytes;
-use cfleet_api::AttemptNumber;
+use cfleet_api_types::AttemptNumber;
 use cfleet_protocol::ReportFormat;
 use cfleet_types::{AttemptId, InstanceId};
 use futures_util::{StreamExt, stream};

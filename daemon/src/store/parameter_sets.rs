@@ -1,6 +1,6 @@
 //! Named parameter sets, which belong to a cBot's name and so to all its versions.
 
-use cfleet_api::{Page, ParameterSet, SavedParameterSet};
+use cfleet_api_types::{Page, ParameterSet, SavedParameterSet};
 use cfleet_types::{Name, UserId};
 use tokio_postgres::Row;
 use uuid::Uuid;

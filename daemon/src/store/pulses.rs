@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cfleet_protocol::Pulse;
-use cfleet_service::replies::one_line;
-use cfleet_types::{Activity, AttemptId, NodeId};
+use cfleet_types::{Activity, AttemptId, NodeId, one_line};
 use postgres_types::Json;
 use serde_json::json;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use cfleet_api::{Node, SweepId};
-use cfleet_service::lock;
+use cfleet_api_types::{Node, SweepId};
+use cfleet_runtime::lock;
 use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, Label, NodeId, UserId};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;

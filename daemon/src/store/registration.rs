@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use cfleet_protocol::{AgentProfile, Heartbeat, LEEWAY, Phase};
-use cfleet_service::replies::one_line;
-use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret};
+use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret, one_line};
 use chrono::Utc;
 use postgres_types::Json;
 

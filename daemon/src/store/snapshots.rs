@@ -1,6 +1,6 @@
 //! Reads an instance, has the lifecycle decide, and writes the change if nothing came between.
 
-use cfleet_api::{AttemptNumber, State};
+use cfleet_api_types::{AttemptNumber, State};
 use cfleet_types::{AttemptId, InstanceId};
 use postgres_types::Json;
 use tokio_postgres::Row;

@@ -1,6 +1,6 @@
 //! What a start reads before it is sent, and writes once it has succeeded. A burst of starts shares statements.
 
-use cfleet_api::{AccountId, CbotId, SweepId};
+use cfleet_api_types::{AccountId, CbotId, SweepId};
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{AttemptId, Image, InstanceId, Name, UserId};
 use tokio_postgres::Row;

@@ -1,6 +1,6 @@
 //! The cluster at a glance, and the replicas' word of themselves.
 
-use cfleet_api::{ClusterStatus, NodeCounts, Replica};
+use cfleet_api_types::{ClusterStatus, NodeCounts, Replica};
 use postgres_types::Json;
 use uuid::Uuid;
 

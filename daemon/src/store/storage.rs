@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::StorageUsage;
+use cfleet_api_types::StorageUsage;
 use cfleet_types::{MIB, UserId};
 
 use super::database::{Interval, from_row};

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{ApiToken, Page, Scope, TokenId, User};
+use cfleet_api_types::{ApiToken, Page, Scope, TokenId, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 use chrono::{DateTime, Utc};
 

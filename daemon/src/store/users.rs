@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{Page, Role, User};
+use cfleet_api_types::{Page, Role, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 
 use super::database::{Interval, from_row};

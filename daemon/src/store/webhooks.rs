@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{NewWebhook, Notification, NotificationId, Page, Webhook, WebhookFormat, WebhookId};
+use cfleet_api_types::{NewWebhook, Notification, NotificationId, Page, Webhook, WebhookFormat, WebhookId};
 use cfleet_types::UserId;
 use tokio_postgres::Row;
 

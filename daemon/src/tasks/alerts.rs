@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_service::root_cause;
-use cfleet_service::tls::Trust;
+use cfleet_http_client::{Trust, root_cause};
 use cfleet_types::Span;
 
 use crate::service::Service;

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::Node;
+use cfleet_api_types::Node;
 use cfleet_protocol::{Blame, Prefetched, Refusal};
-use cfleet_service::replies::one_line;
-use cfleet_types::Capability;
+use cfleet_types::{Capability, one_line};
 use futures_util::future::join_all;
 
 use crate::decide::drain::LeavingRun;

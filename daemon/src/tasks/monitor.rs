@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::Origin;
+use cfleet_api_types::Origin;
 
 use crate::decide::lifecycle::Happening;
 use crate::service::Service;

@@ -3,12 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cfleet_api::EventKind;
-use cfleet_ctrader::{Summary, handler_crash};
+use cfleet_api_types::EventKind;
+use cfleet_ctrader_cli::{Summary, handler_crash};
 use cfleet_protocol::{Exit, ExitCause, ReportFormat};
-use cfleet_service::blocking;
-use cfleet_service::replies::one_line;
-use cfleet_types::{Kind, MIB, Span};
+use cfleet_runtime::blocking;
+use cfleet_types::{Kind, MIB, Span, one_line};
 use flate2::read::GzDecoder;
 use reqwest::StatusCode;
 use tokio::time::{Instant, timeout};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cfleet_api::{CbotId, ContainerState, State};
-use cfleet_ctrader::{ALGO, metadata_arguments};
+use cfleet_api_types::{CbotId, ContainerState, State};
+use cfleet_ctrader_cli::{ALGO, metadata_arguments};
 use cfleet_protocol::{Blame, ConsoleOptions, INSTANCE_LABEL, NAME_LABEL, Refusal, Start, StartExtras};
 use cfleet_types::{AttemptId, Blob, Capability, Fingerprint, Invalid};
 use reqwest::StatusCode;

@@ -1,9 +1,8 @@
 //! Records that an attempt is over, whether a call or a heartbeat has told of that.
 
-use cfleet_api::State;
+use cfleet_api_types::State;
 use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
-use cfleet_service::replies::one_line;
-use cfleet_types::{AgentId, AttemptId, Kind};
+use cfleet_types::{AgentId, AttemptId, Kind, one_line};
 
 use super::Tracker;
 use crate::decide::lifecycle::Happening;

@@ -1,6 +1,6 @@
 //! Copies a run's home folder from its node to Postgres, and gives it to the next attempt.
 
-use cfleet_api::{AttemptNumber, EventKind};
+use cfleet_api_types::{AttemptNumber, EventKind};
 use cfleet_protocol::{Home, HomeQuery};
 use cfleet_types::{Blob, Capability, Kind, MIB, Span};
 

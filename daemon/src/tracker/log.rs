@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::time::Duration;
 
-use cfleet_service::blocking;
+use cfleet_runtime::blocking;
 use cfleet_types::Kind;
 use flate2::Compression;
 use flate2::write::GzEncoder;

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use cfleet_service::lock;
+use cfleet_runtime::lock;
 use cfleet_types::{AttemptId, Fingerprint, NodeId};
 use futures_util::FutureExt;
 use tokio::sync::Notify;

@@ -4,10 +4,9 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cfleet_api::{ContainerState, State};
+use cfleet_api_types::{ContainerState, State};
 use cfleet_protocol::{Exit, ExitCause, HaltQuery, Phase, Pulse, StatusExtras};
-use cfleet_service::replies::one_line;
-use cfleet_types::{Activity, Kind};
+use cfleet_types::{Activity, Kind, one_line};
 use reqwest::StatusCode;
 use tokio::time::{sleep, timeout};
 

@@ -1,6 +1,6 @@
 //! Three made-up brokers, which differ in names, ids, digits, lots and steps.
 
-use cfleet_open_api::wire::{self, AccountType};
+use cfleet_ctrader_open_api::wire::{self, AccountType};
 
 use crate::{Account, Millis};
 

@@ -1,6 +1,6 @@
 //! The broker's own record of an account, by which tests and drills are judged.
 
-use cfleet_open_api::wire::{OrderStatus, TradeSide};
+use cfleet_ctrader_open_api::wire::{OrderStatus, TradeSide};
 use serde::{Deserialize, Serialize};
 
 use crate::Account;

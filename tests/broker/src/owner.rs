@@ -1,6 +1,6 @@
 //! What an account's owner does by hand, and an owner who does so at random.
 
-use cfleet_open_api::wire::{self, Frame, OrderErrorEvent, OrderType, TradeSide};
+use cfleet_ctrader_open_api::wire::{self, Frame, OrderErrorEvent, OrderType, TradeSide};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! Changing some of a profile's destinations while the others go on.
 
-use cfleet_open_api::wire::{AccountAuthReq, Payload};
+use cfleet_ctrader_open_api::wire::{AccountAuthReq, Payload};
 use cfleet_tests::copy::beta_rules;
 use cfleet_tests::{items, text};
 use futures_util::future::join_all;

@@ -2,7 +2,7 @@
 
 use cfleet_broker_simulator::server::Fault;
 use cfleet_broker_simulator::{Act, Conditions, Variant};
-use cfleet_open_api::wire::{Payload, SymbolByIdReq, SymbolsListReq};
+use cfleet_ctrader_open_api::wire::{Payload, SymbolByIdReq, SymbolsListReq};
 use cfleet_tests::copy::beta_rules;
 use cfleet_tests::{items, text, until};
 use serde_json::json;

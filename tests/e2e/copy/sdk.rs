@@ -11,7 +11,8 @@ async fn python(arguments: &str) -> String {
 
 #[tokio::test]
 async fn every_field_has_the_number_type_and_label_that_the_sdk_has() {
-    let found: Value = serde_json::from_str(&python("schema.py ../daemon/open-api/src/wire").await).unwrap();
+    let found: Value =
+        serde_json::from_str(&python("schema.py ../crates/ctrader-open-api/src/wire").await).unwrap();
     // In these, cfleet follows Spotware's schema, which is newer. The types are alike on the wire.
     let known = [
         "the SDK lacks ErrorRes.retry_after",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cfleet_broker_simulator::Act;
-use cfleet_open_api::wire::{AccountAuthReq, Payload};
+use cfleet_ctrader_open_api::wire::{AccountAuthReq, Payload};
 use cfleet_tests::copy::{Broker, SLOW_LEASES, beta_rules};
 use cfleet_tests::{Api, Link, Postgres, Process, Proxy, Rig, until};
 use serde_json::json;

@@ -48,7 +48,7 @@ async fn a_reload_takes_good_settings_and_refuses_bad_ones(machine: &Machine) {
         .await;
     let entry = machine.run("journalctl --unit cfleetd --output json | grep token_ttl").await;
     let entry: Value = serde_json::from_str(&entry).unwrap();
-    assert!(entry["PRIORITY"] == "4" && entry["TARGET"] == "cfleet_service::process", "{entry:#}");
+    assert!(entry["PRIORITY"] == "4" && entry["TARGET"] == "cfleet_runtime::process", "{entry:#}");
     assert_eq!(process_ids(machine).await, before);
 }
 

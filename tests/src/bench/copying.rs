@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use cfleet_broker_simulator::server::{CLIENT_ID, CLIENT_SECRET};
-use cfleet_open_api::{Application, Connection};
-use cfleet_service::tls::{Trust, load_authorities};
+use cfleet_ctrader_open_api::{Application, Connection};
+use cfleet_http_client::{Trust, load_authorities};
 use serde_json::json;
 use tokio::time::sleep;
 

@@ -1,7 +1,7 @@
 //! The accounts that cBots log in to, and those that are linked for copy trading.
 
 use axum::response::Response;
-use cfleet_api::{Account, Link, Scope};
+use cfleet_api_types::{Account, Link, Scope};
 use maud::{Markup, html};
 use serde::Deserialize;
 

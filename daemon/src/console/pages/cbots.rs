@@ -1,5 +1,5 @@
 use axum::response::Response;
-use cfleet_api::{Cbot, Scope};
+use cfleet_api_types::{Cbot, Scope};
 use maud::html;
 
 use crate::console::forms::{Form, Shape, field};

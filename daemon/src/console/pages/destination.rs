@@ -1,10 +1,10 @@
 //! One destination: its guards, its report and its settings.
 
 use axum::response::Response;
-use cfleet_api::{Destination, Profile, Scope};
-use cfleet_copy::symbols::Suggestion;
-use cfleet_copy::{DestinationId, Mode, Watch};
-use cfleet_service::http::Path;
+use cfleet_api_types::{Destination, Profile, Scope};
+use cfleet_copy_engine::symbols::Suggestion;
+use cfleet_copy_engine::{DestinationId, Mode, Watch};
+use cfleet_runtime::http::Path;
 use cfleet_types::Name;
 use maud::{Markup, html};
 use serde::Deserialize;

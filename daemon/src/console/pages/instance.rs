@@ -1,9 +1,9 @@
 //! One instance: how it stands, its result, its log and its timeline.
 
 use axum::response::Response;
-use cfleet_api::{Instance, OnNodeLoss, State, WaitQuery};
-use cfleet_ctrader::Trade;
-use cfleet_service::http::Path;
+use cfleet_api_types::{Instance, OnNodeLoss, State, WaitQuery};
+use cfleet_ctrader_cli::Trade;
+use cfleet_runtime::http::Path;
 use cfleet_sweep::Figure;
 use cfleet_types::Kind;
 use maud::{Markup, html};

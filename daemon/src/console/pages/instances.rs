@@ -1,7 +1,7 @@
 //! The list of instances.
 
 use axum::response::Response;
-use cfleet_api::{Instance, InstanceFilter, State};
+use cfleet_api_types::{Instance, InstanceFilter, State};
 use cfleet_sweep::Figure;
 use cfleet_types::{Activity, Kind};
 use maud::{Markup, html};

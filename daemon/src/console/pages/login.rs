@@ -3,7 +3,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::Html;
-use cfleet_service::http::Query;
+use cfleet_runtime::http::Query;
 use maud::html;
 use serde::Deserialize;
 

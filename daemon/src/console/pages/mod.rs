@@ -24,8 +24,8 @@ use axum::Router;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
-use cfleet_api::PageQuery;
-use cfleet_service::http::Rejection;
+use cfleet_api_types::PageQuery;
+use cfleet_runtime::http::Rejection;
 
 use super::layout::Section;
 use super::view::View;

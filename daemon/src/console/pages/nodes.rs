@@ -1,6 +1,6 @@
 use axum::response::Response;
-use cfleet_api::{EventFilter, Intake, Node, NodeStanding, Scope};
-use cfleet_service::http::Path;
+use cfleet_api_types::{EventFilter, Intake, Node, NodeStanding, Scope};
+use cfleet_runtime::http::Path;
 use cfleet_types::{MIB, Mode};
 use maud::{Markup, html};
 

@@ -1,5 +1,5 @@
 use axum::response::Response;
-use cfleet_api::{Webhook, WebhookFormat};
+use cfleet_api_types::{Webhook, WebhookFormat};
 use maud::{Markup, html};
 use serde_json::json;
 

@@ -1,8 +1,8 @@
 //! What needs attention, and then what is going on.
 
 use axum::response::Response;
-use cfleet_api::{Instance, InstanceFilter, PageQuery, State, SweepState};
-use cfleet_copy::Mode;
+use cfleet_api_types::{Instance, InstanceFilter, PageQuery, State, SweepState};
+use cfleet_copy_engine::Mode;
 use cfleet_types::Kind;
 use chrono::{TimeDelta, Utc};
 use maud::{Markup, html};

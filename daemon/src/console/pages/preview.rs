@@ -1,9 +1,9 @@
 //! What each destination would do if the source traded now.
 
 use axum::response::Response;
-use cfleet_api::{Forecast, PreviewQuery};
-use cfleet_copy::Side;
-use cfleet_service::http::Path;
+use cfleet_api_types::{Forecast, PreviewQuery};
+use cfleet_copy_engine::Side;
+use cfleet_runtime::http::Path;
 use maud::html;
 
 use crate::console::forms::{Shape, choice, field};

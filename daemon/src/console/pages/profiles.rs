@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use axum::response::Response;
-use cfleet_api::{Destination, JournalEntry, JournalFilter, Profile, Scope, size_in_words};
-use cfleet_copy::{Mode, OpenPosition, Rules, Status};
-use cfleet_service::http::Path;
+use cfleet_api_types::{Destination, JournalEntry, JournalFilter, Profile, Scope, size_in_words};
+use cfleet_copy_engine::{Mode, OpenPosition, Rules, Status};
+use cfleet_runtime::http::Path;
 use maud::{Markup, html};
 
 use super::{ALL, destination, rules};
@@ -82,7 +82,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
 /// As choices.
 async fn linked(
     view: &View,
-    is_fit: impl Fn(&cfleet_api::BrokerAccount) -> bool,
+    is_fit: impl Fn(&cfleet_api_types::BrokerAccount) -> bool,
 ) -> Result<Vec<(String, String)>> {
     let accounts =
         view.service.links(&view.caller, ALL).await?.items.into_iter().flat_map(|link| link.accounts);

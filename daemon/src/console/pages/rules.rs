@@ -1,7 +1,7 @@
 //! A destination's rules as a form.
 
-use cfleet_copy::symbols::Suggestion;
-use cfleet_copy::{Aspect, Guard, Guards, OrderType, Rules, Side, Sizing};
+use cfleet_copy_engine::symbols::Suggestion;
+use cfleet_copy_engine::{Aspect, Guard, Guards, OrderType, Rules, Side, Sizing};
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 

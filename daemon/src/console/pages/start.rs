@@ -1,7 +1,7 @@
 //! The forms that start a backtest, a run or a sweep.
 
 use axum::response::Response;
-use cfleet_ctrader::DataMode;
+use cfleet_ctrader_cli::DataMode;
 use cfleet_sweep::Figure;
 use cfleet_types::{Kind, Name};
 use maud::{Markup, html};

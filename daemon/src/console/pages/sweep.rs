@@ -1,9 +1,9 @@
 //! One sweep: its progress, its ranking, a heat map, and its walk forward.
 
 use axum::response::Response;
-use cfleet_api::{Member, MemberFilter, PageQuery, RankingQuery, State, Sweep, SweepState};
-use cfleet_ctrader::ParameterName;
-use cfleet_service::http::Path;
+use cfleet_api_types::{Member, MemberFilter, PageQuery, RankingQuery, State, Sweep, SweepState};
+use cfleet_ctrader_cli::ParameterName;
+use cfleet_runtime::http::Path;
 use cfleet_sweep::Figure;
 use cfleet_types::Kind;
 use maud::{Markup, html};

@@ -1,9 +1,9 @@
 //! The list of sweeps, and one member of a sweep.
 
 use axum::response::Response;
-use cfleet_api::{Sweep, SweepState};
-use cfleet_ctrader::CbotSet;
-use cfleet_service::http::Path;
+use cfleet_api_types::{Sweep, SweepState};
+use cfleet_ctrader_cli::CbotSet;
+use cfleet_runtime::http::Path;
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{Kind, Span};
 use maud::{Markup, html};

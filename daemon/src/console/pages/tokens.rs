@@ -1,7 +1,7 @@
 //! The caller's own password and API tokens.
 
 use axum::response::Response;
-use cfleet_api::{ApiToken, Scope};
+use cfleet_api_types::{ApiToken, Scope};
 use maud::html;
 
 use super::ALL;

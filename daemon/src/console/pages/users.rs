@@ -1,8 +1,8 @@
 //! Users, and the audit trail.
 
 use axum::response::Response;
-use cfleet_api::{AuditEntry, AuditFilter, Role, User};
-use cfleet_service::http::Path;
+use cfleet_api_types::{AuditEntry, AuditFilter, Role, User};
+use cfleet_runtime::http::Path;
 use cfleet_types::UserId;
 use maud::{Markup, html};
 use serde_json::json;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{ContainerState, EventKind, OnNodeLoss, State};
+use cfleet_api_types::{ContainerState, EventKind, OnNodeLoss, State};
 use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
 use cfleet_types::{Kind, Span};
 

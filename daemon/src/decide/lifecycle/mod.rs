@@ -7,7 +7,7 @@ mod exits;
 #[cfg(test)]
 mod tests;
 
-use cfleet_api::{AttemptNumber, ContainerState, EventKind, State};
+use cfleet_api_types::{AttemptNumber, ContainerState, EventKind, State};
 use cfleet_protocol::{Exit, Refusal};
 use cfleet_types::Kind;
 use chrono::{DateTime, Utc};

@@ -1,4 +1,4 @@
-use cfleet_api::{OnNodeLoss, RestartPolicy};
+use cfleet_api_types::{OnNodeLoss, RestartPolicy};
 use cfleet_protocol::{Blame, ExitCause};
 use cfleet_types::{AttemptId, InstanceId};
 
@@ -204,7 +204,7 @@ fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
     assert_eq!((failed.state, failed.failure_reason.as_deref()), (State::Failed, Some("It stalled")));
     assert_eq!(after(stopping.clone(), &[exit(0, ExitCause::Halted)]).instance.state, State::Failed);
 
-    let report = Ok(cfleet_ctrader::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).unwrap());
+    let report = Ok(cfleet_ctrader_cli::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).unwrap());
     let reported = exit_with(137, ExitCause::Halted, Evidence::CbotBacktest { log: "", report });
     assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Failed);
     let hung = [Happening::Running, Happening::Overdue(HUNG.into()), reported.clone()];

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
 
-use cfleet_api::{CbotDetails, MemberRun, NewInstance, NewSweep, ParameterSet};
-use cfleet_ctrader::{DataMode, Job, Metadata, ParameterName, Parameters};
+use cfleet_api_types::{CbotDetails, MemberRun, NewInstance, NewSweep, ParameterSet};
+use cfleet_ctrader_cli::{DataMode, Job, Metadata, ParameterName, Parameters};
 use cfleet_sweep::{Axis, Dates, Figure, Filter, MemberNumber, Plan, Values, WalkForward, Window};
 use cfleet_types::{Invalid, Kind, Name};
 use serde::{Deserialize, Serialize};

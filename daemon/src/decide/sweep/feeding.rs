@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use cfleet_api::{SweepId, SweepState};
+use cfleet_api_types::{SweepId, SweepState};
 use cfleet_types::UserId;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;

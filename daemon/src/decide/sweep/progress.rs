@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api::{FoldResult, Member, SweepState, Tally};
+use cfleet_api_types::{FoldResult, Member, SweepState, Tally};
 use rust_decimal::Decimal;
 
 /// Adds the members that are not instances to the tally of those that are.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api::{
+use cfleet_api_types::{
     ApiVersion, BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
 };
-use cfleet_copy::paths::Flaw;
-use cfleet_copy::symbols::{self, Sheet, Suggestion, Unlisted};
-use cfleet_copy::{Catalog, DestinationId, Guard, Guards, Mode, Rules, Watch};
-use cfleet_open_api::Account;
+use cfleet_copy_engine::paths::Flaw;
+use cfleet_copy_engine::symbols::{self, Sheet, Suggestion, Unlisted};
+use cfleet_copy_engine::{Catalog, DestinationId, Guard, Guards, Mode, Rules, Watch};
+use cfleet_ctrader_open_api::Account;
 use cfleet_types::{Fingerprint, Name, Span};
 use chrono::{DateTime, Utc};
 

@@ -1,8 +1,8 @@
 //! Finds out from the broker which accounts a link opens. What cannot be found out at once is asked again later.
 
-use cfleet_api::{BrokerAccount, BrokerAccountId, LinkId};
-use cfleet_copy::TraderId;
-use cfleet_open_api::wire::{ClientPermissionScope, CtidTraderAccount};
+use cfleet_api_types::{BrokerAccount, BrokerAccountId, LinkId};
+use cfleet_copy_engine::TraderId;
+use cfleet_ctrader_open_api::wire::{ClientPermissionScope, CtidTraderAccount};
 use cfleet_types::Secret;
 use futures_util::future::join_all;
 

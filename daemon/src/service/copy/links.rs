@@ -1,8 +1,8 @@
 //! Linking broker accounts.
 
-use cfleet_api::{BrokerAccount, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
+use cfleet_api_types::{BrokerAccount, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
 
-use cfleet_open_api::oauth::{self, Tokens};
+use cfleet_ctrader_open_api::oauth::{self, Tokens};
 
 use cfleet_types::{Secret, Text};
 use futures_util::future::join_all;

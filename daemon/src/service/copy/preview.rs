@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cfleet_api::{Destination, Forecast, ForecastOrder, PreviewQuery, Profile, ProfileId};
-use cfleet_copy::{Catalog, Entry, Input, Mode, Party, PathTag, Preview, Side, Status, Supposition, Volume};
+use cfleet_api_types::{Destination, Forecast, ForecastOrder, PreviewQuery, Profile, ProfileId};
+use cfleet_copy_engine::{
+    Catalog, Entry, Input, Mode, Party, PathTag, Preview, Side, Status, Supposition, Volume,
+};
 use chrono::Utc;
 use futures_util::future::join_all;
 use rust_decimal::Decimal;
@@ -43,7 +45,7 @@ impl Service {
             label: label.map(|label| label.to_string()).unwrap_or_default(),
         };
         let mirrors = destinations.iter().map(|Destination { id, account, rules, state, watch, .. }| {
-            cfleet_copy::Destination {
+            cfleet_copy_engine::Destination {
                 id: *id,
                 path: PathTag::of(source.trader_id, account.trader_id),
                 rules: rules.clone(),
@@ -69,7 +71,7 @@ impl Service {
         while let readings = preview.readings()
             && !readings.is_empty()
         {
-            let read = async |reading: &cfleet_copy::Reading| {
+            let read = async |reading: &cfleet_copy_engine::Reading| {
                 sessions[&reading.party()].clone()?.read(*reading).await.map_err(|error| error.to_string())
             };
             for (reading, outcome) in readings.iter().zip(join_all(readings.iter().map(read)).await) {

@@ -1,10 +1,10 @@
 //! Profiles and their journal.
 
-use cfleet_api::{
+use cfleet_api_types::{
     Destination, JournalEntry, JournalFilter, NewProfile, Page, PageQuery, Profile, ProfileId, Scope,
     Versioned,
 };
-use cfleet_copy::Mode;
+use cfleet_copy_engine::Mode;
 use chrono::{SecondsFormat, Utc};
 
 use super::destinations::locked;

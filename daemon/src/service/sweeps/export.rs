@@ -1,6 +1,6 @@
 //! A ranking as a file.
 
-use cfleet_api::Member;
+use cfleet_api_types::Member;
 use cfleet_sweep::Axis;
 use cfleet_types::inert;
 use rust_decimal::Decimal;

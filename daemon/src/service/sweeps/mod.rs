@@ -5,7 +5,7 @@ mod results;
 
 use std::time::Duration;
 
-use cfleet_api::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState};
+use cfleet_api_types::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState};
 use cfleet_types::{Name, Span};
 
 pub use self::export::ExportFormat;

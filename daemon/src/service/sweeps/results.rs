@@ -1,11 +1,11 @@
 //! What a sweep has found, and putting a member to use.
 
-use cfleet_api::{
+use cfleet_api_types::{
     FoldResult, Instance, Member, MemberFilter, MemberRun, Page, PageQuery, ParameterSet, RankingQuery,
     SweepId, WalkForwardResult,
 };
-use cfleet_ctrader::{ParameterName, Parameters};
-use cfleet_service::blocking;
+use cfleet_ctrader_cli::{ParameterName, Parameters};
+use cfleet_runtime::blocking;
 use cfleet_sweep::{Fold, HeatMap, MemberNumber, Plan};
 
 use super::ExportFormat;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cfleet_api::{BrokerAccountId, Profile, ProfileId};
-use cfleet_copy::paths::{self, Flaw};
-use cfleet_copy::{DestinationId, Mode, Rules, Watch};
+use cfleet_api_types::{BrokerAccountId, Profile, ProfileId};
+use cfleet_copy_engine::paths::{self, Flaw};
+use cfleet_copy_engine::{DestinationId, Mode, Rules, Watch};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use serde::Deserialize;

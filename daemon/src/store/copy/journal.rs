@@ -1,7 +1,7 @@
 //! The journal. Its unique key and its fence are what keep an order from being sent twice.
 
-use cfleet_api::{EventKind, JournalEntry, JournalFilter, Page, ProfileId};
-use cfleet_copy::{Alert, AlertKind, Batch, Entry, Party, Status};
+use cfleet_api_types::{EventKind, JournalEntry, JournalFilter, Page, ProfileId};
+use cfleet_copy_engine::{Alert, AlertKind, Batch, Entry, Party, Status};
 use postgres_types::Json;
 use serde_json::{Value, json};
 use tokio_postgres::Row;

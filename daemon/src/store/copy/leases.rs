@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cfleet_api::{BrokerAccount, ProfileId};
-use cfleet_copy::{DestinationId, Mode, OpenPosition, Rules, Time, Watch};
+use cfleet_api_types::{BrokerAccount, ProfileId};
+use cfleet_copy_engine::{DestinationId, Mode, OpenPosition, Rules, Time, Watch};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use serde::{Deserialize, Serialize};

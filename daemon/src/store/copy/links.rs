@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cfleet_api::{BrokerAccount, BrokerAccountId, Link, LinkId, Page, ProfileId};
-use cfleet_open_api::oauth::Tokens;
+use cfleet_api_types::{BrokerAccount, BrokerAccountId, Link, LinkId, Page, ProfileId};
+use cfleet_ctrader_open_api::oauth::Tokens;
 use cfleet_types::UserId;
 use chrono::{DateTime, Utc};
 use postgres_types::Json;

@@ -1,7 +1,7 @@
 //! Profiles, as users set them up and see them.
 
-use cfleet_api::{BrokerAccountId, Destination, Page, Profile, ProfileId};
-use cfleet_copy::{Mode, Rules};
+use cfleet_api_types::{BrokerAccountId, Destination, Page, Profile, ProfileId};
+use cfleet_copy_engine::{Mode, Rules};
 use cfleet_types::{Name, UserId};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cfleet_api::DestinationReport;
-use cfleet_copy::DestinationId;
+use cfleet_api_types::DestinationReport;
+use cfleet_copy_engine::DestinationId;
 use postgres_types::Json;
 
 use crate::store::database::Interval;

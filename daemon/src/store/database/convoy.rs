@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 
-use cfleet_service::lock;
+use cfleet_runtime::lock;
 use tokio::sync::oneshot;
 use tokio_postgres::Row;
 use uuid::Uuid;

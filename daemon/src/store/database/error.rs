@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io;
 
-use cfleet_service::root_cause;
+use cfleet_http_client::root_cause;
 use tokio_postgres::error::SqlState;
 
 #[derive(Debug, Clone, thiserror::Error)]

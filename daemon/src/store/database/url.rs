@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use cfleet_service::process::host_name;
-use cfleet_service::tls::{Trust, load_authorities};
+use cfleet_http_client::{Trust, load_authorities};
+use cfleet_runtime::process::host_name;
 use cfleet_types::Invalid;
 use tokio::time::timeout;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};

@@ -1,6 +1,6 @@
 //! Turning a sweep's members into instances. Each write holds only if the sweep is as it was read.
 
-use cfleet_api::SweepId;
+use cfleet_api_types::SweepId;
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{AttemptId, InstanceId};
 use chrono::{DateTime, Utc};

@@ -3,7 +3,7 @@
 mod feeding;
 mod ranking;
 
-use cfleet_api::{Page, SweepId, SweepState, Tally};
+use cfleet_api_types::{Page, SweepId, SweepState, Tally};
 use cfleet_types::{AttemptId, Name, UserId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;

@@ -1,7 +1,7 @@
 //! A sweep's members, by their figures. Each figure is a column, which Postgres fills from the summary.
 
-use cfleet_api::{MemberFilter, Page, State, SweepId};
-use cfleet_ctrader::Summary;
+use cfleet_api_types::{MemberFilter, Page, State, SweepId};
+use cfleet_ctrader_cli::Summary;
 use cfleet_sweep::{Condition, Figure, Filter, Fold, MemberNumber};
 use cfleet_types::InstanceId;
 use postgres_types::Json;

@@ -1,6 +1,8 @@
 //! What the broker does by itself with orders: it fills, rejects and cancels them.
 
-use cfleet_open_api::wire::{self, DealStatus, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus};
+use cfleet_ctrader_open_api::wire::{
+    self, DealStatus, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus,
+};
 
 use super::{Account, direction, is_market, is_pending, is_protective};
 

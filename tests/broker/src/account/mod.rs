@@ -8,7 +8,9 @@ mod reads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cfleet_open_api::wire::{self, AccountType, ExecutionType, Frame, OrderStatus, OrderType, TradeSide};
+use cfleet_ctrader_open_api::wire::{
+    self, AccountType, ExecutionType, Frame, OrderStatus, OrderType, TradeSide,
+};
 
 use self::protection::Levels;
 use crate::brokers::{Broker, Listing, OPENING_PRICES};

@@ -1,6 +1,6 @@
 //! Prices, profit and the balance.
 
-use cfleet_open_api::wire::{self, ChangeBalanceType, ExecutionType, Frame};
+use cfleet_ctrader_open_api::wire::{self, ChangeBalanceType, ExecutionType, Frame};
 
 use super::{Account, MONEY_DIGITS, direction};
 use crate::brokers::asset_id;

@@ -1,6 +1,6 @@
 //! Requests that trade. Each is refused, or answered by events.
 
-use cfleet_open_api::wire::{
+use cfleet_ctrader_open_api::wire::{
     self, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus, TradeData, TradeSide,
 };
 

@@ -1,6 +1,6 @@
 //! Stop losses and take profits. A position has one protective order for both.
 
-use cfleet_open_api::wire::{self, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus};
+use cfleet_ctrader_open_api::wire::{self, ExecutionType, Frame, OrderStatus, OrderType, PositionStatus};
 
 use super::{Account, RELATIVE_SCALE, direction, is_market, is_protective};
 use crate::Millis;

@@ -1,6 +1,6 @@
 //! Requests that change nothing.
 
-use cfleet_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
+use cfleet_ctrader_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
 
 use super::{Account, MONEY_DIGITS, RELATIVE_SCALE, is_market, is_pending};
 use crate::brokers::{Listing, asset_id};

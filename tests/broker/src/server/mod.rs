@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use cfleet_open_api::wire::{self, Frame};
+use cfleet_ctrader_open_api::wire::{self, Frame};
 use futures_util::{SinkExt, StreamExt};
 use prost::Message;
 use rustls::pki_types::PrivateKeyDer;
@@ -66,7 +66,7 @@ struct Shared(Arc<Mutex<Venue>>);
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Venue> {
-        cfleet_service::lock(&self.0)
+        cfleet_runtime::lock(&self.0)
     }
 
     fn every(&self, period: Duration, mut work: impl FnMut(&mut Venue) + Send + 'static) {
@@ -100,9 +100,9 @@ pub async fn serve(options: Options) -> Result<()> {
     }
     let identity =
         rcgen::generate_simple_self_signed([options.demo, options.live].map(|at| at.ip().to_string()))?;
-    cfleet_service::disk::save(&options.folder.join("ca.pem"), identity.cert.pem().as_bytes())?;
+    cfleet_runtime::disk::save(&options.folder.join("ca.pem"), identity.cert.pem().as_bytes())?;
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-    let tls = rustls::ServerConfig::builder_with_provider(cfleet_service::tls::CRYPTO.clone())
+    let tls = rustls::ServerConfig::builder_with_provider(cfleet_http_client::CRYPTO.clone())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![identity.cert.into()], key)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use cfleet_open_api::wire::{self, ClientPermissionScope, Frame, Payload};
+use cfleet_ctrader_open_api::wire::{self, ClientPermissionScope, Frame, Payload};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;

@@ -1,0 +1,134 @@
+//! Uploaded cBots.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cfleet_api_types::{Cbot, Inspect, Inspection, NewCbot};
+use cfleet_ctrader_cli::Metadata;
+use cfleet_types::{Blob, Name, Span, did_you_mean};
+use reqwest::Method;
+
+use crate::client::Client;
+use crate::files::read_file;
+use crate::names::{is_called, only, starts};
+use crate::output::{Output, cell, joined, short, time};
+use crate::watch::Gauge;
+
+#[derive(clap::Subcommand)]
+pub enum CbotCommand {
+    /// List your cBots and their versions, newest first
+    #[command(alias = "ls")]
+    List,
+    /// List the parameters that a cBot declares
+    Show { cbot: Name },
+    /// Upload an .algo file
+    #[command(alias = "add")]
+    Upload {
+        file: PathBuf,
+        /// By default, the file's
+        #[arg(long)]
+        name: Option<Name>,
+    },
+    /// Delete a version; by name, the latest
+    #[command(alias = "rm")]
+    Delete { cbot: Name },
+}
+
+impl CbotCommand {
+    pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        match self {
+            Self::List => {
+                let if_empty = "No cBots yet. Upload one with `cfleet cbot upload FILE.algo`.";
+                out.list(
+                    &cbots(client).await?,
+                    if_empty,
+                    ["ID", "NAME", "BYTES", "SHA-256", "UPLOADED"],
+                    |cbot| {
+                        [
+                            short(cbot.id),
+                            cbot.name.to_string(),
+                            cbot.size_bytes.to_string(),
+                            short(cbot.sha256),
+                            time(cbot.uploaded_at),
+                        ]
+                    },
+                )
+            }
+            Self::Show { cbot } => {
+                let Metadata { parameters } =
+                    inspect(client, find_cbot(client, &cbot).await?.id, None).await?;
+                out.list(
+                    &parameters,
+                    "It has no parameters.",
+                    ["NAME", "TYPE", "MIN", "MAX", "CHOICES"],
+                    |declared| {
+                        [
+                            declared.name.to_string(),
+                            declared.kind.clone(),
+                            cell(declared.min),
+                            cell(declared.max),
+                            cell(joined(declared.choices.keys())),
+                        ]
+                    },
+                )
+            }
+            Self::Upload { file, name } => {
+                let cbot = upload(client, &file, name).await?;
+                out.show(&cbot, format!("Uploaded {} ({}).", cbot.name, short(cbot.id)))
+            }
+            Self::Delete { cbot } => {
+                let Cbot { id, name, .. } = find_cbot(client, &cbot).await?;
+                client.tell(Method::DELETE, &format!("/api/cbots/{id}"), &()).await?;
+                out.done(format!("Deleted version {} of {name}.", short(id)))
+            }
+        }
+    }
+}
+
+pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<Cbot> {
+    let content = Blob::new(read_file(file, Blob::MAX_LEN)?)?;
+    ensure!(!content.is_empty(), "{} is empty", file.display());
+    let name = name.map_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().parse(), Ok)?;
+    let former = cbots(client).await?.into_iter().find(|cbot| is_called(&cbot.name, &name));
+    let cbot: Cbot = client.create("/api/cbots", &NewCbot { name, content }).await?;
+    if let Some(former) = former.filter(|former| former.id != cbot.id) {
+        eprintln!(
+            "The name {} now means this file, version {}, and no longer {}.",
+            cbot.name,
+            short(cbot.id),
+            short(former.id)
+        );
+    }
+    Ok(cbot)
+}
+
+/// For a new version, that waits for a container.
+pub async fn inspect(client: &Client, cbot: impl Display, tag: Option<Name>) -> Result<Metadata> {
+    let (route, gauge) = (format!("/api/cbots/{cbot}/inspect"), Gauge::new());
+    let request = Inspect { tag, wait: Some(Span(Duration::from_secs(2))) };
+    loop {
+        match client.create(&route, &request).await? {
+            Inspection { metadata: Some(metadata), .. } => return Ok(metadata),
+            Inspection { wait_reason, .. } => gauge.say(format!(
+                "Asking cTrader for the cBot's parameters. {}",
+                wait_reason.unwrap_or_default()
+            )),
+        }
+    }
+}
+
+pub async fn find_cbot(client: &Client, called: &Name) -> Result<Cbot> {
+    let mut all = cbots(client).await?;
+    let hint = did_you_mean(called.as_str(), all.iter().map(|cbot| cbot.name.as_str()));
+    if let Some(latest) = all.iter().position(|cbot| is_called(&cbot.name, called)) {
+        return Ok(all.swap_remove(latest));
+    }
+    all.retain(|cbot| starts(cbot.id, called));
+    only(all, "cBot", called)?.with_context(|| format!("there is no cBot {called}{hint}"))
+}
+
+async fn cbots(client: &Client) -> Result<Vec<Cbot>> {
+    client.list("/api/cbots", &(), usize::MAX).await
+}

@@ -1,0 +1,130 @@
+//! Instances in words.
+
+use cfleet_api_types::{Instance, OnNodeLoss, State};
+use cfleet_ctrader_cli::Summary;
+use cfleet_sweep::Figure;
+
+use crate::output::{cell, facts, joined, short, table, text, time};
+
+/// Such as "The backtest 1a2b3c4d is running on n1".
+pub fn standing(instance: &Instance) -> String {
+    let place = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    let verb = if instance.state.has_ended() { "" } else { " is" };
+    format!("The {} {}{verb} {}{place}", instance.kind, short(instance.id), instance.state)
+}
+
+/// Such as "backtesting, 42%".
+pub fn activity(instance: &Instance) -> Option<String> {
+    let percent = instance.progress_percent.map(|percent| format!(", {percent}%")).unwrap_or_default();
+    let crashes =
+        instance.handler_crashes.as_ref().map(|crashes| format!(", with {crashes}")).unwrap_or_default();
+    Some(format!(
+        "{}{}{percent}{crashes}",
+        if instance.is_unhealthy { "unhealthy: " } else { "" },
+        instance.activity?.in_words()
+    ))
+}
+
+pub fn early_end(instance: &Instance) -> Option<String> {
+    let cause = instance.ended_early.as_ref()?;
+    Some(format!("It ended early, so its figures are of only a part of its dates: {cause}."))
+}
+
+pub fn work(instance: &Instance) -> String {
+    match &instance.cbot {
+        Some(cbot) => format!("{} {} {}", cbot.name, cbot.symbol, cbot.period),
+        None => instance.image.to_string(),
+    }
+}
+
+pub fn result(instance: &Instance) -> String {
+    let figures = instance
+        .summary
+        .as_ref()
+        .map(|summary| format!("{}, on {}\n\n{}", work(instance), instance.image, figures(summary)));
+    let doing = activity(instance).map(|activity| format!(", and is {activity}")).unwrap_or_default();
+    let head = format!("{}{}.", standing(instance), doing.trim_end_matches('.'));
+    let is_restarting = matches!(instance.state, State::Queued | State::Stopping);
+    let cause = instance.events.last().filter(|_| is_restarting).map(|event| event.message.clone());
+    Vec::from_iter([Some(head), cause, early_end(instance), figures].into_iter().flatten()).join("\n")
+}
+
+pub fn in_full(instance: &Instance) -> String {
+    let cbot = instance.cbot.as_ref();
+    let head = facts([
+        ("Id", text(Some(instance.id))),
+        ("Name", text(instance.name.as_ref())),
+        ("Kind", text(Some(instance.kind))),
+        ("State", text(Some(instance.state))),
+        ("Activity", activity(instance)),
+        (
+            "Sweep",
+            instance
+                .sweep_id
+                .zip(instance.member)
+                .map(|(sweep, member)| format!("{}, member #{member}", short(sweep))),
+        ),
+        ("Waiting", instance.wait_reason.clone()),
+        ("Reason", instance.failure_reason.clone()),
+        ("Ended early", instance.ended_early.clone()),
+        ("Warnings", Some(instance.warnings.join("\n")).filter(|warnings| !warnings.is_empty())),
+        ("Node", text(instance.node.as_ref())),
+        ("Image", text(Some(&instance.image))),
+        ("cBot", cbot.map(|_| work(instance))),
+        ("Account", text(cbot.map(|cbot| cbot.account))),
+        (
+            "Dates",
+            cbot.and_then(|cbot| cbot.backtest.as_ref())
+                .map(|options| format!("{} to {}", options.from, options.to)),
+        ),
+        ("Balance", text(cbot.and_then(|cbot| cbot.backtest.as_ref()).map(|options| options.balance))),
+        ("Retries", text(Some(instance.retries).filter(|retries| *retries > 0))),
+        ("Time limit", text(instance.time_limit)),
+        ("Priority", text(Some(instance.priority).filter(|priority| *priority != 0))),
+        ("Labels", joined(&instance.labels)),
+        ("On node loss", text(Some(instance.on_node_loss).filter(|policy| *policy == OnNodeLoss::Failover))),
+        (
+            "Restarts",
+            instance.restart.map(|policy| {
+                format!(
+                    "up to {} in a row{}",
+                    policy.limit,
+                    if policy.when_unhealthy { ", also when unhealthy" } else { "" }
+                )
+            }),
+        ),
+    ]);
+    let header = ["ATTEMPT", "NODE", "STATE", "EXIT CODE", "CONTAINER"].map(str::to_owned);
+    let attempts = instance.attempts.iter().map(|attempt| {
+        [
+            attempt.number.to_string(),
+            attempt.node.to_string(),
+            attempt.state.to_string(),
+            cell(attempt.exit_code),
+            attempt.container.to_string(),
+        ]
+    });
+    let attempts = (!instance.attempts.is_empty()).then(|| table([header].into_iter().chain(attempts)));
+    let timeline = table(instance.events.iter().map(|event| [time(event.at), event.message.clone()]));
+    [Some(head), instance.summary.as_ref().map(figures), attempts, Some(timeline)]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+pub fn figures(summary: &Summary) -> String {
+    let money = |amount| {
+        format!("{} {}", Figure::NetProfit.show(amount), summary.currency.as_deref().unwrap_or_default())
+    };
+    let shown = |figure: Figure| figure.of(summary).map(|value| figure.show(value));
+    facts([
+        ("Net profit", Some(money(summary.net_profit))),
+        ("Return", shown(Figure::Roi)),
+        ("Ending equity", summary.ending_equity.map(money)),
+        ("Max drawdown", shown(Figure::Drawdown)),
+        ("Profit factor", shown(Figure::ProfitFactor)),
+        ("Trades", text(summary.trades)),
+        ("Winning trades", text(summary.winning_trades)),
+    ])
+}

@@ -1,0 +1,43 @@
+//! Files that the user names.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cfleet_types::MIB;
+
+pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+    ensure!(
+        read.with_context(|| format!("cannot read {}", path.display()))? <= limit,
+        "{} is larger than {} MiB",
+        path.display(),
+        limit / MIB
+    );
+    Ok(bytes)
+}
+
+pub fn has_extension(path: impl AsRef<Path>, wanted: &str) -> bool {
+    path.as_ref().extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// Opens a file for writing. On Unix, only its owner may read a file that this creates.
+pub fn write_private_file(path: &Path) -> Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let file = options.write(true).create(true).truncate(true).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Without a path, standard output.
+pub fn write_file(path: Option<&Path>) -> Result<Box<dyn Write>> {
+    Ok(match path {
+        Some(path) => {
+            Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?)
+        }
+        None => Box::new(io::stdout()),
+    })
+}

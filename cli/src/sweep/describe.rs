@@ -1,0 +1,216 @@
+//! Sweeps in words.
+
+use cfleet_api_types::{FoldResult, Member, RankingQuery, Sweep, Tally, WalkForwardResult};
+use cfleet_ctrader_cli::Summary;
+use cfleet_sweep::{Dates, Figure};
+use cfleet_types::Span;
+
+use crate::output::{cell, joined, short, time, wide_table};
+
+/// Such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
+pub fn standing(sweep: &Sweep) -> String {
+    let Tally { total, running, failed, ended_early, .. } = sweep.members;
+    let parts = [
+        Some(format!("{} of {total} done", sweep.members.done())),
+        (failed > 0).then(|| format!("{failed} failed")),
+        (ended_early > 0).then(|| format!("{ended_early} ended early")),
+        (running > 0).then(|| format!("{running} running")),
+        sweep.eta_seconds.map(|seconds| format!("about {} left", Span::roughly(seconds.max(1)))),
+    ];
+    let reason =
+        sweep.pause_reason.as_ref().or(sweep.wait_reason.as_ref()).map(|reason| format!(" {reason}."));
+    format!(
+        "Sweep {} is {}: {}.{}",
+        short(sweep.id),
+        sweep.state,
+        cell(joined(parts.iter().flatten())),
+        reason.unwrap_or_default()
+    )
+}
+
+pub fn in_full(sweep: &Sweep) -> String {
+    let Sweep { cbot, symbols, periods, from, to, .. } = sweep;
+    format!(
+        "{}\n{cbot} on {}; {}; {from} to {to}.",
+        standing(sweep),
+        cell(joined(symbols)),
+        cell(joined(periods))
+    )
+}
+
+pub fn row(sweep: &Sweep) -> [String; 7] {
+    [
+        short(sweep.id),
+        cell(sweep.name.as_ref()),
+        sweep.cbot.to_string(),
+        sweep.state.to_string(),
+        format!("{}/{}", sweep.members.done(), sweep.members.total),
+        sweep.members.failed.to_string(),
+        time(sweep.created_at),
+    ]
+}
+
+pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> String {
+    if members.is_empty() {
+        return if sweep.members.completed == 0 {
+            "No member has completed."
+        } else if sweep.members.completed == sweep.members.ended_early {
+            "No member has reached the end of its dates."
+        } else {
+            "No member passes the filter."
+        }
+        .into();
+    }
+    let dates = sweep.walk_forward.map(|_| "FROM".to_owned());
+    let header =
+        ["PLACE", "MEMBER"].map(str::to_owned).into_iter().chain(dates.clone()).chain(point_header(sweep));
+    let header = header.chain(Figure::ALL.iter().map(|figure| title(*figure))).chain(["INSTANCE".to_owned()]);
+    let row = |(place, member): (u32, &Member)| {
+        let head = [place.to_string(), format!("#{}", member.number)]
+            .into_iter()
+            .chain(dates.as_ref().map(|_| member.from.to_string()));
+        let figures = Figure::ALL.iter().map(|figure| value(*figure, member.summary.as_ref()));
+        head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
+    };
+    format!(
+        "{} {}:\n{}{}",
+        if dates.is_some() { "The trainings alone, by" } else { "By" },
+        criterion(sweep, query),
+        wide_table([header.collect()].into_iter().chain((1..).zip(members).map(row))),
+        warnings(members)
+    )
+}
+
+pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
+    let figures = Figure::ALL
+        .iter()
+        .filter(|figure| [Figure::NetProfit, Figure::Drawdown, sweep.rank, Figure::Trades].contains(figure));
+    let header = ["TRAINING", "TEST", "MEMBER"].map(str::to_owned).into_iter().chain(point_header(sweep));
+    let header = header.chain(figures.clone().map(|figure| title(*figure)));
+    let row = |fold: &FoldResult| {
+        let span = |dates: Dates| format!("{} to {}", dates.from, dates.to);
+        let head = [span(fold.training_dates), format!("to {}", fold.test_dates.to)].into_iter();
+        let Some(chosen) = &fold.training else {
+            return head
+                .chain(["none".to_owned()])
+                .chain(market(sweep, &fold.symbol, &fold.period))
+                .collect();
+        };
+        let test = fold.test.as_ref().and_then(|test| test.summary.as_ref());
+        let both = |figure: &Figure| {
+            format!("{} → {}", value(*figure, chosen.summary.as_ref()), value(*figure, test))
+        };
+        head.chain([format!("#{}", chosen.number)])
+            .chain(point(sweep, chosen))
+            .chain(figures.clone().map(both))
+            .chain(
+                fold.test
+                    .as_ref()
+                    .and_then(|test| Some(format!("the test ended early: {}", test.ended_early.as_ref()?))),
+            )
+            .collect()
+    };
+    let efficiency = result
+        .efficiency_percent
+        .map(|percent| format!("\nDay for day, the tests made {percent}% of what their trainings did."));
+    format!(
+        "The best of each window by {}, as training → test:\n{}{}",
+        criterion(sweep, &RankingQuery::default()),
+        wide_table([header.collect()].into_iter().chain(result.folds.iter().map(row))),
+        efficiency.unwrap_or_default()
+    )
+}
+
+/// Narrow enough for any terminal.
+pub fn leaders(sweep: &Sweep, members: &[Member]) -> String {
+    let header = ["LEADER".to_owned()].into_iter().chain(point_header(sweep)).chain([title(sweep.rank)]);
+    let row = |member: &Member| {
+        [format!("#{}", member.number)]
+            .into_iter()
+            .chain(point(sweep, member))
+            .chain([value(sweep.rank, member.summary.as_ref())])
+            .collect()
+    };
+    wide_table([header.collect()].into_iter().chain(members.iter().map(row)))
+}
+
+pub fn members(sweep: &Sweep, members: &[Member]) -> String {
+    let header = ["MEMBER", "INSTANCE", "FROM", "TO"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(point_header(sweep))
+        .chain(["RESULT".to_owned()]);
+    let row = |member: &Member| {
+        let figures = member.summary.as_ref().and_then(|summary| {
+            joined(Figure::ALL.iter().map(|figure| format!("{figure} {}", value(*figure, Some(summary)))))
+        });
+        let figures = figures.map(|figures| match &member.ended_early {
+            Some(cause) => format!("ended early: {cause}; {figures}"),
+            None => figures,
+        });
+        let result = figures.or(member.failure_reason.clone()).unwrap_or(member.state.to_string());
+        let head = [
+            format!("#{}", member.number),
+            short(member.instance_id),
+            member.from.to_string(),
+            member.to.to_string(),
+        ];
+        head.into_iter().chain(point(sweep, member)).chain([result]).collect()
+    };
+    wide_table([header.collect()].into_iter().chain(members.iter().rev().map(row))) + &warnings(members)
+}
+
+/// A line for each, to go under a table.
+fn warnings(members: &[Member]) -> String {
+    let lines =
+        members.iter().flat_map(|member| member.warnings.iter().map(|warning| (member.number, warning)));
+    lines.map(|(number, warning)| format!("\nWarning for #{number}: {warning}")).collect()
+}
+
+pub fn failures(sweep: &Sweep, some: &[Member]) -> Option<String> {
+    excerpt(sweep, some, sweep.members.failed, "failed", "--state failed")
+}
+
+pub fn early_ends(sweep: &Sweep, some: &[Member]) -> Option<String> {
+    excerpt(sweep, some, sweep.members.ended_early, "ended early and are not ranked", "--ended-early")
+}
+
+fn excerpt(sweep: &Sweep, some: &[Member], all: u32, what: &str, flags: &str) -> Option<String> {
+    let command = format!("cfleet sweep members {} {flags}", short(sweep.id));
+    (all > 0)
+        .then(|| format!("{} of the {all} that {what} (`{command}`):\n{}", some.len(), members(sweep, some)))
+}
+
+fn criterion(sweep: &Sweep, query: &RankingQuery) -> String {
+    match (query.rank.unwrap_or(sweep.rank), query.filter.as_ref().unwrap_or(&sweep.filter)) {
+        (rank, filter) if filter.0.is_empty() => rank.to_string(),
+        (rank, filter) => format!("{rank}, with {filter}"),
+    }
+}
+
+/// Only what differs between members.
+fn market(sweep: &Sweep, symbol: impl ToString, period: impl ToString) -> impl Iterator<Item = String> {
+    [
+        (sweep.symbols.len() > 1).then(|| symbol.to_string()),
+        (sweep.periods.len() > 1).then(|| period.to_string()),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn point_header(sweep: &Sweep) -> impl Iterator<Item = String> {
+    market(sweep, "SYMBOL", "PERIOD").chain(sweep.vary.keys().map(ToString::to_string))
+}
+
+fn point(sweep: &Sweep, member: &Member) -> impl Iterator<Item = String> {
+    market(sweep, &member.symbol, &member.period)
+        .chain(member.parameters.iter().map(|(_, value)| value.to_owned()))
+}
+
+fn title(figure: Figure) -> String {
+    figure.as_str().replace('-', " ").to_uppercase()
+}
+
+fn value(figure: Figure, summary: Option<&Summary>) -> String {
+    cell(summary.and_then(|summary| figure.of(summary)).map(|value| figure.show(value)))
+}

@@ -1,0 +1,144 @@
+//! From local files to a sweep.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use cfleet_api_types::{NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
+use cfleet_ctrader_cli::{CbotSet, ParameterName, Period, Symbol};
+use cfleet_sweep::{OptSet, Sample, Stretch, Values, WalkForward};
+use cfleet_types::Name;
+
+use clap::Subcommand;
+
+use super::{RankFlags, watch};
+use crate::cbots::inspect;
+use crate::client::Client;
+use crate::files::{has_extension, read_file};
+use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, pair};
+use crate::output::{Output, cell, warn};
+use crate::params::read_cbotset;
+
+#[derive(clap::Args)]
+pub struct Start {
+    #[command(flatten)]
+    cbot: CbotFlags,
+    /// One or several, such as EURUSD,GBPUSD; by default, the .cbotset's
+    #[arg(long = "symbol", value_name = "SYMBOLS", value_delimiter = ',')]
+    symbols: Vec<Symbol>,
+    /// One or several, such as m15,h1; by default, the .cbotset's
+    #[arg(long = "period", value_name = "PERIODS", value_delimiter = ',')]
+    periods: Vec<Period>,
+    /// Vary a parameter, as in Fast=5..50:5 or Mode=a,b, or set it to one value
+    #[arg(long = "param", short, value_name = "NAME=VALUES", value_parser = pair::<ParameterName, Values>)]
+    parameters: Vec<(ParameterName, Values)>,
+    /// Try only this many points of the grid, picked at random
+    #[arg(long, value_name = "SIZE")]
+    sample: Option<u32>,
+    /// The same seed picks the same points
+    #[arg(long, requires = "sample", default_value_t = 0)]
+    seed: u32,
+    /// Walk forward: choose the best on windows of this length, such as 3mo
+    #[arg(long, requires = "test", value_name = "LENGTH")]
+    train: Option<Stretch>,
+    /// Test each choice on this much of the time that follows, such as 1mo
+    #[arg(long, requires = "train", value_name = "LENGTH")]
+    test: Option<Stretch>,
+    #[command(flatten)]
+    ranking: RankFlags,
+    #[command(flatten)]
+    backtest: BacktestFlags,
+    /// What to call the sweep
+    #[arg(long)]
+    name: Option<Name>,
+    /// The most members to run at once
+    #[arg(long)]
+    max_parallel: Option<u16>,
+    #[command(flatten)]
+    container: ContainerFlags,
+    /// Only check it, and print how many backtests it has
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not check the parameters against the cBot's own list
+    #[arg(long)]
+    unchecked: bool,
+    /// Print the id and do not wait
+    #[arg(long, short)]
+    detach: bool,
+}
+
+impl Start {
+    pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        self.cbot.refuse_mistyped(super::Command::augment_subcommands(clap::Command::new("sweep")))?;
+        let mut backtest = NewInstance {
+            symbol: self.symbols.first().cloned(),
+            period: self.periods.first().cloned(),
+            ..self.backtest.request()
+        };
+        let (fixed, mut vary) = (backtest.parameters.get_or_insert_default(), BTreeMap::new());
+        for (index, (name, values)) in self.parameters.iter().enumerate() {
+            let is_repeat = self.parameters[..index]
+                .iter()
+                .any(|(earlier, _)| earlier.as_str().eq_ignore_ascii_case(name.as_str()));
+            ensure!(!is_repeat, "{name} is given twice; list its values with commas");
+            match values.count() {
+                1 => fixed.set(name.clone(), values.get(0)),
+                _ => drop(vary.insert(name.clone(), values.clone())),
+            }
+        }
+        let set = match self.cbot.parameter_file() {
+            Some(path) if has_extension(path, "optset") => {
+                let OptSet { fixed: parameters, varied } = OptSet::parse(&read_file(path, CbotSet::MAX_LEN)?)
+                    .with_context(|| path.display().to_string())?;
+                let is_typed = |name: &ParameterName| {
+                    self.parameters
+                        .iter()
+                        .any(|(typed, _)| typed.as_str().eq_ignore_ascii_case(name.as_str()))
+                };
+                vary.extend(varied.into_iter().filter(|(name, _)| !is_typed(name)));
+                Some(CbotSet { parameters, ..CbotSet::default() })
+            }
+            path => path.map(read_cbotset).transpose()?,
+        };
+        self.container.fill(&mut backtest);
+        self.cbot.fill(&mut backtest, set, client).await?;
+        let RankingQuery { rank, filter } = self.ranking.query();
+        let mut request = NewSweep {
+            name: self.name,
+            backtest,
+            symbols: self.symbols,
+            periods: self.periods,
+            vary,
+            sample: self.sample.map(|size| Sample { size, seed: self.seed }),
+            walk_forward: self.train.zip(self.test).map(|(train, test)| WalkForward { train, test }),
+            rank,
+            filter,
+            max_parallel: self.max_parallel,
+            unchecked: true,
+        };
+        // The size comes first, since the parameters may have to wait for a node.
+        let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
+        request.unchecked = self.unchecked;
+        if !self.unchecked {
+            eprintln!("Checking the parameters of {} backtests.", size.members);
+            inspect(client, cell(request.backtest.cbot.as_ref()), request.backtest.tag.clone()).await?;
+        }
+        let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
+        warn(&size.warnings);
+        if self.dry_run {
+            let sample = request.sample.map(|_| format!(", from a grid of {}", size.grid));
+            let windows =
+                request.walk_forward.map(|_| format!(", in {} windows and with their tests", size.windows));
+            return out.show(
+                &size,
+                format!(
+                    "{} backtests{}{}.",
+                    size.members,
+                    sample.unwrap_or_default(),
+                    windows.unwrap_or_default()
+                ),
+            );
+        }
+        let sweep: Sweep = client.create("/api/sweeps", &request).await?;
+        if self.detach { out.show(&sweep, sweep.id) } else { watch::until_ended(client, sweep, out).await }
+    }
+}

@@ -1,0 +1,130 @@
+//! The first process of a container.
+//!
+//! It runs the image's own command once, forwards signals to it and exits with its status. It
+//! records whether the command ended by itself, which an exit code cannot tell.
+//!
+//! If the container has a lease and that runs out, the guard sends SIGTERM, and at the final deadline
+//! it exits. The kernel then kills every other process in the container, so the fence needs neither
+//! the agent nor Docker.
+
+mod sys;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use cfleet_container_init::{LEASE_PATH, Lease, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH, Verdict};
+
+/// Sleeps do not count a suspend, so they are kept short while there is a lease.
+const LONGEST_LEASED_SLEEP: Duration = Duration::from_millis(250);
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+/// A command that goes on for longer after a request to stop has ignored that request.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(300);
+const KILLED: u8 = 128 + 9;
+const TERMINATED: u8 = 128 + 15;
+const CANNOT_RUN: u8 = 127;
+
+fn main() -> ExitCode {
+    ExitCode::from(guard().unwrap_or_else(cannot_run))
+}
+
+fn cannot_run(error: io::Error) -> u8 {
+    writeln!(io::stderr(), "[cfleet: cannot run the container's command: {error}]").ok();
+    CANNOT_RUN
+}
+
+fn guard() -> io::Result<u8> {
+    sys::refuse_tracing();
+    sys::hold_signals();
+    let file = File::options().write(true).open(VERDICT_PATH)?;
+    let record = |verdict: Verdict| drop(file.set_len(verdict.length()));
+    // After `docker start` or `docker restart`, another attempt may have taken this one's place.
+    match Verdict::of_length(file.metadata()?.len()) {
+        None => {}
+        Some(Verdict::Exited(status)) => return Ok(status),
+        Some(_) => return Ok(KILLED),
+    }
+    let lease = read_lease().or_else(read_lease);
+    let may_start = lease.as_ref().is_some_and(|lease| lease.allows_start_at(sys::boot_clock()));
+    if std::fs::exists(LEASE_PATH)? && !may_start {
+        record(Verdict::Fenced);
+        return Ok(KILLED);
+    }
+    record(Verdict::Started);
+    let status = match start_command() {
+        Ok(child) => watch(child, lease, record),
+        Err(error) => Ended::ByItself(cannot_run(error)),
+    };
+    Ok(match status {
+        // The record has gone with the agent's data folder, so only the exit code can tell of the request.
+        Ended::OnRequest(0) if file.metadata().is_ok_and(|file| file.nlink() == 0) => TERMINATED,
+        Ended::OnRequest(status) => status,
+        Ended::ByItself(status) => {
+            record(Verdict::Exited(status));
+            status
+        }
+    })
+}
+
+fn read_lease() -> Option<Lease> {
+    Lease::decode(&std::fs::read_to_string(LEASE_PATH).ok()?)
+}
+
+fn start_command() -> io::Result<sys::Pid> {
+    let mut words = std::env::args_os().skip(1);
+    let program = words.next().ok_or_else(|| io::Error::other("the image has no command"))?;
+    let started = sys::spawn(Command::new(&program).args(words));
+    started.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))
+}
+
+/// How the command ended, with the status for the guard to exit with.
+enum Ended {
+    ByItself(u8),
+    OnRequest(u8),
+}
+
+fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(Verdict)) -> Ended {
+    let has_own_stop_signal = std::env::var_os(OWN_STOP_SIGNAL_VARIABLE).is_some();
+    let is_stop =
+        |signal: sys::Signal| signal.is_from_outside() && (signal.is_usual_stop() || has_own_stop_signal);
+    let mut deadlines = lease.map(|lease| lease.deadlines);
+    let (mut is_fenced, mut signalled_at, mut sleep) = (false, None, Duration::ZERO);
+    loop {
+        let status = sys::reap(child);
+        // A host that shuts down signals every process, so the command can be dead before the guard has looked.
+        let signal = sys::next_signal(if status.is_some() { Duration::ZERO } else { sleep });
+        let now = sys::boot_clock();
+        if signal.is_some_and(is_stop) && !is_fenced {
+            signalled_at = Some(now);
+            record(Verdict::Signalled);
+        }
+        if let Some(status) = status {
+            let was_asked =
+                is_fenced || signalled_at.is_some_and(|at| now.saturating_sub(at) < LONGEST_SHUTDOWN);
+            return if was_asked { Ended::OnRequest(status) } else { Ended::ByItself(status) };
+        }
+        if let Some(signal) = signal {
+            sys::signal(child, signal.number);
+        }
+        let Some(deadlines) = &mut deadlines else {
+            sleep = LONGEST_SLEEP;
+            continue;
+        };
+        // A renewal that arrives after SIGTERM comes too late: the bot is already shutting down.
+        if !is_fenced {
+            *deadlines = read_lease().map_or(*deadlines, |lease| lease.deadlines);
+        }
+        if !is_fenced && now >= deadlines.term {
+            is_fenced = true;
+            sys::signal(child, sys::SIGTERM);
+            record(Verdict::Fenced);
+        }
+        if now >= deadlines.kill {
+            return Ended::OnRequest(KILLED);
+        }
+        let next = if is_fenced { deadlines.kill } else { deadlines.term };
+        sleep = next.saturating_sub(now).min(LONGEST_LEASED_SLEEP);
+    }
+}

@@ -1,0 +1,90 @@
+//! An account's symbols. They are read once for each connection, and after that only those that change.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use cfleet_copy_engine::{Catalog, Contract, SymbolId};
+use cfleet_runtime::lock;
+
+use crate::pace::Urgency;
+use crate::{Account, Result, translate, wire};
+
+const SYMBOLS_PER_REQUEST: usize = 500;
+
+#[derive(Default)]
+pub(crate) struct Symbols {
+    catalog: Option<Arc<Catalog>>,
+    /// How often each symbol has changed since it was read. `None` stands for a change that named no symbol.
+    changes: BTreeMap<Option<SymbolId>, u64>,
+}
+
+impl Symbols {
+    pub fn hear(&mut self, event: &wire::SymbolChangedEvent) {
+        let named = event.symbol_id.iter().map(|id| Some(SymbolId(*id)));
+        for symbol in named.chain(event.symbol_id.is_empty().then_some(None)) {
+            *self.changes.entry(symbol).or_default() += 1;
+        }
+    }
+}
+
+impl Account {
+    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        let (known, changes) = self.symbols(|symbols| (symbols.catalog.clone(), symbols.changes.clone()));
+        let changed_in = |known: &Catalog| {
+            changes.keys().map(|id| known.get((*id)?).map(listing)).collect::<Option<Vec<_>>>()
+        };
+        let catalog = match known.and_then(|known| Some((changed_in(&known)?, known))) {
+            Some((_, known)) if changes.is_empty() => return Ok(known),
+            Some((changed, known)) => {
+                known.contracts().cloned().chain(self.contracts(changed).await?).collect()
+            }
+            None => {
+                let request = wire::SymbolsListReq { ctid_trader_account_id: self.id.0 };
+                let list: wire::SymbolsListRes = self.ask(Urgency::Read, &request).await?;
+                Catalog::from_iter(self.contracts(list.symbol).await?)
+            }
+        };
+        Ok(self.symbols(|symbols| {
+            // A symbol that has changed again meanwhile is read again the next time.
+            symbols.changes.retain(|id, count| changes.get(id) != Some(count));
+            symbols.catalog.insert(Arc::new(catalog)).clone()
+        }))
+    }
+
+    /// The catalog as it was last read, for what must not wait for changes to be read.
+    pub(crate) async fn known_catalog(&self) -> Result<Arc<Catalog>> {
+        match self.symbols(|symbols| symbols.catalog.clone()) {
+            Some(known) => Ok(known),
+            None => self.catalog().await,
+        }
+    }
+
+    async fn contracts(&self, listed: Vec<wire::LightSymbol>) -> Result<Vec<Contract>> {
+        let names: HashMap<_, _> = listed.iter().map(|symbol| (symbol.symbol_id, symbol)).collect();
+        let mut contracts = Vec::new();
+        for chunk in listed.chunks(SYMBOLS_PER_REQUEST) {
+            let symbol_id = chunk.iter().map(|symbol| symbol.symbol_id).collect();
+            let request = wire::SymbolByIdReq { ctid_trader_account_id: self.id.0, symbol_id };
+            let details: wire::SymbolByIdRes = self.ask(Urgency::Read, &request).await?;
+            let details = details.symbol.iter();
+            contracts.extend(
+                details.filter_map(|symbol| translate::contract(names.get(&symbol.symbol_id)?, symbol)),
+            );
+        }
+        Ok(contracts)
+    }
+
+    fn symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
+        work(lock(&self.session.symbols).entry(self.id).or_default())
+    }
+}
+
+/// The symbol as the broker's list has it.
+fn listing(contract: &Contract) -> wire::LightSymbol {
+    wire::LightSymbol {
+        symbol_id: contract.id.0,
+        symbol_name: Some(contract.name.clone()),
+        quote_asset_id: contract.quote_asset.map(|asset| asset.0),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,276 @@
+//! From the wire's messages to the engine's types. Prices stop being floats here.
+
+use cfleet_copy_engine::{
+    AssetId, BalanceVersion, Contract, Deal, DealId, Distances, Event, Order, OrderId, OrderStatus, Pending,
+    Position, PositionId, Price, Protection, Quote, Ratio, Side, Spot, SymbolId, Time, TraderId, Transfer,
+    Trigger, Volume,
+};
+use rust_decimal::Decimal;
+
+use crate::wire::{self, ChangeBalanceType, ExecutionType, Frame, OrderType, TradeSide};
+
+/// Spots and relative levels are in units of 1/100000, whatever the symbol's digits.
+pub(crate) const RELATIVE_DIGITS: u32 = 5;
+const MOST_DIGITS: u32 = 10;
+
+/// The account that an event is about, and what it means, if anything.
+pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
+    if let Some(moved) = frame.open::<wire::TrailingSLChangedEvent>() {
+        let (position, at) = (PositionId(moved.position_id), time(Some(moved.utc_last_update_timestamp)));
+        return Some((
+            TraderId(moved.ctid_trader_account_id),
+            Event::Trailed { position, stop_loss: price(Some(moved.stop_price))?, at },
+        ));
+    }
+    let execution: wire::ExecutionEvent = frame.open()?;
+    if let Some(change) = &execution.deposit_withdraw {
+        return Some((TraderId(execution.ctid_trader_account_id), Event::Transfer(transfer(change)?)));
+    }
+    let kind = ExecutionType::try_from(execution.execution_type)
+        .ok()
+        .filter(|kind| *kind != ExecutionType::OrderCancelRejected)?;
+    let is_fill = matches!(kind, ExecutionType::OrderFilled | ExecutionType::OrderPartialFill);
+    let (raw, held) = (execution.order.as_ref()?, execution.position.as_ref());
+    let id = raw.position_id.or(held.map(|position| position.position_id)).map(PositionId);
+    let event = if raw.order_type == OrderType::StopLossTakeProfit as i32 && !is_fill {
+        let protection = match kind {
+            ExecutionType::OrderAccepted | ExecutionType::OrderReplaced => {
+                protection(raw.stop_price, raw.limit_price, raw.trailing_stop_loss)
+            }
+            ExecutionType::OrderCancelled => Protection::default(),
+            _ => return None,
+        };
+        let at =
+            raw.utc_last_update_timestamp.max(held.and_then(|position| position.utc_last_update_timestamp));
+        Event::Protected { position: id?, protection, at: time(at) }
+    } else {
+        let deal = execution.deal.as_ref().and_then(deal);
+        let error_code = execution.error_code.as_deref().map(cfleet_types::one_line);
+        let mut order = Order { position: id, error_code, ..order(raw)? };
+        // The fill of a part may be told as if the order had ended, although the rest follows.
+        if is_fill && order.status == OrderStatus::Filled && order.filled < order.volume {
+            order.status = OrderStatus::Working;
+        }
+        // A fill may be told inside a cancellation. Without any, a "closed" position is only the order's placeholder.
+        let has_filled = is_fill || order.filled > Volume::ZERO;
+        let position =
+            held.and_then(position).filter(|position| has_filled || position.volume > Volume::ZERO);
+        let position = position.map(|position| {
+            let (side, volume) = deal.map_or((order.side, order.filled), |deal| (deal.side, deal.volume));
+            let is_first = (side, volume) == (position.side, position.volume);
+            Position { deal, origin: is_first.then_some(order.kind), ..position }
+        });
+        Event::Order { order: Box::new(order), position: position.map(Box::new) }
+    };
+    Some((TraderId(execution.ctid_trader_account_id), event))
+}
+
+pub fn position(raw: &wire::Position) -> Option<Position> {
+    let (data, is_open) = (&raw.trade_data, raw.position_status == wire::PositionStatus::Open as i32);
+    Some(Position {
+        id: PositionId(raw.position_id),
+        symbol: SymbolId(data.symbol_id),
+        side: side(data.trade_side)?,
+        volume: if is_open { Volume(data.volume) } else { Volume::ZERO },
+        price: price(raw.price),
+        margin: money(raw.used_margin().cast_signed(), raw.money_digits).unwrap_or_default(),
+        label: data.label().to_owned(),
+        origin: None,
+        protection: protection(raw.stop_loss, raw.take_profit, raw.trailing_stop_loss),
+        opened_at: time(data.open_timestamp),
+        updated_at: time(raw.utc_last_update_timestamp),
+        deal: None,
+        awaits_levels_until: None,
+        heard_at: None,
+        reversed_at: None,
+        grown_at: time(data.open_timestamp),
+    })
+}
+
+pub fn order(raw: &wire::Order) -> Option<Order> {
+    let (data, kind) = (&raw.trade_data, OrderType::try_from(raw.order_type).ok()?);
+    let (side, status) = (side(data.trade_side)?, wire::OrderStatus::try_from(raw.order_status).ok()?);
+    let trigger = match kind {
+        OrderType::Limit => price(raw.limit_price).map(|price| (Trigger::Limit, price)),
+        OrderType::Stop => price(raw.stop_price).map(|price| (Trigger::Stop, price)),
+        OrderType::StopLimit => {
+            price(raw.stop_price).map(|price| (Trigger::StopLimit { range: raw.slippage_in_points() }, price))
+        }
+        OrderType::Market | OrderType::MarketRange | OrderType::StopLossTakeProfit => None,
+    };
+    let distance =
+        |raw: Option<i64>| Some(Decimal::new(raw.filter(|raw| *raw > 0)?, RELATIVE_DIGITS).normalize());
+    let distances = Distances {
+        stop_loss: distance(raw.relative_stop_loss),
+        take_profit: distance(raw.relative_take_profit),
+        is_trailing: raw.trailing_stop_loss(),
+    };
+    let pending = trigger.map(|(trigger, entry)| {
+        let measured = distances.from(entry, side);
+        let stop_loss = price(raw.stop_loss).or(measured.stop_loss);
+        let protection = Protection {
+            stop_loss,
+            take_profit: price(raw.take_profit).or(measured.take_profit),
+            is_trailing: distances.is_trailing && stop_loss.is_some(),
+        };
+        Pending {
+            trigger,
+            price: entry,
+            protection,
+            expires_at: raw.expiration_timestamp.filter(|at| *at > 0).map(|at| time(Some(at))),
+        }
+    });
+    Some(Order {
+        id: OrderId(raw.order_id),
+        kind: match kind {
+            OrderType::Market | OrderType::StopLossTakeProfit => cfleet_copy_engine::OrderType::Market,
+            OrderType::MarketRange => cfleet_copy_engine::OrderType::MarketRange,
+            OrderType::Limit => cfleet_copy_engine::OrderType::Limit,
+            OrderType::Stop => cfleet_copy_engine::OrderType::Stop,
+            OrderType::StopLimit => cfleet_copy_engine::OrderType::StopLimit,
+        },
+        position: raw.position_id.map(PositionId),
+        symbol: SymbolId(data.symbol_id),
+        side,
+        volume: Volume(data.volume),
+        filled: Volume(raw.executed_volume.unwrap_or(if status == wire::OrderStatus::Filled {
+            data.volume
+        } else {
+            0
+        })),
+        fill_price: price(raw.execution_price),
+        status: match status {
+            wire::OrderStatus::Accepted => OrderStatus::Working,
+            wire::OrderStatus::Filled => OrderStatus::Filled,
+            wire::OrderStatus::Rejected => OrderStatus::Rejected,
+            wire::OrderStatus::Cancelled => OrderStatus::Cancelled,
+            wire::OrderStatus::Expired => OrderStatus::Expired,
+        },
+        error_code: None,
+        distances,
+        is_closing: raw.closing_order() || kind == OrderType::StopLossTakeProfit,
+        // An order that adds to a position may show that position's label in place of its own.
+        label: raw
+            .client_order_id
+            .as_deref()
+            .filter(|id| id.starts_with("cf"))
+            .unwrap_or(data.label())
+            .to_owned(),
+        pending,
+        created_at: time(data.open_timestamp),
+        updated_at: time(raw.utc_last_update_timestamp),
+    })
+}
+
+/// `None` for one that moved no volume.
+pub fn deal(raw: &wire::Deal) -> Option<Deal> {
+    let (id, volume, at) =
+        (DealId(raw.deal_id), Volume(raw.filled_volume), time(Some(raw.execution_timestamp)));
+    (volume > Volume::ZERO).then_some(Deal {
+        id,
+        side: side(raw.trade_side)?,
+        volume,
+        price: price(raw.execution_price),
+        at,
+        balance_version: raw
+            .close_position_detail
+            .as_ref()
+            .and_then(|detail| detail.balance_version)
+            .map(BalanceVersion),
+    })
+}
+
+/// Brokers may or may not give a withdrawal a negative `delta`, so the operation decides the sign.
+pub fn transfer(raw: &wire::DepositWithdraw) -> Option<Transfer> {
+    use ChangeBalanceType::*;
+    let size = money(raw.delta, raw.money_digits)?.abs();
+    let amount = match ChangeBalanceType::try_from(raw.operation_type) {
+        Ok(
+            Deposit
+            | DepositNonwithdrawableBonus
+            | DepositToSubaccount
+            | DepositFromSubaccount
+            | DepositTransfer
+            | DepositConvertedBonus,
+        ) => size,
+        Ok(
+            Withdraw
+            | WithdrawNonwithdrawableBonus
+            | WithdrawForSubaccount
+            | WithdrawFromSubaccount
+            | WithdrawTransfer,
+        ) => -size,
+        Err(_) => Decimal::ZERO,
+    };
+    Some(Transfer { balance_version: BalanceVersion(raw.balance_version?), amount })
+}
+
+pub fn spot(raw: &wire::SpotEvent) -> Option<Spot> {
+    let price = |raw: Option<u64>| Some(Decimal::new(raw?.try_into().ok()?, RELATIVE_DIGITS).normalize());
+    Some(Spot { bid: price(raw.bid)?, ask: price(raw.ask)? })
+}
+
+pub fn money(amount: i64, digits: Option<u32>) -> Option<Decimal> {
+    Decimal::try_new(amount, digits.unwrap_or(2)).ok()
+}
+
+/// `chain` leads from the symbol's quote asset to the deposit asset, and is crossed at its mid prices.
+pub fn quote(
+    contract: &Contract,
+    own: &wire::SpotEvent,
+    chain: &[(wire::LightSymbol, wire::SpotEvent)],
+) -> Option<Quote> {
+    let (mut asset, mut rate) = (contract.quote_asset?.0, Ratio::ONE);
+    for (symbol, raw) in chain {
+        let mid = spot(raw).map(|spot| ((spot.bid + spot.ask) / Decimal::TWO).normalize())?;
+        (asset, rate) = match (symbol.base_asset_id?, symbol.quote_asset_id?) {
+            (base, quote) if base == asset => (quote, rate.times(mid)?),
+            (base, quote) if quote == asset => (base, rate.over(mid)?),
+            _ => return None,
+        };
+    }
+    Some(Quote { spot: spot(own)?, rate })
+}
+
+pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contract> {
+    let positive = |volume: Option<i64>| volume.filter(|volume| *volume > 0).map(Volume);
+    let (step, digits) = (positive(raw.step_volume)?, raw.digits.unsigned_abs().min(MOST_DIGITS));
+    // Nothing says in which unit a percentage would be given, so only a distance in points is allowed for.
+    let is_in_points = raw.distance_set_in() == wire::SymbolDistanceType::InPoints;
+    let distance = |points: u32| Decimal::new(if is_in_points { points.into() } else { 0 }, digits);
+    Some(Contract {
+        id: SymbolId(raw.symbol_id),
+        name: cfleet_types::one_line(listed.symbol_name()),
+        digits,
+        min_stop_distance: distance(raw.sl_distance()),
+        min_target_distance: distance(raw.tp_distance()),
+        pip: Decimal::new(1, raw.pip_position.unsigned_abs().min(MOST_DIGITS)),
+        quote_asset: listed.quote_asset_id.map(AssetId),
+        lot: positive(raw.lot_size)?,
+        step,
+        min: positive(raw.min_volume).unwrap_or(step),
+        max: positive(raw.max_volume).unwrap_or(Volume(i64::MAX)),
+    })
+}
+
+fn protection(stop_loss: Option<f64>, take_profit: Option<f64>, is_trailing: Option<bool>) -> Protection {
+    let stop_loss = price(stop_loss);
+    Protection {
+        stop_loss,
+        take_profit: price(take_profit),
+        is_trailing: is_trailing == Some(true) && stop_loss.is_some(),
+    }
+}
+
+fn side(raw: i32) -> Option<Side> {
+    TradeSide::try_from(raw).ok().map(|side| if side == TradeSide::Buy { Side::Buy } else { Side::Sell })
+}
+
+/// Zero stands for none.
+fn price(raw: Option<f64>) -> Option<Price> {
+    Some(Decimal::try_from(raw.filter(|price| *price > 0.0)?).ok()?.round_dp(MOST_DIGITS).normalize())
+}
+
+fn time(millis: Option<i64>) -> Time {
+    millis.and_then(Time::from_timestamp_millis).unwrap_or_default()
+}

@@ -1,0 +1,39 @@
+//! The plumbing that `cfleetd` and `cfleet-agent` share: settings, HTTP, TLS and the process itself.
+
+pub mod checkup;
+pub mod cipher;
+pub mod disk;
+pub mod http;
+pub mod installation;
+pub mod logging;
+pub mod loops;
+pub mod metrics;
+pub mod process;
+pub mod server;
+pub mod settings;
+pub mod systemd;
+pub mod tls;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Locks a mutex whose data stays consistent even if a holder panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs blocking work off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Cancelled: the runtime is shutting down and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Runs work on a value of this size in place. For a large one, the thread's other tasks first move to another.
+pub fn work_on_bytes<T>(size: usize, work: impl FnOnce() -> T) -> T {
+    if size > cfleet_types::MIB { tokio::task::block_in_place(work) } else { work() }
+}

@@ -1,0 +1,158 @@
+//! The HTTP server: optional TLS, timeouts against slow peers, and a graceful stop.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use axum::Router;
+use axum::extract::ConnectInfo;
+use cfleet_http_client::HEADER_TIMEOUT;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower_http::timeout::RequestBodyTimeoutLayer;
+
+use crate::http::{no_such_method, no_such_route};
+use crate::lock;
+use crate::settings::SettingsError;
+use crate::tls::{Identity, Serving};
+
+/// The longest pause within a request's body.
+const BODY_PAUSE_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_HEADER_BYTES: usize = 64 * 1024;
+/// How long requests in flight get to finish at shutdown.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    tls: Option<Certificate>,
+}
+
+/// What new connections are served with.
+#[derive(Clone)]
+pub struct Certificate(Arc<Mutex<TlsAcceptor>>);
+
+impl Certificate {
+    /// Takes up the operator's files anew. A change to or from them needs a restart.
+    pub fn renew(&self, serving: &Serving) -> anyhow::Result<()> {
+        if let Serving::Provided(identity) = serving {
+            *lock(&self.0) = Arc::new(identity.server_config()?).into();
+        }
+        Ok(())
+    }
+}
+
+impl Server {
+    pub async fn bind(address: SocketAddr, identity: Option<&Identity>) -> anyhow::Result<Self> {
+        let listener = TcpListener::bind(address).await.map_err(|error| {
+            // The port may yet be freed, and at boot the address may yet be assigned.
+            let may_pass = matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable);
+            let error =
+                anyhow!("cannot listen on {address}; free it or change the setting `listen`: {error}");
+            if may_pass { error } else { SettingsError::lasting(error) }
+        })?;
+        let tls = identity.map(Identity::server_config).transpose()?;
+        let tls = tls.map(|config| Certificate(Arc::new(Mutex::new(Arc::new(config).into()))));
+        if tls.is_none() && !address.ip().is_loopback() {
+            tracing::warn!(
+                "serving plain HTTP on {address}, off loopback: set up TLS, or a TLS proxy in front"
+            );
+        }
+        raise_descriptor_limit();
+        Ok(Self { address: listener.local_addr()?, listener, tls })
+    }
+
+    /// `None` unless it is the operator's: peers have pinned a self-made one, so that must stay.
+    pub fn renewable(&self, serving: &Serving) -> Option<Certificate> {
+        self.tls.clone().filter(|_| matches!(serving, Serving::Provided(_)))
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    pub async fn serve(self, routes: Router, shutdown: CancellationToken) {
+        let routes = routes
+            .fallback(no_such_route)
+            .method_not_allowed_fallback(no_such_method)
+            .layer(RequestBodyTimeoutLayer::new(BODY_PAUSE_TIMEOUT));
+        let connections = TaskTracker::new();
+        while let Some(accepted) = shutdown.run_until_cancelled(self.listener.accept()).await {
+            match accepted {
+                Ok((socket, peer)) => {
+                    let connection = Connection { peer, routes: routes.clone(), shutdown: shutdown.clone() };
+                    connections
+                        .spawn(connection.open(socket, self.tls.as_ref().map(|tls| lock(&tls.0).clone())));
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(self.listener);
+        connections.close();
+        timeout(DRAIN_TIMEOUT, connections.wait()).await.ok();
+    }
+}
+
+/// The usual soft limit of 1024 would let a few idle peers lock everyone else out.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+struct Connection {
+    peer: SocketAddr,
+    routes: Router,
+    shutdown: CancellationToken,
+}
+
+impl Connection {
+    async fn open(self, socket: TcpStream, tls: Option<TlsAcceptor>) {
+        socket.set_nodelay(true).ok();
+        // A log follower is silent for hours; only keep-alive probes reveal one that is gone.
+        rustix::net::sockopt::set_socket_keepalive(&socket, true).ok();
+        let Some(tls) = tls else { return self.serve(socket).await };
+        if let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(socket)).await {
+            self.serve(stream).await;
+        }
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let routes = TowerToHyperService::new(self.routes);
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(ConnectInfo(self.peer));
+            routes.call(request)
+        });
+        let mut connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        if self.shutdown.run_until_cancelled(&mut connection).await.is_none() {
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
+            (&mut connection).await.ok();
+        }
+        linger(connection.into_parts().io.into_inner()).await;
+    }
+}
+
+/// Closing with unread input resets the connection, and a peer that is still uploading would
+/// lose the reply that says why it was refused.
+async fn linger(mut stream: impl AsyncRead + Unpin) {
+    timeout(Duration::from_secs(2), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok();
+}

@@ -1,0 +1,94 @@
+//! The certificates that a service serves with, and the settings that name them.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Context;
+use cfleet_http_client::{CRYPTO, Trust, load_authorities};
+use cfleet_types::{Fingerprint, Secret};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::{Deserialize, Serialize};
+use x509_cert::der::Decode;
+
+use crate::settings::{self, Reader};
+
+/// The `tls.*` settings for serving.
+#[derive(Debug, Clone, Default)]
+pub enum Serving {
+    #[default]
+    Plain,
+    SelfSigned,
+    Provided(Identity),
+}
+
+impl Serving {
+    pub fn read(settings: &mut Reader) -> settings::Result<Self> {
+        let chain = settings.optional::<PathBuf>("tls.cert_file")?;
+        let key = settings.optional::<PathBuf>("tls.key_file")?;
+        match (settings.flag("tls.self_signed", false)?, chain, key) {
+            (false, None, None) => Ok(Self::Plain),
+            (true, None, None) => Ok(Self::SelfSigned),
+            (true, _, _) => Err(settings.error("tls.self_signed", "cannot be combined with `tls.cert_file`")),
+            (false, chain, key) => {
+                let chain = settings.require("tls.cert_file", chain, "the PEM certificate chain")?;
+                let key = settings.require("tls.key_file", key, "the PEM private key")?;
+                let identity = Identity::load(&chain, &key);
+                identity
+                    .map(Self::Provided)
+                    .map_err(|error| settings.error("tls.cert_file", format!("{error:#}")))
+            }
+        }
+    }
+}
+
+/// A certificate chain and its key, in PEM.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Identity {
+    chain: String,
+    key: Secret,
+}
+
+impl Identity {
+    /// A certificate that is trusted by its fingerprint, so its name does not matter.
+    pub fn self_signed() -> anyhow::Result<Self> {
+        let made = rcgen::generate_simple_self_signed(["cfleet".to_owned()])?;
+        Ok(Self { chain: made.cert.pem(), key: made.signing_key.serialize_pem().as_str().into() })
+    }
+
+    fn load(chain: &Path, key: &Path) -> anyhow::Result<Self> {
+        let read = |path: &Path| std::fs::read_to_string(path).with_context(|| path.display().to_string());
+        let identity = Self { chain: read(chain)?, key: read(key)?.as_str().into() };
+        identity.server_config().map(|_| identity)
+    }
+
+    pub fn fingerprint(&self) -> anyhow::Result<Fingerprint> {
+        Ok(Fingerprint::of(&CertificateDer::from_pem_slice(self.chain.as_bytes())?))
+    }
+
+    /// `None` unless the certificate is valid now.
+    pub fn remaining_life(&self) -> Option<Duration> {
+        let der = CertificateDer::from_pem_slice(self.chain.as_bytes()).ok()?;
+        let validity = x509_cert::Certificate::from_der(&der).ok()?.tbs_certificate.validity;
+        let now = UNIX_EPOCH.elapsed().ok().filter(|now| *now >= validity.not_before.to_unix_duration())?;
+        validity.not_after.to_unix_duration().checked_sub(now)
+    }
+
+    pub(crate) fn server_config(&self) -> anyhow::Result<ServerConfig> {
+        let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>()?;
+        let key =
+            PrivateKeyDer::from_pem_slice(self.key.expose().as_bytes()).context("no PEM private key")?;
+        let builder =
+            ServerConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions()?;
+        let config = builder.with_no_client_auth().with_single_cert(chain, key);
+        config.context("the certificate and key cannot be used together")
+    }
+}
+
+/// Reads a setting that names a file of certificate authorities. Without it, the system's authorities are trusted.
+pub fn read_trust(settings: &mut Reader, key: &str) -> settings::Result<Trust> {
+    let Some(path) = settings.optional::<PathBuf>(key)? else { return Ok(Trust::System) };
+    let authorities = load_authorities(&path);
+    authorities.map(Trust::Authorities).map_err(|error| settings.error(key, format!("{error:#}")))
+}

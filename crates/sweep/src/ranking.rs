@@ -1,0 +1,109 @@
+//! What members are ranked and filtered by.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cfleet_ctrader_cli::Summary;
+use cfleet_types::{Invalid, json_as_text, keyword};
+use rust_decimal::{Decimal, RoundingStrategy};
+
+const MOST_CONDITIONS: usize = 16;
+
+keyword! {
+    /// A figure of a backtest's report.
+    Figure {
+        NetProfit = "net-profit",
+        Roi = "roi",
+        /// The deepest fall of equity, in percent.
+        Drawdown = "drawdown",
+        ProfitFactor = "profit-factor",
+        Trades = "trades",
+    }
+}
+
+impl Figure {
+    pub fn of(self, summary: &Summary) -> Option<Decimal> {
+        match self {
+            Self::NetProfit => Some(summary.net_profit),
+            Self::Roi => summary.roi_percent,
+            Self::Drawdown => summary.max_equity_drawdown_percent,
+            Self::ProfitFactor => summary.profit_factor,
+            Self::Trades => summary.trades.map(Decimal::from),
+        }
+    }
+
+    /// As people read it: to two decimals, and with its unit.
+    pub fn show(self, value: Decimal) -> String {
+        let rounded = value.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero);
+        match self {
+            Self::Trades => value.to_string(),
+            Self::Roi | Self::Drawdown => format!("{rounded:.2}%"),
+            Self::NetProfit | Self::ProfitFactor => format!("{rounded:.2}"),
+        }
+    }
+
+    pub fn is_less_better(self) -> bool {
+        self == Self::Drawdown
+    }
+}
+
+keyword! {
+    /// Each comes before those that it starts with.
+    Comparison { AtLeast = ">=", AtMost = "<=", Above = ">", Below = "<", Equal = "=" }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Condition {
+    pub figure: Figure,
+    pub comparison: Comparison,
+    pub bound: Decimal,
+}
+
+/// Conditions that must all hold, as in `trades>=30,drawdown<20`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Filter(pub Vec<Condition>);
+
+impl FromStr for Condition {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let unfit = || Invalid::value(text, "a condition such as trades>=30 or profit-factor>1.5");
+        let split = Comparison::ALL.iter().find_map(|sign| Some((*sign, text.split_once(sign.as_str())?)));
+        let (comparison, (figure, bound)) = split.ok_or_else(unfit)?;
+        let bound = bound.trim().trim_end_matches('%').parse().map_err(|_| unfit())?;
+        Ok(Self { figure: figure.parse()?, comparison, bound })
+    }
+}
+
+impl FromStr for Filter {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let conditions = text.split(',').filter(|condition| !condition.trim().is_empty());
+        if conditions.clone().count() > MOST_CONDITIONS {
+            return Err(Invalid(format!("a filter has at most {MOST_CONDITIONS} conditions")));
+        }
+        conditions.map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let conditions = self
+            .0
+            .iter()
+            .map(|Condition { figure, comparison, bound }| format!("{figure}{comparison}{bound}"));
+        f.write_str(&conditions.collect::<Vec<_>>().join(","))
+    }
+}
+
+json_as_text!(Filter, |schema| schema.description(Some("such as trades>=30,drawdown<20")));
+
+#[test]
+fn a_filter_is_read_as_people_type_it() {
+    assert_eq!(
+        " Trades >= 30, drawdown<20%,roi=-1.5".parse::<Filter>().unwrap().to_string(),
+        "trades>=30,drawdown<20,roi=-1.5"
+    );
+    for bad in ["trades", "sharpe>1", "profit-factor>1,5", "trades=>3", "roi>1; drop table"] {
+        assert!(bad.parse::<Filter>().is_err(), "{bad}");
+    }
+}
