@@ -31,7 +31,7 @@ use crate::log::Spool;
 use crate::{Node, home, metrics, stats};
 
 /// How long a cfleet start waits for the container before answering with its progress.
-const START_PATIENCE: Duration = Duration::from_secs(1);
+const START_TIMEOUT: Duration = Duration::from_secs(1);
 const LONGEST_STATUS_WAIT: Duration = Duration::from_secs(60);
 
 type Shared = State<Arc<Node>>;
@@ -94,7 +94,7 @@ async fn prefetch(
     Input(Prefetch { image }): Input<Prefetch>,
 ) -> Reply<Json<Prefetched>> {
     check_image(&node, &image)?;
-    Ok(Json(node.prefetches.request(&node.host, image).await))
+    Ok(Json(node.prefetches.request(&node.machine, image).await))
 }
 
 async fn start(State(node): Shared, Input(start): Input<Start, MAX_START_BYTES>) -> Reply {
@@ -104,9 +104,9 @@ async fn start(State(node): Shared, Input(start): Input<Start, MAX_START_BYTES>)
         return Err(Rejection::new(StatusCode::CONFLICT, "The attempt was placed on another agent"));
     }
     let has_begun = |progress: &Progress| !matches!(progress.phase(), Phase::Unknown | Phase::Preparing);
-    match (node.roster.admit(start).await, addressee) {
+    match (node.attempt_table.admit(start).await, addressee) {
         (Ok(attempt), Some(_)) => {
-            timeout(START_PATIENCE, attempt.progress_once(has_begun)).await.ok();
+            timeout(START_TIMEOUT, attempt.progress_once(has_begun)).await.ok();
             Ok(status_reply(&node, attempt.progress()).into_response())
         }
         (Err(end), Some(_)) => Ok(status_reply(&node, end).into_response()),
@@ -142,12 +142,14 @@ async fn status(
     Path(id): Path<String>,
     Query(query): Query<StatusQuery>,
 ) -> Reply<Json<Status>> {
-    if let (Some(attempt), Some(wait), Some(phase)) = (node.roster.find(&id), query.wait, query.while_phase) {
+    if let (Some(attempt), Some(wait), Some(phase)) =
+        (node.attempt_table.find(&id), query.wait, query.while_phase)
+    {
         let changed = attempt.progress_once(|progress| progress.phase() != phase);
         timeout(wait.0.min(LONGEST_STATUS_WAIT), changed).await.ok();
     }
     let mut reply = status_reply(&node, progress_of(&node, &id).await?);
-    if let (Some(extras), Some(attempt)) = (&mut reply.cfleet, node.roster.find(&id)) {
+    if let (Some(extras), Some(attempt)) = (&mut reply.cfleet, node.attempt_table.find(&id)) {
         extras.pulse = attempt.pulse();
         extras.unconfirmed = attempt.unconfirmed();
         extras.log_end = Some(attempt.spool.end());
@@ -157,15 +159,15 @@ async fn status(
 
 /// Fails where "does not exist" would be a guess, because Docker has not been heard from.
 async fn progress_of(node: &Node, id: &str) -> Reply<Progress> {
-    let problem = node.host.docker.problem();
-    match node.roster.find(id) {
+    let problem = node.machine.docker.problem();
+    match node.attempt_table.find(id) {
         Some(attempt) => {
-            timeout(START_PATIENCE, attempt.progress_once(|progress| *progress != Progress::Unknown))
+            timeout(START_TIMEOUT, attempt.progress_once(|progress| *progress != Progress::Unknown))
                 .await
                 .map(|_| attempt.report())
                 .map_err(|_| failed(problem.as_deref().unwrap_or("Docker has not answered yet")))
         }
-        None => match (node.roster.fate_of(id), problem) {
+        None => match (node.attempt_table.fate_of(id), problem) {
             (Progress::Unknown, Some(problem)) => Err(failed(problem)),
             (fate, _) => Ok(fate),
         },
@@ -173,7 +175,7 @@ async fn progress_of(node: &Node, id: &str) -> Reply<Progress> {
 }
 
 fn find(node: &Node, id: &str) -> Reply<Arc<Attempt>> {
-    node.roster.find(id).ok_or_else(|| Rejection::not_found("This agent has no such container"))
+    node.attempt_table.find(id).ok_or_else(|| Rejection::not_found("This agent has no such container"))
 }
 
 async fn report(State(node): Shared, Path(id): Path<String>, format: ReportFormat) -> Reply {
@@ -218,7 +220,7 @@ async fn home_archive(State(node): Shared, Path(id): Path<String>, Query(query):
     }
     let archive = home::pack(&attempt, query.limit).await.map_err(failed)?;
     // While the data folder is being deleted, the archive may hold only some of the files.
-    if !node.host.layout.is_intact() || !attempt.folder.record().exists() {
+    if !node.machine.layout.is_intact() || !attempt.folder.record().exists() {
         return Err(failed("the node's data folder is gone"));
     }
     let headers = [
@@ -237,21 +239,21 @@ async fn halt(
     Query(query): Query<HaltQuery>,
 ) -> Reply<Json<Status>> {
     let attempt = attempt_named(&id).ok_or_else(|| Rejection::bad_request("Halt a container by its name"))?;
-    node.roster.halt(attempt, query).await.map_err(failed)?;
+    node.attempt_table.halt(attempt, query).await.map_err(failed)?;
     Ok(status_reply(&node, progress_of(&node, &id).await?))
 }
 
 async fn stop(State(node): Shared, Path(id): Path<String>) -> Reply<()> {
-    let Some(attempt) = node.roster.find(&id) else { return Ok(()) };
+    let Some(attempt) = node.attempt_table.find(&id) else { return Ok(()) };
     // The removal goes on if the caller hangs up.
-    let removal = tokio::spawn(async move { node.roster.remove(&attempt).await });
+    let removal = tokio::spawn(async move { node.attempt_table.remove(&attempt).await });
     removal.await.map_err(failed)?.map_err(failed)
 }
 
 /// Asking after a file counts as using it, so it is not pruned before the start that follows.
 async fn touch_file(State(node): Shared, Path(digest): Path<Fingerprint>) -> Reply<()> {
-    let touched =
-        File::open(node.host.layout.kept_file(digest)).and_then(|file| file.set_modified(SystemTime::now()));
+    let touched = File::open(node.machine.layout.kept_file(digest))
+        .and_then(|file| file.set_modified(SystemTime::now()));
     disk::if_found(touched)
         .map_err(failed)?
         .ok_or_else(|| Rejection::not_found("This agent has no such file"))
@@ -260,14 +262,14 @@ async fn touch_file(State(node): Shared, Path(digest): Path<Fingerprint>) -> Rep
 async fn keep_file(State(node): Shared, Path(digest): Path<Fingerprint>, body: Body) -> Reply<()> {
     let content = axum::body::to_bytes(body, Blob::MAX_LEN).await.map_err(Rejection::bad_request)?;
     blocking(move || match Fingerprint::of(&content) == digest {
-        true => disk::save(&node.host.layout.kept_file(digest), &content).map_err(failed),
+        true => disk::save(&node.machine.layout.kept_file(digest), &content).map_err(failed),
         false => Err(Rejection::bad_request("The content has another digest")),
     })
     .await
 }
 
 async fn host_stats(State(node): Shared) -> Reply {
-    let stats = blocking(move || stats::measure(&node.host.layout)).await.map_err(failed)?;
+    let stats = blocking(move || stats::measure(&node.machine.layout)).await.map_err(failed)?;
     Ok(Json(stats).into_response())
 }
 
@@ -278,7 +280,7 @@ struct CleanQuery {
 }
 
 async fn clean(State(node): Shared, Query(query): Query<CleanQuery>) -> Reply<()> {
-    node.roster.clean_caches(query.user_id, |_| true).await.map_err(failed)
+    node.attempt_table.clean_caches(query.user_id, |_| true).await.map_err(failed)
 }
 
 fn failed(error: impl std::fmt::Display) -> Rejection {

@@ -29,7 +29,7 @@ struct Stored {
 
 /// One way to introduce a heartbeat.
 #[derive(Debug, Clone)]
-pub struct Introduction {
+pub struct AuthAttempt {
     pub bearer: Secret,
     pub new_secret: Option<Secret>,
 }
@@ -91,20 +91,20 @@ impl Credentials {
     }
 
     /// What to try, in order, for as long as the coordinator answers 401.
-    pub fn introductions(&self) -> Vec<Introduction> {
+    pub fn introductions(&self) -> Vec<AuthAttempt> {
         let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
         let newest = offered.clone().or(enrolled.clone());
-        let own = enrolled.map(|bearer| Introduction { bearer, new_secret: offered.clone() });
+        let own = enrolled.map(|bearer| AuthAttempt { bearer, new_secret: offered.clone() });
         let joining = lock(&self.configured)
             .clone()
             .into_iter()
-            .map(|bearer| Introduction { bearer, new_secret: newest.clone() });
-        let after_a_lost_reply = offered.map(|bearer| Introduction { bearer, new_secret: None });
+            .map(|bearer| AuthAttempt { bearer, new_secret: newest.clone() });
+        let after_a_lost_reply = offered.map(|bearer| AuthAttempt { bearer, new_secret: None });
         own.into_iter().chain(joining).chain(after_a_lost_reply).collect()
     }
 
     /// Records that cfleetd accepted an introduction. With `rotate`, prepares the next secret.
-    pub fn acknowledged(&self, introduction: Introduction, rotate: bool) -> io::Result<()> {
+    pub fn acknowledged(&self, introduction: AuthAttempt, rotate: bool) -> io::Result<()> {
         let secret = introduction.new_secret.unwrap_or(introduction.bearer);
         let replaced = lock(&self.stored).enrolled.clone().filter(|old| *old != secret);
         self.update(Some(secret), rotate.then(Secret::random))?;

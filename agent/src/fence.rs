@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use cfleet_container_init::{Deadlines, Lease, Verdict};
+use cfleet_container_init::{Deadlines, EndReason, Lease};
 use cfleet_runtime::disk;
 use rustix::fs::StatVfsMountFlags;
 use rustix::time::{ClockId, clock_gettime};
@@ -78,8 +78,8 @@ fn read_lease(folder: &AttemptFolder) -> io::Result<Lease> {
 }
 
 /// Returns `None` if there was no guard, it recorded nothing, or its file is lost.
-pub fn verdict(folder: &AttemptFolder) -> Option<Verdict> {
-    Verdict::of_length(fs::metadata(folder.verdict()).ok()?.len())
+pub fn verdict(folder: &AttemptFolder) -> Option<EndReason> {
+    EndReason::of_length(fs::metadata(folder.verdict()).ok()?.len())
 }
 
 pub fn has_lease_of_earlier_boot(folder: &AttemptFolder) -> bool {

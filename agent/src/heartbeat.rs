@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::Node;
-use crate::credentials::Introduction;
+use crate::credentials::AuthAttempt;
 use crate::fence::BootTime;
 use crate::settings::Registration;
 
@@ -33,7 +33,7 @@ const SHORT_INTERVAL: Duration = Duration::from_secs(5);
 /// Spaces out early heartbeats, so that a burst of exits shares one.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-struct Beater {
+struct HeartbeatSender {
     node: Arc<Node>,
     registration: Registration,
     http: reqwest::Client,
@@ -56,7 +56,7 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
         Err(error) => return tracing::error!("cannot send heartbeats: {error}"),
     };
     let interval = registration.interval;
-    let mut beater = Beater {
+    let mut beater = HeartbeatSender {
         node: node.clone(),
         registration,
         http,
@@ -66,12 +66,12 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
         is_uncallable: false,
     };
     // The first heartbeat should already know whether Docker works.
-    timeout(HEAD_START, beater.node.roster.survey()).await.ok();
+    timeout(HEAD_START, beater.node.attempt_table.survey()).await.ok();
 
     loop {
         let began = Instant::now();
-        let outcome = node.host.loops.pass("heartbeat", beater.beat()).await;
-        node.host.loops.rest("heartbeat", beater.interval);
+        let outcome = node.machine.loops.pass("heartbeat", beater.beat()).await;
+        node.machine.loops.rest("heartbeat", beater.interval);
         if lock(&node.last_heartbeat).replace(outcome.clone()).as_ref() != Some(&outcome) {
             match &outcome {
                 Ok(()) => tracing::info!("registered as {}", beater.registration.name),
@@ -83,7 +83,7 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
         } else if beater.coordinator_is_cfleet {
             sleep_until(began + SHORTEST_INTERVAL).await;
             let has_progress = node
-                .roster
+                .attempt_table
                 .pulses()
                 .values()
                 .any(|pulse| matches!(pulse.activity(), Activity::Loading | Activity::Backtesting));
@@ -91,14 +91,14 @@ pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
                 true => beater.interval.min(SHORT_INTERVAL),
                 false => beater.interval,
             };
-            timeout_at(began + interval, node.host.news.notified()).await.ok();
+            timeout_at(began + interval, node.machine.news.notified()).await.ok();
         } else {
             sleep_until(began + beater.interval).await;
         }
     }
 }
 
-impl Beater {
+impl HeartbeatSender {
     async fn beat(&mut self) -> Result<(), String> {
         let sent = BootTime::now();
         let (index, introduction, reply) = self.first_reply().await?;
@@ -107,12 +107,12 @@ impl Beater {
 
         let (suggested, saved) = match reply.cfleet {
             Some(extras) => {
-                self.node.roster.grant(&extras.granted, sent.plus(extras.lease));
-                self.node.roster.halt_known(&extras.halt);
+                self.node.attempt_table.grant(&extras.granted, sent.plus(extras.lease));
+                self.node.attempt_table.halt_known(&extras.halt);
                 let has_become_uncallable = extras.is_uncallable && !self.is_uncallable;
                 self.is_uncallable = extras.is_uncallable;
                 if extras.rotate_secret || has_become_uncallable {
-                    self.node.host.news.notify_one();
+                    self.node.machine.news.notify_one();
                 }
                 let saved = self.node.credentials.acknowledged(introduction, extras.rotate_secret);
                 (Duration::from_millis(extras.interval_ms), saved)
@@ -129,7 +129,7 @@ impl Beater {
     }
 
     /// Asks the coordinators in turn. A frozen one delays the next only by its head start.
-    async fn first_reply(&self) -> Result<(usize, Introduction, HeartbeatReply), String> {
+    async fn first_reply(&self) -> Result<(usize, AuthAttempt, HeartbeatReply), String> {
         let urls = &self.registration.coordinators;
         let failures = Semaphore::new(0);
         let mut tries: FuturesUnordered<_> = (0..urls.len())
@@ -158,10 +158,10 @@ impl Beater {
         Err(reasons.join("; "))
     }
 
-    async fn introduce(&self, url: &BaseUrl) -> Result<(Introduction, HeartbeatReply), String> {
-        let patience = (self.interval * 2).clamp(Duration::from_secs(1), LONGEST_WAIT_FOR_REPLY);
+    async fn introduce(&self, url: &BaseUrl) -> Result<(AuthAttempt, HeartbeatReply), String> {
+        let reply_timeout = (self.interval * 2).clamp(Duration::from_secs(1), LONGEST_WAIT_FOR_REPLY);
         for introduction in self.node.credentials.introductions() {
-            let request = self.http.post(url.join("/api/nodes/register")).timeout(patience);
+            let request = self.http.post(url.join("/api/nodes/register")).timeout(reply_timeout);
             let request =
                 request.bearer_auth(introduction.bearer.expose()).json(&self.message(&introduction));
             let response = request.send().await.map_err(|error| explain_failure(&error, HOW_TO_TRUST))?;
@@ -176,22 +176,22 @@ impl Beater {
         Err(WRONG_TOKEN.into())
     }
 
-    fn message(&self, introduction: &Introduction) -> Heartbeat {
+    fn message(&self, introduction: &AuthAttempt) -> Heartbeat {
         Heartbeat {
             name: self.registration.name.clone(),
             base_url: self.registration.advertise_url.clone(),
             mode: self.registration.mode,
             max_instances: self.registration.max_instances,
-            data_dir_path: Some(self.node.host.layout.root().display().to_string()),
+            data_dir_path: Some(self.node.machine.layout.root().display().to_string()),
             protocol_version: VERSION,
             cfleet: Some(HeartbeatExtras {
                 agent: self.node.profile(),
                 new_secret: introduction.new_secret.clone(),
                 certificate: self.node.certificate,
-                inventory: self.node.roster.inventory(),
-                pulses: self.node.roster.pulses(),
-                unconfirmed: Some(self.node.roster.unconfirmed()),
-                ends: if self.is_uncallable { self.node.roster.ends() } else { Default::default() },
+                inventory: self.node.attempt_table.inventory(),
+                pulses: self.node.attempt_table.pulses(),
+                unconfirmed: Some(self.node.attempt_table.unconfirmed()),
+                ends: if self.is_uncallable { self.node.attempt_table.ends() } else { Default::default() },
             }),
         }
     }

@@ -5,18 +5,18 @@
 
 mod api;
 mod attempt;
+mod attempt_table;
 mod credentials;
 mod docker;
 mod fence;
 mod heartbeat;
 mod home;
-mod host;
 mod layout;
 mod log;
+mod machine;
 mod metrics;
 mod prefetch;
 mod prune;
-mod roster;
 mod settings;
 pub mod setup;
 mod stats;
@@ -36,11 +36,11 @@ use cfleet_types::{Capability, Fingerprint, Name, SessionId};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::attempt_table::AttemptTable;
 use crate::credentials::Credentials;
-use crate::host::Host;
 use crate::layout::Layout;
+use crate::machine::Machine;
 use crate::prefetch::Prefetches;
-use crate::roster::Roster;
 pub use crate::settings::Settings;
 
 pub struct Agent {
@@ -63,8 +63,8 @@ struct Node {
     credentials: Credentials,
     /// Of the self-made certificate, if there is one.
     certificate: Option<Fingerprint>,
-    host: Arc<Host>,
-    roster: Arc<Roster>,
+    machine: Arc<Machine>,
+    attempt_table: Arc<AttemptTable>,
     prefetches: Prefetches,
     last_heartbeat: Mutex<Option<Result<(), String>>>,
 }
@@ -91,8 +91,9 @@ impl Agent {
         };
         let server = Server::bind(settings.listen, identity.as_ref()).await?;
         let credentials = Credentials::load(layout::credentials(layout.root()), &settings)?;
-        let host = Arc::new(Host::new(layout, &settings));
-        let roster = Roster::restore(host.clone()).context("cannot read the stored attempts")?;
+        let machine = Arc::new(Machine::new(layout, &settings));
+        let attempt_table =
+            AttemptTable::restore(machine.clone()).context("cannot read the stored attempts")?;
         let (session, version) = (SessionId::random(), VERSION.parse()?);
         let node = Node {
             settings,
@@ -100,8 +101,8 @@ impl Agent {
             version,
             credentials,
             certificate,
-            host,
-            roster,
+            machine,
+            attempt_table,
             prefetches: Prefetches::default(),
             last_heartbeat: Mutex::default(),
         };
@@ -121,9 +122,9 @@ impl Agent {
         let Self { node, server } = self;
         tracing::info!("cfleet-agent {VERSION} is listening on {}", server.url());
         let mut loops = JoinSet::new();
-        loops.spawn(node.roster.clone().patrol());
+        loops.spawn(node.attempt_table.clone().patrol());
         loops.spawn(prune::keep_pruning(node.clone()));
-        loops.spawn(trash::keep_empty(node.host.clone()));
+        loops.spawn(trash::keep_empty(node.machine.clone()));
         if let Some(registration) = node.settings.registration.clone() {
             loops.spawn(heartbeat::keep_beating(node.clone(), registration));
         }
@@ -133,7 +134,7 @@ impl Agent {
 
 impl Controls {
     pub fn loops(&self) -> &Loops {
-        &self.node.host.loops
+        &self.node.machine.loops
     }
 
     /// Takes up the log level, the certificate and the tokens.
@@ -145,9 +146,9 @@ impl Controls {
     }
 
     pub fn status(&self) -> String {
-        let Node { settings, host, roster, last_heartbeat, .. } = &*self.node;
-        let running = roster.inventory().values().filter(|phase| **phase == Phase::Running).count();
-        let standing = match (host.problem(), &settings.registration, &*lock(last_heartbeat)) {
+        let Node { settings, machine, attempt_table, last_heartbeat, .. } = &*self.node;
+        let running = attempt_table.inventory().values().filter(|phase| **phase == Phase::Running).count();
+        let standing = match (machine.problem(), &settings.registration, &*lock(last_heartbeat)) {
             (Some(problem), ..) => format!("takes no work: {problem}"),
             (_, None, _) => "a manual node".into(),
             (_, _, None) => "registering".into(),
@@ -172,7 +173,7 @@ impl Node {
             image_prefixes: self.settings.image_prefixes.clone(),
             labels: self.settings.labels.clone(),
             memory_mib: Some(self.settings.memory_mib),
-            problem: self.host.problem(),
+            problem: self.machine.problem(),
             clock: chrono::Utc::now(),
         }
     }

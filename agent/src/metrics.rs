@@ -10,13 +10,17 @@ use crate::stats::DiskSpace;
 
 pub fn gather(node: &Node) -> Registry {
     let mut registry = Registry::with_prefix("cfleet_agent");
-    node.host.loops.register(&mut registry);
-    let inventory = node.roster.inventory();
+    node.machine.loops.register(&mut registry);
+    let inventory = node.attempt_table.inventory();
     let phases =
         Phase::ALL.iter().map(|phase| (phase, inventory.values().filter(|other| *other == phase).count()));
     registry.register("attempts", "Attempts on this node", gauges("phase", phases));
-    registry.register("takes_work", "0 without Docker or disk space", gauge(node.host.problem().is_none()));
-    if let Ok(space) = DiskSpace::at(node.host.layout.root()) {
+    registry.register(
+        "takes_work",
+        "0 without Docker or disk space",
+        gauge(node.machine.problem().is_none()),
+    );
+    if let Ok(space) = DiskSpace::at(node.machine.layout.root()) {
         registry.register("disk_free_bytes", "Free space under data_root", gauge(space.available));
     }
     if node.settings.registration.is_some() {

@@ -7,18 +7,18 @@ use cfleet_protocol::{Blame, Prefetched, Refusal};
 use cfleet_runtime::lock;
 use cfleet_types::Image;
 
-use crate::host::Host;
+use crate::machine::Machine;
 
 /// The pulls that are under way, and the failures that no coordinator has heard of yet.
 #[derive(Default)]
 pub struct Prefetches(Arc<Mutex<HashMap<Image, Prefetched>>>);
 
 impl Prefetches {
-    pub async fn request(&self, host: &Arc<Host>, image: Image) -> Prefetched {
-        if let Err(refusal) = host.check_can_start().await {
+    pub async fn request(&self, machine: &Arc<Machine>, image: Image) -> Prefetched {
+        if let Err(refusal) = machine.check_can_start().await {
             return Prefetched::Failed(refusal);
         }
-        match host.docker.image(image.as_str()).await {
+        match machine.docker.image(image.as_str()).await {
             Ok(Some(_)) => return Prefetched::Present,
             Ok(None) => {}
             Err(error) => return Prefetched::Failed(Refusal::new(Blame::Node, error.to_string())),
@@ -27,14 +27,14 @@ impl Prefetches {
         match states.remove(&image) {
             Some(failure @ Prefetched::Failed(_)) => return failure,
             Some(_) => {}
-            None => drop(tokio::spawn(Self(self.0.clone()).pull(host.clone(), image.clone()))),
+            None => drop(tokio::spawn(Self(self.0.clone()).pull(machine.clone(), image.clone()))),
         }
         states.insert(image, Prefetched::Pulling);
         Prefetched::Pulling
     }
 
-    async fn pull(self, host: Arc<Host>, image: Image) {
-        match host.docker.pull(&image, drop).await {
+    async fn pull(self, machine: Arc<Machine>, image: Image) {
+        match machine.docker.pull(&image, drop).await {
             Ok(()) => lock(&self.0).remove(&image),
             Err(refusal) => lock(&self.0).insert(image, Prefetched::Failed(refusal)),
         };

@@ -17,20 +17,22 @@ const INTERVAL: Duration = Duration::from_secs(60);
 const LAST_CALL: Duration = Duration::from_secs(3600);
 
 pub async fn keep_pruning(node: Arc<Node>) {
-    let Node { settings, host, roster, .. } = &*node;
+    let Node { settings, machine, attempt_table, .. } = &*node;
     let mut over_since = HashMap::new();
     loop {
         let pass = async {
             // Market data can be fetched again, so it goes before the node has to stop taking work.
-            let is_short = host.disk_shortage(2).is_some();
-            roster.clean_caches(None, |cache| is_short || is_older(cache, settings.cache_retention)).await?;
-            for file in entries(&host.layout.kept_files())? {
+            let is_short = machine.disk_shortage(2).is_some();
+            attempt_table
+                .clean_caches(None, |cache| is_short || is_older(cache, settings.cache_retention))
+                .await?;
+            for file in entries(&machine.layout.kept_files())? {
                 if is_older(&file, settings.cache_retention.max(INTERVAL)) {
                     disk::if_found(std::fs::remove_file(file))?;
                 }
             }
             let over: Vec<_> =
-                roster.all().into_iter().filter(|attempt| attempt.progress().is_over()).collect();
+                attempt_table.all().into_iter().filter(|attempt| attempt.progress().is_over()).collect();
             over_since.retain(|id, _| over.iter().any(|attempt| attempt.id == *id));
             for attempt in over {
                 let waited = over_since.entry(attempt.id).or_insert_with(Instant::now).elapsed();
@@ -42,18 +44,18 @@ pub async fn keep_pruning(node: Arc<Node>) {
                         "removing {}, which nobody has collected",
                         attempt.name
                     );
-                    roster.remove(&attempt).await?;
+                    attempt_table.remove(&attempt).await?;
                 }
             }
-            let host = host.clone();
-            anyhow::Ok(blocking(move || tombstone::prune(&host.layout)).await?)
+            let machine = machine.clone();
+            anyhow::Ok(blocking(move || tombstone::prune(&machine.layout)).await?)
         };
-        if let Err(error) = host.loops.pass("pruner", pass).await {
+        if let Err(error) = machine.loops.pass("pruner", pass).await {
             tracing::warn!("cannot prune: {error:#}");
         }
         let pause =
-            host.loops.rest("pruner", INTERVAL.min(settings.cache_retention).min(settings.work_retention));
-        timeout(pause, host.disk_is_short.notified()).await.ok();
+            machine.loops.rest("pruner", INTERVAL.min(settings.cache_retention).min(settings.work_retention));
+        timeout(pause, machine.disk_is_short.notified()).await.ok();
     }
 }
 

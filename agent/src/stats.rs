@@ -37,8 +37,8 @@ impl DiskSpace {
 }
 
 pub fn memory_mib() -> i32 {
-    let host = rustix::system::sysinfo();
-    (u128::from(host.totalram) * u128::from(host.mem_unit) / MIB as u128).try_into().unwrap_or(i32::MAX)
+    let machine = rustix::system::sysinfo();
+    (u128::from(machine.totalram) * u128::from(machine.mem_unit) / MIB as u128).try_into().unwrap_or(i32::MAX)
 }
 
 /// Blocks for a moment, since CPU use is the difference between two samples.

@@ -8,26 +8,26 @@ use std::{fs, io};
 use cfleet_runtime::blocking;
 use walkdir::WalkDir;
 
-use crate::host::Host;
 use crate::layout::entries;
+use crate::machine::Machine;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-pub async fn keep_empty(host: Arc<Host>) {
+pub async fn keep_empty(machine: Arc<Machine>) {
     loop {
-        for folder in entries(&host.layout.trash()).unwrap_or_default() {
-            if let Err(error) = delete(&host, &folder).await {
+        for folder in entries(&machine.layout.trash()).unwrap_or_default() {
+            if let Err(error) = delete(&machine, &folder).await {
                 tracing::warn!("cannot delete {} yet: {error:#}", folder.display());
             }
         }
-        tokio::time::timeout(RETRY_INTERVAL, host.trash_waiting.notified()).await.ok();
+        tokio::time::timeout(RETRY_INTERVAL, machine.trash_waiting.notified()).await.ok();
     }
 }
 
-async fn delete(host: &Host, folder: &Path) -> anyhow::Result<()> {
+async fn delete(machine: &Machine, folder: &Path) -> anyhow::Result<()> {
     let path = folder.to_owned();
     if blocking(move || delete_tree(&path)).await.is_err() {
-        host.docker.replace_with_empty_file(folder).await?;
+        machine.docker.replace_with_empty_file(folder).await?;
         fs::remove_file(folder)?;
     }
     Ok(())

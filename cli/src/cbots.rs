@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cfleet_api_types::{Cbot, Inspect, Inspection, NewCbot};
 use cfleet_ctrader_cli::Metadata;
-use cfleet_types::{Blob, Name, Span, did_you_mean};
+use cfleet_types::{Blob, HumanDuration, Name, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -107,7 +107,7 @@ pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<
 /// For a new version, that waits for a container.
 pub async fn inspect(client: &Client, cbot: impl Display, tag: Option<Name>) -> Result<Metadata> {
     let (route, gauge) = (format!("/api/cbots/{cbot}/inspect"), Gauge::new());
-    let request = Inspect { tag, wait: Some(Span(Duration::from_secs(2))) };
+    let request = Inspect { tag, wait: Some(HumanDuration(Duration::from_secs(2))) };
     loop {
         match client.create(&route, &request).await? {
             Inspection { metadata: Some(metadata), .. } => return Ok(metadata),

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7400";
 /// Longer than a coordinator waits for Postgres.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const LONG_SILENCE: Duration = Duration::from_secs(3);
 const HOW_TO_TRUST: &str = "`cfleet login --fingerprint` or `--ca-file`";
 const LARGEST_PAGE: usize = cfleet_api_types::PageQuery::MAX_LIMIT as usize;
@@ -72,8 +72,7 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str, query: &impl Serialize) -> Result<T> {
-        self.read(self.repeat(|| self.request(Method::GET, route).query(query).timeout(PATIENCE)).await?)
-            .await
+        self.read(self.repeat(|| self.request(Method::GET, route).query(query).timeout(TIMEOUT)).await?).await
     }
 
     /// Up to `limit` items, from as many pages as that takes.
@@ -87,7 +86,7 @@ impl Client {
         while items.len() < limit {
             let paging =
                 [("limit", Some((limit - items.len()).min(LARGEST_PAGE).to_string())), ("cursor", cursor)];
-            let request = || self.request(Method::GET, route).query(filter).query(&paging).timeout(PATIENCE);
+            let request = || self.request(Method::GET, route).query(filter).query(&paging).timeout(TIMEOUT);
             let page: Page<T> = self.read(self.repeat(request).await?).await?;
             items.extend(page.items);
             let Some(next) = page.next else { break };
@@ -104,26 +103,23 @@ impl Client {
     pub async fn create<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
         let key = uuid::Uuid::new_v4().to_string();
         let request = || {
-            self.request(Method::POST, route)
-                .header(IDEMPOTENCY_KEY_HEADER, &key)
-                .json(body)
-                .timeout(PATIENCE)
+            self.request(Method::POST, route).header(IDEMPOTENCY_KEY_HEADER, &key).json(body).timeout(TIMEOUT)
         };
         self.read(self.repeat(request).await?).await
     }
 
     /// Sent once.
     pub async fn post<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
-        self.read(self.send(self.request(Method::POST, route).json(body).timeout(PATIENCE)).await?).await
+        self.read(self.send(self.request(Method::POST, route).json(body).timeout(TIMEOUT)).await?).await
     }
 
     pub async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
-        self.read(self.repeat(|| self.request(Method::PUT, route).json(body).timeout(PATIENCE)).await?).await
+        self.read(self.repeat(|| self.request(Method::PUT, route).json(body).timeout(TIMEOUT)).await?).await
     }
 
     /// Sent once, for a reply without a body.
     pub async fn tell(&self, method: Method, route: &str, body: &impl Serialize) -> Result<()> {
-        self.send(self.request(method, route).json(body).timeout(PATIENCE)).await?;
+        self.send(self.request(method, route).json(body).timeout(TIMEOUT)).await?;
         Ok(())
     }
 

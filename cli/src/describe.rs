@@ -2,7 +2,7 @@
 
 use cfleet_api_types::{Instance, OnNodeLoss, State};
 use cfleet_ctrader_cli::Summary;
-use cfleet_sweep::Figure;
+use cfleet_sweep::Metric;
 
 use crate::output::{cell, facts, joined, short, table, text, time};
 
@@ -115,15 +115,15 @@ pub fn in_full(instance: &Instance) -> String {
 
 pub fn figures(summary: &Summary) -> String {
     let money = |amount| {
-        format!("{} {}", Figure::NetProfit.show(amount), summary.currency.as_deref().unwrap_or_default())
+        format!("{} {}", Metric::NetProfit.show(amount), summary.currency.as_deref().unwrap_or_default())
     };
-    let shown = |figure: Figure| figure.of(summary).map(|value| figure.show(value));
+    let shown = |figure: Metric| figure.of(summary).map(|value| figure.show(value));
     facts([
         ("Net profit", Some(money(summary.net_profit))),
-        ("Return", shown(Figure::Roi)),
+        ("Return", shown(Metric::Roi)),
         ("Ending equity", summary.ending_equity.map(money)),
-        ("Max drawdown", shown(Figure::Drawdown)),
-        ("Profit factor", shown(Figure::ProfitFactor)),
+        ("Max drawdown", shown(Metric::Drawdown)),
+        ("Profit factor", shown(Metric::ProfitFactor)),
         ("Trades", text(summary.trades)),
         ("Winning trades", text(summary.winning_trades)),
     ])

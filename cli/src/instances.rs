@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use cfleet_api_types::{AttemptNumber, Force, Instance, InstanceFilter, OutputQuery, State};
-use cfleet_sweep::Figure;
+use cfleet_sweep::Metric;
 use cfleet_types::{Kind, Name};
 
 use crate::client::{Client, download};
@@ -160,7 +160,7 @@ fn row(instance: &Instance) -> [String; 8] {
     let profit = instance
         .summary
         .as_ref()
-        .map(|summary| format!("net profit {}{early}", Figure::NetProfit.show(summary.net_profit)));
+        .map(|summary| format!("net profit {}{early}", Metric::NetProfit.show(summary.net_profit)));
     let result = profit
         .or_else(|| instance.failure_reason.clone())
         .or_else(|| instance.wait_reason.clone())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use cfleet_api_types::{NewInstance, OnNodeLoss, RestartPolicy};
 use cfleet_ctrader_cli::{CbotSet, CommissionType, DataMode, Moment, ParameterName};
-use cfleet_types::{Blob, EnvName, Invalid, Kind, Label, Name, Span, Text, did_you_mean};
+use cfleet_types::{Blob, EnvName, HumanDuration, Invalid, Kind, Label, Name, Text, did_you_mean};
 use rust_decimal::Decimal;
 
 use crate::accounts::find_account;
@@ -66,7 +66,7 @@ pub struct BacktestFlags {
     retries: Option<u16>,
     /// Fail a backtest once it has run this long, such as 30m
     #[arg(long)]
-    time_limit: Option<Span>,
+    time_limit: Option<HumanDuration>,
 }
 
 #[derive(clap::Args)]
@@ -83,7 +83,7 @@ pub struct RunFlags {
     restart_unhealthy: bool,
     /// The pause before the first restart, which then doubles [default: 5s]
     #[arg(long, requires = "restarts")]
-    restart_delay: Option<Span>,
+    restart_delay: Option<HumanDuration>,
 }
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cfleet_api_types::ClusterStatus;
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 
 use crate::client::Client;
 use crate::output::{Output, facts, time};
@@ -16,7 +16,7 @@ pub async fn show(client: &Client, out: Output) -> Result<()> {
         let role = if replica.hosts_profiles { ", hosts profiles" } else { "" };
         format!("{} at {}, version {}{role}", replica.name, replica.url, replica.version)
     });
-    let wait = Span(Duration::from_secs(instances.longest_wait_seconds.unsigned_abs()));
+    let wait = HumanDuration(Duration::from_secs(instances.longest_wait_seconds.unsigned_abs()));
     let lines = [
         ("Held", held_since.map(|since| format!("since {}; see `cfleet cluster resume`", time(since)))),
         ("Replicas", Some(Vec::from_iter(replicas).join("\n"))),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cfleet_api_types::{ClearStorage, StorageUsage};
-use cfleet_types::{Name, Span};
+use cfleet_types::{HumanDuration, Name};
 use indicatif::BinaryBytes;
 use reqwest::Method;
 
@@ -41,7 +41,7 @@ pub enum StorageCommand {
     Clear {
         /// Only those that ended at least this long ago, such as 7d
         #[arg(long, value_name = "AGE")]
-        older_than: Span,
+        older_than: HumanDuration,
         #[command(flatten)]
         confirmation: Confirmation,
     },

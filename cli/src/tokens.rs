@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use cfleet_api_types::{ApiToken, NewApiToken, PasswordChange, Scope, Token};
 use cfleet_command_line::ask_secret;
-use cfleet_types::{Name, Span};
+use cfleet_types::{HumanDuration, Name};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -36,7 +36,7 @@ pub enum TokenCommand {
         scopes: Vec<Scope>,
         /// Such as 30d; by default, the coordinator's `token_ttl`
         #[arg(long)]
-        expires_in: Option<Span>,
+        expires_in: Option<HumanDuration>,
     },
     /// End a token at once
     #[command(alias = "rm")]

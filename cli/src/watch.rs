@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cfleet_api_types::{AttemptNumber, Instance, OutputQuery, State, WaitQuery};
-use cfleet_types::{Activity, InstanceId, Kind, Span};
+use cfleet_types::{Activity, HumanDuration, InstanceId, Kind};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;
@@ -14,12 +14,12 @@ use crate::describe;
 use crate::output::{Output, short, warn};
 
 /// How often the reason for a wait is refreshed.
-const REFRESH: Span = Span(Duration::from_secs(2));
+const REFRESH: HumanDuration = HumanDuration(Duration::from_secs(2));
 /// A cBot that cannot log in, or crashes as it starts, exits about this soon after its container starts.
 const LOGIN_TIME: Duration = Duration::from_secs(5);
 /// How long a cBot whose node tells what it is doing is given to start trading.
 const START_TIME: Duration = Duration::from_secs(60);
-const START_POLL: Span = Span(Duration::from_millis(250));
+const START_POLL: HumanDuration = HumanDuration(Duration::from_millis(250));
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]

@@ -30,7 +30,7 @@ use cfleet_runtime::{logging, systemd};
 use clap::{CommandFactory, Parser};
 use tokio_util::sync::CancellationToken;
 
-use crate::replica::{Face, Replica};
+use crate::replica::{Replica, ServeMode};
 use crate::settings::Settings;
 use crate::store::{Actor, Store};
 
@@ -67,14 +67,14 @@ enum Command {
         data_dir: Option<PathBuf>,
     },
     #[command(flatten)]
-    Chore(Chore),
+    AdminCommand(AdminCommand),
     #[command(flatten)]
     Manual(Manual),
 }
 
 /// What is done as the service's user, with its settings.
 #[derive(clap::Subcommand)]
-enum Chore {
+enum AdminCommand {
     /// Print the lines that add a node or a replica. They hold secrets
     Invite,
     /// Check Postgres, the pools, names, leases, clocks, certificates and nodes
@@ -101,19 +101,21 @@ fn main() -> ExitCode {
     match command {
         Command::Init(init) => process::run_command(async { init.run(&installation()?) }),
         Command::Serve { hold } => {
-            process::run(async |shutdown| serve(config, Face::Coordinator, hold, shutdown).await)
+            process::run(async |shutdown| serve(config, ServeMode::Coordinator, hold, shutdown).await)
         }
-        Command::Mcp => process::run(async |shutdown| serve(config, Face::Mcp, false, shutdown).await),
+        Command::Mcp => process::run(async |shutdown| serve(config, ServeMode::Mcp, false, shutdown).await),
         Command::Dev { data_dir } => process::run(async |shutdown| {
             anyhow::ensure!(config.is_none(), "`cfleetd dev` takes its settings from the environment only");
             dev::run(data_dir, shutdown).await
         }),
-        Command::Chore(chore) => process::run_command(async { chore.run(&installation()?, config).await }),
+        Command::AdminCommand(chore) => {
+            process::run_command(async { chore.run(&installation()?, config).await })
+        }
         Command::Manual(manual) => process::run_command(async { manual.write(Arguments::command()) }),
     }
 }
 
-impl Chore {
+impl AdminCommand {
     async fn run(self, installation: &Installation, config: Option<&Path>) -> anyhow::Result<()> {
         installation.become_its_user()?;
         let (settings, mut reader) = load(config)?;
@@ -147,7 +149,7 @@ fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
 
 async fn serve(
     config: Option<&Path>,
-    face: Face,
+    face: ServeMode,
     hold: bool,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {

@@ -16,18 +16,18 @@ use crate::settings::Settings;
 use crate::store::{OwnerSeed, Store};
 use crate::{api, console, copy, mcp, tasks};
 
-const REFRESH_PATIENCE: Duration = Duration::from_secs(20);
-const LISTENER_PATIENCE: Duration = Duration::from_secs(5);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(20);
+const LISTENER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a process serves.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Face {
+pub enum ServeMode {
     Coordinator,
     Mcp,
 }
 
 pub struct Replica {
-    face: Face,
+    face: ServeMode,
     pub service: Arc<Service>,
     server: Server,
     shutdown: CancellationToken,
@@ -46,11 +46,15 @@ pub async fn open_store(settings: &Settings) -> anyhow::Result<Store> {
 
 impl Replica {
     /// Migrates the database and claims the port.
-    pub async fn open(settings: Settings, face: Face, shutdown: CancellationToken) -> anyhow::Result<Self> {
+    pub async fn open(
+        settings: Settings,
+        face: ServeMode,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<Self> {
         let store = Arc::new(open_store(&settings).await?);
         let (listening, id) = (store.clone(), uuid::Uuid::new_v4());
         let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen(id).await }));
-        timeout(LISTENER_PATIENCE, store.until_listening()).await.ok();
+        timeout(LISTENER_TIMEOUT, store.until_listening()).await.ok();
 
         let identity = match &settings.tls {
             Serving::Plain => None,
@@ -65,7 +69,7 @@ impl Replica {
             }
         };
         let server = Server::bind(
-            if face == Face::Mcp { settings.mcp_listen } else { settings.listen },
+            if face == ServeMode::Mcp { settings.mcp_listen } else { settings.listen },
             identity.as_ref(),
         )
         .await?;
@@ -89,7 +93,7 @@ impl Replica {
     /// Serves until shutdown. Containers keep running afterwards.
     pub async fn serve(self) -> anyhow::Result<()> {
         tracing::info!("cfleetd {VERSION} is listening on {}", self.url());
-        if self.face == Face::Mcp {
+        if self.face == ServeMode::Mcp {
             self.server.serve(mcp::routes(self.service), self.shutdown).await;
             return Ok(());
         }
@@ -105,9 +109,9 @@ impl Replica {
             }
             loops.shutdown().await;
             self.service.refreshes.close();
-            let refreshes = timeout(REFRESH_PATIENCE, self.service.refreshes.wait());
+            let refreshes = timeout(REFRESH_TIMEOUT, self.service.refreshes.wait());
             let farewell =
-                timeout(LISTENER_PATIENCE, self.service.store.forget_replica(self.service.replica_id));
+                timeout(LISTENER_TIMEOUT, self.service.store.forget_replica(self.service.replica_id));
             let _ = tokio::join!(self.service.tracker.hand_over(), refreshes, farewell);
             Ok(())
         };

@@ -16,15 +16,15 @@ const COLLECTIONS_PER_NODE: usize = 2;
 const LONGEST_TURN: Duration = Duration::from_secs(3);
 
 /// Lets `N` at a time work on each key.
-pub struct Turns<K, const N: usize>(Mutex<HashMap<K, Arc<Semaphore>>>);
+pub struct KeyedSemaphore<K, const N: usize>(Mutex<HashMap<K, Arc<Semaphore>>>);
 
-impl<K, const N: usize> Default for Turns<K, N> {
+impl<K, const N: usize> Default for KeyedSemaphore<K, N> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: Hash + Eq, const N: usize> Turns<K, N> {
+impl<K: Hash + Eq, const N: usize> KeyedSemaphore<K, N> {
     /// The turn lasts until this is dropped.
     pub async fn take(&self, key: K) -> impl Sized + use<K, N> {
         let semaphore = {
@@ -41,8 +41,8 @@ impl<K: Hash + Eq, const N: usize> Turns<K, N> {
 /// Bounds the logs and reports that are in memory when many backtests exit at once.
 #[derive(Default)]
 pub struct Collections {
-    of_node: Turns<NodeId, COLLECTIONS_PER_NODE>,
-    of_all: Turns<(), COLLECTIONS>,
+    of_node: KeyedSemaphore<NodeId, COLLECTIONS_PER_NODE>,
+    of_all: KeyedSemaphore<(), COLLECTIONS>,
 }
 
 impl Collections {

@@ -2,7 +2,7 @@
 
 use cfleet_broker_simulator::brokers::{BROKERS, OPENING_PRICES};
 use cfleet_broker_simulator::{Account, Act, Conditions, Millis, Variant};
-use cfleet_copy_engine::{Command, Funds, Input, Mode, PositionId, Request};
+use cfleet_copy_engine::{Balance, Command, Input, Mode, PositionId, Request};
 use cfleet_tests::copy::Drawn;
 use cfleet_tests::copy::judge::original_of;
 use cfleet_tests::copy::trouble::{refusing_broker, rough_market};
@@ -60,8 +60,11 @@ impl Schedule {
             drawn = [&BROKERS[1], &BROKERS[2]].map(|broker| Drawn::new(&mut random, broker));
         }
         let mut world = World::new(random, accounts, &drawn.clone().map(|drawn| drawn.rules));
-        world.fixed_funds =
-            (!draws_rules).then(|| Funds { balance: 1000.into(), equity: 1000.into(), ..Funds::default() });
+        world.fixed_funds = (!draws_rules).then(|| Balance {
+            balance: 1000.into(),
+            equity: 1000.into(),
+            ..Balance::default()
+        });
         let (changed_levels, own_positions, silences) = Default::default();
         Self { world, faults: 0, drawn, changed_levels, own_positions, silences }
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use cfleet_broker_simulator::brokers::asset_id;
 use cfleet_broker_simulator::{Account, Millis};
 use cfleet_copy_engine::{
-    Answer, BalanceVersion, Batch, Catalog, Command, Destination, DestinationId, Engine, Funds, Input, Mode,
-    Party, PathTag, PositionId, Question, Reading, Rejection, Request, Snapshot, Ticket, Time, TraderId,
+    Answer, Balance, BalanceVersion, Batch, Catalog, Command, Destination, DestinationId, Engine, Input,
+    Mode, Party, PathTag, PositionId, Query, Reading, Rejection, Request, RequestId, Snapshot, Time,
+    TraderId,
 };
 use cfleet_ctrader_open_api::wire::Frame;
 use cfleet_ctrader_open_api::{Acceptances, Error, orders, translate};
@@ -63,7 +64,7 @@ struct Session {
     /// A connection keeps the order of what it carries, each way.
     sent_until: Millis,
     heard_until: Millis,
-    unanswered: Vec<Ticket>,
+    unanswered: Vec<RequestId>,
 }
 
 /// The start of the `clientMsgId` of each request of a session.
@@ -84,7 +85,7 @@ pub struct World {
     pub database_back_at: Millis,
     pub repeats_events: bool,
     /// What every account is said to have, whatever it has.
-    pub fixed_funds: Option<Funds>,
+    pub fixed_funds: Option<Balance>,
     catalogs: Vec<Arc<Catalog>>,
     acceptances: Acceptances,
     /// The times at which each broker is due to do something by itself.
@@ -365,26 +366,29 @@ impl World {
                 };
                 Input::Snapshot(party, ticket, Ok(snapshot))
             }
-            Command::Read(Reading::Ask(Question::Funds(party))) => {
+            Command::Read(Reading::Ask(Query::Balance(party))) => {
                 let [balance, equity] =
                     [account.balance, account.equity()].map(|cents| translate::money(cents, None).unwrap());
                 let balance_version = Some(BalanceVersion(account.balance_version));
-                Input::Funds(party, self.fixed_funds.unwrap_or(Funds { balance, equity, balance_version }))
+                Input::Balance(
+                    party,
+                    self.fixed_funds.unwrap_or(Balance { balance, equity, balance_version }),
+                )
             }
-            Command::Read(Reading::Ask(Question::Spot(id, symbol))) => {
+            Command::Read(Reading::Ask(Query::Spot(id, symbol))) => {
                 Input::Spot(id, symbol, translate::spot(&account.spot(symbol.0)).unwrap())
             }
-            Command::Read(Reading::Ask(Question::Transfers(id, gap))) => {
+            Command::Read(Reading::Ask(Query::Transfers(id, gap))) => {
                 let transfers = account.transfers(gap.since.timestamp_millis(), Millis::MAX);
                 Input::Transfers(id, gap, transfers.filter_map(translate::transfer).collect())
             }
-            Command::Read(Reading::Ask(Question::Quote(id, symbol))) => {
+            Command::Read(Reading::Ask(Query::Quote(id, symbol))) => {
                 let contract = self.catalogs[index].get(symbol).unwrap();
                 let chain = account.chain(contract.quote_asset.unwrap().0, asset_id(account.currency));
                 let chain = Vec::from_iter(chain.iter().map(|link| (link.summary(), account.spot(link.id))));
                 Input::Quote(id, symbol, translate::quote(contract, &account.spot(symbol.0), &chain).unwrap())
             }
-            Command::Read(Reading::Ask(Question::Deals(position))) => {
+            Command::Read(Reading::Ask(Query::Deals(position))) => {
                 let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
                 Input::Deals { position, deals, is_whole: true }
             }

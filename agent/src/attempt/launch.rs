@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use super::Attempt;
 use crate::docker::{self, Spec};
-use crate::host::Host;
 use crate::layout::{create_mounted_part, mounted_part};
+use crate::machine::Machine;
 use crate::{fence, home};
 
 const NAME_CONFLICT_TRIES: usize = 4;
@@ -24,16 +24,17 @@ const FIRST_LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 /// whether it did; if it turns out that it did not, the refusal inside says why.
 pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, Refusal> {
     let called_off = || Refusal::new(Blame::Nobody, "The start was called off");
-    attempt.host.check_can_start().await?;
-    let (host, files) = (attempt.host.clone(), start.clone());
-    blocking(move || write_files(&host, &files)).await.map_err(disk_failure)?;
+    attempt.machine.check_can_start().await?;
+    let (machine, files) = (attempt.machine.clone(), start.clone());
+    blocking(move || write_files(&machine, &files)).await.map_err(disk_failure)?;
 
     let image =
         attempt.halt.run_until_cancelled(find_image(attempt, &start)).await.ok_or_else(called_off)??;
     attempt.preparing("Creating the container".into());
-    let host = &attempt.host;
+    let machine = &attempt.machine;
     let id =
-        create(attempt, &Spec { start: &start, image, layout: &host.layout, limits: &host.limits }).await?;
+        create(attempt, &Spec { start: &start, image, layout: &machine.layout, limits: &machine.limits })
+            .await?;
     attempt.set_container_id(id);
 
     if start.cfleet.is_some_and(|extras| extras.fenced) {
@@ -43,7 +44,7 @@ pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, 
         return Err(called_off());
     }
     attempt.save_record(|_| {}).await.map_err(disk_failure)?;
-    Ok(host
+    Ok(machine
         .docker
         .start(&attempt.name)
         .await
@@ -51,10 +52,10 @@ pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, 
         .map(|error| docker_failure("start the container", &error)))
 }
 
-fn write_files(host: &Host, start: &Start) -> io::Result<()> {
-    let folder = host.layout.attempt(start.attempt);
+fn write_files(machine: &Machine, start: &Start) -> io::Result<()> {
+    let folder = machine.layout.attempt(start.attempt);
     create_mounted_part(&folder.0)?;
-    let cache = host.layout.cache(start.user_id, start.data_scope.as_ref());
+    let cache = machine.layout.cache(start.user_id, start.data_scope.as_ref());
     create_mounted_part(&cache)?;
     // Its retention counts from its last use.
     File::open(cache)?.set_modified(SystemTime::now())?;
@@ -71,18 +72,18 @@ fn write_files(host: &Host, start: &Start) -> io::Result<()> {
         // A copy, since the container may write to it.
         let mut file = File::create_new(folder.work().join(name.as_str()))?;
         file.set_permissions(Permissions::from_mode(0o644))?;
-        io::copy(&mut File::open(host.layout.kept_file(*digest))?, &mut file)?;
+        io::copy(&mut File::open(machine.layout.kept_file(*digest))?, &mut file)?;
     }
     let Some(extras) = &start.cfleet else { return Ok(()) };
     if let Some(home) = &extras.home {
         create_mounted_part(&folder.home())?;
         home.archive.iter().try_for_each(|archive| home::unpack(archive, &mounted_part(&folder.home())))?;
     }
-    fence::prepare(&host.layout, &folder, extras.fenced)
+    fence::prepare(&machine.layout, &folder, extras.fenced)
 }
 
 async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Refusal> {
-    let (docker, image) = (&attempt.host.docker, &start.image);
+    let (docker, image) = (&attempt.machine.docker, &start.image);
     let look = async || {
         docker.image(image.as_str()).await.map_err(|error| docker_failure("look up the image", &error))
     };
@@ -100,7 +101,7 @@ async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Ref
 
 /// Returns the container's id. A create is repeated only after Docker has refused it outright.
 async fn create(attempt: &Attempt, spec: &Spec<'_>) -> Result<String, Refusal> {
-    let docker = &attempt.host.docker;
+    let docker = &attempt.machine.docker;
     let failure = |error| docker_failure("create the container", &error);
     for _ in 0..NAME_CONFLICT_TRIES {
         let error = match docker.create(&attempt.name, spec).await {
@@ -122,7 +123,7 @@ async fn create(attempt: &Attempt, spec: &Spec<'_>) -> Result<String, Refusal> {
 async fn first_lease(attempt: &Attempt) -> Result<(), Refusal> {
     attempt.preparing("Waiting for a lease".into());
     let granted = attempt.lease_granted.notified();
-    attempt.host.news.notify_one();
+    attempt.machine.news.notify_one();
     let granted = timeout(FIRST_LEASE_TIMEOUT, granted).await;
     granted.map_err(|_| Refusal::new(Blame::Node, "No coordinator granted the run a lease"))
 }

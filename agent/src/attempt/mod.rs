@@ -22,9 +22,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::record::Record;
 use crate::fence;
-use crate::host::Host;
 use crate::layout::AttemptFolder;
 use crate::log::{Console, Spool};
+use crate::machine::Machine;
 
 pub struct Attempt {
     pub id: AttemptId,
@@ -33,7 +33,7 @@ pub struct Attempt {
     pub folder: AttemptFolder,
     pub spool: Arc<Spool>,
     console: Option<Console>,
-    pub host: Arc<Host>,
+    pub machine: Arc<Machine>,
     record: Mutex<Record>,
     /// Why the latest look at the container did not find it running or dead.
     doubt: Mutex<Option<String>>,
@@ -46,8 +46,8 @@ pub struct Attempt {
 
 impl Attempt {
     /// `progress` is `Unknown` for a resumed attempt, until Docker has said what became of it.
-    pub fn new(host: Arc<Host>, id: AttemptId, record: Record, progress: Progress) -> Arc<Self> {
-        let folder = host.layout.attempt(id);
+    pub fn new(machine: Arc<Machine>, id: AttemptId, record: Record, progress: Progress) -> Arc<Self> {
+        let folder = machine.layout.attempt(id);
         Arc::new(Self {
             id,
             name: container_name(record.kind, id),
@@ -57,7 +57,7 @@ impl Attempt {
                 .as_ref()
                 .map(|options| Console::new(record.kind, options, record.has_lost_secrets)),
             folder,
-            host,
+            machine,
             record: Mutex::new(record),
             doubt: Mutex::default(),
             progress: watch::Sender::new(progress),
@@ -82,7 +82,7 @@ impl Attempt {
         }
         self.spool.complete(None);
         self.progress.send_replace(end);
-        self.host.news.notify_one();
+        self.machine.news.notify_one();
     }
 
     pub fn record(&self) -> Record {
@@ -119,13 +119,13 @@ impl Attempt {
         if self.progress().is_over() {
             return None;
         }
-        self.host.blindness().or_else(|| lock(&self.doubt).clone())
+        self.machine.blindness().or_else(|| lock(&self.doubt).clone())
     }
 
     fn set_doubt(&self, doubt: Option<String>) {
         let is_in_doubt = doubt.is_some();
         if std::mem::replace(&mut *lock(&self.doubt), doubt).is_some() != is_in_doubt {
-            self.host.news.notify_one();
+            self.machine.news.notify_one();
         }
     }
 

@@ -1,7 +1,7 @@
 //! How a cBot is doing. What follows from that is the coordinator's to decide.
 
 use cfleet_protocol::{HandlerCrashes, Progress, Pulse, ReportFormat};
-use cfleet_types::{Activity, Kind, Span};
+use cfleet_types::{Activity, HumanDuration, Kind};
 
 use super::Attempt;
 
@@ -21,7 +21,7 @@ impl Attempt {
             };
         let percent =
             reading.percent.and_then(|percent| u8::try_from(percent).ok()).map(|percent| percent.min(100));
-        let mut pulse = Pulse::new(activity, percent, Span::rounded(age));
+        let mut pulse = Pulse::new(activity, percent, HumanDuration::rounded(age));
         pulse.handler_crashes =
             latest_crash.map(|latest| HandlerCrashes { count: reading.handler_crashes, latest });
         Some(pulse)

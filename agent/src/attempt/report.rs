@@ -23,7 +23,7 @@ impl Attempt {
         match open_regular(&self.folder.work().join(format.as_str())) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let copy = self.folder.0.join(format!("copy-{}", AttemptId::random()));
-                let docker = &self.host.docker;
+                let docker = &self.machine.docker;
                 let copied =
                     docker.copy_out(&self.name, format.as_str(), ReportFormat::MAX_LEN, copy.clone()).await;
                 let opened = copied.and_then(|_| open_regular(&copy));

@@ -12,7 +12,7 @@ use super::Attempt;
 use super::cause::{self, Evidence};
 use crate::docker::ContainerState;
 use crate::fence;
-use crate::log::Pump;
+use crate::log::LogCopier;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
@@ -25,9 +25,9 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
     if record.halted {
         attempt.halt();
     }
-    let docker = &attempt.host.docker;
-    let pump = Pump {
-        host: &attempt.host,
+    let docker = &attempt.machine.docker;
+    let pump = LogCopier {
+        machine: &attempt.machine,
         container: &attempt.name,
         spool: &attempt.spool,
         console: attempt.console.as_ref(),
@@ -93,14 +93,14 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
 
 /// Returns when the container may no longer be running. Stops it if that is asked for.
 async fn until_change(attempt: &Attempt) {
-    let docker = &attempt.host.docker;
+    let docker = &attempt.machine.docker;
     let stop_on_request = async {
         attempt.halt.cancelled().await;
         let saved = attempt.save_record(|record| record.halted = true).await;
         if let Err(error) = saved {
             tracing::warn!(container = attempt.name, "cannot save the halt of {}: {error}", attempt.name);
         }
-        if let Err(error) = docker.stop(&attempt.name, attempt.host.limits.stop_timeout).await {
+        if let Err(error) = docker.stop(&attempt.name, attempt.machine.limits.stop_timeout).await {
             tracing::warn!(container = attempt.name, "cannot stop {} yet: {error}", attempt.name);
         }
     };

@@ -7,7 +7,7 @@ use bollard::models::{
     ContainerCreateBody, HostConfig, HostConfigLogConfig, ImageConfig, Mount, MountType, RestartPolicy,
     RestartPolicyNameEnum,
 };
-use cfleet_container_init::{GUARD_PATH, LEASE_PATH, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
+use cfleet_container_init::{INIT_PATH, LEASE_PATH, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
 use cfleet_protocol::{Start, StartExtras};
 use cfleet_types::{Kind, MIB, keyword};
 
@@ -56,12 +56,12 @@ impl Spec<'_> {
         }
         if extras.is_some_and(|extras| extras.fenced || fence::can_guard(layout)) {
             mounts.extend([
-                bind(&layout.guard(), GUARD_PATH, true),
+                bind(&layout.guard(), INIT_PATH, true),
                 bind(&folder.verdict(), VERDICT_PATH, false),
             ]);
             // Overriding the entrypoint also drops the image's default command, so both are passed on.
             let own_entrypoint = self.image.entrypoint.iter().flatten().cloned();
-            entrypoint = Some([GUARD_PATH.to_owned()].into_iter().chain(own_entrypoint).collect());
+            entrypoint = Some([INIT_PATH.to_owned()].into_iter().chain(own_entrypoint).collect());
             command = command.or_else(|| self.image.cmd.clone());
         }
 

@@ -33,7 +33,7 @@ pub async fn pack(attempt: &Arc<Attempt>, limit: usize) -> io::Result<Archive> {
     .await;
     match walked {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let read = attempt.host.docker.read_archive(&attempt.name, HOME_MOUNT, move |archive| {
+            let read = attempt.machine.docker.read_archive(&attempt.name, HOME_MOUNT, move |archive| {
                 let mut packer = Packer::new(limit);
                 packer.add_archive(archive).and_then(|()| packer.finish())
             });

@@ -9,5 +9,5 @@ mod pump;
 mod spool;
 
 pub use self::console::Console;
-pub use self::pump::Pump;
+pub use self::pump::LogCopier;
 pub use self::spool::Spool;

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Console, Spool};
 use crate::docker::{self, LogRecord};
-use crate::host::Host;
+use crate::machine::Machine;
 
 /// How many of the newest records to read, in turn, before reading them all.
 const WINDOWS: [usize; 4] = [4, 64, 1024, 32 * 1024];
@@ -91,7 +91,7 @@ impl Marker {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum PumpError {
+pub enum LogCopyError {
     #[error(transparent)]
     Docker(#[from] docker::Error),
     #[error("Docker's log did not end within {} s", READ_TIMEOUT.as_secs())]
@@ -108,21 +108,21 @@ struct Read {
     bytes_on_disk: u64,
 }
 
-pub struct Pump<'a> {
-    pub host: &'a Host,
+pub struct LogCopier<'a> {
+    pub machine: &'a Machine,
     pub container: &'a str,
     pub spool: &'a Arc<Spool>,
     pub console: Option<&'a Console>,
 }
 
-impl Pump<'_> {
+impl LogCopier<'_> {
     /// Copies output as it appears, until `done`. Never abandons a copy half-way.
     pub async fn follow(&self, done: impl Future<Output = ()>) {
         let mut done = pin!(done);
         loop {
             // Asking for the last record makes a new doorbell ring once, which covers whatever
             // was written while there was none.
-            let doorbell = self.host.docker.logs(self.container, Some(1), true).await;
+            let doorbell = self.machine.docker.logs(self.container, Some(1), true).await;
             let mut rings = pin!(futures_util::stream::iter(doorbell).flatten().ready_chunks(1024));
             let mut quiet = QUIET_WHEN_IDLE;
             loop {
@@ -153,8 +153,8 @@ impl Pump<'_> {
         let notice = loop {
             match self.catch_up().await {
                 Ok(_) => break None,
-                Err(PumpError::Docker(docker::Error::Unreachable(_))) if breaks < MAX_BREAKS => {
-                    breaks += u32::from(self.host.docker.inspect(self.container).await.is_ok());
+                Err(LogCopyError::Docker(docker::Error::Unreachable(_))) if breaks < MAX_BREAKS => {
+                    breaks += u32::from(self.machine.docker.inspect(self.container).await.is_ok());
                     sleep(QUIET_AFTER_OUTPUT).await;
                 }
                 Err(error) => {
@@ -166,11 +166,11 @@ impl Pump<'_> {
     }
 
     /// Returns whether there was anything new.
-    async fn catch_up(&self) -> Result<bool, PumpError> {
+    async fn catch_up(&self) -> Result<bool, LogCopyError> {
         let before = self.spool.cursor();
         match &before.last {
             None => {
-                let limits = &self.host.limits;
+                let limits = &self.machine.limits;
                 let full_files = u64::from(limits.log_files - 1) * u64::from(limits.log_file_kib) * 1024;
                 if self.copy(None, None).await?.bytes_on_disk >= full_files {
                     self.note_gap(EARLY_GAP).await?;
@@ -188,13 +188,13 @@ impl Pump<'_> {
         let has_changed = after.reading.activity != before.reading.activity
             || after.latest_crash.is_some() && before.latest_crash.is_none();
         if has_changed && (is_run || !before.reading.activity.is_working()) {
-            self.host.news.notify_one();
+            self.machine.news.notify_one();
         }
         Ok(after.last != before.last)
     }
 
     /// Returns whether Docker still has the record `last`.
-    async fn copy_after(&self, last: &Mark, is_whole_line: bool) -> Result<bool, PumpError> {
+    async fn copy_after(&self, last: &Mark, is_whole_line: bool) -> Result<bool, LogCopyError> {
         // A window that opens inside a long line would miscount its pieces.
         for window in WINDOWS.into_iter().filter(|_| is_whole_line) {
             let read = self.copy(Some(window), Some(last)).await?;
@@ -209,8 +209,8 @@ impl Pump<'_> {
     }
 
     /// Reads Docker's log once and copies the records that follow `after`.
-    async fn copy(&self, window: Option<usize>, after: Option<&Mark>) -> Result<Read, PumpError> {
-        let mut records = pin!(self.host.docker.logs(self.container, window, false).await?);
+    async fn copy(&self, window: Option<usize>, after: Option<&Mark>) -> Result<Read, LogCopyError> {
+        let mut records = pin!(self.machine.docker.logs(self.container, window, false).await?);
         let mut read = Read { reached_cursor: after.is_none(), ..Read::default() };
         let (mut marker, mut cursor, mut batch) = (Marker::default(), self.spool.cursor(), Vec::new());
         let deadline = Instant::now() + READ_TIMEOUT;
@@ -219,7 +219,7 @@ impl Pump<'_> {
                 Ok(Ok(Some(record))) if Instant::now() < deadline => record,
                 Ok(Ok(None)) => break Ok(read),
                 Ok(Err(error)) => break Err(error.into()),
-                Ok(Ok(Some(_))) | Err(_) => break Err(PumpError::Endless),
+                Ok(Ok(Some(_))) | Err(_) => break Err(LogCopyError::Endless),
             };
             let mark = marker.mark(&record);
             read.records += 1;

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::routing::{any, get};
 use cfleet_http_client::{detail_of, explain_failure};
 use cfleet_protocol::{Checkup, CheckupReply};
-use cfleet_runtime::checkup::{self, Finding, Verdict};
+use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::disk;
 use cfleet_runtime::installation::Installation;
 use cfleet_runtime::server::Server;
@@ -25,7 +25,7 @@ use crate::settings::Registration;
 use crate::stats::DiskSpace;
 use crate::{Settings, credentials, layout};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 /// Less leaves little room for an image and market data.
 const COMFORTABLE_DISK_MIB: u64 = 2048;
 
@@ -40,16 +40,17 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         vec![checkup::certificate(&settings.tls, settings.listen), space(&settings.data_root, settings)];
     match Engine::new(&settings.data_root, None).describe().await {
         Ok((version, root)) => {
-            findings.push(Verdict::Fine.on("Docker", format!("Engine {version}")));
+            findings.push(Severity::Fine.on("Docker", format!("Engine {version}")));
             findings.extend(root.map(|root| space(&root, settings)));
         }
         Err(error) => {
             let advice = "it must be running, and the agent's user must be in the group `docker`";
-            findings.push(Verdict::Problem.on("Docker", format!("{error}; {advice}")));
+            findings.push(Severity::Problem.on("Docker", format!("{error}; {advice}")));
         }
     }
     let Some(registration) = &settings.registration else {
-        findings.push(Verdict::Warning.on("Coordinator", "There is no `main_url`, so this is a manual node"));
+        findings
+            .push(Severity::Warning.on("Coordinator", "There is no `main_url`, so this is a manual node"));
         return Ok(findings);
     };
     let mut inquiry = Inquiry::new(settings, registration)?;
@@ -57,7 +58,7 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     for url in &registration.coordinators {
         findings.extend(match inquiry.ask(url).await {
             Ok(reply) => interpret(url, registration, reply),
-            Err(error) => vec![Verdict::Problem.on("Coordinator", format!("{url}: {error}"))],
+            Err(error) => vec![Severity::Problem.on("Coordinator", format!("{url}: {error}"))],
         });
     }
     Ok(findings)
@@ -65,13 +66,13 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
 
 fn space(folder: &Path, settings: &Settings) -> Finding {
     let Some(space) = folder.ancestors().find_map(|folder| DiskSpace::at(folder).ok()) else {
-        return Verdict::Problem.on("Disk", format!("{} cannot be read", folder.display()));
+        return Severity::Problem.on("Disk", format!("{} cannot be read", folder.display()));
     };
     let free = space.available / MIB as u64;
     let verdict = match free {
-        _ if free < settings.min_free_disk_mib => Verdict::Problem,
-        ..COMFORTABLE_DISK_MIB => Verdict::Warning,
-        _ => Verdict::Fine,
+        _ if free < settings.min_free_disk_mib => Severity::Problem,
+        ..COMFORTABLE_DISK_MIB => Severity::Warning,
+        _ => Severity::Fine,
     };
     verdict.on("Disk", format!("{free} MiB free in {}", folder.display()))
 }
@@ -79,16 +80,16 @@ fn space(folder: &Path, settings: &Settings) -> Finding {
 fn interpret(url: &BaseUrl, registration: &Registration, reply: CheckupReply) -> Vec<Finding> {
     let Registration { name, advertise_url, .. } = registration;
     let call = match reply.call_problem {
-        None => Verdict::Fine.on("Coordinator", format!("{url} answers, and reaches {advertise_url}")),
-        Some(problem) => Verdict::Problem.on(
+        None => Severity::Fine.on("Coordinator", format!("{url} answers, and reaches {advertise_url}")),
+        Some(problem) => Severity::Problem.on(
             "Coordinator",
             format!("{url} cannot reach {advertise_url}: {problem}; open that port to it, or correct `advertise_url`"),
         ),
     };
     let name = match (reply.name_problem, reply.is_registered) {
-        (Some(problem), _) => Verdict::Problem.on("Name", problem),
-        (None, true) => Verdict::Fine.on("Name", format!("It is registered as {name}")),
-        (None, false) => Verdict::Fine.on("Name", format!("It can register as {name}")),
+        (Some(problem), _) => Severity::Problem.on("Name", problem),
+        (None, true) => Severity::Fine.on("Name", format!("It is registered as {name}")),
+        (None, false) => Severity::Fine.on("Name", format!("It can register as {name}")),
     };
     vec![
         call,
@@ -110,7 +111,7 @@ impl Inquiry {
         let stored: Option<Identity> = disk::load_json(&layout::certificate(&settings.data_root))?;
         let certificate = stored.filter(|_| matches!(settings.tls, Serving::SelfSigned));
         Ok(Self {
-            http: registration.trust.http_client().timeout(PATIENCE).build()?,
+            http: registration.trust.http_client().timeout(TIMEOUT).build()?,
             bearers: own.flatten().into_iter().chain([settings.jwt_secret.clone()]).collect(),
             checkup: Checkup {
                 name: registration.name.clone(),

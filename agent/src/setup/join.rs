@@ -17,7 +17,7 @@ use super::doctor::{Inquiry, examine};
 use crate::Settings;
 
 const DEFAULT_PORT: u16 = 7401;
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(
@@ -75,7 +75,7 @@ impl Join {
         };
         let silence =
             || anyhow!("the agent runs but has not registered; see `systemctl status cfleet-agent`");
-        timeout(PATIENCE, registered).await.unwrap_or_else(|_| Err(silence()))
+        timeout(TIMEOUT, registered).await.unwrap_or_else(|_| Err(silence()))
     }
 
     /// What the operator has set already is replaced only by what is given here.
@@ -97,7 +97,7 @@ impl Join {
         };
         changes.push(("advertise_url", advertise_url.as_str().trim_end_matches('/').into()));
         if listen.is_none() {
-            let is_v6 = advertise_url.host_str().is_some_and(|host| host.starts_with('['));
+            let is_v6 = advertise_url.host_str().is_some_and(|machine| machine.starts_with('['));
             let any = if is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
             changes.push((
                 "listen",
@@ -119,7 +119,7 @@ impl Join {
     async fn own_address(&self) -> Result<SocketAddr> {
         let url = Url::parse(self.coordinators[0].as_str())?;
         let connect = async { TcpStream::connect(&*url.socket_addrs(|| None)?).await?.local_addr() };
-        let address = timeout(PATIENCE, connect).await.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
+        let address = timeout(TIMEOUT, connect).await.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
         address
             .with_context(|| format!("cannot reach {}; is its port open to this host?", self.coordinators[0]))
     }

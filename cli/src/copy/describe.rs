@@ -1,7 +1,7 @@
 //! Profiles and journals in words.
 
 use anyhow::Result;
-use cfleet_api_types::{Destination, DestinationReport, Forecast, JournalEntry, Profile};
+use cfleet_api_types::{Destination, DestinationReport, JournalEntry, PreviewResult, Profile};
 use cfleet_copy_engine::Rules;
 use serde_json::{Value, json};
 
@@ -135,7 +135,7 @@ fn particulars(destination: &Destination) -> Option<String> {
     Some(String::from_iter(lines)).filter(|lines| !lines.is_empty())
 }
 
-pub fn forecasts(forecasts: &[Forecast], out: Output) -> Result<()> {
+pub fn forecasts(forecasts: &[PreviewResult], out: Output) -> Result<()> {
     out.list(forecasts, "It has no destination yet.", ["ACCOUNT", "WOULD", "WHY"], |forecast| {
         [forecast.account.to_string(), forecast.in_words(), forecast.reason.clone()]
     })

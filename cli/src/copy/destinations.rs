@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use cfleet_api_types::{Destination, NewDestination, PreviewQuery, Profile, ReportQuery, SettingsLock};
 use cfleet_copy_engine::{Rules, Side};
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{Name, Span, Text};
+use cfleet_types::{HumanDuration, Name, Text};
 use reqwest::Method;
 use rust_decimal::Decimal;
 
@@ -57,7 +57,7 @@ pub enum Command {
         which: Which,
         /// How far back to look [default: 30d]
         #[arg(long, value_name = "DURATION")]
-        last: Option<Span>,
+        last: Option<HumanDuration>,
     },
     /// Lift a destination's lock-outs, and measure its peak and its day from the equity of now
     ResetGuards(Which),
@@ -66,7 +66,7 @@ pub enum Command {
         #[command(flatten)]
         which: Which,
         /// Such as 8h or 7d
-        duration: Span,
+        duration: HumanDuration,
     },
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use cfleet_api_types::{Consent, ConsentQuery, Link, NewLink};
 use cfleet_command_line::ask_secret;
-use cfleet_types::{Name, Span, Text};
+use cfleet_types::{HumanDuration, Name, Text};
 use reqwest::Method;
 
 use crate::client::Client;
@@ -25,7 +25,7 @@ pub enum Command {
         tokens: bool,
         /// How long the pasted access token still lasts
         #[arg(long, requires = "tokens")]
-        expires_in: Option<Span>,
+        expires_in: Option<HumanDuration>,
     },
     /// List the linked accounts
     Accounts,

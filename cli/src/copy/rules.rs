@@ -8,7 +8,7 @@ use cfleet_copy_engine::{
     Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, TimeOfDay, Timeout, Zone,
 };
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{MIB, Span, Text, json_flaw};
+use cfleet_types::{HumanDuration, MIB, Text, json_error_message};
 use rust_decimal::Decimal;
 
 use super::symbols::read_sheet;
@@ -110,7 +110,7 @@ struct FilterFlags {
     max_slippage: Option<Option<Decimal>>,
     /// Skip a trade that is older than this when it could be copied [default: 180s]
     #[arg(long)]
-    max_delay: Option<Span>,
+    max_delay: Option<HumanDuration>,
 }
 
 #[derive(Clone, clap::Args)]
@@ -169,7 +169,7 @@ struct GuardFlags {
     max_rejections: Option<Option<u16>>,
     /// How long the breaker stops opening [default: 10m]
     #[arg(long, value_name = "DURATION")]
-    breaker_pause: Option<Span>,
+    breaker_pause: Option<HumanDuration>,
 }
 
 impl RuleFlags {
@@ -252,7 +252,8 @@ pub fn read_rules(path: &Path) -> Result<Rules> {
     let file = read_file(path, MIB)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&file);
     let mut parser = serde_json::Deserializer::from_str(&text);
-    let rules = serde_path_to_error::deserialize(&mut parser).map_err(|error| anyhow!(json_flaw(&error)));
+    let rules =
+        serde_path_to_error::deserialize(&mut parser).map_err(|error| anyhow!(json_error_message(&error)));
     rules.and_then(|rules| Ok(parser.end().map(|()| rules)?)).with_context(|| path.display().to_string())
 }
 

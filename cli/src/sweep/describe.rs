@@ -1,21 +1,21 @@
 //! Sweeps in words.
 
-use cfleet_api_types::{FoldResult, Member, RankingQuery, Sweep, Tally, WalkForwardResult};
+use cfleet_api_types::{FoldResult, Member, MemberCounts, RankingQuery, Sweep, WalkForwardResult};
 use cfleet_ctrader_cli::Summary;
-use cfleet_sweep::{Dates, Figure};
-use cfleet_types::Span;
+use cfleet_sweep::{Dates, Metric};
+use cfleet_types::HumanDuration;
 
 use crate::output::{cell, joined, short, time, wide_table};
 
 /// Such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
 pub fn standing(sweep: &Sweep) -> String {
-    let Tally { total, running, failed, ended_early, .. } = sweep.members;
+    let MemberCounts { total, running, failed, ended_early, .. } = sweep.members;
     let parts = [
         Some(format!("{} of {total} done", sweep.members.done())),
         (failed > 0).then(|| format!("{failed} failed")),
         (ended_early > 0).then(|| format!("{ended_early} ended early")),
         (running > 0).then(|| format!("{running} running")),
-        sweep.eta_seconds.map(|seconds| format!("about {} left", Span::roughly(seconds.max(1)))),
+        sweep.eta_seconds.map(|seconds| format!("about {} left", HumanDuration::roughly(seconds.max(1)))),
     ];
     let reason =
         sweep.pause_reason.as_ref().or(sweep.wait_reason.as_ref()).map(|reason| format!(" {reason}."));
@@ -64,12 +64,12 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
     let dates = sweep.walk_forward.map(|_| "FROM".to_owned());
     let header =
         ["PLACE", "MEMBER"].map(str::to_owned).into_iter().chain(dates.clone()).chain(point_header(sweep));
-    let header = header.chain(Figure::ALL.iter().map(|figure| title(*figure))).chain(["INSTANCE".to_owned()]);
+    let header = header.chain(Metric::ALL.iter().map(|figure| title(*figure))).chain(["INSTANCE".to_owned()]);
     let row = |(place, member): (u32, &Member)| {
         let head = [place.to_string(), format!("#{}", member.number)]
             .into_iter()
             .chain(dates.as_ref().map(|_| member.from.to_string()));
-        let figures = Figure::ALL.iter().map(|figure| value(*figure, member.summary.as_ref()));
+        let figures = Metric::ALL.iter().map(|figure| value(*figure, member.summary.as_ref()));
         head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
     };
     format!(
@@ -82,9 +82,9 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
 }
 
 pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
-    let figures = Figure::ALL
+    let figures = Metric::ALL
         .iter()
-        .filter(|figure| [Figure::NetProfit, Figure::Drawdown, sweep.rank, Figure::Trades].contains(figure));
+        .filter(|figure| [Metric::NetProfit, Metric::Drawdown, sweep.rank, Metric::Trades].contains(figure));
     let header = ["TRAINING", "TEST", "MEMBER"].map(str::to_owned).into_iter().chain(point_header(sweep));
     let header = header.chain(figures.clone().map(|figure| title(*figure)));
     let row = |fold: &FoldResult| {
@@ -97,7 +97,7 @@ pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
                 .collect();
         };
         let test = fold.test.as_ref().and_then(|test| test.summary.as_ref());
-        let both = |figure: &Figure| {
+        let both = |figure: &Metric| {
             format!("{} → {}", value(*figure, chosen.summary.as_ref()), value(*figure, test))
         };
         head.chain([format!("#{}", chosen.number)])
@@ -142,7 +142,7 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
         .chain(["RESULT".to_owned()]);
     let row = |member: &Member| {
         let figures = member.summary.as_ref().and_then(|summary| {
-            joined(Figure::ALL.iter().map(|figure| format!("{figure} {}", value(*figure, Some(summary)))))
+            joined(Metric::ALL.iter().map(|figure| format!("{figure} {}", value(*figure, Some(summary)))))
         });
         let figures = figures.map(|figures| match &member.ended_early {
             Some(cause) => format!("ended early: {cause}; {figures}"),
@@ -207,10 +207,10 @@ fn point(sweep: &Sweep, member: &Member) -> impl Iterator<Item = String> {
         .chain(member.parameters.iter().map(|(_, value)| value.to_owned()))
 }
 
-fn title(figure: Figure) -> String {
+fn title(figure: Metric) -> String {
     figure.as_str().replace('-', " ").to_uppercase()
 }
 
-fn value(figure: Figure, summary: Option<&Summary>) -> String {
+fn value(figure: Metric, summary: Option<&Summary>) -> String {
     cell(summary.and_then(|summary| figure.of(summary)).map(|value| figure.show(value)))
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use cfleet_api_types::{
     Instance, Member, MemberFilter, MemberRun, NewInstance, RankingQuery, State, Sweep, SweepFilter,
 };
-use cfleet_sweep::{Figure, Filter};
+use cfleet_sweep::{Filter, Metric};
 use cfleet_types::{Label, Name};
 
 use crate::accounts::find_account;
@@ -40,7 +40,7 @@ struct Which {
 struct RankFlags {
     /// net-profit, roi, drawdown, profit-factor or trades [default: the sweep's own, or net-profit]
     #[arg(long)]
-    rank: Option<Figure>,
+    rank: Option<Metric>,
     /// Keep only members such as 'trades>=30,drawdown<20'
     #[arg(long, value_name = "CONDITIONS")]
     filter: Vec<Filter>,

@@ -4,7 +4,7 @@ use cfleet_copy_engine::{
     Action, Cause, DestinationId, Mode, OpenPosition, PositionId, Side, Status, TraderId,
 };
 use cfleet_ctrader_cli::AccountNumber;
-use cfleet_types::{Name, Secret, Span, Text, id};
+use cfleet_types::{HumanDuration, Name, Secret, Text, id};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ pub struct NewLink {
     pub access_token: Option<Secret>,
     pub refresh_token: Option<Secret>,
     /// How long the access token still lasts. Without it, the pair is refreshed after a day.
-    pub expires_in: Option<Span>,
+    pub expires_in: Option<HumanDuration>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]

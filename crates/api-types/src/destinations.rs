@@ -2,7 +2,7 @@
 
 use cfleet_copy_engine::{Cause, DestinationId, Mode, OpenPosition, Rules, Side, Status, Watch};
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{Blob, Fingerprint, Name, Span, Text};
+use cfleet_types::{Blob, Fingerprint, HumanDuration, Name, Text};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -72,7 +72,7 @@ impl Destination {
 #[serde(deny_unknown_fields)]
 pub struct SettingsLock {
     /// From now. A lock is never shortened.
-    pub duration: Span,
+    pub duration: HumanDuration,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -107,19 +107,21 @@ pub struct PreviewQuery {
 /// What one destination would do about it.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Forecast {
+#[schema(as = Forecast)]
+pub struct PreviewResult {
     pub destination_id: DestinationId,
     pub account: BrokerAccount,
     /// `sending`, `shadow` or `skipped`. Absent if its broker could not be read.
     pub status: Option<Status>,
     pub cause: Option<Cause>,
     /// Absent if it would be skipped.
-    pub order: Option<ForecastOrder>,
+    pub order: Option<PreviewOrder>,
     pub reason: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct ForecastOrder {
+#[schema(as = ForecastOrder)]
+pub struct PreviewOrder {
     pub side: Side,
     pub symbol: String,
     pub lots: Decimal,
@@ -127,10 +129,10 @@ pub struct ForecastOrder {
     pub volume: Decimal,
 }
 
-impl Forecast {
+impl PreviewResult {
     pub fn in_words(&self) -> String {
         match (&self.order, self.status) {
-            (Some(ForecastOrder { side, symbol, lots, .. }), status) => {
+            (Some(PreviewOrder { side, symbol, lots, .. }), status) => {
                 format!(
                     "{side} {lots} lots of {symbol}{}",
                     if status == Some(Status::Shadow) { ", in shadow" } else { "" }
@@ -146,7 +148,7 @@ impl Forecast {
 #[into_params(parameter_in = Query)]
 pub struct ReportQuery {
     /// How far back it looks. The default is 30 days.
-    pub last: Option<Span>,
+    pub last: Option<HumanDuration>,
 }
 
 /// How well one destination has copied.

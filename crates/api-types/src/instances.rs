@@ -6,7 +6,8 @@ use cfleet_ctrader_cli::{
 };
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{
-    Activity, Blob, EnvName, FileName, Image, InstanceId, Kind, Label, Name, Span, Text, keyword, sql_as,
+    Activity, Blob, EnvName, FileName, HumanDuration, Image, InstanceId, Kind, Label, Name, Text, keyword,
+    sql_as,
 };
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
@@ -83,7 +84,7 @@ pub struct RestartPolicy {
     /// How many crashes in a row are followed by a restart.
     pub limit: u16,
     /// The first pause, which doubles with each crash in a row. The default is 5s.
-    pub delay: Option<Span>,
+    pub delay: Option<HumanDuration>,
     /// A cBot that stays unhealthy is stopped, and that counts as a crash. At the limit it is left running.
     #[serde(default)]
     pub when_unhealthy: bool,
@@ -102,7 +103,7 @@ pub struct NewInstance {
     /// Runs only.
     pub restart: Option<RestartPolicy>,
     /// Backtests only: it fails once it has run this long.
-    pub time_limit: Option<Span>,
+    pub time_limit: Option<HumanDuration>,
     /// From -100 to 100, and 0 by default. Of one user's queued work, the highest goes first.
     pub priority: Option<i32>,
     /// Its node must have all of these.
@@ -214,7 +215,7 @@ pub struct Instance {
     pub retries: u16,
     pub on_node_loss: OnNodeLoss,
     pub restart: Option<RestartPolicy>,
-    pub time_limit: Option<Span>,
+    pub time_limit: Option<HumanDuration>,
     pub priority: i32,
     pub labels: Vec<Label>,
     pub sweep_id: Option<SweepId>,
@@ -319,7 +320,7 @@ pub struct InstanceFilter {
 #[into_params(parameter_in = Query)]
 pub struct WaitQuery {
     /// The longest time to wait, up to 5m.
-    pub wait: Option<Span>,
+    pub wait: Option<HumanDuration>,
     /// Answer once the state is another. Without it, `wait` waits for the instance to end.
     pub while_state: Option<State>,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cfleet_ctrader_cli::{AccountNumber, Metadata, ParameterName, Parameters, Period, Symbol};
-use cfleet_types::{Blob, Fingerprint, Name, Secret, Span, id};
+use cfleet_types::{Blob, Fingerprint, HumanDuration, Name, Secret, id};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -66,7 +66,7 @@ pub struct Inspect {
     /// The console image's tag.
     pub tag: Option<Name>,
     /// The longest time to wait, up to 5m.
-    pub wait: Option<Span>,
+    pub wait: Option<HumanDuration>,
 }
 
 /// What cTrader says of a cBot's parameters, or else what the question is waiting for.

@@ -1,6 +1,6 @@
 //! What a user keeps in Postgres.
 
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -29,5 +29,5 @@ impl StorageUsage {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClearStorage {
     /// Only what belongs to instances that ended at least this long ago is deleted.
-    pub older_than: Span,
+    pub older_than: HumanDuration,
 }

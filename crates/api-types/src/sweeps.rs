@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use cfleet_ctrader_cli::{AccountNumber, Moment, ParameterName, Parameters, Period, Summary, Symbol};
-use cfleet_sweep::{Dates, Figure, Filter, MemberNumber, Sample, Values, WalkForward};
+use cfleet_sweep::{Dates, Filter, MemberNumber, Metric, Sample, Values, WalkForward};
 use cfleet_types::{InstanceId, Label, Name, id, keyword};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
@@ -40,7 +40,7 @@ pub struct NewSweep {
     pub sample: Option<Sample>,
     pub walk_forward: Option<WalkForward>,
     /// With `filter`, what a walk-forward sweep chooses by, and the ranking's default. The default is `net-profit`.
-    pub rank: Option<Figure>,
+    pub rank: Option<Metric>,
     pub filter: Option<Filter>,
     /// The most members to run at once.
     pub max_parallel: Option<u16>,
@@ -72,7 +72,7 @@ pub struct Sweep {
     pub pause_reason: Option<String>,
     /// What a running sweep is held up by.
     pub wait_reason: Option<String>,
-    pub members: Tally,
+    pub members: MemberCounts,
     /// At the pace since it was last started.
     pub eta_seconds: Option<u64>,
     pub cbot: Name,
@@ -84,7 +84,7 @@ pub struct Sweep {
     pub vary: BTreeMap<ParameterName, Values>,
     pub sample: Option<Sample>,
     pub walk_forward: Option<WalkForward>,
-    pub rank: Figure,
+    pub rank: Metric,
     pub filter: Filter,
     pub created_at: DateTime<Utc>,
     /// Set once no member of a completed or cancelled sweep is left running.
@@ -100,7 +100,8 @@ pub struct SweepFilter {
 
 /// A sweep's members by state.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Tally {
+#[schema(as = Tally)]
+pub struct MemberCounts {
     pub total: u32,
     pub waiting: u32,
     pub running: u32,
@@ -113,7 +114,7 @@ pub struct Tally {
     pub stopped: u32,
 }
 
-impl Tally {
+impl MemberCounts {
     pub fn done(self) -> u32 {
         self.completed + self.failed
     }
@@ -144,7 +145,7 @@ pub struct Member {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct RankingQuery {
-    pub rank: Option<Figure>,
+    pub rank: Option<Metric>,
     pub filter: Option<Filter>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cfleet_types::{Name, Secret, Span, UserId, id, keyword};
+use cfleet_types::{HumanDuration, Name, Secret, UserId, id, keyword};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -98,7 +98,7 @@ pub struct NewApiToken {
     #[serde(default)]
     pub scopes: BTreeSet<Scope>,
     /// The default is `token_ttl`.
-    pub expires_in: Option<Span>,
+    pub expires_in: Option<HumanDuration>,
 }
 
 /// It is written before the action, which may then have failed.

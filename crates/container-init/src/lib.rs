@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-pub const GUARD_PATH: &str = "/.cfleet-guard";
+pub const INIT_PATH: &str = "/.cfleet-guard";
 /// Only a failover container has this file, which holds its [`Lease`]. It is read-only there.
 pub const LEASE_PATH: &str = "/.cfleet-lease";
-/// The length of this file is the guard's [`Verdict`].
+/// The length of this file is the guard's [`EndReason`].
 pub const VERDICT_PATH: &str = "/.cfleet-verdict";
 
 /// This variable is set if the image has a stop signal of its own. Any signal from outside is then a request to stop.
@@ -69,7 +69,7 @@ fn millis(digits: &str) -> Option<Duration> {
 /// What the guard last recorded of its command. It is kept as a file's length, since setting that
 /// needs no free space and cannot block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum EndReason {
     /// The lease ran out. This is all that the guard of release 0.1.0 records.
     Fenced,
     /// The command was started. If the container is dead, it was killed without warning.
@@ -80,7 +80,7 @@ pub enum Verdict {
     Exited(u8),
 }
 
-impl Verdict {
+impl EndReason {
     const FIRST_EXIT_LENGTH: u64 = 256;
 
     pub fn length(self) -> u64 {
@@ -124,11 +124,15 @@ mod tests {
 
     #[test]
     fn a_verdict_is_read_back_from_its_length() {
-        for verdict in
-            [Verdict::Fenced, Verdict::Started, Verdict::Signalled, Verdict::Exited(0), Verdict::Exited(255)]
-        {
-            assert_eq!(Verdict::of_length(verdict.length()), Some(verdict));
+        for verdict in [
+            EndReason::Fenced,
+            EndReason::Started,
+            EndReason::Signalled,
+            EndReason::Exited(0),
+            EndReason::Exited(255),
+        ] {
+            assert_eq!(EndReason::of_length(verdict.length()), Some(verdict));
         }
-        assert_eq!([0, 4, 512].map(Verdict::of_length), [None; 3]);
+        assert_eq!([0, 4, 512].map(EndReason::of_length), [None; 3]);
     }
 }

@@ -15,7 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use cfleet_container_init::{LEASE_PATH, Lease, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH, Verdict};
+use cfleet_container_init::{EndReason, LEASE_PATH, Lease, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
 
 /// Sleeps do not count a suspend, so they are kept short while there is a lease.
 const LONGEST_LEASED_SLEEP: Duration = Duration::from_millis(250);
@@ -39,20 +39,20 @@ fn guard() -> io::Result<u8> {
     sys::refuse_tracing();
     sys::hold_signals();
     let file = File::options().write(true).open(VERDICT_PATH)?;
-    let record = |verdict: Verdict| drop(file.set_len(verdict.length()));
+    let record = |verdict: EndReason| drop(file.set_len(verdict.length()));
     // After `docker start` or `docker restart`, another attempt may have taken this one's place.
-    match Verdict::of_length(file.metadata()?.len()) {
+    match EndReason::of_length(file.metadata()?.len()) {
         None => {}
-        Some(Verdict::Exited(status)) => return Ok(status),
+        Some(EndReason::Exited(status)) => return Ok(status),
         Some(_) => return Ok(KILLED),
     }
     let lease = read_lease().or_else(read_lease);
     let may_start = lease.as_ref().is_some_and(|lease| lease.allows_start_at(sys::boot_clock()));
     if std::fs::exists(LEASE_PATH)? && !may_start {
-        record(Verdict::Fenced);
+        record(EndReason::Fenced);
         return Ok(KILLED);
     }
-    record(Verdict::Started);
+    record(EndReason::Started);
     let status = match start_command() {
         Ok(child) => watch(child, lease, record),
         Err(error) => Ended::ByItself(cannot_run(error)),
@@ -62,7 +62,7 @@ fn guard() -> io::Result<u8> {
         Ended::OnRequest(0) if file.metadata().is_ok_and(|file| file.nlink() == 0) => TERMINATED,
         Ended::OnRequest(status) => status,
         Ended::ByItself(status) => {
-            record(Verdict::Exited(status));
+            record(EndReason::Exited(status));
             status
         }
     })
@@ -85,7 +85,7 @@ enum Ended {
     OnRequest(u8),
 }
 
-fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(Verdict)) -> Ended {
+fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) -> Ended {
     let has_own_stop_signal = std::env::var_os(OWN_STOP_SIGNAL_VARIABLE).is_some();
     let is_stop =
         |signal: sys::Signal| signal.is_from_outside() && (signal.is_usual_stop() || has_own_stop_signal);
@@ -98,7 +98,7 @@ fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(Verdict)) -> End
         let now = sys::boot_clock();
         if signal.is_some_and(is_stop) && !is_fenced {
             signalled_at = Some(now);
-            record(Verdict::Signalled);
+            record(EndReason::Signalled);
         }
         if let Some(status) = status {
             let was_asked =
@@ -119,7 +119,7 @@ fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(Verdict)) -> End
         if !is_fenced && now >= deadlines.term {
             is_fenced = true;
             sys::signal(child, sys::SIGTERM);
-            record(Verdict::Fenced);
+            record(EndReason::Fenced);
         }
         if now >= deadlines.kill {
             return Ended::OnRequest(KILLED);

@@ -9,7 +9,7 @@ use std::ops::RangeBounds;
 use chrono::TimeDelta;
 use rust_decimal::Decimal;
 
-use crate::{Deal, Event, Order, OrderId, OrderStatus, Position, PositionId, Protection, Time, Volume};
+use crate::{Deal, Event, Order, OrderId, OrderStatus, Position, PositionId, StopLevels, Time, Volume};
 
 /// How many closed positions and finished orders are remembered, against repeats of their events.
 const MEMORY: usize = 4096;
@@ -35,7 +35,7 @@ impl Book {
             }
             Event::Protected { position, protection, at } => self.protect(*position, *at, |_| *protection),
             Event::Trailed { position, stop_loss, at } => {
-                self.protect(*position, *at, |old| Protection { stop_loss: Some(*stop_loss), ..old });
+                self.protect(*position, *at, |old| StopLevels { stop_loss: Some(*stop_loss), ..old });
             }
             Event::Transfer(_) => {}
         }
@@ -179,7 +179,7 @@ impl Book {
         self.positions.insert(new.id, position);
     }
 
-    fn protect(&mut self, id: PositionId, at: Time, change: impl FnOnce(Protection) -> Protection) {
+    fn protect(&mut self, id: PositionId, at: Time, change: impl FnOnce(StopLevels) -> StopLevels) {
         if let Some(position) = self.positions.get_mut(&id).filter(|position| position.updated_at <= at) {
             (position.protection, position.updated_at) = (change(position.protection), at);
             position.awaits_levels_until = None;

@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DealId, DestinationId, OrderId, OrderType, PositionId, Price, Protection, Ratio, Side, Time, TraderId,
+    DealId, DestinationId, OrderId, OrderType, PositionId, Price, Ratio, Side, StopLevels, Time, TraderId,
     Volume,
 };
 
@@ -186,7 +186,7 @@ pub struct Entry {
     pub price: Option<Price>,
     /// The source's levels as they were last copied, so that the owner's own changes are left alone. It is `None`
     /// while both of the copy's levels are to be set to the source's.
-    pub mirrored: Option<Protection>,
+    pub mirrored: Option<StopLevels>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub levels: LevelState,
     /// The size of the symbol's lot.

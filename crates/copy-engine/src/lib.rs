@@ -18,16 +18,16 @@ mod watch;
 
 pub use book::Book;
 pub use engine::{
-    Alert, AlertKind, Batch, Command, Destination, Engine, Input, OpenPosition, Party, Plan, Preview,
-    Question, Reading, Snapshot, Supposition, Ticket, WatchChange,
+    Alert, AlertKind, Batch, Command, Destination, Engine, HypotheticalTrade, Input, OpenPosition, Party,
+    Plan, Preview, Query, Reading, RequestId, Snapshot, WatchChange,
 };
 pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTag, Status};
 pub use request::{Answer, Range, Rejection, Request};
 pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, TimeOfDay, Timeout, Zone};
-pub use sizing::{Funds, Quote, Ratio, Spot};
-pub use symbols::{Catalog, Contract};
+pub use sizing::{Balance, Quote, Ratio, Spot};
+pub use symbols::{Catalog, SymbolInfo};
 pub use trading::{
-    Deal, Distances, Event, Order, OrderStatus, OrderType, Pending, Position, Protection, Transfer, Trigger,
+    Deal, Distances, Event, Order, OrderStatus, OrderType, Pending, Position, StopLevels, Transfer, Trigger,
 };
 pub use units::*;
 pub use watch::{Alarm, BalanceGap, Day, LockOut, Watch};

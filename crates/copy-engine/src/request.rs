@@ -1,6 +1,6 @@
 //! What is asked of a destination's broker, and what can come of it.
 
-use crate::{Distances, Label, OrderId, Pending, PositionId, Price, Protection, Side, SymbolId, Volume};
+use crate::{Distances, Label, OrderId, Pending, PositionId, Price, Side, StopLevels, SymbolId, Volume};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
@@ -27,7 +27,7 @@ pub enum Request {
     },
     Protect {
         position: PositionId,
-        protection: Protection,
+        protection: StopLevels,
     },
     Amend {
         order: OrderId,

@@ -3,11 +3,11 @@
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use crate::{BalanceVersion, Contract, Price, Side, Volume};
+use crate::{BalanceVersion, Price, Side, SymbolInfo, Volume};
 
 /// In the deposit currency.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Funds {
+pub struct Balance {
     pub balance: Decimal,
     pub equity: Decimal,
     pub balance_version: Option<BalanceVersion>,
@@ -59,16 +59,16 @@ impl Ratio {
     }
 
     /// For growing: never more than the proportion.
-    pub fn rounded_down(self, source: Volume, contract: &Contract) -> Volume {
+    pub fn rounded_down(self, source: Volume, contract: &SymbolInfo) -> Volume {
         self.apply(source, contract, Decimal::ZERO)
     }
 
     /// For shrinking: the nearest volume that the broker can still hold.
-    pub fn rounded(self, source: Volume, contract: &Contract) -> Volume {
+    pub fn rounded(self, source: Volume, contract: &SymbolInfo) -> Volume {
         self.apply(source, contract, Decimal::new(5, 1)).max(contract.min)
     }
 
-    fn apply(self, source: Volume, contract: &Contract, bias: Decimal) -> Volume {
+    fn apply(self, source: Volume, contract: &SymbolInfo, bias: Decimal) -> Volume {
         let step = Decimal::from(contract.step.0);
         let volume = || {
             let steps = self.0.checked_mul(source.0.into())?.checked_div(self.1.checked_mul(step)?)?;

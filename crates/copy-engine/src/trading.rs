@@ -9,13 +9,13 @@ use crate::{BalanceVersion, DealId, OrderId, PositionId, Price, Side, SymbolId, 
 /// A position's stop loss and take profit, which are called its levels.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Protection {
+pub struct StopLevels {
     pub stop_loss: Option<Price>,
     pub take_profit: Option<Price>,
     pub is_trailing: bool,
 }
 
-impl Protection {
+impl StopLevels {
     pub fn is_empty(self) -> bool {
         self.stop_loss.or(self.take_profit).is_none()
     }
@@ -30,7 +30,7 @@ impl Protection {
     }
 }
 
-impl std::fmt::Display for Protection {
+impl std::fmt::Display for StopLevels {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let [stop_loss, take_profit] = [self.stop_loss, self.take_profit]
             .map(|level| level.map_or("none".into(), |price| price.to_string()));
@@ -49,14 +49,14 @@ pub struct Distances {
 
 impl Distances {
     /// The levels of a position on that side that has opened at `entry`.
-    pub fn from(self, entry: Price, side: Side) -> Protection {
+    pub fn from(self, entry: Price, side: Side) -> StopLevels {
         let stop_loss = self.stop_loss.and_then(|distance| entry.checked_sub(side.signed(distance)));
         let take_profit = self.take_profit.and_then(|distance| entry.checked_add(side.signed(distance)));
-        Protection { stop_loss, take_profit, is_trailing: self.is_trailing && stop_loss.is_some() }
+        StopLevels { stop_loss, take_profit, is_trailing: self.is_trailing && stop_loss.is_some() }
     }
 
     /// The reverse of [`Self::from`]. Returns `None` if `entry` has reached one of the levels.
-    pub fn to(levels: Protection, entry: Price, side: Side) -> Option<Self> {
+    pub fn to(levels: StopLevels, entry: Price, side: Side) -> Option<Self> {
         let stop_loss = levels.stop_loss.map(|stop| side.signed(entry.saturating_sub(stop)));
         let take_profit = levels.take_profit.map(|target| side.signed(target.saturating_sub(entry)));
         let is_between = stop_loss.into_iter().chain(take_profit).all(|distance| distance > Price::ZERO);
@@ -78,7 +78,7 @@ pub struct Position {
     pub label: String,
     /// The type of the order that opened it. A snapshot does not say, and only the event of the first fill does.
     pub origin: Option<OrderType>,
-    pub protection: Protection,
+    pub protection: StopLevels,
     /// Until then the broker may still be setting the levels, and `protection` is only what they are expected to be.
     pub awaits_levels_until: Option<Time>,
     /// When it opened, or was last reversed.
@@ -138,7 +138,7 @@ pub struct Order {
 
 impl Order {
     /// The levels that its position gets if it fills at that price.
-    pub fn levels_from(&self, price: Price) -> Protection {
+    pub fn levels_from(&self, price: Price) -> StopLevels {
         let measured = self.distances.from(price, self.side);
         self.pending.filter(|_| measured.is_empty()).map_or(measured, |terms| terms.protection)
     }
@@ -178,7 +178,7 @@ pub enum OrderStatus {
 pub struct Pending {
     pub trigger: Trigger,
     pub price: Price,
-    pub protection: Protection,
+    pub protection: StopLevels,
     pub expires_at: Option<Time>,
 }
 
@@ -201,7 +201,7 @@ pub enum Event {
     },
     Protected {
         position: PositionId,
-        protection: Protection,
+        protection: StopLevels,
         at: Time,
     },
     Trailed {

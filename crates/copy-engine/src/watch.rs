@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{BalanceVersion, Funds, Guard, Guards, Limit, Time, Transfer};
+use crate::{Balance, BalanceVersion, Guard, Guards, Limit, Time, Transfer};
 
 /// No day is longer than this, whatever its time zone does.
 const LONGEST_DAY: TimeDelta = TimeDelta::hours(48);
@@ -101,7 +101,7 @@ impl Watch {
     }
 
     /// Returns `None` if the balance has not changed since the watch last saw it.
-    pub fn balance_gap(&self, funds: Funds) -> Option<BalanceGap> {
+    pub fn balance_gap(&self, funds: Balance) -> Option<BalanceGap> {
         let (after, up_to) =
             self.balance_version.zip(funds.balance_version).filter(|(seen, now)| seen < now)?;
         Some(BalanceGap { after, up_to, since: self.day.as_ref()?.ends_at - LONGEST_DAY })
@@ -111,7 +111,7 @@ impl Watch {
     ///
     /// Under a limit that is a percentage, a withdrawal shrinks the baseline in proportion. Otherwise an earlier loss
     /// would become a larger share of what is left, and could reach the limit by that alone.
-    pub fn allow_for_transfer(&mut self, amount: Decimal, guards: &Guards, after: Funds) {
+    pub fn allow_for_transfer(&mut self, amount: Decimal, guards: &Guards, after: Balance) {
         let moved = |baseline: Decimal, limit: Option<Limit>| {
             let before = Some(after.equity.saturating_sub(amount)).filter(|equity| *equity > Decimal::ZERO);
             let in_proportion = || baseline.checked_mul(after.equity)?.checked_div(before?);
@@ -126,7 +126,7 @@ impl Watch {
     }
 
     /// Judges the funds by the limits that need no baseline, and changes none.
-    pub(crate) fn see_floor_and_ceiling(&mut self, guards: &Guards, funds: Funds, now: Time) -> Vec<Alarm> {
+    pub(crate) fn see_floor_and_ceiling(&mut self, guards: &Guards, funds: Balance, now: Time) -> Vec<Alarm> {
         let mut reached =
             self.lock_outs_under(&Guards { daily_loss: None, drawdown: None, ..guards.clone() }, funds, now);
         reached.retain(|lock_out| !self.is_locked_by(lock_out.guard, now));
@@ -134,14 +134,14 @@ impl Watch {
     }
 
     /// The lock-outs that these guards would bring about at once.
-    pub fn lock_outs_under(&self, guards: &Guards, funds: Funds, now: Time) -> Vec<LockOut> {
+    pub fn lock_outs_under(&self, guards: &Guards, funds: Balance, now: Time) -> Vec<LockOut> {
         let mut trial = Self { lock_outs: Vec::new(), ..self.clone() };
         trial.see_funds(guards, funds, now);
 
         trial.lock_outs
     }
 
-    pub(crate) fn see_funds(&mut self, guards: &Guards, funds: Funds, now: Time) -> Vec<Alarm> {
+    pub(crate) fn see_funds(&mut self, guards: &Guards, funds: Balance, now: Time) -> Vec<Alarm> {
         let equity = funds.equity;
         self.balance_version = funds.balance_version;
         let peak = *self.peak.insert(self.peak.map_or(equity, |peak| peak.max(equity)));
@@ -247,7 +247,7 @@ mod tests {
         let mut now: Time = "2025-01-15T19:00:00Z".parse().unwrap();
         let answers = equities.iter().map(|equity| {
             now += TimeDelta::hours(1);
-            let funds = Funds { equity: (*equity).into(), ..Funds::default() };
+            let funds = Balance { equity: (*equity).into(), ..Balance::default() };
             let is_warned = watch.see_funds(&guards, funds, now).iter().any(|alarm| !alarm.is_lock_out);
             watch = from_value(json!(watch)).unwrap();
             if watch.lock_out(now).is_some() {

@@ -34,16 +34,16 @@ struct Report {
 #[serde(rename_all = "camelCase")]
 struct Main {
     net_profit: Decimal,
-    roi: Option<Figure>,
-    starting_capital: Option<Figure>,
-    ending_equity: Option<Figure>,
+    roi: Option<RatioValue>,
+    starting_capital: Option<RatioValue>,
+    ending_equity: Option<RatioValue>,
     deposit_asset: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Equity {
-    max_equity_drawdown_percent: Option<Figure>,
+    max_equity_drawdown_percent: Option<RatioValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,13 +56,13 @@ struct Statistics {
 
 #[derive(Deserialize)]
 struct BySide {
-    all: Option<Figure>,
+    all: Option<RatioValue>,
 }
 
 /// A ratio with nothing to divide by may be written as anything, and then has no value.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Figure {
+enum RatioValue {
     Number(Decimal),
     Undefined(serde::de::IgnoredAny),
 }
@@ -72,10 +72,10 @@ fn tidy(number: Decimal) -> Decimal {
     number.round_dp_with_strategy(8, RoundingStrategy::MidpointAwayFromZero).normalize()
 }
 
-fn value(figure: Option<Figure>) -> Option<Decimal> {
+fn value(figure: Option<RatioValue>) -> Option<Decimal> {
     match figure? {
-        Figure::Number(number) => Some(tidy(number)),
-        Figure::Undefined(_) => None,
+        RatioValue::Number(number) => Some(tidy(number)),
+        RatioValue::Undefined(_) => None,
     }
 }
 

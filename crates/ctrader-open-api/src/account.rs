@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cfleet_copy_engine::{
-    Answer, Deal, Event, Input, Order, OrderStatus, PositionId, Question, Reading, Request, Snapshot, Time,
+    Answer, Deal, Event, Input, Order, OrderStatus, PositionId, Query, Reading, Request, Snapshot, Time,
     TraderId,
 };
 use cfleet_types::{Secret, one_line};
@@ -73,13 +73,13 @@ impl Account {
             Reading::Snapshot { party, ticket, history_since } => {
                 Input::Snapshot(party, ticket, Ok(self.snapshot(history_since).await?))
             }
-            Reading::Ask(Question::Funds(party)) => Input::Funds(party, self.funds().await?),
-            Reading::Ask(Question::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
-            Reading::Ask(Question::Spot(id, symbol)) => Input::Spot(id, symbol, self.spot(symbol).await?),
-            Reading::Ask(Question::Transfers(id, gap)) => {
+            Reading::Ask(Query::Balance(party)) => Input::Balance(party, self.funds().await?),
+            Reading::Ask(Query::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
+            Reading::Ask(Query::Spot(id, symbol)) => Input::Spot(id, symbol, self.spot(symbol).await?),
+            Reading::Ask(Query::Transfers(id, gap)) => {
                 Input::Transfers(id, gap, self.transfers(gap.since).await?)
             }
-            Reading::Ask(Question::Deals(position)) => {
+            Reading::Ask(Query::Deals(position)) => {
                 let (deals, is_whole) = self.deals(position).await?;
                 Input::Deals { position, deals, is_whole }
             }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use cfleet_copy_engine::{AssetId, BalanceVersion, Funds, Quote, Spot, SymbolId, Time, Transfer};
+use cfleet_copy_engine::{AssetId, Balance, BalanceVersion, Quote, Spot, SymbolId, Time, Transfer};
 use cfleet_runtime::lock;
 use chrono::{TimeDelta, Utc};
 use futures_util::future::try_join_all;
@@ -15,7 +15,7 @@ use crate::pace::Urgency;
 use crate::{Account, Error, Result, translate, wire};
 
 /// The latest price follows a subscription at once, even if the market is closed.
-const FIRST_SPOT_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_SPOT_TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_READS_OF_FUNDS: usize = 4;
 /// One request for the cash flow spans a week at most.
 const CASH_FLOW_WINDOW: TimeDelta = TimeDelta::weeks(1);
@@ -56,7 +56,7 @@ impl Account {
 
     /// The broker reports no equity, so it is the balance plus the open positions' net profit. A close
     /// between the two reads would count twice or not at all, so the balance must be the same before and after.
-    pub async fn funds(&self) -> Result<Funds> {
+    pub async fn funds(&self) -> Result<Balance> {
         let request = wire::GetPositionUnrealizedPnLReq { ctid_trader_account_id: self.id.0 };
         let mut before = self.market(|market| market.balance);
         for _ in 0..MOST_READS_OF_FUNDS {
@@ -70,7 +70,7 @@ impl Account {
                 let profit = translate::money(profits.fold(0, i64::saturating_add), Some(open.money_digits));
                 let funds = translate::money(trader.balance, trader.money_digits).zip(profit);
                 let balance_version = trader.balance_version.map(BalanceVersion);
-                let funds = funds.map(|(balance, profit)| Funds {
+                let funds = funds.map(|(balance, profit)| Balance {
                     balance,
                     equity: balance + profit,
                     balance_version,
@@ -113,7 +113,7 @@ impl Account {
             let outcome = self.ask::<wire::SubscribeSpotsRes>(Urgency::Open, &request).await;
             outcome.err().filter(|error| !error.is(&["ALREADY_SUBSCRIBED"])).map_or(Ok(()), Err)?;
         }
-        match timeout(FIRST_SPOT_PATIENCE, spot.wait_for(is_whole)).await {
+        match timeout(FIRST_SPOT_TIMEOUT, spot.wait_for(is_whole)).await {
             Ok(Ok(spot)) => Ok(spot.clone()),
             _ => Err(Error::Unanswered("it has sent no price".into())),
         }

@@ -1,7 +1,7 @@
 //! From the engine's requests to the wire's messages.
 
 use cfleet_copy_engine::{
-    Label, Pending, Price, Protection, Request, Side, SymbolId, TraderId, Trigger, Volume,
+    Label, Pending, Price, Request, Side, StopLevels, SymbolId, TraderId, Trigger, Volume,
 };
 use rust_decimal::Decimal;
 
@@ -99,7 +99,7 @@ fn amendment(terms: Pending) -> wire::AmendOrderReq {
 }
 
 /// A broker refuses the flag without a stop, even if it is false. Left out beside a stop, it would keep its old value.
-fn trailing_flag(protection: Protection) -> Option<bool> {
+fn trailing_flag(protection: StopLevels) -> Option<bool> {
     protection.stop_loss.map(|_| protection.is_trailing)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use cfleet_copy_engine::{Catalog, Contract, SymbolId};
+use cfleet_copy_engine::{Catalog, SymbolId, SymbolInfo};
 use cfleet_runtime::lock;
 
 use crate::pace::Urgency;
@@ -59,7 +59,7 @@ impl Account {
         }
     }
 
-    async fn contracts(&self, listed: Vec<wire::LightSymbol>) -> Result<Vec<Contract>> {
+    async fn contracts(&self, listed: Vec<wire::LightSymbol>) -> Result<Vec<SymbolInfo>> {
         let names: HashMap<_, _> = listed.iter().map(|symbol| (symbol.symbol_id, symbol)).collect();
         let mut contracts = Vec::new();
         for chunk in listed.chunks(SYMBOLS_PER_REQUEST) {
@@ -80,7 +80,7 @@ impl Account {
 }
 
 /// The symbol as the broker's list has it.
-fn listing(contract: &Contract) -> wire::LightSymbol {
+fn listing(contract: &SymbolInfo) -> wire::LightSymbol {
     wire::LightSymbol {
         symbol_id: contract.id.0,
         symbol_name: Some(contract.name.clone()),

@@ -1,8 +1,8 @@
 //! From the wire's messages to the engine's types. Prices stop being floats here.
 
 use cfleet_copy_engine::{
-    AssetId, BalanceVersion, Contract, Deal, DealId, Distances, Event, Order, OrderId, OrderStatus, Pending,
-    Position, PositionId, Price, Protection, Quote, Ratio, Side, Spot, SymbolId, Time, TraderId, Transfer,
+    AssetId, BalanceVersion, Deal, DealId, Distances, Event, Order, OrderId, OrderStatus, Pending, Position,
+    PositionId, Price, Quote, Ratio, Side, Spot, StopLevels, SymbolId, SymbolInfo, Time, TraderId, Transfer,
     Trigger, Volume,
 };
 use rust_decimal::Decimal;
@@ -37,7 +37,7 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
             ExecutionType::OrderAccepted | ExecutionType::OrderReplaced => {
                 protection(raw.stop_price, raw.limit_price, raw.trailing_stop_loss)
             }
-            ExecutionType::OrderCancelled => Protection::default(),
+            ExecutionType::OrderCancelled => StopLevels::default(),
             _ => return None,
         };
         let at =
@@ -108,7 +108,7 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
     let pending = trigger.map(|(trigger, entry)| {
         let measured = distances.from(entry, side);
         let stop_loss = price(raw.stop_loss).or(measured.stop_loss);
-        let protection = Protection {
+        let protection = StopLevels {
             stop_loss,
             take_profit: price(raw.take_profit).or(measured.take_profit),
             is_trailing: distances.is_trailing && stop_loss.is_some(),
@@ -216,7 +216,7 @@ pub fn money(amount: i64, digits: Option<u32>) -> Option<Decimal> {
 
 /// `chain` leads from the symbol's quote asset to the deposit asset, and is crossed at its mid prices.
 pub fn quote(
-    contract: &Contract,
+    contract: &SymbolInfo,
     own: &wire::SpotEvent,
     chain: &[(wire::LightSymbol, wire::SpotEvent)],
 ) -> Option<Quote> {
@@ -232,13 +232,13 @@ pub fn quote(
     Some(Quote { spot: spot(own)?, rate })
 }
 
-pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contract> {
+pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<SymbolInfo> {
     let positive = |volume: Option<i64>| volume.filter(|volume| *volume > 0).map(Volume);
     let (step, digits) = (positive(raw.step_volume)?, raw.digits.unsigned_abs().min(MOST_DIGITS));
     // Nothing says in which unit a percentage would be given, so only a distance in points is allowed for.
     let is_in_points = raw.distance_set_in() == wire::SymbolDistanceType::InPoints;
     let distance = |points: u32| Decimal::new(if is_in_points { points.into() } else { 0 }, digits);
-    Some(Contract {
+    Some(SymbolInfo {
         id: SymbolId(raw.symbol_id),
         name: cfleet_types::one_line(listed.symbol_name()),
         digits,
@@ -253,9 +253,9 @@ pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Contra
     })
 }
 
-fn protection(stop_loss: Option<f64>, take_profit: Option<f64>, is_trailing: Option<bool>) -> Protection {
+fn protection(stop_loss: Option<f64>, take_profit: Option<f64>, is_trailing: Option<bool>) -> StopLevels {
     let stop_loss = price(stop_loss);
-    Protection {
+    StopLevels {
         stop_loss,
         take_profit: price(take_profit),
         is_trailing: is_trailing == Some(true) && stop_loss.is_some(),

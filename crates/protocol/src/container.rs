@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cfleet_types::{
-    AgentId, AttemptId, Blob, EnvName, FileName, Fingerprint, Image, Kind, Secret, Span, Text, UserId,
-    keyword,
+    AgentId, AttemptId, Blob, EnvName, FileName, Fingerprint, HumanDuration, Image, Kind, Secret, Text,
+    UserId, keyword,
 };
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -232,7 +232,7 @@ impl Refusal {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusQuery {
-    pub wait: Option<Span>,
+    pub wait: Option<HumanDuration>,
     pub while_phase: Option<Phase>,
 }
 

@@ -1,6 +1,6 @@
 //! How a cBot is doing.
 
-use cfleet_types::{Activity, Span, tolerant};
+use cfleet_types::{Activity, HumanDuration, tolerant};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -13,7 +13,7 @@ pub struct Pulse {
     exact_activity: Option<Activity>,
     pub percent: Option<u8>,
     /// Since a backtest last advanced, or a run began or ceased to trade. At most since the agent started.
-    pub unchanged_for: Span,
+    pub unchanged_for: HumanDuration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handler_crashes: Option<HandlerCrashes>,
 }
@@ -27,7 +27,7 @@ pub struct HandlerCrashes {
 }
 
 impl Pulse {
-    pub fn new(activity: Activity, percent: Option<u8>, unchanged_for: Span) -> Self {
+    pub fn new(activity: Activity, percent: Option<u8>, unchanged_for: HumanDuration) -> Self {
         let nearest = activity.in_first_release().unwrap_or(Activity::Connecting);
         let exact_activity = (nearest != activity).then_some(activity);
         Self { activity: nearest, exact_activity, percent, unchanged_for, handler_crashes: None }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 
 use crate::installation::Installation;
 use crate::tls::Serving;
@@ -14,7 +14,7 @@ const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
 const TOLERABLE_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Severity {
     Fine,
     Warning,
     Problem,
@@ -22,13 +22,13 @@ pub enum Verdict {
 
 #[derive(Debug)]
 pub struct Finding {
-    pub verdict: Verdict,
+    pub verdict: Severity,
     pub subject: &'static str,
     /// With the fix, unless it is fine.
     pub text: String,
 }
 
-impl Verdict {
+impl Severity {
     pub fn on(self, subject: &'static str, text: impl fmt::Display) -> Finding {
         Finding { verdict: self, subject, text: text.to_string() }
     }
@@ -37,9 +37,9 @@ impl Verdict {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let word = match self.verdict {
-            Verdict::Fine => "ok",
-            Verdict::Warning => "warning",
-            Verdict::Problem => "PROBLEM",
+            Severity::Fine => "ok",
+            Severity::Warning => "warning",
+            Severity::Problem => "PROBLEM",
         };
         write!(f, "{word:<8} {:<13} {}", self.subject, self.text)
     }
@@ -49,33 +49,33 @@ impl fmt::Display for Finding {
 pub fn conclude(findings: &[Finding]) -> anyhow::Result<()> {
     findings.iter().for_each(|finding| println!("{finding}"));
     let problems: Vec<_> =
-        findings.iter().filter(|one| one.verdict == Verdict::Problem).map(|one| one.subject).collect();
+        findings.iter().filter(|one| one.verdict == Severity::Problem).map(|one| one.subject).collect();
     anyhow::ensure!(problems.is_empty(), "there is a problem with: {}", problems.join(", "));
     Ok(())
 }
 
 pub fn settings(installation: &Installation) -> Finding {
     match installation.is_readable_by_all() {
-        true => Verdict::Warning
+        true => Severity::Warning
             .on("Settings", format!("Any user can read {}; chmod o-r it", installation.file.display())),
-        false => Verdict::Fine.on("Settings", "They are valid"),
+        false => Severity::Fine.on("Settings", "They are valid"),
     }
 }
 
 pub fn certificate(tls: &Serving, listen: SocketAddr) -> Finding {
     let (verdict, text) = match tls {
-        Serving::Plain if listen.ip().is_loopback() => (Verdict::Fine, "Plain HTTP, on loopback".into()),
+        Serving::Plain if listen.ip().is_loopback() => (Severity::Fine, "Plain HTTP, on loopback".into()),
         Serving::Plain => {
-            (Verdict::Warning, format!("Plain HTTP on {listen}; set `tls.self_signed`, or use a TLS proxy"))
+            (Severity::Warning, format!("Plain HTTP on {listen}; set `tls.self_signed`, or use a TLS proxy"))
         }
-        Serving::SelfSigned => (Verdict::Fine, "Self-made and pinned, so it does not expire".into()),
+        Serving::SelfSigned => (Severity::Fine, "Self-made and pinned, so it does not expire".into()),
         Serving::Provided(identity) => match identity.remaining_life() {
             None => (
-                Verdict::Problem,
+                Severity::Problem,
                 "It has expired or is not valid yet; replace `tls.cert_file`, and reload".into(),
             ),
             Some(left) => (
-                if left < EXPIRY_NOTICE { Verdict::Warning } else { Verdict::Fine },
+                if left < EXPIRY_NOTICE { Severity::Warning } else { Severity::Fine },
                 format!("It expires in {} days", left.as_secs() / 86_400),
             ),
         },
@@ -85,8 +85,10 @@ pub fn certificate(tls: &Serving, listen: SocketAddr) -> Finding {
 
 pub fn clock(other: &str, skew: Duration) -> Finding {
     match skew < TOLERABLE_SKEW {
-        true => Verdict::Fine.on("Clock", format!("It agrees with that of {other}")),
-        false => Verdict::Problem
-            .on("Clock", format!("It is {} off that of {other}; run NTP on both", Span::rounded(skew))),
+        true => Severity::Fine.on("Clock", format!("It agrees with that of {other}")),
+        false => Severity::Problem.on(
+            "Clock",
+            format!("It is {} off that of {other}; run NTP on both", HumanDuration::rounded(skew)),
+        ),
     }
 }

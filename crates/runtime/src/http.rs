@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use cfleet_types::{MIB, Problem, Secret, json_flaw};
+use cfleet_types::{MIB, Problem, Secret, json_error_message};
 use serde::de::DeserializeOwned;
 
 /// An error reply.
@@ -93,7 +93,7 @@ impl<const LIMIT: usize> Body<LIMIT> {
         let bytes = if self.0.is_empty() { b"{}" } else { &self.0[..] };
         let mut parser = serde_json::Deserializer::from_slice(bytes);
         let value = serde_path_to_error::deserialize(&mut parser)
-            .map_err(|error| Rejection::bad_request(json_flaw(&error)))?;
+            .map_err(|error| Rejection::bad_request(json_error_message(&error)))?;
         parser
             .end()
             .map_err(|error| Rejection::bad_request(format!("The body is not valid JSON: {error}")))?;

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use cfleet_types::{Secret, Span, did_you_mean};
+use cfleet_types::{HumanDuration, Secret, did_you_mean};
 use figment::Figment;
 use figment::providers::{Format, Toml};
 use serde_json::{Map, Value};
@@ -209,10 +209,10 @@ impl Reader {
 
     pub fn duration(&mut self, key: &str, default: &str) -> Result<Duration> {
         match self.or(key, default)? {
-            Span(short) if short < Duration::from_millis(10) => {
+            HumanDuration(short) if short < Duration::from_millis(10) => {
                 Err(self.error(key, "must be 10ms or longer"))
             }
-            Span(duration) => Ok(duration),
+            HumanDuration(duration) => Ok(duration),
         }
     }
 

@@ -12,6 +12,6 @@ mod windows;
 pub use heat::HeatMap;
 pub use optset::OptSet;
 pub use plan::{Axis, Fold, MAX_MEMBERS, MemberNumber, Plan, Point, Sample};
-pub use ranking::{Comparison, Condition, Figure, Filter};
+pub use ranking::{Comparison, Condition, Filter, Metric};
 pub use values::Values;
 pub use windows::{Dates, Stretch, WalkForward, Window};

@@ -11,7 +11,7 @@ const MOST_CONDITIONS: usize = 16;
 
 keyword! {
     /// A figure of a backtest's report.
-    Figure {
+    Metric as "Figure" {
         NetProfit = "net-profit",
         Roi = "roi",
         /// The deepest fall of equity, in percent.
@@ -21,7 +21,7 @@ keyword! {
     }
 }
 
-impl Figure {
+impl Metric {
     pub fn of(self, summary: &Summary) -> Option<Decimal> {
         match self {
             Self::NetProfit => Some(summary.net_profit),
@@ -54,7 +54,7 @@ keyword! {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Condition {
-    pub figure: Figure,
+    pub figure: Metric,
     pub comparison: Comparison,
     pub bound: Decimal,
 }

@@ -5,23 +5,23 @@
 
 mod blob;
 mod cell;
+mod duration;
 mod image;
 mod macros;
 mod messages;
 mod names;
 mod problem;
 mod secret;
-mod span;
 pub mod tolerant;
 
 pub use blob::Blob;
-pub use cell::inert;
+pub use cell::escape_formula;
+pub use duration::HumanDuration;
 pub use image::{Image, ImagePrefix};
-pub use messages::{json_flaw, one_line};
+pub use messages::{json_error_message, one_line};
 pub use names::{BaseUrl, EnvName, FileName, Label, Name, Text};
 pub use problem::Problem;
 pub use secret::{Fingerprint, Secret, random_bytes};
-pub use span::Span;
 
 #[doc(hidden)]
 pub mod __macro_support {

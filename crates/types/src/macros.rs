@@ -39,7 +39,7 @@ macro_rules! id {
 /// Declares an enum with one spelling everywhere. Parsing ignores letter case.
 #[macro_export]
 macro_rules! keyword {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+    ($(#[$doc:meta])* $name:ident $(as $schema_name:literal)? { $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name {
@@ -72,7 +72,7 @@ macro_rules! keyword {
             }
         }
 
-        $crate::json_as_text!($name, |schema| schema.enum_values(Some([$($word),+])));
+        $crate::json_as_text!($name $(as $schema_name)?, |schema| schema.enum_values(Some([$($word),+])));
         $crate::sql_as!($name, &str, |word| word.as_str(), |text| Ok(text.parse()?));
     };
 }
@@ -113,7 +113,7 @@ macro_rules! checked_text {
 /// Makes a `Display` and `FromStr` type a string in JSON and OpenAPI.
 #[macro_export]
 macro_rules! json_as_text {
-    ($name:ident, |$schema:ident| $refined:expr) => {
+    ($name:ident $(as $schema_name:literal)?, |$schema:ident| $refined:expr) => {
         const _: () = {
             use $crate::__macro_support::serde::{Deserialize, Deserializer, Serialize, Serializer};
             use $crate::__macro_support::utoipa::{PartialSchema, ToSchema, openapi::*};
@@ -130,7 +130,11 @@ macro_rules! json_as_text {
                 }
             }
 
-            impl ToSchema for $name {}
+            impl ToSchema for $name {
+                $(fn name() -> std::borrow::Cow<'static, str> {
+                    $schema_name.into()
+                })?
+            }
 
             impl PartialSchema for $name {
                 fn schema() -> RefOr<Schema> {

@@ -6,7 +6,7 @@ pub fn one_line(text: &str) -> String {
 }
 
 /// A bad value is named by its path, which makes its line and column noise.
-pub fn json_flaw(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
+pub fn json_error_message(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
     let (whole, inner) = (error.to_string(), error.inner());
     let flaw = match inner.is_data() {
         true => {

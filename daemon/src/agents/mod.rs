@@ -13,7 +13,7 @@ use cfleet_protocol::{
     token,
 };
 use cfleet_runtime::lock;
-use cfleet_types::{BaseUrl, Fingerprint, Image, Secret, Span, UserId};
+use cfleet_types::{BaseUrl, Fingerprint, HumanDuration, Image, Secret, UserId};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
 pub use self::policy::{Error, Result, next_chunk};
@@ -21,7 +21,7 @@ pub use self::policy::{Error, Result, next_chunk};
 /// Shorter than one try of a read.
 const LONG_POLL: Duration = Duration::from_secs(8);
 
-const KNOCK_PATIENCE: Duration = Duration::from_secs(8);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Where an agent is, and how each side knows the other.
 #[derive(Debug, Clone)]
@@ -50,12 +50,12 @@ impl Agents {
     }
 
     /// Whether an agent answers there. The address is a caller's, so nothing of a reply's body is passed on.
-    pub async fn knock(
+    pub async fn probe(
         &self,
         base_url: &BaseUrl,
         certificate: Option<Fingerprint>,
     ) -> std::result::Result<(), String> {
-        match self.client(certificate).get(base_url.join("/health")).timeout(KNOCK_PATIENCE).send().await {
+        match self.client(certificate).get(base_url.join("/health")).timeout(PROBE_TIMEOUT).send().await {
             Ok(reply) if reply.status().is_success() => Ok(()),
             Ok(reply) => Err(format!("something else answers there, with {}", reply.status())),
             Err(error) => Err(explain_failure(&error, "the coordinator's `tls.ca_file`")),
@@ -102,7 +102,7 @@ impl Agent {
 
     /// With `while_phase`, a cfleet agent waits some seconds for another phase before it answers.
     pub async fn status(&self, container: &str, while_phase: Option<Phase>) -> Result<Status> {
-        let query = StatusQuery { wait: while_phase.map(|_| Span(LONG_POLL)), while_phase };
+        let query = StatusQuery { wait: while_phase.map(|_| HumanDuration(LONG_POLL)), while_phase };
         policy::read(|| Ok(self.about(container, Method::GET, "status")?.query(&query)), policy::json).await
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use cfleet_http_client::{detail_of, is_problem, root_cause};
-use cfleet_types::{MIB, Span, one_line};
+use cfleet_types::{HumanDuration, MIB, one_line};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -110,5 +110,5 @@ async fn send(request: RequestBuilder) -> Result<Response> {
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, call)
         .await
-        .unwrap_or_else(|_| Err(Error::Unanswered(format!("timed out after {}", Span(limit)))))
+        .unwrap_or_else(|_| Err(Error::Unanswered(format!("timed out after {}", HumanDuration(limit)))))
 }

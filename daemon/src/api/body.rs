@@ -14,7 +14,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use cfleet_runtime::http::Rejection;
 use cfleet_runtime::{blocking, lock};
-use cfleet_types::{MIB, UserId, json_flaw};
+use cfleet_types::{MIB, UserId, json_error_message};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
@@ -121,7 +121,7 @@ pub fn parse_strictly<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
         unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
     };
     let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut parser, &mut note))
-        .map_err(|error| json_flaw(&error))?;
+        .map_err(|error| json_error_message(&error))?;
     parser.end().map_err(|error| format!("The body is not valid JSON: {error}"))?;
     unknown.map_or(Ok(value), |path| {
         Err(format!("{path}: unknown field `{}`", path.rsplit('.').next().unwrap_or_default()))

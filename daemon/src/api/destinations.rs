@@ -3,7 +3,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use cfleet_api_types::{
-    Destination, DestinationReport, EditQuery, Forecast, NewDestination, Page, PreviewQuery, ProfileId,
+    Destination, DestinationReport, EditQuery, NewDestination, Page, PreviewQuery, PreviewResult, ProfileId,
     ReportQuery, SettingsLock, SuggestionQuery, SymbolSheet,
 };
 use cfleet_copy_engine::symbols::{Sheet, Suggestion};
@@ -197,12 +197,12 @@ async fn suggest_symbols(
 }
 
 /// What each destination would do if the source made this trade now, and why.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/preview", params(PreviewQuery), responses((status = OK, body = Page<Forecast>)))]
+#[utoipa::path(get, path = "/api/copy/profiles/{id}/preview", params(PreviewQuery), responses((status = OK, body = Page<PreviewResult>)))]
 async fn preview(
     State(service): Shared,
     caller: Caller,
     Path(id): Path<ProfileId>,
     Query(query): Query<PreviewQuery>,
-) -> Reply<Json<Page<Forecast>>> {
+) -> Reply<Json<Page<PreviewResult>>> {
     Ok(Json(Page { items: service.preview(&caller, id, query).await?, next: None }))
 }

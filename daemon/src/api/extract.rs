@@ -12,7 +12,7 @@ use cfleet_types::Secret;
 use utoipa::IntoParams;
 
 use super::{Reply, session};
-use crate::service::{Badge, Caller, IdempotencyKey, Service};
+use crate::service::{Caller, IdempotencyKey, NodeCredential, Service};
 
 impl FromRequestParts<Arc<Service>> for Caller {
     type Rejection = Rejection;
@@ -49,12 +49,12 @@ pub fn api_version(headers: &HeaderMap) -> Reply<ApiVersion> {
     Ok(version.ok_or_else(refusal)?.min(ApiVersion::LATEST))
 }
 
-impl FromRequestParts<Arc<Service>> for Badge {
+impl FromRequestParts<Arc<Service>> for NodeCredential {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Reply<Self> {
         let Address(from) = Address::from_request_parts(parts, service).await?;
-        Ok(service.check_badge(bearer(&parts.headers), from).await?)
+        Ok(service.check_node_credential(bearer(&parts.headers), from).await?)
     }
 }
 

@@ -8,7 +8,7 @@ use cfleet_api_types::{
     SavedParameterSet,
 };
 use cfleet_runtime::http::{Path, Query};
-use cfleet_types::{MIB, Name, Span};
+use cfleet_types::{HumanDuration, MIB, Name};
 use utoipa_axum::routes;
 
 use super::body::Input;
@@ -116,7 +116,7 @@ async fn inspect_cbot(
 ) -> Reply<Json<Inspection>> {
     Ok(Json(
         service
-            .inspect_cbot(&caller, id.as_str(), tag.as_ref(), wait.unwrap_or(Span(Duration::ZERO)))
+            .inspect_cbot(&caller, id.as_str(), tag.as_ref(), wait.unwrap_or(HumanDuration(Duration::ZERO)))
             .await?,
     ))
 }

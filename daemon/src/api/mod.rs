@@ -46,7 +46,7 @@ type Reply<T> = Result<T, Rejection>;
     info(title = "cfleet", description = "Runs cBots and backtests on a cluster. \
         Send `Cfleet-Api-Version: 2` to get every value that is listed \
                        here. Without it, newer keywords are replaced by the nearest ones of version 1."),
-    components(schemas(Problem, IdempotencyKey, cfleet_api_types::EventKind, cfleet_types::Span, cfleet_sweep::Filter)),
+    components(schemas(Problem, IdempotencyKey, cfleet_api_types::EventKind, cfleet_types::HumanDuration, cfleet_sweep::Filter)),
     security(("token" = []))
 )]
 struct Preamble;

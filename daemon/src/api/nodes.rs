@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use super::body::Input;
 use super::extract::{Address, Key};
 use super::{Reply, Routes, Shared};
-use crate::service::{Badge, Caller, Error};
+use crate::service::{Caller, Error, NodeCredential};
 use crate::settings::NodesUi;
 
 /// Hidden routes are not there at all, so that not even a bad request gives them away.
@@ -35,7 +35,7 @@ pub fn routes(shown: NodesUi) -> Routes {
 
 /// An agent's registration and heartbeat. The token is the join token, or the node's own secret.
 #[utoipa::path(post, path = "/api/nodes/register", request_body = Heartbeat, responses((status = OK, body = HeartbeatReply)))]
-async fn register(State(service): Shared, badge: Badge, body: Body) -> Reply<Json<HeartbeatReply>> {
+async fn register(State(service): Shared, badge: NodeCredential, body: Body) -> Reply<Json<HeartbeatReply>> {
     /// Another version may differ in every other field.
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -52,7 +52,7 @@ async fn register(State(service): Shared, badge: Badge, body: Body) -> Reply<Jso
 #[utoipa::path(post, path = "/api/nodes/check", request_body = Checkup, responses((status = OK, body = CheckupReply)))]
 async fn check(
     State(service): Shared,
-    badge: Badge,
+    badge: NodeCredential,
     Address(from): Address,
     body: Body,
 ) -> Reply<Json<CheckupReply>> {

@@ -15,7 +15,7 @@ use super::body::Input;
 use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::{Caller, ExportFormat};
-use crate::store::Steering;
+use crate::store::SweepCommand;
 
 const MAX_SWEEP_BYTES: usize = 2 * MIB;
 
@@ -78,24 +78,24 @@ async fn sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) 
 /// Members that have started carry on.
 #[utoipa::path(post, path = "/api/sweeps/{id}/pause", responses((status = OK, body = Sweep)))]
 async fn pause_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, Steering::Pause).await?))
+    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Pause).await?))
 }
 
 #[utoipa::path(post, path = "/api/sweeps/{id}/resume", responses((status = OK, body = Sweep)))]
 async fn resume_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, Steering::Resume).await?))
+    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Resume).await?))
 }
 
 /// Runs the members that have failed again, and resumes a paused sweep.
 #[utoipa::path(post, path = "/api/sweeps/{id}/retry", responses((status = OK, body = Sweep)))]
 async fn retry_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, Steering::RetryFailures).await?))
+    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::RetryFailures).await?))
 }
 
 /// Stops its members for good, and keeps the results so far.
 #[utoipa::path(post, path = "/api/sweeps/{id}/cancel", responses((status = OK, body = Sweep)))]
 async fn cancel_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, Steering::Cancel).await?))
+    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Cancel).await?))
 }
 
 /// The completed members, best first. While the sweep runs, members move between pages.

@@ -1,7 +1,7 @@
 //! Charts. They stretch to any width, so their labels are HTML beside the SVG.
 
 use cfleet_ctrader_cli::EquityPoint;
-use cfleet_sweep::{Figure, HeatMap};
+use cfleet_sweep::{HeatMap, Metric};
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
@@ -88,14 +88,14 @@ pub fn equity(curve: &[EquityPoint]) -> Markup {
 }
 
 /// Shades say how far a figure is from breaking even or, where there is no such point, from the worst.
-pub fn heat(map: &HeatMap, figure: Figure, across: &str, down: &str) -> Markup {
+pub fn heat(map: &HeatMap, figure: Metric, across: &str, down: &str) -> Markup {
     let merit =
         |value: &Decimal| value.to_f64().unwrap_or(0.0) * if figure.is_less_better() { -1.0 } else { 1.0 };
     let merits = map.cells.iter().flatten().flatten().map(merit);
     let even = match figure {
-        Figure::NetProfit | Figure::Roi => 0.0,
-        Figure::ProfitFactor => 1.0,
-        Figure::Drawdown | Figure::Trades => merits.clone().fold(f64::MAX, f64::min),
+        Metric::NetProfit | Metric::Roi => 0.0,
+        Metric::ProfitFactor => 1.0,
+        Metric::Drawdown | Metric::Trades => merits.clone().fold(f64::MAX, f64::min),
     };
     let (best, worst) = (merits.clone().fold(even, f64::max), merits.fold(even, f64::min));
     let shade = |value: &Decimal| match merit(value) - even {

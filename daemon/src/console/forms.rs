@@ -73,7 +73,7 @@ impl<'a> Form<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Shape {
+pub enum InputKind {
     Text,
     /// It is sent as text, so it stays exact.
     Decimal,
@@ -99,7 +99,7 @@ pub enum Shape {
 pub struct Field<'a> {
     name: &'a str,
     label: &'a str,
-    shape: Shape,
+    shape: InputKind,
     value: Option<String>,
     hint: Option<&'a str>,
     example: Option<&'a str>,
@@ -108,7 +108,7 @@ pub struct Field<'a> {
     choices: Option<Vec<(String, String)>>,
 }
 
-pub fn field<'a>(name: &'a str, label: &'a str, shape: Shape) -> Field<'a> {
+pub fn field<'a>(name: &'a str, label: &'a str, shape: InputKind) -> Field<'a> {
     Field {
         name,
         label,
@@ -129,7 +129,7 @@ pub fn choice<'a>(
     choices: impl IntoIterator<Item = (impl Display, impl Display)>,
 ) -> Field<'a> {
     let choices = choices.into_iter().map(|(value, label)| (value.to_string(), label.to_string())).collect();
-    Field { choices: Some(choices), ..field(name, label, Shape::Text) }
+    Field { choices: Some(choices), ..field(name, label, InputKind::Text) }
 }
 
 /// The ticked ones make a list. Each option is a value and its label.
@@ -142,7 +142,7 @@ pub fn ticks<'a, T: Display + Ord>(
     html! {
         fieldset.options {
             legend { (legend) }
-            @for (option, label) in options { (field(name, label, Shape::Tick).on(ticked.contains(&option)).value(Some(option))) }
+            @for (option, label) in options { (field(name, label, InputKind::Tick).on(ticked.contains(&option)).value(Some(option))) }
         }
     }
 }
@@ -173,20 +173,20 @@ impl Render for Field<'_> {
     fn render(&self) -> Markup {
         let Self { name, label, shape, value, hint, example, is_required, is_on, choices } = self;
         let (kind, sent_as, autocomplete) = match shape {
-            Shape::Text | Shape::Decimal => ("text", None, None),
-            Shape::Whole => ("number", Some("number"), None),
-            Shape::Date => ("date", None, None),
-            Shape::Password => ("password", Some("exact"), Some("current-password")),
-            Shape::NewPassword => ("password", Some("exact"), Some("new-password")),
-            Shape::List => ("text", Some("list"), None),
-            Shape::Lines => ("", Some("lines"), None),
-            Shape::WholeBody => ("file", Some("body"), None),
-            Shape::Pairs => ("", Some("pairs"), None),
-            Shape::File(_) => ("file", Some("file"), None),
-            Shape::Flag => ("checkbox", Some("flag"), None),
-            Shape::Tick => ("checkbox", Some("tick"), None),
+            InputKind::Text | InputKind::Decimal => ("text", None, None),
+            InputKind::Whole => ("number", Some("number"), None),
+            InputKind::Date => ("date", None, None),
+            InputKind::Password => ("password", Some("exact"), Some("current-password")),
+            InputKind::NewPassword => ("password", Some("exact"), Some("new-password")),
+            InputKind::List => ("text", Some("list"), None),
+            InputKind::Lines => ("", Some("lines"), None),
+            InputKind::WholeBody => ("file", Some("body"), None),
+            InputKind::Pairs => ("", Some("pairs"), None),
+            InputKind::File(_) => ("file", Some("file"), None),
+            InputKind::Flag => ("checkbox", Some("flag"), None),
+            InputKind::Tick => ("checkbox", Some("tick"), None),
         };
-        let accept = if let Shape::File(extension) = shape { Some(extension) } else { None };
+        let accept = if let InputKind::File(extension) = shape { Some(extension) } else { None };
         html! {
             label.field.tick[kind == "checkbox"].wide[kind.is_empty()] {
                 span { (label) }
@@ -198,8 +198,8 @@ impl Render for Field<'_> {
                     textarea name=(name) data-as=[sent_as] rows=(value.as_ref().map_or(0, |value| value.lines().count() + 1).clamp(3, 20)) spellcheck="false" placeholder=[example] { @if let Some(value) = value { (value) } }
                 } @else {
                     input type=(kind) name=(name) data-as=[sent_as] value=[value] placeholder=[example] accept=[accept] autocomplete=[autocomplete]
-                        inputmode=[(*shape == Shape::Decimal).then_some("decimal")] pattern=[(*shape == Shape::Decimal).then_some(r"\s*-?\d*\.?\d+\s*")]
-                        title=[(*shape == Shape::Decimal).then_some("A number such as 1500.25, without commas")] autocapitalize="off" required[*is_required] checked[*is_on];
+                        inputmode=[(*shape == InputKind::Decimal).then_some("decimal")] pattern=[(*shape == InputKind::Decimal).then_some(r"\s*-?\d*\.?\d+\s*")]
+                        title=[(*shape == InputKind::Decimal).then_some("A number such as 1500.25, without commas")] autocapitalize="off" required[*is_required] checked[*is_on];
                 }
                 @if let Some(hint) = hint { small { (hint) } }
             }

@@ -5,7 +5,7 @@ use cfleet_types::{Name, Secret};
 use maud::{DOCTYPE, Markup, html};
 
 use super::forms::Form;
-use super::view::{Content, Life, View};
+use super::view::{Content, Refresh, View};
 use crate::api::session;
 use crate::service::Service;
 
@@ -110,7 +110,7 @@ pub async fn page(view: &View, current: Section, Content { title, actions, body 
             html! { @if count > 0 { span.count aria-label={ (count) " unread" } { @if count > 99 { "99+" } @else { (count) } } } },
         )
     };
-    let unread = view.part("unread", Life::Live, unread).await;
+    let unread = view.part("unread", Refresh::Live, unread).await;
     let is_shown = |section| match section {
         Section::Nodes => service.node_access(caller).sees_nodes(),
         Section::Users => caller.is_admin(),

@@ -48,12 +48,12 @@ impl Content {
 
 /// Whether a part may yet change by itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Life {
+pub enum Refresh {
     Live,
     Final,
 }
 
-impl Life {
+impl Refresh {
     pub fn until(has_ended: bool) -> Self {
         if has_ended { Self::Final } else { Self::Live }
     }
@@ -102,24 +102,29 @@ impl View {
     }
 
     /// `render` runs only if the part is wanted. If it fails, the rest of the page stands.
-    pub async fn part(&self, id: &str, life: Life, render: impl Future<Output = Result<Markup>>) -> Markup {
+    pub async fn part(
+        &self,
+        id: &str,
+        life: Refresh,
+        render: impl Future<Output = Result<Markup>>,
+    ) -> Markup {
         if self.wanted.as_ref().is_some_and(|wanted| !wanted.split(',').any(|other| other == id)) {
             return html! {};
         }
         let markup = render.await.unwrap_or_else(|error| failure_notice(&error.into()));
-        html! { div.part id=(id) data-live[life == Life::Live] { (markup) } }
+        html! { div.part id=(id) data-live[life == Refresh::Live] { (markup) } }
     }
 
     /// For what is slow to find out. The page comes without it, and the script then asks for it.
     pub async fn later(&self, id: &str, render: impl Future<Output = Result<Markup>>) -> Markup {
         match self.wanted {
-            Some(_) => self.part(id, Life::Final, render).await,
+            Some(_) => self.part(id, Refresh::Final, render).await,
             None => html! { div.part id=(id) data-later {} },
         }
     }
 
     /// For what the page has read already.
-    pub async fn ready(&self, id: &str, life: Life, markup: Markup) -> Markup {
+    pub async fn ready(&self, id: &str, life: Refresh, markup: Markup) -> Markup {
         self.part(id, life, async { Ok(markup) }).await
     }
 

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use cfleet_api_types::{Event, State};
-use cfleet_sweep::Figure;
-use cfleet_types::Span;
+use cfleet_sweep::Metric;
+use cfleet_types::HumanDuration;
 use chrono::{DateTime, Utc};
 use maud::{Markup, Render, html};
 use rust_decimal::Decimal;
@@ -123,19 +123,19 @@ pub fn aside(value: Option<impl Display>) -> Markup {
     html! { @if let Some(value) = value { small { (value.to_string()) } } }
 }
 
-pub fn figure(figure: Figure, value: Option<Decimal>) -> Markup {
+pub fn figure(figure: Metric, value: Option<Decimal>) -> Markup {
     let Some(value) = value else { return maybe(None::<&str>) };
-    let is_signed = matches!(figure, Figure::NetProfit | Figure::Roi);
+    let is_signed = matches!(figure, Metric::NetProfit | Metric::Roi);
     html! { span.gain[is_signed && value > Decimal::ZERO].loss[is_signed && value < Decimal::ZERO] { (figure.show(value)) } }
 }
 
-pub fn figure_name(figure: Figure) -> &'static str {
+pub fn figure_name(figure: Metric) -> &'static str {
     match figure {
-        Figure::NetProfit => "Net profit",
-        Figure::Roi => "Return",
-        Figure::Drawdown => "Drawdown",
-        Figure::ProfitFactor => "Profit factor",
-        Figure::Trades => "Trades",
+        Metric::NetProfit => "Net profit",
+        Metric::Roi => "Return",
+        Metric::Drawdown => "Drawdown",
+        Metric::ProfitFactor => "Profit factor",
+        Metric::Trades => "Trades",
     }
 }
 
@@ -144,7 +144,7 @@ pub fn time(at: DateTime<Utc>) -> Markup {
 }
 
 pub fn ago(at: DateTime<Utc>) -> Markup {
-    html! { time datetime=(at.to_rfc3339()) title=(at.format("%Y-%m-%d %H:%M:%S")) { (Span::roughly(between(at, Utc::now()).as_secs()).to_string()) " ago" } }
+    html! { time datetime=(at.to_rfc3339()) title=(at.format("%Y-%m-%d %H:%M:%S")) { (HumanDuration::roughly(between(at, Utc::now()).as_secs()).to_string()) " ago" } }
 }
 
 pub fn short(id: impl Display) -> String {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Error;
 use super::host::{Mailbox, Message};
 use crate::service::Service;
-use crate::store::{self, Stored};
+use crate::store::{self, StoredTokens};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -23,7 +23,7 @@ pub async fn feed(
     service: Arc<Service>,
     party: Party,
     account: BrokerAccount,
-    tokens: store::Result<Stored>,
+    tokens: store::Result<StoredTokens>,
     host: Mailbox,
 ) {
     let mut stored =
@@ -72,9 +72,9 @@ pub async fn feed(
 async fn until_readable(
     service: &Service,
     account: &BrokerAccount,
-    mut tokens: store::Result<Stored>,
+    mut tokens: store::Result<StoredTokens>,
     report: impl Fn(String),
-) -> Stored {
+) -> StoredTokens {
     loop {
         match tokens {
             Ok(stored) => return stored,
@@ -90,7 +90,7 @@ async fn until_readable(
 async fn start_up(
     service: &Service,
     account: &BrokerAccount,
-    stored: &Stored,
+    stored: &StoredTokens,
 ) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
     let connection = service.brokers.connection(account.is_live)?;
     let log_in = async {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cfleet_api_types::ProfileId;
 use cfleet_copy_engine::{
     Answer, Command, DestinationId, Engine, Entry, Input, Key, Mode, Party, Reading, Rejection, Request,
-    Ticket,
+    RequestId,
 };
 use cfleet_ctrader_open_api::{Account, Permit};
 use chrono::Utc;
@@ -23,7 +23,7 @@ use super::feed::feed;
 use super::records::{self, Settings, Write};
 use crate::decide::snapshot::between;
 use crate::service::Service;
-use crate::store::{self, Fence, Link, Report, Sight};
+use crate::store::{self, ConnectionState, DestinationStatus, LeaseToken, Report};
 
 /// Whatever is unsettled by then is in the journal, for the next host to look up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -82,13 +82,13 @@ pub struct Controls {
 
 struct Host {
     service: Arc<Service>,
-    fence: Fence,
+    fence: LeaseToken,
     controls: Controls,
     engine: Engine,
     revision: i64,
     members: BTreeMap<Party, Member>,
     /// The state of the connection to Postgres in which the host last confirmed its generation.
-    confirmed_in: Option<Link>,
+    confirmed_in: Option<ConnectionState>,
     /// A write that waits for the profile to be read again.
     outdated: Option<Write>,
     /// The entries whose latency is counted. Each is saved several times.
@@ -197,7 +197,7 @@ impl Host {
     }
 
     /// Once the replica's connection to Postgres has ended, another replica may take the profile over at any moment.
-    fn require_confirmation_in(&mut self, connection: Link) {
+    fn require_confirmation_in(&mut self, connection: ConnectionState) {
         if self.confirmed_in.take_if(|confirmed| *confirmed != connection).is_some() {
             self.members.values_mut().for_each(Member::withdraw_requests);
         }
@@ -269,7 +269,7 @@ impl Host {
         self.tasks.spawn(records::save(self.service.clone(), self.fence, write, self.mailbox.clone()));
     }
 
-    fn send(&mut self, id: DestinationId, ticket: Ticket, request: Request) {
+    fn send(&mut self, id: DestinationId, ticket: RequestId, request: Request) {
         let Some(member) = self.members.get(&Party::Destination(id)) else { return };
         let (session, mailbox) = (member.session.clone(), self.mailbox.clone());
         let permit = self.controls.permit.unless(member.withdrawal.clone());
@@ -314,7 +314,10 @@ impl Host {
         let sight = |party: &Party| {
             let Party::Destination(id) = party else { return None };
             let (positions, problem) = (self.engine.positions(*party), self.engine.problem(*party));
-            Some((*id, Sight { open_copies: positions.as_ref().map(Vec::len), positions, problem }))
+            Some((
+                *id,
+                DestinationStatus { open_copies: positions.as_ref().map(Vec::len), positions, problem },
+            ))
         };
         Report {
             revision: self.revision,

@@ -12,7 +12,9 @@ use uuid::Uuid;
 
 use super::host::{Failure, Mailbox, Message};
 use crate::service::Service;
-use crate::store::{self, AssignedDestination, Assignment, Fence, Link, Report, Store, Stored};
+use crate::store::{
+    self, AssignedDestination, Assignment, ConnectionState, LeaseToken, Report, Store, StoredTokens,
+};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A report locks the row that the journal's writes check, so it waits until a trade has been copied.
@@ -25,11 +27,11 @@ pub struct Settings {
     pub mode: Mode,
     pub destinations: Vec<Destination>,
     pub journal: Vec<Entry>,
-    pub accounts: BTreeMap<Party, (BrokerAccount, store::Result<Stored>)>,
+    pub accounts: BTreeMap<Party, (BrokerAccount, store::Result<StoredTokens>)>,
     /// Nobody takes the profile over early while the replica's listening connection stays in this state. It is `None`
     /// if
     /// that connection was down, and others may take that for the replica's death.
-    pub confirms: Option<Link>,
+    pub confirms: Option<ConnectionState>,
 }
 
 /// One batch on its way to the journal.
@@ -41,7 +43,7 @@ pub struct Write {
     pub batch: Batch,
 }
 
-pub async fn read_settings(store: &Store, fence: Fence) -> Result<Settings, Failure> {
+pub async fn read_settings(store: &Store, fence: LeaseToken) -> Result<Settings, Failure> {
     let link = *store.link().borrow();
     let Assignment { revision, state, source, destinations: assigned, depends_on_lock } =
         store.assignment(fence).await?.ok_or(Failure::FencedOff)?;
@@ -64,7 +66,7 @@ pub async fn read_settings(store: &Store, fence: Fence) -> Result<Settings, Fail
 }
 
 /// Reads the settings again whenever that is asked for, and until that has confirmed the host.
-pub async fn follow_settings(service: Arc<Service>, fence: Fence, wanted: Arc<Notify>, host: Mailbox) {
+pub async fn follow_settings(service: Arc<Service>, fence: LeaseToken, wanted: Arc<Notify>, host: Mailbox) {
     loop {
         wanted.notified().await;
         match read_settings(&service.store, fence).await {
@@ -86,7 +88,7 @@ pub async fn follow_settings(service: Arc<Service>, fence: Fence, wanted: Arc<No
 }
 
 /// Tries for as long as the host lives.
-pub async fn save(service: Arc<Service>, fence: Fence, write: Write, host: Mailbox) {
+pub async fn save(service: Arc<Service>, fence: LeaseToken, write: Write, host: Mailbox) {
     host.post(loop {
         match try_to_save(&service.store, fence, &write).await {
             Ok(true) => break Message::Input(Input::Saved),
@@ -98,7 +100,7 @@ pub async fn save(service: Arc<Service>, fence: Fence, write: Write, host: Mailb
 }
 
 /// Returns false if the profile has been changed, and the host has to read it before it writes again.
-async fn try_to_save(store: &Store, fence: Fence, write: &Write) -> Result<bool, Failure> {
+async fn try_to_save(store: &Store, fence: LeaseToken, write: &Write) -> Result<bool, Failure> {
     if store.write_journal(fence, write.revision, write.id, &write.batch).await? {
         return Ok(true);
     }
@@ -109,7 +111,7 @@ async fn try_to_save(store: &Store, fence: Fence, write: &Write) -> Result<bool,
     Err(Failure::FencedOff)
 }
 
-pub async fn publish(service: Arc<Service>, fence: Fence, mut reports: watch::Receiver<Report>) {
+pub async fn publish(service: Arc<Service>, fence: LeaseToken, mut reports: watch::Receiver<Report>) {
     while reports.changed().await.is_ok() {
         sleep(REPORT_PAUSE).await;
         let report = reports.borrow_and_update().clone();

@@ -8,7 +8,7 @@ use cfleet_ctrader_open_api::oauth::{self, Error};
 use tokio::time::sleep;
 
 use crate::service::Service;
-use crate::store::{Grant, Result, Stored, UnreadableLink};
+use crate::store::{Grant, Result, StoredTokens, UnreadableLink};
 
 const POLL: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ pub async fn refresh_due(service: Arc<Service>) -> Result<Duration> {
             Err(UnreadableLink { link, version, error }) => {
                 tracing::warn!(%link, "cannot refresh tokens: {error}");
                 let problem = format!("{error}; link the account again");
-                service.store.note_failed_refresh(link, version, &problem, true).await.ok();
+                service.store.record_failed_refresh(link, version, &problem, true).await.ok();
             }
         }
     }
@@ -34,7 +34,7 @@ pub async fn refresh_due(service: Arc<Service>) -> Result<Duration> {
 }
 
 /// Hosts read tokens only from the store, so a new pair is never used before it is safe there.
-async fn refresh(service: Arc<Service>, application: Application, old: Stored) {
+async fn refresh(service: Arc<Service>, application: Application, old: StoredTokens) {
     let grant = oauth::Grant::Refresh(&old.tokens.refresh_token);
     match oauth::exchange(&service.settings.copy.token_url, &application, grant).await {
         Ok((tokens, lifetime)) => {
@@ -50,7 +50,7 @@ async fn refresh(service: Arc<Service>, application: Application, old: Stored) {
                 if is_denied { format!("{error}; link the account again") } else { error.to_string() };
             tracing::warn!(link = %old.link, "cannot refresh tokens: {problem}");
             // If this fails too, the claim lapses and the refresh is tried again.
-            service.store.note_failed_refresh(old.link, old.version, &problem, is_denied).await.ok();
+            service.store.record_failed_refresh(old.link, old.version, &problem, is_denied).await.ok();
         }
     }
 }

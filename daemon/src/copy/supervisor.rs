@@ -17,14 +17,14 @@ use uuid::Uuid;
 
 use super::host::{Controls, Failure, host};
 use super::peers;
-use crate::decide::quota::{Load, quota};
+use crate::decide::balance::{Load, quota};
 use crate::service::Service;
-use crate::store::{Held, Outlook, Result};
+use crate::store::{Lease, LeaseOverview, Result};
 
 const LOOP: &str = "copy supervisor";
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
-const CYCLE_PATIENCE: Duration = Duration::from_secs(2);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
+const CYCLE_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTENER_GRACE: Duration = Duration::from_secs(3);
 const MOST_JITTER: f32 = 0.2;
 
@@ -93,9 +93,9 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
     tokio::select! {
         () = cycles => {}
         () = peers::watch(service.clone()) => {}
-        () = shutdown.cancelled().then(|()| sleep(CYCLE_PATIENCE)) => {}
+        () = shutdown.cancelled().then(|()| sleep(CYCLE_TIMEOUT)) => {}
     }
-    if !matches!(timeout(HAND_OVER_PATIENCE, supervisor.hand_over()).await, Ok(Ok(()))) {
+    if !matches!(timeout(HAND_OVER_TIMEOUT, supervisor.hand_over()).await, Ok(Ok(()))) {
         tracing::warn!("could not release all copy leases; they will expire");
     }
 }
@@ -126,7 +126,7 @@ impl Supervisor {
             if renewed.contains(id) { permit.extend(deadline) } else { permit.revoke() }
         }
 
-        let (leases, outlook) = (held.len(), store.copy_outlook(self.id, settings).await?);
+        let (leases, outlook) = (held.len(), store.lease_overview(self.id, settings).await?);
         held.retain(|held| held.is_wanted);
         let own = Load {
             supervisor: self.id,
@@ -149,7 +149,7 @@ impl Supervisor {
                 settings.node_name
             );
             tracing::error!("{message}");
-            self.has_reported_twin = store.note_twin(&message).await.is_ok();
+            self.has_reported_twin = store.record_duplicate_name(&message).await.is_ok();
         }
         let interval = settings.reconcile_interval.mul_f32(1.0 + fastrand::f32() * MOST_JITTER);
         let retries = avoided
@@ -174,7 +174,7 @@ impl Supervisor {
     }
 
     /// Drops from `held` what is over this supervisor's quota, those without a host first.
-    fn shed(&mut self, held: &mut Vec<Held>, own: Load, outlook: &Outlook) -> bool {
+    fn shed(&mut self, held: &mut Vec<Lease>, own: Load, outlook: &LeaseOverview) -> bool {
         let others: Vec<_> =
             outlook.others.iter().filter(|(_, seen)| *seen > self.shed_at).map(|(load, _)| *load).collect();
         let kept =
@@ -192,7 +192,7 @@ impl Supervisor {
     }
 
     /// Drains the hosts of other profiles, starts those that are missing, and tells the rest of changes.
-    fn host_exactly(&mut self, held: &[Held], deadline: Instant) {
+    fn host_exactly(&mut self, held: &[Lease], deadline: Instant) {
         let revisions: HashMap<_, _> = held.iter().map(|held| (held.id, held.revision)).collect();
         for (profile, Running { revision, controls }) in &mut self.hosts {
             match revisions.get(profile) {

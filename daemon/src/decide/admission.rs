@@ -20,7 +20,7 @@ pub struct Holder {
 
 /// What the heartbeat's bearer token is.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Proof {
+pub enum CredentialKind {
     JoinToken,
     NodeSecret(Fingerprint),
 }
@@ -36,22 +36,28 @@ pub enum Admission {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Denial {
+pub enum RegistrationRefusal {
     NotItsSecret,
     Taken(String),
 }
 
-pub fn admit(holder: &Holder, heartbeat: &Heartbeat, proof: Proof) -> Result<Admission, Denial> {
+pub fn admit(
+    holder: &Holder,
+    heartbeat: &Heartbeat,
+    proof: CredentialKind,
+) -> Result<Admission, RegistrationRefusal> {
     let extras = heartbeat.cfleet.as_ref();
     let shown = match proof {
-        Proof::NodeSecret(fingerprint) => Some(fingerprint),
-        Proof::JoinToken => extras.and_then(|extras| Some(extras.new_secret.as_ref()?.fingerprint())),
+        CredentialKind::NodeSecret(fingerprint) => Some(fingerprint),
+        CredentialKind::JoinToken => {
+            extras.and_then(|extras| Some(extras.new_secret.as_ref()?.fingerprint()))
+        }
     };
     let is_holder = shown == holder.secret_fingerprint;
-    if proof != Proof::JoinToken && !(is_holder && extras.is_some()) {
-        Err(Denial::NotItsSecret)
+    if proof != CredentialKind::JoinToken && !(is_holder && extras.is_some()) {
+        Err(RegistrationRefusal::NotItsSecret)
     } else if let Some(reason) = holder.objection(&heartbeat.name, is_holder, extras.is_some()) {
-        Err(Denial::Taken(reason))
+        Err(RegistrationRefusal::Taken(reason))
     } else if !is_holder {
         Ok(Admission::Reenrol)
     } else if holder.session_id == extras.map(|extras| extras.agent.session_id) {

@@ -3,14 +3,14 @@
 use cfleet_api_types::Node;
 use cfleet_types::{AttemptId, InstanceId, NodeId};
 
-use super::outlook::explain_wait;
-use super::placement::{Demand, Preferences, Vacancies};
+use super::placement::{NodePool, Preferences, Requirements};
+use super::waiting::explain_wait;
 
 /// A run on a draining node.
 pub struct LeavingRun {
     pub attempt: AttemptId,
     pub instance: InstanceId,
-    pub demand: Demand,
+    pub demand: Requirements,
     /// The nodes that are set aside for such work.
     pub avoided: Vec<NodeId>,
     /// The node that keeps a slot for it.
@@ -21,7 +21,7 @@ pub struct LeavingRun {
 
 /// Finds a node for each run, or the reason why there is none. A run keeps its node for as long as that fits.
 pub fn plan(mut runs: Vec<LeavingRun>, nodes: Vec<Node>) -> Vec<(LeavingRun, Result<Node, String>)> {
-    let mut vacancies = Vacancies::on(nodes);
+    let mut vacancies = NodePool::on(nodes);
     runs.sort_by_key(|run| (!run.is_moving, run.move_to.is_none()));
     let find_node = |run: LeavingRun| {
         let preferences = Preferences { avoided: &run.avoided, chosen: run.move_to, warm: None };

@@ -5,32 +5,32 @@
 use std::time::Duration;
 
 use cfleet_protocol::Pulse;
-use cfleet_types::{Activity, AttemptId, InstanceId, Kind, Span};
+use cfleet_types::{Activity, AttemptId, HumanDuration, InstanceId, Kind};
 
-use super::lifecycle::{HUNG, Happening, Loss};
-use crate::settings::{Patience, Timers};
+use super::lifecycle::{HUNG, LifecycleInput, Loss};
+use crate::settings::{HealthThresholds, Timers};
 
-pub struct Patient {
+pub struct HealthInput {
     pub kind: Kind,
     pub running_for: Duration,
-    pub time_limit: Option<Span>,
+    pub time_limit: Option<HumanDuration>,
     pub is_unhealthy: bool,
     /// Absent for a plain container, and under protocol 1 alone.
     pub pulse: Option<Pulse>,
 }
 
 #[derive(Debug)]
-pub enum Review {
+pub enum HealthResult {
     Fine,
     /// It is fine for this long, if its pulse stays as it is.
     DueIn(Duration),
-    Found(Box<Happening>),
+    Found(Box<LifecycleInput>),
 }
 
-pub fn review(patient: &Patient, patience: Patience) -> Review {
+pub fn review(patient: &HealthInput, thresholds: HealthThresholds) -> HealthResult {
     let time_limit = patient.time_limit.map(|limit| {
         let reason = format!("The backtest ran into its time limit of {limit}");
-        (limit.0.saturating_sub(patient.running_for), Happening::Overdue(reason))
+        (limit.0.saturating_sub(patient.running_for), LifecycleInput::Overdue(reason))
     });
     let by_pulse = patient.pulse.as_ref().and_then(|pulse| {
         let (activity, percent, unchanged_for) = (pulse.activity(), pulse.percent, pulse.unchanged_for);
@@ -38,31 +38,31 @@ pub fn review(patient: &Patient, patience: Patience) -> Review {
             (activity.in_words(), percent.map(|percent| format!(" at {percent}%")).unwrap_or_default());
         let (limit, happening) = match (patient.kind, activity, patient.is_unhealthy) {
             (Kind::Run, Activity::Ended, _) => (
-                patience.report_grace,
-                Happening::Overdue("The cBot has ended, but its console did not exit".into()),
+                thresholds.report_grace,
+                LifecycleInput::Overdue("The cBot has ended, but its console did not exit".into()),
             ),
-            (Kind::Run, Activity::Trading, true) => (Duration::ZERO, Happening::Recovered),
+            (Kind::Run, Activity::Trading, true) => (Duration::ZERO, LifecycleInput::Recovered),
             (Kind::Run, Activity::Trading, false) | (Kind::Run, _, true) => return None,
             (Kind::Run, ..) => {
-                let limit = patience.unhealthy_after;
+                let limit = thresholds.unhealthy_after;
                 (
                     limit,
-                    Happening::Unhealthy(format!(
+                    LifecycleInput::Unhealthy(format!(
                         "The cBot has not been trading for {}: it is {doing}",
-                        Span(limit)
+                        HumanDuration(limit)
                     )),
                 )
             }
             (Kind::Backtest, Activity::Reported, _) => {
-                (patience.report_grace, Happening::Overdue(HUNG.into()))
+                (thresholds.report_grace, LifecycleInput::Overdue(HUNG.into()))
             }
             (Kind::Backtest, ..) => {
-                let limit = patience.stall_after;
+                let limit = thresholds.stall_after;
                 (
                     limit,
-                    Happening::Overdue(format!(
+                    LifecycleInput::Overdue(format!(
                         "The backtest stalled: no progress for {} while {doing}{at}",
-                        Span(limit)
+                        HumanDuration(limit)
                     )),
                 )
             }
@@ -70,9 +70,9 @@ pub fn review(patient: &Patient, patience: Patience) -> Review {
         Some((limit.saturating_sub(unchanged_for.0.min(patient.running_for)), happening))
     });
     match time_limit.into_iter().chain(by_pulse).min_by_key(|(left, _)| *left) {
-        None => Review::Fine,
-        Some((Duration::ZERO, happening)) => Review::Found(happening.into()),
-        Some((left, _)) => Review::DueIn(left),
+        None => HealthResult::Fine,
+        Some((Duration::ZERO, happening)) => HealthResult::Found(happening.into()),
+        Some((left, _)) => HealthResult::DueIn(left),
     }
 }
 
@@ -91,26 +91,32 @@ pub struct Unconfirmed {
 
 impl Unconfirmed {
     /// A run without a lease is never given up, since its node can still restart or stop it once it sees it again.
-    pub fn review(&self, alert_after: Duration, timers: Timers) -> Option<Happening> {
-        let Some(reason) = &self.reason else { return Some(Happening::KnownAgain) };
-        if self.has_lease_ended || self.lasted >= timers.patience() && (self.is_fenced || !self.is_run) {
-            return Some(Happening::Lost(Loss::ContainerUnconfirmed));
+    pub fn review(&self, alert_after: Duration, timers: Timers) -> Option<LifecycleInput> {
+        let Some(reason) = &self.reason else { return Some(LifecycleInput::KnownAgain) };
+        if self.has_lease_ended || self.lasted >= timers.reclaim_after() && (self.is_fenced || !self.is_run) {
+            return Some(LifecycleInput::Lost(Loss::ContainerUnconfirmed));
         }
-        (self.is_run && self.lasted >= alert_after).then(|| Happening::Unknown(reason.clone()))
+        (self.is_run && self.lasted >= alert_after).then(|| LifecycleInput::Unknown(reason.clone()))
     }
 }
 
 #[test]
 fn the_nearest_deadline_decides() {
     let seconds = Duration::from_secs;
-    let patience =
-        Patience { unhealthy_after: seconds(30), stall_after: seconds(60), report_grace: seconds(10) };
+    let thresholds = HealthThresholds {
+        unhealthy_after: seconds(30),
+        stall_after: seconds(60),
+        report_grace: seconds(10),
+    };
     let judge = |kind, activity, unchanged_for, is_unhealthy, time_limit: Option<u64>| {
-        let pulse = Some(Pulse::new(activity, Some(7), Span(seconds(unchanged_for))));
-        let time_limit = time_limit.map(|limit| Span(seconds(limit)));
+        let pulse = Some(Pulse::new(activity, Some(7), HumanDuration(seconds(unchanged_for))));
+        let time_limit = time_limit.map(|limit| HumanDuration(seconds(limit)));
         format!(
             "{:?}",
-            review(&Patient { kind, running_for: seconds(100), time_limit, is_unhealthy, pulse }, patience)
+            review(
+                &HealthInput { kind, running_for: seconds(100), time_limit, is_unhealthy, pulse },
+                thresholds
+            )
         )
     };
     for (verdict, expected) in [

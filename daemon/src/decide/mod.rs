@@ -2,20 +2,20 @@
 
 pub mod access;
 pub mod admission;
-pub mod diagnosis;
+pub mod balance;
+pub mod doctor;
 pub mod drain;
+pub mod egress;
 pub mod health;
 pub mod lifecycle;
-pub mod news;
-pub mod outlook;
+pub mod notifications;
+pub mod observation;
 pub mod placement;
 pub mod queue;
-pub mod quota;
-pub mod reach;
 pub mod refusal;
-pub mod sighting;
 pub mod snapshot;
 pub mod spec;
 pub mod sweep;
 pub mod takeover;
 pub mod verdict;
+pub mod waiting;

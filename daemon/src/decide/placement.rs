@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// What an instance asks of a node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Demand {
+pub struct Requirements {
     pub kind: Kind,
     pub image: Image,
     pub needs: Vec<Capability>,
@@ -19,7 +19,7 @@ pub struct Demand {
     pub memory_mib: i32,
 }
 
-impl Demand {
+impl Requirements {
     /// A run that has stored something must not start on a node that would give it an empty home folder.
     pub fn with_home(mut self, has_home: bool) -> Self {
         self.needs.extend(has_home.then_some(Capability::Home));
@@ -60,7 +60,7 @@ pub(super) enum Obstacle<'a> {
     Full,
 }
 
-pub(super) fn obstacle<'a>(node: &Node, demand: &'a Demand) -> Option<Obstacle<'a>> {
+pub(super) fn obstacle<'a>(node: &Node, demand: &'a Requirements) -> Option<Obstacle<'a>> {
     let lacking = demand.needs.iter().find(|need| !node.capabilities.contains(need));
     (!node.mode.takes(demand.kind))
         .then_some(Obstacle::Mode)
@@ -76,7 +76,7 @@ pub(super) fn obstacle<'a>(node: &Node, demand: &'a Demand) -> Option<Obstacle<'
 }
 
 /// Whether the node fits, or will once it has room.
-pub(super) fn could_take(node: &Node, demand: &Demand) -> bool {
+pub(super) fn could_take(node: &Node, demand: &Requirements) -> bool {
     obstacle(node, demand).is_none_or(|obstacle| obstacle >= Obstacle::Memory)
 }
 
@@ -84,12 +84,12 @@ pub fn allows(node: &Node, image: &Image) -> bool {
     node.image_prefixes.is_empty() || node.image_prefixes.iter().any(|prefix| prefix.allows(image))
 }
 
-fn has_room(node: &Node, taken_mib: i32, demand: &Demand) -> bool {
+fn has_room(node: &Node, taken_mib: i32, demand: &Requirements) -> bool {
     demand.memory_mib == 0
         || node.memory_mib.is_none_or(|all| demand.memory_mib <= all.saturating_sub(taken_mib))
 }
 
-fn will_free_memory(node: &Node, demand: &Demand) -> bool {
+fn will_free_memory(node: &Node, demand: &Requirements) -> bool {
     obstacle(node, demand) == Some(Obstacle::Memory) && has_room(node, node.reserved_by_runs_mib, demand)
 }
 
@@ -110,12 +110,12 @@ impl Rank {
 }
 
 /// Nodes in the order of their load, so that a placement need not look at them all.
-pub struct Vacancies {
+pub struct NodePool {
     nodes: Vec<Node>,
     ranks: BTreeSet<Rank>,
 }
 
-impl Vacancies {
+impl NodePool {
     pub fn on(nodes: Vec<Node>) -> Self {
         let ranks = nodes.iter().enumerate().map(|(index, node)| Rank::of(index, node)).collect();
         Self { nodes, ranks }
@@ -128,7 +128,7 @@ impl Vacancies {
     /// Takes a slot on the fitting node that has the smallest share of its slots in use.
     pub fn reserve(
         &mut self,
-        demand: &Demand,
+        demand: &Requirements,
         Preferences { avoided, chosen, warm }: Preferences,
     ) -> Option<&Node> {
         let id = |rank: &Rank| self.nodes[rank.index].id;
@@ -152,14 +152,14 @@ impl Vacancies {
         Some(node)
     }
 
-    /// Whether [`Self::reserve`] or [`Self::earmark`] would find a node.
-    pub fn has_prospects(&self, demand: &Demand) -> bool {
+    /// Whether [`Self::reserve`] or [`Self::reserve_for_large_job`] would find a node.
+    pub fn has_prospects(&self, demand: &Requirements) -> bool {
         let mut nodes = self.ranks.iter().map(|rank| &self.nodes[rank.index]);
         nodes.any(|node| obstacle(node, demand).is_none() || will_free_memory(node, demand))
     }
 
     /// Keeps later work off one node whose backtests will free the memory that `demand` lacks.
-    pub fn earmark(&mut self, demand: &Demand) {
+    pub fn reserve_for_large_job(&mut self, demand: &Requirements) {
         let nodes = self.ranks.iter().map(|rank| (*rank, &self.nodes[rank.index]));
         let hopeful = nodes.filter(|(_, node)| will_free_memory(node, demand));
         let free_mib = |node: &Node| node.memory_mib.map(|all| all.saturating_sub(node.reserved_mib));
@@ -172,7 +172,7 @@ impl Vacancies {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::decide::outlook::explain_wait;
+    use crate::decide::waiting::explain_wait;
 
     pub fn node(name: &str, mode: &str, active: i32, max: i32) -> Node {
         serde_json::from_value(serde_json::json!({
@@ -184,8 +184,8 @@ pub(super) mod tests {
         .unwrap()
     }
 
-    pub fn backtest(image: &str) -> Demand {
-        Demand {
+    pub fn backtest(image: &str) -> Requirements {
+        Requirements {
             kind: Kind::Backtest,
             image: image.parse().unwrap(),
             needs: Vec::new(),
@@ -196,7 +196,7 @@ pub(super) mod tests {
 
     #[test]
     fn work_goes_to_the_least_loaded_node_that_fits_until_all_are_full() {
-        let mut vacancies = Vacancies::on(vec![
+        let mut vacancies = NodePool::on(vec![
             node("runs", "Run", 0, 9),
             node("small", "Mixed", 1, 2),
             node("big", "Backtest", 1, 4),
@@ -211,7 +211,7 @@ pub(super) mod tests {
 
     #[test]
     fn a_warm_cache_decides_only_between_equally_loaded_nodes() {
-        let mut vacancies = Vacancies::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
+        let mut vacancies = NodePool::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
         let warm = [vacancies.nodes[1].id].into();
         let chosen = std::iter::from_fn(|| {
             Some(

@@ -11,16 +11,16 @@ use cfleet_api_types::SweepId;
 use cfleet_types::{Fingerprint, InstanceId, Kind, NodeId, UserId};
 use uuid::Uuid;
 
-use super::placement::{Demand, Preferences, Vacancies};
+use super::placement::{NodePool, Preferences, Requirements};
 use crate::settings::UserLimits;
 
 /// The first of the queued instances that placement cannot tell apart.
 #[derive(Debug, Clone)]
-pub struct Lane {
+pub struct QueueGroup {
     pub user_id: UserId,
     pub sweep_id: Option<SweepId>,
     pub priority: i32,
-    pub demand: Demand,
+    pub demand: Requirements,
     pub user: Usage,
     pub share: Usage,
     pub share_limit: Option<i32>,
@@ -58,14 +58,14 @@ pub struct Queued {
 pub type WarmCaches = HashMap<Fingerprint, HashSet<NodeId>>;
 
 /// Yields placements, best claim first, until nothing more fits.
-pub struct Dealer {
-    pub lanes: Vec<Lane>,
-    pub vacancies: Vacancies,
+pub struct Scheduler {
+    pub lanes: Vec<QueueGroup>,
+    pub vacancies: NodePool,
     pub warm: WarmCaches,
     pub limits: UserLimits,
 }
 
-impl Iterator for Dealer {
+impl Iterator for Scheduler {
     type Item = (Queued, NodeId);
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -94,7 +94,7 @@ impl Iterator for Dealer {
             let demand = lane.demand.clone().with_home(queued.has_home);
             lane.queued.pop_front();
             let Some(node) = self.vacancies.reserve(&demand, preferences).map(|node| node.id) else {
-                self.vacancies.earmark(&demand);
+                self.vacancies.reserve_for_large_job(&demand);
                 lane.queued.retain(|other| queued.has_home && !other.has_home);
                 // One pass drops all hopeless lanes, of which there may be thousands.
                 self.lanes
@@ -129,9 +129,9 @@ mod tests {
     use crate::decide::placement::tests::{backtest, node};
 
     /// Its instances have its name for an id.
-    fn lane(name: char, user: u128, sweep: Option<u128>) -> Lane {
+    fn lane(name: char, user: u128, sweep: Option<u128>) -> QueueGroup {
         let id = InstanceId(Uuid::from_u128(name as u128));
-        Lane {
+        QueueGroup {
             user_id: UserId(Uuid::from_u128(user)),
             sweep_id: sweep.map(|sweep| SweepId(Uuid::from_u128(sweep))),
             priority: 0,
@@ -155,17 +155,17 @@ mod tests {
         }
     }
 
-    fn deal<const N: usize>(lanes: [Lane; N], node: Node, limits: UserLimits) -> String {
-        let dealer = Dealer {
+    fn deal<const N: usize>(lanes: [QueueGroup; N], node: Node, limits: UserLimits) -> String {
+        let dealer = Scheduler {
             lanes: lanes.into(),
-            vacancies: Vacancies::on(vec![node]),
+            vacancies: NodePool::on(vec![node]),
             warm: WarmCaches::new(),
             limits,
         };
         dealer.map(|(queued, _)| char::from(queued.id.0.as_u128() as u8)).collect()
     }
 
-    fn on_slots<const N: usize>(slots: i32, lanes: [Lane; N]) -> String {
+    fn on_slots<const N: usize>(slots: i32, lanes: [QueueGroup; N]) -> String {
         deal(lanes, node("n", "Mixed", 0, slots), UserLimits::default())
     }
 
@@ -175,7 +175,7 @@ mod tests {
             on_slots(8, [lane('a', 1, Some(1)), lane('b', 1, Some(2)), lane('c', 2, None)]),
             "acbcacbc"
         );
-        let just_served = Lane { share: Usage { active: 0, last_turn: 5 }, ..lane('a', 1, Some(1)) };
+        let just_served = QueueGroup { share: Usage { active: 0, last_turn: 5 }, ..lane('a', 1, Some(1)) };
         assert_eq!(on_slots(1, [just_served, lane('b', 1, None)]), "b");
     }
 
@@ -184,7 +184,7 @@ mod tests {
         let mut run = lane('r', 1, None);
         run.demand.kind = Kind::Run;
         run.queued.truncate(2);
-        let urgent = Lane { priority: 9, ..lane('b', 1, Some(2)) };
+        let urgent = QueueGroup { priority: 9, ..lane('b', 1, Some(2)) };
         assert_eq!(on_slots(6, [lane('a', 1, Some(1)), urgent, lane('c', 2, None), run]), "rrbcbc");
     }
 
@@ -198,8 +198,11 @@ mod tests {
 
     #[test]
     fn a_limit_leaves_slots_to_others() {
-        let lanes =
-            [Lane { share_limit: Some(1), ..lane('a', 1, Some(1)) }, lane('b', 1, None), lane('c', 2, None)];
+        let lanes = [
+            QueueGroup { share_limit: Some(1), ..lane('a', 1, Some(1)) },
+            lane('b', 1, None),
+            lane('c', 2, None),
+        ];
         assert_eq!(
             deal(lanes, node("n", "Mixed", 0, 9), UserLimits { runs: None, backtests: Some(3) }),
             "acbcbc"
@@ -208,8 +211,8 @@ mod tests {
 
     #[test]
     fn small_work_does_not_keep_taking_the_memory_that_large_work_waits_for() {
-        let needing = |memory_mib, name| Lane {
-            demand: Demand { memory_mib, ..backtest("a/b") },
+        let needing = |memory_mib, name| QueueGroup {
+            demand: Requirements { memory_mib, ..backtest("a/b") },
             ..lane(name, 1, None)
         };
         let half_full = |reserved_by_runs_mib| Node {

@@ -9,7 +9,7 @@ use cfleet_api_types::Node;
 use cfleet_protocol::{Blame, Refusal};
 use cfleet_types::NodeId;
 
-use super::placement::{Demand, could_take};
+use super::placement::{Requirements, could_take};
 
 /// In a large cluster, this many nodes that agree are proof enough.
 const ENOUGH_NODES: usize = 10;
@@ -40,7 +40,7 @@ pub fn blame_for(refusal: &Refusal) -> Blame {
 
 /// What is known of the starts of an instance and of others like it.
 pub struct StartHistory {
-    pub demand: Demand,
+    pub demand: Requirements,
     /// Whether it has run before, or such work has started on another node.
     pub can_start: bool,
     /// The nodes that have lately found fault with such work.

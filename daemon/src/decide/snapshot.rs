@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_api_types::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, State};
 use cfleet_ctrader_cli::Summary;
-use cfleet_types::{AttemptId, InstanceId, Kind, Name, Span};
+use cfleet_types::{AttemptId, HumanDuration, InstanceId, Kind, Name};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -31,7 +31,7 @@ pub struct InstanceSnapshot {
     pub is_moving: bool,
     /// Stopping for this reason, which is the coordinator's and not a person's.
     pub cut_short: Option<String>,
-    pub setbacks: Setbacks,
+    pub setbacks: FailureCounts,
     pub not_before: Option<DateTime<Utc>>,
     pub failure_reason: Option<String>,
     pub summary: Option<Summary>,
@@ -67,13 +67,13 @@ pub struct Policy {
     pub retries: u16,
     pub on_node_loss: OnNodeLoss,
     pub restart: Option<RestartPolicy>,
-    pub time_limit: Option<Span>,
+    pub time_limit: Option<HumanDuration>,
 }
 
 /// What has gone wrong so far, counted against the policy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Setbacks {
+pub struct FailureCounts {
     /// The retries that a backtest has used.
     pub losses: u16,
     pub crashes: u16,

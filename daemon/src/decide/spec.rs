@@ -6,18 +6,18 @@ use std::time::Duration;
 use cfleet_api_types::{Cbot, CbotDetails, CbotId, NewInstance, OnNodeLoss, ParameterSet};
 use cfleet_ctrader_cli::{BacktestOptions, DataMode, Job, ParameterName, Parameters};
 use cfleet_types::{
-    Blob, Capability, EnvName, FileName, Image, Invalid, Kind, Label, MIB, Name, Secret, Span, Text, UserId,
-    did_you_mean,
+    Blob, Capability, EnvName, FileName, HumanDuration, Image, Invalid, Kind, Label, MIB, Name, Secret, Text,
+    UserId, did_you_mean,
 };
 use serde::{Deserialize, Serialize};
 
-use super::placement::Demand;
+use super::placement::Requirements;
 use super::snapshot::Policy;
 
 const MAX_RETRIES: u16 = 100;
 const MAX_LABELS: usize = 32;
 const PRIORITIES: std::ops::RangeInclusive<i32> = -100..=100;
-const INSPECTION_TIME: Span = Span(Duration::from_secs(120));
+const INSPECTION_TIME: HumanDuration = HumanDuration(Duration::from_secs(120));
 const MAX_FILES: usize = 256;
 const MAX_FILE_BYTES: usize = 64 * MIB;
 /// Well within what the kernel lets a new process have.
@@ -75,7 +75,7 @@ pub enum Work {
 pub struct Submission {
     pub user_id: UserId,
     pub name: Option<Name>,
-    pub demand: Demand,
+    pub demand: Requirements,
     pub priority: i32,
     pub policy: Policy,
     pub cbot: Option<CbotDetails>,
@@ -92,7 +92,7 @@ impl Submission {
         Self {
             user_id,
             name: format!("parameters of {}", cbot.name).parse().ok(),
-            demand: Demand {
+            demand: Requirements {
                 kind: Kind::Backtest,
                 image,
                 needs: Vec::new(),

@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use self::postgres::Postgres;
-use crate::replica::{Face, Replica};
+use crate::replica::{Replica, ServeMode};
 use crate::settings::Settings;
 
 const OWNER: &str = "owner@localhost";
@@ -63,7 +63,7 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     let settings = reader.complete(Settings::read)?;
     logging::start(settings.log_level, &reader);
     let join_token = settings.discovery.join_tokens.first().cloned();
-    let replica = Replica::open(settings, Face::Coordinator, shutdown.clone()).await?;
+    let replica = Replica::open(settings, ServeMode::Coordinator, shutdown.clone()).await?;
 
     let listen =
         with_defaults(&cfleet_agent::Settings::SOURCES, json!({}))?.address("listen", "127.0.0.1:7401")?;

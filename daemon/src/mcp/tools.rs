@@ -10,8 +10,8 @@ use cfleet_api_types::{
 };
 use cfleet_ctrader_cli::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
 
-use cfleet_sweep::{Figure, Filter, Sample, Values, WalkForward};
-use cfleet_types::{InstanceId, Kind, Name, Span, keyword};
+use cfleet_sweep::{Filter, Metric, Sample, Values, WalkForward};
+use cfleet_types::{HumanDuration, InstanceId, Kind, Name, keyword};
 use futures_util::TryStreamExt;
 use rmcp::model::{Tool, ToolAnnotations};
 use rust_decimal::Decimal;
@@ -21,10 +21,10 @@ use utoipa::ToSchema;
 
 use super::schema;
 use crate::service::{Caller, Error, Result, Service};
-use crate::store::Steering;
+use crate::store::SweepCommand;
 
 /// Shorter than clients commonly wait for a tool.
-const PATIENCE: Span = Span(Duration::from_secs(45));
+const TIMEOUT: HumanDuration = HumanDuration(Duration::from_secs(45));
 const LONGEST_LOG_BYTES: usize = 64 * 1024;
 
 macro_rules! tools {
@@ -127,14 +127,14 @@ impl Inspect {
                         .instance_after(
                             caller,
                             id,
-                            WaitQuery { wait: self.wait.then_some(PATIENCE), while_state: None }
+                            WaitQuery { wait: self.wait.then_some(TIMEOUT), while_state: None }
                         )
                         .await?
                 )
             }
             (None, Some(id), None) => json!(service.sweep(caller, id).await?),
             (None, None, Some(cbot)) => {
-                json!(service.inspect_cbot(caller, cbot.as_str(), None, PATIENCE).await?)
+                json!(service.inspect_cbot(caller, cbot.as_str(), None, TIMEOUT).await?)
             }
             _ => return Err(Error::Invalid("Give one of `instance`, `sweep` and `cbot`".into())),
         })
@@ -175,7 +175,7 @@ impl Logs {
 #[serde(deny_unknown_fields)]
 struct Rank {
     sweep: SweepId,
-    rank: Option<Figure>,
+    rank: Option<Metric>,
     filter: Option<Filter>,
     /// The default is 20.
     limit: Option<u32>,
@@ -253,7 +253,7 @@ impl Backtest {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
         let id = service.submit(caller, self.request(), None).await?.id;
         Ok(json!(
-            service.instance_after(caller, id, WaitQuery { wait: Some(PATIENCE), while_state: None }).await?
+            service.instance_after(caller, id, WaitQuery { wait: Some(TIMEOUT), while_state: None }).await?
         ))
     }
 }
@@ -271,7 +271,7 @@ struct Sweep {
     symbols: Vec<Symbol>,
     sample: Option<Sample>,
     walk_forward: Option<WalkForward>,
-    rank: Option<Figure>,
+    rank: Option<Metric>,
     filter: Option<Filter>,
     /// Only checks it, and counts its members.
     #[serde(default)]
@@ -351,7 +351,7 @@ impl Stop {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
         match (self.instance, self.sweep) {
             (Some(id), None) => Ok(json!(service.stop(caller, id).await?)),
-            (None, Some(id)) => Ok(json!(service.steer_sweep(caller, id, Steering::Cancel).await?)),
+            (None, Some(id)) => Ok(json!(service.steer_sweep(caller, id, SweepCommand::Cancel).await?)),
             _ => Err(Error::Invalid("Give either `instance` or `sweep`".into())),
         }
     }

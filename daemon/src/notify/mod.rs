@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::Role;
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 
 pub use self::message::Target;
 pub use self::send::check_url;
@@ -33,7 +33,7 @@ pub async fn notify(service: Arc<Service>) -> Result<Duration> {
             .copied()
             .filter(|role| NodeAccess::of(*role, &settings.branding).sees_nodes())
             .collect();
-        store.tell_news(settings.notifications.quiet_period, &told_of_nodes).await?;
+        store.create_notifications(settings.notifications.quiet_period, &told_of_nodes).await?;
     }
     if has_news || has_due {
         for delivery in store.claim_deliveries(None, CLAIM).await? {
@@ -65,7 +65,7 @@ async fn deliver(service: &Service, delivery: &Delivery) -> Result<()> {
         return store
             .settle_delivery(
                 delivery,
-                Some(&format!("Notifications older than {} were dropped", Span(SHELF_LIFE))),
+                Some(&format!("Notifications older than {} were dropped", HumanDuration(SHELF_LIFE))),
                 None,
             )
             .await;

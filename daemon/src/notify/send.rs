@@ -4,17 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use cfleet_http_client::{Trust, root_cause};
-use cfleet_types::{Invalid, Secret, Span};
+use cfleet_types::{HumanDuration, Invalid, Secret};
 use ipnet::IpNet;
 use reqwest::{StatusCode, header};
 use tokio::time::timeout;
 use url::{Host, Url};
 
-use crate::decide::reach::may_reach;
+use crate::decide::egress::may_reach;
 use crate::settings::Settings;
 use crate::store::Delivery;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_URL: usize = 2048;
 const OFF_LIMITS: &str =
     "leads to a private or local address; an admin can allow that in `notifications.allowed_networks`";
@@ -49,9 +49,9 @@ pub fn check_url(url: &Secret, allowed: &[IpNet]) -> Result<Url, Invalid> {
 }
 
 pub async fn send(delivery: &Delivery, settings: &Settings) -> Result<(), Failure> {
-    timeout(PATIENCE, post(delivery, settings))
+    timeout(TIMEOUT, post(delivery, settings))
         .await
-        .unwrap_or_else(|_| Err(passing(format!("No answer within {}", Span(PATIENCE)))))
+        .unwrap_or_else(|_| Err(passing(format!("No answer within {}", HumanDuration(TIMEOUT)))))
 }
 
 async fn post(

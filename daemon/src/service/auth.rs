@@ -9,7 +9,7 @@ use argon2::{Argon2, Params};
 use cfleet_api_types::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId};
 use cfleet_types::{Fingerprint, Invalid, Secret, UserId};
 
-use super::gate::Door;
+use super::gate::RateLimitKey;
 use super::{Caller, Error, ONE, Result, Service, window};
 use crate::decide::access::Need;
 use crate::store::Actor;
@@ -149,7 +149,7 @@ impl Service {
         Credentials { email, password }: Credentials,
         from: IpAddr,
     ) -> Result<Option<(UserId, String)>> {
-        self.gate.admit(Door::Login, from)?;
+        self.gate.admit(RateLimitKey::Login, from)?;
         let caller = Fingerprint::of(format!("{from} {}", email.as_str().to_lowercase()).as_bytes());
         if self.store.is_locked_out(caller, FREE_TRIES, PAUSE_BETWEEN_TRIES).await? {
             return Err(Error::Throttled);

@@ -27,7 +27,7 @@ impl Caller {
     }
 
     /// For an admin who has been permitted to act on all of another user's work.
-    pub(super) fn deputy_for(&self, user: UserId) -> Self {
+    pub(super) fn acting_as(&self, user: UserId) -> Self {
         Self { sees: user, scopes: None, ..self.clone() }
     }
 

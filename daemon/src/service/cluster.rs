@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::{Caller, Result, Service, window};
 use crate::{metrics, store};
 
-const CHECK_PATIENCE: Duration = Duration::from_secs(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Service {
     pub async fn events(
@@ -47,17 +47,17 @@ impl Service {
     }
 
     pub async fn check_readiness(&self) -> Result<()> {
-        let checked = timeout(CHECK_PATIENCE, self.store.check_link()).await;
+        let checked = timeout(CHECK_TIMEOUT, self.store.check_link()).await;
         Ok(checked.unwrap_or_else(|_| Err(store::Error::Unavailable("it is slow to answer".into())))?)
     }
 
     pub async fn status(&self, caller: &Caller) -> Result<ClusterStatus> {
         caller.must_be_admin()?;
-        let status = self.census().await?;
+        let status = self.cluster_status().await?;
         Ok(ClusterStatus { nodes: status.nodes.filter(|_| self.node_access(caller).sees_nodes()), ..status })
     }
 
-    async fn census(&self) -> store::Result<ClusterStatus> {
+    async fn cluster_status(&self) -> store::Result<ClusterStatus> {
         let (status, nodes) = tokio::try_join!(self.store.status(), self.node_counts.get(&self.store))?;
         Ok(ClusterStatus { nodes: Some(nodes), ..status })
     }
@@ -73,10 +73,15 @@ impl Service {
         let mut registry = Registry::with_prefix("cfleet");
         self.loops.register(&mut registry);
         self.metrics.register(self.store.pool_status(), &mut registry);
-        let census = async { tokio::try_join!(self.census(), self.store.dead_rows_by_table()) };
-        let census = timeout(CHECK_PATIENCE, census).await.ok().and_then(store::Result::ok);
-        registry.register("postgres_up", "Whether Postgres answers this replica", gauge(census.is_some()));
-        if let Some((status, dead_rows)) = census {
+        let cluster_status =
+            async { tokio::try_join!(self.cluster_status(), self.store.dead_rows_by_table()) };
+        let cluster_status = timeout(CHECK_TIMEOUT, cluster_status).await.ok().and_then(store::Result::ok);
+        registry.register(
+            "postgres_up",
+            "Whether Postgres answers this replica",
+            gauge(cluster_status.is_some()),
+        );
+        if let Some((status, dead_rows)) = cluster_status {
             metrics::register_cluster(status, dead_rows, &mut registry);
         }
         registry

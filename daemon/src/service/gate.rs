@@ -16,10 +16,10 @@ use super::{Error, Result};
 
 const PER_SECOND: NonZeroU32 = NonZeroU32::new(5).expect("it is not zero");
 const BURST: NonZeroU32 = NonZeroU32::new(30).expect("it is not zero");
-const HASHING_PATIENCE: Duration = Duration::from_secs(5);
+const HASHING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Door {
+pub enum RateLimitKey {
     Login,
     Registration,
     Webhook,
@@ -28,7 +28,7 @@ pub enum Door {
 }
 
 pub struct Gate {
-    callers: DefaultKeyedRateLimiter<(Door, IpAddr)>,
+    callers: DefaultKeyedRateLimiter<(RateLimitKey, IpAddr)>,
     /// Password hashing gets one core at most.
     hashing: Arc<Semaphore>,
     node_secrets: Mutex<HashSet<Fingerprint>>,
@@ -47,7 +47,7 @@ impl Gate {
         }
     }
 
-    pub(super) fn admit(&self, door: Door, caller: IpAddr) -> Result<()> {
+    pub(super) fn admit(&self, door: RateLimitKey, caller: IpAddr) -> Result<()> {
         self.callers.check_key(&(door, caller)).map_err(|_| Error::Throttled)
     }
 
@@ -55,7 +55,7 @@ impl Gate {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let turn = timeout(HASHING_PATIENCE, self.hashing.clone().acquire_owned()).await;
+        let turn = timeout(HASHING_TIMEOUT, self.hashing.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| Error::Throttled)?;
         // The turn goes along, since the hashing does not stop when the caller hangs up.
         Ok(blocking(move || (work(), turn)).await.0)

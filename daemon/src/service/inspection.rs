@@ -4,27 +4,27 @@ use std::time::Duration;
 
 use cfleet_api_types::{ApiVersion, Cbot, Inspection, Scope, State, WaitQuery};
 use cfleet_ctrader_cli::{Metadata, Parameters, explain_exit};
-use cfleet_types::{Image, InstanceId, Name, Span};
+use cfleet_types::{HumanDuration, Image, InstanceId, Name};
 
 use super::{Caller, Error, Result, Service};
-use crate::decide::outlook::ITS_TURN;
 use crate::decide::spec::{Submission, Work};
+use crate::decide::waiting::ITS_TURN;
 
 /// How long a submission waits for cTrader to describe a cBot that is new.
 const SUBMISSION_WAIT: Duration = Duration::from_secs(30);
 
 impl Service {
-    /// Waits up to `patience`. A failure is told once, and the next call asks anew.
+    /// Waits up to `max_wait`. A failure is told once, and the next call asks anew.
     pub async fn inspect_cbot(
         &self,
         caller: &Caller,
         called: &str,
         tag: Option<&Name>,
-        patience: Span,
+        max_wait: HumanDuration,
     ) -> Result<Inspection> {
         let cbot = self.cbot(caller, called).await?;
         let submission = Submission::inspecting(caller.id(), &cbot, self.console_image(tag)?);
-        self.inspect(caller, &cbot, submission, patience).await
+        self.inspect(caller, &cbot, submission, max_wait).await
     }
 
     /// Checks a run's or a backtest's parameters against its cBot's. What keeps the check from being made is a warning.
@@ -81,7 +81,7 @@ impl Service {
         if obstacle != ITS_TURN {
             return Ok(Err(obstacle));
         }
-        match self.inspect(caller, cbot, submission, Span(SUBMISSION_WAIT)).await {
+        match self.inspect(caller, cbot, submission, HumanDuration(SUBMISSION_WAIT)).await {
             Ok(Inspection { metadata, .. }) => {
                 Ok(metadata.ok_or("cTrader has yet to describe the cBot".into()))
             }
@@ -95,7 +95,7 @@ impl Service {
         caller: &Caller,
         cbot: &Cbot,
         submission: Submission,
-        patience: Span,
+        max_wait: HumanDuration,
     ) -> Result<Inspection> {
         let known = |metadata| Inspection { metadata: Some(metadata), wait_reason: None };
         let (fresh, is_internal) = (InstanceId::random(), submission.is_internal);
@@ -110,9 +110,9 @@ impl Service {
         }
         self.store.submit(id, submission).await?;
         let instance = match is_internal {
-            true => self.instance_after_one_try(caller, id, patience).await?,
+            true => self.instance_after_one_try(caller, id, max_wait).await?,
             false => {
-                self.instance_after(caller, id, WaitQuery { wait: Some(patience), while_state: None }).await?
+                self.instance_after(caller, id, WaitQuery { wait: Some(max_wait), while_state: None }).await?
             }
         };
         if !instance.state.has_ended() {
@@ -142,10 +142,10 @@ impl Service {
         &self,
         caller: &Caller,
         id: InstanceId,
-        patience: Span,
+        max_wait: HumanDuration,
     ) -> Result<cfleet_api_types::Instance> {
         let (deadline, mut changes) =
-            (tokio::time::Instant::now() + patience.0, self.store.signals.instance(id));
+            (tokio::time::Instant::now() + max_wait.0, self.store.signals.instance(id));
         loop {
             let instance = self.instance(caller, id).await?;
             let lacks_node =

@@ -8,14 +8,14 @@ use cfleet_api_types::{
 use cfleet_ctrader_cli::Performance;
 use cfleet_protocol::ReportFormat;
 use cfleet_runtime::blocking;
-use cfleet_types::{InstanceId, Kind, Span};
+use cfleet_types::{HumanDuration, InstanceId, Kind};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::io::SyncIoBridge;
 
 use super::{Caller, Error, Result, Service, window};
 use crate::decide::access::Need;
-use crate::decide::lifecycle::{Happening, Objection};
+use crate::decide::lifecycle::{InvalidTransition, LifecycleInput};
 use crate::store::{Outcome, OutputName, OutputReader};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -48,11 +48,11 @@ impl Service {
         id: InstanceId,
         query: WaitQuery,
     ) -> Result<Instance> {
-        let patience = query.wait.map_or(Duration::ZERO, |wait| wait.0);
-        if patience > LONGEST_WAIT {
-            return Err(Error::Invalid(format!("wait: the limit is {}", Span(LONGEST_WAIT))));
+        let max_wait = query.wait.map_or(Duration::ZERO, |wait| wait.0);
+        if max_wait > LONGEST_WAIT {
+            return Err(Error::Invalid(format!("wait: the limit is {}", HumanDuration(LONGEST_WAIT))));
         }
-        let (deadline, mut changes) = (Instant::now() + patience, self.store.signals.instance(id));
+        let (deadline, mut changes) = (Instant::now() + max_wait, self.store.signals.instance(id));
         while Instant::now() < deadline && !self.shutdown.is_cancelled() {
             let (state, _) = self.standing(caller, id).await?;
             if query.while_state.map_or(state.has_ended(), |awaited| state != awaited) {
@@ -67,7 +67,8 @@ impl Service {
         let (kind, _) = self.kind_of(caller, id).await?;
         self.permit(caller, kind, format!("Stop the {kind} {id}")).await?;
         let is_own = caller.id() == caller.user.id;
-        self.ask(id, if is_own { Happening::StopAsked } else { Happening::StopAskedByAdmin }).await?;
+        self.ask(id, if is_own { LifecycleInput::StopAsked } else { LifecycleInput::StopAskedByAdmin })
+            .await?;
         let (_, latest) = self.standing(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
             self.tracker.check(attempt.id);
@@ -90,7 +91,7 @@ impl Service {
                 "Its files were deleted by `cfleet storage clear`; submit it anew".into(),
             ));
         }
-        self.ask(id, Happening::StartAsked { force }).await?;
+        self.ask(id, LifecycleInput::StartAsked { force }).await?;
         if let (Kind::Run, Some(cbot)) = (kind, self.instance(caller, id).await?.cbot) {
             self.store.warn(id, &self.warnings_of_twins(caller, id, &cbot).await?).await?;
         }
@@ -137,9 +138,9 @@ impl Service {
         self.store.instance_kind(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
     }
 
-    async fn ask(&self, id: InstanceId, request: Happening) -> Result<()> {
+    async fn ask(&self, id: InstanceId, request: LifecycleInput) -> Result<()> {
         match self.store.record(id, None, &request).await? {
-            Outcome::Refused(Objection(reason)) => Err(Error::Conflict(reason)),
+            Outcome::Refused(InvalidTransition(reason)) => Err(Error::Conflict(reason)),
             Outcome::Applied | Outcome::Unchanged | Outcome::NotYet => Ok(()),
         }
     }

@@ -23,7 +23,7 @@ use crate::agents::{self, Agent, LogStream};
 use crate::store::{self, OutputName, Signal, Tracked};
 
 /// Without `follow`, how long a node may take to answer.
-const OPENING_PATIENCE: Duration = Duration::from_secs(10);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Under protocol 1 alone a live log never ends, so without `follow` it is read for this long.
 const SNAPSHOT_TIME: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
@@ -146,7 +146,7 @@ impl Reader {
         let opening = agent.log(&container, self.offset, follow);
         let LogStream { mut offset, mut body } = match follow {
             true => opening.await?,
-            false => timeout(OPENING_PATIENCE, opening)
+            false => timeout(OPENING_TIMEOUT, opening)
                 .await
                 .map_err(|_| agents::Error::Unanswered("timed out".into()))??,
         };

@@ -37,22 +37,22 @@ pub use self::auth::{check_new_password, hash_password};
 pub use self::caller::Caller;
 pub use self::error::{Error, Result};
 use self::gate::Gate;
-pub use self::registration::Badge;
-use self::survey::Survey;
+pub use self::registration::NodeCredential;
+use self::survey::NodeCache;
 pub use self::sweeps::ExportFormat;
 use crate::agents::Agents;
 use crate::copy::Brokers;
 use crate::memory::MemoryBudget;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
-use crate::store::{Store, Window};
+use crate::store::{PageCursor, Store};
 use crate::tracker::Tracker;
-use crate::turns::Turns;
+use crate::turns::KeyedSemaphore;
 
 /// Far longer than the deadlines of a pass's statements add up to.
 const LONGEST_PASS: Duration = Duration::from_secs(3600);
 /// For reading one item through the query of its list.
-const ONE: Window = Window { before: i64::MAX, limit: 1 };
+const ONE: PageCursor = PageCursor { before: i64::MAX, limit: 1 };
 const DEFAULT_PAGE: u32 = 200;
 
 cfleet_types::checked_text! {
@@ -75,10 +75,10 @@ pub struct Service {
     pub gate: Gate,
     pub memory: MemoryBudget,
     /// These limit how many large bodies each user has on disk, and how many of those are being handled.
-    pub uploads: Turns<UserId, 12>,
-    pub large_requests: Turns<UserId, 2>,
-    nodes: Arc<Survey<Arc<[Node]>>>,
-    node_counts: Arc<Survey<NodeCounts>>,
+    pub uploads: KeyedSemaphore<UserId, 12>,
+    pub large_requests: KeyedSemaphore<UserId, 2>,
+    nodes: Arc<NodeCache<Arc<[Node]>>>,
+    node_counts: Arc<NodeCache<NodeCounts>>,
     shutdown: CancellationToken,
 }
 
@@ -107,10 +107,10 @@ impl Service {
             loops,
             gate,
             memory,
-            uploads: Turns::default(),
-            large_requests: Turns::default(),
-            nodes: Survey::new(),
-            node_counts: Survey::new(),
+            uploads: KeyedSemaphore::default(),
+            large_requests: KeyedSemaphore::default(),
+            nodes: NodeCache::new(),
+            node_counts: NodeCache::new(),
             shutdown,
         })
     }
@@ -129,7 +129,7 @@ impl Service {
     }
 }
 
-fn window(page: &PageQuery) -> Result<Window> {
+fn window(page: &PageQuery) -> Result<PageCursor> {
     let limit = page.limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=PageQuery::MAX_LIMIT).contains(&limit) {
         return Err(Error::Invalid(format!("limit: must be from 1 to {}", PageQuery::MAX_LIMIT)));
@@ -137,5 +137,5 @@ fn window(page: &PageQuery) -> Result<Window> {
     let before = page.cursor.as_deref().map_or(Ok(i64::MAX), str::parse);
     let before =
         before.map_err(|_| Error::Invalid("cursor: must be the `next` of the page before".into()))?;
-    Ok(Window { before, limit: limit as usize })
+    Ok(PageCursor { before, limit: limit as usize })
 }

@@ -15,7 +15,7 @@ use crate::store::ManualNode;
 use crate::tasks::probe;
 
 /// How long adding a node waits to see whether it answers.
-const FIRST_PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Service {
     /// In order of name. The cursor is the last name of the page before.
@@ -66,7 +66,7 @@ impl Service {
             return Err(Error::Conflict(format!("name: there is a node called {} already", node.name)));
         }
         warn_if_exposed(&node.name, &node.endpoint.base_url);
-        timeout(FIRST_PROBE_PATIENCE, probe(self, id, node.endpoint)).await.ok().transpose()?;
+        timeout(FIRST_PROBE_TIMEOUT, probe(self, id, node.endpoint)).await.ok().transpose()?;
         self.node(caller, id).await
     }
 

@@ -5,7 +5,7 @@ use cfleet_api_types::{
     WebhookFormat, WebhookId,
 };
 
-use super::gate::Door;
+use super::gate::RateLimitKey;
 use super::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
 use crate::decide::access::Need;
 use crate::notify::check_url;
@@ -54,7 +54,7 @@ impl Service {
 
     /// It goes through the outbox, so the webhook shows the outcome a moment later.
     pub async fn test_webhook(&self, caller: &Caller, id: WebhookId) -> Result<Webhook> {
-        self.gate.admit(Door::Webhook, caller.address)?;
+        self.gate.admit(RateLimitKey::Webhook, caller.address)?;
         self.permit(
             caller,
             Need::Webhooks,

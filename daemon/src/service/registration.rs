@@ -7,25 +7,29 @@ use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, ReplyExt
 use cfleet_types::{Fingerprint, Secret};
 use tokio::time::timeout;
 
-use super::gate::Door;
+use super::gate::RateLimitKey;
 use super::nodes::warn_if_exposed;
 use super::{Error, Result, Service};
-use crate::decide::admission::{Admission, Denial, Holder, Proof, admit};
+use crate::decide::admission::{Admission, CredentialKind, Holder, RegistrationRefusal, admit};
 
 const WRONG_TOKEN: Error = Error::Unauthenticated("The token is neither the join token nor a node's secret");
 /// How long an agent's earlier process gets to show that it is still there.
-const TWIN_PATIENCE: Duration = Duration::from_millis(500);
+const TWIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// Each round is lost only to another change of the same node.
 const ROUNDS: usize = 4;
 
 /// A bearer token that has been found to be the join token or some node's secret.
-pub struct Badge {
+pub struct NodeCredential {
     bearer: Secret,
-    proof: Proof,
+    proof: CredentialKind,
 }
 
 impl Service {
-    pub async fn check_badge(&self, bearer: Option<Secret>, from: IpAddr) -> Result<Badge> {
+    pub async fn check_node_credential(
+        &self,
+        bearer: Option<Secret>,
+        from: IpAddr,
+    ) -> Result<NodeCredential> {
         let discovery = &self.settings.discovery;
         if !discovery.enabled {
             return Err(Error::NotFound(
@@ -34,30 +38,32 @@ impl Service {
         }
         let bearer = bearer.ok_or(WRONG_TOKEN)?;
         if self.gate.is_join_token(&bearer) {
-            return Ok(Badge { bearer, proof: Proof::JoinToken });
+            return Ok(NodeCredential { bearer, proof: CredentialKind::JoinToken });
         }
         let fingerprint = bearer.fingerprint();
         if !self.gate.is_node_secret(fingerprint) {
-            self.gate.admit(Door::Registration, from)?;
+            self.gate.admit(RateLimitKey::Registration, from)?;
             self.store.node_with_secret(fingerprint).await?.ok_or(WRONG_TOKEN)?;
         }
-        Ok(Badge { bearer, proof: Proof::NodeSecret(fingerprint) })
+        Ok(NodeCredential { bearer, proof: CredentialKind::NodeSecret(fingerprint) })
     }
 
-    pub async fn heartbeat(&self, badge: Badge, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
+    pub async fn heartbeat(&self, badge: NodeCredential, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
         let secret = self.secret_from_now_on(&badge, &heartbeat)?;
         for _ in 0..ROUNDS {
             let (holder, admission) = match (self.store.holder(&heartbeat.name).await?, badge.proof) {
-                (None, Proof::JoinToken) => {
+                (None, CredentialKind::JoinToken) => {
                     self.store.register(&heartbeat, &secret).await?;
                     warn_if_exposed(&heartbeat.name, &heartbeat.base_url);
                     continue;
                 }
-                (None, Proof::NodeSecret(fingerprint)) => return Err(self.misplaced(fingerprint).await),
+                (None, CredentialKind::NodeSecret(fingerprint)) => {
+                    return Err(self.misplaced(fingerprint).await);
+                }
                 (Some(holder), proof) => match admit(&holder, &heartbeat, proof) {
                     Ok(admission) => (holder, admission),
-                    Err(Denial::Taken(reason)) => return Err(Error::Conflict(reason)),
-                    Err(Denial::NotItsSecret) => {
+                    Err(RegistrationRefusal::Taken(reason)) => return Err(Error::Conflict(reason)),
+                    Err(RegistrationRefusal::NotItsSecret) => {
                         return Err(self.misplaced(badge.bearer.fingerprint()).await);
                     }
                 },
@@ -70,7 +76,7 @@ impl Service {
             }
             let timers = self.settings.timers;
             let Some(heard) =
-                self.store.hear(&holder, admission, &heartbeat, &secret, timers.patience()).await?
+                self.store.hear(&holder, admission, &heartbeat, &secret, timers.reclaim_after()).await?
             else {
                 continue;
             };
@@ -119,10 +125,15 @@ impl Service {
         Err(Error::Conflict(format!("Several agents are registering as {} at once", heartbeat.name)))
     }
 
-    pub async fn check_agent(&self, badge: Badge, checkup: Checkup, from: IpAddr) -> Result<CheckupReply> {
-        self.gate.admit(Door::Registration, from)?;
+    pub async fn check_agent(
+        &self,
+        badge: NodeCredential,
+        checkup: Checkup,
+        from: IpAddr,
+    ) -> Result<CheckupReply> {
+        self.gate.admit(RateLimitKey::Registration, from)?;
         self.check_readiness().await?;
-        let call_problem = self.agents.knock(&checkup.base_url, checkup.certificate).await.err();
+        let call_problem = self.agents.probe(&checkup.base_url, checkup.certificate).await.err();
         let holder = self.store.holder(&checkup.name).await?;
         let is_holder = holder
             .as_ref()
@@ -130,7 +141,7 @@ impl Service {
         let has_secret =
             |secret| holder.as_ref().is_some_and(|holder| holder.secret_fingerprint == Some(secret));
         let renaming = match badge.proof {
-            Proof::NodeSecret(secret) if !has_secret(secret) => {
+            CredentialKind::NodeSecret(secret) if !has_secret(secret) => {
                 Some(self.misplaced(secret).await.to_string())
             }
             _ => None,
@@ -143,13 +154,13 @@ impl Service {
         })
     }
 
-    fn secret_from_now_on(&self, badge: &Badge, heartbeat: &Heartbeat) -> Result<Secret> {
+    fn secret_from_now_on(&self, badge: &NodeCredential, heartbeat: &Heartbeat) -> Result<Secret> {
         let discovery = &self.settings.discovery;
         match (heartbeat.cfleet.as_ref().map(|extras| extras.new_secret.clone()), badge.proof) {
-            (None, Proof::JoinToken) if !discovery.allow_shared_secret => Err(Error::Forbidden(
+            (None, CredentialKind::JoinToken) if !discovery.allow_shared_secret => Err(Error::Forbidden(
                 "Only agents that enrol with a secret of their own may join (`discovery.allow_shared_secret`)".into(),
             )),
-            (Some(None), Proof::JoinToken) => {
+            (Some(None), CredentialKind::JoinToken) => {
                 Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))
             }
             (Some(Some(secret)), _) if self.gate.is_join_token(&secret) => {
@@ -177,7 +188,7 @@ impl Service {
         let Some(endpoint) = self.store.endpoint(holder.id).await?.filter(|_| holder.is_reachable) else {
             return Ok(false);
         };
-        let info = timeout(TWIN_PATIENCE, self.agents.at(endpoint).info()).await;
+        let info = timeout(TWIN_TIMEOUT, self.agents.at(endpoint).info()).await;
         Ok(
             matches!(info, Ok(Ok(info)) if info.cfleet.as_ref().map(|profile| profile.session_id) == holder.session_id),
         )

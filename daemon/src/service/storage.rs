@@ -1,7 +1,7 @@
 //! A user's storage quota.
 
 use cfleet_api_types::{Scope, StorageUsage};
-use cfleet_types::{MIB, Span};
+use cfleet_types::{HumanDuration, MIB};
 
 use super::{Caller, Error, Result, Service};
 
@@ -11,13 +11,13 @@ impl Service {
     }
 
     /// It needs `trade`, since it also deletes the record of what runs have done.
-    pub async fn clear_storage(&self, caller: &Caller, older_than: Span) -> Result<StorageUsage> {
+    pub async fn clear_storage(&self, caller: &Caller, older_than: HumanDuration) -> Result<StorageUsage> {
         let action =
             format!("Delete the logs, reports and files of instances that ended {older_than} ago or earlier");
         self.permit(caller, Scope::Trade, action).await?;
         self.store.clear_storage(caller.id(), older_than.0).await?;
         let usage = self.storage(caller).await?;
-        self.store.note_usage(caller.id(), usage).await?;
+        self.store.record_usage(caller.id(), usage).await?;
         Ok(usage)
     }
 

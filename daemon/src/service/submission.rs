@@ -6,7 +6,7 @@ use cfleet_types::{Image, InstanceId, Kind, Name};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::decide::access::Need;
-use crate::decide::placement::Demand;
+use crate::decide::placement::Requirements;
 use crate::decide::spec::{self, Checked, Source, Submission, Work};
 
 impl Service {
@@ -87,7 +87,7 @@ impl Service {
         };
         let usual = cbot.as_ref().map(|_| self.settings.console.reserve_mib);
         let memory_mib = spec.memory_mib.map(u32::cast_signed).or(usual).unwrap_or(0);
-        let demand = Demand { kind: request.kind, image, needs, labels, memory_mib };
+        let demand = Requirements { kind: request.kind, image, needs, labels, memory_mib };
         Ok(Submission {
             user_id: caller.id(),
             name: request.name,

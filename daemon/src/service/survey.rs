@@ -39,12 +39,12 @@ impl Finding for NodeCounts {
     }
 }
 
-pub(super) struct Survey<T> {
+pub(super) struct NodeCache<T> {
     latest: Mutex<Option<(Instant, T)>>,
     is_renewing: AtomicBool,
 }
 
-impl<T: Finding> Survey<T> {
+impl<T: Finding> NodeCache<T> {
     pub fn new() -> Arc<Self> {
         Arc::new(Self { latest: Mutex::new(None), is_renewing: false.into() })
     }

@@ -6,9 +6,9 @@ use cfleet_types::UserId;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::decide::access::{Need, may_manage};
-use crate::store::{Amendment, Steering, Window};
+use crate::store::{PageCursor, SweepCommand, UserPatch};
 
-const ALL: Window = Window { before: i64::MAX, limit: 1 << 20 };
+const ALL: PageCursor = PageCursor { before: i64::MAX, limit: 1 << 20 };
 
 impl Service {
     pub async fn users(&self, caller: &Caller, page: &PageQuery) -> Result<Page<User>> {
@@ -93,7 +93,7 @@ impl Service {
             Some(password) => Some(self.hash_new("password", password).await?),
             None => None,
         };
-        if !self.store.amend_user(&user, &Amendment { email: None, role, password_hash, is_disabled }).await?
+        if !self.store.amend_user(&user, &UserPatch { email: None, role, password_hash, is_disabled }).await?
         {
             return Err(Error::Conflict("The user's role has just been changed; try again".into()));
         }
@@ -105,7 +105,7 @@ impl Service {
         let user = self.user(caller, id).await?;
         self.permit_over(caller, user.role, Scope::Admin.into(), format!("Stop all work of {}", user.email))
             .await?;
-        let deputy = caller.deputy_for(id);
+        let deputy = caller.acting_as(id);
         for instance in self.store.unfinished_instances(id).await? {
             self.stop(&deputy, instance).await?;
         }
@@ -114,7 +114,7 @@ impl Service {
         }
         for sweep in self.store.sweeps(id, None, ALL).await?.items {
             if matches!(sweep.state, SweepState::Running | SweepState::Paused) {
-                match self.steer_sweep(&deputy, sweep.id, Steering::Cancel).await {
+                match self.steer_sweep(&deputy, sweep.id, SweepCommand::Cancel).await {
                     // It has just ended.
                     Ok(_) | Err(Error::Conflict(_)) => {}
                     Err(error) => return Err(error),

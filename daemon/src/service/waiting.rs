@@ -7,8 +7,8 @@ use cfleet_types::{InstanceId, UserId};
 use chrono::SecondsFormat;
 
 use super::Service;
-use crate::decide::outlook::{ITS_TURN, Outlook};
-use crate::store::{Listed, Result};
+use crate::decide::waiting::{ITS_TURN, WaitExplainer};
+use crate::store::{InstanceRow, Result};
 
 impl Service {
     pub async fn wait_reason(&self, user: UserId, id: InstanceId) -> Result<Option<String>> {
@@ -16,11 +16,11 @@ impl Service {
         Ok(self.explained(user, found).await?.pop().and_then(|instance| instance.wait_reason))
     }
 
-    pub(super) async fn outlook(&self, user: UserId) -> Result<Outlook> {
+    pub(super) async fn outlook(&self, user: UserId) -> Result<WaitExplainer> {
         let store = &self.store;
         let (cluster, nodes, active) =
             tokio::try_join!(store.cluster(), self.nodes.get(store), store.active_by_kind(user))?;
-        Ok(Outlook {
+        Ok(WaitExplainer {
             is_over_quota: self.settings.storage.max_user_bytes.is_some()
                 && store.is_over_quota(user).await?,
             is_held: cluster.held_since.is_some(),
@@ -31,12 +31,12 @@ impl Service {
     }
 
     /// Says why each queued instance waits.
-    pub(super) async fn explained(&self, user: UserId, listed: Vec<Listed>) -> Result<Vec<Instance>> {
+    pub(super) async fn explained(&self, user: UserId, listed: Vec<InstanceRow>) -> Result<Vec<Instance>> {
         if listed.iter().all(|listed| listed.instance.state != State::Queued) {
             return Ok(listed.into_iter().map(|listed| listed.instance).collect());
         }
         let (outlook, mut reasons) = (self.outlook(user).await?, HashMap::new());
-        let explain = |Listed { mut instance, demand, paused_until, sweep_state, failed_start }| {
+        let explain = |InstanceRow { mut instance, demand, paused_until, sweep_state, failed_start }| {
             if instance.state == State::Queued {
                 instance.wait_reason = Some(match (paused_until.filter(|_| !outlook.is_held), sweep_state) {
                     (Some(due), _) => format!(

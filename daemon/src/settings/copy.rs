@@ -7,7 +7,7 @@ use cfleet_http_client::Trust;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result};
 use cfleet_runtime::tls;
-use cfleet_types::{BaseUrl, Name, Span, Text};
+use cfleet_types::{BaseUrl, HumanDuration, Name, Text};
 
 #[derive(Debug)]
 pub struct Copy {
@@ -57,7 +57,7 @@ impl Copy {
         Ok(if copy.lease_ttl < shortest_lease {
             let problem = format!(
                 "must be 3 times `copy.reconcile_interval` or longer, which is {}",
-                Span(shortest_lease)
+                HumanDuration(shortest_lease)
             );
             Err(settings.error("copy.lease_ttl", problem))
         } else if is_half_given {

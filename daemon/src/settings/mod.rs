@@ -19,7 +19,7 @@ use cfleet_types::{BaseUrl, Image, MIB, Name, Secret};
 pub use self::branding::{Branding, Colour, NodesUi};
 pub use self::copy::Copy;
 pub use self::timers::Timers;
-pub use self::work::{Patience, UserLimits};
+pub use self::work::{HealthThresholds, UserLimits};
 use crate::service::check_new_password;
 use crate::store::{DatabaseUrl, most_connections};
 
@@ -47,7 +47,7 @@ pub struct Settings {
     pub timers: Timers,
     pub console: Console,
     pub user_limits: UserLimits,
-    pub patience: Patience,
+    pub health: HealthThresholds,
     pub ping: Option<Ping>,
     pub storage: Storage,
     pub copy: Copy,
@@ -136,7 +136,7 @@ impl Settings {
 
     /// How long a node may be blind or uncallable before people are told.
     pub fn alert_delay(&self) -> Duration {
-        self.timers.heartbeat_ttl.min(self.patience.unhealthy_after)
+        self.timers.heartbeat_ttl.min(self.health.unhealthy_after)
     }
 
     /// For [`Reader::complete`].
@@ -164,7 +164,7 @@ impl Settings {
         let timers = Timers::read(settings)?;
         let console = Console::read(settings)?;
         let user_limits = UserLimits::read(settings)?;
-        let patience = Patience::read(settings)?;
+        let health = HealthThresholds::read(settings)?;
         let ping = Ping::read(settings)?;
         let storage = Storage::read(settings)?;
         let copy = Copy::read(settings)?;
@@ -195,7 +195,7 @@ impl Settings {
                 timers: timers?,
                 console,
                 user_limits,
-                patience,
+                health,
                 ping,
                 storage,
                 copy: copy?,

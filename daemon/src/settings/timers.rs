@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_protocol::Lease;
 use cfleet_runtime::settings::{Reader, Result};
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Timers {
@@ -30,13 +30,13 @@ impl Timers {
         Ok(if timers.heartbeat_ttl < shortest_ttl {
             let problem = format!(
                 "must be {} or longer, and 3 times `discovery.heartbeat_interval`, or one late heartbeat would stop healthy bots",
-                Span(shortest_ttl)
+                HumanDuration(shortest_ttl)
             );
             Err(settings.error("discovery.heartbeat_ttl", problem))
         } else if timers.reclaim_grace < Self::SHORTEST_GRACE {
             let problem = format!(
                 "must be {} or longer, so that a cut-off run is dead before it moves",
-                Span(Self::SHORTEST_GRACE)
+                HumanDuration(Self::SHORTEST_GRACE)
             );
             Err(settings.error("discovery.instance_reclaim_grace", problem))
         } else {
@@ -45,7 +45,7 @@ impl Timers {
     }
 
     /// How long a node may be silent before its work is given up. A lease lasts as long.
-    pub fn patience(self) -> Duration {
+    pub fn reclaim_after(self) -> Duration {
         self.heartbeat_ttl + self.reclaim_grace
     }
 
@@ -59,7 +59,7 @@ impl Timers {
 
     /// A longer break in listening gives every node a fresh start. A shorter one, plus a heartbeat
     /// interval, is still within the TTL.
-    pub fn longest_deafness(self) -> Duration {
+    pub fn max_listener_gap(self) -> Duration {
         self.heartbeat_ttl / 3
     }
 
@@ -69,6 +69,6 @@ impl Timers {
     }
 
     pub fn check_interval(self) -> Duration {
-        self.monitor_interval.min(self.longest_deafness() / 2)
+        self.monitor_interval.min(self.max_listener_gap() / 2)
     }
 }

@@ -28,13 +28,13 @@ impl UserLimits {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Patience {
+pub struct HealthThresholds {
     pub unhealthy_after: Duration,
     pub stall_after: Duration,
     pub report_grace: Duration,
 }
 
-impl Patience {
+impl HealthThresholds {
     pub(super) fn read(settings: &mut Reader) -> Result<Self> {
         Ok(Self {
             unhealthy_after: settings.duration("health.unhealthy_after", "5m")?,

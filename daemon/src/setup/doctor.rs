@@ -1,33 +1,33 @@
-//! Gathers what `decide::diagnosis` judges. It changes nothing, and does not migrate.
+//! Gathers what `decide::doctor` judges. It changes nothing, and does not migrate.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use cfleet_runtime::checkup::{self, Finding, Verdict};
+use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::installation::Installation;
 use chrono::Utc;
 use tokio::time::timeout;
 
-use crate::decide::diagnosis;
+use crate::decide::doctor;
 use crate::decide::snapshot::between;
 use crate::settings::Settings;
 use crate::store::Store;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
     let mut findings =
         vec![checkup::settings(installation), checkup::certificate(&settings.tls, settings.listen)];
-    findings.push(diagnosis::lease(settings.copy.lease_ttl, settings.copy.reconcile_interval));
-    let examined = timeout(PATIENCE, examine(settings)).await.map_err(anyhow::Error::from).flatten();
+    findings.push(doctor::lease(settings.copy.lease_ttl, settings.copy.reconcile_interval));
+    let examined = timeout(TIMEOUT, examine(settings)).await.map_err(anyhow::Error::from).flatten();
     findings.extend(examined.unwrap_or_else(|error| {
-        vec![Verdict::Problem.on("Postgres", format!("{error:#}; check that it runs, and `database.url`"))]
+        vec![Severity::Problem.on("Postgres", format!("{error:#}; check that it runs, and `database.url`"))]
     }));
     checkup::conclude(&findings)
 }
 
 async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
-    let store = Store::as_it_is(&settings.database, &settings.secret_keys);
+    let store = Store::open_without_migrating(&settings.database, &settings.secret_keys);
     let server = store.inspect().await?;
     let skew = between(server.now, Utc::now()).max(between(Utc::now(), server.now));
     let (status, nodes) = (store.status().await?, store.nodes().await?);
@@ -37,13 +37,13 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         .retain(|replica| replica.url != settings.advertise_url || replica.name != settings.copy.node_name);
     replicas.push(settings.as_replica());
     Ok(vec![
-        Verdict::Fine.on("Postgres", format!("Version {}, and `secret_key` fits", server.version)),
+        Severity::Fine.on("Postgres", format!("Version {}, and `secret_key` fits", server.version)),
         checkup::clock("Postgres", skew),
-        diagnosis::connections(&replicas, server.connections),
-        diagnosis::replicas(&replicas, running),
-        diagnosis::copy_hosts(&replicas, status.profiles.active),
-        diagnosis::nodes(&nodes),
-        diagnosis::placement(
+        doctor::connections(&replicas, server.connections),
+        doctor::replicas(&replicas, running),
+        doctor::copy_hosts(&replicas, status.profiles.active),
+        doctor::nodes(&nodes),
+        doctor::placement(
             status.held_since.is_some(),
             &nodes,
             &settings.console.tagged(&settings.console.tag)?,

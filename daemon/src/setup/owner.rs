@@ -6,7 +6,7 @@ use cfleet_types::{Name, Secret};
 use crate::replica::open_store;
 use crate::service::hash_password;
 use crate::settings::Settings;
-use crate::store::{Actor, Amendment};
+use crate::store::{Actor, UserPatch};
 
 pub fn new_password() -> Secret {
     Secret::random().expose()[..24].into()
@@ -20,7 +20,7 @@ pub async fn reset_owner(settings: &Settings, email: Option<&Name>) -> Result<()
     store
         .amend_user(
             &owner,
-            &Amendment { email, password_hash: Some(hash_password(&password)), ..Amendment::default() },
+            &UserPatch { email, password_hash: Some(hash_password(&password)), ..UserPatch::default() },
         )
         .await?;
     let email = email.unwrap_or(&owner.email);

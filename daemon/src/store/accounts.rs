@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::database::{Session, from_row};
-use super::{Result, Store, Window};
+use super::{PageCursor, Result, Store};
 
 from_row!(Account { id, number, ctid, broker, name, created_at });
 
@@ -23,7 +23,7 @@ pub enum Addition {
 }
 
 impl Store {
-    pub async fn accounts(&self, user: UserId, window: Window) -> Result<Page<Account>> {
+    pub async fn accounts(&self, user: UserId, window: PageCursor) -> Result<Page<Account>> {
         let sql = format!("{OF_USER} and seq < $2 order by seq desc limit $3");
         window.page(self.db.all(&sql, &[&user, &window.before, &window.fetch_limit()]).await?)
     }

@@ -7,7 +7,7 @@ use cfleet_types::{AttemptId, InstanceId, NodeId};
 
 use super::database::{Interval, from_row};
 use super::{Lock, Result, Store};
-use crate::decide::placement::Demand;
+use crate::decide::placement::Requirements;
 use crate::decide::refusal::StartHistory;
 
 /// A node is set aside for the first of these, and then for twice as long each time up to the second.
@@ -22,7 +22,7 @@ pub(super) const SET_ASIDE: &str = "(
     where until > now() and s.session_id is not distinct from n.session_id)";
 
 from_row!(StartHistory { can_start } with |row| {
-    demand: Demand::from_row(row)?,
+    demand: Requirements::from_row(row)?,
     refused_by: row.try_get::<_, Vec<NodeId>>("refused_by")?.into_iter().collect(),
 });
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use cfleet_api_types::{AttemptNumber, ContainerState, State};
 use cfleet_protocol::container_name;
-use cfleet_types::{AgentId, AttemptId, Capability, InstanceId, Kind, NodeId, Span};
+use cfleet_types::{AgentId, AttemptId, Capability, HumanDuration, InstanceId, Kind, NodeId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{FromRow, Interval, from_row, hot, json};
+use super::database::{FromRow, Interval, from_row, json, prepared};
 use super::nodes::capabilities_in;
 use super::{Result, Store};
 use crate::agents::Endpoint;
@@ -26,7 +26,7 @@ pub struct Tracked {
     pub kind: Kind,
     pub is_cbot: bool,
     pub is_member: bool,
-    pub time_limit: Option<Span>,
+    pub time_limit: Option<HumanDuration>,
     pub is_unhealthy: bool,
     pub started_at: Option<DateTime<Utc>>,
     pub state: State,
@@ -92,7 +92,7 @@ pub(super) const TRACKED_TABLES: &str =
 impl Store {
     pub async fn attempt(&self, id: AttemptId) -> Result<Option<(Tracked, Endpoint)>> {
         let sql = format!("select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.id = $1");
-        self.db.first(hot(&sql), &[&id]).await?.map(|row| self.tracked(&row)).transpose()
+        self.db.first(prepared(&sql), &[&id]).await?.map(|row| self.tracked(&row)).transpose()
     }
 
     pub async fn numbered_attempt(
@@ -103,7 +103,7 @@ impl Store {
         let sql = format!(
             "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.instance_id = $1 and a.number = $2"
         );
-        self.db.first(hot(&sql), &[&instance, &number]).await?.map(|row| self.tracked(&row)).transpose()
+        self.db.first(prepared(&sql), &[&instance, &number]).await?.map(|row| self.tracked(&row)).transpose()
     }
 
     pub(super) fn tracked(&self, row: &Row) -> Result<(Tracked, Endpoint)> {

@@ -6,8 +6,8 @@ use cfleet_api_types::{AuditEntry, Page};
 use cfleet_types::{Name, UserId};
 use uuid::Uuid;
 
-use super::database::{from_row, hot};
-use super::{Result, Store, Window};
+use super::database::{from_row, prepared};
+use super::{PageCursor, Result, Store};
 
 from_row!(AuditEntry { at, email, token, address, action, is_refused });
 
@@ -43,7 +43,10 @@ impl Store {
         let Action { words, is_on_node } = action.into();
         let address = address.map(|address| address.to_string());
         self.db
-            .execute(hot(sql), &[&Uuid::new_v4(), &user, &token, &address, &words, &is_on_node, &is_refused])
+            .execute(
+                prepared(sql),
+                &[&Uuid::new_v4(), &user, &token, &address, &words, &is_on_node, &is_refused],
+            )
             .await
             .map(drop)
     }
@@ -52,7 +55,7 @@ impl Store {
         &self,
         user: Option<UserId>,
         sees_nodes: bool,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<AuditEntry>> {
         let sql = "
             select a.*, email from audit a left join users u on u.id = user_id

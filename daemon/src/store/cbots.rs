@@ -6,14 +6,14 @@ use cfleet_types::{Fingerprint, InstanceId, UserId};
 use postgres_types::Json;
 
 use super::database::from_row;
-use super::{Result, Store, Window};
+use super::{PageCursor, Result, Store};
 
 from_row!(Cbot { id, name, size_bytes, sha256, uploaded_at });
 
 const COLUMNS: &str = "id, seq, name, size_bytes, sha256, uploaded_at";
 
 impl Store {
-    pub async fn cbots(&self, user: UserId, window: Window) -> Result<Page<Cbot>> {
+    pub async fn cbots(&self, user: UserId, window: PageCursor) -> Result<Page<Cbot>> {
         let sql =
             format!("select {COLUMNS} from cbots where user_id = $1 and seq < $2 order by seq desc limit $3");
         window.page(self.db.all(&sql, &[&user, &window.before, &window.fetch_limit()]).await?)

@@ -4,14 +4,14 @@ use cfleet_api_types::Cluster;
 use cfleet_runtime::tls::Identity;
 use uuid::Uuid;
 
-use super::database::{from_row, hot};
+use super::database::{from_row, prepared};
 use super::{Result, Store};
 
 from_row!(Cluster { held_since });
 
 impl Store {
     pub async fn cluster(&self) -> Result<Cluster> {
-        self.db.one(hot("select held_since from cluster"), &[]).await
+        self.db.one(prepared("select held_since from cluster"), &[]).await
     }
 
     /// Once a hold has returned, no replica places work.

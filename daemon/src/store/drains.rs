@@ -8,10 +8,10 @@ use super::ailments::SET_ASIDE;
 use super::database::{Session, from_row};
 use super::{Lock, Result, Store, nodes};
 use crate::decide::drain::{self, LeavingRun};
-use crate::decide::placement::Demand;
+use crate::decide::placement::Requirements;
 
 from_row!(LeavingRun { attempt, instance, avoided, move_to, is_moving } with |row| {
-    demand: Demand::from_row(row)?.with_home(row.try_get("has_home")?),
+    demand: Requirements::from_row(row)?.with_home(row.try_get("has_home")?),
 });
 
 /// The runs that are to leave their nodes, or are stopping in order to.

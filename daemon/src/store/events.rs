@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tokio_postgres::Row;
 
 use super::database::{Interval, from_row};
-use super::{Lock, Result, Store, Window};
+use super::{Lock, PageCursor, Result, Store};
 
 from_row!(Event { id, at, message, instance_id, attempt, node_id, profile_id, sweep_id } with |row| {
     kind: kind_in(row)?,
@@ -59,7 +59,7 @@ impl Store {
         with_nodes: bool,
         filter: &EventFilter,
         has_exact_kinds: bool,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<Event>> {
         let sql = "
             select e.*, e.id as seq from events e left join instances i on i.id = e.instance_id
@@ -120,7 +120,7 @@ impl Store {
             where not exists (
                 select from events where instance_id = $1 and id > $2 and exact_kind = 'instance.waiting')";
         let report = |session: super::Session| async move {
-            Lock::News.take(&session).await?;
+            Lock::PendingEvent.take(&session).await?;
             session.execute(sql, &[&run.id, &run.since_event, &message]).await.map(drop)
         };
         self.db.transaction(report).await

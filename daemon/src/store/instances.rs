@@ -14,18 +14,18 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::ailments::SET_ASIDE;
-use super::database::{FromRow, hot, json, optional_json};
+use super::database::{FromRow, json, optional_json, prepared};
 use super::events::StoredEvent;
 use super::queue::lane_of;
-use super::{Result, Store, Window};
-use crate::decide::placement::{Demand, market_data};
+use super::{PageCursor, Result, Store};
+use crate::decide::placement::{Requirements, market_data};
 use crate::decide::snapshot::Policy;
 use crate::decide::spec::{Spec, Submission};
 
 /// An instance, with what is needed to say why it is queued.
-pub struct Listed {
+pub struct InstanceRow {
     pub instance: Instance,
-    pub demand: Demand,
+    pub demand: Requirements,
     pub paused_until: Option<DateTime<Utc>>,
     pub sweep_state: Option<SweepState>,
     /// The latest failure for which a node is set aside for such work.
@@ -69,9 +69,9 @@ static LISTED: LazyLock<String> = LazyLock::new(|| {
     where i.user_id = $1")
 });
 
-impl FromRow for Listed {
+impl FromRow for InstanceRow {
     fn from_row(row: &Row) -> Result<Self> {
-        let demand = Demand::from_row(row)?;
+        let demand = Requirements::from_row(row)?;
         let Policy { retries, on_node_loss, restart, time_limit } = json(row, "policy")?;
         let attempts = json::<Vec<(AttemptId, Attempt)>>(row, "attempts")?.into_iter();
         let events = Vec::from_iter(json::<Vec<StoredEvent>>(row, "events")?.into_iter().map(Event::from));
@@ -161,13 +161,13 @@ impl Store {
         } = submission;
         let (lane, data) = (lane_of(user_id, None, priority, &demand), cbot.as_ref().and_then(market_data));
         let (cbot_id, account_id) = cbot.as_ref().map(|cbot| (cbot.id, cbot.account_id)).unzip();
-        let (Demand { kind, image, needs, labels, memory_mib }, sealed) =
+        let (Requirements { kind, image, needs, labels, memory_mib }, sealed) =
             (&demand, work_on_bytes(spec.file_bytes(), || self.keyring.seal_json(id.0, &spec)));
         drop(spec);
         self.db
             .for_bytes(sealed.len())
             .execute(
-                hot(sql),
+                prepared(sql),
                 &[
                     &id,
                     &user_id,
@@ -219,16 +219,16 @@ impl Store {
         self.db.column(sql, &[&user, &cbot.account_id, &cbot.name, &cbot.symbol, &cbot.period, &run]).await
     }
 
-    pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<Listed>> {
-        self.db.first(hot(&format!("{} and i.id = $2", *LISTED)), &[&user, &id]).await
+    pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<InstanceRow>> {
+        self.db.first(prepared(&format!("{} and i.id = $2", *LISTED)), &[&user, &id]).await
     }
 
     pub async fn instances(
         &self,
         user: UserId,
         filter: &InstanceFilter,
-        window: Window,
-    ) -> Result<Page<Listed>> {
+        window: PageCursor,
+    ) -> Result<Page<InstanceRow>> {
         let InstanceFilter { state, kind, node, search } = filter;
         let ids = search.as_ref().and_then(|search| ids_starting_with(search.as_str()));
         let among = match (ids, node) {
@@ -285,7 +285,7 @@ impl Store {
     ) -> Result<Option<(State, cfleet_api_types::AttemptNumber)>> {
         self.db
             .first(
-                hot("select state, latest_attempt from instances where user_id = $1 and id = $2"),
+                prepared("select state, latest_attempt from instances where user_id = $1 and id = $2"),
                 &[&user, &id],
             )
             .await

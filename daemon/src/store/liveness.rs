@@ -10,8 +10,8 @@ use cfleet_types::{AttemptId, InstanceId, Name, NodeId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{Interval, from_row, hot};
-use super::registration::Traits;
+use super::database::{Interval, from_row, prepared};
+use super::registration::AgentColumns;
 use super::{Result, Store};
 use crate::agents::Endpoint;
 use crate::decide::lifecycle::Loss;
@@ -44,7 +44,7 @@ impl Store {
             on conflict (origin) do update
             set since = case when listening.heard_at < clock_timestamp() - $2 then clock_timestamp() else listening.since end,
                 heard_at = clock_timestamp()";
-        self.reserved.execute(sql, &[&origins, &Interval(timers.longest_deafness())]).await.map(drop)
+        self.reserved.execute(sql, &[&origins, &Interval(timers.max_listener_gap())]).await.map(drop)
     }
 
     /// Returns the nodes that it marked, and how long until the next one could be due.
@@ -69,9 +69,9 @@ impl Store {
             select array(select name from marked), now(),
                    (select min(greatest(last_seen_at, created_at, since)) + $2 from nodes join heard using (origin)
                     where unreachable_since is null)";
-        let (ttl, deafness) = (Interval(timers.heartbeat_ttl), Interval(timers.longest_deafness()));
+        let (ttl, deafness) = (Interval(timers.heartbeat_ttl), Interval(timers.max_listener_gap()));
         let (names, now, due): (_, _, Option<DateTime<Utc>>) =
-            self.reserved.one(hot(sql), &[&origins, &ttl, &deafness]).await?;
+            self.reserved.one(prepared(sql), &[&origins, &ttl, &deafness]).await?;
         Ok((names, due.map(|due| between(now, due))))
     }
 
@@ -85,8 +85,8 @@ impl Store {
             left join listening l on l.origin = n.origin and l.origin = any($1) and heard_at > now() - $4
             where unreachable_since is not null and (since is not null or deleted_at is not null or intake = 'revoked')";
         let [ttl, grace, deafness] =
-            [timers.heartbeat_ttl, timers.reclaim_grace, timers.longest_deafness()].map(Interval);
-        self.reserved.all(hot(sql), &[&origins, &ttl, &grace, &deafness]).await
+            [timers.heartbeat_ttl, timers.reclaim_grace, timers.max_listener_gap()].map(Interval);
+        self.reserved.all(prepared(sql), &[&origins, &ttl, &grace, &deafness]).await
     }
 
     /// Claims the probes that are due: of manual nodes, and of nodes that a call has failed on.
@@ -111,7 +111,7 @@ impl Store {
     }
 
     /// Keeps work away from the node until a probe reaches it.
-    pub async fn note_fault(&self, node: NodeId, fault: &str) -> Result<()> {
+    pub async fn record_fault(&self, node: NodeId, fault: &str) -> Result<()> {
         let sql = "
             update nodes
             set fault = $2, probed_at = now(),
@@ -121,7 +121,7 @@ impl Store {
     }
 
     /// For a manual node, an answer to a probe is what a heartbeat is for the others.
-    pub async fn note_answer(&self, node: NodeId, profile: Option<&AgentProfile>) -> Result<()> {
+    pub async fn record_answer(&self, node: NodeId, profile: Option<&AgentProfile>) -> Result<()> {
         let sql = "
             with old as materialized (
                 select id, origin, unreachable_since from nodes
@@ -139,8 +139,15 @@ impl Store {
             )
             insert into events (kind, message, node_id)
             select 'node.online', 'Node ' || name || ' came online', id from manual where unreachable_since is not null";
-        let Traits { version, capabilities, added_capabilities, image_prefixes, labels, memory_mib, problem } =
-            Traits::of(profile);
+        let AgentColumns {
+            version,
+            capabilities,
+            added_capabilities,
+            image_prefixes,
+            labels,
+            memory_mib,
+            problem,
+        } = AgentColumns::of(profile);
         let agent = profile.map(|profile| profile.agent_id);
         self.reserved
             .execute(

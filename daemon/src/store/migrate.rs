@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use cfleet_runtime::settings::SettingsError;
 use cfleet_runtime::systemd;
-use cfleet_types::{Name, Span, UserId};
+use cfleet_types::{HumanDuration, Name, UserId};
 use postgres_types::Type;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
@@ -80,7 +80,7 @@ pub(super) async fn prepare(
         ensure!(
             Instant::now() < deadline,
             "gave up after {} (`database.migration_wait`): {obstacle}",
-            Span(settings.migration_wait)
+            HumanDuration(settings.migration_wait)
         );
         if obstacle != last_complaint {
             tracing::warn!("waiting: {obstacle}");

@@ -46,25 +46,25 @@ pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM, Tracked};
 pub use self::audit::{Action, Actor};
 pub use self::copy::{
-    AssignedDestination, Assignment, ChangeRefusal, DestinationChange, Fence, Grant, Held, Hosted, Outlook,
-    Report, Sight, Stored, UnreadableLink,
+    AssignedDestination, Assignment, ChangeRefusal, DestinationChange, DestinationStatus, Grant, Lease,
+    LeaseOverview, LeaseToken, ProfileRow, Report, StoredTokens, UnreadableLink,
 };
-use self::database::{Database, FromRow, Param, Session, hot};
-pub use self::database::{DatabaseUrl, Error, Link, Result};
+pub use self::database::{ConnectionState, DatabaseUrl, Error, Result};
+use self::database::{Database, FromRow, Param, Session, prepared};
 
 pub use self::homes::{HomeCopy, StoredHome};
-pub use self::instances::Listed;
+pub use self::instances::InstanceRow;
 use self::keyring::Keyring;
 pub use self::migrate::OwnerSeed;
 pub use self::nodes::ManualNode;
 pub use self::outputs::{Output, OutputName, OutputReader};
 pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
-pub use self::starts::Order;
+pub use self::starts::StartSpec;
 use self::starts::Starts;
-pub use self::sweeps::{MemberRow, Ranking, Steering, StoredSweep};
+pub use self::sweeps::{MemberRow, Ranking, StoredSweep, SweepCommand};
 pub use self::tokens::Bearer;
-pub use self::users::Amendment;
+pub use self::users::UserPatch;
 pub use self::webhooks::Delivery;
 use crate::settings;
 
@@ -85,13 +85,13 @@ enum Lock {
     /// Held while changing which accounts exist, and which copies which.
     CopyPaths = 0x6366_6c65_6574_0003,
     /// Held while turning news into notifications.
-    News = 0x6366_6c65_6574_0004,
+    PendingEvent = 0x6366_6c65_6574_0004,
 }
 
 impl Lock {
     /// Until the transaction ends.
     async fn take(self, session: &Session) -> Result<()> {
-        session.execute(hot("select pg_advisory_xact_lock($1)"), &[&(self as i64)]).await.map(drop)
+        session.execute(prepared("select pg_advisory_xact_lock($1)"), &[&(self as i64)]).await.map(drop)
     }
 }
 
@@ -112,11 +112,11 @@ impl Store {
         keys: &[Secret],
         owner: Option<&OwnerSeed>,
     ) -> anyhow::Result<Self> {
-        let store = Self::as_it_is(settings, keys);
+        let store = Self::open_without_migrating(settings, keys);
         migrate::prepare(settings, &store.keyring, owner).await.map(|()| store)
     }
 
-    pub fn as_it_is(settings: &settings::Database, keys: &[Secret]) -> Self {
+    pub fn open_without_migrating(settings: &settings::Database, keys: &[Secret]) -> Self {
         let (keyring, signals) = (Arc::new(Keyring::new(keys)), Arc::new(Signals::new()));
         let pool = |size| {
             Database::new(settings.url.clone(), size, settings.statement_timeout, signals.link.subscribe())
@@ -137,7 +137,7 @@ impl Store {
     }
 
     /// The state of the connection that listens, and that holds this replica's advisory lock.
-    pub fn link(&self) -> tokio::sync::watch::Receiver<Link> {
+    pub fn link(&self) -> tokio::sync::watch::Receiver<ConnectionState> {
         self.signals.link.subscribe()
     }
 
@@ -192,12 +192,12 @@ impl Store {
 
 /// A stretch of a list that is ordered by a number, newest first.
 #[derive(Debug, Clone, Copy)]
-pub struct Window {
+pub struct PageCursor {
     pub before: i64,
     pub limit: usize,
 }
 
-impl Window {
+impl PageCursor {
     /// One row more than is shown tells whether there is a next page.
     fn fetch_limit(self) -> i64 {
         self.limit as i64 + 1

@@ -7,11 +7,11 @@ use cfleet_types::UserId;
 use postgres_types::Json;
 
 use super::database::{Interval, from_row};
-use super::{Lock, Result, Store, Window};
-use crate::decide::news::{News, TELLINGS_PER_PERIOD, tell};
+use super::{Lock, PageCursor, Result, Store};
+use crate::decide::notifications::{PendingEvent, TELLINGS_PER_PERIOD, tell};
 
 from_row!(Notification { id, at, message, path, is_read } with |row| { kind: super::events::kind_in(row)? });
-from_row!(News { topic, tellings, instance } with |row| { event: Event::from_row(row)?, user_id: row.try_get("addressee")? });
+from_row!(PendingEvent { topic, tellings, instance } with |row| { event: Event::from_row(row)?, user_id: row.try_get("addressee")? });
 
 impl Store {
     /// Whether there is news to tell, and whether a delivery is due.
@@ -20,7 +20,7 @@ impl Store {
     }
 
     /// News of a topic that has used up its tellings waits until it has one again.
-    pub async fn tell_news(&self, quiet_period: Duration, told_of_nodes: &[Role]) -> Result<()> {
+    pub async fn create_notifications(&self, quiet_period: Duration, told_of_nodes: &[Role]) -> Result<()> {
         let untold = "
             select e.*, topic, tellings, coalesce(i.user_id, e.user_id) as addressee,
                    i.kind || ' ' || coalesce(i.name, left(i.id::text, 8)) as instance
@@ -49,15 +49,15 @@ impl Store {
             select w.id, n.id from notified n join webhooks w using (user_id) order by n.seq for key share of w";
         self.db
             .transaction(|session| async move {
-                Lock::News.take(&session).await?;
-                let untold: Vec<News> =
+                Lock::PendingEvent.take(&session).await?;
+                let untold: Vec<PendingEvent> =
                     session.all(untold, &[&Interval(quiet_period), &TELLINGS_PER_PERIOD]).await?;
                 session.execute(write, &[&Json(tell(&untold)), &told_of_nodes]).await.map(drop)
             })
             .await
     }
 
-    pub async fn notifications(&self, user: UserId, window: Window) -> Result<Page<Notification>> {
+    pub async fn notifications(&self, user: UserId, window: PageCursor) -> Result<Page<Notification>> {
         let sql = "select * from notifications where user_id = $1 and seq < $2 order by seq desc limit $3";
         window.page(self.db.all(sql, &[&user, &window.before, &window.fetch_limit()]).await?)
     }

@@ -14,7 +14,7 @@ use tokio::io::AsyncRead;
 use tokio_postgres::Row;
 use tokio_util::io::StreamReader;
 
-use super::database::{from_row, hot};
+use super::database::{from_row, prepared};
 use super::{Result, Store};
 
 /// How much of a stored output is read at a time, and so how much memory a slow reader costs.
@@ -70,7 +70,7 @@ impl Store {
             where outputs.end_offset < $4";
         let [start, end] = [output.span.start, output.span.end].map(as_bigint);
         let db = self.db.for_bytes(output.gzipped.len());
-        db.execute(hot(sql), &[&attempt, &name.as_str(), &start, &end, &output.gzipped]).await.map(drop)
+        db.execute(prepared(sql), &[&attempt, &name.as_str(), &start, &end, &output.gzipped]).await.map(drop)
     }
 
     pub async fn open_output(

@@ -5,7 +5,7 @@ use cfleet_types::{Name, UserId};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{Result, Store, Window};
+use super::{PageCursor, Result, Store};
 
 const OF_CBOT: &str = "from parameter_sets where user_id = $1 and lower(cbot) = lower($2)";
 
@@ -14,7 +14,7 @@ impl Store {
         &self,
         user: UserId,
         cbot: &Name,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<SavedParameterSet>> {
         let sql = format!("select * {OF_CBOT} and seq < $3 order by seq desc limit $4");
         window.page_with(

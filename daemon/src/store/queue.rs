@@ -11,11 +11,11 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::ailments::SET_ASIDE;
-use super::database::{Interval, Session, from_row, hot, json};
+use super::database::{Interval, Session, from_row, json, prepared};
 use super::drains::leaving_runs;
 use super::{CLAIM, Lock, Result, Store, nodes};
-use crate::decide::placement::{Demand, Preferences, Vacancies};
-use crate::decide::queue::{Dealer, Lane, Usage, WarmCaches};
+use crate::decide::placement::{NodePool, Preferences, Requirements};
+use crate::decide::queue::{QueueGroup, Scheduler, Usage, WarmCaches};
 use crate::decide::snapshot::between;
 use crate::settings::UserLimits;
 
@@ -50,16 +50,21 @@ const BEING_COLLECTED: &str = "
       and unreachable_since is null and fault is null and problem is null
       and deleted_at is null and intake <> 'revoked'";
 
-from_row!(Demand { kind, image, needs, labels, memory_mib });
-from_row!(Lane { user_id, sweep_id, priority, share_limit, avoided } with |row| {
-    demand: Demand::from_row(row)?,
+from_row!(Requirements { kind, image, needs, labels, memory_mib });
+from_row!(QueueGroup { user_id, sweep_id, priority, share_limit, avoided } with |row| {
+    demand: Requirements::from_row(row)?,
     user: Usage { active: row.try_get("user_active")?, last_turn: row.try_get("user_turn")? },
     share: Usage { active: row.try_get("share_active")?, last_turn: row.try_get("share_turn")? },
     queued: json(row, "queued")?,
 });
 
 /// The column `lane`.
-pub(super) fn lane_of(user: UserId, sweep: Option<SweepId>, priority: i32, demand: &Demand) -> Fingerprint {
+pub(super) fn lane_of(
+    user: UserId,
+    sweep: Option<SweepId>,
+    priority: i32,
+    demand: &Requirements,
+) -> Fingerprint {
     Fingerprint::of(serde_json::json!([user, sweep, priority, demand]).to_string().as_bytes())
 }
 
@@ -72,7 +77,7 @@ impl Store {
         let place = |session: Session| async move {
             Lock::Placement.take(&session).await?;
             let with_room = format!("{} and coalesce(slots, 0) < max_instances", *nodes::ALL);
-            let nodes: Vec<Node> = session.all(hot(&with_room), &[]).await?;
+            let nodes: Vec<Node> = session.all(prepared(&with_room), &[]).await?;
             let free = nodes
                 .iter()
                 .map(|node| node.max_instances - node.active_instances)
@@ -87,7 +92,7 @@ impl Store {
             }
             let vacancies = vacancies(&session, nodes).await?;
             let warm = warm_caches(&session, &lanes).await?;
-            let dealt = Dealer { lanes, vacancies, warm, limits }.take(BATCH as usize);
+            let dealt = Scheduler { lanes, vacancies, warm, limits }.take(BATCH as usize);
             let plan: Vec<_> =
                 dealt.map(|(queued, node)| (queued.id, queued.revision, node, AttemptId::random())).collect();
             lock(planned).extend(plan.iter().map(|(.., attempt)| *attempt));
@@ -103,7 +108,7 @@ impl Store {
             select exists (select from unfinished, cluster where state = 'queued' and held_since is null), now(),
                    least((select min(not_before) from instances where not_before > now()),
                          (select min(until) from set_aside_nodes where until > now()))";
-        let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(hot(sql), &[]).await?;
+        let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = self.db.one(prepared(sql), &[]).await?;
         Ok((is_queued, due.map(|due| between(now, due))))
     }
 
@@ -111,7 +116,7 @@ impl Store {
     pub async fn active_by_kind(&self, user: UserId) -> Result<Vec<(Kind, i32)>> {
         let sql =
             &format!("select kind, sum(count)::int from ({ACTIVE}) active where user_id = $1 group by kind");
-        self.db.all(hot(sql), &[&user]).await
+        self.db.all(prepared(sql), &[&user]).await
     }
 
     pub async fn forget_caches(&self, node: NodeId) -> Result<()> {
@@ -120,10 +125,10 @@ impl Store {
 }
 
 /// The room on the nodes, less the slots that they keep for runs which are leaving draining nodes.
-async fn vacancies(session: &Session, nodes: Vec<Node>) -> Result<Vacancies> {
-    let mut vacancies = Vacancies::on(nodes);
+async fn vacancies(session: &Session, nodes: Vec<Node>) -> Result<NodePool> {
+    let mut vacancies = NodePool::on(nodes);
     let any_moves = "select from attempts where ended_at is null and move_to is not null limit 1";
-    if session.execute(hot(any_moves), &[]).await? > 0 {
+    if session.execute(prepared(any_moves), &[]).await? > 0 {
         for run in leaving_runs(session).await?.iter().filter(|run| run.move_to.is_some()) {
             vacancies.reserve(&run.demand, Preferences { chosen: run.move_to, ..Preferences::default() });
         }
@@ -133,7 +138,7 @@ async fn vacancies(session: &Session, nodes: Vec<Node>) -> Result<Vacancies> {
 
 /// Reads only the head of each lane of backtests, so the cost is the same however much is queued, and work that
 /// no node can take holds up nothing else. With `lane =`, Postgres might walk all history in the order of `seq`.
-async fn lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Result<Vec<Lane>> {
+async fn lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Result<Vec<QueueGroup>> {
     let sql = format!("
         with {LANES}, active as materialized ({ACTIVE}), set_aside as materialized {SET_ASIDE},
         fitting as materialized (
@@ -175,10 +180,10 @@ async fn lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Res
             from turns where user_id = lanes.user_id
         ) turn
         where coalesce(s.state = 'running', true) and (select held_since is null from cluster)");
-    session.all(hot(&sql), &[&depth, &Uuid::nil(), &labels_on_offer]).await
+    session.all(prepared(&sql), &[&depth, &Uuid::nil(), &labels_on_offer]).await
 }
 
-async fn warm_caches(session: &Session, lanes: &[Lane]) -> Result<WarmCaches> {
+async fn warm_caches(session: &Session, lanes: &[QueueGroup]) -> Result<WarmCaches> {
     let wanted: Vec<_> =
         lanes.iter().flat_map(|lane| &lane.queued).filter_map(|queued| queued.market_data).collect();
     if wanted.is_empty() {

@@ -8,14 +8,14 @@ use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name,
 use chrono::Utc;
 use postgres_types::Json;
 
-use super::database::{Interval, from_row, hot};
+use super::database::{Interval, from_row, prepared};
 use super::nodes::capacity;
 use super::{Result, Store};
 use crate::decide::admission::{Admission, Holder};
 
 from_row!(Holder { id, origin, intake, mode, is_reachable, secret_fingerprint, agent_id, session_id });
 
-pub struct Heard {
+pub struct HeartbeatResult {
     /// Attempts whose lease was extended.
     pub granted: Vec<AttemptId>,
     /// Attempts that are not as the inventory has them.
@@ -27,11 +27,11 @@ pub struct Heard {
     pub is_uncallable: bool,
 }
 
-from_row!(Heard { granted, changed, is_rotating_secret, unwanted, is_uncallable });
+from_row!(HeartbeatResult { granted, changed, is_rotating_secret, unwanted, is_uncallable });
 
 /// What is stored of an agent's profile. All of it is empty under protocol 1 alone.
 #[derive(Default)]
-pub(super) struct Traits<'a> {
+pub(super) struct AgentColumns<'a> {
     pub version: Option<&'a Name>,
     pub capabilities: Vec<Capability>,
     /// Those that release 0.1.0 cannot read.
@@ -42,7 +42,7 @@ pub(super) struct Traits<'a> {
     pub problem: Option<String>,
 }
 
-impl<'a> Traits<'a> {
+impl<'a> AgentColumns<'a> {
     pub fn of(profile: Option<&'a AgentProfile>) -> Self {
         let Some(profile) = profile else { return Self::default() };
         let is_clock_off =
@@ -68,7 +68,7 @@ impl Store {
         let sql = "
             select id, origin, intake, mode, unreachable_since is null as is_reachable, secret_fingerprint, agent_id, session_id
             from nodes where name = $1 and deleted_at is null";
-        self.reserved.first(hot(sql), &[name]).await
+        self.reserved.first(prepared(sql), &[name]).await
     }
 
     pub async fn node_with_secret(&self, secret: Fingerprint) -> Result<Option<Name>> {
@@ -100,7 +100,7 @@ impl Store {
             insert into events (kind, message, node_id) select 'node.registered', 'Node ' || name || ' registered', id from added";
         let (id, extras) = (NodeId::random(), heartbeat.cfleet.as_ref());
         let profile = extras.map(|extras| &extras.agent);
-        let traits = Traits::of(profile);
+        let traits = AgentColumns::of(profile);
         self.reserved
             .execute(
                 sql,
@@ -138,7 +138,7 @@ impl Store {
         heartbeat: &Heartbeat,
         secret: &Secret,
         lease: Duration,
-    ) -> Result<Option<Heard>> {
+    ) -> Result<Option<HeartbeatResult>> {
         let sql = "
             with old as materialized (
                 select id, unreachable_since, secret_fingerprint from nodes
@@ -195,7 +195,7 @@ impl Store {
             from node";
         let extras = heartbeat.cfleet.as_ref();
         let profile = extras.map(|extras| &extras.agent);
-        let traits = Traits::of(profile);
+        let traits = AgentColumns::of(profile);
         let among = |is_wanted: fn(Phase) -> bool| -> Vec<AttemptId> {
             let inventory = extras.iter().flat_map(|extras| &extras.inventory);
             inventory.filter(|(_, phase)| is_wanted(**phase)).map(|(id, _)| *id).collect()
@@ -206,7 +206,7 @@ impl Store {
         let unconfirmed = BTreeMap::from_iter(unconfirmed.map(|(id, reason)| (id, one_line(&reason))));
         self.reserved
             .first(
-                hot(sql),
+                prepared(sql),
                 &[
                     &holder.id,
                     &holder.secret_fingerprint,

@@ -10,7 +10,7 @@ use tokio_postgres::{AsyncMessage, Client};
 
 use uuid::Uuid;
 
-use super::database::{DatabaseUrl, Error, Link, Result, is_direct};
+use super::database::{ConnectionState, DatabaseUrl, Error, Result, is_direct};
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
@@ -24,9 +24,9 @@ const STRIPES: usize = 1024;
 pub struct Signal(watch::Receiver<()>);
 
 impl Signal {
-    /// Returns when woken, or after `patience`.
-    pub async fn wait(&mut self, patience: Duration) {
-        timeout(patience, self.0.changed()).await.ok();
+    /// Returns when woken, or after `max_wait`.
+    pub async fn wait(&mut self, max_wait: Duration) {
+        timeout(max_wait, self.0.changed()).await.ok();
     }
 }
 
@@ -35,7 +35,7 @@ pub struct Signals {
     nodes: watch::Sender<()>,
     copy: watch::Sender<()>,
     instances: Vec<watch::Sender<()>>,
-    pub(super) link: watch::Sender<Link>,
+    pub(super) link: watch::Sender<ConnectionState>,
 }
 
 impl Signals {
@@ -98,7 +98,8 @@ impl Signals {
             let Err(error) = self.listen_once(url, replica).await;
             if self.link.borrow().is_up {
                 tracing::warn!("waiting for the database: {error}");
-                self.link.send_modify(|link| *link = Link { is_up: false, breaks: link.breaks + 1 });
+                self.link
+                    .send_modify(|link| *link = ConnectionState { is_up: false, breaks: link.breaks + 1 });
             }
             sleep(RECONNECT_PAUSE).await;
         }

@@ -6,10 +6,10 @@ use postgres_types::Json;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::database::{FromRow, from_row, hot, json, optional_json};
+use super::database::{FromRow, from_row, json, optional_json, prepared};
 use super::events::kind_columns;
 use super::{Result, Store};
-use crate::decide::lifecycle::{self, Change, Happening, Loss, Objection};
+use crate::decide::lifecycle::{self, Change, InvalidTransition, LifecycleInput, Loss};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, Snapshot};
 
 #[derive(Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub enum Outcome {
     Unchanged,
     /// A loss has to wait for a lease to end, or the node is back.
     NotYet,
-    Refused(Objection),
+    Refused(InvalidTransition),
 }
 
 from_row!(InstanceSnapshot {
@@ -67,7 +67,7 @@ impl Store {
         &self,
         instance: InstanceId,
         attempt: Option<AttemptId>,
-        happening: &Happening,
+        happening: &LifecycleInput,
     ) -> Result<Outcome> {
         let mut tried = None;
         loop {
@@ -109,7 +109,7 @@ impl Store {
             left join attempts a on a.instance_id = i.id and coalesce(a.id = $2, a.number = i.latest_attempt)
             left join nodes n on n.id = a.node_id
             where i.id = $1";
-        self.db.first(hot(sql), &[&instance, &attempt]).await
+        self.db.first(prepared(sql), &[&instance, &attempt]).await
     }
 
     /// Locks the node, the attempt and the instance in that order, as a heartbeat does the first two.
@@ -154,7 +154,7 @@ impl Store {
         let (written,) = self
             .db
             .one(
-                hot(sql),
+                prepared(sql),
                 &[
                     &instance.id,
                     &instance.revision,

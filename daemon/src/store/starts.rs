@@ -6,7 +6,7 @@ use cfleet_types::{AttemptId, Image, InstanceId, Name, UserId};
 use tokio_postgres::Row;
 
 use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES};
-use super::database::Convoy;
+use super::database::QueryBatcher;
 use super::status::HAS_FIRST_RELEASE;
 use super::{Error, Result, Store, Tracked};
 use crate::agents::Endpoint;
@@ -15,7 +15,7 @@ use crate::decide::spec::Spec;
 /// A larger spec gets a statement of its own.
 const LARGEST_SHARED_SPEC_BYTES: usize = 64 * 1024;
 
-/// What the lifecycle makes of `Happening::Running` for an attempt to which nothing else has happened. It waits for
+/// What the lifecycle makes of `LifecycleInput::Running` for an attempt to which nothing else has happened. It waits for
 /// no attempt's lock, so it cannot deadlock with a heartbeat.
 const MARK_RUNNING: &str = "
     with untouched as materialized (
@@ -36,7 +36,7 @@ const MARK_RUNNING: &str = "
     select id from attempt";
 
 /// What is needed to start an attempt.
-pub struct Order {
+pub struct StartSpec {
     pub user_id: UserId,
     pub name: Option<Name>,
     pub image: Image,
@@ -51,8 +51,8 @@ pub struct Order {
 }
 
 pub(super) struct Starts {
-    orders: Convoy,
-    successes: Convoy,
+    orders: QueryBatcher,
+    successes: QueryBatcher,
 }
 
 impl Starts {
@@ -68,17 +68,17 @@ impl Starts {
              from {TRACKED_TABLES} left join sweeps w on w.id = sweep_id
              where a.id = any($1)"
         );
-        Self { orders: Convoy::new(orders), successes: Convoy::new(MARK_RUNNING) }
+        Self { orders: QueryBatcher::new(orders), successes: QueryBatcher::new(MARK_RUNNING) }
     }
 }
 
 impl Store {
-    pub async fn order(&self, attempt: AttemptId) -> Result<Option<(Tracked, Endpoint, Order)>> {
+    pub async fn order(&self, attempt: AttemptId) -> Result<Option<(Tracked, Endpoint, StartSpec)>> {
         let Some(row) = self.starts.orders.row(&self.db, attempt.0).await? else { return Ok(None) };
         let (attempt, endpoint) = self.tracked(&row)?;
         let (spec_bytes, home_bytes): (Option<i32>, Option<i32>) =
             (row.try_get("spec_bytes")?, row.try_get("home_bytes")?);
-        let order = Order {
+        let order = StartSpec {
             spec: Box::pin(self.small_spec(attempt.instance_id, &row)).await?,
             bytes: [spec_bytes, home_bytes]
                 .into_iter()
@@ -100,7 +100,7 @@ impl Store {
         let membership: (Option<SweepId>, Option<MemberNumber>) =
             (order.try_get("sweep_id")?, order.try_get("member")?);
         if let (Some(sweep), Some(member)) = membership {
-            let spec = self.blueprint(None, sweep).await?.and_then(|blueprint| blueprint.spec(member));
+            let spec = self.sweep_spec(None, sweep).await?.and_then(|sweep_spec| sweep_spec.spec(member));
             return spec.map(Some).ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")));
         }
         let sealed: Option<&[u8]> = order.try_get("sealed_spec")?;

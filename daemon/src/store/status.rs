@@ -4,7 +4,7 @@ use cfleet_api_types::{ClusterStatus, NodeCounts, Replica};
 use postgres_types::Json;
 use uuid::Uuid;
 
-use super::database::{from_row, hot, json};
+use super::database::{from_row, json, prepared};
 use super::queue::LANES;
 use super::{Result, Store, nodes};
 
@@ -23,7 +23,7 @@ from_row!(ClusterStatus { held_since } with |row| {
 from_row!(NodeCounts { ready, closed, ailing, unreachable, used_slots, free_slots });
 
 impl Store {
-    pub async fn note_replica(&self, id: Uuid, replica: &Replica) -> Result<()> {
+    pub async fn record_replica(&self, id: Uuid, replica: &Replica) -> Result<()> {
         let sql = "insert into replicas (id, details) values ($1, $2) on conflict (id) do update set seen_at = now()";
         self.db.execute(sql, &[&id, &Json(replica)]).await.map(drop)
     }
@@ -72,7 +72,7 @@ impl Store {
                      from copy_profiles where state <> 'stopped') as profiles
              from cluster"
         );
-        self.db.one(hot(&sql), &[]).await
+        self.db.one(prepared(&sql), &[]).await
     }
 
     pub async fn node_counts(&self) -> Result<NodeCounts> {

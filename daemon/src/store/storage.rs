@@ -48,7 +48,7 @@ impl Store {
     }
 
     /// The backtests of a user who is over the quota stay in the queue, and that user is told.
-    pub async fn note_usage(&self, user: UserId, usage: StorageUsage) -> Result<()> {
+    pub async fn record_usage(&self, user: UserId, usage: StorageUsage) -> Result<()> {
         let sql = "
             with changed as (update users set is_over_quota = $2 where id = $1 and is_over_quota <> $2 returning id)
             insert into events (kind, exact_kind, message, user_id)

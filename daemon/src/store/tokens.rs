@@ -8,8 +8,8 @@ use cfleet_api_types::{ApiToken, Page, Scope, TokenId, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 use chrono::{DateTime, Utc};
 
-use super::database::{Interval, from_row, hot};
-use super::{Result, Store, Window};
+use super::database::{Interval, from_row, prepared};
+use super::{PageCursor, Result, Store};
 
 pub struct Bearer {
     pub user: User,
@@ -26,7 +26,7 @@ impl Store {
         let sql = "
             select u.id, email, role, watches, is_disabled, name, scopes from tokens join users u on u.id = user_id
             where fingerprint = $1 and expires_at > now() and not is_disabled";
-        self.db.first(hot(sql), &[&token]).await
+        self.db.first(prepared(sql), &[&token]).await
     }
 
     /// Returns when it expires, or `None` if the user's password is no longer this one.
@@ -73,7 +73,7 @@ impl Store {
         &self,
         user: UserId,
         only: Option<TokenId>,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<ApiToken>> {
         let sql = "select * from tokens where user_id = $1 and name is not null and id = coalesce($2, id) and seq < $3 order by seq desc limit $4";
         window.page(self.db.all(sql, &[&user, &only, &window.before, &window.fetch_limit()]).await?)

@@ -6,13 +6,13 @@ use cfleet_api_types::{Page, Role, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 
 use super::database::{Interval, from_row};
-use super::{Result, Store, Window};
+use super::{PageCursor, Result, Store};
 
 from_row!(User { id, email, role, watches, is_disabled });
 
 /// What is absent stays as it is.
 #[derive(Default)]
-pub struct Amendment<'a> {
+pub struct UserPatch<'a> {
     pub email: Option<&'a Name>,
     pub role: Option<Role>,
     pub password_hash: Option<String>,
@@ -20,7 +20,7 @@ pub struct Amendment<'a> {
 }
 
 impl Store {
-    pub async fn users(&self, window: Window) -> Result<Page<User>> {
+    pub async fn users(&self, window: PageCursor) -> Result<Page<User>> {
         let sql = "select * from users where seq < $1 order by seq desc limit $2";
         window.page(self.db.all(sql, &[&window.before, &window.fetch_limit()]).await?)
     }
@@ -43,13 +43,13 @@ impl Store {
     }
 
     /// Returns false unless the user has the role that was read. A new password, or being disabled, revokes all their tokens.
-    pub async fn amend_user(&self, user: &User, amendment: &Amendment<'_>) -> Result<bool> {
+    pub async fn amend_user(&self, user: &User, amendment: &UserPatch<'_>) -> Result<bool> {
         let amend = "
             update users
             set email = coalesce($3, email), role = coalesce($4, role), password_hash = coalesce($5, password_hash),
                 is_disabled = coalesce($6, is_disabled), watches = case when coalesce($4, role) = 'viewer' then watches end
             where id = $1 and role in ($2, $4)";
-        let Amendment { email, role, password_hash, is_disabled } = amendment;
+        let UserPatch { email, role, password_hash, is_disabled } = amendment;
         self.db
             .transaction(|session| async move {
                 let amended = session

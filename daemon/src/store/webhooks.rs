@@ -7,7 +7,7 @@ use cfleet_types::UserId;
 use tokio_postgres::Row;
 
 use super::database::{FromRow, Interval, from_row};
-use super::{Error, Lock, Result, Store, Window};
+use super::{Error, Lock, PageCursor, Result, Store};
 use crate::decide::snapshot::between;
 use crate::notify::Target;
 
@@ -28,7 +28,7 @@ impl Store {
         &self,
         user: UserId,
         only: Option<WebhookId>,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<Webhook>> {
         let sql = "
             select *, (select count(*) from outbox where webhook_id = w.id) as pending from webhooks w
@@ -75,7 +75,7 @@ impl Store {
         // Under the lock, the outbox's numbers are committed in order.
         self.db
             .transaction(|session| async move {
-                Lock::News.take(&session).await?;
+                Lock::PendingEvent.take(&session).await?;
                 session.execute(sql, &[&webhook, &id]).await.map(drop)
             })
             .await

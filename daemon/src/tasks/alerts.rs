@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_http_client::{Trust, root_cause};
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 
 use crate::service::Service;
 use crate::store::Result;
@@ -15,11 +15,14 @@ const QUOTA_INTERVAL: Duration = Duration::from_secs(10);
 pub async fn report_trouble(service: Arc<Service>) -> Result<Duration> {
     let (store, settings) = (&service.store, &service.settings);
     store.report_ailments(settings.alert_delay()).await?;
-    let limit = settings.patience.unhealthy_after;
+    let limit = settings.health.unhealthy_after;
     for run in store.waiting_runs(limit).await? {
         let reason = service.wait_reason(run.user_id, run.id).await?.map(|reason| format!(". {reason}"));
-        let message =
-            format!("It has been waiting to start for {}{}", Span(limit), reason.unwrap_or_default());
+        let message = format!(
+            "It has been waiting to start for {}{}",
+            HumanDuration(limit),
+            reason.unwrap_or_default()
+        );
         store.report_wait(&run, &message).await?;
     }
     Ok(settings.timers.check_interval())
@@ -32,7 +35,7 @@ pub async fn check_quotas(service: Arc<Service>) -> Result<Duration> {
         return Ok(QUOTA_INTERVAL * 6);
     }
     for user in store.users_to_measure().await? {
-        store.note_usage(user, store.storage_usage(user, quota).await?).await?;
+        store.record_usage(user, store.storage_usage(user, quota).await?).await?;
     }
     Ok(QUOTA_INTERVAL)
 }

@@ -10,7 +10,7 @@ use cfleet_types::{Capability, one_line};
 use futures_util::future::join_all;
 
 use crate::decide::drain::LeavingRun;
-use crate::decide::lifecycle::Happening;
+use crate::decide::lifecycle::LifecycleInput;
 use crate::service::Service;
 use crate::store::Result;
 
@@ -52,7 +52,7 @@ async fn move_once_ready(service: &Service, node: Node, runs: Vec<LeavingRun>) -
                 store.set_aside(node.id, run.attempt, &refusal).await?;
             }
             Prefetched::Present if store.is_moving_to(run.attempt, node.id).await? => {
-                store.record(run.instance, Some(run.attempt), &Happening::DrainAsked).await?;
+                store.record(run.instance, Some(run.attempt), &LifecycleInput::DrainAsked).await?;
                 service.tracker.check(run.attempt);
             }
             Prefetched::Present => {}

@@ -6,16 +6,16 @@ use std::time::Duration;
 use cfleet_sweep::MemberNumber;
 
 use super::QUEUE_POLL;
-use crate::decide::lifecycle::Happening;
-use crate::decide::sweep::{Blueprint, Move, Standing};
+use crate::decide::lifecycle::LifecycleInput;
+use crate::decide::sweep::{SweepAction, SweepSpec, SweepStatus};
 use crate::service::Service;
 use crate::store::{Error, Ranking, Result, Store};
 
 /// Whatever a move changes also wakes this loop.
 pub async fn feed_sweeps(service: Arc<Service>) -> Result<Duration> {
-    let standings = service.store.sweep_standings().await?;
+    let standings = service.store.sweep_statuses().await?;
     if !standings.is_empty() {
-        service.store.note_logins().await?;
+        service.store.record_logins().await?;
     }
     let mut outcome = Ok(QUEUE_POLL);
     for sweep in standings {
@@ -25,42 +25,46 @@ pub async fn feed_sweeps(service: Arc<Service>) -> Result<Duration> {
     outcome
 }
 
-async fn advance(service: &Service, sweep: &Standing) -> Result<()> {
+async fn advance(service: &Service, sweep: &SweepStatus) -> Result<()> {
     let store = &*service.store;
-    let blueprint = async || {
-        store.blueprint(None, sweep.id).await?.ok_or_else(|| Error::Failed("a sweep has gone".into()))
+    let sweep_spec = async || {
+        store.sweep_spec(None, sweep.id).await?.ok_or_else(|| Error::Failed("a sweep has gone".into()))
     };
     match sweep.next_move() {
-        Move::Wait => {}
-        Move::Feed(numbers) => {
+        SweepAction::Wait => {}
+        SweepAction::Feed(numbers) => {
             let members: Vec<_> = numbers.map(|number| MemberNumber(number.cast_unsigned())).collect();
-            store.feed(sweep, &blueprint().await?, &members).await?;
+            store.feed(sweep, &sweep_spec().await?, &members).await?;
         }
-        Move::Retry { before, most } => {
+        SweepAction::Retry { before, most } => {
             for member in store.members_failed_before(sweep.id, before, most).await? {
-                store.record(member, None, &Happening::RetryAsked { before }).await?;
+                store.record(member, None, &LifecycleInput::RetryAsked { before }).await?;
             }
         }
-        Move::Conclude => {
-            let blueprint = blueprint().await?;
-            match &missing_tests(store, sweep, &blueprint).await?[..] {
+        SweepAction::Conclude => {
+            let sweep_spec = sweep_spec().await?;
+            match &missing_tests(store, sweep, &sweep_spec).await?[..] {
                 [] => store.end_sweep(sweep).await?,
-                tests => store.feed(sweep, &blueprint, tests).await?,
+                tests => store.feed(sweep, &sweep_spec, tests).await?,
             }
         }
-        Move::StopMembers => {
+        SweepAction::StopMembers => {
             for (member, attempt) in store.members_to_stop(sweep.id).await? {
-                store.record(member, None, &Happening::StopAsked).await?;
+                store.record(member, None, &LifecycleInput::StopAsked).await?;
                 attempt.inspect(|attempt| service.tracker.check(*attempt));
             }
         }
-        Move::End => store.end_sweep(sweep).await?,
+        SweepAction::End => store.end_sweep(sweep).await?,
     }
     Ok(())
 }
 
-async fn missing_tests(store: &Store, sweep: &Standing, blueprint: &Blueprint) -> Result<Vec<MemberNumber>> {
-    let Blueprint { plan, rank, filter, .. } = blueprint;
+async fn missing_tests(
+    store: &Store,
+    sweep: &SweepStatus,
+    sweep_spec: &SweepSpec,
+) -> Result<Vec<MemberNumber>> {
+    let SweepSpec { plan, rank, filter, .. } = sweep_spec;
     let winners = store.winners(sweep.id, &plan.folds(), Ranking { by: *rank, filter }).await?;
     let mut tests: Vec<_> = winners.iter().map(|winner| plan.test_of(winner.member)).collect();
     let existing = store.numbered_members(sweep.id, &tests).await?;

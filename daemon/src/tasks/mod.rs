@@ -101,7 +101,7 @@ async fn disconnect_frozen_replicas(service: Arc<Service>) -> Result<Duration> {
 }
 
 async fn answer_roll_call(service: Arc<Service>) -> Result<Duration> {
-    service.store.note_replica(service.replica_id, &service.settings.as_replica()).await?;
+    service.store.record_replica(service.replica_id, &service.settings.as_replica()).await?;
     Ok(ROLL_CALL_INTERVAL)
 }
 

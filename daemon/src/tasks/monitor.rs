@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cfleet_api_types::Origin;
 
-use crate::decide::lifecycle::Happening;
+use crate::decide::lifecycle::LifecycleInput;
 use crate::service::Service;
 use crate::store::{Outcome, Result};
 
@@ -32,7 +32,9 @@ pub async fn check(service: Arc<Service>) -> Result<Duration> {
     for attempt in store.stranded_attempts(origins, timers).await? {
         if !attempt.due_in.is_zero() {
             deadlines.push(attempt.due_in);
-        } else if store.record(attempt.instance_id, Some(attempt.id), &Happening::Lost(attempt.loss)).await?
+        } else if store
+            .record(attempt.instance_id, Some(attempt.id), &LifecycleInput::Lost(attempt.loss))
+            .await?
             == Outcome::Applied
         {
             tracing::warn!("reclaimed instance {} from its node", attempt.instance_id);

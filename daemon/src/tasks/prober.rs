@@ -27,7 +27,7 @@ pub async fn probe_due(service: Arc<Service>) -> Result<Duration> {
 pub async fn probe(service: &Service, node: NodeId, endpoint: Endpoint) -> Result<()> {
     let url = endpoint.base_url.clone();
     match service.agents.at(endpoint).info().await {
-        Ok(info) => service.store.note_answer(node, info.cfleet.as_ref()).await,
-        Err(error) => service.store.note_fault(node, &format!("Calling {url} failed: {error}")).await,
+        Ok(info) => service.store.record_answer(node, info.cfleet.as_ref()).await,
+        Err(error) => service.store.record_fault(node, &format!("Calling {url} failed: {error}")).await,
     }
 }

@@ -7,7 +7,7 @@ use cfleet_api_types::EventKind;
 use cfleet_ctrader_cli::{Summary, handler_crash};
 use cfleet_protocol::{Exit, ExitCause, ReportFormat};
 use cfleet_runtime::blocking;
-use cfleet_types::{Kind, MIB, Span, one_line};
+use cfleet_types::{HumanDuration, Kind, MIB, one_line};
 use flate2::read::GzDecoder;
 use reqwest::StatusCode;
 use tokio::time::{Instant, timeout};
@@ -101,8 +101,9 @@ impl Step<'_> {
             }
             Ok(Some(Output { span: 0..length, gzipped: gzip.finish() }))
         };
-        let too_slow =
-            |_| Err(agents::Error::Unanswered(format!("it took more than {}", Span(REPORT_TIMEOUT))));
+        let too_slow = |_| {
+            Err(agents::Error::Unanswered(format!("it took more than {}", HumanDuration(REPORT_TIMEOUT))))
+        };
         match self
             .or_lost(timeout(REPORT_TIMEOUT, read).await.unwrap_or_else(too_slow), format.as_str())
             .await?

@@ -11,9 +11,9 @@ use reqwest::StatusCode;
 use super::step::Next;
 use super::{Result, Tracker};
 use crate::agents::{self, Agent};
-use crate::decide::lifecycle::Happening;
+use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::spec::Work;
-use crate::store::{self, Order, Tracked};
+use crate::store::{self, StartSpec, Tracked};
 
 /// Why a start was not sent.
 enum Unsent {
@@ -47,7 +47,8 @@ impl Tracker {
     pub(super) async fn dispatch(&self, id: AttemptId) -> Result<Next> {
         let Some((attempt, endpoint, order)) = self.store.order(id).await? else { return Ok(Next::Done) };
         let agent = self.agents.at(endpoint);
-        let called_off = || Happening::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
+        let called_off =
+            || LifecycleInput::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
         if (attempt.state, attempt.container) != (State::Starting, ContainerState::Pending) {
             return self.record_start(&attempt, called_off()).await;
         }
@@ -62,18 +63,18 @@ impl Tracker {
         let memory = self.memory.reserve(order.bytes + cbot_bytes).await;
         let happening = match Box::pin(async { self.compose(&attempt, order, supplied?).await }).await {
             Err(Unsent::Store(error)) => return Err(error.into()),
-            Err(Unsent::Refused(refusal)) => Happening::Undelivered(refusal),
+            Err(Unsent::Refused(refusal)) => LifecycleInput::Undelivered(refusal),
             // Sending the cBot, or waiting for memory, may have taken long.
             Ok(_) if (attempt.is_cbot || is_large) && !self.is_still_wanted(id).await? => called_off(),
             Ok(start) => match agent.start(start).await {
                 // A cfleet agent may answer before it is done; any other, once the container runs.
-                Ok(_) if attempt.agent_id.is_none() => Happening::Running,
-                Ok(Some(status)) if status.running => Happening::Running,
+                Ok(_) if attempt.agent_id.is_none() => LifecycleInput::Running,
+                Ok(Some(status)) if status.running => LifecycleInput::Running,
                 Ok(_) => return Ok(Next::Again),
                 Err(error) => {
                     if matches!(error, agents::Error::NotSent(_)) {
                         self.store
-                            .note_fault(attempt.node_id, &format!("Calling the node fails: {error}"))
+                            .record_fault(attempt.node_id, &format!("Calling the node fails: {error}"))
                             .await?;
                     }
                     meaning_of(error, &attempt)?
@@ -84,17 +85,17 @@ impl Tracker {
         self.record_start(&attempt, happening).await
     }
 
-    async fn record_start(&self, attempt: &Tracked, happening: Happening) -> Result<Next> {
+    async fn record_start(&self, attempt: &Tracked, happening: LifecycleInput) -> Result<Next> {
         match happening {
-            Happening::Running if self.store.mark_running(attempt).await? => {
+            LifecycleInput::Running if self.store.mark_running(attempt).await? => {
                 let needs_no_look = self.hears_exit_of(attempt) && !attempt.is_reviewed();
                 return Ok(if needs_no_look { Next::Done } else { Next::Again });
             }
-            Happening::Undelivered(refusal) => {
-                Box::pin(self.record_refusal(attempt, refusal, Happening::Undelivered)).await?
+            LifecycleInput::Undelivered(refusal) => {
+                Box::pin(self.record_refusal(attempt, refusal, LifecycleInput::Undelivered)).await?
             }
-            Happening::Refused(refusal) => {
-                Box::pin(self.record_refusal(attempt, refusal, Happening::Refused)).await?
+            LifecycleInput::Refused(refusal) => {
+                Box::pin(self.record_refusal(attempt, refusal, LifecycleInput::Refused)).await?
             }
             other => drop(Box::pin(self.store.record(attempt.instance_id, Some(attempt.id), &other)).await?),
         }
@@ -108,11 +109,11 @@ impl Tracker {
     async fn compose(
         &self,
         attempt: &Tracked,
-        order: Order,
+        order: StartSpec,
         kept_cbot: Option<Fingerprint>,
     ) -> std::result::Result<Start, Unsent> {
         let home = self.home_for(attempt, &order).await?;
-        let Order { user_id, name, image, cbot_id, account_id, spec, .. } = order;
+        let StartSpec { user_id, name, image, cbot_id, account_id, spec, .. } = order;
         let spec = match spec {
             Some(spec) => spec,
             None => self
@@ -162,7 +163,7 @@ impl Tracker {
         &self,
         attempt: &Tracked,
         agent: &Agent,
-        order: &Order,
+        order: &StartSpec,
     ) -> std::result::Result<Option<Fingerprint>, Unsent> {
         let Some(cbot) = order.cbot().filter(|_| keeps_files(attempt)) else { return Ok(None) };
         let (bytes, digest) = self.store.algo_outline(cbot).await?.ok_or_else(deleted)?;
@@ -182,7 +183,7 @@ impl Tracker {
     }
 }
 
-impl Order {
+impl StartSpec {
     fn cbot(&self) -> Option<CbotId> {
         match self.spec.as_ref().map(|spec| &spec.work) {
             Some(Work::Inspection(cbot)) => Some(*cbot),
@@ -196,22 +197,22 @@ fn keeps_files(attempt: &Tracked) -> bool {
 }
 
 /// Gives the error back if it leaves open whether the container was started.
-fn meaning_of(error: agents::Error, attempt: &Tracked) -> agents::Result<Happening> {
+fn meaning_of(error: agents::Error, attempt: &Tracked) -> agents::Result<LifecycleInput> {
     let refusal = |blame| Refusal::new(blame, format!("The node did not take the start: {error}"));
     match &error {
-        agents::Error::NotSent(_) => Ok(Happening::Undelivered(refusal(Blame::Node))),
+        agents::Error::NotSent(_) => Ok(LifecycleInput::Undelivered(refusal(Blame::Node))),
         agents::Error::Rejected { status, is_problem, .. } => match *status {
             StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::PAYLOAD_TOO_LARGE => {
-                Ok(Happening::Undelivered(refusal(Blame::Instance)))
+                Ok(LifecycleInput::Undelivered(refusal(Blame::Instance)))
             }
             StatusCode::UNAUTHORIZED | StatusCode::NOT_FOUND | StatusCode::UPGRADE_REQUIRED => {
-                Ok(Happening::Undelivered(refusal(Blame::Node)))
+                Ok(LifecycleInput::Undelivered(refusal(Blame::Node)))
             }
             StatusCode::CONFLICT if attempt.agent_id.is_some() => {
-                Ok(Happening::Undelivered(refusal(Blame::Node)))
+                Ok(LifecycleInput::Undelivered(refusal(Blame::Node)))
             }
             StatusCode::BAD_GATEWAY if *is_problem && attempt.agent_id.is_none() => {
-                Ok(Happening::Refused(refusal(Blame::Instance)))
+                Ok(LifecycleInput::Refused(refusal(Blame::Instance)))
             }
             _ => Err(error),
         },

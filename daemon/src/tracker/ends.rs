@@ -5,7 +5,7 @@ use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
 use cfleet_types::{AgentId, AttemptId, Kind, one_line};
 
 use super::Tracker;
-use crate::decide::lifecycle::Happening;
+use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::refusal::blame_for;
 use crate::decide::verdict::{Evidence, Failure, FailureKind, Verdict, judge};
 use crate::store::{Result, Tracked};
@@ -31,7 +31,9 @@ impl Tracker {
                 let verdict = judge(&exit, Evidence::unread(attempt.kind, attempt.is_cbot));
                 self.record_exit(&attempt, exit, verdict).await
             }
-            Progress::Refused(refusal) => self.record_refusal(&attempt, refusal, Happening::Refused).await,
+            Progress::Refused(refusal) => {
+                self.record_refusal(&attempt, refusal, LifecycleInput::Refused).await
+            }
             _ => Ok(()),
         }
     }
@@ -48,7 +50,7 @@ impl Tracker {
             self.stop_later_attempt_after(attempt, &exit).await?;
         }
         self.store
-            .record(attempt.instance_id, Some(attempt.id), &Happening::Exited(exit.clone(), verdict))
+            .record(attempt.instance_id, Some(attempt.id), &LifecycleInput::Exited(exit.clone(), verdict))
             .await?;
         self.stop_later_attempt_after(attempt, &exit).await
     }
@@ -57,7 +59,7 @@ impl Tracker {
     pub(super) async fn stop_later_attempt_after(&self, attempt: &Tracked, exit: &Exit) -> Result<()> {
         if exit.cause == ExitCause::StoppedOnNode {
             self.store
-                .record(attempt.instance_id, None, &Happening::StoppedOnLostNode(attempt.number))
+                .record(attempt.instance_id, None, &LifecycleInput::StoppedOnLostNode(attempt.number))
                 .await?;
         }
         Ok(())
@@ -68,7 +70,7 @@ impl Tracker {
         &self,
         attempt: &Tracked,
         refusal: Refusal,
-        happening: fn(Refusal) -> Happening,
+        happening: fn(Refusal) -> LifecycleInput,
     ) -> Result<()> {
         let store = &self.store;
         let mut refusal =

@@ -2,19 +2,19 @@
 
 use cfleet_api_types::{AttemptNumber, EventKind};
 use cfleet_protocol::{Home, HomeQuery};
-use cfleet_types::{Blob, Capability, Kind, MIB, Span};
+use cfleet_types::{Blob, Capability, HumanDuration, Kind, MIB};
 
 use super::step::Step;
 use super::{Error, Result, Tracker};
 use crate::agents::{self, HomeReply, next_chunk};
-use crate::store::{self, HomeCopy, Order, StoredHome, Tracked};
+use crate::store::{self, HomeCopy, StartSpec, StoredHome, Tracked};
 
 pub const FIRST_RELEASE_IS_RUNNING: &str =
     "Home folders are not kept while a coordinator of release 0.1.0 is running";
 
 impl Tracker {
     /// The home folder that an attempt starts with, if it gets one. The timeline says where that came from.
-    pub(super) async fn home_for(&self, attempt: &Tracked, order: &Order) -> store::Result<Option<Home>> {
+    pub(super) async fn home_for(&self, attempt: &Tracked, order: &StartSpec) -> store::Result<Option<Home>> {
         let store = &self.store;
         if !attempt.may_have_home() {
             return Ok(None);
@@ -44,11 +44,14 @@ fn describe_restore(stored: Option<&StoredHome>, last_run: Option<AttemptNumber>
     Some(match stored {
         Some(home) if home.is_final && home.attempt >= last_run => {
             home.archive.as_ref()?;
-            format!("Restored its home folder as attempt {last_run} left it, {} ago", Span::rounded(home.age))
+            format!(
+                "Restored its home folder as attempt {last_run} left it, {} ago",
+                HumanDuration::rounded(home.age)
+            )
         }
         Some(home) => format!(
             "Restored its home folder from a copy that is {} old; what the bot stored after that is lost",
-            Span::rounded(home.age)
+            HumanDuration::rounded(home.age)
         ),
         None => format!(
             "Its home folder starts empty, since no copy had been saved by the end of attempt {last_run}"

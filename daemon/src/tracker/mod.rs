@@ -30,13 +30,13 @@ use crate::agents::{self, Agents};
 use crate::memory::MemoryBudget;
 use crate::settings::Settings;
 use crate::store::{self, Store, Tracked};
-use crate::turns::{Collections, Turns};
+use crate::turns::{Collections, KeyedSemaphore};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(4);
 /// So many failed steps in a row are more than a hiccup.
 const STUCK_AFTER: u32 = 2;
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(3);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -66,7 +66,7 @@ pub struct Tracker {
     settings: Arc<Settings>,
     tasks: Mutex<HashMap<AttemptId, Arc<Task>>>,
     dispatches: TaskTracker,
-    uploads: Turns<(NodeId, Fingerprint), 1>,
+    uploads: KeyedSemaphore<(NodeId, Fingerprint), 1>,
     collections: Collections,
     memory: MemoryBudget,
 }
@@ -85,7 +85,7 @@ impl Tracker {
             settings,
             tasks: Mutex::default(),
             dispatches: TaskTracker::new(),
-            uploads: Turns::default(),
+            uploads: KeyedSemaphore::default(),
             collections: Collections::default(),
         })
     }
@@ -99,12 +99,12 @@ impl Tracker {
     }
 
     fn start(self: &Arc<Self>, id: AttemptId) {
-        let Some(task) = self.enlist(id) else { return };
+        let Some(task) = self.register(id) else { return };
         let tracker = self.clone();
         tokio::spawn(async move {
             // Boxed apart, each takes memory only while it runs.
             match tracker.dispatches.track_future(Box::pin(tracker.dispatch(id))).await {
-                Ok(Next::Done) if tracker.dismiss(id, &task.news) => return,
+                Ok(Next::Done) if tracker.unregister(id, &task.news) => return,
                 Ok(_) => {}
                 Err(error) => {
                     tracing::warn!(attempt = %id, "the start is in doubt, and will be looked up: {error}")
@@ -116,7 +116,7 @@ impl Tracker {
 
     /// Has the attempt looked at as soon as possible.
     pub fn check(self: &Arc<Self>, id: AttemptId) {
-        let Some(task) = self.enlist(id) else { return };
+        let Some(task) = self.register(id) else { return };
         let tracker = self.clone();
         tokio::spawn(async move { tracker.track(id, &task).await });
     }
@@ -130,8 +130,8 @@ impl Tracker {
     /// Lets starts in flight finish, and leaves all attempts for other replicas to claim at once.
     pub async fn hand_over(&self) {
         self.dispatches.close();
-        timeout(HAND_OVER_PATIENCE, self.dispatches.wait()).await.ok();
-        timeout(HAND_OVER_PATIENCE, self.store.defer(&self.tracked().0, Duration::ZERO)).await.ok();
+        timeout(HAND_OVER_TIMEOUT, self.dispatches.wait()).await.ok();
+        timeout(HAND_OVER_TIMEOUT, self.store.defer(&self.tracked().0, Duration::ZERO)).await.ok();
     }
 
     /// Whether a heartbeat will say when the container exits.
@@ -140,7 +140,7 @@ impl Tracker {
     }
 
     /// `None` if the attempt has a task already, which is then told to look again.
-    fn enlist(&self, id: AttemptId) -> Option<Arc<Task>> {
+    fn register(&self, id: AttemptId) -> Option<Arc<Task>> {
         match lock(&self.tasks).entry(id) {
             Entry::Vacant(place) => Some(place.insert(Arc::default()).clone()),
             Entry::Occupied(task) => {
@@ -151,7 +151,7 @@ impl Tracker {
     }
 
     /// Fails if news has come in since the last look.
-    fn dismiss(&self, id: AttemptId, news: &Notify) -> bool {
+    fn unregister(&self, id: AttemptId, news: &Notify) -> bool {
         let mut tasks = lock(&self.tasks);
         news.notified().now_or_never().is_none() && tasks.remove(&id).is_some()
     }
@@ -173,7 +173,7 @@ impl Tracker {
                 Err(error) => Err(error.into()),
             };
             let pause = match &next {
-                Ok(Next::Done) if self.dismiss(id, &task.news) => return,
+                Ok(Next::Done) if self.unregister(id, &task.news) => return,
                 Ok(Next::Done | Next::Again) => Duration::ZERO,
                 Ok(Next::After(pause)) => *pause,
                 Err(error) => {

@@ -12,9 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::{Error, Result, Task, Tracker};
 use crate::agents::{self, Agent};
-use crate::decide::health::{Patient, Review, review};
-use crate::decide::lifecycle::{Happening, Loss};
-use crate::decide::sighting::Sighting;
+use crate::decide::health::{HealthInput, HealthResult, review};
+use crate::decide::lifecycle::{LifecycleInput, Loss};
+use crate::decide::observation::Observation;
 use crate::decide::snapshot::between;
 use crate::decide::verdict::Verdict;
 use crate::store::{Outcome, Tracked};
@@ -55,7 +55,7 @@ impl Step<'_> {
                 }
                 self.tracker.store.await_standby().await?;
                 self.agent.remove(&self.attempt.container_name()).await?;
-                self.record(Happening::Removed).await.map(|_| Next::Done)
+                self.record(LifecycleInput::Removed).await.map(|_| Next::Done)
             }
             ContainerState::Pending | ContainerState::Alive | ContainerState::Missing => self.look().await,
         }
@@ -64,7 +64,7 @@ impl Step<'_> {
     /// For a container whose end a heartbeat has told of. A person may have stopped it for good since.
     async fn collect_late(&self) -> Result<()> {
         let (sighting, extras) = self.sight().await?;
-        if let Sighting::Exited(exit) = sighting {
+        if let Observation::Exited(exit) = sighting {
             self.tracker.stop_later_attempt_after(&self.attempt, &exit).await?;
         }
         self.collect(extras.and_then(|extras| extras.log_end)).await.map(drop)
@@ -75,9 +75,9 @@ impl Step<'_> {
         let reason = format!("Calling the node fails: {error}");
         // A log that breaks off says nothing of the node's other work, and a probe would only clear the fault again.
         if error.status().is_none() && self.task.failed_collections.load(Relaxed) == 0 {
-            self.tracker.store.note_fault(self.attempt.node_id, &reason).await?;
+            self.tracker.store.record_fault(self.attempt.node_id, &reason).await?;
         }
-        self.record(Happening::Waiting(reason)).await.map(drop)
+        self.record(LifecycleInput::Waiting(reason)).await.map(drop)
     }
 
     async fn look(&self) -> Result<Next> {
@@ -85,7 +85,7 @@ impl Step<'_> {
         let can_halt = extras.is_some();
         if !can_halt
             && self.attempt.container == ContainerState::Pending
-            && matches!(sighting, Sighting::Exited(_))
+            && matches!(sighting, Observation::Exited(_))
         {
             sleep(SETTLING_TIME).await;
             (sighting, _) = self.sight().await?;
@@ -93,32 +93,36 @@ impl Step<'_> {
         let is_wanted = matches!(self.attempt.state, State::Starting | State::Running);
         match sighting {
             // The start may be lost or only late. Once halted, it is refused for certain.
-            Sighting::Unheard => {
+            Observation::Unheard => {
                 self.agent.halt(&self.attempt.container_name(), HaltQuery { if_unknown: true }).await?;
                 self.wait_while(Phase::Unknown).await
             }
-            Sighting::Preparing(_) if !is_wanted => self.halt(Phase::Preparing).await,
-            Sighting::Preparing(note) => {
-                self.record(Happening::Waiting(one_line(&note))).await?;
+            Observation::Preparing(_) if !is_wanted => self.halt(Phase::Preparing).await,
+            Observation::Preparing(note) => {
+                self.record(LifecycleInput::Waiting(one_line(&note))).await?;
                 self.wait_while(Phase::Preparing).await
             }
-            Sighting::Running => match (self.record(Happening::Running).await?, is_wanted, can_halt) {
-                (Outcome::Applied, _, _) => Ok(Next::Again),
-                (_, false, true) => self.halt(Phase::Running).await,
-                (_, false, false) => self.stop_outright().await,
-                _ if self.review(extras.as_ref().and_then(|extras| extras.pulse.clone())).await?
-                    == Outcome::Applied =>
-                {
-                    Ok(Next::Again)
+            Observation::Running => {
+                match (self.record(LifecycleInput::Running).await?, is_wanted, can_halt) {
+                    (Outcome::Applied, _, _) => Ok(Next::Again),
+                    (_, false, true) => self.halt(Phase::Running).await,
+                    (_, false, false) => self.stop_outright().await,
+                    _ if self.review(extras.as_ref().and_then(|extras| extras.pulse.clone())).await?
+                        == Outcome::Applied =>
+                    {
+                        Ok(Next::Again)
+                    }
+                    _ if self.attempt.kind == Kind::Run && self.attempt.save_at <= self.attempt.now => {
+                        Box::pin(self.save(extras.and_then(|extras| extras.log_end)))
+                            .await
+                            .map(|()| Next::Again)
+                    }
+                    _ if self.tracker.hears_exit_of(&self.attempt) => Ok(Next::Done),
+                    (_, true, true) => self.wait_while(Phase::Running).await,
+                    (_, true, false) => Ok(Next::After(POLL)),
                 }
-                _ if self.attempt.kind == Kind::Run && self.attempt.save_at <= self.attempt.now => {
-                    Box::pin(self.save(extras.and_then(|extras| extras.log_end))).await.map(|()| Next::Again)
-                }
-                _ if self.tracker.hears_exit_of(&self.attempt) => Ok(Next::Done),
-                (_, true, true) => self.wait_while(Phase::Running).await,
-                (_, true, false) => Ok(Next::After(POLL)),
-            },
-            Sighting::Exited(exit) => {
+            }
+            Observation::Exited(exit) => {
                 let log_end = extras.and_then(|extras| extras.log_end);
                 let collection = Box::pin(async { self.judge(&exit, self.collect(log_end).await?).await });
                 // A run may be due to start again, so it waits for no turn.
@@ -131,24 +135,26 @@ impl Step<'_> {
                 self.tracker.record_exit(&self.attempt, exit, verdict).await?;
                 Ok(Next::Again)
             }
-            Sighting::Refused(refusal) => {
-                self.tracker.record_refusal(&self.attempt, refusal, Happening::Refused).await?;
+            Observation::Refused(refusal) => {
+                self.tracker.record_refusal(&self.attempt, refusal, LifecycleInput::Refused).await?;
                 Ok(Next::Again)
             }
             // Only the reply to the stop was lost.
-            Sighting::Absent if self.task.has_sent_stop.load(Relaxed) => self.stop_outright().await,
-            Sighting::Absent => self.absent().await,
+            Observation::Absent if self.task.has_sent_stop.load(Relaxed) => self.stop_outright().await,
+            Observation::Absent => self.absent().await,
         }
     }
 
     /// Also gives what a cfleet agent adds to its answer.
-    async fn sight(&self) -> Result<(Sighting, Option<StatusExtras>)> {
+    async fn sight(&self) -> Result<(Observation, Option<StatusExtras>)> {
         let (store, container) = (&self.tracker.store, self.attempt.container_name());
         let mut call = pin!(self.agent.status(&container, None));
         let status = match timeout(LONGEST_SILENCE, &mut call).await {
             Ok(status) => status,
             Err(_) => {
-                store.note_fault(self.attempt.node_id, "Calling the node fails: there is no answer").await?;
+                store
+                    .record_fault(self.attempt.node_id, "Calling the node fails: there is no answer")
+                    .await?;
                 call.await
             }
         };
@@ -160,7 +166,7 @@ impl Step<'_> {
                 agents::Error::Rejected { status: StatusCode::SERVICE_UNAVAILABLE, is_problem: true, .. }
             )
         {
-            store.note_fault(self.attempt.node_id, &format!("Calling the node fails: {error}")).await?;
+            store.record_fault(self.attempt.node_id, &format!("Calling the node fails: {error}")).await?;
         }
         let unconfirmed = match &status {
             Ok(status) => status.cfleet.as_ref().and_then(|extras| extras.unconfirmed.clone()),
@@ -171,7 +177,7 @@ impl Step<'_> {
         }
         let status = status?;
         let extras = status.cfleet.clone();
-        Ok((Sighting::of(status, self.attempt.agent_id, self.attempt.container), extras))
+        Ok((Observation::of(status, self.attempt.agent_id, self.attempt.container), extras))
     }
 
     /// Saves a run's home folder and the news in its log. A failure is tried again only at the next save, so that it
@@ -211,15 +217,15 @@ impl Step<'_> {
         if let Some(pulse) = pulse.clone() {
             self.tracker.store.hear_pulses(self.attempt.node_id, &[(id, pulse)].into()).await?;
         }
-        let patient = Patient {
+        let patient = HealthInput {
             kind,
             running_for: between(started_at.unwrap_or(now), now),
             time_limit,
             is_unhealthy,
             pulse,
         };
-        let review = review(&patient, self.tracker.settings.patience);
-        if matches!(review, Review::Found(_))
+        let review = review(&patient, self.tracker.settings.health);
+        if matches!(review, HealthResult::Found(_))
             && self.attempt.is_member
             && activity == Some(Activity::FailingLogin)
         {
@@ -229,9 +235,9 @@ impl Step<'_> {
                 .await?;
         }
         let (outcome, next_in) = match review {
-            Review::Fine => (Outcome::Unchanged, None),
-            Review::DueIn(time) => (Outcome::Unchanged, Some(time)),
-            Review::Found(happening) => (self.record(*happening).await?, Some(Duration::ZERO)),
+            HealthResult::Fine => (Outcome::Unchanged, None),
+            HealthResult::DueIn(time) => (Outcome::Unchanged, Some(time)),
+            HealthResult::Found(happening) => (self.record(*happening).await?, Some(Duration::ZERO)),
         };
         self.tracker.store.note_review(id, activity, next_in).await?;
         Ok(outcome)
@@ -260,8 +266,8 @@ impl Step<'_> {
         }
         self.task.has_sent_stop.store(true, Relaxed);
         self.agent.remove(&self.attempt.container_name()).await?;
-        self.record(Happening::Exited(Exit::new(None, ExitCause::Halted), Verdict::Stopped)).await?;
-        self.record(Happening::Removed).await.map(|_| Next::Done)
+        self.record(LifecycleInput::Exited(Exit::new(None, ExitCause::Halted), Verdict::Stopped)).await?;
+        self.record(LifecycleInput::Removed).await.map(|_| Next::Done)
     }
 
     async fn absent(&self) -> Result<Next> {
@@ -272,20 +278,20 @@ impl Step<'_> {
         match container {
             ContainerState::Pending if may_turn_up && age < LONGEST_UNSEEN_PULL => {
                 let note = "The node has yet to report the container; it may be pulling the image";
-                self.record(Happening::Waiting(note.into())).await?;
+                self.record(LifecycleInput::Waiting(note.into())).await?;
             }
             ContainerState::Missing if state.has_ended() => {
                 self.tracker.store.defer(&[id], VIGIL).await?;
                 return Ok(Next::Done);
             }
-            ContainerState::Missing if may_turn_up && age < self.tracker.settings.timers.patience() => {}
-            ContainerState::Missing => drop(self.record(Happening::Lost(Loss::ContainerMissing)).await?),
-            _ => return self.record(Happening::Missing).await.map(|_| Next::Again),
+            ContainerState::Missing if may_turn_up && age < self.tracker.settings.timers.reclaim_after() => {}
+            ContainerState::Missing => drop(self.record(LifecycleInput::Lost(Loss::ContainerMissing)).await?),
+            _ => return self.record(LifecycleInput::Missing).await.map(|_| Next::Again),
         }
         Ok(Next::After(POLL))
     }
 
-    async fn record(&self, happening: Happening) -> Result<Outcome> {
+    async fn record(&self, happening: LifecycleInput) -> Result<Outcome> {
         Ok(self.tracker.store.record(self.attempt.instance_id, Some(self.attempt.id), &happening).await?)
     }
 }

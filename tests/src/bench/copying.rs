@@ -57,13 +57,13 @@ async fn first_orders() -> (Samples, Samples) {
     let postgres = rig.postgres.connect().await;
     postgres.batch_execute("create table floor (at timestamptz default now())").await.unwrap();
     let insert = postgres.prepare("insert into floor default values").await.unwrap();
-    let patience = Duration::from_secs(30);
+    let timeout = Duration::from_secs(30);
     let application = Application {
         client_id: CLIENT_ID.into(),
         client_secret: CLIENT_SECRET.into(),
         trust: Trust::AnyNameUnder(load_authorities(&broker.folder.join("ca.pem")).unwrap()),
-        request_timeout: patience,
-        silence_timeout: patience,
+        request_timeout: timeout,
+        silence_timeout: timeout,
     };
     let connection = Connection::open(broker.demo.to_string().parse().unwrap(), application);
     let (token, mut floor) = (broker.tokens("gamma").lines().next().unwrap().into(), Samples::default());

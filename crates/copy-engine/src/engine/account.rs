@@ -6,10 +6,10 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use rust_decimal::Decimal;
 
-use super::{Command, Party, Question, Reading, Round, Snapshot, Ticket};
+use super::{Command, Party, Query, Reading, RequestId, Round, Snapshot};
 use crate::{
-    BalanceGap, BalanceVersion, Book, Catalog, DestinationId, Event, Funds, Order, OrderStatus, Quote, Spot,
-    SymbolId, Time, Transfer, Volume,
+    Balance, BalanceGap, BalanceVersion, Book, Catalog, DestinationId, Event, Order, OrderStatus, Quote,
+    Spot, SymbolId, Time, Transfer, Volume,
 };
 
 /// Events should make this needless.
@@ -45,7 +45,7 @@ pub struct Account {
     next_fetch: Time,
     /// No snapshot is asked for before this.
     pause_until: Time,
-    funds: Option<(Funds, Time)>,
+    funds: Option<(Balance, Time)>,
     quotes: BTreeMap<SymbolId, (Quote, Time)>,
     spots: BTreeMap<SymbolId, (Spot, Time)>,
     /// How much each change of the balance has deposited or withdrawn, which is nothing for a deal.
@@ -55,7 +55,7 @@ pub struct Account {
 }
 
 struct Fetch {
-    ticket: Ticket,
+    ticket: RequestId,
     asked_at: Time,
     has_history: bool,
     settles_contradiction: bool,
@@ -156,7 +156,7 @@ impl Account {
     /// If the snapshot has history, returns when it was asked for, and that history.
     pub fn refresh(
         &mut self,
-        ticket: Ticket,
+        ticket: RequestId,
         snapshot: Result<Snapshot, String>,
         now: Time,
     ) -> Option<(Time, Vec<Order>)> {
@@ -176,7 +176,7 @@ impl Account {
         fetch.has_history.then_some((fetch.asked_at, history))
     }
 
-    pub fn set_funds(&mut self, funds: Funds, now: Time) {
+    pub fn set_funds(&mut self, funds: Balance, now: Time) {
         (self.funds, self.funds_problem) = (Some((funds, now)), None);
     }
 
@@ -185,10 +185,10 @@ impl Account {
     }
 
     /// Asks for the funds unless they are fresh.
-    pub fn funds(&self, party: Party, round: &mut Round) -> Option<Funds> {
+    pub fn funds(&self, party: Party, round: &mut Round) -> Option<Balance> {
         let fresh = self.funds.filter(|(_, at)| round.now - *at < FUNDS_LIFETIME);
         if fresh.is_none() {
-            round.ask(Question::Funds(party));
+            round.ask(Query::Balance(party));
         }
         fresh.map(|(funds, _)| funds)
     }
@@ -205,12 +205,12 @@ impl Account {
 
     /// Asks for the quote unless it is fresh.
     pub fn quote(&self, own: DestinationId, symbol: SymbolId, round: &mut Round) -> Option<Quote> {
-        fresh_or_ask(self.quotes.get(&symbol), Question::Quote(own, symbol), round)
+        fresh_or_ask(self.quotes.get(&symbol), Query::Quote(own, symbol), round)
     }
 
     /// Asks for the price unless it is fresh.
     pub fn spot(&self, own: DestinationId, symbol: SymbolId, round: &mut Round) -> Option<Spot> {
-        fresh_or_ask(self.spots.get(&symbol), Question::Spot(own, symbol), round)
+        fresh_or_ask(self.spots.get(&symbol), Query::Spot(own, symbol), round)
     }
 
     /// The latest price that has been read, and when.
@@ -245,7 +245,7 @@ impl Account {
     }
 }
 
-fn fresh_or_ask<T: Copy>(known: Option<&(T, Time)>, question: Question, round: &mut Round) -> Option<T> {
+fn fresh_or_ask<T: Copy>(known: Option<&(T, Time)>, question: Query, round: &mut Round) -> Option<T> {
     let fresh = known.filter(|(_, at)| round.now - *at < QUOTE_LIFETIME);
     if fresh.is_none() {
         round.ask(question);

@@ -9,9 +9,9 @@ use super::alerts::{Difference, Topic};
 use super::backoff::Backoff;
 use super::trade::Trade;
 use super::view::View;
-use super::{Round, Ticket, levels, step};
+use super::{RequestId, Round, levels, step};
 use crate::{
-    Action, Answer, Entry, Guard, Mode, Order, Pending, Protection, Rejection, Request, Status, Time, Volume,
+    Action, Answer, Entry, Guard, Mode, Order, Pending, Rejection, Request, Status, StopLevels, Time, Volume,
 };
 
 /// How long events get to show the effect of an accepted request.
@@ -43,15 +43,15 @@ pub struct Correction {
     is_refusal_journalled: bool,
     journalled: Option<Request>,
     /// The copy's levels when the latest try was sent, and whether the broker has refused that try.
-    levels_when_sent: Option<Protection>,
+    levels_when_sent: Option<StopLevels>,
     is_refused: bool,
     /// The levels of earlier tries that the broker may have set, and that the book has yet to show.
-    unseen_levels: Vec<Protection>,
+    unseen_levels: Vec<StopLevels>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    InFlight(Ticket),
+    InFlight(RequestId),
     /// The request is sent again at `again_at` if the book does not show its effect by then.
     Accepted {
         at: Time,
@@ -198,7 +198,7 @@ impl Correction {
     }
 
     /// The levels of this try and the earlier ones whose events may still come, now that the book shows `held`.
-    fn unseen_levels(&self, held: Option<Protection>) -> Vec<Protection> {
+    fn unseen_levels(&self, held: Option<StopLevels>) -> Vec<StopLevels> {
         let mut tried = self.unseen_levels.clone();
         if let (Request::Protect { protection, .. }, false) = (&self.sent, self.is_refused) {
             tried.push(*protection);
@@ -208,7 +208,7 @@ impl Correction {
         tried.split_off(shown.map_or(0, |index| index + 1))
     }
 
-    pub fn awaits(&self, ticket: Ticket) -> bool {
+    pub fn awaits(&self, ticket: RequestId) -> bool {
         self.state == State::InFlight(ticket)
     }
 
@@ -275,7 +275,7 @@ impl Correction {
     }
 
     /// The levels that the broker has just accepted. Their event may reach the book after the answer.
-    pub fn accepted_levels(&self, round: &mut Round) -> Option<Protection> {
+    pub fn accepted_levels(&self, round: &mut Round) -> Option<StopLevels> {
         let (State::Accepted { at, .. }, Request::Protect { protection, .. }) = (self.state, &self.sent)
         else {
             return None;
@@ -284,16 +284,16 @@ impl Correction {
     }
 
     /// Whether someone else has given the copy a stop since the broker refused this request for one.
-    pub fn is_stop_overtaken(&self, held: Protection) -> bool {
+    pub fn is_stop_overtaken(&self, held: StopLevels) -> bool {
         let Some((before, wanted)) = self.levels_when_sent.zip(self.wanted_levels()) else { return false };
-        let explains = |known: &Protection| held.has_stop_of(*known) || known.is_trailing && held.is_trailing;
+        let explains = |known: &StopLevels| held.has_stop_of(*known) || known.is_trailing && held.is_trailing;
         let is_known =
             held.has_stop_of(wanted) || explains(&before) || self.unseen_levels.iter().any(explains);
         self.is_refused && held.stop_loss.is_some() && !is_known
     }
 
     /// The levels that it aims at, unless it is about something else.
-    pub fn wanted_levels(&self) -> Option<Protection> {
+    pub fn wanted_levels(&self) -> Option<StopLevels> {
         if let Request::Protect { protection, .. } = self.wanted { Some(protection) } else { None }
     }
 

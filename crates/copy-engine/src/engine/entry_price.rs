@@ -3,9 +3,9 @@
 use chrono::TimeDelta;
 
 use super::Round;
-use super::filter::{Objection, fail, skip};
+use super::filter::{SkipReason, fail, skip};
 use super::view::View;
-use crate::{Action, Cause, Distances, Entry, Price, Protection, Range, Side, Spot, Time, Trigger};
+use crate::{Action, Cause, Distances, Entry, Price, Range, Side, Spot, StopLevels, Time, Trigger};
 
 /// An order that is decided within this time of the source's fill takes the source's distances.
 const PROMPT: TimeDelta = TimeDelta::seconds(1);
@@ -13,15 +13,15 @@ const PROMPT: TimeDelta = TimeDelta::seconds(1);
 const SPOT_TIMEOUT: TimeDelta = TimeDelta::milliseconds(250);
 
 /// Objects if the destination's price has reached the copy's stop or target, or is over `maxSlippagePips`.
-pub fn check(entry: &Entry, view: &View, round: &mut Round) -> Result<(), Objection> {
-    let levels = view.levels().ok_or(Objection::NotYet)?;
+pub fn check(entry: &Entry, view: &View, round: &mut Round) -> Result<(), SkipReason> {
+    let levels = view.levels().ok_or(SkipReason::NotYet)?;
     let limit = view.destination.rules.max_slippage_pips.zip(entry.source_price);
     if levels.is_empty() && limit.is_none() {
         return Ok(());
     }
     let Some(spot) = view.spot(round) else {
         let heard_at = prompt_since(entry, view).filter(|_| limit.is_none() && entry.action == Action::Open);
-        return heard_at.filter(|at| round.is_due(*at + SPOT_TIMEOUT)).map(drop).ok_or(Objection::NotYet);
+        return heard_at.filter(|at| round.is_due(*at + SPOT_TIMEOUT)).map(drop).ok_or(SkipReason::NotYet);
     };
     let price = spot.price(entry.side);
     if let Some((most, filled)) = limit {
@@ -47,7 +47,7 @@ pub fn check(entry: &Entry, view: &View, round: &mut Round) -> Result<(), Object
     Ok(())
 }
 
-fn is_between(levels: Protection, spot: Spot, side: Side) -> bool {
+fn is_between(levels: StopLevels, spot: Spot, side: Side) -> bool {
     [spot.bid, spot.ask].into_iter().all(|price| Distances::to(levels, price, side).is_some())
 }
 

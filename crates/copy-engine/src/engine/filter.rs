@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 
 use super::view::View;
 use super::{Party, Round};
 use crate::{Cause, OrderType, Time};
 
 /// Why no order is sent.
-pub enum Objection {
+pub enum SkipReason {
     /// Something has been asked for, or is waited for.
     NotYet,
     /// A rule keeps it from being sent.
@@ -18,22 +18,22 @@ pub enum Objection {
     Fail(Cause, String),
 }
 
-pub fn fail(cause: Cause, reason: impl Display) -> Objection {
-    Objection::Fail(cause, reason.to_string())
+pub fn fail(cause: Cause, reason: impl Display) -> SkipReason {
+    SkipReason::Fail(cause, reason.to_string())
 }
 
-pub fn skip(cause: Cause, reason: impl Display) -> Objection {
-    Objection::Skip(cause, reason.to_string())
+pub fn skip(cause: Cause, reason: impl Display) -> SkipReason {
+    SkipReason::Skip(cause, reason.to_string())
 }
 
-fn require(holds: bool, cause: Cause, otherwise: impl Display) -> Result<(), Objection> {
+fn require(holds: bool, cause: Cause, otherwise: impl Display) -> Result<(), SkipReason> {
     holds.then_some(()).ok_or_else(|| skip(cause, otherwise))
 }
 
 /// Whether the trade is one to copy at all. `kind` is that of the order behind it.
-pub fn admit(kind: OrderType, view: &View) -> Result<(), Objection> {
+pub fn admit(kind: OrderType, view: &View) -> Result<(), SkipReason> {
     let (rules, (label, side)) =
-        (&view.destination.rules, view.source.label_and_side().ok_or(Objection::NotYet)?);
+        (&view.destination.rules, view.source.label_and_side().ok_or(SkipReason::NotYet)?);
     require(
         rules.direction.is_none_or(|only| only == side),
         Cause::Direction,
@@ -52,7 +52,7 @@ pub fn admit(kind: OrderType, view: &View) -> Result<(), Objection> {
 }
 
 /// Whether exposure may rise now, for what the source did at `source_at`.
-pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Result<(), Objection> {
+pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Result<(), SkipReason> {
     let (rules, now) = (&view.destination.rules, round.now);
     if let Some((_, reason)) = view.restriction(round) {
         return Err(skip(Cause::Mode, reason));
@@ -68,12 +68,12 @@ pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Resu
     if age > rules.max_delay.0 {
         return Err(fail(
             Cause::TooOld,
-            format_args!("It is {} old, which is over the `maxDelay`", Span::rounded(age)),
+            format_args!("It is {} old, which is over the `maxDelay`", HumanDuration::rounded(age)),
         ));
     }
     // The guards must have seen the equity first.
     if rules.guards.watch_equity() {
-        view.copy_account.funds(Party::Destination(view.destination.id), round).ok_or(Objection::NotYet)?;
+        view.copy_account.funds(Party::Destination(view.destination.id), round).ok_or(SkipReason::NotYet)?;
     }
-    if view.are_guards_behind { Err(Objection::NotYet) } else { Ok(()) }
+    if view.are_guards_behind { Err(SkipReason::NotYet) } else { Ok(()) }
 }

@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::account::Account;
-use super::{Destination, Party, Question, Round};
-use crate::{Alarm, DestinationId, Funds, Guards, Time, Watch};
+use super::{Destination, Party, Query, Round};
+use crate::{Alarm, Balance, DestinationId, Guards, Time, Watch};
 
 /// The broker tells of no change in equity, so it is asked.
 const POLL_WHILE_EXPOSED: TimeDelta = TimeDelta::seconds(2);
@@ -29,7 +29,7 @@ pub struct Guarding {
     revision: i64,
     alarms: Vec<Alarm>,
     /// The latest funds, until all guards have judged them.
-    unjudged: Option<Funds>,
+    unjudged: Option<Balance>,
 }
 
 impl Guarding {
@@ -42,7 +42,7 @@ impl Guarding {
         *self = Self { revision: self.revision, ..Self::new(watch) };
     }
 
-    pub fn see_funds(&mut self, funds: Funds) {
+    pub fn see_funds(&mut self, funds: Balance) {
         self.unjudged = Some(funds);
     }
 
@@ -55,7 +55,7 @@ impl Guarding {
             if !account.knows_transfers(gap) {
                 self.unjudged = Some(funds);
                 self.alarms.extend(self.watch.see_floor_and_ceiling(guards, funds, round.now));
-                return round.ask(Question::Transfers(destination.id, gap));
+                return round.ask(Query::Transfers(destination.id, gap));
             }
             self.watch.allow_for_transfer(account.take_transfers(gap), guards, funds);
         }
@@ -74,7 +74,7 @@ impl Guarding {
         let pause = if account.book.positions.is_empty() { POLL_WHILE_FLAT } else { POLL_WHILE_EXPOSED };
         let is_wanted = destination.rules.guards.watch_equity() && !round.is_draining;
         if is_wanted && account.funds_read_at().is_none_or(|at| round.is_due(at + pause)) {
-            round.ask(Question::Funds(Party::Destination(destination.id)));
+            round.ask(Query::Balance(Party::Destination(destination.id)));
         }
     }
 

@@ -8,7 +8,7 @@ use super::Round;
 use super::correction::{Correction, Wanted};
 use super::trade::Trade;
 use super::view::View;
-use crate::{Action, Aspect, LevelState, OwnLevel, Price, Protection, Request, Time};
+use crate::{Action, Aspect, LevelState, OwnLevel, Price, Request, StopLevels, Time};
 
 /// How often the price is read while a stop cannot be set.
 const PRICE_POLL: TimeDelta = TimeDelta::milliseconds(500);
@@ -78,7 +78,7 @@ pub fn wanted(trade: &mut Trade, view: &View, round: &mut Round) -> Option<Wante
 fn tell_of_own_levels(
     trade: &mut Trade,
     state: &mut LevelState,
-    (held, source): (Protection, Protection),
+    (held, source): (StopLevels, StopLevels),
     view: &View,
 ) {
     let has_same_stop = held.has_stop_of(source) || held.is_trailing && source.is_trailing;

@@ -3,7 +3,7 @@
 //! An order is sent once, and only after its entry is saved. From then on only the broker's word, or a person's,
 //! resolves it.
 
-use super::Ticket;
+use super::RequestId;
 use crate::{Action, Cause, Entry, Order, OrderStatus, OrderType, Status, Time, Volume};
 
 pub struct Line {
@@ -25,7 +25,7 @@ pub struct Line {
 pub enum Progress {
     /// It is to be acted on once this revision is saved.
     AwaitingSave(i32),
-    Sent(Ticket),
+    Sent(RequestId),
     /// It is to be looked up by a snapshot that is asked for from this time on.
     AwaitingLookUp(Time),
     /// There is no more to learn.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Alert, WatchChange};
 use crate::{
-    Answer, BalanceGap, Catalog, Deal, DestinationId, Entry, Event, Funds, Mode, Order, PathTag, Position,
+    Answer, Balance, BalanceGap, Catalog, Deal, DestinationId, Entry, Event, Mode, Order, PathTag, Position,
     PositionId, Quote, Request, Rules, Spot, SymbolId, Time, Transfer, Watch,
 };
 
@@ -32,7 +32,7 @@ pub enum Party {
 
 /// Ties an answer to its question.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(pub(super) u64);
+pub struct RequestId(pub(super) u64);
 
 #[derive(Debug)]
 pub struct Snapshot {
@@ -51,8 +51,8 @@ pub enum Input {
     Disconnected(Party, String),
     Event(Party, Event),
     SymbolsChanged(Party),
-    Snapshot(Party, Ticket, Result<Snapshot, String>),
-    Funds(Party, Funds),
+    Snapshot(Party, RequestId, Result<Snapshot, String>),
+    Balance(Party, Balance),
     Quote(DestinationId, SymbolId, Quote),
     Spot(DestinationId, SymbolId, Spot),
     Transfers(DestinationId, BalanceGap, Vec<Transfer>),
@@ -62,8 +62,8 @@ pub enum Input {
         is_whole: bool,
     },
     /// The question could not be answered, for this reason.
-    NoAnswer(Question, String),
-    Answer(DestinationId, Ticket, Answer),
+    NoAnswer(Query, String),
+    Answer(DestinationId, RequestId, Answer),
     /// The last [`Command::Save`] is committed.
     Saved,
     /// Another host may have taken over, so only full closes are sent from now on.
@@ -79,7 +79,7 @@ pub enum Command {
     /// Write this in one statement, fenced by the lease. If that is refused, the engine is void.
     Save(Batch),
     /// Send this at most once. It must get an answer.
-    Send(DestinationId, Ticket, Request),
+    Send(DestinationId, RequestId, Request),
     /// It must get an answer, unless the connection breaks.
     Read(Reading),
 }
@@ -93,8 +93,8 @@ pub struct Batch {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Reading {
-    Snapshot { party: Party, ticket: Ticket, history_since: Option<Time> },
-    Ask(Question),
+    Snapshot { party: Party, ticket: RequestId, history_since: Option<Time> },
+    Ask(Query),
 }
 
 impl Reading {
@@ -115,8 +115,8 @@ impl Reading {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Question {
-    Funds(Party),
+pub enum Query {
+    Balance(Party),
     /// A symbol's prices, with the rate from its currency to the account's.
     Quote(DestinationId, SymbolId),
     /// The prices alone, which take fewer requests.
@@ -127,10 +127,10 @@ pub enum Question {
     Deals(PositionId),
 }
 
-impl Question {
+impl Query {
     pub fn party(self) -> Party {
         match self {
-            Self::Funds(party) => party,
+            Self::Balance(party) => party,
             Self::Quote(id, _) | Self::Spot(id, _) | Self::Transfers(id, _) => Party::Destination(id),
             Self::Deals(_) => Party::Source,
         }

@@ -8,9 +8,9 @@ use super::correction::{self, Correction};
 use super::guarding::{Guarding, WatchChange};
 use super::trade::Trade;
 use super::view::{Holding, View};
-use super::{Destination, MOST_UNSAVED_NOTES, OpenPosition, Party, Round, Snapshot, Ticket, shadow, step};
+use super::{Destination, MOST_UNSAVED_NOTES, OpenPosition, Party, RequestId, Round, Snapshot, shadow, step};
 use crate::{
-    Action, Answer, Book, Cause, Entry, Event, Funds, Label, Mode, Order, Position, PositionId, Rejection,
+    Action, Answer, Balance, Book, Cause, Entry, Event, Label, Mode, Order, Position, PositionId, Rejection,
     Status, Time, Volume,
 };
 
@@ -80,19 +80,19 @@ impl Mirror {
         self.account.hear(event, now);
     }
 
-    pub fn see_funds(&mut self, funds: Funds, now: Time) {
+    pub fn see_funds(&mut self, funds: Balance, now: Time) {
         self.account.set_funds(funds, now);
         self.guarding.see_funds(funds);
     }
 
-    pub fn refresh(&mut self, ticket: Ticket, snapshot: Result<Snapshot, String>, now: Time) {
+    pub fn refresh(&mut self, ticket: RequestId, snapshot: Result<Snapshot, String>, now: Time) {
         let (searched_at, history) = self.account.refresh(ticket, snapshot, now).unzip();
         let working: Vec<_> = self.account.book.orders.values().cloned().collect();
         working.iter().chain(history.iter().flatten()).for_each(|order| self.see_order(order, now));
         self.searched_at = searched_at.or(self.searched_at);
     }
 
-    pub fn answer(&mut self, ticket: Ticket, answer: &Answer, now: Time) {
+    pub fn answer(&mut self, ticket: RequestId, answer: &Answer, now: Time) {
         if matches!(answer, Answer::Unknown(_) | Answer::Rejected(Rejection::Gone, _)) {
             self.account.doubt_book();
         }

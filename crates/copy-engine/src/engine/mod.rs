@@ -27,10 +27,10 @@ use self::alerts::Problems;
 pub use self::alerts::{Alert, AlertKind};
 pub use self::guarding::WatchChange;
 pub use self::messages::{
-    Batch, Command, Destination, Input, Party, Plan, Question, Reading, Snapshot, Ticket,
+    Batch, Command, Destination, Input, Party, Plan, Query, Reading, RequestId, Snapshot,
 };
 use self::mirror::Mirror;
-pub use self::preview::{Preview, Supposition};
+pub use self::preview::{HypotheticalTrade, Preview};
 use self::view::Holding;
 pub use self::view::OpenPosition;
 use crate::{DestinationId, Entry, Mode, Request, Status, Time};
@@ -50,7 +50,7 @@ struct Round<'a> {
     plan: Plan,
     tickets: &'a mut u64,
     /// When each thing may be asked for again. It is `None` until it is answered.
-    asked: &'a mut BTreeMap<Question, Option<Time>>,
+    asked: &'a mut BTreeMap<Query, Option<Time>>,
 }
 
 impl Round<'_> {
@@ -62,18 +62,18 @@ impl Round<'_> {
         time <= self.now
     }
 
-    fn ticket(&mut self) -> Ticket {
+    fn ticket(&mut self) -> RequestId {
         *self.tickets += 1;
-        Ticket(*self.tickets)
+        RequestId(*self.tickets)
     }
 
-    fn send(&mut self, destination: DestinationId, request: Request) -> Ticket {
+    fn send(&mut self, destination: DestinationId, request: Request) -> RequestId {
         let ticket = self.ticket();
         self.plan.commands.push(Command::Send(destination, ticket, request));
         ticket
     }
 
-    fn ask(&mut self, question: Question) {
+    fn ask(&mut self, question: Query) {
         let again = *self.asked.entry(question).or_insert_with(|| {
             self.plan.commands.push(Command::Read(Reading::Ask(question)));
             None
@@ -93,7 +93,7 @@ pub struct Engine {
     is_draining: bool,
     is_confirmed: bool,
     tickets: u64,
-    asked: BTreeMap<Question, Option<Time>>,
+    asked: BTreeMap<Query, Option<Time>>,
 }
 
 impl Engine {
@@ -175,35 +175,35 @@ impl Engine {
             Input::Snapshot(Party::Destination(id), ticket, snapshot) => {
                 self.mirror(id, |mirror| mirror.refresh(ticket, snapshot, now));
             }
-            Input::Funds(party, funds) => {
-                self.asked.remove(&Question::Funds(party));
+            Input::Balance(party, funds) => {
+                self.asked.remove(&Query::Balance(party));
                 match party {
                     Party::Source => self.source.set_funds(funds, now),
                     Party::Destination(id) => self.mirror(id, |mirror| mirror.see_funds(funds, now)),
                 }
             }
             Input::Quote(id, symbol, quote) => {
-                self.asked.remove(&Question::Quote(id, symbol));
+                self.asked.remove(&Query::Quote(id, symbol));
                 self.mirror(id, |mirror| mirror.account.set_quote(symbol, quote, now));
             }
             Input::Spot(id, symbol, spot) => {
-                self.asked.remove(&Question::Spot(id, symbol));
+                self.asked.remove(&Query::Spot(id, symbol));
                 self.mirror(id, |mirror| mirror.account.set_spot(symbol, spot, now));
             }
             Input::Transfers(id, gap, transfers) => {
-                self.asked.remove(&Question::Transfers(id, gap));
+                self.asked.remove(&Query::Transfers(id, gap));
                 self.mirror(id, |mirror| mirror.account.set_transfers(gap, transfers));
             }
             Input::Deals { position, deals, is_whole } => {
-                self.ask_again_later(Question::Deals(position), now);
+                self.ask_again_later(Query::Deals(position), now);
                 self.source.book.explain(position, deals, is_whole);
             }
             Input::NoAnswer(question, reason) => {
                 self.ask_again_later(question, now);
                 self.account(question.party(), |account| {
                     match question {
-                        Question::Funds(_) => account.funds_problem = Some(reason.clone()),
-                        Question::Transfers(..) => account.transfers_problem = Some(reason.clone()),
+                        Query::Balance(_) => account.funds_problem = Some(reason.clone()),
+                        Query::Transfers(..) => account.transfers_problem = Some(reason.clone()),
                         _ => {}
                     }
                     account.latest_failure = Some(reason);
@@ -286,7 +286,7 @@ impl Engine {
         }
     }
 
-    fn ask_again_later(&mut self, question: Question, now: Time) {
+    fn ask_again_later(&mut self, question: Query, now: Time) {
         self.asked.insert(question, Some(now + PAUSE_BEFORE_ASKING_AGAIN));
     }
 

@@ -10,15 +10,15 @@ use rust_decimal::Decimal;
 use super::size::WAIT_FOR_STOP;
 use super::{Command, Destination, Engine, Input, Party, Reading};
 use crate::{
-    Contract, Deal, DealId, DestinationId, Entry, Mode, OrderType, Position, PositionId, Price, Protection,
-    Side, Time, Volume,
+    Deal, DealId, DestinationId, Entry, Mode, OrderType, Position, PositionId, Price, Side, StopLevels,
+    SymbolInfo, Time, Volume,
 };
 
 const TRADE: PositionId = PositionId(i64::MAX);
 
 /// A market order of the source's.
-pub struct Supposition<'a> {
-    pub contract: &'a Contract,
+pub struct HypotheticalTrade<'a> {
+    pub contract: &'a SymbolInfo,
     pub side: Side,
     pub volume: Volume,
     pub price: Price,
@@ -36,8 +36,8 @@ pub struct Preview {
 }
 
 impl Preview {
-    pub fn new(mode: Mode, destinations: Vec<Destination>, trade: Supposition, now: Time) -> Self {
-        let Supposition { contract, side, volume, price, stop_pips, target_pips, label } = trade;
+    pub fn new(mode: Mode, destinations: Vec<Destination>, trade: HypotheticalTrade, now: Time) -> Self {
+        let HypotheticalTrade { contract, side, volume, price, stop_pips, target_pips, label } = trade;
         let level = |pips: Option<Decimal>, towards: Side| {
             price.checked_add(towards.signed(pips?.checked_mul(contract.pip)?))
         };
@@ -51,7 +51,7 @@ impl Preview {
             margin: Decimal::ZERO,
             label,
             origin: Some(OrderType::Market),
-            protection: Protection { stop_loss, take_profit, is_trailing: false },
+            protection: StopLevels { stop_loss, take_profit, is_trailing: false },
             awaits_levels_until: None,
             heard_at: None,
             reversed_at: None,
@@ -87,7 +87,7 @@ impl Preview {
         for (id, mirror) in &self.engine.mirrors {
             self.decisions.extend(mirror.decision(TRADE).map(|entry| (*id, entry.clone())));
         }
-        readings.filter(|reading| !matches!(reading, Reading::Ask(super::Question::Deals(_)))).collect()
+        readings.filter(|reading| !matches!(reading, Reading::Ask(super::Query::Deals(_)))).collect()
     }
 
     pub fn take(&mut self, mut input: Input) {

@@ -3,11 +3,11 @@
 use chrono::TimeDelta;
 use rust_decimal::Decimal;
 
-use super::filter::{Objection, fail, skip};
+use super::filter::{SkipReason, fail, skip};
 use super::view::View;
 use super::{Party, Round};
 use crate::symbols::multiplier;
-use crate::{Action, Cause, Contract, Entry, Funds, Price, Quote, Ratio, Sizing, Volume};
+use crate::{Action, Balance, Cause, Entry, Price, Quote, Ratio, Sizing, SymbolInfo, Volume};
 
 /// A bot may set a market order's stop after the fill, in a request of its own.
 pub(super) const WAIT_FOR_STOP: TimeDelta = TimeDelta::seconds(2);
@@ -15,9 +15,9 @@ pub(super) const WAIT_FOR_STOP: TimeDelta = TimeDelta::seconds(2);
 const LATE: TimeDelta = TimeDelta::seconds(3);
 
 /// Sizes a new copy by the source's whole order, of which a part may have filled.
-pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), Objection> {
+pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), SkipReason> {
     let (rules, contract, ordered) = (&view.destination.rules, view.copy_contract()?, entry.ordered);
-    let original = view.source_contract().ok_or(Objection::NotYet)?;
+    let original = view.source_contract().ok_or(SkipReason::NotYet)?;
     let (ratio, mut working) = by_sizing(entry, (original, contract), view, round)?;
     let factor = multiplier(original, rules);
     let ratio = ratio.and_then(|ratio| ratio.times(factor.unwrap_or(Decimal::ONE)));
@@ -42,32 +42,32 @@ pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), Obj
 /// With its working in words. There is no ratio if some funds are zero or less.
 fn by_sizing(
     entry: &Entry,
-    (original, contract): (&Contract, &Contract),
+    (original, contract): (&SymbolInfo, &SymbolInfo),
     view: &View,
     round: &mut Round,
-) -> Result<(Option<Ratio>, String), Objection> {
+) -> Result<(Option<Ratio>, String), SkipReason> {
     let rules = &view.destination.rules;
     let (sizing, party) = (rules.sizing, Party::Destination(view.destination.id));
     let one_lot = Ratio::between(contract.lot, entry.ordered);
-    let mut by_funds = |measure: fn(Funds, Decimal) -> Decimal| {
+    let mut by_funds = |measure: fn(Balance, Decimal) -> Decimal| {
         let (source, copy) = (view.source_account, view.copy_account);
         let funds =
-            source.funds(Party::Source, round).zip(copy.funds(party, round)).ok_or(Objection::NotYet)?;
+            source.funds(Party::Source, round).zip(copy.funds(party, round)).ok_or(SkipReason::NotYet)?;
         let (own, theirs) =
             (measure(funds.1, copy.book.margin(..)), measure(funds.0, source.book.margin(..view.trade)));
         let ratio = Ratio::ONE.times(own).and_then(|ratio| ratio.over(theirs));
-        Ok::<_, Objection>((
+        Ok::<_, SkipReason>((
             ratio,
             format!(", with {} to the source's {}", own.normalize(), theirs.normalize()),
         ))
     };
     // The ratio that gives as many units as make up the balance, if each counts for `each` in the symbol's currency.
-    let by_balance = |(Funds { balance, .. }, quote): (Funds, Quote), each: Price| {
+    let by_balance = |(Balance { balance, .. }, quote): (Balance, Quote), each: Price| {
         let ratio = || quote.rate.inverse().times(balance)?.over(each)?.over(entry.ordered.units());
         (ratio(), format!(", on a balance of {}", balance.normalize()))
     };
     let market = |round: &mut Round| {
-        view.copy_account.funds(party, round).zip(view.quote(round)).ok_or(Objection::NotYet)
+        view.copy_account.funds(party, round).zip(view.quote(round)).ok_or(SkipReason::NotYet)
     };
     let (ratio, working) = match sizing {
         Sizing::FixedLots(_) => (Some(one_lot), String::new()),
@@ -76,7 +76,7 @@ fn by_sizing(
         Sizing::BalanceMultiplier(_) => by_funds(|funds, _| funds.balance)?,
         Sizing::EquityMultiplier(_) => by_funds(|funds, _| funds.equity)?,
         // An order in flight is about to use some.
-        Sizing::FreeMarginMultiplier(_) if view.is_sending => return Err(Objection::NotYet),
+        Sizing::FreeMarginMultiplier(_) if view.is_sending => return Err(SkipReason::NotYet),
         Sizing::FreeMarginMultiplier(_) => by_funds(|funds, margin| funds.equity.saturating_sub(margin))?,
         Sizing::Leverage(_) => {
             let market = market(round)?;
@@ -97,7 +97,7 @@ fn by_sizing(
                 .position
                 .is_some_and(|position| !round.is_due(position.opened_at + WAIT_FOR_STOP)) =>
             {
-                return Err(Objection::NotYet);
+                return Err(SkipReason::NotYet);
             }
             None => {
                 let level = if view.is_reversed { "take profit" } else { "stop" };
@@ -118,7 +118,7 @@ fn by_sizing(
 }
 
 /// `counted` is how much of the target has been ordered already.
-pub fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, view: &View) -> Result<(), Objection> {
+pub fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, view: &View) -> Result<(), SkipReason> {
     let contract = view.copy_contract()?;
     let (target, most) = (ratio.rounded_down(entry.source_volume, contract), most(contract, view));
     entry.ratio = Some(ratio);
@@ -145,7 +145,7 @@ pub fn pending_target(basis: &Entry, volume: Volume, view: &View) -> Option<Volu
     Some(basis.ratio?.rounded_down(volume, contract).max(floor).min(most(contract, view)).max(contract.min))
 }
 
-pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), Objection> {
+pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), SkipReason> {
     let (rules, contract) = (&view.destination.rules, view.copy_contract()?);
     let volume = ratio.rounded_down(source, contract);
     let too_large = |ceiling| {
@@ -164,23 +164,23 @@ pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), Obj
     }
 }
 
-pub fn big_enough(volume: Volume, contract: &Contract) -> Result<(), Objection> {
+pub fn big_enough(volume: Volume, contract: &SymbolInfo) -> Result<(), SkipReason> {
     (volume >= contract.min && volume > Volume::ZERO)
         .then_some(())
         .ok_or_else(|| too_small(contract.min, contract))
 }
 
-fn too_small(least: Volume, contract: &Contract) -> Objection {
+fn too_small(least: Volume, contract: &SymbolInfo) -> SkipReason {
     skip(
         Cause::TooSmall,
         format_args!("Too small: the order would be under the minimum of {} lots", contract.lots(least)),
     )
 }
 
-fn least(contract: &Contract, view: &View) -> Volume {
+fn least(contract: &SymbolInfo, view: &View) -> Volume {
     view.destination.rules.min_lots.map_or(contract.min, |lots| contract.at_least(lots).max(contract.min))
 }
 
-pub fn most(contract: &Contract, view: &View) -> Volume {
+pub fn most(contract: &SymbolInfo, view: &View) -> Volume {
     view.destination.rules.max_lots.map_or(contract.max, |lots| contract.at_most(lots).min(contract.max))
 }

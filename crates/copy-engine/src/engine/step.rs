@@ -4,13 +4,13 @@
 //! catches up with one order.
 
 use super::alerts::{Difference, Topic};
-use super::filter::{Objection, admit, may_grow, skip};
+use super::filter::{SkipReason, admit, may_grow, skip};
 use super::size::{self, pending_target};
 use super::trade::Trade;
 use super::view::View;
-use super::{Question, Round, entry_price};
+use super::{Query, Round, entry_price};
 use crate::{
-    Action, Aspect, Cause, Contract, Deal, Entry, Key, Order, OrderType, Position, Ratio, Status, Volume,
+    Action, Aspect, Cause, Deal, Entry, Key, Order, OrderType, Position, Ratio, Status, SymbolInfo, Volume,
 };
 
 /// What the copy's size has yet to follow.
@@ -55,7 +55,7 @@ pub fn difference(trade: &Trade, view: &View) -> Option<Difference> {
         Some((_, Status::Sending | Status::Replacing)) => why_waiting(trade, view),
         _ => need(trade, view).map(|_| why_waiting(trade, view))?,
     };
-    let lots = |contract: Option<&Contract>, volume| {
+    let lots = |contract: Option<&SymbolInfo>, volume| {
         contract.map(|contract| contract.lots(volume)).unwrap_or_default()
     };
     let (held, original) = (
@@ -132,11 +132,11 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
     match sized {
         Ok(()) if is_shadow => entry.status = Status::Shadow,
         Ok(()) => {}
-        Err(Objection::NotYet) => return None,
-        Err(Objection::Skip(cause, reason)) => {
+        Err(SkipReason::NotYet) => return None,
+        Err(SkipReason::Skip(cause, reason)) => {
             (entry.status, entry.cause, entry.reason) = (Status::Skipped, Some(cause), Some(reason));
         }
-        Err(Objection::Fail(cause, reason)) => {
+        Err(SkipReason::Fail(cause, reason)) => {
             (entry.status, entry.cause) = (Status::Skipped, Some(cause));
             if !is_shadow {
                 entry.note_shortfall(&reason);
@@ -178,12 +178,12 @@ fn unused_deal(trade: &Trade, position: &Position, round: &mut Round) -> Option<
         !trade.all_entries().any(|entry| entry.status != Status::Unsent && is_covered(deal, entry))
     });
     if deal.is_none() {
-        round.ask(Question::Deals(position.id));
+        round.ask(Query::Deals(position.id));
     }
     deal
 }
 
-fn open(entry: &mut Entry, trade: &Trade, view: &View, round: &mut Round) -> Result<(), Objection> {
+fn open(entry: &mut Entry, trade: &Trade, view: &View, round: &mut Round) -> Result<(), SkipReason> {
     let (source, kind) = (view.source, *entry.order_type.insert(order_type(trade, view)));
     let opened_at =
         source.position.map(|position| position.opened_at).or(entry.source_at).unwrap_or(round.now);
@@ -216,7 +216,12 @@ fn order_type(trade: &Trade, view: &View) -> OrderType {
     seen.or(trade.entries().rev().find_map(|entry| entry.order_type)).unwrap_or(OrderType::Market)
 }
 
-fn resize(entry: &mut Entry, basis: Option<&Entry>, view: &View, round: &mut Round) -> Result<(), Objection> {
+fn resize(
+    entry: &mut Entry,
+    basis: Option<&Entry>,
+    view: &View,
+    round: &mut Round,
+) -> Result<(), SkipReason> {
     let (rules, held, source) = (&view.destination.rules, entry.before, entry.source_volume);
     if held == Volume::ZERO {
         return Err(skip(Cause::NoCopy, "There is no copy: it was skipped, or closed at the destination"));

@@ -8,10 +8,10 @@ use super::correction::Correction;
 use super::levels::UnsetStop;
 use super::line::{Line, Progress};
 use super::view::View;
-use super::{Round, Ticket, entry_price};
+use super::{RequestId, Round, entry_price};
 use crate::{
-    Action, Answer, Cause, Distances, Entry, Key, Label, LevelState, Order, OrderStatus, Position,
-    Protection, Ratio, Rejection, Request, Status, Time, Volume,
+    Action, Answer, Cause, Distances, Entry, Key, Label, LevelState, Order, OrderStatus, Position, Ratio,
+    Rejection, Request, Status, StopLevels, Time, Volume,
 };
 
 /// How long events get to settle an accepted order before it is looked up.
@@ -145,17 +145,17 @@ impl Trade {
     }
 
     /// The source's levels as they were last copied, and how the copy's stand. The latest entry keeps them.
-    pub fn level_record(&self) -> Option<(Protection, LevelState)> {
+    pub fn level_record(&self) -> Option<(StopLevels, LevelState)> {
         let latest = self.entries().last()?;
         let unknown = LevelState { is_stop_changing: true, is_target_changing: true, own: Vec::new() };
         Some(
             latest
                 .mirrored
-                .map_or((Protection::default(), unknown), |levels| (levels, latest.levels.clone())),
+                .map_or((StopLevels::default(), unknown), |levels| (levels, latest.levels.clone())),
         )
     }
 
-    pub fn set_level_record(&mut self, mirrored: Protection, state: LevelState) {
+    pub fn set_level_record(&mut self, mirrored: StopLevels, state: LevelState) {
         let is_same = |latest: &Entry| latest.mirrored == Some(mirrored) && latest.levels == state;
         if let Some(line) = self.lines.last_mut().filter(|line| !is_same(&line.entry)) {
             line.change(|entry| (entry.mirrored, entry.levels) = (Some(mirrored), state));
@@ -255,7 +255,7 @@ impl Trade {
     }
 
     /// Does nothing unless the ticket is this trade's. Returns what to journal beside the trade's own entries.
-    pub fn answer(&mut self, ticket: Ticket, answer: &Answer, now: Time) -> Option<Entry> {
+    pub fn answer(&mut self, ticket: RequestId, answer: &Answer, now: Time) -> Option<Entry> {
         let mut corrections = self.position_correction.iter_mut().chain(&mut self.order_correction);
         if let Some(correction) = corrections.find(|correction| correction.awaits(ticket)) {
             return correction.answer(answer, now);

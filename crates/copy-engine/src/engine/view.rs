@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::account::Account;
-use super::filter::{Objection, fail, skip};
+use super::filter::{SkipReason, fail, skip};
 use super::trade::Trade;
-use super::{Destination, Question, Round};
+use super::{Destination, Query, Round};
 use crate::symbols::{counterpart, exclusion};
 use crate::{
-    Action, Aspect, Book, Catalog, Cause, Contract, Entry, Key, Label, LevelState, LockOut, Mode, Order,
-    PathTag, Pending, Position, PositionId, Price, Protection, Quote, Side, Spot, Status, SymbolId, Time,
+    Action, Aspect, Book, Catalog, Cause, Entry, Key, Label, LevelState, LockOut, Mode, Order, PathTag,
+    Pending, Position, PositionId, Price, Quote, Side, Spot, Status, StopLevels, SymbolId, SymbolInfo, Time,
     Trigger, Volume,
 };
 
@@ -191,12 +191,12 @@ impl<'a> View<'a> {
         };
         Some((mode, format!("The {whose} is {mode}")))
     }
-    pub fn source_contract(&self) -> Option<&'a Contract> {
+    pub fn source_contract(&self) -> Option<&'a SymbolInfo> {
         self.source_account.catalog()?.get(self.source.symbol_and_side()?.0)
     }
 
     /// That of the copy, if there is one. Else the one that the rules choose, or why there is none.
-    pub fn copy_contract(&self) -> Result<&'a Contract, Objection> {
+    pub fn copy_contract(&self) -> Result<&'a SymbolInfo, SkipReason> {
         let unlisted = || fail(Cause::Symbol, "The broker does not list the symbol");
         let catalog = self.copy_account.catalog().ok_or_else(unlisted)?;
         match self.copy.symbol_and_side() {
@@ -228,7 +228,7 @@ impl<'a> View<'a> {
         let symbol = self.copy_contract().ok()?.id;
         let latest = self.copy_account.latest_spot(symbol);
         if latest.is_none_or(|(_, at)| round.is_due(at + interval)) {
-            round.ask(Question::Spot(self.destination.id, symbol));
+            round.ask(Query::Spot(self.destination.id, symbol));
         }
         latest.filter(|(_, at)| round.now - *at < SPOT_LIFETIME).map(|(spot, _)| spot)
     }
@@ -242,7 +242,7 @@ impl<'a> View<'a> {
     /// The levels that the source calls for, at the destination's precision. Returns `None` while they are not known.
     ///
     /// While the source cannot be read, they are those that it last had.
-    pub fn levels(&self) -> Option<Protection> {
+    pub fn levels(&self) -> Option<StopLevels> {
         if self.is_on_wrong_side() {
             return None;
         }
@@ -253,16 +253,16 @@ impl<'a> View<'a> {
         Some(self.copy_contract().ok()?.protection(self.unrounded_levels()?))
     }
 
-    pub fn unrounded_levels(&self) -> Option<Protection> {
+    pub fn unrounded_levels(&self) -> Option<StopLevels> {
         let of_position = self.source.position.map(|position| position.protection);
         Some(self.mirrored(of_position.or(self.source.pending().map(|(_, terms)| terms.protection))?))
     }
 
     /// With the levels that are left to the copy's owner.
-    pub fn with_own_levels(&self, mirrored: Protection, own: Protection) -> Protection {
+    pub fn with_own_levels(&self, mirrored: StopLevels, own: StopLevels) -> StopLevels {
         let stop = if self.keeps_own_stop() { own } else { mirrored };
         let target = if self.destination.rules.ignores(Aspect::TakeProfit) { own } else { mirrored };
-        Protection { take_profit: target.take_profit, ..stop }
+        StopLevels { take_profit: target.take_profit, ..stop }
     }
 
     /// What the source's pending order comes to at the destination.
@@ -291,12 +291,12 @@ impl<'a> View<'a> {
             .filter(|(_, distance)| *distance > Price::ZERO)
     }
 
-    fn mirrored(&self, source: Protection) -> Protection {
+    fn mirrored(&self, source: StopLevels) -> StopLevels {
         let follows = |aspect| !self.destination.rules.ignores(aspect);
-        let Protection { stop_loss, take_profit, is_trailing } = source;
+        let StopLevels { stop_loss, take_profit, is_trailing } = source;
         let (stop_loss, take_profit) =
             if self.is_reversed { (take_profit, stop_loss) } else { (stop_loss, take_profit) };
-        Protection {
+        StopLevels {
             stop_loss: stop_loss.filter(|_| follows(Aspect::StopLoss)),
             take_profit: take_profit.filter(|_| follows(Aspect::TakeProfit)),
             is_trailing: is_trailing && !self.is_reversed && follows(Aspect::Trailing),
@@ -363,7 +363,7 @@ impl<'a> View<'a> {
             ratio: None,
             filled_at: None,
             price: None,
-            mirrored: Some(Protection::default()),
+            mirrored: Some(StopLevels::default()),
             levels: LevelState::default(),
             lot: contract.map(|contract| contract.lot),
             is_superseded: false,

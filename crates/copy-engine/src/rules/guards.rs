@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use cfleet_types::{Invalid, Span, json_as_text, keyword};
+use cfleet_types::{HumanDuration, Invalid, json_as_text, keyword};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -51,7 +51,7 @@ pub struct Guards {
     /// This many rejected orders in a row trip the breaker.
     pub max_rejections: Option<u16>,
     /// How long the breaker stops opening. The default is 10m.
-    pub breaker_pause: Span,
+    pub breaker_pause: HumanDuration,
 }
 
 impl Default for Guards {
@@ -67,7 +67,7 @@ impl Default for Guards {
             day_start: TimeOfDay::default(),
             time_zone: Zone::default(),
             max_rejections: None,
-            breaker_pause: Span(Duration::from_secs(600)),
+            breaker_pause: HumanDuration(Duration::from_secs(600)),
         }
     }
 }

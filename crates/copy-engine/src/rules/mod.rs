@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{Fingerprint, Invalid, Span, Text, keyword};
+use cfleet_types::{Fingerprint, HumanDuration, Invalid, Text, keyword};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -19,8 +19,8 @@ pub use self::timeout::Timeout;
 use crate::{OrderType, Side};
 
 /// Long enough to outlast a takeover with the default lease.
-const DEFAULT_MAX_DELAY: Span = Span(Duration::from_secs(180));
-const DEFAULT_TIME_BEYOND_STOP: Span = Span(Duration::from_secs(10));
+const DEFAULT_MAX_DELAY: HumanDuration = HumanDuration(Duration::from_secs(180));
+const DEFAULT_TIME_BEYOND_STOP: HumanDuration = HumanDuration(Duration::from_secs(10));
 pub(crate) const LARGEST_FACTOR: Decimal = Decimal::from_parts(10_000, 0, 0, false, 0);
 pub(crate) const MOST_SYMBOLS: usize = 2000;
 const MOST_LABELS: usize = 100;
@@ -143,7 +143,7 @@ pub struct Rules {
     /// No order fills at a price that is worse than the source's fill by more than this.
     pub max_slippage_pips: Option<Decimal>,
     /// A trade that is older when it could be copied is skipped. The default is 180s.
-    pub max_delay: Span,
+    pub max_delay: HumanDuration,
     /// How long the price may stay beyond a stop that cannot be set before the copy is closed. The default is 10s,
     /// and is left out. Replies of API version 1 always leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -198,7 +198,7 @@ impl Rules {
     }
 
     /// Returns `None` if a copy is never closed for being beyond its stop.
-    pub fn time_beyond_stop(&self) -> Option<Span> {
+    pub fn time_beyond_stop(&self) -> Option<HumanDuration> {
         self.close_beyond_stop.map_or(Some(DEFAULT_TIME_BEYOND_STOP), |timeout| timeout.0)
     }
 

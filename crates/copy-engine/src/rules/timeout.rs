@@ -3,13 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use cfleet_types::{Invalid, Span, json_as_text};
+use cfleet_types::{HumanDuration, Invalid, json_as_text};
 
 const FORMAT: &str = "a duration such as 10s or 2m, or `never`";
 
 /// It holds `None` if the time never runs out.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Timeout(pub Option<Span>);
+pub struct Timeout(pub Option<HumanDuration>);
 
 impl FromStr for Timeout {
     type Err = Invalid;

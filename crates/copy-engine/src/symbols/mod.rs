@@ -11,14 +11,14 @@ use rust_decimal::{Decimal, RoundingStrategy};
 
 pub use self::sheet::{Mapping, Sheet};
 pub use self::suggest::{Suggestion, suggest};
-use crate::{AssetId, Distances, Pending, Price, Protection, Range, Rules, Side, SymbolId, Trigger, Volume};
+use crate::{AssetId, Distances, Pending, Price, Range, Rules, Side, StopLevels, SymbolId, Trigger, Volume};
 
 /// An order's distances are sent in steps of this digit, whatever the symbol's digits.
 const DISTANCE_DIGITS: u32 = 5;
 
 /// A symbol as one broker trades it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Contract {
+pub struct SymbolInfo {
     pub id: SymbolId,
     pub name: String,
     pub digits: u32,
@@ -34,7 +34,7 @@ pub struct Contract {
     pub min_target_distance: Price,
 }
 
-impl Contract {
+impl SymbolInfo {
     pub fn lots(&self, volume: Volume) -> Decimal {
         volume.in_lots(self.lot).unwrap_or_default()
     }
@@ -66,10 +66,10 @@ impl Contract {
         price.round_dp_with_strategy(self.digits, RoundingStrategy::MidpointAwayFromZero)
     }
 
-    pub fn protection(&self, source: Protection) -> Protection {
+    pub fn protection(&self, source: StopLevels) -> StopLevels {
         let [stop_loss, take_profit] =
             [source.stop_loss, source.take_profit].map(|level| level.map(|level| self.price(level)));
-        Protection { stop_loss, take_profit, is_trailing: source.is_trailing && stop_loss.is_some() }
+        StopLevels { stop_loss, take_profit, is_trailing: source.is_trailing && stop_loss.is_some() }
     }
 
     /// The nearest distances that the broker takes. One that is off its grid would fail the whole order.
@@ -117,13 +117,13 @@ impl Contract {
 
 #[derive(Debug, Default)]
 pub struct Catalog {
-    contracts: BTreeMap<SymbolId, Contract>,
+    contracts: BTreeMap<SymbolId, SymbolInfo>,
     /// In capitals.
     names: BTreeMap<String, SymbolId>,
 }
 
-impl FromIterator<Contract> for Catalog {
-    fn from_iter<I: IntoIterator<Item = Contract>>(contracts: I) -> Self {
+impl FromIterator<SymbolInfo> for Catalog {
+    fn from_iter<I: IntoIterator<Item = SymbolInfo>>(contracts: I) -> Self {
         let contracts: BTreeMap<_, _> =
             contracts.into_iter().map(|contract| (contract.id, contract)).collect();
         Self {
@@ -134,15 +134,15 @@ impl FromIterator<Contract> for Catalog {
 }
 
 impl Catalog {
-    pub fn get(&self, id: SymbolId) -> Option<&Contract> {
+    pub fn get(&self, id: SymbolId) -> Option<&SymbolInfo> {
         self.contracts.get(&id)
     }
 
-    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
+    pub fn contracts(&self) -> impl Iterator<Item = &SymbolInfo> {
         self.contracts.values()
     }
 
-    pub fn named(&self, name: &str) -> Option<&Contract> {
+    pub fn named(&self, name: &str) -> Option<&SymbolInfo> {
         self.get(*self.names.get(&name.to_uppercase())?)
     }
 
@@ -160,7 +160,7 @@ impl Catalog {
     }
 
     /// As [`Self::named`], for a name that a user gave in `field`.
-    pub fn find(&self, symbol: &Symbol, field: &str, whose: &str) -> Result<&Contract, Invalid> {
+    pub fn find(&self, symbol: &Symbol, field: &str, whose: &str) -> Result<&SymbolInfo, Invalid> {
         let missing = || {
             Invalid(format!(
                 "{field}: the {whose} has no symbol {symbol}{}",
@@ -176,7 +176,7 @@ impl Catalog {
 }
 
 /// Why the rules leave the source's symbol out, if they do.
-pub fn exclusion(source: &Contract, rules: &Rules) -> Option<String> {
+pub fn exclusion(source: &SymbolInfo, rules: &Rules) -> Option<String> {
     let is_source = |symbol: &Symbol| symbol.as_str() == source.name;
     if !rules.symbols.is_empty() && !rules.symbols.iter().any(is_source) {
         return Some(format!("{} is not among the destination's `symbols`", source.name));
@@ -187,10 +187,10 @@ pub fn exclusion(source: &Contract, rules: &Rules) -> Option<String> {
 
 /// While trading, nothing is guessed: a symbol is mapped or has the same name.
 pub fn counterpart<'a>(
-    source: &Contract,
+    source: &SymbolInfo,
     rules: &Rules,
     destination: &'a Catalog,
-) -> Result<&'a Contract, String> {
+) -> Result<&'a SymbolInfo, String> {
     let is_source = |symbol: &Symbol| symbol.as_str() == source.name;
     let name = rules
         .symbol_map
@@ -202,7 +202,7 @@ pub fn counterpart<'a>(
         .ok_or_else(|| format!("The destination has no symbol {name}; add it to the `symbolMap` (--map)"))
 }
 
-pub fn multiplier(source: &Contract, rules: &Rules) -> Option<Decimal> {
+pub fn multiplier(source: &SymbolInfo, rules: &Rules) -> Option<Decimal> {
     rules
         .symbol_multipliers
         .iter()
@@ -297,7 +297,7 @@ pub fn settle(
 #[cfg(test)]
 fn catalog(names: &[&str]) -> Catalog {
     let [lot, step, min, max] = [Volume(1); 4];
-    let contract = |(id, name): (_, &&str)| Contract {
+    let contract = |(id, name): (_, &&str)| SymbolInfo {
         id: SymbolId(id),
         name: (*name).into(),
         digits: 2,

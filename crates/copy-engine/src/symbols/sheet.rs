@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{Invalid, MIB, inert};
+use cfleet_types::{Invalid, MIB, escape_formula};
 use rust_decimal::Decimal;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -80,7 +80,7 @@ impl Sheet {
     pub fn to_file(&self) -> Vec<u8> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         let rows = self.0.iter().map(|Mapping { source, destination, volume_multiplier }| {
-            [source.to_string(), destination.to_string(), volume_multiplier.to_string()].map(inert)
+            [source.to_string(), destination.to_string(), volume_multiplier.to_string()].map(escape_formula)
         });
         let written =
             [HEADER.map(str::to_owned)].into_iter().chain(rows).try_for_each(|row| csv.write_record(row));

@@ -3,8 +3,8 @@
 
 const RENEW_MS = 2000;
 const RETRY_MS = 500;
-const PATIENCE_MS = 15000;
-const SENDING_PATIENCE_MS = 120_000;
+const TIMEOUT_MS = 15000;
+const SENDING_TIMEOUT_MS = 120_000;
 const TRIES = 20;
 const LONGEST_LOG = 400_000;
 
@@ -30,7 +30,7 @@ async function renew(selector) {
   if (ids.length === 0) return;
   const renewal = ++latestRenewal;
   const ask = async () => {
-    const reply = await fetch(location.href, { headers: { "X-Parts": ids.join() }, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const reply = await fetch(location.href, { headers: { "X-Parts": ids.join() }, signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (reply.status >= 500) throw new Error(reply.statusText);
     if (!reply.ok) location.reload();
     return new DOMParser().parseFromString(await reply.text(), "text/html");
@@ -159,7 +159,7 @@ async function send(form) {
   const csrf = all("meta[name=csrf-token]")[0].getAttribute("content") ?? "";
   const headers = { "X-CSRF-Token": csrf, "Idempotency-Key": key, "Cfleet-Api-Version": "2" };
   for (let left = form.hasAttribute("data-creates") ? TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
-    const request = { method: form.dataset.method, headers, body: json, signal: AbortSignal.timeout(SENDING_PATIENCE_MS) };
+    const request = { method: form.dataset.method, headers, body: json, signal: AbortSignal.timeout(SENDING_TIMEOUT_MS) };
     const reply = await fetch(filled(form.dataset.route ?? ""), request).catch(() => null);
     const answer = reply?.status === 204 ? {} : await reply?.json().catch(() => null);
     if (answer && reply?.ok) return answer;

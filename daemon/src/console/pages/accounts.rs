@@ -6,9 +6,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{ALL, start};
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{Tone, ago, aside, badge, card, fold, listed, maybe, notice, table, text};
 use crate::service::Result;
 
@@ -22,20 +22,20 @@ pub async fn page(view: View) -> Response {
     let content = async {
         let (may_change, choices) = (view.caller.may(Scope::Trade), start::accounts(&view).await?);
         let new = html! {
-            (field("number", "Account number", Shape::Text).required())
-            (field("ctid", "cTID", Shape::Text).required().hint("Its user name or e-mail address"))
-            (field("password", "The cTID's password", Shape::NewPassword).hint("Needed for its first account. It is stored encrypted"))
-            (field("name", "Name", Shape::Text).hint("Optional"))
-            (field("broker", "Broker", Shape::Text).hint("Only if two brokers use the same number"))
+            (field("number", "Account number", InputKind::Text).required())
+            (field("ctid", "cTID", InputKind::Text).required().hint("Its user name or e-mail address"))
+            (field("password", "The cTID's password", InputKind::NewPassword).hint("Needed for its first account. It is stored encrypted"))
+            (field("name", "Name", InputKind::Text).hint("Optional"))
+            (field("broker", "Broker", InputKind::Text).hint("Only if two brokers use the same number"))
         };
-        let password = html! { (choice("#account", "Account", choices.clone())) (field("password", "New password of its cTID", Shape::NewPassword).required()) };
+        let password = html! { (choice("#account", "Account", choices.clone())) (field("password", "New password of its cTID", InputKind::NewPassword).required()) };
         let body = html! {
-            (view.part("accounts", Life::Final, accounts(&view, may_change)).await)
+            (view.part("accounts", Refresh::Final, accounts(&view, may_change)).await)
             @if may_change {
                 (fold("Store an account", choices.is_empty(), Form::create("/api/accounts").then("/accounts").fields("Store", new)))
                 @if !choices.is_empty() { (fold("Replace a password", false, Form::new("PUT", "/api/accounts/{#account}/password").fields("Replace", password))) }
             }
-            (view.part("links", Life::Live, links(&view, may_change)).await)
+            (view.part("links", Refresh::Live, links(&view, may_change)).await)
             @if may_change { (linking(&view, view.query::<Redirected>()?.code)) }
         };
         Ok(Content::new("Accounts", body))
@@ -98,10 +98,10 @@ fn linking(view: &View, code: Option<String>) -> Markup {
     let consent = match view.service.consent(&view.caller, None) {
         Ok(consent) => html! {
             @if code.is_none() { p.row { a.button.primary href=(consent.url) target="_blank" { "Grant access at cTrader" } "If that ends on another site, paste the address that it leads to, within a minute." } }
-            (add().fields("Finish linking", html! { (field("code", "Address, or its code", Shape::Text).required().value(code.as_ref())) }))
+            (add().fields("Finish linking", html! { (field("code", "Address, or its code", InputKind::Text).required().value(code.as_ref())) }))
         },
         Err(error) => notice(Tone::Warn, Some(error.to_string())),
     };
-    let tokens = html! { (field("accessToken", "Access token", Shape::NewPassword).required()) (field("refreshToken", "Refresh token", Shape::NewPassword).required()) };
+    let tokens = html! { (field("accessToken", "Access token", InputKind::NewPassword).required()) (field("refreshToken", "Refresh token", InputKind::NewPassword).required()) };
     html! { (fold("Link broker accounts", code.is_some(), consent)) (fold("Link with tokens", false, add().fields("Link", tokens))) }
 }

@@ -2,9 +2,9 @@ use axum::response::Response;
 use cfleet_api_types::{Cbot, Scope};
 use maud::html;
 
-use crate::console::forms::{Form, Shape, field};
+use crate::console::forms::{Form, InputKind, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{aside, fold, short, table, text, time};
 
 pub async fn page(view: View) -> Response {
@@ -36,11 +36,11 @@ pub async fn page(view: View) -> Response {
         Ok(html! { section.card { (rows) (view.more(page.next.as_deref())) } })
     };
     let fields = html! {
-        (field("content", "File", Shape::File(".algo")).required())
-        (field("name", "Name", Shape::Text).required().hint("An existing name gets a new version"))
+        (field("content", "File", InputKind::File(".algo")).required())
+        (field("name", "Name", InputKind::Text).required().hint("An existing name gets a new version"))
     };
     let body = html! {
-        (view.part("list", Life::Final, list).await)
+        (view.part("list", Refresh::Final, list).await)
         @if may_change { (fold("Upload a cBot", true, Form::post("/api/cbots").fields("Upload", fields))) }
     };
     view.page(Section::Cbots, Ok(Content::new("cBots", body))).await

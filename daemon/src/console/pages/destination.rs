@@ -10,14 +10,14 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::rules;
-use crate::console::forms::{Form, Shape, field};
+use crate::console::forms::{Form, InputKind, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{Tone, aside, card, facts, fold, link, notice, table, text, time};
 use crate::service::Result;
 
 #[derive(Deserialize)]
-pub struct Wish {
+pub struct FormQuery {
     /// The account to suggest symbols for.
     pub suggest: Option<Name>,
 }
@@ -41,20 +41,20 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
                 button type="button" data-save=(settings) data-name={ (text(&destination.account)) ".json" } { "Save all settings" }
             }
             @if may_change {
-                @let sheet = field("csv", "A symbol map", Shape::File(".csv")).required().hint("Source,Destination,VolumeMultiplier");
+                @let sheet = field("csv", "A symbol map", InputKind::File(".csv")).required().hint("Source,Destination,VolumeMultiplier");
                 (Form::new("PUT", format!("{route}/symbols")).then(&here).fields("Replace the map", html! { (sheet) }))
-                (Form::new("PUT", &route).then(&here).fields("Replace all settings", html! { (field("#settings", "Saved settings", Shape::WholeBody).required()) }))
+                (Form::new("PUT", &route).then(&here).fields("Replace all settings", html! { (field("#settings", "Saved settings", InputKind::WholeBody).required()) }))
             }
         };
         let lock = Form::post(format!("{route}/lock"))
             .then(&here)
             .confirming("Lock these settings for {duration}? Nobody can lift that.");
-        let duration = field("duration", "For", Shape::Text)
+        let duration = field("duration", "For", InputKind::Text)
             .required()
             .example("8h")
             .hint("Up to 90d. Pausing and flattening still work");
         let body = html! {
-            (view.ready("standing", Life::Live, standing(profile, destination)).await)
+            (view.ready("standing", Refresh::Live, standing(profile, destination)).await)
             (view.later("report", report(&view, profile, destination)).await)
             section.card #rules {
                 h2 { "Settings" }
@@ -74,7 +74,7 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
             @if may_lock { (steering(destination, &route)) }
             @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) }
         };
-        let actions = view.ready("actions", Life::Live, actions).await;
+        let actions = view.ready("actions", Refresh::Live, actions).await;
         Ok(Content::new(format!("Destination {}", destination.account), body).with_actions(actions))
     };
     view.page(Section::Copy, content.await).await
@@ -93,7 +93,7 @@ fn steering(Destination { account, state, .. }: &Destination, route: &str) -> Ma
 
 /// If the address asks for them, with a word on what has come of that.
 pub async fn suggestions(view: &View, profile: &Profile) -> Result<(Vec<Suggestion>, Markup)> {
-    let Some(account) = view.query::<Wish>()?.suggest.filter(|_| view.is_whole()) else {
+    let Some(account) = view.query::<FormQuery>()?.suggest.filter(|_| view.is_whole()) else {
         return Ok((Vec::new(), html! {}));
     };
     let found = view.service.suggest_symbols(&view.caller, profile.id, &account).await?;

@@ -4,7 +4,7 @@ use axum::response::Response;
 use cfleet_api_types::{Instance, OnNodeLoss, State, WaitQuery};
 use cfleet_ctrader_cli::Trade;
 use cfleet_runtime::http::Path;
-use cfleet_sweep::Figure;
+use cfleet_sweep::Metric;
 use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde_json::json;
@@ -13,7 +13,7 @@ use super::instances::{name, progress, standing, work};
 use crate::console::chart;
 use crate::console::forms::Form;
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{
     Tone, badge, card, facts, figure, figure_name, link, listed, maybe, notice, table, text, tiles, time,
     timeline,
@@ -25,7 +25,7 @@ const MOST_TRADES: usize = 500;
 pub async fn page(view: View, Path(id): Path<String>) -> Response {
     let content = async {
         let instance = &view.service.instance_after(&view.caller, id.parse()?, WaitQuery::default()).await?;
-        let life = Life::until(instance.state.has_ended());
+        let life = Refresh::until(instance.state.has_ended());
         let body = html! {
             (view.ready("standing", life, summary(instance)).await)
             (view.part("result", life, result(&view, instance)).await)
@@ -106,7 +106,7 @@ fn summary(instance: &Instance) -> Markup {
 
 async fn result(view: &View, instance: &Instance) -> Result<Markup> {
     let Some(summary) = &instance.summary else { return Ok(html! {}) };
-    let figures = tiles(Figure::ALL.iter().map(|one| (figure_name(*one), figure(*one, one.of(summary)))));
+    let figures = tiles(Metric::ALL.iter().map(|one| (figure_name(*one), figure(*one, one.of(summary)))));
     let performance = match view.service.performance(&view.caller, instance.id).await {
         Ok(performance) => performance,
         Err(error @ crate::service::Error::Store(_)) => return Err(error),
@@ -139,7 +139,7 @@ fn trade(trade: &Trade) -> [Markup; 7] {
         time(trade.entry_time),
         tidy(trade.entry_price),
         tidy(trade.close_price),
-        figure(Figure::NetProfit, Some(trade.net)),
+        figure(Metric::NetProfit, Some(trade.net)),
     ]
 }
 

@@ -2,13 +2,13 @@
 
 use axum::response::Response;
 use cfleet_api_types::{Instance, InstanceFilter, State};
-use cfleet_sweep::Figure;
+use cfleet_sweep::Metric;
 use cfleet_types::{Activity, Kind};
 use maud::{Markup, html};
 
-use crate::console::forms::{Shape, choice, field};
+use crate::console::forms::{InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{Tone, ago, aside, badge, figure, link, maybe, meter, short, table};
 
 pub async fn page(view: View) -> Response {
@@ -26,12 +26,12 @@ pub async fn page(view: View) -> Response {
         let body = html! {
             section.card {
                 form.filter {
-                    (field("search", "Name or id", Shape::Text).value(filter.search.as_ref()))
+                    (field("search", "Name or id", InputKind::Text).value(filter.search.as_ref()))
                     (choice("kind", "Kind", or_any(Kind::ALL.iter().map(|kind| kind.as_str()).collect())).value(filter.kind))
                     (choice("state", "State", or_any(State::ALL.iter().map(|state| state.as_str()).collect())).value(filter.state))
                     button { "Filter" }
                 }
-                (view.part("list", Life::Live, list).await)
+                (view.part("list", Refresh::Live, list).await)
             }
         };
         Ok(Content::new("Instances", body).with_actions(starters(&view)))
@@ -88,7 +88,7 @@ pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
             let crashes = instance.handler_crashes.as_ref().map(ToString::to_string);
             let reason = reasons.into_iter().find_map(Option::clone).or(crashes);
             let profit =
-                figure(Figure::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
+                figure(Metric::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
             [
                 html! { (link(format!("/instances/{}", instance.id), name(instance))) (aside(Some(work(instance)))) },
                 html! { (instance.kind.as_str()) },

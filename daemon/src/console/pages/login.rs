@@ -7,7 +7,7 @@ use cfleet_runtime::http::Query;
 use maud::html;
 use serde::Deserialize;
 
-use crate::console::forms::{Form, Shape, field};
+use crate::console::forms::{Form, InputKind, field};
 use crate::console::layout::Frame;
 use crate::service::Service;
 
@@ -23,7 +23,7 @@ pub async fn page(
 ) -> Html<String> {
     let form =
         Form::post("/api/auth/session").then(next.as_deref().filter(|path| is_own(path)).unwrap_or("/"));
-    let fields = html! { (field("email", "E-mail address", Shape::Text).required()) (field("password", "Password", Shape::Password).required()) };
+    let fields = html! { (field("email", "E-mail address", InputKind::Text).required()) (field("password", "Password", InputKind::Password).required()) };
     let body = html! { section.card { h1 { "Log in" } (form.fields("Log in", fields)) } };
     Html(Frame::new(&service, &headers, "none".into()).bare("Log in", body).0)
 }

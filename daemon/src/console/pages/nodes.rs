@@ -4,9 +4,9 @@ use cfleet_runtime::http::Path;
 use cfleet_types::{MIB, Mode};
 use maud::{Markup, html};
 
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{
     Tone, ago, aside, badge, card, facts, fold, link, listed, maybe, meter, notice, table, text, timeline,
 };
@@ -32,15 +32,15 @@ pub async fn list(view: View) -> Response {
             },
         );
         let fields = html! {
-            (field("name", "Name", Shape::Text).required())
-            (field("baseUrl", "URL", Shape::Text).required().example("https://10.0.0.21:7401"))
-            (field("apiSecret", "Its jwt_secret", Shape::NewPassword).required())
+            (field("name", "Name", InputKind::Text).required())
+            (field("baseUrl", "URL", InputKind::Text).required().example("https://10.0.0.21:7401"))
+            (field("apiSecret", "Its jwt_secret", InputKind::NewPassword).required())
             (choice("mode", "Mode", Mode::ALL.iter().map(|mode| (mode, mode))).value(Some(Mode::Mixed)))
-            (field("maxInstances", "Slots", Shape::Whole).example("10"))
-            (field("fingerprint", "Fingerprint", Shape::Text).hint("Of its self-made certificate"))
+            (field("maxInstances", "Slots", InputKind::Whole).example("10"))
+            (field("fingerprint", "Fingerprint", InputKind::Text).hint("Of its self-made certificate"))
         };
         let body = html! {
-            (view.ready("list", Life::Live, html! { section.card { (rows) (view.more(page.next.as_deref())) } }).await)
+            (view.ready("list", Refresh::Live, html! { section.card { (rows) (view.more(page.next.as_deref())) } }).await)
             @if may_add_and_delete(&view) { (fold("Add a node by hand", false, Form::create("/api/nodes").then("/nodes/{id}").fields("Add", fields))) }
         };
         Ok(Content::new("Nodes", body))
@@ -59,12 +59,12 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
             ))
         };
         let body = html! {
-            (view.ready("standing", Life::Live, summary(node)).await)
+            (view.ready("standing", Refresh::Live, summary(node)).await)
             (view.later("load", load(&view, node)).await)
-            (view.part("events", Life::Live, events).await)
+            (view.part("events", Refresh::Live, events).await)
         };
         Ok(Content::new(format!("Node {}", node.name), body)
-            .with_actions(view.ready("actions", Life::Live, actions(&view, node)).await))
+            .with_actions(view.ready("actions", Refresh::Live, actions(&view, node)).await))
     };
     view.page(Section::Nodes, content.await).await
 }

@@ -4,24 +4,24 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::ALL;
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{Tone, ago, aside, badge, card, empty, fold, table, text};
 use crate::decide::access::Need;
 use crate::service::Result;
 
 pub async fn page(view: View) -> Response {
     let fields = html! {
-        (field("name", "Name", Shape::Text).required())
+        (field("name", "Name", InputKind::Text).required())
         (choice("format", "Format", WebhookFormat::ALL.iter().map(|format| (format, format))))
-        (field("url", "URL", Shape::Text).required().hint("For Telegram, https://api.telegram.org/botTOKEN/sendMessage"))
-        (field("chatId", "Chat id", Shape::Text).hint("Telegram only"))
+        (field("url", "URL", InputKind::Text).required().hint("For Telegram, https://api.telegram.org/botTOKEN/sendMessage"))
+        (field("chatId", "Chat id", InputKind::Text).hint("Telegram only"))
     };
     let body = html! {
-        (view.part("list", Life::Live, list(&view)).await)
+        (view.part("list", Refresh::Live, list(&view)).await)
         @if view.caller.may(Need::Webhooks) {
-            (view.part("webhooks", Life::Live, webhooks(&view)).await)
+            (view.part("webhooks", Refresh::Live, webhooks(&view)).await)
             (fold("Add a webhook", false, Form::create("/api/webhooks").revealing("secret").fields("Add", fields)))
         }
     };

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 
 use super::{ALL, instances, nodes, profiles, sweeps};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{Tone, card, text, tiles};
 use crate::service::Result;
 
@@ -27,10 +27,10 @@ struct Concern {
 pub async fn page(view: View) -> Response {
     let content = async {
         let (attention, counts, runs, latest) = tokio::join!(
-            view.part("attention", Life::Live, attention(&view)),
-            view.part("counts", Life::Live, counts(&view)),
-            view.part("runs", Life::Live, runs(&view)),
-            view.part("latest", Life::Live, latest(&view)),
+            view.part("attention", Refresh::Live, attention(&view)),
+            view.part("counts", Refresh::Live, counts(&view)),
+            view.part("runs", Refresh::Live, runs(&view)),
+            view.part("latest", Refresh::Live, latest(&view)),
         );
         Ok(Content::new("Overview", html! { (attention) (counts) (runs) (latest) })
             .with_actions(instances::starters(&view)))

@@ -9,9 +9,9 @@ use cfleet_runtime::http::Path;
 use maud::{Markup, html};
 
 use super::{ALL, destination, rules};
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{
     Tone, aside, badge, card, empty, facts, fold, link, listed, maybe, notice, table, text, time,
 };
@@ -39,9 +39,9 @@ pub async fn list(view: View) -> Response {
         };
         let sources = linked(&view, |_| true).await?;
         let body = html! {
-            (view.part("list", Life::Live, list).await)
+            (view.part("list", Refresh::Live, list).await)
             @if view.caller.may(Scope::Trade) && !sources.is_empty() {
-                @let fields = html! { (field("name", "Name", Shape::Text).required()) (choice("source", "Source account", sources)) };
+                @let fields = html! { (field("name", "Name", InputKind::Text).required()) (choice("source", "Source account", sources)) };
                 (fold("Make a profile", false, Form::create("/api/copy/profiles").then("/copy/{id}").fields("Make", fields)))
             }
         };
@@ -61,19 +61,19 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         let add = Form::create(format!("/api/copy/profiles/{}/destinations", profile.id)).then(&here);
         let (suggested, remark) = destination::suggestions(&view, profile).await?;
         let body = html! {
-            (view.ready("standing", Life::Live, summary(profile)).await)
-            (view.ready("positions", Life::Live, card("Open positions", positions(profile))).await)
-            (view.ready("destinations", Life::Live, destinations(profile)).await)
+            (view.ready("standing", Refresh::Live, summary(profile)).await)
+            (view.ready("positions", Refresh::Live, card("Open positions", positions(profile))).await)
+            (view.ready("destinations", Refresh::Live, destinations(profile)).await)
             @if may_change {
                 @let chosen = view.typed("suggest");
                 @let suggest = html! { form.filter { (choice("suggest", "Suggest symbols for", accounts.clone()).value(chosen.as_ref())) button { "Suggest" } } (remark) };
                 @let fields = html! { (choice("account", "Account", accounts).required().value(chosen.as_ref())) (rules::fields("rules.", &Rules::default(), &suggested)) };
                 (fold("Add a destination", profile.destinations.is_empty() || chosen.is_some(), html! { (suggest) (add.fields("Add", fields)) }))
             }
-            (view.part("journal", Life::Live, journal(&view, profile, may_change)).await)
+            (view.part("journal", Refresh::Live, journal(&view, profile, may_change)).await)
         };
         let actions =
-            view.ready("actions", Life::Live, html! { a.button href={ (here) "/preview" } { "Preview" } @if may_change { (actions(profile)) } }).await;
+            view.ready("actions", Refresh::Live, html! { a.button href={ (here) "/preview" } { "Preview" } @if may_change { (actions(profile)) } }).await;
         Ok(Content::new(format!("Profile {}", profile.name), body).with_actions(actions))
     };
     view.page(Section::Copy, content.await).await

@@ -5,7 +5,7 @@ use cfleet_copy_engine::{Aspect, Guard, Guards, OrderType, Rules, Side, Sizing};
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 
-use crate::console::forms::{Shape, choice, field, ticks};
+use crate::console::forms::{InputKind, choice, field, ticks};
 use crate::console::widgets::listed;
 
 const SIZINGS: [fn(Decimal) -> Sizing; 8] = [
@@ -59,31 +59,31 @@ pub fn fields(prefix: &str, rules: &Rules, suggested: &[Suggestion]) -> Markup {
     ]);
     html! {
         (choice("#sizing", "Sizing", SIZINGS.map(|kind| sizing(kind(Decimal::ONE)))).value(Some(sizing(rules.sizing).0)))
-        (field(&name("sizing.{#sizing}"), "Factor, lots or percent", Shape::Decimal).required().value(Some(rules.sizing.factor())))
-        (field(&name("fallbackLots"), "Fallback lots", Shape::Decimal).value(rules.fallback_lots).hint("For risk sizing, when there is no stop"))
-        (field(&name("minLots"), "Minimum lots", Shape::Decimal).value(rules.min_lots).hint("A smaller copy is skipped"))
-        (field(&name("roundUp"), "Round up to the minimum", Shape::Flag).on(rules.round_up))
-        (field(&name("maxLots"), "Maximum lots", Shape::Decimal).value(rules.max_lots).hint("A larger copy is cut"))
-        (field(&name("sanityLots"), "Sanity ceiling in lots", Shape::Decimal).value(rules.sanity_lots).hint("A larger copy is skipped"))
-        (field(&name("sanityMultiple"), "Sanity ceiling as a multiple", Shape::Decimal).value(rules.sanity_multiple).hint("Of the source's units"))
+        (field(&name("sizing.{#sizing}"), "Factor, lots or percent", InputKind::Decimal).required().value(Some(rules.sizing.factor())))
+        (field(&name("fallbackLots"), "Fallback lots", InputKind::Decimal).value(rules.fallback_lots).hint("For risk sizing, when there is no stop"))
+        (field(&name("minLots"), "Minimum lots", InputKind::Decimal).value(rules.min_lots).hint("A smaller copy is skipped"))
+        (field(&name("roundUp"), "Round up to the minimum", InputKind::Flag).on(rules.round_up))
+        (field(&name("maxLots"), "Maximum lots", InputKind::Decimal).value(rules.max_lots).hint("A larger copy is cut"))
+        (field(&name("sanityLots"), "Sanity ceiling in lots", InputKind::Decimal).value(rules.sanity_lots).hint("A larger copy is skipped"))
+        (field(&name("sanityMultiple"), "Sanity ceiling as a multiple", InputKind::Decimal).value(rules.sanity_multiple).hint("Of the source's units"))
         h3 { "Symbols" }
-        (field(&name("symbols"), "Symbols to copy", Shape::List).value(Some(listed(&rules.symbols))).hint("Empty means all"))
-        (field(&name("deniedSymbols"), "Symbols to leave out", Shape::List).value(Some(listed(&rules.denied_symbols))))
-        (field(&name("symbolMap"), "This broker's names", Shape::Pairs).value(Some(map)).example("EURUSD=EURUSD.r").hint("One on each line"))
-        (field(&name("symbolMultipliers"), "Multipliers", Shape::Pairs).value(Some(multipliers)).example("XAUUSD=0.5").hint("On top of the sizing"))
+        (field(&name("symbols"), "Symbols to copy", InputKind::List).value(Some(listed(&rules.symbols))).hint("Empty means all"))
+        (field(&name("deniedSymbols"), "Symbols to leave out", InputKind::List).value(Some(listed(&rules.denied_symbols))))
+        (field(&name("symbolMap"), "This broker's names", InputKind::Pairs).value(Some(map)).example("EURUSD=EURUSD.r").hint("One on each line"))
+        (field(&name("symbolMultipliers"), "Multipliers", InputKind::Pairs).value(Some(multipliers)).example("XAUUSD=0.5").hint("On top of the sizing"))
         h3 { "Filters" }
         (choice(&name("direction"), "The source's direction", directions).value(rules.direction))
-        (field(&name("hours"), "Trading hours", Shape::Text).value(rules.hours).example("07:00-16:00").hint("In UTC. They may cross midnight"))
-        (field(&name("maxSlippagePips"), "Most slippage", Shape::Decimal).value(rules.max_slippage_pips).hint("In pips"))
-        (field(&name("maxDelay"), "Skip trades older than", Shape::Text).value(Some(rules.max_delay)))
+        (field(&name("hours"), "Trading hours", InputKind::Text).value(rules.hours).example("07:00-16:00").hint("In UTC. They may cross midnight"))
+        (field(&name("maxSlippagePips"), "Most slippage", InputKind::Decimal).value(rules.max_slippage_pips).hint("In pips"))
+        (field(&name("maxDelay"), "Skip trades older than", InputKind::Text).value(Some(rules.max_delay)))
         (ticks(&name("orderTypes"), "Only these orders; none means all", types, &rules.order_types))
-        (field(&name("labels"), "Only these labels", Shape::Lines).value(Some(labels)).hint("One on each line. Empty means all"))
+        (field(&name("labels"), "Only these labels", InputKind::Lines).value(Some(labels)).hint("One on each line. Empty means all"))
         h3 { "Behaviour" }
-        (field(&name("shadow"), "Shadow mode", Shape::Flag).on(rules.shadow).hint("Journal new trades, and send nothing for them"))
-        (field(&name("manageOnly"), "Manage only", Shape::Flag).on(rules.manage_only).hint("Follow open copies, and add nothing"))
-        (field(&name("reverse"), "Reverse", Shape::Flag).on(rules.reverse).hint("Take the other side"))
-        (field(&name("copyExisting"), "Also copy what is open at a start", Shape::Flag).on(rules.copy_existing))
-        (field(&name("closeBeyondStop"), "Close a copy beyond its stop after", Shape::Text)
+        (field(&name("shadow"), "Shadow mode", InputKind::Flag).on(rules.shadow).hint("Journal new trades, and send nothing for them"))
+        (field(&name("manageOnly"), "Manage only", InputKind::Flag).on(rules.manage_only).hint("Follow open copies, and add nothing"))
+        (field(&name("reverse"), "Reverse", InputKind::Flag).on(rules.reverse).hint("Take the other side"))
+        (field(&name("copyExisting"), "Also copy what is open at a start", InputKind::Flag).on(rules.copy_existing))
+        (field(&name("closeBeyondStop"), "Close a copy beyond its stop after", InputKind::Text)
             .value(rules.close_beyond_stop)
             .example("10s")
             .hint("If the broker refuses the stop. Empty means 10s, and never turns it off"))
@@ -102,17 +102,17 @@ fn guards(prefix: &str, guards: &Guards) -> Markup {
     ];
     html! {
         h3 { "Guards" }
-        (field(&name("equityFloor"), "Equity floor", Shape::Decimal).value(guards.equity_floor))
-        (field(&name("equityCeiling"), "Equity ceiling", Shape::Decimal).value(guards.equity_ceiling))
-        (field(&name("warnAt"), "Warn at", Shape::Decimal).value(Some(guards.warn_at)).hint("Percent of the way to a limit"))
-        (field(&name("dailyLoss"), "Daily loss", Shape::Text).value(guards.daily_loss).hint("An amount, or a percentage such as 5%"))
-        (field(&name("drawdown"), "Trailing drawdown", Shape::Text).value(guards.drawdown)
+        (field(&name("equityFloor"), "Equity floor", InputKind::Decimal).value(guards.equity_floor))
+        (field(&name("equityCeiling"), "Equity ceiling", InputKind::Decimal).value(guards.equity_ceiling))
+        (field(&name("warnAt"), "Warn at", InputKind::Decimal).value(Some(guards.warn_at)).hint("Percent of the way to a limit"))
+        (field(&name("dailyLoss"), "Daily loss", InputKind::Text).value(guards.daily_loss).hint("An amount, or a percentage such as 5%"))
+        (field(&name("drawdown"), "Trailing drawdown", InputKind::Text).value(guards.drawdown)
             .hint("From the highest equity. Without % it is an amount"))
-        (field(&name("dailyProfit"), "Daily profit", Shape::Text).value(guards.daily_profit).hint("It only warns, for a consistency rule"))
-        (field(&name("dayStart"), "The day starts at", Shape::Text).value(Some(guards.day_start)))
-        (field(&name("timeZone"), "Time zone", Shape::Text).value(Some(guards.time_zone)).hint("Such as Europe/Prague"))
+        (field(&name("dailyProfit"), "Daily profit", InputKind::Text).value(guards.daily_profit).hint("It only warns, for a consistency rule"))
+        (field(&name("dayStart"), "The day starts at", InputKind::Text).value(Some(guards.day_start)))
+        (field(&name("timeZone"), "Time zone", InputKind::Text).value(Some(guards.time_zone)).hint("Such as Europe/Prague"))
         (ticks(&name("keepCopiesOn"), "These only stop opening; the others close all copies too", closing, &guards.keep_copies_on))
-        (field(&name("maxRejections"), "Rejections in a row", Shape::Whole).value(guards.max_rejections).hint("They trip the breaker"))
-        (field(&name("breakerPause"), "The breaker's pause", Shape::Text).value(Some(guards.breaker_pause)))
+        (field(&name("maxRejections"), "Rejections in a row", InputKind::Whole).value(guards.max_rejections).hint("They trip the breaker"))
+        (field(&name("breakerPause"), "The breaker's pause", InputKind::Text).value(Some(guards.breaker_pause)))
     }
 }

@@ -2,38 +2,38 @@
 
 use axum::response::Response;
 use cfleet_ctrader_cli::DataMode;
-use cfleet_sweep::Figure;
+use cfleet_sweep::Metric;
 use cfleet_types::{Kind, Name};
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::ALL;
-use crate::console::forms::{Field, Form, Shape, choice, field};
+use crate::console::forms::{Field, Form, InputKind, choice, field};
 use crate::console::layout::Section;
 use crate::console::view::{Content, View};
 use crate::console::widgets::{empty, figure_name};
 use crate::service::Result;
 
 #[derive(Deserialize)]
-struct Wish {
+struct FormQuery {
     kind: Option<Kind>,
     cbot: Option<Name>,
 }
 
 pub async fn instance(view: View) -> Response {
     let content = async {
-        let kind = view.query::<Wish>()?.kind.unwrap_or(Kind::Backtest);
+        let kind = view.query::<FormQuery>()?.kind.unwrap_or(Kind::Backtest);
         let form = Form::create("/api/instances").with(json!({"kind": kind})).then("/instances/{id}");
         let body = with_library(&view, "", |library| {
             let common = html! {
                 (library)
-                (field("symbol", "Symbol", Shape::Text).example("EURUSD"))
-                (field("period", "Period", Shape::Text).example("h1"))
-                (if kind == Kind::Run { run_name() } else { field("name", "Name", Shape::Text).hint("Optional") })
-                (field("parameters", "Parameters", Shape::Pairs).example("Fast=12").hint("One on each line. They override the file's"))
-                (field("secretParameters", "Secret parameters", Shape::List).example("ApiKey").hint("Their values are masked in the log"))
-                (field("unchecked", "Skip the check of the parameters", Shape::Flag))
+                (field("symbol", "Symbol", InputKind::Text).example("EURUSD"))
+                (field("period", "Period", InputKind::Text).example("h1"))
+                (if kind == Kind::Run { run_name() } else { field("name", "Name", InputKind::Text).hint("Optional") })
+                (field("parameters", "Parameters", InputKind::Pairs).example("Fast=12").hint("One on each line. They override the file's"))
+                (field("secretParameters", "Secret parameters", InputKind::List).example("ApiKey").hint("Their values are masked in the log"))
+                (field("unchecked", "Skip the check of the parameters", InputKind::Flag))
             };
             match kind {
                 Kind::Backtest => form.fields("Start the backtest", html! { (common) (backtest("")) }),
@@ -48,7 +48,7 @@ pub async fn instance(view: View) -> Response {
 }
 
 pub fn run_name() -> Field<'static> {
-    field("name", "Name", Shape::Text).required().hint("No two unfinished runs share one")
+    field("name", "Name", InputKind::Text).required().hint("No two unfinished runs share one")
 }
 
 pub async fn sweep(view: View) -> Response {
@@ -59,17 +59,17 @@ pub async fn sweep(view: View) -> Response {
         let body = with_library(&view, "backtest.", |library| {
             let fields = html! {
                 (library)
-                (field("symbols", "Symbols", Shape::List).example("EURUSD, GBPUSD"))
-                (field("periods", "Periods", Shape::List).example("h1"))
-                (field("name", "Name", Shape::Text).hint("Optional"))
-                (field("vary", "Parameters to vary", Shape::Pairs).example("Fast=5..50:5\nMode=Trend,Reverse").hint("One on each line: a range with its step, or a list"))
+                (field("symbols", "Symbols", InputKind::List).example("EURUSD, GBPUSD"))
+                (field("periods", "Periods", InputKind::List).example("h1"))
+                (field("name", "Name", InputKind::Text).hint("Optional"))
+                (field("vary", "Parameters to vary", InputKind::Pairs).example("Fast=5..50:5\nMode=Trend,Reverse").hint("One on each line: a range with its step, or a list"))
                 (backtest("backtest."))
                 h3 { "Ranking" }
-                (choice("rank", "Rank by", Figure::ALL.iter().map(|figure| (figure, figure_name(*figure)))))
-                (field("filter", "Keep only", Shape::Text).example("trades>=30,drawdown<20"))
-                (field("sample.size", "Sample", Shape::Whole).hint("Optional: try only this many points"))
-                (field("walkForward.train", "Walk forward: train on", Shape::Text).example("3mo").hint("Optional"))
-                (field("walkForward.test", "Then test on", Shape::Text).example("1mo"))
+                (choice("rank", "Rank by", Metric::ALL.iter().map(|figure| (figure, figure_name(*figure)))))
+                (field("filter", "Keep only", InputKind::Text).example("trades>=30,drawdown<20"))
+                (field("sample.size", "Sample", InputKind::Whole).hint("Optional: try only this many points"))
+                (field("walkForward.train", "Walk forward: train on", InputKind::Text).example("3mo").hint("Optional"))
+                (field("walkForward.test", "Then test on", InputKind::Text).example("1mo"))
             };
             form.fields("Start the sweep", fields)
         });
@@ -85,9 +85,9 @@ async fn with_library(view: &View, prefix: &str, form: impl FnOnce(Markup) -> Ma
     cbots.dedup_by_key(|cbot| cbot.name.as_str().to_lowercase());
     let name = |field| format!("{prefix}{field}");
     let library = html! {
-        (choice(&name("cbot"), "cBot", cbots.iter().map(|cbot| (&cbot.name, &cbot.name))).value(view.query::<Wish>()?.cbot))
+        (choice(&name("cbot"), "cBot", cbots.iter().map(|cbot| (&cbot.name, &cbot.name))).value(view.query::<FormQuery>()?.cbot))
         (choice(&name("account"), "Account", accounts.clone()))
-        (field(&name("cbotset"), "Parameter file", Shape::File(".cbotset")).hint("Optional. It can give the symbol and period too"))
+        (field(&name("cbotset"), "Parameter file", InputKind::File(".cbotset")).hint("Optional. It can give the symbol and period too"))
     };
     Ok(html! {
         section.card {
@@ -118,12 +118,12 @@ fn backtest(prefix: &str) -> Markup {
     ];
     html! {
         h3 { "Backtest" }
-        (field(&name("from"), "From", Shape::Date).required())
-        (field(&name("to"), "To", Shape::Date).required())
+        (field(&name("from"), "From", InputKind::Date).required())
+        (field(&name("to"), "To", InputKind::Date).required())
         (choice(&name("dataMode"), "Data", modes))
-        (field(&name("balance"), "Balance", Shape::Decimal).example("10000"))
-        (field(&name("commission"), "Commission", Shape::Decimal).hint("In USD for each million"))
-        (field(&name("spread"), "Spread", Shape::Decimal).hint("In pips"))
+        (field(&name("balance"), "Balance", InputKind::Decimal).example("10000"))
+        (field(&name("commission"), "Commission", InputKind::Decimal).hint("In USD for each million"))
+        (field(&name("spread"), "Spread", InputKind::Decimal).hint("In pips"))
     }
 }
 
@@ -131,7 +131,7 @@ pub fn run() -> Markup {
     html! {
         h3 { "When things go wrong" }
         (choice("onNodeLoss", "If its node is lost", [("fail", "It fails, and waits for me"), ("failover", "It moves to another")]))
-        (field("restart.limit", "Restarts after crashes", Shape::Whole).hint("The most in a row"))
-        (field("restart.whenUnhealthy", "Also when it cannot trade", Shape::Flag).hint("Needs a number of restarts"))
+        (field("restart.limit", "Restarts after crashes", InputKind::Whole).hint("The most in a row"))
+        (field("restart.whenUnhealthy", "Also when it cannot trade", InputKind::Flag).hint("Needs a number of restarts"))
     }
 }

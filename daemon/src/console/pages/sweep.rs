@@ -4,16 +4,16 @@ use axum::response::Response;
 use cfleet_api_types::{Member, MemberFilter, PageQuery, RankingQuery, State, Sweep, SweepState};
 use cfleet_ctrader_cli::ParameterName;
 use cfleet_runtime::http::Path;
-use cfleet_sweep::Figure;
+use cfleet_sweep::Metric;
 use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::sweeps::{name, progress, standing};
 use crate::console::chart;
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{
     Tone, aside, card, empty, facts, figure, figure_name, link, listed, maybe, notice, table, text,
 };
@@ -33,7 +33,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         let (sweep, query) =
             (&view.service.sweep(&view.caller, id.parse()?).await?, view.query::<RankingQuery>());
         let (flaw, query) = (query.as_ref().err().map(ToString::to_string), &query.unwrap_or_default());
-        let (life, Axes { across, down }) = (Life::until(sweep.ended_at.is_some()), view.query()?);
+        let (life, Axes { across, down }) = (Refresh::until(sweep.ended_at.is_some()), view.query()?);
         let (rank, names) = (query.rank.unwrap_or(sweep.rank), sweep.vary.keys());
         let across = across.as_ref().or(names.clone().max_by_key(|name| sweep.vary[*name].count()));
         let axes = across.zip(down.as_ref().or(
@@ -44,8 +44,8 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
             @if sweep.walk_forward.is_some() { (view.part("walk", life, walk_forward(&view, sweep)).await) }
             (notice(Tone::Warn, flaw))
             form.filter.card {
-                (choice("rank", "Rank by", Figure::ALL.iter().map(|figure| (figure, figure_name(*figure)))).value(Some(rank)))
-                (field("filter", "Keep only", Shape::Text).value(Some(query.filter.as_ref().unwrap_or(&sweep.filter))).example("trades>=30,drawdown<20"))
+                (choice("rank", "Rank by", Metric::ALL.iter().map(|figure| (figure, figure_name(*figure)))).value(Some(rank)))
+                (field("filter", "Keep only", InputKind::Text).value(Some(query.filter.as_ref().unwrap_or(&sweep.filter))).example("trades>=30,drawdown<20"))
                 @if let Some((across, down)) = axes.filter(|_| sweep.vary.len() > 2) {
                     (choice("across", "Map across", names.clone().map(|name| (name, name))).value(Some(across)))
                     (choice("down", "Map down", names.clone().map(|name| (name, name))).value(Some(down)))
@@ -57,7 +57,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
                     let map = view.service.heat_map(&view.caller, sweep.id, query, [across, down]).await?;
                     Ok(card(&format!("Best {} by {across} and {down}", figure_name(rank).to_lowercase()), chart::heat(&map, rank, across.as_str(), down.as_str())))
                 };
-                (view.part("map", if sweep.members.total > LARGEST_LIVE_MAP { Life::Final } else { life }, map).await)
+                (view.part("map", if sweep.members.total > LARGEST_LIVE_MAP { Refresh::Final } else { life }, map).await)
             }
             (view.part("ranking", life, ranking(&view, sweep, query)).await)
             (view.part("early", life, early_ends(&view, sweep)).await)
@@ -109,7 +109,7 @@ fn point(member: &Member) -> Markup {
     html! { (member.symbol.as_str()) " " (member.period.as_str()) (aside(Some(listed(member.parameters.iter().map(|(name, value)| format!("{name} {value}")))))) }
 }
 
-fn figure_of(one: Figure, member: Option<&Member>) -> Markup {
+fn figure_of(one: Metric, member: Option<&Member>) -> Markup {
     figure(one, member.and_then(|member| one.of(member.summary.as_ref()?)))
 }
 
@@ -135,7 +135,7 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                         tr {
                             th { "Member" } th.extra[has_one_market] { "Market" } @if walks { th { "From" } }
                             @for name in sweep.vary.keys() { th { (name.as_str()) } }
-                            @for one in Figure::ALL {
+                            @for one in Metric::ALL {
                                 th.number aria-sort=[(*one == rank).then_some(order)] { (link(view.link_with(&[("rank", one.as_str()), ("cursor", "")]), figure_name(*one))) }
                             }
                             th {}
@@ -146,7 +146,7 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                             tr.tight {
                                 td { (member_link(sweep, member)) } td.extra[has_one_market] { (member.symbol.as_str()) " " (member.period.as_str()) } @if walks { td { (text(member.from)) } }
                                 @for (_, value) in member.parameters.iter() { td { (value) } }
-                                @for one in Figure::ALL { td.number { (figure_of(*one, Some(member))) } }
+                                @for one in Metric::ALL { td.number { (figure_of(*one, Some(member))) } }
                                 td {
                                     (link(format!("/instances/{}", member.instance_id), "Chart"))
                                     (aside(member.warnings.first()))
@@ -185,10 +185,10 @@ async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
             ),
             training.map_or_else(|| maybe(None::<&str>), |member| member_link(sweep, member)),
             training.map_or_else(|| text(&fold.symbol), point),
-            figure_of(Figure::NetProfit, training),
-            html! { (figure_of(Figure::NetProfit, test)) (aside(early_end)) },
-            figure_of(Figure::Drawdown, training),
-            figure_of(Figure::Drawdown, test),
+            figure_of(Metric::NetProfit, training),
+            html! { (figure_of(Metric::NetProfit, test)) (aside(early_end)) },
+            figure_of(Metric::Drawdown, training),
+            figure_of(Metric::Drawdown, test),
         ]
     });
     let efficiency = result.efficiency_percent.map(|percent| format!("Day for day, the tests made {percent}% of what their trainings did. Far below 100% is the mark of overfitting."));

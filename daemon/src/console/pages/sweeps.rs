@@ -5,13 +5,13 @@ use cfleet_api_types::{Sweep, SweepState};
 use cfleet_ctrader_cli::CbotSet;
 use cfleet_runtime::http::Path;
 use cfleet_sweep::MemberNumber;
-use cfleet_types::{Kind, Span};
+use cfleet_types::{HumanDuration, Kind};
 use maud::{Markup, html};
 
 use super::start;
 use crate::console::forms::{Form, choice};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{
     Tone, ago, aside, badge, card, facts, fold, link, listed, meter, notice, short, table, text,
 };
@@ -40,7 +40,7 @@ pub async fn page(view: View) -> Response {
         html! { @if view.caller.may(Kind::Backtest) { a.button.primary href="/sweeps/new" { "New sweep" } } };
     view.page(
         Section::Sweeps,
-        Ok(Content::new("Sweeps", view.part("list", Life::Live, list).await).with_actions(actions)),
+        Ok(Content::new("Sweeps", view.part("list", Refresh::Live, list).await).with_actions(actions)),
     )
     .await
 }
@@ -91,7 +91,7 @@ pub fn progress(sweep: &Sweep) -> Markup {
     let (done, total) = (sweep.members.done(), sweep.members.total);
     let left = sweep
         .eta_seconds
-        .map(|seconds| format!(", about {} left", Span::roughly(seconds)))
+        .map(|seconds| format!(", about {} left", HumanDuration::roughly(seconds)))
         .unwrap_or_default();
     meter(done, total, format!("{done} of {total}{left}"))
 }

@@ -5,9 +5,9 @@ use cfleet_api_types::{ApiToken, Scope};
 use maud::html;
 
 use super::ALL;
-use crate::console::forms::{Form, Shape, choice, field};
+use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{card, fold, listed, table, text, time};
 
 const SCOPES: [(Scope, &str, &str); 3] = [
@@ -41,17 +41,17 @@ pub async fn page(view: View) -> Response {
         ))
     };
     let token = html! {
-        (field("name", "Name", Shape::Text).required())
+        (field("name", "Name", InputKind::Text).required())
         (choice("expiresIn", "Expires in", [("7d", "A week"), ("30d", "30 days"), ("90d", "90 days"), ("365d", "A year")]).value(Some("90d")))
         h3 { "Besides reading, it may" }
-        @for (scope, label, hint) in SCOPES { @if view.caller.may(scope) { (field("scopes", label, Shape::Tick).value(Some(scope)).hint(hint)) } }
+        @for (scope, label, hint) in SCOPES { @if view.caller.may(scope) { (field("scopes", label, InputKind::Tick).value(Some(scope)).hint(hint)) } }
     };
     let password = html! {
-        (field("current", "Current password", Shape::Password).required())
-        (field("new", "New password", Shape::NewPassword).required().hint("8 characters or more. Your other logins end"))
+        (field("current", "Current password", InputKind::Password).required())
+        (field("new", "New password", InputKind::NewPassword).required().hint("8 characters or more. Your other logins end"))
     };
     let body = html! {
-        (view.part("tokens", Life::Final, list).await)
+        (view.part("tokens", Refresh::Final, list).await)
         (fold("Make a token", false, Form::post("/api/tokens").revealing("token").fields("Make", token)))
         (fold("Change your password", false, Form::new("PUT", "/api/auth/password").fields("Change", password)))
     };

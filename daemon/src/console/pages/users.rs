@@ -8,9 +8,9 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::ALL;
-use crate::console::forms::{Field, Form, Shape, choice, field};
+use crate::console::forms::{Field, Form, InputKind, choice, field};
 use crate::console::layout::Section;
-use crate::console::view::{Content, Life, View};
+use crate::console::view::{Content, Refresh, View};
 use crate::console::widgets::{Tone, aside, badge, card, facts, fold, link, maybe, table, text, time};
 use crate::decide::access::may_manage;
 use crate::service::Result;
@@ -34,13 +34,13 @@ pub async fn list(view: View) -> Response {
             .into_iter()
             .chain(others.map(|user| (user.id.to_string(), user.email.to_string())));
         let fields = html! {
-            (field("email", "E-mail address", Shape::Text).required())
-            (field("password", "First password", Shape::NewPassword).required().hint("8 characters or more"))
+            (field("email", "E-mail address", InputKind::Text).required())
+            (field("password", "First password", InputKind::NewPassword).required().hint("8 characters or more"))
             (roles(&view).value(Some(Role::User)))
             (choice("watches", "Whose work a viewer sees", watchable))
         };
         let body = html! {
-            (view.ready("list", Life::Final, html! { section.card { (rows) } }).await)
+            (view.ready("list", Refresh::Final, html! { section.card { (rows) } }).await)
             (fold("Add a user", users.len() == 1, Form::create("/api/users").fields("Add", fields)))
         };
         Ok(Content::new("Users", body))
@@ -54,12 +54,12 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         let (route, may_change) =
             (format!("/api/users/{}", user.id), may_manage(view.caller.user.role, user.role));
         let change = || Form::new("PATCH", &route);
-        let fields = html! { (roles(&view).value(Some(user.role))) (field("password", "New password", Shape::NewPassword).hint("Optional. It revokes their logins and tokens")) };
+        let fields = html! { (roles(&view).value(Some(user.role))) (field("password", "New password", InputKind::NewPassword).hint("Optional. It revokes their logins and tokens")) };
         let here = format!("/users/{}", user.id);
         let body = html! {
-            (view.ready("standing", Life::Final, html! { section.card { (facts([("Role", Some(text(user.role))), ("Status", Some(standing(&user)))])) } }).await)
+            (view.ready("standing", Refresh::Final, html! { section.card { (facts([("Role", Some(text(user.role))), ("Status", Some(standing(&user)))])) } }).await)
             @if may_change { (fold("Change the role or the password", false, change().then(&here).fields("Change", fields))) }
-            (view.part("trail", Life::Live, async { Ok(card("Actions", trail(&view, Some(user.id)).await?)) }).await)
+            (view.part("trail", Refresh::Live, async { Ok(card("Actions", trail(&view, Some(user.id)).await?)) }).await)
         };
         let actions = html! {
             @if may_change {
@@ -68,7 +68,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
                 (Form::post(format!("{route}/stop-work")).confirming("Stop all their runs, backtests and copying? Positions stay open.").button("Stop their work"))
             }
         };
-        Ok(Content::new(&user.email, body).with_actions(view.ready("actions", Life::Final, actions).await))
+        Ok(Content::new(&user.email, body).with_actions(view.ready("actions", Refresh::Final, actions).await))
     };
     view.page(Section::Users, content.await).await
 }
@@ -76,7 +76,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
 pub async fn audit(view: View) -> Response {
     let trail =
         async { Ok(html! { section.card { (trail(&view, view.query::<AuditFilter>()?.user_id).await?) } }) };
-    view.page(Section::Audit, Ok(Content::new("Audit trail", view.part("trail", Life::Live, trail).await)))
+    view.page(Section::Audit, Ok(Content::new("Audit trail", view.part("trail", Refresh::Live, trail).await)))
         .await
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_api_types::{ContainerState, EventKind, OnNodeLoss, State};
 use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
-use cfleet_types::{Kind, Span};
+use cfleet_types::{HumanDuration, Kind};
 
 use super::{Change, HUNG, Loss};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, between};
@@ -153,7 +153,7 @@ impl Change {
         reason: &str,
         next: &str,
     ) {
-        self.requeue(attempt, state, reason, &format!("{next} in {}", Span(pause)));
+        self.requeue(attempt, state, reason, &format!("{next} in {}", HumanDuration(pause)));
         self.instance.not_before = Some(self.now + pause);
         if self.instance.kind == Kind::Run {
             self.mark_requeue_as(EventKind::InstanceRestarting);
@@ -234,7 +234,7 @@ impl Change {
     pub(super) fn exited_late(&mut self, attempt: &AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
         let (node, now) = (&attempt.node, self.now);
         let given_up = attempt.ended_at.unwrap_or(now);
-        let ran_on = |until| Span::rounded(between(given_up, until));
+        let ran_on = |until| HumanDuration::rounded(between(given_up, until));
         let message = match (exit.cause, exit.finished_at) {
             (ExitCause::Fenced, _) => {
                 format!("The container on {node} had fenced itself before it was reclaimed")

@@ -13,14 +13,14 @@ use cfleet_types::Kind;
 use chrono::{DateTime, Utc};
 
 use self::exits::OPEN_POSITIONS;
-use super::snapshot::{AttemptSnapshot, InstanceSnapshot, Setbacks, Snapshot};
+use super::snapshot::{AttemptSnapshot, FailureCounts, InstanceSnapshot, Snapshot};
 use super::verdict::Verdict;
 
 /// The one reason for stopping a backtest after which its report still counts.
 pub const HUNG: &str = "The backtest hung after writing its report";
 
 #[derive(Debug, Clone)]
-pub enum Happening {
+pub enum LifecycleInput {
     StopAsked,
     /// An admin stops the work of another user.
     StopAskedByAdmin,
@@ -89,29 +89,31 @@ pub struct Entry {
 
 /// Why a person's request cannot be granted as things stand.
 #[derive(Debug, PartialEq)]
-pub struct Objection(pub String);
+pub struct InvalidTransition(pub String);
 
 /// `None` when the happening is no news.
-pub fn decide(before: &Snapshot, happening: &Happening) -> Result<Option<Change>, Objection> {
+pub fn decide(before: &Snapshot, happening: &LifecycleInput) -> Result<Option<Change>, InvalidTransition> {
     let Snapshot { now, is_held, instance, attempt } = before.clone();
     let mut change = Change { now, is_held, instance, attempt: None, entries: Vec::new(), loss: None };
     change.attempt = match (happening, attempt) {
-        (Happening::StopAsked, attempt) => change.stop(attempt, None),
-        (Happening::StopAskedByAdmin, attempt) => change.stop(attempt, Some("An admin has stopped it")),
-        (Happening::StoppedOnLostNode(number), attempt)
+        (LifecycleInput::StopAsked, attempt) => change.stop(attempt, None),
+        (LifecycleInput::StopAskedByAdmin, attempt) => change.stop(attempt, Some("An admin has stopped it")),
+        (LifecycleInput::StoppedOnLostNode(number), attempt)
             if change.instance.setbacks.since_attempt < number.0 =>
         {
             change.stop(attempt, Some("A person has stopped it on the node that it had left"))
         }
-        (Happening::StartAsked { .. }, _) if change.instance.is_member => {
-            return Err(Objection("The instance is a member of a sweep; retry the sweep's failures".into()));
+        (LifecycleInput::StartAsked { .. }, _) if change.instance.is_member => {
+            return Err(InvalidTransition(
+                "The instance is a member of a sweep; retry the sweep's failures".into(),
+            ));
         }
-        (Happening::RetryAsked { before }, Some(attempt))
+        (LifecycleInput::RetryAsked { before }, Some(attempt))
             if change.instance.state == State::Failed && attempt.ended_at < Some(*before) =>
         {
             change.start_again(true, attempt.number).map(|()| Some(attempt))?
         }
-        (Happening::StartAsked { force }, attempt) => {
+        (LifecycleInput::StartAsked { force }, attempt) => {
             let latest = attempt.as_ref().map_or(AttemptNumber(0), |attempt| attempt.number);
             change.start_again(*force, latest).map(|()| attempt)?
         }
@@ -141,15 +143,15 @@ impl Change {
         attempt
     }
 
-    fn start_again(&mut self, force: bool, latest: AttemptNumber) -> Result<(), Objection> {
+    fn start_again(&mut self, force: bool, latest: AttemptNumber) -> Result<(), InvalidTransition> {
         let message = match (self.instance.state, &self.instance.lingers_on) {
             (state, _) if !state.has_ended() => {
-                return Err(Objection(format!(
+                return Err(InvalidTransition(format!(
                     "The instance is {state}; only one that has ended can start again"
                 )));
             }
             (_, Some(node)) if !force => {
-                return Err(Objection(format!(
+                return Err(InvalidTransition(format!(
                     "The earlier container on {node} is not confirmed dead and may still be running; \
                      wait for the node to return, or make sure that it is off and force the start"
                 )));
@@ -159,28 +161,28 @@ impl Change {
             }
             (_, None) => "Started again on request".to_owned(),
         };
-        self.instance.setbacks = Setbacks { since_attempt: latest.0, ..Setbacks::default() };
+        self.instance.setbacks = FailureCounts { since_attempt: latest.0, ..FailureCounts::default() };
         (self.instance.summary, self.instance.ended_early, self.instance.is_forced) = (None, None, force);
         self.enter(State::Queued, message);
         Ok(())
     }
 
-    fn follow(&mut self, attempt: &mut AttemptSnapshot, happening: &Happening) {
+    fn follow(&mut self, attempt: &mut AttemptSnapshot, happening: &LifecycleInput) {
         let is_wanted = matches!(attempt.state, State::Starting | State::Running);
         let is_running = attempt.state == State::Running;
         let may_be_alive = attempt.container.may_be_alive();
         match happening {
-            Happening::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
+            LifecycleInput::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
                 self.instance.is_moving = true;
                 let message = format!("Stopping in order to leave {}, which is draining", attempt.node);
                 self.advance(attempt, State::Stopping, message);
             }
-            Happening::Waiting(note) if !attempt.state.has_ended() => {
+            LifecycleInput::Waiting(note) if !attempt.state.has_ended() => {
                 attempt.note = Some(note.clone());
             }
-            Happening::Running if may_be_alive => self.seen_alive(attempt),
-            Happening::Overdue(reason) if is_running => self.cut_short(attempt, reason),
-            Happening::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
+            LifecycleInput::Running if may_be_alive => self.seen_alive(attempt),
+            LifecycleInput::Overdue(reason) if is_running => self.cut_short(attempt, reason),
+            LifecycleInput::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
                 attempt.is_unhealthy = true;
                 self.log(EventKind::InstanceUnhealthy, reason);
                 let restart = self.instance.policy.restart.filter(|_| !self.is_held);
@@ -190,23 +192,23 @@ impl Change {
                     self.cut_short(attempt, reason);
                 }
             }
-            Happening::Recovered if is_running && attempt.is_unhealthy => {
+            LifecycleInput::Recovered if is_running && attempt.is_unhealthy => {
                 attempt.is_unhealthy = false;
                 self.log(EventKind::InstanceHealthy, "The cBot is trading again");
             }
-            Happening::Unknown(reason) if !attempt.state.has_ended() && !attempt.is_unknown => {
+            LifecycleInput::Unknown(reason) if !attempt.state.has_ended() && !attempt.is_unknown => {
                 attempt.is_unknown = true;
                 let message =
                     format!("It may not be trading, since {} cannot see it: {reason}", attempt.node);
                 self.log(EventKind::InstanceUnknown, message);
             }
-            Happening::KnownAgain if attempt.is_unknown => {
+            LifecycleInput::KnownAgain if attempt.is_unknown => {
                 attempt.is_unknown = false;
                 if is_running && !attempt.is_unhealthy {
                     self.log(EventKind::InstanceHealthy, format!("{} sees it running again", attempt.node));
                 }
             }
-            Happening::Exited(exit, verdict) if may_be_alive => {
+            LifecycleInput::Exited(exit, verdict) if may_be_alive => {
                 if attempt.state == State::Starting {
                     self.seen_alive(attempt);
                 }
@@ -216,19 +218,19 @@ impl Change {
                     Some(_) => self.exited_late(attempt, exit, verdict),
                 }
             }
-            Happening::Refused(refusal) if may_be_alive => {
+            LifecycleInput::Refused(refusal) if may_be_alive => {
                 self.refused(attempt, ContainerState::Dead, refusal)
             }
-            Happening::Undelivered(refusal) if attempt.container == ContainerState::Pending => {
+            LifecycleInput::Undelivered(refusal) if attempt.container == ContainerState::Pending => {
                 self.refused(attempt, ContainerState::Removed, refusal);
             }
-            Happening::Missing if may_be_alive => {
+            LifecycleInput::Missing if may_be_alive => {
                 attempt.container = ContainerState::Missing;
                 attempt.note = Some(format!("{} does not report the container", attempt.node));
             }
-            Happening::Lost(Loss::ContainerMissing) if attempt.container != ContainerState::Missing => {}
-            Happening::Lost(loss) if !attempt.state.has_ended() => self.lost(attempt, *loss),
-            Happening::Removed if attempt.container == ContainerState::Dead => {
+            LifecycleInput::Lost(Loss::ContainerMissing) if attempt.container != ContainerState::Missing => {}
+            LifecycleInput::Lost(loss) if !attempt.state.has_ended() => self.lost(attempt, *loss),
+            LifecycleInput::Removed if attempt.container == ContainerState::Dead => {
                 attempt.container = ContainerState::Removed;
             }
             _ => {}

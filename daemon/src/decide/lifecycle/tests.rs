@@ -8,7 +8,7 @@ use crate::decide::verdict::{Evidence, judge};
 
 const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None, time_limit: None };
 const FAILOVER: Policy = Policy { on_node_loss: OnNodeLoss::Failover, ..PLAIN };
-const LOST: Happening = Happening::Lost(Loss::NodeUnreachable { since: DateTime::UNIX_EPOCH });
+const LOST: LifecycleInput = LifecycleInput::Lost(Loss::NodeUnreachable { since: DateTime::UNIX_EPOCH });
 
 fn placed(kind: Kind, policy: Policy) -> Snapshot {
     let instance = InstanceSnapshot {
@@ -20,7 +20,7 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
         is_member: false,
         cut_short: None,
         is_moving: false,
-        setbacks: Setbacks::default(),
+        setbacks: FailureCounts::default(),
         not_before: None,
         failure_reason: None,
         summary: None,
@@ -51,24 +51,24 @@ fn place(mut snapshot: Snapshot) -> Snapshot {
     snapshot
 }
 
-fn after(snapshot: Snapshot, happenings: &[Happening]) -> Snapshot {
+fn after(snapshot: Snapshot, happenings: &[LifecycleInput]) -> Snapshot {
     happenings.iter().fold(snapshot, |before, happening| match decide(&before, happening) {
         Ok(Some(change)) => Snapshot { instance: change.instance, attempt: change.attempt, ..before },
         _ => before,
     })
 }
 
-fn exit(code: i32, cause: ExitCause) -> Happening {
+fn exit(code: i32, cause: ExitCause) -> LifecycleInput {
     exit_with(code, cause, Evidence::Plain { log: "" })
 }
 
-fn exit_with(code: i32, cause: ExitCause, evidence: Evidence) -> Happening {
+fn exit_with(code: i32, cause: ExitCause, evidence: Evidence) -> LifecycleInput {
     let exit = Exit::new(Some(code), cause);
-    Happening::Exited(exit.clone(), judge(&exit, evidence))
+    LifecycleInput::Exited(exit.clone(), judge(&exit, evidence))
 }
 
 /// Lets each attempt end in the same way, and returns the pauses between them in seconds.
-fn pauses(mut snapshot: Snapshot, end: &Happening, attempts: usize) -> Vec<u64> {
+fn pauses(mut snapshot: Snapshot, end: &LifecycleInput, attempts: usize) -> Vec<u64> {
     let next_pause = || {
         snapshot = after(place(snapshot.clone()), std::slice::from_ref(end));
         Some(between(snapshot.now, snapshot.instance.not_before?).as_secs())
@@ -92,10 +92,10 @@ fn an_interruption_is_no_crash_and_is_restarted_with_a_back_off() {
 
 #[test]
 fn a_stop_on_a_lost_node_stops_a_later_attempt_unless_a_person_has_started_that() {
-    let stop = [Happening::StoppedOnLostNode(AttemptNumber(1))];
+    let stop = [LifecycleInput::StoppedOnLostNode(AttemptNumber(1))];
     let failed_over = place(after(placed(Kind::Run, FAILOVER), &[LOST]));
     assert_eq!(after(failed_over, &stop).instance.state, State::Stopping);
-    let forced = place(after(placed(Kind::Run, PLAIN), &[LOST, Happening::StartAsked { force: true }]));
+    let forced = place(after(placed(Kind::Run, PLAIN), &[LOST, LifecycleInput::StartAsked { force: true }]));
     assert_eq!(after(forced, &stop).instance.state, State::Starting);
 }
 
@@ -110,7 +110,7 @@ fn a_finished_backtest_stays_finished_when_the_reclaimer_comes_late() {
 fn a_bot_that_dies_of_the_stop_signal_counts_as_stopped() {
     let ended = after(
         placed(Kind::Run, PLAIN),
-        &[Happening::Running, Happening::StopAsked, exit(143, ExitCause::Halted)],
+        &[LifecycleInput::Running, LifecycleInput::StopAsked, exit(143, ExitCause::Halted)],
     );
     assert_eq!(ended.instance.state, State::Stopped);
     assert!(ended.attempt.unwrap().reason.unwrap().contains("may remain open"));
@@ -118,10 +118,10 @@ fn a_bot_that_dies_of_the_stop_signal_counts_as_stopped() {
 
 #[test]
 fn a_stop_overrules_a_drain() {
-    let moving = after(placed(Kind::Run, PLAIN), &[Happening::Running, Happening::DrainAsked]);
+    let moving = after(placed(Kind::Run, PLAIN), &[LifecycleInput::Running, LifecycleInput::DrainAsked]);
     assert_eq!(after(moving.clone(), &[exit(0, ExitCause::Halted)]).instance.state, State::Queued);
     assert_eq!(
-        after(moving, &[Happening::StopAsked, exit(0, ExitCause::Halted)]).instance.state,
+        after(moving, &[LifecycleInput::StopAsked, exit(0, ExitCause::Halted)]).instance.state,
         State::Stopped
     );
 }
@@ -141,15 +141,15 @@ fn restarts_back_off_and_end_at_the_limit() {
 fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
     let refusal = Refusal::new(Blame::Node, "no");
     let happenings = [
-        Happening::StopAsked,
-        Happening::DrainAsked,
-        Happening::Running,
-        Happening::Missing,
-        Happening::Removed,
-        Happening::Waiting("pulling".into()),
-        Happening::Refused(refusal.clone()),
-        Happening::Undelivered(refusal),
-        Happening::Lost(Loss::ContainerMissing),
+        LifecycleInput::StopAsked,
+        LifecycleInput::DrainAsked,
+        LifecycleInput::Running,
+        LifecycleInput::Missing,
+        LifecycleInput::Removed,
+        LifecycleInput::Waiting("pulling".into()),
+        LifecycleInput::Refused(refusal.clone()),
+        LifecycleInput::Undelivered(refusal),
+        LifecycleInput::Lost(Loss::ContainerMissing),
         LOST,
         exit(0, ExitCause::Own),
         exit(1, ExitCause::Own),
@@ -157,7 +157,7 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
         exit(137, ExitCause::Fenced),
         exit(0, ExitCause::Interrupted),
         exit(0, ExitCause::StoppedOnNode),
-        Happening::Lost(Loss::ContainerUnconfirmed),
+        LifecycleInput::Lost(Loss::ContainerUnconfirmed),
     ];
     let restarting =
         Policy { restart: Some(RestartPolicy { limit: 2, delay: None, when_unhealthy: false }), ..PLAIN };
@@ -167,7 +167,7 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
         let mut is_stop_asked = false;
         for _ in 0..8 {
             let happening = random.choice(&happenings).unwrap();
-            is_stop_asked |= matches!(happening, Happening::StopAsked);
+            is_stop_asked |= matches!(happening, LifecycleInput::StopAsked);
             let Some(change) = decide(&snapshot, happening).unwrap() else {
                 continue;
             };
@@ -180,7 +180,7 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
                     [EventKind::InstanceFailed, EventKind::InstanceReclaimed, EventKind::InstanceUnhealthy];
                 let notifies = |entry: &Entry| notifying.contains(&entry.kind.in_first_release());
                 assert!(
-                    change.entries.iter().any(notifies) || matches!(happening, Happening::Refused(_)),
+                    change.entries.iter().any(notifies) || matches!(happening, LifecycleInput::Refused(_)),
                     "{change:?}"
                 );
             }
@@ -198,7 +198,7 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
 
 #[test]
 fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
-    let overdue = [Happening::Running, Happening::Overdue("It stalled".into())];
+    let overdue = [LifecycleInput::Running, LifecycleInput::Overdue("It stalled".into())];
     let stopping = after(placed(Kind::Backtest, PLAIN), &overdue);
     let failed = after(stopping.clone(), &[exit(143, ExitCause::Halted)]).instance;
     assert_eq!((failed.state, failed.failure_reason.as_deref()), (State::Failed, Some("It stalled")));
@@ -207,15 +207,15 @@ fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
     let report = Ok(cfleet_ctrader_cli::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).unwrap());
     let reported = exit_with(137, ExitCause::Halted, Evidence::CbotBacktest { log: "", report });
     assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Failed);
-    let hung = [Happening::Running, Happening::Overdue(HUNG.into()), reported.clone()];
+    let hung = [LifecycleInput::Running, LifecycleInput::Overdue(HUNG.into()), reported.clone()];
     assert_eq!(after(placed(Kind::Backtest, PLAIN), &hung).instance.state, State::Completed);
-    assert_eq!(after(stopping, &[Happening::StopAsked, reported]).instance.state, State::Stopped);
+    assert_eq!(after(stopping, &[LifecycleInput::StopAsked, reported]).instance.state, State::Stopped);
 }
 
 #[test]
 fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
     let restart = Some(RestartPolicy { limit: 1, delay: None, when_unhealthy: true });
-    let ailing = [Happening::Running, Happening::Unhealthy("No login".into())];
+    let ailing = [LifecycleInput::Running, LifecycleInput::Unhealthy("No login".into())];
     assert_eq!(after(placed(Kind::Run, PLAIN), &ailing).instance.state, State::Running);
 
     let held = Snapshot { is_held: true, ..placed(Kind::Run, Policy { restart, ..PLAIN }) };
@@ -224,7 +224,7 @@ fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
     assert_eq!(stopping.instance.state, State::Stopping);
     assert_eq!(after(stopping.clone(), &[LOST]).instance.state, State::Failed);
     assert_eq!(
-        after(stopping.clone(), &[Happening::StopAsked, exit(0, ExitCause::Halted)]).instance.state,
+        after(stopping.clone(), &[LifecycleInput::StopAsked, exit(0, ExitCause::Halted)]).instance.state,
         State::Stopped
     );
     let queued = after(stopping, &[exit(0, ExitCause::Halted)]);

@@ -11,7 +11,7 @@ use uuid::Uuid;
 const DEPTH: i32 = 256;
 
 #[derive(Debug, Clone)]
-pub struct Standing {
+pub struct SweepStatus {
     pub id: SweepId,
     pub user_id: UserId,
     pub revision: Uuid,
@@ -26,7 +26,7 @@ pub struct Standing {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Move {
+pub enum SweepAction {
     Wait,
     Feed(RangeInclusive<i32>),
     Retry {
@@ -39,20 +39,22 @@ pub enum Move {
     End,
 }
 
-impl Standing {
-    pub fn next_move(&self) -> Move {
+impl SweepStatus {
+    pub fn next_move(&self) -> SweepAction {
         let room = DEPTH - self.queued;
         match (self.state, self.retry_before) {
-            (SweepState::Cancelled | SweepState::Completed, _) if self.unfinished > 0 => Move::StopMembers,
-            (SweepState::Cancelled | SweepState::Completed, _) => Move::End,
-            (SweepState::Paused, _) => Move::Wait,
-            (SweepState::Running, _) if room < DEPTH / 2 => Move::Wait,
-            (SweepState::Running, Some(before)) => Move::Retry { before, most: room },
-            _ if self.fed < self.candidates => {
-                Move::Feed(self.fed + 1..=self.candidates.min(self.fed + room))
+            (SweepState::Cancelled | SweepState::Completed, _) if self.unfinished > 0 => {
+                SweepAction::StopMembers
             }
-            _ if self.unfinished > 0 => Move::Wait,
-            _ => Move::Conclude,
+            (SweepState::Cancelled | SweepState::Completed, _) => SweepAction::End,
+            (SweepState::Paused, _) => SweepAction::Wait,
+            (SweepState::Running, _) if room < DEPTH / 2 => SweepAction::Wait,
+            (SweepState::Running, Some(before)) => SweepAction::Retry { before, most: room },
+            _ if self.fed < self.candidates => {
+                SweepAction::Feed(self.fed + 1..=self.candidates.min(self.fed + room))
+            }
+            _ if self.unfinished > 0 => SweepAction::Wait,
+            _ => SweepAction::Conclude,
         }
     }
 }
@@ -61,7 +63,7 @@ impl Standing {
 fn a_sweep_is_fed_in_batches_and_concluded_only_when_nothing_is_left() {
     let next = |state, fed, queued, unfinished, retry_before| {
         let (id, revision) = (SweepId::random(), Uuid::nil());
-        Standing {
+        SweepStatus {
             id,
             user_id: UserId::random(),
             revision,
@@ -75,12 +77,12 @@ fn a_sweep_is_fed_in_batches_and_concluded_only_when_nothing_is_left() {
         .next_move()
     };
     let (running, before) = (SweepState::Running, DateTime::UNIX_EPOCH);
-    assert_eq!(next(running, 0, 0, 0, None), Move::Feed(1..=256));
-    assert_eq!(next(running, 256, 129, 140, None), Move::Wait);
-    assert_eq!(next(running, 900, 100, 110, None), Move::Feed(901..=1000));
-    assert_eq!(next(running, 1000, 0, 1, None), Move::Wait);
-    assert_eq!(next(running, 1000, 6, 6, Some(before)), Move::Retry { before, most: 250 });
-    assert_eq!(next(running, 1000, 0, 0, None), Move::Conclude);
-    assert_eq!(next(SweepState::Paused, 1000, 0, 0, None), Move::Wait);
-    assert_eq!(next(SweepState::Cancelled, 256, 0, 1, Some(before)), Move::StopMembers);
+    assert_eq!(next(running, 0, 0, 0, None), SweepAction::Feed(1..=256));
+    assert_eq!(next(running, 256, 129, 140, None), SweepAction::Wait);
+    assert_eq!(next(running, 900, 100, 110, None), SweepAction::Feed(901..=1000));
+    assert_eq!(next(running, 1000, 0, 1, None), SweepAction::Wait);
+    assert_eq!(next(running, 1000, 6, 6, Some(before)), SweepAction::Retry { before, most: 250 });
+    assert_eq!(next(running, 1000, 0, 0, None), SweepAction::Conclude);
+    assert_eq!(next(SweepState::Paused, 1000, 0, 0, None), SweepAction::Wait);
+    assert_eq!(next(SweepState::Cancelled, 256, 0, 1, Some(before)), SweepAction::StopMembers);
 }

@@ -1,9 +1,9 @@
 //! Sweeps: what their members are, and when each is queued.
 
-mod blueprint;
 mod feeding;
 mod progress;
+mod sweep_spec;
 
-pub use self::blueprint::{Blueprint, complete_backtest};
-pub use self::feeding::{Move, Standing};
+pub use self::feeding::{SweepAction, SweepStatus};
 pub use self::progress::{efficiency_percent, eta_seconds, whole_tally};
+pub use self::sweep_spec::{SweepSpec, complete_backtest};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::{FoldResult, Member, SweepState, Tally};
+use cfleet_api_types::{FoldResult, Member, MemberCounts, SweepState};
 use rust_decimal::Decimal;
 
 /// Adds the members that are not instances to the tally of those that are.
-pub fn whole_tally(mut tally: Tally, planned: u32, state: SweepState) -> Tally {
+pub fn whole_tally(mut tally: MemberCounts, planned: u32, state: SweepState) -> MemberCounts {
     let unfed = planned.saturating_sub(tally.total);
     match state {
         SweepState::Running | SweepState::Paused => tally.waiting += unfed,
@@ -14,11 +14,11 @@ pub fn whole_tally(mut tally: Tally, planned: u32, state: SweepState) -> Tally {
         // A fold in which nothing passed the filter has no test.
         SweepState::Completed => return tally,
     }
-    Tally { total: tally.total + unfed, ..tally }
+    MemberCounts { total: tally.total + unfed, ..tally }
 }
 
 /// `ended` members have ended in the time `elapsed`. Those that are running count as half done.
-pub fn eta_seconds(tally: Tally, ended: u32, elapsed: Duration) -> Option<u64> {
+pub fn eta_seconds(tally: MemberCounts, ended: u32, elapsed: Duration) -> Option<u64> {
     let halves = |whole: u32| u128::from(2 * whole + tally.running);
     (ended > 0).then(|| (elapsed.as_millis() * halves(tally.waiting) / halves(ended)).div_ceil(1000) as u64)
 }
@@ -43,7 +43,8 @@ pub fn efficiency_percent(folds: &[FoldResult]) -> Option<Decimal> {
 
 #[test]
 fn the_time_left_follows_the_pace_so_far() {
-    let tally = Tally { total: 100, waiting: 70, running: 10, completed: 20, ..Tally::default() };
+    let tally =
+        MemberCounts { total: 100, waiting: 70, running: 10, completed: 20, ..MemberCounts::default() };
     assert_eq!(eta_seconds(tally, 20, Duration::from_secs(60)), Some(180));
     assert_eq!(eta_seconds(tally, 0, Duration::from_secs(60)), None);
 }

@@ -10,18 +10,18 @@ use cfleet_copy_engine::paths::Flaw;
 use cfleet_copy_engine::symbols::{self, Sheet, Suggestion, Unlisted};
 use cfleet_copy_engine::{Catalog, DestinationId, Guard, Guards, Mode, Rules, Watch};
 use cfleet_ctrader_open_api::Account;
-use cfleet_types::{Fingerprint, Name, Span};
+use cfleet_types::{Fingerprint, HumanDuration, Name};
 use chrono::{DateTime, Utc};
 
 use crate::copy;
-use crate::service::gate::Door;
+use crate::service::gate::RateLimitKey;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::store::{ChangeRefusal, DestinationChange};
 
 const MOST_DESTINATIONS: usize = 200;
 /// Nobody can lift a lock, so a slip of the finger must not last for years.
-const LONGEST_LOCK: Span = Span(Duration::from_secs(90 * 24 * 3600));
-const USUAL_REPORT: Span = Span(Duration::from_secs(30 * 24 * 3600));
+const LONGEST_LOCK: HumanDuration = HumanDuration(Duration::from_secs(90 * 24 * 3600));
+const USUAL_REPORT: HumanDuration = HumanDuration(Duration::from_secs(30 * 24 * 3600));
 
 impl Service {
     pub async fn add_destination(
@@ -148,7 +148,7 @@ impl Service {
     ) -> Result<Vec<Suggestion>> {
         let source = self.profile(caller, id).await?.source;
         let account = self.broker_account(caller, "account", account.as_str()).await?;
-        self.gate.admit(Door::Broker, caller.address)?;
+        self.gate.admit(RateLimitKey::Broker, caller.address)?;
         let (original, catalog) = tokio::try_join!(self.catalog(&source), self.catalog(&account))?;
         Ok(symbols::suggest(&original, &catalog))
     }
@@ -170,7 +170,7 @@ impl Service {
         caller: &Caller,
         id: ProfileId,
         which: DestinationId,
-        duration: Span,
+        duration: HumanDuration,
     ) -> Result<Destination> {
         self.destination_to(caller, id, which, &format!("lock for {duration} the settings of")).await?;
         if duration.0.is_zero() || duration > LONGEST_LOCK {
@@ -200,7 +200,7 @@ impl Service {
         caller: &Caller,
         id: ProfileId,
         which: DestinationId,
-        last: Option<Span>,
+        last: Option<HumanDuration>,
     ) -> Result<DestinationReport> {
         self.destination(caller, id, which).await?;
         Ok(self.store.destination_report(which, last.unwrap_or(USUAL_REPORT).0).await?)

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use crate::copy;
 use crate::service::{Error, Result, Service};
-use crate::store::Stored;
+use crate::store::StoredTokens;
 
 impl Service {
     /// An account that the broker does not open is listed too, as unfit and without a currency.
@@ -44,16 +44,16 @@ impl Service {
                 let problem = format!(
                     "The tokens are stored, and their accounts will be read once that works: {error}"
                 );
-                Ok(self.store.note_failed_listing(link, &problem).await?)
+                Ok(self.store.record_failed_listing(link, &problem).await?)
             }
         }
     }
 
     /// As [`Self::complete_link`], when nobody is waiting for the outcome.
-    pub async fn complete_link_later(&self, Stored { link, tokens, .. }: Stored) {
+    pub async fn complete_link_later(&self, StoredTokens { link, tokens, .. }: StoredTokens) {
         if let Err(error) = self.complete_link(link, &tokens.access_token).await {
             tracing::warn!(%link, "cannot complete a link: {error}");
-            self.store.note_failed_listing(link, &error.to_string()).await.ok();
+            self.store.record_failed_listing(link, &error.to_string()).await.ok();
         }
     }
 

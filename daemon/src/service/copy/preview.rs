@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use cfleet_api_types::{Destination, Forecast, ForecastOrder, PreviewQuery, Profile, ProfileId};
+use cfleet_api_types::{Destination, PreviewOrder, PreviewQuery, PreviewResult, Profile, ProfileId};
 use cfleet_copy_engine::{
-    Catalog, Entry, Input, Mode, Party, PathTag, Preview, Side, Status, Supposition, Volume,
+    Catalog, Entry, HypotheticalTrade, Input, Mode, Party, PathTag, Preview, Side, Status, Volume,
 };
 use chrono::Utc;
 use futures_util::future::join_all;
 use rust_decimal::Decimal;
 
 use crate::copy;
-use crate::service::gate::Door;
+use crate::service::gate::RateLimitKey;
 use crate::service::{Caller, Error, Result, Service};
 
 impl Service {
@@ -21,9 +21,9 @@ impl Service {
         caller: &Caller,
         id: ProfileId,
         query: PreviewQuery,
-    ) -> Result<Vec<Forecast>> {
+    ) -> Result<Vec<PreviewResult>> {
         let Profile { source, state, destinations, .. } = self.profile(caller, id).await?;
-        self.gate.admit(Door::Broker, caller.address)?;
+        self.gate.admit(RateLimitKey::Broker, caller.address)?;
         let origin = self.session(&source).await?;
         let catalog = origin.catalog().await.map_err(copy::Error::from)?;
         let (contract, side) =
@@ -35,7 +35,7 @@ impl Service {
         }
         let price = origin.spot(contract.id).await.map_err(copy::Error::from)?.price(side);
         let (PreviewQuery { stop_pips, target_pips, label, .. }, now) = (query, Utc::now());
-        let trade = Supposition {
+        let trade = HypotheticalTrade {
             contract,
             side,
             volume,
@@ -87,7 +87,7 @@ impl Service {
         let forecast = |Destination { id, account, .. }| {
             let (entry, party) = (preview.decisions.get(&id), Party::Destination(id));
             let problem = || problems.get(&party).or(problems.get(&Party::Source)).cloned();
-            Forecast {
+            PreviewResult {
                 destination_id: id,
                 account,
                 status: entry.map(|entry| entry.status),
@@ -100,7 +100,7 @@ impl Service {
     }
 }
 
-fn order(entry: &Entry, catalog: &Catalog) -> Option<ForecastOrder> {
+fn order(entry: &Entry, catalog: &Catalog) -> Option<PreviewOrder> {
     let lots = catalog.named(&entry.symbol).filter(|_| entry.status != Status::Skipped)?.lots(entry.volume);
-    Some(ForecastOrder { side: entry.side, symbol: entry.symbol.clone(), lots, volume: entry.volume.units() })
+    Some(PreviewOrder { side: entry.side, symbol: entry.symbol.clone(), lots, volume: entry.volume.units() })
 }

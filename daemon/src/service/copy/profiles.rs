@@ -9,7 +9,7 @@ use chrono::{SecondsFormat, Utc};
 
 use super::destinations::locked;
 use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
-use crate::store::{Hosted, Sight};
+use crate::store::{DestinationStatus, ProfileRow};
 
 impl Service {
     pub async fn profiles(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Profile>> {
@@ -95,14 +95,14 @@ impl Service {
 }
 
 fn explained(
-    Hosted { mut profile, report, is_cluster_held, is_host_overdue, hosting_problem }: Hosted,
+    ProfileRow { mut profile, report, is_cluster_held, is_host_overdue, hosting_problem }: ProfileRow,
 ) -> Profile {
     let report = report.filter(|_| !is_host_overdue);
     for destination in &mut profile.destinations {
         destination.rules_fingerprint = Some(destination.rules.fingerprint());
         destination.watch.lock_outs.retain(|lock_out| lock_out.holds(Utc::now()));
         let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
-        let Sight { open_copies, positions, problem } = sight.unwrap_or_default();
+        let DestinationStatus { open_copies, positions, problem } = sight.unwrap_or_default();
         (destination.open_copies, destination.positions) = (open_copies, positions);
         destination.problem = problem.or(destination.problem.take());
     }

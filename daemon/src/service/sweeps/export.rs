@@ -2,7 +2,7 @@
 
 use cfleet_api_types::Member;
 use cfleet_sweep::Axis;
-use cfleet_types::inert;
+use cfleet_types::escape_formula;
 use rust_decimal::Decimal;
 use serde::Serializer;
 
@@ -68,7 +68,7 @@ fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Me
         ];
         let figures = figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
         let tail = [summary.currency.unwrap_or_default(), instance_id.to_string()];
-        csv.write_record(head.into_iter().chain(values).chain(figures).chain(tail).map(inert))?;
+        csv.write_record(head.into_iter().chain(values).chain(figures).chain(tail).map(escape_formula))?;
     }
     Ok(csv.flush()?)
 }

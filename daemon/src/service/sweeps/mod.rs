@@ -6,22 +6,22 @@ mod results;
 use std::time::Duration;
 
 use cfleet_api_types::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState};
-use cfleet_types::{Name, Span};
+use cfleet_types::{HumanDuration, Name};
 
 pub use self::export::ExportFormat;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::decide::snapshot::between;
-use crate::decide::sweep::{Blueprint, complete_backtest, eta_seconds, whole_tally};
-use crate::store::{Steering, StoredSweep};
+use crate::decide::sweep::{SweepSpec, complete_backtest, eta_seconds, whole_tally};
+use crate::store::{StoredSweep, SweepCommand};
 
 /// How long a request waits for cTrader to describe a cBot that is new.
-const INSPECTION_PATIENCE: Duration = Duration::from_secs(60);
+const INSPECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Service {
     /// A dry run.
     pub async fn check_sweep(&self, caller: &Caller, request: &NewSweep) -> Result<SweepSize> {
-        let (Blueprint { plan, .. }, warnings) = self.draw_up(caller, request).await?;
+        let (SweepSpec { plan, .. }, warnings) = self.build_spec(caller, request).await?;
         Ok(SweepSize { members: plan.members(), grid: plan.grid(), windows: plan.windows.len(), warnings })
     }
 
@@ -31,17 +31,17 @@ impl Service {
         request: NewSweep,
         key: Option<IdempotencyKey>,
     ) -> Result<Sweep> {
-        let (blueprint, _) = self.draw_up(caller, &request).await?;
+        let (sweep_spec, _) = self.build_spec(caller, &request).await?;
         let id = SweepId(self.id_for(caller, key.as_ref(), &request).await?);
         self.permit(
             caller,
-            scope_to_start(&blueprint),
-            format!("Start the sweep {id}: {}", blueprint.cbot.name),
+            scope_to_start(&sweep_spec),
+            format!("Start the sweep {id}: {}", sweep_spec.cbot.name),
         )
         .await?;
         self.check_quota(caller, 0).await?;
         let name = request.name.as_ref().or(request.backtest.name.as_ref());
-        self.store.add_sweep(id, caller.id(), name, request.max_parallel.map(i32::from), &blueprint).await?;
+        self.store.add_sweep(id, caller.id(), name, request.max_parallel.map(i32::from), &sweep_spec).await?;
         self.sweep(caller, id).await
     }
 
@@ -60,26 +60,28 @@ impl Service {
         self.described(caller, Vec::from_iter(found)).await?.pop().ok_or_else(|| Error::no_such("sweep", id))
     }
 
-    pub async fn steer_sweep(&self, caller: &Caller, id: SweepId, steering: Steering) -> Result<Sweep> {
+    pub async fn steer_sweep(&self, caller: &Caller, id: SweepId, steering: SweepCommand) -> Result<Sweep> {
         let Sweep { state, members, .. } = self.sweep(caller, id).await?;
         let verb = match steering {
-            Steering::Pause => "Pause",
-            Steering::Resume => "Resume",
-            Steering::RetryFailures => "Retry",
-            Steering::Cancel => "Cancel",
+            SweepCommand::Pause => "Pause",
+            SweepCommand::Resume => "Resume",
+            SweepCommand::RetryFailures => "Retry",
+            SweepCommand::Cancel => "Cancel",
         };
         let scope = match steering {
-            Steering::Resume | Steering::RetryFailures => scope_to_start(&self.blueprint(caller, id).await?),
-            Steering::Pause | Steering::Cancel => Scope::Backtest,
+            SweepCommand::Resume | SweepCommand::RetryFailures => {
+                scope_to_start(&self.sweep_spec(caller, id).await?)
+            }
+            SweepCommand::Pause | SweepCommand::Cancel => Scope::Backtest,
         };
         self.permit(caller, scope, format!("{verb} the sweep {id}")).await?;
         match (steering, state) {
-            (Steering::Cancel, SweepState::Cancelled) => {}
+            (SweepCommand::Cancel, SweepState::Cancelled) => {}
             (_, SweepState::Cancelled)
-            | (Steering::Pause | Steering::Resume | Steering::Cancel, SweepState::Completed) => {
+            | (SweepCommand::Pause | SweepCommand::Resume | SweepCommand::Cancel, SweepState::Completed) => {
                 return Err(Error::Conflict(format!("The sweep is {state}")));
             }
-            (Steering::RetryFailures, _) if members.failed == 0 => {
+            (SweepCommand::RetryFailures, _) if members.failed == 0 => {
                 return Err(Error::Conflict("No member of the sweep has failed".into()));
             }
             _ => self.store.steer_sweep(id, steering).await?,
@@ -88,13 +90,13 @@ impl Service {
     }
 
     /// Also returns the warnings. Whatever can be refused without the metadata is refused before that is waited for.
-    async fn draw_up(&self, caller: &Caller, request: &NewSweep) -> Result<(Blueprint, Vec<String>)> {
+    async fn build_spec(&self, caller: &Caller, request: &NewSweep) -> Result<(SweepSpec, Vec<String>)> {
         let mut warnings = Vec::new();
-        let mut blueprint =
-            Blueprint::new(request, self.prepare(caller, complete_backtest(request)?).await?)?;
+        let mut sweep_spec =
+            SweepSpec::new(request, self.prepare(caller, complete_backtest(request)?).await?)?;
         if !request.unchecked && request.backtest.unchecked != Some(true) {
-            let (cbot, tag) = (blueprint.cbot.id.to_string(), request.backtest.tag.as_ref());
-            let inspection = self.inspect_cbot(caller, &cbot, tag, Span(INSPECTION_PATIENCE)).await?;
+            let (cbot, tag) = (sweep_spec.cbot.id.to_string(), request.backtest.tag.as_ref());
+            let inspection = self.inspect_cbot(caller, &cbot, tag, HumanDuration(INSPECTION_TIMEOUT)).await?;
             let waiting = || {
                 let reason = inspection.wait_reason.as_deref().unwrap_or("It is running");
                 Error::Conflict(format!(
@@ -102,14 +104,14 @@ impl Service {
                 ))
             };
             let typed = request.backtest.parameters.clone().unwrap_or_default();
-            warnings = blueprint.conform(inspection.metadata.as_ref().ok_or_else(waiting)?, &typed)?;
+            warnings = sweep_spec.conform(inspection.metadata.as_ref().ok_or_else(waiting)?, &typed)?;
         }
-        Ok((blueprint, warnings))
+        Ok((sweep_spec, warnings))
     }
 
     /// Also how the caller's right to the sweep is checked.
-    async fn blueprint(&self, caller: &Caller, id: SweepId) -> Result<Blueprint> {
-        self.store.blueprint(Some(caller.id()), id).await?.ok_or_else(|| Error::no_such("sweep", id))
+    async fn sweep_spec(&self, caller: &Caller, id: SweepId) -> Result<SweepSpec> {
+        self.store.sweep_spec(Some(caller.id()), id).await?.ok_or_else(|| Error::no_such("sweep", id))
     }
 
     async fn described(&self, caller: &Caller, sweeps: Vec<StoredSweep>) -> Result<Vec<Sweep>> {
@@ -117,13 +119,13 @@ impl Service {
         let outlook = if sweeps.iter().any(is_idle) { Some(self.outlook(caller.id()).await?) } else { None };
         let describe = |sweep: StoredSweep| {
             let is_running = sweep.state == SweepState::Running;
-            let members = whole_tally(sweep.tally, sweep.blueprint.plan.members(), sweep.state);
+            let members = whole_tally(sweep.tally, sweep.sweep_spec.plan.members(), sweep.state);
             let wait_reason = match &outlook {
                 _ if !is_running || members.waiting == 0 => None,
-                Some(outlook) if is_idle(&sweep) => Some(outlook.explain(&sweep.blueprint.demand)),
+                Some(outlook) if is_idle(&sweep) => Some(outlook.explain(&sweep.sweep_spec.demand)),
                 _ => (!sweep.has_logged_in).then(|| "Trying the login with one member first".to_owned()),
             };
-            let Blueprint { plan, dates, walk_forward, rank, filter, cbot, .. } = sweep.blueprint;
+            let SweepSpec { plan, dates, walk_forward, rank, filter, cbot, .. } = sweep.sweep_spec;
             Sweep {
                 id: sweep.id,
                 name: sweep.name,
@@ -156,6 +158,6 @@ impl Service {
     }
 }
 
-fn scope_to_start(blueprint: &Blueprint) -> Scope {
-    if blueprint.needs_trade_scope() { Scope::Trade } else { Scope::Backtest }
+fn scope_to_start(sweep_spec: &SweepSpec) -> Scope {
+    if sweep_spec.needs_trade_scope() { Scope::Trade } else { Scope::Backtest }
 }

@@ -9,9 +9,9 @@ use cfleet_runtime::blocking;
 use cfleet_sweep::{Fold, HeatMap, MemberNumber, Plan};
 
 use super::ExportFormat;
-use crate::decide::sweep::{Blueprint, efficiency_percent};
+use crate::decide::sweep::{SweepSpec, efficiency_percent};
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
-use crate::store::{MemberRow, Ranking, Window};
+use crate::store::{MemberRow, PageCursor, Ranking};
 
 impl Service {
     /// The members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's tests
@@ -23,12 +23,12 @@ impl Service {
         query: &RankingQuery,
         page: &PageQuery,
     ) -> Result<Page<Member>> {
-        let (blueprint, Window { before, limit }) = (self.blueprint(caller, id).await?, window(page)?);
+        let (sweep_spec, PageCursor { before, limit }) = (self.sweep_spec(caller, id).await?, window(page)?);
         let skip = if page.cursor.is_some() { before.clamp(0, i32::MAX.into()) } else { 0 };
-        let mut rows = self.ranked(id, &blueprint, query, skip, limit as i64 + 1).await?;
+        let mut rows = self.ranked(id, &sweep_spec, query, skip, limit as i64 + 1).await?;
         let next = (rows.len() > limit).then(|| (skip + limit as i64).to_string());
         rows.truncate(limit);
-        Ok(Page { items: self.with_warnings(members(&blueprint.plan, rows)).await?, next })
+        Ok(Page { items: self.with_warnings(members(&sweep_spec.plan, rows)).await?, next })
     }
 
     /// The whole ranking as of one moment.
@@ -39,9 +39,9 @@ impl Service {
         query: &RankingQuery,
         format: ExportFormat,
     ) -> Result<Vec<u8>> {
-        let blueprint = self.blueprint(caller, id).await?;
-        let rows = self.ranked(id, &blueprint, query, 0, i64::MAX).await?;
-        Ok(blocking(move || format.write(&blueprint.plan.axes, members(&blueprint.plan, rows))).await)
+        let sweep_spec = self.sweep_spec(caller, id).await?;
+        let rows = self.ranked(id, &sweep_spec, query, 0, i64::MAX).await?;
+        Ok(blocking(move || format.write(&sweep_spec.plan.axes, members(&sweep_spec.plan, rows))).await)
     }
 
     pub async fn heat_map(
@@ -51,13 +51,13 @@ impl Service {
         query: &RankingQuery,
         axes: [&ParameterName; 2],
     ) -> Result<HeatMap> {
-        let blueprint = self.blueprint(caller, id).await?;
+        let sweep_spec = self.sweep_spec(caller, id).await?;
         let ranked = self
             .store
-            .ranked_figures(id, MemberNumber(blueprint.plan.candidates()), ranking_of(&blueprint, query))
+            .ranked_figures(id, MemberNumber(sweep_spec.plan.candidates()), ranking_of(&sweep_spec, query))
             .await?;
         let axes = axes.map(Clone::clone);
-        Ok(blocking(move || HeatMap::of(&blueprint.plan, &axes, ranked)).await?)
+        Ok(blocking(move || HeatMap::of(&sweep_spec.plan, &axes, ranked)).await?)
     }
 
     pub async fn members(
@@ -67,13 +67,13 @@ impl Service {
         filter: &MemberFilter,
         page: &PageQuery,
     ) -> Result<Page<Member>> {
-        let plan = self.blueprint(caller, id).await?.plan;
+        let plan = self.sweep_spec(caller, id).await?.plan;
         let Page { items, next } = self.store.members(id, filter, window(page)?).await?;
         Ok(Page { items: self.with_warnings(members(&plan, items)).await?, next })
     }
 
     pub async fn walk_forward(&self, caller: &Caller, id: SweepId) -> Result<WalkForwardResult> {
-        let Blueprint { plan, rank, filter, .. } = &self.blueprint(caller, id).await?;
+        let SweepSpec { plan, rank, filter, .. } = &self.sweep_spec(caller, id).await?;
         if !plan.walks_forward() {
             return Err(Error::NotFound("The sweep does not walk forward".into()));
         }
@@ -146,35 +146,35 @@ impl Service {
     }
 
     /// A number past the candidates is a member only if that test was chosen.
-    async fn blueprint_with(&self, caller: &Caller, id: SweepId, member: MemberNumber) -> Result<Blueprint> {
-        let blueprint = self.blueprint(caller, id).await?;
-        let is_test = blueprint.plan.point(member).is_some() && member.0 > blueprint.plan.candidates();
+    async fn blueprint_with(&self, caller: &Caller, id: SweepId, member: MemberNumber) -> Result<SweepSpec> {
+        let sweep_spec = self.sweep_spec(caller, id).await?;
+        let is_test = sweep_spec.plan.point(member).is_some() && member.0 > sweep_spec.plan.candidates();
         if is_test && self.store.numbered_members(id, &[member]).await?.is_empty() {
             return Err(Error::no_such("member", member));
         }
-        Ok(blueprint)
+        Ok(sweep_spec)
     }
 
     async fn ranked(
         &self,
         id: SweepId,
-        blueprint: &Blueprint,
+        sweep_spec: &SweepSpec,
         query: &RankingQuery,
         skip: i64,
         take: i64,
     ) -> Result<Vec<MemberRow>> {
-        let ranking = ranking_of(blueprint, query);
+        let ranking = ranking_of(sweep_spec, query);
         Ok(self
             .store
-            .ranked_members(id, MemberNumber(blueprint.plan.candidates()), ranking, skip, take)
+            .ranked_members(id, MemberNumber(sweep_spec.plan.candidates()), ranking, skip, take)
             .await?)
     }
 }
 
-fn ranking_of<'a>(blueprint: &'a Blueprint, query: &'a RankingQuery) -> Ranking<'a> {
+fn ranking_of<'a>(sweep_spec: &'a SweepSpec, query: &'a RankingQuery) -> Ranking<'a> {
     Ranking {
-        by: query.rank.unwrap_or(blueprint.rank),
-        filter: query.filter.as_ref().unwrap_or(&blueprint.filter),
+        by: query.rank.unwrap_or(sweep_spec.rank),
+        filter: query.filter.as_ref().unwrap_or(&sweep_spec.filter),
     }
 }
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::Fence;
-use crate::store::database::{FromRow, hot, json};
-use crate::store::{Result, Store, Window};
+use super::LeaseToken;
+use crate::store::database::{FromRow, json, prepared};
+use crate::store::{PageCursor, Result, Store};
 
 /// A person's dismissal is kept apart from the entry, which only the host writes.
 const ENTRIES: &str = "
@@ -138,7 +138,7 @@ impl Store {
     /// The share lock makes a claim wait for this write, so the next host reads whatever got through.
     pub async fn write_journal(
         &self,
-        fence: Fence,
+        fence: LeaseToken,
         revision: i64,
         write: Uuid,
         Batch { entries, watches, alerts }: &Batch,
@@ -153,7 +153,7 @@ impl Store {
         let (holds, written): (bool, i64) = self
             .db
             .one(
-                hot(&sql),
+                prepared(&sql),
                 &[
                     &fence.profile,
                     &fence.holder,
@@ -192,7 +192,7 @@ impl Store {
         &self,
         profile: ProfileId,
         filter: &JournalFilter,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<JournalEntry>> {
         let sql = format!(
             "select * from ({ENTRIES}) entries

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::ACCOUNT;
 use super::peers::is_connected;
-use crate::decide::quota::Load;
+use crate::decide::balance::Load;
 use crate::decide::snapshot::between;
 use crate::settings::Copy;
 use crate::store::database::{Interval, from_row, json};
@@ -24,17 +24,17 @@ const FIRST_REFUSAL: Duration = Duration::from_millis(700);
 /// Whether the profile should have a host.
 pub(super) const IS_WANTED: &str = "(state <> 'stopped' and (select held_since is null from cluster))";
 
-pub struct Held {
+pub struct Lease {
     pub id: ProfileId,
     pub revision: i64,
     pub is_wanted: bool,
 }
 
-from_row!(Held { id, revision, is_wanted });
+from_row!(Lease { id, revision, is_wanted });
 
 /// What every write of a host names.
 #[derive(Clone, Copy)]
-pub struct Fence {
+pub struct LeaseToken {
     pub profile: ProfileId,
     pub holder: Uuid,
     pub generation: i64,
@@ -71,18 +71,18 @@ pub struct Report {
     pub revision: i64,
     pub source_problem: Option<String>,
     pub positions: Option<Vec<OpenPosition>>,
-    pub destinations: BTreeMap<DestinationId, Sight>,
+    pub destinations: BTreeMap<DestinationId, DestinationStatus>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sight {
+pub struct DestinationStatus {
     /// `None` until the destination has been read.
     pub open_copies: Option<usize>,
     pub positions: Option<Vec<OpenPosition>>,
     pub problem: Option<String>,
 }
 
-pub struct Outlook {
+pub struct LeaseOverview {
     pub now: DateTime<Utc>,
     /// The other supervisors that have been seen lately, and when.
     pub others: Vec<(Load, DateTime<Utc>)>,
@@ -92,7 +92,7 @@ pub struct Outlook {
     pub has_twin: bool,
 }
 
-from_row!(Outlook { now, free, has_twin } with |row| {
+from_row!(LeaseOverview { now, free, has_twin } with |row| {
     others: json::<Vec<_>>(row, "others")?.into_iter().map(|(supervisor, cap, held, seen)| (Load { supervisor, cap, held }, seen)).collect(),
     next_chance: row.try_get::<_, Option<_>>("due")?.zip(Some(row.try_get("now")?)).map(|(due, now)| between(now, due)),
 });
@@ -101,7 +101,7 @@ impl Store {
     /// Renews all of a supervisor's leases, and returns them.
     ///
     /// A supervisor that renews without its replica's lock is evidently alive, so the lack of the lock says nothing.
-    pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Held>> {
+    pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Lease>> {
         let sql = format!(
             "with seen as (
                  insert into copy_supervisors (id, name, cap, overdue_at, locked_on_server)
@@ -127,7 +127,7 @@ impl Store {
             .await
     }
 
-    pub async fn copy_outlook(&self, supervisor: Uuid, settings: &Copy) -> Result<Outlook> {
+    pub async fn lease_overview(&self, supervisor: Uuid, settings: &Copy) -> Result<LeaseOverview> {
         let sql = format!(
             "select now(),
                     (select coalesce(jsonb_agg(jsonb_build_array(
@@ -154,7 +154,7 @@ impl Store {
         settings: &Copy,
         quota: i32,
         except: &[ProfileId],
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<Lease>> {
         let sql = format!(
             "with own as materialized (
                  select count(*) as held from copy_profiles where holder = $1
@@ -224,7 +224,7 @@ impl Store {
         self.reserved.execute("delete from copy_supervisors where id = $1", &[&supervisor]).await.map(drop)
     }
 
-    pub async fn note_twin(&self, message: &str) -> Result<()> {
+    pub async fn record_duplicate_name(&self, message: &str) -> Result<()> {
         let sql = "
             insert into events (kind, message) select 'copy.nameShared', $1
             where not exists (select from events where instance_id is null and message = $1 and at > now() - interval '1 hour')";
@@ -237,16 +237,16 @@ impl Store {
     }
 
     /// Fences off every earlier host, of this supervisor too. `None` if the lease is another's.
-    pub async fn begin_hosting(&self, holder: Uuid, profile: ProfileId) -> Result<Option<Fence>> {
+    pub async fn begin_hosting(&self, holder: Uuid, profile: ProfileId) -> Result<Option<LeaseToken>> {
         let sql = "
             update copy_profiles set generation = generation + 1, report = null where id = $1 and holder = $2
             returning generation";
         let generation = self.db.column(sql, &[&profile, &holder]).await?.pop();
-        Ok(generation.map(|generation| Fence { profile, holder, generation }))
+        Ok(generation.map(|generation| LeaseToken { profile, holder, generation }))
     }
 
     /// Returns `None` if the host has been fenced off.
-    pub async fn assignment(&self, fence: Fence) -> Result<Option<Assignment>> {
+    pub async fn assignment(&self, fence: LeaseToken) -> Result<Option<Assignment>> {
         let sql = format!(
             "select revision, state,
                     not exists (select from copy_supervisors where id = $2 and locked_on_server is null)
@@ -261,12 +261,12 @@ impl Store {
     }
 
     /// The profile's revision. Returns `None` if the host has been fenced off.
-    pub async fn revision_under(&self, fence: Fence) -> Result<Option<i64>> {
+    pub async fn revision_under(&self, fence: LeaseToken) -> Result<Option<i64>> {
         let sql = "select revision from copy_profiles where id = $1 and holder = $2 and generation = $3";
         Ok(self.db.column(sql, &[&fence.profile, &fence.holder, &fence.generation]).await?.pop())
     }
 
-    pub async fn publish_report(&self, fence: Fence, report: &Report) -> Result<()> {
+    pub async fn publish_report(&self, fence: LeaseToken, report: &Report) -> Result<()> {
         let sql = "
             update copy_profiles set report = $4, hosting_problem = null
             where id = $1 and holder = $2 and generation = $3";

@@ -13,7 +13,7 @@ use tokio_postgres::Row;
 use super::ACCOUNT;
 use crate::decide::snapshot::between;
 use crate::store::database::{Interval, from_row, json};
-use crate::store::{Error, Lock, Result, Session, Store, Window};
+use crate::store::{Error, Lock, PageCursor, Result, Session, Store};
 
 const REFRESH_IF_LIFETIME_UNKNOWN: Duration = Duration::from_secs(24 * 3600);
 /// Far longer than a refresh may take.
@@ -43,7 +43,7 @@ impl Grant {
 
 /// A link's tokens as they were read.
 #[derive(Clone)]
-pub struct Stored {
+pub struct StoredTokens {
     pub link: LinkId,
     pub version: i32,
     pub tokens: Tokens,
@@ -57,7 +57,7 @@ pub struct UnreadableLink {
 }
 
 impl Store {
-    pub async fn links(&self, user: UserId, only: Option<LinkId>, window: Window) -> Result<Page<Link>> {
+    pub async fn links(&self, user: UserId, only: Option<LinkId>, window: PageCursor) -> Result<Page<Link>> {
         let sql = format!(
             "select id, seq, stored_at as refreshed_at, expires_at, problem,
                     (select coalesce(jsonb_agg({ACCOUNT} order by number), '[]') from broker_accounts a where link_id = l.id) as accounts
@@ -146,7 +146,7 @@ impl Store {
     }
 
     /// The problem is shown only on a link without accounts, since each account has its own.
-    pub async fn note_failed_listing(&self, link: LinkId, problem: &str) -> Result<()> {
+    pub async fn record_failed_listing(&self, link: LinkId, problem: &str) -> Result<()> {
         let sql = format!(
             "update broker_links l
              set list_at = {NEXT_LISTING}, incomplete_since = coalesce(incomplete_since, now()),
@@ -159,7 +159,7 @@ impl Store {
     }
 
     /// Claims the incomplete links that are due. With a user, it takes that user's, whether they are due or not.
-    pub async fn claim_listings(&self, user: Option<UserId>) -> Result<Vec<Stored>> {
+    pub async fn claim_listings(&self, user: Option<UserId>) -> Result<Vec<StoredTokens>> {
         let claim = "
             with due as materialized (
                 select id from broker_links where list_at is not null and coalesce(user_id = $2, list_at <= now())
@@ -187,7 +187,7 @@ impl Store {
             .await
     }
 
-    pub async fn tokens_of(&self, account: BrokerAccountId) -> Result<Stored> {
+    pub async fn tokens_of(&self, account: BrokerAccountId) -> Result<StoredTokens> {
         let sql = "select l.* from broker_links l join broker_accounts a on link_id = l.id where a.id = $1";
         self.stored_tokens(&self.db.one(sql, &[&account]).await?)
     }
@@ -196,7 +196,7 @@ impl Store {
     pub async fn tokens_of_profile(
         &self,
         profile: ProfileId,
-    ) -> Result<HashMap<BrokerAccountId, Result<Stored>>> {
+    ) -> Result<HashMap<BrokerAccountId, Result<StoredTokens>>> {
         let sql = "
             select a.id as account_id, l.* from broker_links l join broker_accounts a on link_id = l.id
             where a.id in (
@@ -206,9 +206,9 @@ impl Store {
         rows.iter().map(|row| Ok((row.try_get("account_id")?, self.stored_tokens(row)))).collect()
     }
 
-    fn stored_tokens(&self, row: &Row) -> Result<Stored> {
+    fn stored_tokens(&self, row: &Row) -> Result<StoredTokens> {
         let link: LinkId = row.try_get("id")?;
-        Ok(Stored {
+        Ok(StoredTokens {
             link,
             version: row.try_get("version")?,
             tokens: self.keyring.open_json(link.0, row.try_get("sealed_tokens")?)?,
@@ -220,14 +220,14 @@ impl Store {
     }
 
     /// The broker has refused these tokens. That calls for one refresh, unless one explains it.
-    pub async fn suspect_tokens(&self, refused: &Stored) -> Result<()> {
+    pub async fn suspect_tokens(&self, refused: &StoredTokens) -> Result<()> {
         let sql = "
             update broker_links set refresh_at = now()
             where id = $1 and version = $2 and failures = 0 and refresh_at > now() and stored_at < now() - interval '1 hour'";
         self.db.execute(sql, &[&refused.link, &refused.version]).await.map(drop)
     }
 
-    pub async fn claim_refreshes(&self) -> Result<Vec<std::result::Result<Stored, UnreadableLink>>> {
+    pub async fn claim_refreshes(&self) -> Result<Vec<std::result::Result<StoredTokens, UnreadableLink>>> {
         let claim = "
             with due as materialized (
                 select id from broker_links where greatest(refresh_at, claimed_until) <= now()
@@ -249,7 +249,7 @@ impl Store {
         Ok(due.map(|due| between(now, due)))
     }
 
-    pub async fn store_refreshed(&self, old: &Stored, grant: &Grant) -> Result<()> {
+    pub async fn store_refreshed(&self, old: &StoredTokens, grant: &Grant) -> Result<()> {
         let sql = "
             update broker_links
             set sealed_tokens = $3, version = version + 1, stored_at = now(), expires_at = now() + $4,
@@ -261,7 +261,7 @@ impl Store {
     }
 
     /// The pause before the next try doubles, up to an hour. A denial raises the event at once.
-    pub async fn note_failed_refresh(
+    pub async fn record_failed_refresh(
         &self,
         link: LinkId,
         version: i32,

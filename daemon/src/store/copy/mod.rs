@@ -9,9 +9,11 @@ mod profiles;
 mod report;
 
 pub use self::destinations::{ChangeRefusal, DestinationChange};
-pub use self::leases::{AssignedDestination, Assignment, Fence, Held, Outlook, Report, Sight};
-pub use self::links::{Grant, Stored, UnreadableLink};
-pub use self::profiles::Hosted;
+pub use self::leases::{
+    AssignedDestination, Assignment, DestinationStatus, Lease, LeaseOverview, LeaseToken, Report,
+};
+pub use self::links::{Grant, StoredTokens, UnreadableLink};
+pub use self::profiles::ProfileRow;
 
 /// A row `a` of `broker_accounts`, as the API's JSON.
 const ACCOUNT: &str = "jsonb_build_object(

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::leases::IS_WANTED;
 use crate::decide::takeover::Peer;
-use crate::store::database::{Interval, from_row, hot};
+use crate::store::database::{Interval, from_row, prepared};
 use crate::store::signals::REPLICA_LOCK_CLASS;
 use crate::store::{Result, Store};
 
@@ -33,7 +33,7 @@ impl Store {
              where peer.id <> $1 and peer.locked_on_server is not null",
             is_connected("peer.id")
         );
-        self.reserved.all(hot(&sql), &[&supervisor]).await
+        self.reserved.all(prepared(&sql), &[&supervisor]).await
     }
 
     /// Frees the profiles of a supervisor that is not connected, and returns its name if it had any.

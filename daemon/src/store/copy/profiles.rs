@@ -9,10 +9,10 @@ use tokio_postgres::Row;
 
 use super::{ACCOUNT, Report};
 use crate::store::database::{FromRow, from_row, json, optional_json};
-use crate::store::{Error, Result, Store, Window};
+use crate::store::{Error, PageCursor, Result, Store};
 
 /// A profile, with what its host has said of it since the last change.
-pub struct Hosted {
+pub struct ProfileRow {
     pub profile: Profile,
     pub report: Option<Report>,
     pub is_cluster_held: bool,
@@ -46,7 +46,7 @@ fn destinations_in(row: &Row) -> Result<Vec<Destination>> {
     json::<Vec<Value>>(row, "destinations")?.into_iter().map(read).collect()
 }
 
-impl FromRow for Hosted {
+impl FromRow for ProfileRow {
     fn from_row(row: &Row) -> Result<Self> {
         Ok(Self {
             profile: Profile::from_row(row)?,
@@ -63,8 +63,8 @@ impl Store {
         &self,
         user: UserId,
         only: Option<ProfileId>,
-        window: Window,
-    ) -> Result<Page<Hosted>> {
+        window: PageCursor,
+    ) -> Result<Page<ProfileRow>> {
         let sql = format!(
             "select id, seq, name, state, generation, created_at, lease_expires_at, hosting_problem,
                     case when lease_expires_at > now() then holder_name end as host,

@@ -5,7 +5,7 @@
 //! The futures are boxed. Otherwise the compiler proves them `Send` anew for every caller up to the
 //! handlers, which doubles this crate's build time.
 
-mod convoy;
+mod batcher;
 mod error;
 mod session;
 mod url;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use cfleet_types::Span;
+use cfleet_types::HumanDuration;
 use deadpool::managed::{self, QueueMode};
 use futures_util::future::{BoxFuture, OptionFuture};
 use postgres_types::FromSqlOwned;
@@ -23,10 +23,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tokio_postgres::Row;
 
-pub use self::convoy::Convoy;
+pub use self::batcher::QueryBatcher;
 pub use self::error::{Error, Result};
 use self::session::{LARGEST_KEPT_BUFFER, Manager, Sql};
-pub use self::session::{Session, hot, is_direct};
+pub use self::session::{Session, is_direct, prepared};
 pub use self::url::DatabaseUrl;
 pub(super) use self::values::from_row;
 pub use self::values::{FromRow, Interval, Param, json, optional_json};
@@ -43,7 +43,7 @@ const AWAIT_STANDBY: &str = "select pg_logical_emit_message(true, 'cfleet', '')"
 
 /// What the listener's connection says about Postgres.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Link {
+pub struct ConnectionState {
     pub is_up: bool,
     /// A connection from before the latest break may be silently dead, or lead to a former writer.
     pub breaks: u64,
@@ -60,7 +60,12 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn new(url: DatabaseUrl, size: usize, deadline: Duration, link: watch::Receiver<Link>) -> Self {
+    pub fn new(
+        url: DatabaseUrl,
+        size: usize,
+        deadline: Duration,
+        link: watch::Receiver<ConnectionState>,
+    ) -> Self {
         // The connection that was used last has its statements prepared, and its caches warm.
         let pool = managed::Pool::builder(Manager { url, link }).max_size(size).queue_mode(QueueMode::Lifo);
         Self {
@@ -205,7 +210,7 @@ impl Database {
             if let (Some(statement), tls) = (running, url.tls()) {
                 tokio::spawn(timeout(self.deadline, async move { statement.cancel_query(tls).await }));
             }
-            Err(Error::Unavailable(format!("no answer within {}", Span(self.deadline))))
+            Err(Error::Unavailable(format!("no answer within {}", HumanDuration(self.deadline))))
         })
     }
 }

@@ -8,7 +8,7 @@ use deadpool_postgres::ClientWrapper;
 use tokio::sync::watch;
 use tokio_postgres::{Client, Row};
 
-use super::{DatabaseUrl, Error, FromRow, Link, Param, Result};
+use super::{ConnectionState, DatabaseUrl, Error, FromRow, Param, Result};
 
 /// A plan that was made for a small table must not wait for autovacuum to be made again.
 const LOANS_PER_PLAN: usize = 512;
@@ -31,7 +31,7 @@ pub struct Sql<'a> {
 
 /// Has a statement prepared once for each connection, unless that leads to a pooler. One plan must
 /// suit all its values. It must name its columns: with `*`, a migration that adds one would break it.
-pub fn hot(text: &str) -> Sql<'_> {
+pub fn prepared(text: &str) -> Sql<'_> {
     Sql { text, is_hot: true }
 }
 
@@ -43,7 +43,7 @@ impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Sql<'a> {
 
 pub struct Manager {
     pub url: DatabaseUrl,
-    pub link: watch::Receiver<Link>,
+    pub link: watch::Receiver<ConnectionState>,
 }
 
 pub struct Connection {
@@ -77,13 +77,13 @@ impl managed::Manager for Manager {
 
 /// A borrowed connection. Unless its work is known to have ended cleanly, it is closed instead of
 /// going back to the pool, which also rolls back an abandoned transaction.
-struct Loan {
+struct PooledConnection {
     connection: Option<Object<Manager>>,
     is_clean: AtomicBool,
     has_large_buffers: AtomicBool,
 }
 
-impl Drop for Loan {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         if !self.is_clean.load(Ordering::Relaxed) || self.has_large_buffers.load(Ordering::Relaxed) {
             self.connection.take().map(Object::take);
@@ -93,11 +93,11 @@ impl Drop for Loan {
 
 /// One connection, for the length of one try.
 #[derive(Clone)]
-pub struct Session(Arc<Loan>);
+pub struct Session(Arc<PooledConnection>);
 
 impl Session {
     pub(super) fn on(connection: Object<Manager>, sends_much: bool) -> Self {
-        Self(Arc::new(Loan {
+        Self(Arc::new(PooledConnection {
             connection: Some(connection),
             is_clean: false.into(),
             has_large_buffers: sends_much.into(),

@@ -164,8 +164,8 @@ impl DatabaseUrl {
         let mut failures = Vec::new();
         for index in (first..self.servers.len()).chain(0..first) {
             let server = &self.servers[index];
-            let patience = server.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-            match timeout(patience, server.connect(self.tls())).await {
+            let connect_timeout = server.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+            match timeout(connect_timeout, server.connect(self.tls())).await {
                 Ok(Ok(connected)) => {
                     self.writer.store(index, Ordering::Relaxed);
                     return Ok(connected);

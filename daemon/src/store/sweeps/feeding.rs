@@ -8,16 +8,16 @@ use postgres_types::Json;
 
 use super::{LOG_CHANGE, TALLY};
 use crate::decide::placement::market_data;
-use crate::decide::sweep::{Blueprint, Standing};
-use crate::store::database::{from_row, hot};
+use crate::decide::sweep::{SweepSpec, SweepStatus};
+use crate::store::database::{from_row, prepared};
 use crate::store::queue::lane_of;
 use crate::store::{Result, Store};
 
-from_row!(Standing { id, user_id, revision, state, candidates, fed, queued, unfinished, retry_before });
+from_row!(SweepStatus { id, user_id, revision, state, candidates, fed, queued, unfinished, retry_before });
 
 impl Store {
     /// The sweeps that have not ended. A retry that crossed a cancellation can leave one that has with a member.
-    pub async fn sweep_standings(&self) -> Result<Vec<Standing>> {
+    pub async fn sweep_statuses(&self) -> Result<Vec<SweepStatus>> {
         let sql = "
             with members as materialized (
                 select sweep_id, sum(count) filter (where state = 'queued') as queued, sum(count) as count from unfinished
@@ -28,11 +28,11 @@ impl Store {
                     where sweep_id = s.id and state = 'failed' and ended_at < s.retry_before order by ended_at limit 1) as retry_before
             from sweeps s left join members on sweep_id = id
             where id = any(array(select id from sweeps where ended_at is null union select sweep_id from members))";
-        self.db.all(hot(sql), &[]).await
+        self.db.all(prepared(sql), &[]).await
     }
 
     /// Lets the members of a sweep run side by side once one has got past its login, or ended otherwise.
-    pub async fn note_logins(&self) -> Result<()> {
+    pub async fn record_logins(&self) -> Result<()> {
         let sql = "
             update sweeps s set has_logged_in = true
             where ended_at is null and state = 'running' and not has_logged_in and exists (
@@ -50,8 +50,8 @@ impl Store {
     /// Members that exist already are left as they are.
     pub async fn feed(
         &self,
-        sweep: &Standing,
-        blueprint: &Blueprint,
+        sweep: &SweepStatus,
+        sweep_spec: &SweepSpec,
         members: &[MemberNumber],
     ) -> Result<()> {
         let sql = "
@@ -72,10 +72,10 @@ impl Store {
             insert into events (kind, message, instance_id)
             select 'instance.queued', format('Queued as member %s of its sweep', member), id from added";
         let describe = |member: &MemberNumber| {
-            blueprint.details(*member).map(|cbot| (*member, market_data(&cbot), cbot))
+            sweep_spec.details(*member).map(|cbot| (*member, market_data(&cbot), cbot))
         };
         let rows: Vec<_> = members.iter().filter_map(describe).collect();
-        let Blueprint { demand, priority, policy, .. } = blueprint;
+        let SweepSpec { demand, priority, policy, .. } = sweep_spec;
         let lane = lane_of(sweep.user_id, Some(sweep.id), *priority, demand);
         self.db
             .execute(
@@ -119,7 +119,7 @@ impl Store {
     }
 
     /// A running sweep becomes completed.
-    pub async fn end_sweep(&self, sweep: &Standing) -> Result<()> {
+    pub async fn end_sweep(&self, sweep: &SweepStatus) -> Result<()> {
         let sql = format!(
             "with ended as (
                  update sweeps s

@@ -3,15 +3,15 @@
 mod feeding;
 mod ranking;
 
-use cfleet_api_types::{Page, SweepId, SweepState, Tally};
+use cfleet_api_types::{MemberCounts, Page, SweepId, SweepState};
 use cfleet_types::{AttemptId, Name, UserId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
 pub use self::ranking::{MemberRow, Ranking};
 use super::database::json;
-use super::{Result, Store, Window};
-use crate::decide::sweep::Blueprint;
+use super::{PageCursor, Result, Store};
+use crate::decide::sweep::SweepSpec;
 
 pub struct StoredSweep {
     pub id: SweepId,
@@ -19,9 +19,9 @@ pub struct StoredSweep {
     pub state: SweepState,
     pub pause_reason: Option<String>,
     pub has_logged_in: bool,
-    pub blueprint: Blueprint,
+    pub sweep_spec: SweepSpec,
     /// Of the members that are instances.
-    pub tally: Tally,
+    pub tally: MemberCounts,
     pub resumed_at: DateTime<Utc>,
     pub ended_since_resumed: u32,
     pub created_at: DateTime<Utc>,
@@ -48,7 +48,7 @@ const LOG_CHANGE: &str = "
     from changed";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Steering {
+pub enum SweepCommand {
     Pause,
     Resume,
     /// Also resumes.
@@ -64,7 +64,7 @@ impl Store {
         user: UserId,
         name: Option<&Name>,
         max_parallel: Option<i32>,
-        blueprint: &Blueprint,
+        sweep_spec: &SweepSpec,
     ) -> Result<()> {
         let sql = format!(
             "with changed as (
@@ -76,8 +76,8 @@ impl Store {
              ) {LOG_CHANGE}"
         );
         let (candidates, sealed) =
-            (blueprint.plan.candidates().cast_signed(), self.keyring.seal_json(id.0, blueprint));
-        let cbot = &blueprint.cbot;
+            (sweep_spec.plan.candidates().cast_signed(), self.keyring.seal_json(id.0, sweep_spec));
+        let cbot = &sweep_spec.cbot;
         self.db
             .execute(
                 &sql,
@@ -100,7 +100,7 @@ impl Store {
         &self,
         user: UserId,
         search: Option<&Name>,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<StoredSweep>> {
         let sql = format!(
             "select *, now() from sweeps s, lateral ({TALLY}) members
@@ -114,20 +114,22 @@ impl Store {
     }
 
     /// With a user, only if the sweep is theirs.
-    pub async fn blueprint(&self, user: Option<UserId>, id: SweepId) -> Result<Option<Blueprint>> {
+    pub async fn sweep_spec(&self, user: Option<UserId>, id: SweepId) -> Result<Option<SweepSpec>> {
         let sql = "select sealed_blueprint from sweeps where id = $1 and user_id = coalesce($2, user_id)";
         let sealed: Option<Vec<u8>> = self.db.column(sql, &[&id, &user]).await?.pop();
         sealed.map(|sealed| self.keyring.open_json(id.0, &sealed)).transpose()
     }
 
     /// Does nothing to a sweep in a state that it does not apply to.
-    pub async fn steer_sweep(&self, id: SweepId, steering: Steering) -> Result<()> {
+    pub async fn steer_sweep(&self, id: SweepId, steering: SweepCommand) -> Result<()> {
         let restart = "state = 'running', resumed_at = clock_timestamp(), has_logged_in = false, tally = null, ended_at = null";
         let (change, condition) = match steering {
-            Steering::Pause => ("state = 'paused'".to_owned(), "state = 'running'"),
-            Steering::Resume => (restart.to_owned(), "state = 'paused'"),
-            Steering::RetryFailures => (format!("{restart}, retry_before = now()"), "state <> 'cancelled'"),
-            Steering::Cancel => {
+            SweepCommand::Pause => ("state = 'paused'".to_owned(), "state = 'running'"),
+            SweepCommand::Resume => (restart.to_owned(), "state = 'paused'"),
+            SweepCommand::RetryFailures => {
+                (format!("{restart}, retry_before = now()"), "state <> 'cancelled'")
+            }
+            SweepCommand::Cancel => {
                 ("state = 'cancelled', retry_before = null".to_owned(), "state in ('running', 'paused')")
             }
         };
@@ -161,7 +163,7 @@ impl Store {
             state: row.try_get("state")?,
             pause_reason: row.try_get("pause_reason")?,
             has_logged_in: row.try_get("has_logged_in")?,
-            blueprint: self.keyring.open_json(id.0, row.try_get("sealed_blueprint")?)?,
+            sweep_spec: self.keyring.open_json(id.0, row.try_get("sealed_blueprint")?)?,
             tally: json(row, if ended_at.is_some() { "tally" } else { "counted" })?,
             resumed_at: row.try_get("resumed_at")?,
             ended_since_resumed: row.try_get::<_, i64>("ended_since_resumed")?.try_into().unwrap_or(u32::MAX),

@@ -2,13 +2,13 @@
 
 use cfleet_api_types::{MemberFilter, Page, State, SweepId};
 use cfleet_ctrader_cli::Summary;
-use cfleet_sweep::{Condition, Figure, Filter, Fold, MemberNumber};
+use cfleet_sweep::{Condition, Filter, Fold, MemberNumber, Metric};
 use cfleet_types::InstanceId;
 use postgres_types::Json;
 use rust_decimal::Decimal;
 
 use crate::store::database::{from_row, optional_json};
-use crate::store::{Result, Store, Window};
+use crate::store::{PageCursor, Result, Store};
 
 pub struct MemberRow {
     pub id: InstanceId,
@@ -27,7 +27,7 @@ const COLUMNS: &str = "id, member, state, summary, ended_early, failure_reason";
 
 #[derive(Clone, Copy)]
 pub struct Ranking<'a> {
-    pub by: Figure,
+    pub by: Metric,
     pub filter: &'a Filter,
 }
 
@@ -49,7 +49,7 @@ impl Ranking<'_> {
     }
 }
 
-fn column(figure: Figure) -> String {
+fn column(figure: Metric) -> String {
     figure.as_str().replace('-', "_")
 }
 
@@ -91,7 +91,7 @@ impl Store {
         &self,
         sweep: SweepId,
         filter: &MemberFilter,
-        window: Window,
+        window: PageCursor,
     ) -> Result<Page<MemberRow>> {
         let sql = format!(
             "select {COLUMNS}, member::bigint as seq from instances

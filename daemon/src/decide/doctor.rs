@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cfleet_api_types::{Node, Replica};
 use cfleet_copy_engine::Rules;
-use cfleet_runtime::checkup::{Finding, Verdict};
-use cfleet_types::{Image, Span};
+use cfleet_runtime::checkup::{Finding, Severity};
+use cfleet_types::{HumanDuration, Image};
 
 use super::placement::allows;
 
@@ -14,10 +14,10 @@ const MOST_NAMED: usize = 5;
 
 /// A lease under three intervals has been refused with the settings.
 pub fn lease(ttl: Duration, interval: Duration) -> Finding {
-    let timers = format!("It lasts {}, and is renewed every {}", Span(ttl), Span(interval));
+    let timers = format!("It lasts {}, and is renewed every {}", HumanDuration(ttl), HumanDuration(interval));
     match Rules::default().max_delay {
-        delay if ttl < delay.0 => Verdict::Fine.on("Copy lease", timers),
-        delay => Verdict::Warning
+        delay if ttl < delay.0 => Severity::Fine.on("Copy lease", timers),
+        delay => Severity::Warning
             .on("Copy lease", format!("{timers}; a takeover outlasts the default `maxDelay` of {delay}")),
     }
 }
@@ -28,11 +28,11 @@ pub fn connections(replicas: &[Replica], allowed: i32) -> Finding {
     let count = format!("The replicas open up to {needed} of the {allowed} that Postgres allows");
     let fix = "lower `database.pool_size`, or raise `max_connections`";
     if needed > allowed {
-        Verdict::Problem.on("Connections", format!("{count}; {fix}"))
+        Severity::Problem.on("Connections", format!("{count}; {fix}"))
     } else if needed + largest > allowed {
-        Verdict::Warning.on("Connections", format!("{count}, which leaves no room for another; {fix}"))
+        Severity::Warning.on("Connections", format!("{count}, which leaves no room for another; {fix}"))
     } else {
-        Verdict::Fine.on("Connections", count)
+        Severity::Fine.on("Connections", count)
     }
 }
 
@@ -42,14 +42,14 @@ pub fn replicas(replicas: &[Replica], running: usize) -> Finding {
     let versions = BTreeSet::from_iter(replicas.iter().map(|replica| replica.version.as_str()));
     let (verdict, text) = match (twin, running) {
         (Some(twin), _) => {
-            (Verdict::Problem, format!("Two are called {}; give each its own `copy.node_name`", twin.name))
+            (Severity::Problem, format!("Two are called {}; give each its own `copy.node_name`", twin.name))
         }
-        (None, 0) => (Verdict::Warning, "None is running; see `systemctl status cfleetd`".into()),
+        (None, 0) => (Severity::Warning, "None is running; see `systemctl status cfleetd`".into()),
         _ if versions.len() > 1 => (
-            Verdict::Warning,
+            Severity::Warning,
             format!("They have the versions {}; finish the upgrade", Vec::from_iter(versions).join(" and ")),
         ),
-        _ => (Verdict::Fine, format!("{running} running, with distinct names")),
+        _ => (Severity::Fine, format!("{running} running, with distinct names")),
     };
     verdict.on("Replicas", text)
 }
@@ -61,18 +61,18 @@ pub fn copy_hosts(replicas: &[Replica], profiles: i64) -> Finding {
     let (room, largest) = (caps.clone().sum::<i64>(), caps.max().unwrap_or(0));
     let (verdict, text) = match room {
         0 => (
-            if profiles > 0 { Verdict::Problem } else { Verdict::Warning },
+            if profiles > 0 { Severity::Problem } else { Severity::Warning },
             "No replica has `copy.enabled`".into(),
         ),
         _ if room < profiles => (
-            Verdict::Problem,
+            Severity::Problem,
             format!("Room for {room} of {profiles} profiles; raise `copy.max_profiles_per_node`"),
         ),
         _ if room - largest < profiles => (
-            Verdict::Warning,
+            Severity::Warning,
             format!("If one replica fails, the others cannot host all {profiles} profiles"),
         ),
-        _ => (Verdict::Fine, format!("There is room for all {profiles} profiles")),
+        _ => (Severity::Fine, format!("There is room for all {profiles} profiles")),
     };
     verdict.on("Copy hosting", text)
 }
@@ -91,23 +91,25 @@ pub fn nodes(nodes: &[Node]) -> Finding {
     });
     match Vec::from_iter(ailing.take(MOST_NAMED)).join("; ") {
         _ if nodes.is_empty() => {
-            Verdict::Warning.on("Nodes", "None yet; `cfleetd invite` prints the line that adds one")
+            Severity::Warning.on("Nodes", "None yet; `cfleetd invite` prints the line that adds one")
         }
-        ailments if ailments.is_empty() => Verdict::Fine.on("Nodes", format!("All {} are well", nodes.len())),
-        ailments => Verdict::Problem.on("Nodes", ailments),
+        ailments if ailments.is_empty() => {
+            Severity::Fine.on("Nodes", format!("All {} are well", nodes.len()))
+        }
+        ailments => Severity::Problem.on("Nodes", ailments),
     }
 }
 
 pub fn placement(is_held: bool, nodes: &[Node], console: &Image) -> Finding {
     let (verdict, text) = if is_held {
-        (Verdict::Warning, "It is held until `cfleet cluster resume`".into())
+        (Severity::Warning, "It is held until `cfleet cluster resume`".into())
     } else if !nodes.is_empty() && !nodes.iter().any(|node| allows(node, console)) {
         (
-            Verdict::Warning,
+            Severity::Warning,
             format!("No node allows {console}; see `console.image` and the agents' `allowed_image_prefix`"),
         )
     } else {
-        (Verdict::Fine, "Work is being placed".into())
+        (Severity::Fine, "Work is being placed".into())
     };
     verdict.on("Placement", text)
 }
@@ -122,8 +124,8 @@ fn a_cluster_needs_room_for_its_connections_and_profiles_and_for_losing_a_replic
         hosts_profiles: true,
         max_profiles,
     };
-    let (two, wanted) = ([replica(3), replica(5)], [Verdict::Fine, Verdict::Warning, Verdict::Problem]);
+    let (two, wanted) = ([replica(3), replica(5)], [Severity::Fine, Severity::Warning, Severity::Problem]);
     assert_eq!([36, 24, 23].map(|allowed| connections(&two, allowed).verdict), wanted);
     assert_eq!([3, 8, 9].map(|profiles| copy_hosts(&two, profiles).verdict), wanted);
-    assert_eq!(replicas(&two, 2).verdict, Verdict::Problem);
+    assert_eq!(replicas(&two, 2).verdict, Severity::Problem);
 }

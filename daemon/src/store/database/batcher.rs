@@ -8,20 +8,20 @@ use tokio::sync::oneshot;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{Database, Error, Result, hot};
+use super::{Database, Error, Result, prepared};
 
 const MOST_AT_ONCE: usize = 128;
 
 type Reply = oneshot::Sender<Result<Option<Row>>>;
 
-pub struct Convoy {
+pub struct QueryBatcher {
     /// Takes an array of ids, and yields at most one row for each, with that `id`.
     sql: String,
     waiting: Mutex<VecDeque<(Uuid, Reply)>>,
     lead: tokio::sync::Mutex<()>,
 }
 
-impl Convoy {
+impl QueryBatcher {
     pub fn new(sql: impl Into<String>) -> Self {
         Self { sql: sql.into(), waiting: Mutex::default(), lead: tokio::sync::Mutex::default() }
     }
@@ -49,7 +49,7 @@ impl Convoy {
         let next = std::iter::from_fn(|| lock(&self.waiting).pop_front());
         let (ids, replies): (Vec<_>, Vec<_>) = next.take(MOST_AT_ONCE).unzip();
         let by_id = |row: Row| Ok((row.try_get("id")?, row));
-        let rows = db.all(hot(&self.sql), &[&ids]).await;
+        let rows = db.all(prepared(&self.sql), &[&ids]).await;
         let mut rows: Result<HashMap<Uuid, Row>> =
             rows.and_then(|rows| rows.into_iter().map(by_id).collect());
         for (id, reply) in ids.iter().zip(replies) {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use cfleet_api_types::Node;
 use cfleet_types::{Capability, Kind, NodeId};
 
-use super::placement::{Demand, Obstacle, obstacle};
+use super::placement::{Obstacle, Requirements, obstacle};
 use crate::settings::UserLimits;
 
 pub const ITS_TURN: &str = "Waiting for its turn in the queue";
 
 /// What one user's queued work is up against.
-pub struct Outlook {
+pub struct WaitExplainer {
     pub is_held: bool,
     pub is_over_quota: bool,
     pub nodes: Arc<[Node]>,
@@ -20,8 +20,8 @@ pub struct Outlook {
     pub limits: UserLimits,
 }
 
-impl Outlook {
-    pub fn explain(&self, demand: &Demand) -> String {
+impl WaitExplainer {
+    pub fn explain(&self, demand: &Requirements) -> String {
         let (kind, active) = (demand.kind, self.active.get(&demand.kind).copied().unwrap_or(0));
         if self.is_held {
             "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
@@ -38,7 +38,7 @@ impl Outlook {
 }
 
 /// Names the obstacle of the node that comes nearest to taking the instance.
-pub(super) fn explain_wait(nodes: &[Node], demand: &Demand, avoided: &[NodeId]) -> String {
+pub(super) fn explain_wait(nodes: &[Node], demand: &Requirements, avoided: &[NodeId]) -> String {
     let obstacle =
         |node: &Node| obstacle(node, demand).or(avoided.contains(&node.id).then_some(Obstacle::SetAside));
     let obstacles: Option<Vec<_>> = nodes.iter().map(|node| Some((obstacle(node)?, node))).collect();

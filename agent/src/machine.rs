@@ -22,7 +22,7 @@ const LONGEST_PASS: Duration = Duration::from_secs(3600);
 /// A node takes no work with fewer free inodes than this, or than a twentieth of all on a small disk.
 const MIN_FREE_INODES: u64 = 1000;
 
-pub struct Host {
+pub struct Machine {
     pub docker: Engine,
     pub layout: Layout,
     pub limits: Limits,
@@ -34,7 +34,7 @@ pub struct Host {
     pub disk_is_short: Notify,
 }
 
-impl Host {
+impl Machine {
     pub fn new(layout: Layout, settings: &Settings) -> Self {
         Self {
             docker: Engine::new(layout.root(), settings.registry.clone()),

@@ -5,7 +5,7 @@ use cfleet_protocol::{Exit, ExitCause, Progress, Refusal, Status};
 use cfleet_types::AgentId;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Sighting {
+pub enum Observation {
     /// The right agent has not heard of it. A delayed start could still arrive.
     Unheard,
     Preparing(String),
@@ -16,7 +16,7 @@ pub enum Sighting {
     Absent,
 }
 
-impl Sighting {
+impl Observation {
     /// `placed_on` is the agent that was given the attempt, and `known` what was known until now.
     pub fn of(status: Status, placed_on: Option<AgentId>, known: ContainerState) -> Self {
         let exit = |code, cause| Self::Exited(Exit::new(code, cause));
@@ -58,9 +58,9 @@ mod tests {
             log_end: None,
         };
         let status = Status { exists: false, running: false, exit_code: None, cfleet: Some(extras) };
-        let sight = |placed_on, known| Sighting::of(status.clone(), Some(placed_on), known);
-        assert_eq!(sight(agent_id, ContainerState::Pending), Sighting::Refused(refusal));
-        assert_eq!(sight(AgentId::random(), ContainerState::Pending), Sighting::Absent);
-        assert_eq!(sight(agent_id, ContainerState::Alive), Sighting::Absent);
+        let sight = |placed_on, known| Observation::of(status.clone(), Some(placed_on), known);
+        assert_eq!(sight(agent_id, ContainerState::Pending), Observation::Refused(refusal));
+        assert_eq!(sight(AgentId::random(), ContainerState::Pending), Observation::Absent);
+        assert_eq!(sight(agent_id, ContainerState::Alive), Observation::Absent);
     }
 }

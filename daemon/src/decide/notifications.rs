@@ -8,7 +8,7 @@ use uuid::Uuid;
 /// How many times one topic is told of within `notifications.quiet_period`.
 pub const TELLINGS_PER_PERIOD: i32 = 3;
 
-pub struct News {
+pub struct PendingEvent {
     pub event: Event,
     pub topic: Option<Uuid>,
     /// How often its topic has been told of within the quiet period.
@@ -19,7 +19,7 @@ pub struct News {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Telling {
+pub struct NewNotification {
     pub event_id: i64,
     /// Without one, it is for the admins.
     pub user_id: Option<UserId>,
@@ -30,8 +30,8 @@ pub struct Telling {
 
 /// Each topic of `untold` is in order, and has a telling left. Where a topic has more news than
 /// tellings, the latest speaks for all. The last telling is kept for bad news, so silence never follows an all-clear.
-pub fn tell(untold: &[News]) -> Vec<Telling> {
-    let tell = |news: &News| {
+pub fn tell(untold: &[PendingEvent]) -> Vec<NewNotification> {
+    let tell = |news: &PendingEvent| {
         let mut of_topic = untold.iter().filter(|other| news.topic.is_some() && other.topic == news.topic);
         let count = of_topic.clone().count();
         let latest = &of_topic.next_back().unwrap_or(news).event;
@@ -55,7 +55,7 @@ pub fn tell(untold: &[News]) -> Vec<Telling> {
         let subject = news.instance.as_ref().map(|instance| {
             format!("The {instance}{}: ", if *kind == EventKind::InstanceFailed { " failed" } else { "" })
         });
-        Some(Telling {
+        Some(NewNotification {
             event_id: *id,
             user_id: news.user_id,
             is_of_node: kind.as_str().starts_with("node."),
@@ -70,7 +70,7 @@ pub fn tell(untold: &[News]) -> Vec<Telling> {
 fn a_topic_that_has_flapped_is_told_of_once() {
     let news = |id: i64, topic: Option<u128>, tellings| {
         let event = serde_json::json!({"id": id, "at": "2025-01-01T00:00:00Z", "kind": "node.offline", "message": id.to_string()});
-        News {
+        PendingEvent {
             event: serde_json::from_value(event).unwrap(),
             topic: topic.map(Uuid::from_u128),
             tellings,
@@ -85,7 +85,8 @@ fn a_topic_that_has_flapped_is_told_of_once() {
         news(4, None, 0),
         news(5, Some(2), 0),
     ];
-    let messages = |untold: &[News]| Vec::from_iter(tell(untold).into_iter().map(|telling| telling.message));
+    let messages =
+        |untold: &[PendingEvent]| Vec::from_iter(tell(untold).into_iter().map(|telling| telling.message));
     assert_eq!(messages(&untold), ["2", "3 (the last of 2 changes)", "4", "5"]);
     untold[2].event.kind = EventKind::NodeOnline;
     assert_eq!(messages(&untold), ["2", "4", "5"]);

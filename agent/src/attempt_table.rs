@@ -17,50 +17,51 @@ use tokio::time::sleep;
 use crate::attempt::tombstone::Tombstone;
 use crate::attempt::{Attempt, Record};
 use crate::docker::{self, ConsoleLabel, Listed};
-use crate::host::Host;
 use crate::layout::{create_mounted_part, entries};
+use crate::machine::Machine;
 
 const PATROL_INTERVAL: Duration = Duration::from_secs(5);
 const PATROL_INTERVAL_WHILE_UNWELL: Duration = Duration::from_millis(500);
 /// The length of the short ids that `docker ps` shows.
 const SHORTEST_ID_PREFIX: usize = 12;
 
-pub struct Roster {
-    host: Arc<Host>,
+pub struct AttemptTable {
+    machine: Arc<Machine>,
     attempts: Mutex<HashMap<AttemptId, Arc<Attempt>>>,
     /// Held while deciding whether an id may enter, so that a start and its refusal cannot cross.
     gate: tokio::sync::Mutex<()>,
 }
 
-impl Roster {
+impl AttemptTable {
     /// Resumes the attempts that an earlier agent process launched, and refuses those it did not.
-    pub fn restore(host: Arc<Host>) -> io::Result<Arc<Self>> {
-        let roster = Arc::new(Self { host, attempts: Mutex::default(), gate: tokio::sync::Mutex::default() });
-        let layout = &roster.host.layout;
+    pub fn restore(machine: Arc<Machine>) -> io::Result<Arc<Self>> {
+        let attempt_table =
+            Arc::new(Self { machine, attempts: Mutex::default(), gate: tokio::sync::Mutex::default() });
+        let layout = &attempt_table.machine.layout;
         for path in entries(&layout.attempts())? {
             let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
             match disk::load_json(&layout.attempt(id).record())? {
                 Some(record) if Tombstone::find(layout, id).is_none() => {
-                    drop(roster.enlist(id, record, None))
+                    drop(attempt_table.enlist(id, record, None))
                 }
                 // Without a tombstone the id stays unknown, which a coordinator resolves by halting it.
-                _ => roster.host.discard(&path)?,
+                _ => attempt_table.machine.discard(&path)?,
             }
         }
-        Ok(roster)
+        Ok(attempt_table)
     }
 
     fn enlist(self: &Arc<Self>, id: AttemptId, record: Record, start: Option<Start>) -> Arc<Attempt> {
         let progress =
             start.as_ref().map_or(Progress::Unknown, |_| Progress::Preparing { note: "Preparing".into() });
-        let attempt = Attempt::new(self.host.clone(), id, record, progress);
+        let attempt = Attempt::new(self.machine.clone(), id, record, progress);
         lock(&self.attempts).insert(id, attempt.clone());
-        let (roster, driven) = (self.clone(), attempt.clone());
+        let (attempt_table, driven) = (self.clone(), attempt.clone());
         tokio::spawn(async move {
             driven.drive(start).await;
             // Under protocol 1 alone nobody collects a failed start.
             if !driven.record().single_use && driven.progress().phase() == Phase::Refused {
-                roster.forget(&driven).await.ok();
+                attempt_table.forget(&driven).await.ok();
             }
         });
         attempt
@@ -72,11 +73,11 @@ impl Roster {
         if let Some(existing) = self.get(start.attempt) {
             return Ok(existing);
         }
-        if let Some(tombstone) = Tombstone::find(&self.host.layout, start.attempt) {
+        if let Some(tombstone) = Tombstone::find(&self.machine.layout, start.attempt) {
             return Err(tombstone.progress());
         }
         let record = Record {
-            cache: Some(self.host.layout.cache(start.user_id, start.data_scope.as_ref())),
+            cache: Some(self.machine.layout.cache(start.user_id, start.data_scope.as_ref())),
             single_use: start.cfleet.is_some(),
             console: start.cfleet.as_ref().and_then(|extras| extras.console.clone()),
             has_home: start.cfleet.as_ref().is_some_and(|extras| extras.home.is_some()),
@@ -105,7 +106,7 @@ impl Roster {
 
     /// What became of a container that [`Self::find`] does not know.
     pub fn fate_of(&self, container: &str) -> Progress {
-        let tombstone = attempt_named(container).and_then(|id| Tombstone::find(&self.host.layout, id));
+        let tombstone = attempt_named(container).and_then(|id| Tombstone::find(&self.machine.layout, id));
         tombstone.map_or(Progress::Unknown, Tombstone::progress)
     }
 
@@ -148,7 +149,7 @@ impl Roster {
         match self.get(id) {
             Some(_) if query.if_unknown => {}
             Some(attempt) => attempt.halt(),
-            None if Tombstone::find(&self.host.layout, id).is_some() => {}
+            None if Tombstone::find(&self.machine.layout, id).is_some() => {}
             None => self.raise(Tombstone::NeverRan, id).await?,
         }
         Ok(())
@@ -163,26 +164,26 @@ impl Roster {
             // A disk without inodes has no room for a tombstone until the attempt's own files are gone. Until
             // the caller tries again, the roster and Docker still know the attempt.
             if let Err(error) = self.raise(tombstone, attempt.id).await {
-                self.host.discard(&attempt.folder.0)?;
+                self.machine.discard(&attempt.folder.0)?;
                 return Err(error.into());
             }
         }
         // By id, since a refused attempt's name may belong to someone else's container.
         if let Some(container) = attempt.container_id() {
-            self.host.docker.remove(&container).await?;
+            self.machine.docker.remove(&container).await?;
         }
         Ok(self.forget(attempt).await?)
     }
 
     async fn raise(&self, tombstone: Tombstone, id: AttemptId) -> io::Result<()> {
-        let host = self.host.clone();
-        blocking(move || tombstone.raise(&host.layout, id)).await
+        let machine = self.machine.clone();
+        blocking(move || tombstone.raise(&machine.layout, id)).await
     }
 
     async fn forget(&self, attempt: &Arc<Attempt>) -> io::Result<()> {
         let _gate = self.gate.lock().await;
         if self.get(attempt.id).is_some_and(|current| Arc::ptr_eq(&current, attempt)) {
-            self.host.discard(&attempt.folder.0)?;
+            self.machine.discard(&attempt.folder.0)?;
             lock(&self.attempts).remove(&attempt.id);
         }
         Ok(())
@@ -197,33 +198,33 @@ impl Roster {
         let _gate = self.gate.lock().await;
         let live = self.all().into_iter().filter(|attempt| !attempt.progress().is_over());
         let in_use: Vec<_> = live.filter_map(|attempt| attempt.record().cache).collect();
-        let mut users = entries(&self.host.layout.caches())?;
+        let mut users = entries(&self.machine.layout.caches())?;
         users.retain(|folder| user.is_none_or(|user| folder.ends_with(user.to_string())));
         for folder in users {
             let mut unused =
                 entries(&folder)?.into_iter().filter(|cache| !in_use.contains(cache) && is_stale(cache));
-            unused.try_for_each(|cache| self.host.discard(&cache))?;
+            unused.try_for_each(|cache| self.machine.discard(&cache))?;
         }
         Ok(())
     }
 
     /// Compares the roster with Docker regularly, which also tells whether Docker is well.
     pub async fn patrol(self: Arc<Self>) {
-        let (mut known_problem, loops) = (None, &self.host.loops);
+        let (mut known_problem, loops) = (None, &self.machine.loops);
         loop {
             if let Err(error) = loops.pass("patrol", self.survey()).await {
                 tracing::debug!(%error, "cannot list containers");
             }
-            if self.host.disk_shortage(2).is_some() {
-                self.host.disk_is_short.notify_one();
+            if self.machine.disk_shortage(2).is_some() {
+                self.machine.disk_is_short.notify_one();
             }
-            let problem = self.host.problem();
+            let problem = self.machine.problem();
             if problem != known_problem {
                 match &problem {
                     Some(problem) => tracing::error!("this node can take no work: {problem}"),
                     None => tracing::info!("this node can take work again"),
                 }
-                self.host.news.notify_one();
+                self.machine.news.notify_one();
                 known_problem = problem;
             }
             let pause = if known_problem.is_some() { PATROL_INTERVAL_WHILE_UNWELL } else { PATROL_INTERVAL };
@@ -235,7 +236,7 @@ impl Roster {
     pub async fn survey(self: &Arc<Self>) -> docker::Result<()> {
         let believed_running: Vec<_> =
             self.all().into_iter().filter(|attempt| attempt.progress() == Progress::Running).collect();
-        let listed = self.host.docker.list().await?;
+        let listed = self.machine.docker.list().await?;
         for attempt in believed_running {
             let is_running =
                 listed.iter().any(|container| container.attempt == attempt.id && container.running);
@@ -256,14 +257,16 @@ impl Roster {
             return Ok(());
         }
         // The listing may be older than a removal.
-        let Some((_, state)) = self.host.docker.inspect(&name).await? else { return Ok(()) };
-        let finished_with = Tombstone::find(&self.host.layout, stray.attempt).is_some();
+        let Some((_, state)) = self.machine.docker.inspect(&name).await? else { return Ok(()) };
+        let finished_with = Tombstone::find(&self.machine.layout, stray.attempt).is_some();
         match state {
-            docker::ContainerState::Created => self.host.docker.remove(&name).await?,
-            docker::ContainerState::Exited { .. } if finished_with => self.host.docker.remove(&name).await?,
+            docker::ContainerState::Created => self.machine.docker.remove(&name).await?,
+            docker::ContainerState::Exited { .. } if finished_with => {
+                self.machine.docker.remove(&name).await?
+            }
             _ => {
                 tracing::warn!(container = name, "adopting a container that has no record");
-                let folder = self.host.layout.attempt(stray.attempt);
+                let folder = self.machine.layout.attempt(stray.attempt);
                 let has_lost_folder = !folder.work().exists();
                 create_mounted_part(&folder.0).ok();
                 let record = Record {
@@ -273,7 +276,7 @@ impl Roster {
                     ..Record::bare(stray.kind)
                 };
                 self.enlist(stray.attempt, record, None);
-                self.host.news.notify_one();
+                self.machine.news.notify_one();
             }
         }
         Ok(())

@@ -8,12 +8,12 @@ use crate::{Invalid, json_as_text};
 
 /// A duration written `90s`, `2m`, `500ms` or `[d.]hh:mm:ss[.fff]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
 /// Far beyond any sensible setting, and far from overflowing a clock.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-impl Span {
+impl HumanDuration {
     /// Drops the precision that only clutters a message.
     pub fn rounded(duration: Duration) -> Self {
         match duration.as_secs() {
@@ -37,7 +37,7 @@ fn parse_clock(text: &str) -> Option<Duration> {
     Duration::from_secs(minutes * 60).checked_add(Duration::try_from_secs_f64(seconds.parse().ok()?).ok()?)
 }
 
-impl FromStr for Span {
+impl FromStr for HumanDuration {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
         parse_clock(text.trim())
@@ -48,13 +48,13 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
 }
 
-json_as_text!(Span, |schema| schema.description(Some("a duration such as 90s, 2m or 500ms")));
+json_as_text!(HumanDuration as "Span", |schema| schema.description(Some("a duration such as 90s, 2m or 500ms")));
 
 #[cfg(test)]
 mod tests {
@@ -69,14 +69,14 @@ mod tests {
             ("00:00:00.250", 250),
             ("1.02:00:00", 93_600_000),
         ] {
-            assert_eq!(text.parse(), Ok(Span(Duration::from_millis(millis))), "{text}");
+            assert_eq!(text.parse(), Ok(HumanDuration(Duration::from_millis(millis))), "{text}");
         }
     }
 
     #[test]
     fn refuses_what_is_ambiguous_or_absurd() {
         for bad in ["90", "01:30", "-5s", "00:00:-1", "00:00:nan", "9999years", ""] {
-            assert!(bad.parse::<Span>().is_err(), "{bad:?}");
+            assert!(bad.parse::<HumanDuration>().is_err(), "{bad:?}");
         }
     }
 }

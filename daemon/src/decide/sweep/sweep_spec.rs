@@ -6,11 +6,11 @@ use std::hash::Hash;
 
 use cfleet_api_types::{CbotDetails, MemberRun, NewInstance, NewSweep, ParameterSet};
 use cfleet_ctrader_cli::{DataMode, Job, Metadata, ParameterName, Parameters};
-use cfleet_sweep::{Axis, Dates, Figure, Filter, MemberNumber, Plan, Values, WalkForward, Window};
+use cfleet_sweep::{Axis, Dates, Filter, MemberNumber, Metric, Plan, Values, WalkForward, Window};
 use cfleet_types::{Invalid, Kind, Name};
 use serde::{Deserialize, Serialize};
 
-use crate::decide::placement::Demand;
+use crate::decide::placement::Requirements;
 use crate::decide::snapshot::Policy;
 use crate::decide::spec::{Spec, Submission, Work};
 
@@ -19,13 +19,13 @@ const MOST_MARKETS: usize = 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Blueprint {
+pub struct SweepSpec {
     pub plan: Plan,
     pub dates: Dates,
     pub walk_forward: Option<WalkForward>,
-    pub rank: Figure,
+    pub rank: Metric,
     pub filter: Filter,
-    pub demand: Demand,
+    pub demand: Requirements,
     pub priority: i32,
     pub policy: Policy,
     pub cbot: CbotDetails,
@@ -60,7 +60,7 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
     })
 }
 
-impl Blueprint {
+impl SweepSpec {
     /// `backtest` is what [`complete_backtest`] has become.
     pub fn new(request: &NewSweep, backtest: Submission) -> Result<Self, Invalid> {
         let Submission { demand, priority, policy, cbot, mut spec, .. } = backtest;
@@ -96,7 +96,7 @@ impl Blueprint {
             plan,
             dates,
             walk_forward: request.walk_forward,
-            rank: request.rank.unwrap_or(Figure::NetProfit),
+            rank: request.rank.unwrap_or(Metric::NetProfit),
             filter: request.filter.clone().unwrap_or_default(),
             demand,
             priority,
