@@ -51,6 +51,7 @@ pub fn routes(node: Arc<Node>) -> Router {
         .route("/api/files/{digest}", head(touch_file).put(keep_file))
         .route("/api/images", post(prefetch))
         .route("/api/node/stats", get(host_stats))
+        .route("/api/node/loops", get(async |State(node): Shared| Json(node.machine.loops.statuses())))
         .route("/api/node/clean", post(clean))
         .route_layer(middleware::from_fn_with_state(node.clone(), authorize))
         .route("/health", get(Json("Healthy")))

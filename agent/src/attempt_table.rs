@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use cfleet_container_init::Deadlines;
 use cfleet_protocol::{
-    ConsoleOptions, HaltQuery, Phase, Progress, Pulse, Start, attempt_named, container_name,
+    ConsoleOptions, HaltQuery, INSTANCE_LABEL, Phase, Progress, Pulse, Start, attempt_named, container_name,
 };
 use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
-use tokio::time::sleep;
+use tracing::Instrument;
 
 use crate::attempt::tombstone::Tombstone;
 use crate::attempt::{Attempt, Record};
@@ -20,8 +19,6 @@ use crate::docker::{self, ConsoleLabel, Listed};
 use crate::layout::{create_mounted_part, entries};
 use crate::machine::Machine;
 
-const PATROL_INTERVAL: Duration = Duration::from_secs(5);
-const PATROL_INTERVAL_WHILE_UNWELL: Duration = Duration::from_millis(500);
 /// The length of the short ids that `docker ps` shows.
 const SHORTEST_ID_PREFIX: usize = 12;
 
@@ -30,6 +27,11 @@ pub struct AttemptTable {
     attempts: Mutex<HashMap<AttemptId, Arc<Attempt>>>,
     /// Held while deciding whether an id may enter, so that a start and its refusal cannot cross.
     gate: tokio::sync::Mutex<()>,
+}
+
+/// Returns the id of the instance that a start belongs to, if its coordinator has named one.
+fn instance_label(start: &Start) -> Option<&str> {
+    start.cfleet.as_ref()?.labels.get(INSTANCE_LABEL).map(String::as_str)
 }
 
 impl AttemptTable {
@@ -57,13 +59,15 @@ impl AttemptTable {
         let attempt = Attempt::new(self.machine.clone(), id, record, progress);
         lock(&self.attempts).insert(id, attempt.clone());
         let (attempt_table, driven) = (self.clone(), attempt.clone());
-        tokio::spawn(async move {
+        let span = tracing::error_span!(parent: None, "attempt", attempt = %id, instance = start.as_ref().and_then(instance_label));
+        let work = async move {
             driven.drive(start).await;
             // Under protocol 1 alone nobody collects a failed start.
             if !driven.record().single_use && driven.progress().phase() == Phase::Refused {
                 attempt_table.forget(&driven).await.ok();
             }
-        });
+        };
+        tokio::spawn(work.instrument(span));
         attempt
     }
 
@@ -206,30 +210,6 @@ impl AttemptTable {
             unused.try_for_each(|cache| self.machine.discard(&cache))?;
         }
         Ok(())
-    }
-
-    /// Compares the roster with Docker regularly, which also tells whether Docker is well.
-    pub async fn patrol(self: Arc<Self>) {
-        let (mut known_problem, loops) = (None, &self.machine.loops);
-        loop {
-            if let Err(error) = loops.pass("patrol", self.survey()).await {
-                tracing::debug!(%error, "cannot list containers");
-            }
-            if self.machine.disk_shortage(2).is_some() {
-                self.machine.disk_is_short.notify_one();
-            }
-            let problem = self.machine.problem();
-            if problem != known_problem {
-                match &problem {
-                    Some(problem) => tracing::error!("this node can take no work: {problem}"),
-                    None => tracing::info!("this node can take work again"),
-                }
-                self.machine.news.notify_one();
-                known_problem = problem;
-            }
-            let pause = if known_problem.is_some() { PATROL_INTERVAL_WHILE_UNWELL } else { PATROL_INTERVAL };
-            sleep(loops.rest("patrol", pause)).await;
-        }
     }
 
     /// Finds exits whose notice was lost, and containers that the roster does not know.

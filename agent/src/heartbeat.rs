@@ -3,18 +3,20 @@
 //! To cfleetd a heartbeat also carries the inventory, so sending one early is how the agent
 //! reports an exit, and its reply is how failover runs get their leases.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_http_client::{detail_of, explain_failure, root_cause};
 use cfleet_protocol::{Heartbeat, HeartbeatExtras, HeartbeatReply, VERSION};
 use cfleet_runtime::lock;
+use cfleet_runtime::loops::{Loop, LoopSpec};
 use cfleet_types::{Activity, BaseUrl};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use reqwest::StatusCode;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Node;
 use crate::credentials::AuthAttempt;
@@ -33,7 +35,7 @@ const SHORT_INTERVAL: Duration = Duration::from_secs(5);
 /// Spaces out early heartbeats, so that a burst of exits shares one.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-struct HeartbeatSender {
+pub struct HeartbeatSender {
     node: Arc<Node>,
     registration: Registration,
     http: reqwest::Client,
@@ -43,62 +45,78 @@ struct HeartbeatSender {
     coordinator_is_cfleet: bool,
     /// Whether the coordinators last said that their calls to this agent fail.
     is_uncallable: bool,
+    /// When the latest heartbeat was sent. Intervals are counted from then, however long its reply took.
+    sent_at: Instant,
 }
 
-pub async fn keep_beating(node: Arc<Node>, registration: Registration) {
-    for url in registration.coordinators.iter().filter(|url| url.is_exposed()) {
-        tracing::warn!(
-            "{url} is plain HTTP off loopback: this node's secret crosses the network unencrypted"
-        );
-    }
-    let http = match registration.trust.http_client().build() {
-        Ok(http) => http,
-        Err(error) => return tracing::error!("cannot send heartbeats: {error}"),
-    };
-    let interval = registration.interval;
-    let mut beater = HeartbeatSender {
-        node: node.clone(),
-        registration,
-        http,
-        preferred: 0,
-        interval,
-        coordinator_is_cfleet: false,
-        is_uncallable: false,
-    };
-    // The first heartbeat should already know whether Docker works.
-    timeout(HEAD_START, beater.node.attempt_table.survey()).await.ok();
+impl Loop for HeartbeatSender {
+    type Error = String;
 
-    loop {
-        let began = Instant::now();
-        let outcome = node.machine.loops.pass("heartbeat", beater.beat()).await;
-        node.machine.loops.rest("heartbeat", beater.interval);
-        if lock(&node.last_heartbeat).replace(outcome.clone()).as_ref() != Some(&outcome) {
-            match &outcome {
-                Ok(()) => tracing::info!("registered as {}", beater.registration.name),
-                Err(reason) => tracing::error!("cannot register, and will keep trying: {reason}"),
-            }
+    async fn pass(&mut self) -> Result<Duration, String> {
+        self.sent_at = Instant::now();
+        let outcome = self.beat().await;
+        let earlier = lock(&self.node.last_heartbeat).replace(outcome.clone());
+        outcome.map_err(|reason| format!("cannot register: {reason}"))?;
+        if earlier != Some(Ok(())) {
+            tracing::info!("registered as {}", self.registration.name);
         }
-        if outcome.is_err() {
-            sleep((beater.interval / 4).min(LONGEST_RETRY_PAUSE)).await;
-        } else if beater.coordinator_is_cfleet {
-            sleep_until(began + SHORTEST_INTERVAL).await;
-            let has_progress = node
-                .attempt_table
-                .pulses()
-                .values()
-                .any(|pulse| matches!(pulse.activity(), Activity::Loading | Activity::Backtesting));
-            let interval = match has_progress || beater.is_uncallable {
-                true => beater.interval.min(SHORT_INTERVAL),
-                false => beater.interval,
-            };
-            timeout_at(began + interval, node.machine.news.notified()).await.ok();
-        } else {
-            sleep_until(began + beater.interval).await;
+        Ok(self.current_interval().saturating_sub(self.sent_at.elapsed()))
+    }
+
+    /// Only cfleetd reads the inventory in a heartbeat, so no other coordinator gets an early one.
+    async fn woken(&mut self) {
+        let has_succeeded = *lock(&self.node.last_heartbeat) == Some(Ok(()));
+        if !has_succeeded || !self.coordinator_is_cfleet {
+            return std::future::pending().await;
         }
+        sleep_until(self.sent_at + SHORTEST_INTERVAL).await;
+        self.node.machine.news.notified().await;
+    }
+
+    fn retry_pause(&self) -> Duration {
+        (self.interval / 4).min(LONGEST_RETRY_PAUSE)
     }
 }
 
 impl HeartbeatSender {
+    pub fn new(node: Arc<Node>, registration: Registration) -> reqwest::Result<Self> {
+        for url in registration.coordinators.iter().filter(|url| url.is_exposed()) {
+            tracing::warn!(
+                "{url} is plain HTTP off loopback: this node's secret crosses the network unencrypted"
+            );
+        }
+        Ok(Self {
+            node,
+            http: registration.trust.http_client().build()?,
+            preferred: 0,
+            interval: registration.interval,
+            registration,
+            coordinator_is_cfleet: false,
+            is_uncallable: false,
+            sent_at: Instant::now(),
+        })
+    }
+
+    /// Sends heartbeats until the returned future is dropped.
+    pub async fn keep_beating(self) -> Infallible {
+        let node = self.node.clone();
+        // The first heartbeat should already know whether Docker works.
+        timeout(HEAD_START, node.attempt_table.survey()).await.ok();
+        node.machine.loops.drive(LoopSpec::named("heartbeat"), self).await
+    }
+
+    fn current_interval(&self) -> Duration {
+        let pulses = self.node.attempt_table.pulses();
+        let has_progress = pulses
+            .values()
+            .any(|pulse| matches!(pulse.activity(), Activity::Loading | Activity::Backtesting));
+        if self.coordinator_is_cfleet && (has_progress || self.is_uncallable) {
+            self.interval.min(SHORT_INTERVAL)
+        } else {
+            self.interval
+        }
+    }
+
     async fn beat(&mut self) -> Result<(), String> {
         let sent = BootTime::now();
         let (index, introduction, reply) = self.first_reply().await?;

@@ -17,6 +17,7 @@ mod machine;
 mod metrics;
 mod prefetch;
 mod prune;
+mod resync;
 mod settings;
 pub mod setup;
 mod stats;
@@ -38,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::attempt_table::AttemptTable;
 use crate::credentials::Credentials;
+use crate::heartbeat::HeartbeatSender;
 use crate::layout::Layout;
 use crate::machine::Machine;
 use crate::prefetch::Prefetches;
@@ -122,11 +124,14 @@ impl Agent {
         let Self { node, server } = self;
         tracing::info!("cfleet-agent {VERSION} is listening on {}", server.url());
         let mut loops = JoinSet::new();
-        loops.spawn(node.attempt_table.clone().patrol());
+        loops.spawn(resync::keep_in_sync(node.clone()));
         loops.spawn(prune::keep_pruning(node.clone()));
         loops.spawn(trash::keep_empty(node.machine.clone()));
         if let Some(registration) = node.settings.registration.clone() {
-            loops.spawn(heartbeat::keep_beating(node.clone(), registration));
+            match HeartbeatSender::new(node.clone(), registration) {
+                Ok(sender) => drop(loops.spawn(sender.keep_beating())),
+                Err(error) => tracing::error!("cannot send heartbeats: {error}"),
+            }
         }
         server.serve(api::routes(node), shutdown).await;
     }

@@ -16,8 +16,8 @@ use crate::layout::Layout;
 use crate::settings::Limits;
 use crate::stats::DiskSpace;
 
-/// Far longer than Docker's deadlines add up to.
-const LONGEST_PASS: Duration = Duration::from_secs(3600);
+/// This is far longer than the deadlines of a pass's calls to Docker add up to.
+const PASS_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A node takes no work with fewer free inodes than this, or than a twentieth of all on a small disk.
 const MIN_FREE_INODES: u64 = 1000;
@@ -40,7 +40,7 @@ impl Machine {
             docker: Engine::new(layout.root(), settings.registry.clone()),
             layout,
             limits: settings.container.clone(),
-            loops: Loops::new(LONGEST_PASS),
+            loops: Loops::new(PASS_TIMEOUT),
             min_free_disk_mib: settings.min_free_disk_mib,
             news: Notify::new(),
             trash_waiting: Notify::new(),

@@ -9,7 +9,7 @@ use cfleet_http_client::Trust;
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result, Sources};
-use cfleet_runtime::tls::Serving;
+use cfleet_runtime::tls::{self, Serving};
 use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret};
 
 use crate::stats;

@@ -1,11 +1,14 @@
 //! Deletes discarded folders, whatever a container has left in them.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use anyhow::Context;
 use cfleet_runtime::blocking;
+use cfleet_runtime::loops::{Loop, LoopSpec};
 use walkdir::WalkDir;
 
 use crate::layout::entries;
@@ -13,14 +16,32 @@ use crate::machine::Machine;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-pub async fn keep_empty(machine: Arc<Machine>) {
-    loop {
-        for folder in entries(&machine.layout.trash()).unwrap_or_default() {
-            if let Err(error) = delete(&machine, &folder).await {
-                tracing::warn!("cannot delete {} yet: {error:#}", folder.display());
-            }
+struct TrashEmptier<'a>(&'a Machine);
+
+/// Empties the trash until the returned future is dropped.
+pub async fn keep_empty(machine: Arc<Machine>) -> Infallible {
+    machine.loops.drive(LoopSpec::named("trash emptier"), TrashEmptier(&machine)).await
+}
+
+impl Loop for TrashEmptier<'_> {
+    type Error = anyhow::Error;
+
+    async fn pass(&mut self) -> anyhow::Result<Duration> {
+        let mut outcome = Ok(RETRY_INTERVAL);
+        for folder in entries(&self.0.layout.trash()).unwrap_or_default() {
+            // A folder that cannot be deleted must not keep the others on the disk.
+            let deleted = delete(self.0, &folder).await;
+            outcome = deleted.with_context(|| format!("cannot delete {}", folder.display())).and(outcome);
         }
-        tokio::time::timeout(RETRY_INTERVAL, machine.trash_waiting.notified()).await.ok();
+        outcome
+    }
+
+    async fn woken(&mut self) {
+        self.0.trash_waiting.notified().await;
+    }
+
+    fn retry_pause(&self) -> Duration {
+        RETRY_INTERVAL
     }
 }
 

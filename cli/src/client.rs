@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER, Page};
 use cfleet_command_line::SavedLogin;
 use cfleet_http_client::{Trust, detail_of, explain_failure, is_problem, load_authorities};
-use cfleet_types::{BaseUrl, Name, Secret};
+use cfleet_types::{Backoff, BaseUrl, Name, Secret};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -131,14 +131,12 @@ impl Client {
     }
 
     async fn repeat(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Error> {
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(200))
-            .with_max_delay(Duration::from_secs(5));
+        let pauses = Backoff::new(Duration::from_millis(200), Duration::from_secs(5)).pauses(15);
         let is_passing = |error: &Error| match error {
             Error::Unanswered { .. } => self.has_answered.load(Ordering::Relaxed),
             Error::Refused { may_pass, .. } => *may_pass,
         };
-        (|| self.send(request())).retry(pauses.with_max_times(15)).when(is_passing).await
+        (|| self.send(request())).retry(pauses).when(is_passing).await
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {

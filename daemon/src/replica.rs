@@ -11,7 +11,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::service::{Service, hash_password};
+use crate::context::Context;
+use crate::passwords::hash_password;
+use crate::service::Service;
 use crate::settings::Settings;
 use crate::store::{OwnerSeed, Store};
 use crate::{api, console, copy, mcp, tasks};
@@ -27,7 +29,8 @@ pub enum ServeMode {
 }
 
 pub struct Replica {
-    face: ServeMode,
+    mode: ServeMode,
+    pub context: Arc<Context>,
     pub service: Arc<Service>,
     server: Server,
     shutdown: CancellationToken,
@@ -48,7 +51,7 @@ impl Replica {
     /// Migrates the database and claims the port.
     pub async fn open(
         settings: Settings,
-        face: ServeMode,
+        mode: ServeMode,
         shutdown: CancellationToken,
     ) -> anyhow::Result<Self> {
         let store = Arc::new(open_store(&settings).await?);
@@ -69,13 +72,15 @@ impl Replica {
             }
         };
         let server = Server::bind(
-            if face == ServeMode::Mcp { settings.mcp_listen } else { settings.listen },
+            if mode == ServeMode::Mcp { settings.mcp_listen } else { settings.listen },
             identity.as_ref(),
         )
         .await?;
+        let context = Context::new(id, settings, store, shutdown.clone());
         Ok(Self {
-            face,
-            service: Service::new(id, settings, store, shutdown.clone()),
+            mode,
+            service: Service::new(context.clone()),
+            context,
             server,
             shutdown,
             _listener: listener,
@@ -87,17 +92,17 @@ impl Replica {
     }
 
     pub fn certificate(&self) -> Option<Certificate> {
-        self.server.renewable(&self.service.settings.tls)
+        self.server.renewable(&self.context.settings.tls)
     }
 
     /// Serves until shutdown. Containers keep running afterwards.
     pub async fn serve(self) -> anyhow::Result<()> {
         tracing::info!("cfleetd {VERSION} is listening on {}", self.url());
-        if self.face == ServeMode::Mcp {
+        if self.mode == ServeMode::Mcp {
             self.server.serve(mcp::routes(self.service), self.shutdown).await;
             return Ok(());
         }
-        let mut loops = tasks::spawn(&self.service);
+        let mut loops = tasks::spawn(&self.context);
         let serving = self.server.serve(
             api::routes(self.service.clone()).merge(console::routes(self.service.clone())),
             self.shutdown.clone(),
@@ -108,16 +113,16 @@ impl Replica {
                 bail!("one of the coordinator's loops has died: {ended:?}");
             }
             loops.shutdown().await;
-            self.service.refreshes.close();
-            let refreshes = timeout(REFRESH_TIMEOUT, self.service.refreshes.wait());
+            self.context.refreshes.close();
+            let refreshes = timeout(REFRESH_TIMEOUT, self.context.refreshes.wait());
             let farewell =
-                timeout(LISTENER_TIMEOUT, self.service.store.forget_replica(self.service.replica_id));
-            let _ = tokio::join!(self.service.tracker.hand_over(), refreshes, farewell);
+                timeout(LISTENER_TIMEOUT, self.context.store.forget_replica(self.context.replica_id));
+            let _ = tokio::join!(self.context.tracker.hand_over(), refreshes, farewell);
             Ok(())
         };
         let copying = async {
-            if self.service.settings.copy.enabled {
-                copy::supervise(self.service.clone(), self.shutdown.clone()).await;
+            if self.context.settings.copy.enabled {
+                copy::supervise(self.context.clone(), self.shutdown.clone()).await;
             }
         };
         tokio::join!(working, serving, copying).0

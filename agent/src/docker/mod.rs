@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use bollard::Docker;
 use bollard::errors::Error as BollardError;
 use cfleet_http_client::root_cause;
 use cfleet_runtime::lock;
-use cfleet_types::one_line;
+use cfleet_types::{Backoff, one_line};
 use tokio::time::timeout;
 
 pub use self::containers::{ContainerState, Listed, LogRecord};
@@ -25,6 +25,8 @@ pub use self::spec::{ConsoleLabel, Spec};
 use crate::settings::RegistryLogin;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_RETRIES: u32 = 3;
+const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A stream's reply may begin arbitrarily late, but bollard insists on some limit.
 const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -139,8 +141,8 @@ impl Engine {
     where
         F: Future<Output = std::result::Result<T, BollardError>>,
     {
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
-        (|| self.once(READ_TIMEOUT, &call)).retry(backoff).when(Error::is_transient).await
+        let pauses = READ_BACKOFF.jittered_pauses(READ_RETRIES);
+        (|| self.once(READ_TIMEOUT, &call)).retry(pauses).when(Error::is_transient).await
     }
 
     async fn write<T, F>(&self, call: impl FnOnce(Docker) -> F) -> Result<T>

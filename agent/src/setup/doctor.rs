@@ -32,6 +32,7 @@ const COMFORTABLE_DISK_MIB: u64 = 2048;
 pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
     let mut findings = examine(settings).await?;
     findings.insert(0, checkup::settings(installation));
+    findings.extend(super::loops::examine(settings).await);
     checkup::conclude(&findings)
 }
 

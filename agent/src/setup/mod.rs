@@ -2,6 +2,7 @@
 
 mod doctor;
 mod join;
+mod loops;
 mod stop;
 
 use std::path::Path;

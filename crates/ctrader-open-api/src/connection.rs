@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_http_client::Trust;
-use cfleet_types::{Invalid, Secret};
+use cfleet_types::{Backoff, Invalid, Secret};
 use rustls::pki_types::ServerName;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,8 +19,10 @@ use crate::session::Session;
 use crate::{Error, Result, wire};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// With its jitter, this pauses for 15 seconds at most.
+const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(7500));
+/// A connection that has lasted this long starts the back-off afresh when it breaks.
+const STABLE_AFTER: Duration = Duration::from_secs(15);
 
 /// How many accounts start up at a time. More would only share the rate limit, and all finish late.
 const MAX_STARTING: usize = 8;
@@ -67,7 +69,7 @@ impl Connection {
     pub fn open(endpoint: Endpoint, application: Application) -> Self {
         let (status, session) = watch::channel(Err("connecting".to_owned()));
         let task = tokio::spawn(async move {
-            let mut pause = FIRST_PAUSE;
+            let mut failures: u32 = 0;
             loop {
                 let began = Instant::now();
                 let Err(error) = serve(&endpoint, &application, &status).await;
@@ -75,12 +77,8 @@ impl Connection {
                 if status.send_replace(Err(problem.clone())).err().as_ref() != Some(&problem) {
                     tracing::warn!("{problem}");
                 }
-                pause = if began.elapsed() > LONGEST_PAUSE {
-                    FIRST_PAUSE
-                } else {
-                    (pause * 2).min(LONGEST_PAUSE)
-                };
-                sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+                failures = if began.elapsed() > STABLE_AFTER { 0 } else { failures.saturating_add(1) };
+                sleep(RECONNECT_BACKOFF.jittered_pause(failures)).await;
             }
         });
         Self { session, starting: Semaphore::new(MAX_STARTING), _task: AbortOnDropHandle::new(task) }

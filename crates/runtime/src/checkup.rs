@@ -7,6 +7,7 @@ use std::time::Duration;
 use cfleet_types::HumanDuration;
 
 use crate::installation::Installation;
+use crate::loops::LoopStatus;
 use crate::tls::Serving;
 
 const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -81,6 +82,17 @@ pub fn certificate(tls: &Serving, listen: SocketAddr) -> Finding {
         },
     };
     verdict.on("Certificate", text)
+}
+
+/// Reports a loop's last result. A stuck loop is a problem, and one that keeps failing is a warning.
+pub fn loop_status(status: &LoopStatus) -> Finding {
+    if status.is_stuck {
+        Severity::Problem.on("Loop", format!("{status}; restart the service"))
+    } else if status.is_in_trouble() {
+        Severity::Warning.on("Loop", status)
+    } else {
+        Severity::Fine.on("Loop", status)
+    }
 }
 
 pub fn clock(other: &str, skew: Duration) -> Finding {

@@ -1,5 +1,6 @@
 //! The HTTP server: optional TLS, timeouts against slow peers, and a graceful stop.
 
+use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -20,12 +21,15 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower_http::timeout::RequestBodyTimeoutLayer;
+use tracing::Instrument;
 
 use crate::http::{no_such_method, no_such_route};
 use crate::lock;
 use crate::settings::SettingsError;
 use crate::tls::{Identity, Serving};
 
+/// Each reply names the id that its request has in the log.
+const REQUEST_ID_HEADER: &str = "x-request-id";
 /// The longest pause within a request's body.
 const BODY_PAUSE_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -136,7 +140,18 @@ impl Connection {
         let routes = TowerToHyperService::new(self.routes);
         let service = service_fn(move |mut request: hyper::Request<_>| {
             request.extensions_mut().insert(ConnectInfo(self.peer));
-            routes.call(request)
+            let (method, path) = (request.method(), request.uri().path());
+            // The query is left out of the span, because it can contain an OAuth code.
+            let id = fastrand::u64(..);
+            let span = tracing::error_span!("request", request = %format_args!("{id:016x}"), %method, path);
+            let replying = routes.call(request).instrument(span);
+            async move {
+                let mut response = replying.await?;
+                if let Ok(id) = format!("{id:016x}").try_into() {
+                    response.headers_mut().insert(REQUEST_ID_HEADER, id);
+                }
+                Ok::<_, Infallible>(response)
+            }
         });
         let mut connection = http1::Builder::new()
             .timer(TokioTimer::new())

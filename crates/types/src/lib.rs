@@ -3,6 +3,7 @@
 //! Each type checks its value once, when it is parsed, and then travels unchanged through JSON,
 //! Postgres, settings and the command line.
 
+mod backoff;
 mod blob;
 mod cell;
 mod duration;
@@ -14,6 +15,7 @@ mod problem;
 mod secret;
 pub mod tolerant;
 
+pub use backoff::Backoff;
 pub use blob::Blob;
 pub use cell::escape_formula;
 pub use duration::HumanDuration;

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::Retryable;
 use bytes::Bytes;
 use cfleet_http_client::{detail_of, is_problem, root_cause};
-use cfleet_types::{HumanDuration, MIB, one_line};
+use cfleet_types::{Backoff, HumanDuration, MIB, one_line};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-const READ_RETRIES: usize = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const READ_RETRIES: u32 = 3;
+const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(1));
 const READ_TRY: Duration = Duration::from_secs(10);
 const READ_IN_ALL: Duration = Duration::from_secs(30);
 const WRITE: Duration = Duration::from_secs(30);
@@ -60,8 +60,7 @@ pub async fn read<T, F: Future<Output = Result<T>>>(
     consume: impl Fn(Response) -> F,
 ) -> Result<T> {
     let once = || within(READ_TRY, async { consume(send(request()?).await?).await });
-    let pauses =
-        ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_jitter().with_max_times(READ_RETRIES);
+    let pauses = READ_BACKOFF.jittered_pauses(READ_RETRIES);
     within(READ_IN_ALL, once.retry(pauses).when(Error::is_transient)).await
 }
 

@@ -30,7 +30,7 @@ async fn log_in(
     Address(from): Address,
     Input(credentials): Input<Credentials>,
 ) -> Reply<Json<Token>> {
-    Ok(Json(service.log_in(credentials, from, service.settings.token_ttl).await?))
+    Ok(Json(service.log_in(credentials, from, service.settings().token_ttl).await?))
 }
 
 /// Revokes the token that this request carries.
@@ -52,14 +52,14 @@ async fn open_session(
     if !headers.contains_key(session::CSRF_HEADER) {
         return Err(Rejection::new(StatusCode::FORBIDDEN, "Send the header X-CSRF-Token"));
     }
-    let Token { token, .. } = service.log_in(credentials, from, service.settings.session_ttl).await?;
-    Ok((StatusCode::NO_CONTENT, session::set_cookie(Some(&token), &service.settings)))
+    let Token { token, .. } = service.log_in(credentials, from, service.settings().session_ttl).await?;
+    Ok((StatusCode::NO_CONTENT, session::set_cookie(Some(&token), service.settings())))
 }
 
 #[utoipa::path(delete, path = "/api/auth/session", responses((status = NO_CONTENT)))]
 async fn close_session(State(service): Shared, caller: Caller) -> Reply<impl IntoResponse> {
     service.log_out(&caller).await?;
-    Ok((StatusCode::NO_CONTENT, session::set_cookie(None, &service.settings)))
+    Ok((StatusCode::NO_CONTENT, session::set_cookie(None, service.settings())))
 }
 
 /// The token's user.

@@ -62,12 +62,14 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Arc<S
         }
 
         let user = user.ok_or_else(|| too_large(limit))?;
-        let upload = timeout(TURN_TIMEOUT, service.uploads.take(user)).await.map_err(|_| Error::Throttled)?;
+        let upload = timeout(TURN_TIMEOUT, service.body_limits().on_disk.take(user))
+            .await
+            .map_err(|_| Error::Throttled)?;
         let too_slow = |_| Rejection::new(StatusCode::REQUEST_TIMEOUT, "The body took too long to arrive");
         let (mut file, shape) =
             timeout(UPLOAD_TIMEOUT, spool(head, chunks, limit)).await.map_err(too_slow)??;
-        let turn = service.large_requests.take(user).await;
-        let memory = service.memory.reserve(shape.parsed_size()).await;
+        let turn = service.body_limits().in_progress.take(user).await;
+        let memory = service.body_limits().memory.reserve(shape.parsed_size()).await;
         // The reservation goes along, since the parser does not stop when the caller hangs up.
         let (parsed, held) = blocking(move || {
             let mut bytes = Vec::with_capacity(shape.bytes);

@@ -34,7 +34,7 @@ async fn health(State(service): Shared) -> Reply<&'static str> {
 #[utoipa::path(get, path = "/alive", security(()), responses((status = OK, body = String)))]
 async fn alive(State(service): Shared) -> Reply<&'static str> {
     let failure = |name| Rejection::new(StatusCode::SERVICE_UNAVAILABLE, format!("The {name} is stuck"));
-    service.loops.stuck().pop().map(failure).map_or(Ok("Healthy"), Err)
+    service.stuck_loops().pop().map(failure).map_or(Ok("Healthy"), Err)
 }
 
 #[utoipa::path(get, path = "/version", security(()), responses((status = OK, body = Version)))]

@@ -19,7 +19,7 @@ impl FromRequestParts<Arc<Service>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Reply<Self> {
         let (Address(from), headers) = (Address::from_request_parts(parts, service).await?, &parts.headers);
-        let token = match (bearer(headers), session::token(headers, &service.settings)) {
+        let token = match (bearer(headers), session::token(headers, service.settings())) {
             (None, Some(session)) if !parts.method.is_safe() => {
                 let sent =
                     headers.get(session::CSRF_HEADER).and_then(|value| value.to_str().ok()).map(Secret::from);
@@ -71,7 +71,7 @@ impl FromRequestParts<Arc<Service>> for Address {
             parts.headers.get_all("x-forwarded-for").into_iter().filter_map(|value| value.to_str().ok());
         let mut hops =
             headers.flat_map(|value| value.split(',')).rev().map_while(|hop| hop.trim().parse().ok());
-        while service.settings.trusted_proxies.contains(&address)
+        while service.settings().trusted_proxies.contains(&address)
             && let Some(hop) = hops.next()
         {
             address = hop;

@@ -122,7 +122,7 @@ async fn home(
     Path(id): Path<InstanceId>,
 ) -> Reply<impl IntoResponse> {
     // A slow reader must not keep the archive in memory, so it is sent from a temporary file.
-    let _turn = service.uploads.take(caller.user.id).await;
+    let _turn = service.body_limits().on_disk.take(caller.user.id).await;
     let (archive, _memory) = service.home(&caller, id).await?;
     let length = archive.len().to_string();
     let file = super::body::temporary_copy(archive).await?;

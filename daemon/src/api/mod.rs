@@ -35,7 +35,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use self::body::parse_strictly;
 pub use self::extract::{Address, api_version};
 use crate::service::{Error, IdempotencyKey, Service};
-use crate::{copy, store};
+use crate::{brokers, store};
 
 type Shared = State<Arc<Service>>;
 type Routes = OpenApiRouter<Arc<Service>>;
@@ -59,7 +59,7 @@ pub fn routes(service: Arc<Service>) -> Router {
         library::routes(),
         storage::routes(),
         sweeps::routes(),
-        nodes::routes(service.settings.branding.nodes_ui),
+        nodes::routes(service.settings().branding.nodes_ui),
         users::routes(),
         notifications::routes(),
         cluster::probes(),
@@ -129,9 +129,9 @@ impl From<Error> for Rejection {
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
             Error::Throttled => StatusCode::TOO_MANY_REQUESTS,
-            Error::Copy(copy::Error::NoApplication) => StatusCode::CONFLICT,
-            Error::Copy(copy::Error::Broker(error)) if error.is_bad_token() => StatusCode::BAD_REQUEST,
-            Error::Agent(_) | Error::Copy(_) => StatusCode::BAD_GATEWAY,
+            Error::Broker(brokers::Error::NoApplication) => StatusCode::CONFLICT,
+            Error::Broker(brokers::Error::Broker(error)) if error.is_bad_token() => StatusCode::BAD_REQUEST,
+            Error::Agent(_) | Error::Broker(_) => StatusCode::BAD_GATEWAY,
             Error::Store(store::Error::Unavailable(_) | store::Error::Contended(_)) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

@@ -60,7 +60,7 @@ impl Frame {
     pub fn new(service: &Service, headers: &HeaderMap, csrf: Secret) -> Self {
         let theme =
             ["light", "dark"].into_iter().find(|theme| session::cookie(headers, "theme") == Some(theme));
-        Self { product: service.settings.branding.product_name.clone(), theme, csrf }
+        Self { product: service.settings().branding.product_name.clone(), theme, csrf }
     }
 
     /// For someone who is not known to be logged in.

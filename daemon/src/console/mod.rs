@@ -34,7 +34,7 @@ const HEADERS: [(HeaderName, &str); 4] = [
 ];
 
 pub fn routes(service: Arc<Service>) -> Router {
-    pages::routes(service.settings.branding.nodes_ui)
+    pages::routes(service.settings().branding.nodes_ui)
         .route(
             "/assets/console.js",
             get(([(header::CONTENT_TYPE, "text/javascript")], include_str!("assets/console.js"))),
@@ -46,7 +46,7 @@ pub fn routes(service: Arc<Service>) -> Router {
 }
 
 async fn styles(State(service): State<Arc<Service>>) -> impl IntoResponse {
-    let accent = &service.settings.branding.accent;
+    let accent = &service.settings().branding.accent;
     let styles = format!(
         ":root {{ --accent: {accent}; --on-accent: {}; }}\n{}",
         ink_on(accent),
@@ -56,7 +56,7 @@ async fn styles(State(service): State<Arc<Service>>) -> impl IntoResponse {
 }
 
 async fn icon(State(service): State<Arc<Service>>) -> impl IntoResponse {
-    let accent = &service.settings.branding.accent;
+    let accent = &service.settings().branding.accent;
     let icon = maud::html! {
         svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32" {
             rect width="32" height="32" rx="8" fill=(accent) {}

@@ -66,7 +66,7 @@ impl FromRequestParts<Arc<Service>> for View {
         parts: &mut Parts,
         service: &Arc<Service>,
     ) -> std::result::Result<Self, Response> {
-        let csrf = session::token(&parts.headers, &service.settings).as_ref().map(session::csrf_token);
+        let csrf = session::token(&parts.headers, service.settings()).as_ref().map(session::csrf_token);
         let frame = Frame::new(service, &parts.headers, csrf.unwrap_or(Secret::from("")));
         let wanted = parts.headers.get(PARTS_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
         match Caller::from_request_parts(parts, service).await {

@@ -6,33 +6,34 @@ use std::time::Duration;
 use cfleet_api_types::BrokerAccount;
 use cfleet_copy_engine::{Input, Party};
 use cfleet_ctrader_open_api::{Account, Notice};
+use cfleet_types::Backoff;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::Error;
 use super::host::{Mailbox, Message};
-use crate::service::Service;
+use crate::brokers::Error;
+use crate::context::Context;
 use crate::store::{self, StoredTokens};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LOGIN_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), LONGEST_PAUSE);
 
 /// A refresh logs the account out, but leaves the connection. The new token is then read from the
 /// store and used on the same one. The store is asked only then, so a reconnect needs no Postgres.
 pub async fn feed(
-    service: Arc<Service>,
+    context: Arc<Context>,
     party: Party,
     account: BrokerAccount,
     tokens: store::Result<StoredTokens>,
     host: Mailbox,
 ) {
     let mut stored =
-        until_readable(&service, &account, tokens, |problem| host.post(Message::LoggedOut(party, problem)))
+        until_readable(&context, &account, tokens, |problem| host.post(Message::LoggedOut(party, problem)))
             .await;
-    let mut pause = Duration::ZERO;
+    let mut failures: u32 = 0;
     loop {
         let began = Instant::now();
-        match start_up(&service, &account, &stored).await {
+        match start_up(&context, &account, &stored).await {
             Ok((session, mut notices)) => {
                 host.post(Message::LoggedIn(party, session));
                 while let Some(notice) = notices.recv().await {
@@ -43,13 +44,14 @@ pub async fn feed(
                 }
                 host.post(Message::LoggedOut(party, "Logging in again".into()));
                 if began.elapsed() > LONGEST_PAUSE {
-                    pause = Duration::ZERO;
+                    failures = 0;
                 }
             }
             Err(Error::Broker(error @ cfleet_ctrader_open_api::Error::Refused { .. })) => {
-                match service.store.tokens_of(account.id).await {
+                match context.store.tokens_of(account.id).await {
                     Ok(newer) if (newer.link, newer.version) != (stored.link, stored.version) => {
-                        (stored, pause) = (newer, Duration::ZERO)
+                        stored = newer;
+                        failures = 0;
                     }
                     _ if !error.is_bad_token() => host.post(Message::LoggedOut(party, error.to_string())),
                     _ => {
@@ -57,20 +59,23 @@ pub async fn feed(
                             party,
                             format!("{error}; if this lasts, link the account again"),
                         ));
-                        service.store.suspect_tokens(&stored).await.ok();
+                        context.store.suspect_tokens(&stored).await.ok();
                     }
                 }
             }
             Err(error) => host.post(Message::LoggedOut(party, error.to_string())),
         }
-        sleep(pause).await;
-        pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        // The first login after a logout is immediate.
+        if let Some(earlier_failures) = failures.checked_sub(1) {
+            sleep(LOGIN_BACKOFF.pause(earlier_failures)).await;
+        }
+        failures = failures.saturating_add(1);
     }
 }
 
 /// Tokens that cannot be read hold up only the accounts that need them.
 async fn until_readable(
-    service: &Service,
+    context: &Context,
     account: &BrokerAccount,
     mut tokens: store::Result<StoredTokens>,
     report: impl Fn(String),
@@ -83,16 +88,16 @@ async fn until_readable(
             }
         }
         sleep(LONGEST_PAUSE).await;
-        tokens = service.store.tokens_of(account.id).await;
+        tokens = context.store.tokens_of(account.id).await;
     }
 }
 
 async fn start_up(
-    service: &Service,
+    context: &Context,
     account: &BrokerAccount,
     stored: &StoredTokens,
 ) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
-    let connection = service.brokers.connection(account.is_live)?;
+    let connection = context.brokers.connection(account.is_live)?;
     let log_in = async {
         let (session, notices) =
             Account::log_in(connection, account.trader_id, &stored.tokens.access_token).await?;

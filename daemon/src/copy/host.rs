@@ -17,12 +17,13 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use super::feed::feed;
 use super::records::{self, Settings, Write};
+use crate::context::Context;
 use crate::decide::snapshot::between;
-use crate::service::Service;
 use crate::store::{self, ConnectionState, DestinationStatus, LeaseToken, Report};
 
 /// Whatever is unsettled by then is in the journal, for the next host to look up.
@@ -81,7 +82,7 @@ pub struct Controls {
 }
 
 struct Host {
-    service: Arc<Service>,
+    context: Arc<Context>,
     fence: LeaseToken,
     controls: Controls,
     engine: Engine,
@@ -116,21 +117,21 @@ impl Member {
 
 /// Hosts the profile until it is told to drain, and then settles what is in flight.
 pub async fn host(
-    service: Arc<Service>,
+    context: Arc<Context>,
     holder: Uuid,
     profile: ProfileId,
     controls: Controls,
 ) -> Result<(), Failure> {
     let load = async {
-        let fence = service.store.begin_hosting(holder, profile).await?.ok_or(Failure::FencedOff)?;
-        Ok::<_, Failure>((fence, records::read_settings(&service.store, fence).await?))
+        let fence = context.store.begin_hosting(holder, profile).await?.ok_or(Failure::FencedOff)?;
+        Ok::<_, Failure>((fence, records::read_settings(&context.store, fence).await?))
     };
     let Some((fence, settings)) = controls.drain.run_until_cancelled(load).await.transpose()? else {
         return Ok(());
     };
     let (sender, messages) = mpsc::unbounded_channel();
     let mut host = Host {
-        service,
+        context,
         fence,
         controls,
         engine: Engine::new(Mode::Stopped, Vec::new(), Vec::new()),
@@ -149,11 +150,11 @@ pub async fn host(
 impl Host {
     async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<(), Failure> {
         let (Controls { permit, reload, drain }, mut link) =
-            (self.controls.clone(), self.service.store.link());
+            (self.controls.clone(), self.context.store.link());
         let (reports, published) = watch::channel(Report::default());
-        self.tasks.spawn(records::publish(self.service.clone(), self.fence, published));
-        self.tasks.spawn(records::follow_settings(
-            self.service.clone(),
+        self.spawn(records::publish(self.context.clone(), self.fence, published));
+        self.spawn(records::follow_settings(
+            self.context.clone(),
             self.fence,
             reload.clone(),
             self.mailbox.clone(),
@@ -240,7 +241,7 @@ impl Host {
             .for_each(|(_, gone)| gone.removal.cancel());
         for (party, (account, tokens)) in accounts {
             if !self.members.contains_key(&party) {
-                let feed = feed(self.service.clone(), party, account, tokens, self.mailbox.clone());
+                let feed = feed(self.context.clone(), party, account, tokens, self.mailbox.clone());
                 let removal = self.members.entry(party).or_default().removal.clone();
                 self.spawn_until(removal, feed);
             }
@@ -266,7 +267,7 @@ impl Host {
     fn save(&mut self, mut write: Write) {
         write.batch.entries.retain(|entry| self.members.contains_key(&Party::Destination(entry.destination)));
         write.revision = self.revision;
-        self.tasks.spawn(records::save(self.service.clone(), self.fence, write, self.mailbox.clone()));
+        self.spawn(records::save(self.context.clone(), self.fence, write, self.mailbox.clone()));
     }
 
     fn send(&mut self, id: DestinationId, ticket: RequestId, request: Request) {
@@ -286,17 +287,23 @@ impl Host {
         let Some(Member { session: Some(session), removal, .. }) = self.members.get(&reading.party()) else {
             return;
         };
-        let (session, mailbox, profile) = (session.clone(), self.mailbox.clone(), self.fence.profile);
+        let session = session.clone();
+        let mailbox = self.mailbox.clone();
         self.spawn_until(removal.clone(), async move {
             mailbox.post(Message::Input(session.read(reading).await.unwrap_or_else(|error| {
-                tracing::warn!(%profile, "cannot read an account: {error}");
+                tracing::warn!("cannot read an account: {error}");
                 reading.failed(error.to_string())
             })));
         });
     }
 
     fn spawn_until(&mut self, removal: CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(async move { removal.run_until_cancelled(task).await.unwrap_or_default() });
+        self.spawn(async move { removal.run_until_cancelled(task).await.unwrap_or_default() });
+    }
+
+    /// Runs a task for as long as the host, in the span that names the profile.
+    fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task.in_current_span());
     }
 
     fn time(&mut self, entry: &Entry) {
@@ -306,7 +313,7 @@ impl Host {
             .map(|key| (entry.destination, key))
             .is_none_or(|id| if entry.is_retired { !self.timed.remove(&id) } else { self.timed.insert(id) });
         if is_news {
-            self.service.metrics.copy_latency.observe(latency.as_seconds_f64().max(0.0));
+            self.context.metrics.copy_latency.observe(latency.as_seconds_f64().max(0.0));
         }
     }
 

@@ -1,12 +1,10 @@
-//! Copy trading's I/O: leases, hosts around the engine, broker connections and token refreshes.
+//! The I/O around the copy engine: the leases on profiles, and the host that runs each leased profile.
 
-mod brokers;
 mod feed;
 mod host;
 mod peers;
 mod records;
-pub mod refresher;
+
 mod supervisor;
 
-pub use self::brokers::{Brokers, Error};
 pub use self::supervisor::supervise;

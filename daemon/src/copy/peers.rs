@@ -1,40 +1,55 @@
 //! Frees the profiles of a replica that has died, without waiting for its leases to end.
 
-use std::sync::Arc;
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use crate::decide::takeover::Absences;
-use crate::service::Service;
-use crate::store::Result;
+use cfleet_runtime::loops::{Loop, LoopSpec};
 
-const LOOP: &str = "copy peer watcher";
+use crate::context::Context;
+use crate::decide::takeover::Absences;
+use crate::store::{self, Result, Signal};
+
 const POLL: Duration = Duration::from_millis(500);
 /// A new supervisor announces itself, so this is only a fallback.
 const POLL_WHILE_ALONE: Duration = Duration::from_secs(2);
 
-/// Runs until it is dropped.
-pub async fn watch(service: Arc<Service>) {
-    let (mut absences, mut changes) = (Absences::default(), service.store.signals.copy());
-    loop {
-        let pause = service.loops.pass(LOOP, look(&service, &mut absences)).await.unwrap_or_else(|error| {
-            tracing::warn!("the {LOOP} will try again: {error}");
-            POLL
-        });
-        changes.wait(service.loops.rest(LOOP, pause)).await;
-    }
+struct PeerWatcher<'a> {
+    context: &'a Context,
+    absences: Absences,
+    changes: Signal,
 }
 
-async fn look(service: &Service, absences: &mut Absences) -> Result<Duration> {
-    let peers = service.store.copy_peers(service.replica_id).await?;
-    let link = *service.store.link().borrow();
-    // A replica's absence counts only while this one is connected.
-    let dead = if link.is_up { absences.dead(&peers, link.breaks, Instant::now()) } else { Vec::new() };
-    for peer in dead {
-        if let Some(name) = service.store.depose_supervisor(peer).await? {
-            tracing::warn!(
-                "the connection of {name} to Postgres has ended, so its copy profiles are taken over"
-            );
+/// Runs until it is dropped.
+pub async fn watch(context: &Context) -> Infallible {
+    let watcher =
+        PeerWatcher { context, absences: Absences::default(), changes: context.store.signals.copy() };
+    context.loops.drive(LoopSpec::named("copy peer watcher"), watcher).await
+}
+
+impl Loop for PeerWatcher<'_> {
+    type Error = store::Error;
+
+    async fn pass(&mut self) -> Result<Duration> {
+        let store = &self.context.store;
+        let peers = store.copy_peers(self.context.replica_id).await?;
+        let connection = *store.link().borrow();
+        // Another replica's absence counts only while this one is connected.
+        let dead = if connection.is_up {
+            self.absences.dead(&peers, connection.breaks, Instant::now())
+        } else {
+            Vec::new()
+        };
+        for peer in dead {
+            if let Some(name) = store.depose_supervisor(peer).await? {
+                tracing::warn!(
+                    "the connection of {name} to Postgres has ended, so its copy profiles are taken over"
+                );
+            }
         }
+        Ok(if peers.is_empty() { POLL_WHILE_ALONE } else { POLL })
     }
-    Ok(if peers.is_empty() { POLL_WHILE_ALONE } else { POLL })
+
+    async fn woken(&mut self) {
+        self.changes.changed().await;
+    }
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::host::{Failure, Mailbox, Message};
-use crate::service::Service;
+use crate::context::Context;
 use crate::store::{
     self, AssignedDestination, Assignment, ConnectionState, LeaseToken, Report, Store, StoredTokens,
 };
@@ -66,10 +66,10 @@ pub async fn read_settings(store: &Store, fence: LeaseToken) -> Result<Settings,
 }
 
 /// Reads the settings again whenever that is asked for, and until that has confirmed the host.
-pub async fn follow_settings(service: Arc<Service>, fence: LeaseToken, wanted: Arc<Notify>, host: Mailbox) {
+pub async fn follow_settings(context: Arc<Context>, fence: LeaseToken, wanted: Arc<Notify>, host: Mailbox) {
     loop {
         wanted.notified().await;
-        match read_settings(&service.store, fence).await {
+        match read_settings(&context.store, fence).await {
             Ok(settings) => {
                 let is_confirmed = settings.confirms.is_some();
                 host.post(Message::Settings(Box::new(settings)));
@@ -88,9 +88,9 @@ pub async fn follow_settings(service: Arc<Service>, fence: LeaseToken, wanted: A
 }
 
 /// Tries for as long as the host lives.
-pub async fn save(service: Arc<Service>, fence: LeaseToken, write: Write, host: Mailbox) {
+pub async fn save(context: Arc<Context>, fence: LeaseToken, write: Write, host: Mailbox) {
     host.post(loop {
-        match try_to_save(&service.store, fence, &write).await {
+        match try_to_save(&context.store, fence, &write).await {
             Ok(true) => break Message::Input(Input::Saved),
             Ok(false) => break Message::Outdated(write),
             Err(Failure::Store(error)) if error.is_transient() => sleep(RETRY_PAUSE).await,
@@ -111,11 +111,11 @@ async fn try_to_save(store: &Store, fence: LeaseToken, write: &Write) -> Result<
     Err(Failure::FencedOff)
 }
 
-pub async fn publish(service: Arc<Service>, fence: LeaseToken, mut reports: watch::Receiver<Report>) {
+pub async fn publish(context: Arc<Context>, fence: LeaseToken, mut reports: watch::Receiver<Report>) {
     while reports.changed().await.is_ok() {
         sleep(REPORT_PAUSE).await;
         let report = reports.borrow_and_update().clone();
-        if service.store.publish_report(fence, &report).await.is_err() {
+        if context.store.publish_report(fence, &report).await.is_err() {
             reports.mark_changed();
         }
         sleep(REPORT_INTERVAL).await;

@@ -7,39 +7,43 @@ use std::time::Duration;
 
 use cfleet_api_types::ProfileId;
 use cfleet_ctrader_open_api::Permit;
-use cfleet_types::one_line;
+use cfleet_runtime::loops::{Loop, LoopSpec};
+use cfleet_types::{Backoff, one_line};
 use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use super::host::{Controls, Failure, host};
 use super::peers;
+use crate::context::Context;
 use crate::decide::balance::{Load, quota};
-use crate::service::Service;
-use crate::store::{Lease, LeaseOverview, Result};
+use crate::store::{self, Lease, LeaseOverview, Result, Signal};
 
-const LOOP: &str = "copy supervisor";
+/// A cycle asks for a pause of this many times `copy.reconcile_interval`, and the jitter takes up to the excess off.
+const LONGEST_INTERVAL_FACTOR: f32 = 1.2;
+const LOOP: LoopSpec = LoopSpec::named("copy supervisor").with_jitter(1.0 - 1.0 / LONGEST_INTERVAL_FACTOR);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
 const CYCLE_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTENER_GRACE: Duration = Duration::from_secs(3);
-const MOST_JITTER: f32 = 0.2;
 
-/// A profile that could not be hosted is left to others for the first of these, and then for twice as long each time.
-const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+const LONGEST_AVOIDANCE: Duration = Duration::from_secs(60);
+/// A profile that could not be hosted is left to other replicas for longer each time.
+const AVOIDANCE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), LONGEST_AVOIDANCE);
 
 /// A host that has ended, and why it could not host its profile if that is why.
 type Ended = (ProfileId, Option<String>);
 
-struct BackOff {
-    pause: Duration,
+/// A profile that this supervisor could not host, and does not claim for a while.
+struct Avoided {
+    earlier_failures: u32,
     until: Instant,
-    /// The reason, until the lease has been given up for it.
-    untold: Option<String>,
+    /// The reason is kept here until the lease has been given up with it.
+    unreported_reason: Option<String>,
 }
 
 struct Running {
@@ -48,12 +52,13 @@ struct Running {
 }
 
 struct Supervisor {
-    service: Arc<Service>,
+    context: Arc<Context>,
     /// Leases name the process, so two supervisors with one name never share one.
     id: Uuid,
     hosts: HashMap<ProfileId, Running>,
     tasks: JoinSet<Ended>,
-    back_offs: HashMap<ProfileId, BackOff>,
+    avoided: HashMap<ProfileId, Avoided>,
+    changes: Signal,
     /// By Postgres's clock. Only a supervisor that has been seen since is handed more.
     shed_at: DateTime<Utc>,
     has_reported_twin: bool,
@@ -61,38 +66,22 @@ struct Supervisor {
 }
 
 /// Runs until shutdown, and then hands its profiles over.
-pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
-    let mut changes = service.store.signals.copy();
+pub async fn supervise(context: Arc<Context>, shutdown: CancellationToken) {
     let mut supervisor = Supervisor {
-        service: service.clone(),
-        id: service.replica_id,
+        context: context.clone(),
+        id: context.replica_id,
         hosts: HashMap::new(),
         tasks: JoinSet::new(),
-        back_offs: HashMap::new(),
+        avoided: HashMap::new(),
+        changes: context.store.signals.copy(),
         shed_at: DateTime::UNIX_EPOCH,
         has_reported_twin: false,
         shutdown: shutdown.clone(),
     };
-    let cycles = async {
-        while !shutdown.is_cancelled() {
-            let outcome = service.loops.pass(LOOP, supervisor.cycle()).await;
-            service.metrics.hosted_profiles.set(supervisor.hosts.len() as i64);
-            let pause = outcome.unwrap_or_else(|error| {
-                tracing::warn!("the copy supervisor will try again: {error}");
-                PAUSE_AFTER_FAILURE
-            });
-            tokio::select! {
-                () = changes.wait(service.loops.rest(LOOP, pause)) => {}
-                () = until_listener_stays_down(&service) => {}
-                () = shutdown.cancelled() => {}
-                Some(Ok(ended)) = supervisor.tasks.join_next() => supervisor.forget(ended),
-            }
-        }
-    };
     // A claim that is cut short could commit after the last release.
     tokio::select! {
-        () = cycles => {}
-        () = peers::watch(service.clone()) => {}
+        () = context.loops.drive_until(LOOP, &mut supervisor, &shutdown) => {}
+        never = peers::watch(&context) => match never {},
         () = shutdown.cancelled().then(|()| sleep(CYCLE_TIMEOUT)) => {}
     }
     if !matches!(timeout(HAND_OVER_TIMEOUT, supervisor.hand_over()).await, Ok(Ok(()))) {
@@ -101,8 +90,8 @@ pub async fn supervise(service: Arc<Service>, shutdown: CancellationToken) {
 }
 
 /// A renewal without the listening connection tells the others that this replica lives, although its lock is gone.
-async fn until_listener_stays_down(service: &Service) {
-    let mut link = service.store.link();
+async fn until_listener_stays_down(context: &Context) {
+    let mut link = context.store.link();
     loop {
         link.wait_for(|link| !link.is_up).await.ok();
         if timeout(LISTENER_GRACE, link.wait_for(|link| link.is_up)).await.is_err() {
@@ -111,11 +100,33 @@ async fn until_listener_stays_down(service: &Service) {
     }
 }
 
+impl Loop for Supervisor {
+    type Error = store::Error;
+
+    async fn pass(&mut self) -> Result<Duration> {
+        let outcome = self.cycle().await;
+        self.context.metrics.hosted_profiles.set(self.hosts.len() as i64);
+        outcome
+    }
+
+    async fn woken(&mut self) {
+        tokio::select! {
+            () = self.changes.changed() => {}
+            () = until_listener_stays_down(&self.context) => {}
+            Some(Ok(ended)) = self.tasks.join_next() => self.forget(ended),
+        }
+    }
+
+    fn retry_pause(&self) -> Duration {
+        PAUSE_AFTER_FAILURE
+    }
+}
+
 impl Supervisor {
     /// Returns the longest that the next cycle may wait.
     async fn cycle(&mut self) -> Result<Duration> {
-        let service = self.service.clone();
-        let (store, settings) = (&service.store, &service.settings.copy);
+        let context = self.context.clone();
+        let (store, settings) = (&context.store, &context.settings.copy);
         self.reap();
         let avoided = self.give_up_unhostable().await?;
         let deadline = Instant::now() + settings.permit_length();
@@ -151,26 +162,26 @@ impl Supervisor {
             tracing::error!("{message}");
             self.has_reported_twin = store.record_duplicate_name(&message).await.is_ok();
         }
-        let interval = settings.reconcile_interval.mul_f32(1.0 + fastrand::f32() * MOST_JITTER);
+        let interval = settings.reconcile_interval.mul_f32(LONGEST_INTERVAL_FACTOR);
         let retries = avoided
             .iter()
-            .filter_map(|id| Some(self.back_offs.get(id)?.until.saturating_duration_since(Instant::now())));
+            .filter_map(|id| Some(self.avoided.get(id)?.until.saturating_duration_since(Instant::now())));
         Ok(retries.chain(outlook.next_chance).fold(interval, Duration::min))
     }
 
     /// Releases the profiles whose hosts have failed, and returns those that are not to be claimed yet.
     async fn give_up_unhostable(&mut self) -> Result<Vec<ProfileId>> {
-        let name = &self.service.settings.copy.node_name;
-        for (profile, back_off) in &mut self.back_offs {
-            if let Some(reason) = &back_off.untold {
+        let name = &self.context.settings.copy.node_name;
+        for (profile, avoided) in &mut self.avoided {
+            if let Some(reason) = &avoided.unreported_reason {
                 let problem = one_line(&format!("{name} cannot host it, and has given it up: {reason}"));
-                self.service.store.give_up_profile(self.id, *profile, &problem).await?;
-                back_off.untold = None;
+                self.context.store.give_up_profile(self.id, *profile, &problem).await?;
+                avoided.unreported_reason = None;
             }
         }
         let now = Instant::now();
-        self.back_offs.retain(|_, back_off| back_off.until + LONGEST_BACK_OFF > now);
-        Ok(self.back_offs.iter().filter(|(_, back_off)| back_off.until > now).map(|(id, _)| *id).collect())
+        self.avoided.retain(|_, avoided| avoided.until + LONGEST_AVOIDANCE > now);
+        Ok(self.avoided.iter().filter(|(_, avoided)| avoided.until > now).map(|(id, _)| *id).collect())
     }
 
     /// Drops from `held` what is over this supervisor's quota, those without a host first.
@@ -207,17 +218,18 @@ impl Supervisor {
             self.hosts.entry(profile).or_insert_with(|| {
                 let (permit, drain) = (Permit::until(deadline), self.shutdown.child_token());
                 let controls = Controls { permit, reload: Arc::default(), drain };
-                let hosting = host(self.service.clone(), self.id, profile, controls.clone());
-                let failures = self.service.metrics.failed_hosts.clone();
-                self.tasks.spawn(async move {
+                let hosting = host(self.context.clone(), self.id, profile, controls.clone());
+                let failures = self.context.metrics.failed_hosts.clone();
+                let work = async move {
                     let outcome =
                         AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Err(Failure::Panicked));
                     let Err(failure) = outcome else { return (profile, None) };
-                    tracing::warn!(%profile, "a copy host has stopped: {failure}");
+                    tracing::warn!("a copy host has stopped: {failure}");
                     failures.inc();
                     sleep(PAUSE_AFTER_FAILURE).await;
                     (profile, failure.is_lasting().then(|| failure.to_string()))
-                });
+                };
+                self.tasks.spawn(work.instrument(tracing::error_span!(parent: None, "host", %profile)));
                 Running { revision, controls }
             });
         }
@@ -234,18 +246,19 @@ impl Supervisor {
             running.controls.permit.revoke();
         }
         if reason.is_some() {
-            let earlier = self.back_offs.get(&profile).map(|back_off| back_off.pause);
-            let pause = earlier.map_or(FIRST_BACK_OFF, |pause| LONGEST_BACK_OFF.min(pause * 2));
-            self.back_offs.insert(profile, BackOff { pause, until: Instant::now() + pause, untold: reason });
+            let earlier_failures =
+                self.avoided.get(&profile).map_or(0, |avoided| avoided.earlier_failures.saturating_add(1));
+            let until = Instant::now() + AVOIDANCE_BACKOFF.pause(earlier_failures);
+            self.avoided.insert(profile, Avoided { earlier_failures, until, unreported_reason: reason });
         }
     }
 
     /// Each lease is released as soon as its own host has settled.
     async fn hand_over(&mut self) -> Result<()> {
-        self.service.store.retire_supervisor(self.id).await?;
+        self.context.store.retire_supervisor(self.id).await?;
         loop {
             self.reap();
-            self.service
+            self.context
                 .store
                 .release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>())
                 .await?;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use cfleet_api_types::{Node, Replica};
 use cfleet_copy_engine::Rules;
-use cfleet_runtime::checkup::{Finding, Severity};
+use cfleet_runtime::checkup::{self, Finding, Severity};
+use cfleet_runtime::loops::LoopStatus;
 use cfleet_types::{HumanDuration, Image};
 
 use super::placement::allows;
@@ -52,6 +53,14 @@ pub fn replicas(replicas: &[Replica], running: usize) -> Finding {
         _ => (Severity::Fine, format!("{running} running, with distinct names")),
     };
     verdict.on("Replicas", text)
+}
+
+/// Reports only the loops that are in trouble. `doctor` on that replica's own machine lists them all.
+pub fn loops_of_another_replica(replica: &Replica, loops: &[LoopStatus]) -> Vec<Finding> {
+    let in_trouble = loops.iter().filter(|status| status.is_in_trouble()).map(checkup::loop_status);
+    in_trouble
+        .map(|finding| Finding { text: format!("On {}: {}", replica.name, finding.text), ..finding })
+        .collect()
 }
 
 pub fn copy_hosts(replicas: &[Replica], profiles: i64) -> Finding {

@@ -79,10 +79,10 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
 
     let token = replica.service.log_in_on_host().await?.token;
     greet(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
-    let service = replica.service.clone();
+    let context = replica.context.clone();
     tokio::select! {
         (outcome, ()) = async { tokio::join!(replica.serve(), agent.serve(shutdown)) } => outcome,
-        never = systemd::attend(&service.loops, || service.condition()) => match never {},
+        never = systemd::attend(&context.loops, || context.status_line()) => match never {},
     }
 }
 

@@ -86,7 +86,7 @@ fn caller_in(context: &RequestContext<RoleServer>) -> Result<&Caller, ErrorData>
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new(self.0.settings.branding.product_name.as_str(), VERSION))
+            .with_server_info(Implementation::new(self.0.settings().branding.product_name.as_str(), VERSION))
             .with_instructions(INSTRUCTIONS)
     }
 

@@ -3,46 +3,19 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use argon2::password_hash::phc::PasswordHash;
-use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use argon2::{Argon2, Params};
 use cfleet_api_types::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId};
-use cfleet_types::{Fingerprint, Invalid, Secret, UserId};
+use cfleet_types::{Fingerprint, Secret, UserId};
 
-use super::gate::RateLimitKey;
 use super::{Caller, Error, ONE, Result, Service, window};
 use crate::decide::access::Need;
+use crate::limits::RateLimitKey;
+use crate::passwords::{check_new_password, hash_password, is_password};
 use crate::store::Actor;
 
 /// After this many failures, one address may try one user's password once in each pause.
 const FREE_TRIES: i32 = 10;
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_secs(10);
-const PASSWORD_LENGTHS: std::ops::RangeInclusive<usize> = 8..=1024;
 const WRONG_PASSWORD: Error = Error::Unauthenticated("The e-mail address or the password is wrong");
-
-/// OWASP's choice with the most memory.
-const HASHING: Params = match Params::new(46 * 1024, 1, 1, None) {
-    Ok(params) => params,
-    Err(_) => panic!("invalid parameters"),
-};
-
-pub fn hash_password(password: &Secret) -> String {
-    Argon2::from(HASHING)
-        .hash_password(password.expose().as_bytes())
-        .expect("its parameters are valid")
-        .to_string()
-}
-
-pub fn check_new_password(password: &Secret) -> std::result::Result<(), Invalid> {
-    let refusal =
-        || Invalid(format!("needs {} to {} characters", PASSWORD_LENGTHS.start(), PASSWORD_LENGTHS.end()));
-    PASSWORD_LENGTHS.contains(&password.expose().chars().count()).then_some(()).ok_or_else(refusal)
-}
-
-fn is_password(password: &Secret, hash: &str) -> bool {
-    PasswordHash::new(hash)
-        .is_ok_and(|hash| Argon2::default().verify_password(password.expose().as_bytes(), &hash).is_ok())
-}
 
 fn new_token() -> Secret {
     format!("cfleet_{}", Secret::random().expose()).as_str().into()
@@ -140,7 +113,7 @@ impl Service {
 
     pub(super) async fn hash_new(&self, field: &str, password: Secret) -> Result<String> {
         check_new_password(&password).map_err(|flaw| Error::Invalid(format!("{field}: {flaw}")))?;
-        self.gate.hash(move || hash_password(&password)).await
+        Ok(self.hashing.run(move || hash_password(&password)).await?)
     }
 
     /// The user, and the hash that the password fits.
@@ -149,7 +122,7 @@ impl Service {
         Credentials { email, password }: Credentials,
         from: IpAddr,
     ) -> Result<Option<(UserId, String)>> {
-        self.gate.admit(RateLimitKey::Login, from)?;
+        self.context.rate_limiter.admit(RateLimitKey::Login, from)?;
         let caller = Fingerprint::of(format!("{from} {}", email.as_str().to_lowercase()).as_bytes());
         if self.store.is_locked_out(caller, FREE_TRIES, PAUSE_BETWEEN_TRIES).await? {
             return Err(Error::Throttled);
@@ -164,7 +137,7 @@ impl Service {
                 None
             }
         };
-        let verified = self.gate.hash(verify).await?;
+        let verified = self.hashing.run(verify).await?;
         self.store.note_login(caller, verified.is_some()).await?;
         if user.is_some() && verified.is_none() {
             self.store

@@ -62,17 +62,16 @@ impl Service {
         Ok(ClusterStatus { nodes: Some(nodes), ..status })
     }
 
-    /// This replica's, in a few words.
-    pub fn condition(&self) -> String {
-        let postgres = if self.store.is_linked() { "up" } else { "unreachable" };
-        format!("Postgres is {postgres}; hosting {} copy profiles", self.metrics.hosted_profiles.get())
+    /// Returns the loops that only a restart of this replica could mend.
+    pub fn stuck_loops(&self) -> Vec<&'static str> {
+        self.context.loops.stuck()
     }
 
-    /// The cluster's are missing while Postgres is.
+    /// The metrics of the whole cluster are left out while Postgres is unavailable.
     pub async fn gather_metrics(&self) -> Registry {
         let mut registry = Registry::with_prefix("cfleet");
-        self.loops.register(&mut registry);
-        self.metrics.register(self.store.pool_status(), &mut registry);
+        self.context.loops.register(&mut registry);
+        self.context.metrics.register(self.store.pool_status(), &mut registry);
         let cluster_status =
             async { tokio::try_join!(self.cluster_status(), self.store.dead_rows_by_table()) };
         let cluster_status = timeout(CHECK_TIMEOUT, cluster_status).await.ok().and_then(store::Result::ok);

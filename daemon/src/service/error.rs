@@ -1,6 +1,8 @@
 use cfleet_types::Invalid;
 
-use crate::{agents, copy, store};
+use crate::brokers::{self, LinkError};
+use crate::limits::Throttled;
+use crate::{agents, store};
 
 /// Why a request was not granted, in words for the caller.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +26,7 @@ pub enum Error {
     #[error("Calling the node failed: {0}")]
     Agent(#[from] agents::Error),
     #[error(transparent)]
-    Copy(#[from] copy::Error),
+    Broker(#[from] brokers::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
 }
@@ -34,6 +36,22 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     pub(super) fn no_such(what: &str, called: impl std::fmt::Display) -> Self {
         Self::NotFound(format!("There is no {what} {called}"))
+    }
+}
+
+impl From<Throttled> for Error {
+    fn from(_: Throttled) -> Self {
+        Self::Throttled
+    }
+}
+
+impl From<LinkError> for Error {
+    fn from(error: LinkError) -> Self {
+        match error {
+            LinkError::NoAccounts => Self::Invalid(error.to_string()),
+            LinkError::LinkedByAnotherUser => Self::Conflict(error.to_string()),
+            LinkError::Store(error) => Self::Store(error),
+        }
     }
 }
 

@@ -4,14 +4,14 @@ use cfleet_api_types::Scope;
 use cfleet_types::{InstanceId, Kind};
 
 use super::{Caller, Error, Result, Service};
-use crate::memory::Reservation;
+use crate::limits::Reservation;
 use crate::tracker::FIRST_RELEASE_IS_RUNNING;
 
 impl Service {
     /// The latest copy, as a gzipped tar archive.
     pub async fn home(&self, caller: &Caller, id: InstanceId) -> Result<(Vec<u8>, Reservation)> {
         self.permit_on_home(caller, id, "Download").await?;
-        let memory = self.memory.reserve(self.store.home_outline(id).await?.0).await;
+        let memory = self.context.memory.reserve(self.store.home_outline(id).await?.0).await;
         let archive = self.store.home(id).await?.and_then(|home| home.archive);
         let empty = || Error::NotFound("The run's home folder is empty, or has not been saved yet".into());
         Ok((archive.ok_or_else(empty)?, memory))

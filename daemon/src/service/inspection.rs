@@ -77,7 +77,7 @@ impl Service {
         image: Image,
     ) -> Result<std::result::Result<Metadata, String>> {
         let submission = Submission { is_internal: true, ..Submission::inspecting(caller.id(), cbot, image) };
-        let obstacle = self.outlook(caller.id()).await?.explain(&submission.demand);
+        let obstacle = self.context.wait_reasons.explainer(caller.id()).await?.explain(&submission.demand);
         if obstacle != ITS_TURN {
             return Ok(Err(obstacle));
         }
@@ -153,7 +153,7 @@ impl Service {
             if instance.state.has_ended()
                 || lacks_node
                 || deadline.elapsed() > Duration::ZERO
-                || self.shutdown.is_cancelled()
+                || self.context.shutdown.is_cancelled()
             {
                 return Ok(instance);
             }

@@ -30,12 +30,17 @@ impl Service {
         page: &PageQuery,
     ) -> Result<Page<Instance>> {
         let Page { items, next } = self.store.instances(caller.id(), filter, window(page)?).await?;
-        Ok(Page { items: self.explained(caller.id(), items).await?.in_version(caller.version), next })
+        Ok(Page {
+            items: self.context.wait_reasons.explained(caller.id(), items).await?.in_version(caller.version),
+            next,
+        })
     }
 
     pub(super) async fn instance(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
         let found = self.store.instance(caller.id(), id).await?;
-        self.explained(caller.id(), Vec::from_iter(found))
+        self.context
+            .wait_reasons
+            .explained(caller.id(), Vec::from_iter(found))
             .await?
             .in_version(caller.version)
             .pop()
@@ -53,7 +58,7 @@ impl Service {
             return Err(Error::Invalid(format!("wait: the limit is {}", HumanDuration(LONGEST_WAIT))));
         }
         let (deadline, mut changes) = (Instant::now() + max_wait, self.store.signals.instance(id));
-        while Instant::now() < deadline && !self.shutdown.is_cancelled() {
+        while Instant::now() < deadline && !self.context.shutdown.is_cancelled() {
             let (state, _) = self.standing(caller, id).await?;
             if query.while_state.map_or(state.has_ended(), |awaited| state != awaited) {
                 break;
@@ -71,7 +76,7 @@ impl Service {
             .await?;
         let (_, latest) = self.standing(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
-            self.tracker.check(attempt.id);
+            self.context.tracker.check(attempt.id);
         }
         self.instance(caller, id).await
     }

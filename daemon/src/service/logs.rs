@@ -53,7 +53,7 @@ impl Service {
         let mut reader =
             Reader { service: self, caller, id, follow, sender: sender.clone(), changes, offset: 0 };
         tokio::spawn(async move {
-            let shutdown = reader.service.shutdown.clone();
+            let shutdown = reader.service.context.shutdown.clone();
             let outcome = tokio::select! {
                 outcome = reader.read_from(first, follow && query.attempt.is_none()) => outcome,
                 () = shutdown.cancelled() => Err(store::Error::Unavailable("the replica is stopping".into()).into()),
@@ -119,7 +119,7 @@ impl Reader {
                 return self.read_stored(&attempt).await;
             }
             let is_last_try = !self.follow || attempt.state.has_ended();
-            let agent = self.service.agents.at(endpoint);
+            let agent = self.service.context.agents.at(endpoint);
             let outcome = match attempt.container {
                 _ if !attempt.is_reachable => Err(agents::Error::NotSent("it is unreachable".into())),
                 ContainerState::Pending => Ok(()),

@@ -5,7 +5,6 @@ mod caller;
 mod cluster;
 mod copy;
 mod error;
-mod gate;
 mod homes;
 mod inspection;
 mod instances;
@@ -17,40 +16,28 @@ mod parameter_sets;
 mod registration;
 mod storage;
 mod submission;
-mod survey;
 mod sweeps;
 mod users;
-mod waiting;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use cfleet_api_types::{Node, NodeCounts, PageQuery};
-use cfleet_runtime::loops::Loops;
+use cfleet_api_types::{NodeCounts, PageQuery};
 use cfleet_types::{Fingerprint, UserId};
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-pub use self::auth::{check_new_password, hash_password};
 pub use self::caller::Caller;
 pub use self::error::{Error, Result};
-use self::gate::Gate;
 pub use self::registration::NodeCredential;
-use self::survey::NodeCache;
 pub use self::sweeps::ExportFormat;
-use crate::agents::Agents;
-use crate::copy::Brokers;
-use crate::memory::MemoryBudget;
-use crate::metrics::Metrics;
+use crate::brokers::LinkedAccounts;
+use crate::context::Context;
+use crate::limits::{KeyedSemaphore, MemoryBudget};
+use crate::node_cache::NodeCache;
+use crate::passwords::HashingQueue;
 use crate::settings::Settings;
 use crate::store::{PageCursor, Store};
-use crate::tracker::Tracker;
-use crate::turns::KeyedSemaphore;
 
-/// Far longer than the deadlines of a pass's statements add up to.
-const LONGEST_PASS: Duration = Duration::from_secs(3600);
 /// For reading one item through the query of its list.
 const ONE: PageCursor = PageCursor { before: i64::MAX, limit: 1 };
 const DEFAULT_PAGE: u32 = 200;
@@ -61,58 +48,54 @@ cfleet_types::checked_text! {
     |text| ((1..=255).contains(&text.len()) && !text.contains(char::is_control)).then(|| text.to_owned())
 }
 
+/// Everything that a user or an agent can ask of the cluster. Each method checks its caller's rights.
+///
+/// Its fields are private, so that a front end cannot get around those checks.
 pub struct Service {
-    pub replica_id: Uuid,
-    pub settings: Arc<Settings>,
-    pub store: Arc<Store>,
-    pub agents: Arc<Agents>,
-    pub tracker: Arc<Tracker>,
-    pub brokers: Brokers,
-    /// Token refreshes in flight, whose new pair must be stored before the process ends.
-    pub refreshes: TaskTracker,
-    pub metrics: Metrics,
-    pub loops: Loops,
-    pub gate: Gate,
-    pub memory: MemoryBudget,
-    /// These limit how many large bodies each user has on disk, and how many of those are being handled.
-    pub uploads: KeyedSemaphore<UserId, 12>,
-    pub large_requests: KeyedSemaphore<UserId, 2>,
-    nodes: Arc<NodeCache<Arc<[Node]>>>,
+    context: Arc<Context>,
+    // Nearly every use case needs these two parts of the context.
+    settings: Arc<Settings>,
+    store: Arc<Store>,
+    hashing: HashingQueue,
+    body_limits: BodyLimits,
     node_counts: Arc<NodeCache<NodeCounts>>,
-    shutdown: CancellationToken,
+}
+
+/// Bounds the large request and response bodies that the front ends handle at once.
+pub struct BodyLimits {
+    /// Limits how many large bodies each user has in temporary files.
+    pub on_disk: KeyedSemaphore<UserId, 12>,
+    /// Limits how many of each user's large bodies are being parsed and handled.
+    pub in_progress: KeyedSemaphore<UserId, 2>,
+    pub memory: MemoryBudget,
 }
 
 impl Service {
-    pub fn new(
-        replica_id: Uuid,
-        settings: Settings,
-        store: Arc<Store>,
-        shutdown: CancellationToken,
-    ) -> Arc<Self> {
-        let (agents, settings) = (Arc::new(Agents::new(settings.trust.clone())), Arc::new(settings));
-        let memory = MemoryBudget::new();
-        let tracker = Tracker::new(store.in_background(), agents.clone(), settings.clone(), memory.clone());
-        let (brokers, refreshes) = (Brokers::new(settings.clone()), TaskTracker::new());
-        let gate = Gate::new(settings.discovery.join_tokens.clone());
-        let loops = Loops::new(LONGEST_PASS.max(settings.database.statement_timeout * 100));
+    pub fn new(context: Arc<Context>) -> Arc<Self> {
         Arc::new(Self {
-            replica_id,
-            brokers,
-            refreshes,
-            settings,
-            store,
-            agents,
-            tracker,
-            metrics: Metrics::new(),
-            loops,
-            gate,
-            memory,
-            uploads: KeyedSemaphore::default(),
-            large_requests: KeyedSemaphore::default(),
-            nodes: NodeCache::new(),
+            settings: context.settings.clone(),
+            store: context.store.clone(),
+            hashing: HashingQueue::new(),
+            body_limits: BodyLimits {
+                on_disk: KeyedSemaphore::default(),
+                in_progress: KeyedSemaphore::default(),
+                memory: context.memory.clone(),
+            },
             node_counts: NodeCache::new(),
-            shutdown,
+            context,
         })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn body_limits(&self) -> &BodyLimits {
+        &self.body_limits
+    }
+
+    fn linked_accounts(&self) -> LinkedAccounts<'_> {
+        LinkedAccounts { brokers: &self.context.brokers, store: &self.store }
     }
 
     /// The id for what `request` creates: the same each time that it comes with one key.

@@ -12,7 +12,6 @@ use super::{Caller, Error, IdempotencyKey, Result, Service, window};
 use crate::agents::Endpoint;
 use crate::decide::access::NodeAccess;
 use crate::store::ManualNode;
-use crate::tasks::probe;
 
 /// How long adding a node waits to see whether it answers.
 const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -66,7 +65,7 @@ impl Service {
             return Err(Error::Conflict(format!("name: there is a node called {} already", node.name)));
         }
         warn_if_exposed(&node.name, &node.endpoint.base_url);
-        timeout(FIRST_PROBE_TIMEOUT, probe(self, id, node.endpoint)).await.ok().transpose()?;
+        timeout(FIRST_PROBE_TIMEOUT, self.context.probe_node(id, node.endpoint)).await.ok().transpose()?;
         self.node(caller, id).await
     }
 
@@ -110,7 +109,7 @@ impl Service {
             (Origin::Manual, Some(secret)) => {
                 let secret = strong(secret)?;
                 // A secret that the agent does not take yet would cut the node off.
-                self.agents.at(Endpoint { secret: secret.clone(), ..endpoint }).info().await?;
+                self.context.agents.at(Endpoint { secret: secret.clone(), ..endpoint }).info().await?;
                 self.store.set_manual_secret(id, &secret).await?;
             }
             (Origin::Discovered, None) if node.agent_version.is_none() => {
@@ -125,7 +124,7 @@ impl Service {
     }
 
     pub async fn node_stats(&self, caller: &Caller, id: NodeId) -> Result<HostStats> {
-        Ok(self.agents.at(self.trusted(caller, id).await?.1).stats().await?)
+        Ok(self.context.agents.at(self.trusted(caller, id).await?.1).stats().await?)
     }
 
     pub async fn clean_node(&self, caller: &Caller, id: NodeId, user: Option<UserId>) -> Result<()> {
@@ -139,7 +138,7 @@ impl Service {
                 "{name} has work, and its agent would delete the files of that too; drain it first"
             )));
         }
-        self.agents.at(endpoint).clean(user).await?;
+        self.context.agents.at(endpoint).clean(user).await?;
         self.store.end_cleaning(id).await?;
         Ok(self.store.forget_caches(id).await?)
     }

@@ -5,10 +5,10 @@ use cfleet_api_types::{
     WebhookFormat, WebhookId,
 };
 
-use super::gate::RateLimitKey;
 use super::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
 use crate::decide::access::Need;
-use crate::notify::check_url;
+use crate::limits::RateLimitKey;
+use crate::webhooks::check_url;
 
 const MOST_WEBHOOKS: i64 = 10;
 
@@ -54,7 +54,7 @@ impl Service {
 
     /// It goes through the outbox, so the webhook shows the outcome a moment later.
     pub async fn test_webhook(&self, caller: &Caller, id: WebhookId) -> Result<Webhook> {
-        self.gate.admit(RateLimitKey::Webhook, caller.address)?;
+        self.context.rate_limiter.admit(RateLimitKey::Webhook, caller.address)?;
         self.permit(
             caller,
             Need::Webhooks,

@@ -7,10 +7,10 @@ use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, ReplyExt
 use cfleet_types::{Fingerprint, Secret};
 use tokio::time::timeout;
 
-use super::gate::RateLimitKey;
 use super::nodes::warn_if_exposed;
 use super::{Error, Result, Service};
 use crate::decide::admission::{Admission, CredentialKind, Holder, RegistrationRefusal, admit};
+use crate::limits::RateLimitKey;
 
 const WRONG_TOKEN: Error = Error::Unauthenticated("The token is neither the join token nor a node's secret");
 /// How long an agent's earlier process gets to show that it is still there.
@@ -37,12 +37,12 @@ impl Service {
             ));
         }
         let bearer = bearer.ok_or(WRONG_TOKEN)?;
-        if self.gate.is_join_token(&bearer) {
+        if self.context.node_secrets.is_join_token(&bearer) {
             return Ok(NodeCredential { bearer, proof: CredentialKind::JoinToken });
         }
         let fingerprint = bearer.fingerprint();
-        if !self.gate.is_node_secret(fingerprint) {
-            self.gate.admit(RateLimitKey::Registration, from)?;
+        if !self.context.node_secrets.is_known(fingerprint) {
+            self.context.rate_limiter.admit(RateLimitKey::Registration, from)?;
             self.store.node_with_secret(fingerprint).await?.ok_or(WRONG_TOKEN)?;
         }
         Ok(NodeCredential { bearer, proof: CredentialKind::NodeSecret(fingerprint) })
@@ -86,8 +86,8 @@ impl Service {
                     "node {name} announces mode {announced}, and keeps {fixed}; delete it to change its mode"
                 );
             }
-            self.gate.know_node_secret(secret.fingerprint());
-            heard.changed.into_iter().for_each(|attempt| self.tracker.check(attempt));
+            self.context.node_secrets.add_known(secret.fingerprint());
+            heard.changed.into_iter().for_each(|attempt| self.context.tracker.check(attempt));
             if let Some(extras) = heartbeat.cfleet.as_ref().filter(|extras| !extras.pulses.is_empty()) {
                 // Leases are waiting for the reply, and the next heartbeat makes up for a failure.
                 let (store, pulses) = (self.store.clone(), extras.pulses.clone());
@@ -95,7 +95,7 @@ impl Service {
             }
             if let Some(extras) = heartbeat.cfleet.as_ref().filter(|_| heard.is_uncallable) {
                 let (tracker, agent, ends) =
-                    (self.tracker.clone(), extras.agent.agent_id, extras.ends.clone());
+                    (self.context.tracker.clone(), extras.agent.agent_id, extras.ends.clone());
                 tokio::spawn(async move {
                     for (attempt, end) in ends {
                         if let Err(error) = tracker.hear_end(agent, attempt, end).await {
@@ -131,9 +131,9 @@ impl Service {
         checkup: Checkup,
         from: IpAddr,
     ) -> Result<CheckupReply> {
-        self.gate.admit(RateLimitKey::Registration, from)?;
+        self.context.rate_limiter.admit(RateLimitKey::Registration, from)?;
         self.check_readiness().await?;
-        let call_problem = self.agents.probe(&checkup.base_url, checkup.certificate).await.err();
+        let call_problem = self.context.agents.probe(&checkup.base_url, checkup.certificate).await.err();
         let holder = self.store.holder(&checkup.name).await?;
         let is_holder = holder
             .as_ref()
@@ -163,7 +163,7 @@ impl Service {
             (Some(None), CredentialKind::JoinToken) => {
                 Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))
             }
-            (Some(Some(secret)), _) if self.gate.is_join_token(&secret) => {
+            (Some(Some(secret)), _) if self.context.node_secrets.is_join_token(&secret) => {
                 Err(Error::Invalid("cfleet.newSecret: must not be the join token".into()))
             }
             (Some(Some(secret)), _) => {
@@ -188,7 +188,7 @@ impl Service {
         let Some(endpoint) = self.store.endpoint(holder.id).await?.filter(|_| holder.is_reachable) else {
             return Ok(false);
         };
-        let info = timeout(TWIN_TIMEOUT, self.agents.at(endpoint).info()).await;
+        let info = timeout(TWIN_TIMEOUT, self.context.agents.at(endpoint).info()).await;
         Ok(
             matches!(info, Ok(Ok(info)) if info.cfleet.as_ref().map(|profile| profile.session_id) == holder.session_id),
         )

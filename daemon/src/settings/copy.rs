@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use cfleet_ctrader_open_api::{Application, Endpoint};
-use cfleet_http_client::Trust;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result};
 use cfleet_runtime::tls;

@@ -2,6 +2,7 @@
 
 mod branding;
 mod copy;
+mod database_url;
 mod timers;
 mod work;
 
@@ -13,15 +14,15 @@ use cfleet_http_client::Trust;
 use cfleet_runtime::VERSION;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result, Sources};
-use cfleet_runtime::tls::Serving;
+use cfleet_runtime::tls::{self, Serving};
 use cfleet_types::{BaseUrl, Image, MIB, Name, Secret};
 
 pub use self::branding::{Branding, Colour, NodesUi};
 pub use self::copy::Copy;
+pub use self::database_url::DatabaseUrl;
 pub use self::timers::Timers;
 pub use self::work::{HealthThresholds, UserLimits};
-use crate::service::check_new_password;
-use crate::store::{DatabaseUrl, most_connections};
+use crate::passwords::check_new_password;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -128,7 +129,7 @@ impl Settings {
             name: self.copy.node_name.clone(),
             url: self.advertise_url.clone(),
             version: VERSION.parse().expect("a version is a name"),
-            connections: most_connections(&self.database),
+            connections: self.database.most_connections(),
             hosts_profiles: self.copy.enabled,
             max_profiles: self.copy.max_profiles,
         }
@@ -214,6 +215,15 @@ fn own_url(listen: SocketAddr, tls: &Serving) -> String {
 }
 
 impl Database {
+    /// Only heartbeats, the monitor and leases use these connections, so that no other load can delay them.
+    pub const RESERVED_CONNECTIONS: usize = 3;
+
+    /// Returns the most connections that a replica opens to Postgres itself. The one that listens for notifications
+    /// never goes through a pooler.
+    pub fn most_connections(&self) -> i32 {
+        1 + if self.is_pooled { 0 } else { (self.pool_size + Self::RESERVED_CONNECTIONS) as i32 }
+    }
+
     fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let mut read_url = |key| {
             let url = settings.secret(key)?.map(|url| url.expose().parse::<DatabaseUrl>());

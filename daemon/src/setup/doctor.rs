@@ -36,7 +36,7 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     replicas
         .retain(|replica| replica.url != settings.advertise_url || replica.name != settings.copy.node_name);
     replicas.push(settings.as_replica());
-    Ok(vec![
+    let mut findings = vec![
         Severity::Fine.on("Postgres", format!("Version {}, and `secret_key` fits", server.version)),
         checkup::clock("Postgres", skew),
         doctor::connections(&replicas, server.connections),
@@ -48,5 +48,14 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             &nodes,
             &settings.console.tagged(&settings.console.tag)?,
         ),
-    ])
+    ];
+    for (replica, loops) in store.replica_loops().await? {
+        let is_this_one = replica.url == settings.advertise_url && replica.name == settings.copy.node_name;
+        if is_this_one {
+            findings.extend(loops.iter().map(checkup::loop_status));
+        } else {
+            findings.extend(doctor::loops_of_another_replica(&replica, &loops));
+        }
+    }
+    Ok(findings)
 }

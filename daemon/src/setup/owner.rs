@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use cfleet_types::{Name, Secret};
 
+use crate::passwords::hash_password;
 use crate::replica::open_store;
-use crate::service::hash_password;
 use crate::settings::Settings;
 use crate::store::{Actor, UserPatch};
 

@@ -37,6 +37,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0007_counts.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0008_liveness.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0009_copy_safety.sql"), oldest_compatible: 7 },
+    Migration { sql: include_str!("../../../migrations/0010_loop_statuses.sql"), oldest_compatible: 7 },
 ];
 
 pub(super) const VERSIONS: &str =

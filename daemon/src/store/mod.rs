@@ -49,7 +49,7 @@ pub use self::copy::{
     AssignedDestination, Assignment, ChangeRefusal, DestinationChange, DestinationStatus, Grant, Lease,
     LeaseOverview, LeaseToken, ProfileRow, Report, StoredTokens, UnreadableLink,
 };
-pub use self::database::{ConnectionState, DatabaseUrl, Error, Result};
+pub use self::database::{ConnectionState, Error, Result};
 use self::database::{Database, FromRow, Param, Session, prepared};
 
 pub use self::homes::{HomeCopy, StoredHome};
@@ -66,15 +66,7 @@ pub use self::sweeps::{MemberRow, Ranking, StoredSweep, SweepCommand};
 pub use self::tokens::Bearer;
 pub use self::users::UserPatch;
 pub use self::webhooks::Delivery;
-use crate::settings;
-
-/// Connections that only heartbeats, the monitor and leases use, so that no other load can delay them.
-const RESERVED_CONNECTIONS: usize = 3;
-
-/// To Postgres itself. The one that listens for notifications never goes through a pooler.
-pub fn most_connections(settings: &settings::Database) -> i32 {
-    1 + if settings.is_pooled { 0 } else { (settings.pool_size + RESERVED_CONNECTIONS) as i32 }
-}
+use crate::settings::{self, DatabaseUrl};
 
 /// Advisory lock keys: "cfleet" in ASCII, then a number.
 #[repr(i64)]
@@ -121,7 +113,7 @@ impl Store {
         let pool = |size| {
             Database::new(settings.url.clone(), size, settings.statement_timeout, signals.link.subscribe())
         };
-        let (db, reserved) = (pool(settings.pool_size), pool(RESERVED_CONNECTIONS));
+        let (db, reserved) = (pool(settings.pool_size), pool(settings::Database::RESERVED_CONNECTIONS));
         let starts = Arc::new(Starts::new());
         Self { db, reserved, direct_url: settings.direct_url.clone(), keyring, starts, signals }
     }

@@ -10,7 +10,8 @@ use tokio_postgres::{AsyncMessage, Client};
 
 use uuid::Uuid;
 
-use super::database::{ConnectionState, DatabaseUrl, Error, Result, is_direct};
+use super::database::{ConnectionState, Error, Result, is_direct};
+use crate::settings::DatabaseUrl;
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
@@ -26,7 +27,12 @@ pub struct Signal(watch::Receiver<()>);
 impl Signal {
     /// Returns when woken, or after `max_wait`.
     pub async fn wait(&mut self, max_wait: Duration) {
-        timeout(max_wait, self.0.changed()).await.ok();
+        timeout(max_wait, self.changed()).await.ok();
+    }
+
+    /// Returns once the signal has been sent since it was last waited for.
+    pub async fn changed(&mut self) {
+        self.0.changed().await.ok();
     }
 }
 

@@ -1,6 +1,7 @@
 //! The cluster at a glance, and the replicas' word of themselves.
 
 use cfleet_api_types::{ClusterStatus, NodeCounts, Replica};
+use cfleet_runtime::loops::LoopStatus;
 use postgres_types::Json;
 use uuid::Uuid;
 
@@ -10,7 +11,7 @@ use super::{Result, Store, nodes};
 
 /// A replica that has crashed and come back has two rows for a while.
 const REPLICAS: &str = "
-    select distinct on (details->>'name', details->>'url') details from replicas
+    select distinct on (details->>'name', details->>'url') details, loops from replicas
     where seen_at > now() - interval '15 seconds' order by details->>'name', details->>'url', seen_at desc";
 
 /// Whether a replica of release 0.1.0 is running, which knows nothing of home folders.
@@ -23,9 +24,17 @@ from_row!(ClusterStatus { held_since } with |row| {
 from_row!(NodeCounts { ready, closed, ailing, unreachable, used_slots, free_slots });
 
 impl Store {
-    pub async fn record_replica(&self, id: Uuid, replica: &Replica) -> Result<()> {
-        let sql = "insert into replicas (id, details) values ($1, $2) on conflict (id) do update set seen_at = now()";
-        self.db.execute(sql, &[&id, &Json(replica)]).await.map(drop)
+    pub async fn record_replica(&self, id: Uuid, replica: &Replica, loops: &[LoopStatus]) -> Result<()> {
+        let sql = "
+            insert into replicas (id, details, loops) values ($1, $2, $3)
+            on conflict (id) do update set seen_at = now(), loops = excluded.loops";
+        self.db.execute(sql, &[&id, &Json(replica), &Json(loops)]).await.map(drop)
+    }
+
+    /// Returns each running replica with what it last recorded of its loops.
+    pub async fn replica_loops(&self) -> Result<Vec<(Replica, Vec<LoopStatus>)>> {
+        let rows = self.db.all(REPLICAS, &[]).await?;
+        Ok(rows.into_iter().map(|(Json(replica), Json(loops))| (replica, loops)).collect())
     }
 
     pub async fn forget_replica(&self, id: Uuid) -> Result<()> {

@@ -9,7 +9,7 @@ use tokio_postgres::Row;
 use super::database::{FromRow, Interval, from_row};
 use super::{Error, Lock, PageCursor, Result, Store};
 use crate::decide::snapshot::between;
-use crate::notify::Target;
+use crate::webhooks::Target;
 
 from_row!(Webhook { id, name, format, host, pending, delivered_at, problem });
 

@@ -4,20 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_http_client::{Trust, root_cause};
+use cfleet_runtime::loops::LoopStatus;
 use cfleet_types::HumanDuration;
 
-use crate::service::Service;
+use crate::context::Context;
 use crate::store::Result;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const QUOTA_INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn report_trouble(service: Arc<Service>) -> Result<Duration> {
-    let (store, settings) = (&service.store, &service.settings);
+pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
+    let (store, settings) = (&context.store, &context.settings);
     store.report_ailments(settings.alert_delay()).await?;
     let limit = settings.health.unhealthy_after;
     for run in store.waiting_runs(limit).await? {
-        let reason = service.wait_reason(run.user_id, run.id).await?.map(|reason| format!(". {reason}"));
+        let reason =
+            context.wait_reasons.of_instance(run.user_id, run.id).await?.map(|reason| format!(". {reason}"));
         let message = format!(
             "It has been waiting to start for {}{}",
             HumanDuration(limit),
@@ -28,8 +30,8 @@ pub async fn report_trouble(service: Arc<Service>) -> Result<Duration> {
     Ok(settings.timers.check_interval())
 }
 
-pub async fn check_quotas(service: Arc<Service>) -> Result<Duration> {
-    let (store, quota) = (&service.store, service.settings.storage.max_user_bytes);
+pub async fn check_quotas(context: Arc<Context>) -> Result<Duration> {
+    let (store, quota) = (&context.store, context.settings.storage.max_user_bytes);
     if quota.is_none() {
         store.lift_quotas().await?;
         return Ok(QUOTA_INTERVAL * 6);
@@ -41,11 +43,13 @@ pub async fn check_quotas(service: Arc<Service>) -> Result<Duration> {
 }
 
 /// Calls `health.ping_url` only while this replica could notice trouble and tell of it.
-pub async fn ping(service: Arc<Service>) -> Result<Duration> {
-    let Some(ping) = &service.settings.ping else { return Ok(Duration::from_secs(3600)) };
-    service.store.check_link().await?;
-    let ailing = [service.loops.stuck(), service.loops.failing()].concat();
-    if let Some(name) = ailing.into_iter().find(|name| *name != super::PINGER) {
+pub async fn ping(context: Arc<Context>) -> Result<Duration> {
+    let Some(ping) = &context.settings.ping else { return Ok(Duration::from_secs(3600)) };
+    context.store.check_link().await?;
+    let loops = context.loops.statuses();
+    if let Some(LoopStatus { name, .. }) =
+        loops.iter().find(|status| status.is_in_trouble() && status.name != super::PINGER.name())
+    {
         tracing::warn!("not calling `health.ping_url`, since the {name} is not working");
         return Ok(ping.interval);
     }

@@ -9,33 +9,33 @@ use cfleet_protocol::{Blame, Prefetched, Refusal};
 use cfleet_types::{Capability, one_line};
 use futures_util::future::join_all;
 
+use crate::context::Context;
 use crate::decide::drain::LeavingRun;
 use crate::decide::lifecycle::LifecycleInput;
-use crate::service::Service;
 use crate::store::Result;
 
 /// How often a drain that is under way is looked at.
 const DRAIN_POLL: Duration = Duration::from_secs(1);
 
-pub async fn drain(service: Arc<Service>) -> Result<Duration> {
-    let Some(moves) = service.store.plan_moves().await? else {
-        return Ok(service.settings.timers.check_interval());
+pub async fn drain(context: Arc<Context>) -> Result<Duration> {
+    let Some(moves) = context.store.plan_moves().await? else {
+        return Ok(context.settings.timers.check_interval());
     };
     let mut by_pull: HashMap<_, (Node, Vec<LeavingRun>)> = HashMap::new();
     for (run, node) in moves {
         by_pull.entry((node.id, run.demand.image.clone())).or_insert((node, Vec::new())).1.push(run);
     }
     let moved =
-        join_all(by_pull.into_values().map(|(node, runs)| move_once_ready(&service, node, runs))).await;
+        join_all(by_pull.into_values().map(|(node, runs)| move_once_ready(&context, node, runs))).await;
     moved.into_iter().collect::<Result<()>>().map(|()| DRAIN_POLL)
 }
 
 /// The runs all have one image.
-async fn move_once_ready(service: &Service, node: Node, runs: Vec<LeavingRun>) -> Result<()> {
-    let store = &service.store;
+async fn move_once_ready(context: &Context, node: Node, runs: Vec<LeavingRun>) -> Result<()> {
+    let store = &context.store;
     let (Some(endpoint), Some(first)) = (store.endpoint(node.id).await?, runs.first()) else { return Ok(()) };
     let prefetched = match node.capabilities.contains(&Capability::Prefetch) {
-        true => service.agents.at(endpoint).prefetch(&first.demand.image).await,
+        true => context.agents.at(endpoint).prefetch(&first.demand.image).await,
         // Such an agent pulls only when it starts a container.
         false => Ok(Prefetched::Present),
     };
@@ -53,7 +53,7 @@ async fn move_once_ready(service: &Service, node: Node, runs: Vec<LeavingRun>) -
             }
             Prefetched::Present if store.is_moving_to(run.attempt, node.id).await? => {
                 store.record(run.instance, Some(run.attempt), &LifecycleInput::DrainAsked).await?;
-                service.tracker.check(run.attempt);
+                context.tracker.check(run.attempt);
             }
             Prefetched::Present => {}
         }

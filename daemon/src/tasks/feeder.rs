@@ -6,27 +6,27 @@ use std::time::Duration;
 use cfleet_sweep::MemberNumber;
 
 use super::QUEUE_POLL;
+use crate::context::Context;
 use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::sweep::{SweepAction, SweepSpec, SweepStatus};
-use crate::service::Service;
 use crate::store::{Error, Ranking, Result, Store};
 
 /// Whatever a move changes also wakes this loop.
-pub async fn feed_sweeps(service: Arc<Service>) -> Result<Duration> {
-    let standings = service.store.sweep_statuses().await?;
+pub async fn feed_sweeps(context: Arc<Context>) -> Result<Duration> {
+    let standings = context.store.sweep_statuses().await?;
     if !standings.is_empty() {
-        service.store.record_logins().await?;
+        context.store.record_logins().await?;
     }
     let mut outcome = Ok(QUEUE_POLL);
     for sweep in standings {
         // One sweep's trouble must not hold up the others.
-        outcome = advance(&service, &sweep).await.and(outcome);
+        outcome = advance(&context, &sweep).await.and(outcome);
     }
     outcome
 }
 
-async fn advance(service: &Service, sweep: &SweepStatus) -> Result<()> {
-    let store = &*service.store;
+async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
+    let store = &*context.store;
     let sweep_spec = async || {
         store.sweep_spec(None, sweep.id).await?.ok_or_else(|| Error::Failed("a sweep has gone".into()))
     };
@@ -51,7 +51,7 @@ async fn advance(service: &Service, sweep: &SweepStatus) -> Result<()> {
         SweepAction::StopMembers => {
             for (member, attempt) in store.members_to_stop(sweep.id).await? {
                 store.record(member, None, &LifecycleInput::StopAsked).await?;
-                attempt.inspect(|attempt| service.tracker.check(*attempt));
+                attempt.inspect(|attempt| context.tracker.check(*attempt));
             }
         }
         SweepAction::End => store.end_sweep(sweep).await?,

@@ -4,115 +4,150 @@ mod alerts;
 mod drainer;
 mod feeder;
 mod monitor;
+mod notifier;
 mod prober;
+mod refresher;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cfleet_runtime::loops::{Loop, LoopSpec};
+use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
 
-pub use self::prober::probe;
-use crate::copy::refresher;
-use crate::service::Service;
-use crate::store::{CLAIM, Result, Signal};
+use crate::context::Context;
+use crate::store::{self, CLAIM, Result, Signal};
 
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// How long work can wait when every notification is lost.
+/// Work waits at most this long when every notification from Postgres is lost.
 const QUEUE_POLL: Duration = Duration::from_secs(2);
-const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(5);
+const REPLICA_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const LOCK_WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// A profile without a living host is reported after twice this, and at most two of its polls.
 const HOST_TOLERANCE: Duration = Duration::from_secs(9);
 const HOST_POLL: Duration = Duration::from_secs(3);
-const PINGER: &str = "pinger";
 
-/// The loops run until the set is dropped.
-pub fn spawn(service: &Arc<Service>) -> JoinSet<()> {
-    let (mut loops, signals) = (JoinSet::new(), &service.store.signals);
-    loops.spawn(drive("scheduler", service.clone(), Some(signals.queue()), schedule));
-    loops.spawn(drive("feeder", service.clone(), Some(signals.queue()), feeder::feed_sweeps));
-    loops.spawn(drive("presence", service.clone(), None, monitor::keep_listening));
-    loops.spawn(drive("monitor", service.clone(), Some(signals.nodes()), monitor::check));
-    loops.spawn(drive("drainer", service.clone(), Some(signals.nodes()), drainer::drain));
-    loops.spawn(drive("lock watcher", service.clone(), None, disconnect_frozen_replicas));
-    loops.spawn(drive("alerter", service.clone(), None, alerts::report_trouble));
-    loops.spawn(drive("quota checker", service.clone(), None, alerts::check_quotas));
-    loops.spawn(drive(PINGER, service.clone(), None, alerts::ping));
-    loops.spawn(drive("prober", service.clone(), None, prober::probe_due));
-    loops.spawn(drive("attendant", service.clone(), None, attend));
-    loops.spawn(drive("notifier", service.clone(), None, crate::notify::notify));
-    loops.spawn(drive("pruner", service.clone(), None, prune));
-    loops.spawn(drive("roll call", service.clone(), None, answer_roll_call));
-    loops.spawn(drive("profile alerter", service.clone(), None, report_unattended_profiles));
-    loops.spawn(drive("token refresher", service.clone(), Some(signals.copy()), refresher::refresh_due));
-    loops
+const PINGER: LoopSpec = LoopSpec::named("pinger");
+const LISTENER_HEARTBEAT: LoopSpec = LoopSpec::named("listener heartbeat").with_metric_label("presence");
+const REPLICA_HEARTBEAT: LoopSpec = LoopSpec::named("replica heartbeat").with_metric_label("roll call");
+const ATTEMPT_CLAIMER: LoopSpec = LoopSpec::named("attempt claimer").with_metric_label("attendant");
+
+/// Starts the loops, which run until the returned set is dropped.
+pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
+    let signals = &context.store.signals;
+    let mut loops = Spawner { context, tasks: JoinSet::new() };
+    loops.spawn(LoopSpec::named("scheduler"), Some(signals.queue()), schedule);
+    loops.spawn(LoopSpec::named("feeder"), Some(signals.queue()), feeder::feed_sweeps);
+    loops.spawn(LISTENER_HEARTBEAT, None, monitor::keep_listening);
+    loops.spawn(LoopSpec::named("monitor"), Some(signals.nodes()), monitor::check);
+    loops.spawn(LoopSpec::named("drainer"), Some(signals.nodes()), drainer::drain);
+    loops.spawn(LoopSpec::named("lock watcher"), None, disconnect_frozen_replicas);
+    loops.spawn(LoopSpec::named("alerter"), None, alerts::report_trouble);
+    loops.spawn(LoopSpec::named("quota checker"), None, alerts::check_quotas);
+    loops.spawn(PINGER, None, alerts::ping);
+    loops.spawn(LoopSpec::named("prober"), None, prober::probe_due);
+    loops.spawn(ATTEMPT_CLAIMER, None, claim_attempts);
+    loops.spawn(LoopSpec::named("notifier"), None, notifier::notify);
+    loops.spawn(LoopSpec::named("pruner"), None, prune);
+    loops.spawn(REPLICA_HEARTBEAT, None, record_replica);
+    loops.spawn(LoopSpec::named("profile alerter"), None, report_unattended_profiles);
+    loops.spawn(LoopSpec::named("token refresher"), Some(signals.copy()), refresher::refresh_due);
+    loops.tasks
 }
 
-/// Each pass returns the longest that the next one may wait for its signal.
-async fn drive<F>(
-    name: &'static str,
-    service: Arc<Service>,
-    mut signal: Option<Signal>,
-    pass: impl Fn(Arc<Service>) -> F,
-) where
-    F: Future<Output = Result<Duration>>,
-{
-    loop {
-        let outcome = service.loops.pass(name, pass(service.clone())).await;
-        match (outcome.map(|pause| service.loops.rest(name, pause)), &mut signal) {
-            (Ok(pause), Some(signal)) => signal.wait(pause).await,
-            (Ok(pause), None) => sleep(pause).await,
-            (Err(error), _) => {
-                tracing::warn!("the {name} will try again: {error}");
-                sleep(PAUSE_AFTER_FAILURE).await;
-            }
+struct Spawner<'a> {
+    context: &'a Arc<Context>,
+    tasks: JoinSet<Infallible>,
+}
+
+impl Spawner<'_> {
+    /// Each call of `pass` returns the longest that the next one may wait for the signal.
+    fn spawn<F: Future<Output = Result<Duration>> + Send + 'static>(
+        &mut self,
+        spec: LoopSpec,
+        signal: Option<Signal>,
+        pass: impl Fn(Arc<Context>) -> F + Send + 'static,
+    ) {
+        let context = self.context.clone();
+        let job = StatelessLoop {
+            context: context.clone(),
+            signal,
+            pass: Box::new(move |context| Box::pin(pass(context))),
+        };
+        self.tasks.spawn(async move { context.loops.drive(spec, job).await });
+    }
+}
+
+/// The pass is boxed so that the driver is compiled once for all of these loops.
+type Pass = Box<dyn Fn(Arc<Context>) -> BoxFuture<'static, Result<Duration>> + Send>;
+
+/// A loop that keeps nothing between its passes, because all that it needs is in Postgres.
+struct StatelessLoop {
+    context: Arc<Context>,
+    signal: Option<Signal>,
+    pass: Pass,
+}
+
+impl Loop for StatelessLoop {
+    type Error = store::Error;
+
+    async fn pass(&mut self) -> Result<Duration> {
+        (self.pass)(self.context.clone()).await
+    }
+
+    async fn woken(&mut self) {
+        match &mut self.signal {
+            Some(signal) => signal.changed().await,
+            None => std::future::pending().await,
         }
     }
 }
 
-async fn schedule(service: Arc<Service>) -> Result<Duration> {
-    let (is_queued, next_due) = service.store.queue_outlook().await?;
-    let placed = if is_queued { service.tracker.place().await? } else { 0 };
-    service.metrics.placements.inc_by(placed as u64);
-    let poll = QUEUE_POLL.min(service.settings.timers.monitor_interval);
+async fn schedule(context: Arc<Context>) -> Result<Duration> {
+    let (is_queued, next_due) = context.store.queue_outlook().await?;
+    let placed = if is_queued { context.tracker.place().await? } else { 0 };
+    context.metrics.placements.inc_by(placed as u64);
+    let poll = QUEUE_POLL.min(context.settings.timers.monitor_interval);
     Ok(if placed == 0 { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
 }
 
 /// Keeps this replica's claims, and takes over attempts that nobody is tracking. Those that it is
 /// stuck on are left to lapse, since another replica may be able to reach their node.
-async fn attend(service: Arc<Service>) -> Result<Duration> {
-    let (progressing, stuck) = service.tracker.tracked();
+async fn claim_attempts(context: Arc<Context>) -> Result<Duration> {
+    let (progressing, stuck) = context.tracker.tracked();
     if !progressing.is_empty() {
-        service.store.defer(&progressing, CLAIM).await?;
+        context.store.defer(&progressing, CLAIM).await?;
     }
-    for attempt in service.store.claim_due(service.settings.discovery.enabled, &stuck).await? {
-        service.tracker.check(attempt);
+    for attempt in context.store.claim_due(context.settings.discovery.enabled, &stuck).await? {
+        context.tracker.check(attempt);
     }
     Ok(CLAIM / 3)
 }
 
-async fn disconnect_frozen_replicas(service: Arc<Service>) -> Result<Duration> {
-    for replica in service.store.disconnect_frozen_replicas().await? {
+async fn disconnect_frozen_replicas(context: Arc<Context>) -> Result<Duration> {
+    for replica in context.store.disconnect_frozen_replicas().await? {
         tracing::warn!("closed a connection of {replica}, which held a lock and had stopped answering");
     }
     Ok(LOCK_WATCH_INTERVAL)
 }
 
-async fn answer_roll_call(service: Arc<Service>) -> Result<Duration> {
-    service.store.record_replica(service.replica_id, &service.settings.as_replica()).await?;
-    Ok(ROLL_CALL_INTERVAL)
+async fn record_replica(context: Arc<Context>) -> Result<Duration> {
+    context
+        .store
+        .record_replica(context.replica_id, &context.settings.as_replica(), &context.loops.statuses())
+        .await?;
+    Ok(REPLICA_HEARTBEAT_INTERVAL)
 }
 
-async fn report_unattended_profiles(service: Arc<Service>) -> Result<Duration> {
-    service.store.report_unattended_profiles(HOST_TOLERANCE).await?;
+async fn report_unattended_profiles(context: Arc<Context>) -> Result<Duration> {
+    context.store.report_unattended_profiles(HOST_TOLERANCE).await?;
     Ok(HOST_POLL)
 }
 
-async fn prune(service: Arc<Service>) -> Result<Duration> {
-    let storage = &service.settings.storage;
-    service.gate.forget_idle_callers();
-    service.store.prune(storage).await?;
+async fn prune(context: Arc<Context>) -> Result<Duration> {
+    let storage = &context.settings.storage;
+    context.rate_limiter.forget_idle_callers();
+    context.store.prune(storage).await?;
     Ok(PRUNE_INTERVAL.min(storage.output_retention).min(storage.history_retention))
 }

@@ -5,26 +5,26 @@ use std::time::Duration;
 
 use cfleet_api_types::Origin;
 
+use crate::context::Context;
 use crate::decide::lifecycle::LifecycleInput;
-use crate::service::Service;
 use crate::store::{Outcome, Result};
 
 /// A deadline that has passed but whose row was locked is tried again after this.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
-fn origins(service: &Service) -> &'static [Origin] {
-    if service.settings.discovery.enabled { Origin::ALL } else { &[Origin::Manual] }
+fn origins(context: &Context) -> &'static [Origin] {
+    if context.settings.discovery.enabled { Origin::ALL } else { &[Origin::Manual] }
 }
 
 /// A loop of its own, so that a long check is not mistaken for an outage.
-pub async fn keep_listening(service: Arc<Service>) -> Result<Duration> {
-    service.store.keep_listening(origins(&service), service.settings.timers).await?;
-    service.gate.know_node_secrets(service.store.node_secrets().await?);
-    Ok(service.settings.timers.check_interval())
+pub async fn keep_listening(context: Arc<Context>) -> Result<Duration> {
+    context.store.keep_listening(origins(&context), context.settings.timers).await?;
+    context.node_secrets.replace_known(context.store.node_secrets().await?);
+    Ok(context.settings.timers.check_interval())
 }
 
-pub async fn check(service: Arc<Service>) -> Result<Duration> {
-    let (store, timers, origins) = (&service.store, service.settings.timers, origins(&service));
+pub async fn check(context: Arc<Context>) -> Result<Duration> {
+    let (store, timers, origins) = (&context.store, context.settings.timers, origins(&context));
     let (silent, next_silence) = store.mark_silent_nodes(origins, timers).await?;
     silent.iter().for_each(|node| tracing::warn!("node {node} is unreachable"));
 
@@ -41,7 +41,7 @@ pub async fn check(service: Arc<Service>) -> Result<Duration> {
         }
     }
     for attempt in store.unconfirmed_attempts().await? {
-        if let Some(happening) = attempt.review(service.settings.alert_delay(), timers) {
+        if let Some(happening) = attempt.review(context.settings.alert_delay(), timers) {
             store.record(attempt.instance_id, Some(attempt.id), &happening).await?;
         }
     }

@@ -9,7 +9,7 @@ use cfleet_types::{AttemptId, Blob, Capability, Fingerprint, Invalid};
 use reqwest::StatusCode;
 
 use super::step::Next;
-use super::{Result, Tracker};
+use super::{Result, Task, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::spec::Work;
@@ -44,8 +44,9 @@ fn deleted() -> Invalid {
 }
 
 impl Tracker {
-    pub(super) async fn dispatch(&self, id: AttemptId) -> Result<Next> {
+    pub(super) async fn dispatch(&self, id: AttemptId, task: &Task) -> Result<Next> {
         let Some((attempt, endpoint, order)) = self.store.order(id).await? else { return Ok(Next::Done) };
+        task.record_instance(attempt.instance_id);
         let agent = self.agents.at(endpoint);
         let called_off =
             || LifecycleInput::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));

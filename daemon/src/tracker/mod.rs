@@ -18,22 +18,21 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use cfleet_runtime::lock;
-use cfleet_types::{AttemptId, Fingerprint, NodeId};
+use cfleet_types::{AttemptId, Backoff, Fingerprint, InstanceId, NodeId};
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
+use tracing::{Instrument, Span, field};
 
 pub use self::home::FIRST_RELEASE_IS_RUNNING;
 use self::step::{Next, Step};
 use crate::agents::{self, Agents};
-use crate::memory::MemoryBudget;
+use crate::limits::{Collections, KeyedSemaphore, MemoryBudget};
 use crate::settings::Settings;
 use crate::store::{self, Store, Tracked};
-use crate::turns::{Collections, KeyedSemaphore};
 
-const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(4);
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 /// So many failed steps in a row are more than a hiccup.
 const STUCK_AFTER: u32 = 2;
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -58,6 +57,23 @@ struct Task {
     collecting_since: OnceLock<Instant>,
     failed_collections: AtomicU32,
     has_sent_stop: AtomicBool,
+    /// The attempt's instance, once the attempt has been read.
+    instance: OnceLock<InstanceId>,
+}
+
+impl Task {
+    /// Adds the instance to the span that the task runs in, the first time that it is known.
+    fn record_instance(&self, instance: InstanceId) {
+        if self.instance.set(instance).is_ok() {
+            Span::current().record("instance", field::display(instance));
+        }
+    }
+}
+
+/// Runs an attempt's task in a span of its own, since it outlives the request or the loop that asked for it.
+fn spawn_in_span(attempt: AttemptId, work: impl Future<Output = ()> + Send + 'static) {
+    let span = tracing::error_span!(parent: None, "attempt", %attempt, instance = field::Empty);
+    tokio::spawn(work.instrument(span));
 }
 
 pub struct Tracker {
@@ -101,13 +117,13 @@ impl Tracker {
     fn start(self: &Arc<Self>, id: AttemptId) {
         let Some(task) = self.register(id) else { return };
         let tracker = self.clone();
-        tokio::spawn(async move {
+        spawn_in_span(id, async move {
             // Boxed apart, each takes memory only while it runs.
-            match tracker.dispatches.track_future(Box::pin(tracker.dispatch(id))).await {
+            match tracker.dispatches.track_future(Box::pin(tracker.dispatch(id, &task))).await {
                 Ok(Next::Done) if tracker.unregister(id, &task.news) => return,
                 Ok(_) => {}
                 Err(error) => {
-                    tracing::warn!(attempt = %id, "the start is in doubt, and will be looked up: {error}")
+                    tracing::warn!("the start is in doubt, and will be looked up: {error}")
                 }
             }
             Box::pin(tracker.track(id, &task)).await;
@@ -118,7 +134,7 @@ impl Tracker {
     pub fn check(self: &Arc<Self>, id: AttemptId) {
         let Some(task) = self.register(id) else { return };
         let tracker = self.clone();
-        tokio::spawn(async move { tracker.track(id, &task).await });
+        spawn_in_span(id, async move { tracker.track(id, &task).await });
     }
 
     /// The attempts that are making progress, and those whose steps keep failing.
@@ -161,6 +177,7 @@ impl Tracker {
             let failures = task.failures.load(Relaxed);
             let next = match self.store.attempt(id).await {
                 Ok(Some((attempt, endpoint))) => {
+                    task.record_instance(attempt.instance_id);
                     let step = Step { tracker: self, agent: self.agents.at(endpoint), attempt, task };
                     match step.take().await {
                         Err(Error::Agent(error)) if failures + 1 >= STUCK_AFTER => {
@@ -178,9 +195,9 @@ impl Tracker {
                 Ok(Next::After(pause)) => *pause,
                 Err(error) => {
                     if failures == 0 {
-                        tracing::warn!(attempt = %id, "will look again: {error}");
+                        tracing::warn!("the attempt will be looked at again: {error}");
                     }
-                    FIRST_RETRY_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_RETRY_PAUSE)
+                    RETRY_BACKOFF.pause(failures)
                 }
             };
             task.failures.store(if next.is_ok() { 0 } else { failures + 1 }, Relaxed);

@@ -187,11 +187,11 @@ impl Step<'_> {
         store.schedule_save(self.attempt.id, settings.timers.save_interval()).await?;
         let (home, log) = tokio::join!(self.store_home(false), self.store_new_log_piece(log_end));
         if let Err(error) = log {
-            tracing::warn!(attempt = %self.attempt.id, "cannot save its log so far: {error}");
+            tracing::warn!("cannot save its log so far: {error}");
         }
         match home {
             Err(Error::Agent(error)) if self.attempt.unconfirmed.is_none() => {
-                tracing::warn!(attempt = %self.attempt.id, "cannot save its home folder: {error}");
+                tracing::warn!("cannot save its home folder: {error}");
                 let overdue = settings.timers.save_interval() * 2 + settings.alert_delay();
                 match store.is_home_older_than(self.attempt.id, overdue).await? {
                     true => {
@@ -262,7 +262,7 @@ impl Step<'_> {
     /// Protocol 1's stop also removes the log, so that is stored first.
     async fn stop_outright(&self) -> Result<Next> {
         if let Err(error) = self.store_log_so_far().await {
-            tracing::warn!(attempt = %self.attempt.id, "stopping without its log: {error}");
+            tracing::warn!("stopping without its log: {error}");
         }
         self.task.has_sent_stop.store(true, Relaxed);
         self.agent.remove(&self.attempt.container_name()).await?;

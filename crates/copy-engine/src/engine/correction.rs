@@ -6,7 +6,7 @@
 use chrono::TimeDelta;
 
 use super::alerts::{Difference, Topic};
-use super::backoff::Backoff;
+use super::retries::Retries;
 use super::trade::Trade;
 use super::view::View;
 use super::{RequestId, Round, levels, step};
@@ -37,7 +37,7 @@ pub struct Correction {
     parts_tried: usize,
     part_count: usize,
     state: State,
-    backoff: Backoff,
+    retries: Retries,
     /// Why the latest try that failed did so.
     pub failure: Option<String>,
     is_refusal_journalled: bool,
@@ -190,7 +190,7 @@ impl Correction {
             is_refused: false,
             parts_tried: part.and(next_part).map_or(0, |index| index + 1),
             part_count: wanted.parts.len(),
-            backoff: same.map(|old| old.backoff).unwrap_or_default(),
+            retries: same.map(|old| old.retries).unwrap_or_default(),
             journalled: same.and_then(|old| old.journalled.clone()),
             is_refusal_journalled: old.as_ref().is_some_and(|old| old.is_refusal_journalled),
             failure: old.and_then(|old| old.failure),
@@ -217,7 +217,7 @@ impl Correction {
         match answer {
             Answer::Accepted => {
                 self.state =
-                    State::Accepted { at: now, again_at: now + self.backoff.next_pause().max(SETTLING_TIME) };
+                    State::Accepted { at: now, again_at: now + self.retries.next_pause().max(SETTLING_TIME) };
                 if self.sent == self.wanted && !self.is_closing() {
                     (self.failure, self.is_refusal_journalled) = (None, false);
                 }
@@ -228,7 +228,7 @@ impl Correction {
             Answer::Rejected(Rejection::Refused, reason) => self.refused(reason, now),
             Answer::Rejected(_, reason) | Answer::Unknown(reason) => {
                 (self.failure, self.part_count) = (Some(reason.clone()), 0);
-                self.state = State::Failed { again_at: now + self.backoff.next_pause() };
+                self.state = State::Failed { again_at: now + self.retries.next_pause() };
                 None
             }
         }
@@ -244,7 +244,7 @@ impl Correction {
 
     fn refused(&mut self, reason: &str, now: Time) -> Option<Entry> {
         let pause =
-            if self.parts_tried < self.part_count { TimeDelta::zero() } else { self.backoff.next_pause() };
+            if self.parts_tried < self.part_count { TimeDelta::zero() } else { self.retries.next_pause() };
         (self.state, self.failure) = (State::Failed { again_at: now + pause }, Some(reason.to_owned()));
         self.is_refused = true;
         let is_news = !std::mem::replace(&mut self.is_refusal_journalled, true);

@@ -2,7 +2,6 @@
 
 mod account;
 mod alerts;
-mod backoff;
 mod correction;
 mod entry_price;
 mod filter;
@@ -12,6 +11,7 @@ mod line;
 mod messages;
 mod mirror;
 mod preview;
+mod retries;
 mod shadow;
 mod size;
 mod step;

@@ -3,10 +3,10 @@
 use chrono::TimeDelta;
 
 use super::account::LookUp;
-use super::backoff::Backoff;
 use super::correction::Correction;
 use super::levels::UnsetStop;
 use super::line::{Line, Progress};
+use super::retries::Retries;
 use super::view::View;
 use super::{RequestId, Round, entry_price};
 use crate::{
@@ -37,7 +37,7 @@ pub struct Trade {
     pub unset_stop: UnsetStop,
     /// No new entry is decided before this.
     pub not_before: Time,
-    backoff: Backoff,
+    retries: Retries,
     lost_order: Option<LostOrder>,
     /// Since when there is a copy that neither the journal nor the source accounts for.
     stray_since: Option<Time>,
@@ -122,7 +122,7 @@ impl Trade {
     pub fn begin_new_side(&mut self) {
         if self.is_superseded() && !self.entries().any(|entry| entry.status.is_unresolved()) {
             self.earlier.append(&mut self.lines);
-            (self.unset_stop, self.not_before, self.backoff, self.lost_order) = Default::default();
+            (self.unset_stop, self.not_before, self.retries, self.lost_order) = Default::default();
         }
     }
 
@@ -196,7 +196,7 @@ impl Trade {
         let replaced = self.lines.extract_if(.., is_same).chain(self.earlier.extract_if(.., is_same)).next();
         entry.untold.extend(replaced.iter().flat_map(|old| old.entry.untold.clone()));
         if replaced.is_none() {
-            self.backoff = Backoff::default();
+            self.retries = Retries::default();
         }
         self.lines.push(Line::new(entry, replaced));
     }
@@ -274,7 +274,7 @@ impl Trade {
     }
 
     fn back_off(&mut self, now: Time) {
-        self.not_before = now + self.backoff.next_pause();
+        self.not_before = now + self.retries.next_pause();
     }
 
     /// Takes what the broker says of an order with one of this trade's labels.

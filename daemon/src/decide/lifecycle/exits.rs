@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_api_types::{ContainerState, EventKind, OnNodeLoss, State};
 use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
-use cfleet_types::{HumanDuration, Kind};
+use cfleet_types::{Backoff, HumanDuration, Kind};
 
 use super::{Change, HUNG, Loss};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, between};
@@ -16,8 +16,7 @@ const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
 
 /// The pause before any other automatic restart doubles from the first of these to the second.
-const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+const REQUEUE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 /// After an attempt that ran this long, that pause is the shortest again.
 const BACK_OFF_RESET: Duration = Duration::from_secs(30);
 
@@ -109,7 +108,7 @@ impl Change {
         self.instance.setbacks.crashes = earlier + 1;
         let next = format!("restart {} of {}", earlier + 1, policy.limit);
         self.requeue_after(
-            doubled(first, earlier, LONGEST_RESTART_DELAY),
+            Backoff::new(first, LONGEST_RESTART_DELAY).pause(earlier.into()),
             attempt,
             State::Failed,
             reason,
@@ -142,7 +141,7 @@ impl Change {
             if self.has_run_for(attempt, BACK_OFF_RESET) { 0 } else { self.instance.setbacks.restarts };
         self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
         self.instance.setbacks.restarts = earlier.saturating_add(1);
-        self.requeue_after(doubled(FIRST_BACK_OFF, earlier, LONGEST_BACK_OFF), attempt, state, reason, next);
+        self.requeue_after(REQUEUE_BACKOFF.pause(earlier.into()), attempt, state, reason, next);
     }
 
     fn requeue_after(
@@ -184,8 +183,7 @@ impl Change {
             if refusal.blame == Blame::Nobody {
                 let earlier = self.instance.setbacks.refusals;
                 self.instance.setbacks.refusals = earlier.saturating_add(1);
-                let pause =
-                    earlier.checked_sub(1).map(|times| doubled(FIRST_BACK_OFF, times, LONGEST_BACK_OFF));
+                let pause = earlier.checked_sub(1).map(|failures| REQUEUE_BACKOFF.pause(failures.into()));
                 self.instance.not_before = pause.map(|pause| self.now + pause);
             }
         }
@@ -286,8 +284,4 @@ impl Change {
         let message = format!("The bot stopped itself, and is not started again; {OPEN_POSITIONS}");
         self.log(EventKind::InstanceEnded, message);
     }
-}
-
-fn doubled(first: Duration, times: u16, longest: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(times.into())).min(longest.max(first))
 }

@@ -13,8 +13,8 @@ use cfleet_ctrader_open_api::Account;
 use cfleet_types::{Fingerprint, HumanDuration, Name};
 use chrono::{DateTime, Utc};
 
-use crate::copy;
-use crate::service::gate::RateLimitKey;
+use crate::brokers;
+use crate::limits::RateLimitKey;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::store::{ChangeRefusal, DestinationChange};
 
@@ -148,7 +148,7 @@ impl Service {
     ) -> Result<Vec<Suggestion>> {
         let source = self.profile(caller, id).await?.source;
         let account = self.broker_account(caller, "account", account.as_str()).await?;
-        self.gate.admit(RateLimitKey::Broker, caller.address)?;
+        self.context.rate_limiter.admit(RateLimitKey::Broker, caller.address)?;
         let (original, catalog) = tokio::try_join!(self.catalog(&source), self.catalog(&account))?;
         Ok(symbols::suggest(&original, &catalog))
     }
@@ -284,9 +284,9 @@ impl Service {
             return Ok(());
         }
         let session = self.session(account).await?;
-        let funds = session.funds().await.map_err(copy::Error::from)?;
+        let funds = session.funds().await.map_err(brokers::Error::from)?;
         if let Some(gap) = watch.balance_gap(funds) {
-            let transfers = session.transfers(gap.since).await.map_err(copy::Error::from)?;
+            let transfers = session.transfers(gap.since).await.map_err(brokers::Error::from)?;
             watch.allow_for_transfer(gap.net_amount(transfers), new, funds);
         }
         let Some(breach) = watch.lock_outs_under(&changed, funds, Utc::now()).pop() else { return Ok(()) };
@@ -316,12 +316,12 @@ impl Service {
     }
 
     async fn catalog(&self, account: &BrokerAccount) -> Result<Arc<Catalog>> {
-        Ok(self.session(account).await?.catalog().await.map_err(copy::Error::from)?)
+        Ok(self.session(account).await?.catalog().await.map_err(brokers::Error::from)?)
     }
 
     pub(super) async fn session(&self, account: &BrokerAccount) -> Result<Account> {
         let token = self.store.tokens_of(account.id).await?.tokens.access_token;
-        Ok(self.brokers.log_in(account, &token).await?.0)
+        Ok(self.context.brokers.log_in(account, &token).await?.0)
     }
 }
 

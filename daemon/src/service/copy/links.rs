@@ -7,7 +7,7 @@ use cfleet_ctrader_open_api::oauth::{self, Tokens};
 use cfleet_types::{Secret, Text};
 use futures_util::future::join_all;
 
-use crate::copy;
+use crate::brokers::{self, LinkError};
 use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
 use crate::store::Grant;
 
@@ -17,7 +17,7 @@ impl Service {
         Ok(Consent {
             url: oauth::consent_url(
                 &self.settings.copy.consent_url,
-                self.brokers.application()?,
+                self.context.brokers.application()?,
                 redirect_uri.as_str(),
             ),
         })
@@ -52,13 +52,13 @@ impl Service {
         let grant = self.grant(request).await?;
         let token = &grant.tokens.access_token;
         // The user still has a pair that was pasted. One that a code has given exists only here, so it is stored first.
-        let listed = if is_pasted { Some(self.accounts_of(token).await?) } else { None };
+        let listed = if is_pasted { Some(self.linked_accounts().accounts_of(token).await?) } else { None };
         self.store.add_link(caller.id(), id, &grant).await?;
         let outcome = match listed {
-            Some(accounts) => self.attach_accounts(id, &accounts).await,
-            None => self.complete_link(id, token).await,
+            Some(accounts) => self.linked_accounts().attach_accounts(id, &accounts).await,
+            None => self.linked_accounts().complete(id, token).await,
         };
-        if let Err(Error::Invalid(_) | Error::Conflict(_)) = outcome {
+        if let Err(LinkError::NoAccounts | LinkError::LinkedByAnotherUser) = outcome {
             self.store.delete_link(id).await?.ok();
         }
         outcome?;
@@ -93,7 +93,8 @@ impl Service {
         // The broker may have been away when the account was linked.
         if found.iter().all(|account| account.currency.is_empty()) {
             let incomplete = self.store.claim_listings(Some(caller.id())).await?;
-            join_all(incomplete.into_iter().map(|link| self.complete_link_later(link))).await;
+            let links = self.linked_accounts();
+            join_all(incomplete.into_iter().map(|link| links.complete_unattended(link))).await;
             found = self.store.broker_accounts_called(caller.id(), called).await?;
         }
         let problem = match <[_; 1]>::try_from(found) {
@@ -120,13 +121,17 @@ impl Service {
             } => {
                 let (code, redirect_uri) = (code_in(&code)?, self.redirect_uri(redirect_uri)?);
                 let grant = oauth::Grant::Code { code: &code, redirect_uri: redirect_uri.as_str() };
-                let exchanged =
-                    oauth::exchange(&self.settings.copy.token_url, self.brokers.application()?, grant).await;
+                let exchanged = oauth::exchange(
+                    &self.settings.copy.token_url,
+                    self.context.brokers.application()?,
+                    grant,
+                )
+                .await;
                 let (tokens, lifetime) = exchanged.map_err(|error| match error {
                     oauth::Error::Denied(_) => {
                         Error::Invalid(format!("code: {error}; a code works once, and for a minute"))
                     }
-                    failure => copy::Error::from(failure).into(),
+                    failure => brokers::Error::from(failure).into(),
                 })?;
                 Ok(Grant { tokens, lifetime: Some(lifetime) })
             }

@@ -10,8 +10,8 @@ use chrono::Utc;
 use futures_util::future::join_all;
 use rust_decimal::Decimal;
 
-use crate::copy;
-use crate::service::gate::RateLimitKey;
+use crate::brokers;
+use crate::limits::RateLimitKey;
 use crate::service::{Caller, Error, Result, Service};
 
 impl Service {
@@ -23,9 +23,9 @@ impl Service {
         query: PreviewQuery,
     ) -> Result<Vec<PreviewResult>> {
         let Profile { source, state, destinations, .. } = self.profile(caller, id).await?;
-        self.gate.admit(RateLimitKey::Broker, caller.address)?;
+        self.context.rate_limiter.admit(RateLimitKey::Broker, caller.address)?;
         let origin = self.session(&source).await?;
-        let catalog = origin.catalog().await.map_err(copy::Error::from)?;
+        let catalog = origin.catalog().await.map_err(brokers::Error::from)?;
         let (contract, side) =
             (catalog.find(&query.symbol, "symbol", "source")?, query.side.unwrap_or(Side::Buy));
         let volume = contract.at_most(query.lots.unwrap_or(Decimal::ONE));
@@ -33,7 +33,7 @@ impl Service {
             let (min, max) = (contract.lots(contract.min), contract.lots(contract.max));
             return Err(Error::Invalid(format!("lots: the source trades from {min} to {max}")));
         }
-        let price = origin.spot(contract.id).await.map_err(copy::Error::from)?.price(side);
+        let price = origin.spot(contract.id).await.map_err(brokers::Error::from)?.price(side);
         let (PreviewQuery { stop_pips, target_pips, label, .. }, now) = (query, Utc::now());
         let trade = HypotheticalTrade {
             contract,

@@ -116,7 +116,11 @@ impl Service {
 
     async fn described(&self, caller: &Caller, sweeps: Vec<StoredSweep>) -> Result<Vec<Sweep>> {
         let is_idle = |sweep: &StoredSweep| sweep.state == SweepState::Running && sweep.tally.running == 0;
-        let outlook = if sweeps.iter().any(is_idle) { Some(self.outlook(caller.id()).await?) } else { None };
+        let outlook = if sweeps.iter().any(is_idle) {
+            Some(self.context.wait_reasons.explainer(caller.id()).await?)
+        } else {
+            None
+        };
         let describe = |sweep: StoredSweep| {
             let is_running = sweep.state == SweepState::Running;
             let members = whole_tally(sweep.tally, sweep.sweep_spec.plan.members(), sweep.state);

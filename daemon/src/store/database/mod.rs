@@ -6,16 +6,15 @@
 //! handlers, which doubles this crate's build time.
 
 mod batcher;
+mod connect;
 mod error;
 mod session;
-mod url;
 mod values;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use cfleet_types::HumanDuration;
+use cfleet_types::{Backoff, HumanDuration};
 use deadpool::managed::{self, QueueMode};
 use futures_util::future::{BoxFuture, OptionFuture};
 use postgres_types::FromSqlOwned;
@@ -27,13 +26,13 @@ pub use self::batcher::QueryBatcher;
 pub use self::error::{Error, Result};
 use self::session::{LARGEST_KEPT_BUFFER, Manager, Sql};
 pub use self::session::{Session, is_direct, prepared};
-pub use self::url::DatabaseUrl;
 pub(super) use self::values::from_row;
 pub use self::values::{FromRow, Interval, Param, json, optional_json};
+use crate::settings::DatabaseUrl;
 
-const TRIES: usize = 6;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const RETRIES: u32 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), LONGEST_PAUSE).with_factor(3);
 /// A frozen replica must not keep others waiting for its locks.
 const BEGIN: &str = "begin; set local idle_in_transaction_session_timeout = '3s'";
 
@@ -158,8 +157,7 @@ impl Database {
     }
 
     async fn retried<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Session) -> F) -> Result<T> {
-        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_factor(3.0).with_jitter();
-        let mut pauses = pauses.with_max_times(TRIES - 1).build();
+        let mut pauses = BACKOFF.jittered_pauses(RETRIES);
         let (work, mut is_in_doubt) = (&work, false);
         loop {
             let mut link = self.pool.manager().link.clone();

@@ -8,7 +8,8 @@ use deadpool_postgres::ClientWrapper;
 use tokio::sync::watch;
 use tokio_postgres::{Client, Row};
 
-use super::{ConnectionState, DatabaseUrl, Error, FromRow, Param, Result};
+use super::{ConnectionState, Error, FromRow, Param, Result};
+use crate::settings::DatabaseUrl;
 
 /// A plan that was made for a small table must not wait for autovacuum to be made again.
 const LOANS_PER_PLAN: usize = 512;

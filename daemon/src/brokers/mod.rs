@@ -1,5 +1,7 @@
 //! This replica's two connections to cTrader. Each is opened when it is first needed.
 
+mod links;
+
 use std::sync::{Arc, OnceLock};
 
 use cfleet_api_types::BrokerAccount;
@@ -7,6 +9,7 @@ use cfleet_ctrader_open_api::{Account, Application, Connection, Notice};
 use cfleet_types::Secret;
 use tokio::sync::mpsc;
 
+pub use self::links::{LinkError, LinkedAccounts};
 use crate::settings::Settings;
 
 #[derive(Debug, thiserror::Error)]

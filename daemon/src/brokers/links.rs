@@ -6,16 +6,29 @@ use cfleet_ctrader_open_api::wire::{ClientPermissionScope, CtidTraderAccount};
 use cfleet_types::Secret;
 use futures_util::future::join_all;
 
-use crate::copy;
-use crate::service::{Error, Result, Service};
-use crate::store::StoredTokens;
+use super::{Brokers, Error};
+use crate::store::{self, Store, StoredTokens};
 
-impl Service {
+/// Why a link's accounts were not stored.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("The consent covers no account; tick at least one when granting access")]
+    NoAccounts,
+    #[error("One of these accounts is linked by another user")]
+    LinkedByAnotherUser,
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+/// Reads a link's accounts from the broker, and stores them.
+pub struct LinkedAccounts<'a> {
+    pub brokers: &'a Brokers,
+    pub store: &'a Store,
+}
+
+impl LinkedAccounts<'_> {
     /// An account that the broker does not open is listed too, as unfit and without a currency.
-    pub(super) async fn accounts_of(
-        &self,
-        token: &Secret,
-    ) -> std::result::Result<Vec<BrokerAccount>, copy::Error> {
+    pub async fn accounts_of(&self, token: &Secret) -> Result<Vec<BrokerAccount>, Error> {
         let listed = self.brokers.connection(false)?.accounts(token).await?;
         let may_trade = listed.permission_scope != Some(ClientPermissionScope::View.into());
         Ok(join_all(
@@ -24,20 +37,16 @@ impl Service {
         .await)
     }
 
-    pub(super) async fn attach_accounts(&self, link: LinkId, accounts: &[BrokerAccount]) -> Result<()> {
+    pub async fn attach_accounts(&self, link: LinkId, accounts: &[BrokerAccount]) -> Result<(), LinkError> {
         if accounts.is_empty() {
-            return Err(Error::Invalid(
-                "The consent covers no account; tick at least one when granting access".into(),
-            ));
+            return Err(LinkError::NoAccounts);
         }
         let is_free = self.store.attach_accounts(link, accounts).await?;
-        is_free
-            .then_some(())
-            .ok_or_else(|| Error::Conflict("One of these accounts is linked by another user".into()))
+        if is_free { Ok(()) } else { Err(LinkError::LinkedByAnotherUser) }
     }
 
     /// Asks about the accounts of a link whose tokens are stored. A failure of the broker becomes the link's problem.
-    pub(super) async fn complete_link(&self, link: LinkId, token: &Secret) -> Result<()> {
+    pub async fn complete(&self, link: LinkId, token: &Secret) -> Result<(), LinkError> {
         match self.accounts_of(token).await {
             Ok(accounts) => self.attach_accounts(link, &accounts).await,
             Err(error) => {
@@ -49,9 +58,9 @@ impl Service {
         }
     }
 
-    /// As [`Self::complete_link`], when nobody is waiting for the outcome.
-    pub async fn complete_link_later(&self, StoredTokens { link, tokens, .. }: StoredTokens) {
-        if let Err(error) = self.complete_link(link, &tokens.access_token).await {
+    /// Does what [`Self::complete`] does when nobody is waiting for the outcome, so any failure is stored with the link.
+    pub async fn complete_unattended(&self, StoredTokens { link, tokens, .. }: StoredTokens) {
+        if let Err(error) = self.complete(link, &tokens.access_token).await {
             tracing::warn!(%link, "cannot complete a link: {error}");
             self.store.record_failed_listing(link, &error.to_string()).await.ok();
         }
@@ -69,7 +78,7 @@ impl Service {
             can_trade: false,
         };
         let described =
-            async { Ok::<_, copy::Error>(self.brokers.log_in(&account, token).await?.0.describe().await?) };
+            async { Ok::<_, Error>(self.brokers.log_in(&account, token).await?.0.describe().await?) };
         match described.await {
             Ok(facts) => BrokerAccount {
                 broker: facts.broker,

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use cfleet_api_types::{Notification, WebhookFormat};
 use cfleet_http_client::{Trust, root_cause};
 use cfleet_types::{HumanDuration, Invalid, Secret};
 use ipnet::IpNet;
@@ -10,9 +11,9 @@ use reqwest::{StatusCode, header};
 use tokio::time::timeout;
 use url::{Host, Url};
 
+use super::Target;
 use crate::decide::egress::may_reach;
 use crate::settings::Settings;
-use crate::store::Delivery;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_URL: usize = 2048;
@@ -48,14 +49,21 @@ pub fn check_url(url: &Secret, allowed: &[IpNet]) -> Result<Url, Invalid> {
     }
 }
 
-pub async fn send(delivery: &Delivery, settings: &Settings) -> Result<(), Failure> {
-    timeout(TIMEOUT, post(delivery, settings))
+pub async fn send(
+    target: &Target,
+    format: WebhookFormat,
+    notification: &Notification,
+    settings: &Settings,
+) -> Result<(), Failure> {
+    timeout(TIMEOUT, post(target, format, notification, settings))
         .await
         .unwrap_or_else(|_| Err(passing(format!("No answer within {}", HumanDuration(TIMEOUT)))))
 }
 
 async fn post(
-    Delivery { target, format, notification, .. }: &Delivery,
+    target: &Target,
+    format: WebhookFormat,
+    notification: &Notification,
     settings: &Settings,
 ) -> Result<(), Failure> {
     let allowed = &settings.notifications.allowed_networks;
@@ -73,7 +81,7 @@ async fn post(
         client = client.resolve_to_addrs(name, &addresses);
     }
     let body =
-        target.body(*format, notification, &settings.branding.product_name, &settings.public_url).to_string();
+        target.body(format, notification, &settings.branding.product_name, &settings.public_url).to_string();
     let (id, timestamp) = (notification.id.to_string(), chrono::Utc::now().timestamp());
     let request = async {
         let request = client.build()?.post(url).header(header::CONTENT_TYPE, "application/json");

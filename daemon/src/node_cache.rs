@@ -14,12 +14,12 @@ const MANY_NODES: i64 = 200;
 const RENEWED_AFTER: Duration = Duration::from_secs(2);
 const TOO_OLD_AFTER: Duration = Duration::from_secs(10);
 
-pub(super) trait Finding: Clone + Send + 'static {
+pub trait Cached: Clone + Send + 'static {
     fn read(store: &Store) -> impl Future<Output = Result<Self>> + Send;
     fn node_count(&self) -> i64;
 }
 
-impl Finding for Arc<[Node]> {
+impl Cached for Arc<[Node]> {
     async fn read(store: &Store) -> Result<Self> {
         Ok(store.nodes().await?.into())
     }
@@ -29,7 +29,7 @@ impl Finding for Arc<[Node]> {
     }
 }
 
-impl Finding for NodeCounts {
+impl Cached for NodeCounts {
     async fn read(store: &Store) -> Result<Self> {
         store.node_counts().await
     }
@@ -39,12 +39,12 @@ impl Finding for NodeCounts {
     }
 }
 
-pub(super) struct NodeCache<T> {
+pub struct NodeCache<T> {
     latest: Mutex<Option<(Instant, T)>>,
     is_renewing: AtomicBool,
 }
 
-impl<T: Finding> NodeCache<T> {
+impl<T: Cached> NodeCache<T> {
     pub fn new() -> Arc<Self> {
         Arc::new(Self { latest: Mutex::new(None), is_renewing: false.into() })
     }
@@ -52,20 +52,20 @@ impl<T: Finding> NodeCache<T> {
     /// In a large cluster, this is as it was a moment ago.
     pub async fn get(self: &Arc<Self>, store: &Arc<Store>) -> Result<T> {
         let latest = lock(&self.latest).clone().filter(|(at, _)| at.elapsed() < TOO_OLD_AFTER);
-        let Some((at, finding)) = latest else { return self.take(store).await };
+        let Some((at, value)) = latest else { return self.take(store).await };
         if at.elapsed() > RENEWED_AFTER && !self.is_renewing.swap(true, Ordering::Relaxed) {
-            let (survey, store) = (self.clone(), store.clone());
+            let (cache, store) = (self.clone(), store.clone());
             tokio::spawn(async move {
-                survey.take(&store).await.ok();
-                survey.is_renewing.store(false, Ordering::Relaxed);
+                cache.take(&store).await.ok();
+                cache.is_renewing.store(false, Ordering::Relaxed);
             });
         }
-        Ok(finding)
+        Ok(value)
     }
 
     async fn take(&self, store: &Store) -> Result<T> {
-        let (at, finding) = (Instant::now(), T::read(store).await?);
-        *lock(&self.latest) = (finding.node_count() >= MANY_NODES).then(|| (at, finding.clone()));
-        Ok(finding)
+        let (at, value) = (Instant::now(), T::read(store).await?);
+        *lock(&self.latest) = (value.node_count() >= MANY_NODES).then(|| (at, value.clone()));
+        Ok(value)
     }
 }

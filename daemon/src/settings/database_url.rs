@@ -1,36 +1,29 @@
-//! Where Postgres is, and how to open one connection to its writable server.
+//! Reads `database.url`, which says where Postgres is and which of its certificates to trust.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use cfleet_http_client::{Trust, load_authorities};
 use cfleet_runtime::process::host_name;
 use cfleet_types::Invalid;
-use tokio::time::timeout;
+use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
-use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Config, Socket};
-use tokio_postgres_rustls::MakeRustlsConnect;
-
-use super::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_PORT: u16 = 5432;
 
-type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
-
 #[derive(Debug, Clone)]
 pub struct DatabaseUrl {
     /// One for each host, because the driver would wait for ever on one that accepts and then hangs.
-    servers: Vec<Config>,
-    trust: Trust,
+    pub servers: Vec<Config>,
+    pub trust: Trust,
     /// The server that last took a connection.
-    writer: Arc<AtomicUsize>,
+    pub writer: Arc<AtomicUsize>,
 }
 
 /// What the driver cannot parse or does not verify.
@@ -150,33 +143,8 @@ impl DatabaseUrl {
         })
     }
 
-    pub(super) fn application_name(&self) -> Option<&str> {
+    pub fn application_name(&self) -> Option<&str> {
         self.servers.first()?.get_application_name()
-    }
-
-    pub(in crate::store) fn tls(&self) -> MakeRustlsConnect {
-        MakeRustlsConnect::new(self.trust.client_config())
-    }
-
-    /// Tries each host in turn. The caller must drive the connection.
-    pub(in crate::store) async fn connect(&self) -> Result<(Client, Connection), Error> {
-        let first = self.writer.load(Ordering::Relaxed);
-        let mut failures = Vec::new();
-        for index in (first..self.servers.len()).chain(0..first) {
-            let server = &self.servers[index];
-            let connect_timeout = server.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-            match timeout(connect_timeout, server.connect(self.tls())).await {
-                Ok(Ok(connected)) => {
-                    self.writer.store(index, Ordering::Relaxed);
-                    return Ok(connected);
-                }
-                Ok(Err(error)) => failures.push(Error::from(error)),
-                Err(_) => failures.push(Error::Unavailable("no answer to a connection request".into())),
-            }
-        }
-        // One host that may come back is reason enough to try again.
-        let hopeful = failures.into_iter().max_by_key(Error::is_transient);
-        Err(hopeful.unwrap_or_else(|| Error::Unavailable("no host".into())))
     }
 }
 

@@ -1,22 +1,36 @@
 //! Tells users why their queued work waits.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use cfleet_api_types::{Instance, State, SweepState};
+use cfleet_api_types::{Instance, Node, State, SweepState};
 use cfleet_types::{InstanceId, UserId};
 use chrono::SecondsFormat;
 
-use super::Service;
 use crate::decide::waiting::{ITS_TURN, WaitExplainer};
-use crate::store::{InstanceRow, Result};
+use crate::node_cache::NodeCache;
+use crate::settings::Settings;
+use crate::store::{InstanceRow, Result, Store};
 
-impl Service {
-    pub async fn wait_reason(&self, user: UserId, id: InstanceId) -> Result<Option<String>> {
+/// Gathers what keeps work waiting, for the lists that users read and for the alerts about runs that wait too long.
+pub struct WaitReasons {
+    store: Arc<Store>,
+    settings: Arc<Settings>,
+    nodes: Arc<NodeCache<Arc<[Node]>>>,
+}
+
+impl WaitReasons {
+    pub fn new(store: Arc<Store>, settings: Arc<Settings>) -> Self {
+        Self { store, settings, nodes: NodeCache::new() }
+    }
+
+    /// Returns why the instance waits, or `None` unless it is queued.
+    pub async fn of_instance(&self, user: UserId, id: InstanceId) -> Result<Option<String>> {
         let found = Vec::from_iter(self.store.instance(user, id).await?);
         Ok(self.explained(user, found).await?.pop().and_then(|instance| instance.wait_reason))
     }
 
-    pub(super) async fn outlook(&self, user: UserId) -> Result<WaitExplainer> {
+    pub async fn explainer(&self, user: UserId) -> Result<WaitExplainer> {
         let store = &self.store;
         let (cluster, nodes, active) =
             tokio::try_join!(store.cluster(), self.nodes.get(store), store.active_by_kind(user))?;
@@ -31,11 +45,11 @@ impl Service {
     }
 
     /// Says why each queued instance waits.
-    pub(super) async fn explained(&self, user: UserId, listed: Vec<InstanceRow>) -> Result<Vec<Instance>> {
+    pub async fn explained(&self, user: UserId, listed: Vec<InstanceRow>) -> Result<Vec<Instance>> {
         if listed.iter().all(|listed| listed.instance.state != State::Queued) {
             return Ok(listed.into_iter().map(|listed| listed.instance).collect());
         }
-        let (outlook, mut reasons) = (self.outlook(user).await?, HashMap::new());
+        let (outlook, mut reasons) = (self.explainer(user).await?, HashMap::new());
         let explain = |InstanceRow { mut instance, demand, paused_until, sweep_state, failed_start }| {
             if instance.state == State::Queued {
                 instance.wait_reason = Some(match (paused_until.filter(|_| !outlook.is_held), sweep_state) {

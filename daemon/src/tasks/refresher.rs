@@ -7,39 +7,43 @@ use cfleet_ctrader_open_api::Application;
 use cfleet_ctrader_open_api::oauth::{self, Error};
 use tokio::time::sleep;
 
-use crate::service::Service;
+use crate::brokers::LinkedAccounts;
+use crate::context::Context;
 use crate::store::{Grant, Result, StoredTokens, UnreadableLink};
 
 const POLL: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Also asks the broker again about the accounts of links that are incomplete.
-pub async fn refresh_due(service: Arc<Service>) -> Result<Duration> {
-    let Ok(application) = service.brokers.application() else { return Ok(POLL) };
-    for claimed in service.store.claim_refreshes().await? {
+pub async fn refresh_due(context: Arc<Context>) -> Result<Duration> {
+    let Ok(application) = context.brokers.application() else { return Ok(POLL) };
+    for claimed in context.store.claim_refreshes().await? {
         match claimed {
-            Ok(old) => drop(service.refreshes.spawn(refresh(service.clone(), application.clone(), old))),
+            Ok(old) => drop(context.refreshes.spawn(refresh(context.clone(), application.clone(), old))),
             Err(UnreadableLink { link, version, error }) => {
                 tracing::warn!(%link, "cannot refresh tokens: {error}");
                 let problem = format!("{error}; link the account again");
-                service.store.record_failed_refresh(link, version, &problem, true).await.ok();
+                context.store.record_failed_refresh(link, version, &problem, true).await.ok();
             }
         }
     }
-    for incomplete in service.store.claim_listings(None).await? {
-        let service = service.clone();
-        tokio::spawn(async move { service.complete_link_later(incomplete).await });
+    for incomplete in context.store.claim_listings(None).await? {
+        let context = context.clone();
+        tokio::spawn(async move {
+            let links = LinkedAccounts { brokers: &context.brokers, store: &context.store };
+            links.complete_unattended(incomplete).await;
+        });
     }
-    Ok(service.store.until_next_refresh().await?.unwrap_or(POLL).clamp(SHORTEST_PAUSE, POLL))
+    Ok(context.store.until_next_refresh().await?.unwrap_or(POLL).clamp(SHORTEST_PAUSE, POLL))
 }
 
 /// Hosts read tokens only from the store, so a new pair is never used before it is safe there.
-async fn refresh(service: Arc<Service>, application: Application, old: StoredTokens) {
+async fn refresh(context: Arc<Context>, application: Application, old: StoredTokens) {
     let grant = oauth::Grant::Refresh(&old.tokens.refresh_token);
-    match oauth::exchange(&service.settings.copy.token_url, &application, grant).await {
+    match oauth::exchange(&context.settings.copy.token_url, &application, grant).await {
         Ok((tokens, lifetime)) => {
             let grant = Grant { tokens, lifetime: Some(lifetime) };
-            while let Err(error) = service.store.store_refreshed(&old, &grant).await {
+            while let Err(error) = context.store.store_refreshed(&old, &grant).await {
                 tracing::warn!(link = %old.link, "cannot store refreshed tokens yet: {error}");
                 sleep(Duration::from_secs(1)).await;
             }
@@ -50,7 +54,7 @@ async fn refresh(service: Arc<Service>, application: Application, old: StoredTok
                 if is_denied { format!("{error}; link the account again") } else { error.to_string() };
             tracing::warn!(link = %old.link, "cannot refresh tokens: {problem}");
             // If this fails too, the claim lapses and the refresh is tried again.
-            service.store.record_failed_refresh(old.link, old.version, &problem, is_denied).await.ok();
+            context.store.record_failed_refresh(old.link, old.version, &problem, is_denied).await.ok();
         }
     }
 }

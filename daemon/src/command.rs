@@ -1,0 +1,162 @@
+//! The command line of `cfleetd`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use cfleet_command_line::Manual;
+use cfleet_runtime::installation::Installation;
+use cfleet_runtime::process::{self, Reloads};
+use cfleet_runtime::settings::Reader;
+use cfleet_runtime::{logging, systemd};
+use clap::{CommandFactory, Parser};
+use tokio_util::sync::CancellationToken;
+
+use crate::replica::{self, Replica, ServeMode};
+use crate::settings::Settings;
+use crate::store::{Actor, Store};
+use crate::{dev, limits, setup};
+
+const RELOADABLE: &[&str] =
+    &["log_level", "tls.cert_file", "tls.key_file", "discovery.join_token", "discovery.other_join_token"];
+
+/// Coordinates a cfleet cluster. Any number of replicas may share one Postgres.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The settings file [default: /etc/cfleet/cfleetd.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write the settings of a new cluster or of another replica, and start it
+    Init(setup::Init),
+    /// Serve the API, and place and watch work
+    Serve {
+        /// Hold all placement until `cfleet cluster resume`, as after restoring the database
+        #[arg(long)]
+        hold: bool,
+    },
+    /// Serve the Model Context Protocol, for assistants that have an API token
+    Mcp,
+    /// Run a private Postgres, a coordinator and an agent on this machine, with no configuration
+    Dev {
+        /// Where everything is kept between starts
+        #[arg(long, value_name = "DIR")]
+        data_dir: Option<PathBuf>,
+    },
+    #[command(flatten)]
+    AdminCommand(AdminCommand),
+    #[command(flatten)]
+    Manual(Manual),
+}
+
+/// What is done as the service's user, with its settings.
+#[derive(clap::Subcommand)]
+enum AdminCommand {
+    /// Print the lines that add a node or a replica. They hold secrets
+    Invite,
+    /// Check Postgres, the pools, names, leases, clocks, certificates and nodes
+    Doctor,
+    /// Check only that the settings are valid
+    Check,
+    /// Hold all placement and copying until `cfleet cluster resume`, without starting a replica
+    Hold,
+    /// Give the owner a new password, and revoke the owner's logins and tokens
+    ResetOwner {
+        /// Also change the owner's e-mail address
+        #[arg(long)]
+        email: Option<cfleet_types::Name>,
+    },
+    /// Encrypt everything under `secret_key`, so that `other_secret_key` can be removed
+    Reseal,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    limits::return_large_blocks();
+    let Arguments { config, command } = Arguments::parse();
+    let config = config.as_deref();
+    let installation = || Installation::find("cfleetd", &Settings::SOURCES, config);
+    match command {
+        Command::Init(init) => process::run_command(async { init.run(&installation()?) }),
+        Command::Serve { hold } => {
+            process::run(async |shutdown| serve(config, ServeMode::Coordinator, hold, shutdown).await)
+        }
+        Command::Mcp => process::run(async |shutdown| serve(config, ServeMode::Mcp, false, shutdown).await),
+        Command::Dev { data_dir } => process::run(async |shutdown| {
+            anyhow::ensure!(config.is_none(), "`cfleetd dev` takes its settings from the environment only");
+            dev::run(data_dir, shutdown).await
+        }),
+        Command::AdminCommand(chore) => {
+            process::run_command(async { chore.run(&installation()?, config).await })
+        }
+        Command::Manual(manual) => process::run_command(async { manual.write(Arguments::command()) }),
+    }
+}
+
+impl AdminCommand {
+    async fn run(self, installation: &Installation, config: Option<&Path>) -> anyhow::Result<()> {
+        installation.become_its_user()?;
+        let (settings, mut reader) = load(config)?;
+        logging::start(tracing::Level::WARN, &reader);
+        match self {
+            Self::Invite => setup::invite(&settings, &mut reader).await?,
+            Self::Doctor => setup::doctor(installation, &settings).await?,
+            Self::Check => {}
+            Self::ResetOwner { email } => setup::reset_owner(&settings, email.as_ref()).await?,
+            Self::Hold => {
+                let store = replica::open_store(&settings).await?;
+                store.audit(Actor::default(), "Hold placement", false).await?;
+                store.set_held(true).await?;
+                println!("Placement and copying are held until `cfleet cluster resume`.");
+            }
+            Self::Reseal => {
+                let store = Store::open(&settings.database, &settings.secret_keys, None).await?;
+                store.audit(Actor::default(), "Encrypt all secrets anew", false).await?;
+                let count = store.reseal().await?;
+                println!("Encrypted {count} values anew. Everything is now under `secret_key`.");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
+    let mut reader = Reader::load(&Settings::SOURCES, config)?;
+    Ok((reader.complete(Settings::read)?, reader))
+}
+
+async fn serve(
+    config: Option<&Path>,
+    mode: ServeMode,
+    hold: bool,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let (settings, reader) = load(config)?;
+    logging::start(settings.log_level, &reader);
+    let reloads = Reloads::listen(reader)?;
+    let opening = systemd::extending_start(Replica::open(settings, mode, shutdown.clone()));
+    let Some(replica) = shutdown.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
+    let (context, certificate, url) = (replica.context.clone(), replica.certificate(), replica.url());
+    if hold {
+        context.store.audit(Actor::default(), "Hold placement", false).await?;
+        context.store.set_held(true).await?;
+        tracing::warn!("placement is held until `cfleet cluster resume`");
+    }
+    let reload = || {
+        let (settings, reader) = load(config)?;
+        certificate.iter().try_for_each(|certificate| certificate.renew(&settings.tls))?;
+        context.node_secrets.set_join_tokens(settings.discovery.join_tokens);
+        logging::set_level(settings.log_level);
+        Ok(reader)
+    };
+    tokio::select! {
+        outcome = replica.serve() => outcome,
+        never = reloads.serve(RELOADABLE, reload) => match never {},
+        never = systemd::attend(&context.loops, || format!("Serving on {url}; {}", context.status_line())) => match never {},
+    }
+}

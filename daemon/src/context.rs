@@ -1,0 +1,90 @@
+//! What the loops and the use cases of one replica share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cfleet_runtime::loops::Loops;
+use cfleet_types::NodeId;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+use crate::agents::{Agents, Endpoint};
+use crate::brokers::Brokers;
+use crate::limits::{MemoryBudget, RateLimiter};
+use crate::metrics::Metrics;
+use crate::node_secrets::NodeSecrets;
+use crate::settings::Settings;
+use crate::store::{self, Store};
+use crate::tracker::Tracker;
+use crate::waiting::WaitReasons;
+
+/// This is far longer than the deadlines of a pass's statements usually add up to.
+const PASS_TIMEOUT: Duration = Duration::from_secs(600);
+/// A replica with a long `database.statement_timeout` gives a pass the time for this many statements instead.
+const STATEMENTS_PER_PASS: u32 = 17;
+
+/// A replica's connections and shared state. It checks nobody's rights, so the front ends never see it: they call
+/// [`Service`](crate::service::Service).
+pub struct Context {
+    /// Identifies this process, and is new at each start.
+    pub replica_id: Uuid,
+    pub settings: Arc<Settings>,
+    pub store: Arc<Store>,
+    pub agents: Arc<Agents>,
+    pub brokers: Brokers,
+    pub tracker: Arc<Tracker>,
+    pub wait_reasons: WaitReasons,
+    pub node_secrets: NodeSecrets,
+    pub rate_limiter: RateLimiter,
+    pub memory: MemoryBudget,
+    /// The token refreshes in flight. Their new tokens must be stored before the process ends.
+    pub refreshes: TaskTracker,
+    pub metrics: Metrics,
+    pub loops: Loops,
+    pub shutdown: CancellationToken,
+}
+
+impl Context {
+    pub fn new(
+        replica_id: Uuid,
+        settings: Settings,
+        store: Arc<Store>,
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
+        let settings = Arc::new(settings);
+        let agents = Arc::new(Agents::new(settings.trust.clone()));
+        let memory = MemoryBudget::new();
+        Arc::new(Self {
+            replica_id,
+            brokers: Brokers::new(settings.clone()),
+            tracker: Tracker::new(store.in_background(), agents.clone(), settings.clone(), memory.clone()),
+            wait_reasons: WaitReasons::new(store.clone(), settings.clone()),
+            node_secrets: NodeSecrets::new(settings.discovery.join_tokens.clone()),
+            rate_limiter: RateLimiter::new(),
+            refreshes: TaskTracker::new(),
+            metrics: Metrics::new(),
+            loops: Loops::new(PASS_TIMEOUT.max(settings.database.statement_timeout * STATEMENTS_PER_PASS)),
+            settings,
+            store,
+            agents,
+            memory,
+            shutdown,
+        })
+    }
+
+    /// Calls a node's agent, and records whether it answered.
+    pub async fn probe_node(&self, node: NodeId, endpoint: Endpoint) -> store::Result<()> {
+        let url = endpoint.base_url.clone();
+        match self.agents.at(endpoint).info().await {
+            Ok(info) => self.store.record_answer(node, info.cfleet.as_ref()).await,
+            Err(error) => self.store.record_fault(node, &format!("Calling {url} failed: {error}")).await,
+        }
+    }
+
+    /// Describes this replica's state in a few words, for `systemctl status`.
+    pub fn status_line(&self) -> String {
+        let postgres = if self.store.is_linked() { "up" } else { "unreachable" };
+        format!("Postgres is {postgres}; hosting {} copy profiles", self.metrics.hosted_profiles.get())
+    }
+}
