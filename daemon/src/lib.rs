@@ -6,6 +6,7 @@
 mod limits;
 mod metrics;
 mod passwords;
+mod private_postgres;
 mod settings;
 
 // The decisions do no I/O.

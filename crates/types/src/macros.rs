@@ -47,7 +47,10 @@ macro_rules! keyword {
         }
 
         impl $name {
+            /// Every variant, in the order of declaration.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
+            /// Each variant's name in Rust with its keyword, for checks that run at compile time.
+            pub const VARIANTS: &[(&str, &str)] = &[$((stringify!($variant), $word)),+];
 
             pub const fn as_str(self) -> &'static str {
                 match self {

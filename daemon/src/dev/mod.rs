@@ -1,7 +1,5 @@
 //! `cfleetd dev`: a whole cluster on one machine.
 
-mod postgres;
-
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use self::postgres::Postgres;
+use crate::private_postgres::Postgres;
 use crate::replica::{Replica, ServeMode};
 use crate::settings::Settings;
 

@@ -32,6 +32,8 @@ mod starts;
 mod status;
 mod storage;
 mod sweeps;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod users;
 mod webhooks;

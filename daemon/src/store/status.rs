@@ -5,7 +5,7 @@ use cfleet_runtime::loops::LoopStatus;
 use postgres_types::Json;
 use uuid::Uuid;
 
-use super::database::{from_row, json, prepared};
+use super::database::{from_row, json, prepared, sql};
 use super::queue::LANES;
 use super::{Result, Store, nodes};
 
@@ -25,10 +25,15 @@ from_row!(NodeCounts { ready, closed, ailing, unreachable, used_slots, free_slot
 
 impl Store {
     pub async fn record_replica(&self, id: Uuid, replica: &Replica, loops: &[LoopStatus]) -> Result<()> {
-        let sql = "
-            insert into replicas (id, details, loops) values ($1, $2, $3)
-            on conflict (id) do update set seen_at = now(), loops = excluded.loops";
-        self.db.execute(sql, &[&id, &Json(replica), &Json(loops)]).await.map(drop)
+        sql!(
+            "insert into replicas (id, details, loops) values (@id, @details, @loops)
+             on conflict (id) do update set seen_at = now(), loops = excluded.loops",
+            id,
+            details = Json(replica),
+            loops = Json(loops),
+        )
+        .execute(&self.db)
+        .await
     }
 
     /// Returns each running replica with what it last recorded of its loops.
@@ -38,7 +43,7 @@ impl Store {
     }
 
     pub async fn forget_replica(&self, id: Uuid) -> Result<()> {
-        self.db.execute("delete from replicas where id = $1", &[&id]).await.map(drop)
+        sql!("delete from replicas where id = @id", id).execute(&self.db).await
     }
 
     pub async fn replicas(&self) -> Result<Vec<Replica>> {
@@ -46,7 +51,7 @@ impl Store {
     }
 
     pub async fn has_replica_of_first_release(&self) -> Result<bool> {
-        self.db.one(&format!("select {HAS_FIRST_RELEASE}"), &[]).await.map(|(has,)| has)
+        sql!("select {HAS_FIRST_RELEASE}" with [HAS_FIRST_RELEASE]).value(&self.db).await
     }
 
     /// Without the nodes, which cost more to count.

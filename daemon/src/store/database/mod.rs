@@ -9,6 +9,7 @@ mod batcher;
 mod connect;
 mod error;
 mod session;
+mod statement;
 mod values;
 
 use std::sync::Arc;
@@ -26,6 +27,8 @@ pub use self::batcher::QueryBatcher;
 pub use self::error::{Error, Result};
 use self::session::{LARGEST_KEPT_BUFFER, Manager, Sql};
 pub use self::session::{Session, is_direct, prepared};
+pub(super) use self::statement::sql;
+pub use self::statement::{Executor, Statement, Template};
 pub(super) use self::values::from_row;
 pub use self::values::{FromRow, Interval, Param, json, optional_json};
 use crate::settings::DatabaseUrl;
@@ -56,6 +59,16 @@ pub struct Database {
     allowance: Option<Arc<Semaphore>>,
     /// Whether this handle's statements send so much that their connections are closed afterwards.
     sends_much: bool,
+}
+
+impl Executor for Database {
+    async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
+        self.rows(statement.sql(), statement.params).await
+    }
+
+    async fn changed_rows(&self, statement: Statement<'_>) -> Result<u64> {
+        self.execute(statement.sql(), statement.params).await
+    }
 }
 
 impl Database {

@@ -8,7 +8,7 @@ use deadpool_postgres::ClientWrapper;
 use tokio::sync::watch;
 use tokio_postgres::{Client, Row};
 
-use super::{ConnectionState, Error, FromRow, Param, Result};
+use super::{ConnectionState, Error, Executor, FromRow, Param, Result, Statement};
 use crate::settings::DatabaseUrl;
 
 /// A plan that was made for a small table must not wait for autovacuum to be made again.
@@ -95,6 +95,16 @@ impl Drop for PooledConnection {
 /// One connection, for the length of one try.
 #[derive(Clone)]
 pub struct Session(Arc<PooledConnection>);
+
+impl Executor for Session {
+    async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
+        self.rows(statement.sql(), statement.params).await
+    }
+
+    async fn changed_rows(&self, statement: Statement<'_>) -> Result<u64> {
+        self.execute(statement.sql(), statement.params).await
+    }
+}
 
 impl Session {
     pub(super) fn on(connection: Object<Manager>, sends_much: bool) -> Self {

@@ -1,0 +1,25 @@
+//! The enums whose variants a statement can name, as in `{State::Queued}`.
+
+use cfleet_api_types::{ContainerState, EventKind, Intake, Origin, Role, State, SweepState};
+use cfleet_copy_engine as copy;
+use cfleet_types::{Activity, Kind};
+
+/// Each variant's name in Rust, with the keyword that is stored for it.
+pub type Variants = &'static [(&'static str, &'static str)];
+
+/// Each enum's name in a statement, with its variants.
+pub const ENUMS: &[(&str, Variants)] = &[
+    ("Activity", Activity::VARIANTS),
+    ("ContainerState", ContainerState::VARIANTS),
+    ("EventKind", EventKind::VARIANTS),
+    ("Intake", Intake::VARIANTS),
+    ("JournalAction", copy::Action::VARIANTS),
+    ("JournalStatus", copy::Status::VARIANTS),
+    ("Kind", Kind::VARIANTS),
+    ("NodeMode", cfleet_types::Mode::VARIANTS),
+    ("Origin", Origin::VARIANTS),
+    ("ProfileMode", copy::Mode::VARIANTS),
+    ("Role", Role::VARIANTS),
+    ("State", State::VARIANTS),
+    ("SweepState", SweepState::VARIANTS),
+];
