@@ -10,7 +10,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{Small, container};
+use crate::{SingleNode, container};
 
 /// Calls an agent as protocol 1 has it.
 pub fn as_coordinator(url: &str, secret: &str) -> Api {
@@ -89,7 +89,7 @@ async fn it_serves_all_of_protocol_1_under_a_simulated_main() {
 
 #[tokio::test]
 async fn containers_are_confined_and_running_out_of_memory_is_named() {
-    let Small { api, .. } = &Small::start(&[], &[("container.pids", "64")]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[], &[("container.pids", "64")]).await;
     let (_, bot) = api.run_bot(json!({"memoryMib": 32, "env": {"GREETING": "a b"}})).await;
     let inspected: Value =
         serde_json::from_str(&docker(&format!("inspect {}", container(&bot))).await).unwrap();
@@ -147,7 +147,8 @@ async fn without_root_it_reads_and_removes_what_a_root_container_leaves() {
 
 #[tokio::test]
 async fn a_late_refusal_of_an_unheard_start_leaves_the_container_that_it_has_started() {
-    let Small { api, rig, .. } = &Small::start(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
+    let SingleNode { api, rig, .. } =
+        &SingleNode::start(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
     let (route, bot) = api.run_bot(json!({})).await;
     let url = api.get(&api.node("n1").await).await.ok()["baseUrl"].clone();
     let agent = as_coordinator(text(&url), &crate::trust::secret_of(rig, "n1").await);

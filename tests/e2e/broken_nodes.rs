@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use crate::docker::{agent_behind, refusal};
-use crate::{Small, simulated, timeline};
+use crate::{SingleNode, simulated, timeline};
 
 #[tokio::test]
 async fn work_that_a_node_cannot_pull_or_connect_goes_to_another_and_the_admins_are_told() {
@@ -58,7 +58,7 @@ async fn work_fails_once_every_node_has_found_the_same_fault_with_it_and_no_node
 
 #[tokio::test]
 async fn a_drain_waits_with_its_reason_until_another_node_has_room_and_the_image() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let (route, _) = api.run_bot(json!({"name": "bot"})).await;
     let drain =
         rig.cfleet(&["node", "drain", "n1"], &[("CFLEET_URL", &api.url), ("CFLEET_TOKEN", &api.token)]);
@@ -134,7 +134,7 @@ async fn a_node_that_has_run_out_of_inodes_cleans_itself_up() {
 /// A replica that is stopped while Postgres sends it a large result looks the same as this client.
 #[tokio::test]
 async fn a_replica_that_has_frozen_in_a_statement_cannot_keep_the_placement_lock() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let calls = rig.proxy(rig.postgres.address).await;
     let url = format!("postgres://postgres@{}/postgres?application_name=cfleetd%20frozen", calls.address);
     let (frozen, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
@@ -150,7 +150,7 @@ async fn a_replica_that_has_frozen_in_a_statement_cannot_keep_the_placement_lock
             == "1"
     };
     until("the statement has arrived", async || is_waiting_for("PgSleep").await).await;
-    calls.set(cfleet_tests::Link::Silent);
+    calls.set(cfleet_tests::ProxyMode::Silent);
     until("Postgres cannot send", async || is_waiting_for("ClientWrite").await).await;
 
     let ended = api.until_state(&api.submit("backtest", "true", json!({})).await, "completed").await;

@@ -4,13 +4,13 @@ use cfleet_tests::{Process, Rig, docker, items, text, until};
 use serde_json::{Value, json};
 
 use crate::command_line::{cfleet, logged_in};
-use crate::{Small, container};
+use crate::{SingleNode, container};
 
 const BACKTEST: &str = "backtest stand-in/demo.algo stand-in/demo.cbotset --from 2025-01-01 --to 2025-02-01";
 
 #[tokio::test]
 async fn one_command_goes_from_local_files_to_a_result_that_follows_its_parameters() {
-    let Small { rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
     let first = cfleet(rig, &format!("{BACKTEST} --account 123 --json"), "").await.json();
     let doubled =
         cfleet(rig, &format!("{BACKTEST} --account main --param lots=0.20 --json"), "").await.json();
@@ -32,7 +32,7 @@ async fn one_command_goes_from_local_files_to_a_result_that_follows_its_paramete
 
 #[tokio::test]
 async fn each_known_failure_has_a_plain_reason_and_is_the_exit_status() {
-    let Small { rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
     cfleet(rig, "account add 404 --ctid me@example.com", "").await.ok();
     cfleet(rig, "account add 7 --ctid other", "wrong-password").await.ok();
     let cases = [
@@ -61,7 +61,7 @@ async fn each_known_failure_has_a_plain_reason_and_is_the_exit_status() {
 
 #[tokio::test]
 async fn a_bot_runs_stops_and_starts_again_and_its_password_shows_nowhere() {
-    let Small { rig, api, replica, agent } = &mut logged_in(&[], &[]).await;
+    let SingleNode { rig, api, replica, agent } = &mut logged_in(&[], &[]).await;
     let run = "run stand-in/demo.algo stand-in/demo.cbotset --account 123 --name trend --failover -p Act=die-on-sigterm --json";
     let running = cfleet(rig, run, "").await.json();
     assert_eq!(json!([running["state"], running["onNodeLoss"]]), json!(["running", "failover"]));
@@ -124,7 +124,7 @@ async fn a_parameter_file_is_read_offline_and_saved_under_a_name_with_its_secret
     let read = json!({"symbol": "GBPUSD", "period": "h4", "parameters": {"Lots": "0.50", "Note": "hunter2"}});
     assert_eq!(cfleet(&offline, &format!("params show {file} --json"), "").await.json(), read);
 
-    let Small { rig, api, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     cfleet(rig, &format!("params save stand-in/demo.algo a/b?c {file} --secret note"), "").await.ok();
     let line = "backtest demo --set A/B?C -p Fast=3 --account 123 --from 2025-01-01 --to 2025-02-01 --json";
     let backtest = cfleet(rig, line, "").await.json();

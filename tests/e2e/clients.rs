@@ -88,7 +88,7 @@ async fn a_start_without_an_answer_is_looked_up_and_neither_repeated_nor_moved()
 /// The write's 30 seconds are the longest of the timeouts, so they are the clock here.
 #[tokio::test]
 async fn a_hung_node_delays_no_other_and_a_stream_outlasts_every_timeout() {
-    let crate::Small { api, rig, .. } = &crate::Small::start(&[], &[]).await;
+    let crate::SingleNode { api, rig, .. } = &crate::SingleNode::start(&[], &[]).await;
     let script = "echo first; until [ -e /mnt/work/go ]; do sleep 0.1; done; echo last";
     let quiet = api.submit("run", script, json!({})).await;
     let running = api.until_state(&quiet, "running").await;

@@ -6,7 +6,7 @@ use cfleet_tests::{OWNER, PASSWORD, Rig, Settings};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-use crate::Small;
+use crate::SingleNode;
 
 #[derive(Debug)]
 pub struct Ran {
@@ -42,9 +42,11 @@ pub async fn cfleet(rig: &Rig, line: &str, input: &str) -> Ran {
 }
 
 /// With the account 123.
-pub async fn logged_in(replica: Settings<'_>, agent: Settings<'_>) -> Small {
-    let small = Small::start(replica, agent).await;
-    cfleet(&small.rig, &format!("login {} --email {OWNER}", small.api.url), PASSWORD).await.ok();
-    cfleet(&small.rig, "account add 123 --ctid me@example.com --name main", "the-ctid-password\n").await.ok();
-    small
+pub async fn logged_in(replica: Settings<'_>, agent: Settings<'_>) -> SingleNode {
+    let single_node = SingleNode::start(replica, agent).await;
+    cfleet(&single_node.rig, &format!("login {} --email {OWNER}", single_node.api.url), PASSWORD).await.ok();
+    cfleet(&single_node.rig, "account add 123 --ctid me@example.com --name main", "the-ctid-password\n")
+        .await
+        .ok();
+    single_node
 }

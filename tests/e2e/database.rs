@@ -1,15 +1,15 @@
 //! Outages and oddities of Postgres.
 
-use cfleet_tests::{Api, Link, Postgres, Reply, Rig, items, shell, until};
+use cfleet_tests::{Api, Postgres, ProxyMode, Reply, Rig, items, shell, until};
 use reqwest::Method;
 use serde_json::json;
 
 use crate::certificates::Authority;
-use crate::{Small, container};
+use crate::{SingleNode, container};
 
 #[tokio::test]
 async fn a_restart_is_a_pause_for_users_and_nothing_to_bots() {
-    let Small { api, rig, .. } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &mut SingleNode::start(&[], &[]).await;
     let (_, bot) = api.run_bot(json!({})).await;
     rig.postgres.crash().await;
     let recovery = async {
@@ -27,11 +27,11 @@ async fn silently_dropped_traffic_fails_readiness_and_a_lost_commit_reply_double
     let rig = Rig::new().await;
     let proxy = rig.proxy(rig.postgres.address).await;
     let (_replica, api) = rig.replica(&[("database.url", &Postgres::url_via(&[proxy.address]))]).await;
-    proxy.set(Link::Silent);
+    proxy.set(ProxyMode::Silent);
     let before = proxy.connections();
     until("it reconnects", async || api.get("/health").await.status == 503 && proxy.connections() > before)
         .await;
-    proxy.set(Link::Open);
+    proxy.set(ProxyMode::Open);
     until("it is ready", async || api.get("/health").await.status == 200).await;
 
     let blocker = rig.postgres.connect().await;
@@ -44,11 +44,11 @@ async fn silently_dropped_traffic_fails_readiness_and_a_lost_commit_reply_double
     let lose_the_reply = async {
         let waiting = "select count(*) from pg_stat_activity where wait_event_type = 'Lock' and query like '%insert into instances%'";
         until("the insert waits", async || rig.postgres.query(waiting).await == "1").await;
-        proxy.set(Link::LosesReplies);
+        proxy.set(ProxyMode::LosesReplies);
         blocker.batch_execute("commit").await.unwrap();
         until("it is committed", async || rig.postgres.query("select count(*) from instances").await == "1")
             .await;
-        proxy.set(Link::Open);
+        proxy.set(ProxyMode::Open);
     };
     tokio::join!(api.submit("backtest", "true", json!({})), lose_the_reply);
     assert_eq!(rig.postgres.query("select count(*) from instances").await, "1");
@@ -129,7 +129,7 @@ async fn verify_full_checks_the_authority_and_the_name() {
 
 #[tokio::test]
 async fn without_notifications_polls_still_start_and_stop_everything() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     rig.postgres.query("drop function announce_instance, announce_queue cascade").await;
     let (mut other, other_api) = rig.replica(&[]).await;
     api.post("/api/cluster/hold", json!({})).await.ok();
@@ -146,7 +146,7 @@ async fn without_notifications_polls_still_start_and_stop_everything() {
 
 #[tokio::test]
 async fn with_stale_statistics_one_slot_takes_exactly_one_instance() {
-    let Small { api, rig, .. } = &Small::start(&[], &[("max_instances", "1")]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[("max_instances", "1")]).await;
     rig.postgres.query("alter table instances set (autovacuum_enabled = false); analyze").await;
     api.post("/api/cluster/hold", json!({})).await.ok();
     let first = api.submit("backtest", "sleep 1000", json!({})).await;
@@ -165,7 +165,7 @@ async fn history_is_pruned_and_dead_rows_show_while_vacuum_is_held_back() {
         ("storage.history_retention", "5s"),
         ("discovery.heartbeat_interval", "100ms"),
     ];
-    let Small { api, rig, .. } = &Small::start(&retention, &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&retention, &[]).await;
     let old_snapshot = rig.postgres.connect().await;
     old_snapshot.batch_execute("begin isolation level repeatable read; select").await.unwrap();
     let route = api.submit("backtest", "echo 1 > /mnt/work/report.json", json!({})).await;

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use cfleet_tests::{Api, BUSYBOX, Call, Engine, Fake, Process, Rig, docker, items, shell, text, until};
 use serde_json::json;
 
-use crate::{Small, container};
+use crate::{SingleNode, container};
 
 pub fn refusal(status: StatusCode, message: &str) -> Response {
     (status, Json(json!({"message": message}))).into_response()
@@ -38,14 +38,14 @@ where
     (rig.agent(name, api, &[("DOCKER_HOST", &front.url.replace("http", "tcp"))]).await, front)
 }
 
-async fn behind<F>(script: impl Fn(Call) -> F + Clone + Send + Sync + 'static) -> (Small, Fake)
+async fn behind<F>(script: impl Fn(Call) -> F + Clone + Send + Sync + 'static) -> (SingleNode, Fake)
 where
     F: Future<Output = Option<Response>> + Send + 'static,
 {
     let rig = Rig::new().await;
     let (replica, api) = rig.replica(&[]).await;
     let (agent, front) = agent_behind(&rig, &api, "n1", script).await;
-    (Small { agent, replica, api, rig }, front)
+    (SingleNode { agent, replica, api, rig }, front)
 }
 
 async fn failure_of(api: &Api, options: serde_json::Value) -> String {
@@ -55,7 +55,7 @@ async fn failure_of(api: &Api, options: serde_json::Value) -> String {
 
 #[tokio::test]
 async fn a_restarted_agent_adopts_its_containers_and_leaves_others_alone() {
-    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     let (run, bot) = api.run_bot(json!({})).await;
     let backtest =
         api.submit("backtest", "until [ -e /mnt/work/go ]; do sleep 0.1; done; echo done", json!({})).await;
@@ -79,7 +79,7 @@ async fn a_restarted_agent_adopts_its_containers_and_leaves_others_alone() {
 
 #[tokio::test]
 async fn a_name_conflict_is_adopted_if_it_is_ours_and_fails_after_some_tries_if_not() {
-    let (Small { api, .. }, front) = &behind(async |call| {
+    let (SingleNode { api, .. }, front) = &behind(async |call| {
         if call.action() == "create" && call.repeats == 0 {
             call.forward_to_docker().await;
         }
@@ -93,7 +93,7 @@ async fn a_name_conflict_is_adopted_if_it_is_ours_and_fails_after_some_tries_if_
 
 #[tokio::test]
 async fn reads_are_retried_a_failed_start_is_looked_up_and_a_lost_exit_is_found() {
-    let (Small { api, .. }, front) = &behind(async |call| match call.action() {
+    let (SingleNode { api, .. }, front) = &behind(async |call| match call.action() {
         "wait" => pending().await,
         "start" => {
             call.forward_to_docker().await;
@@ -109,7 +109,7 @@ async fn reads_are_retried_a_failed_start_is_looked_up_and_a_lost_exit_is_found(
 
 #[tokio::test]
 async fn a_slow_pull_is_progress_and_an_error_in_its_stream_is_its_failure() {
-    let (Small { api, .. }, _front) = &behind(async |call| {
+    let (SingleNode { api, .. }, _front) = &behind(async |call| {
         let progress =
             r#"{"status":"Downloading","id":"a","progressDetail":{"current":5242880,"total":9000000}}"#;
         let failure =
@@ -137,7 +137,7 @@ async fn an_engine_that_is_too_old_says_so_and_gets_no_work() {
     let old = async |call: Call| {
         (call.action() == "version").then(|| Json(json!({"ApiVersion": "1.24"})).into_response())
     };
-    let (Small { api, .. }, front) = &behind(old).await;
+    let (SingleNode { api, .. }, front) = &behind(old).await;
     api.once(&api.node("n1").await, "has a problem", |node| !node["problem"].is_null()).await;
     api.until_waiting(&api.submit("backtest", "true", json!({})).await, "install Engine 20.10 or later")
         .await;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::command_line::{cfleet, logged_in};
 use crate::docker::agent_behind;
-use crate::{Small, container, timeline};
+use crate::{SingleNode, container, timeline};
 
 fn attempts(instance: &Value) -> usize {
     items(&instance["attempts"]).len()
@@ -58,7 +58,7 @@ async fn a_restart_of_docker_restarts_the_runs_that_asked_for_that_and_fails_the
 
 #[tokio::test]
 async fn docker_stop_is_an_interruption_even_after_the_agents_data_folder_was_lost() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let (route, run) = api.run_bot(json!({"name": "bot"})).await;
     api.until_logged(&route, "trading").await;
     std::fs::remove_dir_all(rig.path("n1").join("attempts")).unwrap();
@@ -69,7 +69,7 @@ async fn docker_stop_is_an_interruption_even_after_the_agents_data_folder_was_lo
 
 #[tokio::test]
 async fn a_backtest_whose_work_folder_is_lost_is_not_completed() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let script =
         "echo 1 >/mnt/work/report.json; echo written; while [ -e /mnt/work/report.json ]; do sleep 0.1; done";
     let route = api.submit("backtest", script, json!({"retries": 0})).await;
@@ -81,7 +81,7 @@ async fn a_backtest_whose_work_folder_is_lost_is_not_completed() {
 
 #[tokio::test]
 async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_told_of_three_times() {
-    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[], &[]).await;
     let (route, mut run) = api.run_bot(json!({"name": "bot", "onNodeLoss": "failover"})).await;
     for (number, command) in (2..).zip(["stop", "kill", "rm --force", "stop"]) {
         api.until_logged(&route, "trading").await;
@@ -97,7 +97,7 @@ async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_tol
 
 #[tokio::test]
 async fn an_images_own_stop_signal_is_an_interruption_too() {
-    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[], &[]).await;
     let image = "localhost/cfleet/stop-signal:test";
     shell(&format!(
         "printf 'FROM {BUSYBOX}\\nSTOPSIGNAL SIGUSR1' | DOCKER_BUILDKIT=0 docker build --tag {image} -"
@@ -112,7 +112,7 @@ async fn an_images_own_stop_signal_is_an_interruption_too() {
 
 #[tokio::test]
 async fn a_bot_that_quit_while_its_node_was_silent_is_not_started_when_that_returns() {
-    let Small { api, agent, .. } = &mut Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, agent, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
     let route =
         api.submit("run", "until [ -e /quit ]; do sleep 0.1; done", json!({"onNodeLoss": "failover"})).await;
     let run = api.until_state(&route, "running").await;
@@ -125,7 +125,7 @@ async fn a_bot_that_quit_while_its_node_was_silent_is_not_started_when_that_retu
 
 #[tokio::test]
 async fn a_person_on_the_node_stops_a_run_for_good_without_a_coordinator_or_an_agent() {
-    let Small { api, rig, agent, replica } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, agent, replica } = &mut SingleNode::start(&[], &[]).await;
     let (route, _) =
         api.run_bot(json!({"name": "bot", "onNodeLoss": "failover", "restart": {"limit": 5}})).await;
     replica.freeze();
@@ -142,7 +142,7 @@ async fn a_person_on_the_node_stops_a_run_for_good_without_a_coordinator_or_an_a
 
 #[tokio::test]
 async fn a_cbot_that_exits_with_zero_is_restarted_only_if_it_has_crashed() {
-    let Small { api, .. } = &Small::start(&[("health.report_grace", "1s")], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[("health.report_grace", "1s")], &[]).await;
     api.add_cbot().await;
     let start = async |act| {
         let restart = json!({"limit": 1, "delay": "10ms"});
@@ -164,7 +164,7 @@ async fn a_cbot_that_exits_with_zero_is_restarted_only_if_it_has_crashed() {
 
 #[tokio::test]
 async fn a_reclaimed_run_keeps_its_name_until_it_is_known_to_be_dead_and_stays_down() {
-    let Small { api, rig, agent, .. } = &mut logged_in(FAST_TIMERS, &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut logged_in(FAST_TIMERS, &[]).await;
     let (route, _) = api.run_bot(json!({"name": "bot", "restart": {"limit": 5}})).await;
     let (forced, _) = api.run_bot(json!({"name": "forced"})).await;
     agent.kill().await;
@@ -184,7 +184,7 @@ async fn a_reclaimed_run_keeps_its_name_until_it_is_known_to_be_dead_and_stays_d
 
 #[tokio::test]
 async fn a_run_that_repeats_a_live_one_gets_a_warning() {
-    let Small { rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
     let warnings = async |flags| {
         let ran =
             cfleet(rig, &format!("run stand-in/demo.algo --account 123 --period h1 --detach {flags}"), "")

@@ -1,10 +1,10 @@
 //! Leases and the fence.
 
-use cfleet_tests::{Api, FAST_TIMERS, Link, Rig, docker, items, text, until};
+use cfleet_tests::{Api, FAST_TIMERS, ProxyMode, Rig, docker, items, text, until};
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 
-use crate::{Small, container, timeline};
+use crate::{SingleNode, container, timeline};
 
 /// Docker's own time of a container's start or end.
 async fn docker_time(instance: &Value, field: &str) -> DateTime<Utc> {
@@ -31,7 +31,7 @@ async fn assert_moves_after_its_death(api: &Api, route: &str, old: &Value) {
 
 #[tokio::test]
 async fn with_its_agent_dead_a_bot_that_ignores_sigterm_dies_before_it_moves() {
-    let Small { api, rig, agent, .. } = &mut Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
     let (route, old) = run_stubborn_bot(api).await;
     let _spare = rig.agent("n2", api, &[]).await;
     agent.kill().await;
@@ -49,7 +49,7 @@ async fn with_its_agent_dead_a_bot_that_ignores_sigterm_dies_before_it_moves() {
 #[tokio::test]
 async fn deleting_or_revoking_a_node_waits_out_the_lease() {
     for action in ["delete", "revoke"] {
-        let Small { api, rig, agent, .. } = &mut Small::start(FAST_TIMERS, &[]).await;
+        let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
         let (route, old) = run_stubborn_bot(api).await;
         let (_spare, node) = (rig.agent("n2", api, &[]).await, api.node("n1").await);
         match action {
@@ -66,7 +66,7 @@ async fn deleting_or_revoking_a_node_waits_out_the_lease() {
 #[tokio::test]
 async fn a_replica_with_shorter_timers_or_a_new_disk_waits_out_the_stored_lease() {
     let slow = [FAST_TIMERS, &[("discovery.instance_reclaim_grace", "10s")]].concat();
-    let Small { api, rig, agent, .. } = &mut Small::start(&slow, &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&slow, &[]).await;
     let (route, old) = run_stubborn_bot(api).await;
     let _hasty = rig.replica(&[FAST_TIMERS, &[("discovery.instance_reclaim_grace", "1s")]].concat()).await;
     agent.kill().await;
@@ -105,7 +105,7 @@ async fn restarts_and_a_frozen_replica_within_the_lease_leave_the_bot_alone() {
 
 #[tokio::test]
 async fn a_run_that_fenced_itself_in_an_outage_says_so_and_is_resumed() {
-    let Small { api, rig, replica, .. } = &mut Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, rig, replica, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
     let ((fenced, _), (_, plain)) =
         (api.run_bot(json!({"onNodeLoss": "failover"})).await, api.run_bot(json!({})).await);
     replica.freeze();
@@ -121,20 +121,23 @@ async fn a_start_that_arrives_after_its_attempt_was_given_up_runs_nothing() {
     let rig = Rig::new().await;
     let (mut placer, first_api) = rig.replica(&[]).await;
     let address = rig.address();
-    let slow_road = rig.proxy(address).await;
-    let mut agent = rig.agent_at("n1", address, &first_api.url, &[("advertise_url", &slow_road.url())]);
+    let slow_network = rig.proxy(address).await;
+    let mut agent = rig.agent_at("n1", address, &first_api.url, &[("advertise_url", &slow_network.url())]);
     first_api.node("n1").await;
-    slow_road.set(Link::Silent);
+    slow_network.set(ProxyMode::Silent);
     let route = first_api.submit("run", "sleep 1000", json!({})).await;
     first_api.until_state(&route, "starting").await;
-    until("the start is under way", async || slow_road.connections() > 0).await;
+    until("the start is under way", async || slow_network.connections() > 0).await;
     placer.freeze();
 
     let (_other, api) = rig.replica(&[]).await;
     agent.kill().await;
     let _moved = rig.agent_at("n1", address, &api.url, &[]);
     let run = api.until_attempt_runs(&route, 2).await;
-    slow_road.set(Link::Open);
+    assert_eq!(slow_network.bytes_replied(), 0, "the start must still be on its way");
+    slow_network.set(ProxyMode::Open);
+    until("the late start is answered", async || slow_network.last_reply().contains("\"phase\"")).await;
+    assert!(slow_network.last_reply().contains(r#""phase":"refused""#), "{}", slow_network.last_reply());
     placer.thaw();
     api.until_state(&first_api.submit("backtest", "true", json!({})).await, "completed").await;
     assert_eq!(rig.running_on("n1").await, [container(&run)]);
@@ -143,7 +146,7 @@ async fn a_start_that_arrives_after_its_attempt_was_given_up_runs_nothing() {
 
 #[tokio::test]
 async fn a_run_resumes_after_a_reboot_that_is_quicker_than_the_reclaim() {
-    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     let (route, old) = run_stubborn_bot(api).await;
     agent.kill().await;
     docker(&format!("kill {0}; docker wait {0}", container(&old))).await;

@@ -3,7 +3,7 @@
 use cfleet_tests::{Rig, items, text};
 use serde_json::json;
 
-use crate::{Small, timeline};
+use crate::{SingleNode, timeline};
 
 const TIMEOUT: cfleet_tests::Settings =
     &[("health.unhealthy_after", "2s"), ("health.stall_after", "8s"), ("health.report_grace", "1s")];
@@ -16,7 +16,7 @@ fn bring_back(rig: &Rig) {
 
 #[tokio::test]
 async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its_agent() {
-    let Small { api, rig, agent, .. } = &mut Small::start(TIMEOUT, &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(TIMEOUT, &[]).await;
     api.add_cbot().await;
     let secret = json!({"parameters": {"Note": "connection"}, "secretParameters": ["Note"]});
     let (well, looping, blip) = (
@@ -44,7 +44,7 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
 
 #[tokio::test]
 async fn an_unhealthy_run_is_restarted_if_asked_and_left_running_at_the_limit() {
-    let Small { api, .. } = &Small::start(TIMEOUT, &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(TIMEOUT, &[]).await;
     api.add_cbot().await;
     let route = api
         .act("run", "login-loop", json!({"restart": {"limit": 1, "delay": "100ms", "whenUnhealthy": true}}))
@@ -57,7 +57,7 @@ async fn an_unhealthy_run_is_restarted_if_asked_and_left_running_at_the_limit() 
 
 #[tokio::test]
 async fn a_backtest_that_hangs_after_its_report_completes_and_one_that_stalls_or_overruns_fails() {
-    let Small { api, .. } = &Small::start(TIMEOUT, &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(TIMEOUT, &[]).await;
     api.add_cbot().await;
     let (hung, frozen) = (
         api.act("backtest", "hang-after-report", json!({})).await,

@@ -1,10 +1,10 @@
 //! What a run stores, and its log, outlast its container and its node.
 
-use cfleet_tests::{Api, FAST_TIMERS, Link, Rig, docker, shell, text, until};
+use cfleet_tests::{Api, FAST_TIMERS, ProxyMode, Rig, docker, shell, text, until};
 use serde_json::json;
 
 use crate::command_line::{cfleet, logged_in};
-use crate::{Small, container, timeline};
+use crate::{SingleNode, container, timeline};
 
 /// Counts its starts, and notes a stop only once it has been told to stop.
 const COUNTER: &str = "cd; echo >>starts; trap 'echo >>stops; exit 0' TERM
@@ -16,7 +16,7 @@ async fn until_saved(api: &Api, route: &str) {
 
 #[tokio::test]
 async fn a_home_folder_outlasts_a_restart_a_stop_and_a_drain_and_is_its_users_alone() {
-    let Small { api, rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &logged_in(&[], &[]).await;
     let route = api.submit("run", COUNTER, json!({"name": "bot", "restart": {"limit": 1}})).await;
     api.until_logged(&route, "start 1, stops 0").await;
     docker(&format!("stop {}", container(&api.get(&route).await.ok()))).await;
@@ -58,7 +58,7 @@ async fn after_a_failover_the_saved_home_and_log_are_there_and_the_old_attempt_c
         .await;
     let _spare = rig.agent("n2", &api, &[]).await;
 
-    links.iter().for_each(|link| link.set(Link::Silent));
+    links.iter().for_each(|link| link.set(ProxyMode::Silent));
     let moved = api.until_attempt_runs(&route, 2).await;
     api.until_logged(&route, "start 2, stops 0").await;
     assert!(timeline(&moved).contains("Restored its home folder from a copy that is"), "{moved:#}");
@@ -67,7 +67,7 @@ async fn after_a_failover_the_saved_home_and_log_are_there_and_the_old_attempt_c
     // The first attempt has noted a stop, which must not reach the third.
     api.post(&format!("{route}/stop"), json!({})).await.ok();
     api.until_state(&route, "stopped").await;
-    links.iter().for_each(|link| link.set(Link::Open));
+    links.iter().for_each(|link| link.set(ProxyMode::Open));
     api.once(&route, "is cleaned up", |run| run["attempts"][0]["container"] == "removed").await;
     api.post(&format!("{route}/start"), json!({})).await.ok();
     api.until_logged(&route, "start 3, stops 1").await;
@@ -75,7 +75,7 @@ async fn after_a_failover_the_saved_home_and_log_are_there_and_the_old_attempt_c
 
 #[tokio::test]
 async fn a_home_folder_over_its_limit_keeps_its_small_files_and_follows_no_link() {
-    let Small { api, rig, .. } = &Small::start(&[("storage.max_home_mib", "1")], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[("storage.max_home_mib", "1")], &[]).await;
     std::fs::write(rig.path("outside"), "the node's own").unwrap();
     let script = format!(
         "cd; cat small link; ls; echo kept >small; head -c 2000000 /dev/urandom >large; ln -s {} link; mkfifo pipe; exit 1",

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::Small;
+use crate::SingleNode;
 use crate::command_line::{cfleet, logged_in};
 
 const MIB: usize = 1 << 20;
@@ -100,7 +100,7 @@ async fn bodies_that_drip_take_no_memory_and_hold_up_no_other_user() {
 
 #[tokio::test]
 async fn downloads_that_stall_take_no_memory() {
-    let Small { api, replica, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, replica, .. } = &SingleNode::start(&[], &[]).await;
     let route =
         api.submit("backtest", "head -c 30000000 /dev/urandom >/mnt/work/report.json", json!({})).await;
     api.until_state(&route, "completed").await;
@@ -144,7 +144,7 @@ async fn large_files_are_taken_and_sent_a_few_at_a_time() {
 
 #[tokio::test]
 async fn a_run_that_waits_to_restart_counts_against_its_users_limit() {
-    let Small { api, .. } = &Small::start(&[("queue.max_runs_per_user", "1")], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[("queue.max_runs_per_user", "1")], &[]).await;
     let pausing = api.submit("run", "exit 1", json!({"restart": {"limit": 1, "delay": "1h"}})).await;
     api.once(&pausing, "has crashed", |run| run["attempts"][0]["state"] == "failed").await;
     let second = api.submit("run", "sleep 999", json!({})).await;
@@ -176,7 +176,7 @@ async fn backtests_that_no_node_has_the_labels_for_are_not_read_when_a_run_is_pl
 
 #[tokio::test]
 async fn a_full_quota_refuses_backtests_and_uploads_but_never_a_run_until_room_is_made() {
-    let Small { api, rig, .. } = &logged_in(&[("storage.max_user_mib", "1")], &[]).await;
+    let SingleNode { api, rig, .. } = &logged_in(&[("storage.max_user_mib", "1")], &[]).await;
     let large =
         api.submit("backtest", "head -c 2000000 /dev/urandom >/mnt/work/report.json", json!({})).await;
     api.until_state(&large, "completed").await;

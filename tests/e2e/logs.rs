@@ -4,11 +4,11 @@ use cfleet_tests::{Api, docker, text};
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{Small, container, timeline};
+use crate::{SingleNode, container, timeline};
 
 #[tokio::test]
 async fn a_follower_on_any_replica_waits_sees_lines_live_and_ends_with_the_instance() {
-    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     let (_other, other_api) = rig.replica(&[]).await;
     api.post("/api/cluster/hold", json!({})).await.ok();
     let script = "echo one; until [ -e /mnt/work/go ]; do sleep 0.1; done; echo two >&2; echo '<b>' > /mnt/work/report.html";
@@ -37,7 +37,7 @@ async fn a_follower_on_any_replica_waits_sees_lines_live_and_ends_with_the_insta
 
 #[tokio::test]
 async fn a_log_that_is_asked_for_just_as_its_instance_is_placed_is_answered() {
-    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[], &[]).await;
     for _ in 0..10 {
         let route = api.submit("backtest", "true", json!({})).await;
         let readers = futures_util::future::join_all([(); 8].map(|()| api.log(&route)));
@@ -47,7 +47,7 @@ async fn a_log_that_is_asked_for_just_as_its_instance_is_placed_is_answered() {
 
 #[tokio::test]
 async fn rotation_repeats_no_line_and_a_gap_is_marked() {
-    let Small { api, agent, .. } = &mut Small::start(&[], &[("container.log_file_kib", "1")]).await;
+    let SingleNode { api, agent, .. } = &mut SingleNode::start(&[], &[("container.log_file_kib", "1")]).await;
     let script = "for n in $(seq 100); do echo $n; usleep 20000; done; until [ -e /mnt/work/go ]; do sleep 0.1; done; seq 101 2000";
     let route = api.submit("backtest", script, json!({})).await;
     let follower = api.request(Method::GET, &format!("{route}/logs?follow=true")).send().await.unwrap();
@@ -70,8 +70,8 @@ async fn rotation_repeats_no_line_and_a_gap_is_marked() {
 
 #[tokio::test]
 async fn huge_lines_logs_and_reports_are_capped_and_say_so() {
-    let Small { api, .. } =
-        &Small::start(&[("storage.max_log_mib", "1"), ("storage.max_report_mib", "1")], &[]).await;
+    let SingleNode { api, .. } =
+        &SingleNode::start(&[("storage.max_log_mib", "1"), ("storage.max_report_mib", "1")], &[]).await;
     let one_line = api.submit("backtest", "head -c 5000000 /dev/zero | tr '\\0' x", json!({})).await;
     api.until_state(&one_line, "completed").await;
     let log = api.log(&one_line).await;

@@ -13,6 +13,7 @@ mod command_line;
 mod console;
 mod copy;
 mod database;
+mod diagnostics;
 mod docker;
 mod endings;
 mod failover;
@@ -33,6 +34,7 @@ mod scheduling;
 mod simulated;
 mod sweeps;
 mod trust;
+mod tutorial;
 mod unknown;
 mod users;
 mod versions;
@@ -41,14 +43,14 @@ use cfleet_tests::{Api, Process, Rig, Settings, drill, items, text};
 use serde_json::Value;
 
 /// A replica and the agent `n1`. The fields are dropped in this order.
-struct Small {
+struct SingleNode {
     agent: Process,
     replica: Process,
     api: Api,
     rig: Rig,
 }
 
-impl Small {
+impl SingleNode {
     async fn start(replica: Settings<'_>, agent: Settings<'_>) -> Self {
         let rig = Rig::new().await;
         let (replica, api) = rig.replica(replica).await;

@@ -4,7 +4,7 @@ use cfleet_tests::{Api, FAST_TIMERS, JOIN_TOKEN, Rig, items, text, until};
 use serde_json::json;
 
 use crate::simulated::{heartbeat, register};
-use crate::{Small, container, timeline};
+use crate::{SingleNode, container, timeline};
 
 const RECLAIMED: &str = "Node unreachable - instance reclaimed";
 
@@ -44,7 +44,7 @@ async fn registration_upserts_by_name_and_fixes_the_mode() {
 
 #[tokio::test]
 async fn a_silent_node_is_reclaimed_and_cleaned_up_when_it_returns() {
-    let Small { api, rig, agent, .. } = &mut Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
     let _second_replica = rig.replica(FAST_TIMERS).await;
     let (run, running) = api.run_bot(json!({})).await;
     let plain = api.submit("backtest", "sleep 1000", json!({})).await;
@@ -124,7 +124,7 @@ async fn a_node_that_cannot_be_called_says_so_and_its_work_goes_elsewhere() {
 
 #[tokio::test]
 async fn a_drain_moves_runs_and_lets_backtests_finish() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let (run, _) = api.run_bot(json!({})).await;
     let backtest = api.submit("backtest", "until [ -e /mnt/work/go ]; do sleep 0.1; done", json!({})).await;
     let busy = api.until_state(&backtest, "running").await;
@@ -150,7 +150,7 @@ async fn a_drain_moves_runs_and_lets_backtests_finish() {
 
 #[tokio::test]
 async fn an_outage_of_all_coordinators_gives_nodes_a_fresh_grace_period() {
-    let Small { api, rig, agent, replica } = &mut Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, rig, agent, replica } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
     let (run, _) = api.run_bot(json!({})).await;
     agent.freeze();
     replica.kill().await;
@@ -199,7 +199,7 @@ async fn a_stop_through_a_replica_that_cannot_call_the_node_says_why_and_is_take
 
 #[tokio::test]
 async fn an_agent_refuses_a_data_folder_that_was_moved_from_under_its_containers() {
-    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     api.run_bot(json!({})).await;
     agent.kill().await;
     std::fs::rename(rig.path("n1"), rig.path("moved")).unwrap();

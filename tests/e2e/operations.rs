@@ -1,11 +1,11 @@
 //! Setting up, checking, reloading and watching a cluster, without systemd.
 
 use cfleet_tests::copy::{Broker, beta_rules};
-use cfleet_tests::{Api, JOIN_TOKEN, Link, Process, Rig, items, program, shell, text, tool, until};
+use cfleet_tests::{Api, JOIN_TOKEN, Process, ProxyMode, Rig, items, program, shell, text, tool, until};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::Small;
+use crate::SingleNode;
 use crate::certificates::Authority;
 
 /// Runs a line as pasted into a shell that has the programs, and returns whether it worked and all that it printed.
@@ -138,7 +138,7 @@ async fn sighup_renews_the_certificate_the_join_token_and_the_log_level() {
     replica.signal(Signal::HUP);
     replica.until_logged("keeping the old settings").await;
     api.get("/health").await.ok();
-    link.set(Link::LosesReplies);
+    link.set(ProxyMode::LosesReplies);
     replica.until_logged("DEBUG").await;
 }
 
@@ -186,8 +186,9 @@ async fn the_alert_rules_are_valid_and_name_metrics_that_move() {
 
 #[tokio::test]
 async fn an_agent_prunes_unused_caches_and_uncollected_work_but_nothing_in_use() {
-    let mut small = Small::start(&[], &[("cache_retention", "1s"), ("work_retention", "2s")]).await;
-    let Small { api, rig, replica, .. } = &mut small;
+    let mut single_node =
+        SingleNode::start(&[], &[("cache_retention", "1s"), ("work_retention", "2s")]).await;
+    let SingleNode { api, rig, replica, .. } = &mut single_node;
     let count = |folder: &str| rig.path(folder).read_dir().unwrap().count();
     let caches = format!("n1/caches/{}", text(&api.get("/api/auth/me").await.ok()["id"]));
     let (_, bot) = api.run_bot(json!({})).await;

@@ -3,7 +3,7 @@
 use cfleet_tests::{Api, Rig, text};
 use serde_json::{Value, json};
 
-use crate::Small;
+use crate::SingleNode;
 
 async fn stop(api: &Api, route: &str) {
     api.post(&format!("{route}/stop"), json!({})).await.ok();
@@ -11,7 +11,7 @@ async fn stop(api: &Api, route: &str) {
 
 #[tokio::test]
 async fn runs_go_first_then_users_take_turns_each_by_their_own_priorities() {
-    let Small { api, rig, .. } = &Small::start(&[], &[("max_instances", "1")]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[("max_instances", "1")]).await;
     let other = &api.add_user("other", "user").await;
     let (blocker, _) = api.run_bot(json!({})).await;
     let mut routes = Vec::new();
@@ -36,7 +36,7 @@ async fn runs_go_first_then_users_take_turns_each_by_their_own_priorities() {
 #[tokio::test]
 async fn limits_labels_and_memory_keep_work_waiting_with_their_reason() {
     let agent = [("labels", "Fast,region=eu"), ("memory_mib", "1000")];
-    let Small { api, .. } = &Small::start(&[("queue.max_backtests_per_user", "2")], &agent).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[("queue.max_backtests_per_user", "2")], &agent).await;
     let wait = async |options: Value, reason| {
         let route = api.submit("backtest", "sleep 999", options).await;
         api.until_waiting(&route, reason).await;

@@ -3,7 +3,7 @@
 use cfleet_tests::{Rig, items, text};
 use serde_json::json;
 
-use crate::Small;
+use crate::SingleNode;
 use crate::command_line::{cfleet, logged_in};
 
 const MARKET: &str = "--account 123 --symbol EURUSD --period h1";
@@ -11,7 +11,7 @@ const DATES: &str = "--from 2025-01-01 --to 2025-03-01";
 
 #[tokio::test]
 async fn a_cbot_is_trading_only_once_it_has_started_and_its_handlers_crashes_are_told_of() {
-    let Small { api, rig, .. } = &logged_in(&[("health.unhealthy_after", "3s")], &[]).await;
+    let SingleNode { api, rig, .. } = &logged_in(&[("health.unhealthy_after", "3s")], &[]).await;
     let run = async |act| {
         cfleet(rig, &format!("run stand-in/demo.algo {MARKET} --name {act} -p Act={act}"), "").await.ok()
     };
@@ -26,7 +26,7 @@ async fn a_cbot_is_trading_only_once_it_has_started_and_its_handlers_crashes_are
 
 #[tokio::test]
 async fn a_backtest_that_ended_early_is_marked_and_not_ranked() {
-    let Small { rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
     let line = format!("sweep stand-in/demo.algo {MARKET} {DATES} -p Act=crash-in-handler,stop-out --json");
     let sweep = cfleet(rig, &line, "").await.json();
     let acts = |list: &str| {
@@ -46,7 +46,7 @@ async fn a_backtest_that_ended_early_is_marked_and_not_ranked() {
 
 #[tokio::test]
 async fn a_backtest_is_judged_by_its_report_and_by_the_consoles_words() {
-    let Small { api, .. } = &Small::start(&[("health.report_grace", "1s")], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[("health.report_grace", "1s")], &[]).await;
     api.add_cbot().await;
     let thrown = api.act("backtest", "throw-after-report", json!({})).await;
     let cold = api.act("backtest", "cold-cache", json!({"retries": 2})).await;
@@ -66,7 +66,7 @@ async fn a_backtest_is_judged_by_its_report_and_by_the_consoles_words() {
 
 #[tokio::test]
 async fn a_secret_that_the_console_shortens_is_masked_also_by_an_agent_that_has_restarted() {
-    let Small { api, rig, agent, .. } = &mut Small::start(&[], &[]).await;
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     api.add_cbot().await;
     let secret =
         json!({"parameters": {"Note": "K-0123456789-abcdefghij-0123456789"}, "secretParameters": ["Note"]});
@@ -87,7 +87,7 @@ async fn a_secret_that_the_console_shortens_is_masked_also_by_an_agent_that_has_
 
 #[tokio::test]
 async fn typed_parameters_are_checked_and_a_stale_name_in_a_file_only_warns() {
-    let Small { rig, agent, .. } = &mut logged_in(&[], &[]).await;
+    let SingleNode { rig, agent, .. } = &mut logged_in(&[], &[]).await;
     let run = async |flags: &str| {
         cfleet(rig, &format!("run stand-in/demo.algo {flags} {MARKET} --detach"), "").await
     };
@@ -114,7 +114,7 @@ async fn typed_parameters_are_checked_and_a_stale_name_in_a_file_only_warns() {
 
 #[tokio::test]
 async fn a_sweep_takes_its_ranges_from_an_optimisation_file() {
-    let Small { rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
     let file = rig.path("ranges.optset").display().to_string();
     let parameters = json!([
         {"Name": "Fast", "Optimize": true, "Min": "2", "Max": "6", "Step": "2"},

@@ -5,7 +5,7 @@ use cfleet_tests::{Engine, Rig, items, text};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::{Small, timeline};
+use crate::{SingleNode, timeline};
 
 #[tokio::test]
 async fn a_hundred_backtests_on_two_replicas_and_three_agents_each_run_once() {
@@ -74,7 +74,7 @@ async fn work_waits_with_a_reason_and_what_cannot_be_placed_holds_up_nothing() {
 
 #[tokio::test]
 async fn a_crashing_run_restarts_up_to_its_limit() {
-    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[], &[]).await;
     let route =
         api.submit("run", "echo try; exit 9", json!({"restart": {"limit": 2, "delay": "100ms"}})).await;
     let failed = api.until_state(&route, "failed").await;
@@ -88,7 +88,8 @@ async fn a_crashing_run_restarts_up_to_its_limit() {
 
 #[tokio::test]
 async fn a_held_cluster_starts_nothing_until_it_is_resumed() {
-    let Small { api, rig, .. } = &Small::start(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
+    let SingleNode { api, rig, .. } =
+        &SingleNode::start(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
     let (_, bot) = api.run_bot(json!({})).await;
     // As after a restore from before the bot was submitted.
     rig.postgres.query("delete from instances").await;

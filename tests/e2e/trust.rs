@@ -1,13 +1,15 @@
 //! Per-node secrets, rotation, TLS and limits on strangers.
 
-use cfleet_tests::{Api, FAST_TIMERS, JOIN_TOKEN, Link, OWNER, Reply, Rig, SECRET_KEY, shell, text, until};
+use cfleet_tests::{
+    Api, FAST_TIMERS, JOIN_TOKEN, OWNER, ProxyMode, Reply, Rig, SECRET_KEY, shell, text, until,
+};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::agent::as_coordinator;
 use crate::certificates::Authority;
 use crate::simulated::{heartbeat, register};
-use crate::{Small, container};
+use crate::{SingleNode, container};
 
 const BRISK: cfleet_tests::Settings = &[("discovery.heartbeat_interval", "200ms")];
 
@@ -27,7 +29,7 @@ async fn info_status(api: &Api, node: &str, secret: &str) -> u16 {
 
 #[tokio::test]
 async fn one_node_can_neither_command_nor_impersonate_another() {
-    let Small { api, rig, .. } = &Small::start(BRISK, &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(BRISK, &[]).await;
     let _other = rig.agent("n2", api, &[]).await;
     let (first, second) = (secret_of(rig, "n1").await, secret_of(rig, "n2").await);
     let statuses =
@@ -56,10 +58,10 @@ async fn lost_replies_harm_neither_enrolment_nor_rotation() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(BRISK).await;
     let uplink = rig.proxy(api.url.strip_prefix("http://").unwrap().parse().unwrap()).await;
-    uplink.set(Link::LosesReplies);
+    uplink.set(ProxyMode::LosesReplies);
     let _agent = rig.agent_at("n1", rig.address(), &uplink.url(), &[]);
     let (route, bot) = api.run_bot(json!({})).await;
-    uplink.set(Link::Open);
+    uplink.set(ProxyMode::Open);
     let old = secret_of(&rig, "n1").await;
 
     api.post(&format!("{}/rotate-secret", api.node("n1").await), json!({})).await.ok();
@@ -79,7 +81,7 @@ async fn lost_replies_harm_neither_enrolment_nor_rotation() {
 
 #[tokio::test]
 async fn the_join_token_and_the_secret_key_rotate_under_a_running_bot() {
-    let Small { api, rig, replica, .. } = &mut Small::start(BRISK, &[]).await;
+    let SingleNode { api, rig, replica, .. } = &mut SingleNode::start(BRISK, &[]).await;
     let (route, bot) = api.run_bot(json!({"env": {"A": "a-secret-value"}})).await;
     api.post("/api/accounts", json!({"number": 1, "ctid": "me", "password": "a-secret-value"})).await.ok();
     let dump = shell(&format!("pg_dump {}", rig.postgres.url())).await;
@@ -131,7 +133,7 @@ async fn the_join_token_and_the_secret_key_rotate_under_a_running_bot() {
 
 #[tokio::test]
 async fn a_revoked_node_stays_out_until_it_is_deleted() {
-    let Small { api, rig, agent, .. } = &Small::start(BRISK, &[]).await;
+    let SingleNode { api, rig, agent, .. } = &SingleNode::start(BRISK, &[]).await;
     let ((route, _), node) = (api.run_bot(json!({})).await, api.node("n1").await);
     api.post(&format!("{node}/revoke"), json!({})).await.ok();
     agent.until_logged("is revoked").await;
@@ -183,7 +185,7 @@ async fn the_operators_certificates_work_in_both_directions() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_bad_requests_is_throttled_and_delays_no_heartbeat() {
-    let Small { api, .. } = &Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(FAST_TIMERS, &[]).await;
     let (route, bot) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
     let address = api.url.strip_prefix("http://").unwrap();
     let mut idle =

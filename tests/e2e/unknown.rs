@@ -2,10 +2,10 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cfleet_tests::{Api, Engine, FAST_TIMERS, Fake, Link, Proxy, Rig, docker, items, until};
+use cfleet_tests::{Api, Engine, FAST_TIMERS, Fake, Proxy, ProxyMode, Rig, docker, items, until};
 use serde_json::json;
 
-use crate::Small;
+use crate::SingleNode;
 
 /// Returns the routes of a cBot that stays on its node and of one that fails over, both trading.
 async fn two_bots(api: &Api) -> [String; 2] {
@@ -48,7 +48,7 @@ async fn when_docker_has_died_its_bots_are_unknown_and_a_failover_run_moves() {
 
 #[tokio::test]
 async fn when_the_data_folder_is_gone_its_bots_are_unknown_and_a_failover_run_moves_once_dead() {
-    let Small { api, rig, .. } = &Small::start(FAST_TIMERS, &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(FAST_TIMERS, &[]).await;
     let (routes, _spare) = (two_bots(api).await, rig.agent("n2", api, &[]).await);
     std::fs::rename(rig.path("n1"), rig.path("deleted")).unwrap();
     std::fs::remove_dir_all(rig.path("deleted")).unwrap();
@@ -88,14 +88,14 @@ async fn a_node_that_cannot_be_called_keeps_its_bots_and_is_told_to_stop_one_by_
     let (stopped, _) = user.run_bot(json!({})).await;
     let (kept, _) = user.run_bot(json!({"name": "kept", "onNodeLoss": "failover"})).await;
 
-    calls.set(Link::Silent);
+    calls.set(ProxyMode::Silent);
     api.until_notified(&["Node n1 takes no work", "Calling"]).await;
     user.until_notified(&["kept", "cannot call its node"]).await;
     user.post(&format!("{stopped}/stop"), json!({})).await.ok();
     user.until_state(&stopped, "stopped").await;
     assert_eq!(rig.running_on("n1").await.len(), 1);
 
-    calls.set(Link::Open);
+    calls.set(ProxyMode::Open);
     until("it is cleaned up", async || {
         user.get(&stopped).await.ok()["attempts"][0]["container"] == "removed"
     })

@@ -3,7 +3,7 @@
 use cfleet_tests::{Api, OWNER, PASSWORD, Rig, text, until};
 use serde_json::{Value, json};
 
-use crate::Small;
+use crate::SingleNode;
 use crate::command_line::{cfleet, logged_in};
 
 async fn is_logged_in(api: &Api) -> bool {
@@ -16,7 +16,7 @@ async fn route_of(api: &Api) -> String {
 
 #[tokio::test]
 async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_work_stopped() {
-    let Small { api: owner, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api: owner, .. } = &SingleNode::start(&[], &[]).await;
     let admin = &owner.add_user("admin", "admin").await;
     let user = &admin.add_user("user", "user").await;
     let (me, theirs) = (owner.get("/api/auth/me").await.ok(), route_of(user).await);
@@ -67,7 +67,7 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
 
 #[tokio::test]
 async fn tokens_expire_and_are_revoked_and_a_new_password_ends_other_logins() {
-    let Small { api, rig, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &logged_in(&[], &[]).await;
     let create =
         async |flags| Api::new(&api.url, cfleet(rig, &format!("token create {flags}"), "").await.ok().trim());
     let (lasting, brief) = (create("lasting --scope backtest").await, create("brief --expires-in 1s").await);

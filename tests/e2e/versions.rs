@@ -5,11 +5,11 @@ use axum::response::IntoResponse;
 use cfleet_tests::{Fake, Rig, docker, items, text};
 use serde_json::{Value, json};
 
-use crate::{Small, container};
+use crate::{SingleNode, container};
 
 #[tokio::test]
 async fn a_client_that_names_no_version_gets_the_nearest_released_kind_with_the_same_message() {
-    let Small { api, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, .. } = &SingleNode::start(&[], &[]).await;
     let (route, run) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
     docker(&format!("stop {}", container(&run))).await;
     api.until_notified(&["Interrupted"]).await;

@@ -9,19 +9,6 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{eventually, until};
 
-/// A program of this workspace, as `cargo build --workspace` left it.
-pub fn program(name: &str) -> PathBuf {
-    let own = std::env::current_exe().unwrap();
-    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
-    found.unwrap_or_else(|| panic!("{name} is not built; run `make test`"))
-}
-
-/// What `tests/fetch-tools` has put in the build folder.
-pub fn tool(name: &str) -> PathBuf {
-    let found = program("cfleetd").with_file_name("../tools").join(name).canonicalize();
-    found.unwrap_or_else(|_| panic!("{name} has not been fetched; run `make test`"))
-}
-
 /// Runs a script that must succeed, and returns what it prints.
 pub async fn shell(script: &str) -> String {
     let output = tokio::process::Command::new("sh").args(["-ec", script]).output().await.unwrap();
@@ -100,7 +87,7 @@ impl Process {
     }
 
     /// Says so if it has panicked or exited by itself.
-    pub fn casualty(&mut self) -> Option<String> {
+    pub fn crash_report(&mut self) -> Option<String> {
         let has_failed = !self.is_alive() || self.log().contains("panicked");
         has_failed.then(|| format!("{:?} died or panicked", self.command.get_program()))
     }

@@ -1,10 +1,10 @@
 //! A TCP proxy that can misbehave as networks do.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cfleet_runtime::lock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -13,9 +13,10 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Link {
+pub enum ProxyMode {
     Open,
-    /// Nothing gets through and nothing fails. What was sent arrives once the link is open again.
+    /// Nothing gets through and nothing fails. What was sent arrives once the proxy is open again. A connection that
+    /// is made meanwhile reaches whatever listens at the target by then, as a delayed packet would.
     Silent,
     /// Requests arrive, and the connection breaks in place of the reply.
     LosesReplies,
@@ -24,92 +25,113 @@ pub enum Link {
     Refused,
 }
 
+/// What has passed through a proxy so far.
+#[derive(Default)]
+struct Traffic {
+    connections: usize,
+    bytes_replied: usize,
+    /// The start of the latest piece of a reply.
+    last_reply: Vec<u8>,
+}
+
+/// This much of a reply is kept, which is enough for a status line and a short body.
+const KEPT_REPLY_BYTES: usize = 1024;
+
 pub struct Proxy {
     pub address: SocketAddr,
-    link: watch::Sender<Link>,
-    accepted: Arc<AtomicUsize>,
-    replied: Arc<AtomicUsize>,
+    mode: watch::Sender<ProxyMode>,
+    traffic: Arc<Mutex<Traffic>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Proxy {
     pub async fn start(address: SocketAddr, target: SocketAddr) -> Self {
-        let (listener, (link, watched)) =
-            (TcpListener::bind(address).await.unwrap(), watch::channel(Link::Open));
-        let [accepted, replied] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
-        let (counter, byte_counter) = (accepted.clone(), replied.clone());
+        let listener = TcpListener::bind(address).await.unwrap();
+        let (mode, watched) = watch::channel(ProxyMode::Open);
+        let traffic = Arc::new(Mutex::new(Traffic::default()));
+        let shared_traffic = traffic.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((near, _)) = listener.accept().await {
-                counter.fetch_add(1, Ordering::Relaxed);
+                lock(&shared_traffic).connections += 1;
                 while connections.try_join_next().is_some() {}
-                connections.spawn(connect(near, target, watched.clone(), byte_counter.clone()));
+                connections.spawn(connect(near, target, watched.clone(), shared_traffic.clone()));
             }
         });
-        Self { address, link, accepted, replied, _task: AbortOnDropHandle::new(task) }
+        Self { address, mode, traffic, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// How many there have been.
+    /// Returns how many connections the proxy has accepted in all.
     pub fn connections(&self) -> usize {
-        self.accepted.load(Ordering::Relaxed)
+        lock(&self.traffic).connections
     }
 
     pub fn bytes_replied(&self) -> usize {
-        self.replied.load(Ordering::Relaxed)
+        lock(&self.traffic).bytes_replied
     }
 
-    pub fn set(&self, link: Link) {
-        self.link.send_replace(link);
+    /// Returns the start of what the target sent last, which is empty until it has sent anything.
+    pub fn last_reply(&self) -> String {
+        String::from_utf8_lossy(&lock(&self.traffic).last_reply).into_owned()
+    }
+
+    pub fn set(&self, mode: ProxyMode) {
+        self.mode.send_replace(mode);
     }
 }
 
 async fn connect(
     near: TcpStream,
     target: SocketAddr,
-    link: watch::Receiver<Link>,
-    replied: Arc<AtomicUsize>,
+    mut mode: watch::Receiver<ProxyMode>,
+    traffic: Arc<Mutex<Traffic>>,
 ) -> std::io::Result<()> {
+    mode.wait_for(|mode| *mode != ProxyMode::Silent).await.map_err(std::io::Error::other)?;
     let far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
-    let mut refusal = link.clone();
+    let mut refusal = mode.clone();
     let relays = async {
         tokio::try_join!(
-            relay(from_near, to_far, link.clone(), None),
-            relay(from_far, to_near, link, Some(&replied))
+            relay(from_near, to_far, mode.clone(), None),
+            relay(from_far, to_near, mode, Some(&traffic))
         )
     };
     tokio::select! {
         biased;
-        _ = refusal.wait_for(|link| *link == Link::Refused) => Ok(()),
+        _ = refusal.wait_for(|mode| *mode == ProxyMode::Refused) => Ok(()),
         outcome = relays => outcome.map(drop),
     }
 }
 
-/// `replied` counts the bytes in the direction of replies, and is absent in the other.
+/// Copies one direction of a connection. Only the direction of replies is given `replies`, which records them.
 async fn relay(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
-    mut link: watch::Receiver<Link>,
-    replied: Option<&AtomicUsize>,
+    mut mode: watch::Receiver<ProxyMode>,
+    replies: Option<&Mutex<Traffic>>,
 ) -> std::io::Result<()> {
-    let (mut buffer, is_reply) = (vec![0; 64 * 1024], replied.is_some());
+    let mut buffer = vec![0; 64 * 1024];
+    let is_reply = replies.is_some();
     loop {
         let length = from.read(&mut buffer).await;
-        let state = *link.wait_for(|link| *link != Link::Silent).await.map_err(std::io::Error::other)?;
+        let state = *mode.wait_for(|mode| *mode != ProxyMode::Silent).await.map_err(std::io::Error::other)?;
         match state {
-            Link::LosesReplies if is_reply => return Err(std::io::ErrorKind::ConnectionReset.into()),
-            Link::DelaysReplies(delay) if is_reply => tokio::time::sleep(delay).await,
+            ProxyMode::LosesReplies if is_reply => return Err(std::io::ErrorKind::ConnectionReset.into()),
+            ProxyMode::DelaysReplies(delay) if is_reply => tokio::time::sleep(delay).await,
             _ => {}
         }
         match length? {
             0 => return Ok(()),
             length => {
-                replied.inspect(|count| _ = count.fetch_add(length, Ordering::Relaxed));
+                if let Some(mut traffic) = replies.map(lock) {
+                    traffic.bytes_replied += length;
+                    traffic.last_reply = buffer[..length.min(KEPT_REPLY_BYTES)].to_vec();
+                }
                 to.write_all(&buffer[..length]).await?;
             }
         }

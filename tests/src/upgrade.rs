@@ -70,9 +70,10 @@ pub async fn run(released: &Path) {
         cluster.check(&contents, &format!("with agent {index} upgraded")).await;
     }
     cluster.check_new_features(&contents).await;
-    let casualties =
-        Vec::from_iter(cluster.agents.iter_mut().chain(&mut cluster.replicas).filter_map(Process::casualty));
-    assert_eq!((casualties, cluster.rig.postgres.miscount().await), (vec![], None));
+    let crash_reports = Vec::from_iter(
+        cluster.agents.iter_mut().chain(&mut cluster.replicas).filter_map(Process::crash_report),
+    );
+    assert_eq!((crash_reports, cluster.rig.postgres.miscount().await), (vec![], None));
     println!("The upgrade has passed, with {} stored replies compared at each step.", contents.replies.len());
 }
 

@@ -6,12 +6,12 @@ use cfleet_tests::copy::beta_rules;
 use cfleet_tests::text;
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 #[tokio::test]
 async fn an_order_whose_reply_is_lost_is_looked_up_and_not_sent_again() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     broker.inject(Fault::LoseReply).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     api.journalled(&route, "action=open&status=copied").await;
@@ -19,7 +19,7 @@ async fn an_order_whose_reply_is_lost_is_looked_up_and_not_sent_again() {
     broker.act(1001, Act::Close { position, volume: Some(LOT / 4) }).await;
     api.journalled(&route, "action=reduce&status=copied").await;
 
-    desk.round_trip().await;
+    fixture.round_trip().await;
     let copies = broker.copies(2001, position).await;
     assert_eq!((copies.len(), copies[0].instructions.len(), copies[0].volume), (1, 2, LOT * 3 / 2));
     assert_eq!(api.count_events("copy.inDoubt").await, 0);
@@ -27,21 +27,21 @@ async fn an_order_whose_reply_is_lost_is_looked_up_and_not_sent_again() {
 
 #[tokio::test]
 async fn an_order_in_doubt_is_never_replaced_and_is_adopted_or_closed_when_it_appears() {
-    let mut desk = Desk::start(&[]).await;
-    let route = desk.copy_to_beta().await;
+    let mut fixture = CopyFixture::start(&[]).await;
+    let route = fixture.copy_to_beta().await;
     let mut positions = Vec::new();
     for _ in 0..2 {
-        desk.broker.inject(Fault::HoldOrder).await;
-        let position = desk.broker.open(1001, "EURUSD", LOT).await;
-        desk.api.journalled(&route, &format!("sourcePosition={position}&status=inDoubt")).await;
+        fixture.broker.inject(Fault::HoldOrder).await;
+        let position = fixture.broker.open(1001, "EURUSD", LOT).await;
+        fixture.api.journalled(&route, &format!("sourcePosition={position}&status=inDoubt")).await;
         positions.push(position);
     }
-    desk.broker.act(1001, Act::Increase { position: positions[0], volume: LOT }).await;
-    desk.broker.close(1001, positions[1]).await;
-    desk.replica.terminate().await;
-    desk.replica.revive();
-    desk.round_trip().await;
-    let Desk { api, broker, .. } = &desk;
+    fixture.broker.act(1001, Act::Increase { position: positions[0], volume: LOT }).await;
+    fixture.broker.close(1001, positions[1]).await;
+    fixture.replica.terminate().await;
+    fixture.replica.revive();
+    fixture.round_trip().await;
+    let CopyFixture { api, broker, .. } = &fixture;
     assert_eq!((broker.ledger(2001).await.open().count(), api.count_events("copy.inDoubt").await), (0, 2));
     assert_eq!(api.get(&route).await.ok()["destinations"][0]["inDoubt"], 2);
 
@@ -53,8 +53,8 @@ async fn an_order_in_doubt_is_never_replaced_and_is_adopted_or_closed_when_it_ap
 
 #[tokio::test]
 async fn a_person_resolves_a_lost_order_and_it_is_not_sent_again() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     broker.inject(Fault::LoseOrder).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     let entry = api.journalled(&route, "status=inDoubt").await;
@@ -66,15 +66,15 @@ async fn a_person_resolves_a_lost_order_and_it_is_not_sent_again() {
     api.post(&format!("{route}/journal/0/resolve"), json!({})).await.assert_refused(409, "in doubt");
     api.post(&format!("{route}/journal/{}/resolve", entry["id"]), json!({})).await.ok();
     api.until_hosted(&route, |_| true).await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
     assert_eq!(api.journalled(&route, "status=dismissed").await["id"], entry["id"]);
     assert_eq!(broker.copies(2001, position).await, []);
 }
 
 #[tokio::test]
 async fn what_the_source_does_while_the_link_is_silent_is_reconciled() {
-    let desk = Desk::start(&[("copy.silence_timeout", "2s")]).await;
-    let (Desk { broker, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[("copy.silence_timeout", "2s")]).await;
+    let (CopyFixture { broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
     let [closed, reduced] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, reduced, 2 * LOT).await;
 
@@ -89,13 +89,13 @@ async fn what_the_source_does_while_the_link_is_silent_is_reconciled() {
 
 #[tokio::test]
 async fn an_account_that_never_answers_costs_the_others_no_connection() {
-    let desk = Desk::start(&[("copy.request_timeout", "2s")]).await;
-    let (Desk { api, broker, .. }, route) =
-        (&desk, desk.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
+    let fixture = CopyFixture::start(&[("copy.request_timeout", "2s")]).await;
+    let (CopyFixture { api, broker, .. }, route) =
+        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
     broker.set_conditions(2002, Conditions { is_deaf: true, ..Default::default() }).await;
-    desk.round_trip().await;
-    desk.replica.until_logged("timed out").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
+    fixture.replica.until_logged("timed out").await;
+    fixture.round_trip().await;
 
     broker.set_conditions(2002, Conditions::default()).await;
     api.journalled(&route, "status=inDoubt").await;
@@ -104,8 +104,8 @@ async fn an_account_that_never_answers_costs_the_others_no_connection() {
 
 #[tokio::test]
 async fn a_destination_that_moves_to_another_profile_keeps_its_journal() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     broker.inject(Fault::HoldOrder).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     let entry = api.journalled(&route, "status=inDoubt").await;
@@ -122,7 +122,7 @@ async fn a_destination_that_moves_to_another_profile_keeps_its_journal() {
         json!({"symbols": ["EURUSD", "USDJPY"], "sizing": {"lotMultiplier": "2"}, "copyExisting": true});
     api.post(&format!("{other}/destinations"), json!({"account": 2001, "rules": rules})).await.ok();
     api.steer(&other, "start").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
     broker.inject(Fault::ReleaseOrders).await;
     api.journalled(&other, &format!("sourcePosition={position}&status=copied")).await;
     assert_eq!(broker.copies(2001, position).await.len(), 1);

@@ -6,25 +6,28 @@ use cfleet_tests::{items, text};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 use crate::command_line::cfleet;
 
 #[tokio::test]
 async fn adding_editing_and_removing_destinations_leaves_the_others_logged_in() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    let Desk { api, broker, .. } = desk;
-    let added = desk.json("add from-1001 2001,2002 2003 --symbols EURUSD,USDJPY --lot-multiplier 2").await;
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    let CopyFixture { api, broker, .. } = fixture;
+    let added = fixture.json("add from-1001 2001,2002 2003 --symbols EURUSD,USDJPY --lot-multiplier 2").await;
     assert_eq!(items(&added).len(), 3);
     let generation = api.steer(route, "start").await["generation"].clone();
     let logins = async || broker.tally().await.requests[&AccountAuthReq::KIND];
 
     assert!(
-        desk.refusal("edit from-1001 2002 2009 --lot-multiplier 3").await.contains("does not copy to 2009")
+        fixture
+            .refusal("edit from-1001 2002 2009 --lot-multiplier 3")
+            .await
+            .contains("does not copy to 2009")
     );
     let before = logins().await;
-    desk.run("edit from-1001 2002 2003 --lot-multiplier 3").await;
-    desk.run("remove from-1001 2003").await;
-    let partly = desk.refusal("add from-1001 3999 2004 --symbols EURUSD").await;
+    fixture.run("edit from-1001 2002 2003 --lot-multiplier 3").await;
+    fixture.run("remove from-1001 2003").await;
+    let partly = fixture.refusal("add from-1001 3999 2004 --symbols EURUSD").await;
     assert!(partly.contains("1 of 2 accounts") && partly.contains("3999: "), "{partly}");
     assert_eq!(api.until_hosted(route, |_| true).await["generation"], generation);
     // Each of the three changes checks the rules against two accounts, and the host logs in the new one.
@@ -36,22 +39,22 @@ async fn adding_editing_and_removing_destinations_leaves_the_others_logged_in() 
     }
     assert_eq!(broker.copies(2003, position).await, []);
     api.journalled(route, "status=copied").await;
-    assert!(desk.run("journal from-1001 --account 2002").await.contains("buy 3 lots EURUSD.b"));
+    assert!(fixture.run("journal from-1001 --account 2002").await.contains("buy 3 lots EURUSD.b"));
 }
 
 #[tokio::test]
 async fn one_destination_is_paused_or_flattened_alone() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    let Desk { api, broker, .. } = desk;
-    desk.run("add from-1001 2001 2002 2003 --symbols EURUSD,USDJPY --lot-multiplier 2").await;
-    assert!(desk.refusal("flatten from-1001 2003 --yes").await.contains("profile is stopped"));
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    let CopyFixture { api, broker, .. } = fixture;
+    fixture.run("add from-1001 2001 2002 2003 --symbols EURUSD,USDJPY --lot-multiplier 2").await;
+    assert!(fixture.refusal("flatten from-1001 2003 --yes").await.contains("profile is stopped"));
     api.steer(route, "start").await;
     let old = broker.open(1001, "EURUSD", LOT).await;
     join_all([2001, 2002, 2003].map(|account| broker.until_copy_is(account, old, 2 * LOT))).await;
 
-    assert!(desk.run("pause from-1001 2002").await.contains("paused"));
-    assert!(desk.refusal("flatten from-1001 2003").await.contains("--yes"));
-    desk.run("flatten from-1001 2003 --yes").await;
+    assert!(fixture.run("pause from-1001 2002").await.contains("paused"));
+    assert!(fixture.refusal("flatten from-1001 2003").await.contains("--yes"));
+    fixture.run("flatten from-1001 2003 --yes").await;
     let open = async |account| broker.ledger(account).await.open().count();
     assert_eq!([open(2001).await, open(2002).await, open(2003).await], [1, 1, 0]);
     let skipped = broker.open(1001, "EURUSD", LOT).await;
@@ -59,7 +62,7 @@ async fn one_destination_is_paused_or_flattened_alone() {
     broker.close(1001, old).await;
     broker.until_copy_is(2002, old, 0).await;
 
-    desk.run("start from-1001 2002 2003").await;
+    fixture.run("start from-1001 2002 2003").await;
     let later = broker.open(1001, "EURUSD", LOT).await;
     for account in [2002, 2003] {
         broker.until_copy_is(account, later, 2 * LOT).await;
@@ -69,7 +72,7 @@ async fn one_destination_is_paused_or_flattened_alone() {
 
 #[tokio::test]
 async fn the_readmes_example_works_as_written() {
-    let (Desk { broker, rig, .. }, _) = &Desk::at_the_command_line().await;
+    let (CopyFixture { broker, rig, .. }, _) = &CopyFixture::at_the_command_line().await;
     let readme = include_str!("../../../README.md");
     let example = readme.lines().find(|line| line.starts_with("cfleet copy create")).unwrap();
     for command in example.replace("123", "1001").replace("456", "2001").split(" && ") {
@@ -80,7 +83,7 @@ async fn the_readmes_example_works_as_written() {
 
 #[tokio::test]
 async fn of_concurrent_edits_that_are_based_on_the_same_rules_only_one_passes() {
-    let Desk { api, rig, .. } = &Desk::start(&[]).await;
+    let CopyFixture { api, rig, .. } = &CopyFixture::start(&[]).await;
     let route = api.profile(1001, &[(2001, beta_rules())]).await;
     let read = api.get(&route).await.ok()["destinations"][0].clone();
     let target =
@@ -104,31 +107,35 @@ async fn of_concurrent_edits_that_are_based_on_the_same_rules_only_one_passes() 
 
 #[tokio::test]
 async fn a_client_of_the_first_version_neither_sees_nor_loses_a_newer_rule() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    desk.run("add from-1001 2001 --symbols EURUSD --close-beyond-stop never").await;
-    let mut read = desk.api.get(route).await.ok()["destinations"][0].clone();
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    fixture.run("add from-1001 2001 --symbols EURUSD --close-beyond-stop never").await;
+    let mut read = fixture.api.get(route).await.ok()["destinations"][0].clone();
     assert_eq!(read["rules"].get("closeBeyondStop"), None);
     read["rules"]["maxLots"] = json!("2");
     let target =
         format!("{route}/destinations/{}?basedOn={}", text(&read["id"]), text(&read["rulesFingerprint"]));
-    desk.api.put(&target, read["rules"].clone()).await.ok();
-    let rules = desk.json("export from-1001 2001").await;
+    fixture.api.put(&target, read["rules"].clone()).await.ok();
+    let rules = fixture.json("export from-1001 2001").await;
     assert_eq!([&rules["closeBeyondStop"], &rules["maxLots"]], ["never", "2"]);
 
-    desk.run("edit from-1001 2001 --close-beyond-stop 10s").await;
-    assert_eq!(desk.rig.postgres.query("select rules ? 'closeBeyondStop' from copy_destinations").await, "f");
+    fixture.run("edit from-1001 2001 --close-beyond-stop 10s").await;
+    assert_eq!(
+        fixture.rig.postgres.query("select rules ? 'closeBeyondStop' from copy_destinations").await,
+        "f"
+    );
 }
 
 #[tokio::test]
 async fn a_withdrawal_trips_no_guard_and_a_limit_that_is_reached_already_is_refused() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    let Desk { api, broker, .. } = desk;
-    let added = desk.run("add from-1001 2001 --symbols EURUSD,USDJPY --lot-multiplier 2 --drawdown 80").await;
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    let CopyFixture { api, broker, .. } = fixture;
+    let added =
+        fixture.run("add from-1001 2001 --symbols EURUSD,USDJPY --lot-multiplier 2 --drawdown 80").await;
     assert!(
         added.contains("80 USD under its highest. That is an amount; for a percentage, write 80%"),
         "{added}"
     );
-    desk.run("edit from-1001 2001 --daily-loss 5% --drawdown 8%").await;
+    fixture.run("edit from-1001 2001 --daily-loss 5% --drawdown 8%").await;
     let until_peak_is = async |peak: &str| {
         let amount = |value: &str| value.parse::<f64>().ok();
         let is_so = |profile: &serde_json::Value| {
@@ -146,14 +153,14 @@ async fn a_withdrawal_trips_no_guard_and_a_limit_that_is_reached_already_is_refu
     broker.set_balance(2001, 4_900_000).await;
     for flag in ["--drawdown 1%", "--daily-loss 1000"] {
         assert!(
-            desk.refusal(&format!("edit from-1001 2001 {flag}")).await.contains("reached already"),
+            fixture.refusal(&format!("edit from-1001 2001 {flag}")).await.contains("reached already"),
             "{flag}"
         );
     }
-    desk.run("edit from-1001 2001 --drawdown 3%").await;
+    fixture.run("edit from-1001 2001 --drawdown 3%").await;
     api.steer(route, "start").await;
     // The withdrawal took the equity from 79,000 to 49,000, and under a percentage the peak shrinks in proportion.
     until_peak_is("49620.25").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
     assert_eq!(api.count_events("copy.lockedOut").await, 0);
 }

@@ -1,10 +1,10 @@
 //! Who hosts a profile.
 
 use cfleet_tests::copy::{FAST_LEASES, SLOW_LEASES, beta_rules};
-use cfleet_tests::{Api, Link, Postgres, items, text, until};
+use cfleet_tests::{Api, Postgres, ProxyMode, items, text, until};
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 async fn until_hosts_are(api: &Api, wanted: &[&str]) {
     until(&format!("the hosts are {wanted:?}"), async || {
@@ -19,24 +19,24 @@ async fn until_hosts_are(api: &Api, wanted: &[&str]) {
 
 #[tokio::test]
 async fn sigterm_hands_over_without_waiting_for_a_cycle_or_the_lease() {
-    let mut desk = Desk::start(SLOW_LEASES).await;
-    let route = desk.copy_to_beta().await;
-    let (_survivor, api) = desk.broker.replica(&desk.rig, "r1", SLOW_LEASES).await;
-    let position = desk.broker.open(1001, "EURUSD", LOT).await;
-    assert!(desk.replica.terminate().await.success());
+    let mut fixture = CopyFixture::start(SLOW_LEASES).await;
+    let route = fixture.copy_to_beta().await;
+    let (_survivor, api) = fixture.broker.replica(&fixture.rig, "r1", SLOW_LEASES).await;
+    let position = fixture.broker.open(1001, "EURUSD", LOT).await;
+    assert!(fixture.replica.terminate().await.success());
 
     api.until_hosted(&route, |host| host == "r1").await;
-    desk.broker.until_copy_is(2001, position, 2 * LOT).await;
-    desk.round_trip().await;
-    let copies = desk.broker.copies(2001, position).await;
+    fixture.broker.until_copy_is(2001, position, 2 * LOT).await;
+    fixture.round_trip().await;
+    let copies = fixture.broker.copies(2001, position).await;
     assert_eq!((copies.len(), copies[0].volume, api.count_events("copy.inDoubt").await), (1, 2 * LOT, 0));
 }
 
 #[tokio::test]
 async fn from_a_frozen_host_a_survivor_takes_over_when_the_lease_ends_and_catches_up() {
-    let mut desk = Desk::start(FAST_LEASES).await;
-    let route = desk.copy_to_beta().await;
-    let Desk { broker, rig, replica, .. } = &mut desk;
+    let mut fixture = CopyFixture::start(FAST_LEASES).await;
+    let route = fixture.copy_to_beta().await;
+    let CopyFixture { broker, rig, replica, .. } = &mut fixture;
     let (_survivor, api) = broker.replica(rig, "r1", SLOW_LEASES).await;
     let closed = broker.open(1001, "EURUSD", LOT).await;
     api.journalled(&route, "status=copied").await;
@@ -53,8 +53,8 @@ async fn from_a_frozen_host_a_survivor_takes_over_when_the_lease_ends_and_catche
 
 #[tokio::test]
 async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
-    let desk = Desk::start(&[("copy.enabled", "false")]).await;
-    let Desk { api, broker, rig, .. } = &desk;
+    let fixture = CopyFixture::start(&[("copy.enabled", "false")]).await;
+    let CopyFixture { api, broker, rig, .. } = &fixture;
     let link = rig.proxy(rig.postgres.address).await;
     let settings = [
         ("database.url", &*Postgres::url_via(&[link.address])),
@@ -62,11 +62,11 @@ async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
         ("copy.lease_ttl", "12s"),
     ];
     let (holder, _) = broker.replica(rig, "r1", &settings).await;
-    let route = desk.copy_to_beta().await;
+    let route = fixture.copy_to_beta().await;
     let [first, second] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, second, 2 * LOT).await;
 
-    link.set(Link::Silent);
+    link.set(ProxyMode::Silent);
     let unjournalled = broker.open(1001, "EURUSD", LOT).await;
     broker.close(1001, first).await;
     broker.until_copy_is(2001, first, 0).await;
@@ -79,14 +79,14 @@ async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
         (2 * LOT, vec![])
     );
 
-    link.set(Link::Open);
+    link.set(ProxyMode::Open);
     broker.until_copy_is(2001, second, 0).await;
 }
 
 #[tokio::test]
 async fn a_host_of_an_older_generation_cannot_order_and_is_restarted_alone() {
-    let desk = Desk::start(SLOW_LEASES).await;
-    let (Desk { api, broker, rig, replica, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(SLOW_LEASES).await;
+    let (CopyFixture { api, broker, rig, replica, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     let other = api.profile(1002, &[(2002, beta_rules())]).await;
     let untouched = api.steer(&other, "start").await["generation"].clone();
     let raise =
@@ -103,7 +103,7 @@ async fn a_host_of_an_older_generation_cannot_order_and_is_restarted_alone() {
 #[tokio::test]
 async fn profiles_even_out_and_keep_within_the_cap() {
     let settings = &[FAST_LEASES, &[("copy.max_profiles_per_node", "3")]].concat();
-    let Desk { api, broker, rig, .. } = &Desk::start(settings).await;
+    let CopyFixture { api, broker, rig, .. } = &CopyFixture::start(settings).await;
     for source in 1001..=1004 {
         let route = api.profile(source, &[(source + 1000, beta_rules())]).await;
         api.post(&format!("{route}/start"), json!({})).await.ok();
@@ -118,12 +118,12 @@ async fn profiles_even_out_and_keep_within_the_cap() {
 
 #[tokio::test]
 async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
-    let desk = Desk::start(FAST_LEASES).await;
-    let (Desk { api, broker, rig, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(FAST_LEASES).await;
+    let (CopyFixture { api, broker, rig, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     let before = api.get(&route).await.ok();
     let _twin = broker.replica(rig, "r0", FAST_LEASES).await;
     until("the twins are reported", async || api.count_events("copy.nameShared").await == 1).await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
     assert_eq!(
         (broker.ledger(2001).await.holdings.len(), &api.get(&route).await.ok()["generation"]),
         (1, &before["generation"])
@@ -132,8 +132,9 @@ async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
 
 #[tokio::test]
 async fn a_host_that_cannot_read_a_profiles_rules_gives_it_up_and_says_so() {
-    let desk = Desk::start(FAST_LEASES).await;
-    let (route, Desk { api, rig, .. }) = (desk.api.profile(1001, &[(2001, beta_rules())]).await, &desk);
+    let fixture = CopyFixture::start(FAST_LEASES).await;
+    let (route, CopyFixture { api, rig, .. }) =
+        (fixture.api.profile(1001, &[(2001, beta_rules())]).await, &fixture);
     let rewrite = async |change| {
         rig.postgres.query(&format!("update copy_destinations set rules = rules {change}")).await
     };
@@ -144,5 +145,5 @@ async fn a_host_that_cannot_read_a_profiles_rules_gives_it_up_and_says_so() {
 
     rewrite("- 'maxDelay'").await;
     api.until_hosted(&route, |host| host == "r0").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
 }

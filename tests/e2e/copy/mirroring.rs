@@ -5,7 +5,7 @@ use cfleet_tests::copy::{beta_rules, gamma_rules};
 use cfleet_tests::text;
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 fn place(trigger: Trigger, price: f64, expires_at: Option<i64>) -> Act {
     Act::Place { symbol: "EURUSD".into(), volume: LOT, trigger, price, stop_loss: Some(1.05), expires_at }
@@ -13,9 +13,9 @@ fn place(trigger: Trigger, price: f64, expires_at: Option<i64>) -> Act {
 
 #[tokio::test]
 async fn a_position_is_followed_from_its_first_part_to_its_last() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) =
-        (&desk, desk.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) =
+        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await);
     broker.inject(cfleet_broker_simulator::server::Fault::RepeatEvents).await;
     broker.quote(2001, "EURUSD", 1.1002).await;
     broker.set_conditions(1001, Conditions { fills_in_parts: true, ..Default::default() }).await;
@@ -54,12 +54,12 @@ async fn a_position_is_followed_from_its_first_part_to_its_last() {
 
 #[tokio::test]
 async fn each_sizing_goes_through_the_brokers_lots_steps_and_limits() {
-    let desk = Desk::start(&[]).await;
-    let Desk { api, broker, .. } = &desk;
+    let fixture = CopyFixture::start(&[]).await;
+    let CopyFixture { api, broker, .. } = &fixture;
     broker.set_balance(2004, 2_500_000).await;
     let sized =
         |sizing: &str, factor: &str| json!({"sizing": {sizing: factor}, "symbols": ["US30", "BTCUSD"]});
-    let route = desk
+    let route = fixture
         .copy_to(&[
             (2001, sized("fixedLots", "0.5")),
             (2002, sized("lotMultiplier", "1")),
@@ -86,8 +86,8 @@ async fn each_sizing_goes_through_the_brokers_lots_steps_and_limits() {
 
 #[tokio::test]
 async fn a_pending_order_has_one_copy_whichever_side_fills_first() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { broker, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
     let until_placed = async |position, price| {
         broker
             .copy_once(2001, position, |copy| copy.pending().is_some_and(|order| order.price == Some(price)))
@@ -106,7 +106,7 @@ async fn a_pending_order_has_one_copy_whichever_side_fills_first() {
         broker.quote(first, "EURUSD", price).await;
         broker.until_copy_is(2001, position, 2 * LOT).await;
         broker.quote(second, "EURUSD", price).await;
-        desk.round_trip().await;
+        fixture.round_trip().await;
         let copies = broker.copies(2001, position).await;
         assert_eq!(copies.iter().map(|copy| copy.bought()).sum::<i64>(), 2 * LOT, "{copies:#?}");
         broker.copy_once(2001, position, |copy| copy.stop_loss == Some(1.05)).await;
@@ -119,9 +119,9 @@ async fn a_pending_order_has_one_copy_whichever_side_fills_first() {
 
 #[tokio::test]
 async fn a_copy_that_its_stop_or_owner_closed_stays_closed_and_other_positions_are_left_alone() {
-    let mut desk = Desk::start(&[]).await;
-    let route = desk.copy_to_beta().await;
-    let broker = &desk.broker;
+    let mut fixture = CopyFixture::start(&[]).await;
+    let route = fixture.copy_to_beta().await;
+    let broker = &fixture.broker;
     let own = broker.open(2001, "EURUSD.b", LOT).await;
     let [stopped, by_hand] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker
@@ -134,19 +134,19 @@ async fn a_copy_that_its_stop_or_owner_closed_stays_closed_and_other_positions_a
     broker.quote(2001, "EURUSD", 1.089).await;
     broker.close(2001, broker.until_copy_is(2001, by_hand, 2 * LOT).await.id).await;
 
-    desk.replica.terminate().await;
+    fixture.replica.terminate().await;
     broker.act(1001, Act::Increase { position: by_hand, volume: LOT }).await;
-    desk.replica.revive();
-    desk.round_trip().await;
-    desk.api.journalled(&route, &format!("sourcePosition={by_hand}&action=increase&status=skipped")).await;
+    fixture.replica.revive();
+    fixture.round_trip().await;
+    fixture.api.journalled(&route, &format!("sourcePosition={by_hand}&action=increase&status=skipped")).await;
     assert_eq!(broker.ledger(2001).await.open().map(|holding| holding.id).collect::<Vec<_>>(), [own]);
 }
 
 #[tokio::test]
 async fn a_failing_destination_holds_up_no_other_and_its_close_is_tried_until_it_works() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) =
-        (&desk, desk.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) =
+        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await);
     let refuse = async |code: Option<&str>| {
         broker
             .set_conditions(3001, Conditions { refusal: code.map(str::to_owned), ..Default::default() })
@@ -171,8 +171,8 @@ async fn a_failing_destination_holds_up_no_other_and_its_close_is_tried_until_it
 
 #[tokio::test]
 async fn a_burst_keeps_to_the_rate_limit_on_shared_connections_with_closes_first() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
     api.steer(&api.profile(1002, &[(2002, beta_rules())]).await, "start").await;
     let old = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, old, 2 * LOT).await;

@@ -22,7 +22,7 @@ use crate::command_line::cfleet;
 const LOT: i64 = 10_000_000;
 
 /// The replica `r0`, with every cTID linked. The fields are dropped in this order.
-struct Desk {
+struct CopyFixture {
     replica: Process,
     api: Api,
     /// Alpha's, Beta's and Gamma's.
@@ -31,7 +31,7 @@ struct Desk {
     rig: Rig,
 }
 
-impl Desk {
+impl CopyFixture {
     async fn start(settings: Settings<'_>) -> Self {
         let rig = Rig::new().await;
         let broker = Broker::start(&rig, "--accounts 4 --seed 1").await;
@@ -44,10 +44,10 @@ impl Desk {
 
     /// Logs the command line in, and returns the route of the empty profile `from-1001`.
     async fn at_the_command_line() -> (Self, String) {
-        let desk = Self::start(&[]).await;
-        cfleet(&desk.rig, &format!("login {} --email {OWNER}", desk.api.url), PASSWORD).await.ok();
-        let route = desk.api.profile(1001, &[]).await;
-        (desk, route)
+        let fixture = Self::start(&[]).await;
+        cfleet(&fixture.rig, &format!("login {} --email {OWNER}", fixture.api.url), PASSWORD).await.ok();
+        let route = fixture.api.profile(1001, &[]).await;
+        (fixture, route)
     }
 
     async fn run(&self, line: &str) -> String {

@@ -8,7 +8,7 @@ use cfleet_tests::{items, text, until};
 use serde_json::json;
 
 use super::set_up::grant;
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 fn disabled() -> Conditions {
     Conditions { is_disabled: true, ..Conditions::default() }
@@ -16,9 +16,9 @@ fn disabled() -> Conditions {
 
 #[tokio::test]
 async fn a_partial_close_that_is_accepted_and_then_refused_is_told_of_and_tried_again() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, _) =
-        (&desk, desk.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, _) =
+        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
     broker
         .set_variant(
             2002,
@@ -51,8 +51,8 @@ async fn a_partial_close_that_is_accepted_and_then_refused_is_told_of_and_tried_
 
 #[tokio::test]
 async fn a_disabled_account_is_told_of_and_catches_up_when_it_returns() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
     broker.set_conditions(2001, disabled()).await;
     let enter =
         Act::Enter { symbol: "EURUSD".into(), volume: LOT, stop: Some(0.01), target: None, label: None };
@@ -66,22 +66,22 @@ async fn a_disabled_account_is_told_of_and_catches_up_when_it_returns() {
 
 #[tokio::test]
 async fn a_connection_that_has_gone_silent_is_noticed_long_before_the_silence_timeout() {
-    let desk = Desk::start(&[("copy.silence_timeout", "1h")]).await;
-    desk.copy_to_beta().await;
-    desk.broker.inject(Fault::Silence).await;
-    desk.round_trip().await;
+    let fixture = CopyFixture::start(&[("copy.silence_timeout", "1h")]).await;
+    fixture.copy_to_beta().await;
+    fixture.broker.inject(Fault::Silence).await;
+    fixture.round_trip().await;
 }
 
 #[tokio::test]
 async fn a_burst_of_symbol_changes_is_read_in_the_background_without_listing_them_all_again() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { broker, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
     let requests = async |kind| broker.tally().await.requests[&kind];
     let (lists, details) = (requests(SymbolsListReq::KIND).await, requests(SymbolByIdReq::KIND).await);
     for _ in 0..40 {
         broker.inject(Fault::ChangeSymbols).await;
     }
-    desk.round_trip().await;
+    fixture.round_trip().await;
     until("the changes are read", async || requests(SymbolByIdReq::KIND).await > details).await;
     assert_eq!(requests(SymbolsListReq::KIND).await, lists);
     assert!(requests(SymbolByIdReq::KIND).await - details < 40);
@@ -90,7 +90,7 @@ async fn a_burst_of_symbol_changes_is_read_in_the_background_without_listing_the
 #[tokio::test]
 async fn a_link_keeps_its_tokens_and_its_other_accounts_when_the_broker_fails() {
     let settings = [("copy.redirect_uri", "http://localhost/back"), ("copy.request_timeout", "2s")];
-    let Desk { api, broker, links, .. } = &Desk::start(&settings).await;
+    let CopyFixture { api, broker, links, .. } = &CopyFixture::start(&settings).await;
     api.delete(&links[1]).await.ok();
     let address = grant(text(&api.get("/api/copy/consent").await.ok()["url"]), "beta").await;
     broker.inject(Fault::ListOutage).await;
@@ -112,8 +112,8 @@ async fn a_link_keeps_its_tokens_and_its_other_accounts_when_the_broker_fails() 
 
 #[tokio::test]
 async fn a_link_that_cannot_be_read_holds_up_no_other_refresh_and_no_other_destination() {
-    let desk = Desk::start(&[]).await;
-    let Desk { api, broker, rig, .. } = &desk;
+    let fixture = CopyFixture::start(&[]).await;
+    let CopyFixture { api, broker, rig, .. } = &fixture;
     let route = api.profile(1001, &[(2001, beta_rules()), (3001, json!({"symbols": ["EURUSD"]}))]).await;
     let spoil = "
         update broker_links
@@ -123,5 +123,5 @@ async fn a_link_that_cannot_be_read_holds_up_no_other_refresh_and_no_other_desti
     until("the others are refreshed", async || broker.tally().await.refreshes == 2).await;
     api.until_notified(&["3001", "cannot be refreshed", "link the account again"]).await;
     api.post(&format!("{route}/start"), json!({})).await.ok();
-    desk.round_trip().await;
+    fixture.round_trip().await;
 }

@@ -5,9 +5,9 @@ use cfleet_broker_simulator::server::Fault;
 use cfleet_tests::{items, text, until};
 use serde_json::{Value, json};
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
-impl Desk {
+impl CopyFixture {
     fn file(&self, name: &str, content: &str) -> String {
         std::fs::write(self.rig.path(name), content).unwrap();
         self.rig.path(name).display().to_string()
@@ -16,13 +16,13 @@ impl Desk {
 
 #[tokio::test]
 async fn a_preview_says_what_then_happens_and_the_report_counts_it() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    let Desk { broker, api, .. } = desk;
-    desk.run("add from-1001 3998 --symbols USDJPY --risk-percent 1 --max-slippage 5").await;
-    desk.run("add from-1001 2001 --symbols USDJPY --reverse --shadow --max-lots 0.5").await;
-    desk.run("add from-1001 2002 --symbols USDJPY --direction sell").await;
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    let CopyFixture { broker, api, .. } = fixture;
+    fixture.run("add from-1001 3998 --symbols USDJPY --risk-percent 1 --max-slippage 5").await;
+    fixture.run("add from-1001 2001 --symbols USDJPY --reverse --shadow --max-lots 0.5").await;
+    fixture.run("add from-1001 2002 --symbols USDJPY --direction sell").await;
     broker.quote(3998, "USDJPY", 150.02).await;
-    let forecasts = desk.json("preview from-1001 usdjpy --stop 75").await;
+    let forecasts = fixture.json("preview from-1001 usdjpy --stop 75").await;
     // 1,000 EUR is 1,100 USD, or 165,022 JPY. Over 0.75 that is 220,029, in steps of 100.
     assert_eq!(
         Value::from_iter(items(&forecasts).iter().map(|one| json!([
@@ -48,24 +48,24 @@ async fn a_preview_says_what_then_happens_and_the_report_counts_it() {
     broker.inject(Fault::Disconnect).await;
     broker.act(1001, enter()).await;
     until("the skip is reported", async || {
-        desk.json("report from-1001 3998").await["skips"][0]["cause"] == "slippage"
+        fixture.json("report from-1001 3998").await["skips"][0]["cause"] == "slippage"
     })
     .await;
-    let report = desk.json("report from-1001 3998").await;
+    let report = fixture.json("report from-1001 3998").await;
     assert_eq!(
         json!([report["copied"], report["fills"][1]["symbol"], report["fills"][0]["slippagePips"]["p50"]]),
         json!([1, "USDJPY", "2"])
     );
-    assert!(desk.run("report from-1001 3998").await.contains("6 pips worse"));
+    assert!(fixture.run("report from-1001 3998").await.contains("6 pips worse"));
     assert!(broker.ledger(2001).await.holdings.is_empty());
 }
 
 #[tokio::test]
 async fn a_lock_out_closes_and_tells_and_only_a_reset_lifts_it_which_a_settings_lock_forbids() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    let Desk { broker, api, rig, .. } = desk;
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    let CopyFixture { broker, api, rig, .. } = fixture;
     let add = "add from-1001 2001 --symbols EURUSD,USDJPY --lot-multiplier 2 --equity-floor 98000";
-    desk.run(add).await;
+    fixture.run(add).await;
     api.steer(route, "start").await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, position, 2 * LOT).await;
@@ -82,18 +82,18 @@ async fn a_lock_out_closes_and_tells_and_only_a_reset_lifts_it_which_a_settings_
     broker.until_copy_is(2001, position, 0).await;
 
     broker.set_balance(2001, 10_000_000).await;
-    desk.run("remove from-1001 2001").await;
-    assert!(desk.run(add).await.contains("Locked out"));
+    fixture.run("remove from-1001 2001").await;
+    assert!(fixture.run(add).await.contains("Locked out"));
     api.until_hosted(route, |_| true).await;
-    desk.run("create other --source 3001").await;
-    assert!(desk.refusal("add other 2001 --symbols EURUSD").await.contains("locked out"));
-    assert!(desk.refusal("edit from-1001 2001 --equity-floor 980000").await.contains("reached already"));
+    fixture.run("create other --source 3001").await;
+    assert!(fixture.refusal("add other 2001 --symbols EURUSD").await.contains("locked out"));
+    assert!(fixture.refusal("edit from-1001 2001 --equity-floor 980000").await.contains("reached already"));
     let barred = broker.open(1001, "EURUSD", LOT).await;
     assert_eq!(api.journalled(route, &format!("sourcePosition={barred}")).await["cause"], "lockedOut");
 
-    desk.run("lock from-1001 2001 7d").await;
-    desk.run("lock from-1001 2001 1ms").await;
-    let settings = desk.file("settings.json", &desk.run("export from-1001 2001").await);
+    fixture.run("lock from-1001 2001 7d").await;
+    fixture.run("lock from-1001 2001 1ms").await;
+    let settings = fixture.file("settings.json", &fixture.run("export from-1001 2001").await);
     for line in [
         "reset-guards from-1001 2001",
         "edit from-1001 2001 --equity-floor",
@@ -101,30 +101,32 @@ async fn a_lock_out_closes_and_tells_and_only_a_reset_lifts_it_which_a_settings_
         "delete from-1001",
         &format!("import from-1001 2001 {settings}"),
     ] {
-        assert!(desk.refusal(line).await.contains("settings are locked until"), "{line}");
+        assert!(fixture.refusal(line).await.contains("settings are locked until"), "{line}");
     }
     rig.postgres.query("update copy_destinations set settings_locked_until = now()").await;
-    desk.run("reset-guards from-1001 2001").await;
+    fixture.run("reset-guards from-1001 2001").await;
     api.until_hosted(route, |_| true).await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
     assert_eq!(api.count_events("copy.lockedOut").await, 1);
 }
 
 #[tokio::test]
 async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothing() {
-    let (desk, route) = &Desk::at_the_command_line().await;
-    let suggested = desk.run("symbols suggest from-1001 2001").await;
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    let suggested = fixture.run("symbols suggest from-1001 2001").await;
     assert!(suggested.contains("XAUUSD,GOLD,1\nUS30,US30.cash,1"), "{suggested}");
-    assert!(desk.refusal("symbols suggest from-1001 3001").await.contains("any of XAUUSD.ecn, XAUUSD.pro"));
-    let map = desk
+    assert!(
+        fixture.refusal("symbols suggest from-1001 3001").await.contains("any of XAUUSD.ecn, XAUUSD.pro")
+    );
+    let map = fixture
         .file("map.csv", &suggested.replace("GOLD,1", "gold,0.5").replace(',', ";").replace("0.5", "0,5"));
     assert_eq!(
-        desk.json(&format!("symbols check {map}")).await[2],
+        fixture.json(&format!("symbols check {map}")).await[2],
         json!({"source": "XAUUSD", "destination": "gold", "volumeMultiplier": 0.5})
     );
-    let first = desk.json(&format!("add from-1001 2001 --map-file {map} --daily-loss 5% --time-zone europe/prague --label a --label b")).await;
+    let first = fixture.json(&format!("add from-1001 2001 --map-file {map} --daily-loss 5% --time-zone europe/prague --label a --label b")).await;
     let exported =
-        desk.api.get(&format!("{route}/destinations/{}/symbols.csv", text(&first["id"]))).await.text;
+        fixture.api.get(&format!("{route}/destinations/{}/symbols.csv", text(&first["id"]))).await.text;
     assert!(exported.ends_with("XAUUSD,GOLD,0.5\n"), "{exported}");
 
     for (content, flaw) in [
@@ -132,28 +134,30 @@ async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothin
         (exported.replace("GOLD", "GLOD"), "no symbol GLOD"),
     ] {
         assert!(
-            desk.refusal(&format!("symbols import from-1001 2001 {}", desk.file("bad.csv", &content)))
+            fixture
+                .refusal(&format!("symbols import from-1001 2001 {}", fixture.file("bad.csv", &content)))
                 .await
                 .contains(flaw),
             "{flaw}"
         );
     }
-    let settings = desk.file("settings.json", &desk.run("export from-1001 2001").await);
-    assert_eq!(desk.json(&format!("add from-1001 2002 --from {settings}")).await["rules"], first["rules"]);
+    let settings = fixture.file("settings.json", &fixture.run("export from-1001 2001").await);
+    assert_eq!(fixture.json(&format!("add from-1001 2002 --from {settings}")).await["rules"], first["rules"]);
     let imported =
-        desk.json(&format!("symbols import from-1001 2002 {}", desk.file("new.csv", &suggested))).await;
+        fixture.json(&format!("symbols import from-1001 2002 {}", fixture.file("new.csv", &suggested))).await;
     assert_eq!(
         json!([imported["rules"]["symbolMultipliers"], imported["rules"]["guards"]["dailyLoss"]]),
         json!([{}, "5%"])
     );
     assert!(
-        desk.json("edit from-1001 2002 --daily-loss --label").await["rules"]["guards"]["dailyLoss"].is_null()
+        fixture.json("edit from-1001 2002 --daily-loss --label").await["rules"]["guards"]["dailyLoss"]
+            .is_null()
     );
     let stale = format!(
         "{route}/destinations/{}?basedOn={}",
         text(&imported["id"]),
         text(&imported["rulesFingerprint"])
     );
-    desk.api.put(&stale, imported["rules"].clone()).await.assert_refused(409, "changed meanwhile");
-    assert_eq!(desk.json(&format!("import from-1001 2002 {settings}")).await["rules"], first["rules"]);
+    fixture.api.put(&stale, imported["rules"].clone()).await.assert_refused(409, "changed meanwhile");
+    assert_eq!(fixture.json(&format!("import from-1001 2002 {settings}")).await["rules"], first["rules"]);
 }

@@ -4,7 +4,7 @@ use cfleet_tests::copy::{Broker, beta_rules, gamma_rules};
 use cfleet_tests::{OWNER, PASSWORD, Rig, text};
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 use crate::command_line::cfleet;
 
 /// Plays the person in the browser, and returns the address that they are sent to.
@@ -17,7 +17,7 @@ pub async fn grant(consent_url: &str, ctid: &str) -> String {
 
 #[tokio::test]
 async fn what_cannot_be_copied_safely_is_refused_with_the_reason() {
-    let Desk { api, links, .. } = &Desk::start(&[]).await;
+    let CopyFixture { api, links, .. } = &CopyFixture::start(&[]).await;
     let route = api.profile(1001, &[(2001, beta_rules())]).await;
     let onward = api.profile(2001, &[(3001, json!({"symbols": ["EURUSD.b"]}))]).await;
     for (profile, account, rules, status, reason) in [

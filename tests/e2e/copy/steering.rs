@@ -5,12 +5,12 @@ use cfleet_tests::copy::{FAST_LEASES, beta_rules};
 use cfleet_tests::{Api, text};
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 #[tokio::test]
 async fn pause_blocks_opens_alone_and_stop_leaves_positions_as_they_are() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     let [first, second] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, second, 2 * LOT).await;
 
@@ -38,9 +38,9 @@ async fn pause_blocks_opens_alone_and_stop_leaves_positions_as_they_are() {
 
 #[tokio::test]
 async fn flatten_survives_a_crash() {
-    let mut desk = Desk::start(FAST_LEASES).await;
-    let route = desk.copy_to_beta().await;
-    let Desk { api, broker, replica, .. } = &mut desk;
+    let mut fixture = CopyFixture::start(FAST_LEASES).await;
+    let route = fixture.copy_to_beta().await;
+    let CopyFixture { api, broker, replica, .. } = &mut fixture;
     let (own, position) = (broker.open(2001, "EURUSD.b", LOT).await, broker.open(1001, "EURUSD", LOT).await);
     broker.until_copy_is(2001, position, 2 * LOT).await;
     broker
@@ -60,15 +60,15 @@ async fn flatten_survives_a_crash() {
 
 #[tokio::test]
 async fn old_positions_are_copied_only_by_choice_and_late_ones_only_within_max_delay() {
-    let mut desk = Desk::start(&[]).await;
-    let old = desk.broker.open(1001, "EURUSD", LOT).await;
+    let mut fixture = CopyFixture::start(&[]).await;
+    let old = fixture.broker.open(1001, "EURUSD", LOT).await;
     let destinations = [
         (2001, beta_rules()),
         (3001, json!({"copyExisting": true, "symbols": ["EURUSD"]})),
         (3002, json!({"maxDelay": "1s", "symbols": ["EURUSD"]})),
     ];
-    let route = desk.copy_to(&destinations).await;
-    let Desk { api, broker, replica, .. } = &mut desk;
+    let route = fixture.copy_to(&destinations).await;
+    let CopyFixture { api, broker, replica, .. } = &mut fixture;
     broker.until_copy_is(3001, old, LOT).await;
     assert!(text(&api.journalled(&route, "status=skipped").await["reason"]).contains("predates"));
 
@@ -87,8 +87,8 @@ async fn old_positions_are_copied_only_by_choice_and_late_ones_only_within_max_d
 
 #[tokio::test]
 async fn a_held_cluster_copies_nothing_until_it_is_resumed() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     api.post("/api/cluster/hold", json!({})).await.ok();
     assert!(
         text(&api.once(&route, "has no host", |profile| profile["host"].is_null()).await["waitReason"])
@@ -101,8 +101,8 @@ async fn a_held_cluster_copies_nothing_until_it_is_resumed() {
 
 #[tokio::test]
 async fn a_copy_that_a_restored_journal_lacks_is_adopted_and_not_doubled() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, rig, .. }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, rig, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     let position = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, position, 2 * LOT).await;
     api.steer(&route, "stop").await;

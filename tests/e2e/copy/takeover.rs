@@ -5,15 +5,15 @@ use std::time::Duration;
 use cfleet_broker_simulator::Act;
 use cfleet_ctrader_open_api::wire::{AccountAuthReq, Payload};
 use cfleet_tests::copy::{Broker, SLOW_LEASES, beta_rules};
-use cfleet_tests::{Api, Link, Postgres, Process, Proxy, Rig, until};
+use cfleet_tests::{Api, Postgres, Process, Proxy, ProxyMode, Rig, until};
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 /// Three times as long as a replica gets to connect again.
 const PAST_THE_GRACE: Duration = Duration::from_secs(3);
 
-impl Desk {
+impl CopyFixture {
     /// A replica with slow leases that reaches Postgres through a proxy.
     async fn replica_behind_proxy(&self, name: &str) -> (Process, Proxy) {
         let proxy = self.rig.proxy(self.rig.postgres.address).await;
@@ -25,45 +25,46 @@ impl Desk {
 
 #[tokio::test]
 async fn a_survivor_or_the_successor_takes_over_from_a_dead_replica_without_waiting_for_its_lease() {
-    let mut desk = Desk::start(SLOW_LEASES).await;
-    let route = desk.copy_to_beta().await;
-    let closed = desk.broker.open(1001, "EURUSD", LOT).await;
-    desk.broker.until_copy_is(2001, closed, 2 * LOT).await;
-    desk.replica.kill().await;
-    desk.broker.close(1001, closed).await;
-    desk.replica.revive();
-    desk.broker.until_copy_is(2001, closed, 0).await;
+    let mut fixture = CopyFixture::start(SLOW_LEASES).await;
+    let route = fixture.copy_to_beta().await;
+    let closed = fixture.broker.open(1001, "EURUSD", LOT).await;
+    fixture.broker.until_copy_is(2001, closed, 2 * LOT).await;
+    fixture.replica.kill().await;
+    fixture.broker.close(1001, closed).await;
+    fixture.replica.revive();
+    fixture.broker.until_copy_is(2001, closed, 0).await;
 
-    let (_survivor, api) = desk.broker.replica(&desk.rig, "r1", SLOW_LEASES).await;
+    let (_survivor, api) = fixture.broker.replica(&fixture.rig, "r1", SLOW_LEASES).await;
     api.until_hosted(&route, |host| host == "r0").await;
-    desk.replica.kill().await;
+    fixture.replica.kill().await;
     api.until_hosted(&route, |host| host == "r1").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
 }
 
 #[tokio::test]
 async fn a_restart_of_postgres_moves_no_profile_even_if_its_host_is_slow_to_return() {
-    let mut desk = Desk::start(&[("copy.enabled", "false")]).await;
-    let (_host, proxy) = desk.replica_behind_proxy("r1").await;
-    let route = desk.copy_to_beta().await;
-    let (_other, api) = desk.broker.replica(&desk.rig, "r2", SLOW_LEASES).await;
+    let mut fixture = CopyFixture::start(&[("copy.enabled", "false")]).await;
+    let (_host, proxy) = fixture.replica_behind_proxy("r1").await;
+    let route = fixture.copy_to_beta().await;
+    let (_other, api) = fixture.broker.replica(&fixture.rig, "r2", SLOW_LEASES).await;
     let before = api.until_hosted(&route, |host| host == "r1").await;
 
-    proxy.set(Link::Silent);
-    desk.rig.postgres.crash().await;
-    desk.rig.postgres.restart().await;
+    proxy.set(ProxyMode::Silent);
+    fixture.rig.postgres.crash().await;
+    fixture.rig.postgres.restart().await;
     api.get(&route).await.ok();
     tokio::time::sleep(PAST_THE_GRACE).await;
-    proxy.set(Link::Open);
-    desk.round_trip().await;
+    proxy.set(ProxyMode::Open);
+    fixture.round_trip().await;
     assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
 }
 
 #[tokio::test]
 async fn a_host_whose_connection_has_ended_only_closes_until_it_has_confirmed_its_generation() {
-    let desk = Desk::start(&[("copy.enabled", "false")]).await;
-    let ((host, proxy), Desk { api, broker, rig, .. }) = (desk.replica_behind_proxy("r1").await, &desk);
-    let route = desk.copy_to_beta().await;
+    let fixture = CopyFixture::start(&[("copy.enabled", "false")]).await;
+    let ((host, proxy), CopyFixture { api, broker, rig, .. }) =
+        (fixture.replica_behind_proxy("r1").await, &fixture);
+    let route = fixture.copy_to_beta().await;
     let [changed, closed] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, closed, 2 * LOT).await;
     let set_stop = async |price| {
@@ -72,45 +73,45 @@ async fn a_host_whose_connection_has_ended_only_closes_until_it_has_confirmed_it
         broker.act(1001, act).await;
     };
 
-    proxy.set(Link::Refused);
+    proxy.set(ProxyMode::Refused);
     host.until_logged("waiting for the database").await;
     set_stop(1.0).await;
     broker.close(1001, closed).await;
     broker.until_copy_is(2001, closed, 0).await;
     assert_eq!(broker.copies(2001, changed).await[0].stop_loss, None);
-    proxy.set(Link::Open);
+    proxy.set(ProxyMode::Open);
     broker.copy_once(2001, changed, |copy| copy.stop_loss == Some(1.0)).await;
 
     let _other = broker.replica(rig, "r2", SLOW_LEASES).await;
-    proxy.set(Link::Refused);
+    proxy.set(ProxyMode::Refused);
     api.until_hosted(&route, |host| host == "r2").await;
-    proxy.set(Link::Open);
+    proxy.set(ProxyMode::Open);
     host.until_logged("a copy host has stopped").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
 }
 
 #[tokio::test]
 async fn a_host_that_reaches_postgres_but_cannot_listen_goes_on_copying() {
-    let desk = Desk::start(&[("copy.enabled", "false")]).await;
-    let proxy = desk.rig.proxy(desk.rig.postgres.address).await;
+    let fixture = CopyFixture::start(&[("copy.enabled", "false")]).await;
+    let proxy = fixture.rig.proxy(fixture.rig.postgres.address).await;
     let url = Postgres::url_via(&[proxy.address]);
     let settings = [SLOW_LEASES, &[("database.direct_url", &*url)]].concat();
-    let (host, _) = desk.broker.replica(&desk.rig, "r1", &settings).await;
-    desk.copy_to_beta().await;
-    proxy.set(Link::Refused);
+    let (host, _) = fixture.broker.replica(&fixture.rig, "r1", &settings).await;
+    fixture.copy_to_beta().await;
+    proxy.set(ProxyMode::Refused);
     host.until_logged("waiting for the database").await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
 }
 
 #[tokio::test]
 async fn a_frozen_host_keeps_its_lease_and_its_user_is_told() {
-    let mut desk = Desk::start(SLOW_LEASES).await;
-    let route = desk.copy_to_beta().await;
-    let (_other, api) = desk.broker.replica(&desk.rig, "r1", SLOW_LEASES).await;
+    let mut fixture = CopyFixture::start(SLOW_LEASES).await;
+    let route = fixture.copy_to_beta().await;
+    let (_other, api) = fixture.broker.replica(&fixture.rig, "r1", SLOW_LEASES).await;
     let before = api.until_hosted(&route, |host| host == "r0").await;
-    desk.replica.freeze();
+    fixture.replica.freeze();
     api.until_notified(&["from-1001 is not copying from account 1001 to 2001", "r0, has gone quiet"]).await;
-    desk.replica.thaw();
+    fixture.replica.thaw();
     api.until_notified(&["from-1001 has a host again"]).await;
     assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
 }

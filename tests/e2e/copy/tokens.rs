@@ -5,7 +5,7 @@ use cfleet_tests::copy::{Broker, beta_rules};
 use cfleet_tests::{Rig, text, until};
 use serde_json::json;
 
-use super::{Desk, LOT};
+use super::{CopyFixture, LOT};
 
 #[tokio::test]
 async fn one_replica_refreshes_ahead_of_expiry_and_the_host_carries_on_over_the_same_connections() {
@@ -33,23 +33,23 @@ async fn one_replica_refreshes_ahead_of_expiry_and_the_host_carries_on_over_the_
 
 #[tokio::test]
 async fn a_refresh_that_keeps_failing_raises_one_event_and_copying_goes_on() {
-    let desk = Desk::start(&[]).await;
-    let (Desk { api, broker, links, .. }, _) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[]).await;
+    let (CopyFixture { api, broker, links, .. }, _) = (&fixture, fixture.copy_to_beta().await);
     broker.inject(Fault::TokenOutage).await;
     api.post(&format!("{}/refresh", links[0]), json!({})).await.ok();
     until("the user is told", async || api.count_events("copy.refreshFailed").await == 1).await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
 
     broker.inject(Fault::Heal).await;
     api.once(&links[0], "is refreshed", |link| link["problem"].is_null()).await;
-    desk.round_trip().await;
+    fixture.round_trip().await;
     assert_eq!(api.count_events("copy.refreshFailed").await, 1);
 }
 
 #[tokio::test]
 async fn a_lost_pair_asks_for_a_new_consent_which_the_running_host_takes_up() {
-    let desk = Desk::start(&[("copy.redirect_uri", "http://localhost/back")]).await;
-    let (Desk { api, broker, links, rig, replica }, route) = (&desk, desk.copy_to_beta().await);
+    let fixture = CopyFixture::start(&[("copy.redirect_uri", "http://localhost/back")]).await;
+    let (CopyFixture { api, broker, links, rig, replica }, route) = (&fixture, fixture.copy_to_beta().await);
     broker.inject(Fault::LoseTokens).await;
     api.post(&format!("{}/refresh", links[1]), json!({})).await.ok();
     let asks = |problem: &serde_json::Value| {
@@ -61,7 +61,7 @@ async fn a_lost_pair_asks_for_a_new_consent_which_the_running_host_takes_up() {
 
     let address = super::set_up::grant(text(&api.get("/api/copy/consent").await.ok()["url"]), "beta").await;
     api.post("/api/copy/links", json!({"code": address.split_once("code=").unwrap().1})).await.ok();
-    desk.round_trip().await;
+    fixture.round_trip().await;
     let stored =
         rig.postgres.query("select string_agg(encode(sealed_tokens, 'escape'), '') from broker_links").await;
     let shown = api.get("/api/copy/links").await.text + &replica.log() + &stored;

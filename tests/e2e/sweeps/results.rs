@@ -4,7 +4,7 @@ use cfleet_tests::{items, text};
 use serde_json::{Value, json};
 
 use super::{SWEEP, column};
-use crate::Small;
+use crate::SingleNode;
 use crate::command_line::{cfleet, logged_in};
 
 fn figure(member: &Value, name: &str) -> f64 {
@@ -13,7 +13,7 @@ fn figure(member: &Value, name: &str) -> f64 {
 
 #[tokio::test]
 async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
-    let Small { rig, api, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     let sweep = format!(
         "{SWEEP} --to 2025-02-01 --symbol EURUSD,GBPUSD -p fast=5..10:5 -p Mode=trend,Reverse -p Note=hunter2 --secret note \
          --rank profit-factor --name grid"
@@ -76,7 +76,7 @@ async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
 
 #[tokio::test]
 async fn a_mistake_is_named_before_anything_is_queued_and_text_stays_text() {
-    let Small { rig, api, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     let sweep = format!("{SWEEP} --to 2025-01-10");
     for (flags, reason) in [
         ("-p Fsat=1,2", "did you mean `Fast`"),
@@ -114,7 +114,7 @@ async fn a_mistake_is_named_before_anything_is_queued_and_text_stays_text() {
 
 #[tokio::test]
 async fn a_walk_forward_tests_each_windows_best_on_the_time_that_follows() {
-    let Small { rig, api, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     let sweep = format!(
         "{SWEEP} --to 2025-04-30 -p Fast=2..25 --sample 3 --seed 7 --train 2mo --test 1mo --name walk"
     );

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{request, start, until_ended};
-use crate::Small;
+use crate::SingleNode;
 
 async fn ranking(api: &Api, route: &str) -> Vec<Value> {
     let members = api.all(&format!("{route}/ranking"), "").await;
@@ -57,7 +57,7 @@ async fn a_sweep_that_loses_an_agent_and_a_replica_half_way_ranks_as_an_undistur
 
 #[tokio::test]
 async fn a_huge_sweep_queues_only_a_few_members_and_a_backtest_behind_it_gets_the_next_slot() {
-    let Small { api, rig, .. } = &Small::start(&[], &[("max_instances", "1")]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[("max_instances", "1")]).await;
     api.add_cbot().await;
     let too_many = request(json!({}), json!({"Fast": "1..1000", "Slow": "1..251"}));
     api.post("/api/sweeps", too_many).await.assert_refused(400, "251000 members, and the limit is 250000");

@@ -5,12 +5,12 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{SWEEP, column, request, start, until_ended};
-use crate::Small;
+use crate::SingleNode;
 use crate::command_line::{cfleet, logged_in};
 
 #[tokio::test]
 async fn a_wrong_password_is_tried_once_and_the_sweep_resumes_with_the_right_one() {
-    let Small { rig, api, .. } = &logged_in(&[], &[]).await;
+    let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     cfleet(rig, "account password 123", "wrong-password").await.ok();
     let ran = cfleet(rig, &format!("{SWEEP} --to 2025-01-10 -p Fast=1..6 --name typo"), "").await;
     assert!(
@@ -34,7 +34,7 @@ async fn a_wrong_password_is_tried_once_and_the_sweep_resumes_with_the_right_one
 
 #[tokio::test]
 async fn ctrl_c_detaches_and_a_sweep_is_paused_resumed_and_cancelled() {
-    let Small { rig, api, .. } = &logged_in(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
+    let SingleNode { rig, api, .. } = &logged_in(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
     let line = format!("{SWEEP} --to 2025-01-10 -p Fast=1..300 -p Act=freeze --max-parallel 2 --name long");
     let mut watcher =
         Process::spawn(rig.cfleet(&line.split(' ').collect::<Vec<_>>(), &[]), &rig.path("watcher.log"));
@@ -69,7 +69,7 @@ async fn ctrl_c_detaches_and_a_sweep_is_paused_resumed_and_cancelled() {
 
 #[tokio::test]
 async fn a_retry_runs_each_failure_once_more_and_nothing_else() {
-    let Small { api, rig, .. } = &Small::start(&[], &[]).await;
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let (_second, other) = rig.replica(&[]).await;
     api.add_cbot().await;
     let route = start(api, request(json!({}), json!({"Act": ["normal", "no-data"], "Fast": [1, 2]}))).await;

@@ -37,11 +37,11 @@ pub async fn growth() {
 }
 
 /// The larger case has `items` times as much of what the cost is counted by.
-async fn compare(what: &str, [small, large]: [Case; 2], items: f64) {
-    let ((small, small_peak), (large, large_peak)) = (measure(small).await, measure(large).await);
-    let ratio = large / small / items;
+async fn compare(what: &str, [single_node, large]: [Case; 2], items: f64) {
+    let ((single_node, small_peak), (large, large_peak)) = (measure(single_node).await, measure(large).await);
+    let ratio = large / single_node / items;
     println!(
-        "| {what} | {small:.1} ms | {large:.1} ms | {ratio:.2} × | {small_peak:.0}, then {large_peak:.0} MiB |"
+        "| {what} | {single_node:.1} ms | {large:.1} ms | {ratio:.2} × | {small_peak:.0}, then {large_peak:.0} MiB |"
     );
 }
 

@@ -81,7 +81,7 @@ impl Broker {
     }
 
     /// Has the owner do something at random.
-    pub async fn whim(&self, account: i64, seed: u64) {
+    pub async fn random_action(&self, account: i64, seed: u64) {
         self.control::<Result<i64, String>>(account, "whims", seed).await.ok();
     }
 

@@ -39,7 +39,7 @@ pub struct Report {
     pub entries: BTreeMap<String, usize>,
     /// With the destination's number.
     pub violations: BTreeSet<(i64, Violation)>,
-    pub casualties: Vec<String>,
+    pub crash_reports: Vec<String>,
     /// The orders that the lock-out has skipped. `None` if it has not held.
     pub kept_out: Option<u64>,
 }
@@ -88,7 +88,7 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
                 println!("{:>5}s  {fault:?} on r{target} for {length:?}", began.elapsed().as_secs());
                 // Every host has orders in flight when it strikes.
                 for source in SOURCES {
-                    broker.whim(source, random.u64(..)).await;
+                    broker.random_action(source, random.u64(..)).await;
                 }
                 let (link, start) = (&links[random.usize(..links.len())], Utc::now());
                 let targets =
@@ -104,7 +104,7 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
         reviewer.review(&mut report).await;
     }
     report.kept_out = lock_out.review(&reviewer.api, broker).await;
-    report.casualties = replicas.iter_mut().filter_map(|replica| replica.process.casualty()).collect();
+    report.crash_reports = replicas.iter_mut().filter_map(|replica| replica.process.crash_report()).collect();
     if !report.is_clean() {
         rig.keep_logs().await;
     }
@@ -128,7 +128,7 @@ async fn trade(broker: &Broker, mut random: Rng) {
                 broker.set_conditions(account, refusing_broker(&mut random)).await
             }
             8 => broker.transfer(account, random.i64(-2000..2000)).await,
-            _ => broker.whim(source, random.u64(..)).await,
+            _ => broker.random_action(source, random.u64(..)).await,
         }
         sleep(Duration::from_millis(random.u64(..160))).await;
     }
@@ -144,7 +144,7 @@ async fn refuse_accounts(reviewer: &Reviewer<'_>, random: &mut Rng, report: &mut
             }
         }
         for source in SOURCES.cycle().take(40) {
-            broker.whim(source, random.u64(..)).await;
+            broker.random_action(source, random.u64(..)).await;
             sleep(Duration::from_millis(random.u64(..80))).await;
         }
     }
@@ -162,7 +162,7 @@ async fn heal_accounts(broker: &Broker) {
 
 impl Report {
     pub fn is_clean(&self) -> bool {
-        self.violations.is_empty() && self.casualties.is_empty() && self.kept_out.is_some()
+        self.violations.is_empty() && self.crash_reports.is_empty() && self.kept_out.is_some()
     }
 }
 
@@ -172,7 +172,7 @@ impl fmt::Display for Report {
             writeln!(f, "\n{} {title}", counts.values().sum::<usize>())?;
             counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:>6}  {what}"))?;
         }
-        self.casualties.iter().try_for_each(|casualty| writeln!(f, "{casualty}"))?;
+        self.crash_reports.iter().try_for_each(|crash_report| writeln!(f, "{crash_report}"))?;
         for (account, Violation { verdict, trade, how }) in &self.violations {
             writeln!(f, "{account}: {verdict:?}: position {trade}: {how}")?;
         }

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{Broker, FAST_LEASES};
-use crate::{Api, Link, Postgres, Process, Proxy, Rig, until};
+use crate::{Api, Postgres, Process, Proxy, ProxyMode, Rig, until};
 
 /// Longer than the lease of [`FAST_LEASES`].
 const PAST_THE_LEASE: Duration = Duration::from_millis(3500);
@@ -94,7 +94,7 @@ impl Fault {
         let disturb = async |proxies: &[&Proxy], link| {
             proxies.iter().for_each(|proxy| proxy.set(link));
             sleep(length).await;
-            proxies.iter().for_each(|proxy| proxy.set(Link::Open));
+            proxies.iter().for_each(|proxy| proxy.set(ProxyMode::Open));
         };
         match self {
             Self::Kill | Self::Terminate => {
@@ -112,11 +112,11 @@ impl Fault {
                 sleep(PAST_THE_LEASE + length / 2).await;
                 process.thaw();
             }
-            Self::CutFromPostgres => disturb(&[to_postgres], Link::Silent).await,
-            Self::EndPostgresConnections => disturb(&[to_postgres], Link::Refused).await,
-            Self::LosePostgresReplies => disturb(&[to_postgres], Link::LosesReplies).await,
-            Self::CutFromBroker => disturb(&brokers.each_ref(), Link::Silent).await,
-            Self::LoseBrokerReplies => disturb(&brokers.each_ref(), Link::LosesReplies).await,
+            Self::CutFromPostgres => disturb(&[to_postgres], ProxyMode::Silent).await,
+            Self::EndPostgresConnections => disturb(&[to_postgres], ProxyMode::Refused).await,
+            Self::LosePostgresReplies => disturb(&[to_postgres], ProxyMode::LosesReplies).await,
+            Self::CutFromBroker => disturb(&brokers.each_ref(), ProxyMode::Silent).await,
+            Self::LoseBrokerReplies => disturb(&brokers.each_ref(), ProxyMode::LosesReplies).await,
             Self::CrashPostgres => {
                 postgres.crash().await;
                 sleep(length / 2).await;

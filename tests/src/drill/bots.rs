@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::judge::{self, Life, Start};
+use super::judge::{self, Lifetime, Start};
 use crate::{BUSYBOX, items, text};
 
 /// Does as the console's stand-in does: it counts its starts in its home folder, and exits with 0 on SIGTERM.
@@ -79,7 +79,7 @@ impl Bots {
     }
 
     /// The names of the bots that have no live container.
-    pub fn down(&self, lives: &[Life]) -> Vec<&str> {
+    pub fn down(&self, lives: &[Lifetime]) -> Vec<&str> {
         let is_up = |bot: &Bot| {
             lives.iter().any(|life| life.end.is_none() && bot.instances.last() == Some(&life.instance))
         };
@@ -92,7 +92,7 @@ impl Bots {
         }
     }
 
-    pub async fn violations(self, client: &mut Client, lives: &[Life]) -> Vec<String> {
+    pub async fn violations(self, client: &mut Client, lives: &[Lifetime]) -> Vec<String> {
         let mut violations = Vec::from_iter(self.violations);
         for id in self.bots.iter().flat_map(|bot| &bot.instances) {
             let (run, mut starts) = (client.get(&format!("/api/instances/{id}")).await.ok(), Vec::new());

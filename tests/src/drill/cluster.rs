@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::judge::{Life, Recorder};
+use super::judge::{Lifetime, Recorder};
 use crate::{Api, Disk, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, Settings, until};
 
 pub const SIZE: usize = 3;
@@ -74,7 +74,7 @@ impl Cluster {
         self.replicas.iter().map(|replica| format!("http://{}", replica.address)).collect()
     }
 
-    pub async fn lives(&self) -> Vec<Life> {
+    pub async fn lives(&self) -> Vec<Lifetime> {
         for node in &self.nodes {
             node.recorder.catch_up(&node.engine).await;
         }
@@ -82,13 +82,13 @@ impl Cluster {
     }
 
     /// Services that have panicked or exited by themselves.
-    pub fn casualties(&mut self) -> Vec<String> {
+    pub fn crash_reports(&mut self) -> Vec<String> {
         let processes = self
             .nodes
             .iter_mut()
             .map(|node| &mut node.agent)
             .chain(self.replicas.iter_mut().map(|replica| &mut replica.process));
-        processes.filter_map(Process::casualty).collect()
+        processes.filter_map(Process::crash_report).collect()
     }
 }
 

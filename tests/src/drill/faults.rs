@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, Database, Replica, SIZE};
 use super::node_faults::NodeFault;
-use crate::Link;
+use crate::ProxyMode;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -145,15 +145,17 @@ impl ReplicaFault {
         match self {
             Self::Kill => replica.process.kill().await,
             Self::Freeze => replica.process.freeze(),
-            Self::CutFromPostgres => replica.links.iter().for_each(|link| link.set(Link::Silent)),
-            Self::LosePostgresReplies => replica.links.iter().for_each(|link| link.set(Link::LosesReplies)),
+            Self::CutFromPostgres => replica.links.iter().for_each(|link| link.set(ProxyMode::Silent)),
+            Self::LosePostgresReplies => {
+                replica.links.iter().for_each(|link| link.set(ProxyMode::LosesReplies))
+            }
         }
         sleep(length).await;
         match self {
             Self::Kill => replica.process.revive(),
             Self::Freeze => replica.process.thaw(),
             Self::CutFromPostgres | Self::LosePostgresReplies => {
-                replica.links.iter().for_each(|link| link.set(Link::Open))
+                replica.links.iter().for_each(|link| link.set(ProxyMode::Open))
             }
         }
     }

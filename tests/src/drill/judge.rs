@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
-pub use super::record::{Life, Recorder};
+pub use super::record::{Lifetime, Recorder};
 use crate::{items, text};
 
 /// How soon a user must have been told that a bot's container has ended. Faults may hold up the news for a while.
@@ -14,13 +14,13 @@ const NOTICE_TIME: TimeDelta = TimeDelta::seconds(60);
 const SAVING_TIME: TimeDelta = TimeDelta::seconds(90);
 
 /// Of cfleet's record, only what the user asked for and was told is used.
-pub fn violations(lives: &[Life], instances: &[Value], slots: usize) -> Vec<String> {
+pub fn violations(lives: &[Lifetime], instances: &[Value], slots: usize) -> Vec<String> {
     let mut found = BTreeSet::new();
-    let count = |wanted: &dyn Fn(&Life) -> bool| lives.iter().filter(|life| wanted(life)).count();
+    let count = |wanted: &dyn Fn(&Lifetime) -> bool| lives.iter().filter(|life| wanted(life)).count();
     let name_of =
         |id: &str| instances.iter().find(|one| one["id"] == id).and_then(|one| one["name"].as_str());
-    for life @ Life { node, container, instance, start, end } in lives {
-        let is_same_bot = |other: &Life| {
+    for life @ Lifetime { node, container, instance, start, end } in lives {
+        let is_same_bot = |other: &Lifetime| {
             other.instance == *instance
                 || name_of(instance).is_some_and(|name| name_of(&other.instance) == Some(name))
         };
@@ -60,7 +60,7 @@ pub fn is_loss(reason: &str) -> bool {
 }
 
 /// Finds the ends of runs' containers before `until` that have no notification of their own.
-pub fn silences(lives: &[Life], notifications: &[Value], until: DateTime<Utc>) -> Vec<String> {
+pub fn silences(lives: &[Lifetime], notifications: &[Value], until: DateTime<Utc>) -> Vec<String> {
     let time = |told: &Value| text(&told["at"]).parse::<DateTime<Utc>>().unwrap();
     let is_of_an_end =
         |told: &&Value| ["instance.failed", "instance.reclaimed"].contains(&text(&told["kind"]));
@@ -68,7 +68,7 @@ pub fn silences(lives: &[Life], notifications: &[Value], until: DateTime<Utc>) -
     unused.sort_by_key(|told| time(told));
     let mut lives = Vec::from_iter(lives.iter().filter(|life| life.container.starts_with("app-run-")));
     lives.sort_by_key(|life| life.start);
-    let silence = |life: &Life| {
+    let silence = |life: &Lifetime| {
         let end = life.end.filter(|end| *end < until)?;
         let is_about_it = |told: &&Value| {
             text(&told["path"]).ends_with(&life.instance)
@@ -82,7 +82,7 @@ pub fn silences(lives: &[Life], notifications: &[Value], until: DateTime<Utc>) -
 
 /// One of a run's containers, with the count of starts that it printed.
 pub struct Start<'a> {
-    pub life: &'a Life,
+    pub life: &'a Lifetime,
     pub count: Option<u32>,
     /// Whether the timeline says that it did not get all that the container before it had stored.
     pub admits_loss: bool,
@@ -91,7 +91,7 @@ pub struct Start<'a> {
 /// A count must go up from each start to the next, unless the loss is admitted and is of a young container's work.
 pub fn lost_state(starts: &[Start]) -> Vec<String> {
     let (mut found, mut saved, mut latest) = (Vec::new(), 0, 0);
-    for Start { life: Life { container, start, end, .. }, count, admits_loss } in starts {
+    for Start { life: Lifetime { container, start, end, .. }, count, admits_loss } in starts {
         let is_old = end.is_some_and(|end| end - start > SAVING_TIME);
         if *admits_loss {
             latest = saved;
@@ -124,7 +124,7 @@ pub fn endings(instances: &[Value]) -> BTreeMap<String, usize> {
 
 #[test]
 fn each_broken_promise_is_found() {
-    let life = |node: &str, container: &str, start, end| Life {
+    let life = |node: &str, container: &str, start, end| Lifetime {
         node: node.into(),
         container: format!("app-run-{container}"),
         instance: "bot".into(),
@@ -141,7 +141,7 @@ fn each_broken_promise_is_found() {
 #[test]
 fn silence_and_lost_state_are_found() {
     let at = |seconds| DateTime::UNIX_EPOCH + TimeDelta::seconds(seconds);
-    let life = |start, end| Life {
+    let life = |start, end| Lifetime {
         node: "n1".into(),
         container: "app-run-a".into(),
         instance: "bot".into(),

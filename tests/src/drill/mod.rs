@@ -85,7 +85,7 @@ pub async fn run(seed: u64, faults: usize) -> Report {
     violations.extend(bots.violations(&mut client, &lives).await);
     violations.extend(backtests.violations(&mut client, &instances).await);
     violations.extend(cluster.database.primary.miscount().await);
-    violations.extend(cluster.casualties());
+    violations.extend(cluster.crash_reports());
     if !violations.is_empty() {
         rig.keep_logs().await;
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::cluster::Node;
-use crate::{Api, BUSYBOX, Link, Reply, STAND_IN, items, shell, until};
+use crate::{Api, BUSYBOX, ProxyMode, Reply, STAND_IN, items, shell, until};
 
 #[derive(Debug, Clone, Copy)]
 pub enum NodeFault {
@@ -39,7 +39,7 @@ impl NodeFault {
             node.uplinks.iter().for_each(|link| link.set(up));
             node.downlink.set(down);
             sleep(length).await;
-            node.uplinks.iter().chain([&node.downlink]).for_each(|link| link.set(Link::Open));
+            node.uplinks.iter().chain([&node.downlink]).for_each(|link| link.set(ProxyMode::Open));
         };
         match self {
             Self::Kill => {
@@ -52,12 +52,12 @@ impl NodeFault {
                 sleep(length).await;
                 node.agent.thaw();
             }
-            Self::Partition => links(node, Link::Silent, Link::Silent).await,
-            Self::CutHeartbeats => links(node, Link::Silent, Link::Open).await,
-            Self::CutCalls => links(node, Link::Open, Link::Silent).await,
-            Self::LoseReplies => links(node, Link::LosesReplies, Link::LosesReplies).await,
+            Self::Partition => links(node, ProxyMode::Silent, ProxyMode::Silent).await,
+            Self::CutHeartbeats => links(node, ProxyMode::Silent, ProxyMode::Open).await,
+            Self::CutCalls => links(node, ProxyMode::Open, ProxyMode::Silent).await,
+            Self::LoseReplies => links(node, ProxyMode::LosesReplies, ProxyMode::LosesReplies).await,
             Self::DelayReplies => {
-                links(node, Link::DelaysReplies(length / 5), Link::DelaysReplies(length / 5)).await
+                links(node, ProxyMode::DelaysReplies(length / 5), ProxyMode::DelaysReplies(length / 5)).await
             }
             Self::RestartDocker | Self::StopDocker => {
                 node.engine.stop().await;

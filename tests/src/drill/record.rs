@@ -12,7 +12,7 @@ use crate::Engine;
 
 /// One start of one container. All engines share the machine's clock.
 #[derive(Debug, Clone)]
-pub struct Life {
+pub struct Lifetime {
     pub node: String,
     pub container: String,
     pub instance: String,
@@ -20,7 +20,7 @@ pub struct Life {
     pub end: Option<DateTime<Utc>>,
 }
 
-impl Life {
+impl Lifetime {
     pub fn covers(&self, moment: DateTime<Utc>) -> bool {
         self.start <= moment && self.end.is_none_or(|end| moment < end)
     }
@@ -29,7 +29,7 @@ impl Life {
 /// Follows one engine's events.
 pub struct Recorder {
     node: String,
-    lives: Arc<Mutex<Vec<Life>>>,
+    lives: Arc<Mutex<Vec<Lifetime>>>,
     /// The containers whose start was read from the container, and has had no event yet.
     inspected: Arc<Mutex<HashSet<String>>>,
     task: Option<AbortOnDropHandle<()>>,
@@ -96,13 +96,13 @@ impl Recorder {
         }
     }
 
-    pub fn lives(&self) -> Vec<Life> {
+    pub fn lives(&self) -> Vec<Lifetime> {
         self.lives.lock().unwrap().clone()
     }
 }
 
-fn life(node: &str, container: &str, labels: &HashMap<String, String>, start: DateTime<Utc>) -> Life {
-    Life {
+fn life(node: &str, container: &str, labels: &HashMap<String, String>, start: DateTime<Utc>) -> Lifetime {
+    Lifetime {
         node: node.to_owned(),
         container: container.to_owned(),
         instance: labels["cfleet.instance"].clone(),
@@ -111,7 +111,7 @@ fn life(node: &str, container: &str, labels: &HashMap<String, String>, start: Da
     }
 }
 
-fn end(lives: &mut [Life], container: &str, at: DateTime<Utc>) {
+fn end(lives: &mut [Lifetime], container: &str, at: DateTime<Utc>) {
     lives
         .iter_mut()
         .filter(|life| life.container == container && life.end.is_none())
