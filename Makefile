@@ -1,12 +1,15 @@
-.PHONY: demo test test-upgrade drill drill-copy bench release packages image test-release
+.PHONY: demo tutorial check generate test test-e2e test-upgrade drill drill-copy bench release packages image test-release
 
-# Incremental compilation makes a first build slower.
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+# Incremental compilation makes a first build slower, so only the targets of the inner loop use it.
 export CARGO_INCREMENTAL ?= 0
 
-# Tests start Docker engines of their own, and Postgres as another user, so they run as root.
+# End-to-end tests start Docker engines of their own, and Postgres as another user, so they run as root.
 ifneq ($(shell id -u),0)
 SUDO := sudo -E
-export CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER := $(SUDO)
+RUNNER := CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER
+export $(RUNNER) := $(SUDO)
 endif
 
 demo:
@@ -14,17 +17,43 @@ demo:
 	cargo build --locked --workspace --bins
 	@ONCE=$(ONCE) packaging/demo
 
+tutorial:
+	@packaging/prerequisites demo
+	cargo build --locked --workspace --bins
+	@packaging/tutorial
+
+# The inner loop: everything that needs neither root nor Docker, except the simulation.
+check: export CARGO_INCREMENTAL = 1
+check:
+	@packaging/prerequisites check
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	env $(RUNNER:%=--unset %) cargo test --locked --workspace --lib --bins --test repository
+
+# Writes docs/cli.md and docs/openapi.json anew.
+generate: export CARGO_INCREMENTAL = 1
+generate:
+	env $(RUNNER:%=--unset %) UPDATE_GENERATED=1 cargo test --locked --workspace --lib --bins generated
+
 # Fetching the tests' tools is mostly waiting, so it goes on beside the compiler.
 test:
 	@packaging/prerequisites lint
 	packaging/prerequisites test & tools=$$!; \
 	cargo fmt --check && \
+	PATH="$$PATH:$(abspath $(TARGET))/tools/deny/bin" cargo deny --locked check licenses bans sources && \
 	cargo clippy --locked --workspace --all-targets -- -D warnings && \
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps --document-private-items && \
 	cargo build --locked --workspace --bins --tests; \
 	built=$$?; wait $$tools && exit $$built
 	cargo test --locked --workspace
 
-TARGET := $(or $(CARGO_TARGET_DIR),target)
+# Runs the end-to-end tests whose names contain a word of ONLY, on programs that have just been built.
+test-e2e: export CARGO_INCREMENTAL = 1
+test-e2e:
+	@packaging/prerequisites test
+	cargo build --locked --workspace --bins --test e2e
+	cargo test --locked --workspace --test e2e -- $(ONLY)
+
 PROGRAMS := cfleet cfleetd cfleet-agent
 
 # The commit of release 0.1.0.
