@@ -1,4 +1,5 @@
-# Prometheus alert rules. Scrape /metrics of every replica and agent, under jobs whose names start with `cfleet`.
+# These are cfleet's alert rules for Prometheus. Have it scrape /metrics of every replica and agent, under jobs whose
+# names start with `cfleet`. The state `ailing` means degraded: the node or profile is up, but has a problem.
 groups:
   - name: cfleet
     rules:

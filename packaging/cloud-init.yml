@@ -1,5 +1,6 @@
 #cloud-config
-# User data for an EC2 node on Debian 12 or Ubuntu 22.04 and later. Fill in the four values in capitals.
+# This is the user data that makes an EC2 instance a node. It needs Debian 12, Ubuntu 22.04 or later.
+# Fill in PACKAGE_URL, REGION, COORDINATOR_URLS and FINGERPRINT.
 #
 # Anything that can read the instance's metadata can read user data, so the join token comes from Systems
 # Manager. The instance's role needs ssm:GetParameter on it. Launch with HttpTokens=required and
@@ -9,9 +10,10 @@ packages: [docker.io, curl, iptables, python3-boto3]
 write_files:
   - path: /etc/systemd/system/docker.service.d/no-metadata.conf
     content: |
-      # Keeps bots away from the instance's metadata, and so from its role.
+      # This rule keeps bots away from the instance's metadata, and so from the credentials of its role.
       [Service]
-      ExecStartPost=/bin/sh -c 'iptables -C DOCKER-USER -d 169.254.169.254 -j REJECT || iptables -I DOCKER-USER -d 169.254.169.254 -j REJECT'
+      ExecStartPost=/bin/sh -c 'iptables -C DOCKER-USER -d 169.254.169.254 -j REJECT || \
+          iptables -I DOCKER-USER -d 169.254.169.254 -j REJECT'
   - path: /root/join-cfleet
     permissions: "0700"
     content: |

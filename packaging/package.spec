@@ -1,4 +1,4 @@
-# One package, from a tree that `packaging/build` has staged. That also defines the macros.
+# Builds one package from a tree that `packaging/build` has staged. That script also defines the macros used here.
 %global debug_package %{nil}
 %global _build_id_links none
 %global __os_install_post %{nil}
@@ -32,7 +32,7 @@ if [ "$1" = 0 ]; then systemctl --quiet disable --now %{pkg_units} || :; fi
 %postun
 if [ -d /run/systemd/system ]; then systemctl daemon-reload || :; fi
 
-# Only a running service is restarted. Containers are Docker's, and keep running.
+# Only a running service is restarted. The containers belong to Docker, so they keep running.
 %posttrans
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :

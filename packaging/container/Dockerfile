@@ -1,5 +1,5 @@
-# All three programs. The build context is the folder that holds them: `make image`.
-# The base's glibc must be no older than that of the machine that built them.
+# This image contains all three programs. Its build context is a folder with them in it, which `make image` prepares.
+# The base image's glibc must be no older than that of the machine that built them.
 ARG BASE=debian:bookworm-slim
 FROM $BASE
 RUN test -e /etc/ssl/certs/ca-certificates.crt || \

@@ -1,4 +1,4 @@
-# One machine: Postgres, a coordinator and an agent. docs/containers.md says what goes into `.env`.
+# This file runs Postgres, a coordinator and an agent on one machine. docs/containers.md says what goes into `.env`.
 services:
   postgres:
     image: ${POSTGRES_IMAGE:-postgres:17}
@@ -14,7 +14,7 @@ services:
     restart: unless-stopped
     stop_grace_period: 30s
     read_only: true
-    # Large uploads wait here, and not in memory.
+    # cfleetd keeps large uploads in /tmp, so that they do not fill its memory.
     volumes: [/tmp]
     cap_drop: [ALL]
     depends_on: [postgres]
@@ -40,7 +40,7 @@ services:
     restart: unless-stopped
     stop_grace_period: 30s
     read_only: true
-    # Docker's socket is as good as root anyway.
+    # Running as root gives the agent no more power, since access to Docker's socket is as good as root.
     user: "0"
     environment:
       CFLEET_AGENT_MAIN_URL: http://cfleetd:7400
@@ -51,7 +51,7 @@ services:
       CFLEET_AGENT_DATA_ROOT: ${DATA_ROOT:-/var/lib/cfleet-agent}
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock
-      # Docker mounts work folders by the host's paths, so both sides must be the same.
+      # Docker mounts work folders by the machine's paths, so the path must be the same inside and outside.
       - ${DATA_ROOT:-/var/lib/cfleet-agent}:${DATA_ROOT:-/var/lib/cfleet-agent}
 
 volumes:

@@ -1,20 +1,20 @@
-# Built by `make image`, and pushed to a registry of yours.
+# Build this image with `make image`, and push it to a registry of yours.
 image:
   repository: cfleet
-  tag: "" # the chart's appVersion
+  tag: "" # An empty tag means the chart's appVersion.
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A Secret that you make, with the keys database-url, secret-key, join-token and owner-password, and for copy
-# trading client-secret.
+# This names a Secret that you create. It needs the keys database-url, secret-key, join-token and owner-password.
+# Copy trading also needs the key client-secret.
 secretName: cfleet
 
 coordinator:
   replicas: 2
   ownerEmail: owner@localhost
-  # Serves with the replicas' self-made certificate. Turn it off behind an ingress or a mesh that does TLS.
+  # The replicas serve with a self-signed certificate. Turn this off behind an ingress or a mesh that does TLS.
   selfSignedTls: true
-  # Further settings by their keys, such as `copy.client_id: "…"`.
+  # Give any further settings here by their keys, such as `copy.client_id: "…"`.
   settings:
     copy.max_profiles_per_node: 0
   service:
@@ -25,7 +25,7 @@ coordinator:
   nodeSelector: {}
   tolerations: []
 
-# The Model Context Protocol, at /mcp on port 7410. It takes the coordinator's settings.
+# The MCP server offers the Model Context Protocol at /mcp on port 7410. It uses the coordinator's settings.
 mcp:
   enabled: false
   replicas: 1
@@ -37,10 +37,11 @@ mcp:
   nodeSelector: {}
   tolerations: []
 
-# An agent on each selected host, which must run Docker Engine itself. Its pod can do whatever root can there.
+# This runs an agent on each selected machine, which must have Docker Engine. The agent's pod can do whatever root can
+# do on that machine.
 agent:
   enabled: false
-  # What the coordinators log at start-up, with selfSignedTls.
+  # With selfSignedTls, set this to the certificate's fingerprint, which the coordinators log at start-up.
   mainFingerprint: ""
   settings: {}
   dockerSocket: /var/run/docker.sock

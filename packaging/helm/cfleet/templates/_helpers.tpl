@@ -2,7 +2,7 @@
 {{ .Release.Name | trunc 50 | trimSuffix "-" }}
 {{- end }}
 
-{{/* Takes a list: the root, and the component. */}}
+{{/* This template takes a list of two items: the root context and the component's name. */}}
 {{- define "cfleet.labels" -}}
 app.kubernetes.io/name: cfleet
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -18,7 +18,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ ternary "https" "http" .Values.coordinator.selfSignedTls }}
 {{- end }}
 
-{{/* Takes a list: the variables' prefix, and settings by their keys. */}}
+{{/* This template turns settings into variables. It takes a list of the variables' prefix and a map of settings. */}}
 {{- define "cfleet.settings" -}}
 {{- range $key, $value := last . }}
 - name: {{ first $ }}{{ $key | replace "." "__" | upper }}

@@ -1,8 +1,14 @@
 {{- if .Values.agent.enabled }}
 {{- $labels := include "cfleet.labels" (list . "agent") }}
-{{- $settings := dict "listen" "0.0.0.0:7401" "advertise_url" "https://$(POD_IP):7401" "main_url" (printf "%s://%s:7400" (include "cfleet.scheme" .) (include "cfleet.name" .)) "tls.self_signed" true "data_root" .Values.agent.dataRoot }}
+{{- $settings := dict
+    "listen" "0.0.0.0:7401"
+    "advertise_url" "https://$(POD_IP):7401"
+    "main_url" (printf "%s://%s:7400" (include "cfleet.scheme" .) (include "cfleet.name" .))
+    "tls.self_signed" true
+    "data_root" .Values.agent.dataRoot }}
 {{- if .Values.coordinator.selfSignedTls }}
-{{- $_ := set $settings "tls.main_fingerprint" (required "agent.mainFingerprint: set it to what the coordinators log at start-up" .Values.agent.mainFingerprint) }}
+{{- $_ := set $settings "tls.main_fingerprint"
+    (required "agent.mainFingerprint: set it to what the coordinators log at start-up" .Values.agent.mainFingerprint) }}
 {{- end }}
 {{- range $key, $value := .Values.agent.settings }}{{ $_ := set $settings $key $value }}{{ end }}
 apiVersion: apps/v1
@@ -45,7 +51,7 @@ spec:
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
           volumeMounts:
             - {name: docker, mountPath: /var/run/docker.sock}
-            # Docker mounts work folders by the host's paths, so both sides must be the same.
+            # Docker mounts work folders by the machine's paths, so the path must be the same inside and outside.
             - {name: data, mountPath: {{ .Values.agent.dataRoot | quote }}}
       volumes:
         - name: docker

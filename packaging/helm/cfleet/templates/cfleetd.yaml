@@ -1,8 +1,10 @@
 {{- $scheme := include "cfleet.scheme" . }}
 {{- $name := include "cfleet.name" . }}
-{{- $faces := list (dict "component" "coordinator" "name" $name "command" "serve" "port" 7400 "values" .Values.coordinator) }}
+{{- $faces := list
+    (dict "component" "coordinator" "name" $name "command" "serve" "port" 7400 "values" .Values.coordinator) }}
 {{- if .Values.mcp.enabled }}
-{{- $faces = append $faces (dict "component" "mcp" "name" (print $name "-mcp") "command" "mcp" "port" 7410 "values" .Values.mcp) }}
+{{- $faces = append $faces
+    (dict "component" "mcp" "name" (print $name "-mcp") "command" "mcp" "port" 7410 "values" .Values.mcp) }}
 {{- end }}
 {{- range $face := $faces }}
 {{- $labels := include "cfleet.labels" (list $ .component) }}
@@ -48,16 +50,31 @@ spec:
           env:
             - name: CFLEETD_COPY__NODE_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            {{- $secrets := dict "DATABASE__URL" "database-url" "SECRET_KEY" "secret-key" "DISCOVERY__JOIN_TOKEN" "join-token" "OWNER__PASSWORD" "owner-password" "COPY__CLIENT_SECRET" "client-secret" }}
+            {{- $secrets := dict
+                "DATABASE__URL" "database-url"
+                "SECRET_KEY" "secret-key"
+                "DISCOVERY__JOIN_TOKEN" "join-token"
+                "OWNER__PASSWORD" "owner-password"
+                "COPY__CLIENT_SECRET" "client-secret" }}
             {{- range $variable, $key := $secrets }}
             - name: CFLEETD_{{ $variable }}
               valueFrom:
-                secretKeyRef: {name: {{ $.Values.secretName | quote }}, key: {{ $key }}, optional: {{ eq $key "client-secret" }}}
+                secretKeyRef:
+                  name: {{ $.Values.secretName | quote }}
+                  key: {{ $key }}
+                  optional: {{ eq $key "client-secret" }}
             {{- end }}
-            {{- $defaults := dict "listen" "0.0.0.0:7400" "mcp.listen" "0.0.0.0:7410" "advertise_url" (printf "%s://%s.%s.svc:7400" $scheme (include "cfleet.name" .) .Release.Namespace) "owner.email" .Values.coordinator.ownerEmail "tls.self_signed" .Values.coordinator.selfSignedTls "discovery.enabled" true "copy.enabled" true }}
+            {{- $defaults := dict
+                "listen" "0.0.0.0:7400"
+                "mcp.listen" "0.0.0.0:7410"
+                "advertise_url" (printf "%s://%s.%s.svc:7400" $scheme (include "cfleet.name" .) .Release.Namespace)
+                "owner.email" .Values.coordinator.ownerEmail
+                "tls.self_signed" .Values.coordinator.selfSignedTls
+                "discovery.enabled" true
+                "copy.enabled" true }}
             {{- range $key, $value := .Values.coordinator.settings }}{{ $_ := set $defaults $key $value }}{{ end }}
             {{- include "cfleet.settings" (list "CFLEETD_" $defaults) | trim | nindent 12 }}
-          # It listens only once it has migrated, for which it waits up to 10 minutes.
+          # cfleetd listens only once the database is migrated, and it waits up to 10 minutes for that.
           startupProbe:
             httpGet: {path: /alive, port: api, scheme: {{ upper $scheme }}}
             periodSeconds: 2
@@ -77,7 +94,7 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts: [{name: uploads, mountPath: /tmp}]
-      # Large uploads wait here, and not in memory.
+      # cfleetd keeps large uploads in /tmp, so that they do not fill its memory.
       volumes: [{name: uploads, emptyDir: {}}]
 ---
 apiVersion: v1
