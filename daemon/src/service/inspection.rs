@@ -98,17 +98,22 @@ impl Service {
         max_wait: HumanDuration,
     ) -> Result<Inspection> {
         let known = |metadata| Inspection { metadata: Some(metadata), wait_reason: None };
-        let (fresh, is_internal) = (InstanceId::random(), submission.is_internal);
-        let id = match self.store.metadata_or_inspection(cbot.id, fresh).await? {
+        let is_internal = submission.is_internal;
+        let id = match self.store.metadata_or_inspection(cbot.id, InstanceId::random()).await? {
             Some(Ok(metadata)) => return Ok(known(metadata)),
             Some(Err(id)) => id,
             None => return Err(Error::no_such("cBot", &cbot.name)),
         };
-        // The submission that it is for has been permitted, and asking again while it runs is not recorded again.
-        if !is_internal && (id == fresh || !caller.may(Scope::Backtest)) {
+        // An earlier call may have reserved the id and then been refused, or died, before it created the instance. So
+        // only the instance itself shows whether this call starts a container or merely polls.
+        let is_new = self.store.standing(caller.id(), id).await?.is_none();
+        // An internal inspection is part of a submission, which has been permitted and audited already.
+        if !is_internal && (is_new || !caller.may(Scope::Backtest)) {
             self.permit(caller, Scope::Backtest, format!("Read the parameters of {}", cbot.name)).await?;
         }
-        self.store.submit(id, submission).await?;
+        if is_new {
+            self.store.submit(id, submission).await?;
+        }
         let instance = match is_internal {
             true => self.instance_after_one_try(caller, id, max_wait).await?,
             false => {
