@@ -16,6 +16,7 @@ use crate::settings::Settings;
 use crate::store::{Actor, Store};
 use crate::{dev, limits, setup};
 
+/// The settings that a reload applies. All others need a restart.
 const RELOADABLE: &[&str] =
     &["log_level", "tls.cert_file", "tls.key_file", "discovery.join_token", "discovery.other_join_token"];
 
@@ -36,7 +37,7 @@ enum Command {
     Init(setup::Init),
     /// Serve the API, and place and watch work
     Serve {
-        /// Hold all placement until `cfleet cluster resume`, as after restoring the database
+        /// Hold all placement and copying until `cfleet cluster resume`, for example after restoring the database
         #[arg(long)]
         hold: bool,
     },
@@ -44,7 +45,7 @@ enum Command {
     Mcp,
     /// Run a private Postgres, a coordinator and an agent on this machine, with no configuration
     Dev {
-        /// Where everything is kept between starts
+        /// The folder in which everything is kept between starts
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
     },
@@ -54,14 +55,14 @@ enum Command {
     Manual(Manual),
 }
 
-/// What is done as the service's user, with its settings.
+/// The commands that run as the service's user, with the service's settings.
 #[derive(clap::Subcommand)]
 enum AdminCommand {
-    /// Print the lines that add a node or a replica. They hold secrets
+    /// Print the commands that add a node or a replica. They contain secrets
     Invite,
     /// Check Postgres, the pools, names, leases, clocks, certificates and nodes
     Doctor,
-    /// Check only that the settings are valid
+    /// Check that the settings are valid, without connecting to anything
     Check,
     /// Hold all placement and copying until `cfleet cluster resume`, without starting a replica
     Hold,
@@ -84,15 +85,18 @@ pub fn main() -> ExitCode {
     match command {
         Command::Init(init) => process::run_command(async { init.run(&installation()?) }),
         Command::Serve { hold } => {
-            process::run(async |shutdown| serve(config, ServeMode::Coordinator, hold, shutdown).await)
+            let placement = if hold { Placement::Hold } else { Placement::Unchanged };
+            process::run(async |shutdown| serve(config, ServeMode::Coordinator, placement, shutdown).await)
         }
-        Command::Mcp => process::run(async |shutdown| serve(config, ServeMode::Mcp, false, shutdown).await),
+        Command::Mcp => {
+            process::run(async |shutdown| serve(config, ServeMode::Mcp, Placement::Unchanged, shutdown).await)
+        }
         Command::Dev { data_dir } => process::run(async |shutdown| {
             anyhow::ensure!(config.is_none(), "`cfleetd dev` takes its settings from the environment only");
             dev::run(data_dir, shutdown).await
         }),
-        Command::AdminCommand(chore) => {
-            process::run_command(async { chore.run(&installation()?, config).await })
+        Command::AdminCommand(command) => {
+            process::run_command(async { command.run(&installation()?, config).await })
         }
         Command::Manual(manual) => process::run_command(async { manual.write(Arguments::command()) }),
     }
@@ -109,9 +113,7 @@ impl AdminCommand {
             Self::Check => {}
             Self::ResetOwner { email } => setup::reset_owner(&settings, email.as_ref()).await?,
             Self::Hold => {
-                let store = replica::open_store(&settings).await?;
-                store.audit(Actor::default(), "Hold placement", false).await?;
-                store.set_held(true).await?;
+                hold_cluster(&replica::open_store(&settings).await?).await?;
                 println!("Placement and copying are held until `cfleet cluster resume`.");
             }
             Self::Reseal => {
@@ -130,10 +132,25 @@ fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
     Ok((reader.complete(Settings::read)?, reader))
 }
 
+/// What a replica does about the cluster's hold before it begins to serve.
+#[derive(Clone, Copy, PartialEq)]
+enum Placement {
+    Hold,
+    Unchanged,
+}
+
+/// Holds placement and copying on behalf of whoever runs this command on the coordinator's machine.
+async fn hold_cluster(store: &Store) -> anyhow::Result<()> {
+    store.audit(Actor::default(), "Hold placement", false).await?;
+    store.set_held(true).await?;
+    Ok(())
+}
+
+/// Runs a replica until shutdown, and meanwhile reloads settings on request and reports to systemd.
 async fn serve(
     config: Option<&Path>,
     mode: ServeMode,
-    hold: bool,
+    placement: Placement,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let (settings, reader) = load(config)?;
@@ -141,22 +158,26 @@ async fn serve(
     let reloads = Reloads::listen(reader)?;
     let opening = systemd::extending_start(Replica::open(settings, mode, shutdown.clone()));
     let Some(replica) = shutdown.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
-    let (context, certificate, url) = (replica.context.clone(), replica.certificate(), replica.url());
-    if hold {
-        context.store.audit(Actor::default(), "Hold placement", false).await?;
-        context.store.set_held(true).await?;
+    let context = replica.context.clone();
+    let certificate = replica.certificate();
+    let url = replica.url();
+    if placement == Placement::Hold {
+        hold_cluster(&context.store).await?;
         tracing::warn!("placement is held until `cfleet cluster resume`");
     }
     let reload = || {
         let (settings, reader) = load(config)?;
-        certificate.iter().try_for_each(|certificate| certificate.renew(&settings.tls))?;
+        if let Some(certificate) = &certificate {
+            certificate.renew(&settings.tls)?;
+        }
         context.node_secrets.set_join_tokens(settings.discovery.join_tokens);
         logging::set_level(settings.log_level);
         Ok(reader)
     };
+    let status = || format!("Serving on {url}; {}", context.status_line());
     tokio::select! {
         outcome = replica.serve() => outcome,
         never = reloads.serve(RELOADABLE, reload) => match never {},
-        never = systemd::attend(&context.loops, || format!("Serving on {url}; {}", context.status_line())) => match never {},
+        never = systemd::attend(&context.loops, status) => match never {},
     }
 }

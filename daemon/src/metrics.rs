@@ -7,7 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-/// Of this replica.
+/// The metrics that describe this replica alone.
 pub struct Metrics {
     pub placements: Counter,
     pub hosted_profiles: Gauge,
@@ -17,25 +17,30 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        let (placements, hosted_profiles, failed_hosts) = Default::default();
-        Self { placements, hosted_profiles, failed_hosts, copy_latency: durations() }
+        Self {
+            placements: Counter::default(),
+            hosted_profiles: Gauge::default(),
+            failed_hosts: Counter::default(),
+            copy_latency: durations(),
+        }
     }
 
+    /// Adds these metrics, and those of the pool of connections to Postgres, to `registry`.
     pub fn register(&self, pool: deadpool::Status, registry: &mut Registry) {
         registry.register("placements", "Attempts that this replica has placed", self.placements.clone());
         registry.register(
             "copy_hosted_profiles",
-            "Leases that this replica holds",
+            "Copy profiles whose lease this replica owns",
             self.hosted_profiles.clone(),
         );
         registry.register(
             "copy_host_failures",
-            "Hosts that lost their lease or failed",
+            "Hosts of copy profiles that lost their lease or failed",
             self.failed_hosts.clone(),
         );
         registry.register(
             "copy_latency_seconds",
-            "From the source's fill to the copy's",
+            "The time from the source's fill to the copy's fill",
             self.copy_latency.clone(),
         );
         let pool = [("open", pool.size), ("idle", pool.available), ("awaited", pool.waiting)];
@@ -43,45 +48,32 @@ impl Metrics {
     }
 }
 
-/// These are the same on every replica.
+/// Adds the metrics of the whole cluster to `registry`. They are the same on every replica.
 pub fn register_cluster(status: ClusterStatus, dead_rows: Vec<(String, i64)>, registry: &mut Registry) {
     let ClusterStatus { held_since, replicas, nodes, instances, profiles } = status;
     let Some(nodes) = nodes else { return };
-    let by_state = [
-        (
-            "instances",
-            "Unfinished instances",
-            vec![
-                ("queued", instances.queued),
-                ("starting", instances.starting),
-                ("running", instances.running),
-                ("stopping", instances.stopping),
-            ],
-        ),
-        (
-            "nodes",
-            "Nodes",
-            vec![
-                ("ready", nodes.ready),
-                ("closed", nodes.closed),
-                ("ailing", nodes.ailing),
-                ("unreachable", nodes.unreachable),
-            ],
-        ),
-        ("slots", "Slots on nodes", vec![("used", nodes.used_slots), ("free", nodes.free_slots)]),
-        (
-            "copy_profiles",
-            "Profiles that are not stopped",
-            vec![
-                ("well", profiles.active - profiles.unhosted - profiles.ailing),
-                ("ailing", profiles.ailing),
-                ("unhosted", profiles.unhosted),
-            ],
-        ),
+    let instance_counts = [
+        ("queued", instances.queued),
+        ("starting", instances.starting),
+        ("running", instances.running),
+        ("stopping", instances.stopping),
     ];
-    for (name, help, counts) in by_state {
-        registry.register(name, help, gauges("state", counts));
-    }
+    registry.register("instances", "Unfinished instances", gauges("state", instance_counts));
+    let node_counts = [
+        ("ready", nodes.ready),
+        ("closed", nodes.closed),
+        ("ailing", nodes.ailing),
+        ("unreachable", nodes.unreachable),
+    ];
+    registry.register("nodes", "Nodes", gauges("state", node_counts));
+    let slot_counts = [("used", nodes.used_slots), ("free", nodes.free_slots)];
+    registry.register("slots", "Slots on nodes", gauges("state", slot_counts));
+    let profile_counts = [
+        ("well", profiles.active - profiles.unhosted - profiles.ailing),
+        ("ailing", profiles.ailing),
+        ("unhosted", profiles.unhosted),
+    ];
+    registry.register("copy_profiles", "Profiles that are not stopped", gauges("state", profile_counts));
     registry.register("held", "1 while placement and copying are held", gauge(held_since.is_some()));
     registry.register("replicas", "Replicas that are running", gauge(replicas.len()));
     registry.register(
@@ -94,7 +86,7 @@ pub fn register_cluster(status: ClusterStatus, dead_rows: Vec<(String, i64)>, re
         "Runs that have not been trading for a while",
         gauge(instances.unhealthy),
     );
-    registry.register("run_leases", "Failover runs that hold a lease", gauge(instances.leased));
+    registry.register("run_leases", "Failover runs that have a lease", gauge(instances.leased));
     registry.register(
         "copy_orders_in_doubt",
         "Orders that wait for a person",

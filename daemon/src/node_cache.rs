@@ -1,4 +1,5 @@
-//! What costs a pass over all nodes, shared between requests. Only views go by it, never placement.
+//! Shares between requests the values that take a pass over all nodes to read. Only views use this cache, and
+//! placement never does.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,11 +10,14 @@ use cfleet_runtime::lock;
 
 use crate::store::{Result, Store};
 
-/// Fewer nodes are quick enough to read for each request.
+/// A cluster with fewer nodes is not cached, because it is quick enough to read for each request.
 const MANY_NODES: i64 = 200;
+/// An older value is still returned, but is read again in the background.
 const RENEWED_AFTER: Duration = Duration::from_secs(2);
+/// An older value is not returned, so the request waits for a new one.
 const TOO_OLD_AFTER: Duration = Duration::from_secs(10);
 
+/// A value that is read from all nodes.
 pub trait Cached: Clone + Send + 'static {
     fn read(store: &Store) -> impl Future<Output = Result<Self>> + Send;
     fn node_count(&self) -> i64;
@@ -39,6 +43,7 @@ impl Cached for NodeCounts {
     }
 }
 
+/// The latest value of type `T`, and when the reading of it began.
 pub struct NodeCache<T> {
     latest: Mutex<Option<(Instant, T)>>,
     is_renewing: AtomicBool,
@@ -49,23 +54,26 @@ impl<T: Cached> NodeCache<T> {
         Arc::new(Self { latest: Mutex::new(None), is_renewing: false.into() })
     }
 
-    /// In a large cluster, this is as it was a moment ago.
+    /// Returns the value. In a large cluster it may be a few seconds old.
     pub async fn get(self: &Arc<Self>, store: &Arc<Store>) -> Result<T> {
         let latest = lock(&self.latest).clone().filter(|(at, _)| at.elapsed() < TOO_OLD_AFTER);
-        let Some((at, value)) = latest else { return self.take(store).await };
+        let Some((at, value)) = latest else { return self.refresh(store).await };
         if at.elapsed() > RENEWED_AFTER && !self.is_renewing.swap(true, Ordering::Relaxed) {
-            let (cache, store) = (self.clone(), store.clone());
+            let cache = self.clone();
+            let store = store.clone();
             tokio::spawn(async move {
-                cache.take(&store).await.ok();
+                cache.refresh(&store).await.ok();
                 cache.is_renewing.store(false, Ordering::Relaxed);
             });
         }
         Ok(value)
     }
 
-    async fn take(&self, store: &Store) -> Result<T> {
-        let (at, value) = (Instant::now(), T::read(store).await?);
-        *lock(&self.latest) = (value.node_count() >= MANY_NODES).then(|| (at, value.clone()));
+    /// Reads the value from Postgres, and keeps it if the cluster is large.
+    async fn refresh(&self, store: &Store) -> Result<T> {
+        let at = Instant::now();
+        let value = T::read(store).await?;
+        *lock(&self.latest) = if value.node_count() >= MANY_NODES { Some((at, value.clone())) } else { None };
         Ok(value)
     }
 }

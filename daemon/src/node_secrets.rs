@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use cfleet_runtime::lock;
 use cfleet_types::{Fingerprint, Secret};
 
+/// The join tokens, and the fingerprints of the secrets of enrolled nodes.
 pub struct NodeSecrets {
     /// The join tokens are kept here, and not read from the settings, because a reload replaces them.
     join_tokens: Mutex<Vec<Secret>>,
@@ -25,7 +26,8 @@ impl NodeSecrets {
         *lock(&self.join_tokens) = tokens;
     }
 
-    /// A known secret only spares its caller the rate limit. Postgres decides whether it is still valid.
+    /// Returns whether some node had this secret lately. That only spares its caller the rate limit, and Postgres
+    /// decides whether the secret is still valid.
     pub fn is_known(&self, secret: Fingerprint) -> bool {
         lock(&self.enrolled).contains(&secret)
     }

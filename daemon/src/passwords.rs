@@ -23,6 +23,7 @@ const HASHING: Params = match Params::new(46 * 1024, 1, 1, None) {
     Err(_) => panic!("invalid parameters"),
 };
 
+/// Returns a salted Argon2 hash. This is slow on purpose, so a server runs it through [`HashingQueue`].
 pub fn hash_password(password: &Secret) -> String {
     Argon2::from(HASHING)
         .hash_password(password.expose().as_bytes())
@@ -37,6 +38,7 @@ pub fn check_new_password(password: &Secret) -> Result<(), Invalid> {
     Err(Invalid(format!("needs {} to {} characters", PASSWORD_LENGTHS.start(), PASSWORD_LENGTHS.end())))
 }
 
+/// Returns whether `hash` was made from `password`. This is as slow as hashing.
 pub fn is_password(password: &Secret, hash: &str) -> bool {
     PasswordHash::new(hash)
         .is_ok_and(|hash| Argon2::default().verify_password(password.expose().as_bytes(), &hash).is_ok())
@@ -50,6 +52,7 @@ impl HashingQueue {
         Self(Semaphore::new(1).into())
     }
 
+    /// Runs `work` on a blocking thread, or fails if earlier work keeps it waiting for too long.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,

@@ -8,20 +8,29 @@ use anyhow::{Context, bail, ensure};
 use cfleet_runtime::disk;
 use tokio::process::Command;
 
-/// Postgres refuses to run as root.
+/// Postgres refuses to run as root, so root runs it as this user.
 const ACCOUNT_FOR_ROOT: &str = "postgres";
-/// The kernel's limit on a socket's path, less the socket's own name.
+/// The longest path of the folder, which is the kernel's limit on a socket's path less the socket's own name.
 const LONGEST_FOLDER: usize = 90;
 
+/// A running server. It keeps running until [`Self::stop`] is called, even if this value is dropped.
 pub struct Postgres {
     folder: PathBuf,
     programs: PathBuf,
-    /// The user and group to run as, if not this process's.
-    account: Option<(u32, u32)>,
+    /// The account that Postgres runs as. It is absent when that is this process's own.
+    account: Option<UnixAccount>,
+}
+
+/// The numeric ids of a Unix user and of its primary group.
+#[derive(Clone, Copy)]
+struct UnixAccount {
+    user: u32,
+    group: u32,
 }
 
 impl Postgres {
-    /// Uses a server that an earlier start left running.
+    /// Starts a server in `folder`, and creates its database if need be. A server that an earlier start left running
+    /// is used as it is.
     pub async fn start(folder: PathBuf) -> anyhow::Result<Self> {
         ensure!(
             folder.as_os_str().len() <= LONGEST_FOLDER,
@@ -30,11 +39,11 @@ impl Postgres {
         );
         disk::create_private_dir(&folder)?;
         let account = if rustix::process::geteuid().is_root() {
-            Some((id("-u").await?, id("-g").await?))
+            Some(UnixAccount { user: id("-u").await?, group: id("-g").await? })
         } else {
             None
         };
-        chown(&folder, account.map(|ids| ids.0), account.map(|ids| ids.1))?;
+        chown(&folder, account.map(|ids| ids.user), account.map(|ids| ids.group))?;
         let version = disk::if_found(std::fs::read_to_string(folder.join("data/PG_VERSION")))?;
         let postgres = Self { programs: find_programs(version.as_deref().map(str::trim))?, folder, account };
         if version.is_none() {
@@ -59,7 +68,7 @@ impl Postgres {
         self.run("pg_ctl", &["stop", "--wait", "-D", "data", "-m", "fast"]).await
     }
 
-    /// The data folder appears only once it is whole.
+    /// Creates the data folder under another name first, so that it appears only once it is complete.
     async fn create(&self) -> anyhow::Result<()> {
         disk::if_found(std::fs::remove_dir_all(self.folder.join("new")))?;
         self.run("initdb", &["-D", "new", "-U", "cfleet", "--auth=trust", "--encoding=UTF8", "--locale=C"])
@@ -69,14 +78,14 @@ impl Postgres {
 
     async fn run(&self, program: &str, arguments: &[&str]) -> anyhow::Result<()> {
         let mut command = Command::new(self.programs.join(program));
-        // In a group of its own, so that Ctrl-C does not stop it before the coordinator.
+        // Postgres gets a process group of its own, so that Ctrl-C does not stop it before the coordinator.
         command
             .args(arguments)
             .current_dir(&self.folder)
             .stdin(Stdio::null())
             .process_group(0)
             .env_remove("PGPORT");
-        if let Some((user, group)) = self.account {
+        if let Some(UnixAccount { user, group }) = self.account {
             command.uid(user).gid(group);
         }
         let hint = || {
@@ -95,6 +104,7 @@ impl Postgres {
     }
 }
 
+/// Returns what `id` prints for the user that Postgres runs as: its user id for `-u`, and its group id for `-g`.
 async fn id(flag: &str) -> anyhow::Result<u32> {
     let output = Command::new("id").args([flag, ACCOUNT_FOR_ROOT]).output().await?;
     let id = String::from_utf8_lossy(&output.stdout).trim().parse();
@@ -103,13 +113,14 @@ async fn id(flag: &str) -> anyhow::Result<u32> {
     })
 }
 
-/// Debian keeps each major version apart, and a data folder opens only in its own.
+/// Finds the folder with the programs of `version`, or else of the newest version. Debian keeps each major version
+/// apart, and a data folder opens only in the version that created it.
 fn find_programs(version: Option<&str>) -> anyhow::Result<PathBuf> {
     let debian = Path::new("/usr/lib/postgresql");
-    let versions = version.map_or_else(
-        || (13..40).rev().map(|major| major.to_string()).collect(),
-        |major| vec![major.to_owned()],
-    );
+    let versions = match version {
+        Some(major) => vec![major.to_owned()],
+        None => (13..40).rev().map(|major| major.to_string()).collect(),
+    };
     let on_path = std::env::var_os("PATH").unwrap_or_default();
     let mut folders =
         versions.iter().map(|major| debian.join(major).join("bin")).chain(std::env::split_paths(&on_path));

@@ -18,7 +18,9 @@ use crate::settings::Settings;
 use crate::store::{OwnerSeed, Store};
 use crate::{api, console, copy, mcp, tasks};
 
+/// How long a shutdown waits for the token refreshes that are in flight.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a start waits for the listener's connection, and a shutdown for the replica's record to be removed.
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a process serves.
@@ -28,12 +30,14 @@ pub enum ServeMode {
     Mcp,
 }
 
+/// A coordinator that has opened its database and its port, and is ready to serve.
 pub struct Replica {
     mode: ServeMode,
     pub context: Arc<Context>,
     pub service: Arc<Service>,
     server: Server,
     shutdown: CancellationToken,
+    /// The task that receives notifications from Postgres. It ends when the replica is dropped.
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -55,7 +59,8 @@ impl Replica {
         shutdown: CancellationToken,
     ) -> anyhow::Result<Self> {
         let store = Arc::new(open_store(&settings).await?);
-        let (listening, id) = (store.clone(), uuid::Uuid::new_v4());
+        let listening = store.clone();
+        let id = uuid::Uuid::new_v4();
         let listener = AbortOnDropHandle::new(tokio::spawn(async move { listening.listen(id).await }));
         timeout(LISTENER_TIMEOUT, store.until_listening()).await.ok();
 
@@ -65,17 +70,14 @@ impl Replica {
             Serving::SelfSigned => {
                 let identity = store.shared_identity(&Identity::self_signed()?).await?;
                 tracing::info!(
-                    "serving with a self-made certificate; pin its fingerprint, {}",
+                    "serving with a self-signed certificate; pin its fingerprint, {}",
                     identity.fingerprint()?
                 );
                 Some(identity)
             }
         };
-        let server = Server::bind(
-            if mode == ServeMode::Mcp { settings.mcp_listen } else { settings.listen },
-            identity.as_ref(),
-        )
-        .await?;
+        let address = if mode == ServeMode::Mcp { settings.mcp_listen } else { settings.listen };
+        let server = Server::bind(address, identity.as_ref()).await?;
         let context = Context::new(id, settings, store, shutdown.clone());
         Ok(Self {
             mode,
@@ -91,6 +93,7 @@ impl Replica {
         self.server.url()
     }
 
+    /// Returns the handle through which a reload replaces the certificate, if that comes from the operator's files.
     pub fn certificate(&self) -> Option<Certificate> {
         self.server.renewable(&self.context.settings.tls)
     }
@@ -115,9 +118,9 @@ impl Replica {
             loops.shutdown().await;
             self.context.refreshes.close();
             let refreshes = timeout(REFRESH_TIMEOUT, self.context.refreshes.wait());
-            let farewell =
+            let deregistration =
                 timeout(LISTENER_TIMEOUT, self.context.store.forget_replica(self.context.replica_id));
-            let _ = tokio::join!(self.context.tracker.hand_over(), refreshes, farewell);
+            let _ = tokio::join!(self.context.tracker.hand_over(), refreshes, deregistration);
             Ok(())
         };
         let copying = async {
@@ -125,6 +128,7 @@ impl Replica {
                 copy::supervise(self.context.clone(), self.shutdown.clone()).await;
             }
         };
-        tokio::join!(working, serving, copying).0
+        let (outcome, (), ()) = tokio::join!(working, serving, copying);
+        outcome
     }
 }

@@ -1,4 +1,4 @@
-//! Tells users why their queued work waits.
+//! Explains to users why their queued work waits.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ impl WaitReasons {
         Ok(self.explained(user, found).await?.pop().and_then(|instance| instance.wait_reason))
     }
 
+    /// Reads everything that can keep this user's work waiting.
     pub async fn explainer(&self, user: UserId) -> Result<WaitExplainer> {
         let store = &self.store;
         let (cluster, nodes, active) =
@@ -44,31 +45,36 @@ impl WaitReasons {
         })
     }
 
-    /// Says why each queued instance waits.
+    /// Returns the instances of these rows, with a `wait_reason` on each one that is queued.
     pub async fn explained(&self, user: UserId, listed: Vec<InstanceRow>) -> Result<Vec<Instance>> {
         if listed.iter().all(|listed| listed.instance.state != State::Queued) {
             return Ok(listed.into_iter().map(|listed| listed.instance).collect());
         }
-        let (outlook, mut reasons) = (self.explainer(user).await?, HashMap::new());
+        let explainer = self.explainer(user).await?;
+        // Many instances have the same requirements, and explaining those takes a pass over all nodes.
+        let mut reasons = HashMap::new();
         let explain = |InstanceRow { mut instance, demand, paused_until, sweep_state, failed_start }| {
-            if instance.state == State::Queued {
-                instance.wait_reason = Some(match (paused_until.filter(|_| !outlook.is_held), sweep_state) {
-                    (Some(due), _) => format!(
-                        "Pausing before its restart until {}",
-                        due.to_rfc3339_opts(SecondsFormat::Secs, true)
-                    ),
-                    (_, Some(state)) if state != SweepState::Running => format!("Its sweep is {state}"),
-                    _ => match (
-                        reasons.entry(demand).or_insert_with_key(|demand| outlook.explain(demand)),
-                        failed_start,
-                    ) {
-                        (reason, Some(failure)) if reason == ITS_TURN => {
-                            format!("Waiting to try again, after a failure on {failure}")
-                        }
-                        (reason, _) => reason.clone(),
-                    },
-                });
+            if instance.state != State::Queued {
+                return instance;
             }
+            let reason = if let Some(due) = paused_until
+                && !explainer.is_held
+            {
+                format!("Pausing before its restart until {}", due.to_rfc3339_opts(SecondsFormat::Secs, true))
+            } else if let Some(state) = sweep_state
+                && state != SweepState::Running
+            {
+                format!("Its sweep is {state}")
+            } else {
+                let reason = reasons.entry(demand).or_insert_with_key(|demand| explainer.explain(demand));
+                match failed_start {
+                    Some(failure) if reason == ITS_TURN => {
+                        format!("Waiting to try again, after a failure on {failure}")
+                    }
+                    _ => reason.clone(),
+                }
+            };
+            instance.wait_reason = Some(reason);
             instance
         };
         Ok(listed.into_iter().map(explain).collect())

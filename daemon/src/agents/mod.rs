@@ -1,4 +1,4 @@
-//! Calls to agents. Each route uses one of the three policies in [`policy`].
+//! The client for the agents' HTTP API. Each route uses one of the policies in [`policy`].
 
 mod policy;
 
@@ -18,7 +18,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
 pub use self::policy::{Error, Result, next_chunk};
 
-/// Shorter than one try of a read.
+/// How long an agent may wait for a change of phase. This must be shorter than the timeout of one try of a read.
 const LONG_POLL: Duration = Duration::from_secs(8);
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -28,13 +28,14 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 pub struct Endpoint {
     pub base_url: BaseUrl,
     pub secret: Secret,
-    /// Of its self-made certificate.
+    /// The fingerprint of the agent's self-signed certificate. It is absent if the agent has no such certificate.
     pub certificate: Option<Fingerprint>,
 }
 
+/// Makes clients for agents, and shares their connections between callers.
 pub struct Agents {
     trust: Trust,
-    /// By pinned certificate.
+    /// There is one client for each pinned certificate, and one for all agents that have none.
     clients: Mutex<HashMap<Option<Fingerprint>, reqwest::Client>>,
 }
 
@@ -43,13 +44,15 @@ impl Agents {
         Self { trust, clients: Mutex::default() }
     }
 
+    /// Returns a client for the agent at `endpoint`.
     pub fn at(&self, endpoint: Endpoint) -> Agent {
         let certificate = endpoint.certificate;
         let http = lock(&self.clients).entry(certificate).or_insert_with(|| self.client(certificate)).clone();
         Agent { http, endpoint }
     }
 
-    /// Whether an agent answers there. The address is a caller's, so nothing of a reply's body is passed on.
+    /// Checks that an agent answers at `base_url`. The address comes from a caller, so nothing of a reply's body is
+    /// passed on.
     pub async fn probe(
         &self,
         base_url: &BaseUrl,
@@ -64,26 +67,38 @@ impl Agents {
 
     fn client(&self, certificate: Option<Fingerprint>) -> reqwest::Client {
         let trust = certificate.map_or_else(|| self.trust.clone(), Trust::Pinned);
-        trust.http_client().build().expect("its TLS configuration is ready-made")
+        trust.http_client().build().expect("the TLS configuration has been built already")
     }
 }
 
+/// A client for one agent.
 pub struct Agent {
     http: reqwest::Client,
     endpoint: Endpoint,
 }
 
+/// How far to read a container's log.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LogRead {
+    /// The reply ends with what has been written so far.
+    Snapshot,
+    /// The reply goes on until the container exits.
+    Follow,
+}
+
+/// A container's log as it arrives from an agent.
 pub struct LogStream {
-    /// Where in the log the body starts.
+    /// The position in the log, in bytes, at which the body starts.
     pub offset: u64,
     pub body: Response,
 }
 
+/// An agent's answer to a request for a run's home folder.
 pub struct HomeReply {
     pub digest: Fingerprint,
     /// How many files did not fit within the limit.
     pub left_out: usize,
-    /// It is absent if the folder has the digest that was known.
+    /// The folder as a gzipped tar archive. It is absent if the folder still has the digest that the request named.
     pub archive: Option<Response>,
 }
 
@@ -100,89 +115,97 @@ impl Agent {
         policy::read(|| self.request(Method::GET, "/api/node/stats"), policy::json).await
     }
 
-    /// With `while_phase`, a cfleet agent waits some seconds for another phase before it answers.
+    /// Returns the container's status. With `while_phase`, a cfleet agent waits some seconds for another phase before
+    /// it answers.
     pub async fn status(&self, container: &str, while_phase: Option<Phase>) -> Result<Status> {
         let query = StatusQuery { wait: while_phase.map(|_| HumanDuration(LONG_POLL)), while_phase };
-        policy::read(|| Ok(self.about(container, Method::GET, "status")?.query(&query)), policy::json).await
+        policy::read(
+            || Ok(self.container_request(container, Method::GET, "status")?.query(&query)),
+            policy::json,
+        )
+        .await
     }
 
     /// A report can be large, so the read's deadline covers only the start of the reply.
     pub async fn report(&self, container: &str, format: ReportFormat) -> Result<Response> {
-        policy::read(|| self.about(container, Method::GET, format.route()), |response| async { Ok(response) })
-            .await
+        policy::read(
+            || self.container_request(container, Method::GET, format.route()),
+            |response| async { Ok(response) },
+        )
+        .await
     }
 
-    /// An agent with protocol 1 alone ignores the query, and follows the log from its start.
-    pub async fn log(&self, container: &str, offset: u64, follow: bool) -> Result<LogStream> {
-        let query = LogQuery { offset: Some(offset), follow: Some(follow) };
-        let body = policy::stream(self.about(container, Method::GET, "logs")?.query(&query)).await?;
+    /// Opens the container's log at `offset`. A legacy agent ignores the query, and follows the log from its start.
+    pub async fn log(&self, container: &str, offset: u64, mode: LogRead) -> Result<LogStream> {
+        let query = LogQuery { offset: Some(offset), follow: Some(mode == LogRead::Follow) };
+        let body =
+            policy::stream(self.container_request(container, Method::GET, "logs")?.query(&query)).await?;
         Ok(LogStream { offset: header(&body, LOG_OFFSET_HEADER).unwrap_or(0), body })
     }
 
     /// Returns `None` if the container has no home folder.
     pub async fn home(&self, container: &str, query: &HomeQuery) -> Result<Option<HomeReply>> {
-        let reply = match policy::read_slowly(self.about(container, Method::GET, "home")?.query(query)).await
-        {
+        let request = self.container_request(container, Method::GET, "home")?.query(query);
+        let reply = match policy::read_slowly(request).await {
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => return Ok(None),
             other => other?,
         };
-        let digest = header(&reply, HOME_DIGEST_HEADER);
-        Ok(Some(HomeReply {
-            digest: digest
-                .ok_or_else(|| Error::Unanswered("the reply is not of the node protocol".into()))?,
-            left_out: header(&reply, HOME_LEFT_OUT_HEADER).unwrap_or(0),
-            archive: (reply.status() != StatusCode::NO_CONTENT).then_some(reply),
-        }))
+        let digest = header(&reply, HOME_DIGEST_HEADER)
+            .ok_or_else(|| Error::Unanswered("the reply is not of the node protocol".into()))?;
+        let left_out = header(&reply, HOME_LEFT_OUT_HEADER).unwrap_or(0);
+        let archive = if reply.status() == StatusCode::NO_CONTENT { None } else { Some(reply) };
+        Ok(Some(HomeReply { digest, left_out, archive }))
     }
 
-    /// Has the agent pull the image unless it has it. This is safe to repeat.
+    /// Asks the agent to pull the image unless it has it. This is safe to repeat.
     pub async fn prefetch(&self, image: &Image) -> Result<Prefetched> {
         let request =
             || Ok(self.request(Method::POST, "/api/images")?.json(&Prefetch { image: image.clone() }));
         policy::read(request, policy::json).await
     }
 
-    /// A cfleet agent answers with the container's status.
+    /// Asks the agent to start a container. A cfleet agent answers with the container's status, and a legacy agent
+    /// does not.
     pub async fn start(&self, start: Start) -> Result<Option<Status>> {
         let request = self.request(Method::POST, "/api/containers")?;
         let file_bytes = start.files.values().map(|file| file.len()).sum();
         let request = cfleet_runtime::work_on_bytes(file_bytes, || request.json(&start));
-        // Its files can be large, and are in the request by now.
+        // The files can be large, and the request has its own copy of them by now.
         drop(start);
         policy::write_with_reply(request).await
     }
 
+    /// Returns whether the agent has the file with this digest in its cache.
     pub async fn has_file(&self, digest: Fingerprint) -> Result<bool> {
-        match policy::read(
-            || self.request(Method::HEAD, &format!("/api/files/{digest}")),
-            |_| async { Ok(true) },
-        )
-        .await
-        {
+        let request = || self.request(Method::HEAD, &format!("/api/files/{digest}"));
+        match policy::read(request, |_| async { Ok(true) }).await {
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(false),
             other => other,
         }
     }
 
+    /// Uploads a file to the agent's cache, so that later starts can name it by its digest.
     pub async fn keep_file(&self, digest: Fingerprint, content: Vec<u8>) -> Result<()> {
         policy::write(self.request(Method::PUT, &format!("/api/files/{digest}"))?.body(content)).await
     }
 
     /// Ends the container, or rules out its start, and keeps its log and reports.
     pub async fn halt(&self, container: &str, query: HaltQuery) -> Result<()> {
-        policy::write(self.about(container, Method::POST, "halt")?.query(&query)).await
+        policy::write(self.container_request(container, Method::POST, "halt")?.query(&query)).await
     }
 
     /// Stops the container if need be, and removes it with its log and reports.
     pub async fn remove(&self, container: &str) -> Result<()> {
-        policy::write(self.about(container, Method::POST, "stop")?).await
+        policy::write(self.container_request(container, Method::POST, "stop")?).await
     }
 
+    /// Deletes the node's market-data caches, of one user or of all.
     pub async fn clean(&self, user: Option<UserId>) -> Result<()> {
         policy::write(self.request(Method::POST, "/api/node/clean")?.query(&[("userId", user)])).await
     }
 
-    fn about(&self, container: &str, method: Method, route: &str) -> Result<RequestBuilder> {
+    /// Begins a request to one of a container's routes.
+    fn container_request(&self, container: &str, method: Method, route: &str) -> Result<RequestBuilder> {
         self.request(method, &format!("/api/containers/{container}/{route}"))
     }
 

@@ -1,4 +1,4 @@
-//! Reads are retried, writes never are, and streams have no timeout.
+//! The timeouts and retries of calls to agents. Reads are retried, writes never are, and streams have no timeout.
 
 use std::time::Duration;
 
@@ -12,10 +12,11 @@ use tokio::time::timeout;
 
 const READ_RETRIES: u32 = 3;
 const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(1));
-const READ_TRY: Duration = Duration::from_secs(10);
-const READ_IN_ALL: Duration = Duration::from_secs(30);
-const WRITE: Duration = Duration::from_secs(30);
+const READ_TRY_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TOTAL_TIMEOUT: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Why a call to an agent failed. The variants differ in what the agent may have done.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// No connection was made, so the agent has certainly not got the request.
@@ -24,11 +25,12 @@ pub enum Error {
     /// The agent may or may not have acted.
     #[error("no answer: {0}")]
     Unanswered(String),
+    /// The agent, or a proxy in front of it, answered with an error status.
     #[error("{detail}")]
     Rejected {
         status: StatusCode,
         detail: String,
-        /// The reply was a problem document, so it is hardly from a proxy.
+        /// Whether the reply was a problem document, which makes it unlikely to come from a proxy.
         is_problem: bool,
     },
 }
@@ -36,10 +38,12 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Returns the HTTP status of the reply, if there was a reply.
     pub fn status(&self) -> Option<StatusCode> {
         if let Self::Rejected { status, .. } = self { Some(*status) } else { None }
     }
 
+    /// Returns whether the same call might succeed if it were repeated.
     pub fn is_transient(&self) -> bool {
         self.status().is_none_or(|status| {
             status.is_server_error()
@@ -55,45 +59,54 @@ impl From<reqwest::Error> for Error {
     }
 }
 
+/// Sends a request that is safe to repeat, and retries it after transient errors. `consume` reads the reply within
+/// the same timeout.
 pub async fn read<T, F: Future<Output = Result<T>>>(
     request: impl Fn() -> Result<RequestBuilder>,
     consume: impl Fn(Response) -> F,
 ) -> Result<T> {
-    let once = || within(READ_TRY, async { consume(send(request()?).await?).await });
+    let once = || within(READ_TRY_TIMEOUT, async { consume(send(request()?).await?).await });
     let pauses = READ_BACKOFF.jittered_pauses(READ_RETRIES);
-    within(READ_IN_ALL, once.retry(pauses).when(Error::is_transient)).await
+    within(READ_TOTAL_TIMEOUT, once.retry(pauses).when(Error::is_transient)).await
 }
 
-/// Tries once, for a reply that may take the agent long to prepare.
+/// Sends a read once, with a long timeout, because the agent may take long to prepare the reply.
 pub async fn read_slowly(request: RequestBuilder) -> Result<Response> {
-    within(READ_IN_ALL, send(request)).await
+    within(READ_TOTAL_TIMEOUT, send(request)).await
 }
 
+/// Sends a request once, because the agent may have acted even if no reply arrives.
 pub async fn write(request: RequestBuilder) -> Result<()> {
-    within(WRITE, send(request)).await.map(drop)
+    within(WRITE_TIMEOUT, send(request)).await?;
+    Ok(())
 }
 
-/// The write has gone through even if its reply cannot be read.
+/// Works like [`write()`], and returns the reply if that can be read. The write has gone through even if it cannot.
 pub async fn write_with_reply<T: DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
-    Ok(within(READ_TRY, json(within(WRITE, send(request)).await?)).await.ok())
+    let response = within(WRITE_TIMEOUT, send(request)).await?;
+    Ok(within(READ_TRY_TIMEOUT, json(response)).await.ok())
 }
 
+/// Sends a request without a timeout, for a reply that may go on for ever.
 pub async fn stream(request: RequestBuilder) -> Result<Response> {
     send(request).await
 }
 
+/// Parses a reply. It stops reading after about 1 MiB, so that a faulty agent cannot fill the replica's memory.
 pub async fn json<T: DeserializeOwned>(mut response: Response) -> Result<T> {
     let mut body = Vec::new();
-    while let (true, Some(chunk)) = (body.len() < MIB, response.chunk().await?) {
+    while let Some(chunk) = response.chunk().await?
+        && body.len() < MIB
+    {
         body.extend_from_slice(&chunk);
     }
     serde_json::from_slice(&body)
         .map_err(|_| Error::Unanswered("the reply is not of the node protocol".into()))
 }
 
-/// The next piece of a body that is not expected to pause.
+/// Returns the next piece of a body that is not expected to pause, and fails if it does pause.
 pub async fn next_chunk(response: &mut Response) -> Result<Option<Bytes>> {
-    within(READ_TRY, async { Ok(response.chunk().await?) }).await
+    within(READ_TRY_TIMEOUT, async { Ok(response.chunk().await?) }).await
 }
 
 async fn send(request: RequestBuilder) -> Result<Response> {

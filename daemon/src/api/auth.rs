@@ -1,3 +1,5 @@
+//! The routes for logging in, passwords and API tokens.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -23,8 +25,14 @@ pub fn routes() -> Routes {
         .routes(routes!(revoke_api_token))
 }
 
-/// Exchanges a password for a token.
-#[utoipa::path(post, path = "/api/auth/token", security(()), request_body = Credentials, responses((status = OK, body = Token)))]
+/// Exchanges an e-mail address and a password for a bearer token.
+#[utoipa::path(
+    post,
+    path = "/api/auth/token",
+    security(()),
+    request_body = Credentials,
+    responses((status = OK, body = Token))
+)]
 async fn log_in(
     State(service): Shared,
     Address(from): Address,
@@ -40,8 +48,16 @@ async fn log_out(State(service): Shared, caller: Caller) -> Reply<StatusCode> {
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Exchanges a password for a cookie. It needs the header `X-CSRF-Token`, with any value.
-#[utoipa::path(post, path = "/api/auth/session", security(()), request_body = Credentials, responses((status = NO_CONTENT)))]
+/// Exchanges an e-mail address and a password for a session cookie.
+///
+/// The request needs the header `X-CSRF-Token`, with any value.
+#[utoipa::path(
+    post,
+    path = "/api/auth/session",
+    security(()),
+    request_body = Credentials,
+    responses((status = NO_CONTENT))
+)]
 async fn open_session(
     State(service): Shared,
     Address(from): Address,
@@ -56,20 +72,28 @@ async fn open_session(
     Ok((StatusCode::NO_CONTENT, session::set_cookie(Some(&token), service.settings())))
 }
 
+/// Ends the session, and deletes its cookie.
 #[utoipa::path(delete, path = "/api/auth/session", responses((status = NO_CONTENT)))]
 async fn close_session(State(service): Shared, caller: Caller) -> Reply<impl IntoResponse> {
     service.log_out(&caller).await?;
     Ok((StatusCode::NO_CONTENT, session::set_cookie(None, service.settings())))
 }
 
-/// The token's user.
+/// Returns the user that the token belongs to.
 #[utoipa::path(get, path = "/api/auth/me", responses((status = OK, body = User)))]
 async fn me(caller: Caller) -> Json<User> {
     Json(caller.user)
 }
 
-/// Ends the user's other logins. API tokens stay.
-#[utoipa::path(put, path = "/api/auth/password", request_body = PasswordChange, responses((status = NO_CONTENT)))]
+/// Changes the caller's password.
+///
+/// This ends the user's other logins. Their API tokens stay valid.
+#[utoipa::path(
+    put,
+    path = "/api/auth/password",
+    request_body = PasswordChange,
+    responses((status = NO_CONTENT))
+)]
 async fn change_password(
     State(service): Shared,
     caller: Caller,
@@ -79,6 +103,7 @@ async fn change_password(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Lists the caller's API tokens, without their secrets.
 #[utoipa::path(get, path = "/api/tokens", params(PageQuery), responses((status = OK, body = Page<ApiToken>)))]
 async fn api_tokens(
     State(service): Shared,
@@ -88,8 +113,15 @@ async fn api_tokens(
     Ok(Json(service.api_tokens(&caller, &page).await?))
 }
 
-/// The token is shown only here. A repeated request gets 409, since the name is then taken.
-#[utoipa::path(post, path = "/api/tokens", request_body = NewApiToken, responses((status = CREATED, body = Token)))]
+/// Creates an API token.
+///
+/// The token is shown only in this reply. A repeated request gets 409, since the name is then taken.
+#[utoipa::path(
+    post,
+    path = "/api/tokens",
+    request_body = NewApiToken,
+    responses((status = CREATED, body = Token))
+)]
 async fn add_api_token(
     State(service): Shared,
     caller: Caller,
@@ -98,6 +130,7 @@ async fn add_api_token(
     Ok((StatusCode::CREATED, Json(service.add_api_token(&caller, request).await?)))
 }
 
+/// Revokes one of the caller's API tokens.
 #[utoipa::path(delete, path = "/api/tokens/{id}", responses((status = NO_CONTENT)))]
 async fn revoke_api_token(
     State(service): Shared,

@@ -33,13 +33,14 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(900);
 /// A JSON request body of at most `LIMIT` bytes, without unknown fields. An empty body reads as `{}`.
 pub struct Input<T, const LIMIT: usize = MIB>(pub T);
 
-/// Keeps a large body's turn and memory until its handler has returned.
+/// Keeps a large body's permits and its memory reservation until its handler has returned.
 #[derive(Clone, Default)]
-struct Held(Arc<Mutex<Option<Box<dyn Send>>>>);
+struct BodyPermits(Arc<Mutex<Option<Box<dyn Send>>>>);
 
-pub async fn hold_until_handled(mut request: Request, next: Next) -> Response {
-    let held = Held::default();
-    request.extensions_mut().insert(held.clone());
+/// The middleware that gives each request a place for the permits of its body.
+pub async fn keep_permits_until_handled(mut request: Request, next: Next) -> Response {
+    let permits = BodyPermits::default();
+    request.extensions_mut().insert(permits.clone());
     next.run(request).await
 }
 
@@ -53,7 +54,8 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Arc<S
         if body.size_hint().lower() > limit as u64 {
             return Err(too_large(limit));
         }
-        let (mut chunks, mut head) = (body.into_data_stream(), Vec::new());
+        let mut chunks = body.into_data_stream();
+        let mut head = Vec::new();
         while head.len() <= SMALL_BODY_BYTES {
             match chunks.try_next().await.map_err(Rejection::bad_request)? {
                 Some(chunk) => head.extend_from_slice(&chunk),
@@ -70,22 +72,25 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<Arc<S
             timeout(UPLOAD_TIMEOUT, spool(head, chunks, limit)).await.map_err(too_slow)??;
         let turn = service.body_limits().in_progress.take(user).await;
         let memory = service.body_limits().memory.reserve(shape.parsed_size()).await;
-        // The reservation goes along, since the parser does not stop when the caller hangs up.
-        let (parsed, held) = blocking(move || {
+        // The permits move to the parsing thread, since that does not stop when the caller hangs up.
+        let permits = (upload, turn, memory);
+        let (parsed, permits) = blocking(move || {
             let mut bytes = Vec::with_capacity(shape.bytes);
             let read = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
-            (read.map_err(no_room).and_then(|_| parse(bytes)), (upload, turn, memory))
+            (read.map_err(no_room).and_then(|_| parse(bytes)), permits)
         })
         .await;
-        if let Some(Held(slot)) = parts.extensions.get() {
-            *lock(slot) = Some(Box::new(held));
+        if let Some(BodyPermits(slot)) = parts.extensions.get() {
+            *lock(slot) = Some(Box::new(permits));
         }
         parsed.map(Self)
     }
 }
 
+/// Writes a body to a temporary file, and measures it on the way. `head` is the part that has been read already.
 async fn spool(head: Vec<u8>, rest: BodyDataStream, limit: usize) -> Reply<(std::fs::File, JsonShape)> {
-    let (mut file, mut shape) = (temporary_file()?, JsonShape::default());
+    let mut file = temporary_file()?;
+    let mut shape = JsonShape::default();
     let mut chunks = stream::iter([Ok(Bytes::from(head))]).chain(rest);
     while let Some(chunk) = chunks.try_next().await.map_err(Rejection::bad_request)? {
         shape.extend(&chunk).map_err(Rejection::bad_request)?;
@@ -104,7 +109,7 @@ fn temporary_file() -> Reply<tokio::fs::File> {
     file.map(tokio::fs::File::from_std).map_err(no_room)
 }
 
-/// For a large reply, which then takes no memory while it is being sent.
+/// Moves a large reply to a temporary file, so that it takes no memory while it is being sent.
 pub async fn temporary_copy(bytes: Vec<u8>) -> Reply<tokio::fs::File> {
     let mut file = temporary_file()?;
     file.write_all(&bytes).await.map_err(no_room)?;
@@ -116,18 +121,21 @@ fn parse<T: DeserializeOwned>(bytes: Vec<u8>) -> Reply<T> {
     parse_strictly(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(Rejection::bad_request)
 }
 
-/// Refuses unknown fields, also in the types that pass over them when they are read from a reply or from Postgres.
+/// Parses JSON and refuses unknown fields, even in types that ignore them when they are read from a reply or from
+/// Postgres.
 pub fn parse_strictly<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    let (mut parser, mut unknown) = (serde_json::Deserializer::from_slice(json), None);
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    let mut unknown = None;
     let mut note = |path: serde_ignored::Path| {
         unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
     };
     let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut parser, &mut note))
         .map_err(|error| json_error_message(&error))?;
     parser.end().map_err(|error| format!("The body is not valid JSON: {error}"))?;
-    unknown.map_or(Ok(value), |path| {
-        Err(format!("{path}: unknown field `{}`", path.rsplit('.').next().unwrap_or_default()))
-    })
+    match unknown {
+        Some(path) => Err(format!("{path}: unknown field `{}`", path.rsplit('.').next().unwrap_or_default())),
+        None => Ok(value),
+    }
 }
 
 fn too_large(limit: usize) -> Rejection {

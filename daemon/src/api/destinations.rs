@@ -1,3 +1,5 @@
+//! The routes for the destinations of a copy profile.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -32,7 +34,12 @@ pub fn routes() -> Routes {
         .routes(routes!(preview))
 }
 
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations", responses((status = OK, body = Page<Destination>)))]
+/// Lists a profile's destinations, all on one page.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/destinations",
+    responses((status = OK, body = Page<Destination>))
+)]
 async fn destinations(
     State(service): Shared,
     caller: Caller,
@@ -41,8 +48,16 @@ async fn destinations(
     Ok(Json(Page { items: service.profile(&caller, id).await?.destinations, next: None }))
 }
 
-/// Checks the rules against both brokers. The reply has them as they were settled.
-#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations", params(Key), request_body = NewDestination, responses((status = CREATED, body = Destination)))]
+/// Adds a destination to a profile.
+///
+/// Its rules are checked against both brokers. The reply has the rules as they were stored.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/destinations",
+    params(Key),
+    request_body = NewDestination,
+    responses((status = CREATED, body = Destination))
+)]
 async fn add_destination(
     State(service): Shared,
     caller: Caller,
@@ -53,8 +68,16 @@ async fn add_destination(
     Ok((StatusCode::CREATED, Json(service.add_destination(&caller, id, request, key).await?)))
 }
 
-/// Replaces all of its rules.
-#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}", params(EditQuery), request_body = Rules, responses((status = OK, body = Destination)))]
+/// Replaces all of a destination's rules.
+///
+/// Open copies keep the proportion and the side that they were opened with.
+#[utoipa::path(
+    put,
+    path = "/api/copy/profiles/{id}/destinations/{destination}",
+    params(EditQuery),
+    request_body = Rules,
+    responses((status = OK, body = Destination))
+)]
 async fn set_rules(
     State(service): Shared,
     caller: Caller,
@@ -65,8 +88,14 @@ async fn set_rules(
     Ok(Json(service.set_rules(&caller, id, destination, rules, query.based_on).await?))
 }
 
-/// Leaves its copies as they are.
-#[utoipa::path(delete, path = "/api/copy/profiles/{id}/destinations/{destination}", responses((status = NO_CONTENT)))]
+/// Removes a destination from its profile.
+///
+/// Its open copies are left as they are.
+#[utoipa::path(
+    delete,
+    path = "/api/copy/profiles/{id}/destinations/{destination}",
+    responses((status = NO_CONTENT))
+)]
 async fn delete_destination(
     State(service): Shared,
     caller: Caller,
@@ -76,17 +105,24 @@ async fn delete_destination(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Its `rules` are what PUT takes.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations/{destination}", responses((status = OK, body = Destination)))]
+/// Returns one destination.
+///
+/// Its `rules` can be edited and sent back with PUT.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/destinations/{destination}",
+    responses((status = OK, body = Destination))
+)]
 async fn destination(
     State(service): Shared,
     caller: Caller,
     Path((id, destination)): Path<(ProfileId, DestinationId)>,
 ) -> Reply<Json<Destination>> {
-    Ok(Json(service.destination(&caller, id, destination).await?.1))
+    let (_, destination) = service.destination(&caller, id, destination).await?;
+    Ok(Json(destination))
 }
 
-/// Has a paused or flattened destination follow its profile again, from now on.
+/// Makes a paused or flattened destination follow its profile again, from now on.
 #[utoipa::path(
     post,
     path = "/api/copy/profiles/{id}/destinations/{destination}/start",
@@ -100,7 +136,9 @@ async fn start_destination(
     Ok(Json(service.set_destination_mode(&caller, id, destination, Mode::Running).await?))
 }
 
-/// Blocks this destination's opens. Its closes and stops are still mirrored.
+/// Pauses one destination, so that it opens no new copies.
+///
+/// The source's closes and stops are still copied.
 #[utoipa::path(
     post,
     path = "/api/copy/profiles/{id}/destinations/{destination}/pause",
@@ -128,22 +166,34 @@ async fn flatten_destination(
     Ok(Json(service.set_destination_mode(&caller, id, destination, Mode::Flattened).await?))
 }
 
-/// The symbol map with its multipliers.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations/{destination}/symbols.csv", responses((status = OK, body = String, content_type = "text/csv")))]
+/// Returns a destination's symbol map and its multipliers as a CSV file.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/symbols.csv",
+    responses((status = OK, body = String, content_type = "text/csv"))
+)]
 async fn export_symbols(
     State(service): Shared,
     caller: Caller,
     Path((id, destination)): Path<(ProfileId, DestinationId)>,
 ) -> Reply<impl IntoResponse> {
-    let sheet = Sheet::of(&service.destination(&caller, id, destination).await?.1.rules);
+    let (_, destination) = service.destination(&caller, id, destination).await?;
+    let sheet = Sheet::of(&destination.rules);
     Ok((
         [(header::CONTENT_TYPE, "text/csv; charset=utf-8"), (header::CONTENT_DISPOSITION, "attachment")],
         sheet.to_file(),
     ))
 }
 
-/// Replaces the symbol map and its multipliers, or changes nothing.
-#[utoipa::path(put, path = "/api/copy/profiles/{id}/destinations/{destination}/symbols", request_body = SymbolSheet, responses((status = OK, body = Destination)))]
+/// Replaces a destination's symbol map and its multipliers with those of a CSV file.
+///
+/// If any row is refused, nothing is changed.
+#[utoipa::path(
+    put,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/symbols",
+    request_body = SymbolSheet,
+    responses((status = OK, body = Destination))
+)]
 async fn import_symbols(
     State(service): Shared,
     caller: Caller,
@@ -153,8 +203,12 @@ async fn import_symbols(
     Ok(Json(service.import_symbols(&caller, id, destination, &sheet.csv).await?))
 }
 
-/// Lifts its lock-outs, and measures peaks and the day from the equity of now.
-#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations/{destination}/reset-guards", responses((status = OK, body = Destination)))]
+/// Lifts a destination's lock-outs, and measures its peaks and its day from the present equity.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/reset-guards",
+    responses((status = OK, body = Destination))
+)]
 async fn reset_guards(
     State(service): Shared,
     caller: Caller,
@@ -163,8 +217,15 @@ async fn reset_guards(
     Ok(Json(service.reset_guards(&caller, id, destination).await?))
 }
 
-/// Until the lock ends, nobody can change, reset or remove the destination.
-#[utoipa::path(post, path = "/api/copy/profiles/{id}/destinations/{destination}/lock", request_body = SettingsLock, responses((status = OK, body = Destination)))]
+/// Locks a destination's settings for a time.
+///
+/// Until the lock ends, nobody can change, reset or remove the destination. It can still be paused or flattened.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/lock",
+    request_body = SettingsLock,
+    responses((status = OK, body = Destination))
+)]
 async fn lock_settings(
     State(service): Shared,
     caller: Caller,
@@ -174,8 +235,13 @@ async fn lock_settings(
     Ok(Json(service.lock_settings(&caller, id, destination, lock.duration).await?))
 }
 
-/// Latency, slippage and skips.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/destinations/{destination}/report", params(ReportQuery), responses((status = OK, body = DestinationReport)))]
+/// Returns a destination's latency, slippage and skipped trades over a recent period.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/destinations/{destination}/report",
+    params(ReportQuery),
+    responses((status = OK, body = DestinationReport))
+)]
 async fn destination_report(
     State(service): Shared,
     caller: Caller,
@@ -185,8 +251,15 @@ async fn destination_report(
     Ok(Json(service.destination_report(&caller, id, destination, query.last).await?))
 }
 
-/// Guesses from the two brokers' lists. None is used until it is put in a `symbolMap`.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/symbol-suggestions", params(SuggestionQuery), responses((status = OK, body = Page<Suggestion>)))]
+/// Suggests which of an account's symbols match those of the profile's source.
+///
+/// These are guesses from the two brokers' lists. None is used until it is put in a `symbolMap`.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/symbol-suggestions",
+    params(SuggestionQuery),
+    responses((status = OK, body = Page<Suggestion>))
+)]
 async fn suggest_symbols(
     State(service): Shared,
     caller: Caller,
@@ -196,8 +269,15 @@ async fn suggest_symbols(
     Ok(Json(Page { items: service.suggest_symbols(&caller, id, &query.account).await?, next: None }))
 }
 
-/// What each destination would do if the source made this trade now, and why.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/preview", params(PreviewQuery), responses((status = OK, body = Page<PreviewResult>)))]
+/// Says what each destination would do if the source made this trade now, and why.
+///
+/// No order is sent.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/preview",
+    params(PreviewQuery),
+    responses((status = OK, body = Page<PreviewResult>))
+)]
 async fn preview(
     State(service): Shared,
     caller: Caller,

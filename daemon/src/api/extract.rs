@@ -18,29 +18,32 @@ impl FromRequestParts<Arc<Service>> for Caller {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Reply<Self> {
-        let (Address(from), headers) = (Address::from_request_parts(parts, service).await?, &parts.headers);
+        let Address(from) = Address::from_request_parts(parts, service).await?;
+        let headers = &parts.headers;
         let token = match (bearer(headers), session::token(headers, service.settings())) {
+            // A browser sends its cookie with another site's requests too, so a change needs the CSRF token as well.
             (None, Some(session)) if !parts.method.is_safe() => {
                 let sent =
                     headers.get(session::CSRF_HEADER).and_then(|value| value.to_str().ok()).map(Secret::from);
-                let refusal =
-                    || Rejection::new(StatusCode::FORBIDDEN, "The page is out of date; load it again");
-                Some(
-                    sent.filter(|sent| *sent == session::csrf_token(&session))
-                        .map(|_| session)
-                        .ok_or_else(refusal)?,
-                )
+                if sent != Some(session::csrf_token(&session)) {
+                    return Err(Rejection::new(
+                        StatusCode::FORBIDDEN,
+                        "The page is out of date; load it again",
+                    ));
+                }
+                Some(session)
             }
             (bearer, session) => bearer.or(session),
         };
         let caller = service.authenticate(token, from).await?.with_version(api_version(headers)?);
-        // The body's reader limits each user by this.
+        // `Input` finds the user here, in order to apply that user's limits to the body.
         parts.extensions.insert(caller.user.id);
         Ok(caller)
     }
 }
 
-/// A client that is newer than this replica gets the latest version that the replica has.
+/// Returns the API version that a request asks for. A client that is newer than this replica gets the latest version
+/// that the replica has.
 pub fn api_version(headers: &HeaderMap) -> Reply<ApiVersion> {
     let Some(named) = headers.get(API_VERSION_HEADER) else { return Ok(ApiVersion::FIRST) };
     let version = named.to_str().ok().and_then(|text| text.trim().parse().ok()).map(ApiVersion);
@@ -58,7 +61,8 @@ impl FromRequestParts<Arc<Service>> for NodeCredential {
     }
 }
 
-/// The caller's address. Behind `trusted_proxies`, it is the last one that they did not add themselves.
+/// The caller's address. Behind `trusted_proxies`, it is the last address in `X-Forwarded-For` that is not one of
+/// theirs.
 pub struct Address(pub IpAddr);
 
 impl FromRequestParts<Arc<Service>> for Address {

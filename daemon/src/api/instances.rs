@@ -1,3 +1,5 @@
+//! The routes for instances, which are runs and backtests, and for their output.
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -32,8 +34,13 @@ pub fn routes() -> Routes {
         .routes(routes!(html_report))
 }
 
-/// Newest first.
-#[utoipa::path(get, path = "/api/instances", params(InstanceFilter, PageQuery), responses((status = OK, body = Page<Instance>)))]
+/// Lists the caller's instances, newest first.
+#[utoipa::path(
+    get,
+    path = "/api/instances",
+    params(InstanceFilter, PageQuery),
+    responses((status = OK, body = Page<Instance>))
+)]
 async fn instances(
     State(service): Shared,
     caller: Caller,
@@ -43,7 +50,16 @@ async fn instances(
     Ok(Json(service.instances(&caller, &filter, &page).await?))
 }
 
-#[utoipa::path(post, path = "/api/instances", params(Key), request_body = NewInstance, responses((status = CREATED, body = Instance)))]
+/// Queues a run or a backtest.
+///
+/// The reply comes as soon as the instance is queued, and `Location` says where to follow it.
+#[utoipa::path(
+    post,
+    path = "/api/instances",
+    params(Key),
+    request_body = NewInstance,
+    responses((status = CREATED, body = Instance))
+)]
 async fn submit(
     State(service): Shared,
     caller: Caller,
@@ -54,7 +70,15 @@ async fn submit(
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/instances/{}", instance.id))], Json(instance)))
 }
 
-#[utoipa::path(get, path = "/api/instances/{id}", params(WaitQuery), responses((status = OK, body = Instance)))]
+/// Returns one instance.
+///
+/// With `wait`, the reply is delayed until the instance has ended or has left `whileState`, or until that time is up.
+#[utoipa::path(
+    get,
+    path = "/api/instances/{id}",
+    params(WaitQuery),
+    responses((status = OK, body = Instance))
+)]
 async fn instance(
     State(service): Shared,
     caller: Caller,
@@ -64,14 +88,23 @@ async fn instance(
     Ok(Json(service.instance_after(&caller, id, query).await?))
 }
 
-/// Answers at once; the instance is `stopping` until its container is dead.
+/// Stops an instance.
+///
+/// The reply comes at once. The instance is `stopping` until its container is dead.
 #[utoipa::path(post, path = "/api/instances/{id}/stop", responses((status = OK, body = Instance)))]
 async fn stop(State(service): Shared, caller: Caller, Path(id): Path<InstanceId>) -> Reply<Json<Instance>> {
     Ok(Json(service.stop(&caller, id).await?))
 }
 
-/// A new attempt. Unless forced, 409 while the container of an earlier one may be alive.
-#[utoipa::path(post, path = "/api/instances/{id}/start", request_body = Force, responses((status = OK, body = Instance)))]
+/// Starts an instance again, as a new attempt.
+///
+/// Unless it is forced, it gets 409 while the container of an earlier attempt may be alive.
+#[utoipa::path(
+    post,
+    path = "/api/instances/{id}/start",
+    request_body = Force,
+    responses((status = OK, body = Instance))
+)]
 async fn start(
     State(service): Shared,
     caller: Caller,
@@ -81,7 +114,15 @@ async fn start(
     Ok(Json(service.start_again(&caller, id, force).await?))
 }
 
-#[utoipa::path(get, path = "/api/instances/{id}/logs", params(OutputQuery), responses((status = OK, body = String)))]
+/// Streams the log of an attempt, which is by default the latest one.
+///
+/// With `follow`, the reply goes on as the log grows, and into later attempts unless `attempt` names one.
+#[utoipa::path(
+    get,
+    path = "/api/instances/{id}/logs",
+    params(OutputQuery),
+    responses((status = OK, body = String))
+)]
 async fn logs(
     State(service): Shared,
     caller: Caller,
@@ -91,7 +132,13 @@ async fn logs(
     Ok(untrusted("text/plain; charset=utf-8", Body::from_stream(service.logs(caller, id, query).await?)))
 }
 
-#[utoipa::path(get, path = "/api/instances/{id}/report.json", params(OutputQuery), responses((status = OK, body = Object)))]
+/// Returns a backtest's report as JSON, exactly as its container wrote it.
+#[utoipa::path(
+    get,
+    path = "/api/instances/{id}/report.json",
+    params(OutputQuery),
+    responses((status = OK, body = Object))
+)]
 async fn json_report(
     State(service): Shared,
     caller: Caller,
@@ -101,7 +148,13 @@ async fn json_report(
     Ok(report(ReportFormat::Json, service.report(&caller, id, query.attempt, ReportFormat::Json).await?))
 }
 
-#[utoipa::path(get, path = "/api/instances/{id}/report.html", params(OutputQuery), responses((status = OK, body = String, content_type = "text/html")))]
+/// Returns a backtest's report as a web page, exactly as its container wrote it.
+#[utoipa::path(
+    get,
+    path = "/api/instances/{id}/report.html",
+    params(OutputQuery),
+    responses((status = OK, body = String, content_type = "text/html"))
+)]
 async fn html_report(
     State(service): Shared,
     caller: Caller,
@@ -111,9 +164,12 @@ async fn html_report(
     Ok(report(ReportFormat::Html, service.report(&caller, id, query.attempt, ReportFormat::Html).await?))
 }
 
-/// The latest copy of a run's home folder, as a gzipped tar archive. It needs a login, or a token with `trade`.
+/// Returns the latest copy of a run's home folder, as a gzipped tar archive.
+///
+/// It needs a login, or a token with the scope `trade`.
 #[utoipa::path(
-    get, path = "/api/instances/{id}/home",
+    get,
+    path = "/api/instances/{id}/home",
     responses((status = OK, body = [u8], content_type = "application/gzip"))
 )]
 async fn home(
@@ -148,7 +204,7 @@ fn report(format: ReportFormat, output: OutputReader) -> Response {
     )
 }
 
-/// A container wrote this, so a browser must give it none of this origin's rights.
+/// Makes a reply of what a container wrote, so that a browser gives it none of this origin's rights.
 fn untrusted(content_type: &'static str, body: Body) -> Response {
     let headers = [
         (header::CONTENT_TYPE, content_type),

@@ -2,14 +2,15 @@
 
 use cfleet_types::MIB;
 
-/// A body of 1 MiB cannot have more.
+/// The most values that a body may have. A body of 1 MiB cannot have more, so this limits only larger ones.
 const MAX_VALUES: usize = 600_000;
 /// About what a value takes once it is parsed, apart from its text.
 const BYTES_PER_VALUE: usize = 64;
 const MAX_KEY_BYTES: usize = 4096;
-/// The largest file, in base64 with line breaks.
+/// The longest string, which is the largest file in base64 with line breaks.
 const MAX_STRING_BYTES: usize = 46 * MIB;
 
+/// The size of the JSON that has arrived so far, and where in it the scan stands.
 #[derive(Default)]
 pub struct JsonShape {
     pub bytes: usize,
@@ -21,14 +22,16 @@ pub struct JsonShape {
 }
 
 impl JsonShape {
+    /// Scans the next chunk, and fails if the body is now beyond a limit.
     pub fn extend(&mut self, chunk: &[u8]) -> Result<(), String> {
         self.bytes += chunk.len();
         let mut rest = chunk;
         while !rest.is_empty() {
             // Most of a large body is the plain text of a file, which is passed over quickly.
-            let plain = match self.is_in_string && !self.is_escaped {
-                true => memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len()),
-                false => 0,
+            let plain = if self.is_in_string && !self.is_escaped {
+                memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len())
+            } else {
+                0
             };
             self.string_bytes += plain;
             let Some((byte, after)) = rest[plain..].split_first() else { break };
@@ -51,7 +54,10 @@ impl JsonShape {
                 self.is_escaped = byte == b'\\' && !self.is_escaped;
                 self.string_bytes += 1;
             }
-            (false, b'"') => (self.is_in_string, self.string_bytes) = (true, 0),
+            (false, b'"') => {
+                self.is_in_string = true;
+                self.string_bytes = 0;
+            }
             (false, b':') if self.string_bytes > MAX_KEY_BYTES => {
                 return Err(format!("The body has a field name of more than {MAX_KEY_BYTES} bytes"));
             }
@@ -61,6 +67,7 @@ impl JsonShape {
         Ok(())
     }
 
+    /// Estimates the bytes that the body takes once it is parsed.
     pub fn parsed_size(&self) -> usize {
         self.bytes + self.values * BYTES_PER_VALUE
     }

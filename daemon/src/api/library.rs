@@ -1,3 +1,5 @@
+//! The routes for a user's accounts, cBots and parameter sets.
+
 use std::time::Duration;
 
 use axum::Json;
@@ -16,7 +18,7 @@ use super::extract::Key;
 use super::{Reply, Routes, Shared};
 use crate::service::Caller;
 
-/// The largest file, in base64.
+/// The limit of an upload's body, which has room for the largest file in base64.
 const MAX_UPLOAD_BYTES: usize = 48 * MIB;
 
 pub fn routes() -> Routes {
@@ -31,7 +33,13 @@ pub fn routes() -> Routes {
         .routes(routes!(parameter_set, save_parameter_set, delete_parameter_set))
 }
 
-#[utoipa::path(get, path = "/api/accounts", params(PageQuery), responses((status = OK, body = Page<Account>)))]
+/// Lists the cTrader accounts that the caller has stored for runs and backtests.
+#[utoipa::path(
+    get,
+    path = "/api/accounts",
+    params(PageQuery),
+    responses((status = OK, body = Page<Account>))
+)]
 async fn accounts(
     State(service): Shared,
     caller: Caller,
@@ -40,7 +48,16 @@ async fn accounts(
     Ok(Json(service.accounts(&caller, &page).await?))
 }
 
-#[utoipa::path(post, path = "/api/accounts", params(Key), request_body = NewAccount, responses((status = CREATED, body = Account)))]
+/// Stores a cTrader account for runs and backtests.
+///
+/// The password is needed only for the first account of a cTID. This does not link the account for copy trading.
+#[utoipa::path(
+    post,
+    path = "/api/accounts",
+    params(Key),
+    request_body = NewAccount,
+    responses((status = CREATED, body = Account))
+)]
 async fn add_account(
     State(service): Shared,
     caller: Caller,
@@ -50,12 +67,15 @@ async fn add_account(
     Ok((StatusCode::CREATED, Json(service.add_account(&caller, request, key).await?)))
 }
 
-/// By id, number or name.
+/// Returns one account, by its id, number or name.
 #[utoipa::path(get, path = "/api/accounts/{id}", responses((status = OK, body = Account)))]
 async fn account(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<Json<Account>> {
     Ok(Json(service.account(&caller, id.as_str()).await?))
 }
 
+/// Deletes a stored account.
+///
+/// It gets 409 while an unfinished instance or sweep uses the account.
 #[utoipa::path(delete, path = "/api/accounts/{id}", responses((status = NO_CONTENT)))]
 async fn delete_account(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
     service.delete_account(&caller, id.as_str()).await?;
@@ -63,7 +83,12 @@ async fn delete_account(State(service): Shared, caller: Caller, Path(id): Path<N
 }
 
 /// Replaces the stored password of the account's cTID.
-#[utoipa::path(put, path = "/api/accounts/{id}/password", request_body = NewPassword, responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    put,
+    path = "/api/accounts/{id}/password",
+    request_body = NewPassword,
+    responses((status = NO_CONTENT))
+)]
 async fn set_password(
     State(service): Shared,
     caller: Caller,
@@ -74,6 +99,7 @@ async fn set_password(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Lists the uploaded versions of the caller's cBots, newest first.
 #[utoipa::path(get, path = "/api/cbots", params(PageQuery), responses((status = OK, body = Page<Cbot>)))]
 async fn cbots(
     State(service): Shared,
@@ -83,7 +109,9 @@ async fn cbots(
     Ok(Json(service.cbots(&caller, &page).await?))
 }
 
-/// Safe to repeat: one name and content is stored once.
+/// Uploads a version of a cBot.
+///
+/// This is safe to repeat, because the same name and content are stored only once.
 #[utoipa::path(post, path = "/api/cbots", request_body = NewCbot, responses((status = CREATED, body = Cbot)))]
 async fn add_cbot(
     State(service): Shared,
@@ -93,36 +121,48 @@ async fn add_cbot(
     Ok((StatusCode::CREATED, Json(service.add_cbot(&caller, request).await?)))
 }
 
-/// By id, or the latest version by name.
+/// Returns a version of a cBot by its id, or the latest version by its name.
 #[utoipa::path(get, path = "/api/cbots/{id}", responses((status = OK, body = Cbot)))]
 async fn cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<Json<Cbot>> {
     Ok(Json(service.cbot(&caller, id.as_str()).await?))
 }
 
-/// Deletes one version.
+/// Deletes one version of a cBot.
+///
+/// It gets 409 while an unfinished instance or sweep uses that version.
 #[utoipa::path(delete, path = "/api/cbots/{id}", responses((status = NO_CONTENT)))]
 async fn delete_cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
     service.delete_cbot(&caller, id.as_str()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// The cBot's parameters. The first call for a version runs a container, so call again until `metadata` is there.
-#[utoipa::path(post, path = "/api/cbots/{id}/inspect", request_body = Inspect, responses((status = OK, body = Inspection)))]
+/// Returns the parameters that a cBot declares.
+///
+/// The first call for a version runs a container, so call again until `metadata` is there. Until then, a token needs
+/// the scope `backtest`.
+#[utoipa::path(
+    post,
+    path = "/api/cbots/{id}/inspect",
+    request_body = Inspect,
+    responses((status = OK, body = Inspection))
+)]
 async fn inspect_cbot(
     State(service): Shared,
     caller: Caller,
     Path(id): Path<Name>,
     Input(Inspect { tag, wait }): Input<Inspect>,
 ) -> Reply<Json<Inspection>> {
-    Ok(Json(
-        service
-            .inspect_cbot(&caller, id.as_str(), tag.as_ref(), wait.unwrap_or(HumanDuration(Duration::ZERO)))
-            .await?,
-    ))
+    let max_wait = wait.unwrap_or(HumanDuration(Duration::ZERO));
+    Ok(Json(service.inspect_cbot(&caller, id.as_str(), tag.as_ref(), max_wait).await?))
 }
 
-/// They are shared by all versions of the cBot.
-#[utoipa::path(get, path = "/api/cbots/{id}/parameter-sets", params(PageQuery), responses((status = OK, body = Page<SavedParameterSet>)))]
+/// Lists a cBot's parameter sets, which all of its versions share.
+#[utoipa::path(
+    get,
+    path = "/api/cbots/{id}/parameter-sets",
+    params(PageQuery),
+    responses((status = OK, body = Page<SavedParameterSet>))
+)]
 async fn parameter_sets(
     State(service): Shared,
     caller: Caller,
@@ -132,7 +172,12 @@ async fn parameter_sets(
     Ok(Json(service.parameter_sets(&caller, id.as_str(), &page).await?))
 }
 
-#[utoipa::path(get, path = "/api/cbots/{id}/parameter-sets/{name}", responses((status = OK, body = SavedParameterSet)))]
+/// Returns one parameter set, without the values of its secret parameters.
+#[utoipa::path(
+    get,
+    path = "/api/cbots/{id}/parameter-sets/{name}",
+    responses((status = OK, body = SavedParameterSet))
+)]
 async fn parameter_set(
     State(service): Shared,
     caller: Caller,
@@ -141,8 +186,15 @@ async fn parameter_set(
     Ok(Json(service.parameter_set(&caller, id.as_str(), &name).await?))
 }
 
-/// Replaces a set of this name. Instances keep the values that they were submitted with.
-#[utoipa::path(put, path = "/api/cbots/{id}/parameter-sets/{name}", request_body = ParameterSet, responses((status = OK, body = SavedParameterSet)))]
+/// Saves a parameter set, and replaces any set of this name.
+///
+/// Instances keep the values that they were submitted with.
+#[utoipa::path(
+    put,
+    path = "/api/cbots/{id}/parameter-sets/{name}",
+    request_body = ParameterSet,
+    responses((status = OK, body = SavedParameterSet))
+)]
 async fn save_parameter_set(
     State(service): Shared,
     caller: Caller,
@@ -152,6 +204,7 @@ async fn save_parameter_set(
     Ok(Json(service.save_parameter_set(&caller, id.as_str(), &name, set).await?))
 }
 
+/// Deletes a parameter set.
 #[utoipa::path(delete, path = "/api/cbots/{id}/parameter-sets/{name}", responses((status = NO_CONTENT)))]
 async fn delete_parameter_set(
     State(service): Shared,

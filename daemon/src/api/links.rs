@@ -1,3 +1,5 @@
+//! The routes for links, which are the consents that give cfleet access to broker accounts.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -18,8 +20,15 @@ pub fn routes() -> Routes {
         .routes(routes!(refresh_link))
 }
 
-/// The first step of linking accounts by OAuth.
-#[utoipa::path(get, path = "/api/copy/consent", params(ConsentQuery), responses((status = OK, body = Consent)))]
+/// Returns the URL of cTrader's consent page.
+///
+/// This is the first step of linking accounts by OAuth. The page ends in a code, which `POST /api/copy/links` takes.
+#[utoipa::path(
+    get,
+    path = "/api/copy/consent",
+    params(ConsentQuery),
+    responses((status = OK, body = Consent))
+)]
 async fn consent(
     State(service): Shared,
     caller: Caller,
@@ -28,6 +37,7 @@ async fn consent(
     Ok(Json(service.consent(&caller, query.redirect_uri)?))
 }
 
+/// Lists the caller's links, with their broker accounts.
 #[utoipa::path(get, path = "/api/copy/links", params(PageQuery), responses((status = OK, body = Page<Link>)))]
 async fn links(
     State(service): Shared,
@@ -37,7 +47,16 @@ async fn links(
     Ok(Json(service.links(&caller, &page).await?))
 }
 
-#[utoipa::path(post, path = "/api/copy/links", params(Key), request_body = NewLink, responses((status = CREATED, body = Link)))]
+/// Links broker accounts for copy trading.
+///
+/// The body has either the code from the consent page, or an access token and a refresh token.
+#[utoipa::path(
+    post,
+    path = "/api/copy/links",
+    params(Key),
+    request_body = NewLink,
+    responses((status = CREATED, body = Link))
+)]
 async fn add_link(
     State(service): Shared,
     caller: Caller,
@@ -47,18 +66,24 @@ async fn add_link(
     Ok((StatusCode::CREATED, Json(service.add_link(&caller, request, key).await?)))
 }
 
+/// Returns one link, with its broker accounts.
 #[utoipa::path(get, path = "/api/copy/links/{id}", responses((status = OK, body = Link)))]
 async fn link(State(service): Shared, caller: Caller, Path(id): Path<LinkId>) -> Reply<Json<Link>> {
     Ok(Json(service.link(&caller, id).await?))
 }
 
+/// Deletes a link with its tokens.
+///
+/// It gets 409 while a profile uses one of the link's accounts.
 #[utoipa::path(delete, path = "/api/copy/links/{id}", responses((status = NO_CONTENT)))]
 async fn delete_link(State(service): Shared, caller: Caller, Path(id): Path<LinkId>) -> Reply<StatusCode> {
     service.delete_link(&caller, id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Has its tokens refreshed now. `refreshedAt` changes once that is done.
+/// Asks for a link's tokens to be refreshed now.
+///
+/// The reply comes at once, and `refreshedAt` changes when the refresh is done.
 #[utoipa::path(post, path = "/api/copy/links/{id}/refresh", responses((status = ACCEPTED, body = Link)))]
 async fn refresh_link(
     State(service): Shared,

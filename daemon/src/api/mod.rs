@@ -37,20 +37,31 @@ pub use self::extract::{Address, api_version};
 use crate::service::{Error, IdempotencyKey, Service};
 use crate::{brokers, store};
 
+/// The extractor through which a handler gets the service.
 type Shared = State<Arc<Service>>;
 type Routes = OpenApiRouter<Arc<Service>>;
 type Reply<T> = Result<T, Rejection>;
 
+/// The parts of the OpenAPI document that belong to no route.
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "cfleet", description = "Runs cBots and backtests on a cluster. \
-        Send `Cfleet-Api-Version: 2` to get every value that is listed \
-                       here. Without it, newer keywords are replaced by the nearest ones of version 1."),
-    components(schemas(Problem, IdempotencyKey, cfleet_api_types::EventKind, cfleet_types::HumanDuration, cfleet_sweep::Filter)),
+    info(
+        title = "cfleet",
+        description = "Runs cBots and backtests on a cluster. Send `Cfleet-Api-Version: 2` to get every value that is \
+                       listed here. Without it, newer keywords are replaced by the nearest ones of version 1."
+    ),
+    components(schemas(
+        Problem,
+        IdempotencyKey,
+        cfleet_api_types::EventKind,
+        cfleet_types::HumanDuration,
+        cfleet_sweep::Filter
+    )),
     security(("token" = []))
 )]
 struct Preamble;
 
+/// Returns all routes of the API, and the one that serves their OpenAPI document.
 pub fn routes(service: Arc<Service>) -> Router {
     let parts = [
         auth::routes(),
@@ -72,24 +83,27 @@ pub fn routes(service: Arc<Service>) -> Router {
     let (router, document) = whole.split_for_parts();
     let document = Arc::new(completed(document));
     router
-        .layer(axum::middleware::from_fn(body::hold_until_handled))
+        .layer(axum::middleware::from_fn(body::keep_permits_until_handled))
         .route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document))))
         .with_state(service)
 }
 
-/// What every process answers, whatever else it serves.
+/// Returns the routes that every process answers, whatever else it serves.
 pub fn probes(service: Arc<Service>) -> Router {
     Router::from(cluster::probes()).with_state(service)
 }
 
-/// Adds what all routes have in common.
+/// Adds to the document what all routes have in common.
 fn completed(mut document: OpenApi) -> OpenApi {
-    (document.info.version, document.info.license) = (VERSION.to_owned(), None);
+    document.info.version = VERSION.to_owned();
+    document.info.license = None;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = Content::new(Some(Ref::from_schema_name("Problem")));
-    let problem =
-        ResponseBuilder::new().description("Why not").content("application/problem+json", problem).build();
+    let problem = ResponseBuilder::new()
+        .description("The request failed, and the body says why.")
+        .content("application/problem+json", problem)
+        .build();
     for (route, path) in &mut document.paths.paths {
         for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
             .into_iter()
@@ -105,7 +119,7 @@ fn completed(mut document: OpenApi) -> OpenApi {
     document
 }
 
-/// utoipa finds only those of primitive types by itself.
+/// Describes the parameters in a route's path, since utoipa finds only those of primitive types by itself.
 fn path_parameters(route: &str) -> Vec<RefOr<Parameter>> {
     let names = route.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let parameter = |name| {

@@ -1,3 +1,5 @@
+//! The routes through which agents register, and through which admins manage nodes.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -15,7 +17,7 @@ use super::{Reply, Routes, Shared};
 use crate::service::{Caller, Error, NodeCredential};
 use crate::settings::NodesUi;
 
-/// Hidden routes are not there at all, so that not even a bad request gives them away.
+/// Returns the routes. Hidden ones are left out altogether, so that not even a bad request gives them away.
 pub fn routes(shown: NodesUi) -> Routes {
     let for_agents = Routes::new().routes(routes!(register)).routes(routes!(check));
     if shown == NodesUi::Hidden {
@@ -33,10 +35,21 @@ pub fn routes(shown: NodesUi) -> Routes {
         .routes(routes!(clean))
 }
 
-/// An agent's registration and heartbeat. The token is the join token, or the node's own secret.
-#[utoipa::path(post, path = "/api/nodes/register", request_body = Heartbeat, responses((status = OK, body = HeartbeatReply)))]
-async fn register(State(service): Shared, badge: NodeCredential, body: Body) -> Reply<Json<HeartbeatReply>> {
-    /// Another version may differ in every other field.
+/// Registers an agent, which repeats this as its heartbeat.
+///
+/// The bearer token is the join token, or the node's own secret.
+#[utoipa::path(
+    post,
+    path = "/api/nodes/register",
+    request_body = Heartbeat,
+    responses((status = OK, body = HeartbeatReply))
+)]
+async fn register(
+    State(service): Shared,
+    credential: NodeCredential,
+    body: Body,
+) -> Reply<Json<HeartbeatReply>> {
+    /// The version is read on its own, because another version of the protocol may differ in every other field.
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Versioned {
@@ -45,20 +58,28 @@ async fn register(State(service): Shared, badge: NodeCredential, body: Body) -> 
     if body.json::<Versioned>()?.protocol_version != Some(VERSION.into()) {
         return Err(Error::OtherProtocol.into());
     }
-    Ok(Json(service.heartbeat(badge, body.json()?).await?))
+    Ok(Json(service.heartbeat(credential, body.json()?).await?))
 }
 
-/// Whether an agent could register, and be called. The token is as for registering.
-#[utoipa::path(post, path = "/api/nodes/check", request_body = Checkup, responses((status = OK, body = CheckupReply)))]
+/// Checks whether an agent could register and be called, without registering it.
+///
+/// The bearer token is the join token, or the node's own secret.
+#[utoipa::path(
+    post,
+    path = "/api/nodes/check",
+    request_body = Checkup,
+    responses((status = OK, body = CheckupReply))
+)]
 async fn check(
     State(service): Shared,
-    badge: NodeCredential,
+    credential: NodeCredential,
     Address(from): Address,
     body: Body,
 ) -> Reply<Json<CheckupReply>> {
-    Ok(Json(service.check_agent(badge, body.json()?, from).await?))
+    Ok(Json(service.check_agent(credential, body.json()?, from).await?))
 }
 
+/// Lists the nodes in order of name.
 #[utoipa::path(get, path = "/api/nodes", params(PageQuery), responses((status = OK, body = Page<Node>)))]
 async fn nodes(
     State(service): Shared,
@@ -68,8 +89,14 @@ async fn nodes(
     Ok(Json(service.nodes(&caller, page).await?))
 }
 
-/// Adds a manual node.
-#[utoipa::path(post, path = "/api/nodes", params(Key), request_body = NewNode, responses((status = CREATED, body = Node)))]
+/// Adds a manual node, which is one whose agent does not register itself.
+#[utoipa::path(
+    post,
+    path = "/api/nodes",
+    params(Key),
+    request_body = NewNode,
+    responses((status = CREATED, body = Node))
+)]
 async fn add_node(
     State(service): Shared,
     caller: Caller,
@@ -79,12 +106,15 @@ async fn add_node(
     Ok((StatusCode::CREATED, Json(service.add_node(&caller, request, key).await?)))
 }
 
+/// Returns one node.
 #[utoipa::path(get, path = "/api/nodes/{id}", responses((status = OK, body = Node)))]
 async fn node(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
     Ok(Json(service.node(&caller, id).await?))
 }
 
-/// A reachable node with unfinished instances needs `force`.
+/// Deletes a node.
+///
+/// A reachable node with unfinished instances needs `force`, which gives those instances up.
 #[utoipa::path(delete, path = "/api/nodes/{id}", params(Force), responses((status = NO_CONTENT)))]
 async fn delete_node(
     State(service): Shared,
@@ -96,30 +126,41 @@ async fn delete_node(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Gives the node no new work.
+/// Cordons a node, so that it gets no new work.
 #[utoipa::path(post, path = "/api/nodes/{id}/cordon", responses((status = OK, body = Node)))]
 async fn cordon(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
-    Ok(Json(service.set_intake(&caller, id, Intake::Cordoned).await?))
+    Ok(Json(service.set_scheduling_state(&caller, id, Intake::Cordoned).await?))
 }
 
-/// Lets its backtests finish, and stops its runs to start them elsewhere.
+/// Drains a node.
+///
+/// It gets no new work, its backtests finish, and its runs are stopped and started elsewhere.
 #[utoipa::path(post, path = "/api/nodes/{id}/drain", responses((status = OK, body = Node)))]
 async fn drain(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
-    Ok(Json(service.set_intake(&caller, id, Intake::Draining).await?))
+    Ok(Json(service.set_scheduling_state(&caller, id, Intake::Draining).await?))
 }
 
+/// Lets a cordoned or draining node take work again.
 #[utoipa::path(post, path = "/api/nodes/{id}/uncordon", responses((status = OK, body = Node)))]
 async fn uncordon(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
-    Ok(Json(service.set_intake(&caller, id, Intake::Open).await?))
+    Ok(Json(service.set_scheduling_state(&caller, id, Intake::Open).await?))
 }
 
-/// Stops trusting the node, and reclaims its work.
+/// Stops trusting a node, and reclaims its work.
 #[utoipa::path(post, path = "/api/nodes/{id}/revoke", responses((status = OK, body = Node)))]
 async fn revoke(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<Node>> {
-    Ok(Json(service.set_intake(&caller, id, Intake::Revoked).await?))
+    Ok(Json(service.set_scheduling_state(&caller, id, Intake::Revoked).await?))
 }
 
-#[utoipa::path(post, path = "/api/nodes/{id}/rotate-secret", request_body = RotateSecret, responses((status = OK, body = Node)))]
+/// Replaces a node's secret.
+///
+/// A manual node needs `apiSecret`, which its agent must accept already. A discovered node makes its own new secret.
+#[utoipa::path(
+    post,
+    path = "/api/nodes/{id}/rotate-secret",
+    request_body = RotateSecret,
+    responses((status = OK, body = Node))
+)]
 async fn rotate_secret(
     State(service): Shared,
     caller: Caller,
@@ -129,7 +170,7 @@ async fn rotate_secret(
     Ok(Json(service.rotate_secret(&caller, id, request.api_secret).await?))
 }
 
-/// The host's load, asked of the node now.
+/// Asks a node for the present load of its machine.
 #[utoipa::path(get, path = "/api/nodes/{id}/stats", responses((status = OK, body = HostStats)))]
 async fn stats(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<HostStats>> {
     Ok(Json(service.node_stats(&caller, id).await?))
@@ -139,11 +180,11 @@ async fn stats(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 struct CleanQuery {
-    /// Only this user's.
+    /// Limits the cleaning to this user's caches.
     user_id: Option<UserId>,
 }
 
-/// Deletes the market-data caches that are not in use.
+/// Deletes a node's market-data caches that are not in use.
 #[utoipa::path(post, path = "/api/nodes/{id}/clean", params(CleanQuery), responses((status = NO_CONTENT)))]
 async fn clean(
     State(service): Shared,

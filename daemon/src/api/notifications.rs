@@ -1,3 +1,5 @@
+//! The routes for a user's notifications and webhooks.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -21,8 +23,13 @@ pub fn routes() -> Routes {
         .routes(routes!(test_webhook))
 }
 
-/// Newest first.
-#[utoipa::path(get, path = "/api/notifications", params(PageQuery), responses((status = OK, body = Page<Notification>)))]
+/// Lists the caller's notifications, newest first.
+#[utoipa::path(
+    get,
+    path = "/api/notifications",
+    params(PageQuery),
+    responses((status = OK, body = Page<Notification>))
+)]
 async fn notifications(
     State(service): Shared,
     caller: Caller,
@@ -31,7 +38,13 @@ async fn notifications(
     Ok(Json(service.notifications(&caller, &page).await?))
 }
 
-#[utoipa::path(post, path = "/api/notifications/read", request_body = MarkRead, responses((status = NO_CONTENT)))]
+/// Marks a notification, and all earlier ones, as read.
+#[utoipa::path(
+    post,
+    path = "/api/notifications/read",
+    request_body = MarkRead,
+    responses((status = NO_CONTENT))
+)]
 async fn mark_read(
     State(service): Shared,
     caller: Caller,
@@ -41,7 +54,13 @@ async fn mark_read(
     Ok(StatusCode::NO_CONTENT)
 }
 
-#[utoipa::path(get, path = "/api/webhooks", params(PageQuery), responses((status = OK, body = Page<Webhook>)))]
+/// Lists the caller's webhooks.
+#[utoipa::path(
+    get,
+    path = "/api/webhooks",
+    params(PageQuery),
+    responses((status = OK, body = Page<Webhook>))
+)]
 async fn webhooks(
     State(service): Shared,
     caller: Caller,
@@ -50,8 +69,16 @@ async fn webhooks(
     Ok(Json(service.webhooks(&caller, &page).await?))
 }
 
-/// It gets all of the user's notifications from now on.
-#[utoipa::path(post, path = "/api/webhooks", params(Key), request_body = NewWebhook, responses((status = CREATED, body = AddedWebhook)))]
+/// Adds a webhook, which gets all of the caller's notifications from now on.
+///
+/// The reply has the secret with which its requests are signed.
+#[utoipa::path(
+    post,
+    path = "/api/webhooks",
+    params(Key),
+    request_body = NewWebhook,
+    responses((status = CREATED, body = AddedWebhook))
+)]
 async fn add_webhook(
     State(service): Shared,
     caller: Caller,
@@ -61,6 +88,7 @@ async fn add_webhook(
     Ok((StatusCode::CREATED, Json(service.add_webhook(&caller, request, key).await?)))
 }
 
+/// Deletes a webhook.
 #[utoipa::path(delete, path = "/api/webhooks/{id}", responses((status = NO_CONTENT)))]
 async fn delete_webhook(
     State(service): Shared,
@@ -71,7 +99,9 @@ async fn delete_webhook(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Queues a message for it.
+/// Queues a test message for a webhook.
+///
+/// The list of webhooks shows the outcome a moment later.
 #[utoipa::path(post, path = "/api/webhooks/{id}/test", responses((status = OK, body = Webhook)))]
 async fn test_webhook(
     State(service): Shared,

@@ -1,3 +1,5 @@
+//! The routes for copy profiles and their journals.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -23,7 +25,13 @@ pub fn routes() -> Routes {
         .routes(routes!(resolve_entry))
 }
 
-#[utoipa::path(get, path = "/api/copy/profiles", params(PageQuery), responses((status = OK, body = Page<Profile>)))]
+/// Lists the caller's copy profiles.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles",
+    params(PageQuery),
+    responses((status = OK, body = Page<Profile>))
+)]
 async fn profiles(
     State(service): Shared,
     caller: Caller,
@@ -32,8 +40,16 @@ async fn profiles(
     Ok(Json(service.profiles(&caller, &page).await?))
 }
 
-/// It begins stopped.
-#[utoipa::path(post, path = "/api/copy/profiles", params(Key), request_body = NewProfile, responses((status = CREATED, body = Profile)))]
+/// Creates a copy profile for a source account.
+///
+/// The profile begins stopped, and without destinations.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles",
+    params(Key),
+    request_body = NewProfile,
+    responses((status = CREATED, body = Profile))
+)]
 async fn add_profile(
     State(service): Shared,
     caller: Caller,
@@ -43,6 +59,7 @@ async fn add_profile(
     Ok((StatusCode::CREATED, Json(service.add_profile(&caller, request, key).await?)))
 }
 
+/// Returns one copy profile, with its destinations.
 #[utoipa::path(get, path = "/api/copy/profiles/{id}", responses((status = OK, body = Profile)))]
 async fn profile(State(service): Shared, caller: Caller, Path(id): Path<ProfileId>) -> Reply<Json<Profile>> {
     Ok(Json(service.profile(&caller, id).await?))
@@ -59,6 +76,7 @@ async fn delete_profile(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Starts a profile, so that the source's trades are copied to its destinations.
 #[utoipa::path(post, path = "/api/copy/profiles/{id}/start", responses((status = OK, body = Profile)))]
 async fn start_profile(
     State(service): Shared,
@@ -68,7 +86,9 @@ async fn start_profile(
     Ok(Json(service.set_mode(&caller, id, Mode::Running).await?))
 }
 
-/// Blocks opens. Closes and stops are still mirrored.
+/// Pauses a profile, so that it opens no new copies.
+///
+/// The source's closes and stops are still copied.
 #[utoipa::path(post, path = "/api/copy/profiles/{id}/pause", responses((status = OK, body = Profile)))]
 async fn pause_profile(
     State(service): Shared,
@@ -78,7 +98,9 @@ async fn pause_profile(
     Ok(Json(service.set_mode(&caller, id, Mode::Paused).await?))
 }
 
-/// Releases the lease, and leaves positions as they are.
+/// Stops a profile, so that nothing more is copied.
+///
+/// Its host releases the lease, and leaves all positions as they are.
 #[utoipa::path(post, path = "/api/copy/profiles/{id}/stop", responses((status = OK, body = Profile)))]
 async fn stop_profile(
     State(service): Shared,
@@ -88,7 +110,7 @@ async fn stop_profile(
     Ok(Json(service.set_mode(&caller, id, Mode::Stopped).await?))
 }
 
-/// Closes all copies, and blocks new ones until the next start.
+/// Closes all of a profile's copies, and blocks new ones until it is started again.
 #[utoipa::path(post, path = "/api/copy/profiles/{id}/flatten", responses((status = OK, body = Profile)))]
 async fn flatten_profile(
     State(service): Shared,
@@ -98,8 +120,13 @@ async fn flatten_profile(
     Ok(Json(service.set_mode(&caller, id, Mode::Flattened).await?))
 }
 
-/// Newest first.
-#[utoipa::path(get, path = "/api/copy/profiles/{id}/journal", params(JournalFilter, PageQuery), responses((status = OK, body = Page<JournalEntry>)))]
+/// Lists a profile's journal, which records what was copied or skipped, newest first.
+#[utoipa::path(
+    get,
+    path = "/api/copy/profiles/{id}/journal",
+    params(JournalFilter, PageQuery),
+    responses((status = OK, body = Page<JournalEntry>))
+)]
 async fn journal(
     State(service): Shared,
     caller: Caller,
@@ -110,8 +137,14 @@ async fn journal(
     Ok(Json(service.journal(&caller, id, &filter, &page).await?))
 }
 
-/// Gives up waiting for an order in doubt. Only a partial close is sent again, and an open is adopted if it appears.
-#[utoipa::path(post, path = "/api/copy/profiles/{id}/journal/{entry}/resolve", responses((status = NO_CONTENT)))]
+/// Gives up waiting for an order that is in doubt.
+///
+/// Only a partial close is sent again. A position that the order opened is adopted if it appears later.
+#[utoipa::path(
+    post,
+    path = "/api/copy/profiles/{id}/journal/{entry}/resolve",
+    responses((status = NO_CONTENT))
+)]
 async fn resolve_entry(
     State(service): Shared,
     caller: Caller,

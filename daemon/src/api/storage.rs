@@ -1,3 +1,5 @@
+//! The routes for a user's storage quota.
+
 use axum::Json;
 use axum::extract::State;
 use cfleet_api_types::{ClearStorage, StorageUsage};
@@ -11,15 +13,19 @@ pub fn routes() -> Routes {
     Routes::new().routes(routes!(storage)).routes(routes!(clear_storage))
 }
 
-/// How much the user stores, and the quota.
+/// Returns how much the caller stores, and their quota.
 #[utoipa::path(get, path = "/api/storage", responses((status = OK, body = StorageUsage)))]
 async fn storage(State(service): Shared, caller: Caller) -> Reply<Json<StorageUsage>> {
     Ok(Json(service.storage(&caller).await?))
 }
 
-/// Deletes the logs, reports and input files of instances that have ended. Figures and home folders stay.
+/// Deletes the logs, reports and input files of the caller's instances that have ended.
+///
+/// Their figures and home folders are kept.
 #[utoipa::path(
-    post, path = "/api/storage/clear", request_body = ClearStorage,
+    post,
+    path = "/api/storage/clear",
+    request_body = ClearStorage,
     responses((status = OK, body = StorageUsage))
 )]
 async fn clear_storage(

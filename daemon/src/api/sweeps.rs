@@ -1,3 +1,5 @@
+//! The routes for sweeps and their results.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -37,8 +39,13 @@ pub fn routes() -> Routes {
         .routes(routes!(run_member))
 }
 
-/// Newest first.
-#[utoipa::path(get, path = "/api/sweeps", params(SweepFilter, PageQuery), responses((status = OK, body = Page<Sweep>)))]
+/// Lists the caller's sweeps, newest first.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps",
+    params(SweepFilter, PageQuery),
+    responses((status = OK, body = Page<Sweep>))
+)]
 async fn sweeps(
     State(service): Shared,
     caller: Caller,
@@ -48,8 +55,16 @@ async fn sweeps(
     Ok(Json(service.sweeps(&caller, filter.search.as_ref(), &page).await?))
 }
 
+/// Starts a sweep, which backtests one cBot with many sets of parameters.
+///
 /// For a version of a cBot that is new, this waits up to a minute for its metadata, and then gives 409.
-#[utoipa::path(post, path = "/api/sweeps", params(Key), request_body = NewSweep, responses((status = CREATED, body = Sweep)))]
+#[utoipa::path(
+    post,
+    path = "/api/sweeps",
+    params(Key),
+    request_body = NewSweep,
+    responses((status = CREATED, body = Sweep))
+)]
 async fn add_sweep(
     State(service): Shared,
     caller: Caller,
@@ -60,8 +75,13 @@ async fn add_sweep(
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/sweeps/{}", sweep.id))], Json(sweep)))
 }
 
-/// A dry run.
-#[utoipa::path(post, path = "/api/sweeps/check", request_body = NewSweep, responses((status = OK, body = SweepSize)))]
+/// Checks a sweep and returns its size, without starting it.
+#[utoipa::path(
+    post,
+    path = "/api/sweeps/check",
+    request_body = NewSweep,
+    responses((status = OK, body = SweepSize))
+)]
 async fn check_sweep(
     State(service): Shared,
     caller: Caller,
@@ -70,36 +90,47 @@ async fn check_sweep(
     Ok(Json(service.check_sweep(&caller, &request).await?))
 }
 
+/// Returns one sweep, with its progress.
 #[utoipa::path(get, path = "/api/sweeps/{id}", responses((status = OK, body = Sweep)))]
 async fn sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.sweep(&caller, id).await?))
 }
 
+/// Pauses a sweep, so that no more of its members start.
+///
 /// Members that have started carry on.
 #[utoipa::path(post, path = "/api/sweeps/{id}/pause", responses((status = OK, body = Sweep)))]
 async fn pause_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Pause).await?))
 }
 
+/// Resumes a paused sweep.
 #[utoipa::path(post, path = "/api/sweeps/{id}/resume", responses((status = OK, body = Sweep)))]
 async fn resume_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Resume).await?))
 }
 
-/// Runs the members that have failed again, and resumes a paused sweep.
+/// Runs a sweep's failed members again, and resumes the sweep if it is paused.
 #[utoipa::path(post, path = "/api/sweeps/{id}/retry", responses((status = OK, body = Sweep)))]
 async fn retry_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.steer_sweep(&caller, id, SweepCommand::RetryFailures).await?))
 }
 
-/// Stops its members for good, and keeps the results so far.
+/// Stops a sweep's members for good, and keeps the results so far.
 #[utoipa::path(post, path = "/api/sweeps/{id}/cancel", responses((status = OK, body = Sweep)))]
 async fn cancel_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
     Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Cancel).await?))
 }
 
-/// The completed members, best first. While the sweep runs, members move between pages.
-#[utoipa::path(get, path = "/api/sweeps/{id}/ranking", params(RankingQuery, PageQuery), responses((status = OK, body = Page<Member>)))]
+/// Lists a sweep's completed members, best first.
+///
+/// While the sweep runs, members move between pages.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/ranking",
+    params(RankingQuery, PageQuery),
+    responses((status = OK, body = Page<Member>))
+)]
 async fn ranking(
     State(service): Shared,
     caller: Caller,
@@ -110,8 +141,13 @@ async fn ranking(
     Ok(Json(service.ranking(&caller, id, &query, &page).await?))
 }
 
-/// The whole ranking.
-#[utoipa::path(get, path = "/api/sweeps/{id}/ranking.csv", params(RankingQuery), responses((status = OK, body = String, content_type = "text/csv")))]
+/// Returns a sweep's whole ranking as a CSV file.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/ranking.csv",
+    params(RankingQuery),
+    responses((status = OK, body = String, content_type = "text/csv"))
+)]
 async fn csv_ranking(
     State(service): Shared,
     caller: Caller,
@@ -124,8 +160,13 @@ async fn csv_ranking(
     ))
 }
 
-/// The whole ranking.
-#[utoipa::path(get, path = "/api/sweeps/{id}/ranking.json", params(RankingQuery), responses((status = OK, body = Vec<Member>)))]
+/// Returns a sweep's whole ranking as one JSON array.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/ranking.json",
+    params(RankingQuery),
+    responses((status = OK, body = Vec<Member>))
+)]
 async fn json_ranking(
     State(service): Shared,
     caller: Caller,
@@ -138,7 +179,14 @@ async fn json_ranking(
     ))
 }
 
-#[utoipa::path(get, path = "/api/sweeps/{id}/walk-forward", responses((status = OK, body = WalkForwardResult)))]
+/// Returns a walk-forward sweep's winner for each fold, with its results on the training and the test dates.
+///
+/// A sweep that does not walk forward gets 404.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/walk-forward",
+    responses((status = OK, body = WalkForwardResult))
+)]
 async fn walk_forward(
     State(service): Shared,
     caller: Caller,
@@ -147,8 +195,13 @@ async fn walk_forward(
     Ok(Json(service.walk_forward(&caller, id).await?))
 }
 
-/// Those that have been queued so far, the highest number first.
-#[utoipa::path(get, path = "/api/sweeps/{id}/members", params(MemberFilter, PageQuery), responses((status = OK, body = Page<Member>)))]
+/// Lists the members of a sweep that have been queued so far, the highest number first.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/members",
+    params(MemberFilter, PageQuery),
+    responses((status = OK, body = Page<Member>))
+)]
 async fn members(
     State(service): Shared,
     caller: Caller,
@@ -159,8 +212,12 @@ async fn members(
     Ok(Json(service.members(&caller, id, &filter, &page).await?))
 }
 
-/// All of a member's parameters but the secret ones.
-#[utoipa::path(get, path = "/api/sweeps/{id}/members/{number}/parameters", responses((status = OK, body = ParameterSet)))]
+/// Returns all of a member's parameters but the secret ones.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/members/{number}/parameters",
+    responses((status = OK, body = ParameterSet))
+)]
 async fn member_parameters(
     State(service): Shared,
     caller: Caller,
@@ -169,8 +226,14 @@ async fn member_parameters(
     Ok(Json(service.member_parameters(&caller, id, number).await?))
 }
 
-/// Starts it trading live.
-#[utoipa::path(post, path = "/api/sweeps/{id}/members/{number}/run", params(Key), request_body = MemberRun, responses((status = CREATED, body = Instance)))]
+/// Starts a live run with a member's parameters.
+#[utoipa::path(
+    post,
+    path = "/api/sweeps/{id}/members/{number}/run",
+    params(Key),
+    request_body = MemberRun,
+    responses((status = CREATED, body = Instance))
+)]
 async fn run_member(
     State(service): Shared,
     caller: Caller,

@@ -1,3 +1,5 @@
+//! The routes for users and the audit trail.
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -19,6 +21,9 @@ pub fn routes() -> Routes {
         .routes(routes!(audit_trail))
 }
 
+/// Lists all users.
+///
+/// Only admins and the owner may read this.
 #[utoipa::path(get, path = "/api/users", params(PageQuery), responses((status = OK, body = Page<User>)))]
 async fn users(
     State(service): Shared,
@@ -28,7 +33,16 @@ async fn users(
     Ok(Json(service.users(&caller, &page).await?))
 }
 
-#[utoipa::path(post, path = "/api/users", params(Key), request_body = NewUser, responses((status = CREATED, body = User)))]
+/// Creates a user, whose role must be lower than the caller's.
+///
+/// This needs a login, and an API token is refused.
+#[utoipa::path(
+    post,
+    path = "/api/users",
+    params(Key),
+    request_body = NewUser,
+    responses((status = CREATED, body = User))
+)]
 async fn add_user(
     State(service): Shared,
     caller: Caller,
@@ -38,12 +52,23 @@ async fn add_user(
     Ok((StatusCode::CREATED, Json(service.add_user(&caller, request, key).await?)))
 }
 
+/// Returns one user.
+///
+/// Only admins and the owner may read this.
 #[utoipa::path(get, path = "/api/users/{id}", responses((status = OK, body = User)))]
 async fn user(State(service): Shared, caller: Caller, Path(id): Path<UserId>) -> Reply<Json<User>> {
     Ok(Json(service.user(&caller, id).await?))
 }
 
-#[utoipa::path(patch, path = "/api/users/{id}", request_body = UserChange, responses((status = OK, body = User)))]
+/// Changes a user's role or password, or disables or enables the user.
+///
+/// The user's role must be lower than the caller's. Setting a password needs a login, and an API token is refused.
+#[utoipa::path(
+    patch,
+    path = "/api/users/{id}",
+    request_body = UserChange,
+    responses((status = OK, body = User))
+)]
 async fn change_user(
     State(service): Shared,
     caller: Caller,
@@ -53,15 +78,24 @@ async fn change_user(
     Ok(Json(service.change_user(&caller, id, change).await?))
 }
 
-/// Stops the user's instances and profiles, and cancels their sweeps. Positions stay open.
+/// Stops a user's instances and profiles, and cancels their sweeps.
+///
+/// Positions stay open.
 #[utoipa::path(post, path = "/api/users/{id}/stop-work", responses((status = NO_CONTENT)))]
 async fn stop_work(State(service): Shared, caller: Caller, Path(id): Path<UserId>) -> Reply<StatusCode> {
     service.stop_work_of(&caller, id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Newest first. Admins read everyone's, and others their own.
-#[utoipa::path(get, path = "/api/audit", params(AuditFilter, PageQuery), responses((status = OK, body = Page<AuditEntry>)))]
+/// Lists the audit trail, newest first.
+///
+/// Admins read everyone's entries, and other users read their own.
+#[utoipa::path(
+    get,
+    path = "/api/audit",
+    params(AuditFilter, PageQuery),
+    responses((status = OK, body = Page<AuditEntry>))
+)]
 async fn audit_trail(
     State(service): Shared,
     caller: Caller,

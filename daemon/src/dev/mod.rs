@@ -19,7 +19,7 @@ use crate::settings::Settings;
 
 const OWNER: &str = "owner@localhost";
 
-/// Made at the first start.
+/// The secrets that are generated at the first start, and kept in `secrets.json`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Secrets {
@@ -28,17 +28,16 @@ struct Secrets {
     owner_password: Secret,
 }
 
+/// Runs Postgres, a coordinator and an agent until shutdown, with their data in `folder`.
 pub async fn run(folder: Option<PathBuf>, shutdown: CancellationToken) -> anyhow::Result<()> {
     let folder = std::path::absolute(folder.map_or_else(default_folder, Ok)?)?;
     let cannot_use = || format!("cannot use {} (--data-dir)", folder.display());
     std::fs::create_dir_all(&folder).with_context(cannot_use)?;
-    let _claim = disk::claim_dir(&folder).with_context(cannot_use)?;
+    let _folder_lock = disk::claim_dir(&folder).with_context(cannot_use)?;
     if rustix::process::geteuid().is_root() {
         // Postgres runs as another user, who must get through to its own folder.
-        std::fs::set_permissions(
-            &folder,
-            PermissionsExt::from_mode(folder.metadata()?.permissions().mode() | 0o011),
-        )?;
+        let mode = folder.metadata()?.permissions().mode();
+        std::fs::set_permissions(&folder, PermissionsExt::from_mode(mode | 0o011))?;
     }
     let postgres = Postgres::start(folder.join("postgres")).await?;
     let outcome = serve(&folder, &postgres, shutdown).await;
@@ -47,7 +46,7 @@ pub async fn run(folder: Option<PathBuf>, shutdown: CancellationToken) -> anyhow
 
 async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) -> anyhow::Result<()> {
     let Secrets { secret_key, join_token, owner_password } = secrets(&folder.join("secrets.json"))?;
-    // For `cfleetd mcp` and `reset-owner`.
+    // This file lets `cfleetd mcp` and `cfleetd reset-owner` find the private database.
     let database = toml(json!({"database.url": postgres.url(), "secret_key": secret_key}));
     disk::save(&folder.join("cfleetd.toml"), database.as_bytes())?;
     let mut reader = with_defaults(
@@ -75,8 +74,8 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     .complete(cfleet_agent::Settings::read)?;
     let agent = Agent::open(agent).await?;
 
-    let token = replica.service.log_in_on_host().await?.token;
-    greet(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
+    let token = replica.service.log_in_as_local_owner().await?.token;
+    announce(folder, SavedLogin { url: replica.url().parse()?, token, ca_file: None, fingerprint: None })?;
     let context = replica.context.clone();
     tokio::select! {
         (outcome, ()) = async { tokio::join!(replica.serve(), agent.serve(shutdown)) } => outcome,
@@ -94,6 +93,7 @@ fn default_folder() -> anyhow::Result<PathBuf> {
     Ok(data.context("there is no home folder; give --data-dir")?.join("cfleet-dev"))
 }
 
+/// Loads the secrets, or generates and saves them.
 fn secrets(path: &Path) -> anyhow::Result<Secrets> {
     if let Some(secrets) = disk::load_json(path)? {
         return Ok(secrets);
@@ -107,18 +107,18 @@ fn secrets(path: &Path) -> anyhow::Result<Secrets> {
     Ok(secrets)
 }
 
-/// A JSON string or boolean is also one in TOML.
+/// Writes a flat JSON object as TOML. This works because a JSON string or boolean is also one in TOML.
 fn toml(settings: serde_json::Value) -> String {
     settings.as_object().into_iter().flatten().map(|(key, value)| format!("{key} = {value}\n")).collect()
 }
 
-/// The environment overrides the defaults.
+/// Returns a reader of these default settings, which the environment overrides.
 fn with_defaults(sources: &Sources, defaults: serde_json::Value) -> anyhow::Result<Reader> {
     Ok(Reader::from_toml("the defaults of `cfleetd dev`", &toml(defaults))?.with_process_env(sources))
 }
 
-/// Logs the command line in, unless it is logged in to another cluster.
-fn greet(folder: &Path, login: SavedLogin) -> anyhow::Result<()> {
+/// Prints how to reach the cluster, and logs the command line in unless it is logged in to another cluster.
+fn announce(folder: &Path, login: SavedLogin) -> anyhow::Result<()> {
     let env = folder.join("env");
     disk::save(
         &env,

@@ -11,11 +11,13 @@ use cfleet_types::NodeId;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+/// How many exited backtests a replica collects the output of at once.
 const COLLECTIONS: usize = 16;
 const COLLECTIONS_PER_NODE: usize = 2;
-const LONGEST_TURN: Duration = Duration::from_secs(3);
+/// How long one collection may count against the replica's limit.
+const LONGEST_PERMIT: Duration = Duration::from_secs(3);
 
-/// Lets `N` at a time work on each key.
+/// A semaphore with `N` permits for each key.
 pub struct KeyedSemaphore<K, const N: usize>(Mutex<HashMap<K, Arc<Semaphore>>>);
 
 impl<K, const N: usize> Default for KeyedSemaphore<K, N> {
@@ -25,10 +27,11 @@ impl<K, const N: usize> Default for KeyedSemaphore<K, N> {
 }
 
 impl<K: Hash + Eq, const N: usize> KeyedSemaphore<K, N> {
-    /// The turn lasts until this is dropped.
+    /// Waits for one of the key's permits, which is given back when the returned value is dropped.
     pub async fn take(&self, key: K) -> impl Sized + use<K, N> {
         let semaphore = {
             let mut in_use = lock(&self.0);
+            // Keys that nobody uses are dropped only when the map would otherwise have to grow.
             if in_use.len() == in_use.capacity() {
                 in_use.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
             }
@@ -41,19 +44,21 @@ impl<K: Hash + Eq, const N: usize> KeyedSemaphore<K, N> {
 /// Bounds the logs and reports that are in memory when many backtests exit at once.
 #[derive(Default)]
 pub struct Collections {
-    of_node: KeyedSemaphore<NodeId, COLLECTIONS_PER_NODE>,
-    of_all: KeyedSemaphore<(), COLLECTIONS>,
+    per_node: KeyedSemaphore<NodeId, COLLECTIONS_PER_NODE>,
+    overall: KeyedSemaphore<(), COLLECTIONS>,
 }
 
 impl Collections {
-    /// Slow work goes on without its turn, so that nodes which hang do not hold up the others.
-    pub async fn in_turn<T>(&self, node: NodeId, work: impl Future<Output = T>) -> T {
-        let (_of_node, of_all) = (self.of_node.take(node).await, self.of_all.take(()).await);
+    /// Runs `work` once both the node and the replica have room for it. Slow work gives back the replica's permit and
+    /// carries on, so that nodes which hang do not delay the others.
+    pub async fn run_limited<T>(&self, node: NodeId, work: impl Future<Output = T>) -> T {
+        let _node_permit = self.per_node.take(node).await;
+        let overall = self.overall.take(()).await;
         let mut work = pin!(work);
-        if let Ok(outcome) = timeout(LONGEST_TURN, &mut work).await {
+        if let Ok(outcome) = timeout(LONGEST_PERMIT, &mut work).await {
             return outcome;
         }
-        drop(of_all);
+        drop(overall);
         work.await
     }
 }

@@ -10,9 +10,9 @@ const BUDGET_BYTES: usize = 48 * MIB;
 /// Smaller values take nothing from the budget, so ordinary work never waits behind large files.
 const SMALLEST_COUNTED_BYTES: usize = 256 * 1024;
 
-/// Has large blocks go back to the system as soon as they are freed.
+/// Makes the allocator return large blocks to the system as soon as they are freed.
 ///
-/// By default glibc learns to keep blocks of up to 32 MiB, for each thread apart, which no budget could bound.
+/// By default glibc learns to keep blocks of up to 32 MiB, separately for each thread, which no budget could bound.
 #[allow(unsafe_code)]
 pub fn return_large_blocks() {
     #[cfg(target_env = "gnu")]
@@ -25,6 +25,7 @@ pub fn return_large_blocks() {
     }
 }
 
+/// The bytes that large values may take in this replica. Its clones share the one budget.
 #[derive(Clone)]
 pub struct MemoryBudget(Arc<Semaphore>);
 
@@ -38,9 +39,10 @@ impl MemoryBudget {
         Self(Semaphore::new(BUDGET_BYTES).into())
     }
 
-    /// Waits in turn. A value that is larger than the whole budget gets all of it.
+    /// Waits until `bytes` are free, behind earlier callers. A value that is larger than the whole budget gets all of
+    /// it.
     ///
-    /// Nobody may wait here while holding a reservation, since two such callers could wait for each other.
+    /// Nobody may wait here while having a reservation, since two such callers could wait for each other.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
         if bytes < SMALLEST_COUNTED_BYTES {
             return Reservation { _permit: None };

@@ -1,4 +1,5 @@
-//! Bounds on what callers and bursts of work can make a replica do: how often, how much at once, and in how much memory.
+//! Bounds on what callers and bursts of work can make a replica do: how often, how much at once, and in how much
+//! memory.
 
 mod concurrency;
 mod memory;

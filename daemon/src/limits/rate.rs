@@ -21,6 +21,7 @@ pub enum RateLimitKey {
 /// The caller has asked too often, or has waited too long for its turn.
 pub struct Throttled;
 
+/// Keeps an allowance for each address and kind of request. Each replica counts on its own.
 pub struct RateLimiter {
     callers: DefaultKeyedRateLimiter<(RateLimitKey, IpAddr)>,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cfleet_api_types::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId};
 use cfleet_types::{Fingerprint, Secret, UserId};
 
-use super::{Caller, Error, ONE, Result, Service, window};
+use super::{Caller, Error, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::limits::RateLimitKey;
 use crate::passwords::{check_new_password, hash_password, is_password};
@@ -22,18 +22,21 @@ fn new_token() -> Secret {
 }
 
 impl Service {
+    /// Exchanges an e-mail address and a password for a token that lasts for `lifetime`.
     pub async fn log_in(&self, credentials: Credentials, from: IpAddr, lifetime: Duration) -> Result<Token> {
         let (user, hash) = self.verify(credentials, from).await?.ok_or(WRONG_PASSWORD)?;
-        self.admit(user, &hash, Some(from), lifetime).await
+        self.create_login(user, &hash, Some(from), lifetime).await
     }
 
-    /// As the owner, for whoever holds the settings.
-    pub async fn log_in_on_host(&self) -> Result<Token> {
+    /// Logs in as the owner without a password. Only `cfleetd dev` calls this, on behalf of whoever can read the
+    /// settings.
+    pub async fn log_in_as_local_owner(&self) -> Result<Token> {
         let (user, hash) = self.store.owners_password_hash().await?.ok_or(WRONG_PASSWORD)?;
-        self.admit(user, &hash, None, self.settings.token_ttl).await
+        self.create_login(user, &hash, None, self.settings.token_ttl).await
     }
 
-    async fn admit(
+    /// Makes a login token, unless the user's password has changed since `hash` was read.
+    async fn create_login(
         &self,
         user: UserId,
         hash: &str,
@@ -48,10 +51,11 @@ impl Service {
     }
 
     pub async fn log_out(&self, caller: &Caller) -> Result<()> {
-        self.record(caller, Ok(()), "Log out").await?;
+        self.audit(caller, Ok(()), "Log out").await?;
         Ok(self.store.delete_token(caller.token).await?)
     }
 
+    /// Replaces the caller's password, and ends their other logins.
     pub async fn change_password(
         &self,
         caller: &Caller,
@@ -62,11 +66,15 @@ impl Service {
         let wrong = || Error::Invalid("current: is wrong".into());
         let (user, old) = self.verify(credentials, caller.address).await?.ok_or_else(wrong)?;
         let new = self.hash_new("new", new).await?;
-        self.store.change_password(user, &old, &new, caller.token).await?.then_some(()).ok_or_else(wrong)
+        if !self.store.change_password(user, &old, &new, caller.token).await? {
+            // The password has been changed since it was verified.
+            return Err(wrong());
+        }
+        Ok(())
     }
 
     pub async fn api_tokens(&self, caller: &Caller, page: &PageQuery) -> Result<Page<ApiToken>> {
-        Ok(self.store.api_tokens(caller.user.id, None, window(page)?).await?)
+        Ok(self.store.api_tokens(caller.user.id, None, page_cursor(page)?).await?)
     }
 
     pub async fn add_api_token(
@@ -75,17 +83,21 @@ impl Service {
         NewApiToken { name, scopes, expires_in }: NewApiToken,
     ) -> Result<Token> {
         let listed = scopes.iter().fold("read".to_owned(), |all, scope| format!("{all}, {scope}"));
-        if let Some(scope) = scopes.iter().find(|scope| caller.may(Need::Login) && !caller.may(**scope)) {
+        // A caller who may not make tokens at all is refused below, where the refusal is audited.
+        if caller.may(Need::Login)
+            && let Some(scope) = scopes.iter().find(|scope| !caller.may(**scope))
+        {
             return Err(Error::Invalid(format!(
                 "scopes: the role {} cannot have `{scope}`",
                 caller.user.role
             )));
         }
-        if expires_in.is_some_and(|span| span.0.is_zero()) {
+        if expires_in.is_some_and(|duration| duration.0.is_zero()) {
             return Err(Error::Invalid("expiresIn: must be longer than zero".into()));
         }
         self.permit(caller, Need::Login, format!("Make the token {name} ({listed})")).await?;
-        let (token, lifetime) = (new_token(), expires_in.map_or(self.settings.token_ttl, |span| span.0));
+        let token = new_token();
+        let lifetime = expires_in.map_or(self.settings.token_ttl, |duration| duration.0);
         let added = self
             .store
             .add_api_token(
@@ -97,26 +109,26 @@ impl Service {
                 lifetime,
             )
             .await?;
-        Ok(Token {
-            token,
-            expires_at: added
-                .ok_or_else(|| Error::Conflict(format!("name: there is a token called {name} already")))?,
-        })
+        let expires_at =
+            added.ok_or_else(|| Error::Conflict(format!("name: there is a token called {name} already")))?;
+        Ok(Token { token, expires_at })
     }
 
     pub async fn revoke_api_token(&self, caller: &Caller, id: TokenId) -> Result<()> {
-        let token = self.store.api_tokens(caller.user.id, Some(id), ONE).await?.items.pop();
+        let token = self.store.api_tokens(caller.user.id, Some(id), SINGLE_ITEM).await?.items.pop();
         let name = token.ok_or_else(|| Error::no_such("token", id))?.name;
         self.permit(caller, Need::Login, format!("Revoke the token {name}")).await?;
         Ok(self.store.revoke_api_token(id).await?)
     }
 
+    /// Checks a new password, and hashes it. `field` names it in an error.
     pub(super) async fn hash_new(&self, field: &str, password: Secret) -> Result<String> {
-        check_new_password(&password).map_err(|flaw| Error::Invalid(format!("{field}: {flaw}")))?;
+        check_new_password(&password).map_err(|invalid| Error::Invalid(format!("{field}: {invalid}")))?;
         Ok(self.hashing.run(move || hash_password(&password)).await?)
     }
 
-    /// The user, and the hash that the password fits.
+    /// Returns the user and their password's hash if the credentials are right. It limits how often a caller may try,
+    /// and audits a wrong password.
     async fn verify(
         &self,
         Credentials { email, password }: Credentials,
@@ -131,7 +143,7 @@ impl Service {
         let user = known.as_ref().map(|(user, _)| *user);
         let verify = move || match known {
             Some((user, hash)) => is_password(&password, &hash).then_some((user, hash)),
-            // Takes as long, so that timing does not tell which addresses have a user.
+            // Hashing takes as long as verifying, so the timing does not reveal which addresses have a user.
             None => {
                 std::hint::black_box(hash_password(&password));
                 None

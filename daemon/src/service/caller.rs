@@ -1,4 +1,4 @@
-//! Who is calling, and the one way to be allowed a change.
+//! Who is calling, and the checks through which every change is permitted and audited.
 
 use std::net::IpAddr;
 
@@ -9,26 +9,30 @@ use super::{Error, Result, Service};
 use crate::decide::access::{self, Need, NodeAccess};
 use crate::store::{Action, Actor, Bearer};
 
+/// An authenticated user, with the limits of the token that they sent.
 #[derive(Clone)]
 pub struct Caller {
     pub user: User,
-    /// Whose accounts, cBots, instances and profiles the caller sees.
-    sees: UserId,
+    /// The user whose accounts, cBots, instances and profiles the caller sees. For a viewer, that is another user.
+    visible_user: UserId,
     pub(super) token: Fingerprint,
     token_name: Option<Name>,
+    /// The scopes of an API token. They are absent for a login, which has all the rights of its user.
     scopes: Option<Vec<Scope>>,
     pub(super) address: IpAddr,
     pub(super) version: ApiVersion,
 }
 
 impl Caller {
+    /// Returns the user whose work the request is about, who is not always the one that made it.
     pub(super) fn id(&self) -> UserId {
-        self.sees
+        self.visible_user
     }
 
-    /// For an admin who has been permitted to act on all of another user's work.
+    /// Returns a caller who sees `user`'s work, and is not limited by scopes. This is only for an admin who has been
+    /// permitted to act on all of that work.
     pub(super) fn acting_as(&self, user: UserId) -> Self {
-        Self { sees: user, scopes: None, ..self.clone() }
+        Self { visible_user: user, scopes: None, ..self.clone() }
     }
 
     pub fn with_version(self, version: ApiVersion) -> Self {
@@ -43,11 +47,13 @@ impl Caller {
         self.scopes.is_some()
     }
 
-    /// For leaving out what could only be refused.
+    /// Returns whether the caller has a right, without auditing anything. A front end uses this to leave out what
+    /// would only be refused.
     pub fn may(&self, need: impl Into<Need>) -> bool {
         self.check(need.into()).is_ok()
     }
 
+    /// Checks the caller's role alone. Reading needs no scope, so any token of an admin passes.
     pub(super) fn must_be_admin(&self) -> Result<()> {
         access::check(Scope::Admin.into(), self.user.role, None).map_err(Error::Forbidden)
     }
@@ -63,7 +69,7 @@ impl From<Scope> for Need {
     }
 }
 
-/// To start or stop an instance of that kind.
+/// Gives the right that is needed to start or stop an instance of that kind.
 impl From<Kind> for Need {
     fn from(kind: Kind) -> Self {
         Self::Scope(if kind == Kind::Run { Scope::Trade } else { Scope::Backtest })
@@ -71,6 +77,7 @@ impl From<Kind> for Need {
 }
 
 impl Service {
+    /// Finds the caller that a login token or an API token belongs to.
     pub async fn authenticate(&self, token: Option<Secret>, address: IpAddr) -> Result<Caller> {
         let missing =
             Error::Unauthenticated("Send `Authorization: Bearer` with a token from POST /api/auth/token");
@@ -78,7 +85,7 @@ impl Service {
         let unknown = Error::Unauthenticated("The token is unknown or has expired; log in again");
         let Bearer { user, name, scopes } = self.store.bearer(token).await?.ok_or(unknown)?;
         Ok(Caller {
-            sees: user.watches.unwrap_or(user.id),
+            visible_user: user.watches.unwrap_or(user.id),
             user,
             token,
             token_name: name,
@@ -95,11 +102,11 @@ impl Service {
         need: impl Into<Need>,
         action: impl Into<Action>,
     ) -> Result<()> {
-        self.record(caller, caller.check(need.into()).map_err(Error::Forbidden), action).await
+        self.audit(caller, caller.check(need.into()).map_err(Error::Forbidden), action).await
     }
 
-    /// As [`Self::permit`], for a verdict that has been reached already.
-    pub(super) async fn record(
+    /// Audits an action that has been allowed or refused already, and returns that `verdict`.
+    pub(super) async fn audit(
         &self,
         caller: &Caller,
         verdict: Result<()>,
@@ -118,6 +125,7 @@ impl Service {
         NodeAccess::of(caller.user.role, &self.settings.branding)
     }
 
+    /// Fails unless the caller has at least this access to nodes. It audits nothing.
     pub(super) fn require_nodes(&self, caller: &Caller, least: NodeAccess) -> Result<()> {
         match self.node_access(caller) {
             access if access >= least => Ok(()),
@@ -125,9 +133,12 @@ impl Service {
             NodeAccess::Monitor => Err(Error::Forbidden(
                 "Nodes are not added or deleted by hand here (`branding.nodes_ui`)".into(),
             )),
-            _ => caller.must_be_admin().and(Err(Error::Forbidden(
-                "Only the owner may see nodes (`branding.restrict_nodes_to_owner`)".into(),
-            ))),
+            _ => {
+                caller.must_be_admin()?;
+                Err(Error::Forbidden(
+                    "Only the owner may see nodes (`branding.restrict_nodes_to_owner`)".into(),
+                ))
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use cfleet_runtime::metrics::gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
-use super::{Caller, Result, Service, window};
+use super::{Caller, Result, Service, page_cursor};
 use crate::{metrics, store};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,31 +21,35 @@ impl Service {
         filter: &EventFilter,
         page: &PageQuery,
     ) -> Result<Page<Event>> {
-        Ok(self
+        let sees_nodes = self.node_access(caller).sees_nodes();
+        let knows_exact_kinds = caller.version > ApiVersion::FIRST;
+        let cursor = page_cursor(page)?;
+        let events = self
             .store
-            .events(
-                caller.id(),
-                caller.is_admin(),
-                self.node_access(caller).sees_nodes(),
-                filter,
-                caller.version > ApiVersion::FIRST,
-                window(page)?,
-            )
-            .await?
-            .in_version(caller.version))
+            .events(caller.id(), caller.is_admin(), sees_nodes, filter, knows_exact_kinds, cursor)
+            .await?;
+        Ok(events.in_version(caller.version))
     }
 
     pub async fn cluster(&self, _: &Caller) -> Result<Cluster> {
         Ok(self.store.cluster().await?)
     }
 
-    pub async fn set_held(&self, caller: &Caller, is_held: bool) -> Result<Cluster> {
-        self.permit(caller, Scope::Admin, if is_held { "Hold placement" } else { "Resume placement" })
-            .await?;
-        self.store.set_held(is_held).await?;
+    /// Stops all placement and copying in the cluster. Containers keep running.
+    pub async fn hold(&self, caller: &Caller) -> Result<Cluster> {
+        self.permit(caller, Scope::Admin, "Hold placement").await?;
+        self.store.set_held(true).await?;
         self.cluster(caller).await
     }
 
+    /// Ends the hold.
+    pub async fn resume(&self, caller: &Caller) -> Result<Cluster> {
+        self.permit(caller, Scope::Admin, "Resume placement").await?;
+        self.store.set_held(false).await?;
+        self.cluster(caller).await
+    }
+
+    /// Fails unless Postgres answers this replica promptly.
     pub async fn check_readiness(&self) -> Result<()> {
         let checked = timeout(CHECK_TIMEOUT, self.store.check_link()).await;
         Ok(checked.unwrap_or_else(|_| Err(store::Error::Unavailable("it is slow to answer".into())))?)
@@ -53,8 +57,11 @@ impl Service {
 
     pub async fn status(&self, caller: &Caller) -> Result<ClusterStatus> {
         caller.must_be_admin()?;
-        let status = self.cluster_status().await?;
-        Ok(ClusterStatus { nodes: status.nodes.filter(|_| self.node_access(caller).sees_nodes()), ..status })
+        let mut status = self.cluster_status().await?;
+        if !self.node_access(caller).sees_nodes() {
+            status.nodes = None;
+        }
+        Ok(status)
     }
 
     async fn cluster_status(&self) -> store::Result<ClusterStatus> {
@@ -67,7 +74,7 @@ impl Service {
         self.context.loops.stuck()
     }
 
-    /// The metrics of the whole cluster are left out while Postgres is unavailable.
+    /// Returns the metrics for Prometheus. Those of the whole cluster are left out while Postgres is unavailable.
     pub async fn gather_metrics(&self) -> Registry {
         let mut registry = Registry::with_prefix("cfleet");
         self.context.loops.register(&mut registry);

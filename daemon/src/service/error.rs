@@ -1,3 +1,5 @@
+//! The error that every use case returns.
+
 use cfleet_types::Invalid;
 
 use crate::brokers::{self, LinkError};
@@ -34,6 +36,7 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Makes the error for something that does not exist, or that belongs to another user.
     pub(super) fn no_such(what: &str, called: impl std::fmt::Display) -> Self {
         Self::NotFound(format!("There is no {what} {called}"))
     }

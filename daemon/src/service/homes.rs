@@ -8,10 +8,12 @@ use crate::limits::Reservation;
 use crate::tracker::FIRST_RELEASE_IS_RUNNING;
 
 impl Service {
-    /// The latest copy, as a gzipped tar archive.
+    /// Returns the latest copy of the home folder, as a gzipped tar archive. The caller keeps the reservation for as
+    /// long as the archive is in memory.
     pub async fn home(&self, caller: &Caller, id: InstanceId) -> Result<(Vec<u8>, Reservation)> {
         self.permit_on_home(caller, id, "Download").await?;
-        let memory = self.context.memory.reserve(self.store.home_outline(id).await?.0).await;
+        let (stored_bytes, _) = self.store.home_outline(id).await?;
+        let memory = self.context.memory.reserve(stored_bytes).await;
         let archive = self.store.home(id).await?.and_then(|home| home.archive);
         let empty = || Error::NotFound("The run's home folder is empty, or has not been saved yet".into());
         Ok((archive.ok_or_else(empty)?, memory))
@@ -19,20 +21,24 @@ impl Service {
 
     pub async fn reset_home(&self, caller: &Caller, id: InstanceId) -> Result<()> {
         self.permit_on_home(caller, id, "Reset").await?;
-        let unfinished = || {
-            Error::Conflict("The run has not ended, and would store its files again; stop it first".into())
-        };
-        self.store.reset_home(id).await?.then_some(()).ok_or_else(unfinished)
+        if !self.store.reset_home(id).await? {
+            return Err(Error::Conflict(
+                "The run has not ended, and would store its files again; stop it first".into(),
+            ));
+        }
+        Ok(())
     }
 
-    /// A bot may keep keys and passwords there, so even reading it needs the right to trade.
+    /// Permits an action on a home folder. A bot may keep keys and passwords there, so even reading it needs the
+    /// right to trade.
     async fn permit_on_home(&self, caller: &Caller, id: InstanceId, verb: &str) -> Result<()> {
         let (kind, _) = self.kind_of(caller, id).await?;
         self.permit(caller, Scope::Trade, format!("{verb} the home folder of the {kind} {id}")).await?;
         if kind != Kind::Run {
             return Err(Error::NotFound("Only a run has a home folder".into()));
         }
-        if self.store.home_outline(id).await?.0 == 0 && self.store.has_replica_of_first_release().await? {
+        let (stored_bytes, _) = self.store.home_outline(id).await?;
+        if stored_bytes == 0 && self.store.has_replica_of_first_release().await? {
             return Err(Error::Conflict(format!("{FIRST_RELEASE_IS_RUNNING}; finish the upgrade")));
         }
         Ok(())

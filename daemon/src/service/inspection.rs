@@ -1,4 +1,5 @@
-//! Asking cTrader which parameters a cBot has. That takes a container, once for each version.
+//! Inspections, which ask the cTrader CLI what parameters a cBot has. That takes a container, once for each version
+//! of the cBot.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use crate::decide::waiting::ITS_TURN;
 const SUBMISSION_WAIT: Duration = Duration::from_secs(30);
 
 impl Service {
-    /// Waits up to `max_wait`. A failure is told once, and the next call asks anew.
+    /// Returns the cBot's parameters, and starts an inspection if they are not known. It waits up to `max_wait` for
+    /// that. A failure is reported once, and the next call starts a new inspection.
     pub async fn inspect_cbot(
         &self,
         caller: &Caller,
@@ -23,22 +25,22 @@ impl Service {
         max_wait: HumanDuration,
     ) -> Result<Inspection> {
         let cbot = self.cbot(caller, called).await?;
-        let submission = Submission::inspecting(caller.id(), &cbot, self.console_image(tag)?);
+        let submission = Submission::inspecting(caller.id(), &cbot, self.ctrader_cli_image(tag)?);
         self.inspect(caller, &cbot, submission, max_wait).await
     }
 
-    /// Checks a run's or a backtest's parameters against its cBot's. What keeps the check from being made is a warning.
+    /// Checks a run's or a backtest's parameters against its cBot's. If the check cannot be made, the submission gets
+    /// a warning. `typed` are the parameters that the request itself named, and not a set or a file.
     ///
-    /// A client of API version 1 cannot ask to go without the check. So it is never refused or made to wait.
+    /// A client of API version 1 cannot ask to go without the check, so it is never refused or made to wait.
     pub(super) async fn check_parameters(
         &self,
         caller: &Caller,
         submission: &mut Submission,
         typed: &Parameters,
     ) -> Result<()> {
-        let (Some(details), Work::Cbot(job)) = (&submission.cbot, &mut submission.spec.work) else {
-            return Ok(());
-        };
+        let Some(details) = &submission.cbot else { return Ok(()) };
+        let Work::Cbot(job) = &mut submission.spec.work else { return Ok(()) };
         if job.parameters.is_empty() {
             return Ok(());
         }
@@ -59,8 +61,8 @@ impl Service {
         };
         let mut found = metadata.conform(&job.parameters, typed, &submission.spec.secret_parameters);
         if is_strict {
-            found.check().map_err(|flaw| {
-                Error::Invalid(format!("{flaw}. To start it all the same, use --unchecked"))
+            found.check().map_err(|invalid| {
+                Error::Invalid(format!("{invalid}. To start it all the same, use --unchecked"))
             })?;
             job.parameters = found.parameters;
         }
@@ -69,7 +71,8 @@ impl Service {
         Ok(())
     }
 
-    /// The inner error says why cTrader cannot be asked now.
+    /// Inspects a cBot on behalf of a submission, if a node can do that at once. The inner error says why the
+    /// parameters cannot be had now.
     async fn try_to_inspect(
         &self,
         caller: &Caller,
@@ -90,6 +93,7 @@ impl Service {
         }
     }
 
+    /// Starts the cBot's inspection or joins the one under way, and stores the result if it ends within `max_wait`.
     async fn inspect(
         &self,
         caller: &Caller,
@@ -114,20 +118,20 @@ impl Service {
         if is_new {
             self.store.submit(id, submission).await?;
         }
-        let instance = match is_internal {
-            true => self.instance_after_one_try(caller, id, max_wait).await?,
-            false => {
-                self.instance_after(caller, id, WaitQuery { wait: Some(max_wait), while_state: None }).await?
-            }
+        let instance = if is_internal {
+            self.instance_after_one_try(caller, id, max_wait).await?
+        } else {
+            self.instance_after(caller, id, WaitQuery { wait: Some(max_wait), while_state: None }).await?
         };
         if !instance.state.has_ended() {
             return Ok(Inspection { metadata: None, wait_reason: instance.wait_reason });
         }
 
-        let log = self.stored_log(id, self.standing(caller, id).await?.1).await?;
+        let (_, latest) = self.instance_state(caller, id).await?;
+        let log = self.stored_log(id, latest).await?;
         let log = String::from_utf8_lossy(&log);
         let outcome = match instance.state {
-            State::Completed => Metadata::read(&log).map_err(|flaw| flaw.0),
+            State::Completed => Metadata::read(&log).map_err(|invalid| invalid.0),
             _ => Err(explain_exit(instance.exit_code, &log)
                 .or(instance.failure_reason)
                 .unwrap_or("It was stopped".into())),
@@ -149,8 +153,8 @@ impl Service {
         id: InstanceId,
         max_wait: HumanDuration,
     ) -> Result<cfleet_api_types::Instance> {
-        let (deadline, mut changes) =
-            (tokio::time::Instant::now() + max_wait.0, self.store.signals.instance(id));
+        let deadline = tokio::time::Instant::now() + max_wait.0;
+        let mut changes = self.store.signals.instance(id);
         loop {
             let instance = self.instance(caller, id).await?;
             let lacks_node =

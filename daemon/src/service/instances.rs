@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::io::SyncIoBridge;
 
-use super::{Caller, Error, Result, Service, window};
+use super::{Caller, Error, Result, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::decide::lifecycle::{InvalidTransition, LifecycleInput};
 use crate::store::{Outcome, OutputName, OutputReader};
@@ -29,7 +29,7 @@ impl Service {
         filter: &InstanceFilter,
         page: &PageQuery,
     ) -> Result<Page<Instance>> {
-        let Page { items, next } = self.store.instances(caller.id(), filter, window(page)?).await?;
+        let Page { items, next } = self.store.instances(caller.id(), filter, page_cursor(page)?).await?;
         Ok(Page {
             items: self.context.wait_reasons.explained(caller.id(), items).await?.in_version(caller.version),
             next,
@@ -47,6 +47,8 @@ impl Service {
             .ok_or_else(|| Error::no_such("instance", id))
     }
 
+    /// Returns the instance once it has left `query.while_state`, or without that once it has ended. It waits no
+    /// longer than `query.wait`.
     pub async fn instance_after(
         &self,
         caller: &Caller,
@@ -57,9 +59,10 @@ impl Service {
         if max_wait > LONGEST_WAIT {
             return Err(Error::Invalid(format!("wait: the limit is {}", HumanDuration(LONGEST_WAIT))));
         }
-        let (deadline, mut changes) = (Instant::now() + max_wait, self.store.signals.instance(id));
+        let deadline = Instant::now() + max_wait;
+        let mut changes = self.store.signals.instance(id);
         while Instant::now() < deadline && !self.context.shutdown.is_cancelled() {
-            let (state, _) = self.standing(caller, id).await?;
+            let (state, _) = self.instance_state(caller, id).await?;
             if query.while_state.map_or(state.has_ended(), |awaited| state != awaited) {
                 break;
             }
@@ -68,19 +71,21 @@ impl Service {
         self.instance(caller, id).await
     }
 
+    /// Asks for the instance to be stopped, and returns without waiting for that.
     pub async fn stop(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
         let (kind, _) = self.kind_of(caller, id).await?;
         self.permit(caller, kind, format!("Stop the {kind} {id}")).await?;
         let is_own = caller.id() == caller.user.id;
-        self.ask(id, if is_own { LifecycleInput::StopAsked } else { LifecycleInput::StopAskedByAdmin })
-            .await?;
-        let (_, latest) = self.standing(caller, id).await?;
+        let input = if is_own { LifecycleInput::StopAsked } else { LifecycleInput::StopAskedByAdmin };
+        self.apply_request(id, input).await?;
+        let (_, latest) = self.instance_state(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
             self.context.tracker.check(attempt.id);
         }
         self.instance(caller, id).await
     }
 
+    /// Queues a new attempt. With `force`, it does so even while the container of an earlier attempt may be alive.
     pub async fn start_again(&self, caller: &Caller, id: InstanceId, force: bool) -> Result<Instance> {
         let (kind, is_cbot) = self.kind_of(caller, id).await?;
         let spec = if is_cbot { self.store.spec(id).await? } else { None };
@@ -96,13 +101,17 @@ impl Service {
                 "Its files were deleted by `cfleet storage clear`; submit it anew".into(),
             ));
         }
-        self.ask(id, LifecycleInput::StartAsked { force }).await?;
-        if let (Kind::Run, Some(cbot)) = (kind, self.instance(caller, id).await?.cbot) {
-            self.store.warn(id, &self.warnings_of_twins(caller, id, &cbot).await?).await?;
+        self.apply_request(id, LifecycleInput::StartAsked { force }).await?;
+        let instance = self.instance(caller, id).await?;
+        if kind == Kind::Run
+            && let Some(cbot) = instance.cbot
+        {
+            self.store.warn(id, &self.duplicate_run_warnings(caller, id, &cbot).await?).await?;
         }
         self.instance(caller, id).await
     }
 
+    /// Opens the stored report of an attempt, which is by default the latest one.
     pub async fn report(
         &self,
         caller: &Caller,
@@ -110,40 +119,48 @@ impl Service {
         attempt: Option<AttemptNumber>,
         format: ReportFormat,
     ) -> Result<OutputReader> {
-        let (state, latest) = self.standing(caller, id).await?;
-        self.store.open_output(id, attempt.unwrap_or(latest), OutputName::Report(format)).await?.ok_or_else(
-            || {
-                Error::NotFound(match state.has_ended() || attempt.is_some() {
-                    true => {
-                        format!("The attempt left no {format}, or that is past `storage.output_retention`")
-                    }
-                    false => format!("There is no {format} yet: the instance is {state}"),
-                })
-            },
-        )
+        let (state, latest) = self.instance_state(caller, id).await?;
+        let report =
+            self.store.open_output(id, attempt.unwrap_or(latest), OutputName::Report(format)).await?;
+        report.ok_or_else(|| {
+            if state.has_ended() || attempt.is_some() {
+                Error::NotFound(format!(
+                    "The attempt left no {format}, or that is past `storage.output_retention`"
+                ))
+            } else {
+                Error::NotFound(format!("There is no {format} yet: the instance is {state}"))
+            }
+        })
     }
 
-    /// The equity curve and the trades of a cBot backtest's report.
+    /// Returns the equity curve and the trades from a cBot backtest's report.
     pub async fn performance(&self, caller: &Caller, id: InstanceId) -> Result<Performance> {
         // A report can be huge, so one is in memory at a time.
-        static TURNS: Semaphore = Semaphore::const_new(1);
-        let turn = TURNS.acquire().await;
+        static READERS: Semaphore = Semaphore::const_new(1);
+        let permit = READERS.acquire().await;
         let report = SyncIoBridge::new(self.report(caller, id, None, ReportFormat::Json).await?.content);
-        let (read, _) = blocking(move || (Performance::read(report), turn)).await;
-        read.map_err(|flaw| Error::Conflict(format!("The report {flaw}")))
+        // The permit moves to the reading thread, since that does not stop when the caller hangs up.
+        let (read, _) = blocking(move || (Performance::read(report), permit)).await;
+        read.map_err(|invalid| Error::Conflict(format!("The report {invalid}")))
     }
 
-    /// Also how the caller's right to the instance is checked.
-    pub(super) async fn standing(&self, caller: &Caller, id: InstanceId) -> Result<(State, AttemptNumber)> {
+    /// Returns the instance's state and the number of its latest attempt. It fails for another user's instance, so it
+    /// also serves as the check of the caller's right to it.
+    pub(super) async fn instance_state(
+        &self,
+        caller: &Caller,
+        id: InstanceId,
+    ) -> Result<(State, AttemptNumber)> {
         self.store.standing(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
     }
 
-    /// Its kind, and whether it is of a cBot.
+    /// Returns the instance's kind, and whether it runs a cBot.
     pub(super) async fn kind_of(&self, caller: &Caller, id: InstanceId) -> Result<(Kind, bool)> {
         self.store.instance_kind(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
     }
 
-    async fn ask(&self, id: InstanceId, request: LifecycleInput) -> Result<()> {
+    /// Applies a user's request to the instance's lifecycle, and turns a refusal into a conflict.
+    async fn apply_request(&self, id: InstanceId, request: LifecycleInput) -> Result<()> {
         match self.store.record(id, None, &request).await? {
             Outcome::Refused(InvalidTransition(reason)) => Err(Error::Conflict(reason)),
             Outcome::Applied | Outcome::Unchanged | Outcome::NotYet => Ok(()),

@@ -1,19 +1,19 @@
-//! A user's accounts and cBots.
+//! A user's library: the cTrader accounts that bots log in to, and the uploaded cBots.
 
 use cfleet_api_types::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery, Scope};
 use cfleet_types::{Fingerprint, Secret};
 
-use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::store::Addition;
 
 const LONGEST_PASSWORD: usize = 1024;
 
 impl Service {
     pub async fn accounts(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Account>> {
-        Ok(self.store.accounts(caller.id(), window(page)?).await?)
+        Ok(self.store.accounts(caller.id(), page_cursor(page)?).await?)
     }
 
-    /// By id, number or name.
+    /// Finds an account by its id, number or name.
     pub async fn account(&self, caller: &Caller, called: &str) -> Result<Account> {
         match <[Account; 1]>::try_from(self.store.accounts_called(caller.id(), called).await?) {
             Ok([account]) => Ok(account),
@@ -33,7 +33,9 @@ impl Service {
         key: Option<IdempotencyKey>,
     ) -> Result<Account> {
         self.permit(caller, Scope::Trade, format!("Store the account {}", request.number)).await?;
-        request.password.as_ref().map(check_password).transpose()?;
+        if let Some(password) = &request.password {
+            check_password(password)?;
+        }
         let id = AccountId(self.id_for(caller, key.as_ref(), &request).await?);
         match self.store.add_account(caller.id(), id, &request).await? {
             Addition::Added => self.account(caller, &id.to_string()).await,
@@ -46,7 +48,8 @@ impl Service {
         }
     }
 
-    /// Applies to every account of the same cTID, from each instance's next attempt on.
+    /// Replaces the password for every account of the same cTID (cTrader's login). Each instance uses it from its
+    /// next attempt on.
     pub async fn set_password(&self, caller: &Caller, account: &str, password: &Secret) -> Result<()> {
         check_password(password)?;
         let account = self.account(caller, account).await?;
@@ -58,24 +61,25 @@ impl Service {
     pub async fn delete_account(&self, caller: &Caller, called: &str) -> Result<()> {
         let account = self.account(caller, called).await?;
         self.permit(caller, Scope::Trade, format!("Delete the account {}", account.number)).await?;
-        self.store
-            .delete_account(caller.id(), account.id)
-            .await?
-            .then_some(())
-            .ok_or_else(|| in_use("account"))
+        if !self.store.delete_account(caller.id(), account.id).await? {
+            return Err(in_use("account"));
+        }
+        Ok(())
     }
 
     pub async fn cbots(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Cbot>> {
-        Ok(self.store.cbots(caller.id(), window(page)?).await?)
+        Ok(self.store.cbots(caller.id(), page_cursor(page)?).await?)
     }
 
-    /// By id, or the latest version by name.
+    /// Finds a cBot by its id, or its latest version by its name.
     pub async fn cbot(&self, caller: &Caller, called: &str) -> Result<Cbot> {
         self.store.cbot_called(caller.id(), called).await?.ok_or_else(|| Error::no_such("cBot", called))
     }
 
-    /// Needs no idempotency key: one name and content is stored once.
+    /// Stores a version of a cBot. This needs no idempotency key, because the same name and content are stored only
+    /// once.
     pub async fn add_cbot(&self, caller: &Caller, request: NewCbot) -> Result<Cbot> {
+        // Both runs and backtests begin with an upload, so either scope allows it.
         let scope = if caller.may(Scope::Trade) { Scope::Trade } else { Scope::Backtest };
         self.permit(caller, scope, format!("Upload the cBot {}", request.name)).await?;
         if request.content.is_empty() {
@@ -92,17 +96,22 @@ impl Service {
     pub async fn delete_cbot(&self, caller: &Caller, called: &str) -> Result<()> {
         let cbot = self.cbot(caller, called).await?;
         self.permit(caller, Scope::Backtest, format!("Delete the cBot {} ({})", cbot.name, cbot.id)).await?;
-        self.store.delete_cbot(cbot.id).await?.then_some(()).ok_or_else(|| in_use("cBot"))
+        if !self.store.delete_cbot(cbot.id).await? {
+            return Err(in_use("cBot"));
+        }
+        Ok(())
     }
 }
 
-/// The console reads the password from a file of one line.
+/// Checks that the cTrader CLI can take the password, which it reads from a file of one line.
 fn check_password(password: &Secret) -> Result<()> {
     let text = password.expose();
-    let is_fit = (1..=LONGEST_PASSWORD).contains(&text.len()) && !text.contains(char::is_control);
-    is_fit.then_some(()).ok_or_else(|| {
-        Error::Invalid(format!("password: must be one line of 1 to {LONGEST_PASSWORD} characters"))
-    })
+    if !(1..=LONGEST_PASSWORD).contains(&text.len()) || text.contains(char::is_control) {
+        return Err(Error::Invalid(format!(
+            "password: must be one line of 1 to {LONGEST_PASSWORD} characters"
+        )));
+    }
+    Ok(())
 }
 
 fn in_use(what: &str) -> Error {

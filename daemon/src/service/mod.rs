@@ -38,12 +38,12 @@ use crate::passwords::HashingQueue;
 use crate::settings::Settings;
 use crate::store::{PageCursor, Store};
 
-/// For reading one item through the query of its list.
-const ONE: PageCursor = PageCursor { before: i64::MAX, limit: 1 };
+/// The cursor with which one item is read through the query of its list.
+const SINGLE_ITEM: PageCursor = PageCursor { before: i64::MAX, limit: 1 };
 const DEFAULT_PAGE: u32 = 200;
 
 cfleet_types::checked_text! {
-    /// Makes a creation safe to repeat.
+    /// A text that the client chooses, and that makes a request to create something safe to repeat.
     IdempotencyKey, "an Idempotency-Key of 1 to 255 printable characters",
     |text| ((1..=255).contains(&text.len()) && !text.contains(char::is_control)).then(|| text.to_owned())
 }
@@ -98,7 +98,8 @@ impl Service {
         LinkedAccounts { brokers: &self.context.brokers, store: &self.store }
     }
 
-    /// The id for what `request` creates: the same each time that it comes with one key.
+    /// Returns the id for what `request` creates. The id is the same each time that the request comes with the same
+    /// key, and creating one id twice is harmless.
     async fn id_for(
         &self,
         caller: &Caller,
@@ -112,7 +113,8 @@ impl Service {
     }
 }
 
-fn window(page: &PageQuery) -> Result<PageCursor> {
+/// Checks a request's `limit` and `cursor`, and turns them into the store's form.
+fn page_cursor(page: &PageQuery) -> Result<PageCursor> {
     let limit = page.limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=PageQuery::MAX_LIMIT).contains(&limit) {
         return Err(Error::Invalid(format!("limit: must be from 1 to {}", PageQuery::MAX_LIMIT)));

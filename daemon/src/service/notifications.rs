@@ -5,30 +5,32 @@ use cfleet_api_types::{
     WebhookFormat, WebhookId,
 };
 
-use super::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
+use super::{Caller, Error, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::limits::RateLimitKey;
 use crate::webhooks::check_url;
 
 const MOST_WEBHOOKS: i64 = 10;
+const MOST_UNREAD_COUNTED: i64 = 100;
 
 impl Service {
     pub async fn notifications(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Notification>> {
-        Ok(self.store.notifications(caller.user.id, window(page)?).await?.in_version(caller.version))
+        Ok(self.store.notifications(caller.user.id, page_cursor(page)?).await?.in_version(caller.version))
     }
 
-    /// Counts no further than 100.
+    /// Counts the caller's unread notifications, up to [`MOST_UNREAD_COUNTED`].
     pub async fn unread_notifications(&self, caller: &Caller) -> Result<i64> {
-        Ok(self.store.unread_notifications(caller.user.id, 100).await?)
+        Ok(self.store.unread_notifications(caller.user.id, MOST_UNREAD_COUNTED).await?)
     }
 
-    /// This only changes what the caller is shown, so anyone may, and it is not audited.
+    /// Marks a notification and all earlier ones as read. This only changes what the caller is shown, so anyone may
+    /// do it, and it is not audited.
     pub async fn mark_read(&self, caller: &Caller, up_to: NotificationId) -> Result<()> {
         Ok(self.store.mark_read(caller.user.id, up_to).await?)
     }
 
     pub async fn webhooks(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Webhook>> {
-        Ok(self.store.webhooks(caller.user.id, None, window(page)?).await?)
+        Ok(self.store.webhooks(caller.user.id, None, page_cursor(page)?).await?)
     }
 
     pub async fn add_webhook(
@@ -52,32 +54,24 @@ impl Service {
         Ok(AddedWebhook { webhook: self.webhook(caller, id).await?, secret: target.secret() })
     }
 
-    /// It goes through the outbox, so the webhook shows the outcome a moment later.
+    /// Queues a test message. It goes through the outbox, so the webhook shows the outcome a moment later.
     pub async fn test_webhook(&self, caller: &Caller, id: WebhookId) -> Result<Webhook> {
         self.context.rate_limiter.admit(RateLimitKey::Webhook, caller.address)?;
-        self.permit(
-            caller,
-            Need::Webhooks,
-            format!("Test the webhook {}", self.webhook(caller, id).await?.name),
-        )
-        .await?;
+        let name = self.webhook(caller, id).await?.name;
+        self.permit(caller, Need::Webhooks, format!("Test the webhook {name}")).await?;
         self.store.queue_test(id).await?;
         self.webhook(caller, id).await
     }
 
     pub async fn delete_webhook(&self, caller: &Caller, id: WebhookId) -> Result<()> {
-        self.permit(
-            caller,
-            Need::Webhooks,
-            format!("Delete the webhook {}", self.webhook(caller, id).await?.name),
-        )
-        .await?;
+        let name = self.webhook(caller, id).await?.name;
+        self.permit(caller, Need::Webhooks, format!("Delete the webhook {name}")).await?;
         Ok(self.store.delete_webhook(id).await?)
     }
 
     async fn webhook(&self, caller: &Caller, id: WebhookId) -> Result<Webhook> {
         self.store
-            .webhooks(caller.user.id, Some(id), ONE)
+            .webhooks(caller.user.id, Some(id), SINGLE_ITEM)
             .await?
             .items
             .pop()

@@ -1,10 +1,10 @@
-//! Registration, which is also the heartbeat.
+//! The registration of agents. An agent repeats it as its heartbeat.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
-use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, ReplyExtras};
-use cfleet_types::{Fingerprint, Secret};
+use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatExtras, HeartbeatReply, ReplyExtras};
+use cfleet_types::{Fingerprint, NodeId, Secret};
 use tokio::time::timeout;
 
 use super::nodes::warn_if_exposed;
@@ -14,17 +14,18 @@ use crate::limits::RateLimitKey;
 
 const WRONG_TOKEN: Error = Error::Unauthenticated("The token is neither the join token nor a node's secret");
 /// How long an agent's earlier process gets to show that it is still there.
-const TWIN_TIMEOUT: Duration = Duration::from_millis(500);
-/// Each round is lost only to another change of the same node.
-const ROUNDS: usize = 4;
+const EARLIER_PROCESS_TIMEOUT: Duration = Duration::from_millis(500);
+/// How many times a heartbeat is tried. A try is lost only to another change of the same node.
+const MAX_TRIES: usize = 4;
 
 /// A bearer token that has been found to be the join token or some node's secret.
 pub struct NodeCredential {
     bearer: Secret,
-    proof: CredentialKind,
+    kind: CredentialKind,
 }
 
 impl Service {
+    /// Checks an agent's bearer token, before the body of its request is read.
     pub async fn check_node_credential(
         &self,
         bearer: Option<Secret>,
@@ -38,96 +39,119 @@ impl Service {
         }
         let bearer = bearer.ok_or(WRONG_TOKEN)?;
         if self.context.node_secrets.is_join_token(&bearer) {
-            return Ok(NodeCredential { bearer, proof: CredentialKind::JoinToken });
+            return Ok(NodeCredential { bearer, kind: CredentialKind::JoinToken });
         }
         let fingerprint = bearer.fingerprint();
         if !self.context.node_secrets.is_known(fingerprint) {
             self.context.rate_limiter.admit(RateLimitKey::Registration, from)?;
             self.store.node_with_secret(fingerprint).await?.ok_or(WRONG_TOKEN)?;
         }
-        Ok(NodeCredential { bearer, proof: CredentialKind::NodeSecret(fingerprint) })
+        Ok(NodeCredential { bearer, kind: CredentialKind::NodeSecret(fingerprint) })
     }
 
-    pub async fn heartbeat(&self, badge: NodeCredential, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
-        let secret = self.secret_from_now_on(&badge, &heartbeat)?;
-        for _ in 0..ROUNDS {
-            let (holder, admission) = match (self.store.holder(&heartbeat.name).await?, badge.proof) {
+    /// Registers an agent or records that it is alive, and returns its leases and the containers that it is to halt.
+    pub async fn heartbeat(
+        &self,
+        credential: NodeCredential,
+        heartbeat: Heartbeat,
+    ) -> Result<HeartbeatReply> {
+        let secret = self.next_secret(&credential, &heartbeat)?;
+        for _ in 0..MAX_TRIES {
+            let (holder, admission) = match (self.store.holder(&heartbeat.name).await?, credential.kind) {
                 (None, CredentialKind::JoinToken) => {
                     self.store.register(&heartbeat, &secret).await?;
                     warn_if_exposed(&heartbeat.name, &heartbeat.base_url);
                     continue;
                 }
                 (None, CredentialKind::NodeSecret(fingerprint)) => {
-                    return Err(self.misplaced(fingerprint).await);
+                    return Err(self.wrong_name_error(fingerprint).await);
                 }
-                (Some(holder), proof) => match admit(&holder, &heartbeat, proof) {
+                (Some(holder), kind) => match admit(&holder, &heartbeat, kind) {
                     Ok(admission) => (holder, admission),
                     Err(RegistrationRefusal::Taken(reason)) => return Err(Error::Conflict(reason)),
                     Err(RegistrationRefusal::NotItsSecret) => {
-                        return Err(self.misplaced(badge.bearer.fingerprint()).await);
+                        return Err(self.wrong_name_error(credential.bearer.fingerprint()).await);
                     }
                 },
             };
             if admission == Admission::Restart && self.still_answers(&holder).await? {
                 return Err(Error::Conflict(format!(
-                    "Another agent is running as {} with the same identity; a `data_root` must never be copied",
+                    "Another agent is running as {} with the same identity; a `data_root` must never be \
+                     copied",
                     heartbeat.name
                 )));
             }
             let timers = self.settings.timers;
-            let Some(heard) =
+            let Some(recorded) =
                 self.store.hear(&holder, admission, &heartbeat, &secret, timers.reclaim_after()).await?
             else {
                 continue;
             };
             if holder.mode != heartbeat.mode {
-                let (name, announced, fixed) = (&heartbeat.name, heartbeat.mode, holder.mode);
+                let name = &heartbeat.name;
+                let announced = heartbeat.mode;
+                let fixed = holder.mode;
                 tracing::warn!(
                     "node {name} announces mode {announced}, and keeps {fixed}; delete it to change its mode"
                 );
             }
             self.context.node_secrets.add_known(secret.fingerprint());
-            heard.changed.into_iter().for_each(|attempt| self.context.tracker.check(attempt));
-            if let Some(extras) = heartbeat.cfleet.as_ref().filter(|extras| !extras.pulses.is_empty()) {
-                // Leases are waiting for the reply, and the next heartbeat makes up for a failure.
-                let (store, pulses) = (self.store.clone(), extras.pulses.clone());
-                tokio::spawn(async move { store.hear_pulses(holder.id, &pulses).await.ok() });
+            for attempt in recorded.changed {
+                self.context.tracker.check(attempt);
             }
-            if let Some(extras) = heartbeat.cfleet.as_ref().filter(|_| heard.is_uncallable) {
-                let (tracker, agent, ends) =
-                    (self.context.tracker.clone(), extras.agent.agent_id, extras.ends.clone());
-                tokio::spawn(async move {
-                    for (attempt, end) in ends {
-                        if let Err(error) = tracker.hear_end(agent, attempt, end).await {
-                            tracing::warn!(%attempt, "its end will be recorded at a later heartbeat: {error}");
-                        }
-                    }
-                });
+            // Leases are waiting for the reply, so the rest is recorded in the background. The next heartbeat makes up
+            // for a failure.
+            if let Some(extras) = &heartbeat.cfleet {
+                self.spawn_recording_activity(holder.id, extras);
+                if recorded.is_uncallable {
+                    self.spawn_recording_ends(extras);
+                }
             }
+            let interval_seconds = timers.heartbeat_interval.as_secs().max(1);
             return Ok(HeartbeatReply {
                 node_id: holder.id,
-                heartbeat_interval_seconds: timers
-                    .heartbeat_interval
-                    .as_secs()
-                    .max(1)
-                    .try_into()
-                    .unwrap_or(u32::MAX),
+                heartbeat_interval_seconds: interval_seconds.try_into().unwrap_or(u32::MAX),
                 cfleet: heartbeat.cfleet.map(|_| ReplyExtras {
                     interval_ms: timers.heartbeat_interval.as_millis().try_into().unwrap_or(u64::MAX),
-                    granted: heard.granted,
+                    granted: recorded.granted,
                     lease: timers.lease(),
-                    rotate_secret: heard.is_rotating_secret,
-                    halt: heard.unwanted,
-                    is_uncallable: heard.is_uncallable,
+                    rotate_secret: recorded.is_rotating_secret,
+                    halt: recorded.unwanted,
+                    is_uncallable: recorded.is_uncallable,
                 }),
             });
         }
         Err(Error::Conflict(format!("Several agents are registering as {} at once", heartbeat.name)))
     }
 
+    /// Records what the node's containers are doing.
+    fn spawn_recording_activity(&self, node: NodeId, extras: &HeartbeatExtras) {
+        if extras.pulses.is_empty() {
+            return;
+        }
+        let store = self.store.clone();
+        let activity = extras.pulses.clone();
+        tokio::spawn(async move { store.hear_pulses(node, &activity).await.ok() });
+    }
+
+    /// Records the ends that a heartbeat reports, because the tracker cannot ask an uncallable node about them.
+    fn spawn_recording_ends(&self, extras: &HeartbeatExtras) {
+        let tracker = self.context.tracker.clone();
+        let agent = extras.agent.agent_id;
+        let ends = extras.ends.clone();
+        tokio::spawn(async move {
+            for (attempt, end) in ends {
+                if let Err(error) = tracker.record_reported_end(agent, attempt, end).await {
+                    tracing::warn!(%attempt, "its end will be recorded at a later heartbeat: {error}");
+                }
+            }
+        });
+    }
+
+    /// Finds out whether an agent could register and be called, without registering it.
     pub async fn check_agent(
         &self,
-        badge: NodeCredential,
+        credential: NodeCredential,
         checkup: Checkup,
         from: IpAddr,
     ) -> Result<CheckupReply> {
@@ -140,9 +164,9 @@ impl Service {
             .is_some_and(|holder| holder.agent_id.is_some() && holder.agent_id == checkup.agent_id);
         let has_secret =
             |secret| holder.as_ref().is_some_and(|holder| holder.secret_fingerprint == Some(secret));
-        let renaming = match badge.proof {
+        let renaming = match credential.kind {
             CredentialKind::NodeSecret(secret) if !has_secret(secret) => {
-                Some(self.misplaced(secret).await.to_string())
+                Some(self.wrong_name_error(secret).await.to_string())
             }
             _ => None,
         };
@@ -154,27 +178,36 @@ impl Service {
         })
     }
 
-    fn secret_from_now_on(&self, badge: &NodeCredential, heartbeat: &Heartbeat) -> Result<Secret> {
-        let discovery = &self.settings.discovery;
-        match (heartbeat.cfleet.as_ref().map(|extras| extras.new_secret.clone()), badge.proof) {
-            (None, CredentialKind::JoinToken) if !discovery.allow_shared_secret => Err(Error::Forbidden(
-                "Only agents that enrol with a secret of their own may join (`discovery.allow_shared_secret`)".into(),
-            )),
-            (Some(None), CredentialKind::JoinToken) => {
+    /// Returns the secret that the node is to have after this heartbeat.
+    fn next_secret(&self, credential: &NodeCredential, heartbeat: &Heartbeat) -> Result<Secret> {
+        let is_enrolling = matches!(credential.kind, CredentialKind::JoinToken);
+        let Some(extras) = &heartbeat.cfleet else {
+            // A legacy agent has no secret of its own, and goes on using the join token.
+            if is_enrolling && !self.settings.discovery.allow_shared_secret {
+                return Err(Error::Forbidden(
+                    "Only agents that enrol with a secret of their own may join \
+                     (`discovery.allow_shared_secret`)"
+                        .into(),
+                ));
+            }
+            return Ok(credential.bearer.clone());
+        };
+        match extras.new_secret.clone() {
+            None if is_enrolling => {
                 Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))
             }
-            (Some(Some(secret)), _) if self.context.node_secrets.is_join_token(&secret) => {
+            None => Ok(credential.bearer.clone()),
+            Some(secret) if self.context.node_secrets.is_join_token(&secret) => {
                 Err(Error::Invalid("cfleet.newSecret: must not be the join token".into()))
             }
-            (Some(Some(secret)), _) => {
-                secret.strong().map_err(|flaw| Error::Invalid(format!("cfleet.newSecret: {flaw}")))
+            Some(secret) => {
+                secret.strong().map_err(|invalid| Error::Invalid(format!("cfleet.newSecret: {invalid}")))
             }
-            (None | Some(None), _) => Ok(badge.bearer.clone()),
         }
     }
 
-    /// Why a node's secret does not go with the name that it came with.
-    async fn misplaced(&self, secret: Fingerprint) -> Error {
+    /// Explains why a node's secret does not go with the name that it came with.
+    async fn wrong_name_error(&self, secret: Fingerprint) -> Error {
         match self.store.node_with_secret(secret).await {
             Ok(Some(name)) => Error::Conflict(format!(
                 "This agent is enrolled as {name}; restore its `node_name`, or delete that node"
@@ -184,13 +217,16 @@ impl Service {
         }
     }
 
+    /// Returns whether the agent process that last registered under this name is still running.
     async fn still_answers(&self, holder: &Holder) -> Result<bool> {
-        let Some(endpoint) = self.store.endpoint(holder.id).await?.filter(|_| holder.is_reachable) else {
+        let Some(endpoint) = self.store.endpoint(holder.id).await? else { return Ok(false) };
+        if !holder.is_reachable {
+            return Ok(false);
+        }
+        let Ok(Ok(info)) = timeout(EARLIER_PROCESS_TIMEOUT, self.context.agents.at(endpoint).info()).await
+        else {
             return Ok(false);
         };
-        let info = timeout(TWIN_TIMEOUT, self.context.agents.at(endpoint).info()).await;
-        Ok(
-            matches!(info, Ok(Ok(info)) if info.cfleet.as_ref().map(|profile| profile.session_id) == holder.session_id),
-        )
+        Ok(info.cfleet.map(|profile| profile.session_id) == holder.session_id)
     }
 }

@@ -10,7 +10,8 @@ impl Service {
         Ok(self.store.storage_usage(caller.id(), self.settings.storage.max_user_bytes).await?)
     }
 
-    /// It needs `trade`, since it also deletes the record of what runs have done.
+    /// Deletes the outputs and files of ended instances. This needs the scope `trade`, since it also deletes the
+    /// record of what runs have done.
     pub async fn clear_storage(&self, caller: &Caller, older_than: HumanDuration) -> Result<StorageUsage> {
         let action =
             format!("Delete the logs, reports and files of instances that ended {older_than} ago or earlier");
@@ -28,7 +29,8 @@ impl Service {
         if used + bytes as i64 <= quota {
             return Ok(());
         }
-        let [used, quota] = [used, quota].map(|bytes| bytes / MIB as i64);
+        let used = used / MIB as i64;
+        let quota = quota / MIB as i64;
         Err(Error::Conflict(format!(
             "This would take you over your storage quota of {quota} MiB (`storage.max_user_mib`), of which you use \
              {used} MiB; make room with `cfleet storage clear`"

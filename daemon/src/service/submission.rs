@@ -1,4 +1,4 @@
-//! From a request to an instance in the queue.
+//! Turns a request into an instance in the queue.
 
 use cfleet_api_types::{CbotDetails, Instance, NewInstance, ParameterSet, Scope};
 use cfleet_ctrader_cli::CbotSet;
@@ -10,6 +10,7 @@ use crate::decide::placement::Requirements;
 use crate::decide::spec::{self, Checked, Source, Submission, Work};
 
 impl Service {
+    /// Checks a request for a run or a backtest, and queues its instance.
     pub async fn submit(
         &self,
         caller: &Caller,
@@ -39,23 +40,25 @@ impl Service {
         if unchecked != Some(true) {
             self.check_parameters(caller, &mut submission, &parameters.unwrap_or_default()).await?;
         }
-        if let (Kind::Run, Some(cbot)) = (kind, &submission.cbot) {
-            submission.warnings.extend(self.warnings_of_twins(caller, id, cbot).await?);
+        if kind == Kind::Run
+            && let Some(cbot) = &submission.cbot
+        {
+            submission.warnings.extend(self.duplicate_run_warnings(caller, id, cbot).await?);
         }
         self.store.submit(id, submission).await?;
         self.instance(caller, id).await
     }
 
-    /// Names the user's other live runs that may place the same trades as this one.
-    pub(super) async fn warnings_of_twins(
+    /// Returns a warning for each of the user's other live runs that may place the same trades as this one.
+    pub(super) async fn duplicate_run_warnings(
         &self,
         caller: &Caller,
         run: InstanceId,
         cbot: &CbotDetails,
     ) -> Result<Vec<String>> {
-        let warn = |twin| {
+        let warn = |other| {
             format!(
-                "The run {twin} has the same cBot, account, symbol and period, so both may place the same trades"
+                "The run {other} has the same cBot, account, symbol and period, so both may place the same trades"
             )
         };
         Ok(self.store.runs_like(caller.id(), run, cbot).await?.into_iter().map(warn).collect())
@@ -63,9 +66,11 @@ impl Service {
 
     /// Checks the request, and looks up what it names.
     pub(super) async fn prepare(&self, caller: &Caller, mut request: NewInstance) -> Result<Submission> {
-        if let (Some(_), Some(file)) = (&request.cbot, &request.cbotset) {
+        if request.cbot.is_some()
+            && let Some(file) = &request.cbotset
+        {
             let CbotSet { symbol, period, parameters } =
-                CbotSet::parse(file).map_err(|flaw| Error::Invalid(format!("cbotset: {flaw}")))?;
+                CbotSet::parse(file).map_err(|invalid| Error::Invalid(format!("cbotset: {invalid}")))?;
             spec::underlay(&mut request, ParameterSet { symbol, period, parameters, ..Default::default() });
         }
         if let (Some(cbot), Some(set)) = (&request.cbot, &request.parameter_set) {
@@ -80,13 +85,13 @@ impl Service {
             (Source::Library { cbot, account, tag }, Work::Cbot(job)) => {
                 let cbot = self.cbot(caller, cbot.as_str()).await.map_err(in_field("cbot"))?;
                 let account = self.account(caller, account.as_str()).await.map_err(in_field("account"))?;
-                (self.console_image(tag.as_ref())?, Some(CbotDetails::new(&cbot, &account, job)))
+                (self.ctrader_cli_image(tag.as_ref())?, Some(CbotDetails::new(&cbot, &account, job)))
             }
-            (Source::Library { tag, .. }, _) => (self.console_image(tag.as_ref())?, None),
+            (Source::Library { tag, .. }, _) => (self.ctrader_cli_image(tag.as_ref())?, None),
             (Source::Image(image), _) => (image, None),
         };
-        let usual = cbot.as_ref().map(|_| self.settings.console.reserve_mib);
-        let memory_mib = spec.memory_mib.map(u32::cast_signed).or(usual).unwrap_or(0);
+        let default_mib = if cbot.is_some() { self.settings.ctrader_cli.reserve_mib } else { 0 };
+        let memory_mib = spec.memory_mib.map_or(default_mib, u32::cast_signed);
         let demand = Requirements { kind: request.kind, image, needs, labels, memory_mib };
         Ok(Submission {
             user_id: caller.id(),
@@ -102,13 +107,16 @@ impl Service {
         })
     }
 
-    pub(super) fn console_image(&self, tag: Option<&Name>) -> Result<Image> {
-        let console = &self.settings.console;
-        console.tagged(tag.unwrap_or(&console.tag)).map_err(|flaw| Error::Invalid(format!("tag: {flaw}")))
+    /// Returns the image of the cTrader CLI, with `tag` or else the configured one.
+    pub(super) fn ctrader_cli_image(&self, tag: Option<&Name>) -> Result<Image> {
+        let ctrader_cli = &self.settings.ctrader_cli;
+        ctrader_cli
+            .tagged(tag.unwrap_or(&ctrader_cli.tag))
+            .map_err(|invalid| Error::Invalid(format!("tag: {invalid}")))
     }
 }
 
-/// What a body names and does not exist is a fault of that body.
+/// Turns "not found" into a validation error of `field`, because it is the body that is at fault, and not the route.
 fn in_field(field: &str) -> impl Fn(Error) -> Error {
     move |error| match error {
         Error::NotFound(detail) => Error::Invalid(format!("{field}: {detail}")),

@@ -4,16 +4,17 @@ use cfleet_api_types::{AuditEntry, NewUser, Page, PageQuery, Role, Scope, SweepS
 use cfleet_copy_engine::Mode;
 use cfleet_types::UserId;
 
-use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::decide::access::{Need, may_manage};
 use crate::store::{PageCursor, SweepCommand, UserPatch};
 
+/// A page that is large enough for everything that one user has.
 const ALL: PageCursor = PageCursor { before: i64::MAX, limit: 1 << 20 };
 
 impl Service {
     pub async fn users(&self, caller: &Caller, page: &PageQuery) -> Result<Page<User>> {
         caller.must_be_admin()?;
-        Ok(self.store.users(window(page)?).await?)
+        Ok(self.store.users(page_cursor(page)?).await?)
     }
 
     pub async fn user(&self, caller: &Caller, id: UserId) -> Result<User> {
@@ -82,40 +83,36 @@ impl Service {
             None => None,
         };
         let need = if password.is_some() { Need::Login } else { Scope::Admin.into() };
-        self.permit_over(
-            caller,
-            role.max(watched).map_or(user.role, |other| other.max(user.role)),
-            need,
-            action,
-        )
-        .await?;
+        let highest_role = [role, watched].into_iter().flatten().fold(user.role, Role::max);
+        self.permit_over(caller, highest_role, need, action).await?;
         let password_hash = match password {
             Some(password) => Some(self.hash_new("password", password).await?),
             None => None,
         };
-        if !self.store.amend_user(&user, &UserPatch { email: None, role, password_hash, is_disabled }).await?
-        {
+        let patch = UserPatch { email: None, role, password_hash, is_disabled };
+        if !self.store.amend_user(&user, &patch).await? {
             return Err(Error::Conflict("The user's role has just been changed; try again".into()));
         }
         self.user(caller, id).await
     }
 
-    /// For a user who has left. Each stop is in the audit trail under the caller's name.
+    /// Stops the instances, profiles and sweeps of a user who has left. Each stop is in the audit trail under the
+    /// caller's name.
     pub async fn stop_work_of(&self, caller: &Caller, id: UserId) -> Result<()> {
         let user = self.user(caller, id).await?;
         self.permit_over(caller, user.role, Scope::Admin.into(), format!("Stop all work of {}", user.email))
             .await?;
-        let deputy = caller.acting_as(id);
+        let as_user = caller.acting_as(id);
         for instance in self.store.unfinished_instances(id).await? {
-            self.stop(&deputy, instance).await?;
+            self.stop(&as_user, instance).await?;
         }
-        for hosted in self.store.profiles(id, None, ALL).await?.items {
-            self.set_mode(&deputy, hosted.profile.id, Mode::Stopped).await?;
+        for row in self.store.profiles(id, None, ALL).await?.items {
+            self.set_mode(&as_user, row.profile.id, Mode::Stopped).await?;
         }
         for sweep in self.store.sweeps(id, None, ALL).await?.items {
             if matches!(sweep.state, SweepState::Running | SweepState::Paused) {
-                match self.steer_sweep(&deputy, sweep.id, SweepCommand::Cancel).await {
-                    // It has just ended.
+                match self.steer_sweep(&as_user, sweep.id, SweepCommand::Cancel).await {
+                    // A conflict means that the sweep has just ended.
                     Ok(_) | Err(Error::Conflict(_)) => {}
                     Err(error) => return Err(error),
                 }
@@ -124,7 +121,7 @@ impl Service {
         Ok(())
     }
 
-    /// Admins read everyone's, and others their own.
+    /// Lists audit entries. Admins read everyone's, and other users read their own.
     pub async fn audit_trail(
         &self,
         caller: &Caller,
@@ -135,14 +132,18 @@ impl Service {
             caller.must_be_admin()?;
         }
         let user = if caller.is_admin() { user } else { Some(caller.user.id) };
-        Ok(self.store.audit_trail(user, self.node_access(caller).sees_nodes(), window(page)?).await?)
+        Ok(self.store.audit_trail(user, self.node_access(caller).sees_nodes(), page_cursor(page)?).await?)
     }
 
+    /// Permits an action on a user whose role is `other`. Only an admin of a higher role may take it.
     async fn permit_over(&self, caller: &Caller, other: Role, need: Need, action: String) -> Result<()> {
         if caller.is_admin() && !may_manage(caller.user.role, other) {
-            let refusal = "You can only manage users of a lower role than yours. For the owner, there is `cfleetd reset-owner`";
-            return self.record(caller, Err(Error::Forbidden(refusal.into())), action).await;
+            let refusal = "You can only manage users of a lower role than yours. \
+                           For the owner, there is `cfleetd reset-owner`";
+            return self.audit(caller, Err(Error::Forbidden(refusal.into())), action).await;
         }
-        self.permit(caller, if caller.is_admin() { need } else { Scope::Admin.into() }, action).await
+        // `need` alone may be within an ordinary user's rights, so such a caller is refused for not being an admin.
+        let need = if caller.is_admin() { need } else { Scope::Admin.into() };
+        self.permit(caller, need, action).await
     }
 }

@@ -4,18 +4,25 @@ use cfleet_runtime::settings::{Reader, Result};
 use cfleet_types::{Name, checked_text, keyword};
 
 keyword! {
+    /// How much users can do with nodes: everything, everything but adding and deleting them, or nothing at all.
     NodesUi { Full = "Full", Monitor = "Monitor", Hidden = "Hidden" }
 }
 
 checked_text! {
+    /// A CSS colour, normalised to six lower-case hexadecimal digits after a `#`.
     Colour, "a colour such as #0b7a75",
     |text| {
         let digits = text.trim().strip_prefix('#')?.to_lowercase();
-        let whole = if digits.len() == 3 { digits.chars().flat_map(|digit| [digit; 2]).collect() } else { digits };
-        (whole.len() == 6 && whole.chars().all(|digit| digit.is_ascii_hexdigit())).then(|| format!("#{whole}"))
+        let whole = match digits.len() {
+            3 => digits.chars().flat_map(|digit| [digit; 2]).collect(),
+            6 => digits,
+            _ => return None,
+        };
+        whole.chars().all(|digit| digit.is_ascii_hexdigit()).then(|| format!("#{whole}"))
     }
 }
 
+/// The `branding.*` settings.
 #[derive(Debug)]
 pub struct Branding {
     pub product_name: Name,

@@ -8,14 +8,19 @@ use cfleet_runtime::settings::{Reader, Result};
 use cfleet_runtime::tls;
 use cfleet_types::{BaseUrl, HumanDuration, Name, Text};
 
+/// How this replica hosts copy profiles, and how it reaches the cTrader Open API.
 #[derive(Debug)]
 pub struct Copy {
+    /// Whether this replica hosts profiles.
     pub enabled: bool,
+    /// How often leases are claimed and renewed.
     pub reconcile_interval: Duration,
     pub lease_ttl: Duration,
+    /// The name of this replica. Despite the setting's name, it has nothing to do with the nodes that run agents.
     pub node_name: Name,
-    /// Zero is no limit.
+    /// The most profiles that this replica hosts. Zero means that there is no limit.
     pub max_profiles: i32,
+    /// The operator's Open API application. Without one, no account can be linked.
     pub application: Option<Application>,
     pub live_endpoint: Endpoint,
     pub demo_endpoint: Endpoint,
@@ -29,8 +34,8 @@ impl Copy {
         let trust = tls::read_trust(settings, "copy.ca_file")?;
         let request_timeout = settings.duration("copy.request_timeout", "10s")?;
         let silence_timeout = settings.duration("copy.silence_timeout", "45s")?;
-        let (client_id, client_secret) =
-            (settings.optional("copy.client_id")?, settings.secret("copy.client_secret")?);
+        let client_id = settings.optional("copy.client_id")?;
+        let client_secret = settings.secret("copy.client_secret")?;
         let is_half_given = client_id.is_some() != client_secret.is_some();
         let copy = Self {
             enabled: settings.flag("copy.enabled", false)?,
@@ -66,7 +71,8 @@ impl Copy {
         })
     }
 
-    /// How long a host may send, counted from when the renewal of its lease was sent.
+    /// Returns how long a host may send orders, counted from when the renewal of its lease was sent. The rest of the
+    /// lease is a safety margin.
     pub fn permit_length(&self) -> Duration {
         self.lease_ttl * 4 / 5
     }

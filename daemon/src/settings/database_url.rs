@@ -17,22 +17,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_PORT: u16 = 5432;
 
+/// A parsed connection string, which may name several servers.
 #[derive(Debug, Clone)]
 pub struct DatabaseUrl {
-    /// One for each host, because the driver would wait for ever on one that accepts and then hangs.
+    /// There is one configuration for each server, because the driver would wait for ever on a server that accepts a
+    /// connection and then hangs.
     pub servers: Vec<Config>,
     pub trust: Trust,
-    /// The server that last took a connection.
+    /// The index in `servers` of the server that last accepted a connection.
     pub writer: Arc<AtomicUsize>,
 }
 
-/// What the driver cannot parse or does not verify.
+/// The options that are handled here, because the driver cannot parse them or does not verify them.
 type TlsOptions = HashMap<String, String>;
 
 impl FromStr for DatabaseUrl {
     type Err = Invalid;
 
-    /// Errors never quote the text, which holds a password.
+    /// Errors never quote the text, which contains a password.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         let (rest, tls) = if text.contains("://") { split_url(text) } else { split_pairs(text) };
@@ -52,6 +54,7 @@ fn is_tls_option(key: &str) -> bool {
     matches!(key, "sslmode" | "sslrootcert")
 }
 
+/// Separates the TLS options from the rest of a URL.
 fn split_url(url: &str) -> (String, TlsOptions) {
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
     let is_ours = |pair: &&str| pair.split('=').next().is_some_and(is_tls_option);
@@ -62,11 +65,13 @@ fn split_url(url: &str) -> (String, TlsOptions) {
     )
 }
 
-/// `Host=db;Username=cfleet`, as .NET writes it, or libpq's `host=db user=cfleet`.
+/// Separates the TLS options from the rest of a list of pairs, and puts the rest in libpq's form. It accepts .NET's
+/// `Host=db;Username=cfleet` and libpq's `host=db user=cfleet`.
 fn split_pairs(text: &str) -> (String, TlsOptions) {
     let pairs =
         text.split(if text.contains(';') { ';' } else { ' ' }).filter_map(|pair| pair.split_once('='));
-    let (mut rest, mut tls) = (Vec::new(), TlsOptions::new());
+    let mut rest = Vec::new();
+    let mut tls = TlsOptions::new();
     for (key, value) in pairs {
         let key = key.to_lowercase().replace(' ', "");
         let key = match key.as_str() {
@@ -85,7 +90,8 @@ fn split_pairs(text: &str) -> (String, TlsOptions) {
     (rest.join(" "), tls)
 }
 
-/// As in libpq, `require` with a root certificate checks the issuer too.
+/// Decides whether TLS is needed, and which certificates to trust. As in libpq, `require` with a root certificate
+/// checks the issuer too.
 fn tls_policy(options: &TlsOptions) -> Result<(SslMode, Trust), Invalid> {
     let path = options.get("sslrootcert").filter(|path| *path != "system");
     let authorities = path.map(|path| load_authorities(path.as_ref())).transpose();
@@ -110,17 +116,28 @@ fn tls_policy(options: &TlsOptions) -> Result<(SslMode, Trust), Invalid> {
     })
 }
 
+/// Returns the configuration of the server at `index` alone, with cfleet's timeouts.
 fn one_server(all: &Config, index: usize, ssl_mode: SslMode) -> Config {
     let mut one = Config::new();
     match &all.get_hosts()[index] {
         Host::Tcp(name) => one.host(name).ssl_mode(ssl_mode),
         Host::Unix(folder) => one.host_path(folder).ssl_mode(SslMode::Disable),
     };
-    all.get_hostaddrs().get(index).map(|address| one.hostaddr(*address));
-    all.get_user().map(|user| one.user(user));
-    all.get_password().map(|password| one.password(password));
-    all.get_dbname().map(|name| one.dbname(name));
-    all.get_options().map(|options| one.options(options));
+    if let Some(address) = all.get_hostaddrs().get(index) {
+        one.hostaddr(*address);
+    }
+    if let Some(user) = all.get_user() {
+        one.user(user);
+    }
+    if let Some(password) = all.get_password() {
+        one.password(password);
+    }
+    if let Some(name) = all.get_dbname() {
+        one.dbname(name);
+    }
+    if let Some(options) = all.get_options() {
+        one.options(options);
+    }
     let application = format!("cfleetd {}:{}", host_name(), std::process::id());
     one.port(all.get_ports().get(index).or(all.get_ports().first()).copied().unwrap_or(DEFAULT_PORT))
         .application_name(all.get_application_name().unwrap_or(&application))
@@ -135,7 +152,7 @@ fn one_server(all: &Config, index: usize, ssl_mode: SslMode) -> Config {
 }
 
 impl DatabaseUrl {
-    /// Whether it would lead elsewhere, or nowhere, from another host.
+    /// Returns whether the URL would lead elsewhere, or nowhere, from another machine.
     pub fn is_local(&self) -> bool {
         self.servers.iter().flat_map(Config::get_hosts).any(|host| match host {
             Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()),

@@ -24,20 +24,23 @@ pub use self::timers::Timers;
 pub use self::work::{HealthThresholds, UserLimits};
 use crate::passwords::check_new_password;
 
+/// All settings of `cfleetd`, checked and with their defaults applied.
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    /// Where agents and users reach this replica.
     pub advertise_url: BaseUrl,
     /// Where people reach the console.
     pub public_url: BaseUrl,
     pub mcp_listen: SocketAddr,
     pub log_level: tracing::Level,
     pub tls: Serving,
-    /// For agents with certificates of the operator's.
+    /// The authorities to trust for agents whose certificates the operator has provided.
     pub trust: Trust,
+    /// The addresses whose `X-Forwarded-For` header is believed.
     pub trusted_proxies: Vec<IpAddr>,
     pub database: Database,
-    /// The first one encrypts. All of them decrypt.
+    /// The keys for the secrets in Postgres. The first one encrypts, and all of them decrypt.
     pub secret_keys: Vec<Secret>,
     pub owner: Option<Owner>,
     pub token_ttl: Duration,
@@ -46,7 +49,7 @@ pub struct Settings {
     pub notifications: Notifications,
     pub discovery: Discovery,
     pub timers: Timers,
-    pub console: Console,
+    pub ctrader_cli: CtraderCli,
     pub user_limits: UserLimits,
     pub health: HealthThresholds,
     pub ping: Option<Ping>,
@@ -54,60 +57,69 @@ pub struct Settings {
     pub copy: Copy,
 }
 
+/// The `database.*` settings.
 #[derive(Debug, Clone)]
 pub struct Database {
     pub url: DatabaseUrl,
-    /// For migrations and notifications, when `url` leads to a pooler.
+    /// The URL for migrations and notifications, which do not work through a pooler. It equals `url` unless it is
+    /// set.
     pub direct_url: DatabaseUrl,
+    /// Whether `url` leads to a pooler, which is assumed when `database.direct_url` is set.
     pub is_pooled: bool,
     pub pool_size: usize,
     pub statement_timeout: Duration,
     pub migration_wait: Duration,
 }
 
+/// The first user, who is created once.
 #[derive(Debug, Clone)]
 pub struct Owner {
     pub email: Name,
     pub password: Secret,
 }
 
+/// Whether agents may register themselves, and with which tokens.
 #[derive(Debug)]
 pub struct Discovery {
     pub enabled: bool,
     pub join_tokens: Vec<Secret>,
+    /// Whether legacy agents are admitted, which use the join token as their secret.
     pub allow_shared_secret: bool,
 }
 
+/// The `console.*` settings, which are about the image of the cTrader CLI and not about the web console.
 #[derive(Debug)]
-pub struct Console {
+pub struct CtraderCli {
     pub image: Image,
     pub tag: Name,
-    /// What a cBot reserves on its node, unless it names a limit.
+    /// The memory that a cBot reserves on its node, unless it names a limit.
     pub reserve_mib: i32,
 }
 
+/// The `notifications.*` settings.
 #[derive(Debug)]
 pub struct Notifications {
     pub quiet_period: Duration,
-    /// The private and local ones that webhooks may reach.
+    /// The private and local networks that webhooks may reach.
     pub allowed_networks: Vec<ipnet::IpNet>,
 }
 
 /// An outside service that raises an alarm when the coordinators no longer call it.
 #[derive(Debug)]
 pub struct Ping {
-    /// Such a URL is often a credential.
+    /// The URL is kept as a secret, because it is often a credential.
     pub url: Secret,
     pub interval: Duration,
 }
 
+/// How much is stored in Postgres, and for how long.
 #[derive(Debug)]
 pub struct Storage {
     pub max_log_bytes: usize,
-    /// Once compressed.
+    /// The size of the largest report that is stored, after compression.
     pub max_report_bytes: usize,
     pub max_home_bytes: usize,
-    /// The quota of each user.
+    /// The quota of each user, if there is one.
     pub max_user_bytes: Option<i64>,
     pub output_retention: Duration,
     pub history_retention: Duration,
@@ -124,6 +136,7 @@ impl Settings {
         ],
     };
 
+    /// Describes this replica as `cfleet status` lists it.
     pub fn as_replica(&self) -> Replica {
         Replica {
             name: self.copy.node_name.clone(),
@@ -135,12 +148,15 @@ impl Settings {
         }
     }
 
-    /// How long a node may be blind or uncallable before people are told.
+    /// Returns how long a node may be unable to see its containers, or be uncallable, before that is reported.
     pub fn alert_delay(&self) -> Duration {
         self.timers.heartbeat_ttl.min(self.health.unhealthy_after)
     }
 
-    /// For [`Reader::complete`].
+    /// Reads all settings, for [`Reader::complete`].
+    ///
+    /// The outer error is a value that cannot be read. The inner one is a setting that is missing or that conflicts
+    /// with another. It is reported only after any unknown key, since a mistyped key is often its cause.
     pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let listen = settings.address("listen", "127.0.0.1:7400")?;
         let log_level = settings.or("log_level", "info")?;
@@ -163,7 +179,7 @@ impl Settings {
         };
         let discovery = Discovery::read(settings)?;
         let timers = Timers::read(settings)?;
-        let console = Console::read(settings)?;
+        let ctrader_cli = CtraderCli::read(settings)?;
         let user_limits = UserLimits::read(settings)?;
         let health = HealthThresholds::read(settings)?;
         let ping = Ping::read(settings)?;
@@ -194,7 +210,7 @@ impl Settings {
                 mcp_listen,
                 discovery: discovery?,
                 timers: timers?,
-                console,
+                ctrader_cli,
                 user_limits,
                 health,
                 ping,
@@ -205,6 +221,7 @@ impl Settings {
     }
 }
 
+/// Returns the default of `advertise_url`.
 fn own_url(listen: SocketAddr, tls: &Serving) -> String {
     let scheme = if matches!(tls, Serving::Plain) { "http" } else { "https" };
     let port = listen.port().max(1);
@@ -221,7 +238,12 @@ impl Database {
     /// Returns the most connections that a replica opens to Postgres itself. The one that listens for notifications
     /// never goes through a pooler.
     pub fn most_connections(&self) -> i32 {
-        1 + if self.is_pooled { 0 } else { (self.pool_size + Self::RESERVED_CONNECTIONS) as i32 }
+        let listener = 1;
+        if self.is_pooled {
+            listener
+        } else {
+            listener + (self.pool_size + Self::RESERVED_CONNECTIONS) as i32
+        }
     }
 
     fn read(settings: &mut Reader) -> Result<Result<Self>> {
@@ -229,7 +251,8 @@ impl Database {
             let url = settings.secret(key)?.map(|url| url.expose().parse::<DatabaseUrl>());
             url.transpose().map_err(|problem| settings.error(key, problem))
         };
-        let (url, direct_url) = (read_url("database.url")?, read_url("database.direct_url")?);
+        let url = read_url("database.url")?;
+        let direct_url = read_url("database.direct_url")?;
         let pool_size = settings.number("database.pool_size", 8, 1..=1000)?;
         let statement_timeout = settings.duration("database.statement_timeout", "30s")?;
         let migration_wait = settings.duration("database.migration_wait", "10m")?;
@@ -255,8 +278,8 @@ impl Owner {
             (None, None) => Ok(None),
             (Some(_), None) => Err(settings.error("owner.email", "needs `owner.password` too")),
             (None, Some(_)) => Err(settings.error("owner.password", "needs `owner.email` too")),
-            (_, Some(password)) if let Err(flaw) = check_new_password(&password) => {
-                Err(settings.error("owner.password", flaw))
+            (_, Some(password)) if let Err(invalid) = check_new_password(&password) => {
+                Err(settings.error("owner.password", invalid))
             }
             (Some(email), Some(password)) => Ok(Some(Self { email, password })),
         })
@@ -281,31 +304,34 @@ impl Discovery {
     }
 }
 
-impl Console {
+impl CtraderCli {
     fn read(settings: &mut Reader) -> Result<Self> {
-        let console = Self {
+        let ctrader_cli = Self {
             image: settings.or("console.image", "ghcr.io/spotware/ctrader-console")?,
             tag: settings.or("console.tag", "5.9.11")?,
             reserve_mib: settings.number("console.reserve_mib", 600, 0..=1 << 22)?,
         };
-        if console.image.has_tag_or_digest() {
+        if ctrader_cli.image.has_tag_or_digest() {
             return Err(settings.error("console.image", "must have no tag; that goes in `console.tag`"));
         }
-        console.tagged(&console.tag).map_err(|problem| settings.error("console.tag", problem))?;
-        Ok(console)
+        ctrader_cli.tagged(&ctrader_cli.tag).map_err(|problem| settings.error("console.tag", problem))?;
+        Ok(ctrader_cli)
     }
 
+    /// Returns the image of the cTrader CLI with this tag.
     pub fn tagged(&self, tag: &Name) -> std::result::Result<Image, cfleet_types::Invalid> {
-        let image =
-            format!("{}:{tag}", self.image).parse().ok().filter(|_| !tag.as_str().contains(['/', ':', '@']));
-        image.ok_or_else(|| cfleet_types::Invalid::value(tag.as_str(), "an image tag such as 5.9.11"))
+        let invalid = || cfleet_types::Invalid::value(tag.as_str(), "an image tag such as 5.9.11");
+        if tag.as_str().contains(['/', ':', '@']) {
+            return Err(invalid());
+        }
+        format!("{}:{tag}", self.image).parse().map_err(|_| invalid())
     }
 }
 
 impl Ping {
     fn read(settings: &mut Reader) -> Result<Option<Self>> {
-        let (url, interval) =
-            (settings.secret("health.ping_url")?, settings.duration("health.ping_interval", "1m")?);
+        let url = settings.secret("health.ping_url")?;
+        let interval = settings.duration("health.ping_interval", "1m")?;
         let is_web = |url: &Secret| {
             url::Url::parse(url.expose()).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
         };
@@ -344,7 +370,7 @@ mod tests {
     }
 
     #[test]
-    fn a_guard_acts_after_the_ttl_and_well_before_the_lease_ends() {
+    fn the_container_init_acts_after_the_ttl_and_well_before_the_lease_ends() {
         let lease = timers("1s", "4s", "4s").unwrap().lease();
         assert_eq!((lease.term_after_ms, lease.kill_after_ms), (5000, 6666));
     }
@@ -357,7 +383,8 @@ mod tests {
 
     #[test]
     fn every_setting_is_in_the_reference() {
-        let (mut coordinator, mut agent) = (Reader::default(), Reader::default());
+        let mut coordinator = Reader::default();
+        let mut agent = Reader::default();
         Settings::read(&mut coordinator).unwrap().unwrap_err();
         cfleet_agent::Settings::read(&mut agent).unwrap().unwrap_err();
         let keys = [coordinator.known_keys(), agent.known_keys()].concat();

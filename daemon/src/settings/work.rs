@@ -5,7 +5,7 @@ use std::time::Duration;
 use cfleet_runtime::settings::{Reader, Result};
 use cfleet_types::Kind;
 
-/// The most instances that one user has on nodes at a time.
+/// The most instances that one user has on nodes at a time. `None` means that there is no limit.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct UserLimits {
     pub runs: Option<i32>,
@@ -21,16 +21,21 @@ impl UserLimits {
         })
     }
 
-    /// Whether a user with so many may have another.
+    /// Returns whether a user who has `active` instances of this kind may have another.
     pub fn allow(self, kind: Kind, active: i32) -> bool {
-        if kind == Kind::Run { self.runs } else { self.backtests }.is_none_or(|limit| active < limit)
+        let limit = if kind == Kind::Run { self.runs } else { self.backtests };
+        limit.is_none_or(|limit| active < limit)
     }
 }
 
+/// How long an instance may go badly before cfleet acts.
 #[derive(Debug, Clone, Copy)]
 pub struct HealthThresholds {
+    /// How long a run may go without trading before it is unhealthy.
     pub unhealthy_after: Duration,
+    /// How long a backtest may go without progress.
     pub stall_after: Duration,
+    /// How long the cTrader CLI may take to exit after a backtest's report, or after a run's cBot has ended.
     pub report_grace: Duration,
 }
 

@@ -15,6 +15,7 @@ use crate::store::Store;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Prints the findings, and fails if any of them is a problem.
 pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
     let mut findings =
         vec![checkup::settings(installation), checkup::certificate(&settings.tls, settings.listen)];
@@ -26,11 +27,13 @@ pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<
     checkup::conclude(&findings)
 }
 
+/// Returns the findings that need Postgres.
 async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let store = Store::open_without_migrating(&settings.database, &settings.secret_keys);
     let server = store.inspect().await?;
     let skew = between(server.now, Utc::now()).max(between(Utc::now(), server.now));
-    let (status, nodes) = (store.status().await?, store.nodes().await?);
+    let status = store.status().await?;
+    let nodes = store.nodes().await?;
     let mut replicas = status.replicas;
     let running = replicas.len();
     replicas
@@ -46,7 +49,7 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         doctor::placement(
             status.held_since.is_some(),
             &nodes,
-            &settings.console.tagged(&settings.console.tag)?,
+            &settings.ctrader_cli.tagged(&settings.ctrader_cli.tag)?,
         ),
     ];
     for (replica, loops) in store.replica_loops().await? {

@@ -14,49 +14,52 @@ use super::invite::Invitation;
 use super::owner::new_password;
 
 const DEFAULT_PORT: u16 = 7400;
-/// The role is the service's user, so the socket needs no password.
+/// The URL for `--local-postgres`. The role has the name of the service's user, so the socket needs no password.
 const LOCAL_URL: &str = "postgres://cfleetd@%2Fvar%2Frun%2Fpostgresql/cfleet";
 
 #[derive(clap::Args)]
 pub struct Init {
-    /// Make a role and a database in this host's Postgres, and use those
+    /// Create a role and a database in this machine's Postgres, and use those
     #[arg(long, conflicts_with = "database_url")]
     local_postgres: bool,
-    /// Of an empty database. Without a value it is asked for, which keeps its password out of `ps`
+    /// The URL of an empty database. If you give no value, you are asked for it, which keeps its password out of `ps`
     #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "")]
     database_url: Option<String>,
-    /// The owner's login
+    /// The e-mail address with which the owner logs in
     #[arg(long, default_value = "owner@localhost", conflicts_with = "replica")]
     email: Name,
-    /// Where agents and users reach this replica [default: port 7400 of this host's address]
+    /// The URL at which agents and users reach this replica [default: port 7400 of this machine's address]
     #[arg(long, value_name = "URL")]
     advertise_url: Option<BaseUrl>,
-    /// Join the cluster of the invitation on standard input, which `cfleetd invite` prints
+    /// Join an existing cluster, whose invitation is read from standard input. `cfleetd invite` prints it
     #[arg(long)]
     replica: bool,
-    /// Only write the settings, and prepare the database
+    /// Write the settings and prepare the database, but do not start the service
     #[arg(long)]
     no_start: bool,
 }
 
 impl Init {
+    /// Writes the settings, prepares the database and starts the service. It can be run again after a failure.
     pub fn run(self, installation: &Installation) -> Result<()> {
-        let (file, text) = (installation.file.display().to_string(), installation.read()?);
+        let file = installation.file.display().to_string();
+        let text = installation.read()?;
         let (unfinished, old) = Unfinished::split_off(&text);
         let mut current = Reader::from_toml(&file, old)?;
         let key = current.secret("secret_key")?;
         // The key is the only way into the database's secrets, so it is never replaced.
         ensure!(
             key.is_none() || unfinished.is_some(),
-            "{file} is set up already; `cfleetd invite` prints the lines that add hosts"
+            "{file} is set up already; `cfleetd invite` prints the lines that add machines"
         );
-        let invitation = match self.replica {
-            true => Invitation::decode(&ask_secret("Invitation")?)?,
-            false => Invitation {
+        let invitation = if self.replica {
+            Invitation::decode(&ask_secret("Invitation")?)?
+        } else {
+            Invitation {
                 database_url: None,
                 secret_key: key.unwrap_or_else(Secret::random),
                 join_token: Secret::random(),
-            },
+            }
         };
         let (listen, advertise_url) = self.addresses()?;
         installation.write(&text)?;
@@ -75,7 +78,7 @@ impl Init {
         let owner = unfinished.unwrap_or(Unfinished { email: self.email.clone(), password: new_password() });
         installation.write(&owner.note_above(&new))?;
 
-        let owner = (!self.replica).then_some(owner);
+        let owner = if self.replica { None } else { Some(owner) };
         let lines = prepare_database(installation, owner.as_ref())?;
         if let Some(Unfinished { email, password }) = owner {
             println!(
@@ -86,23 +89,25 @@ impl Init {
         installation.write(&new)?;
         println!("Wrote {file}. Back it up: the database is useless without its `secret_key`.\n");
         println!("{lines}");
-        match !self.no_start && installation.start()? {
-            true => println!("cfleetd is running."),
-            false => println!("{}", installation.how_to_start()),
+        if !self.no_start && installation.start()? {
+            println!("cfleetd is running.");
+        } else {
+            println!("{}", installation.how_to_start());
         }
         Ok(())
     }
 
+    /// Returns the address to listen on, and the URL to advertise.
     fn addresses(&self) -> Result<(SocketAddr, BaseUrl)> {
         let own = || format!("https://{}:{DEFAULT_PORT}", own_address().unwrap_or_else(host_name)).parse();
         let advertised: BaseUrl = self.advertise_url.clone().map_or_else(own, Ok)?;
         let url = url::Url::parse(advertised.as_str())?;
-        let host = match url.host() {
+        let interface = match url.host() {
             Some(url::Host::Ipv4(address)) if address.is_loopback() => address.into(),
             Some(url::Host::Ipv6(_)) => std::net::Ipv6Addr::UNSPECIFIED.into(),
             _ => Ipv4Addr::UNSPECIFIED.into(),
         };
-        Ok((SocketAddr::new(host, url.port().unwrap_or(DEFAULT_PORT)), advertised))
+        Ok((SocketAddr::new(interface, url.port().unwrap_or(DEFAULT_PORT)), advertised))
     }
 
     fn database_url(&self, invited: Option<Secret>) -> Result<Secret> {
@@ -116,7 +121,8 @@ impl Init {
     }
 }
 
-/// The owner that an `init` may have seeded. It stands in the file's first line until the password has been shown.
+/// The owner that an unfinished `init` may have created. It is noted in the first line of the settings file until the
+/// password has been shown, so that a second try shows the same password.
 struct Unfinished {
     email: Name,
     password: Secret,
@@ -129,6 +135,7 @@ impl Unfinished {
         format!("{}{} {}\n{settings}", Self::NOTE, self.password.expose(), self.email)
     }
 
+    /// Separates the note, if there is one, from the settings below it.
     fn split_off(text: &str) -> (Option<Self>, &str) {
         let split = || {
             let (note, settings) = text.strip_prefix(Self::NOTE)?.split_once('\n')?;
@@ -139,7 +146,8 @@ impl Unfinished {
     }
 }
 
-/// It is a process of its own, since that must be the service's user. Returns what `invite` prints.
+/// Runs `cfleetd invite`, which migrates the database, and returns what it prints. It is a process of its own,
+/// because it must run as the service's user.
 fn prepare_database(installation: &Installation, owner: Option<&Unfinished>) -> Result<String> {
     let mut invite = Command::new(std::env::current_exe()?);
     invite
@@ -155,14 +163,14 @@ fn prepare_database(installation: &Installation, owner: Option<&Unfinished>) -> 
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// The source address of the default route. Connecting a UDP socket sends nothing.
+/// Returns the source address of the default route. Connecting a UDP socket sends nothing.
 fn own_address() -> Option<String> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
     socket.connect((Ipv4Addr::new(192, 0, 2, 1), 9)).ok()?;
     Some(socket.local_addr().ok()?.ip().to_string())
 }
 
-/// Either may exist already, as when a dump is about to be restored.
+/// Creates the role and the database. Either may exist already, as when a dump is about to be restored.
 fn create_local_database() -> Result<()> {
     run("id", &["cfleetd"])
         .context("--local-postgres needs the package's user; try `cfleetd dev`, or --database-url")?;

@@ -1,4 +1,4 @@
-//! The lines to paste on other hosts.
+//! `cfleetd invite`, which prints the commands to paste on other machines.
 
 use std::collections::BTreeSet;
 
@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::replica::open_store;
 use crate::settings::Settings;
 
-/// What all replicas must agree on.
+/// The settings that all replicas must agree on.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Invitation {
+    /// The URL is absent if it would not work from another machine.
     pub database_url: Option<Secret>,
     pub secret_key: Secret,
     pub join_token: Secret,
@@ -30,9 +31,10 @@ impl Invitation {
     }
 }
 
-/// Also prepares the database, and seeds the owner if the settings name one.
+/// Prints the commands that log in, add a node and add a replica. It also migrates the database, and creates the
+/// owner if the settings name one.
 pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
-    let join_token = settings.discovery.join_tokens.first().filter(|_| settings.discovery.enabled);
+    let join_token = if settings.discovery.enabled { settings.discovery.join_tokens.first() } else { None };
     let join_token =
         join_token.context("discovery is off; set `discovery.enabled` and `discovery.join_token`")?;
     let store = open_store(settings).await?;
@@ -50,8 +52,9 @@ pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
     let urls = urls.iter().map(|url| quoted(url)).collect::<Vec<_>>().join(" ");
 
     let is_local = settings.database.url.is_local();
+    let database_url = reader.secret("database.url")?;
     let invitation = Invitation {
-        database_url: reader.secret("database.url")?.filter(|_| !is_local),
+        database_url: if is_local { None } else { database_url },
         secret_key: settings.secret_keys[0].clone(),
         join_token: join_token.clone(),
     };
@@ -72,12 +75,12 @@ pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
         quoted(join_token.expose())
     );
     println!(
-        "On the host of another replica{note}:\n  echo {invitation} | {sudo}cfleetd init --replica{database}"
+        "On the machine of another replica{note}:\n  echo {invitation} | {sudo}cfleetd init --replica{database}"
     );
     Ok(())
 }
 
-/// For a shell.
+/// Quotes a word for a shell, if it needs that.
 fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }

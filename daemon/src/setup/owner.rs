@@ -1,4 +1,4 @@
-//! Getting back in as the owner, which takes the settings file and so the host.
+//! `cfleetd reset-owner`, which lets whoever can read the settings file get back in as the owner.
 
 use anyhow::{Context, Result};
 use cfleet_types::{Name, Secret};
@@ -13,16 +13,13 @@ pub fn new_password() -> Secret {
 }
 
 pub async fn reset_owner(settings: &Settings, email: Option<&Name>) -> Result<()> {
-    let (store, password) = (open_store(settings).await?, new_password());
+    let store = open_store(settings).await?;
+    let password = new_password();
     let owner =
         store.owner().await?.context("there is no owner yet; set `owner.email` and `owner.password`")?;
     store.audit(Actor::default(), "Reset the owner", false).await?;
-    store
-        .amend_user(
-            &owner,
-            &UserPatch { email, password_hash: Some(hash_password(&password)), ..UserPatch::default() },
-        )
-        .await?;
+    let patch = UserPatch { email, password_hash: Some(hash_password(&password)), ..UserPatch::default() };
+    store.amend_user(&owner, &patch).await?;
     let email = email.unwrap_or(&owner.email);
     println!(
         "The owner's logins and tokens are revoked. {email} has this password, which is shown only once:\n  {}",

@@ -1,4 +1,4 @@
-//! Finds trouble that no single event announces, and tells people of it.
+//! Finds trouble that no single event announces, and reports it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +12,14 @@ use crate::store::Result;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const QUOTA_INTERVAL: Duration = Duration::from_secs(10);
+const NO_QUOTA_INTERVAL: Duration = Duration::from_secs(60);
+/// Without a `health.ping_url` the pinger has nothing to do, so it wakes only this often.
+const NO_PING_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// Reports nodes that are degraded or uncallable, and runs that have waited too long to start.
 pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
-    let (store, settings) = (&context.store, &context.settings);
+    let store = &context.store;
+    let settings = &context.settings;
     store.report_ailments(settings.alert_delay()).await?;
     let limit = settings.health.unhealthy_after;
     for run in store.waiting_runs(limit).await? {
@@ -30,11 +35,13 @@ pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
     Ok(settings.timers.check_interval())
 }
 
+/// Measures what users store against `storage.max_user_mib`.
 pub async fn check_quotas(context: Arc<Context>) -> Result<Duration> {
-    let (store, quota) = (&context.store, context.settings.storage.max_user_bytes);
+    let store = &context.store;
+    let quota = context.settings.storage.max_user_bytes;
     if quota.is_none() {
         store.lift_quotas().await?;
-        return Ok(QUOTA_INTERVAL * 6);
+        return Ok(NO_QUOTA_INTERVAL);
     }
     for user in store.users_to_measure().await? {
         store.record_usage(user, store.storage_usage(user, quota).await?).await?;
@@ -42,9 +49,9 @@ pub async fn check_quotas(context: Arc<Context>) -> Result<Duration> {
     Ok(QUOTA_INTERVAL)
 }
 
-/// Calls `health.ping_url` only while this replica could notice trouble and tell of it.
+/// Calls `health.ping_url`, but only while this replica could notice trouble and report it.
 pub async fn ping(context: Arc<Context>) -> Result<Duration> {
-    let Some(ping) = &context.settings.ping else { return Ok(Duration::from_secs(3600)) };
+    let Some(ping) = &context.settings.ping else { return Ok(NO_PING_INTERVAL) };
     context.store.check_link().await?;
     let loops = context.loops.statuses();
     if let Some(LoopStatus { name, .. }) =

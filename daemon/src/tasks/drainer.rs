@@ -17,27 +17,33 @@ use crate::store::Result;
 /// How often a drain that is under way is looked at.
 const DRAIN_POLL: Duration = Duration::from_secs(1);
 
+/// Advances every move that a draining node needs.
 pub async fn drain(context: Arc<Context>) -> Result<Duration> {
     let Some(moves) = context.store.plan_moves().await? else {
         return Ok(context.settings.timers.check_interval());
     };
+    // The runs are grouped by node and image, so that each node is asked for each image once.
     let mut by_pull: HashMap<_, (Node, Vec<LeavingRun>)> = HashMap::new();
     for (run, node) in moves {
-        by_pull.entry((node.id, run.demand.image.clone())).or_insert((node, Vec::new())).1.push(run);
+        let (_, runs) = by_pull.entry((node.id, run.demand.image.clone())).or_insert((node, Vec::new()));
+        runs.push(run);
     }
     let moved =
         join_all(by_pull.into_values().map(|(node, runs)| move_once_ready(&context, node, runs))).await;
-    moved.into_iter().collect::<Result<()>>().map(|()| DRAIN_POLL)
+    moved.into_iter().collect::<Result<()>>()?;
+    Ok(DRAIN_POLL)
 }
 
-/// The runs all have one image.
+/// Asks `node` to pull the image that all of `runs` share, and stops them on their old nodes once it has the image.
 async fn move_once_ready(context: &Context, node: Node, runs: Vec<LeavingRun>) -> Result<()> {
     let store = &context.store;
-    let (Some(endpoint), Some(first)) = (store.endpoint(node.id).await?, runs.first()) else { return Ok(()) };
-    let prefetched = match node.capabilities.contains(&Capability::Prefetch) {
-        true => context.agents.at(endpoint).prefetch(&first.demand.image).await,
-        // Such an agent pulls only when it starts a container.
-        false => Ok(Prefetched::Present),
+    let Some(endpoint) = store.endpoint(node.id).await? else { return Ok(()) };
+    let Some(first) = runs.first() else { return Ok(()) };
+    let prefetched = if node.capabilities.contains(&Capability::Prefetch) {
+        context.agents.at(endpoint).prefetch(&first.demand.image).await
+    } else {
+        // An agent that cannot prefetch pulls the image only when it starts a container.
+        Ok(Prefetched::Present)
     };
     let prefetched = prefetched.unwrap_or_else(|error| {
         Prefetched::Failed(Refusal::new(Blame::Node, format!("It did not fetch an image: {error}")))

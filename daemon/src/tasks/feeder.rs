@@ -11,15 +11,16 @@ use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::sweep::{SweepAction, SweepSpec, SweepStatus};
 use crate::store::{Error, Ranking, Result, Store};
 
-/// Whatever a move changes also wakes this loop.
+/// Takes the next action for each unfinished sweep. Whatever an action changes also wakes this loop, so one action in
+/// each pass is enough.
 pub async fn feed_sweeps(context: Arc<Context>) -> Result<Duration> {
-    let standings = context.store.sweep_statuses().await?;
-    if !standings.is_empty() {
+    let statuses = context.store.sweep_statuses().await?;
+    if !statuses.is_empty() {
         context.store.record_logins().await?;
     }
     let mut outcome = Ok(QUEUE_POLL);
-    for sweep in standings {
-        // One sweep's trouble must not hold up the others.
+    for sweep in statuses {
+        // One sweep's trouble must not delay the others.
         outcome = advance(&context, &sweep).await.and(outcome);
     }
     outcome
@@ -51,7 +52,9 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
         SweepAction::StopMembers => {
             for (member, attempt) in store.members_to_stop(sweep.id).await? {
                 store.record(member, None, &LifecycleInput::StopAsked).await?;
-                attempt.inspect(|attempt| context.tracker.check(*attempt));
+                if let Some(attempt) = attempt {
+                    context.tracker.check(attempt);
+                }
             }
         }
         SweepAction::End => store.end_sweep(sweep).await?,
@@ -59,6 +62,7 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
     Ok(())
 }
 
+/// Returns the members that are to test each fold's winner on unseen dates, and that have not been queued yet.
 async fn missing_tests(
     store: &Store,
     sweep: &SweepStatus,

@@ -18,13 +18,14 @@ use tokio::task::JoinSet;
 
 use crate::context::Context;
 use crate::store::{self, CLAIM, Result, Signal};
+use crate::tracker::TrackedAttempts;
 
 /// Work waits at most this long when every notification from Postgres is lost.
 const QUEUE_POLL: Duration = Duration::from_secs(2);
 const REPLICA_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const LOCK_WATCH_INTERVAL: Duration = Duration::from_secs(2);
-/// A profile without a living host is reported after twice this, and at most two of its polls.
+/// A profile without a living host is reported after twice this time, plus at most two of [`HOST_POLL`].
 const HOST_TOLERANCE: Duration = Duration::from_secs(9);
 const HOST_POLL: Duration = Duration::from_secs(3);
 
@@ -56,13 +57,15 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     loops.tasks
 }
 
+/// Starts loops under the replica's driver, and collects their tasks.
 struct Spawner<'a> {
     context: &'a Arc<Context>,
     tasks: JoinSet<Infallible>,
 }
 
 impl Spawner<'_> {
-    /// Each call of `pass` returns the longest that the next one may wait for the signal.
+    /// Starts a loop. Each call of `pass` returns the longest pause before the next one, which `signal` can cut
+    /// short.
     fn spawn<F: Future<Output = Result<Duration>> + Send + 'static>(
         &mut self,
         spec: LoopSpec,
@@ -104,18 +107,22 @@ impl Loop for StatelessLoop {
     }
 }
 
+/// Places queued work on nodes. After a pass that has placed something, the next one follows at once.
 async fn schedule(context: Arc<Context>) -> Result<Duration> {
     let (is_queued, next_due) = context.store.queue_outlook().await?;
     let placed = if is_queued { context.tracker.place().await? } else { 0 };
     context.metrics.placements.inc_by(placed as u64);
+    if placed > 0 {
+        return Ok(Duration::ZERO);
+    }
     let poll = QUEUE_POLL.min(context.settings.timers.monitor_interval);
-    Ok(if placed == 0 { next_due.map_or(poll, |due| due.min(poll)) } else { Duration::ZERO })
+    Ok(next_due.map_or(poll, |due| due.min(poll)))
 }
 
-/// Keeps this replica's claims, and takes over attempts that nobody is tracking. Those that it is
+/// Renews this replica's claims, and takes over attempts that nobody is tracking. The claims of attempts that it is
 /// stuck on are left to lapse, since another replica may be able to reach their node.
 async fn claim_attempts(context: Arc<Context>) -> Result<Duration> {
-    let (progressing, stuck) = context.tracker.tracked();
+    let TrackedAttempts { progressing, stuck } = context.tracker.tracked();
     if !progressing.is_empty() {
         context.store.defer(&progressing, CLAIM).await?;
     }
@@ -127,11 +134,12 @@ async fn claim_attempts(context: Arc<Context>) -> Result<Duration> {
 
 async fn disconnect_frozen_replicas(context: Arc<Context>) -> Result<Duration> {
     for replica in context.store.disconnect_frozen_replicas().await? {
-        tracing::warn!("closed a connection of {replica}, which held a lock and had stopped answering");
+        tracing::warn!("closed a connection of {replica}, which had a lock and had stopped answering");
     }
     Ok(LOCK_WATCH_INTERVAL)
 }
 
+/// Records that this replica is alive, with the state of its loops for `cfleetd doctor`.
 async fn record_replica(context: Arc<Context>) -> Result<Duration> {
     context
         .store
@@ -145,6 +153,7 @@ async fn report_unattended_profiles(context: Arc<Context>) -> Result<Duration> {
     Ok(HOST_POLL)
 }
 
+/// Deletes what is past its retention.
 async fn prune(context: Arc<Context>) -> Result<Duration> {
     let storage = &context.settings.storage;
     context.rate_limiter.forget_idle_callers();

@@ -1,4 +1,5 @@
-//! Refreshes tokens ahead of their expiry. A refresh token works once, so one replica claims each.
+//! Refreshes the tokens of links ahead of their expiry. A refresh token works only once, so one replica claims each
+//! refresh.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +15,14 @@ use crate::store::{Grant, Result, StoredTokens, UnreadableLink};
 const POLL: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Also asks the broker again about the accounts of links that are incomplete.
+/// Starts the refreshes that are due, and asks the broker again about the accounts of links that are incomplete.
 pub async fn refresh_due(context: Arc<Context>) -> Result<Duration> {
     let Ok(application) = context.brokers.application() else { return Ok(POLL) };
     for claimed in context.store.claim_refreshes().await? {
         match claimed {
-            Ok(old) => drop(context.refreshes.spawn(refresh(context.clone(), application.clone(), old))),
+            Ok(old) => {
+                context.refreshes.spawn(refresh(context.clone(), application.clone(), old));
+            }
             Err(UnreadableLink { link, version, error }) => {
                 tracing::warn!(%link, "cannot refresh tokens: {error}");
                 let problem = format!("{error}; link the account again");
@@ -37,7 +40,8 @@ pub async fn refresh_due(context: Arc<Context>) -> Result<Duration> {
     Ok(context.store.until_next_refresh().await?.unwrap_or(POLL).clamp(SHORTEST_PAUSE, POLL))
 }
 
-/// Hosts read tokens only from the store, so a new pair is never used before it is safe there.
+/// Exchanges the refresh token for a new pair, and stores that. Hosts read tokens only from the store, so a new pair
+/// is never used before it is safe there.
 async fn refresh(context: Arc<Context>, application: Application, old: StoredTokens) {
     let grant = oauth::Grant::Refresh(&old.tokens.refresh_token);
     match oauth::exchange(&context.settings.copy.token_url, &application, grant).await {

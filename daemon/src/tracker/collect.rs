@@ -17,27 +17,30 @@ use super::log::Gzip;
 use super::step::Step;
 use crate::agents::{self, next_chunk};
 use crate::decide::verdict::{Evidence, Verdict, judge};
-use crate::store::{Output, OutputName};
+use crate::store::{Output, OutputName, Tracked};
 
-/// An output is given up once this many readings have failed on a node that answers otherwise,
+/// An output is given up once this many readings have failed on a node that answers otherwise, and the collection time
+/// has passed since the first of them began.
 const MIN_FAILED_READINGS: u32 = 3;
-/// and this long has passed since the first of them began. A run waits less, since it may be due to start again.
+/// A run's collection time is shorter than a backtest's, since the run may be due to start again.
 const RUN_COLLECTION_TIME: Duration = Duration::from_secs(20);
 const BACKTEST_COLLECTION_TIME: Duration = Duration::from_secs(30);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Completes the sentence "The report …".
-type Flaw = String;
+/// Why there is no report, as words that complete the sentence "The report …".
+type ReportProblem = String;
 
+/// What has been read from a container that has exited, as far as its verdict needs it.
 pub(super) struct Collected {
     log: Vec<u8>,
-    report: std::result::Result<Output, Flaw>,
-    /// The node has lost the folder that the container wrote to.
+    report: std::result::Result<Output, ReportProblem>,
+    /// Whether the node has lost the folder that the container wrote to.
     is_folder_lost: bool,
 }
 
 impl Step<'_> {
-    /// `log_end` is the length of the log, if the node has said.
+    /// Stores the container's log, reports and home folder. `log_end` is the length of the log, if the node has said
+    /// it.
     pub(super) async fn collect(&self, log_end: Option<u64>) -> Result<Collected> {
         self.task.collecting_since.get_or_init(Instant::now);
         // One failure must not cut the other readings short, or those would never count as failed.
@@ -58,20 +61,23 @@ impl Step<'_> {
         collected
     }
 
+    /// Decides how the attempt ended, and warns if a backtest's event handlers crashed.
     pub(super) async fn judge(&self, exit: &Exit, collected: Collected) -> Result<Verdict> {
         let Collected { log, report, is_folder_lost } = collected;
         if is_folder_lost && exit.cause == ExitCause::Own {
             return Ok(Verdict::of_lost_folder());
         }
-        let (exit, kind, is_cbot) = (exit.clone(), self.attempt.kind, self.attempt.is_cbot);
+        let exit = exit.clone();
+        let Tracked { kind, is_cbot, .. } = self.attempt;
         let (verdict, crashes) = blocking(move || {
             let log = &String::from_utf8_lossy(&log);
-            let summary =
-                |report: Output| Summary::read(GzDecoder::new(&report.gzipped[..])).map_err(|flaw| flaw.0);
-            let (evidence, crashes) = match (is_cbot, kind) {
-                (false, _) => (Evidence::Plain { log }, None),
-                (true, Kind::Run) => (Evidence::CbotRun { log }, None),
-                (true, Kind::Backtest) => {
+            let summary = |report: Output| {
+                Summary::read(GzDecoder::new(&report.gzipped[..])).map_err(|invalid| invalid.0)
+            };
+            let (evidence, crashes) = match kind {
+                _ if !is_cbot => (Evidence::Plain { log }, None),
+                Kind::Run => (Evidence::CbotRun { log }, None),
+                Kind::Backtest => {
                     (Evidence::CbotBacktest { log, report: report.and_then(summary) }, describe_crashes(log))
                 }
             };
@@ -84,14 +90,17 @@ impl Step<'_> {
         Ok(verdict)
     }
 
-    async fn store_report(&self, format: ReportFormat) -> Result<std::result::Result<Output, Flaw>> {
+    /// Stores one report. The outer error is worth another try, and the inner one is final.
+    async fn store_report(&self, format: ReportFormat) -> Result<std::result::Result<Output, ReportProblem>> {
         let limit = self.tracker.settings.storage.max_report_bytes;
+        // This yields `None` for a report that is too large.
         let read = async {
             let mut body = match self.agent.report(&self.attempt.container_name(), format).await {
                 Err(error) if error.status() == Some(StatusCode::UNPROCESSABLE_ENTITY) => return Ok(None),
                 other => other?,
             };
-            let (mut gzip, mut length) = (Gzip::new(), 0);
+            let mut gzip = Gzip::new();
+            let mut length = 0;
             while let Some(chunk) = next_chunk(&mut body).await? {
                 length += chunk.len() as u64;
                 gzip.push(&chunk);
@@ -104,19 +113,17 @@ impl Step<'_> {
         let too_slow = |_| {
             Err(agents::Error::Unanswered(format!("it took more than {}", HumanDuration(REPORT_TIMEOUT))))
         };
-        match self
-            .or_lost(timeout(REPORT_TIMEOUT, read).await.unwrap_or_else(too_slow), format.as_str())
-            .await?
-        {
+        let outcome = timeout(REPORT_TIMEOUT, read).await.unwrap_or_else(too_slow);
+        match self.unless_lost(outcome, format.as_str()).await? {
             None => Ok(Err("is missing".into())),
             Some(None) => {
-                let flaw =
+                let problem =
                     format!("is over the limit of {} MiB compressed (`storage.max_report_mib`)", limit / MIB);
                 self.tracker
                     .store
-                    .note(self.attempt.id, &format!("{format} {flaw}, and was not kept"))
+                    .note(self.attempt.id, &format!("{format} {problem}, and was not kept"))
                     .await?;
-                Ok(Err(flaw))
+                Ok(Err(problem))
             }
             Some(Some(output)) => {
                 self.tracker.store.save_output(self.attempt.id, OutputName::Report(format), &output).await?;
@@ -125,8 +132,9 @@ impl Step<'_> {
         }
     }
 
-    /// Returns `None` if there is no such output, or no hope of getting it.
-    pub(super) async fn or_lost<T>(&self, outcome: agents::Result<T>, what: &str) -> Result<Option<T>> {
+    /// Returns what was read, or `None` if there is no such output or no hope of getting it. An error means that the
+    /// reading should be tried again.
+    pub(super) async fn unless_lost<T>(&self, outcome: agents::Result<T>, what: &str) -> Result<Option<T>> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(None),

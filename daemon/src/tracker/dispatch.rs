@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cfleet_api_types::{CbotId, ContainerState, State};
 use cfleet_ctrader_cli::{ALGO, metadata_arguments};
 use cfleet_protocol::{Blame, ConsoleOptions, INSTANCE_LABEL, NAME_LABEL, Refusal, Start, StartExtras};
-use cfleet_types::{AttemptId, Blob, Capability, Fingerprint, Invalid};
+use cfleet_types::{AttemptId, Blob, Capability, FileName, Fingerprint, Invalid, Text};
 use reqwest::StatusCode;
 
 use super::step::Next;
@@ -16,27 +16,37 @@ use crate::decide::spec::Work;
 use crate::store::{self, StartSpec, Tracked};
 
 /// Why a start was not sent.
-enum Unsent {
+enum StartNotSent {
     Refused(Refusal),
     Store(store::Error),
 }
 
-impl From<Invalid> for Unsent {
+impl From<Invalid> for StartNotSent {
     fn from(invalid: Invalid) -> Self {
         Self::Refused(Refusal::new(Blame::Instance, invalid.0))
     }
 }
 
-impl From<agents::Error> for Unsent {
+impl From<agents::Error> for StartNotSent {
     fn from(error: agents::Error) -> Self {
         Self::Refused(Refusal::new(Blame::Node, format!("The node did not take the cBot: {error}")))
     }
 }
 
-impl From<store::Error> for Unsent {
+impl From<store::Error> for StartNotSent {
     fn from(error: store::Error) -> Self {
         Self::Store(error)
     }
+}
+
+/// The parts of a start that depend on the kind of work.
+struct Command {
+    args: Vec<Text>,
+    files: BTreeMap<FileName, Blob>,
+    /// The cBot whose `.algo` file the container needs besides `files`.
+    cbot: Option<CbotId>,
+    /// The name of the market-data cache that the container uses, which is its account's id.
+    data_scope: Option<Text>,
 }
 
 fn deleted() -> Invalid {
@@ -44,31 +54,36 @@ fn deleted() -> Invalid {
 }
 
 impl Tracker {
+    /// Sends the start to the attempt's node, and records the answer. An error leaves open whether the container was
+    /// started.
     pub(super) async fn dispatch(&self, id: AttemptId, task: &Task) -> Result<Next> {
-        let Some((attempt, endpoint, order)) = self.store.order(id).await? else { return Ok(Next::Done) };
+        let Some((attempt, endpoint, start_spec)) = self.store.order(id).await? else {
+            return Ok(Next::Done);
+        };
         task.record_instance(attempt.instance_id);
         let agent = self.agents.at(endpoint);
-        let called_off =
+        let cancelled =
             || LifecycleInput::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
         if (attempt.state, attempt.container) != (State::Starting, ContainerState::Pending) {
-            return self.record_start(&attempt, called_off()).await;
+            return self.record_start(&attempt, cancelled()).await;
         }
-        let cbot_bytes = match order.cbot() {
+        let cbot_bytes = match start_spec.cbot() {
             Some(cbot) if !keeps_files(&attempt) => {
                 self.store.algo_outline(cbot).await?.map_or(0, |(bytes, _)| bytes)
             }
             _ => 0,
         };
-        let (is_large, supplied) =
-            (order.spec.is_none(), Box::pin(self.supply(&attempt, &agent, &order)).await);
-        let memory = self.memory.reserve(order.bytes + cbot_bytes).await;
-        let happening = match Box::pin(async { self.compose(&attempt, order, supplied?).await }).await {
-            Err(Unsent::Store(error)) => return Err(error.into()),
-            Err(Unsent::Refused(refusal)) => LifecycleInput::Undelivered(refusal),
+        // The store leaves out a large spec, which is read only once there is memory for it.
+        let is_large = start_spec.spec.is_none();
+        let uploaded = Box::pin(self.upload_cbot(&attempt, &agent, &start_spec)).await;
+        let memory = self.memory.reserve(start_spec.bytes + cbot_bytes).await;
+        let input = match Box::pin(async { self.build_start(&attempt, start_spec, uploaded?).await }).await {
+            Err(StartNotSent::Store(error)) => return Err(error.into()),
+            Err(StartNotSent::Refused(refusal)) => LifecycleInput::Undelivered(refusal),
             // Sending the cBot, or waiting for memory, may have taken long.
-            Ok(_) if (attempt.is_cbot || is_large) && !self.is_still_wanted(id).await? => called_off(),
+            Ok(_) if (attempt.is_cbot || is_large) && !self.is_still_wanted(id).await? => cancelled(),
             Ok(start) => match agent.start(start).await {
-                // A cfleet agent may answer before it is done; any other, once the container runs.
+                // A legacy agent answers only once the container runs. A cfleet agent may answer before that.
                 Ok(_) if attempt.agent_id.is_none() => LifecycleInput::Running,
                 Ok(Some(status)) if status.running => LifecycleInput::Running,
                 Ok(_) => return Ok(Next::Again),
@@ -78,18 +93,18 @@ impl Tracker {
                             .record_fault(attempt.node_id, &format!("Calling the node fails: {error}"))
                             .await?;
                     }
-                    meaning_of(error, &attempt)?
+                    classify_start_error(error, &attempt)?
                 }
             },
         };
         drop(memory);
-        self.record_start(&attempt, happening).await
+        self.record_start(&attempt, input).await
     }
 
-    async fn record_start(&self, attempt: &Tracked, happening: LifecycleInput) -> Result<Next> {
-        match happening {
+    async fn record_start(&self, attempt: &Tracked, input: LifecycleInput) -> Result<Next> {
+        match input {
             LifecycleInput::Running if self.store.mark_running(attempt).await? => {
-                let needs_no_look = self.hears_exit_of(attempt) && !attempt.is_reviewed();
+                let needs_no_look = self.heartbeat_reports_exit(attempt) && !attempt.is_reviewed();
                 return Ok(if needs_no_look { Next::Done } else { Next::Again });
             }
             LifecycleInput::Undelivered(refusal) => {
@@ -98,7 +113,9 @@ impl Tracker {
             LifecycleInput::Refused(refusal) => {
                 Box::pin(self.record_refusal(attempt, refusal, LifecycleInput::Refused)).await?
             }
-            other => drop(Box::pin(self.store.record(attempt.instance_id, Some(attempt.id), &other)).await?),
+            other => {
+                Box::pin(self.store.record(attempt.instance_id, Some(attempt.id), &other)).await?;
+            }
         }
         Ok(Next::Again)
     }
@@ -107,14 +124,16 @@ impl Tracker {
         Ok(self.store.attempt(id).await?.is_some_and(|(attempt, _)| attempt.state == State::Starting))
     }
 
-    async fn compose(
+    /// Builds the request for the agent. `kept_cbot` is the digest of the cBot's file, if the node has that in its
+    /// cache.
+    async fn build_start(
         &self,
         attempt: &Tracked,
-        order: StartSpec,
+        start_spec: StartSpec,
         kept_cbot: Option<Fingerprint>,
-    ) -> std::result::Result<Start, Unsent> {
-        let home = self.home_for(attempt, &order).await?;
-        let StartSpec { user_id, name, image, cbot_id, account_id, spec, .. } = order;
+    ) -> std::result::Result<Start, StartNotSent> {
+        let home = self.home_for(attempt, &start_spec).await?;
+        let StartSpec { user_id, name, image, cbot_id, account_id, spec, .. } = start_spec;
         let spec = match spec {
             Some(spec) => spec,
             None => self
@@ -124,13 +143,23 @@ impl Tracker {
                 .ok_or_else(|| Invalid("Its files have been deleted".into()))?,
         };
         let console = spec.secrets().map(|secrets| ConsoleOptions { secrets });
-        let (args, mut files, cbot, data_scope) = match spec.work {
-            Work::Plain { args, files } => (args, files, None, None),
-            Work::Inspection(cbot) => (metadata_arguments()?, BTreeMap::new(), Some(cbot), None),
+        let Command { args, mut files, cbot, data_scope } = match spec.work {
+            Work::Plain { args, files } => Command { args, files, cbot: None, data_scope: None },
+            Work::Inspection(cbot) => Command {
+                args: metadata_arguments()?,
+                files: BTreeMap::new(),
+                cbot: Some(cbot),
+                data_scope: None,
+            },
             Work::Cbot(job) => {
                 let (cbot, account) = cbot_id.zip(account_id).ok_or_else(deleted)?;
                 let login = self.store.login(account).await?.ok_or_else(deleted)?;
-                (job.arguments(&login)?, job.files(&login)?, Some(cbot), Some(account.to_string().parse()?))
+                Command {
+                    args: job.arguments(&login)?,
+                    files: job.files(&login)?,
+                    cbot: Some(cbot),
+                    data_scope: Some(account.to_string().parse()?),
+                }
             }
         };
         let mut kept_files = BTreeMap::new();
@@ -159,19 +188,23 @@ impl Tracker {
         Ok(Start { attempt: attempt.id, user_id, kind: attempt.kind, image, args, files, data_scope, cfleet })
     }
 
-    /// Sends the cBot to a node that keeps files, unless it has it. Of starts that come at once, only the first does.
-    async fn supply(
+    /// Uploads the cBot to a node that caches files, unless the node has it, and returns its digest. Of several
+    /// starts that come at once, only the first uploads.
+    async fn upload_cbot(
         &self,
         attempt: &Tracked,
         agent: &Agent,
-        order: &StartSpec,
-    ) -> std::result::Result<Option<Fingerprint>, Unsent> {
-        let Some(cbot) = order.cbot().filter(|_| keeps_files(attempt)) else { return Ok(None) };
+        start_spec: &StartSpec,
+    ) -> std::result::Result<Option<Fingerprint>, StartNotSent> {
+        if !keeps_files(attempt) {
+            return Ok(None);
+        }
+        let Some(cbot) = start_spec.cbot() else { return Ok(None) };
         let (bytes, digest) = self.store.algo_outline(cbot).await?.ok_or_else(deleted)?;
         if agent.has_file(digest).await? {
             return Ok(Some(digest));
         }
-        let _turn = self.uploads.take((attempt.node_id, digest)).await;
+        let _upload_permit = self.uploads.take((attempt.node_id, digest)).await;
         if !agent.has_file(digest).await? {
             let _memory = self.memory.reserve(bytes).await;
             agent.keep_file(digest, self.algo(cbot).await?).await?;
@@ -179,12 +212,13 @@ impl Tracker {
         Ok(Some(digest))
     }
 
-    async fn algo(&self, cbot: CbotId) -> std::result::Result<Vec<u8>, Unsent> {
+    async fn algo(&self, cbot: CbotId) -> std::result::Result<Vec<u8>, StartNotSent> {
         Ok(self.store.algo(cbot).await?.ok_or_else(deleted)?)
     }
 }
 
 impl StartSpec {
+    /// Returns the cBot whose file the container needs.
     fn cbot(&self) -> Option<CbotId> {
         match self.spec.as_ref().map(|spec| &spec.work) {
             Some(Work::Inspection(cbot)) => Some(*cbot),
@@ -193,12 +227,14 @@ impl StartSpec {
     }
 }
 
+/// Returns whether the attempt's agent caches files by their digest.
 fn keeps_files(attempt: &Tracked) -> bool {
     attempt.agent_id.is_some() && attempt.capabilities.contains(&Capability::Files)
 }
 
-/// Gives the error back if it leaves open whether the container was started.
-fn meaning_of(error: agents::Error, attempt: &Tracked) -> agents::Result<LifecycleInput> {
+/// Says what a failed start means for the attempt. It gives the error back if that leaves open whether the container
+/// was started.
+fn classify_start_error(error: agents::Error, attempt: &Tracked) -> agents::Result<LifecycleInput> {
     let refusal = |blame| Refusal::new(blame, format!("The node did not take the start: {error}"));
     match &error {
         agents::Error::NotSent(_) => Ok(LifecycleInput::Undelivered(refusal(Blame::Node))),

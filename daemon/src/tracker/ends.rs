@@ -1,4 +1,4 @@
-//! Records that an attempt is over, whether a call or a heartbeat has told of that.
+//! Records that an attempt is over, whether a call or a heartbeat has reported that.
 
 use cfleet_api_types::State;
 use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
@@ -11,8 +11,9 @@ use crate::decide::verdict::{Evidence, Failure, FailureKind, Verdict, judge};
 use crate::store::{Result, Tracked};
 
 impl Tracker {
-    /// For a node that cannot be called. What the container left is collected once the node can be called again.
-    pub async fn hear_end(&self, agent: AgentId, id: AttemptId, end: Progress) -> Result<()> {
+    /// Records an end that the heartbeat of an uncallable node has reported. What the container left is collected
+    /// once the node can be called again.
+    pub async fn record_reported_end(&self, agent: AgentId, id: AttemptId, end: Progress) -> Result<()> {
         let Some((attempt, _)) = self.store.attempt(id).await? else { return Ok(()) };
         if attempt.agent_id != Some(agent) {
             return Ok(());
@@ -40,8 +41,8 @@ impl Tracker {
 
     pub(super) async fn record_exit(&self, attempt: &Tracked, exit: Exit, verdict: Verdict) -> Result<()> {
         // The sweep pauses before the slot is free, so that no further member tries the same login.
-        if let (Verdict::Failed(Failure { reason, kind: FailureKind::Login }), true) =
-            (&verdict, attempt.is_member)
+        if attempt.is_member
+            && let Verdict::Failed(Failure { reason, kind: FailureKind::Login }) = &verdict
         {
             self.store.pause_sweep_of(attempt.id, reason).await?;
         }
@@ -55,7 +56,8 @@ impl Tracker {
         self.stop_later_attempt_after(attempt, &exit).await
     }
 
-    /// A stop by a person on the node holds for the run, whichever of its attempts it has reached.
+    /// Stops the run's later attempt if a person stopped this one on its node. Such a stop applies to the run,
+    /// whichever of its attempts it has reached.
     pub(super) async fn stop_later_attempt_after(&self, attempt: &Tracked, exit: &Exit) -> Result<()> {
         if exit.cause == ExitCause::StoppedOnNode {
             self.store
@@ -65,12 +67,12 @@ impl Tracker {
         Ok(())
     }
 
-    /// Sets the node aside, and blames the work only if no node is left that might start it.
+    /// Sets the node aside, and counts the refusal as the work's fault only if no node is left that might start it.
     pub(super) async fn record_refusal(
         &self,
         attempt: &Tracked,
         refusal: Refusal,
-        happening: fn(Refusal) -> LifecycleInput,
+        input: fn(Refusal) -> LifecycleInput,
     ) -> Result<()> {
         let store = &self.store;
         let mut refusal =
@@ -79,11 +81,14 @@ impl Tracker {
             store.set_aside(attempt.node_id, attempt.id, &refusal).await?;
         }
         if refusal.blame == Blame::Instance {
-            match store.start_history(attempt.instance_id).await?.is_work_at_fault(&store.nodes().await?) {
-                true => store.clear_nodes_for(attempt.instance_id).await?,
-                false => refusal.blame = Blame::Node,
+            let history = store.start_history(attempt.instance_id).await?;
+            if history.is_work_at_fault(&store.nodes().await?) {
+                store.clear_nodes_for(attempt.instance_id).await?;
+            } else {
+                refusal.blame = Blame::Node;
             }
         }
-        store.record(attempt.instance_id, Some(attempt.id), &happening(refusal)).await.map(drop)
+        store.record(attempt.instance_id, Some(attempt.id), &input(refusal)).await?;
+        Ok(())
     }
 }

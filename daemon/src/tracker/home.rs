@@ -9,20 +9,36 @@ use super::{Error, Result, Tracker};
 use crate::agents::{self, HomeReply, next_chunk};
 use crate::store::{self, HomeCopy, StartSpec, StoredHome, Tracked};
 
+/// The explanation that users get for a missing home folder during an upgrade from the first release.
 pub const FIRST_RELEASE_IS_RUNNING: &str =
     "Home folders are not kept while a coordinator of release 0.1.0 is running";
 
+/// When a copy of a home folder is taken.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Save {
+    /// The container is still running.
+    Periodic,
+    /// The container has exited, so the folder will not change again.
+    Final,
+}
+
 impl Tracker {
-    /// The home folder that an attempt starts with, if it gets one. The timeline says where that came from.
-    pub(super) async fn home_for(&self, attempt: &Tracked, order: &StartSpec) -> store::Result<Option<Home>> {
+    /// Returns the home folder that an attempt starts with, if it gets one, and notes in the timeline where that came
+    /// from.
+    pub(super) async fn home_for(
+        &self,
+        attempt: &Tracked,
+        start_spec: &StartSpec,
+    ) -> store::Result<Option<Home>> {
         let store = &self.store;
         if !attempt.may_have_home() {
             return Ok(None);
         }
-        if order.has_replica_of_first_release && !order.has_stored_home {
+        if start_spec.has_replica_of_first_release && !start_spec.has_stored_home {
             let warning =
                 format!("{FIRST_RELEASE_IS_RUNNING}; what this attempt stores is lost when it ends");
-            return store.log_once(attempt.id, EventKind::InstanceWarning, &warning).await.map(|()| None);
+            store.log_once(attempt.id, EventKind::InstanceWarning, &warning).await?;
+            return Ok(None);
         }
         if attempt.number == AttemptNumber(1) {
             return Ok(Some(Home { archive: None }));
@@ -34,15 +50,17 @@ impl Tracker {
             store.note(attempt.id, &note).await?;
         }
         let archive = stored.and_then(|home| home.archive).map(Blob::new).transpose();
-        Ok(Some(Home { archive: archive.map_err(|flaw| store::Error::Failed(flaw.0))? }))
+        Ok(Some(Home { archive: archive.map_err(|invalid| store::Error::Failed(invalid.0))? }))
     }
 }
 
-/// `last_run` is the latest attempt that could have stored something.
+/// Words the timeline's note on a restored home folder. `last_run` is the latest attempt that could have stored
+/// something.
 fn describe_restore(stored: Option<&StoredHome>, last_run: Option<AttemptNumber>) -> Option<String> {
     let last_run = last_run?;
     Some(match stored {
         Some(home) if home.is_final && home.attempt >= last_run => {
+            // An empty folder that is restored as it was left needs no note.
             home.archive.as_ref()?;
             format!(
                 "Restored its home folder as attempt {last_run} left it, {} ago",
@@ -66,31 +84,37 @@ impl Tracked {
 }
 
 impl Step<'_> {
+    /// Stores the home folder of a container that has exited, and raises an alert if that has to be given up.
     pub(super) async fn store_final_home(&self) -> Result<()> {
-        let failure = match self.store_home(true).await {
+        let failure = match self.store_home(Save::Final).await {
             Err(Error::Agent(failure)) => failure,
             other => return other,
         };
-        self.or_lost::<()>(Err(failure), "home folder").await?;
+        self.unless_lost::<()>(Err(failure), "home folder").await?;
         self.alert("Its home folder could not be saved at its end, so an older copy is all that is kept")
             .await
     }
 
-    pub(super) async fn store_home(&self, is_final: bool) -> Result<()> {
-        let (Tracked { id, instance_id, now, .. }, store) = (&self.attempt, &self.tracker.store);
+    pub(super) async fn store_home(&self, save: Save) -> Result<()> {
+        let Tracked { id, instance_id, now, .. } = &self.attempt;
+        let store = &self.tracker.store;
         if !self.attempt.may_have_home() {
             return Ok(());
         }
         let limit = self.tracker.settings.storage.max_home_bytes;
-        for known_digest in [store.home_outline(*instance_id).await?.1, None] {
+        let is_final = save == Save::Final;
+        let (_, stored_digest) = store.home_outline(*instance_id).await?;
+        // With the stored digest, the agent leaves out an unchanged archive. If another copy has been stored meanwhile,
+        // that answer is refused, and the second round asks for the whole archive.
+        for known_digest in [stored_digest, None] {
             let reply =
                 self.agent.home(&self.attempt.container_name(), &HomeQuery { limit, known_digest }).await?;
             let Some(HomeReply { digest, left_out, archive }) = reply else { break };
             if left_out > 0 {
                 let limit = limit / MIB;
                 self.alert(&format!(
-                    "Its home folder holds more than {limit} MiB (`storage.max_home_mib`), so its largest files are \
-                     not saved, and are lost when it restarts"
+                    "Its home folder contains more than {limit} MiB (`storage.max_home_mib`), so its largest files \
+                     are not saved, and are lost when it restarts"
                 ))
                 .await?;
             }
@@ -102,16 +126,15 @@ impl Step<'_> {
                 Some(body) => Some(read_archive(body).await?),
                 None => None,
             };
-            if store
-                .save_home(*instance_id, HomeCopy { attempt: *id, as_of: *now, is_final, digest, archive })
-                .await?
-            {
+            let copy = HomeCopy { attempt: *id, as_of: *now, is_final, digest, archive };
+            if store.save_home(*instance_id, copy).await? {
                 break;
             }
         }
         Ok(())
     }
 
+    /// Adds an alert to the instance's timeline, once for each attempt.
     pub(super) async fn alert(&self, message: &str) -> Result<()> {
         Ok(self.tracker.store.log_once(self.attempt.id, EventKind::InstanceAlert, message).await?)
     }

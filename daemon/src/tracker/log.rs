@@ -12,11 +12,11 @@ use tokio::time::timeout;
 
 use super::Result;
 use super::step::Step;
-use crate::agents::{self, LogStream, next_chunk};
+use crate::agents::{self, LogRead, LogStream, next_chunk};
 use crate::store::{Output, OutputName};
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
-/// Under protocol 1 alone the log of a running container never ends, so it is read for this long.
+/// A legacy agent never ends the log of a running container, so that is read for this long.
 const LIVE_READING_TIME: Duration = Duration::from_secs(2);
 /// The longest that one reading of a log which should end may take.
 const READING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -25,36 +25,43 @@ const READING_TIMEOUT: Duration = Duration::from_secs(20);
 const JUDGED_BYTES_OF_A_RUN: usize = 256 * 1024;
 
 impl Step<'_> {
-    /// Returns what the verdict needs of the log. What was read is stored even if the reading then failed.
+    /// Stores the log of a container that has exited, and returns the part that the verdict needs. What was read is
+    /// stored even if the reading then failed.
     pub(super) async fn store_whole_log(&self, end: Option<u64>) -> Result<Vec<u8>> {
-        let (mut tail, is_run) = (self.empty_tail(0), self.attempt.kind == Kind::Run);
-        // Backtests are collected a few at a time, and runs all at once.
-        let length = end.filter(|_| is_run).map_or(0, |end| tail.limit.min(end as usize));
+        let mut tail = self.empty_tail(0);
+        let is_run = self.attempt.kind == Kind::Run;
+        // Backtests are collected a few at a time. Runs are collected all at once, so they need the memory budget.
+        let length = match end {
+            Some(end) if is_run => tail.limit.min(end as usize),
+            _ => 0,
+        };
         let _memory = self.tracker.memory.reserve(length).await;
         let outcome = match self.read_log(&mut tail, READING_TIMEOUT).await {
             Ok(false) => Err(agents::Error::Unanswered("the log does not end".into())),
             other => other,
         };
-        let mut text = match tail.bytes.is_empty() && outcome.is_err() {
-            true => Vec::new(),
-            false => self.store_log(tail).await?,
-        };
+        let mut text =
+            if tail.bytes.is_empty() && outcome.is_err() { Vec::new() } else { self.store_log(tail).await? };
         if is_run {
             text = text.split_off(text.len().saturating_sub(JUDGED_BYTES_OF_A_RUN));
         }
-        self.or_lost(outcome, "whole log").await.map(|_| text)
+        self.unless_lost(outcome, "whole log").await?;
+        Ok(text)
     }
 
+    /// Stores the log of a running container as its final one, because a legacy agent is about to delete it.
     pub(super) async fn store_log_so_far(&self) -> Result<()> {
         let mut tail = self.empty_tail(0);
         let outcome = self.read_log(&mut tail, LIVE_READING_TIME).await;
         self.store_log(tail).await?;
-        Ok(outcome.map(drop)?)
+        outcome?;
+        Ok(())
     }
 
     /// Stores what a running container has added to its log. `end` is where the node says that this ends.
     pub(super) async fn store_new_log_piece(&self, end: Option<u64>) -> Result<()> {
-        let (store, limit) = (&self.tracker.store, self.tracker.settings.storage.max_log_bytes);
+        let store = &self.tracker.store;
+        let limit = self.tracker.settings.storage.max_log_bytes;
         let saved = store.saved_log_end(self.attempt.id).await?;
         if end.is_some_and(|end| end <= saved) {
             return Ok(());
@@ -65,9 +72,11 @@ impl Step<'_> {
         let time = if self.attempt.agent_id.is_some() { READING_TIMEOUT } else { LIVE_READING_TIME };
         let outcome = self.read_log(&mut tail, time).await;
         if !tail.bytes.is_empty() {
-            store.save_log_piece(self.attempt.id, &blocking(move || tail.compress().1).await, limit).await?;
+            let piece = blocking(move || tail.compress().1).await;
+            store.save_log_piece(self.attempt.id, &piece, limit).await?;
         }
-        Ok(outcome.map(drop)?)
+        outcome?;
+        Ok(())
     }
 
     fn empty_tail(&self, start: u64) -> Tail {
@@ -76,8 +85,11 @@ impl Step<'_> {
 
     /// Reads on from the end of `tail` for at most `time`, and returns whether the log ended by then.
     async fn read_log(&self, tail: &mut Tail, time: Duration) -> agents::Result<bool> {
-        let opened =
-            timeout(OPENING_TIMEOUT, self.agent.log(&self.attempt.container_name(), tail.end, false)).await;
+        let opened = timeout(
+            OPENING_TIMEOUT,
+            self.agent.log(&self.attempt.container_name(), tail.end, LogRead::Snapshot),
+        )
+        .await;
         let LogStream { mut offset, mut body } =
             opened.map_err(|_| agents::Error::Unanswered("the log did not open".into()))??;
         let read_all = async {
@@ -105,7 +117,8 @@ struct Tail {
 }
 
 impl Tail {
-    /// A node may send what has been read already, or may no longer have what comes next.
+    /// Adds a chunk that starts at `offset`. A node may send what has been read already, or may no longer have what
+    /// comes next.
     fn push(&mut self, offset: u64, chunk: &[u8]) {
         if offset > self.end {
             self.bytes.clear();
@@ -117,8 +130,10 @@ impl Tail {
         self.bytes.drain(..self.bytes.len().saturating_sub(self.limit));
     }
 
+    /// Returns the text, and the same text in the form that is stored.
     fn compress(self) -> (Vec<u8>, Output) {
-        let (text, mut gzip) = (Vec::from(self.bytes), Gzip::new());
+        let text = Vec::from(self.bytes);
+        let mut gzip = Gzip::new();
         gzip.push(&text);
         let span = self.end - text.len() as u64..self.end;
         (text, Output { span, gzipped: gzip.finish() })

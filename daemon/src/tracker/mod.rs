@@ -33,7 +33,7 @@ use crate::settings::Settings;
 use crate::store::{self, Store, Tracked};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
-/// So many failed steps in a row are more than a hiccup.
+/// An attempt counts as stuck once this many steps in a row have failed.
 const STUCK_AFTER: u32 = 2;
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -50,12 +50,15 @@ type Result<T> = std::result::Result<T, Error>;
 /// What one attempt's task carries from step to step.
 #[derive(Default)]
 struct Task {
-    news: Notify,
+    /// Wakes the task when something about its attempt may have changed.
+    wake: Notify,
     /// How many steps in a row have failed.
     failures: AtomicU32,
-    /// When collecting what the container left was first tried, and how often that has failed.
+    /// When collecting what the container left was first tried.
     collecting_since: OnceLock<Instant>,
+    /// How often that collection has failed.
     failed_collections: AtomicU32,
+    /// Whether a legacy agent has been asked to stop and remove the container.
     has_sent_stop: AtomicBool,
     /// The attempt's instance, once the attempt has been read.
     instance: OnceLock<InstanceId>,
@@ -76,12 +79,22 @@ fn spawn_in_span(attempt: AttemptId, work: impl Future<Output = ()> + Send + 'st
     tokio::spawn(work.instrument(span));
 }
 
+/// The attempts that have a task on this replica.
+pub struct TrackedAttempts {
+    pub progressing: Vec<AttemptId>,
+    /// The attempts whose steps keep failing.
+    pub stuck: Vec<AttemptId>,
+}
+
+/// Runs the tasks of the attempts that this replica has placed or claimed.
 pub struct Tracker {
     store: Store,
     agents: Arc<Agents>,
     settings: Arc<Settings>,
     tasks: Mutex<HashMap<AttemptId, Arc<Task>>>,
+    /// The starts that are being sent, which a shutdown waits for.
     dispatches: TaskTracker,
+    /// Keeps one file from being uploaded to one node twice at once.
     uploads: KeyedSemaphore<(NodeId, Fingerprint), 1>,
     collections: Collections,
     memory: MemoryBudget,
@@ -106,21 +119,25 @@ impl Tracker {
         })
     }
 
-    /// Places what fits, and returns how much that was. It never runs far ahead of the starts.
+    /// Places the queued work that fits, and returns how many attempts that made. It first waits for earlier starts,
+    /// so that placing never runs far ahead of them.
     pub async fn place(self: &Arc<Self>) -> store::Result<usize> {
         self.store.catch_up_with_starts().await;
         let placed = self.store.place(self.settings.user_limits).await?;
-        placed.iter().for_each(|attempt| self.start(*attempt));
+        for attempt in &placed {
+            self.start(*attempt);
+        }
         Ok(placed.len())
     }
 
+    /// Starts the task of a newly placed attempt, which begins by sending the start.
     fn start(self: &Arc<Self>, id: AttemptId) {
         let Some(task) = self.register(id) else { return };
         let tracker = self.clone();
         spawn_in_span(id, async move {
-            // Boxed apart, each takes memory only while it runs.
+            // The two futures are boxed separately, so that each takes memory only while it runs.
             match tracker.dispatches.track_future(Box::pin(tracker.dispatch(id, &task))).await {
-                Ok(Next::Done) if tracker.unregister(id, &task.news) => return,
+                Ok(Next::Done) if tracker.unregister(id, &task.wake) => return,
                 Ok(_) => {}
                 Err(error) => {
                     tracing::warn!("the start is in doubt, and will be looked up: {error}")
@@ -130,48 +147,56 @@ impl Tracker {
         });
     }
 
-    /// Has the attempt looked at as soon as possible.
+    /// Makes the attempt's task take a step as soon as possible, and starts a task if there is none.
     pub fn check(self: &Arc<Self>, id: AttemptId) {
         let Some(task) = self.register(id) else { return };
         let tracker = self.clone();
         spawn_in_span(id, async move { tracker.track(id, &task).await });
     }
 
-    /// The attempts that are making progress, and those whose steps keep failing.
-    pub fn tracked(&self) -> (Vec<AttemptId>, Vec<AttemptId>) {
+    /// Returns the attempts that have a task, divided by whether they are making progress.
+    pub fn tracked(&self) -> TrackedAttempts {
         let tasks = lock(&self.tasks);
-        tasks.keys().partition(|id| tasks[id].failures.load(Relaxed) < STUCK_AFTER)
+        let (progressing, stuck) =
+            tasks.keys().partition(|id| tasks[id].failures.load(Relaxed) < STUCK_AFTER);
+        TrackedAttempts { progressing, stuck }
     }
 
     /// Lets starts in flight finish, and leaves all attempts for other replicas to claim at once.
     pub async fn hand_over(&self) {
         self.dispatches.close();
         timeout(HAND_OVER_TIMEOUT, self.dispatches.wait()).await.ok();
-        timeout(HAND_OVER_TIMEOUT, self.store.defer(&self.tracked().0, Duration::ZERO)).await.ok();
+        timeout(HAND_OVER_TIMEOUT, self.store.defer(&self.tracked().progressing, Duration::ZERO)).await.ok();
     }
 
-    /// Whether a heartbeat will say when the container exits.
-    fn hears_exit_of(&self, attempt: &Tracked) -> bool {
+    /// Returns whether a heartbeat will report the container's exit, so that it need not be polled.
+    fn heartbeat_reports_exit(&self, attempt: &Tracked) -> bool {
         attempt.reports_exits && self.settings.discovery.enabled
     }
 
-    /// `None` if the attempt has a task already, which is then told to look again.
+    /// Registers a new task for the attempt. If it has a task already, that one is woken and `None` is returned.
     fn register(&self, id: AttemptId) -> Option<Arc<Task>> {
         match lock(&self.tasks).entry(id) {
             Entry::Vacant(place) => Some(place.insert(Arc::default()).clone()),
             Entry::Occupied(task) => {
-                task.get().news.notify_one();
+                task.get().wake.notify_one();
                 None
             }
         }
     }
 
-    /// Fails if news has come in since the last look.
-    fn unregister(&self, id: AttemptId, news: &Notify) -> bool {
+    /// Removes the attempt's task, and returns true. It returns false if the task has been woken since its last step,
+    /// and so must take another.
+    fn unregister(&self, id: AttemptId, wake: &Notify) -> bool {
         let mut tasks = lock(&self.tasks);
-        news.notified().now_or_never().is_none() && tasks.remove(&id).is_some()
+        let was_woken = wake.notified().now_or_never().is_some();
+        if was_woken {
+            return false;
+        }
+        tasks.remove(&id).is_some()
     }
 
+    /// Takes steps until nothing is left to do, and backs off after failures.
     async fn track(&self, id: AttemptId, task: &Task) {
         loop {
             let failures = task.failures.load(Relaxed);
@@ -181,7 +206,7 @@ impl Tracker {
                     let step = Step { tracker: self, agent: self.agents.at(endpoint), attempt, task };
                     match step.take().await {
                         Err(Error::Agent(error)) if failures + 1 >= STUCK_AFTER => {
-                            step.say_why(&error).await.and(Err(error.into()))
+                            step.report_failure(&error).await.and(Err(error.into()))
                         }
                         next => next,
                     }
@@ -190,7 +215,7 @@ impl Tracker {
                 Err(error) => Err(error.into()),
             };
             let pause = match &next {
-                Ok(Next::Done) if self.unregister(id, &task.news) => return,
+                Ok(Next::Done) if self.unregister(id, &task.wake) => return,
                 Ok(Next::Done | Next::Again) => Duration::ZERO,
                 Ok(Next::After(pause)) => *pause,
                 Err(error) => {
@@ -202,7 +227,7 @@ impl Tracker {
             };
             task.failures.store(if next.is_ok() { 0 } else { failures + 1 }, Relaxed);
             if !pause.is_zero() {
-                timeout(pause, task.news.notified()).await.ok();
+                timeout(pause, task.wake.notified()).await.ok();
             }
         }
     }

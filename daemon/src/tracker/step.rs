@@ -1,4 +1,4 @@
-//! One look at a container, and what follows from it.
+//! One step of tracking an attempt: asking the node about its container, and acting on the answer.
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +10,7 @@ use cfleet_types::{Activity, Kind, one_line};
 use reqwest::StatusCode;
 use tokio::time::{sleep, timeout};
 
+use super::home::Save;
 use super::{Error, Result, Task, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::health::{HealthInput, HealthResult, review};
@@ -21,22 +22,25 @@ use crate::store::{Outcome, Tracked};
 
 const POLL: Duration = Duration::from_secs(1);
 /// How often to look for the container of an ended attempt that its node does not report.
-const VIGIL: Duration = Duration::from_secs(15);
-/// Under protocol 1 alone, a start may spend ten minutes pulling with nothing to show for it.
+const ORPHAN_POLL: Duration = Duration::from_secs(15);
+/// On a legacy agent, a start may spend ten minutes pulling its image with no container to show for it.
 const LONGEST_UNSEEN_PULL: Duration = Duration::from_secs(15 * 60);
-/// Under protocol 1 alone, a container that is about to start looks like one that has exited.
+/// On a legacy agent, a container that is about to start looks like one that has exited. So it is asked about again
+/// after this time.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// A node that takes longer to give a status counts as uncallable until a probe reaches it.
-const LONGEST_SILENCE: Duration = Duration::from_secs(4);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// When the attempt's task should take its next step.
 pub enum Next {
     Again,
     After(Duration),
-    /// Nothing is left to do until there is news, or the attempt's claim is due.
+    /// Nothing is left to do until the task is woken, or the attempt's claim is due.
     Done,
 }
 
+/// An attempt as it was just read from Postgres, with what is needed to act on it.
 pub struct Step<'a> {
     pub tracker: &'a Tracker,
     pub agent: Agent,
@@ -45,6 +49,7 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
+    /// Does what the attempt needs next.
     pub async fn take(&self) -> Result<Next> {
         match self.attempt.container {
             _ if !self.attempt.is_reachable => Ok(Next::Done),
@@ -53,75 +58,63 @@ impl Step<'_> {
                 if self.attempt.is_uncollected {
                     Box::pin(self.collect_late()).await?;
                 }
+                // Once the container is removed, only Postgres has its result, so a standby must have it first.
                 self.tracker.store.await_standby().await?;
                 self.agent.remove(&self.attempt.container_name()).await?;
-                self.record(LifecycleInput::Removed).await.map(|_| Next::Done)
+                self.record(LifecycleInput::Removed).await?;
+                Ok(Next::Done)
             }
             ContainerState::Pending | ContainerState::Alive | ContainerState::Missing => self.look().await,
         }
     }
 
-    /// For a container whose end a heartbeat has told of. A person may have stopped it for good since.
+    /// Collects the output of a container whose end a heartbeat reported. A person may have stopped the run for good
+    /// on the node since then.
     async fn collect_late(&self) -> Result<()> {
-        let (sighting, extras) = self.sight().await?;
-        if let Observation::Exited(exit) = sighting {
+        let (observation, extras) = self.observe().await?;
+        if let Observation::Exited(exit) = observation {
             self.tracker.stop_later_attempt_after(&self.attempt, &exit).await?;
         }
-        self.collect(extras.and_then(|extras| extras.log_end)).await.map(drop)
+        self.collect(extras.and_then(|extras| extras.log_end)).await?;
+        Ok(())
     }
 
-    /// Puts a lasting failure where users look, and keeps new work off a node that does not answer.
-    pub async fn say_why(&self, error: &agents::Error) -> Result<()> {
+    /// Records a repeated failure where users look, and keeps new work off a node that does not answer.
+    pub async fn report_failure(&self, error: &agents::Error) -> Result<()> {
         let reason = format!("Calling the node fails: {error}");
         // A log that breaks off says nothing of the node's other work, and a probe would only clear the fault again.
         if error.status().is_none() && self.task.failed_collections.load(Relaxed) == 0 {
             self.tracker.store.record_fault(self.attempt.node_id, &reason).await?;
         }
-        self.record(LifecycleInput::Waiting(reason)).await.map(drop)
+        self.record(LifecycleInput::Waiting(reason)).await?;
+        Ok(())
     }
 
+    /// Asks about a container that may be alive, and acts on its state.
     async fn look(&self) -> Result<Next> {
-        let (mut sighting, extras) = self.sight().await?;
-        let can_halt = extras.is_some();
-        if !can_halt
+        let (mut observation, extras) = self.observe().await?;
+        let is_legacy_agent = extras.is_none();
+        if is_legacy_agent
             && self.attempt.container == ContainerState::Pending
-            && matches!(sighting, Observation::Exited(_))
+            && matches!(observation, Observation::Exited(_))
         {
             sleep(SETTLING_TIME).await;
-            (sighting, _) = self.sight().await?;
+            let (settled, _) = self.observe().await?;
+            observation = settled;
         }
-        let is_wanted = matches!(self.attempt.state, State::Starting | State::Running);
-        match sighting {
-            // The start may be lost or only late. Once halted, it is refused for certain.
+
+        match observation {
+            // The start may be lost or only late. After a halt, the agent is certain to refuse it.
             Observation::Unheard => {
                 self.agent.halt(&self.attempt.container_name(), HaltQuery { if_unknown: true }).await?;
                 self.wait_while(Phase::Unknown).await
             }
-            Observation::Preparing(_) if !is_wanted => self.halt(Phase::Preparing).await,
+            Observation::Preparing(_) if !self.is_wanted() => self.halt(Phase::Preparing).await,
             Observation::Preparing(note) => {
                 self.record(LifecycleInput::Waiting(one_line(&note))).await?;
                 self.wait_while(Phase::Preparing).await
             }
-            Observation::Running => {
-                match (self.record(LifecycleInput::Running).await?, is_wanted, can_halt) {
-                    (Outcome::Applied, _, _) => Ok(Next::Again),
-                    (_, false, true) => self.halt(Phase::Running).await,
-                    (_, false, false) => self.stop_outright().await,
-                    _ if self.review(extras.as_ref().and_then(|extras| extras.pulse.clone())).await?
-                        == Outcome::Applied =>
-                    {
-                        Ok(Next::Again)
-                    }
-                    _ if self.attempt.kind == Kind::Run && self.attempt.save_at <= self.attempt.now => {
-                        Box::pin(self.save(extras.and_then(|extras| extras.log_end)))
-                            .await
-                            .map(|()| Next::Again)
-                    }
-                    _ if self.tracker.hears_exit_of(&self.attempt) => Ok(Next::Done),
-                    (_, true, true) => self.wait_while(Phase::Running).await,
-                    (_, true, false) => Ok(Next::After(POLL)),
-                }
-            }
+            Observation::Running => self.handle_running(extras).await,
             Observation::Exited(exit) => {
                 let log_end = extras.and_then(|extras| extras.log_end);
                 let collection = Box::pin(async { self.judge(&exit, self.collect(log_end).await?).await });
@@ -129,7 +122,7 @@ impl Step<'_> {
                 let verdict = match self.attempt.kind {
                     Kind::Run => collection.await?,
                     Kind::Backtest => {
-                        self.tracker.collections.in_turn(self.attempt.node_id, collection).await?
+                        self.tracker.collections.run_limited(self.attempt.node_id, collection).await?
                     }
                 };
                 self.tracker.record_exit(&self.attempt, exit, verdict).await?;
@@ -140,16 +133,52 @@ impl Step<'_> {
                 Ok(Next::Again)
             }
             // Only the reply to the stop was lost.
-            Observation::Absent if self.task.has_sent_stop.load(Relaxed) => self.stop_outright().await,
-            Observation::Absent => self.absent().await,
+            Observation::Absent if self.task.has_sent_stop.load(Relaxed) => self.stop_and_remove().await,
+            Observation::Absent => self.handle_absent().await,
         }
     }
 
-    /// Also gives what a cfleet agent adds to its answer.
-    async fn sight(&self) -> Result<(Observation, Option<StatusExtras>)> {
-        let (store, container) = (&self.tracker.store, self.attempt.container_name());
+    /// Returns whether the attempt's container should be running.
+    fn is_wanted(&self) -> bool {
+        matches!(self.attempt.state, State::Starting | State::Running)
+    }
+
+    /// Does the first thing that a running container needs. `extras` is absent for a legacy agent.
+    async fn handle_running(&self, extras: Option<StatusExtras>) -> Result<Next> {
+        let is_legacy_agent = extras.is_none();
+        if self.record(LifecycleInput::Running).await? == Outcome::Applied {
+            return Ok(Next::Again);
+        }
+        if !self.is_wanted() {
+            return if is_legacy_agent {
+                self.stop_and_remove().await
+            } else {
+                self.halt(Phase::Running).await
+            };
+        }
+        if self.review(extras.as_ref().and_then(|extras| extras.pulse.clone())).await? == Outcome::Applied {
+            return Ok(Next::Again);
+        }
+        if self.attempt.kind == Kind::Run && self.attempt.save_at <= self.attempt.now {
+            Box::pin(self.save(extras.and_then(|extras| extras.log_end))).await?;
+            return Ok(Next::Again);
+        }
+        if self.tracker.heartbeat_reports_exit(&self.attempt) {
+            Ok(Next::Done)
+        } else if is_legacy_agent {
+            Ok(Next::After(POLL))
+        } else {
+            self.wait_while(Phase::Running).await
+        }
+    }
+
+    /// Asks the node about the container, and records whether the node could answer. It also returns what a cfleet
+    /// agent adds to its answer.
+    async fn observe(&self) -> Result<(Observation, Option<StatusExtras>)> {
+        let store = &self.tracker.store;
+        let container = self.attempt.container_name();
         let mut call = pin!(self.agent.status(&container, None));
-        let status = match timeout(LONGEST_SILENCE, &mut call).await {
+        let status = match timeout(STATUS_TIMEOUT, &mut call).await {
             Ok(status) => status,
             Err(_) => {
                 store
@@ -160,7 +189,7 @@ impl Step<'_> {
         };
         // A proxy's error, or a refusal of the token, leaves the coordinators as blind as no answer does.
         if let Err(error) = &status
-            && self.tracker.hears_exit_of(&self.attempt)
+            && self.tracker.heartbeat_reports_exit(&self.attempt)
             && !matches!(
                 error,
                 agents::Error::Rejected { status: StatusCode::SERVICE_UNAVAILABLE, is_problem: true, .. }
@@ -172,7 +201,7 @@ impl Step<'_> {
             Ok(status) => status.cfleet.as_ref().and_then(|extras| extras.unconfirmed.clone()),
             Err(error) => error.status().map(|_| error.to_string()).or(self.attempt.unconfirmed.clone()),
         };
-        if !self.tracker.hears_exit_of(&self.attempt) && unconfirmed != self.attempt.unconfirmed {
+        if !self.tracker.heartbeat_reports_exit(&self.attempt) && unconfirmed != self.attempt.unconfirmed {
             store.note_unconfirmed(self.attempt.id, unconfirmed.as_deref()).await?;
         }
         let status = status?;
@@ -180,12 +209,12 @@ impl Step<'_> {
         Ok((Observation::of(status, self.attempt.agent_id, self.attempt.container), extras))
     }
 
-    /// Saves a run's home folder and the news in its log. A failure is tried again only at the next save, so that it
-    /// keeps nothing else about the run from being seen to.
+    /// Saves a run's home folder and what is new in its log. A failure is tried again only at the next save, so that
+    /// it delays nothing else that the run needs.
     async fn save(&self, log_end: Option<u64>) -> Result<()> {
         let Tracker { store, settings, .. } = self.tracker;
         store.schedule_save(self.attempt.id, settings.timers.save_interval()).await?;
-        let (home, log) = tokio::join!(self.store_home(false), self.store_new_log_piece(log_end));
+        let (home, log) = tokio::join!(self.store_home(Save::Periodic), self.store_new_log_piece(log_end));
         if let Err(error) = log {
             tracing::warn!("cannot save its log so far: {error}");
         }
@@ -193,21 +222,18 @@ impl Step<'_> {
             Err(Error::Agent(error)) if self.attempt.unconfirmed.is_none() => {
                 tracing::warn!("cannot save its home folder: {error}");
                 let overdue = settings.timers.save_interval() * 2 + settings.alert_delay();
-                match store.is_home_older_than(self.attempt.id, overdue).await? {
-                    true => {
-                        self.alert(
-                            "Its home folder cannot be saved, so a restart may lose what it has stored",
-                        )
-                        .await
-                    }
-                    false => Ok(()),
+                if store.is_home_older_than(self.attempt.id, overdue).await? {
+                    self.alert("Its home folder cannot be saved, so a restart may lose what it has stored")
+                        .await?;
                 }
+                Ok(())
             }
             Err(Error::Agent(_)) => Ok(()),
             other => other,
         }
     }
 
+    /// Checks the health and the time limit of a running container, and schedules the next review.
     async fn review(&self, pulse: Option<Pulse>) -> Result<Outcome> {
         let Tracked { id, kind, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
         if !self.attempt.is_reviewed() {
@@ -217,14 +243,14 @@ impl Step<'_> {
         if let Some(pulse) = pulse.clone() {
             self.tracker.store.hear_pulses(self.attempt.node_id, &[(id, pulse)].into()).await?;
         }
-        let patient = HealthInput {
+        let health = HealthInput {
             kind,
             running_for: between(started_at.unwrap_or(now), now),
             time_limit,
             is_unhealthy,
             pulse,
         };
-        let review = review(&patient, self.tracker.settings.health);
+        let review = review(&health, self.tracker.settings.health);
         if matches!(review, HealthResult::Found(_))
             && self.attempt.is_member
             && activity == Some(Activity::FailingLogin)
@@ -237,7 +263,7 @@ impl Step<'_> {
         let (outcome, next_in) = match review {
             HealthResult::Fine => (Outcome::Unchanged, None),
             HealthResult::DueIn(time) => (Outcome::Unchanged, Some(time)),
-            HealthResult::Found(happening) => (self.record(*happening).await?, Some(Duration::ZERO)),
+            HealthResult::Found(input) => (self.record(*input).await?, Some(Duration::ZERO)),
         };
         self.tracker.store.note_review(id, activity, next_in).await?;
         Ok(outcome)
@@ -248,6 +274,7 @@ impl Step<'_> {
         self.wait_while(seen).await
     }
 
+    /// Waits until the container leaves `phase`, the agent's long poll ends, or the task is woken.
     async fn wait_while(&self, phase: Phase) -> Result<Next> {
         let container = self.attempt.container_name();
         tokio::select! {
@@ -255,25 +282,27 @@ impl Step<'_> {
                 let is_unchanged = status?.cfleet.is_none_or(|extras| extras.progress.phase() == phase);
                 Ok(if is_unchanged { Next::After(POLL / 10) } else { Next::Again })
             }
-            () = self.task.news.notified() => Ok(Next::Again),
+            () = self.task.wake.notified() => Ok(Next::Again),
         }
     }
 
-    /// Protocol 1's stop also removes the log, so that is stored first.
-    async fn stop_outright(&self) -> Result<Next> {
+    /// Stops a container on a legacy agent. That also removes the log, so the log is stored first.
+    async fn stop_and_remove(&self) -> Result<Next> {
         if let Err(error) = self.store_log_so_far().await {
             tracing::warn!("stopping without its log: {error}");
         }
         self.task.has_sent_stop.store(true, Relaxed);
         self.agent.remove(&self.attempt.container_name()).await?;
         self.record(LifecycleInput::Exited(Exit::new(None, ExitCause::Halted), Verdict::Stopped)).await?;
-        self.record(LifecycleInput::Removed).await.map(|_| Next::Done)
+        self.record(LifecycleInput::Removed).await?;
+        Ok(Next::Done)
     }
 
-    async fn absent(&self) -> Result<Next> {
+    /// Handles a container that its node does not have.
+    async fn handle_absent(&self) -> Result<Next> {
         let Tracked { id, state, container, agent_id, .. } = self.attempt;
         let age = between(self.attempt.container_since, self.attempt.now);
-        // Under protocol 1 alone, a passing Docker error also reads as "does not exist".
+        // A legacy agent also answers "does not exist" after a transient Docker error.
         let may_turn_up = agent_id.is_none();
         match container {
             ContainerState::Pending if may_turn_up && age < LONGEST_UNSEEN_PULL => {
@@ -281,17 +310,22 @@ impl Step<'_> {
                 self.record(LifecycleInput::Waiting(note.into())).await?;
             }
             ContainerState::Missing if state.has_ended() => {
-                self.tracker.store.defer(&[id], VIGIL).await?;
+                self.tracker.store.defer(&[id], ORPHAN_POLL).await?;
                 return Ok(Next::Done);
             }
             ContainerState::Missing if may_turn_up && age < self.tracker.settings.timers.reclaim_after() => {}
-            ContainerState::Missing => drop(self.record(LifecycleInput::Lost(Loss::ContainerMissing)).await?),
-            _ => return self.record(LifecycleInput::Missing).await.map(|_| Next::Again),
+            ContainerState::Missing => {
+                self.record(LifecycleInput::Lost(Loss::ContainerMissing)).await?;
+            }
+            _ => {
+                self.record(LifecycleInput::Missing).await?;
+                return Ok(Next::Again);
+            }
         }
         Ok(Next::After(POLL))
     }
 
-    async fn record(&self, happening: LifecycleInput) -> Result<Outcome> {
-        Ok(self.tracker.store.record(self.attempt.instance_id, Some(self.attempt.id), &happening).await?)
+    async fn record(&self, input: LifecycleInput) -> Result<Outcome> {
+        Ok(self.tracker.store.record(self.attempt.instance_id, Some(self.attempt.id), &input).await?)
     }
 }

@@ -8,13 +8,15 @@ use cfleet_types::{BaseUrl, Name, Secret, random_bytes};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// Escaped, it still fits Discord's 2,000 characters beside a link.
+/// A text of this many characters still fits Discord's limit of 2,000 once it is escaped and has a URL beside it.
 const LONGEST_TEXT: usize = 800;
 
+/// Where a webhook's requests go, and the key that signs them. It is stored as encrypted JSON.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     pub url: Secret,
+    /// The chat to post in. Only Telegram has one.
     chat_id: Option<Name>,
     key: [u8; 32],
 }
@@ -24,11 +26,12 @@ impl Target {
         Self { url, chat_id, key: random_bytes() }
     }
 
-    /// This and [`Self::signature`] are as the Standard Webhooks specification has them.
+    /// Returns the signing key in the form that the Standard Webhooks specification gives it.
     pub fn secret(&self) -> Secret {
         format!("whsec_{}", BASE64_STANDARD.encode(self.key)).as_str().into()
     }
 
+    /// Returns the value of the `webhook-signature` header, as the Standard Webhooks specification defines it.
     pub(super) fn signature(&self, id: &str, timestamp: i64, body: &str) -> String {
         let tag = hmac::sign(
             &hmac::Key::new(hmac::HMAC_SHA256, &self.key),
@@ -37,19 +40,18 @@ impl Target {
         format!("v1,{}", BASE64_STANDARD.encode(tag))
     }
 
-    /// A message holds names that users chose, which must neither format the text nor ping anyone.
+    /// Returns the request's body. A message contains names that users chose, which must neither format the text nor
+    /// mention anyone.
     pub(super) fn body(
         &self,
         format: WebhookFormat,
         notification: &Notification,
         product: &Name,
-        console: &BaseUrl,
+        console_url: &BaseUrl,
     ) -> Value {
         let Notification { id, at, kind, message, path, .. } = notification;
-        let (text, url) = (
-            String::from_iter(format!("{product}: {message}").chars().take(LONGEST_TEXT)),
-            console.join(path),
-        );
+        let text = String::from_iter(format!("{product}: {message}").chars().take(LONGEST_TEXT));
+        let url = console_url.join(path);
         match format {
             WebhookFormat::Json => {
                 // A receiver names no API version, so `kind` keeps to the values that it was written for.
@@ -62,20 +64,32 @@ impl Target {
                 json!({"text": text, "mrkdwn": false})
             }
             WebhookFormat::Discord => {
-                let escape = |c: char| "\\*_~`|<>[]#".contains(c).then_some('\\').into_iter().chain([c]);
-                json!({"content": format!("{}\n<{url}>", String::from_iter(text.chars().flat_map(escape))), "allowed_mentions": {"parse": []}})
+                let content = format!("{}\n<{url}>", escape_markdown(&text));
+                json!({"content": content, "allowed_mentions": {"parse": []}})
             }
             WebhookFormat::Telegram => json!({"chat_id": self.chat_id, "text": format!("{text}\n{url}")}),
         }
     }
 }
 
+/// Puts a backslash before each character that Discord would read as formatting.
+fn escape_markdown(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if "\\*_~`|<>[]#".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}
+
 #[test]
 fn a_name_stays_text_in_every_chat() {
     let notification = json!({"id": uuid::Uuid::nil(), "at": "2025-01-01T00:00:00Z", "kind": "instance.failed",
         "message": "<!channel> *a* & [b](c)", "path": "/p", "isRead": false});
-    let (target, notification) =
-        (Target::new("".into(), "-7".parse().ok()), serde_json::from_value(notification).unwrap());
+    let target = Target::new("".into(), "-7".parse().ok());
+    let notification = serde_json::from_value(notification).unwrap();
     let body =
         |format| target.body(format, &notification, &"X".parse().unwrap(), &"https://x".parse().unwrap());
     assert_eq!(

@@ -1,4 +1,4 @@
-//! One request to a webhook. No error holds its URL.
+//! Sends one request to a webhook. No error contains the webhook's URL, which is often a credential.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -20,20 +20,24 @@ const LONGEST_URL: usize = 2048;
 const OFF_LIMITS: &str =
     "leads to a private or local address; an admin can allow that in `notifications.allowed_networks`";
 
+/// Why a notification was not delivered.
 pub struct Failure {
     pub reason: String,
+    /// Whether the failure is transient, so that the same notification should be sent again.
     pub may_pass: bool,
+    /// The pause that the receiver asked for, or zero.
     pub retry_after: Duration,
 }
 
-fn passing(reason: String) -> Failure {
+fn transient(reason: String) -> Failure {
     Failure { reason, may_pass: true, retry_after: Duration::ZERO }
 }
 
-/// A name is judged only when it is used, since it may lead elsewhere by then.
+/// Parses a webhook's URL, and refuses an address that is not allowed. A host name is checked only when a request is
+/// sent, since it may lead elsewhere by then.
 pub fn check_url(url: &Secret, allowed: &[IpNet]) -> Result<Url, Invalid> {
-    let is_fit = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str().len() <= LONGEST_URL;
-    let url = Url::parse(url.expose().trim()).ok().filter(is_fit);
+    let is_valid = |url: &Url| matches!(url.scheme(), "http" | "https") && url.as_str().len() <= LONGEST_URL;
+    let url = Url::parse(url.expose().trim()).ok().filter(is_valid);
     let url = url.ok_or_else(|| {
         Invalid(format!("url: must be an http:// or https:// URL of up to {LONGEST_URL} characters"))
     })?;
@@ -57,7 +61,7 @@ pub async fn send(
 ) -> Result<(), Failure> {
     timeout(TIMEOUT, post(target, format, notification, settings))
         .await
-        .unwrap_or_else(|_| Err(passing(format!("No answer within {}", HumanDuration(TIMEOUT)))))
+        .unwrap_or_else(|_| Err(transient(format!("No answer within {}", HumanDuration(TIMEOUT)))))
 }
 
 async fn post(
@@ -67,22 +71,23 @@ async fn post(
     settings: &Settings,
 ) -> Result<(), Failure> {
     let allowed = &settings.notifications.allowed_networks;
-    let url = check_url(&target.url, allowed).map_err(|flaw| passing(flaw.0))?;
+    let url = check_url(&target.url, allowed).map_err(|invalid| transient(invalid.0))?;
     // The client follows no redirect and uses no proxy, so it connects only to what is checked here.
     let mut client = Trust::System.http_client();
     if let Some(name) = url.domain() {
         let found = tokio::net::lookup_host((name, 0))
             .await
-            .map_err(|error| passing(format!("Cannot look up {name}: {error}")))?;
+            .map_err(|error| transient(format!("Cannot look up {name}: {error}")))?;
         let addresses: Vec<SocketAddr> = found.filter(|address| may_reach(address.ip(), allowed)).collect();
         if addresses.is_empty() {
-            return Err(passing(format!("{name} {OFF_LIMITS}")));
+            return Err(transient(format!("{name} {OFF_LIMITS}")));
         }
         client = client.resolve_to_addrs(name, &addresses);
     }
     let body =
         target.body(format, notification, &settings.branding.product_name, &settings.public_url).to_string();
-    let (id, timestamp) = (notification.id.to_string(), chrono::Utc::now().timestamp());
+    let id = notification.id.to_string();
+    let timestamp = chrono::Utc::now().timestamp();
     let request = async {
         let request = client.build()?.post(url).header(header::CONTENT_TYPE, "application/json");
         let request = request.header("webhook-signature", target.signature(&id, timestamp, &body));
@@ -90,14 +95,14 @@ async fn post(
     };
     let reply = request
         .await
-        .map_err(|error| passing(format!("Cannot deliver: {}", root_cause(&error.without_url()))))?;
+        .map_err(|error| transient(format!("Cannot deliver: {}", root_cause(&error.without_url()))))?;
     let seconds =
         reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
     match reply.status() {
         status if status.is_success() => Ok(()),
         status => Err(Failure {
             reason: format!("It answered {status}"),
-            // These say that this very message is unfit, so the next must not wait behind it.
+            // These statuses reject this particular message, so the next one must not wait behind it.
             may_pass: ![
                 StatusCode::BAD_REQUEST,
                 StatusCode::PAYLOAD_TOO_LARGE,

@@ -21,7 +21,8 @@ use crate::store::{ChangeRefusal, DestinationChange};
 const MOST_DESTINATIONS: usize = 200;
 /// Nobody can lift a lock, so a slip of the finger must not last for years.
 const LONGEST_LOCK: HumanDuration = HumanDuration(Duration::from_secs(90 * 24 * 3600));
-const USUAL_REPORT: HumanDuration = HumanDuration(Duration::from_secs(30 * 24 * 3600));
+/// The period that a destination's report covers unless the request names one.
+const DEFAULT_REPORT_PERIOD: HumanDuration = HumanDuration(Duration::from_secs(30 * 24 * 3600));
 
 impl Service {
     pub async fn add_destination(
@@ -32,21 +33,21 @@ impl Service {
         key: Option<IdempotencyKey>,
     ) -> Result<Destination> {
         let profile =
-            self.profile_to(caller, id, &format!("add the destination {}", request.account)).await?;
+            self.permit_on_profile(caller, id, &format!("add the destination {}", request.account)).await?;
         if profile.destinations.len() >= MOST_DESTINATIONS {
             return Err(Error::Conflict(format!(
                 "The limit is {MOST_DESTINATIONS} destinations for a profile"
             )));
         }
-        let (source, account) =
-            (&profile.source, self.broker_account(caller, "account", request.account.as_str()).await?);
-        let rules = self.settled(caller, request.rules.clone(), source, &account).await?;
+        let source = &profile.source;
+        let account = self.broker_account(caller, "account", request.account.as_str()).await?;
+        let rules = self.checked_rules(caller, request.rules.clone(), source, &account).await?;
         let watch = self.store.inherited_watch(&profile, account.id).await?;
-        self.check_room(&account, watch, &Guards::default(), &rules.guards).await?;
-        self.check_not_barred(caller, id, &account).await?;
+        self.check_guards_not_reached(&account, watch, &Guards::default(), &rules.guards).await?;
+        self.check_not_locked_elsewhere(caller, id, &account).await?;
         let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
         match self.store.add_destination(&profile, destination, account.id, &rules).await? {
-            Ok(()) => self.destination(caller, id, destination).await.map(|(_, destination)| destination),
+            Ok(()) => self.destination_alone(caller, id, destination).await,
             Err(Flaw::Loop) => {
                 Err(Error::Conflict(format!("Copying {source} to {account} would make a loop")))
             }
@@ -56,38 +57,48 @@ impl Service {
                 Err(Error::Conflict(format!("{account} is a destination of this profile already")))
             }
             Err(Flaw::SecondPath) => Err(Error::Conflict(format!(
-                "Copying {source} to {account} would make a second path between two accounts, and double their trades"
+                "Copying {source} to {account} would make a second path between two accounts, and double \
+                 their trades"
             ))),
         }
     }
 
-    /// Open copies keep the proportion and the side that they were opened with.
+    /// Replaces a destination's rules. Open copies keep the proportion and the side that they were opened with.
+    ///
+    /// `based_on` is the fingerprint of the rules that the caller edited. With it, the change is refused if someone
+    /// else has changed them since.
     pub async fn set_rules(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
         mut rules: Rules,
         based_on: Option<Fingerprint>,
     ) -> Result<Destination> {
-        let (source, old) = self.destination_to(caller, id, which, "change the rules of").await?;
+        let (source, old) =
+            self.permit_on_destination(caller, id, destination_id, "change the rules of").await?;
         // A client of the first version cannot see the newer rules, so it does not mean to take them away.
         if caller.version == ApiVersion::FIRST {
             rules.close_beyond_stop = rules.close_beyond_stop.or(old.rules.close_beyond_stop);
         }
-        let new = &self.settled(caller, rules, &source, &old.account).await?;
+        let new = &self.checked_rules(caller, rules, &source, &old.account).await?;
         let seen = if caller.version == ApiVersion::FIRST {
             old.rules.clone().in_first_release()
         } else {
             old.rules.clone()
         };
+        // A repeat of a request that has gone through finds its own rules in place, and is no conflict.
         if based_on.is_some_and(|read| read != seen.fingerprint()) && *new != old.rules {
             return Err(refusal(ChangeRefusal::ChangedMeanwhile));
         }
-        self.check_room(&old.account, old.watch, &old.rules.guards, &new.guards).await?;
-        self.change(id, which, DestinationChange::Rules { new, expected: based_on.map(|_| &old.rules) })
-            .await?;
-        Ok(self.destination(caller, id, which).await?.1)
+        self.check_guards_not_reached(&old.account, old.watch, &old.rules.guards, &new.guards).await?;
+        self.change(
+            id,
+            destination_id,
+            DestinationChange::Rules { new, expected: based_on.map(|_| &old.rules) },
+        )
+        .await?;
+        self.destination_alone(caller, id, destination_id).await
     }
 
     /// Pauses, flattens or starts one destination, and leaves the others as they are. A settings lock allows this.
@@ -95,10 +106,11 @@ impl Service {
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
         mode: Mode,
     ) -> Result<Destination> {
-        self.destination_to(caller, id, which, &format!("set to {mode} the destination")).await?;
+        self.permit_on_destination(caller, id, destination_id, &format!("set to {mode} the destination"))
+            .await?;
         if mode != Mode::Running {
             self.check_upgraded("Pausing or flattening one destination").await?;
         }
@@ -107,10 +119,11 @@ impl Service {
                 "The profile is stopped, so nothing would close the copies; pause it first".into(),
             ));
         }
-        self.store.set_destination_mode(id, which, mode).await?;
-        Ok(self.destination(caller, id, which).await?.1)
+        self.store.set_destination_mode(id, destination_id, mode).await?;
+        self.destination_alone(caller, id, destination_id).await
     }
 
+    /// Refuses a feature that a replica of the first release would ignore, while such a replica is running.
     async fn check_upgraded(&self, feature: &str) -> Result<()> {
         if self.store.has_replica_of_first_release().await? {
             return Err(Error::Conflict(format!(
@@ -120,26 +133,23 @@ impl Service {
         Ok(())
     }
 
-    /// The file takes the place of the map and the multipliers.
+    /// Replaces the destination's symbol map and multipliers with those of a CSV file.
     pub async fn import_symbols(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
         csv: &[u8],
     ) -> Result<Destination> {
         let (source, Destination { account, rules, .. }) =
-            self.destination_to(caller, id, which, "import the symbols of").await?;
-        let sheet = Sheet::parse(csv).map_err(|flaw| Error::Invalid(format!("csv: {flaw}")))?;
-        self.change(
-            id,
-            which,
-            DestinationChange::Symbols(&self.settled(caller, sheet.over(rules), &source, &account).await?),
-        )
-        .await?;
-        Ok(self.destination(caller, id, which).await?.1)
+            self.permit_on_destination(caller, id, destination_id, "import the symbols of").await?;
+        let sheet = Sheet::parse(csv).map_err(|invalid| Error::Invalid(format!("csv: {invalid}")))?;
+        let rules = self.checked_rules(caller, sheet.over(rules), &source, &account).await?;
+        self.change(id, destination_id, DestinationChange::Symbols(&rules)).await?;
+        self.destination_alone(caller, id, destination_id).await
     }
 
+    /// Guesses which of `account`'s symbols match those of the profile's source.
     pub async fn suggest_symbols(
         &self,
         caller: &Caller,
@@ -153,76 +163,105 @@ impl Service {
         Ok(symbols::suggest(&original, &catalog))
     }
 
-    /// Lifts its lock-outs, and has its peak and its day start from the equity of now.
+    /// Lifts the destination's lock-outs, and measures its peak and its day from the present equity.
     pub async fn reset_guards(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
     ) -> Result<Destination> {
-        self.destination_to(caller, id, which, "reset the guards of").await?;
-        self.change(id, which, DestinationChange::ResetGuards).await?;
-        Ok(self.destination(caller, id, which).await?.1)
+        self.permit_on_destination(caller, id, destination_id, "reset the guards of").await?;
+        self.change(id, destination_id, DestinationChange::ResetGuards).await?;
+        self.destination_alone(caller, id, destination_id).await
     }
 
+    /// Keeps everyone from changing, resetting or removing the destination for `duration`.
     pub async fn lock_settings(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
         duration: HumanDuration,
     ) -> Result<Destination> {
-        self.destination_to(caller, id, which, &format!("lock for {duration} the settings of")).await?;
+        self.permit_on_destination(
+            caller,
+            id,
+            destination_id,
+            &format!("lock for {duration} the settings of"),
+        )
+        .await?;
         if duration.0.is_zero() || duration > LONGEST_LOCK {
             return Err(Error::Invalid("duration: must be above zero, and at most 90 days".into()));
         }
-        self.store.lock_settings(id, which, duration.0).await?;
-        Ok(self.destination(caller, id, which).await?.1)
+        self.store.lock_settings(id, destination_id, duration.0).await?;
+        self.destination_alone(caller, id, destination_id).await
     }
 
-    /// Its copies are left as they are.
+    /// Removes a destination. Its open copies are left as they are.
     pub async fn delete_destination(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
     ) -> Result<()> {
-        if self.destination_to(caller, id, which, "remove the destination").await?.1.in_doubt > 0 {
+        let (_, destination) =
+            self.permit_on_destination(caller, id, destination_id, "remove the destination").await?;
+        if destination.in_doubt > 0 {
             return Err(Error::Conflict(
-                "It has an order in doubt; check that at the broker, and resolve it first".into(),
+                "The destination has an order in doubt; check that at the broker, and resolve it first"
+                    .into(),
             ));
         }
-        self.change(id, which, DestinationChange::Delete).await
+        self.change(id, destination_id, DestinationChange::Delete).await
     }
 
     pub async fn destination_report(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
         last: Option<HumanDuration>,
     ) -> Result<DestinationReport> {
-        self.destination(caller, id, which).await?;
-        Ok(self.store.destination_report(which, last.unwrap_or(USUAL_REPORT).0).await?)
+        self.destination(caller, id, destination_id).await?;
+        Ok(self.store.destination_report(destination_id, last.unwrap_or(DEFAULT_REPORT_PERIOD).0).await?)
     }
 
-    async fn change(&self, id: ProfileId, which: DestinationId, change: DestinationChange<'_>) -> Result<()> {
-        self.store.change_destination(id, which, change).await?.map_err(refusal)
+    async fn change(
+        &self,
+        id: ProfileId,
+        destination_id: DestinationId,
+        change: DestinationChange<'_>,
+    ) -> Result<()> {
+        self.store.change_destination(id, destination_id, change).await?.map_err(refusal)
     }
 
-    /// As [`Self::destination`] with all of its rules, whatever the caller's version, if the caller may do this to it.
-    async fn destination_to(
+    /// Permits and audits `action`, and returns what [`Self::destination`] does. The destination has all of its
+    /// rules, whatever the caller's API version.
+    async fn permit_on_destination(
         &self,
         caller: &Caller,
         id: ProfileId,
-        which: DestinationId,
+        destination_id: DestinationId,
         action: &str,
     ) -> Result<(BrokerAccount, Destination)> {
-        let found = self.destination(&caller.clone().with_version(ApiVersion::LATEST), id, which).await?;
-        self.profile_to(caller, id, &format!("{action} {}", found.1.account)).await.map(|_| found)
+        let latest_caller = caller.clone().with_version(ApiVersion::LATEST);
+        let (source, destination) = self.destination(&latest_caller, id, destination_id).await?;
+        self.permit_on_profile(caller, id, &format!("{action} {}", destination.account)).await?;
+        Ok((source, destination))
     }
 
-    /// With its source.
+    /// Returns the destination without its profile's source account.
+    async fn destination_alone(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        destination_id: DestinationId,
+    ) -> Result<Destination> {
+        let (_, destination) = self.destination(caller, id, destination_id).await?;
+        Ok(destination)
+    }
+
+    /// Returns the profile's source account, and one of its destinations.
     pub async fn destination(
         &self,
         caller: &Caller,
@@ -234,8 +273,8 @@ impl Service {
         Ok((source, found.ok_or_else(|| Error::no_such("destination", wanted))?))
     }
 
-    /// Checks the rules against both brokers.
-    async fn settled(
+    /// Checks the rules against both brokers, and returns them as they are to be stored.
+    async fn checked_rules(
         &self,
         caller: &Caller,
         rules: Rules,
@@ -249,11 +288,13 @@ impl Service {
         }
         if !account.can_trade {
             return Err(Error::Invalid(format!(
-                "account: {account} cannot take orders: it is linked for viewing only, is restricted, or needs guaranteed stops"
+                "account: {account} cannot take orders: it is linked for viewing only, is restricted, or \
+                 needs guaranteed stops"
             )));
         }
         if rules.sizing.compares_funds() && source.currency != account.currency {
-            let (from, to) = (&source.currency, &account.currency);
+            let from = &source.currency;
+            let to = &account.currency;
             return Err(Error::Invalid(format!(
                 "sizing: funds in {from} and in {to} cannot be compared; use another sizing"
             )));
@@ -265,7 +306,7 @@ impl Service {
     }
 
     /// Refuses a new limit that is reached already, since a mistyped one would close all copies at once.
-    async fn check_room(
+    async fn check_guards_not_reached(
         &self,
         account: &BrokerAccount,
         mut watch: Watch,
@@ -273,10 +314,10 @@ impl Service {
         new: &Guards,
     ) -> Result<()> {
         let changed = Guards {
-            equity_floor: new.equity_floor.filter(|_| new.equity_floor != old.equity_floor),
-            equity_ceiling: new.equity_ceiling.filter(|_| new.equity_ceiling != old.equity_ceiling),
-            daily_loss: new.daily_loss.filter(|_| new.daily_loss != old.daily_loss),
-            drawdown: new.drawdown.filter(|_| new.drawdown != old.drawdown),
+            equity_floor: if_changed(old.equity_floor, new.equity_floor),
+            equity_ceiling: if_changed(old.equity_ceiling, new.equity_ceiling),
+            daily_loss: if_changed(old.daily_loss, new.daily_loss),
+            drawdown: if_changed(old.drawdown, new.drawdown),
             daily_profit: None,
             ..new.clone()
         };
@@ -299,14 +340,20 @@ impl Service {
         )))
     }
 
-    /// A second profile must not be the way round a lock.
-    async fn check_not_barred(&self, caller: &Caller, id: ProfileId, account: &BrokerAccount) -> Result<()> {
-        let bars = |one: &Destination| {
+    /// Refuses an account that is locked out, or has locked settings, in another profile. A second profile must not
+    /// be a way round a lock.
+    async fn check_not_locked_elsewhere(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        account: &BrokerAccount,
+    ) -> Result<()> {
+        let is_locked = |one: &Destination| {
             one.account.id == account.id
                 && (one.settings_locked_until.is_some() || !one.watch.lock_outs.is_empty())
         };
         let profiles = self.profiles(caller, &PageQuery::LARGEST).await?.items;
-        match profiles.iter().find(|other| other.id != id && other.destinations.iter().any(bars)) {
+        match profiles.iter().find(|other| other.id != id && other.destinations.iter().any(is_locked)) {
             Some(other) => Err(Error::Conflict(format!(
                 "{account} is locked out, or has locked settings, in the profile {}",
                 other.name
@@ -319,10 +366,17 @@ impl Service {
         Ok(self.session(account).await?.catalog().await.map_err(brokers::Error::from)?)
     }
 
+    /// Logs in to the account over the cTrader Open API.
     pub(super) async fn session(&self, account: &BrokerAccount) -> Result<Account> {
         let token = self.store.tokens_of(account.id).await?.tokens.access_token;
-        Ok(self.context.brokers.log_in(account, &token).await?.0)
+        let (session, _) = self.context.brokers.log_in(account, &token).await?;
+        Ok(session)
     }
+}
+
+/// Returns the new limit, unless it is the same as the old one.
+fn if_changed<T: PartialEq>(old: Option<T>, new: Option<T>) -> Option<T> {
+    if new == old { None } else { new }
 }
 
 fn refusal(refusal: ChangeRefusal) -> Error {

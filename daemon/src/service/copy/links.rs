@@ -1,17 +1,16 @@
 //! Linking broker accounts.
 
 use cfleet_api_types::{BrokerAccount, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
-
 use cfleet_ctrader_open_api::oauth::{self, Tokens};
-
 use cfleet_types::{Secret, Text};
 use futures_util::future::join_all;
 
 use crate::brokers::{self, LinkError};
-use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
+use crate::service::{Caller, Error, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::store::Grant;
 
 impl Service {
+    /// Returns the URL of cTrader's page on which a user grants access to their accounts.
     pub fn consent(&self, _: &Caller, redirect_uri: Option<Text>) -> Result<Consent> {
         let redirect_uri = self.redirect_uri(redirect_uri)?;
         Ok(Consent {
@@ -24,18 +23,19 @@ impl Service {
     }
 
     pub async fn links(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Link>> {
-        Ok(self.store.links(caller.id(), None, window(page)?).await?)
+        Ok(self.store.links(caller.id(), None, page_cursor(page)?).await?)
     }
 
     pub async fn link(&self, caller: &Caller, id: LinkId) -> Result<Link> {
         self.store
-            .links(caller.id(), Some(id), ONE)
+            .links(caller.id(), Some(id), SINGLE_ITEM)
             .await?
             .items
             .pop()
             .ok_or_else(|| Error::no_such("link", id))
     }
 
+    /// Links the accounts that an OAuth code, or a pasted pair of tokens, gives access to.
     pub async fn add_link(
         &self,
         caller: &Caller,
@@ -45,13 +45,14 @@ impl Service {
         self.permit(caller, Scope::Trade, "Link broker accounts").await?;
         let id = LinkId(self.id_for(caller, key.as_ref(), &request).await?);
         // A code works once, so a repeated request must not try it again.
-        if let Some(link) = self.store.links(caller.id(), Some(id), ONE).await?.items.pop() {
+        if let Some(link) = self.store.links(caller.id(), Some(id), SINGLE_ITEM).await?.items.pop() {
             return Ok(link);
         }
         let is_pasted = request.code.is_none();
         let grant = self.grant(request).await?;
         let token = &grant.tokens.access_token;
-        // The user still has a pair that was pasted. One that a code has given exists only here, so it is stored first.
+        // Pasted tokens are tried before they are stored, since the user still has them. Tokens from a code exist only
+        // here, so they are stored first.
         let listed = if is_pasted { Some(self.linked_accounts().accounts_of(token).await?) } else { None };
         self.store.add_link(caller.id(), id, &grant).await?;
         let outcome = match listed {
@@ -82,7 +83,8 @@ impl Service {
         })
     }
 
-    /// By number or id, and fit for copying.
+    /// Finds a linked account by its number or id, and refuses one that copying does not support. `field` names it in
+    /// an error.
     pub(super) async fn broker_account(
         &self,
         caller: &Caller,
@@ -90,7 +92,7 @@ impl Service {
         called: &str,
     ) -> Result<BrokerAccount> {
         let mut found = self.store.broker_accounts_called(caller.id(), called).await?;
-        // The broker may have been away when the account was linked.
+        // The broker may have been unreachable when the account was linked.
         if found.iter().all(|account| account.currency.is_empty()) {
             let incomplete = self.store.claim_listings(Some(caller.id())).await?;
             let links = self.linked_accounts();
@@ -110,6 +112,7 @@ impl Service {
         Err(Error::Invalid(format!("{field}: {problem}")))
     }
 
+    /// Returns the tokens that the request contains, or exchanges its code for tokens.
     async fn grant(&self, request: NewLink) -> Result<Grant> {
         match request {
             NewLink {
@@ -119,7 +122,8 @@ impl Service {
                 refresh_token: None,
                 expires_in: None,
             } => {
-                let (code, redirect_uri) = (code_in(&code)?, self.redirect_uri(redirect_uri)?);
+                let code = code_in(&code)?;
+                let redirect_uri = self.redirect_uri(redirect_uri)?;
                 let grant = oauth::Grant::Code { code: &code, redirect_uri: redirect_uri.as_str() };
                 let exchanged = oauth::exchange(
                     &self.settings.copy.token_url,
@@ -146,7 +150,7 @@ impl Service {
                     access_token: access.expose().trim().into(),
                     refresh_token: refresh.expose().trim().into(),
                 };
-                Ok(Grant { tokens, lifetime: expires_in.map(|span| span.0) })
+                Ok(Grant { tokens, lifetime: expires_in.map(|duration| duration.0) })
             }
             _ => Err(Error::Invalid("Give either `code`, or `accessToken` and `refreshToken`".into())),
         }
@@ -163,7 +167,7 @@ impl Service {
     }
 }
 
-/// People paste the code, or the whole address that the consent led to.
+/// Extracts the OAuth code. People paste either the code itself, or the whole address that the consent led to.
 fn code_in(pasted: &Secret) -> Result<Secret> {
     let Ok(address) = url::Url::parse(pasted.expose().trim()) else {
         return Ok(pasted.expose().trim().into());

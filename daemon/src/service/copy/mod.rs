@@ -1,4 +1,4 @@
-//! Setting up and steering copy trading.
+//! The use cases that set up and control copy trading.
 
 mod destinations;
 mod links;

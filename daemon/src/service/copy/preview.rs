@@ -15,7 +15,8 @@ use crate::limits::RateLimitKey;
 use crate::service::{Caller, Error, Result, Service};
 
 impl Service {
-    /// A stopped profile answers as if it were running, so that rules can be tried before a start.
+    /// Asks the engine what it would do with a hypothetical trade. A stopped profile answers as if it were running,
+    /// so that rules can be tried before a start.
     pub async fn preview(
         &self,
         caller: &Caller,
@@ -26,15 +27,17 @@ impl Service {
         self.context.rate_limiter.admit(RateLimitKey::Broker, caller.address)?;
         let origin = self.session(&source).await?;
         let catalog = origin.catalog().await.map_err(brokers::Error::from)?;
-        let (contract, side) =
-            (catalog.find(&query.symbol, "symbol", "source")?, query.side.unwrap_or(Side::Buy));
+        let contract = catalog.find(&query.symbol, "symbol", "source")?;
+        let side = query.side.unwrap_or(Side::Buy);
         let volume = contract.at_most(query.lots.unwrap_or(Decimal::ONE));
         if !(contract.min..=contract.max).contains(&volume) || volume <= Volume::ZERO {
-            let (min, max) = (contract.lots(contract.min), contract.lots(contract.max));
+            let min = contract.lots(contract.min);
+            let max = contract.lots(contract.max);
             return Err(Error::Invalid(format!("lots: the source trades from {min} to {max}")));
         }
         let price = origin.spot(contract.id).await.map_err(brokers::Error::from)?.price(side);
-        let (PreviewQuery { stop_pips, target_pips, label, .. }, now) = (query, Utc::now());
+        let PreviewQuery { stop_pips, target_pips, label, .. } = query;
+        let now = Utc::now();
         let trade = HypotheticalTrade {
             contract,
             side,
@@ -44,30 +47,29 @@ impl Service {
             target_pips,
             label: label.map(|label| label.to_string()).unwrap_or_default(),
         };
-        let mirrors = destinations.iter().map(|Destination { id, account, rules, state, watch, .. }| {
-            cfleet_copy_engine::Destination {
-                id: *id,
-                path: PathTag::of(source.trader_id, account.trader_id),
-                rules: rules.clone(),
-                mode: *state,
-                since: now,
-                watch: watch.clone(),
-                watch_epoch: 0,
-            }
-        });
-        let mut preview = Preview::new(
-            if state == Mode::Stopped { Mode::Running } else { state },
-            mirrors.collect(),
-            trade,
-            now,
-        );
+        let engine_destinations =
+            destinations.iter().map(|Destination { id, account, rules, state, watch, .. }| {
+                cfleet_copy_engine::Destination {
+                    id: *id,
+                    path: PathTag::of(source.trader_id, account.trader_id),
+                    rules: rules.clone(),
+                    mode: *state,
+                    since: now,
+                    watch: watch.clone(),
+                    watch_epoch: 0,
+                }
+            });
+        let mode = if state == Mode::Stopped { Mode::Running } else { state };
+        let mut preview = Preview::new(mode, engine_destinations.collect(), trade, now);
 
         let log_in = async |one: &Destination| {
             (Party::Destination(one.id), self.session(&one.account).await.map_err(|error| error.to_string()))
         };
         let mut sessions = BTreeMap::from_iter(join_all(destinations.iter().map(log_in)).await);
         sessions.insert(Party::Source, Ok(origin));
-        let (mut catalogs, mut problems) = (BTreeMap::new(), BTreeMap::new());
+        let mut catalogs = BTreeMap::new();
+        let mut problems = BTreeMap::new();
+        // The engine does no I/O, so it is asked what it needs to read until it has decided for every destination.
         while let readings = preview.readings()
             && !readings.is_empty()
         {
@@ -84,8 +86,9 @@ impl Service {
                 }));
             }
         }
-        let forecast = |Destination { id, account, .. }| {
-            let (entry, party) = (preview.decisions.get(&id), Party::Destination(id));
+        let result_for = |Destination { id, account, .. }| {
+            let entry = preview.decisions.get(&id);
+            let party = Party::Destination(id);
             let problem = || problems.get(&party).or(problems.get(&Party::Source)).cloned();
             PreviewResult {
                 destination_id: id,
@@ -96,11 +99,14 @@ impl Service {
                 reason: entry.map_or_else(problem, |entry| entry.reason.clone()).unwrap_or_default(),
             }
         };
-        Ok(destinations.into_iter().map(forecast).collect())
+        Ok(destinations.into_iter().map(result_for).collect())
     }
 }
 
 fn order(entry: &Entry, catalog: &Catalog) -> Option<PreviewOrder> {
-    let lots = catalog.named(&entry.symbol).filter(|_| entry.status != Status::Skipped)?.lots(entry.volume);
+    if entry.status == Status::Skipped {
+        return None;
+    }
+    let lots = catalog.named(&entry.symbol)?.lots(entry.volume);
     Some(PreviewOrder { side: entry.side, symbol: entry.symbol.clone(), lots, volume: entry.volume.units() })
 }

@@ -8,22 +8,22 @@ use cfleet_copy_engine::Mode;
 use chrono::{SecondsFormat, Utc};
 
 use super::destinations::locked;
-use crate::service::{Caller, Error, IdempotencyKey, ONE, Result, Service, window};
+use crate::service::{Caller, Error, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::store::{DestinationStatus, ProfileRow};
 
 impl Service {
     pub async fn profiles(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Profile>> {
-        let Page { items, next } = self.store.profiles(caller.id(), None, window(page)?).await?;
+        let Page { items, next } = self.store.profiles(caller.id(), None, page_cursor(page)?).await?;
         Ok(Page { items: items.into_iter().map(explained).collect(), next }.in_version(caller.version))
     }
 
     pub async fn profile(&self, caller: &Caller, id: ProfileId) -> Result<Profile> {
         self.store
-            .profiles(caller.id(), Some(id), ONE)
+            .profiles(caller.id(), Some(id), SINGLE_ITEM)
             .await?
             .items
             .pop()
-            .map(|hosted| explained(hosted).in_version(caller.version))
+            .map(|row| explained(row).in_version(caller.version))
             .ok_or_else(|| Error::no_such("profile", id))
     }
 
@@ -46,21 +46,21 @@ impl Service {
     }
 
     pub async fn delete_profile(&self, caller: &Caller, id: ProfileId) -> Result<()> {
-        let profile = self.profile_to(caller, id, "delete it").await?;
+        let profile = self.permit_on_profile(caller, id, "delete it").await?;
         if let Some(until) = profile.destinations.iter().filter_map(|one| one.settings_locked_until).max() {
             return Err(locked(until));
         }
-        let refusal = || {
-            Error::Conflict(
+        if !self.store.delete_profile(id).await? {
+            return Err(Error::Conflict(
                 "The profile is not stopped, or has an unsettled order; resolve that, and stop it first"
                     .into(),
-            )
-        };
-        self.store.delete_profile(id).await?.then_some(()).ok_or_else(refusal)
+            ));
+        }
+        Ok(())
     }
 
     pub async fn set_mode(&self, caller: &Caller, id: ProfileId, mode: Mode) -> Result<Profile> {
-        self.profile_to(caller, id, &format!("set it to {mode}")).await?;
+        self.permit_on_profile(caller, id, &format!("set it to {mode}")).await?;
         self.store.set_mode(id, mode).await?;
         self.profile(caller, id).await
     }
@@ -73,37 +73,44 @@ impl Service {
         page: &PageQuery,
     ) -> Result<Page<JournalEntry>> {
         self.profile(caller, id).await?;
-        Ok(self.store.journal(id, filter, window(page)?).await?)
+        Ok(self.store.journal(id, filter, page_cursor(page)?).await?)
     }
 
+    /// Gives up waiting for the broker's answer to an order that is in doubt.
     pub async fn resolve_entry(&self, caller: &Caller, id: ProfileId, entry: i64) -> Result<()> {
-        self.profile_to(caller, id, &format!("resolve the journal entry {entry}")).await?;
-        self.store
-            .dismiss_entry(id, entry)
-            .await?
-            .then_some(())
-            .ok_or_else(|| Error::Conflict(format!("The profile has no entry {entry} in doubt")))
+        self.permit_on_profile(caller, id, &format!("resolve the journal entry {entry}")).await?;
+        if !self.store.dismiss_entry(id, entry).await? {
+            return Err(Error::Conflict(format!("The profile has no entry {entry} in doubt")));
+        }
+        Ok(())
     }
 
-    /// The profile, if the caller may do this to it.
-    pub(super) async fn profile_to(&self, caller: &Caller, id: ProfileId, action: &str) -> Result<Profile> {
+    /// Permits and audits `action`, and returns the profile.
+    pub(super) async fn permit_on_profile(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        action: &str,
+    ) -> Result<Profile> {
         let profile = self.profile(caller, id).await?;
-        self.permit(caller, Scope::Trade, format!("Profile {}: {action}", profile.name))
-            .await
-            .map(|()| profile)
+        self.permit(caller, Scope::Trade, format!("Profile {}: {action}", profile.name)).await?;
+        Ok(profile)
     }
 }
 
+/// Completes a stored profile with what its host has reported, and with why it and its destinations wait.
 fn explained(
     ProfileRow { mut profile, report, is_cluster_held, is_host_overdue, hosting_problem }: ProfileRow,
 ) -> Profile {
-    let report = report.filter(|_| !is_host_overdue);
+    // The last report of a host that has gone silent may no longer be true.
+    let report = if is_host_overdue { None } else { report };
     for destination in &mut profile.destinations {
         destination.rules_fingerprint = Some(destination.rules.fingerprint());
         destination.watch.lock_outs.retain(|lock_out| lock_out.holds(Utc::now()));
-        let sight = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
-        let DestinationStatus { open_copies, positions, problem } = sight.unwrap_or_default();
-        (destination.open_copies, destination.positions) = (open_copies, positions);
+        let status = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
+        let DestinationStatus { open_copies, positions, problem } = status.unwrap_or_default();
+        destination.open_copies = open_copies;
+        destination.positions = positions;
         destination.problem = problem.or(destination.problem.take());
     }
     profile.positions = report.as_ref().and_then(|report| report.positions.clone());
@@ -128,19 +135,21 @@ fn explained(
             .find_map(|one| Some(format!("Account {}: {}", one.account, why_not_flat(one)?))),
         (_, _, Some(report)) => report.source_problem.map(|problem| format!("The source: {problem}")),
     };
-    let (state, unhosted) =
-        (profile.state, profile.wait_reason.clone().filter(|_| profile.positions.is_none()));
+    let state = profile.state;
+    let unhosted = if profile.positions.is_none() { profile.wait_reason.clone() } else { None };
     for destination in &mut profile.destinations {
         let is_flattened = [state, destination.state].contains(&Mode::Flattened);
         destination.wait_reason = match destination.open_copies {
             _ if state == Mode::Stopped => None,
             None => destination.problem.clone().or(unhosted.clone()).or(Some("Waiting for its host".into())),
-            Some(_) => why_not_flat(destination).filter(|_| is_flattened),
+            Some(_) if is_flattened => why_not_flat(destination),
+            Some(_) => None,
         };
     }
     profile
 }
 
+/// Says why a destination that is being flattened may still have open copies.
 fn why_not_flat(Destination { open_copies, in_doubt, problem, .. }: &Destination) -> Option<String> {
     let open = open_copies.filter(|count| *count > 0).map(|count| format!("Closing {count}"));
     let doubt = (*in_doubt > 0).then(|| "An order is in doubt; see the journal, and resolve it".to_owned());

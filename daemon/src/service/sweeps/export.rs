@@ -1,4 +1,4 @@
-//! A ranking as a file.
+//! Writes a sweep's ranking as a file.
 
 use cfleet_api_types::Member;
 use cfleet_sweep::Axis;
@@ -8,6 +8,7 @@ use serde::Serializer;
 
 const IN_MEMORY: &str = "a Vec takes any write";
 
+/// The file formats in which a ranking can be downloaded.
 #[derive(Debug, Clone, Copy)]
 pub enum ExportFormat {
     Csv,

@@ -1,4 +1,4 @@
-//! Making, watching and steering sweeps.
+//! Creating, watching and controlling sweeps.
 
 mod export;
 mod results;
@@ -10,7 +10,7 @@ use cfleet_types::{HumanDuration, Name};
 
 pub use self::export::ExportFormat;
 
-use super::{Caller, Error, IdempotencyKey, Result, Service, window};
+use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::decide::snapshot::between;
 use crate::decide::sweep::{SweepSpec, complete_backtest, eta_seconds, whole_tally};
 use crate::store::{StoredSweep, SweepCommand};
@@ -19,7 +19,7 @@ use crate::store::{StoredSweep, SweepCommand};
 const INSPECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Service {
-    /// A dry run.
+    /// Checks a sweep and returns its size, without starting it.
     pub async fn check_sweep(&self, caller: &Caller, request: &NewSweep) -> Result<SweepSize> {
         let (SweepSpec { plan, .. }, warnings) = self.build_spec(caller, request).await?;
         Ok(SweepSize { members: plan.members(), grid: plan.grid(), windows: plan.windows.len(), warnings })
@@ -51,7 +51,7 @@ impl Service {
         search: Option<&Name>,
         page: &PageQuery,
     ) -> Result<Page<Sweep>> {
-        let Page { items, next } = self.store.sweeps(caller.id(), search, window(page)?).await?;
+        let Page { items, next } = self.store.sweeps(caller.id(), search, page_cursor(page)?).await?;
         Ok(Page { items: self.described(caller, items).await?, next })
     }
 
@@ -60,22 +60,23 @@ impl Service {
         self.described(caller, Vec::from_iter(found)).await?.pop().ok_or_else(|| Error::no_such("sweep", id))
     }
 
-    pub async fn steer_sweep(&self, caller: &Caller, id: SweepId, steering: SweepCommand) -> Result<Sweep> {
+    /// Pauses, resumes, retries or cancels a sweep.
+    pub async fn steer_sweep(&self, caller: &Caller, id: SweepId, command: SweepCommand) -> Result<Sweep> {
         let Sweep { state, members, .. } = self.sweep(caller, id).await?;
-        let verb = match steering {
+        let verb = match command {
             SweepCommand::Pause => "Pause",
             SweepCommand::Resume => "Resume",
             SweepCommand::RetryFailures => "Retry",
             SweepCommand::Cancel => "Cancel",
         };
-        let scope = match steering {
+        let scope = match command {
             SweepCommand::Resume | SweepCommand::RetryFailures => {
                 scope_to_start(&self.sweep_spec(caller, id).await?)
             }
             SweepCommand::Pause | SweepCommand::Cancel => Scope::Backtest,
         };
         self.permit(caller, scope, format!("{verb} the sweep {id}")).await?;
-        match (steering, state) {
+        match (command, state) {
             (SweepCommand::Cancel, SweepState::Cancelled) => {}
             (_, SweepState::Cancelled)
             | (SweepCommand::Pause | SweepCommand::Resume | SweepCommand::Cancel, SweepState::Completed) => {
@@ -84,18 +85,20 @@ impl Service {
             (SweepCommand::RetryFailures, _) if members.failed == 0 => {
                 return Err(Error::Conflict("No member of the sweep has failed".into()));
             }
-            _ => self.store.steer_sweep(id, steering).await?,
+            _ => self.store.steer_sweep(id, command).await?,
         }
         self.sweep(caller, id).await
     }
 
-    /// Also returns the warnings. Whatever can be refused without the metadata is refused before that is waited for.
+    /// Checks a request, and returns its spec and its warnings. Whatever can be refused without the cBot's metadata
+    /// is refused before that is waited for.
     async fn build_spec(&self, caller: &Caller, request: &NewSweep) -> Result<(SweepSpec, Vec<String>)> {
         let mut warnings = Vec::new();
         let mut sweep_spec =
             SweepSpec::new(request, self.prepare(caller, complete_backtest(request)?).await?)?;
         if !request.unchecked && request.backtest.unchecked != Some(true) {
-            let (cbot, tag) = (sweep_spec.cbot.id.to_string(), request.backtest.tag.as_ref());
+            let cbot = sweep_spec.cbot.id.to_string();
+            let tag = request.backtest.tag.as_ref();
             let inspection = self.inspect_cbot(caller, &cbot, tag, HumanDuration(INSPECTION_TIMEOUT)).await?;
             let waiting = || {
                 let reason = inspection.wait_reason.as_deref().unwrap_or("It is running");
@@ -109,14 +112,16 @@ impl Service {
         Ok((sweep_spec, warnings))
     }
 
-    /// Also how the caller's right to the sweep is checked.
+    /// Returns the sweep's spec. It fails for another user's sweep, so it also serves as the check of the caller's
+    /// right to it.
     async fn sweep_spec(&self, caller: &Caller, id: SweepId) -> Result<SweepSpec> {
         self.store.sweep_spec(Some(caller.id()), id).await?.ok_or_else(|| Error::no_such("sweep", id))
     }
 
+    /// Turns stored sweeps into what users see, with their counts, their estimated end and why they wait.
     async fn described(&self, caller: &Caller, sweeps: Vec<StoredSweep>) -> Result<Vec<Sweep>> {
         let is_idle = |sweep: &StoredSweep| sweep.state == SweepState::Running && sweep.tally.running == 0;
-        let outlook = if sweeps.iter().any(is_idle) {
+        let explainer = if sweeps.iter().any(is_idle) {
             Some(self.context.wait_reasons.explainer(caller.id()).await?)
         } else {
             None
@@ -124,10 +129,15 @@ impl Service {
         let describe = |sweep: StoredSweep| {
             let is_running = sweep.state == SweepState::Running;
             let members = whole_tally(sweep.tally, sweep.sweep_spec.plan.members(), sweep.state);
-            let wait_reason = match &outlook {
+            let wait_reason = match &explainer {
                 _ if !is_running || members.waiting == 0 => None,
-                Some(outlook) if is_idle(&sweep) => Some(outlook.explain(&sweep.sweep_spec.demand)),
+                Some(explainer) if is_idle(&sweep) => Some(explainer.explain(&sweep.sweep_spec.demand)),
                 _ => (!sweep.has_logged_in).then(|| "Trying the login with one member first".to_owned()),
+            };
+            let eta_seconds = if is_running {
+                eta_seconds(members, sweep.ended_since_resumed, between(sweep.resumed_at, sweep.now))
+            } else {
+                None
             };
             let SweepSpec { plan, dates, walk_forward, rank, filter, cbot, .. } = sweep.sweep_spec;
             Sweep {
@@ -137,12 +147,7 @@ impl Service {
                 pause_reason: sweep.pause_reason,
                 wait_reason,
                 members,
-                eta_seconds: eta_seconds(
-                    members,
-                    sweep.ended_since_resumed,
-                    between(sweep.resumed_at, sweep.now),
-                )
-                .filter(|_| is_running),
+                eta_seconds,
                 cbot: cbot.name,
                 account: cbot.account,
                 symbols: plan.symbols,

@@ -10,12 +10,12 @@ use cfleet_sweep::{Fold, HeatMap, MemberNumber, Plan};
 
 use super::ExportFormat;
 use crate::decide::sweep::{SweepSpec, efficiency_percent};
-use crate::service::{Caller, Error, IdempotencyKey, Result, Service, window};
+use crate::service::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::store::{MemberRow, PageCursor, Ranking};
 
 impl Service {
-    /// The members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's tests
-    /// are left out.
+    /// Lists the members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's
+    /// tests are left out.
     pub async fn ranking(
         &self,
         caller: &Caller,
@@ -23,7 +23,9 @@ impl Service {
         query: &RankingQuery,
         page: &PageQuery,
     ) -> Result<Page<Member>> {
-        let (sweep_spec, PageCursor { before, limit }) = (self.sweep_spec(caller, id).await?, window(page)?);
+        let sweep_spec = self.sweep_spec(caller, id).await?;
+        let PageCursor { before, limit } = page_cursor(page)?;
+        // A ranking has no stable key to page by, so its cursor is the number of members to skip.
         let skip = if page.cursor.is_some() { before.clamp(0, i32::MAX.into()) } else { 0 };
         let mut rows = self.ranked(id, &sweep_spec, query, skip, limit as i64 + 1).await?;
         let next = (rows.len() > limit).then(|| (skip + limit as i64).to_string());
@@ -31,7 +33,7 @@ impl Service {
         Ok(Page { items: self.with_warnings(members(&sweep_spec.plan, rows)).await?, next })
     }
 
-    /// The whole ranking as of one moment.
+    /// Returns the whole ranking, as of one moment, as a file.
     pub async fn export(
         &self,
         caller: &Caller,
@@ -44,6 +46,7 @@ impl Service {
         Ok(blocking(move || format.write(&sweep_spec.plan.axes, members(&sweep_spec.plan, rows))).await)
     }
 
+    /// Lays the ranked members out over two of the varied parameters.
     pub async fn heat_map(
         &self,
         caller: &Caller,
@@ -68,10 +71,11 @@ impl Service {
         page: &PageQuery,
     ) -> Result<Page<Member>> {
         let plan = self.sweep_spec(caller, id).await?.plan;
-        let Page { items, next } = self.store.members(id, filter, window(page)?).await?;
+        let Page { items, next } = self.store.members(id, filter, page_cursor(page)?).await?;
         Ok(Page { items: self.with_warnings(members(&plan, items)).await?, next })
     }
 
+    /// Returns each fold's winner on its training dates, beside its result on the test dates.
     pub async fn walk_forward(&self, caller: &Caller, id: SweepId) -> Result<WalkForwardResult> {
         let SweepSpec { plan, rank, filter, .. } = &self.sweep_spec(caller, id).await?;
         if !plan.walks_forward() {
@@ -105,10 +109,11 @@ impl Service {
         id: SweepId,
         member: MemberNumber,
     ) -> Result<ParameterSet> {
-        let set = self.blueprint_with(caller, id, member).await?.parameter_set(member);
+        let set = self.spec_with_member(caller, id, member).await?.parameter_set(member);
         set.map(ParameterSet::without_secrets).ok_or_else(|| Error::no_such("member", member))
     }
 
+    /// Starts a live run with a member's parameters.
     pub async fn run_member(
         &self,
         caller: &Caller,
@@ -118,7 +123,7 @@ impl Service {
         key: Option<IdempotencyKey>,
     ) -> Result<Instance> {
         let request = self
-            .blueprint_with(caller, id, member)
+            .spec_with_member(caller, id, member)
             .await?
             .run(member, run)
             .ok_or_else(|| Error::no_such("member", member))?;
@@ -137,16 +142,21 @@ impl Service {
         let mut members = Vec::from_iter(members);
         let ids = Vec::from_iter(members.iter().map(|member| member.instance_id));
         for (id, warning) in self.store.warnings_of_attempts(&ids).await? {
-            members
-                .iter_mut()
-                .filter(|member| member.instance_id == id)
-                .for_each(|member| member.warnings.push(warning.clone()));
+            for member in members.iter_mut().filter(|member| member.instance_id == id) {
+                member.warnings.push(warning.clone());
+            }
         }
         Ok(members)
     }
 
-    /// A number past the candidates is a member only if that test was chosen.
-    async fn blueprint_with(&self, caller: &Caller, id: SweepId, member: MemberNumber) -> Result<SweepSpec> {
+    /// Returns the sweep's spec, unless `member` is a test that was never queued. A number past the candidates is a
+    /// member only if that test was chosen.
+    async fn spec_with_member(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        member: MemberNumber,
+    ) -> Result<SweepSpec> {
         let sweep_spec = self.sweep_spec(caller, id).await?;
         let is_test = sweep_spec.plan.point(member).is_some() && member.0 > sweep_spec.plan.candidates();
         if is_test && self.store.numbered_members(id, &[member]).await?.is_empty() {
@@ -180,7 +190,8 @@ fn ranking_of<'a>(sweep_spec: &'a SweepSpec, query: &'a RankingQuery) -> Ranking
 
 fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
     rows.into_iter().filter_map(|MemberRow { id, member, state, summary, ended_early, failure_reason }| {
-        let (point, mut parameters) = (plan.point(member)?, Parameters::default());
+        let point = plan.point(member)?;
+        let mut parameters = Parameters::default();
         parameters.extend(point.values.into_iter().map(|(name, value)| (name.clone(), value)));
         Some(Member {
             number: member,
