@@ -4,7 +4,7 @@ use cfleet_api_types::{AttemptNumber, EventKind};
 use cfleet_protocol::{Home, HomeQuery};
 use cfleet_types::{Blob, Capability, HumanDuration, Kind, MIB};
 
-use super::step::Step;
+use super::step::{Save, Step};
 use super::{Error, Result, Tracker};
 use crate::agents::{self, HomeReply, next_chunk};
 use crate::store::{self, HomeCopy, StartSpec, StoredHome, Tracked};
@@ -12,15 +12,6 @@ use crate::store::{self, HomeCopy, StartSpec, StoredHome, Tracked};
 /// The explanation that users get for a missing home folder during an upgrade from the first release.
 pub const FIRST_RELEASE_IS_RUNNING: &str =
     "Home folders are not kept while a coordinator of release 0.1.0 is running";
-
-/// When a copy of a home folder is taken.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Save {
-    /// The container is still running.
-    Periodic,
-    /// The container has exited, so the folder will not change again.
-    Final,
-}
 
 impl Tracker {
     /// Returns the home folder that an attempt starts with, if it gets one, and notes in the timeline where that came

@@ -10,7 +10,6 @@ use cfleet_types::{Activity, Kind, one_line};
 use reqwest::StatusCode;
 use tokio::time::{sleep, timeout};
 
-use super::home::Save;
 use super::{Error, Result, Task, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::health::{HealthInput, HealthResult, review};
@@ -38,6 +37,15 @@ pub enum Next {
     After(Duration),
     /// Nothing is left to do until the task is woken, or the attempt's claim is due.
     Done,
+}
+
+/// When a copy of a home folder is taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Save {
+    /// The container is still running.
+    Periodic,
+    /// The container has exited, so the folder will not change again.
+    Final,
 }
 
 /// An attempt as it was just read from Postgres, with what is needed to act on it.
