@@ -15,18 +15,19 @@ use tracing::Instrument;
 
 use crate::attempt::tombstone::Tombstone;
 use crate::attempt::{Attempt, Record};
-use crate::docker::{self, ConsoleLabel, Listed};
+use crate::docker::{self, ContainerSummary, CtraderLabel};
 use crate::layout::{create_mounted_part, entries};
 use crate::machine::Machine;
 
 /// The length of the short ids that `docker ps` shows.
 const SHORTEST_ID_PREFIX: usize = 12;
 
+/// The attempts that this agent has, from their start until they are removed.
 pub struct AttemptTable {
     machine: Arc<Machine>,
     attempts: Mutex<HashMap<AttemptId, Arc<Attempt>>>,
-    /// Held while deciding whether an id may enter, so that a start and its refusal cannot cross.
-    gate: tokio::sync::Mutex<()>,
+    /// This is locked while it is decided whether an id may enter, so that a start and its refusal cannot cross.
+    admission: tokio::sync::Mutex<()>,
 }
 
 /// Returns the id of the instance that a start belongs to, if its coordinator has named one.
@@ -38,13 +39,13 @@ impl AttemptTable {
     /// Resumes the attempts that an earlier agent process launched, and refuses those it did not.
     pub fn restore(machine: Arc<Machine>) -> io::Result<Arc<Self>> {
         let attempt_table =
-            Arc::new(Self { machine, attempts: Mutex::default(), gate: tokio::sync::Mutex::default() });
+            Arc::new(Self { machine, attempts: Mutex::default(), admission: tokio::sync::Mutex::default() });
         let layout = &attempt_table.machine.layout;
         for path in entries(&layout.attempts())? {
             let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
             match disk::load_json(&layout.attempt(id).record())? {
                 Some(record) if Tombstone::find(layout, id).is_none() => {
-                    drop(attempt_table.enlist(id, record, None))
+                    attempt_table.register(id, record, None);
                 }
                 // Without a tombstone the id stays unknown, which a coordinator resolves by halting it.
                 _ => attempt_table.machine.discard(&path)?,
@@ -53,16 +54,21 @@ impl AttemptTable {
         Ok(attempt_table)
     }
 
-    fn enlist(self: &Arc<Self>, id: AttemptId, record: Record, start: Option<Start>) -> Arc<Attempt> {
-        let progress =
-            start.as_ref().map_or(Progress::Unknown, |_| Progress::Preparing { note: "Preparing".into() });
+    /// Adds an attempt to the table and spawns its task. Without `start`, the task resumes an earlier launch.
+    fn register(self: &Arc<Self>, id: AttemptId, record: Record, start: Option<Start>) -> Arc<Attempt> {
+        let progress = match start {
+            Some(_) => Progress::Preparing { note: "Preparing".into() },
+            None => Progress::Unknown,
+        };
         let attempt = Attempt::new(self.machine.clone(), id, record, progress);
         lock(&self.attempts).insert(id, attempt.clone());
-        let (attempt_table, driven) = (self.clone(), attempt.clone());
-        let span = tracing::error_span!(parent: None, "attempt", attempt = %id, instance = start.as_ref().and_then(instance_label));
+        let attempt_table = self.clone();
+        let driven = attempt.clone();
+        let instance = start.as_ref().and_then(instance_label);
+        let span = tracing::error_span!(parent: None, "attempt", attempt = %id, instance);
         let work = async move {
             driven.drive(start).await;
-            // Under protocol 1 alone nobody collects a failed start.
+            // A legacy coordinator never collects a failed start.
             if !driven.record().single_use && driven.progress().phase() == Phase::Refused {
                 attempt_table.forget(&driven).await.ok();
             }
@@ -73,7 +79,7 @@ impl AttemptTable {
 
     /// Launches an attempt unless it is already known. Fails with its end if it is finished with.
     pub async fn admit(self: &Arc<Self>, start: Start) -> Result<Arc<Attempt>, Progress> {
-        let _gate = self.gate.lock().await;
+        let _admission = self.admission.lock().await;
         if let Some(existing) = self.get(start.attempt) {
             return Ok(existing);
         }
@@ -87,7 +93,7 @@ impl AttemptTable {
             has_home: start.cfleet.as_ref().is_some_and(|extras| extras.home.is_some()),
             ..Record::bare(start.kind)
         };
-        Ok(self.enlist(start.attempt, record, Some(start)))
+        Ok(self.register(start.attempt, record, Some(start)))
     }
 
     fn get(&self, id: AttemptId) -> Option<Arc<Attempt>> {
@@ -98,47 +104,55 @@ impl AttemptTable {
         lock(&self.attempts).values().cloned().collect()
     }
 
-    /// By container name or id.
+    /// Finds an attempt by its container's name, or by its container's id in the long or the short form.
     pub fn find(&self, container: &str) -> Option<Arc<Attempt>> {
         if let Some(id) = attempt_named(container) {
             return self.get(id);
         }
+        if container.len() < SHORTEST_ID_PREFIX {
+            return None;
+        }
         let has_id =
             |attempt: &Arc<Attempt>| attempt.container_id().is_some_and(|id| id.starts_with(container));
-        self.all().into_iter().find(has_id).filter(|_| container.len() >= SHORTEST_ID_PREFIX)
+        self.all().into_iter().find(has_id)
     }
 
-    /// What became of a container that [`Self::find`] does not know.
-    pub fn fate_of(&self, container: &str) -> Progress {
+    /// Says what became of a container that [`Self::find`] does not know.
+    pub fn progress_from_tombstone(&self, container: &str) -> Progress {
         let tombstone = attempt_named(container).and_then(|id| Tombstone::find(&self.machine.layout, id));
         tombstone.map_or(Progress::Unknown, Tombstone::progress)
     }
 
+    /// Returns the phase of every attempt.
     pub fn inventory(&self) -> BTreeMap<AttemptId, Phase> {
         self.all().iter().map(|attempt| (attempt.id, attempt.progress().phase())).collect()
     }
 
-    pub fn pulses(&self) -> BTreeMap<AttemptId, Pulse> {
-        self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.pulse()?))).collect()
+    /// Returns what each running cBot is doing.
+    pub fn activities(&self) -> BTreeMap<AttemptId, Pulse> {
+        self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.activity()?))).collect()
     }
 
+    /// Returns the attempts whose container the agent cannot see, each with the reason.
     pub fn unconfirmed(&self) -> BTreeMap<AttemptId, String> {
         self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.unconfirmed()?))).collect()
     }
 
+    /// Returns how each attempt that is over has ended.
     pub fn ends(&self) -> BTreeMap<AttemptId, Progress> {
         self.all()
             .iter()
-            .map(|attempt| (attempt.id, attempt.report()))
+            .map(|attempt| (attempt.id, attempt.reported_progress()))
             .filter(|(_, end)| end.is_over())
             .collect()
     }
 
+    /// Extends the leases of those of the attempts that are in the table.
     pub fn grant(&self, granted: &[AttemptId], deadlines: Deadlines) {
         granted.iter().filter_map(|id| self.get(*id)).for_each(|attempt| attempt.grant(deadlines));
     }
 
-    /// Stops those of the attempts that it holds.
+    /// Stops those of the attempts that are in the table. Unlike [`Self::halt`], it writes no tombstones.
     pub fn halt_known(&self, unwanted: &[AttemptId]) {
         unwanted.iter().filter_map(|id| self.get(*id)).for_each(|attempt| attempt.halt());
     }
@@ -147,14 +161,14 @@ impl AttemptTable {
     pub async fn halt(self: &Arc<Self>, id: AttemptId, query: HaltQuery) -> anyhow::Result<()> {
         // A container that outlived its folder is known only to Docker.
         if self.get(id).is_none() {
-            self.survey().await?;
+            self.resync().await?;
         }
-        let _gate = self.gate.lock().await;
+        let _admission = self.admission.lock().await;
         match self.get(id) {
             Some(_) if query.if_unknown => {}
             Some(attempt) => attempt.halt(),
             None if Tombstone::find(&self.machine.layout, id).is_some() => {}
-            None => self.raise(Tombstone::NeverRan, id).await?,
+            None => self.write_tombstone(Tombstone::NeverRan, id).await?,
         }
         Ok(())
     }
@@ -162,30 +176,31 @@ impl AttemptTable {
     /// Stops an attempt if need be, and deletes its container and files.
     pub async fn remove(&self, attempt: &Arc<Attempt>) -> anyhow::Result<()> {
         attempt.halt();
-        let end = attempt.progress_once(Progress::is_over).await;
+        let end = attempt.wait_for_progress(Progress::is_over).await;
         if attempt.record().single_use {
             let tombstone = if end.phase() == Phase::Refused { Tombstone::NeverRan } else { Tombstone::Ran };
-            // A disk without inodes has no room for a tombstone until the attempt's own files are gone. Until
-            // the caller tries again, the roster and Docker still know the attempt.
-            if let Err(error) = self.raise(tombstone, attempt.id).await {
+            // A disk without inodes has no room for a tombstone until the attempt's own files are gone. Until the
+            // caller tries again, the table and Docker still know the attempt.
+            if let Err(error) = self.write_tombstone(tombstone, attempt.id).await {
                 self.machine.discard(&attempt.folder.0)?;
                 return Err(error.into());
             }
         }
-        // By id, since a refused attempt's name may belong to someone else's container.
+        // The container is removed by its id, since a refused attempt's name may belong to someone else's container.
         if let Some(container) = attempt.container_id() {
             self.machine.docker.remove(&container).await?;
         }
         Ok(self.forget(attempt).await?)
     }
 
-    async fn raise(&self, tombstone: Tombstone, id: AttemptId) -> io::Result<()> {
+    async fn write_tombstone(&self, tombstone: Tombstone, id: AttemptId) -> io::Result<()> {
         let machine = self.machine.clone();
-        blocking(move || tombstone.raise(&machine.layout, id)).await
+        blocking(move || tombstone.write(&machine.layout, id)).await
     }
 
+    /// Discards an attempt's folder and takes it out of the table, unless another attempt has its id by now.
     async fn forget(&self, attempt: &Arc<Attempt>) -> io::Result<()> {
-        let _gate = self.gate.lock().await;
+        let _admission = self.admission.lock().await;
         if self.get(attempt.id).is_some_and(|current| Arc::ptr_eq(&current, attempt)) {
             self.machine.discard(&attempt.folder.0)?;
             lock(&self.attempts).remove(&attempt.id);
@@ -199,7 +214,7 @@ impl AttemptTable {
         user: Option<UserId>,
         is_stale: impl Fn(&Path) -> bool,
     ) -> io::Result<()> {
-        let _gate = self.gate.lock().await;
+        let _admission = self.admission.lock().await;
         let live = self.all().into_iter().filter(|attempt| !attempt.progress().is_over());
         let in_use: Vec<_> = live.filter_map(|attempt| attempt.record().cache).collect();
         let mut users = entries(&self.machine.layout.caches())?;
@@ -212,8 +227,8 @@ impl AttemptTable {
         Ok(())
     }
 
-    /// Finds exits whose notice was lost, and containers that the roster does not know.
-    pub async fn survey(self: &Arc<Self>) -> docker::Result<()> {
+    /// Compares the table with Docker, to find exits whose notice was lost and containers that the table lacks.
+    pub async fn resync(self: &Arc<Self>) -> docker::Result<()> {
         let believed_running: Vec<_> =
             self.all().into_iter().filter(|attempt| attempt.progress() == Progress::Running).collect();
         let listed = self.machine.docker.list().await?;
@@ -224,21 +239,22 @@ impl AttemptTable {
                 attempt.recheck.notify_one();
             }
         }
-        for stray in listed.iter().filter(|container| self.get(container.attempt).is_none()) {
-            self.adopt(stray).await?;
+        for unrecorded in listed.iter().filter(|container| self.get(container.attempt).is_none()) {
+            self.adopt(unrecorded).await?;
         }
         Ok(())
     }
 
-    async fn adopt(self: &Arc<Self>, stray: &Listed) -> docker::Result<()> {
-        let name = container_name(stray.kind, stray.attempt);
-        let _gate = self.gate.lock().await;
-        if self.get(stray.attempt).is_some() {
+    /// Takes over a container of this agent's that has no record, or removes it if it never ran or was finished with.
+    async fn adopt(self: &Arc<Self>, unrecorded: &ContainerSummary) -> docker::Result<()> {
+        let name = container_name(unrecorded.kind, unrecorded.attempt);
+        let _admission = self.admission.lock().await;
+        if self.get(unrecorded.attempt).is_some() {
             return Ok(());
         }
         // The listing may be older than a removal.
         let Some((_, state)) = self.machine.docker.inspect(&name).await? else { return Ok(()) };
-        let finished_with = Tombstone::find(&self.machine.layout, stray.attempt).is_some();
+        let finished_with = Tombstone::find(&self.machine.layout, unrecorded.attempt).is_some();
         match state {
             docker::ContainerState::Created => self.machine.docker.remove(&name).await?,
             docker::ContainerState::Exited { .. } if finished_with => {
@@ -246,17 +262,17 @@ impl AttemptTable {
             }
             _ => {
                 tracing::warn!(container = name, "adopting a container that has no record");
-                let folder = self.machine.layout.attempt(stray.attempt);
+                let folder = self.machine.layout.attempt(unrecorded.attempt);
                 let has_lost_folder = !folder.work().exists();
                 create_mounted_part(&folder.0).ok();
                 let record = Record {
                     has_lost_folder,
-                    console: stray.console.map(|_| ConsoleOptions { secrets: Vec::new() }),
-                    has_lost_secrets: stray.console == Some(ConsoleLabel::WithSecrets),
-                    ..Record::bare(stray.kind)
+                    console: unrecorded.ctrader.map(|_| ConsoleOptions { secrets: Vec::new() }),
+                    has_lost_secrets: unrecorded.ctrader == Some(CtraderLabel::WithSecrets),
+                    ..Record::bare(unrecorded.kind)
                 };
-                self.enlist(stray.attempt, record, None);
-                self.machine.news.notify_one();
+                self.register(unrecorded.attempt, record, None);
+                self.machine.wake_heartbeat.notify_one();
             }
         }
         Ok(())

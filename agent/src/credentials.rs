@@ -17,9 +17,10 @@ use crate::Settings;
 /// How long requests signed just before a rotation stay acceptable.
 const ROTATION_OVERLAP: Duration = Duration::from_secs(10);
 
+/// The content of `credentials.json`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Stored {
+struct StoredCredentials {
     agent_id: AgentId,
     /// The secret that a coordinator has acknowledged.
     enrolled: Option<Secret>,
@@ -27,25 +28,30 @@ struct Stored {
     offered: Option<Secret>,
 }
 
-/// One way to introduce a heartbeat.
+/// One way to authenticate a heartbeat.
 #[derive(Debug, Clone)]
 pub struct AuthAttempt {
+    /// The token that the heartbeat is sent with.
     pub bearer: Secret,
+    /// The secret that the node asks to be known by from then on.
     pub new_secret: Option<Secret>,
 }
 
+/// The secrets with which the agent authenticates its heartbeats and checks the coordinators' requests.
 pub struct Credentials {
     path: PathBuf,
-    /// The join token first, or a manual node's secrets.
+    /// The current and the previous secret from the settings: join tokens, or a manual node's secrets.
     configured: Mutex<Vec<Secret>>,
+    /// Whether the agent sends heartbeats, which a manual node does not.
     registers: bool,
-    stored: Mutex<Stored>,
+    stored: Mutex<StoredCredentials>,
+    /// The secret that the latest rotation replaced, and when it did.
     retired: Mutex<Option<(Secret, Instant)>>,
 }
 
-/// Who the agent of this file is, and its own secret if it has enrolled.
+/// Reads the agent's id, and its own secret if it has enrolled. Unlike [`Credentials::load`], it creates nothing.
 pub fn peek(path: &Path) -> io::Result<Option<(AgentId, Option<Secret>)>> {
-    Ok(disk::load_json(path)?.map(|stored: Stored| (stored.agent_id, stored.enrolled)))
+    Ok(disk::load_json(path)?.map(|stored: StoredCredentials| (stored.agent_id, stored.enrolled)))
 }
 
 fn configured(settings: &Settings) -> Vec<Secret> {
@@ -57,9 +63,13 @@ impl Credentials {
         let stored = match disk::load_json(&path)? {
             Some(stored) => stored,
             None => {
-                let fresh =
-                    Stored { agent_id: AgentId::random(), enrolled: None, offered: Some(Secret::random()) };
-                disk::save_json(&path, &fresh).map(|()| fresh)?
+                let fresh = StoredCredentials {
+                    agent_id: AgentId::random(),
+                    enrolled: None,
+                    offered: Some(Secret::random()),
+                };
+                disk::save_json(&path, &fresh)?;
+                fresh
             }
         };
         Ok(Self {
@@ -79,20 +89,25 @@ impl Credentials {
         lock(&self.stored).agent_id
     }
 
-    /// The secrets that may sign a request to this agent. Enrolment ends the join token's power.
+    /// Returns the secrets that may sign a request to this agent. After enrolment, the join token is not among them.
     pub fn accepted(&self) -> Vec<Secret> {
         if !self.registers {
             return lock(&self.configured).clone();
         }
-        let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
+        let StoredCredentials { enrolled, offered, .. } = lock(&self.stored).clone();
         let retired = lock(&self.retired).clone().filter(|(_, since)| since.elapsed() < ROTATION_OVERLAP);
-        let current = enrolled.map_or_else(|| lock(&self.configured).clone(), |own| vec![own]);
-        current.into_iter().chain(offered).chain(retired.map(|(secret, _)| secret)).collect()
+        let mut accepted = match enrolled {
+            Some(own) => vec![own],
+            None => lock(&self.configured).clone(),
+        };
+        accepted.extend(offered);
+        accepted.extend(retired.map(|(secret, _)| secret));
+        accepted
     }
 
-    /// What to try, in order, for as long as the coordinator answers 401.
-    pub fn introductions(&self) -> Vec<AuthAttempt> {
-        let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
+    /// Returns what to try, in order, for as long as the coordinator answers 401.
+    pub fn auth_attempts(&self) -> Vec<AuthAttempt> {
+        let StoredCredentials { enrolled, offered, .. } = lock(&self.stored).clone();
         let newest = offered.clone().or(enrolled.clone());
         let own = enrolled.map(|bearer| AuthAttempt { bearer, new_secret: offered.clone() });
         let joining = lock(&self.configured)
@@ -103,9 +118,9 @@ impl Credentials {
         own.into_iter().chain(joining).chain(after_a_lost_reply).collect()
     }
 
-    /// Records that cfleetd accepted an introduction. With `rotate`, prepares the next secret.
-    pub fn acknowledged(&self, introduction: AuthAttempt, rotate: bool) -> io::Result<()> {
-        let secret = introduction.new_secret.unwrap_or(introduction.bearer);
+    /// Records that cfleetd accepted a heartbeat that was sent with `auth`. With `rotate`, it prepares the next secret.
+    pub fn acknowledged(&self, auth: AuthAttempt, rotate: bool) -> io::Result<()> {
+        let secret = auth.new_secret.unwrap_or(auth.bearer);
         let replaced = lock(&self.stored).enrolled.clone().filter(|old| *old != secret);
         self.update(Some(secret), rotate.then(Secret::random))?;
         if let Some(old) = replaced {
@@ -114,14 +129,14 @@ impl Credentials {
         Ok(())
     }
 
-    /// Records that the coordinator knows only protocol 1, and so signs with the join token.
+    /// Records that the coordinator is a legacy one, and so signs with the join token.
     pub fn not_enrolled(&self) -> io::Result<()> {
-        let Stored { enrolled, offered, .. } = lock(&self.stored).clone();
+        let StoredCredentials { enrolled, offered, .. } = lock(&self.stored).clone();
         self.update(None, offered.or(enrolled))
     }
 
     fn update(&self, enrolled: Option<Secret>, offered: Option<Secret>) -> io::Result<()> {
-        let next = Stored { agent_id: self.agent_id(), enrolled, offered };
+        let next = StoredCredentials { agent_id: self.agent_id(), enrolled, offered };
         if *lock(&self.stored) != next {
             disk::save_json(&self.path, &next)?;
             *lock(&self.stored) = next;

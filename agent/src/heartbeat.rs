@@ -18,29 +18,33 @@ use reqwest::StatusCode;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::Node;
 use crate::credentials::AuthAttempt;
-use crate::fence::BootTime;
+use crate::lease::BootTime;
+use crate::node::Node;
 use crate::settings::Registration;
 
+/// What the operator is told when the coordinator refuses every secret.
 pub const WRONG_TOKEN: &str =
     "the join token was refused; `jwt_secret` must equal the coordinator's `discovery.join_token`";
+/// The settings that an error about the coordinator's certificate points to.
 pub const HOW_TO_TRUST: &str = "`tls.main_fingerprint` or `tls.ca_file`";
-const LONGEST_WAIT_FOR_REPLY: Duration = Duration::from_secs(5);
+const LONGEST_REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a replica may stay silent before the next one is asked as well.
-const HEAD_START: Duration = Duration::from_millis(500);
+const HEDGE_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
-/// The longest interval while a backtest has progress to tell, or a stop can come only in a reply.
+/// The longest interval while a backtest has progress to report, or a stop can come only in a reply.
 const SHORT_INTERVAL: Duration = Duration::from_secs(5);
 /// Spaces out early heartbeats, so that a burst of exits shares one.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
+/// The loop that sends heartbeats and acts on their replies.
 pub struct HeartbeatSender {
     node: Arc<Node>,
     registration: Registration,
     http: reqwest::Client,
     /// The index of the coordinator that answered last.
     preferred: usize,
+    /// The configured interval, or the coordinator's suggestion if that is shorter.
     interval: Duration,
     coordinator_is_cfleet: bool,
     /// Whether the coordinators last said that their calls to this agent fail.
@@ -49,12 +53,20 @@ pub struct HeartbeatSender {
     sent_at: Instant,
 }
 
+/// A heartbeat that a coordinator has accepted.
+struct Accepted {
+    /// The index of that coordinator among the configured ones.
+    coordinator: usize,
+    auth: AuthAttempt,
+    reply: HeartbeatReply,
+}
+
 impl Loop for HeartbeatSender {
     type Error = String;
 
     async fn pass(&mut self) -> Result<Duration, String> {
         self.sent_at = Instant::now();
-        let outcome = self.beat().await;
+        let outcome = self.send().await;
         let earlier = lock(&self.node.last_heartbeat).replace(outcome.clone());
         outcome.map_err(|reason| format!("cannot register: {reason}"))?;
         if earlier != Some(Ok(())) {
@@ -70,7 +82,7 @@ impl Loop for HeartbeatSender {
             return std::future::pending().await;
         }
         sleep_until(self.sent_at + SHORTEST_INTERVAL).await;
-        self.node.machine.news.notified().await;
+        self.node.machine.wake_heartbeat.notified().await;
     }
 
     fn retry_pause(&self) -> Duration {
@@ -98,18 +110,18 @@ impl HeartbeatSender {
     }
 
     /// Sends heartbeats until the returned future is dropped.
-    pub async fn keep_beating(self) -> Infallible {
+    pub async fn keep_sending(self) -> Infallible {
         let node = self.node.clone();
         // The first heartbeat should already know whether Docker works.
-        timeout(HEAD_START, node.attempt_table.survey()).await.ok();
+        timeout(HEDGE_DELAY, node.attempt_table.resync()).await.ok();
         node.machine.loops.drive(LoopSpec::named("heartbeat"), self).await
     }
 
     fn current_interval(&self) -> Duration {
-        let pulses = self.node.attempt_table.pulses();
-        let has_progress = pulses
+        let activities = self.node.attempt_table.activities();
+        let has_progress = activities
             .values()
-            .any(|pulse| matches!(pulse.activity(), Activity::Loading | Activity::Backtesting));
+            .any(|report| matches!(report.activity(), Activity::Loading | Activity::Backtesting));
         if self.coordinator_is_cfleet && (has_progress || self.is_uncallable) {
             self.interval.min(SHORT_INTERVAL)
         } else {
@@ -117,10 +129,11 @@ impl HeartbeatSender {
         }
     }
 
-    async fn beat(&mut self) -> Result<(), String> {
+    /// Sends one heartbeat, and applies the leases, halts and secret that the reply brings.
+    async fn send(&mut self) -> Result<(), String> {
         let sent = BootTime::now();
-        let (index, introduction, reply) = self.first_reply().await?;
-        self.preferred = index;
+        let Accepted { coordinator, auth, reply } = self.first_reply().await?;
+        self.preferred = coordinator;
         self.coordinator_is_cfleet = reply.cfleet.is_some();
 
         let (suggested, saved) = match reply.cfleet {
@@ -130,9 +143,9 @@ impl HeartbeatSender {
                 let has_become_uncallable = extras.is_uncallable && !self.is_uncallable;
                 self.is_uncallable = extras.is_uncallable;
                 if extras.rotate_secret || has_become_uncallable {
-                    self.node.machine.news.notify_one();
+                    self.node.machine.wake_heartbeat.notify_one();
                 }
-                let saved = self.node.credentials.acknowledged(introduction, extras.rotate_secret);
+                let saved = self.node.credentials.acknowledged(auth, extras.rotate_secret);
                 (Duration::from_millis(extras.interval_ms), saved)
             }
             None => {
@@ -146,20 +159,22 @@ impl HeartbeatSender {
         saved.map_err(|error| format!("cannot store this node's secret: {error}"))
     }
 
-    /// Asks the coordinators in turn. A frozen one delays the next only by its head start.
-    async fn first_reply(&self) -> Result<(usize, AuthAttempt, HeartbeatReply), String> {
+    /// Asks the coordinators in turn until one accepts. A frozen one delays the next only by [`HEDGE_DELAY`].
+    async fn first_reply(&self) -> Result<Accepted, String> {
         let urls = &self.registration.coordinators;
+        // Each failure adds a permit, which lets the next request go without waiting for its turn.
         let failures = Semaphore::new(0);
         let mut tries: FuturesUnordered<_> = (0..urls.len())
             .map(|turn| {
-                let (index, failures) = ((self.preferred + turn) % urls.len(), &failures);
+                let index = (self.preferred + turn) % urls.len();
+                let failures = &failures;
                 async move {
                     if turn > 0
-                        && let Ok(Ok(failure)) = timeout(HEAD_START * turn as u32, failures.acquire()).await
+                        && let Ok(Ok(failure)) = timeout(HEDGE_DELAY * turn as u32, failures.acquire()).await
                     {
                         failure.forget();
                     }
-                    (index, self.introduce(&urls[index]).await)
+                    (index, self.send_to(&urls[index]).await)
                 }
             })
             .collect();
@@ -167,7 +182,7 @@ impl HeartbeatSender {
         let mut reasons = Vec::new();
         while let Some((index, outcome)) = tries.next().await {
             match outcome {
-                Ok((introduction, reply)) => return Ok((index, introduction, reply)),
+                Ok((auth, reply)) => return Ok(Accepted { coordinator: index, auth, reply }),
                 Err(reason) => reasons.push(format!("{}: {reason}", urls[index])),
             }
             failures.add_permits(1);
@@ -176,16 +191,16 @@ impl HeartbeatSender {
         Err(reasons.join("; "))
     }
 
-    async fn introduce(&self, url: &BaseUrl) -> Result<(AuthAttempt, HeartbeatReply), String> {
-        let reply_timeout = (self.interval * 2).clamp(Duration::from_secs(1), LONGEST_WAIT_FOR_REPLY);
-        for introduction in self.node.credentials.introductions() {
+    /// Sends the heartbeat to one coordinator, with each of the node's secrets until one is accepted.
+    async fn send_to(&self, url: &BaseUrl) -> Result<(AuthAttempt, HeartbeatReply), String> {
+        let reply_timeout = (self.interval * 2).clamp(Duration::from_secs(1), LONGEST_REPLY_TIMEOUT);
+        for auth in self.node.credentials.auth_attempts() {
             let request = self.http.post(url.join("/api/nodes/register")).timeout(reply_timeout);
-            let request =
-                request.bearer_auth(introduction.bearer.expose()).json(&self.message(&introduction));
+            let request = request.bearer_auth(auth.bearer.expose()).json(&self.message(&auth));
             let response = request.send().await.map_err(|error| explain_failure(&error, HOW_TO_TRUST))?;
             match response.status() {
                 StatusCode::OK => {
-                    return Ok((introduction, response.json().await.map_err(|error| root_cause(&error))?));
+                    return Ok((auth, response.json().await.map_err(|error| root_cause(&error))?));
                 }
                 StatusCode::UNAUTHORIZED => {}
                 _ => return Err(detail_of(response).await),
@@ -194,7 +209,7 @@ impl HeartbeatSender {
         Err(WRONG_TOKEN.into())
     }
 
-    fn message(&self, introduction: &AuthAttempt) -> Heartbeat {
+    fn message(&self, auth: &AuthAttempt) -> Heartbeat {
         Heartbeat {
             name: self.registration.name.clone(),
             base_url: self.registration.advertise_url.clone(),
@@ -204,10 +219,10 @@ impl HeartbeatSender {
             protocol_version: VERSION,
             cfleet: Some(HeartbeatExtras {
                 agent: self.node.profile(),
-                new_secret: introduction.new_secret.clone(),
+                new_secret: auth.new_secret.clone(),
                 certificate: self.node.certificate,
                 inventory: self.node.attempt_table.inventory(),
-                pulses: self.node.attempt_table.pulses(),
+                pulses: self.node.attempt_table.activities(),
                 unconfirmed: Some(self.node.attempt_table.unconfirmed()),
                 ends: if self.is_uncallable { self.node.attempt_table.ends() } else { Default::default() },
             }),

@@ -1,7 +1,9 @@
 //! Where things are under `data_root`.
 //!
-//! A container can change the owner and mode of a folder that is mounted into it. Each mounted
-//! folder therefore sits inside one that only the agent controls, and that one is what gets moved.
+//! No name on disk may change, since a new agent resumes the containers of an old one.
+//!
+//! A container can change the owner and mode of a folder that is mounted into it. Each mounted folder therefore sits
+//! inside one that only the agent controls, and that one is what gets moved.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -11,12 +13,15 @@ use std::path::{Path, PathBuf};
 use cfleet_runtime::disk;
 use cfleet_types::{AttemptId, Fingerprint, Text, UserId};
 
+/// The data folder, which this process has claimed for itself.
 pub struct Layout {
     root: PathBuf,
+    /// The open lock file, which keeps other agents out.
     claim: File,
 }
 
 impl Layout {
+    /// Creates and locks the data folder. It fails if another agent is using it.
     pub fn claim(root: &Path) -> io::Result<Self> {
         disk::create_private_dir(root)?;
         let layout = Self { root: root.canonicalize()?, claim: disk::claim_dir(root)? };
@@ -29,10 +34,11 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Containers are labelled with this path and mount folders under it. After a move they would
-    /// look dead while they run on.
+    /// Refuses a data folder that was moved while it had attempts. Containers are labelled with its path and mount
+    /// folders under it, so after a move they would look dead while they run on.
     fn check_unmoved(&self) -> io::Result<()> {
-        let (record, here) = (self.root.join("path"), self.root.display().to_string());
+        let record = self.root.join("path");
+        let here = self.root.display().to_string();
         match disk::if_found(fs::read_to_string(&record))? {
             Some(former) if former == here => Ok(()),
             Some(former) if !entries(&self.attempts())?.is_empty() => Err(io::Error::new(
@@ -46,7 +52,8 @@ impl Layout {
     /// Whether the folder is still the one that was claimed, and not deleted or hidden by a mount.
     pub fn is_intact(&self) -> bool {
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
-        let (claimed, found) = (self.claim.metadata(), fs::metadata(self.root.join("lock")));
+        let claimed = self.claim.metadata();
+        let found = fs::metadata(self.root.join("lock"));
         claimed.map(identity).ok() == found.map(identity).ok() && self.attempts().is_dir()
     }
 
@@ -54,7 +61,8 @@ impl Layout {
         &self.root
     }
 
-    pub fn guard(&self) -> PathBuf {
+    /// Returns the path of the container init's executable. The file's name is an earlier name of that program.
+    pub fn container_init(&self) -> PathBuf {
         self.root.join("guard")
     }
 
@@ -70,10 +78,12 @@ impl Layout {
         self.root.join("tombstones")
     }
 
+    /// Returns the folder in which discarded folders wait to be deleted.
     pub fn trash(&self) -> PathBuf {
         self.root.join("trash")
     }
 
+    /// Returns the folder of the files that coordinators have uploaded for later starts.
     pub fn kept_files(&self) -> PathBuf {
         self.root.join("files")
     }
@@ -82,26 +92,29 @@ impl Layout {
         self.kept_files().join(digest.to_string())
     }
 
+    /// Returns the folder of market data, which has a folder for each user.
     pub fn caches(&self) -> PathBuf {
         self.root.join("caches")
     }
 
-    /// The scope is a caller's text, so only its digest goes into the path.
+    /// Returns one of a user's caches. The scope is a caller's text, so only its digest goes into the path.
     pub fn cache(&self, user: UserId, scope: Option<&Text>) -> PathBuf {
         let digest = Fingerprint::of(scope.map_or("", Text::as_str).as_bytes());
         self.caches().join(user.to_string()).join(digest.to_string())
     }
 }
 
-/// This and [`certificate`] may be read without claiming the folder.
+/// Returns the file of the agent's id and secrets, which may be read without claiming the folder.
 pub fn credentials(root: &Path) -> PathBuf {
     root.join("credentials.json")
 }
 
+/// Returns the file of the self-signed certificate, which may be read without claiming the folder.
 pub fn certificate(root: &Path) -> PathBuf {
     root.join("certificate.json")
 }
 
+/// The folder with all of one attempt's files.
 #[derive(Debug, Clone)]
 pub struct AttemptFolder(pub PathBuf);
 
@@ -110,12 +123,12 @@ impl AttemptFolder {
         Self(root.join("attempts").join(id.to_string()))
     }
 
-    /// Its mounted part is the container's home folder.
+    /// Returns the folder whose mounted part is the container's home folder.
     pub fn home(&self) -> PathBuf {
         self.0.join("home")
     }
 
-    /// `cfleet-agent stop` creates this file.
+    /// Returns the file that `cfleet-agent stop` creates to say that a person has stopped the run for good.
     pub fn stop_mark(&self) -> PathBuf {
         self.0.join("stopped")
     }
@@ -124,10 +137,12 @@ impl AttemptFolder {
         self.0.join("record.json")
     }
 
+    /// Returns the folder in which the container finds the files of its start, and leaves its reports.
     pub fn work(&self) -> PathBuf {
         mounted_part(&self.0)
     }
 
+    /// Returns the folder of the spool.
     pub fn log(&self) -> PathBuf {
         self.0.join("log")
     }
@@ -136,12 +151,13 @@ impl AttemptFolder {
         self.0.join("lease")
     }
 
+    /// Returns the file in which the container init records why the command ended.
     pub fn verdict(&self) -> PathBuf {
         self.0.join("verdict")
     }
 }
 
-/// The part of an attempt's folder, a home or a cache that a container sees.
+/// Returns the part of an attempt's folder, a home or a cache that a container sees.
 pub fn mounted_part(folder: &Path) -> PathBuf {
     folder.join("files")
 }
@@ -156,6 +172,7 @@ pub fn create_mounted_part(folder: &Path) -> io::Result<()> {
     }
 }
 
+/// Returns the paths of everything that is directly in a folder.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
 }

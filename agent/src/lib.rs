@@ -1,20 +1,24 @@
-//! `cfleet-agent`: runs containers on one Docker host for the coordinators.
+//! `cfleet-agent`: runs containers on one machine with Docker, for the coordinators.
 //!
-//! The agent decides nothing about where or whether work runs. It starts what it is given at most
-//! once, remembers what became of it, and says so until a coordinator has collected the result.
+//! The agent decides nothing about where or whether work runs. It starts what it is given at most once, remembers what
+//! became of it, and says so until a coordinator has collected the result.
+
+#![warn(missing_docs)]
 
 mod api;
 mod attempt;
 mod attempt_table;
+mod container_init;
 mod credentials;
 mod docker;
-mod fence;
 mod heartbeat;
 mod home;
 mod layout;
+mod lease;
 mod log;
 mod machine;
 mod metrics;
+mod node;
 mod prefetch;
 mod prune;
 mod resync;
@@ -27,13 +31,13 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, anyhow};
-use cfleet_protocol::{AgentProfile, Phase};
+use cfleet_protocol::Phase;
 use cfleet_runtime::loops::Loops;
 use cfleet_runtime::server::{Certificate, Server};
 use cfleet_runtime::settings::SettingsError;
 use cfleet_runtime::tls::{Identity, Serving};
 use cfleet_runtime::{VERSION, disk, lock, logging};
-use cfleet_types::{Capability, Fingerprint, Name, SessionId};
+use cfleet_types::SessionId;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -42,33 +46,22 @@ use crate::credentials::Credentials;
 use crate::heartbeat::HeartbeatSender;
 use crate::layout::Layout;
 use crate::machine::Machine;
+use crate::node::Node;
 use crate::prefetch::Prefetches;
 pub use crate::settings::Settings;
 
+/// An agent that has claimed its data folder and its port, and is ready to serve.
 pub struct Agent {
     node: Arc<Node>,
     server: Server,
 }
 
-/// For the process around an agent that is serving.
+/// A handle with which the process reloads and watches an agent while that is serving.
 pub struct Controls {
     node: Arc<Node>,
     url: String,
+    /// The certificate that a reload replaces. It is present only if the operator provides one.
     certificate: Option<Certificate>,
-}
-
-/// What the API and the heartbeat share.
-struct Node {
-    settings: Settings,
-    session: SessionId,
-    version: Name,
-    credentials: Credentials,
-    /// Of the self-made certificate, if there is one.
-    certificate: Option<Fingerprint>,
-    machine: Arc<Machine>,
-    attempt_table: Arc<AttemptTable>,
-    prefetches: Prefetches,
-    last_heartbeat: Mutex<Option<Result<(), String>>>,
 }
 
 impl Agent {
@@ -76,10 +69,10 @@ impl Agent {
     pub async fn open(settings: Settings) -> anyhow::Result<Self> {
         let layout = Layout::claim(&settings.data_root).map_err(|error| {
             use ErrorKind::{InvalidInput, NotADirectory, PermissionDenied, ReadOnlyFilesystem};
-            let lasts =
+            let is_permanent =
                 matches!(error.kind(), InvalidInput | NotADirectory | PermissionDenied | ReadOnlyFilesystem);
             let error = anyhow!("cannot use {} as `data_root`: {error}", settings.data_root.display());
-            if lasts { SettingsError::lasting(error) } else { error }
+            if is_permanent { SettingsError::lasting(error) } else { error }
         })?;
         let (identity, certificate) = match &settings.tls {
             Serving::Plain => (None, None),
@@ -87,7 +80,7 @@ impl Agent {
             Serving::SelfSigned => {
                 let identity = self_signed_identity(&layout)?;
                 let fingerprint = identity.fingerprint()?;
-                tracing::info!("serving with a self-made certificate: fingerprint={fingerprint}");
+                tracing::info!("serving with a self-signed certificate: fingerprint={fingerprint}");
                 (Some(identity), Some(fingerprint))
             }
         };
@@ -96,11 +89,10 @@ impl Agent {
         let machine = Arc::new(Machine::new(layout, &settings));
         let attempt_table =
             AttemptTable::restore(machine.clone()).context("cannot read the stored attempts")?;
-        let (session, version) = (SessionId::random(), VERSION.parse()?);
         let node = Node {
             settings,
-            session,
-            version,
+            session: SessionId::random(),
+            version: VERSION.parse()?,
             credentials,
             certificate,
             machine,
@@ -111,6 +103,7 @@ impl Agent {
         Ok(Self { node: Arc::new(node), server })
     }
 
+    /// Returns a handle that stays usable after [`Self::serve`] has taken the agent.
     pub fn controls(&self) -> Controls {
         Controls {
             node: self.node.clone(),
@@ -129,7 +122,9 @@ impl Agent {
         loops.spawn(trash::keep_empty(node.machine.clone()));
         if let Some(registration) = node.settings.registration.clone() {
             match HeartbeatSender::new(node.clone(), registration) {
-                Ok(sender) => drop(loops.spawn(sender.keep_beating())),
+                Ok(sender) => {
+                    loops.spawn(sender.keep_sending());
+                }
                 Err(error) => tracing::error!("cannot send heartbeats: {error}"),
             }
         }
@@ -138,52 +133,37 @@ impl Agent {
 }
 
 impl Controls {
+    /// Returns the agent's loops, whose health decides whether the systemd watchdog is fed.
     pub fn loops(&self) -> &Loops {
         &self.node.machine.loops
     }
 
-    /// Takes up the log level, the certificate and the tokens.
+    /// Applies the new log level, certificate and tokens. Any other change needs a restart.
     pub fn reload(&self, settings: &Settings) -> anyhow::Result<()> {
-        self.certificate.iter().try_for_each(|certificate| certificate.renew(&settings.tls))?;
+        if let Some(certificate) = &self.certificate {
+            certificate.renew(&settings.tls)?;
+        }
         self.node.credentials.reload(settings);
         logging::set_level(settings.log_level);
         Ok(())
     }
 
+    /// Returns the line that `systemctl status` shows.
     pub fn status(&self) -> String {
         let Node { settings, machine, attempt_table, last_heartbeat, .. } = &*self.node;
         let running = attempt_table.inventory().values().filter(|phase| **phase == Phase::Running).count();
-        let standing = match (machine.problem(), &settings.registration, &*lock(last_heartbeat)) {
+        let state = match (machine.problem(), &settings.registration, &*lock(last_heartbeat)) {
             (Some(problem), ..) => format!("takes no work: {problem}"),
             (_, None, _) => "a manual node".into(),
             (_, _, None) => "registering".into(),
             (_, Some(registration), Some(Ok(()))) => format!("registered as {}", registration.name),
             (.., Some(Err(reason))) => format!("cannot register: {reason}"),
         };
-        format!("Serving on {}; {running} running; {standing}", self.url)
+        format!("Serving on {}; {running} running; {state}", self.url)
     }
 }
 
-impl Node {
-    fn profile(&self) -> AgentProfile {
-        // Leases arrive in heartbeat replies, so a manual node cannot fence.
-        let has = |capability: &Capability| {
-            *capability != Capability::Fence || self.settings.registration.is_some()
-        };
-        AgentProfile {
-            agent_id: self.credentials.agent_id(),
-            session_id: self.session,
-            version: self.version.clone(),
-            capabilities: Capability::ALL.iter().copied().filter(has).collect(),
-            image_prefixes: self.settings.image_prefixes.clone(),
-            labels: self.settings.labels.clone(),
-            memory_mib: Some(self.settings.memory_mib),
-            problem: self.machine.problem(),
-            clock: chrono::Utc::now(),
-        }
-    }
-}
-
+/// Returns the stored certificate, or makes and stores one. It must not change, since coordinators pin it.
 fn self_signed_identity(layout: &Layout) -> anyhow::Result<Identity> {
     let path = layout::certificate(layout.root());
     if let Some(identity) = disk::load_json(&path)? {

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::Settings;
 use crate::docker::Engine;
 use crate::layout::Layout;
-use crate::settings::Limits;
+use crate::settings::ContainerLimits;
 use crate::stats::DiskSpace;
 
 /// This is far longer than the deadlines of a pass's calls to Docker add up to.
@@ -22,16 +22,19 @@ const PASS_TIMEOUT: Duration = Duration::from_secs(600);
 /// A node takes no work with fewer free inodes than this, or than a twentieth of all on a small disk.
 const MIN_FREE_INODES: u64 = 1000;
 
+/// The resources that all attempts on this node share.
 pub struct Machine {
     pub docker: Engine,
     pub layout: Layout,
-    pub limits: Limits,
+    pub limits: ContainerLimits,
     pub loops: Loops,
     min_free_disk_mib: u64,
-    /// Rung when there is something that the coordinator should hear at once.
-    pub news: Notify,
-    pub trash_waiting: Notify,
-    pub disk_is_short: Notify,
+    /// This is notified when there is something that the coordinator should learn at once.
+    pub wake_heartbeat: Notify,
+    /// This is notified when a folder has been discarded.
+    pub wake_trash_emptier: Notify,
+    /// This is notified while the disk is nearly full.
+    pub wake_pruner: Notify,
 }
 
 impl Machine {
@@ -42,51 +45,69 @@ impl Machine {
             limits: settings.container.clone(),
             loops: Loops::new(PASS_TIMEOUT),
             min_free_disk_mib: settings.min_free_disk_mib,
-            news: Notify::new(),
-            trash_waiting: Notify::new(),
-            disk_is_short: Notify::new(),
+            wake_heartbeat: Notify::new(),
+            wake_trash_emptier: Notify::new(),
+            wake_pruner: Notify::new(),
         }
     }
 
-    /// Why this host can take no work at present.
+    /// Says why this node can take no work at present, or returns `None` if it can.
     pub fn problem(&self) -> Option<String> {
-        self.blindness().or_else(|| self.disk_shortage(1))
+        self.visibility_problem().or_else(|| self.disk_shortage(1))
     }
 
-    /// Why this host cannot tell what its containers are doing.
-    pub fn blindness(&self) -> Option<String> {
-        let lost = || "its data folder is gone; restart the agent, which then enrols anew".to_owned();
-        self.docker.problem().or_else(|| (!self.layout.is_intact()).then(lost))
+    /// Says why this node cannot tell what its containers are doing, or returns `None` if it can.
+    pub fn visibility_problem(&self) -> Option<String> {
+        if let Some(problem) = self.docker.problem() {
+            return Some(problem);
+        }
+        if !self.layout.is_intact() {
+            return Some("its data folder is gone; restart the agent, which then enrols anew".to_owned());
+        }
+        None
     }
 
-    /// What the disk lacks, if it is to have `margin` times the least that a node needs.
-    pub fn disk_shortage(&self, margin: u64) -> Option<String> {
+    /// Whether the disk has less than twice the space or inodes that a node needs to take work.
+    pub fn is_disk_nearly_full(&self) -> bool {
+        self.disk_shortage(2).is_some()
+    }
+
+    /// Says what the disk lacks, if it is to have `margin` times the least that a node needs.
+    fn disk_shortage(&self, margin: u64) -> Option<String> {
         match DiskSpace::at(self.layout.root()) {
             Err(error) => Some(format!("its data folder is unusable: {error}")),
             Ok(space) if space.available / (MIB as u64) < self.min_free_disk_mib * margin => {
                 Some(format!("its disk has less than {} MiB free", self.min_free_disk_mib))
             }
-            Ok(DiskSpace { inodes, .. }) => inodes
-                .filter(|inodes| inodes.available < MIN_FREE_INODES.min(inodes.total / 20) * margin)
-                .map(|_| "its disk has run out of inodes".to_owned()),
+            Ok(DiskSpace { inodes: Some(inodes), .. })
+                if inodes.available < MIN_FREE_INODES.min(inodes.total / 20) * margin =>
+            {
+                Some("its disk has run out of inodes".to_owned())
+            }
+            Ok(_) => None,
         }
     }
 
     /// Finds what would make any start fail.
     pub async fn check_can_start(&self) -> Result<(), Refusal> {
-        let missing_network = match (self.problem(), &self.limits.network) {
-            (Some(problem), _) => return Err(Refusal::of_all_work(problem)),
-            (None, Some(network)) if self.docker.lacks_network(network).await => network,
-            (None, _) => return Ok(()),
-        };
-        Err(Refusal::of_all_work(format!("Docker has no network {missing_network} (`container.network`)")))
+        if let Some(problem) = self.problem() {
+            return Err(Refusal::of_all_work(problem));
+        }
+        if let Some(network) = &self.limits.network
+            && self.docker.lacks_network(network).await
+        {
+            return Err(Refusal::of_all_work(format!(
+                "Docker has no network {network} (`container.network`)"
+            )));
+        }
+        Ok(())
     }
 
     /// Takes a folder out of use at once. Deleting it may take long, and happens later.
     pub fn discard(&self, folder: &Path) -> io::Result<()> {
         let unique = AttemptId::random().to_string();
         disk::if_found(std::fs::rename(folder, self.layout.trash().join(unique)))?;
-        self.trash_waiting.notify_one();
+        self.wake_trash_emptier.notify_one();
         Ok(())
     }
 }

@@ -1,3 +1,5 @@
+//! The command line of `cfleet-agent`.
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,10 +11,11 @@ use cfleet_runtime::{logging, systemd};
 use clap::{CommandFactory, Parser};
 use tokio_util::sync::CancellationToken;
 
+/// The settings that SIGHUP puts into effect without a restart.
 const RELOADABLE: &[&str] =
     &["log_level", "tls.cert_file", "tls.key_file", "jwt_secret", "previous_jwt_secret"];
 
-/// Runs cfleet's containers on this Docker host.
+/// Runs cfleet's containers on this machine, with Docker.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -25,7 +28,7 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Check this host, write its settings, and start it as a node of a cluster
+    /// Check this machine, write its settings, and start it as a node of a cluster
     Join(setup::Join),
     /// Serve the node protocol, and register with the coordinators in `main_url`
     Serve,
@@ -33,7 +36,7 @@ enum Command {
     Doctor,
     /// Stop a run on this node for good, also while no coordinator can be reached
     Stop {
-        /// Its name, the start of its id, or its container's name
+        /// The run's name, the start of its id, or its container's name
         name: cfleet_types::Name,
     },
     /// Check only that the settings are valid
@@ -62,7 +65,9 @@ fn main() -> ExitCode {
                 setup::stop(&load(config)?.0, &name).await
             }
             Command::Check | Command::Serve => {
-                installation.become_its_user().and_then(|()| load(config)).map(drop)
+                installation.become_its_user()?;
+                load(config)?;
+                Ok(())
             }
         }
     })
@@ -76,9 +81,14 @@ fn load(config: Option<&Path>) -> anyhow::Result<(Settings, Reader)> {
 async fn serve(config: Option<&Path>, shutdown: CancellationToken) -> anyhow::Result<()> {
     let (settings, reader) = load(config)?;
     logging::start(settings.log_level, &reader);
-    let (reloads, agent) = (Reloads::listen(reader)?, Agent::open(settings).await?);
+    let reloads = Reloads::listen(reader)?;
+    let agent = Agent::open(settings).await?;
     let controls = agent.controls();
-    let reload = || load(config).and_then(|(settings, reader)| controls.reload(&settings).map(|()| reader));
+    let reload = || {
+        let (settings, reader) = load(config)?;
+        controls.reload(&settings)?;
+        Ok(reader)
+    };
     tokio::select! {
         () = agent.serve(shutdown) => Ok(()),
         never = reloads.serve(RELOADABLE, reload) => match never {},

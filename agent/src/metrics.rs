@@ -5,9 +5,10 @@ use cfleet_runtime::lock;
 use cfleet_runtime::metrics::{gauge, gauges};
 use prometheus_client::registry::Registry;
 
-use crate::Node;
+use crate::node::Node;
 use crate::stats::DiskSpace;
 
+/// Returns the agent's metrics as they are now, for one scrape.
 pub fn gather(node: &Node) -> Registry {
     let mut registry = Registry::with_prefix("cfleet_agent");
     node.machine.loops.register(&mut registry);

@@ -14,6 +14,7 @@ use crate::machine::Machine;
 pub struct Prefetches(Arc<Mutex<HashMap<Image, Prefetched>>>);
 
 impl Prefetches {
+    /// Begins to pull an image that is missing, without waiting for it, and says how far that has come.
     pub async fn request(&self, machine: &Arc<Machine>, image: Image) -> Prefetched {
         if let Err(refusal) = machine.check_can_start().await {
             return Prefetched::Failed(refusal);
@@ -27,14 +28,17 @@ impl Prefetches {
         match states.remove(&image) {
             Some(failure @ Prefetched::Failed(_)) => return failure,
             Some(_) => {}
-            None => drop(tokio::spawn(Self(self.0.clone()).pull(machine.clone(), image.clone()))),
+            None => {
+                let prefetches = Self(self.0.clone());
+                tokio::spawn(prefetches.pull(machine.clone(), image.clone()));
+            }
         }
         states.insert(image, Prefetched::Pulling);
         Prefetched::Pulling
     }
 
     async fn pull(self, machine: Arc<Machine>, image: Image) {
-        match machine.docker.pull(&image, drop).await {
+        match machine.docker.pull(&image, |_mib| {}).await {
             Ok(()) => lock(&self.0).remove(&image),
             Err(refusal) => lock(&self.0).insert(image, Prefetched::Failed(refusal)),
         };

@@ -10,14 +10,15 @@ use cfleet_runtime::loops::{Loop, LoopSpec};
 use cfleet_runtime::{blocking, disk};
 use cfleet_types::AttemptId;
 
-use crate::Node;
 use crate::attempt::tombstone;
 use crate::layout::entries;
+use crate::node::Node;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// A file's age may be downtime or a jump of the clock, so the coordinators get this long to collect.
-const LAST_CALL: Duration = Duration::from_secs(3600);
+const COLLECTION_GRACE: Duration = Duration::from_secs(3600);
 
+/// The loop that deletes old caches, kept files, uncollected attempts and tombstones.
 struct Pruner<'a> {
     node: &'a Node,
     /// When this process first saw that each attempt had ended.
@@ -42,7 +43,7 @@ impl Loop for Pruner<'_> {
     }
 
     async fn woken(&mut self) {
-        self.node.machine.disk_is_short.notified().await;
+        self.node.machine.wake_pruner.notified().await;
     }
 
     fn retry_pause(&self) -> Duration {
@@ -58,7 +59,7 @@ impl Pruner<'_> {
     async fn prune_caches(&self) -> anyhow::Result<()> {
         let Node { settings, machine, attempt_table, .. } = self.node;
         // Market data can be fetched again, so it goes before the node has to stop taking work.
-        let is_short = machine.disk_shortage(2).is_some();
+        let is_short = machine.is_disk_nearly_full();
         attempt_table
             .clean_caches(None, |cache| is_short || is_older(cache, settings.cache_retention))
             .await?;
@@ -77,7 +78,7 @@ impl Pruner<'_> {
         self.over_since.retain(|id, _| over.iter().any(|attempt| attempt.id == *id));
         for attempt in over {
             let waited = self.over_since.entry(attempt.id).or_insert_with(Instant::now).elapsed();
-            if waited >= LAST_CALL.min(settings.work_retention)
+            if waited >= COLLECTION_GRACE.min(settings.work_retention)
                 && is_older(&attempt.folder.record(), settings.work_retention)
             {
                 tracing::warn!(

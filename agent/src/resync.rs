@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use cfleet_runtime::loops::{Loop, LoopSpec};
 
-use crate::{Node, docker};
+use crate::docker;
+use crate::node::Node;
 
 const LOOP: LoopSpec = LoopSpec::named("Docker resync").with_metric_label("patrol");
 const INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL_WHILE_DEGRADED: Duration = Duration::from_millis(500);
 
+/// The loop that compares the table with Docker, and reports when the node's health changes.
 struct Resync<'a> {
     node: &'a Node,
     /// Why the node could take no work at the end of the last pass.
@@ -27,10 +29,10 @@ impl Loop for Resync<'_> {
     type Error = docker::Error;
 
     async fn pass(&mut self) -> docker::Result<Duration> {
-        let compared = self.node.attempt_table.survey().await;
+        let compared = self.node.attempt_table.resync().await;
         let machine = &self.node.machine;
-        if machine.disk_shortage(2).is_some() {
-            machine.disk_is_short.notify_one();
+        if machine.is_disk_nearly_full() {
+            machine.wake_pruner.notify_one();
         }
         let problem = machine.problem();
         if problem != self.known_problem {
@@ -38,7 +40,7 @@ impl Loop for Resync<'_> {
                 Some(problem) => tracing::error!("this node can take no work: {problem}"),
                 None => tracing::info!("this node can take work again"),
             }
-            machine.news.notify_one();
+            machine.wake_heartbeat.notify_one();
             self.known_problem = problem;
         }
         compared.map(|()| self.retry_pause())

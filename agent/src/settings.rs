@@ -14,14 +14,19 @@ use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret}
 
 use crate::stats;
 
+/// The agent's settings, once they have been read and checked.
 #[derive(Debug)]
 pub struct Settings {
+    /// The address on which the agent serves the node protocol.
     pub listen: SocketAddr,
+    /// The most detailed level that is logged.
     pub log_level: tracing::Level,
     pub(crate) tls: Serving,
-    /// `None` for a manual node.
+    /// How the agent registers itself. It is absent for a manual node, which an operator adds to the cluster.
     pub(crate) registration: Option<Registration>,
+    /// The join token, or a manual node's own secret.
     pub(crate) jwt_secret: Secret,
+    /// A secret that is accepted as well while `jwt_secret` is being changed.
     pub(crate) previous_jwt_secret: Option<Secret>,
     pub(crate) image_prefixes: Vec<ImagePrefix>,
     pub(crate) labels: BTreeSet<Label>,
@@ -30,10 +35,11 @@ pub struct Settings {
     pub(crate) min_free_disk_mib: u64,
     pub(crate) cache_retention: Duration,
     pub(crate) work_retention: Duration,
-    pub(crate) container: Limits,
+    pub(crate) container: ContainerLimits,
     pub(crate) registry: Option<RegistryLogin>,
 }
 
+/// Where the agent sends its heartbeats, and what it says about itself in them.
 #[derive(Debug, Clone)]
 pub(crate) struct Registration {
     pub coordinators: Vec<BaseUrl>,
@@ -45,9 +51,9 @@ pub(crate) struct Registration {
     pub interval: Duration,
 }
 
-/// What every container gets.
+/// The limits and options that every container gets.
 #[derive(Debug, Clone)]
-pub(crate) struct Limits {
+pub(crate) struct ContainerLimits {
     pub memory_mib: u32,
     pub cpus: f64,
     pub pids: u32,
@@ -57,6 +63,7 @@ pub(crate) struct Limits {
     pub log_files: u32,
 }
 
+/// The login for pulls from one image registry.
 #[derive(Debug, Clone)]
 pub(crate) struct RegistryLogin {
     pub host: String,
@@ -65,13 +72,14 @@ pub(crate) struct RegistryLogin {
 }
 
 impl Settings {
+    /// The agent's settings file and the prefixes of its variables. `NodeAgent__` is that of a legacy agent.
     pub const SOURCES: Sources = Sources {
         default_file: "/etc/cfleet/agent.toml",
         env_prefixes: &["NodeAgent__", "CFLEET_AGENT_"],
         env_aliases: &[],
     };
 
-    /// For [`Reader::complete`].
+    /// Reads every setting. It is meant for [`Reader::complete`], which explains the two results.
     pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let listen = settings.address("listen", "127.0.0.1:7401")?;
         let log_level = settings.or("log_level", "info")?;
@@ -89,7 +97,7 @@ impl Settings {
         let min_free_disk_mib = settings.number("min_free_disk_mib", 100, 0..=1 << 30)?;
         let cache_retention = settings.duration("cache_retention", "30d")?;
         let work_retention = settings.duration("work_retention", "30d")?;
-        let container = Limits::read(settings)?;
+        let container = ContainerLimits::read(settings)?;
         let registry = RegistryLogin::read(settings)?;
 
         let jwt_secret = settings.require(
@@ -102,7 +110,9 @@ impl Settings {
             if let (Some(registration), Serving::SelfSigned | Serving::Provided(_)) = (&registration, &tls)
                 && !registration.advertise_url.as_str().starts_with("https:")
             {
-                return Err(settings.error("advertise_url", "must start with https://, since TLS is set up"));
+                return Err(
+                    settings.error("advertise_url", "it must start with https://, since TLS is set up")
+                );
             }
             Ok(Self {
                 listen,
@@ -147,7 +157,7 @@ impl Registration {
     }
 }
 
-impl Limits {
+impl ContainerLimits {
     fn read(settings: &mut Reader) -> Result<Self> {
         Ok(Self {
             memory_mib: settings.number("container.memory_mib", 2048, 6..=1 << 24)?,
@@ -167,8 +177,8 @@ impl RegistryLogin {
         Ok(match (settings.optional("registry.username")?, settings.secret("registry.password")?) {
             (None, None) => Ok(None),
             (Some(username), Some(password)) => Ok(Some(Self { host, username, password })),
-            (Some(_), None) => Err(settings.error("registry.username", "needs `registry.password` too")),
-            (None, Some(_)) => Err(settings.error("registry.password", "needs `registry.username` too")),
+            (Some(_), None) => Err(settings.error("registry.username", "it needs `registry.password` too")),
+            (None, Some(_)) => Err(settings.error("registry.password", "it needs `registry.username` too")),
         })
     }
 }

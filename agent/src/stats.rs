@@ -1,4 +1,4 @@
-//! The host's load, for `GET /api/node/stats`.
+//! The machine's load and free space.
 
 use std::io;
 use std::path::Path;
@@ -9,14 +9,16 @@ use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, System};
 
 use crate::layout::Layout;
 
+/// The size and use of a file system, in bytes.
 pub struct DiskSpace {
     pub total: u64,
     pub used: u64,
     pub available: u64,
-    /// It is absent on a file system that has no fixed number of inodes.
+    /// The inodes, which are absent on a file system that has no fixed number of them.
     pub inodes: Option<Inodes>,
 }
 
+/// How many files a file system has room for.
 #[derive(Clone, Copy)]
 pub struct Inodes {
     pub total: u64,
@@ -36,12 +38,14 @@ impl DiskSpace {
     }
 }
 
+/// Returns how much memory the machine has.
 pub fn memory_mib() -> i32 {
     let machine = rustix::system::sysinfo();
     (u128::from(machine.totalram) * u128::from(machine.mem_unit) / MIB as u128).try_into().unwrap_or(i32::MAX)
 }
 
-/// Blocks for a moment, since CPU use is the difference between two samples.
+/// Measures the load for `GET /api/node/stats`. It blocks for a moment, since CPU use is the difference between two
+/// samples.
 pub fn measure(layout: &Layout) -> io::Result<HostStats> {
     let mut system = System::new().map_err(io::Error::other)?;
     system.refresh_cpu_usage();

@@ -16,6 +16,7 @@ use crate::machine::Machine;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The loop that deletes what [`Machine::discard`] has moved to the trash.
 struct TrashEmptier<'a>(&'a Machine);
 
 /// Empties the trash until the returned future is dropped.
@@ -37,7 +38,7 @@ impl Loop for TrashEmptier<'_> {
     }
 
     async fn woken(&mut self) {
-        self.0.trash_waiting.notified().await;
+        self.0.wake_trash_emptier.notified().await;
     }
 
     fn retry_pause(&self) -> Duration {
@@ -48,13 +49,15 @@ impl Loop for TrashEmptier<'_> {
 async fn delete(machine: &Machine, folder: &Path) -> anyhow::Result<()> {
     let path = folder.to_owned();
     if blocking(move || delete_tree(&path)).await.is_err() {
+        // A container that ran as root has left files that the agent may not delete, but Docker may.
         machine.docker.replace_with_empty_file(folder).await?;
         fs::remove_file(folder)?;
     }
     Ok(())
 }
 
-/// Follows no links. Unlike `remove_dir_all` it does not recurse, so depth cannot overflow the stack.
+/// Deletes a folder and follows no symlinks. Unlike `remove_dir_all` it does not recurse, so depth cannot overflow the
+/// stack.
 fn delete_tree(folder: &Path) -> io::Result<()> {
     WalkDir::new(folder).contents_first(true).into_iter().try_for_each(|entry| match entry? {
         entry if entry.file_type().is_dir() => fs::remove_dir(entry.path()),

@@ -3,25 +3,30 @@
 use cfleet_container_init::EndReason;
 use cfleet_protocol::{Exit, ExitCause};
 
-/// What Docker reports of a process that was killed, or that it lost track of.
+/// The exit codes that Docker reports for a process that was killed, or that it lost track of.
 const KILLED_CODES: [i32; 3] = [137, 143, 255];
 
+/// What is known about the end of a container.
 #[derive(Default)]
 pub struct Evidence {
-    pub verdict: Option<EndReason>,
-    /// It is absent if the container was removed.
+    /// What the container init has recorded, if anything.
+    pub end_reason: Option<EndReason>,
+    /// The exit code that Docker reports, which is absent if the container was removed.
     pub code: Option<i32>,
     pub is_out_of_memory: bool,
+    /// Whether the agent had asked Docker to stop the container.
     pub was_halted: bool,
+    /// Whether the machine is known to have booted since the start. Only a lease can show that.
     pub has_rebooted: bool,
 }
 
+/// Decides why a container ended. The container init's record counts for more than Docker's exit code.
 pub fn exit(evidence: Evidence) -> Exit {
-    let Evidence { verdict, code, is_out_of_memory, was_halted, has_rebooted } = evidence;
-    // The guard knows the code even when Docker was not there to see it.
-    let code = if let Some(EndReason::Exited(status)) = verdict { Some(status.into()) } else { code };
+    let Evidence { end_reason, code, is_out_of_memory, was_halted, has_rebooted } = evidence;
+    // The container init knows the code even when Docker was not there to see it.
+    let code = if let Some(EndReason::Exited(status)) = end_reason { Some(status.into()) } else { code };
     let is_out_of_memory = is_out_of_memory && code != Some(0);
-    let cause = match verdict {
+    let cause = match end_reason {
         Some(EndReason::Fenced) => ExitCause::Fenced,
         Some(EndReason::Exited(_)) if is_out_of_memory => ExitCause::OutOfMemory,
         Some(EndReason::Exited(_)) => ExitCause::Own,
@@ -29,7 +34,7 @@ pub fn exit(evidence: Evidence) -> Exit {
         Some(EndReason::Signalled) => ExitCause::Interrupted,
         _ if is_out_of_memory => ExitCause::OutOfMemory,
         None if has_rebooted => ExitCause::Interrupted,
-        // A power cut can lose the guard's last word, so `Started` alone does not prove that it was killed.
+        // A power cut can lose the init's last record, so `Started` alone does not prove that it was killed.
         _ if code.is_none_or(|code| KILLED_CODES.contains(&code)) => ExitCause::Interrupted,
         _ => ExitCause::Own,
     };
@@ -37,15 +42,16 @@ pub fn exit(evidence: Evidence) -> Exit {
 }
 
 #[test]
-fn the_guards_word_goes_before_the_exit_code() {
+fn the_recorded_end_reason_overrides_the_exit_code() {
     use ExitCause::*;
-    let cause =
-        |verdict, code, was_halted| exit(Evidence { verdict, code, was_halted, ..Evidence::default() }).cause;
-    assert_eq!(cause(Some(EndReason::Signalled), Some(0), false), Interrupted);
-    assert_eq!(cause(Some(EndReason::Signalled), Some(0), true), Halted);
-    assert_eq!(cause(Some(EndReason::Started), Some(255), false), Interrupted);
-    assert_eq!(cause(Some(EndReason::Started), Some(0), false), Own);
-    assert_eq!(cause(Some(EndReason::Exited(0)), Some(255), true), Own);
-    assert_eq!(cause(Some(EndReason::Exited(137)), None, false), Own);
-    assert_eq!(cause(None, None, false), Interrupted);
+    let cause = |end_reason, code| exit(Evidence { end_reason, code, ..Evidence::default() }).cause;
+    let cause_after_halt =
+        |end_reason, code| exit(Evidence { end_reason, code, was_halted: true, ..Evidence::default() }).cause;
+    assert_eq!(cause(Some(EndReason::Signalled), Some(0)), Interrupted);
+    assert_eq!(cause_after_halt(Some(EndReason::Signalled), Some(0)), Halted);
+    assert_eq!(cause(Some(EndReason::Started), Some(255)), Interrupted);
+    assert_eq!(cause(Some(EndReason::Started), Some(0)), Own);
+    assert_eq!(cause_after_halt(Some(EndReason::Exited(0)), Some(255)), Own);
+    assert_eq!(cause(Some(EndReason::Exited(137)), None), Own);
+    assert_eq!(cause(None, None), Interrupted);
 }

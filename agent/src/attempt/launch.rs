@@ -1,4 +1,4 @@
-//! From a start request to telling Docker to start the container, once.
+//! Takes an attempt from its start request to the one call that tells Docker to start the container.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -11,30 +11,32 @@ use cfleet_runtime::blocking;
 use tokio::time::{sleep, timeout};
 
 use super::Attempt;
-use crate::docker::{self, Spec};
+use crate::docker::{self, ContainerSpec};
 use crate::layout::{create_mounted_part, mounted_part};
 use crate::machine::Machine;
-use crate::{fence, home};
+use crate::{container_init, home, lease};
 
 const NAME_CONFLICT_TRIES: usize = 4;
 const NAME_CONFLICT_PAUSE: Duration = Duration::from_millis(250);
 const FIRST_LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `Err` means that Docker was never told to start the container. After `Ok` only Docker can say
-/// whether it did; if it turns out that it did not, the refusal inside says why.
+/// Prepares and starts the container.
+///
+/// `Err` means that Docker was never told to start it. After `Ok`, only Docker can say whether it did. If it turns out
+/// that it did not, the refusal inside says why.
 pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, Refusal> {
     let called_off = || Refusal::new(Blame::Nobody, "The start was called off");
     attempt.machine.check_can_start().await?;
-    let (machine, files) = (attempt.machine.clone(), start.clone());
+    let machine = attempt.machine.clone();
+    let files = start.clone();
     blocking(move || write_files(&machine, &files)).await.map_err(disk_failure)?;
 
     let image =
         attempt.halt.run_until_cancelled(find_image(attempt, &start)).await.ok_or_else(called_off)??;
-    attempt.preparing("Creating the container".into());
+    attempt.set_preparing("Creating the container".into());
     let machine = &attempt.machine;
-    let id =
-        create(attempt, &Spec { start: &start, image, layout: &machine.layout, limits: &machine.limits })
-            .await?;
+    let spec = ContainerSpec { start: &start, image, layout: &machine.layout, limits: &machine.limits };
+    let id = create(attempt, &spec).await?;
     attempt.set_container_id(id);
 
     if start.cfleet.is_some_and(|extras| extras.fenced) {
@@ -43,33 +45,31 @@ pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, 
     if attempt.halt.is_cancelled() || attempt.folder.stop_mark().exists() {
         return Err(called_off());
     }
+    // The record must be on disk before the container can run, so that a restarted agent resumes it.
     attempt.save_record(|_| {}).await.map_err(disk_failure)?;
-    Ok(machine
-        .docker
-        .start(&attempt.name)
-        .await
-        .err()
-        .map(|error| docker_failure("start the container", &error)))
+    match machine.docker.start(&attempt.name).await {
+        Ok(()) => Ok(None),
+        Err(error) => Ok(Some(docker_failure("start the container", &error))),
+    }
 }
 
+/// Creates every file and folder that the container mounts.
 fn write_files(machine: &Machine, start: &Start) -> io::Result<()> {
     let folder = machine.layout.attempt(start.attempt);
     create_mounted_part(&folder.0)?;
     let cache = machine.layout.cache(start.user_id, start.data_scope.as_ref());
     create_mounted_part(&cache)?;
-    // Its retention counts from its last use.
+    // A cache's retention counts from its last use.
     File::open(cache)?.set_modified(SystemTime::now())?;
     for (name, content) in &start.files {
         let mut file = File::create_new(folder.work().join(name.as_str()))?;
-        file.set_permissions(Permissions::from_mode(if name.as_str().ends_with(".pwd") {
-            0o600
-        } else {
-            0o644
-        }))?;
+        // A `.pwd` file contains a password.
+        let mode = if name.as_str().ends_with(".pwd") { 0o600 } else { 0o644 };
+        file.set_permissions(Permissions::from_mode(mode))?;
         file.write_all(content)?;
     }
     for (name, digest) in start.cfleet.iter().flat_map(|extras| &extras.kept_files) {
-        // A copy, since the container may write to it.
+        // The container gets a copy, since it may write to the file.
         let mut file = File::create_new(folder.work().join(name.as_str()))?;
         file.set_permissions(Permissions::from_mode(0o644))?;
         io::copy(&mut File::open(machine.layout.kept_file(*digest))?, &mut file)?;
@@ -77,30 +77,37 @@ fn write_files(machine: &Machine, start: &Start) -> io::Result<()> {
     let Some(extras) = &start.cfleet else { return Ok(()) };
     if let Some(home) = &extras.home {
         create_mounted_part(&folder.home())?;
-        home.archive.iter().try_for_each(|archive| home::unpack(archive, &mounted_part(&folder.home())))?;
+        if let Some(archive) = &home.archive {
+            home::unpack(archive, &mounted_part(&folder.home()))?;
+        }
     }
-    fence::prepare(&machine.layout, &folder, extras.fenced)
+    container_init::install(&machine.layout)?;
+    if extras.fenced {
+        lease::create(&folder)?;
+    }
+    container_init::create_verdict_file(&folder)
 }
 
+/// Returns the image's configuration. It pulls the image first if that is missing or the start asks for a pull.
 async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Refusal> {
-    let (docker, image) = (&attempt.machine.docker, &start.image);
+    let docker = &attempt.machine.docker;
+    let image = &start.image;
     let look = async || {
         docker.image(image.as_str()).await.map_err(|error| docker_failure("look up the image", &error))
     };
-    if !start.cfleet.as_ref().is_some_and(|extras| extras.pull)
-        && let Some(config) = look().await?
-    {
+    let must_pull = start.cfleet.as_ref().is_some_and(|extras| extras.pull);
+    if !must_pull && let Some(config) = look().await? {
         return Ok(config);
     }
-    attempt.preparing(format!("Pulling {image}"));
-    docker.pull(image, |mib| attempt.preparing(format!("Pulling {image}: {mib} MiB so far"))).await?;
+    attempt.set_preparing(format!("Pulling {image}"));
+    docker.pull(image, |mib| attempt.set_preparing(format!("Pulling {image}: {mib} MiB so far"))).await?;
     look()
         .await?
         .ok_or_else(|| Refusal::new(Blame::Node, format!("The pull of {image} ended without an image")))
 }
 
-/// Returns the container's id. A create is repeated only after Docker has refused it outright.
-async fn create(attempt: &Attempt, spec: &Spec<'_>) -> Result<String, Refusal> {
+/// Creates the container and returns its id. The call is repeated only after Docker has refused it outright.
+async fn create(attempt: &Attempt, spec: &ContainerSpec<'_>) -> Result<String, Refusal> {
     let docker = &attempt.machine.docker;
     let failure = |error| docker_failure("create the container", &error);
     for _ in 0..NAME_CONFLICT_TRIES {
@@ -120,10 +127,11 @@ async fn create(attempt: &Attempt, spec: &Spec<'_>) -> Result<String, Refusal> {
     Err(Refusal::new(Blame::Instance, reason))
 }
 
+/// Sends an early heartbeat and waits for a lease, without which the container init would not start the command.
 async fn first_lease(attempt: &Attempt) -> Result<(), Refusal> {
-    attempt.preparing("Waiting for a lease".into());
+    attempt.set_preparing("Waiting for a lease".into());
     let granted = attempt.lease_granted.notified();
-    attempt.machine.news.notify_one();
+    attempt.machine.wake_heartbeat.notify_one();
     let granted = timeout(FIRST_LEASE_TIMEOUT, granted).await;
     granted.map_err(|_| Refusal::new(Blame::Node, "No coordinator granted the run a lease"))
 }
@@ -132,6 +140,7 @@ fn disk_failure(error: io::Error) -> Refusal {
     Refusal::new(Blame::Node, format!("Cannot write the work folder: {error}"))
 }
 
+/// A 4xx status means that Docker objects to the request. Anything else is the fault of this node.
 fn docker_failure(action: &str, error: &docker::Error) -> Refusal {
     let blame = if matches!(error.status(), Some(400..500)) { Blame::Instance } else { Blame::Node };
     Refusal::new(blame, format!("Cannot {action}: {error}"))

@@ -3,9 +3,9 @@
 //! One task drives each attempt: [`launch`] gets the container started, and [`supervise`] watches it
 //! to its end. Everyone else only asks for a halt and reads the progress.
 
+mod activity;
 mod cause;
 mod launch;
-mod pulse;
 mod record;
 mod report;
 mod supervise;
@@ -21,45 +21,51 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use self::record::Record;
-use crate::fence;
 use crate::layout::AttemptFolder;
-use crate::log::{Console, Spool};
+use crate::lease;
+use crate::log::{CtraderOutput, Spool};
 use crate::machine::Machine;
 
+/// The state of one attempt, which its task shares with the routes and loops.
 pub struct Attempt {
     pub id: AttemptId,
     /// The container's name.
     pub name: String,
     pub folder: AttemptFolder,
     pub spool: Arc<Spool>,
-    console: Option<Console>,
+    /// How the output is read and masked. It is present if the container runs the cTrader CLI.
+    ctrader: Option<CtraderOutput>,
     pub machine: Arc<Machine>,
     record: Mutex<Record>,
-    /// Why the latest look at the container did not find it running or dead.
-    doubt: Mutex<Option<String>>,
+    /// Why the latest inspection did not find the container running or dead.
+    unconfirmed_reason: Mutex<Option<String>>,
     progress: watch::Sender<Progress>,
+    /// This is cancelled when someone asks for the attempt to stop.
     halt: CancellationToken,
+    /// This is notified at each renewal of the lease.
     lease_granted: Notify,
-    /// Rung when a listing disagrees with the progress.
+    /// This is notified when Docker's list of containers disagrees with the progress.
     pub recheck: Notify,
 }
 
 impl Attempt {
-    /// `progress` is `Unknown` for a resumed attempt, until Docker has said what became of it.
+    /// Creates the state, but starts nothing. `progress` is `Unknown` for a resumed attempt, until Docker has said what
+    /// became of it.
     pub fn new(machine: Arc<Machine>, id: AttemptId, record: Record, progress: Progress) -> Arc<Self> {
         let folder = machine.layout.attempt(id);
+        let ctrader = record
+            .console
+            .as_ref()
+            .map(|options| CtraderOutput::new(record.kind, options, record.has_lost_secrets));
         Arc::new(Self {
             id,
             name: container_name(record.kind, id),
             spool: Arc::new(Spool::open(folder.log())),
-            console: record
-                .console
-                .as_ref()
-                .map(|options| Console::new(record.kind, options, record.has_lost_secrets)),
+            ctrader,
             folder,
             machine,
             record: Mutex::new(record),
-            doubt: Mutex::default(),
+            unconfirmed_reason: Mutex::default(),
             progress: watch::Sender::new(progress),
             halt: CancellationToken::new(),
             lease_granted: Notify::new(),
@@ -82,7 +88,7 @@ impl Attempt {
         }
         self.spool.complete(None);
         self.progress.send_replace(end);
-        self.machine.news.notify_one();
+        self.machine.wake_heartbeat.notify_one();
     }
 
     pub fn record(&self) -> Record {
@@ -101,8 +107,9 @@ impl Attempt {
         self.progress.borrow().clone()
     }
 
-    /// The progress for a coordinator. A person may stop a run for good even after its container has died.
-    pub fn report(&self) -> Progress {
+    /// Returns the progress that a coordinator is given. It differs from [`Self::progress`] if a person has stopped the
+    /// run for good, which is possible even after its container has died.
+    pub fn reported_progress(&self) -> Progress {
         match self.progress() {
             Progress::Exited(exit) if self.folder.stop_mark().exists() => {
                 Progress::Exited(Exit { cause: ExitCause::StoppedOnNode, ..exit })
@@ -114,23 +121,26 @@ impl Attempt {
         }
     }
 
-    /// Why the container may not be as the progress has it.
+    /// Says why the container may not be as the progress has it, or returns `None` if the agent is sure.
     pub fn unconfirmed(&self) -> Option<String> {
         if self.progress().is_over() {
             return None;
         }
-        self.machine.blindness().or_else(|| lock(&self.doubt).clone())
+        self.machine.visibility_problem().or_else(|| lock(&self.unconfirmed_reason).clone())
     }
 
-    fn set_doubt(&self, doubt: Option<String>) {
-        let is_in_doubt = doubt.is_some();
-        if std::mem::replace(&mut *lock(&self.doubt), doubt).is_some() != is_in_doubt {
-            self.machine.news.notify_one();
+    /// Sends an early heartbeat if the attempt has become unconfirmed, or confirmed again.
+    fn set_unconfirmed(&self, reason: Option<String>) {
+        let is_unconfirmed = reason.is_some();
+        let was_unconfirmed = std::mem::replace(&mut *lock(&self.unconfirmed_reason), reason).is_some();
+        if is_unconfirmed != was_unconfirmed {
+            self.machine.wake_heartbeat.notify_one();
         }
     }
 
-    pub async fn progress_once(&self, reached: impl FnMut(&Progress) -> bool) -> Progress {
-        self.progress.subscribe().wait_for(reached).await.map(drop).ok();
+    /// Waits until the progress satisfies `reached`, and returns it.
+    pub async fn wait_for_progress(&self, reached: impl FnMut(&Progress) -> bool) -> Progress {
+        self.progress.subscribe().wait_for(reached).await.ok();
         self.progress()
     }
 
@@ -139,15 +149,17 @@ impl Attempt {
         self.halt.cancel();
     }
 
+    /// Extends the container's lease to these deadlines.
     pub fn grant(&self, deadlines: Deadlines) {
-        match fence::renew(&self.folder, deadlines) {
+        match lease::renew(&self.folder, deadlines) {
             Ok(()) => self.lease_granted.notify_waiters(),
             // The attempt has not reached its launch yet, or this agent adopted it without its files.
             Err(error) => tracing::debug!(container = self.name, %error, "cannot renew the lease"),
         }
     }
 
-    fn preparing(&self, note: String) {
+    /// Publishes which step of the launch is under way.
+    fn set_preparing(&self, note: String) {
         self.progress.send_replace(Progress::Preparing { note });
     }
 }

@@ -18,10 +18,12 @@ impl Attempt {
         let has_run = record.exit.is_some();
         record.kind == Kind::Backtest && has_run && (record.has_lost_folder || !self.folder.work().exists())
     }
-    /// The report and its length, or `None` if there is no regular file of that name.
+
+    /// Returns the report and its length, or `None` if there is no regular file of that name.
     pub async fn open_report(&self, format: ReportFormat) -> io::Result<Option<(File, u64)>> {
         match open_regular(&self.folder.work().join(format.as_str())) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                // A container that runs as root has made the file unreadable, so Docker must fetch it.
                 let copy = self.folder.0.join(format!("copy-{}", AttemptId::random()));
                 let docker = &self.machine.docker;
                 let copied =
@@ -35,7 +37,7 @@ impl Attempt {
     }
 }
 
-/// Never follows a link, and never blocks on a pipe.
+/// Opens a regular file and returns it with its length. It never follows a symlink, and never blocks on a pipe.
 fn open_regular(path: &Path) -> io::Result<Option<(File, u64)>> {
     if !disk::if_found(fs::symlink_metadata(path))?.is_some_and(|found| found.is_file()) {
         return Ok(None);

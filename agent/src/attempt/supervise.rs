@@ -1,7 +1,6 @@
 //! Watches a launched container until Docker confirms that it is dead.
 //!
-//! Docker being unreachable says nothing about the container, so every failure leads back to
-//! another look.
+//! Docker being unreachable says nothing about the container, so every failure leads back to another inspection.
 
 use std::time::Duration;
 
@@ -11,12 +10,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Attempt;
 use super::cause::{self, Evidence};
 use crate::docker::ContainerState;
-use crate::fence;
 use crate::log::LogCopier;
+use crate::{container_init, lease};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// `failure` is why the start failed, should it turn out that the container never ran.
+/// Copies the container's log until it ends, and returns its last progress. `failure` is why the start failed, should
+/// it turn out that the container never ran.
 pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress {
     let record = attempt.record();
     if let Some(exit) = record.exit {
@@ -26,20 +26,20 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
         attempt.halt();
     }
     let docker = &attempt.machine.docker;
-    let pump = LogCopier {
+    let copier = LogCopier {
         machine: &attempt.machine,
         container: &attempt.name,
         spool: &attempt.spool,
-        console: attempt.console.as_ref(),
+        ctrader: attempt.ctrader.as_ref(),
     };
     let mut never_started = false;
-    let mut earliest_look = Instant::now();
+    let mut earliest_inspection = Instant::now();
 
     let exit = loop {
         let found = match docker.inspect(&attempt.name).await {
             Ok(found) => found,
             Err(error) => {
-                attempt.set_doubt(Some(error.to_string()));
+                attempt.set_unconfirmed(Some(error.to_string()));
                 sleep(RETRY_PAUSE).await;
                 continue;
             }
@@ -53,7 +53,7 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                 let interrupted = || Refusal::new(Blame::Nobody, "The agent restarted during the start");
                 return Progress::Refused(failure.unwrap_or_else(interrupted));
             }
-            None => break exit_of(attempt, None, false),
+            None => break exit_of(attempt, stored_evidence(attempt)),
             // A start that got no answer could still take effect. Removal rules that out, and
             // Docker refuses it if the start has won.
             Some(ContainerState::Created) => {
@@ -65,19 +65,20 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
             Some(state @ (ContainerState::Running | ContainerState::Paused)) => {
                 never_started = false;
                 let is_paused = matches!(state, ContainerState::Paused);
-                attempt.set_doubt(is_paused.then(|| "the container is paused".to_owned()));
+                attempt.set_unconfirmed(is_paused.then(|| "the container is paused".to_owned()));
                 attempt.progress.send_replace(Progress::Running);
                 // A person's `docker stop` does nothing to a container that has yet to start.
                 if attempt.folder.stop_mark().exists() {
                     attempt.halt();
                 }
-                sleep_until(earliest_look).await;
-                earliest_look = Instant::now() + RETRY_PAUSE;
-                pump.follow(until_change(attempt)).await;
+                sleep_until(earliest_inspection).await;
+                earliest_inspection = Instant::now() + RETRY_PAUSE;
+                copier.follow(until_change(attempt)).await;
             }
             Some(ContainerState::Exited { code, out_of_memory, finished_at }) => {
-                pump.finish().await;
-                break Exit { finished_at, ..exit_of(attempt, code, out_of_memory) };
+                copier.finish().await;
+                let evidence = Evidence { code, is_out_of_memory: out_of_memory, ..stored_evidence(attempt) };
+                break Exit { finished_at, ..exit_of(attempt, evidence) };
             }
         }
     };
@@ -111,13 +112,17 @@ async fn until_change(attempt: &Attempt) {
     }
 }
 
-fn exit_of(attempt: &Attempt, code: Option<i32>, is_out_of_memory: bool) -> Exit {
-    let evidence = Evidence {
-        verdict: fence::verdict(&attempt.folder),
-        code,
-        is_out_of_memory,
+/// Returns what the agent's own files say about a container's end, without anything from Docker.
+fn stored_evidence(attempt: &Attempt) -> Evidence {
+    Evidence {
+        end_reason: container_init::end_reason(&attempt.folder),
+        code: None,
+        is_out_of_memory: false,
         was_halted: attempt.record().halted,
-        has_rebooted: fence::has_lease_of_earlier_boot(&attempt.folder),
-    };
-    Exit { ending: attempt.spool.reading().0.ending(), ..cause::exit(evidence) }
+        has_rebooted: lease::is_from_earlier_boot(&attempt.folder),
+    }
+}
+
+fn exit_of(attempt: &Attempt, evidence: Evidence) -> Exit {
+    Exit { ending: attempt.spool.summary().reading.ending(), ..cause::exit(evidence) }
 }

@@ -10,9 +10,11 @@ use cfleet_types::AttemptId;
 
 use crate::layout::{Layout, entries};
 
-/// A start's token lasts five minutes. The rest allows for a coordinator that is away for long.
+/// How long a tombstone is kept. A start's token lasts five minutes, and the rest allows for a coordinator that is away
+/// for long.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// What became of an attempt that the agent no longer has.
 #[derive(Debug, Clone, Copy)]
 pub enum Tombstone {
     NeverRan,
@@ -32,11 +34,13 @@ impl Tombstone {
         [Self::Ran, Self::NeverRan].into_iter().find(|tombstone| tombstone.path(layout, attempt).exists())
     }
 
-    pub fn raise(self, layout: &Layout, attempt: AttemptId) -> io::Result<()> {
+    /// Creates the tombstone, and returns once it would survive a power cut.
+    pub fn write(self, layout: &Layout, attempt: AttemptId) -> io::Result<()> {
         File::create(self.path(layout, attempt))?;
         File::open(layout.tombstones())?.sync_all()
     }
 
+    /// Returns what a coordinator is told about an attempt that has this tombstone.
     pub fn progress(self) -> Progress {
         match self {
             Self::NeverRan => Progress::Refused(Refusal::new(Blame::Nobody, "The start was called off")),
@@ -45,6 +49,7 @@ impl Tombstone {
     }
 }
 
+/// Deletes the tombstones that are older than [`KEPT_FOR`].
 pub fn prune(layout: &Layout) -> io::Result<()> {
     for path in entries(&layout.tombstones())? {
         if fs::metadata(&path)?.modified()?.elapsed().is_ok_and(|age| age > KEPT_FOR) {

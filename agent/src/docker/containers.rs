@@ -14,12 +14,13 @@ use cfleet_types::{AttemptId, InstanceId, Kind};
 use chrono::{DateTime, Utc};
 use futures_util::{Stream, StreamExt};
 
-use super::spec::{ATTEMPT_LABEL, CONSOLE_LABEL, ConsoleLabel, KIND_LABEL, OWNER_LABEL};
-use super::{Engine, Error, Result, Spec, WRITE_TIMEOUT, if_exists};
+use super::spec::{ATTEMPT_LABEL, CTRADER_LABEL, CtraderLabel, KIND_LABEL, OWNER_LABEL};
+use super::{ContainerSpec, Engine, Error, Result, WRITE_TIMEOUT, if_exists};
 
+/// What an inspection says about a container.
 #[derive(Debug)]
 pub enum ContainerState {
-    /// Never started.
+    /// It has never been started.
     Created,
     Running,
     /// `docker pause` has frozen it.
@@ -27,13 +28,13 @@ pub enum ContainerState {
     Exited {
         code: Option<i32>,
         out_of_memory: bool,
-
         finished_at: Option<DateTime<Utc>>,
     },
 }
 
+/// One of this agent's containers, as Docker's list and the container's labels describe it.
 #[derive(Debug)]
-pub struct Listed {
+pub struct ContainerSummary {
     pub attempt: AttemptId,
     pub kind: Kind,
     pub running: bool,
@@ -41,14 +42,15 @@ pub struct Listed {
     pub instance: Option<InstanceId>,
     /// The name of its instance.
     pub name: Option<String>,
-    pub console: Option<ConsoleLabel>,
+    /// This label is present if the container runs the cTrader CLI.
+    pub ctrader: Option<CtraderLabel>,
 }
 
 /// A line of output, or one 16 KiB piece of a longer line.
 #[derive(Debug)]
 pub struct LogRecord {
     pub from_stderr: bool,
-    /// All pieces of one line share it.
+    /// When the line was written. All pieces of one line have the same timestamp.
     pub timestamp: String,
     pub text: Bytes,
 }
@@ -57,14 +59,16 @@ impl From<LogOutput> for LogRecord {
     fn from(output: LogOutput) -> Self {
         let from_stderr = matches!(output, LogOutput::StdErr { .. });
         let mut text = output.into_bytes();
-        let prefix = text.split_to(text.iter().position(|byte| *byte == b' ').map_or(0, |space| space + 1));
+        // Docker puts the timestamp and a space in front of the text.
+        let prefix_length = text.iter().position(|byte| *byte == b' ').map_or(0, |space| space + 1);
+        let prefix = text.split_to(prefix_length);
         Self { from_stderr, timestamp: String::from_utf8_lossy(&prefix).into_owned(), text }
     }
 }
 
 impl Engine {
     /// Returns the container's id.
-    pub async fn create(&self, name: &str, spec: &Spec<'_>) -> Result<String> {
+    pub async fn create(&self, name: &str, spec: &ContainerSpec<'_>) -> Result<String> {
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         let body = spec.body(&self.owner);
         Ok(self.write(|docker| async move { docker.create_container(Some(options), body).await }).await?.id)
@@ -74,23 +78,24 @@ impl Engine {
         self.write(|docker| async move { docker.start_container(name, None).await }).await
     }
 
-    /// SIGTERM, then SIGKILL after `grace`.
+    /// Sends SIGTERM, and then SIGKILL after `grace`. A container that does not exist counts as stopped.
     pub async fn stop(&self, name: &str, grace: Duration) -> Result<()> {
         let options = StopContainerOptions { t: grace.as_secs().try_into().ok(), ..Default::default() };
         let stop = |docker: bollard::Docker| async move { docker.stop_container(name, Some(options)).await };
-        if_exists(self.once(grace + WRITE_TIMEOUT, stop).await).map(drop)
+        if_exists(self.call_once(grace + WRITE_TIMEOUT, stop).await)?;
+        Ok(())
     }
 
-    /// Docker refuses to remove a container that is running.
+    /// Removes a container if it exists. Docker refuses to remove one that is running.
     pub async fn remove(&self, name: &str) -> Result<()> {
         let options = RemoveContainerOptions { v: true, ..Default::default() };
-        if_exists(
-            self.write(|docker| async move { docker.remove_container(name, Some(options)).await }).await,
-        )
-        .map(drop)
+        let remove =
+            |docker: bollard::Docker| async move { docker.remove_container(name, Some(options)).await };
+        if_exists(self.write(remove).await)?;
+        Ok(())
     }
 
-    /// The container's id and state. `None` means that Docker itself said there is none of ours.
+    /// Returns the container's id and state. `None` means that Docker itself said there is none of ours.
     pub async fn inspect(&self, name: &str) -> Result<Option<(String, ContainerState)>> {
         let found =
             if_exists(self.read(|docker| async move { docker.inspect_container(name, None).await }).await)?;
@@ -107,7 +112,6 @@ impl Engine {
             (_, Some(ContainerStateStatusEnum::CREATED)) => ContainerState::Created,
             _ => ContainerState::Exited {
                 code: state.exit_code.and_then(|code| code.try_into().ok()),
-
                 out_of_memory: state.oom_killed == Some(true),
                 finished_at: state.finished_at.and_then(|time| time.parse().ok()),
             },
@@ -115,21 +119,22 @@ impl Engine {
         Ok(Some((container.id.unwrap_or_default(), state)))
     }
 
-    pub async fn list(&self) -> Result<Vec<Listed>> {
+    /// Returns all of this agent's containers, running or not.
+    pub async fn list(&self) -> Result<Vec<ContainerSummary>> {
         let filters = HashMap::from([("label".to_owned(), vec![format!("{OWNER_LABEL}={}", self.owner)])]);
         let options = &ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         let containers =
             self.read(|docker| async move { docker.list_containers(Some(options.clone())).await }).await?;
         let listed = containers.into_iter().filter_map(|container| {
             let labels = container.labels?;
-            Some(Listed {
+            Some(ContainerSummary {
                 attempt: labels.get(ATTEMPT_LABEL)?.parse().ok()?,
                 kind: labels.get(KIND_LABEL)?.parse().ok()?,
                 running: container.state == Some(ContainerSummaryStateEnum::RUNNING),
                 paused: container.state == Some(ContainerSummaryStateEnum::PAUSED),
                 instance: labels.get(INSTANCE_LABEL).and_then(|id| id.parse().ok()),
                 name: labels.get(NAME_LABEL).cloned(),
-                console: labels.get(CONSOLE_LABEL).and_then(|label| label.parse().ok()),
+                ctrader: labels.get(CTRADER_LABEL).and_then(|label| label.parse().ok()),
             })
         });
         Ok(listed.collect())
@@ -142,16 +147,27 @@ impl Engine {
         }
     }
 
-    /// The last `tail` records, or all that Docker still has.
-    pub async fn logs(
+    /// Reads the last `tail` records of the log, or all that Docker still has.
+    pub async fn read_log(
         &self,
         name: &str,
         tail: Option<usize>,
-        follow: bool,
     ) -> Result<impl Stream<Item = Result<LogRecord>> + use<>> {
         let tail = tail.map_or("all".to_owned(), |count| count.to_string());
-        let options =
-            LogsOptions { follow, stdout: true, stderr: true, timestamps: true, tail, ..Default::default() };
+        self.log_records(name, LogsOptions { tail, follow: false, ..Default::default() }).await
+    }
+
+    /// Yields the last record of the log, and then each new one as it is written.
+    pub async fn follow_log(&self, name: &str) -> Result<impl Stream<Item = Result<LogRecord>> + use<>> {
+        self.log_records(name, LogsOptions { tail: "1".to_owned(), follow: true, ..Default::default() }).await
+    }
+
+    async fn log_records(
+        &self,
+        name: &str,
+        options: LogsOptions,
+    ) -> Result<impl Stream<Item = Result<LogRecord>> + use<>> {
+        let options = LogsOptions { stdout: true, stderr: true, timestamps: true, ..options };
         Ok(self.client().await?.logs(name, Some(options)).map(|output| Ok(output?.into())))
     }
 }

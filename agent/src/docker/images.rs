@@ -16,12 +16,13 @@ use super::{Engine, Error, Result, if_exists, within};
 const PULL_SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Engine {
+    /// Returns an image's configuration, or `None` if the machine does not have the image.
     pub async fn image(&self, image: &str) -> Result<Option<ImageConfig>> {
         let found = if_exists(self.read(|docker| async move { docker.inspect_image(image).await }).await)?;
         Ok(found.map(|found| found.config.unwrap_or_default()))
     }
 
-    /// Calls `report` with the MiB downloaded so far.
+    /// Pulls an image, and calls `report` with the MiB downloaded so far.
     pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> std::result::Result<(), Refusal> {
         self.try_pull(image, report).await.map_err(|error| {
             let blame = if error.status().is_some() { Blame::Instance } else { Blame::Node };

@@ -20,8 +20,8 @@ use cfleet_runtime::lock;
 use cfleet_types::{Backoff, one_line};
 use tokio::time::timeout;
 
-pub use self::containers::{ContainerState, Listed, LogRecord};
-pub use self::spec::{ConsoleLabel, Spec};
+pub use self::containers::{ContainerState, ContainerSummary, LogRecord};
+pub use self::spec::{ContainerSpec, CtraderLabel, HOME_MOUNT};
 use crate::settings::RegistryLogin;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,16 +30,19 @@ const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration:
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A stream's reply may begin arbitrarily late, but bollard insists on some limit.
 const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// Engine 20.10.
+/// The oldest version of Docker's API that works, which is that of Engine 20.10.
 const OLDEST_API: (usize, usize) = (1, 41);
 
+/// Why a call to Docker failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    /// A write that fails this way may or may not have happened.
+    /// No answer came. A write that fails this way may or may not have happened.
     #[error("Docker is unreachable: {0}")]
     Unreachable(String),
+    /// The engine is too old, or its answers lack something that the agent needs.
     #[error("Docker is unusable: {0}")]
     Unsupported(String),
+    /// Docker answered with an error.
     #[error("{message}")]
     Refused { status: u16, message: String },
 }
@@ -47,6 +50,7 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Returns the HTTP status of Docker's refusal, or `None` for any other failure.
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(*status),
@@ -86,31 +90,34 @@ fn if_exists<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// A client of this machine's Docker engine, which connects on first use.
 pub struct Engine {
-    /// Marks this agent's containers. No two agents on a host can share a data folder.
+    /// The label value that marks this agent's containers. It is the path of the data folder, which no two agents on a
+    /// machine can share.
     owner: String,
     registry: Option<RegistryLogin>,
-    /// A failure drops the client, so each new connection negotiates the version again.
-    link: Mutex<Option<Result<Docker>>>,
+    /// The client, or why the last call failed. A failure drops the client, so each new connection negotiates the
+    /// version again.
+    connection: Mutex<Option<Result<Docker>>>,
 }
 
 impl Engine {
     pub fn new(data_root: &Path, registry: Option<RegistryLogin>) -> Self {
-        Self { owner: data_root.display().to_string(), registry, link: Mutex::new(None) }
+        Self { owner: data_root.display().to_string(), registry, connection: Mutex::new(None) }
     }
 
-    /// Why the engine could not be used when it was last tried.
+    /// Says why the engine could not be used when it was last tried.
     pub fn problem(&self) -> Option<String> {
-        lock(&self.link).as_ref()?.as_ref().err().map(Error::to_string)
+        lock(&self.connection).as_ref()?.as_ref().err().map(Error::to_string)
     }
 
-    /// Its version, and the folder of its images.
+    /// Returns the engine's version, and the folder of its images.
     pub async fn describe(&self) -> Result<(String, Option<PathBuf>)> {
         let info = self.read(async |docker| docker.info().await).await?;
         Ok((info.server_version.unwrap_or_default(), info.docker_root_dir.map(PathBuf::from)))
     }
 
-    /// It is true only if Docker says so. Its own names, and `container:…`, are not looked up.
+    /// Whether Docker says that it has no such network. Its built-in names, and `container:…`, are not looked up.
     pub async fn lacks_network(&self, name: &str) -> bool {
         let look = |docker: Docker| async move { docker.inspect_network(name, None).await };
         let is_special = ["default", "none", "host"].contains(&name) || name.contains(':');
@@ -118,48 +125,52 @@ impl Engine {
     }
 
     async fn client(&self) -> Result<Docker> {
-        if let Some(Ok(docker)) = &*lock(&self.link) {
+        if let Some(Ok(docker)) = &*lock(&self.connection) {
             return Ok(docker.clone());
         }
-        let link = within(READ_TIMEOUT, connect()).await;
-        *lock(&self.link) = Some(link.clone());
-        link
+        let connection = within(READ_TIMEOUT, connect()).await;
+        *lock(&self.connection) = Some(connection.clone());
+        connection
     }
 
-    async fn once<T, F>(&self, deadline: Duration, call: impl FnOnce(Docker) -> F) -> Result<T>
+    /// Makes a call without retrying it, and remembers a failure of the connection for [`Self::problem`].
+    async fn call_once<T, F>(&self, limit: Duration, call: impl FnOnce(Docker) -> F) -> Result<T>
     where
         F: Future<Output = std::result::Result<T, BollardError>>,
     {
-        let outcome = within(deadline, call(self.client().await?)).await;
+        let outcome = within(limit, call(self.client().await?)).await;
         if let Err(error @ (Error::Unreachable(_) | Error::Unsupported(_))) = &outcome {
-            *lock(&self.link) = Some(Err(error.clone()));
+            *lock(&self.connection) = Some(Err(error.clone()));
         }
         outcome
     }
 
+    /// Makes a call that changes nothing, and retries it after a transient failure.
     async fn read<T, F>(&self, call: impl Fn(Docker) -> F) -> Result<T>
     where
         F: Future<Output = std::result::Result<T, BollardError>>,
     {
         let pauses = READ_BACKOFF.jittered_pauses(READ_RETRIES);
-        (|| self.once(READ_TIMEOUT, &call)).retry(pauses).when(Error::is_transient).await
+        (|| self.call_once(READ_TIMEOUT, &call)).retry(pauses).when(Error::is_transient).await
     }
 
+    /// Makes a call that changes something, and so is never retried.
     async fn write<T, F>(&self, call: impl FnOnce(Docker) -> F) -> Result<T>
     where
         F: Future<Output = std::result::Result<T, BollardError>>,
     {
-        self.once(WRITE_TIMEOUT, call).await
+        self.call_once(WRITE_TIMEOUT, call).await
     }
 }
 
+/// Treats a call that takes longer than `limit` as a sign that Docker is unreachable.
 async fn within<T, E: Into<Error>>(
-    deadline: Duration,
+    limit: Duration,
     call: impl Future<Output = std::result::Result<T, E>>,
 ) -> Result<T> {
-    match timeout(deadline, call).await {
+    match timeout(limit, call).await {
         Ok(outcome) => outcome.map_err(Into::into),
-        Err(_) => Err(Error::Unreachable(format!("no answer within {} s", deadline.as_secs()))),
+        Err(_) => Err(Error::Unreachable(format!("no answer within {} s", limit.as_secs()))),
     }
 }
 

@@ -18,30 +18,31 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use tokio_util::sync::CancellationToken;
 
 use super::Engine;
-use super::spec::{WORK_MOUNT, bind};
+use super::spec::{Access, WORK_MOUNT, bind};
 
-/// Has no files at all. Containers made from it are never started.
+/// An image that has no files at all. Containers made from it are never started.
 const EMPTY_IMAGE: &str = "cfleet-agent-empty:1";
 
 impl Engine {
     /// Copies a file from a container's work folder to `copy`, if it is a regular file of at most `limit` bytes.
     pub async fn copy_out(&self, container: &str, name: &str, limit: u64, copy: PathBuf) -> io::Result<()> {
-        let save = move |archive: &mut dyn io::Read| match tar::Archive::new(archive)
-            .entries()?
-            .next()
-            .transpose()?
-        {
-            Some(entry) if entry.size() > limit => Err(io::ErrorKind::FileTooLarge.into()),
-            Some(mut entry) if entry.header().entry_type().is_file() => {
-                io::copy(&mut entry, &mut File::create(copy)?).map(drop)
+        let save = move |download: &mut dyn io::Read| {
+            let mut archive = tar::Archive::new(download);
+            let Some(mut entry) = archive.entries()?.next().transpose()? else { return Ok(()) };
+            if entry.size() > limit {
+                return Err(io::ErrorKind::FileTooLarge.into());
             }
-            _ => Ok(()),
+            if entry.header().entry_type().is_file() {
+                io::copy(&mut entry, &mut File::create(copy)?)?;
+            }
+            Ok(())
         };
-        self.read_archive(container, &format!("{WORK_MOUNT}/{name}"), save).await.map(drop)
+        self.read_archive(container, &format!("{WORK_MOUNT}/{name}"), save).await?;
+        Ok(())
     }
 
-    /// Gives `read` a tar archive of what the container has at `path`, if it has anything there. Docker
-    /// resolves the path inside the container, so it cannot lead to the host.
+    /// Gives `read` a tar archive of what the container has at `path`, if it has anything there. Docker resolves the
+    /// path inside the container, so it cannot lead to the machine's own files.
     pub async fn read_archive<T: Send + 'static>(
         &self,
         container: &str,
@@ -60,14 +61,15 @@ impl Engine {
         let cancelled = CancellationToken::new();
         let download =
             download.map_err(io::Error::other).take_until(Box::pin(cancelled.clone().cancelled_owned()));
-        let (rest, _cancel_on_drop) =
-            (SyncIoBridge::new(StreamReader::new(download)), cancelled.drop_guard());
+        let rest = SyncIoBridge::new(StreamReader::new(download));
+        let _cancel_on_drop = cancelled.drop_guard();
         blocking(move || read(&mut io::Read::chain(&first[..], rest))).await.map(Some)
     }
 
-    /// Unpacking a file over a folder makes Docker delete the folder and all that is in it.
+    /// Has Docker delete a folder and all that is in it, which Docker does when a file is unpacked over the folder.
     pub async fn replace_with_empty_file(&self, folder: &Path) -> anyhow::Result<()> {
-        let (parent, name) = folder.parent().zip(folder.file_name()).context("not a folder")?;
+        let (parent, name) =
+            folder.parent().zip(folder.file_name()).context("the path does not name a folder")?;
         let mut header = tar::Header::new_gnu();
         header.set_size(0);
         header.set_mode(0o600);
@@ -84,6 +86,7 @@ impl Engine {
         Ok(unpacked?)
     }
 
+    /// Creates a container that mounts `target`, only so that Docker can be asked to unpack into it. Returns its name.
     async fn create_helper(&self, target: &Path) -> anyhow::Result<String> {
         if self.image(EMPTY_IMAGE).await?.is_none() {
             let options = CreateImageOptions {
@@ -106,7 +109,7 @@ impl Engine {
             image: Some(EMPTY_IMAGE.into()),
             cmd: Some(vec!["never-started".into()]),
             host_config: Some(HostConfig {
-                mounts: Some(vec![bind(target, "/target", false)]),
+                mounts: Some(vec![bind(target, "/target", Access::ReadWrite)]),
                 ..Default::default()
             }),
             ..Default::default()

@@ -11,53 +11,66 @@ use cfleet_container_init::{INIT_PATH, LEASE_PATH, OWN_STOP_SIGNAL_VARIABLE, VER
 use cfleet_protocol::{Start, StartExtras};
 use cfleet_types::{Kind, MIB, keyword};
 
-use crate::fence;
-use crate::home::HOME_MOUNT;
+use crate::container_init;
 use crate::layout::{Layout, mounted_part};
-use crate::settings::Limits;
+use crate::settings::ContainerLimits;
 
+/// The label that says which agent a container belongs to.
+///
+/// No label's name may change, since a new agent finds the containers of an old one by them.
 pub const OWNER_LABEL: &str = "cfleet.agent";
 pub const ATTEMPT_LABEL: &str = "app.instance";
 pub const KIND_LABEL: &str = "app.type";
-pub const CONSOLE_LABEL: &str = "cfleet.console";
+pub const CTRADER_LABEL: &str = "cfleet.console";
+/// Where a container sees the files of its start, and leaves its reports.
 pub const WORK_MOUNT: &str = "/mnt/work";
+
+/// Where a container sees its home folder.
+pub const HOME_MOUNT: &str = "/mnt/home";
+/// Where a container sees its user's cache of market data.
+const CACHE_MOUNT: &str = "/mnt/data";
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
 keyword! {
-    /// Marks cTrader's console, for an agent that has lost its record of the container.
-    ConsoleLabel { WithoutSecrets = "withoutSecrets", WithSecrets = "withSecrets" }
+    /// Marks a container that runs the cTrader CLI, for an agent that has lost its record of the container.
+    CtraderLabel { WithoutSecrets = "withoutSecrets", WithSecrets = "withSecrets" }
 }
 
-pub struct Spec<'a> {
+/// Everything that decides how a container is created.
+pub struct ContainerSpec<'a> {
     pub start: &'a Start,
     pub image: ImageConfig,
     pub layout: &'a Layout,
-    pub limits: &'a Limits,
+    pub limits: &'a ContainerLimits,
 }
 
-impl Spec<'_> {
+impl ContainerSpec<'_> {
+    /// Returns the request that creates the container, with `owner` as its [`OWNER_LABEL`].
     pub(super) fn body(&self, owner: &str) -> ContainerCreateBody {
         let Self { start, layout, .. } = self;
         let extras = start.cfleet.as_ref();
         let folder = layout.attempt(start.attempt);
         let cache = layout.cache(start.user_id, start.data_scope.as_ref());
 
-        let mut mounts =
-            vec![bind(&folder.work(), WORK_MOUNT, false), bind(&mounted_part(&cache), "/mnt/data", false)];
-        let mut command = Some(start.args.iter().map(ToString::to_string).collect::<Vec<_>>())
-            .filter(|args| !args.is_empty());
+        let mut mounts = vec![
+            bind(&folder.work(), WORK_MOUNT, Access::ReadWrite),
+            bind(&mounted_part(&cache), CACHE_MOUNT, Access::ReadWrite),
+        ];
+        let arguments: Vec<_> = start.args.iter().map(ToString::to_string).collect();
+        let mut command = if arguments.is_empty() { None } else { Some(arguments) };
         let mut entrypoint = None;
         if extras.is_some_and(|extras| extras.home.is_some()) {
-            mounts.push(bind(&mounted_part(&folder.home()), HOME_MOUNT, false));
+            mounts.push(bind(&mounted_part(&folder.home()), HOME_MOUNT, Access::ReadWrite));
         }
         if extras.is_some_and(|extras| extras.fenced) {
-            mounts.push(bind(&folder.lease(), LEASE_PATH, true));
+            mounts.push(bind(&folder.lease(), LEASE_PATH, Access::ReadOnly));
         }
-        if extras.is_some_and(|extras| extras.fenced || fence::can_guard(layout)) {
+        // Without the init nothing would enforce a lease, so a fenced container never goes without it.
+        if extras.is_some_and(|extras| extras.fenced || container_init::can_run(layout)) {
             mounts.extend([
-                bind(&layout.guard(), INIT_PATH, true),
-                bind(&folder.verdict(), VERDICT_PATH, false),
+                bind(&layout.container_init(), INIT_PATH, Access::ReadOnly),
+                bind(&folder.verdict(), VERDICT_PATH, Access::ReadWrite),
             ]);
             // Overriding the entrypoint also drops the image's default command, so both are passed on.
             let own_entrypoint = self.image.entrypoint.iter().flatten().cloned();
@@ -79,21 +92,25 @@ impl Spec<'_> {
         }
     }
 
-    /// The user's own variables go before those that lead to the home folder.
+    /// Returns the environment as `NAME=value`. The user's own variables override those that lead to the home folder.
     fn variables(&self, extras: &StartExtras) -> Vec<String> {
-        // Later console images pin the folder that their `cAlgo` tree is in.
-        let pins_documents = extras.console.is_some()
-            && self.image.env.iter().flatten().any(|variable| variable.starts_with("XDG_DOCUMENTS_DIR="));
-        let to_home = ["HOME"].into_iter().chain(pins_documents.then_some("XDG_DOCUMENTS_DIR"));
-        let to_home = to_home.filter(|_| extras.home.is_some()).map(|name| (name, HOME_MOUNT));
-        let own = extras.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let stop_signal = self.image.stop_signal.as_deref().filter(|signal| !signal.is_empty());
-        BTreeMap::from_iter(
-            to_home.chain(own).chain(stop_signal.map(|signal| (OWN_STOP_SIGNAL_VARIABLE, signal))),
-        )
-        .iter()
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect()
+        let mut variables = BTreeMap::new();
+        if extras.home.is_some() {
+            variables.insert("HOME", HOME_MOUNT);
+            // Later images of the cTrader CLI pin the folder that their `cAlgo` tree is in.
+            let mut image_variables = self.image.env.iter().flatten();
+            let pins_documents = image_variables.any(|variable| variable.starts_with("XDG_DOCUMENTS_DIR="));
+            if extras.console.is_some() && pins_documents {
+                variables.insert("XDG_DOCUMENTS_DIR", HOME_MOUNT);
+            }
+        }
+        variables.extend(extras.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        if let Some(signal) = self.image.stop_signal.as_deref()
+            && !signal.is_empty()
+        {
+            variables.insert(OWN_STOP_SIGNAL_VARIABLE, signal);
+        }
+        variables.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 
     fn labels(&self, owner: &str) -> HashMap<String, String> {
@@ -107,18 +124,19 @@ impl Spec<'_> {
             (KIND_LABEL, kind.to_owned()),
             ("app.user", self.start.user_id.to_string()),
         ];
-        let asked_for = self.start.cfleet.iter().flat_map(|extras| extras.labels.clone());
-        let console = self.start.cfleet.as_ref().and_then(|extras| extras.console.as_ref()).map(|console| {
-            let label = if console.secrets.is_empty() {
-                ConsoleLabel::WithoutSecrets
+        let extras = self.start.cfleet.as_ref();
+        // The agent's own labels are added last, so that a coordinator's cannot override them.
+        let mut labels: HashMap<_, _> = extras.iter().flat_map(|extras| extras.labels.clone()).collect();
+        labels.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        if let Some(options) = extras.and_then(|extras| extras.console.as_ref()) {
+            let label = if options.secrets.is_empty() {
+                CtraderLabel::WithoutSecrets
             } else {
-                ConsoleLabel::WithSecrets
+                CtraderLabel::WithSecrets
             };
-            (CONSOLE_LABEL, label.to_string())
-        });
-        asked_for
-            .chain(own.into_iter().chain(console).map(|(name, value)| (name.to_owned(), value)))
-            .collect()
+            labels.insert(CTRADER_LABEL.to_owned(), label.to_string());
+        }
+        labels
     }
 
     fn host_config(&self, mounts: Vec<Mount>) -> HostConfig {
@@ -135,7 +153,7 @@ impl Spec<'_> {
             network_mode: limits.network.clone(),
             memory: Some(memory),
             memory_swap: Some(memory),
-            // A quota, unlike `NanoCpus`, may exceed the cores that this host has.
+            // A quota, unlike `NanoCpus`, may exceed the cores that this machine has.
             cpu_period: Some(CPU_PERIOD_MICROS),
             cpu_quota: Some((limits.cpus * CPU_PERIOD_MICROS as f64) as i64),
             pids_limit: Some(limits.pids.into()),
@@ -146,7 +164,7 @@ impl Spec<'_> {
                 name: Some(RestartPolicyNameEnum::NO),
                 ..Default::default()
             }),
-            // The guard has to be the first process, whatever the daemon's default.
+            // The container init has to be the first process, whatever Docker's default is.
             init: Some(false),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("json-file".into()),
@@ -157,12 +175,20 @@ impl Spec<'_> {
     }
 }
 
-pub fn bind(source: &Path, target: &str, read_only: bool) -> Mount {
+/// Whether a container may write to a mount.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    ReadOnly,
+    ReadWrite,
+}
+
+/// Returns a mount of the machine's path `source` at `target` in the container.
+pub fn bind(source: &Path, target: &str, access: Access) -> Mount {
     Mount {
         typ: Some(MountType::BIND),
         source: Some(source.display().to_string()),
         target: Some(target.to_owned()),
-        read_only: Some(read_only),
+        read_only: Some(access == Access::ReadOnly),
         ..Default::default()
     }
 }

@@ -1,10 +1,11 @@
 //! A run's home folder, which a coordinator keeps between attempts as a gzipped tar archive.
 
 mod archive;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_runtime::blocking;
@@ -13,19 +14,24 @@ use tokio::time::timeout;
 
 use self::archive::Packer;
 pub use self::archive::{Archive, unpack};
-use crate::attempt::Attempt;
-use crate::layout::mounted_part;
+use crate::docker::{Engine, HOME_MOUNT};
+use crate::layout::{AttemptFolder, mounted_part};
 
-pub const HOME_MOUNT: &str = "/mnt/home";
-/// Docker sends every file, also one that is far too large to keep.
+/// How long Docker may take to send the folder. It sends every file, also one that is far too large to keep.
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Packs as much of the attempt's home folder as fits in `limit` bytes.
-pub async fn pack(attempt: &Arc<Attempt>, limit: usize) -> io::Result<Archive> {
+pub async fn pack(
+    docker: &Engine,
+    container: &str,
+    attempt: &AttemptFolder,
+    limit: usize,
+) -> io::Result<Archive> {
     // An archive is made in memory, so only one is made at a time.
     static TURN: Mutex<()> = Mutex::const_new(());
-    let folder = mounted_part(&attempt.folder.home());
+    let folder = mounted_part(&attempt.home());
     let turn = TURN.lock().await;
+    // The lock moves into the blocking work, which goes on even if the caller hangs up.
     let (walked, _turn) = blocking(move || {
         let mut packer = Packer::new(limit);
         (walk::add_folder(&folder, &mut packer).and_then(|()| packer.finish()), turn)
@@ -33,7 +39,8 @@ pub async fn pack(attempt: &Arc<Attempt>, limit: usize) -> io::Result<Archive> {
     .await;
     match walked {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let read = attempt.machine.docker.read_archive(&attempt.name, HOME_MOUNT, move |archive| {
+            // A container that runs as root has made a file unreadable, so Docker must fetch the folder.
+            let read = docker.read_archive(container, HOME_MOUNT, move |archive| {
                 let mut packer = Packer::new(limit);
                 packer.add_archive(archive).and_then(|()| packer.finish())
             });

@@ -1,7 +1,7 @@
 //! Reads a folder that a running container can change at any moment.
 //!
-//! Each name is opened relative to its open parent and without following links, so no swap can
-//! lead outside the folder.
+//! Each name is opened relative to its open parent and without following symlinks, so no swap can lead outside the
+//! folder.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,10 +20,13 @@ const FLAGS: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBL
 const MAX_DEPTH: usize = 64;
 const MAX_ENTRIES: usize = 100_000;
 
+/// Adds the files, folders and symlinks under `folder` to the packer.
 pub fn add_folder(folder: &Path, packer: &mut Packer) -> io::Result<()> {
-    Walk { packer, entries: 0 }.folder(open(folder, FLAGS | OFlags::DIRECTORY, Mode::empty())?, Path::new(""))
+    let root = open(folder, FLAGS | OFlags::DIRECTORY, Mode::empty())?;
+    Walk { packer, entries: 0 }.folder(root, Path::new(""))
 }
 
+/// A walk that is under way, with the number of entries that it has seen.
 struct Walk<'a> {
     packer: &'a mut Packer,
     entries: usize,
@@ -51,11 +54,8 @@ impl Walk<'_> {
         match FileType::from_raw_mode(statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode) {
             FileType::Symlink => {
                 let target = readlinkat(parent, name, Vec::new())?;
-                self.packer.add(
-                    path.into(),
-                    0,
-                    Item::<File>::Link(OsStr::from_bytes(target.as_bytes()).into()),
-                )
+                let item = Item::<File>::Symlink(OsStr::from_bytes(target.as_bytes()).into());
+                self.packer.add(path.into(), 0, item)
             }
             FileType::Directory => {
                 self.packer.add(path.into(), 0, Item::<File>::Folder)?;

@@ -4,10 +4,11 @@
 //! byte an offset that never changes, so a reader can resume after any break, or continue in the
 //! copy that the coordinator stored.
 
-mod console;
-mod pump;
+mod copier;
+mod ctrader;
+mod cursor;
 mod spool;
 
-pub use self::console::Console;
-pub use self::pump::LogCopier;
-pub use self::spool::Spool;
+pub use self::copier::LogCopier;
+pub use self::ctrader::CtraderOutput;
+pub use self::spool::{OutputSummary, ReadMode, Spool};

@@ -16,36 +16,59 @@ use futures_util::Stream;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::pump::Cursor;
+use super::cursor::Cursor;
 
-/// The current segment and the one before it are kept.
+/// The size of one file of the log. The current segment and the one before it are kept.
 const SEGMENT_BYTES: u64 = 8 * MIB as u64;
 const READ_BYTES: u64 = 64 * 1024;
 const MAX_NEWEST_BYTES: usize = 4096;
 /// How much waits in memory while the disk is full.
 const MAX_UNSAVED_BYTES: usize = MIB;
 
-/// Saved after the bytes that it counts, so a crash repeats a write but never skips one.
+/// How far the log on disk goes. It is saved after the bytes that it counts, so a crash repeats a write but never skips
+/// one.
 #[derive(Default, Serialize, Deserialize)]
 struct Checkpoint {
     end: u64,
     cursor: Cursor,
 }
 
+/// What the writer knows. `unsaved` contains the bytes after `saved_end` that the disk has not taken yet.
 struct State {
     saved_end: u64,
     unsaved: Vec<u8>,
     cursor: Cursor,
 }
 
+/// What readers know of the log, and wait on.
 #[derive(Clone, Default)]
 struct Extent {
     end: u64,
     /// The latest append if it was small, so that a follower need not wait for the disk.
     newest: Bytes,
+    /// Whether nothing more will be appended.
     complete: bool,
 }
 
+/// What the output of the cTrader CLI has shown so far.
+pub struct OutputSummary {
+    pub reading: Reading,
+    /// The latest crash in one of the cBot's event handlers, with secrets masked.
+    pub latest_crash: Option<String>,
+    /// The time since the reading last took a step.
+    pub unchanged_for: Duration,
+}
+
+/// Where a read of the log stops.
+#[derive(Clone, Copy)]
+pub enum ReadMode {
+    /// It stops at the end that the log has when the read begins.
+    ToCurrentEnd,
+    /// It waits for more output until the log is complete.
+    Follow,
+}
+
+/// The log of one attempt, in which every byte has an offset that never changes.
 pub struct Spool {
     folder: PathBuf,
     state: Mutex<State>,
@@ -56,7 +79,8 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// Writes are not synced. If a power cut lost some, the spool starts again from Docker's copy.
+    /// Opens the log in `folder`, or an empty one. Writes are not synced, so if a power cut lost some, the spool starts
+    /// again from Docker's copy.
     pub fn open(folder: PathBuf) -> Self {
         let checkpoint = disk::load_json::<Checkpoint>(&folder.join("checkpoint")).ok().flatten();
         let intact = checkpoint.filter(|Checkpoint { end, .. }| {
@@ -74,10 +98,13 @@ impl Spool {
         lock(&self.state).cursor.clone()
     }
 
-    /// What a console's output says, its latest crash in a handler, and how long since its last step.
-    pub fn reading(&self) -> (Reading, Option<String>, Duration) {
+    pub fn summary(&self) -> OutputSummary {
         let (cursor, stepped_at) = &*lock(&self.reading);
-        (cursor.reading, cursor.latest_crash.clone(), stepped_at.elapsed())
+        OutputSummary {
+            reading: cursor.reading,
+            latest_crash: cursor.latest_crash.clone(),
+            unchanged_for: stepped_at.elapsed(),
+        }
     }
 
     pub fn end(&self) -> u64 {
@@ -111,7 +138,10 @@ impl Spool {
         state.unsaved.extend_from_slice(bytes);
         let end = state.saved_end + state.unsaved.len() as u64;
         let newest = Bytes::copy_from_slice(if bytes.len() <= MAX_NEWEST_BYTES { bytes } else { &[] });
-        self.extent.send_modify(|extent| (extent.end, extent.newest) = (end, newest));
+        self.extent.send_modify(|extent| {
+            extent.end = end;
+            extent.newest = newest;
+        });
         if let Err(error) = self.save(state) {
             tracing::debug!(%error, "keeping log output in memory");
         }
@@ -119,21 +149,27 @@ impl Spool {
 
     fn save(&self, state: &mut State) -> io::Result<()> {
         fs::create_dir(&self.folder).ok();
-        let (mut end, mut rest) = (state.saved_end, &state.unsaved[..]);
+        let mut end = state.saved_end;
+        let mut rest = &state.unsaved[..];
         while !rest.is_empty() {
-            let (index, within) = (end / SEGMENT_BYTES, end % SEGMENT_BYTES);
+            let index = end / SEGMENT_BYTES;
+            let within = end % SEGMENT_BYTES;
             let (piece, later) = rest.split_at(rest.len().min((SEGMENT_BYTES - within) as usize));
-            if let (0, Some(oldest)) = (within, index.checked_sub(2)) {
+            if within == 0
+                && let Some(oldest) = index.checked_sub(2)
+            {
                 disk::if_found(fs::remove_file(self.segment(oldest)))?;
             }
             let file = File::options().write(true).create(true).truncate(false).open(self.segment(index))?;
             file.write_all_at(piece, within)?;
-            (end, rest) = (end + piece.len() as u64, later);
+            end += piece.len() as u64;
+            rest = later;
         }
         let draft = self.folder.join("checkpoint.new");
         fs::write(&draft, serde_json::to_vec(&Checkpoint { end, cursor: state.cursor.clone() })?)?;
         fs::rename(draft, self.folder.join("checkpoint"))?;
-        (state.saved_end, state.unsaved) = (end, Vec::new());
+        state.saved_end = end;
+        state.unsaved = Vec::new();
         Ok(())
     }
 
@@ -141,12 +177,13 @@ impl Spool {
         self.folder.join(index.to_string())
     }
 
-    /// The offset of the oldest byte that is still kept.
+    /// Returns the offset of the oldest byte that is still kept.
     pub fn start(&self) -> u64 {
-        (self.extent.borrow().end.saturating_sub(1) / SEGMENT_BYTES).saturating_sub(1) * SEGMENT_BYTES
+        let current_segment = self.end().saturating_sub(1) / SEGMENT_BYTES;
+        current_segment.saturating_sub(1) * SEGMENT_BYTES
     }
 
-    /// Some of the bytes from `offset`, which must be before the end.
+    /// Returns some of the bytes from `offset`, which must be before the end.
     fn read_at(&self, offset: u64) -> io::Result<Bytes> {
         let state = lock(&self.state);
         if let Some(into_unsaved) = offset.checked_sub(state.saved_end) {
@@ -159,9 +196,12 @@ impl Spool {
         Ok(bytes.into())
     }
 
-    /// The log from `offset`. Fails if the reader falls so far behind that its next byte is gone.
-    pub fn read(self: Arc<Self>, offset: u64, follow: bool) -> impl Stream<Item = io::Result<Bytes>> {
-        let stop_at = if follow { u64::MAX } else { self.extent.borrow().end };
+    /// Streams the log from `offset`. It fails if the reader falls so far behind that its next byte is gone.
+    pub fn read(self: Arc<Self>, offset: u64, mode: ReadMode) -> impl Stream<Item = io::Result<Bytes>> {
+        let stop_at = match mode {
+            ReadMode::ToCurrentEnd => self.end(),
+            ReadMode::Follow => u64::MAX,
+        };
         futures_util::stream::try_unfold((self, offset), move |(spool, offset)| async move {
             let mut extent = spool.extent.subscribe();
             let ready = extent.wait_for(|extent| offset >= stop_at || offset < extent.end || extent.complete);
@@ -170,16 +210,17 @@ impl Spool {
                 return Ok(None);
             }
             let reader = spool.clone();
-            let bytes = match offset + newest.len() as u64 == end {
-                true => newest,
-                false => blocking(move || reader.read_at(offset)).await?,
+            let bytes = if offset + newest.len() as u64 == end {
+                newest
+            } else {
+                blocking(move || reader.read_at(offset)).await?
             };
             let next = offset + bytes.len() as u64;
             Ok(Some((bytes, (spool, next))))
         })
     }
 
-    /// What a reader that cannot be told an offset should see first.
+    /// Returns the notice of dropped output, if there is any, for a reader that cannot be told an offset.
     pub fn preface(start: u64) -> Option<Bytes> {
         (start > 0).then(|| dropped_log_notice(start).into())
     }
@@ -192,11 +233,11 @@ mod tests {
     use super::*;
 
     async fn content(spool: &Arc<Spool>, offset: u64) -> Vec<u8> {
-        spool.clone().read(offset, false).try_collect::<Vec<_>>().await.unwrap().concat()
+        spool.clone().read(offset, ReadMode::ToCurrentEnd).try_collect::<Vec<_>>().await.unwrap().concat()
     }
 
     #[tokio::test]
-    async fn offsets_hold_across_rotation_and_a_restart() {
+    async fn offsets_stay_the_same_across_rotation_and_a_restart() {
         let folder = tempfile::tempdir().unwrap();
         let written: Vec<u8> = (0..20 * MIB).map(|index| (index % 251) as u8).collect();
         let spool = Spool::open(folder.path().into());

@@ -1,4 +1,4 @@
-//! Whether this host is fit to be a node. It changes nothing, and works while the agent runs.
+//! Checks whether this machine is fit to be a node. It changes nothing, and works while the agent runs.
 
 use std::path::Path;
 use std::time::Duration;
@@ -26,9 +26,10 @@ use crate::stats::DiskSpace;
 use crate::{Settings, credentials, layout};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Less leaves little room for an image and market data.
+/// Less free space than this gets a warning, since it leaves little room for an image and market data.
 const COMFORTABLE_DISK_MIB: u64 = 2048;
 
+/// Prints the findings of every check, and fails if any of them is a problem.
 pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
     let mut findings = examine(settings).await?;
     findings.insert(0, checkup::settings(installation));
@@ -36,6 +37,7 @@ pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<
     checkup::conclude(&findings)
 }
 
+/// Makes the checks that `join` and `doctor` share, none of which needs a running agent.
 pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let mut findings =
         vec![checkup::certificate(&settings.tls, settings.listen), space(&settings.data_root, settings)];
@@ -54,10 +56,10 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             .push(Severity::Warning.on("Coordinator", "There is no `main_url`, so this is a manual node"));
         return Ok(findings);
     };
-    let mut inquiry = Inquiry::new(settings, registration)?;
-    let _stand_in = inquiry.answer_in_place_of_the_agent(settings).await?;
+    let mut check = JoinCheck::new(settings, registration)?;
+    let _stand_in = check.answer_in_place_of_the_agent(settings).await?;
     for url in &registration.coordinators {
-        findings.extend(match inquiry.ask(url).await {
+        findings.extend(match check.ask(url).await {
             Ok(reply) => interpret(url, registration, reply),
             Err(error) => vec![Severity::Problem.on("Coordinator", format!("{url}: {error}"))],
         });
@@ -65,52 +67,55 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
+/// Checks the free space in a folder, or in its nearest parent if it does not exist yet.
 fn space(folder: &Path, settings: &Settings) -> Finding {
     let Some(space) = folder.ancestors().find_map(|folder| DiskSpace::at(folder).ok()) else {
         return Severity::Problem.on("Disk", format!("{} cannot be read", folder.display()));
     };
     let free = space.available / MIB as u64;
-    let verdict = match free {
-        _ if free < settings.min_free_disk_mib => Severity::Problem,
-        ..COMFORTABLE_DISK_MIB => Severity::Warning,
-        _ => Severity::Fine,
+    let severity = if free < settings.min_free_disk_mib {
+        Severity::Problem
+    } else if free < COMFORTABLE_DISK_MIB {
+        Severity::Warning
+    } else {
+        Severity::Fine
     };
-    verdict.on("Disk", format!("{free} MiB free in {}", folder.display()))
+    severity.on("Disk", format!("{free} MiB free in {}", folder.display()))
 }
 
+/// Turns one coordinator's reply into findings about the way back to the agent, the name and the clock.
 fn interpret(url: &BaseUrl, registration: &Registration, reply: CheckupReply) -> Vec<Finding> {
     let Registration { name, advertise_url, .. } = registration;
     let call = match reply.call_problem {
         None => Severity::Fine.on("Coordinator", format!("{url} answers, and reaches {advertise_url}")),
-        Some(problem) => Severity::Problem.on(
-            "Coordinator",
-            format!("{url} cannot reach {advertise_url}: {problem}; open that port to it, or correct `advertise_url`"),
-        ),
+        Some(problem) => {
+            let advice = "open that port to it, or correct `advertise_url`";
+            Severity::Problem
+                .on("Coordinator", format!("{url} cannot reach {advertise_url}: {problem}; {advice}"))
+        }
     };
     let name = match (reply.name_problem, reply.is_registered) {
         (Some(problem), _) => Severity::Problem.on("Name", problem),
         (None, true) => Severity::Fine.on("Name", format!("It is registered as {name}")),
         (None, false) => Severity::Fine.on("Name", format!("It can register as {name}")),
     };
-    vec![
-        call,
-        name,
-        checkup::clock(url.as_str(), (reply.clock - Utc::now()).abs().to_std().unwrap_or_default()),
-    ]
+    let skew = (reply.clock - Utc::now()).abs().to_std().unwrap_or_default();
+    vec![call, name, checkup::clock(url.as_str(), skew)]
 }
 
-pub(super) struct Inquiry {
+/// Asks coordinators whether this agent could join.
+pub(super) struct JoinCheck {
     http: reqwest::Client,
-    /// What to try, in order.
+    /// The tokens to try in order: the node's own secret if it has one, and then the join token.
     bearers: Vec<Secret>,
     checkup: Checkup,
 }
 
-impl Inquiry {
+impl JoinCheck {
     pub fn new(settings: &Settings, registration: &Registration) -> Result<Self> {
         let (agent_id, own) = credentials::peek(&layout::credentials(&settings.data_root))?.unzip();
         let stored: Option<Identity> = disk::load_json(&layout::certificate(&settings.data_root))?;
-        let certificate = stored.filter(|_| matches!(settings.tls, Serving::SelfSigned));
+        let certificate = if matches!(settings.tls, Serving::SelfSigned) { stored } else { None };
         Ok(Self {
             http: registration.trust.http_client().timeout(TIMEOUT).build()?,
             bearers: own.flatten().into_iter().chain([settings.jwt_secret.clone()]).collect(),
@@ -123,7 +128,7 @@ impl Inquiry {
         })
     }
 
-    /// An enrolled node is let in by its own secret, which says nothing of the join token.
+    /// Tries the join token by itself. An enrolled node is let in by its own secret, which says nothing of that token.
     pub async fn check_join_token(mut self, coordinator: &BaseUrl) -> Result<()> {
         if self.bearers.len() > 1 {
             self.bearers.remove(0);
@@ -146,9 +151,9 @@ impl Inquiry {
             Err(_) if self.checkup.agent_id.is_some() => return Ok(None),
             bound => bound?,
         };
-        let pinned = identity.filter(|_| matches!(settings.tls, Serving::SelfSigned));
+        let pinned = if matches!(settings.tls, Serving::SelfSigned) { identity } else { None };
         self.checkup.certificate = pinned.map(|identity| identity.fingerprint()).transpose()?;
-        // A coordinator would take a 404 for news of its containers.
+        // A coordinator would take a 404 to mean that its containers are gone.
         let routes =
             Router::new().route("/health", get("")).route("/{*other}", any(StatusCode::SERVICE_UNAVAILABLE));
         let serving = server.serve(routes, CancellationToken::new());

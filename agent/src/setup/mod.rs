@@ -14,6 +14,7 @@ pub use self::join::Join;
 pub use self::stop::stop;
 use crate::Settings;
 
+/// Finds the agent's installation. `file` is the settings file that `--config` names, if any.
 pub fn installation(file: Option<&Path>) -> anyhow::Result<Installation> {
     Installation::find("cfleet-agent", &Settings::SOURCES, file)
 }

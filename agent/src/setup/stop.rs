@@ -7,12 +7,13 @@ use cfleet_protocol::container_name;
 use cfleet_types::{Kind, Name};
 
 use crate::Settings;
-use crate::docker::{Engine, Listed};
+use crate::docker::{ContainerSummary, Engine};
 use crate::layout::AttemptFolder;
 
-/// As many characters of an id as `cfleet` asks for.
+/// The start of an id must have this many characters, as it must for `cfleet`.
 const SHORTEST_ID_PREFIX: usize = 4;
 
+/// Stops the run that has this name, start of an id or container name, and marks it so that it is not restarted.
 pub async fn stop(settings: &Settings, called: &Name) -> Result<()> {
     let root = settings.data_root.canonicalize().unwrap_or_else(|_| settings.data_root.clone());
     let docker = Engine::new(&root, None);
@@ -35,11 +36,10 @@ pub async fn stop(settings: &Settings, called: &Name) -> Result<()> {
         marked.with_context(|| format!("cannot write in {}, so nothing was stopped", folder.0.display()))?;
         docker.stop(&container_name(run.kind, run.attempt), settings.container.stop_timeout).await?;
     }
-    match found.iter().any(|run| run.running || run.paused) {
-        true => println!("Stopped {called}. Any positions that it opened may remain open."),
-        false => {
-            println!("The container of {called} had ended already, and is now marked as stopped for good.")
-        }
+    if found.iter().any(|run| run.running || run.paused) {
+        println!("Stopped {called}. Any positions that it opened may remain open.");
+    } else {
+        println!("The container of {called} had ended already, and is now marked as stopped for good.");
     }
     println!(
         "The coordinators learn of this from the agent. Until they do, they may start a failover run on another \
@@ -48,16 +48,17 @@ pub async fn stop(settings: &Settings, called: &Name) -> Result<()> {
     Ok(())
 }
 
-fn is_called(run: &Listed, called: &Name) -> bool {
+fn is_called(run: &ContainerSummary, called: &Name) -> bool {
     let called = called.as_str().to_lowercase();
     let starts_id = run.instance.is_some_and(|id| id.to_string().starts_with(&called));
     run.name.as_ref().is_some_and(|name| name.to_lowercase() == called)
         || container_name(run.kind, run.attempt) == called
-        || starts_id && called.len() >= SHORTEST_ID_PREFIX
+        || (starts_id && called.len() >= SHORTEST_ID_PREFIX)
 }
 
-fn describe<'a>(runs: impl Iterator<Item = &'a Listed>) -> String {
-    let describe = |run: &Listed| {
+/// Lists runs by name and short id, for an error message.
+fn describe<'a>(runs: impl Iterator<Item = &'a ContainerSummary>) -> String {
+    let describe = |run: &ContainerSummary| {
         let id = run
             .instance
             .map_or_else(|| container_name(run.kind, run.attempt), |id| format!("{:.8}", id.to_string()));

@@ -2,6 +2,8 @@
 //!
 //! The CLI depends on this crate, so it builds on Windows and macOS too.
 
+#![warn(missing_docs)]
+
 mod login;
 mod manual;
 mod prompt;

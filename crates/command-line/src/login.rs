@@ -63,6 +63,10 @@ impl SavedLogin {
     fn path() -> Option<PathBuf> {
         let configured =
             std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        Some(configured.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("cfleet/login.json"))
+        let folder = match configured {
+            Some(folder) => folder,
+            None => std::env::home_dir()?.join(".config"),
+        };
+        Some(folder.join("cfleet/login.json"))
     }
 }

@@ -5,13 +5,15 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result};
 use cfleet_types::Secret;
 
-/// A secret is never an argument, which `ps` and sudo's log would show.
+/// Asks for a secret without echoing it, or reads one line if standard input is not a terminal.
+///
+/// A secret is never taken as an argument, because `ps` and sudo's log would show it.
 pub fn ask_secret(what: &str) -> Result<Secret> {
-    let line = match io::stdin().is_terminal() {
-        true => rpassword::prompt_password(format!("{what}: "))?,
-        false => {
-            io::stdin().lines().next().with_context(|| format!("{what}: expected on standard input"))??
-        }
+    let line = if io::stdin().is_terminal() {
+        rpassword::prompt_password(format!("{what}: "))?
+    } else {
+        let first_line = io::stdin().lines().next();
+        first_line.with_context(|| format!("{what}: a line was expected on standard input"))??
     };
     Ok(line.as_str().into())
 }

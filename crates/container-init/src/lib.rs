@@ -1,76 +1,92 @@
-//! What the agent and the guard agree on: the files that are mounted into the container.
+//! What the agent and the container init agree on: the files that are mounted into the container.
+//!
+//! The container init is the first process of a container, and is this crate's binary. The paths and file formats here
+//! never change, because a new agent resumes the containers that an old one started.
+
+#![warn(missing_docs)]
 
 use std::time::Duration;
 
+/// Where the container init's executable is mounted in the container.
 pub const INIT_PATH: &str = "/.cfleet-guard";
-/// Only a failover container has this file, which holds its [`Lease`]. It is read-only there.
+/// The read-only file that contains the container's [`Lease`]. Only the container of a failover run has it.
 pub const LEASE_PATH: &str = "/.cfleet-lease";
-/// The length of this file is the guard's [`EndReason`].
+/// The file in which the container init records an [`EndReason`], as the file's length.
 pub const VERDICT_PATH: &str = "/.cfleet-verdict";
 
 /// This variable is set if the image has a stop signal of its own. Any signal from outside is then a request to stop.
 pub const OWN_STOP_SIGNAL_VARIABLE: &str = "CFLEET_IMAGE_STOP_SIGNAL";
 
-/// When a container must end, by the kernel's boot clock, which no one can set and which keeps
+/// When a container must end. The times are readings of the kernel's boot clock, which no one can set and which keeps
 /// counting through a suspend.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Deadlines {
+    /// When the command is sent SIGTERM.
     pub term: Duration,
+    /// When the container init exits, which makes the kernel kill every process that is left.
     pub kill: Duration,
 }
 
+/// The permission for a failover run's container to go on running. The agent renews it after each heartbeat that grants
+/// one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
-    /// Says when the lease was first written, and never changes. The guard of release 0.1.0 needs it
-    /// to be the boot id alone.
+    /// The boot id and the time at which the lease was first written. It never changes, because the container init of
+    /// release 0.1.0 needs its lease to keep the boot id alone here.
     origin: String,
+    /// When the container must end unless the lease is renewed.
     pub deadlines: Deadlines,
 }
 
 impl Lease {
-    /// A lease that has expired already.
+    /// Returns a lease that has expired already, so that nothing starts before the first renewal.
     pub fn new(boot_id: &str, now: Duration) -> Self {
         let deadlines = Deadlines { term: Duration::ZERO, kill: Duration::ZERO };
         Self { origin: format!("{boot_id}@{}", now.as_millis()), deadlines }
     }
 
-    /// Only the agent can ask this. On a host that is itself a container, the guard reads another boot id.
-    pub fn is_of_boot(&self, boot_id: &str) -> bool {
+    /// Whether the lease was first written during the boot with this id.
+    ///
+    /// Only the agent can ask this. On a machine that is itself a container, the container init reads another boot id.
+    pub fn is_from_boot(&self, boot_id: &str) -> bool {
         self.origin.starts_with(boot_id)
     }
 
-    /// A lease that was first written later than `now` is from before the boot clock started again.
+    /// Whether the lease is in force at `now`. A lease that was first written later than `now` is from before the boot
+    /// clock started again, and allows nothing.
     pub fn allows_start_at(&self, now: Duration) -> bool {
-        let written_at = self.origin.split_once('@').and_then(|(_, digits)| millis(digits));
-        written_at.is_some_and(|written_at| (written_at..self.deadlines.term).contains(&now))
+        let written_at = self.origin.split_once('@').and_then(|(_, digits)| parse_millis(digits));
+        written_at.is_some_and(|written_at| written_at <= now && now < self.deadlines.term)
     }
 
-    /// A fixed length lets the agent renew in place, even on a full disk. The line is written
-    /// twice so that a reader can tell when it has caught a renewal half-way.
+    /// Returns the content of the lease file.
+    ///
+    /// A fixed length lets the agent renew in place, even on a full disk. The line is written twice so that a reader
+    /// can tell when it has caught a renewal half-way.
     pub fn encode(&self) -> String {
         let Deadlines { term, kill } = self.deadlines;
         format!("{} {:020} {:020}\n", self.origin, term.as_millis(), kill.as_millis()).repeat(2)
     }
 
-    /// Returns `None` for a torn read.
+    /// Parses the lease file. Returns `None` if it is malformed, or was read in the middle of a renewal.
     pub fn decode(text: &str) -> Option<Self> {
         let (line, copy) = text.trim_end().split_once('\n')?;
         let (origin, deadlines) = line.split_once(' ')?;
         let (term, kill) = deadlines.split_once(' ')?;
-        let deadlines = Deadlines { term: millis(term)?, kill: millis(kill)? };
+        let deadlines = Deadlines { term: parse_millis(term)?, kill: parse_millis(kill)? };
         (line == copy).then(|| Self { origin: origin.to_owned(), deadlines })
     }
 }
 
-fn millis(digits: &str) -> Option<Duration> {
+fn parse_millis(digits: &str) -> Option<Duration> {
     digits.parse().ok().map(Duration::from_millis)
 }
 
-/// What the guard last recorded of its command. It is kept as a file's length, since setting that
-/// needs no free space and cannot block.
+/// What the container init last recorded about its command. It is stored as a file's length, since setting that needs
+/// no free space and cannot block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EndReason {
-    /// The lease ran out. This is all that the guard of release 0.1.0 records.
+    /// The lease ran out. This is all that the container init of release 0.1.0 records.
     Fenced,
     /// The command was started. If the container is dead, it was killed without warning.
     Started,
@@ -83,6 +99,7 @@ pub enum EndReason {
 impl EndReason {
     const FIRST_EXIT_LENGTH: u64 = 256;
 
+    /// Returns the length of the file that records this reason.
     pub fn length(self) -> u64 {
         match self {
             Self::Fenced => 1,
@@ -92,11 +109,14 @@ impl EndReason {
         }
     }
 
-    /// Returns `None` if the guard has recorded nothing.
-    pub fn of_length(length: u64) -> Option<Self> {
-        let exit = length.checked_sub(Self::FIRST_EXIT_LENGTH).and_then(|status| status.try_into().ok());
-        let all = [Self::Fenced, Self::Started, Self::Signalled].into_iter().chain(exit.map(Self::Exited));
-        all.into_iter().find(|verdict| verdict.length() == length)
+    /// Reads a reason from the file's length. Returns `None` if the container init has recorded nothing.
+    pub fn from_length(length: u64) -> Option<Self> {
+        match length.checked_sub(Self::FIRST_EXIT_LENGTH) {
+            Some(status) => status.try_into().ok().map(Self::Exited),
+            None => [Self::Fenced, Self::Started, Self::Signalled]
+                .into_iter()
+                .find(|reason| reason.length() == length),
+        }
     }
 }
 
@@ -111,7 +131,8 @@ mod tests {
         let text = Lease { deadlines, ..Lease::new("boot-a", seconds(3)) }.encode();
         let lease = Lease::decode(&text).unwrap();
         assert_eq!([2, 4, 5].map(|now| lease.allows_start_at(seconds(now))), [false, true, false]);
-        assert_eq!((lease.is_of_boot("boot-a"), lease.is_of_boot("boot-b")), (true, false));
+        assert!(lease.is_from_boot("boot-a"));
+        assert!(!lease.is_from_boot("boot-b"));
         assert_eq!(Lease::decode(&text.replacen("5000", "9000", 1)), None);
         assert_eq!(Lease::decode(""), None);
     }
@@ -123,16 +144,16 @@ mod tests {
     }
 
     #[test]
-    fn a_verdict_is_read_back_from_its_length() {
-        for verdict in [
+    fn an_end_reason_is_read_back_from_its_length() {
+        for reason in [
             EndReason::Fenced,
             EndReason::Started,
             EndReason::Signalled,
             EndReason::Exited(0),
             EndReason::Exited(255),
         ] {
-            assert_eq!(EndReason::of_length(verdict.length()), Some(verdict));
+            assert_eq!(EndReason::from_length(reason.length()), Some(reason));
         }
-        assert_eq!([0, 4, 512].map(EndReason::of_length), [None; 3]);
+        assert_eq!([0, 4, 512].map(EndReason::from_length), [None; 3]);
     }
 }

@@ -1,11 +1,10 @@
-//! The first process of a container.
+//! The container init, which is the first process of a container.
 //!
-//! It runs the image's own command once, forwards signals to it and exits with its status. It
-//! records whether the command ended by itself, which an exit code cannot tell.
+//! It runs the image's own command once, forwards signals to it and exits with its status. It records whether the
+//! command ended by itself, which an exit code cannot tell.
 //!
-//! If the container has a lease and that runs out, the guard sends SIGTERM, and at the final deadline
-//! it exits. The kernel then kills every other process in the container, so the fence needs neither
-//! the agent nor Docker.
+//! If the container has a lease and that runs out, the init sends SIGTERM, and at the final deadline it exits. The
+//! kernel then kills every other process in the container, so the fence needs neither the agent nor Docker.
 
 mod sys;
 
@@ -22,30 +21,34 @@ const LONGEST_LEASED_SLEEP: Duration = Duration::from_millis(250);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// A command that goes on for longer after a request to stop has ignored that request.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(300);
+// These are the exit statuses that a shell gives for SIGKILL, SIGTERM and a command that it cannot find.
 const KILLED: u8 = 128 + 9;
 const TERMINATED: u8 = 128 + 15;
 const CANNOT_RUN: u8 = 127;
 
 fn main() -> ExitCode {
-    ExitCode::from(guard().unwrap_or_else(cannot_run))
+    ExitCode::from(run().unwrap_or_else(cannot_run))
 }
 
+/// Prints why the command cannot run, and returns the exit status for that.
 fn cannot_run(error: io::Error) -> u8 {
     writeln!(io::stderr(), "[cfleet: cannot run the container's command: {error}]").ok();
     CANNOT_RUN
 }
 
-fn guard() -> io::Result<u8> {
+/// Runs the command, unless it has run before or its lease has expired. Returns the status to exit with.
+fn run() -> io::Result<u8> {
     sys::refuse_tracing();
-    sys::hold_signals();
+    sys::block_signals();
     let file = File::options().write(true).open(VERDICT_PATH)?;
-    let record = |verdict: EndReason| drop(file.set_len(verdict.length()));
+    let record = |reason: EndReason| drop(file.set_len(reason.length()));
     // After `docker start` or `docker restart`, another attempt may have taken this one's place.
-    match EndReason::of_length(file.metadata()?.len()) {
+    match EndReason::from_length(file.metadata()?.len()) {
         None => {}
         Some(EndReason::Exited(status)) => return Ok(status),
         Some(_) => return Ok(KILLED),
     }
+    // The first read may have caught a renewal half-way.
     let lease = read_lease().or_else(read_lease);
     let may_start = lease.as_ref().is_some_and(|lease| lease.allows_start_at(sys::boot_clock()));
     if std::fs::exists(LEASE_PATH)? && !may_start {
@@ -53,15 +56,15 @@ fn guard() -> io::Result<u8> {
         return Ok(KILLED);
     }
     record(EndReason::Started);
-    let status = match start_command() {
-        Ok(child) => watch(child, lease, record),
-        Err(error) => Ended::ByItself(cannot_run(error)),
+    let outcome = match start_command() {
+        Ok(child) => supervise(child, lease, record),
+        Err(error) => Outcome::ByItself(cannot_run(error)),
     };
-    Ok(match status {
-        // The record has gone with the agent's data folder, so only the exit code can tell of the request.
-        Ended::OnRequest(0) if file.metadata().is_ok_and(|file| file.nlink() == 0) => TERMINATED,
-        Ended::OnRequest(status) => status,
-        Ended::ByItself(status) => {
+    Ok(match outcome {
+        // The record has gone with the agent's data folder, so only the exit code can show that a stop was requested.
+        Outcome::OnRequest(0) if file.metadata().is_ok_and(|file| file.nlink() == 0) => TERMINATED,
+        Outcome::OnRequest(status) => status,
+        Outcome::ByItself(status) => {
             record(EndReason::Exited(status));
             status
         }
@@ -79,21 +82,24 @@ fn start_command() -> io::Result<sys::Pid> {
     started.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))
 }
 
-/// How the command ended, with the status for the guard to exit with.
-enum Ended {
+/// How the command ended, with the status for the init to exit with.
+enum Outcome {
     ByItself(u8),
     OnRequest(u8),
 }
 
-fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) -> Ended {
+/// Forwards signals to the command and enforces the lease, until the command ends or the last deadline passes.
+fn supervise(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) -> Outcome {
     let has_own_stop_signal = std::env::var_os(OWN_STOP_SIGNAL_VARIABLE).is_some();
     let is_stop =
         |signal: sys::Signal| signal.is_from_outside() && (signal.is_usual_stop() || has_own_stop_signal);
     let mut deadlines = lease.map(|lease| lease.deadlines);
-    let (mut is_fenced, mut signalled_at, mut sleep) = (false, None, Duration::ZERO);
+    let mut is_fenced = false;
+    let mut signalled_at = None;
+    let mut sleep = Duration::ZERO;
     loop {
         let status = sys::reap(child);
-        // A host that shuts down signals every process, so the command can be dead before the guard has looked.
+        // A machine that shuts down signals every process, so the command can be dead before the init has looked.
         let signal = sys::next_signal(if status.is_some() { Duration::ZERO } else { sleep });
         let now = sys::boot_clock();
         if signal.is_some_and(is_stop) && !is_fenced {
@@ -103,7 +109,7 @@ fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) -> E
         if let Some(status) = status {
             let was_asked =
                 is_fenced || signalled_at.is_some_and(|at| now.saturating_sub(at) < LONGEST_SHUTDOWN);
-            return if was_asked { Ended::OnRequest(status) } else { Ended::ByItself(status) };
+            return if was_asked { Outcome::OnRequest(status) } else { Outcome::ByItself(status) };
         }
         if let Some(signal) = signal {
             sys::signal(child, signal.number);
@@ -122,7 +128,7 @@ fn watch(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) -> E
             record(EndReason::Fenced);
         }
         if now >= deadlines.kill {
-            return Ended::OnRequest(KILLED);
+            return Outcome::OnRequest(KILLED);
         }
         let next = if is_fenced { deadlines.kill } else { deadlines.term };
         sleep = next.saturating_sub(now).min(LONGEST_LEASED_SLEEP);

@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_long, c_ulong};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
-
 use std::time::Duration;
 
 const SIGINT: c_int = 2;
@@ -17,12 +16,14 @@ const WNOHANG: c_int = 1;
 const CLOCK_BOOTTIME: c_int = 7;
 const PR_SET_DUMPABLE: c_int = 4;
 
+/// The C library's `sigset_t`.
 #[repr(C)]
 struct SignalSet([u64; 16]);
 
 const ALL_SIGNALS: SignalSet = SignalSet([u64::MAX; 16]);
 const NO_SIGNALS: SignalSet = SignalSet([0; 16]);
 
+/// The C library's `timespec`.
 #[repr(C)]
 struct Timespec {
     seconds: c_long,
@@ -47,13 +48,15 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
 }
 
+/// The id of a process that [`spawn`] has started.
 #[derive(Clone, Copy)]
 pub struct Pid(c_int);
 
+/// A signal that this process has received.
 #[derive(Clone, Copy)]
 pub struct Signal {
     pub number: c_int,
-    /// It is zero for a process outside the container.
+    /// The id of the process that sent it, which is zero for a process outside the container.
     sender: c_int,
 }
 
@@ -62,11 +65,13 @@ impl Signal {
         self.sender == 0
     }
 
+    /// Whether this is one of the signals that commonly ask a process to stop.
     pub fn is_usual_stop(self) -> bool {
         [SIGTERM, SIGINT, SIGQUIT].contains(&self.number)
     }
 }
 
+/// Returns the time since the machine booted, including any time that it was suspended.
 pub fn boot_clock() -> Duration {
     let mut time = Timespec { seconds: 0, nanos: 0 };
     match clock_gettime(CLOCK_BOOTTIME, &mut time) {
@@ -82,19 +87,19 @@ pub fn refuse_tracing() {
     unsafe { prctl(PR_SET_DUMPABLE, 0 as c_ulong) };
 }
 
-/// From here on this process receives signals only through [`next_signal`].
-pub fn hold_signals() {
+/// Blocks all signals, so that from here on this process receives them only through [`next_signal`].
+pub fn block_signals() {
     sigprocmask(SIG_SETMASK, &ALL_SIGNALS, None);
 }
 
-/// The new process receives signals as usual.
+/// Starts a process that receives signals as usual, although this one has blocked them.
 pub fn spawn(command: &mut Command) -> io::Result<Pid> {
-    let release = || {
+    let unblock = || {
         sigprocmask(SIG_SETMASK, &NO_SIGNALS, None);
         Ok(())
     };
     // SAFETY: `sigprocmask` is async-signal-safe.
-    let child = unsafe { command.pre_exec(release) }.spawn()?;
+    let child = unsafe { command.pre_exec(unblock) }.spawn()?;
     Ok(Pid(child.id() as c_int))
 }
 
@@ -113,7 +118,7 @@ pub fn signal(process: Pid, signal: c_int) {
 /// Collects exited processes, orphans included. Returns the shell-style status once `child` is one.
 pub fn reap(child: Pid) -> Option<u8> {
     let mut raw = 0;
-    // Bounded, so that a stream of exiting orphans cannot keep the guard from its deadline.
+    // The number of tries is bounded, so that a stream of exiting orphans cannot keep the init from its deadline.
     let mut exited = (0..64).map(|_| waitpid(-1, &mut raw, WNOHANG)).take_while(|pid| *pid > 0);
     exited.find(|pid| *pid == child.0)?;
     let status = ExitStatus::from_raw(raw);

@@ -1,11 +1,12 @@
 //! Why a request got no answer, in words for a user.
 
-/// The innermost cause of an error, which for network errors is the part worth reading.
+/// Returns the innermost cause of an error, which for network errors is the part worth reading.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     anyhow::Chain::new(error).last().unwrap_or(error).to_string()
 }
 
-/// Why a request got no answer, with the fix if TLS is the cause. `how_to_trust` names the options for that.
+/// Says why a request got no answer, and adds the fix if TLS is the cause. `how_to_trust` names the flags or settings
+/// with which the user can trust a certificate.
 pub fn explain_failure(error: &reqwest::Error, how_to_trust: &str) -> String {
     let cause = root_cause(error);
     let is_plain = error.url().is_some_and(|url| url.scheme() == "http");

@@ -2,6 +2,8 @@
 //!
 //! The CLI depends on this crate, so it uses nothing that is particular to Unix.
 
+#![warn(missing_docs)]
+
 mod failures;
 mod replies;
 mod trust;

@@ -1,12 +1,17 @@
-//! What peers answer, made fit to show.
+//! Turns a peer's error reply into text that can be shown to a user.
 
 use cfleet_types::{Problem, one_line};
 use reqwest::header;
 
-/// The reason in an error reply from a peer, whether or not it sent a problem.
+/// Reading an error reply stops once this much of it has arrived.
+const MAX_ERROR_BYTES: usize = 64 * 1024;
+
+/// Returns the reason in an error reply: the `detail` of its problem document, or else its status.
 pub async fn detail_of(mut response: reqwest::Response) -> String {
     let mut body = Vec::new();
-    while let (true, Ok(Some(chunk))) = (body.len() < 64 * 1024, response.chunk().await) {
+    while body.len() < MAX_ERROR_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
         body.extend_from_slice(&chunk);
     }
     match serde_json::from_slice::<Problem>(&body) {
@@ -15,7 +20,8 @@ pub async fn detail_of(mut response: reqwest::Response) -> String {
     }
 }
 
-/// Whether the reply is a problem document, and so hardly from a proxy.
+/// Whether the reply is an RFC 9457 problem document. Such a reply very likely comes from the peer itself, and not from
+/// a proxy in between.
 pub fn is_problem(response: &reqwest::Response) -> bool {
     let content_type = response.headers().get(header::CONTENT_TYPE);
     content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/problem+json"))

@@ -15,37 +15,41 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStor
 
 use crate::HEADER_TIMEOUT;
 
+/// The cryptography that every TLS client and server in cfleet uses.
 pub static CRYPTO: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
 
-/// Loaded on first use, so that a cluster without TLS never pays for them.
+/// The system's certificate authorities. They are loaded on first use, so that a cluster without TLS never pays for
+/// them.
 static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
 /// Which server certificates a client accepts.
 #[derive(Debug, Clone, Default)]
 pub enum Trust {
-    /// Those for the right name, signed by one of the system's authorities.
+    /// Accepts a certificate for the right name that one of the system's authorities has signed.
     #[default]
     System,
-    /// Those for the right name, signed by one of these authorities.
+    /// Accepts a certificate for the right name that one of these authorities has signed.
     Authorities(Vec<CertificateDer<'static>>),
-    /// Those signed by one of these authorities, for any name.
+    /// Accepts a certificate for any name, if one of these authorities has signed it.
     AnyNameUnder(Vec<CertificateDer<'static>>),
-    /// Exactly this one.
+    /// Accepts only the certificate with this fingerprint, whatever its name and expiry.
     Pinned(Fingerprint),
-    /// All of them: encryption without authentication.
+    /// Accepts every certificate, which gives encryption without authentication.
     Anything,
 }
 
+/// Reads the certificates in a PEM file, and fails if there are none.
 pub fn load_authorities(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let loaded = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates = loaded.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    ensure!(!certificates.is_empty(), "{} contains no PEM certificate", path.display());
     Ok(certificates)
 }
 
 impl Trust {
+    /// Returns a TLS configuration that checks servers in this way, and presents no client certificate.
     pub fn client_config(&self) -> ClientConfig {
         ClientConfig::builder_with_provider(CRYPTO.clone())
             .with_safe_default_protocol_versions()
@@ -55,7 +59,7 @@ impl Trust {
             .with_no_client_auth()
     }
 
-    /// An HTTP client that sends each request once, and only to the URL that it was given.
+    /// Prepares an HTTP client that sends each request once, and only to the URL that it was given.
     pub fn http_client(&self) -> reqwest::ClientBuilder {
         reqwest::Client::builder()
             .tls_backend_preconfigured(self.client_config())
@@ -96,7 +100,7 @@ impl ServerCertVerifier for Trust {
             Err(rustls::Error::InvalidCertificate(
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
             )) if matches!(self, Self::AnyNameUnder(_)) => Ok(ServerCertVerified::assertion()),
-            verdict => verdict,
+            outcome => outcome,
         }
     }
 

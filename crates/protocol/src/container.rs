@@ -10,27 +10,34 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Exit, Pulse};
 
-/// The body of `POST /api/containers`.
+/// A request to start an attempt's container. It is the body of `POST /api/containers`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
+    /// The attempt to start. The base protocol calls this an instance.
     #[serde(rename = "instanceId")]
     pub attempt: AttemptId,
+    /// The user who owns the instance. Each user has separate caches of market data.
     pub user_id: UserId,
+    /// Whether the container is a run or a backtest.
     #[serde(serialize_with = "capitalised")]
     pub kind: Kind,
+    /// The image to run, which must start with one of the node's allowed prefixes.
     pub image: Image,
+    /// The arguments for the image's entrypoint. If there are none, the image's default command applies.
     #[serde(default, deserialize_with = "crate::null_as_default")]
     pub args: Vec<Text>,
+    /// The files to write into the work folder, which is mounted at `/mnt/work`.
     #[serde(default, deserialize_with = "crate::null_as_default")]
     pub files: BTreeMap<FileName, Blob>,
     /// Which of the user's caches to mount at `/mnt/data`.
     pub data_scope: Option<Text>,
-    /// Present when the coordinator is cfleetd and the agent announced `attempts`.
+    /// cfleet's additions, which are present when the coordinator is cfleetd and the agent announced `attempts`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cfleet: Option<StartExtras>,
 }
 
+/// What cfleetd adds to a start for a cfleet agent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StartExtras {
@@ -39,27 +46,31 @@ pub struct StartExtras {
     /// Further container labels, for people who look at Docker directly.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// The environment variables to set in the container.
     #[serde(default)]
     pub env: BTreeMap<EnvName, Text>,
+    /// The container's memory limit in MiB. If it is absent, the node's default applies.
     pub memory_mib: Option<u32>,
+    /// Whether to pull the image even if the node has it already.
     #[serde(default)]
     pub pull: bool,
-    /// Run only while heartbeat replies keep granting this attempt a lease.
+    /// Whether the container may run only while heartbeat replies keep granting this attempt a lease.
     #[serde(default)]
     pub fenced: bool,
-    /// Further files for the work folder, which `PUT /api/files/{digest}` has brought.
+    /// Further files for the work folder, by their digests. `PUT /api/files/{digest}` has uploaded them earlier.
     #[serde(default)]
     pub kept_files: BTreeMap<FileName, Fingerprint>,
-    /// Present when the container is cTrader's console with a cBot.
+    /// The options for the cTrader CLI. They are present when the container runs a cBot.
     pub console: Option<ConsoleOptions>,
-    /// Present when the container is to have a home folder that the coordinator keeps.
+    /// The home folder, which is present if the coordinator keeps one for the instance between attempts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub home: Option<Home>,
 }
 
+/// A folder that the container gets as `$HOME`, so that a bot's own files outlive an attempt.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Home {
-    /// What the folder starts with, as a gzipped tar archive.
+    /// What the folder starts with, as a gzipped tar archive. If it is absent, the folder starts empty.
     pub archive: Option<Blob>,
 }
 
@@ -76,24 +87,30 @@ pub struct HomeQuery {
 /// The body of `POST /api/images`, which has the agent pull an image that it lacks.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Prefetch {
+    /// The image to pull, which must start with one of the node's allowed prefixes.
     pub image: Image,
 }
 
-/// The reply to a [`Prefetch`]. A failure is told once, and the next request pulls anew.
+/// The reply to a [`Prefetch`]. A failure is reported once, and the next request pulls anew.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "camelCase")]
 pub enum Prefetched {
+    /// The pull is under way, and the coordinator should ask again.
     Pulling,
+    /// The node has the image.
     Present,
+    /// The pull failed, or the node can take no work.
     Failed(Refusal),
 }
 
+/// How the agent treats the output of a container that runs the cTrader CLI.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ConsoleOptions {
-    /// Masked wherever they appear in the log.
+    /// The values that are masked wherever they appear in the log.
     pub secrets: Vec<Secret>,
 }
 
+/// Writes a kind as the base protocol spells it.
 fn capitalised<S: Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(match kind {
         Kind::Run => "Run",
@@ -101,20 +118,23 @@ fn capitalised<S: Serializer>(kind: &Kind, serializer: S) -> Result<S::Ok, S::Er
     })
 }
 
-/// The container's name, by which a start that got no answer can be looked up.
+/// Returns the container's name, by which a start that got no answer can be looked up.
 pub fn container_name(kind: Kind, attempt: AttemptId) -> String {
     format!("app-{kind}-{}", attempt.0.simple())
 }
 
-/// The reverse of [`container_name`].
+/// Returns the attempt that a [`container_name`] stands for, or `None` for any other name.
 pub fn attempt_named(name: &str) -> Option<AttemptId> {
     Kind::ALL.iter().find_map(|kind| name.strip_prefix(&format!("app-{kind}-")))?.parse().ok()
 }
 
+/// The reply to a start that has no [`StartExtras`]. A start that has them is answered with a [`Status`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Started {
+    /// Docker's id of the container.
     pub container_id: String,
+    /// The path of the work folder on the node.
     #[serde(default)]
     pub work_dir: String,
 }
@@ -123,27 +143,33 @@ pub struct Started {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
+    /// Whether the container is running or has exited, and has not been removed.
     pub exists: bool,
+    /// Whether the container is running.
     pub running: bool,
+    /// The exit code, once the container has exited with a known one.
     pub exit_code: Option<i32>,
-    /// Present when the agent has the `attempts` capability.
+    /// cfleet's additions, which are present when the agent has the `attempts` capability.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cfleet: Option<StatusExtras>,
 }
 
+/// What a cfleet agent adds to a container's status.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusExtras {
-    /// Who is answering: only the agent that was given an attempt can vouch for its absence.
+    /// The agent that is answering. Only the agent that was given an attempt can vouch for its absence.
     pub agent_id: AgentId,
+    /// How far the attempt has come.
     #[serde(flatten)]
     pub progress: Progress,
+    /// The cBot's activity, which is present while a cBot is running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pulse: Option<Pulse>,
     /// Why the agent cannot confirm that the container is as `progress` has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed: Option<String>,
-    /// The length of its log so far.
+    /// The length of the container's log so far, in bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_end: Option<u64>,
 }
@@ -152,11 +178,14 @@ pub struct StatusExtras {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "phase", rename_all = "camelCase")]
 pub enum Progress {
-    /// Never heard of. A delayed start could still arrive.
+    /// The agent has never heard of the attempt. A delayed start could still arrive.
     Unknown,
+    /// The agent has accepted the start, and the container is not running yet.
     Preparing {
+        /// What the agent is doing, such as pulling the image, in words for a user.
         note: String,
     },
+    /// The container has started, and the agent has not seen it end.
     Running,
     /// The container is dead, and its log and reports are ready to be read.
     Exited(Exit),
@@ -169,16 +198,23 @@ pub enum Progress {
 keyword! {
     /// [`Progress`] without its details.
     Phase {
+        /// The agent has never heard of the attempt.
         Unknown = "unknown",
+        /// The agent has accepted the start, and the container is not running yet.
         Preparing = "preparing",
+        /// The container has started, and the agent has not seen it end.
         Running = "running",
+        /// The container is dead, and its outputs can be read.
         Exited = "exited",
+        /// The container never ran and never will.
         Refused = "refused",
+        /// The container ran, and has been cleaned up.
         Removed = "removed",
     }
 }
 
 impl Progress {
+    /// Returns the variant without its details, as a heartbeat's inventory lists it.
     pub fn phase(&self) -> Phase {
         match self {
             Self::Unknown => Phase::Unknown,
@@ -196,10 +232,13 @@ impl Progress {
     }
 }
 
+/// Why a container was not started, or an image was not pulled.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Refusal {
+    /// Whose fault it is.
     pub blame: Blame,
+    /// What went wrong, in words for a user.
     pub reason: String,
     /// Whether the node could not start any other work either.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -219,47 +258,59 @@ keyword! {
 }
 
 impl Refusal {
+    /// Returns a refusal that concerns only this piece of work.
     pub fn new(blame: Blame, reason: impl Into<String>) -> Self {
         Self { blame, reason: reason.into(), affects_all_work: false }
     }
 
+    /// Returns the refusal of a node that could not start any other work either.
     pub fn of_all_work(reason: impl Into<String>) -> Self {
         Self { affects_all_work: true, ..Self::new(Blame::Node, reason) }
     }
 }
 
-/// The query of a status request: wait up to `wait` while the phase is `while_phase`.
+/// The query of a status request. With both fields, the agent delays its reply until the phase changes.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusQuery {
+    /// The longest that the reply may be delayed. The agent waits a minute at most.
     pub wait: Option<HumanDuration>,
+    /// The phase that the caller knows already.
     pub while_phase: Option<Phase>,
 }
 
-/// The query of a halt.
+/// The query of `POST /api/containers/{id}/halt`, which stops a container but keeps its log and reports.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HaltQuery {
-    /// Only refuse a start that has yet to arrive; leave one that has.
+    /// Whether only to refuse a start that has yet to arrive, and to leave alone one that has arrived.
     pub if_unknown: bool,
 }
 
 /// The query of a log request. Without it, the log is followed from its start.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct LogQuery {
+    /// The byte offset to start at. The reply starts later if those bytes are no longer kept.
     pub offset: Option<u64>,
+    /// Whether to keep sending output until the container ends, which is the default.
     pub follow: Option<bool>,
 }
 
 keyword! {
     /// A report that a container may leave in its work folder.
-    ReportFormat { Json = "report.json", Html = "report.html" }
+    ReportFormat {
+        /// The report for programs, from which a backtest's figures are read.
+        Json = "report.json",
+        /// The report for people to view in a browser.
+        Html = "report.html",
+    }
 }
 
 impl ReportFormat {
-    /// A month of one-minute data makes about 6 MB of report.
+    /// The size of the largest report that is served, in bytes. A month of one-minute data makes about 6 MB.
     pub const MAX_LEN: u64 = 512 * cfleet_types::MIB as u64;
 
+    /// Returns the last segment of the agent's route that serves this report.
     pub fn route(self) -> &'static str {
         match self {
             Self::Json => "report",
@@ -267,6 +318,7 @@ impl ReportFormat {
         }
     }
 
+    /// Returns the value of the `Content-Type` header that the report is served with.
     pub fn content_type(self) -> &'static str {
         match self {
             Self::Json => "application/json",
@@ -275,15 +327,21 @@ impl ReportFormat {
     }
 }
 
-/// The reply of `GET /api/node/stats`.
+/// The load of a node's machine. It is the reply of `GET /api/node/stats`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HostStats {
+    /// How busy all cores are together, from 0 to 100.
     pub cpu_percent: f64,
+    /// The memory that is in use on the whole machine.
     pub mem_used_bytes: u64,
+    /// The memory that the machine has.
     pub mem_total_bytes: u64,
+    /// The space that is in use on the file system of the agent's data folder.
     pub disk_used_bytes: u64,
+    /// The size of that file system.
     pub disk_total_bytes: u64,
+    /// The size of all users' cached market data on the node.
     pub backtest_data_used_bytes: u64,
 }
 

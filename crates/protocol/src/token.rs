@@ -18,14 +18,18 @@ struct Claims {
     exp: u64,
 }
 
+/// Why an agent refuses a token.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Rejected {
+pub enum TokenError {
+    /// The token is missing or malformed, has the wrong claims, or was signed with another secret.
     #[error("the token is not signed with this node's secret, or its claims are wrong")]
     Invalid,
+    /// The signature is right, but the time is outside the token's lifetime by more than [`crate::LEEWAY`].
     #[error("the token is expired or not valid yet; check the clocks of the node and the coordinator")]
-    OutOfTime,
+    OutsideValidity,
 }
 
+/// Returns a token that is signed with a node's secret and is valid for five minutes.
 pub fn mint(secret: &Secret) -> Result<String, Error> {
     mint_at(secret, get_current_timestamp())
 }
@@ -37,7 +41,7 @@ fn mint_at(secret: &Secret, now: u64) -> Result<String, Error> {
 }
 
 /// Accepts a token that any one of `secrets` signed.
-pub fn verify(token: &str, secrets: &[Secret]) -> Result<(), Rejected> {
+pub fn verify(token: &str, secrets: &[Secret]) -> Result<(), TokenError> {
     let mut rules = Validation::new(Algorithm::HS256);
     rules.set_issuer(&[ISSUER]);
     rules.set_audience(&[AUDIENCE]);
@@ -51,12 +55,12 @@ pub fn verify(token: &str, secrets: &[Secret]) -> Result<(), Rejected> {
         match decoded.as_ref().map_err(Error::kind) {
             Ok(_) => return Ok(()),
             Err(ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature) => {
-                return Err(Rejected::OutOfTime);
+                return Err(TokenError::OutsideValidity);
             }
             Err(_) => {}
         }
     }
-    Err(Rejected::Invalid)
+    Err(TokenError::Invalid)
 }
 
 #[cfg(test)]
@@ -65,10 +69,11 @@ mod tests {
 
     #[test]
     fn only_the_signing_secret_verifies() {
-        let (ours, theirs) = (Secret::random(), Secret::random());
+        let ours = Secret::random();
+        let theirs = Secret::random();
         let token = mint(&ours).unwrap();
         assert_eq!(verify(&token, &[theirs.clone(), ours]), Ok(()));
-        assert_eq!(verify(&token, &[theirs]), Err(Rejected::Invalid));
+        assert_eq!(verify(&token, &[theirs]), Err(TokenError::Invalid));
     }
 
     #[test]
@@ -76,8 +81,9 @@ mod tests {
         let secrets = [Secret::random()];
         let now = get_current_timestamp();
         let minted_at = |time| verify(&mint_at(&secrets[0], time).unwrap(), &secrets);
-        assert_eq!((minted_at(now + 20), minted_at(now - 320)), (Ok(()), Ok(())));
-        assert_eq!(minted_at(now + 50), Err(Rejected::OutOfTime));
-        assert_eq!(minted_at(now - 340), Err(Rejected::OutOfTime));
+        assert_eq!(minted_at(now + 20), Ok(()));
+        assert_eq!(minted_at(now - 320), Ok(()));
+        assert_eq!(minted_at(now + 50), Err(TokenError::OutsideValidity));
+        assert_eq!(minted_at(now - 340), Err(TokenError::OutsideValidity));
     }
 }

@@ -10,26 +10,35 @@ use crate::installation::Installation;
 use crate::loops::LoopStatus;
 use crate::tls::Serving;
 
+/// A certificate that expires within this time gets a warning.
 const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
-/// Well short of what keeps work from a node.
+/// Clocks may differ by this much, which is well short of the difference at which a node gets no work.
 const TOLERABLE_SKEW: Duration = Duration::from_secs(5);
 
+/// How much attention a finding needs.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Severity {
+    /// Nothing needs to be done.
     Fine,
+    /// The service works, but the operator should have a look.
     Warning,
+    /// Something must be mended, and `doctor` fails.
     Problem,
 }
 
+/// The result of one check, which `doctor` prints as one line.
 #[derive(Debug)]
 pub struct Finding {
+    /// How much attention the finding needs.
     pub verdict: Severity,
+    /// What was checked, such as "Docker".
     pub subject: &'static str,
-    /// With the fix, unless it is fine.
+    /// What was found, with the fix if something is wrong.
     pub text: String,
 }
 
 impl Severity {
+    /// Returns a finding of this severity about `subject`.
     pub fn on(self, subject: &'static str, text: impl fmt::Display) -> Finding {
         Finding { verdict: self, subject, text: text.to_string() }
     }
@@ -46,7 +55,7 @@ impl fmt::Display for Finding {
     }
 }
 
-/// Prints them, and fails if any is a problem.
+/// Prints the findings, and fails if any of them is a problem.
 pub fn conclude(findings: &[Finding]) -> anyhow::Result<()> {
     findings.iter().for_each(|finding| println!("{finding}"));
     let problems: Vec<_> =
@@ -55,33 +64,39 @@ pub fn conclude(findings: &[Finding]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Checks that other users cannot read the settings file. The caller has found the settings valid already.
 pub fn settings(installation: &Installation) -> Finding {
-    match installation.is_readable_by_all() {
-        true => Severity::Warning
-            .on("Settings", format!("Any user can read {}; chmod o-r it", installation.file.display())),
-        false => Severity::Fine.on("Settings", "They are valid"),
+    if installation.is_readable_by_all() {
+        let text = format!("Any user can read {}; chmod o-r it", installation.file.display());
+        Severity::Warning.on("Settings", text)
+    } else {
+        Severity::Fine.on("Settings", "They are valid")
     }
 }
 
+/// Checks that the service uses TLS unless it listens on loopback, and that its certificate is not about to expire.
 pub fn certificate(tls: &Serving, listen: SocketAddr) -> Finding {
-    let (verdict, text) = match tls {
-        Serving::Plain if listen.ip().is_loopback() => (Severity::Fine, "Plain HTTP, on loopback".into()),
-        Serving::Plain => {
-            (Severity::Warning, format!("Plain HTTP on {listen}; set `tls.self_signed`, or use a TLS proxy"))
+    const SUBJECT: &str = "Certificate";
+    match tls {
+        Serving::Plain if listen.ip().is_loopback() => {
+            Severity::Fine.on(SUBJECT, "There is none; plain HTTP is served on loopback")
         }
-        Serving::SelfSigned => (Severity::Fine, "Self-made and pinned, so it does not expire".into()),
-        Serving::Provided(identity) => match identity.remaining_life() {
-            None => (
-                Severity::Problem,
-                "It has expired or is not valid yet; replace `tls.cert_file`, and reload".into(),
-            ),
-            Some(left) => (
-                if left < EXPIRY_NOTICE { Severity::Warning } else { Severity::Fine },
-                format!("It expires in {} days", left.as_secs() / 86_400),
-            ),
-        },
-    };
-    verdict.on("Certificate", text)
+        Serving::Plain => {
+            let text = format!("Plain HTTP is served on {listen}; set `tls.self_signed`, or use a TLS proxy");
+            Severity::Warning.on(SUBJECT, text)
+        }
+        Serving::SelfSigned => {
+            Severity::Fine.on(SUBJECT, "It is self-signed and pinned, so it does not expire")
+        }
+        Serving::Provided(identity) => {
+            let Some(left) = identity.remaining_life() else {
+                let text = "It has expired or is not valid yet; replace `tls.cert_file`, and reload";
+                return Severity::Problem.on(SUBJECT, text);
+            };
+            let severity = if left < EXPIRY_NOTICE { Severity::Warning } else { Severity::Fine };
+            severity.on(SUBJECT, format!("It expires in {} days", left.as_secs() / 86_400))
+        }
+    }
 }
 
 /// Reports a loop's last result. A stuck loop is a problem, and one that keeps failing is a warning.
@@ -95,12 +110,12 @@ pub fn loop_status(status: &LoopStatus) -> Finding {
     }
 }
 
+/// Judges the difference between this machine's clock and that of `other`.
 pub fn clock(other: &str, skew: Duration) -> Finding {
-    match skew < TOLERABLE_SKEW {
-        true => Severity::Fine.on("Clock", format!("It agrees with that of {other}")),
-        false => Severity::Problem.on(
-            "Clock",
-            format!("It is {} off that of {other}; run NTP on both", HumanDuration::rounded(skew)),
-        ),
+    if skew < TOLERABLE_SKEW {
+        Severity::Fine.on("Clock", format!("It agrees with that of {other}"))
+    } else {
+        let skew = HumanDuration::rounded(skew);
+        Severity::Problem.on("Clock", format!("It is {skew} off that of {other}; run NTP on both"))
     }
 }

@@ -6,11 +6,14 @@
 use chacha20poly1305::XChaCha20Poly1305;
 use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
 
+/// The length of a nonce in bytes. It is long enough for nonces to be chosen at random.
 pub const NONCE_LEN: usize = 24;
 
+/// Authenticated encryption under one key.
 pub struct Cipher(XChaCha20Poly1305);
 
 impl Cipher {
+    /// Prepares the cipher for a 256-bit key.
     pub fn new(key: [u8; 32]) -> Self {
         Self(XChaCha20Poly1305::new(&key.into()))
     }
@@ -21,7 +24,7 @@ impl Cipher {
         tag.expect("no value is near the cipher's limit").into()
     }
 
-    /// Returns `None` if the text, its tag or the context is not as it was.
+    /// Decrypts a text that is followed by its tag. Returns `None` if the text, the tag or the context has changed.
     pub fn decrypt(&self, nonce: [u8; NONCE_LEN], context: &[u8], tagged_text: &[u8]) -> Option<Vec<u8>> {
         self.0.decrypt(&nonce.into(), Payload { msg: tagged_text, aad: context }).ok()
     }

@@ -13,11 +13,12 @@ pub fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
     save_as(path, bytes, 0o600, None)
 }
 
+/// Replaces a file atomically and durably, and gives it this mode and, if there is one, this group.
 pub fn save_as(path: &Path, bytes: &[u8], mode: u32, group: Option<u32>) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
-    // The units forbid the call, even where it would change nothing.
+    // The services' systemd units forbid this system call, even where it would change nothing.
     if group.is_some() {
         std::os::unix::fs::fchown(&file, None, group)?;
     }
@@ -27,16 +28,19 @@ pub fn save_as(path: &Path, bytes: &[u8], mode: u32, group: Option<u32>) -> io::
     File::open(folder)?.sync_all()
 }
 
+/// Saves a value as JSON in the way that [`save`] does.
 pub fn save_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     save(path, &serde_json::to_vec_pretty(value)?)
 }
 
+/// Reads a JSON file, or returns `None` if there is no such file.
 pub fn load_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     let Some(bytes) = if_found(std::fs::read(path))? else { return Ok(None) };
     serde_json::from_slice(&bytes)
         .map_err(|error| io::Error::other(format!("{} is damaged: {error}", path.display())))
 }
 
+/// Creates a folder and any missing parents, which only their owner can enter.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }

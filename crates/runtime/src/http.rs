@@ -10,22 +10,27 @@ use axum::response::{IntoResponse, Response};
 use cfleet_types::{MIB, Problem, Secret, json_error_message};
 use serde::de::DeserializeOwned;
 
-/// An error reply.
+/// An error reply, which is sent as a problem document.
 #[derive(Debug)]
 pub struct Rejection {
+    /// The reply's status, which also gives the problem its title.
     pub status: StatusCode,
+    /// What is wrong, in words for a user.
     pub detail: String,
 }
 
 impl Rejection {
+    /// Returns a reply with any status.
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         Self { status, detail: detail.to_string() }
     }
 
+    /// Returns a 400 reply, for a request that is malformed or invalid.
     pub fn bad_request(detail: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
+    /// Returns a 404 reply, for something that does not exist.
     pub fn not_found(detail: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
@@ -51,14 +56,17 @@ impl IntoResponse for Rejection {
     }
 }
 
+/// Answers a request whose path matches no route.
 pub async fn no_such_route() -> Rejection {
     Rejection::not_found("There is no such route")
 }
 
+/// Answers a request whose path matches a route that does not take its method.
 pub async fn no_such_method() -> Rejection {
     Rejection::new(StatusCode::METHOD_NOT_ALLOWED, "This route does not take that method")
 }
 
+/// Returns the token in the `Authorization` header, if that has the scheme `Bearer`.
 pub fn bearer(headers: &HeaderMap) -> Option<Secret> {
     let value = std::str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?;
     let (scheme, token) = value.split_once(' ')?;
@@ -117,7 +125,8 @@ impl<S: Sync, T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequ
 
 /// Wraps one of axum's extractors so that it refuses with a problem.
 macro_rules! extractor {
-    ($name:ident) => {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
         pub struct $name<T>(pub T);
 
         impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for $name<T> {
@@ -133,5 +142,12 @@ macro_rules! extractor {
     };
 }
 
-extractor!(Path);
-extractor!(Query);
+extractor! {
+    /// The parameters in a request's path. A malformed one is refused with a problem document.
+    Path
+}
+
+extractor! {
+    /// A request's query string. A malformed one is refused with a problem document.
+    Query
+}

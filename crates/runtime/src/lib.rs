@@ -1,5 +1,7 @@
 //! The plumbing that `cfleetd` and `cfleet-agent` share: settings, HTTP, TLS and the process itself.
 
+#![warn(missing_docs)]
+
 pub mod checkup;
 pub mod cipher;
 pub mod disk;
@@ -16,9 +18,10 @@ pub mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// The release of cfleet that this program belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Locks a mutex whose data stays consistent even if a holder panicked.
+/// Locks a mutex and ignores poisoning. It is for data that stays consistent even if a thread panics with the lock.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -28,12 +31,13 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Cancelled: the runtime is shutting down and is about to drop this task too.
+        // The work was cancelled, because the runtime is shutting down and is about to drop this task too.
         Err(Err(_)) => std::future::pending().await,
     }
 }
 
-/// Runs work on a value of this size in place. For a large one, the thread's other tasks first move to another.
+/// Runs work on a value of `size` bytes on this thread. If the value is large, the thread's other tasks first move to
+/// another thread, so that they are not delayed.
 pub fn work_on_bytes<T>(size: usize, work: impl FnOnce() -> T) -> T {
     if size > cfleet_types::MIB { tokio::task::block_in_place(work) } else { work() }
 }

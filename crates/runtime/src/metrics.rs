@@ -7,17 +7,20 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+/// The labels of a metric that has exactly one, as a name and a value.
 pub type Label = [(&'static str, String); 1];
 
-/// In seconds, from a millisecond to a minute.
+/// Returns a histogram of seconds, whose buckets go from a millisecond to a minute.
 pub fn durations() -> Histogram {
     Histogram::new(exponential_buckets(0.001, 3.0, 11))
 }
 
+/// Returns a gauge with a fixed value, for one scrape. A value that does not fit becomes the largest one.
 pub fn gauge(value: impl TryInto<i64>) -> ConstGauge {
     ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }
 
+/// Returns one gauge for each pair of a label's value and a number.
 pub fn gauges(
     label: &'static str,
     values: impl IntoIterator<Item = (impl ToString, impl TryInto<i64>)>,
@@ -29,6 +32,7 @@ pub fn gauges(
     family
 }
 
+/// Renders the metrics as the reply to a scrape.
 pub fn reply(registry: &Registry) -> Response {
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, registry).expect("a String takes any write");

@@ -1,4 +1,4 @@
-//! Being a daemon: signals, reloading and the exit status.
+//! What a service's process needs: signals, reloading and the exit status.
 
 use std::convert::Infallible;
 use std::process::ExitCode;
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::settings::{Reader, SettingsError};
 use crate::systemd;
 
-/// `EX_CONFIG` from sysexits.h: restarting will not help.
+/// `EX_CONFIG` from sysexits.h, which tells systemd that a restart will not help.
 const BAD_CONFIGURATION: u8 = 78;
 
 /// Runs a service until it returns. SIGTERM and SIGINT cancel the token that it is given.
@@ -35,7 +35,8 @@ pub fn run_command(command: impl Future<Output = anyhow::Result<()>>) -> ExitCod
 fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
     let shutdown = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+        let mut signals = signal(kind)?;
+        let shutdown = shutdown.clone();
         tokio::spawn(async move {
             signals.recv().await;
             systemd::notify(&[NotifyState::Stopping]);
@@ -45,20 +46,24 @@ fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
     Ok(shutdown)
 }
 
-/// SIGHUP. It is made before start-up, which the signal would otherwise end.
+/// The listener for SIGHUP, which asks a service to reload its settings. It is made before start-up, because the signal
+/// would otherwise end the process.
 pub struct Reloads {
     hangups: Signal,
-    /// What the service was started with.
+    /// The settings that the service was started with.
     original: Reader,
 }
 
 impl Reloads {
+    /// Starts to catch SIGHUP. A signal that arrives before [`Self::serve`] is handled then.
     pub fn listen(original: Reader) -> std::io::Result<Self> {
         Ok(Self { hangups: signal(SignalKind::hangup())?, original })
     }
 
-    /// `apply` reads the settings anew, and puts the `reloadable` ones into effect. If it fails, the
-    /// service goes on as it was.
+    /// Calls `apply` at every SIGHUP, and warns of changes that need a restart.
+    ///
+    /// `apply` reads the settings anew, and puts the `reloadable` ones into effect. If it fails, the service goes on as
+    /// it was.
     pub async fn serve(
         mut self,
         reloadable: &[&str],
@@ -80,6 +85,7 @@ impl Reloads {
     }
 }
 
+/// Returns this machine's name, as `hostname` prints it.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

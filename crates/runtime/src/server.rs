@@ -36,18 +36,20 @@ const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// How long requests in flight get to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A server that has bound its port, and accepts connections once it is told to serve.
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     tls: Option<Certificate>,
 }
 
-/// What new connections are served with.
+/// A handle to the certificate that new connections are served with, through which it can be replaced.
 #[derive(Clone)]
 pub struct Certificate(Arc<Mutex<TlsAcceptor>>);
 
 impl Certificate {
-    /// Takes up the operator's files anew. A change to or from them needs a restart.
+    /// Switches to the certificate that the operator's files now contain. A change to or from such files needs a
+    /// restart.
     pub fn renew(&self, serving: &Serving) -> anyhow::Result<()> {
         if let Serving::Provided(identity) = serving {
             *lock(&self.0) = Arc::new(identity.server_config()?).into();
@@ -57,13 +59,14 @@ impl Certificate {
 }
 
 impl Server {
+    /// Binds the port. The server speaks TLS if it has an identity, and plain HTTP otherwise.
     pub async fn bind(address: SocketAddr, identity: Option<&Identity>) -> anyhow::Result<Self> {
         let listener = TcpListener::bind(address).await.map_err(|error| {
             // The port may yet be freed, and at boot the address may yet be assigned.
-            let may_pass = matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable);
+            let is_transient = matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable);
             let error =
                 anyhow!("cannot listen on {address}; free it or change the setting `listen`: {error}");
-            if may_pass { error } else { SettingsError::lasting(error) }
+            if is_transient { error } else { SettingsError::lasting(error) }
         })?;
         let tls = identity.map(Identity::server_config).transpose()?;
         let tls = tls.map(|config| Certificate(Arc::new(Mutex::new(Arc::new(config).into()))));
@@ -76,15 +79,21 @@ impl Server {
         Ok(Self { address: listener.local_addr()?, listener, tls })
     }
 
-    /// `None` unless it is the operator's: peers have pinned a self-made one, so that must stay.
+    /// Returns the handle to the certificate if the operator provides it. A self-signed one must never be replaced,
+    /// because peers have pinned it.
     pub fn renewable(&self, serving: &Serving) -> Option<Certificate> {
-        self.tls.clone().filter(|_| matches!(serving, Serving::Provided(_)))
+        match serving {
+            Serving::Provided(_) => self.tls.clone(),
+            Serving::Plain | Serving::SelfSigned => None,
+        }
     }
 
+    /// Returns the URL of the bound address, with the port that the system chose if 0 was asked for.
     pub fn url(&self) -> String {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
+    /// Serves until `shutdown` is cancelled, and then gives the requests in flight a few seconds to finish.
     pub async fn serve(self, routes: Router, shutdown: CancellationToken) {
         let routes = routes
             .fallback(no_such_route)
@@ -95,8 +104,8 @@ impl Server {
             match accepted {
                 Ok((socket, peer)) => {
                     let connection = Connection { peer, routes: routes.clone(), shutdown: shutdown.clone() };
-                    connections
-                        .spawn(connection.open(socket, self.tls.as_ref().map(|tls| lock(&tls.0).clone())));
+                    let acceptor = self.tls.as_ref().map(|tls| lock(&tls.0).clone());
+                    connections.spawn(connection.open(socket, acceptor));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -110,7 +119,8 @@ impl Server {
     }
 }
 
-/// The usual soft limit of 1024 would let a few idle peers lock everyone else out.
+/// Raises the limit on open files, since the usual soft limit of 1024 would let a few idle peers lock everyone else
+/// out.
 fn raise_descriptor_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -119,6 +129,7 @@ fn raise_descriptor_limit() {
     }
 }
 
+/// What one accepted connection is served with.
 struct Connection {
     peer: SocketAddr,
     routes: Router,
@@ -140,7 +151,8 @@ impl Connection {
         let routes = TowerToHyperService::new(self.routes);
         let service = service_fn(move |mut request: hyper::Request<_>| {
             request.extensions_mut().insert(ConnectInfo(self.peer));
-            let (method, path) = (request.method(), request.uri().path());
+            let method = request.method();
+            let path = request.uri().path();
             // The query is left out of the span, because it can contain an OAuth code.
             let id = fastrand::u64(..);
             let span = tracing::error_span!("request", request = %format_args!("{id:016x}"), %method, path);
@@ -166,8 +178,8 @@ impl Connection {
     }
 }
 
-/// Closing with unread input resets the connection, and a peer that is still uploading would
-/// lose the reply that says why it was refused.
+/// Reads and discards input for a moment. Closing with unread input resets the connection, and a peer that is still
+/// uploading would lose the reply that says why it was refused.
 async fn linger(mut stream: impl AsyncRead + Unpin) {
     timeout(Duration::from_secs(2), tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok();
 }

@@ -1,4 +1,4 @@
-//! What a service tells systemd. Without systemd, all of it does nothing.
+//! What a service reports to systemd. Without systemd, all of it does nothing.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::loops::Loops;
 const EXTENSION: Duration = Duration::from_secs(30);
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The line that `systemctl status` shows.
+/// Sets the line that `systemctl status` shows.
 pub fn set_status(status: &str) {
     notify(&[NotifyState::Status(&cfleet_types::one_line(status))]);
 }

@@ -17,20 +17,26 @@ use crate::settings::{self, Reader};
 /// The `tls.*` settings for serving.
 #[derive(Debug, Clone, Default)]
 pub enum Serving {
+    /// The service speaks plain HTTP.
     #[default]
     Plain,
+    /// The service makes its own certificate, which peers pin by its fingerprint.
     SelfSigned,
+    /// The operator provides the certificate and key, in `tls.cert_file` and `tls.key_file`.
     Provided(Identity),
 }
 
 impl Serving {
+    /// Reads the settings, and loads and checks the files that they name.
     pub fn read(settings: &mut Reader) -> settings::Result<Self> {
         let chain = settings.optional::<PathBuf>("tls.cert_file")?;
         let key = settings.optional::<PathBuf>("tls.key_file")?;
         match (settings.flag("tls.self_signed", false)?, chain, key) {
             (false, None, None) => Ok(Self::Plain),
             (true, None, None) => Ok(Self::SelfSigned),
-            (true, _, _) => Err(settings.error("tls.self_signed", "cannot be combined with `tls.cert_file`")),
+            (true, _, _) => {
+                Err(settings.error("tls.self_signed", "it cannot be combined with `tls.cert_file`"))
+            }
             (false, chain, key) => {
                 let chain = settings.require("tls.cert_file", chain, "the PEM certificate chain")?;
                 let key = settings.require("tls.key_file", key, "the PEM private key")?;
@@ -51,7 +57,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A certificate that is trusted by its fingerprint, so its name does not matter.
+    /// Makes a new certificate. Peers trust it by its fingerprint, so its name does not matter.
     pub fn self_signed() -> anyhow::Result<Self> {
         let made = rcgen::generate_simple_self_signed(["cfleet".to_owned()])?;
         Ok(Self { chain: made.cert.pem(), key: made.signing_key.serialize_pem().as_str().into() })
@@ -60,14 +66,17 @@ impl Identity {
     fn load(chain: &Path, key: &Path) -> anyhow::Result<Self> {
         let read = |path: &Path| std::fs::read_to_string(path).with_context(|| path.display().to_string());
         let identity = Self { chain: read(chain)?, key: read(key)?.as_str().into() };
-        identity.server_config().map(|_| identity)
+        // A key that does not fit the certificate is reported now, as a fault of the settings.
+        identity.server_config()?;
+        Ok(identity)
     }
 
+    /// Returns the fingerprint of the first certificate in the chain, which is what a peer pins.
     pub fn fingerprint(&self) -> anyhow::Result<Fingerprint> {
         Ok(Fingerprint::of(&CertificateDer::from_pem_slice(self.chain.as_bytes())?))
     }
 
-    /// `None` unless the certificate is valid now.
+    /// Returns the time until the certificate expires, or `None` if it is not valid now.
     pub fn remaining_life(&self) -> Option<Duration> {
         let der = CertificateDer::from_pem_slice(self.chain.as_bytes()).ok()?;
         let validity = x509_cert::Certificate::from_der(&der).ok()?.tbs_certificate.validity;
@@ -77,8 +86,8 @@ impl Identity {
 
     pub(crate) fn server_config(&self) -> anyhow::Result<ServerConfig> {
         let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>()?;
-        let key =
-            PrivateKeyDer::from_pem_slice(self.key.expose().as_bytes()).context("no PEM private key")?;
+        let key = PrivateKeyDer::from_pem_slice(self.key.expose().as_bytes())
+            .context("the key file contains no PEM private key")?;
         let builder =
             ServerConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions()?;
         let config = builder.with_no_client_auth().with_single_cert(chain, key);

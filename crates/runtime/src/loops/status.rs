@@ -20,7 +20,7 @@ const FAILING_AFTER: u32 = 3;
 pub struct LoopStatus {
     /// The loop's name, such as "scheduler".
     pub name: String,
-    /// It is absent until the first pass has ended.
+    /// The result of the latest pass, which is absent until the first one has ended.
     pub last_pass: Option<LastPass>,
     /// How many of the latest passes have failed, which is zero after a success.
     pub failures_in_a_row: u32,

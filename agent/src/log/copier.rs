@@ -1,32 +1,31 @@
 //! Copies a container's output from Docker to the spool, without losing or repeating a line.
 //!
-//! Docker's follower can stall or silently skip whole files when its log rotates. So it serves only
-//! as a doorbell. The bytes come from plain reads, each of which must contain the last record
-//! copied. If none does, the log has rotated past it, and the gap is marked.
+//! Docker's follower can stall or silently skip whole files when its log rotates. So it only wakes the copier. The
+//! bytes come from plain reads, each of which must contain the last record copied. If none does, the log has rotated
+//! past it, and the gap is marked.
 
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_ctrader_cli::{Reading, handler_crash};
+use cfleet_ctrader_cli::handler_crash;
 use cfleet_runtime::blocking;
 use cfleet_types::{Kind, one_line};
 use futures_util::{StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Console, Spool};
-use crate::docker::{self, LogRecord};
+use super::cursor::{Cursor, RecordCounter, RecordId};
+use super::{CtraderOutput, Spool};
+use crate::docker;
 use crate::machine::Machine;
 
 /// How many of the newest records to read, in turn, before reading them all.
 const WINDOWS: [usize; 4] = [4, 64, 1024, 32 * 1024];
 const BATCH_BYTES: usize = 256 * 1024;
-const MAX_LINE_BYTES: usize = 64 * 1024;
 /// The least that Docker's JSON adds to a record on disk, and some allowance for escapes.
 const RECORD_OVERHEAD_BYTES: u64 = 80;
-/// Only rotation stalls the doorbell, so it is replaced once a burst of output has ended.
+/// Only rotation stalls the follower, so it is replaced once a burst of output has ended.
 const QUIET_AFTER_OUTPUT: Duration = Duration::from_secs(1);
 const QUIET_WHEN_IDLE: Duration = Duration::from_secs(60);
 /// How long one read of Docker's log may take. What it has copied by then is kept.
@@ -40,79 +39,33 @@ const GAP: &str = "[cfleet: output is missing here; Docker rotated it away befor
 const EARLY_GAP: &str =
     "[cfleet: the start of this output may be missing; Docker had already rotated its log]\n";
 
-/// Identifies a record in Docker's log.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Mark {
-    from_stderr: bool,
-    timestamp: String,
-    /// Which piece of a long line.
-    piece: u64,
-}
-
-/// How far Docker's log has been copied.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Cursor {
-    last: Option<Mark>,
-    /// The length of the unfinished line at the end of the spool.
-    column: usize,
-    #[serde(default)]
-    pub(super) reading: Reading,
-    /// What the console last said of a crash in a handler, with secrets masked.
-    #[serde(default)]
-    pub(super) latest_crash: Option<String>,
-}
-
-impl Cursor {
-    fn write(&mut self, text: &[u8], out: &mut Vec<u8>) {
-        if self.column > 0 && self.column + text.len() > MAX_LINE_BYTES {
-            self.end_line(out);
-        }
-        out.extend_from_slice(text);
-        self.column = if text.ends_with(b"\n") { 0 } else { self.column + text.len() };
-    }
-
-    fn end_line(&mut self, out: &mut Vec<u8>) {
-        out.extend((self.column > 0).then_some(b'\n'));
-        self.column = 0;
-    }
-}
-
-/// Numbers the pieces of long lines. The two streams interleave, so each has its own count.
-#[derive(Default)]
-struct Marker([Mark; 2]);
-
-impl Marker {
-    fn mark(&mut self, record: &LogRecord) -> Mark {
-        let previous = &mut self.0[usize::from(record.from_stderr)];
-        let piece = if previous.timestamp == record.timestamp { previous.piece + 1 } else { 0 };
-        *previous = Mark { from_stderr: record.from_stderr, timestamp: record.timestamp.clone(), piece };
-        previous.clone()
-    }
-}
-
+/// Why a copy stopped before the end of Docker's log.
 #[derive(Debug, thiserror::Error)]
 pub enum LogCopyError {
     #[error(transparent)]
     Docker(#[from] docker::Error),
     #[error("Docker's log did not end within {} s", READ_TIMEOUT.as_secs())]
-    Endless,
+    TimedOut,
     #[error("cannot write the log: {0}")]
     Disk(#[from] io::Error),
 }
 
 /// What one read of Docker's log found.
 #[derive(Default)]
-struct Read {
+struct ReadSummary {
+    /// Whether the read contained the last record that had been copied before.
     reached_cursor: bool,
     records: usize,
+    /// An estimate of the space that the records take in Docker's files.
     bytes_on_disk: u64,
 }
 
+/// Copies the log of one container.
 pub struct LogCopier<'a> {
     pub machine: &'a Machine,
     pub container: &'a str,
     pub spool: &'a Arc<Spool>,
-    pub console: Option<&'a Console>,
+    pub ctrader: Option<&'a CtraderOutput>,
 }
 
 impl LogCopier<'_> {
@@ -120,19 +73,19 @@ impl LogCopier<'_> {
     pub async fn follow(&self, done: impl Future<Output = ()>) {
         let mut done = pin!(done);
         loop {
-            // Asking for the last record makes a new doorbell ring once, which covers whatever
-            // was written while there was none.
-            let doorbell = self.machine.docker.logs(self.container, Some(1), true).await;
-            let mut rings = pin!(futures_util::stream::iter(doorbell).flatten().ready_chunks(1024));
+            // A new follower yields the last record at once, and that wake-up covers whatever was written while there
+            // was no follower.
+            let follower = self.machine.docker.follow_log(self.container).await;
+            let mut wake_ups = pin!(futures_util::stream::iter(follower).flatten().ready_chunks(1024));
             let mut quiet = QUIET_WHEN_IDLE;
             loop {
-                let ring = tokio::select! {
+                let wake_up = tokio::select! {
                     () = &mut done => return,
-                    ring = timeout(quiet, rings.next()) => ring,
+                    wake_up = timeout(quiet, wake_ups.next()) => wake_up,
                 };
-                let copied = match ring {
+                let copied = match wake_up {
                     Err(_) => break,
-                    Ok(Some(rings)) if rings.iter().any(Result::is_ok) => self.catch_up().await.ok(),
+                    Ok(Some(records)) if records.iter().any(Result::is_ok) => self.catch_up().await.ok(),
                     Ok(_) => None,
                 };
                 match copied {
@@ -154,7 +107,10 @@ impl LogCopier<'_> {
             match self.catch_up().await {
                 Ok(_) => break None,
                 Err(LogCopyError::Docker(docker::Error::Unreachable(_))) if breaks < MAX_BREAKS => {
-                    breaks += u32::from(self.machine.docker.inspect(self.container).await.is_ok());
+                    // An outage of Docker does not count, since the log can be read once it is over.
+                    if self.machine.docker.inspect(self.container).await.is_ok() {
+                        breaks += 1;
+                    }
                     sleep(QUIET_AFTER_OUTPUT).await;
                 }
                 Err(error) => {
@@ -165,38 +121,42 @@ impl LogCopier<'_> {
         self.spool.complete(notice.as_deref());
     }
 
-    /// Returns whether there was anything new.
+    /// Copies everything that follows the cursor, and returns whether there was anything new.
     async fn catch_up(&self) -> Result<bool, LogCopyError> {
         let before = self.spool.cursor();
         match &before.last {
             None => {
                 let limits = &self.machine.limits;
+                // A log that is as large as all but one of Docker's files may have rotated already.
                 let full_files = u64::from(limits.log_files - 1) * u64::from(limits.log_file_kib) * 1024;
                 if self.copy(None, None).await?.bytes_on_disk >= full_files {
                     self.note_gap(EARLY_GAP).await?;
                 }
             }
-            Some(last) if !self.copy_after(last, before.column == 0 && last.piece == 0).await? => {
-                self.note_gap(GAP).await?;
-                self.copy(None, None).await?;
+            Some(last) => {
+                let is_whole_line = before.column == 0 && last.piece == 0;
+                if !self.copy_after(last, is_whole_line).await? {
+                    self.note_gap(GAP).await?;
+                    self.copy(None, None).await?;
+                }
             }
-            Some(_) => {}
         }
         let after = self.spool.cursor();
         // A backtest's advances past its login can wait for the next heartbeat.
-        let is_run = self.console.is_some_and(|console| console.kind == Kind::Run);
-        let has_changed = after.reading.activity != before.reading.activity
-            || after.latest_crash.is_some() && before.latest_crash.is_none();
+        let is_run = self.ctrader.is_some_and(|ctrader| ctrader.kind == Kind::Run);
+        let is_first_crash = after.latest_crash.is_some() && before.latest_crash.is_none();
+        let has_changed = after.reading.activity != before.reading.activity || is_first_crash;
         if has_changed && (is_run || !before.reading.activity.is_working()) {
-            self.machine.news.notify_one();
+            self.machine.wake_heartbeat.notify_one();
         }
         Ok(after.last != before.last)
     }
 
-    /// Returns whether Docker still has the record `last`.
-    async fn copy_after(&self, last: &Mark, is_whole_line: bool) -> Result<bool, LogCopyError> {
+    /// Copies the records that follow `last`, and returns whether Docker still has that record.
+    async fn copy_after(&self, last: &RecordId, is_whole_line: bool) -> Result<bool, LogCopyError> {
         // A window that opens inside a long line would miscount its pieces.
-        for window in WINDOWS.into_iter().filter(|_| is_whole_line) {
+        let windows: &[usize] = if is_whole_line { &WINDOWS } else { &[] };
+        for &window in windows {
             let read = self.copy(Some(window), Some(last)).await?;
             if read.reached_cursor {
                 return Ok(true);
@@ -209,30 +169,36 @@ impl LogCopier<'_> {
     }
 
     /// Reads Docker's log once and copies the records that follow `after`.
-    async fn copy(&self, window: Option<usize>, after: Option<&Mark>) -> Result<Read, LogCopyError> {
-        let mut records = pin!(self.machine.docker.logs(self.container, window, false).await?);
-        let mut read = Read { reached_cursor: after.is_none(), ..Read::default() };
-        let (mut marker, mut cursor, mut batch) = (Marker::default(), self.spool.cursor(), Vec::new());
+    async fn copy(
+        &self,
+        window: Option<usize>,
+        after: Option<&RecordId>,
+    ) -> Result<ReadSummary, LogCopyError> {
+        let mut records = pin!(self.machine.docker.read_log(self.container, window).await?);
+        let mut read = ReadSummary { reached_cursor: after.is_none(), ..ReadSummary::default() };
+        let mut counter = RecordCounter::default();
+        let mut cursor = self.spool.cursor();
+        let mut batch = Vec::new();
         let deadline = Instant::now() + READ_TIMEOUT;
         let outcome = loop {
             let record = match timeout_at(deadline, records.try_next()).await {
                 Ok(Ok(Some(record))) if Instant::now() < deadline => record,
                 Ok(Ok(None)) => break Ok(read),
                 Ok(Err(error)) => break Err(error.into()),
-                Ok(Ok(Some(_))) | Err(_) => break Err(LogCopyError::Endless),
+                Ok(Ok(Some(_))) | Err(_) => break Err(LogCopyError::TimedOut),
             };
-            let mark = marker.mark(&record);
+            let id = counter.identify(&record);
             read.records += 1;
             read.bytes_on_disk += record.text.len() as u64 + RECORD_OVERHEAD_BYTES;
             if !read.reached_cursor {
-                read.reached_cursor = after == Some(&mark);
+                read.reached_cursor = after == Some(&id);
                 continue;
             }
-            match self.console {
-                Some(console) => {
+            match self.ctrader {
+                Some(ctrader) => {
                     cursor.reading =
-                        cursor.reading.after(console.kind, &String::from_utf8_lossy(&record.text));
-                    let masked = console.mask(&record.text);
+                        cursor.reading.after(ctrader.kind, &String::from_utf8_lossy(&record.text));
+                    let masked = ctrader.mask(&record.text);
                     if let Some(crash) = handler_crash(&String::from_utf8_lossy(&masked)) {
                         cursor.latest_crash = Some(one_line(crash).chars().take(MAX_CRASH_CHARS).collect());
                     }
@@ -240,7 +206,7 @@ impl LogCopier<'_> {
                 }
                 None => cursor.write(&record.text, &mut batch),
             }
-            cursor.last = Some(mark);
+            cursor.last = Some(id);
             if batch.len() >= BATCH_BYTES {
                 self.append(std::mem::take(&mut batch), cursor.clone()).await?;
             }
@@ -251,10 +217,13 @@ impl LogCopier<'_> {
         outcome
     }
 
+    /// Writes a notice that output is missing, on a line of its own.
     async fn note_gap(&self, notice: &str) -> io::Result<()> {
-        let (mut cursor, mut bytes) = (self.spool.cursor(), Vec::new());
-        cursor.reading =
-            self.console.map_or(cursor.reading, |console| cursor.reading.after_gap(console.kind));
+        let mut cursor = self.spool.cursor();
+        if let Some(ctrader) = self.ctrader {
+            cursor.reading = cursor.reading.after_gap(ctrader.kind);
+        }
+        let mut bytes = Vec::new();
         cursor.end_line(&mut bytes);
         cursor.write(notice.as_bytes(), &mut bytes);
         self.append(bytes, cursor).await

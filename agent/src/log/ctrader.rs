@@ -1,4 +1,6 @@
-//! What is done with the output of cTrader's console on its way to the spool.
+//! Masks secrets in the output of the cTrader CLI on its way to the spool.
+//!
+//! At its start, the cTrader CLI prints a table of the cBot's parameters, some of which may be secrets.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -9,17 +11,18 @@ use cfleet_types::Kind;
 
 const MASK: &str = "***";
 /// So many characters of a secret in a row mark a cell of the table of parameters as that secret, shortened.
-const TELLING_LENGTH: usize = 8;
+const IDENTIFYING_LENGTH: usize = 8;
 
-pub struct Console {
+/// What is needed to read and mask the output of one container that runs the cTrader CLI.
+pub struct CtraderOutput {
     pub kind: Kind,
-    /// Docker hands over one line at a time, so these are the lines of the secrets. The longest come first.
+    /// The lines of the secrets, since Docker hands over one line at a time. The longest come first.
     secrets: Vec<String>,
-    /// It has secrets that the agent no longer knows, so none of its output may be kept.
+    /// Whether the container has secrets that the agent no longer knows, so that none of its output may be kept.
     has_lost_secrets: bool,
 }
 
-impl Console {
+impl CtraderOutput {
     pub fn new(kind: Kind, options: &ConsoleOptions, has_lost_secrets: bool) -> Self {
         let lines = options.secrets.iter().flat_map(|secret| secret.expose().lines());
         let mut secrets: Vec<_> =
@@ -28,6 +31,7 @@ impl Console {
         Self { kind, secrets, has_lost_secrets }
     }
 
+    /// Returns a record of the log with every secret replaced. A record without secrets is returned byte for byte.
     pub fn mask<'a>(&self, output: &'a [u8]) -> Cow<'a, [u8]> {
         if self.has_lost_secrets {
             return Cow::Borrowed(
@@ -46,20 +50,21 @@ impl Console {
         if masked == text { output.into() } else { masked.into_bytes().into() }
     }
 
-    /// The table shortens long values, and where it cuts them is not documented.
+    /// Masks each cell that contains part of a secret. The table shortens long values, and where it cuts them is not
+    /// documented.
     fn mask_cells(&self, row: &str) -> String {
         let mask = |(index, cell): (usize, &str)| {
             // The first cell is the parameter's name.
-            let is_secret = index > 1 && self.holds_part_of_secret(cell.trim());
+            let is_secret = index > 1 && self.contains_part_of_secret(cell.trim());
             if is_secret { cell.replacen(cell.trim(), MASK, 1) } else { cell.to_owned() }
         };
         Vec::from_iter(row.split('|').enumerate().map(mask)).join("|")
     }
 
-    fn holds_part_of_secret(&self, cell: &str) -> bool {
+    fn contains_part_of_secret(&self, cell: &str) -> bool {
         let starts = Vec::from_iter(cell.char_indices().map(|(at, _)| at).chain([cell.len()]));
         let mut parts =
-            starts.windows(TELLING_LENGTH + 1).map(|window| &cell[window[0]..window[TELLING_LENGTH]]);
+            starts.windows(IDENTIFYING_LENGTH + 1).map(|window| &cell[window[0]..window[IDENTIFYING_LENGTH]]);
         parts.any(|part| self.secrets.iter().any(|secret| secret.contains(part)))
     }
 }
@@ -68,24 +73,24 @@ impl Console {
 mod tests {
     use super::*;
 
-    fn console<const N: usize>(secrets: [&str; N]) -> Console {
-        Console::new(Kind::Run, &ConsoleOptions { secrets: secrets.map(Into::into).into() }, false)
+    fn ctrader<const N: usize>(secrets: [&str; N]) -> CtraderOutput {
+        CtraderOutput::new(Kind::Run, &ConsoleOptions { secrets: secrets.map(Into::into).into() }, false)
     }
 
     #[test]
     fn every_line_of_every_secret_is_masked() {
-        let console = console(["key", "key-and-more", "one\r\ntwo", ""]);
-        assert_eq!(*console.mask(b"| A | key-and-more | two |\n"), *b"| A | *** | *** |\n");
-        assert_eq!(*console.mask(b"\xff stays"), *b"\xff stays");
+        let ctrader = ctrader(["key", "key-and-more", "one\r\ntwo", ""]);
+        assert_eq!(*ctrader.mask(b"| A | key-and-more | two |\n"), *b"| A | *** | *** |\n");
+        assert_eq!(*ctrader.mask(b"\xff stays"), *b"\xff stays");
     }
 
     #[test]
     fn a_secret_is_masked_wherever_the_table_cuts_it() {
-        let console = console(["0123456789-abcdefghij-é123456789"]);
+        let ctrader = ctrader(["0123456789-abcdefghij-é123456789"]);
         for shortened in ["0123456789-abcdefghij-...", "0123456789…6789", "...-é123456789"] {
             let row = format!("| Key | {shortened}  | cbotset |\n");
-            assert_eq!(*console.mask(row.as_bytes()), *b"| Key | ***  | cbotset |\n");
+            assert_eq!(*ctrader.mask(row.as_bytes()), *b"| Key | ***  | cbotset |\n");
         }
-        assert_eq!(*console.mask(b"| Lots | 0123 | cbotset |"), *b"| Lots | 0123 | cbotset |");
+        assert_eq!(*ctrader.mask(b"| Lots | 0123 | cbotset |"), *b"| Lots | 0123 | cbotset |");
     }
 }
