@@ -10,46 +10,61 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::BrokerAccount;
 
+/// A request to add a destination to a copy profile.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewDestination {
-    /// A linked account's number or id.
+    /// The number or id of the linked account that is to get the copies.
     #[serde(deserialize_with = "crate::text_or_number")]
     pub account: Name,
+    /// Which trades are copied, at what size, and within which risk limits. A rule that is left out has its default.
     #[serde(default)]
     pub rules: Rules,
 }
 
+/// An account that gets the copies of a profile, with its own rules and guards. A guard is a risk limit.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Destination {
+    /// The destination's id, which differs from that of its account.
     pub id: DestinationId,
+    /// The account that gets the copies.
     pub account: BrokerAccount,
+    /// Which trades are copied, at what size, and within which risk limits.
     pub rules: Rules,
-    /// It is `running`, `paused` or `flattened`. The stricter of this and the profile's state applies.
+    /// The destination's own state: `running`, `paused` or `flattened`. The stricter of this and the profile's state
+    /// applies.
     #[serde(default = "running")]
     pub state: Mode,
-    /// Why its settings or its state are not in effect yet.
+    /// Why its settings or its state are not in effect yet. It is absent once they are.
     pub wait_reason: Option<String>,
-    /// For `basedOn`.
+    /// A digest of `rules`. Send it as `basedOn` with an edit, so as not to overwrite someone else's change. A
+    /// replica of release 0.1.0 leaves it out.
     pub rules_fingerprint: Option<Fingerprint>,
-    /// Until then it cannot be changed, reset or removed.
+    /// The time until which the destination cannot be changed, reset or removed. It is absent while there is no such
+    /// lock.
     pub settings_locked_until: Option<DateTime<Utc>>,
-    /// What its guards remember, with the lock-outs that hold.
+    /// The state of its guards: the figures that they measure losses from, and the lock-outs that keep it from
+    /// opening copies.
     pub watch: Watch,
-    /// Its copies and pending orders. Absent unless a host is connected to it.
+    /// How many copies and pending orders it has. It is absent unless a host is connected to the account.
     pub open_copies: Option<usize>,
+    /// Its open positions. They are absent unless a host is connected to the account.
     pub positions: Option<Vec<OpenPosition>>,
-    /// Orders that wait for the broker's word, or a person's.
+    /// How many of its orders have an unknown outcome. Each waits until the broker reports on it or a person
+    /// dismisses it.
     pub in_doubt: i64,
-    /// Why the host cannot read it, or what is wrong with one of its copies.
+    /// Why the host cannot read the account, or what is wrong with one of its copies. It is absent if nothing is
+    /// wrong.
     pub problem: Option<String>,
 }
 
+/// Gives the state of a destination in a reply of release 0.1.0, which has no such field.
 fn running() -> Mode {
     Mode::Running
 }
 
+/// The condition under which a destination's rules are replaced.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
@@ -59,29 +74,34 @@ pub struct EditQuery {
 }
 
 impl Destination {
-    /// Its state, unless it simply follows the profile's.
+    /// Returns the destination's state, unless it simply follows the profile's.
     pub fn own_state(&self) -> Option<Mode> {
-        Some(self.state).filter(|state| *state != Mode::Running)
+        if self.state == Mode::Running { None } else { Some(self.state) }
     }
+
+    /// Returns what its user should know about: its problem, or else a lock-out that is in force now.
     pub fn trouble(&self) -> Option<String> {
         self.problem.clone().or(self.watch.lock_out(Utc::now()).map(ToString::to_string))
     }
 }
 
+/// A request to lock a destination's settings, so that it cannot be changed, reset or removed for a while.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SettingsLock {
-    /// From now. A lock is never shortened.
+    /// How long the lock lasts, from now. A lock is never shortened.
     pub duration: HumanDuration,
 }
 
+/// A table that maps the source's symbols to those of a destination.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SymbolSheet {
-    /// With the columns `Source,Destination,VolumeMultiplier`.
+    /// A CSV file with the columns `Source,Destination,VolumeMultiplier`.
     pub csv: Blob,
 }
 
+/// The account for which a map of symbols is to be suggested.
 #[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct SuggestionQuery {
@@ -89,54 +109,66 @@ pub struct SuggestionQuery {
     pub account: Name,
 }
 
-/// A market order that the source might make now.
+/// A market order that the source might make now. A preview sends nothing to any broker's market.
 #[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct PreviewQuery {
+    /// The symbol, as the source's broker spells it.
     pub symbol: Symbol,
-    /// The default is 1.
+    /// The size of the order, in the source's lots. The default is 1.
     pub lots: Option<Decimal>,
-    /// The default is to buy.
+    /// Whether the order buys or sells. The default is to buy.
     pub side: Option<Side>,
+    /// The distance to the stop loss, in pips. Without it, the order has no stop loss.
     pub stop_pips: Option<Decimal>,
+    /// The distance to the take profit, in pips. Without it, the order has no take profit.
     pub target_pips: Option<Decimal>,
+    /// The order's label, which rules can filter by.
     pub label: Option<Text>,
 }
 
-/// What one destination would do about it.
+/// What one destination would do about a previewed order.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Forecast)]
 pub struct PreviewResult {
+    /// The destination that this result is for.
     pub destination_id: DestinationId,
+    /// That destination's account.
     pub account: BrokerAccount,
-    /// `sending`, `shadow` or `skipped`. Absent if its broker could not be read.
+    /// It is `sending` if an order would be sent, `shadow` if one would only be recorded, and otherwise `skipped`. It
+    /// is absent if the destination's broker could not be read.
     pub status: Option<Status>,
+    /// The kind of rule or obstacle that would cause a skip. It is absent unless the trade would be skipped.
     pub cause: Option<Cause>,
-    /// Absent if it would be skipped.
+    /// The order that would be made. It is absent if the trade would be skipped, or the broker could not be read.
     pub order: Option<PreviewOrder>,
+    /// The explanation of the result, in words.
     pub reason: String,
 }
 
+/// The order that a destination would make.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = ForecastOrder)]
 pub struct PreviewOrder {
+    /// Whether the order buys or sells.
     pub side: Side,
+    /// The symbol, as the destination's broker spells it.
     pub symbol: String,
+    /// The size of the order, in the destination's lots.
     pub lots: Decimal,
-    /// In units of the symbol.
+    /// The size of the order, in units of the symbol.
     pub volume: Decimal,
 }
 
 impl PreviewResult {
+    /// Describes the result for a table: the order, "skip" or "unknown".
     pub fn in_words(&self) -> String {
         match (&self.order, self.status) {
             (Some(PreviewOrder { side, symbol, lots, .. }), status) => {
-                format!(
-                    "{side} {lots} lots of {symbol}{}",
-                    if status == Some(Status::Shadow) { ", in shadow" } else { "" }
-                )
+                let shadow = if status == Some(Status::Shadow) { ", in shadow" } else { "" };
+                format!("{side} {lots} lots of {symbol}{shadow}")
             }
             (None, Some(_)) => "skip".into(),
             (None, None) => "unknown".into(),
@@ -144,44 +176,54 @@ impl PreviewResult {
     }
 }
 
+/// The time that a destination's report covers.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ReportQuery {
-    /// How far back it looks. The default is 30 days.
+    /// How far back the report looks. The default is 30 days.
     pub last: Option<HumanDuration>,
 }
 
-/// How well one destination has copied.
+/// How well one destination has copied. It counts only orders that open, resize or close.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DestinationReport {
-    /// Orders that open, resize or close.
+    /// How many orders the broker carried out.
     pub copied: i64,
+    /// How many orders the broker refused.
     pub rejected: i64,
+    /// How many orders were only recorded and not sent, because the destination was in shadow mode.
     pub shadow: i64,
-    /// Of all symbols together, and then of each.
+    /// The quality of the fills: first for all symbols together, and then for each. It is empty without fills.
     pub fills: Vec<Fills>,
-    /// The commonest first.
+    /// The skipped trades by cause, with the commonest cause first.
     pub skips: Vec<Skips>,
 }
 
+/// How promptly, and at what prices, copies were filled.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Fills {
+    /// The symbol. It is absent in the entry for all symbols together.
     pub symbol: Option<String>,
+    /// How many fills the figures are taken from.
     pub count: i64,
-    /// From the source's fill to the copy's, by the brokers' clocks.
+    /// The milliseconds from the source's fill to the copy's, by the brokers' clocks.
     pub latency_ms: Percentiles,
-    /// In the destination's pips. Above zero, the copy did worse.
+    /// The difference between the two fills' prices, in the destination's pips. Above zero, the copy did worse.
     pub slippage_pips: Percentiles,
 }
 
-/// By the nearest rank.
+/// The spread of a measurement. Percentiles are taken by the nearest rank, so each is a value that occurred.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Percentiles {
+    /// The median.
     pub p50: Decimal,
+    /// The value that 90% of the measurements do not exceed.
     pub p90: Decimal,
+    /// The value that 99% of the measurements do not exceed.
     pub p99: Decimal,
+    /// The highest value.
     pub max: Decimal,
 }
 
@@ -191,10 +233,14 @@ impl std::fmt::Display for Percentiles {
     }
 }
 
+/// The trades that were skipped for one cause.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Skips {
+    /// The kind of rule or obstacle that kept them from being copied.
     pub cause: Cause,
+    /// How many were skipped.
     pub count: i64,
+    /// The reason for the latest of them, in words.
     pub latest_reason: String,
 }

@@ -7,19 +7,23 @@ use crate::{Destination, Event, Instance, Node, Notification, Profile};
 /// A request names its version in this header. Without it, the request is of version 1.
 pub const API_VERSION_HEADER: &str = "cfleet-api-version";
 
+/// The version of the API that a client understands, which decides the keywords and rules that it is sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ApiVersion(pub u32);
 
 impl ApiVersion {
+    /// The version of release 0.1.0, and of any request that names none.
     pub const FIRST: Self = Self(1);
+    /// The version that this release's clients ask for.
     pub const LATEST: Self = Self(2);
 }
 
-/// A reply that may hold keywords or rules which version 1 does not have.
+/// A reply that may contain keywords or rules which version 1 does not have.
 pub trait Versioned: Sized {
     /// Puts the nearest keyword of version 1 in the place of each newer one.
     fn in_first_version(self) -> Self;
 
+    /// Returns the reply as a client of this version can read it.
     fn in_version(self, version: ApiVersion) -> Self {
         if version == ApiVersion::FIRST { self.in_first_version() } else { self }
     }

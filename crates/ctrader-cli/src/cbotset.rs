@@ -9,16 +9,22 @@ use serde_json::value::RawValue;
 
 use crate::{Parameters, Period, Symbol};
 
+/// The contents of a `.cbotset` file, in which cTrader saves a cBot's parameter values with its chart.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct CbotSet {
+    /// The chart's symbol, if the file names one.
     pub symbol: Option<Symbol>,
+    /// The chart's period, if the file names one.
     pub period: Option<Period>,
+    /// The values, each exactly as the file writes it.
     pub parameters: Parameters,
 }
 
 impl CbotSet {
+    /// The size of the largest file that is read, in bytes.
     pub const MAX_LEN: usize = MIB;
 
+    /// Reads a file in any of the three forms. It must be UTF-8, unless a byte order mark says that it is UTF-16.
     pub fn parse(file: &[u8]) -> Result<Self, Invalid> {
         if file.len() > Self::MAX_LEN {
             return Err(Invalid("the file is larger than 1 MiB, so it is not a parameter set".into()));
@@ -30,7 +36,7 @@ impl CbotSet {
         if text.trim_start().starts_with('{') { Self::from_json(&text) } else { Self::from_ini(&text) }
     }
 
-    /// In the form that cTrader saves with a backtest, where every value is text.
+    /// Writes the set as the JSON that cTrader saves with a backtest, in which every value is text.
     pub fn to_file(&self) -> String {
         let chart = serde_json::json!({"Symbol": self.symbol, "Period": self.period});
         format!("{:#}\n", serde_json::json!({"Chart": chart, "Parameters": self.parameters}))
@@ -61,42 +67,45 @@ impl CbotSet {
     fn from_ini(text: &str) -> Result<Self, Invalid> {
         let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
         let has_sections = lines.clone().any(|line| line.starts_with('['));
-        let (mut set, mut section, mut has_parameters) = (Self::default(), None, false);
+        let mut set = Self::default();
+        let mut section = None;
+        let mut has_parameters = false;
         for (number, line) in (1..).zip(lines) {
-            if !has_sections && line.contains('=') && !line.starts_with([';', '#']) {
-                (section, has_parameters) = (Some(Section::Cbot), true);
-            }
             if line.is_empty() || line.starts_with([';', '#']) {
                 continue;
             }
-            let read = match (
-                line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')),
-                line.split_once('='),
-                section,
-            ) {
-                (Some(header), _, _) => Section::named(header).map(|named| {
-                    has_parameters |= named == Section::Cbot;
-                    section = Some(named);
-                }),
-                (None, Some((key, value)), Some(Section::Chart)) => set.set_chart(key.trim(), value.trim()),
-                (None, Some((key, value)), Some(Section::Cbot)) => {
-                    set.parameters.add(key, value.trim().to_owned())
-                }
-                (None, Some(_), None) => Err(Invalid("a value comes before any [section]".into())),
-                (None, None, Some(_)) => Err(Invalid::value(line, "`name = value`")),
-                // A title above the first section.
-                (None, None, None) => Ok(()),
-            };
-            read.map_err(|problem| Invalid(format!("line {number}: {problem}")))?;
+            // A file without sections has nothing but parameters, from its first `Name=Value` line on.
+            if !has_sections && line.contains('=') {
+                section = Some(Section::Cbot);
+            }
+            let at_line = |problem| Invalid(format!("line {number}: {problem}"));
+            if let Some(header) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+                section = Some(Section::named(header).map_err(at_line)?);
+            } else {
+                set.read_ini_line(section, line).map_err(at_line)?;
+            }
+            has_parameters |= section == Some(Section::Cbot);
         }
-        let neither = || {
-            Invalid(
+        if !has_parameters {
+            return Err(Invalid(
                 "the file is neither JSON, INI with a [cBotParameters] section, nor Name=Value lines".into(),
-            )
-        };
-        has_parameters.then_some(set).ok_or_else(neither)
+            ));
+        }
+        Ok(set)
     }
 
+    fn read_ini_line(&mut self, section: Option<Section>, line: &str) -> Result<(), Invalid> {
+        match (section, line.split_once('=')) {
+            (Some(Section::Chart), Some((key, value))) => self.set_chart(key.trim(), value.trim()),
+            (Some(Section::Cbot), Some((key, value))) => self.parameters.add(key, value.trim().to_owned()),
+            (Some(_), None) => Err(Invalid::value(line, "`name = value`")),
+            (None, Some(_)) => Err(Invalid("a value comes before any [section]".into())),
+            // A file may have a title above its first section.
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Takes the chart's symbol or period, and ignores its other settings.
     fn set_chart(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
         match key.to_lowercase().as_str() {
             _ if value.trim().is_empty() => {}
@@ -108,6 +117,7 @@ impl CbotSet {
     }
 }
 
+/// A section of the INI form.
 #[derive(Clone, Copy, PartialEq)]
 enum Section {
     Chart,
@@ -124,8 +134,10 @@ impl Section {
     }
 }
 
+/// A JSON object whose values are not parsed yet, so that numbers keep the digits that they were written with.
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
+/// Reads the field of this name, in any letter case.
 fn field<T: DeserializeOwned>(object: &Object, name: &str) -> Result<Option<T>, Invalid> {
     let Some((_, value)) = object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)) else {
         return Ok(None);
@@ -169,8 +181,8 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_file_names_its_fault() {
-        for (file, fault) in [
+    fn a_bad_file_names_its_problem() {
+        for (file, problem) in [
             ("{\"parameters\": [{\"Name\": \"A\"}]}", "optimisation file"),
             ("", "neither"),
             ("{\"Chart\": {}}", "no \"Parameters\""),
@@ -182,7 +194,7 @@ mod tests {
             ("A = 1\n[cBotParameters]", "line 1"),
         ] {
             let error = CbotSet::parse(file.as_bytes()).unwrap_err().0;
-            assert!(error.contains(fault), "{file}: {error}");
+            assert!(error.contains(problem), "{file}: {error}");
         }
     }
 }

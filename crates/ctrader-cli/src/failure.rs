@@ -1,8 +1,8 @@
-//! Turns the console's exit codes and messages into reasons that a trader can act on.
+//! Turns the exit codes and messages of the cTrader CLI into reasons that a trader can act on.
 
 use crate::line::Line;
 
-/// What the console prints, and what it means.
+/// Messages that the cTrader CLI prints, each with what it means.
 const KNOWN_MESSAGES: [(&str, &str); 5] = [
     ("Additional AccessRights are required", "The cBot declares full access; start it with --full-access"),
     (
@@ -18,25 +18,25 @@ const KNOWN_MESSAGES: [(&str, &str); 5] = [
 ];
 const WRONG_PASSWORD: &str = "cTrader refused the cTID or its password; correct the stored password";
 const NO_SUCH_ACCOUNT: &str = "cTrader cannot find the account under this cTID; check its number and broker";
-const LONGEST_QUOTE: usize = 300;
+const MAX_QUOTE_CHARS: usize = 300;
 
-/// The lines that cannot be a cBot's `Print` or the value of a parameter.
-fn console_lines(log: &str) -> impl DoubleEndedIterator<Item = &str> {
+/// Yields the lines that cannot be a cBot's `Print` or the value of a parameter.
+fn cli_lines(log: &str) -> impl DoubleEndedIterator<Item = &str> {
     let lines = log.lines().map(Line::parse).filter(|line| !line.may_be_printed());
     lines.map(|line| line.text).filter(|text| !text.is_empty() && !text.starts_with('|'))
 }
 
-fn says(log: &str, message: &str) -> bool {
-    console_lines(log).any(|line| line.contains(message))
+fn cli_log_contains(log: &str, message: &str) -> bool {
+    cli_lines(log).any(|line| line.contains(message))
 }
 
 fn quote(text: &str) -> String {
-    text.chars().take(LONGEST_QUOTE).collect()
+    text.chars().take(MAX_QUOTE_CHARS).collect()
 }
 
 /// Whether cTrader gave up on a backtest that stalled. Its report is then worthless, and a second try can work.
 pub fn has_timed_out(log: &str) -> bool {
-    says(log, "aborted by timeout")
+    cli_log_contains(log, "aborted by timeout")
 }
 
 /// Whether the exit code says that the cTID, its password or the account is wrong.
@@ -44,7 +44,7 @@ pub fn is_login_failure(code: Option<i32>) -> bool {
     matches!(code, Some(81 | 82))
 }
 
-/// Whether the exit code says that a token expired, which a new login mends.
+/// Whether the exit code says that a token expired, which a new login fixes.
 pub fn is_expired_token(code: Option<i32>) -> bool {
     code == Some(85)
 }
@@ -52,12 +52,12 @@ pub fn is_expired_token(code: Option<i32>) -> bool {
 /// Why a backtest did not reach the end of its dates, if it did not. This completes "It ended early: …".
 pub fn explain_early_end(log: &str) -> Option<String> {
     log.lines().map(Line::parse).find_map(|line| {
-        let news = line.about_instance().unwrap_or(line.text);
-        if news.starts_with("Backtesting STOPPED because Margin Level") {
+        let message = line.about_instance().unwrap_or(line.text);
+        if message.starts_with("Backtesting STOPPED because Margin Level") {
             Some("the margin level fell below the stop-out level".to_owned())
-        } else if news.trim_start_matches("Backtesting ").starts_with("aborted because account equity") {
+        } else if message.trim_start_matches("Backtesting ").starts_with("aborted because account equity") {
             Some("the account's equity fell to zero".to_owned())
-        } else if line.console_says("cBot stopped itself") {
+        } else if line.cli_says("cBot stopped itself") {
             Some("the cBot stopped itself".to_owned())
         } else {
             fatal_crash(line).map(|crash| format!("the cBot {crash}"))
@@ -65,43 +65,56 @@ pub fn explain_early_end(log: &str) -> Option<String> {
     })
 }
 
-/// Such as `crashed with error "…"`.
+/// Returns the words `crashed with error "…"`, if the line says that the cBot ended that way.
 fn fatal_crash(line: Line) -> Option<String> {
     line.about_instance()
-        .filter(|news| !line.may_be_printed() && news.starts_with("crashed with error"))
+        .filter(|message| !line.may_be_printed() && message.starts_with("crashed with error"))
         .map(quote)
 }
 
-/// Why a backtest left no report, if the console says.
+/// Why a backtest left no report, if the cTrader CLI says.
 pub fn explain_missing_report(log: &str) -> Option<String> {
-    let aborted = || match says(log, "Progress | Loading") {
-        true => "cTrader aborted the backtest; the broker may have no data for these dates",
-        false => "cTrader loaded no data for the symbol; check its spelling against the broker's",
+    if let Some(cause) = explain_early_end(log) {
+        return Some(format!("The backtest ended early, without a report: {cause}"));
+    }
+    if !cli_log_contains(log, "System.InvalidOperationException: Message expected") {
+        return None;
+    }
+    // The exception has two causes, which differ only in whether any data was loaded before it.
+    let reason = if cli_log_contains(log, "Progress | Loading") {
+        "cTrader aborted the backtest; the broker may have no data for these dates"
+    } else {
+        "cTrader loaded no data for the symbol; check its spelling against the broker's"
     };
-    explain_early_end(log)
-        .map(|cause| format!("The backtest ended early, without a report: {cause}"))
-        .or_else(|| says(log, "System.InvalidOperationException: Message expected").then(|| aborted().into()))
+    Some(reason.to_owned())
 }
 
-/// Why the console ended without doing its work, if the cause is a known one.
+/// Why the cTrader CLI ended without doing its work, if its exit code or its log says.
 pub fn explain_exit(code: Option<i32>, log: &str) -> Option<String> {
     let known = match code {
         Some(81) => Some(WRONG_PASSWORD),
         Some(82) => Some(NO_SUCH_ACCOUNT),
         _ if is_expired_token(code) => Some("cTrader's login had expired"),
-        _ => console_lines(log)
+        _ => cli_lines(log)
             .find_map(|line| KNOWN_MESSAGES.iter().find(|(message, _)| line.contains(message)))
-            .map(|known| known.1),
+            .map(|(_, reason)| *reason),
     };
-    let crash = || log.lines().rev().map(Line::parse).find_map(fatal_crash);
-    // A usage block or an exception's frames may follow the line that matters.
-    let complaint = || {
-        let lines = || console_lines(log).filter(|line| !line.starts_with("at ") && !line.starts_with("---"));
-        lines().rfind(|line| line.starts_with("Error:")).or_else(|| lines().next_back())
-    };
-    known.map(str::to_owned).or_else(|| crash().map(|crash| format!("The cBot {crash}"))).or_else(|| {
-        complaint().filter(|_| code == Some(1)).map(|line| format!("cTrader gave up: {}", quote(line)))
-    })
+    if let Some(reason) = known {
+        return Some(reason.to_owned());
+    }
+    if let Some(crash) = log.lines().rev().map(Line::parse).find_map(fatal_crash) {
+        return Some(format!("The cBot {crash}"));
+    }
+    if code == Some(1) {
+        return last_error_line(log).map(|line| format!("cTrader gave up: {}", quote(line)));
+    }
+    None
+}
+
+/// Returns the line that most likely says what went wrong. A usage block or an exception's frames may follow it.
+fn last_error_line(log: &str) -> Option<&str> {
+    let lines = || cli_lines(log).filter(|line| !line.starts_with("at ") && !line.starts_with("---"));
+    lines().rfind(|line| line.starts_with("Error:")).or_else(|| lines().next_back())
 }
 
 #[cfg(test)]
@@ -113,7 +126,8 @@ mod tests {
         let log = "01/01/2025 00:00:00.000 | Info | order aborted by timeout; Account cannot be found\n\
                    Info | cBot stopped itself\nInfo | CBot instance [a, b, c] crashed with error \"x\"";
         assert!(!has_timed_out(log));
-        assert_eq!((explain_early_end(log), explain_exit(Some(0), log)), (None, None));
+        assert_eq!(explain_early_end(log), None);
+        assert_eq!(explain_exit(Some(0), log), None);
     }
 
     #[test]

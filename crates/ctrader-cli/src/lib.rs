@@ -1,31 +1,35 @@
-//! What is cTrader's: the console's command line, `.cbotset` files, reports and known failures.
+//! What cfleet knows of the cTrader CLI, which is Spotware's program for running a cBot without a desktop and comes
+//! as the image `ctrader-console`: its command line, `.cbotset` files, output, reports and known failures.
+//!
 //! `docs/cbots.md` lists the facts that this crate relies on.
 
+#![warn(missing_docs)]
+
 mod cbotset;
-mod conform;
-mod console;
 mod failure;
+mod job;
 mod line;
 mod market;
 mod metadata;
 mod moment;
+mod output;
 mod parameters;
 mod performance;
-mod reading;
 mod report;
+mod validation;
 
 pub use cbotset::CbotSet;
-pub use conform::Conformed;
-pub use console::{ALGO, BacktestOptions, CommissionType, DataMode, Job, Login, metadata_arguments};
 pub use failure::{
     explain_early_end, explain_exit, explain_missing_report, has_timed_out, is_expired_token,
     is_login_failure,
 };
+pub use job::{ALGO, BacktestOptions, CommissionType, DataMode, Job, Login, metadata_arguments};
 pub use line::is_table_row;
 pub use market::{AccountNumber, Period, Symbol};
 pub use metadata::{Declaration, Metadata};
 pub use moment::Moment;
+pub use output::{Ending, Reading, handler_crash};
 pub use parameters::{ParameterName, Parameters};
 pub use performance::{EquityPoint, Performance, Trade};
-pub use reading::{Ending, Reading, handler_crash};
 pub use report::Summary;
+pub use validation::Conformed;

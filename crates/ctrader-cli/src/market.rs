@@ -23,26 +23,31 @@ checked_text! {
 }
 
 impl Period {
-    /// Tick, Renko and range bars cannot be made from the bars of a minute.
+    /// Whether a backtest on this period needs tick data. Tick, Renko and range bars cannot be made from the bars of
+    /// a minute.
     pub fn needs_ticks(&self) -> bool {
         ["t", "Re", "Ra"].iter().any(|unit| self.0.starts_with(unit))
     }
 }
 
+/// Returns the spelling that cTrader lists for a period, or `None` if there is no such period.
 fn listed_period(text: &str) -> Option<String> {
     let text = text.trim().to_lowercase();
     let (unit, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(text.len()));
     let is_word = matches!(unit, "minute" | "hour" | "daily" | "weekly" | "monthly");
     let count: u32 = if digits.is_empty() && is_word { 1 } else { digits.parse().ok()? };
     let unit = match (unit, count) {
+        // Bars of a fixed length of time.
         ("m" | "minute", 1..=10 | 15 | 20 | 30 | 45) => "m",
         ("h" | "hour", 1..=4 | 6 | 8 | 12) => "h",
         ("d" | "day" | "daily", 1..=3) => "D",
         ("w" | "weekly", 1) => "W",
         ("month" | "monthly", 1) => "Month",
+        // Bars of a number of ticks, and Renko and range bars of a number of pips.
         ("t" | "tick", 1..=1000) => "t",
         ("re" | "renko", 1..=2000) => "Re",
         ("ra" | "range", 1..=10_000) => "Ra",
+        // Heikin-Ashi bars.
         ("hm", 1..=45) => "Hm",
         ("hh", 1..=12) => "Hh",
         ("hd", 1..=3) => "Hd",

@@ -1,4 +1,4 @@
-//! The parameters that a cBot declares, as the console's `metadata` command prints them.
+//! The parameters that a cBot declares, as the `metadata` command of the cTrader CLI prints them.
 
 use std::collections::BTreeMap;
 
@@ -10,31 +10,37 @@ use utoipa::ToSchema;
 
 use crate::{ParameterName, Period};
 
-/// Defaults are left out, since they may be secrets.
+/// What a cBot declares about its parameters. Their defaults are left out, since they may be secrets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Metadata {
+    /// The parameters, in the order in which cTrader lists them.
     pub parameters: Vec<Declaration>,
 }
 
+/// One parameter that a cBot declares, with the values that it accepts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Declaration {
+    /// The name by which the parameter is given a value. It may differ from the caption that cTrader shows.
     pub name: ParameterName,
-    /// As cTrader names it: `Integer`, `Double`, `Boolean`, `Enum`, `String` and others.
+    /// The parameter's type, as cTrader names it: `Integer`, `Double`, `Boolean`, `Enum`, `String` and others.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The lowest value of a number. It is absent if there is no limit.
     pub min: Option<Decimal>,
+    /// The highest value of a number. It is absent if there is no limit.
     pub max: Option<Decimal>,
-    /// An enum's names, and their numbers.
+    /// The names of an enum's values, each with its number. It is empty for other types.
     pub choices: BTreeMap<String, i64>,
 }
 
+/// The JSON that the cTrader CLI prints.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Printed {
     parameters: Vec<PrintedParameter>,
 }
 
-/// Only the first two fields are documented, so the others may be absent or of any shape.
+/// One parameter in that JSON. Only the first two fields are documented, so the others may be absent or of any shape.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct PrintedParameter {
@@ -49,7 +55,7 @@ struct PrintedParameter {
 }
 
 impl Metadata {
-    /// Other lines may come before and after the JSON.
+    /// Reads the log of the `metadata` command. Other lines may come before and after the JSON.
     pub fn read(log: &str) -> Result<Self, Invalid> {
         let start = log
             .match_indices('{')
@@ -69,7 +75,8 @@ impl Metadata {
         Ok(Self { parameters: printed.parameters.into_iter().map(declare).collect() })
     }
 
-    /// In any letter case, unless that is all that two names differ in.
+    /// Finds the parameter of exactly this name, or else one that differs only in letter case. The error suggests a
+    /// similar name.
     pub fn find(&self, name: &ParameterName) -> Result<&Declaration, Invalid> {
         let all = self.parameters.iter();
         let similar =
@@ -82,7 +89,7 @@ impl Metadata {
 }
 
 impl Declaration {
-    /// The number of an enum's name, which is how cTrader's own JSON files hold it.
+    /// Returns the number for one of an enum's names, which is how cTrader's own JSON files give such a value.
     pub fn number_of(&self, value: &str) -> Option<i64> {
         let similar = || {
             self.choices
@@ -93,7 +100,8 @@ impl Declaration {
         self.choices.get(value).or_else(similar).copied()
     }
 
-    /// The same for two spellings of one value.
+    /// Returns a text that is the same for all spellings of one value, such as `1` and `1.0`, or an enum's name and
+    /// its number.
     pub fn meaning(&self, value: &str) -> String {
         let number = self.number_of(value).map(Decimal::from).or_else(|| value.parse().ok());
         match number {
@@ -103,10 +111,12 @@ impl Declaration {
         }
     }
 
-    /// The error completes the sentence "The value is not …". A type that cfleet does not know takes anything.
+    /// Checks a value against the parameter's type and limits. A type that cfleet does not know takes anything.
+    ///
+    /// The error completes the sentence "The value is not …".
     pub fn check(&self, value: &str) -> Result<(), String> {
-        let (value, require) =
-            (value.trim(), |holds: bool, expected: String| holds.then_some(()).ok_or(expected));
+        let value = value.trim();
+        let require = |is_met: bool, expected: String| if is_met { Ok(()) } else { Err(expected) };
         let number = value.parse().or_else(|_| Decimal::from_scientific(value)).ok();
         match self.kind.to_lowercase().as_str() {
             "integer" | "int32" | "int64" | "long" => {

@@ -35,7 +35,7 @@ impl From<NaiveDate> for Moment {
 }
 
 impl Moment {
-    /// `None` if it is a minute.
+    /// Returns the day, or `None` if the moment has a time of day.
     pub fn whole_day(self) -> Option<NaiveDate> {
         self.time.is_none().then_some(self.day)
     }
@@ -44,13 +44,13 @@ impl Moment {
         self.day.and_time(self.time.unwrap_or_default())
     }
 
-    /// Whether a range from `start` to this moment holds any time at all.
+    /// Whether a range from `start` to this moment contains any time at all.
     pub(crate) fn ends_after(self, start: Self) -> bool {
         if self.time.is_some() { self.first_minute() > start.first_minute() } else { self.day >= start.day }
     }
 
-    /// The only spelling that the console accepts.
-    pub(crate) fn for_console(self) -> String {
+    /// Returns the only spelling that the cTrader CLI accepts.
+    pub(crate) fn for_cli(self) -> String {
         self.format("%d/%m/%Y", " %H:%M")
     }
 
@@ -63,23 +63,24 @@ impl Moment {
         Self { day: time.date(), time: Some(time.time()) }
     }
 
-    /// Every way to read `text`.
-    fn readings(text: &str) -> Vec<Self> {
+    /// Returns every moment that `text` could mean. There are two if the day and the month can be swapped.
+    fn interpretations(text: &str) -> Vec<Self> {
         let zoned = DateTime::parse_from_rfc3339(text).map(|time| Self::at(time.naive_utc()));
         let days = DAY_FORMATS.iter().flat_map(|format| NaiveDate::parse_from_str(text, format));
         let formats = DAY_FORMATS.iter().flat_map(|day| TIME_FORMATS.map(|time| format!("{day}{time}")));
         let minutes = formats.flat_map(|format| NaiveDateTime::parse_from_str(text, &format)).map(Self::at);
         let all = zoned.into_iter().chain(days.map(|day| Self { day, time: None })).chain(minutes);
-        let mut readings: Vec<_> = all.filter(|moment| (1970..=2200).contains(&moment.day.year())).collect();
-        readings.dedup();
-        readings
+        let mut interpretations: Vec<_> =
+            all.filter(|moment| (1970..=2200).contains(&moment.day.year())).collect();
+        interpretations.dedup();
+        interpretations
     }
 }
 
 impl FromStr for Moment {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        match Self::readings(text.trim())[..] {
+        match Self::interpretations(text.trim())[..] {
             [] => Err(Invalid::value(text, "a date such as 2025-01-31 or 2025-01-31T14:30")),
             [one] if one.time.is_some_and(|time| time.second() > 0 || time.nanosecond() > 0) => {
                 Err(Invalid::value(text, "a whole minute, which is as fine as cTrader goes"))
@@ -96,14 +97,16 @@ impl fmt::Display for Moment {
     }
 }
 
-json_as_text!(Moment, |schema| schema.description(Some("2025-01-31 or 2025-01-31T14:30, in UTC")));
+json_as_text!(Moment, |schema| {
+    schema.description(Some("A day or a minute in UTC, such as 2025-01-31 or 2025-01-31T14:30."))
+});
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn console(text: &str) -> Result<String, Invalid> {
-        text.parse().map(Moment::for_console)
+    fn cli_spelling(text: &str) -> Result<String, Invalid> {
+        text.parse().map(Moment::for_cli)
     }
 
     #[test]
@@ -117,19 +120,19 @@ mod tests {
             "31 Jan 2025",
             "January 31, 2025",
         ] {
-            assert_eq!(console(text).unwrap(), "31/01/2025", "{text}");
+            assert_eq!(cli_spelling(text).unwrap(), "31/01/2025", "{text}");
         }
         for text in ["2025-01-31T14:30", "2025-01-31 14:30:00", "2025-01-31T16:30:00+02:00"] {
-            assert_eq!(console(text).unwrap(), "31/01/2025 14:30", "{text}");
+            assert_eq!(cli_spelling(text).unwrap(), "31/01/2025 14:30", "{text}");
         }
-        assert_eq!(console("01/01/2025").unwrap(), "01/01/2025");
+        assert_eq!(cli_spelling("01/01/2025").unwrap(), "01/01/2025");
     }
 
     #[test]
     fn never_guesses_between_day_and_month() {
-        assert!(console("01/02/2025").unwrap_err().0.ends_with("write 2025-02-01 or 2025-01-02"));
+        assert!(cli_spelling("01/02/2025").unwrap_err().0.ends_with("write 2025-02-01 or 2025-01-02"));
         for bad in ["2025-02-30", "25-01-31", "yesterday", "2025-01-31T14:30:15"] {
-            assert!(console(bad).is_err(), "{bad}");
+            assert!(cli_spelling(bad).is_err(), "{bad}");
         }
     }
 }

@@ -10,11 +10,11 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 const MAX_PARAMETERS: usize = 2000;
-/// A value of the largest allowed size is no longer than this in JSON, however it is escaped.
+/// The limit on one value in JSON. A value of the largest allowed size is no longer than this, however it is escaped.
 const MAX_VALUE_BYTES: usize = 6 * cfleet_types::MIB;
 
 checked_text! {
-    /// A property of a cBot's class.
+    /// The name of a parameter, which is that of a property of the cBot's class.
     ParameterName, "a parameter name of 1 to 255 letters, digits and underscores",
     |text| {
         let name = text.trim();
@@ -23,13 +23,14 @@ checked_text! {
     }
 }
 
-/// Values are text, so `12.0` never becomes `12`. JSON numbers and booleans are read as text too.
+/// A cBot's parameter values, by name. Values are text, so `12.0` never becomes `12`. JSON numbers and booleans are
+/// read as text too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(transparent)]
 pub struct Parameters(BTreeMap<ParameterName, String>);
 
 impl Parameters {
-    /// Refuses a second, different value: there is no telling which one was meant.
+    /// Adds a value. A second, different value for the same name is refused, since either could have been meant.
     pub fn add(&mut self, name: &str, value: String) -> Result<(), Invalid> {
         let name: ParameterName = name.parse()?;
         if self.0.get(&name).is_some_and(|earlier| *earlier != value) {
@@ -51,22 +52,26 @@ impl Parameters {
         self.0.insert(name, value);
     }
 
-    /// By this name, or else by one that differs from it only in letter case.
+    /// Finds the parameter of exactly this name, or else one that differs only in letter case. It returns the name as
+    /// it is stored, and the value.
     pub fn find(&self, name: &ParameterName) -> Option<(&ParameterName, &str)> {
         let similar = || self.0.iter().find(|(known, _)| known.as_str().eq_ignore_ascii_case(name.as_str()));
         self.0.get_key_value(name).or_else(similar).map(|(known, value)| (known, value.as_str()))
     }
 
+    /// Removes the parameter that [`Self::find`] finds, if any.
     pub fn remove(&mut self, name: &ParameterName) {
         if let Some(known) = self.find(name).map(|(known, _)| known.clone()) {
             self.0.remove(&known);
         }
     }
 
+    /// Whether no parameter has a value, so that the cBot keeps all its defaults.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Yields each name with its value, in the order of the names.
     pub fn iter(&self) -> impl Iterator<Item = (&ParameterName, &str)> {
         self.0.iter().map(|(name, value)| (name, value.as_str()))
     }
@@ -74,7 +79,9 @@ impl Parameters {
 
 impl Extend<(ParameterName, String)> for Parameters {
     fn extend<I: IntoIterator<Item = (ParameterName, String)>>(&mut self, overrides: I) {
-        overrides.into_iter().for_each(|(name, value)| self.set(name, value));
+        for (name, value) in overrides {
+            self.set(name, value);
+        }
     }
 }
 

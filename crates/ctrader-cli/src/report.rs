@@ -7,21 +7,32 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Amounts are in the deposit currency. Percentages run from 0 to 100.
+/// The headline figures of a backtest's report. Amounts are in the deposit currency, and 5 in a percentage means 5%.
+/// A figure is absent if the report does not give it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// The profit after costs. A loss is negative.
     pub net_profit: Decimal,
+    /// The return on investment, which is the net profit as a percentage of the starting capital.
     pub roi_percent: Option<Decimal>,
+    /// The balance that the backtest started with.
     pub starting_capital: Option<Decimal>,
+    /// The balance at the end, with the profit or loss of positions that were still open.
     pub ending_equity: Option<Decimal>,
+    /// The deepest fall of equity from an earlier peak, in percent.
     pub max_equity_drawdown_percent: Option<Decimal>,
+    /// The gains of the winning trades divided by the losses of the losing ones. It is absent if no trade lost.
     pub profit_factor: Option<Decimal>,
+    /// How many trades were made.
     pub trades: Option<u64>,
+    /// How many of them made a profit.
     pub winning_trades: Option<u64>,
+    /// The deposit currency, such as `USD`.
     pub currency: Option<String>,
 }
 
+/// The parts of cTrader's report that are read here.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
@@ -34,16 +45,16 @@ struct Report {
 #[serde(rename_all = "camelCase")]
 struct Main {
     net_profit: Decimal,
-    roi: Option<RatioValue>,
-    starting_capital: Option<RatioValue>,
-    ending_equity: Option<RatioValue>,
+    roi: Option<ReportedNumber>,
+    starting_capital: Option<ReportedNumber>,
+    ending_equity: Option<ReportedNumber>,
     deposit_asset: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Equity {
-    max_equity_drawdown_percent: Option<RatioValue>,
+    max_equity_drawdown_percent: Option<ReportedNumber>,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,32 +65,33 @@ struct Statistics {
     winning_trades: Option<BySide>,
 }
 
+/// A statistic that the report gives for long trades, short trades and all trades.
 #[derive(Deserialize)]
 struct BySide {
-    all: Option<RatioValue>,
+    all: Option<ReportedNumber>,
 }
 
-/// A ratio with nothing to divide by may be written as anything, and then has no value.
+/// A number in the report. A ratio with nothing to divide by may be written as anything, and then has no value.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum RatioValue {
+enum ReportedNumber {
     Number(Decimal),
     Undefined(serde::de::IgnoredAny),
 }
 
-/// Reports carry unrounded floats; digits past these are noise.
+/// Rounds to eight decimals. Reports carry unrounded floats, whose further digits are noise.
 fn tidy(number: Decimal) -> Decimal {
     number.round_dp_with_strategy(8, RoundingStrategy::MidpointAwayFromZero).normalize()
 }
 
-fn value(figure: Option<RatioValue>) -> Option<Decimal> {
+fn value(figure: Option<ReportedNumber>) -> Option<Decimal> {
     match figure? {
-        RatioValue::Number(number) => Some(tidy(number)),
-        RatioValue::Undefined(_) => None,
+        ReportedNumber::Number(number) => Some(tidy(number)),
+        ReportedNumber::Undefined(_) => None,
     }
 }
 
-/// The error completes the sentence "The report …".
+/// Parses a JSON report, which may start with a byte order mark. The error completes the sentence "The report …".
 pub(crate) fn parse<T: serde::de::DeserializeOwned>(report: impl Read) -> Result<T, Invalid> {
     let mut report = BufReader::new(report);
     let bom = "\u{feff}".as_bytes();
@@ -90,7 +102,7 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(report: impl Read) -> Result
 }
 
 impl Summary {
-    /// Streams through the report, so its size costs no memory.
+    /// Reads a JSON report as a stream, so its size costs no memory. The error completes the sentence "The report …".
     pub fn read(report: impl Read) -> Result<Self, Invalid> {
         let Report { main, equity, trade_statistics } = parse(report)?;
         let statistics = trade_statistics.unwrap_or_default();
@@ -126,12 +138,13 @@ mod tests {
         let report = r#"{"main": {"netProfit": 0, "startingCapital": 500, "endingEquity": 500.00000000001},
             "tradeStatistics": {"profitFactor": {"all": "-"}, "totalTrades": {"all": 0}, "winningTrades": null}}"#;
         let summary = Summary::read(format!("\u{feff}{report}").as_bytes()).unwrap();
-        assert_eq!((summary.trades, summary.profit_factor), (Some(0), None));
+        assert_eq!(summary.trades, Some(0));
+        assert_eq!(summary.profit_factor, None);
         assert_eq!(summary.ending_equity, Some(500.into()));
     }
 
     #[test]
-    fn an_empty_cut_or_zeroed_report_is_not() {
+    fn an_empty_cut_or_zeroed_report_is_no_result() {
         let zeroed = r#"{"main": {"netProfit": 0, "startingCapital": 0, "endingEquity": 0}}"#;
         for report in ["", "{}", r#"{"main": {}}"#, r#"{"main": {"netProfit": 1}, "equity": {"#, zeroed] {
             assert!(Summary::read(report.as_bytes()).is_err(), "{report}");

@@ -1,8 +1,11 @@
 //! The members of a sweep, by number.
 //!
-//! Numbers count through the windows, then the symbols, the periods and the parameters. A
-//! walk-forward sweep's test of member `n` is member `n + candidates`, and exists only if `n` wins.
-//! Stored sweeps depend on this order and on the sample's arithmetic, so neither may change.
+//! A market is one symbol with one period. The grid has a point for each market and each combination of parameter
+//! values. Every window tries the same points, which are the whole grid or a sample of it.
+//!
+//! Numbers count through the windows, then the symbols, the periods and the parameters. A walk-forward sweep's test
+//! of member `n` is member `n + candidates`, and exists only if `n` wins. Stored sweeps depend on this order and on
+//! the sample's arithmetic, so neither may change.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -14,11 +17,12 @@ use utoipa::ToSchema;
 
 use crate::{Dates, Values, Window};
 
+/// The most members that a sweep may have, not counting the tests of a walk forward.
 pub const MAX_MEMBERS: u32 = 250_000;
 const MAX_AXES: usize = 32;
 const MAX_FOLDS: usize = 1000;
 
-/// Counts a sweep's members from 1. Unlike a place in the ranking, it never changes.
+/// The number of a member in its sweep, counted from 1. Unlike a place in the ranking, it never changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct MemberNumber(pub u32);
 
@@ -30,52 +34,69 @@ impl fmt::Display for MemberNumber {
 
 sql_as!(MemberNumber, i32, |number| number.0.cast_signed(), |number| Ok(MemberNumber(number.try_into()?)));
 
+/// One parameter that a sweep varies, which is one dimension of its grid.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Axis {
+    /// The name of the cBot's parameter.
     pub name: ParameterName,
+    /// The values that members give it.
     pub values: Values,
 }
 
+/// A choice of points that are spread evenly over a sweep's grid, for a grid that is too large to try in full.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(expecting = r#"a sample such as {"size": 500, "seed": 1}"#)]
 pub struct Sample {
     /// How many points of the grid to try, in each window.
     pub size: u32,
-    /// The same seed picks the same points.
+    /// The seed of the random choice. The same seed picks the same points, and the default is 0.
     #[serde(default)]
     pub seed: u32,
 }
 
-/// Its other methods take for granted that it has passed [`Plan::check`].
+/// All that the members of a sweep differ in. Its other methods take for granted that it has passed [`Plan::check`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
+    /// The dates to test on. There is one window unless the sweep walks forward.
     pub windows: Vec<Window>,
+    /// The symbols to try, each with every period.
     pub symbols: Vec<Symbol>,
+    /// The chart periods to try.
     pub periods: Vec<Period>,
+    /// The parameters that vary. From one member to the next, the last of them changes fastest.
     pub axes: Vec<Axis>,
+    /// The part of the grid to try. Without it, every point is tried.
     pub sample: Option<Sample>,
 }
 
-/// What sets one member apart.
+/// What sets one member apart from the others.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Point<'a> {
+    /// The dates of its backtest.
     pub dates: Dates,
+    /// The symbol that it is tested on.
     pub symbol: &'a Symbol,
+    /// The period of its chart.
     pub period: &'a Period,
-    /// In the order of the axes.
+    /// Its value of each parameter that varies, in the order of the axes.
     pub values: Vec<(&'a ParameterName, String)>,
 }
 
 /// The members among which a walk-forward sweep chooses one: those of one window, symbol and period.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fold<'a> {
+    /// The dates on which the candidates compete, and those on which the winner is tested.
     pub window: Window,
+    /// The symbol that all the candidates have.
     pub symbol: &'a Symbol,
+    /// The period that all the candidates have.
     pub period: &'a Period,
+    /// The numbers of the members that compete. There is at least one.
     pub candidates: RangeInclusive<MemberNumber>,
 }
 
 impl Plan {
+    /// Refuses a plan that has no members, or too many members, parameters or folds.
     pub fn check(&self) -> Result<(), Invalid> {
         let refuse = |reason: String| Err(Invalid(reason));
         if self.axes.len() > MAX_AXES {
@@ -89,76 +110,93 @@ impl Plan {
         let Some(grid) = self.checked_grid() else {
             return refuse("The grid is too large to count; narrow its ranges".into());
         };
-        match u128::from(self.tried(grid)) * self.windows.len() as u128 {
+        match u128::from(self.points_tried(grid)) * self.windows.len() as u128 {
             0 => refuse("The sweep has no members".into()),
             count if count > MAX_MEMBERS.into() => refuse(format!(
-                "The sweep has {count} members, and the limit is {MAX_MEMBERS}; take larger steps, or a sample (--sample)"
+                "The sweep has {count} members, and the limit is {MAX_MEMBERS}; \
+                 take larger steps, or a sample (--sample)"
             )),
             _ => Ok(()),
         }
     }
 
+    /// Whether the best member of each window is tested on the dates that follow.
     pub fn walks_forward(&self) -> bool {
         self.windows.iter().any(|window| window.test.is_some())
     }
 
-    /// How many points a sample is taken from.
+    /// Returns how many points the whole grid has, before any sample is taken.
     pub fn grid(&self) -> u64 {
         self.checked_grid().unwrap_or(u64::MAX)
     }
 
-    /// The members that run whatever the results: all but the tests.
+    /// Returns how many members run whatever the results, which is all but the tests.
     pub fn candidates(&self) -> u32 {
         self.per_window() * self.windows.len() as u32
     }
 
-    /// With one test for each fold.
+    /// Returns how many members there can be: the candidates, and one test for each fold.
     pub fn members(&self) -> u32 {
         self.candidates() + self.folds().len() as u32
     }
 
+    /// Returns the number of the member that tests a fold's winner.
     pub fn test_of(&self, winner: MemberNumber) -> MemberNumber {
         MemberNumber(winner.0 + self.candidates())
     }
 
+    /// Works out a member from its number. It returns `None` for a number that the plan does not have.
     pub fn point(&self, member: MemberNumber) -> Option<Point<'_>> {
-        let (index, candidates) = (member.0.checked_sub(1)?, self.candidates());
+        let index = member.0.checked_sub(1)?;
+        let candidates = self.candidates();
         let window = self.windows[(index % candidates / self.per_window()) as usize];
         let dates = match index / candidates {
             0 => window.training,
             1 => window.test?,
             _ => return None,
         };
-        let (market, places) = self.places(member);
+        let (market, coordinates) = self.coordinates(member);
         let (symbol, period) = self.market(market);
-        let values =
-            self.axes.iter().zip(places).map(|(axis, place)| (&axis.name, axis.values.get(place))).collect();
+        let values = self
+            .axes
+            .iter()
+            .zip(coordinates)
+            .map(|(axis, coordinate)| (&axis.name, axis.values.get(coordinate)))
+            .collect();
         Some(Point { dates, symbol, period, values })
     }
 
-    /// Which market a member has, and which value of each axis.
-    pub(crate) fn places(&self, member: MemberNumber) -> (u64, Vec<u64>) {
-        let mut rest = self.in_grid(member.0.saturating_sub(1) % self.per_window());
-        let mut places = vec![0; self.axes.len()];
-        for (place, axis) in places.iter_mut().zip(&self.axes).rev() {
-            (*place, rest) = (rest % axis.values.count(), rest / axis.values.count());
+    /// Returns the index of a member's market, and the index of its value on each axis.
+    pub(crate) fn coordinates(&self, member: MemberNumber) -> (u64, Vec<u64>) {
+        let mut rest = self.grid_index(member.0.saturating_sub(1) % self.per_window());
+        let mut coordinates = vec![0; self.axes.len()];
+        for (coordinate, axis) in coordinates.iter_mut().zip(&self.axes).rev() {
+            *coordinate = rest % axis.values.count();
+            rest /= axis.values.count();
         }
-        (rest, places)
+        (rest, coordinates)
     }
 
-    /// None unless the sweep walks forward.
+    /// Returns the folds in the order of their members. There are none unless the sweep walks forward.
     pub fn folds(&self) -> Vec<Fold<'_>> {
         if !self.walks_forward() {
             return Vec::new();
         }
-        let (per_market, indexes) = (self.grid() / self.markets(), Vec::from_iter(0..self.per_window()));
+        let per_market = self.grid() / self.markets();
+        let indexes = Vec::from_iter(0..self.per_window());
+        // A window's members are in the order of the grid, so those of one market follow each other.
         let start_of =
-            |market| indexes.partition_point(|index| self.in_grid(*index) / per_market < market) as u32;
+            |market| indexes.partition_point(|index| self.grid_index(*index) / per_market < market) as u32;
         let mut folds = Vec::new();
         for (&window, before) in self.windows.iter().zip((0..).step_by(indexes.len())) {
-            for market in (0..self.markets()).filter(|market| start_of(*market) < start_of(market + 1)) {
-                let candidates =
-                    MemberNumber(before + start_of(market) + 1)..=MemberNumber(before + start_of(market + 1));
+            for market in 0..self.markets() {
+                let start = start_of(market);
+                let end = start_of(market + 1);
+                // A small sample may have no point in this market.
+                if start == end {
+                    continue;
+                }
+                let candidates = MemberNumber(before + start + 1)..=MemberNumber(before + end);
                 let (symbol, period) = self.market(market);
                 folds.push(Fold { window, symbol, period, candidates });
             }
@@ -175,6 +213,7 @@ impl Plan {
         (&self.symbols[index as usize / periods], &self.periods[index as usize % periods])
     }
 
+    /// Returns the size of the grid, or `None` if it is too large to count.
     fn checked_grid(&self) -> Option<u64> {
         self.axes
             .iter()
@@ -182,29 +221,36 @@ impl Plan {
             .filter(|size| *size < u64::MAX)
     }
 
-    fn tried(&self, grid: u64) -> u64 {
+    fn points_tried(&self, grid: u64) -> u64 {
         self.sample.map_or(grid, |sample| grid.min(sample.size.into()))
     }
 
     fn per_window(&self) -> u32 {
-        self.tried(self.grid()) as u32
+        self.points_tried(self.grid()) as u32
     }
 
-    /// A sample cuts the grid into equal runs and draws one point from each. So its points are
-    /// distinct, in order and evenly spread, and none has to be stored.
-    fn in_grid(&self, index: u32) -> u64 {
+    /// Returns the point of the grid that the member at this index of a window has.
+    ///
+    /// A sample cuts the grid into equal slices and draws one point from each. So its points are distinct, in order
+    /// and evenly spread, and none has to be stored.
+    fn grid_index(&self, index: u32) -> u64 {
         let Some(sample) = self.sample else { return index.into() };
-        let (grid, runs) = (u128::from(self.grid()), u128::from(self.per_window()));
-        let [start, end] = [index, index + 1].map(|run| (grid * u128::from(run) / runs) as u64);
-        start + split_mix(u64::from(sample.seed) << 32 | u64::from(index)) % (end - start)
+        let grid = u128::from(self.grid());
+        let slices = u128::from(self.per_window());
+        let start_of = |slice: u32| (grid * u128::from(slice) / slices) as u64;
+        let start = start_of(index);
+        let end = start_of(index + 1);
+        let random = split_mix(u64::from(sample.seed) << 32 | u64::from(index));
+        start + random % (end - start)
     }
 }
 
-/// One output of the SplitMix64 generator. A library's may change between its versions.
+/// Returns one output of the SplitMix64 generator. It is written out because stored sweeps depend on it, and a
+/// library's generator may change between its versions.
 fn split_mix(state: u64) -> u64 {
-    let stir = |bits: u64, shift: u32| bits ^ (bits >> shift);
-    let bits = stir(state.wrapping_add(0x9e37_79b9_7f4a_7c15), 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    stir(stir(bits, 27).wrapping_mul(0x94d0_49bb_1331_11eb), 31)
+    let xor_shift = |bits: u64, shift: u32| bits ^ (bits >> shift);
+    let bits = xor_shift(state.wrapping_add(0x9e37_79b9_7f4a_7c15), 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    xor_shift(xor_shift(bits, 27).wrapping_mul(0x94d0_49bb_1331_11eb), 31)
 }
 
 #[cfg(test)]
@@ -240,7 +286,9 @@ pub(crate) mod tests {
     fn members_count_through_the_grid() {
         let plan = plan(&["X", "Y"], &["5..10:5", "a,b"], None);
         assert_eq!(points(&plan), ["X5a", "X5b", "X10a", "X10b", "Y5a", "Y5b", "Y10a", "Y10b"]);
-        assert_eq!([0, 9, u32::MAX].map(|number| plan.point(MemberNumber(number))), [None, None, None]);
+        for number in [0, 9, u32::MAX] {
+            assert_eq!(plan.point(MemberNumber(number)), None, "member {number}");
+        }
     }
 
     #[test]
@@ -265,16 +313,13 @@ pub(crate) mod tests {
     fn samples_are_distinct_points_and_folds_part_them_by_window_and_market() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed.into());
-            let (size, range) = (random.u32(1..60), format!("10..{}", random.u32(11..20)));
+            let size = random.u32(1..60);
+            let range = format!("10..{}", random.u32(11..20));
             let mut plan = plan(&["X", "Y", "Z"], &[&range, "a,b"], Some(Sample { size, seed }));
-            let (sampled, grid) = (
-                BTreeSet::from_iter(points(&plan)),
-                BTreeSet::from_iter(points(&Plan { sample: None, ..plan.clone() })),
-            );
-            assert!(
-                sampled.len() == grid.len().min(size as usize) && sampled.is_subset(&grid),
-                "seed {seed}"
-            );
+            let sampled = BTreeSet::from_iter(points(&plan));
+            let grid = BTreeSet::from_iter(points(&Plan { sample: None, ..plan.clone() }));
+            assert_eq!(sampled.len(), grid.len().min(size as usize), "seed {seed}");
+            assert!(sampled.is_subset(&grid), "seed {seed}");
 
             let month = "1mo".parse().unwrap();
             plan.windows =
@@ -283,9 +328,10 @@ pub(crate) mod tests {
             for fold in plan.folds() {
                 assert_eq!(fold.candidates.start().0, next, "seed {seed}");
                 for number in (next..=fold.candidates.end().0).map(MemberNumber) {
-                    let (point, test) =
-                        (plan.point(number).unwrap(), plan.point(plan.test_of(number)).unwrap());
-                    assert_eq!((point.symbol, point.dates), (fold.symbol, fold.window.training));
+                    let point = plan.point(number).unwrap();
+                    let test = plan.point(plan.test_of(number)).unwrap();
+                    assert_eq!(point.symbol, fold.symbol);
+                    assert_eq!(point.dates, fold.window.training);
                     assert_eq!(test, Point { dates: fold.window.test.unwrap(), ..point });
                 }
                 next = fold.candidates.end().0 + 1;

@@ -9,22 +9,27 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::openapi::{ArrayBuilder, OneOfBuilder, RefOr, Schema};
 
-const LONGEST_LIST: usize = 10_000;
+const MAX_LIST_LEN: usize = 10_000;
 const RANGE: &str = "a range such as 5..50, 5..50:5 or 0.1..0.5:0.05";
 
-/// Never empty, and without repeats.
+/// The values that a sweep tries for one parameter. There is at least one, and none is repeated.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]
 pub enum Values {
-    /// `last` is a whole number of steps from `first`.
+    /// Evenly spaced numbers, which are worked out when they are needed.
     Range {
+        /// The lowest value.
         first: Decimal,
+        /// The highest value, which is a whole number of steps from `first`.
         last: Decimal,
+        /// The distance between two values, which is above zero.
         step: Decimal,
     },
+    /// Values of any type, in the order in which they were given.
     List(Vec<String>),
 }
 
+/// The two forms that values have in JSON.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, expecting = "a range such as \"5..50:5\", or a list of values")]
 enum Written {
@@ -32,6 +37,7 @@ enum Written {
     List(Vec<Item>),
 }
 
+/// One value of a list in JSON.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Item {
@@ -41,6 +47,7 @@ enum Item {
 }
 
 impl Values {
+    /// Returns how many values there are, or `u64::MAX` if there are too many to count.
     pub fn count(&self) -> u64 {
         match self {
             Self::Range { first, last, step } => {
@@ -50,7 +57,8 @@ impl Values {
         }
     }
 
-    /// Those of a range all have as many decimals as its start or its step.
+    /// Returns the value at an index, which must be below [`Self::count`]. The values of a range all have as many
+    /// decimals as its start or its step.
     pub fn get(&self, index: u64) -> String {
         match self {
             Self::Range { first, step, .. } => {
@@ -62,17 +70,21 @@ impl Values {
         }
     }
 
-    /// If these fit a parameter's type and limits, all do.
-    pub fn telling(&self) -> Vec<String> {
-        match (self, self.count() - 1) {
-            (Self::Range { .. }, last) => [0, last.min(1), last].map(|index| self.get(index)).into(),
-            (Self::List(values), _) => values.clone(),
+    /// Returns values that stand for all: if these fit a parameter's type and limits, so do the others.
+    pub fn representative(&self) -> Vec<String> {
+        match self {
+            // The ends show the limits, and the second value shows whether the step has decimals.
+            Self::Range { .. } => {
+                let last = self.count() - 1;
+                vec![self.get(0), self.get(last.min(1)), self.get(last)]
+            }
+            Self::List(values) => values.clone(),
         }
     }
 
     pub(crate) fn list(values: Vec<String>) -> Result<Self, Invalid> {
-        if !(1..=LONGEST_LIST).contains(&values.len()) {
-            return Err(Invalid(format!("a list has 1 to {LONGEST_LIST} values")));
+        if !(1..=MAX_LIST_LEN).contains(&values.len()) {
+            return Err(Invalid(format!("a list has 1 to {MAX_LIST_LEN} values")));
         }
         let mut seen = HashSet::new();
         match values.iter().find(|value| !seen.insert(*value)) {
@@ -81,16 +93,22 @@ impl Values {
         }
     }
 
+    /// Reads a range from what stands before and after its `..`. Errors quote `text`, which is the whole of it.
     pub(crate) fn range(text: &str, first: &str, rest: &str) -> Result<Self, Invalid> {
         let (end, step) = rest.split_once(':').unwrap_or((rest, "1"));
         // Within these bounds no sum or quotient is rounded.
-        let is_modest =
-            |number: &Decimal| number.abs() < Decimal::from(10u64.pow(15)) && number.scale() <= 12;
+        let is_exact = |number: &Decimal| number.abs() < Decimal::from(10u64.pow(15)) && number.scale() <= 12;
         let number = |part: &str| {
-            let number = Decimal::from_str_exact(part.trim()).ok().filter(|_| !part.starts_with('.'));
-            number.filter(is_modest).ok_or_else(|| Invalid::value(text, RANGE))
+            // In `1...5`, it is unclear which number the third dot belongs to.
+            if part.starts_with('.') {
+                return Err(Invalid::value(text, RANGE));
+            }
+            let number = Decimal::from_str_exact(part.trim()).ok();
+            number.filter(is_exact).ok_or_else(|| Invalid::value(text, RANGE))
         };
-        let (first, end, step) = (number(first)?, number(end)?, number(step)?);
+        let first = number(first)?;
+        let end = number(end)?;
+        let step = number(step)?;
         if step <= Decimal::ZERO || end < first {
             return Err(Invalid::value(text, "a range that rises, with a step above zero"));
         }
@@ -103,7 +121,7 @@ impl Values {
     }
 }
 
-/// `5..50:5`, or `a,b,c`.
+/// Reads a range such as `5..50:5`, a list such as `a,b,c`, or a single value.
 impl FromStr for Values {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -150,7 +168,9 @@ impl utoipa::PartialSchema for Values {
         OneOfBuilder::new()
             .item(String::schema())
             .item(list)
-            .description(Some("`5..50:5`, `a,b` or a list"))
+            .description(Some(
+                "The values of one parameter: a range such as `5..50:5`, a text such as `a,b`, or a list.",
+            ))
             .into()
     }
 }

@@ -9,18 +9,29 @@ use chrono::{Days, Months, NaiveDate};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A length of time on the calendar.
+/// A length of time on the calendar. Months are kept apart from days because their lengths differ.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stretch {
+    /// A number of days. A week is read as seven of them.
     Days(u32),
+    /// A number of calendar months. A year is read as twelve of them.
     Months(u32),
 }
 
 impl Stretch {
-    fn months_and_days(self) -> (u32, u32) {
+    /// Returns the length in months, or zero if it is given in days.
+    fn months(self) -> u32 {
         match self {
-            Self::Days(days) => (0, days),
-            Self::Months(months) => (months, 0),
+            Self::Days(_) => 0,
+            Self::Months(months) => months,
+        }
+    }
+
+    /// Returns the length in days, or zero if it is given in months.
+    fn days(self) -> u32 {
+        match self {
+            Self::Days(days) => days,
+            Self::Months(_) => 0,
         }
     }
 }
@@ -50,49 +61,60 @@ impl fmt::Display for Stretch {
     }
 }
 
-json_as_text!(Stretch, |schema| schema.description(Some("such as 30d, 2w, 3mo or 1y")));
+json_as_text!(Stretch as "Stretch", |schema| {
+    schema.description(Some("A length of time on the calendar, such as 30d, 2w, 3mo or 1y."))
+});
 
-/// Chooses on `train`, tests on the `test` that follows, then moves on by `test`.
+/// A check for overfitting. The sweep chooses the best member on a stretch of the length `train`, tests it on the
+/// `test` that follows, and then moves on by `test`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WalkForward {
+    /// The length of the dates on which the members compete.
     pub train: Stretch,
+    /// The length of the dates on which the winner is tested.
     pub test: Stretch,
 }
 
+/// The time that a backtest covers.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Dates {
+    /// The start, in UTC.
     pub from: Moment,
+    /// The end, in UTC. A date without a time includes its whole day.
     pub to: Moment,
 }
 
+/// One step of a walk forward, or all the dates of a sweep that does not walk forward.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Window {
+    /// The dates on which the members compete.
     pub training: Dates,
-    /// Absent unless the sweep walks forward.
+    /// The dates on which the winner is tested. They are absent unless the sweep walks forward.
     pub test: Option<Dates>,
 }
 
 impl WalkForward {
-    /// Every whole window within `dates`. The tests follow each other without gap or overlap.
+    /// Returns every whole window within `dates`, and fails if not even one fits. The tests follow each other without
+    /// gap or overlap.
     pub fn windows(self, dates: Dates) -> Result<Vec<Window>, Invalid> {
         let (Some(start), Some(end)) = (dates.from.whole_day(), dates.to.whole_day()) else {
             return Err(Invalid("walkForward: `from` and `to` must be days, without a time".into()));
         };
-        let (train, test) = (self.train.months_and_days(), self.test.months_and_days());
-        // Always counted from the start, so that a short month shifts no later window.
+        // Each date is counted from the start, so that a short month shifts no later window.
         let after = |trainings: u32, tests: u32| {
-            start
-                .checked_add_months(Months::new(trainings * train.0 + tests * test.0))?
-                .checked_add_days(Days::new((trainings * train.1 + tests * test.1).into()))
+            let months = trainings * self.train.months() + tests * self.test.months();
+            let days = trainings * self.train.days() + tests * self.test.days();
+            start.checked_add_months(Months::new(months))?.checked_add_days(Days::new(days.into()))
         };
+        // This gives the days from `from` up to the day before `until`, unless they reach past the end.
         let between = |from: NaiveDate, until: NaiveDate| {
             Some(Dates { from: from.into(), to: until.pred_opt().filter(|last| *last <= end)?.into() })
         };
         let window = |index| {
-            let turn = after(1, index)?;
+            let test_start = after(1, index)?;
             Some(Window {
-                training: between(after(0, index)?, turn)?,
-                test: Some(between(turn, after(1, index + 1)?)?),
+                training: between(after(0, index)?, test_start)?,
+                test: Some(between(test_start, after(1, index + 1)?)?),
             })
         };
         let windows: Vec<_> = (0..).map_while(window).collect();

@@ -9,12 +9,15 @@ use bytes::Bytes;
 
 use crate::{Invalid, MIB, json_as_text};
 
+/// The contents of a file. A clone shares the bytes, and `Debug` shows only their number.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Blob(Bytes);
 
 impl Blob {
+    /// The size of the largest file, in bytes.
     pub const MAX_LEN: usize = 32 * MIB;
 
+    /// Wraps the bytes, or fails if there are more than [`Self::MAX_LEN`].
     pub fn new(bytes: impl Into<Bytes>) -> Result<Self, Invalid> {
         let bytes = bytes.into();
         if bytes.len() > Self::MAX_LEN {
@@ -48,12 +51,13 @@ impl FromStr for Blob {
 
     /// Line breaks are allowed, because `base64` wraps its output by default.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let decoded = match text.contains('\r') || text.contains('\n') {
-            true => BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")),
-            false => BASE64_STANDARD.decode(text),
+        let decoded = if text.contains('\r') || text.contains('\n') {
+            BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""))
+        } else {
+            BASE64_STANDARD.decode(text)
         };
         Self::new(decoded.map_err(|_| Invalid("the content is not standard, padded base64".into()))?)
     }
 }
 
-json_as_text!(Blob, |schema| schema.description(Some("base64, at most 32 MiB once decoded")));
+json_as_text!(Blob, |schema| schema.description(Some("A file in base64, of at most 32 MiB once decoded.")));

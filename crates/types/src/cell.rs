@@ -1,15 +1,17 @@
 //! Text that goes into a spreadsheet.
 
-/// A spreadsheet would run text that starts like a formula, also after what it may take for a separator.
+/// Puts a `'` before text that a spreadsheet would run as a formula. Numbers stay as they are.
+///
+/// A spreadsheet may take `;`, a tab or a line break for a separator, so the text after each of those is escaped too.
 pub fn escape_formula(cell: String) -> String {
     if cell.parse::<f64>().is_ok_and(f64::is_finite) {
         return cell;
     }
-    let defuse = |part: &str| match part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
-        true => format!("'{part}"),
-        false => part.to_owned(),
+    let escape_part = |part: &str| {
+        let looks_like_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
+        if looks_like_formula { format!("'{part}") } else { part.to_owned() }
     };
-    cell.split_inclusive([';', '\t', '\r', '\n']).map(defuse).collect()
+    cell.split_inclusive([';', '\t', '\r', '\n']).map(escape_part).collect()
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::{Invalid, json_as_text};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HumanDuration(pub Duration);
 
-/// Far beyond any sensible setting, and far from overflowing a clock.
+/// The longest duration that parses. It is far beyond any sensible setting, and far from overflowing a clock.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 impl HumanDuration {
@@ -22,13 +22,14 @@ impl HumanDuration {
         }
     }
 
-    /// In the largest unit that it has two of.
+    /// Rounds down to whole days, hours or minutes: the largest of these units that fits at least twice.
     pub fn roughly(seconds: u64) -> Self {
         let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
         Self(Duration::from_secs(seconds / unit * unit))
     }
 }
 
+/// Reads `[d.]hh:mm:ss[.fff]`, which is how .NET writes a `TimeSpan`.
 fn parse_clock(text: &str) -> Option<Duration> {
     let [hours, minutes, seconds] = text.split(':').collect::<Vec<_>>().try_into().ok()?;
     let (days, hours) = hours.split_once('.').unwrap_or(("0", hours));
@@ -54,7 +55,9 @@ impl fmt::Display for HumanDuration {
     }
 }
 
-json_as_text!(HumanDuration as "Span", |schema| schema.description(Some("a duration such as 90s, 2m or 500ms")));
+json_as_text!(HumanDuration as "Span", |schema| {
+    schema.description(Some("A duration such as 90s, 2m or 500ms."))
+});
 
 #[cfg(test)]
 mod tests {

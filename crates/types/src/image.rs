@@ -17,7 +17,8 @@ checked_text! {
     }
 }
 
-/// Every part starts with a letter or digit, so a reference is also a harmless URL path.
+/// Whether the text has the shape of an image reference. Every part starts with a letter or digit, so a reference is
+/// also a harmless URL path.
 fn is_reference(text: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -27,7 +28,8 @@ fn is_reference(text: &str) -> bool {
 }
 
 impl Image {
-    /// The registry host, by Docker's rule: a first part with a dot or a port, or `localhost`.
+    /// Returns the registry's host. By Docker's rule that is the first part if it has a dot or a port or is
+    /// `localhost`, and otherwise Docker Hub.
     pub fn registry(&self) -> &str {
         match self.0.split_once('/') {
             Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => host,
@@ -35,13 +37,15 @@ impl Image {
         }
     }
 
+    /// Whether the reference names a version of the image. The port of a registry does not count as a tag.
     pub fn has_tag_or_digest(&self) -> bool {
         self.0.rsplit('/').next().is_some_and(|last| last.contains(':'))
     }
 }
 
 impl ImagePrefix {
-    /// Matches at a boundary: `ghcr.io/spotware` does not allow `ghcr.io/spotware-evil/x`.
+    /// Whether the image starts with this prefix, up to a boundary between its parts. So `ghcr.io/spotware` does not
+    /// allow `ghcr.io/spotware-evil/x`.
     pub fn allows(&self, image: &Image) -> bool {
         image.as_str().strip_prefix(&self.0).is_some_and(|rest| {
             let only_a_tag = !rest.contains('/');
@@ -85,8 +89,10 @@ mod tests {
     #[test]
     fn a_port_is_not_a_tag() {
         let image: Image = "127.0.0.1:5000/bot".parse().unwrap();
-        assert_eq!((image.registry(), image.has_tag_or_digest()), ("127.0.0.1:5000", false));
+        assert_eq!(image.registry(), "127.0.0.1:5000");
+        assert!(!image.has_tag_or_digest());
         let image: Image = "team/bot:1".parse().unwrap();
-        assert_eq!((image.registry(), image.has_tag_or_digest()), ("docker.io", true));
+        assert_eq!(image.registry(), "docker.io");
+        assert!(image.has_tag_or_digest());
     }
 }

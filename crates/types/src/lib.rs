@@ -3,6 +3,8 @@
 //! Each type checks its value once, when it is parsed, and then travels unchanged through JSON,
 //! Postgres, settings and the command line.
 
+#![warn(missing_docs)]
+
 mod backoff;
 mod blob;
 mod cell;
@@ -32,6 +34,7 @@ pub mod __macro_support {
     pub use crate::macros::Parser;
 }
 
+/// The number of bytes in a mebibyte.
 pub const MIB: usize = 1024 * 1024;
 
 /// Why a piece of text is not a valid value, and what would be.
@@ -40,7 +43,7 @@ pub const MIB: usize = 1024 * 1024;
 pub struct Invalid(pub String);
 
 impl Invalid {
-    /// "`value` is not `expected`", with the value escaped and shortened.
+    /// Builds the error "`value` is not `expected`", with the value escaped and shortened.
     pub fn value(value: &str, expected: impl std::fmt::Display) -> Self {
         let shown: String = value.chars().take(60).collect();
         let more = if shown.len() < value.len() { "…" } else { "" };
@@ -48,58 +51,81 @@ impl Invalid {
     }
 }
 
-id!(UserId);
-id!(NodeId);
-id!(InstanceId);
 id! {
-    /// One try at running an instance. The node protocol calls it `instanceId`.
+    /// The id of a person who logs in to cfleet.
+    UserId
+}
+id! {
+    /// The id of a node, which is a machine that runs an agent.
+    NodeId
+}
+id! {
+    /// The id of a run or a backtest. It stays the same over all of the instance's attempts.
+    InstanceId
+}
+id! {
+    /// The id of one try at running an instance, in one container. The node protocol calls it `instanceId`.
     AttemptId
 }
 id! {
-    /// An agent's disk: it survives restarts, and is new when the data folder is.
+    /// The id of an agent's data folder. It survives restarts, and is new when the folder is.
     AgentId
 }
 id! {
-    /// One agent process, from start to exit.
+    /// The id of one agent process, from its start to its exit.
     SessionId
 }
 
 keyword! {
     /// What an instance does: trade until stopped, or compute a result.
-    Kind { Run = "run", Backtest = "backtest" }
+    Kind {
+        /// The instance keeps going until it is stopped, as a cBot that trades does.
+        Run = "run",
+        /// The instance computes a result and exits, as a cBot that is tested on past prices does.
+        Backtest = "backtest",
+    }
 }
 
 keyword! {
     /// Which kinds of instance a node takes.
-    Mode { Run = "Run", Backtest = "Backtest", Mixed = "Mixed" }
+    Mode {
+        /// The node takes only runs.
+        Run = "Run",
+        /// The node takes only backtests.
+        Backtest = "Backtest",
+        /// The node takes both kinds.
+        Mixed = "Mixed",
+    }
 }
 
 impl Mode {
+    /// Whether a node in this mode may be given an instance of this kind.
     pub fn takes(self, kind: Kind) -> bool {
         matches!((self, kind), (Self::Mixed, _) | (Self::Run, Kind::Run) | (Self::Backtest, Kind::Backtest))
     }
 }
 
 keyword! {
-    /// Something an agent can do beyond protocol 1.
+    /// Something that an agent can do and a legacy agent cannot.
     Capability {
-        /// Keeps a durable record of each attempt: phases, halting, and logs by offset.
+        /// The agent keeps a durable record of each attempt, so it can report phases, halt, and serve logs by offset.
         Attempts = "attempts",
-        /// Sets environment variables.
+        /// The agent sets environment variables.
         Env = "env",
-        /// Applies a memory limit that the instance asks for.
+        /// The agent applies a memory limit that the instance asks for.
         Limits = "limits",
-        /// Pulls an image that is already present, on request.
+        /// On request, the agent pulls an image that is already present.
         Pull = "pull",
-        /// Ends a container when its lease does, even with the agent dead.
+        /// A container ends when its lease does, even if the agent is dead.
         Fence = "fence",
-        /// Reads the output of cTrader's console for a pulse, and masks secrets in it.
+        /// The agent reads the output of the cTrader CLI to learn the cBot's activity, and masks secrets in it. The
+        /// name comes from that program's image, `ctrader-console`, and has nothing to do with the web console.
         Console = "console",
-        /// Keeps files by their digest, so that a start need not carry them.
+        /// The agent keeps files by their digest, so that a start need not carry them.
         Files = "files",
-        /// Gives a run a home folder, and hands out copies of it.
+        /// The agent gives a run a home folder, and hands out copies of it.
         Home = "home",
-        /// Pulls an image ahead of a start.
+        /// The agent pulls an image ahead of a start.
         Prefetch = "prefetch",
     }
 }
@@ -112,22 +138,27 @@ impl Capability {
 }
 
 keyword! {
-    /// What a cBot is doing, as far as its console's output tells.
+    /// What a cBot is doing, as far as the output of the cTrader CLI shows.
     Activity {
+        /// The cTrader CLI has not logged in yet.
         Connecting = "connecting",
         /// A run has logged in, and its cBot has yet to start.
         Starting = "starting",
+        /// A run's cBot has started, and is connected to its broker.
         Trading = "trading",
+        /// The connection to the broker was lost, and the cTrader CLI is trying to restore it.
         Reconnecting = "reconnecting",
+        /// The latest login failed, and none has worked since.
         FailingLogin = "failingLogin",
-        /// A run's cBot has stopped itself or crashed, and its console has yet to exit.
+        /// A run's cBot has stopped itself or crashed, and the cTrader CLI has yet to exit.
         Ended = "ended",
         /// A backtest is fetching market data.
         Loading = "loading",
+        /// A backtest is running the cBot over the market data.
         Backtesting = "backtesting",
         /// A backtest has written its report, and has yet to exit.
         Reported = "reported",
-        /// Its node is unreachable, or cannot see the container.
+        /// The node is unreachable, or cannot see the container.
         Unknown = "unknown",
     }
 }
@@ -138,7 +169,7 @@ impl Activity {
         matches!(self, Self::Trading | Self::Loading | Self::Backtesting | Self::Reported)
     }
 
-    /// The nearest value that release 0.1.0 can read.
+    /// Returns the nearest value that release 0.1.0 can read, if there is one.
     pub fn in_first_release(self) -> Option<Self> {
         match self {
             Self::Starting | Self::Ended => Some(Self::Connecting),
@@ -160,7 +191,8 @@ impl Activity {
     }
 }
 
-/// The candidate that `typed` most likely meant, as a sentence to append to an error.
+/// Returns a hint that names the candidate which `typed` most likely meant, to append to an error. The hint is empty
+/// if no candidate is close.
 pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();
     candidates

@@ -1,17 +1,25 @@
-//! Declarations for the three shapes of small type: ids, keywords and checked text.
+//! Macros that declare the three shapes of small type: ids, keywords and checked text.
+//!
+//! Each passes on the doc comments that it is given, and documents the methods that it adds.
 
 /// Declares a UUID that cannot be mixed up with another kind of id.
+///
+/// Write `id! { Name }`, with a doc comment before the name.
 #[macro_export]
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub $crate::__macro_support::uuid::Uuid);
+        pub struct $name(
+            /// The UUID by which JSON and Postgres know it.
+            pub $crate::__macro_support::uuid::Uuid,
+        );
 
         const _: () = {
             use $crate::__macro_support::uuid::Uuid;
 
             impl $name {
+                /// Makes a new id from a random (version 4) UUID.
                 pub fn random() -> Self {
                     Self(Uuid::new_v4())
                 }
@@ -36,10 +44,20 @@ macro_rules! id {
     };
 }
 
-/// Declares an enum with one spelling everywhere. Parsing ignores letter case.
+/// Declares an enum whose variants have one spelling in JSON, Postgres, settings and the command line. Parsing
+/// ignores letter case.
+///
+/// Write `keyword! { Name { Variant = "word" } }`, with doc comments before the name and each variant.
+/// `Name as "Other"` gives the OpenAPI schema another name. The schema lists only the words, so a field of the API
+/// that has such a type should explain them in its own doc comment.
 #[macro_export]
 macro_rules! keyword {
-    ($(#[$doc:meta])* $name:ident $(as $schema_name:literal)? { $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+    (
+        $(#[$doc:meta])*
+        $name:ident $(as $schema_name:literal)? {
+            $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)?
+        }
+    ) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name {
@@ -52,6 +70,7 @@ macro_rules! keyword {
             /// Each variant's name in Rust with its keyword, for checks that run at compile time.
             pub const VARIANTS: &[(&str, &str)] = &[$((stringify!($variant), $word)),+];
 
+            /// Returns the keyword as JSON, Postgres, settings and the command line spell it.
             pub const fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word),+
@@ -80,7 +99,10 @@ macro_rules! keyword {
     };
 }
 
-/// Declares a string that has passed a check. The check returns the spelling to keep.
+/// Declares a string that has passed a check.
+///
+/// Write `checked_text! { Name, "what is expected", |text| … }`. The second part completes the error "The value is
+/// not …", and describes the OpenAPI schema. The check returns the spelling to keep, or `None` to refuse.
 #[macro_export]
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $expected:expr, $check:expr) => {
@@ -89,6 +111,7 @@ macro_rules! checked_text {
         pub struct $name(String);
 
         impl $name {
+            /// Returns the text in the spelling that the check chose to keep.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -113,7 +136,9 @@ macro_rules! checked_text {
     };
 }
 
-/// Makes a `Display` and `FromStr` type a string in JSON and OpenAPI.
+/// Makes a type that has `Display` and `FromStr` a string in JSON and OpenAPI.
+///
+/// The closure refines the schema of a plain string. `Name as "Other"` gives the schema another name.
 #[macro_export]
 macro_rules! json_as_text {
     ($name:ident $(as $schema_name:literal)?, |$schema:ident| $refined:expr) => {
@@ -149,7 +174,7 @@ macro_rules! json_as_text {
     };
 }
 
-/// Parses a string where it lies, since one that holds a file is too large to copy.
+/// A visitor that parses a string without copying it, since a string that contains a file is too large to copy.
 pub struct Parser<T>(pub std::marker::PhantomData<T>);
 
 impl<T: std::str::FromStr<Err: std::fmt::Display>> serde::de::Visitor<'_> for Parser<T> {
@@ -165,6 +190,8 @@ impl<T: std::str::FromStr<Err: std::fmt::Display>> serde::de::Visitor<'_> for Pa
 }
 
 /// Stores a type in Postgres as another type.
+///
+/// The first closure turns a value into the stored type. The second turns a column back into a value, and may fail.
 #[macro_export]
 macro_rules! sql_as {
     ($name:ident, $stored:ty, |$value:ident| $store:expr, |$column:ident| $load:expr) => {

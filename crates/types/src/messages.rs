@@ -1,18 +1,19 @@
 //! Makes text from outside fit to show in a message.
 
-/// Makes text from outside fit to store and show as a reason.
+/// Makes text from outside fit to store and show as a reason: one line of at most 1000 characters.
 pub fn one_line(text: &str) -> String {
     text.trim().chars().take(1000).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-/// A bad value is named by its path, which makes its line and column noise.
+/// Describes why JSON could not be read. A bad value is named by its path, so its line and column are left out.
 pub fn json_error_message(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
-    let (whole, inner) = (error.to_string(), error.inner());
-    let flaw = match inner.is_data() {
-        true => {
-            whole.trim_end_matches(&format!(" at line {} column {}", inner.line(), inner.column())).to_owned()
-        }
-        false => format!("It is not valid JSON: {whole}"),
+    let whole = error.to_string();
+    let inner = error.inner();
+    let message = if inner.is_data() {
+        let position = format!(" at line {} column {}", inner.line(), inner.column());
+        whole.trim_end_matches(&position).to_owned()
+    } else {
+        format!("It is not valid JSON: {whole}")
     };
-    flaw.chars().take(600).collect()
+    message.chars().take(600).collect()
 }

@@ -25,7 +25,7 @@ checked_text! {
 }
 
 checked_text! {
-    /// An argument or an environment value: anything that `execve` can carry.
+    /// An argument or an environment value, which may be anything that `execve` can carry.
     Text, "text of at most 32 KiB without NUL characters",
     |text| (text.len() <= 32 * 1024 && !text.contains('\0')).then(|| text.to_owned())
 }
@@ -49,7 +49,7 @@ checked_text! {
 }
 
 checked_text! {
-    /// Where a service answers. It has no trailing slash, so a route can be appended.
+    /// The address at which a service answers. It has no trailing slash, so a route can be appended.
     BaseUrl, "an http:// or https:// URL without a login, query or fragment, such as http://10.0.0.5:7401",
     |text| {
         let url = Url::parse(text.trim()).ok()?;
@@ -61,6 +61,7 @@ checked_text! {
 }
 
 impl BaseUrl {
+    /// Returns the URL of a route, which must start with a slash.
     pub fn join(&self, route: &str) -> String {
         format!("{}{route}", self.0)
     }
@@ -103,8 +104,8 @@ mod tests {
     fn only_plain_http_off_loopback_is_exposed() {
         let exposed = |url: &str| url.parse::<BaseUrl>().unwrap().is_exposed();
         assert!(exposed("http://node1.example"));
-        assert!(
-            !exposed("https://node1.example") && !exposed("http://127.0.0.2") && !exposed("http://[::1]")
-        );
+        assert!(!exposed("https://node1.example"));
+        assert!(!exposed("http://127.0.0.2"));
+        assert!(!exposed("http://[::1]"));
     }
 }

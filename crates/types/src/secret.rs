@@ -15,20 +15,23 @@ use crate::{Invalid, json_as_text, sql_as};
 pub struct Secret(String);
 
 impl Secret {
-    /// 256 random bits in hex.
+    /// Makes a secret of 256 random bits, written in hex.
     pub fn random() -> Self {
         Self(hex::encode(random_bytes::<32>()))
     }
 
+    /// Returns the secret's text. The caller must keep it out of logs and messages.
     pub fn expose(&self) -> &str {
         &self.0
     }
 
+    /// Returns the secret's digest, which can be stored and compared in its place.
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(self.0.as_bytes())
     }
 
-    /// Checks that the secret can serve as a key and travel in an HTTP header.
+    /// Checks that the secret can serve as a key and travel in an HTTP header. The caller puts the secret's name
+    /// before the error, which starts with "has".
     pub fn strong(self) -> Result<Self, Invalid> {
         let fix = "`openssl rand -hex 32` makes a good one";
         match self.0.chars().count() {
@@ -58,6 +61,7 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Returns bytes from a generator that is fit for keys.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     rand::fill(&mut bytes).expect("the kernel provides randomness");
@@ -69,13 +73,14 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
 pub struct Fingerprint(pub [u8; 32]);
 
 impl Fingerprint {
+    /// Computes the digest of the bytes.
     pub fn of(bytes: &[u8]) -> Self {
         let mut digest = [0; 32];
         digest.copy_from_slice(digest::digest(&digest::SHA256, bytes).as_ref());
         Self(digest)
     }
 
-    /// The digest of all that `write` writes, which is never in memory as a whole.
+    /// Computes the digest of all that `write` writes, without keeping it in memory.
     pub fn of_written<E>(write: impl FnOnce(&mut dyn io::Write) -> Result<(), E>) -> Result<Self, E> {
         let mut hasher = Hasher(digest::Context::new(&digest::SHA256));
         write(&mut hasher)?;
@@ -84,6 +89,7 @@ impl Fingerprint {
     }
 }
 
+/// A writer that feeds a digest.
 struct Hasher(digest::Context);
 
 impl io::Write for Hasher {
@@ -106,7 +112,7 @@ impl fmt::Display for Fingerprint {
 impl FromStr for Fingerprint {
     type Err = Invalid;
 
-    /// Also reads the colon-separated form that `openssl x509 -fingerprint` prints.
+    /// Reads 64 hex digits, also in the colon-separated form that `openssl x509 -fingerprint` prints.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         hex::FromHex::from_hex(text.trim().replace(':', ""))
             .map(Self)
@@ -114,5 +120,5 @@ impl FromStr for Fingerprint {
     }
 }
 
-json_as_text!(Fingerprint, |schema| schema.description(Some("SHA-256 in hex")));
+json_as_text!(Fingerprint, |schema| schema.description(Some("A SHA-256 digest in hex.")));
 sql_as!(Fingerprint, &[u8], |digest| &digest.0[..], |bytes| Ok(Fingerprint(bytes.try_into()?)));

@@ -1,4 +1,4 @@
-//! What a cBot is doing, by the console's own word.
+//! What a cBot is doing, as far as the output of the cTrader CLI shows.
 
 use cfleet_types::{Activity, Kind, keyword};
 use rust_decimal::Decimal;
@@ -6,31 +6,38 @@ use serde::{Deserialize, Serialize};
 
 use crate::line::Line;
 
-/// A cBot can print anything, so a line that tells of its end counts only among the last so many.
+/// For how many further lines a sign of the cBot's end counts. A cBot can print anything, so a sign that is followed
+/// by more than this was not real.
 const LINES_AFTER_ENDING: u16 = 1000;
 
 keyword! {
-    /// Why the console says that its cBot has ended. Where it says several, the first here holds.
+    /// Why the cTrader CLI says that its cBot has ended. Where it gives several reasons, the first in this list
+    /// counts.
     Ending {
         /// The cBot called `Stop()`.
         StoppedItself = "stoppedItself",
-        /// The console was sent SIGTERM.
+        /// The cTrader CLI was sent SIGTERM.
         Signalled = "signalled",
+        /// An error has ended the cBot.
         Crashed = "crashed",
     }
 }
 
-/// What the console's output has said so far.
+/// What the output of the cTrader CLI has shown so far. It is updated line by line with [`Self::after`].
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
+    /// What the cBot is doing after the latest line.
     pub activity: Activity,
-    /// Of loading or backtesting.
+    /// How far a backtest has come with loading or backtesting, from 0 to 100. It is absent before its first line of
+    /// progress, and for a run.
     pub percent: Option<Decimal>,
-    /// Counts a backtest's advances, and a run's turns between trading and not.
+    /// How often a backtest has advanced, or a run has changed between trading and not trading. While this number
+    /// stays the same, the cBot has made no progress.
     pub steps: u64,
     /// How often one of the cBot's event handlers has thrown an exception.
     #[serde(default)]
     pub handler_crashes: u32,
+    /// Whether the line that says that the cBot has started is yet to come.
     #[serde(default)]
     is_awaiting_start: bool,
     /// The latest sign of an end, and how many lines have come since.
@@ -52,28 +59,31 @@ impl Default for Reading {
 }
 
 impl Reading {
+    /// Reads a whole log from its start.
     pub fn of(kind: Kind, log: &str) -> Self {
-        log.lines().fold(Self::default(), |reading, line| reading.after(kind, line))
+        log.lines().fold(Self::default(), |state, line| state.after(kind, line))
     }
 
+    /// Returns why the cBot has ended, if the latest lines say that it has.
     pub fn ending(self) -> Option<Ending> {
         self.ending.map(|(ending, _)| ending)
     }
 
-    /// Only a cBot that is at work prints so much that lines are lost, and those may have told of its start.
+    /// Returns the state after some lines were lost. The cBot then counts as started and logged in, since only a cBot
+    /// that is at work prints so much, and the lost lines may have announced its start.
     pub fn after_gap(self, kind: Kind) -> Self {
         Self { is_awaiting_start: false, ..self }.after(kind, "Logged in.")
     }
 
+    /// Returns the state after one more line of output.
     pub fn after(self, kind: Kind, text: &str) -> Self {
         let line = Line::parse(text);
-        let earlier = self.ending.filter(|(_, lines)| *lines < LINES_AFTER_ENDING);
-        let endings = earlier.map(|(ending, lines)| (ending, lines + 1)).into_iter();
-        let ending = endings.chain(ending(line).map(|ending| (ending, 0))).min();
+        let ending = self.ending_after(line);
         let (activity, percent) = match kind {
             Kind::Run if matches!(ending, Some((Ending::StoppedItself | Ending::Crashed, _))) => {
                 (Activity::Ended, None)
             }
+            // So many lines have followed the sign of an end that the cBot must have printed it itself.
             Kind::Run if self.activity == Activity::Ended => (Activity::Trading, None),
             Kind::Run => (self.activity_after(line), None),
             Kind::Backtest => match (progress(text), self.activity_after(line)) {
@@ -83,9 +93,10 @@ impl Reading {
                 (None, trouble) => (trouble, None),
             },
         };
-        // Going round between troubles is no step, or a loop of failed logins would never grow old.
-        let is_step = (activity, percent) != (self.activity, self.percent)
-            && (activity.is_working() || self.activity.is_working());
+        let has_changed = activity != self.activity || percent != self.percent;
+        // A change from one trouble to another is no step. Otherwise a loop of failed logins would look like progress,
+        // and never count as unhealthy.
+        let is_step = has_changed && (activity.is_working() || self.activity.is_working());
         Self {
             activity,
             percent,
@@ -96,31 +107,40 @@ impl Reading {
         }
     }
 
+    /// Returns the sign of an end that counts after this line, with the number of lines since that sign.
+    fn ending_after(self, line: Line) -> Option<(Ending, u16)> {
+        let earlier = match self.ending {
+            Some((ending, lines)) if lines < LINES_AFTER_ENDING => Some((ending, lines + 1)),
+            _ => None,
+        };
+        let in_this_line = ending(line).map(|ending| (ending, 0));
+        earlier.into_iter().chain(in_this_line).min()
+    }
+
+    /// Returns the activity that follows from a line about the login, the connection or the cBot's start.
     fn activity_after(self, line: Line) -> Activity {
         let logged_in = if self.is_awaiting_start { Activity::Starting } else { Activity::Trading };
         match self.activity {
             _ if is_start(line) => Activity::Trading,
             _ if line.text == "Logged in." => logged_in,
             // The later lines of a `Print` have no level, so these two words alone do not end trading.
-            before if before != Activity::Trading && line.console_says("Login failed") => {
-                Activity::FailingLogin
-            }
-            _ if line.console_says("Login failed. Retrying")
-                || line.console_says("All login retry attempts failed") =>
+            before if before != Activity::Trading && line.cli_says("Login failed") => Activity::FailingLogin,
+            _ if line.cli_says("Login failed. Retrying")
+                || line.cli_says("All login retry attempts failed") =>
             {
                 Activity::FailingLogin
             }
-            Activity::Starting | Activity::Trading if line.console_says("The connection has been lost") => {
+            Activity::Starting | Activity::Trading if line.cli_says("The connection has been lost") => {
                 Activity::Reconnecting
             }
-            // After a failed login the console says this too, and yet the cBot gets no prices.
+            // After a failed login the cTrader CLI says this too, and yet the cBot gets no prices.
             Activity::Reconnecting if line.text == "The connection has been restored." => logged_in,
             before => before,
         }
     }
 }
 
-/// What the console says of an exception in an event handler, if the line is about one.
+/// Returns what the cTrader CLI says of an exception in an event handler, if the line is about one.
 pub fn handler_crash(line: &str) -> Option<&str> {
     let line = Line::parse(line);
     (line.level == "Error" && line.text.starts_with("Crashed in ")).then_some(line.text)
@@ -133,17 +153,19 @@ fn is_start(line: Line) -> bool {
 fn ending(line: Line) -> Option<Ending> {
     match line.about_instance() {
         Some("stopped by user.") => Some(Ending::Signalled),
-        Some(news) if !line.may_be_printed() && news.starts_with("crashed with error") => {
+        Some(message) if !line.may_be_printed() && message.starts_with("crashed with error") => {
             Some(Ending::Crashed)
         }
-        _ => line.console_says("cBot stopped itself").then_some(Ending::StoppedItself),
+        _ => line.cli_says("cBot stopped itself").then_some(Ending::StoppedItself),
     }
 }
 
 /// Reads a line such as `Progress | Backtesting | 56.78 % |`.
 fn progress(line: &str) -> Option<(Activity, Decimal)> {
     let mut fields = line.split('|').map(str::trim);
-    fields.next().filter(|first| *first == "Progress")?;
+    if fields.next()? != "Progress" {
+        return None;
+    }
     let activity =
         if fields.next()?.starts_with("Loading") { Activity::Loading } else { Activity::Backtesting };
     Some((activity, fields.next()?.strip_suffix('%')?.trim().parse().ok()?))
@@ -155,10 +177,12 @@ mod tests {
 
     use super::*;
 
+    /// Reads each line of the script in turn, and checks the activity and the number of steps after it.
     fn follow(kind: Kind, script: &[(&str, Activity, u64)]) {
         script.iter().fold(Reading::default(), |before, (line, activity, steps)| {
             let after = before.after(kind, &line.replace("TIME", "31/01/2025 09:30:00.123"));
-            assert_eq!((after.activity, after.steps), (*activity, *steps), "{line}");
+            assert_eq!(after.activity, *activity, "{line}");
+            assert_eq!(after.steps, *steps, "{line}");
             after
         });
     }

@@ -1,4 +1,4 @@
-//! The command line and files of one `ctrader-console` container.
+//! The command line and the files with which the cTrader CLI runs one cBot.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,26 @@ use utoipa::ToSchema;
 
 use crate::{AccountNumber, Moment, Parameters, Period, Symbol};
 
-/// What the cBot must be called in the work folder.
+/// The name that the cBot's file must have in the work folder.
 pub const ALGO: &str = "cbot.algo";
 const PARAMETERS: &str = "params.cbotset";
 const PASSWORD: &str = "ctid.pwd";
 
 keyword! {
     /// Which prices a backtest runs on.
-    DataMode { Ticks = "ticks", M1 = "m1", Open = "open" }
+    DataMode {
+        /// Every change of price is replayed, with its real spread.
+        Ticks = "ticks",
+        /// Prices come from bars of one minute.
+        M1 = "m1",
+        /// Only the opening price of each of the chart's bars is used.
+        Open = "open",
+    }
 }
 
 impl DataMode {
-    /// The mode for backtests on these periods, if `asked` is the user's choice.
+    /// Returns the mode for backtests on these periods, where `asked` is the user's choice, if any. It fails if a
+    /// period needs ticks and the user asked for something else.
     pub fn choose<'a>(
         asked: Option<Self>,
         periods: impl IntoIterator<Item = &'a Period>,
@@ -36,55 +44,76 @@ impl DataMode {
 }
 
 keyword! {
+    /// The unit of a backtest's commission, spelled as the cTrader CLI spells it.
     CommissionType {
+        /// The commission is in US dollars for each million US dollars that is traded.
         UsdPerMillionUsdVolume = "UsdPerMillionUsdVolume",
+        /// The commission is in US dollars for each lot.
         UsdPerOneLot = "UsdPerOneLot",
+        /// The commission is a percentage of the traded volume.
         PercentageOfTradingVolume = "PercentageOfTradingVolume",
+        /// The commission is in the symbol's quote currency for each lot.
         QuoteCurrencyPerOneLot = "QuoteCurrencyPerOneLot",
     }
 }
 
+/// The dates and trading conditions of a cBot backtest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BacktestOptions {
+    /// The start of the backtest, in UTC.
     pub from: Moment,
+    /// The end of the backtest, in UTC. A date without a time includes its whole day.
     pub to: Moment,
+    /// The prices that it runs on: every tick (`ticks`), one-minute bars (`m1`) or the opening prices of the chart's
+    /// bars (`open`).
     pub data_mode: DataMode,
+    /// The starting balance, in the account's currency.
     pub balance: Decimal,
+    /// The commission, in the unit of `commissionType`. If it is absent, cTrader's default applies.
     pub commission: Option<Decimal>,
+    /// The unit of `commission`. If it is absent, cTrader's default applies.
     pub commission_type: Option<CommissionType>,
-    /// In pips.
+    /// The spread, in pips. If it is absent, the tick data's own spread or cTrader's default applies.
     pub spread: Option<Decimal>,
 }
 
 impl BacktestOptions {
+    /// The starting balance of a backtest that names none, which is 10,000.
     pub const DEFAULT_BALANCE: Decimal = Decimal::from_parts(10_000, 0, 0, false, 0);
 
+    /// Refuses options that are out of range or contradict each other. The error starts with the field's name.
     pub fn check(&self) -> Result<(), Invalid> {
         let negative = |amount: Option<Decimal>| amount.is_some_and(|amount| amount < Decimal::ZERO);
-        let faults = [
-            (!self.to.ends_after(self.from), "to: must be after `from`"),
-            (self.balance <= Decimal::ZERO, "balance: must be above zero"),
-            (negative(self.commission), "commission: must not be negative"),
-            (negative(self.spread), "spread: must not be negative"),
-            (
-                self.spread.is_some() && self.data_mode == DataMode::Ticks,
-                "spread: tick data has its own; leave it out",
-            ),
-            (
-                self.commission_type.is_some() && self.commission.is_none(),
-                "commissionType: needs a `commission`",
-            ),
-        ];
-        faults.into_iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(Invalid(fault.into())))
+        let problem = if !self.to.ends_after(self.from) {
+            "to: must be after `from`"
+        } else if self.balance <= Decimal::ZERO {
+            "balance: must be above zero"
+        } else if negative(self.commission) {
+            "commission: must not be negative"
+        } else if negative(self.spread) {
+            "spread: must not be negative"
+        } else if self.spread.is_some() && self.data_mode == DataMode::Ticks {
+            "spread: tick data has its own; leave it out"
+        } else if self.commission_type.is_some() && self.commission.is_none() {
+            "commissionType: needs a `commission`"
+        } else {
+            return Ok(());
+        };
+        Err(Invalid(problem.into()))
     }
 }
 
+/// What the cTrader CLI logs in with. It needs a login even for a backtest.
 #[derive(Debug)]
 pub struct Login {
+    /// The user name or e-mail address of the cTID, or cTrader ID, that the account belongs to.
     pub ctid: Name,
+    /// The password of that cTID.
     pub password: Secret,
+    /// The trading account to use, among those of the cTID.
     pub account: AccountNumber,
+    /// The broker's name, which is needed only when two brokers use the same number.
     pub broker: Option<Name>,
 }
 
@@ -92,20 +121,29 @@ pub struct Login {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Job {
+    /// The symbol of the cBot's chart.
     pub symbol: Symbol,
+    /// The period of the cBot's chart.
     pub period: Period,
+    /// The values that replace the cBot's defaults. They may contain secrets.
     pub parameters: Parameters,
+    /// Whether to pass `--full-access`, which a cBot that declares full access needs.
     pub full_access: bool,
+    /// The options of a backtest. They are absent for a cBot that is to trade.
     pub backtest: Option<BacktestOptions>,
 }
 
 impl Job {
-    /// Each value is joined to its flag with `=`, so none can be mistaken for a flag. The password
-    /// and the parameters, which may be secret too, travel only in files.
+    /// Returns the arguments of the cTrader CLI.
+    ///
+    /// Each value is joined to its flag with `=`, so none can be mistaken for a flag. The password and the
+    /// parameters, which may be secret too, travel only in [`Self::files`].
     pub fn arguments(&self, login: &Login) -> Result<Vec<Text>, Invalid> {
         let command = if self.backtest.is_some() { "backtest" } else { "run" };
         let mut words = vec![command.to_owned(), format!("/mnt/work/{ALGO}")];
-        words.extend((!self.parameters.is_empty()).then(|| format!("/mnt/work/{PARAMETERS}")));
+        if !self.parameters.is_empty() {
+            words.push(format!("/mnt/work/{PARAMETERS}"));
+        }
         words.extend([
             format!("--ctid={}", login.ctid),
             format!("--pwd-file=/mnt/work/{PASSWORD}"),
@@ -115,8 +153,8 @@ impl Job {
         words.extend([format!("--symbol={}", self.symbol), format!("--period={}", self.period)]);
         if let Some(backtest) = &self.backtest {
             words.extend([
-                format!("--start={}", backtest.from.for_console()),
-                format!("--end={}", backtest.to.for_console()),
+                format!("--start={}", backtest.from.for_cli()),
+                format!("--end={}", backtest.to.for_cli()),
                 format!("--data-mode={}", backtest.data_mode),
                 format!("--balance={}", backtest.balance),
             ]);
@@ -132,13 +170,15 @@ impl Job {
                 .map(String::from),
             );
         }
-        words.extend(self.full_access.then(|| "--full-access".to_owned()));
+        if self.full_access {
+            words.push("--full-access".to_owned());
+        }
         // Without it the process outlives the cBot, and a stopped bot would look like a running one.
         words.push("--exit-on-stop".to_owned());
         words.iter().map(|word| word.parse()).collect()
     }
 
-    /// Besides [`ALGO`].
+    /// Returns the files that the arguments refer to, except for [`ALGO`], which the caller adds.
     pub fn files(&self, login: &Login) -> Result<BTreeMap<FileName, Blob>, Invalid> {
         let parameters = serde_json::json!({ "Parameters": self.parameters }).to_string();
         Ok(BTreeMap::from([
@@ -148,7 +188,7 @@ impl Job {
     }
 }
 
-/// Has the console print [`crate::Metadata`]. That needs no login.
+/// Returns the arguments with which the cTrader CLI prints a cBot's [`crate::Metadata`]. That needs no login.
 pub fn metadata_arguments() -> Result<Vec<Text>, Invalid> {
     Ok(vec!["metadata".parse()?, format!("/mnt/work/{ALGO}").parse()?])
 }
@@ -171,11 +211,13 @@ mod tests {
     }
 
     #[test]
-    fn a_backtest_gets_the_consoles_dates_and_no_secret() {
-        let line = command_line(
-            json!({"symbol": "EURUSD", "period": "H1", "parameters": {"Key": "s3cret"}, "fullAccess": false,
-            "backtest": {"from": "2025-01-02", "to": "2025-03-04T05:06", "dataMode": "m1", "balance": "500.50", "spread": 1.5}}),
-        );
+    fn a_backtest_gets_ctraders_date_format_and_no_secret() {
+        let line = command_line(json!({
+            "symbol": "EURUSD", "period": "H1", "parameters": {"Key": "s3cret"}, "fullAccess": false,
+            "backtest": {
+                "from": "2025-01-02", "to": "2025-03-04T05:06", "dataMode": "m1", "balance": "500.50", "spread": 1.5,
+            },
+        }));
         assert_eq!(
             line,
             "backtest /mnt/work/cbot.algo /mnt/work/params.cbotset --ctid=me --pwd-file=/mnt/work/ctid.pwd \
