@@ -1,4 +1,4 @@
-//! Whether a heartbeat may speak for the name that it gives.
+//! Whether the agent that sends a heartbeat may use the node name that it gives.
 
 use cfleet_api_types::{Intake, Origin};
 use cfleet_protocol::Heartbeat;
@@ -12,7 +12,7 @@ pub struct Holder {
     pub intake: Intake,
     pub mode: Mode,
     pub is_reachable: bool,
-    /// `None` under the shared secret.
+    /// The digest of the node's own secret. A legacy agent has none, since it uses the shared join token.
     pub secret_fingerprint: Option<Fingerprint>,
     pub agent_id: Option<AgentId>,
     pub session_id: Option<SessionId>,
@@ -25,36 +25,44 @@ pub enum CredentialKind {
     NodeSecret(Fingerprint),
 }
 
+/// How an accepted heartbeat relates to the node that has its name.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Admission {
-    /// The holder itself.
+    /// It comes from the same agent process as before.
     Refresh,
-    /// The holder's secret, from another process: a restart, unless the earlier one still answers.
+    /// It has the node's secret, but comes from another process. That is a restart, unless the earlier process still
+    /// answers.
     Restart,
     /// Another agent takes over the name.
     Reenrol,
 }
 
+/// Why a heartbeat is refused.
 #[derive(Debug, PartialEq)]
 pub enum RegistrationRefusal {
+    /// Its bearer token is not the secret of the node that it names.
     NotItsSecret,
+    /// The name is not free for this agent, for the reason given.
     Taken(String),
 }
 
+/// Decides on a heartbeat whose name a node has already.
 pub fn admit(
     holder: &Holder,
     heartbeat: &Heartbeat,
-    proof: CredentialKind,
+    credential: CredentialKind,
 ) -> Result<Admission, RegistrationRefusal> {
     let extras = heartbeat.cfleet.as_ref();
-    let shown = match proof {
+    // An agent that enrols with the join token sends the secret that it will use from then on. If the reply gets
+    // lost, it sends the same again, and is recognised by it.
+    let shown = match credential {
         CredentialKind::NodeSecret(fingerprint) => Some(fingerprint),
         CredentialKind::JoinToken => {
             extras.and_then(|extras| Some(extras.new_secret.as_ref()?.fingerprint()))
         }
     };
     let is_holder = shown == holder.secret_fingerprint;
-    if proof != CredentialKind::JoinToken && !(is_holder && extras.is_some()) {
+    if credential != CredentialKind::JoinToken && !(is_holder && extras.is_some()) {
         Err(RegistrationRefusal::NotItsSecret)
     } else if let Some(reason) = holder.objection(&heartbeat.name, is_holder, extras.is_some()) {
         Err(RegistrationRefusal::Taken(reason))
@@ -68,7 +76,8 @@ pub fn admit(
 }
 
 impl Holder {
-    /// Why an agent cannot have the name. `enrols` is false for one with protocol 1 alone.
+    /// Returns why an agent cannot have the name, if it cannot. `is_holder` says that it has shown the node's secret.
+    /// `enrols` is false for a legacy agent, which cannot get a secret of its own.
     pub fn objection(&self, name: &Name, is_holder: bool, enrols: bool) -> Option<String> {
         let why = match (self.origin, self.intake) {
             (Origin::Manual, _) => {
@@ -78,7 +87,8 @@ impl Holder {
             _ if is_holder => return None,
             _ if !enrols => "belongs to an enrolled agent; choose another name, or delete that node",
             _ if self.is_reachable && self.secret_fingerprint.is_some() => {
-                "belongs to another agent that is reachable; choose another `node_name`, or wait until that one is not"
+                "belongs to another agent that is reachable; choose another `node_name`, or wait until that \
+                 one is not"
             }
             _ => return None,
         };

@@ -1,23 +1,27 @@
-//! How many profiles each supervisor should host. All of them reach the same answer.
+//! How many copy profiles each replica's supervisor should host. All supervisors reach the same answer.
 
 use std::cmp::Reverse;
 
+/// How many profiles one supervisor hosts, and how many it may.
 #[derive(Debug, Clone, Copy)]
 pub struct Load {
     pub supervisor: uuid::Uuid,
-    /// Zero is no limit.
+    /// The most profiles that it hosts. Zero means that there is no limit.
     pub cap: i32,
+    /// How many leases it owns now.
     pub held: i32,
 }
 
-/// The share of `own` when what all hold, and the `free` profiles, are spread as evenly as the caps
-/// allow. Odd ones go to those that hold the most, so nothing moves without need.
+/// Returns how many profiles `own` gets when all leased profiles and the `free` ones are spread as evenly as the caps
+/// allow. Those that are left over go to the supervisors that own the most, so nothing moves without need.
 pub fn quota(own: Load, others: &[Load], free: i32) -> i32 {
     let mut loads = [&[own], others].concat();
     loads.sort_by_key(|load| (Reverse(load.held), load.supervisor));
     let total = loads.iter().map(|load| i64::from(load.held)).sum::<i64>() + i64::from(free);
     let share = |load: &Load, level: i64| if load.cap == 0 { level } else { level.min(load.cap.into()) };
     let spread = |level| loads.iter().map(|load| share(load, level)).sum::<i64>();
+    // The level is the highest number that every supervisor can have, each up to its cap. The profiles that are left
+    // over then go one each to the first supervisors that have room.
     let level = (0..=total).take_while(|level| spread(*level) <= total).last().unwrap_or(0);
     let with_room = loads.iter().filter(|load| share(load, level + 1) > level);
     let gets_odd_one =

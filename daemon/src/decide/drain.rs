@@ -15,18 +15,19 @@ pub struct LeavingRun {
     pub avoided: Vec<NodeId>,
     /// The node that keeps a slot for it.
     pub move_to: Option<NodeId>,
-    /// Whether it has been told to stop already.
+    /// Whether it is being stopped for the move already.
     pub is_moving: bool,
 }
 
 /// Finds a node for each run, or the reason why there is none. A run keeps its node for as long as that fits.
 pub fn plan(mut runs: Vec<LeavingRun>, nodes: Vec<Node>) -> Vec<(LeavingRun, Result<Node, String>)> {
-    let mut vacancies = NodePool::on(nodes);
+    let mut pool = NodePool::on(nodes);
+    // Runs that are stopping already choose first, and then those that have a node, so that no other takes its slot.
     runs.sort_by_key(|run| (!run.is_moving, run.move_to.is_none()));
     let find_node = |run: LeavingRun| {
         let preferences = Preferences { avoided: &run.avoided, chosen: run.move_to, warm: None };
-        let node = vacancies.reserve(&run.demand, preferences).cloned();
-        let node = node.ok_or_else(|| explain_wait(vacancies.nodes(), &run.demand, &run.avoided));
+        let node = pool.reserve(&run.demand, preferences).cloned();
+        let node = node.ok_or_else(|| explain_wait(pool.nodes(), &run.demand, &run.avoided));
         (run, node)
     };
     runs.into_iter().map(find_node).collect()

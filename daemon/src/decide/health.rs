@@ -1,78 +1,93 @@
 //! Whether a container that is running is doing its work.
 //!
-//! It is judged only by a pulse just taken, so an outage of the coordinators ends no backtest.
+//! It is judged only by the activity that its agent has just reported, so an outage of the coordinators ends no
+//! backtest.
 
 use std::time::Duration;
 
 use cfleet_protocol::Pulse;
 use cfleet_types::{Activity, AttemptId, HumanDuration, InstanceId, Kind};
 
-use super::lifecycle::{HUNG, LifecycleInput, Loss};
+use super::lifecycle::{HUNG_AFTER_REPORT, LifecycleInput, Loss};
 use crate::settings::{HealthThresholds, Timers};
 
+/// What is known of a running attempt.
 pub struct HealthInput {
     pub kind: Kind,
     pub running_for: Duration,
     pub time_limit: Option<HumanDuration>,
+    /// Whether the run has been marked as unhealthy already.
     pub is_unhealthy: bool,
-    /// Absent for a plain container, and under protocol 1 alone.
+    /// The cBot's activity as its agent reports it. It is absent for a plain container, and under a legacy agent.
     pub pulse: Option<Pulse>,
 }
 
+/// What a review of a running attempt has found.
 #[derive(Debug)]
 pub enum HealthResult {
+    /// No deadline is running.
     Fine,
-    /// It is fine for this long, if its pulse stays as it is.
+    /// The attempt is fine for this long, if its activity stays as it is.
     DueIn(Duration),
+    /// The attempt is overdue, unhealthy or healthy again, and the lifecycle must get this input.
     Found(Box<LifecycleInput>),
 }
 
-pub fn review(patient: &HealthInput, thresholds: HealthThresholds) -> HealthResult {
-    let time_limit = patient.time_limit.map(|limit| {
-        let reason = format!("The backtest ran into its time limit of {limit}");
-        (limit.0.saturating_sub(patient.running_for), LifecycleInput::Overdue(reason))
-    });
-    let by_pulse = patient.pulse.as_ref().and_then(|pulse| {
-        let (activity, percent, unchanged_for) = (pulse.activity(), pulse.percent, pulse.unchanged_for);
-        let (doing, at) =
-            (activity.in_words(), percent.map(|percent| format!(" at {percent}%")).unwrap_or_default());
-        let (limit, happening) = match (patient.kind, activity, patient.is_unhealthy) {
-            (Kind::Run, Activity::Ended, _) => (
-                thresholds.report_grace,
-                LifecycleInput::Overdue("The cBot has ended, but its console did not exit".into()),
-            ),
-            (Kind::Run, Activity::Trading, true) => (Duration::ZERO, LifecycleInput::Recovered),
-            (Kind::Run, Activity::Trading, false) | (Kind::Run, _, true) => return None,
-            (Kind::Run, ..) => {
-                let limit = thresholds.unhealthy_after;
-                (
-                    limit,
-                    LifecycleInput::Unhealthy(format!(
-                        "The cBot has not been trading for {}: it is {doing}",
-                        HumanDuration(limit)
-                    )),
-                )
-            }
-            (Kind::Backtest, Activity::Reported, _) => {
-                (thresholds.report_grace, LifecycleInput::Overdue(HUNG.into()))
-            }
-            (Kind::Backtest, ..) => {
-                let limit = thresholds.stall_after;
-                (
-                    limit,
-                    LifecycleInput::Overdue(format!(
-                        "The backtest stalled: no progress for {} while {doing}{at}",
-                        HumanDuration(limit)
-                    )),
-                )
-            }
-        };
-        Some((limit.saturating_sub(unchanged_for.0.min(patient.running_for)), happening))
-    });
-    match time_limit.into_iter().chain(by_pulse).min_by_key(|(left, _)| *left) {
+/// What happens to an attempt if nothing changes, and how soon.
+struct Deadline {
+    left: Duration,
+    input: LifecycleInput,
+}
+
+/// Judges an attempt by the nearer of two deadlines: its time limit, and the one that its activity sets.
+pub fn review(attempt: &HealthInput, thresholds: HealthThresholds) -> HealthResult {
+    let deadlines = [time_limit_deadline(attempt), activity_deadline(attempt, thresholds)];
+    match deadlines.into_iter().flatten().min_by_key(|deadline| deadline.left) {
         None => HealthResult::Fine,
-        Some((Duration::ZERO, happening)) => HealthResult::Found(happening.into()),
-        Some((left, _)) => HealthResult::DueIn(left),
+        Some(deadline) if deadline.left.is_zero() => HealthResult::Found(deadline.input.into()),
+        Some(deadline) => HealthResult::DueIn(deadline.left),
+    }
+}
+
+fn time_limit_deadline(attempt: &HealthInput) -> Option<Deadline> {
+    let limit = attempt.time_limit?;
+    let reason = format!("The backtest ran into its time limit of {limit}");
+    Some(Deadline {
+        left: limit.0.saturating_sub(attempt.running_for),
+        input: LifecycleInput::Overdue(reason),
+    })
+}
+
+fn activity_deadline(attempt: &HealthInput, thresholds: HealthThresholds) -> Option<Deadline> {
+    let report = attempt.pulse.as_ref()?;
+    let unchanged_for = report.unchanged_for.0.min(attempt.running_for);
+    let after = |limit: Duration, input| Some(Deadline { left: limit.saturating_sub(unchanged_for), input });
+    let doing = report.activity().in_words();
+    match (attempt.kind, report.activity()) {
+        (Kind::Run, Activity::Ended) => {
+            let reason = "The cBot has ended, but the cTrader CLI did not exit";
+            after(thresholds.report_grace, LifecycleInput::Overdue(reason.into()))
+        }
+        (Kind::Run, Activity::Trading) if attempt.is_unhealthy => {
+            after(Duration::ZERO, LifecycleInput::Recovered)
+        }
+        (Kind::Run, Activity::Trading) => None,
+        (Kind::Run, _) if attempt.is_unhealthy => None,
+        (Kind::Run, _) => {
+            let limit = thresholds.unhealthy_after;
+            let reason = format!("The cBot has not been trading for {}: it is {doing}", HumanDuration(limit));
+            after(limit, LifecycleInput::Unhealthy(reason))
+        }
+        (Kind::Backtest, Activity::Reported) => {
+            after(thresholds.report_grace, LifecycleInput::Overdue(HUNG_AFTER_REPORT.into()))
+        }
+        (Kind::Backtest, _) => {
+            let limit = thresholds.stall_after;
+            let at = report.percent.map(|percent| format!(" at {percent}%")).unwrap_or_default();
+            let reason =
+                format!("The backtest stalled: no progress for {} while {doing}{at}", HumanDuration(limit));
+            after(limit, LifecycleInput::Overdue(reason))
+        }
     }
 }
 
@@ -81,22 +96,30 @@ pub struct Unconfirmed {
     pub id: AttemptId,
     pub instance_id: InstanceId,
     pub is_run: bool,
-    /// It is absent if the node sees the container again.
+    /// Why the node cannot see the container. It is absent if the node sees it again.
     pub reason: Option<String>,
-    /// This counts up to the node's latest word, so an outage of the coordinators adds nothing.
+    /// How long that has lasted. It counts up to the node's latest report, so an outage of the coordinators adds
+    /// nothing.
     pub lasted: Duration,
+    /// Whether the container ends by itself when its lease does.
     pub is_fenced: bool,
     pub has_lease_ended: bool,
 }
 
 impl Unconfirmed {
+    /// Decides whether to give the attempt up, to alert its user, or to note that it is seen again.
+    ///
     /// A run without a lease is never given up, since its node can still restart or stop it once it sees it again.
     pub fn review(&self, alert_after: Duration, timers: Timers) -> Option<LifecycleInput> {
         let Some(reason) = &self.reason else { return Some(LifecycleInput::KnownAgain) };
-        if self.has_lease_ended || self.lasted >= timers.reclaim_after() && (self.is_fenced || !self.is_run) {
-            return Some(LifecycleInput::Lost(Loss::ContainerUnconfirmed));
+        let may_be_given_up = self.is_fenced || !self.is_run;
+        if self.has_lease_ended || (may_be_given_up && self.lasted >= timers.reclaim_after()) {
+            Some(LifecycleInput::Lost(Loss::ContainerUnconfirmed))
+        } else if self.is_run && self.lasted >= alert_after {
+            Some(LifecycleInput::Unknown(reason.clone()))
+        } else {
+            None
         }
-        (self.is_run && self.lasted >= alert_after).then(|| LifecycleInput::Unknown(reason.clone()))
     }
 }
 
@@ -111,13 +134,8 @@ fn the_nearest_deadline_decides() {
     let judge = |kind, activity, unchanged_for, is_unhealthy, time_limit: Option<u64>| {
         let pulse = Some(Pulse::new(activity, Some(7), HumanDuration(seconds(unchanged_for))));
         let time_limit = time_limit.map(|limit| HumanDuration(seconds(limit)));
-        format!(
-            "{:?}",
-            review(
-                &HealthInput { kind, running_for: seconds(100), time_limit, is_unhealthy, pulse },
-                thresholds
-            )
-        )
+        let attempt = HealthInput { kind, running_for: seconds(100), time_limit, is_unhealthy, pulse };
+        format!("{:?}", review(&attempt, thresholds))
     };
     for (verdict, expected) in [
         (judge(Kind::Run, Activity::Trading, 99, false, None), "Fine"),

@@ -13,16 +13,20 @@ use serde::{Deserialize, Serialize};
 pub struct Requirements {
     pub kind: Kind,
     pub image: Image,
+    /// The capabilities that the node's agent must have.
     pub needs: Vec<Capability>,
     pub labels: Vec<Label>,
-    /// What it reserves.
+    /// The memory that the instance reserves on its node, in MiB. Zero fits anywhere.
     pub memory_mib: i32,
 }
 
 impl Requirements {
-    /// A run that has stored something must not start on a node that would give it an empty home folder.
+    /// Adds the need for home folders if the run has a saved one. A run that has stored something must not start on a
+    /// node that would give it an empty home folder.
     pub fn with_home(mut self, has_home: bool) -> Self {
-        self.needs.extend(has_home.then_some(Capability::Home));
+        if has_home {
+            self.needs.push(Capability::Home);
+        }
         self
     }
 }
@@ -30,49 +34,69 @@ impl Requirements {
 /// What decides between the nodes that fit.
 #[derive(Clone, Copy, Default)]
 pub struct Preferences<'a> {
-    /// These are set aside for such work, and never get it.
+    /// The nodes that are set aside for such work, and never get it.
     pub avoided: &'a [NodeId],
-    /// This one has been made ready for it, and gets it whatever its load.
+    /// The node that has been made ready for the instance. If it fits, it wins whatever its load.
     pub chosen: Option<NodeId>,
-    /// These have its market data, and win among equally loaded nodes.
+    /// The nodes that have the instance's market data in their cache. They win among equally loaded nodes.
     pub warm: Option<&'a HashSet<NodeId>>,
 }
 
-/// Stands for the market data that a backtest leaves in its node's cache.
+/// Returns a key for the market data that a backtest leaves in its node's cache. A run has none.
 pub fn market_data(cbot: &CbotDetails) -> Option<Fingerprint> {
     let data_mode = cbot.backtest.as_ref()?.data_mode;
     Some(Fingerprint::of(format!("{} {data_mode} {}", cbot.account_id, cbot.symbol).as_bytes()))
 }
 
-/// Why a node does not take an instance. The later ones are nearer to a fit.
+/// Why a node does not take an instance. The order matters: the later ones are nearer to a fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Obstacle<'a> {
+    /// The node does not take this kind of instance.
     Mode,
+    /// The node does not allow the image.
     Image,
     Lacks(Capability),
     Unlabelled(&'a Label),
+    /// The node would have too little memory even if it were empty.
     TooSmall,
     Unreachable,
+    /// The node is cordoned, draining or revoked.
     Closed(Intake),
+    /// The node is degraded.
     Problem,
+    /// The node has lately failed to start such work.
     SetAside,
+    /// Other instances have reserved too much of the node's memory.
     Memory,
+    /// All the node's slots are in use.
     Full,
 }
 
+/// Returns the first reason why the node cannot take the instance now, or `None` if it can.
 pub(super) fn obstacle<'a>(node: &Node, demand: &'a Requirements) -> Option<Obstacle<'a>> {
-    let lacking = demand.needs.iter().find(|need| !node.capabilities.contains(need));
-    (!node.mode.takes(demand.kind))
-        .then_some(Obstacle::Mode)
-        .or((!allows(node, &demand.image)).then_some(Obstacle::Image))
-        .or(lacking.copied().map(Obstacle::Lacks))
-        .or(demand.labels.iter().find(|label| !node.labels.contains(label)).map(Obstacle::Unlabelled))
-        .or((!has_room(node, 0, demand)).then_some(Obstacle::TooSmall))
-        .or((!node.is_reachable).then_some(Obstacle::Unreachable))
-        .or((node.intake != Intake::Open).then_some(Obstacle::Closed(node.intake)))
-        .or(node.problem.is_some().then_some(Obstacle::Problem))
-        .or((node.active_instances >= node.max_instances).then_some(Obstacle::Full))
-        .or((!has_room(node, node.reserved_mib, demand)).then_some(Obstacle::Memory))
+    if !node.mode.takes(demand.kind) {
+        Some(Obstacle::Mode)
+    } else if !allows(node, &demand.image) {
+        Some(Obstacle::Image)
+    } else if let Some(need) = demand.needs.iter().find(|need| !node.capabilities.contains(need)) {
+        Some(Obstacle::Lacks(*need))
+    } else if let Some(label) = demand.labels.iter().find(|label| !node.labels.contains(label)) {
+        Some(Obstacle::Unlabelled(label))
+    } else if !has_room(node, 0, demand) {
+        Some(Obstacle::TooSmall)
+    } else if !node.is_reachable {
+        Some(Obstacle::Unreachable)
+    } else if node.intake != Intake::Open {
+        Some(Obstacle::Closed(node.intake))
+    } else if node.problem.is_some() {
+        Some(Obstacle::Problem)
+    } else if node.active_instances >= node.max_instances {
+        Some(Obstacle::Full)
+    } else if !has_room(node, node.reserved_mib, demand) {
+        Some(Obstacle::Memory)
+    } else {
+        None
+    }
 }
 
 /// Whether the node fits, or will once it has room.
@@ -80,6 +104,7 @@ pub(super) fn could_take(node: &Node, demand: &Requirements) -> bool {
     obstacle(node, demand).is_none_or(|obstacle| obstacle >= Obstacle::Memory)
 }
 
+/// Whether the node may run the image. A node without an allow-list may run any.
 pub fn allows(node: &Node, image: &Image) -> bool {
     node.image_prefixes.is_empty() || node.image_prefixes.iter().any(|prefix| prefix.allows(image))
 }
@@ -89,16 +114,18 @@ fn has_room(node: &Node, taken_mib: i32, demand: &Requirements) -> bool {
         || node.memory_mib.is_none_or(|all| demand.memory_mib <= all.saturating_sub(taken_mib))
 }
 
+/// Whether the node lacks only memory, and will have enough once its backtests have ended.
 fn will_free_memory(node: &Node, demand: &Requirements) -> bool {
     obstacle(node, demand) == Some(Obstacle::Memory) && has_room(node, node.reserved_by_runs_mib, demand)
 }
 
-/// Less is preferred.
+/// A node's place in the order of preference. The lowest is preferred: the least loaded, and among those the largest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     /// The share of its slots in use, with enough binary places to tell any two apart.
     load: i128,
     slots: Reverse<i32>,
+    /// The node's index in [`NodePool::nodes`], which also breaks ties.
     index: usize,
 }
 
@@ -125,7 +152,8 @@ impl NodePool {
         &self.nodes
     }
 
-    /// Takes a slot on the fitting node that has the smallest share of its slots in use.
+    /// Takes a slot and memory on the node that fits and is preferred. Unless the preferences say otherwise, that is
+    /// the one with the smallest share of its slots in use.
     pub fn reserve(
         &mut self,
         demand: &Requirements,
@@ -158,12 +186,13 @@ impl NodePool {
         nodes.any(|node| obstacle(node, demand).is_none() || will_free_memory(node, demand))
     }
 
-    /// Keeps later work off one node whose backtests will free the memory that `demand` lacks.
+    /// Keeps later work off one node whose backtests will free the memory that this instance lacks. Otherwise small
+    /// work could keep taking that memory, and large work would never start.
     pub fn reserve_for_large_job(&mut self, demand: &Requirements) {
         let nodes = self.ranks.iter().map(|rank| (*rank, &self.nodes[rank.index]));
-        let hopeful = nodes.filter(|(_, node)| will_free_memory(node, demand));
+        let candidates = nodes.filter(|(_, node)| will_free_memory(node, demand));
         let free_mib = |node: &Node| node.memory_mib.map(|all| all.saturating_sub(node.reserved_mib));
-        if let Some((rank, _)) = hopeful.max_by_key(|(_, node)| (free_mib(node), node.id)) {
+        if let Some((rank, _)) = candidates.max_by_key(|(_, node)| (free_mib(node), node.id)) {
             self.ranks.remove(&rank);
         }
     }
@@ -172,8 +201,8 @@ impl NodePool {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::decide::waiting::explain_wait;
 
+    /// Returns a reachable, open node with `active` of its `max` slots in use, which allows the images under `a/`.
     pub fn node(name: &str, mode: &str, active: i32, max: i32) -> Node {
         serde_json::from_value(serde_json::json!({
             "id": uuid::Uuid::new_v4(), "name": name, "baseUrl": "http://n", "mode": mode, "maxInstances": max,
@@ -196,31 +225,24 @@ pub(super) mod tests {
 
     #[test]
     fn work_goes_to_the_least_loaded_node_that_fits_until_all_are_full() {
-        let mut vacancies = NodePool::on(vec![
+        let mut pool = NodePool::on(vec![
             node("runs", "Run", 0, 9),
             node("small", "Mixed", 1, 2),
             node("big", "Backtest", 1, 4),
         ]);
         let chosen = std::iter::from_fn(|| {
-            Some(vacancies.reserve(&backtest("a/b"), Preferences::default())?.name.to_string())
+            Some(pool.reserve(&backtest("a/b"), Preferences::default())?.name.to_string())
         });
         assert_eq!(chosen.collect::<Vec<_>>(), ["big", "big", "small", "big"]);
-        assert!(explain_wait(&vacancies.nodes, &backtest("a/b"), &[]).contains("full"));
-        assert!(explain_wait(&vacancies.nodes, &backtest("other/b"), &[]).contains("allowed_image_prefix"));
     }
 
     #[test]
     fn a_warm_cache_decides_only_between_equally_loaded_nodes() {
-        let mut vacancies = NodePool::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
-        let warm = [vacancies.nodes[1].id].into();
-        let chosen = std::iter::from_fn(|| {
-            Some(
-                vacancies
-                    .reserve(&backtest("a/b"), Preferences { warm: Some(&warm), ..Preferences::default() })?
-                    .name
-                    .to_string(),
-            )
-        });
+        let mut pool = NodePool::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
+        let warm = [pool.nodes[1].id].into();
+        let preferences = Preferences { warm: Some(&warm), ..Preferences::default() };
+        let chosen =
+            std::iter::from_fn(|| Some(pool.reserve(&backtest("a/b"), preferences)?.name.to_string()));
         assert_eq!(chosen.collect::<Vec<_>>(), ["warm", "cold", "cold", "warm", "cold", "cold"]);
     }
 }

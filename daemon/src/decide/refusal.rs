@@ -1,6 +1,6 @@
 //! Whose fault it is when a node does not start an attempt.
 //!
-//! An agent cannot tell an image that does not exist from one that its own login may not see. So work is blamed
+//! An agent cannot tell an image that does not exist from one that its own login may not see. So the work is at fault
 //! only once every node that could run it has found the same kind of fault with it.
 
 use std::collections::HashSet;
@@ -26,7 +26,8 @@ const IMAGE_FAULTS: [&str; 8] = [
     "invalid reference",
 ];
 
-/// Corrects the blame where Docker's status code misleads an agent.
+/// Returns whose fault a refusal is. Docker's status code can mislead an agent into faulting the work for a registry
+/// that is down or a network that is missing, so this also reads the words of the reason.
 pub fn blame_for(refusal: &Refusal) -> Blame {
     let reason = refusal.reason.to_lowercase();
     let is_registry_trouble = reason.starts_with("cannot pull")
@@ -48,6 +49,8 @@ pub struct StartHistory {
 }
 
 impl StartHistory {
+    /// Whether the work should fail, because it has never started anywhere and enough nodes, or all that could take
+    /// it, have refused it.
     pub fn is_work_at_fault(&self, nodes: &[Node]) -> bool {
         let mut untried = nodes.iter().filter(|node| !self.refused_by.contains(&node.id));
         !self.can_start
@@ -77,9 +80,8 @@ mod tests {
             let refused_by = nodes.iter().take(refusals).map(|node| node.id).collect();
             StartHistory { demand: backtest("a/b"), can_start, refused_by }.is_work_at_fault(&nodes)
         };
-        assert_eq!(
-            [is_at_fault(1, false), is_at_fault(2, false), is_at_fault(2, true)],
-            [false, true, false]
-        );
+        assert!(!is_at_fault(1, false));
+        assert!(is_at_fault(2, false));
+        assert!(!is_at_fault(2, true));
     }
 }

@@ -9,32 +9,41 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+/// All that the lifecycle needs to know in order to decide on one input.
 #[derive(Debug, Clone)]
 pub struct Snapshot {
-    /// By Postgres's clock.
+    /// When the snapshot was read, by Postgres's clock.
     pub now: DateTime<Utc>,
-    /// Nothing that is queued would start.
+    /// Whether the cluster is held, so that nothing that is queued would start.
     pub is_held: bool,
     pub instance: InstanceSnapshot,
+    /// The attempt that the input is about. It is absent if the instance has had none.
     pub attempt: Option<AttemptSnapshot>,
 }
 
+/// The state of an instance.
 #[derive(Debug, Clone, PartialEq)]
 pub struct InstanceSnapshot {
     pub id: InstanceId,
+    /// A value that is new with every write. A change is written only if the instance still has this one.
     pub revision: Uuid,
     pub kind: Kind,
+    /// Whether the instance belongs to a sweep.
     pub is_member: bool,
     pub policy: Policy,
     pub state: State,
-    /// Stopping in order to start elsewhere.
+    /// Whether it is stopping in order to start on another node.
     pub is_moving: bool,
-    /// Stopping for this reason, which is the coordinator's and not a person's.
+    /// The reason why the coordinator is stopping it, such as a time limit. It is absent if a person asked for the
+    /// stop.
     pub cut_short: Option<String>,
+    /// What has gone wrong so far.
     pub setbacks: FailureCounts,
+    /// The end of the pause before a queued instance may be placed again.
     pub not_before: Option<DateTime<Utc>>,
     pub failure_reason: Option<String>,
     pub summary: Option<Summary>,
+    /// Why a completed backtest did not reach the end of its dates.
     pub ended_early: Option<String>,
     /// Whether a person forced its latest start.
     pub is_forced: bool,
@@ -42,19 +51,23 @@ pub struct InstanceSnapshot {
     pub lingers_on: Option<Name>,
 }
 
+/// The state of one attempt.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AttemptSnapshot {
     pub id: AttemptId,
     pub number: AttemptNumber,
     pub node: Name,
+    /// Whether its container ends by itself when its lease does.
     pub is_fenced: bool,
     pub is_unhealthy: bool,
-    /// Whether its user has been told that its node cannot see it.
+    /// Whether its user has been notified that its node cannot see it.
     pub is_unknown: bool,
     pub state: State,
     pub container: ContainerState,
     pub exit_code: Option<i32>,
+    /// Why it ended, unless it completed.
     pub reason: Option<String>,
+    /// What it is waiting for, which users see as the instance's `waitReason`.
     pub note: Option<String>,
     pub started_at: Option<DateTime<Utc>>,
     pub ended_at: Option<DateTime<Utc>>,
@@ -70,13 +83,15 @@ pub struct Policy {
     pub time_limit: Option<HumanDuration>,
 }
 
-/// What has gone wrong so far, counted against the policy.
+/// What has gone wrong so far, counted against the policy. It is stored as JSON, so its fields keep their names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailureCounts {
     /// The retries that a backtest has used.
     pub losses: u16,
+    /// The crashes in a row that were followed by a restart.
     pub crashes: u16,
+    /// The starts that were refused through nobody's fault since a container last ran.
     pub refusals: u16,
     /// The automatic restarts in quick succession that followed no crash.
     pub restarts: u16,
@@ -84,7 +99,7 @@ pub struct FailureCounts {
     pub since_attempt: i32,
 }
 
-/// Zero if `later` is not.
+/// Returns the time from `earlier` to `later`, or zero if `later` is in fact the earlier one.
 pub fn between(earlier: DateTime<Utc>, later: DateTime<Utc>) -> Duration {
     (later - earlier).to_std().unwrap_or_default()
 }

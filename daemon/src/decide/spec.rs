@@ -17,15 +17,16 @@ use super::snapshot::Policy;
 const MAX_RETRIES: u16 = 100;
 const MAX_LABELS: usize = 32;
 const PRIORITIES: std::ops::RangeInclusive<i32> = -100..=100;
-const INSPECTION_TIME: HumanDuration = HumanDuration(Duration::from_secs(120));
+const INSPECTION_TIME_LIMIT: HumanDuration = HumanDuration(Duration::from_secs(120));
 const MAX_FILES: usize = 256;
 const MAX_FILE_BYTES: usize = 64 * MIB;
-/// Well within what the kernel lets a new process have.
+/// The limit on arguments and environment together. It is well within what the kernel lets a new process have.
 const MAX_COMMAND_BYTES: usize = MIB / 2;
 const MAX_COMMAND_ITEMS: usize = 4096;
 const MEMORY_MIB: std::ops::RangeInclusive<u32> = 16..=4 * 1024 * 1024;
 
-/// Stored encrypted. A cBot's file and password are read anew for each attempt.
+/// What an instance's container is to run. It is stored encrypted, since it may contain secrets. A cBot's file and
+/// password are not part of it, and are read anew for each attempt.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
@@ -38,7 +39,8 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// A cBot that has full access, or variables for its runtime, is taken to be able to trade.
+    /// Whether an API token needs the scope `trade` even to backtest this. A cBot that has full access, or variables
+    /// for its runtime, is taken to be able to trade.
     pub fn needs_trade_scope(&self) -> bool {
         matches!(&self.work, Work::Cbot(job) if job.full_access || !self.env.is_empty())
     }
@@ -48,30 +50,28 @@ impl Spec {
         files.values().map(|file| file.len()).sum()
     }
 
-    /// `None` unless it is of a cBot.
+    /// Returns the values of the secret parameters, which the agent masks in the log. It returns `None` unless the
+    /// work is a cBot.
     pub fn secrets(&self) -> Option<Vec<Secret>> {
         let Work::Cbot(job) = &self.work else { return None };
-        Some(
-            self.secret_parameters
-                .iter()
-                .filter_map(|name| Some(job.parameters.find(name)?.1.into()))
-                .collect(),
-        )
+        let found = self.secret_parameters.iter().filter_map(|name| job.parameters.find(name));
+        Some(found.map(|(_, value)| value.into()).collect())
     }
 }
 
+/// The three things that a container can be started for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Work {
-    Plain {
-        args: Vec<Text>,
-        files: BTreeMap<FileName, Blob>,
-    },
+    /// Any image runs with these arguments and files.
+    Plain { args: Vec<Text>, files: BTreeMap<FileName, Blob> },
+    /// The cTrader CLI runs or backtests a cBot.
     Cbot(Job),
-    /// Prints the cBot's metadata.
+    /// The cTrader CLI prints this cBot's metadata.
     Inspection(CbotId),
 }
 
+/// An instance that has passed all checks, and is ready to be stored and queued.
 pub struct Submission {
     pub user_id: UserId,
     pub name: Option<Name>,
@@ -80,14 +80,16 @@ pub struct Submission {
     pub policy: Policy,
     pub cbot: Option<CbotDetails>,
     pub spec: Spec,
+    /// Whether a run may take the name of an ended one whose container is not confirmed dead.
     pub is_forced: bool,
-    /// The coordinator submits it for its own use, so lists and notifications leave it out.
+    /// Whether the coordinator submits it for its own use, so that lists and notifications leave it out.
     pub is_internal: bool,
     pub warnings: Vec<String>,
 }
 
 impl Submission {
-    /// Someone is waiting for it, so it goes before all their other backtests.
+    /// Returns the instance that finds out a cBot's parameters. Someone is waiting for it, so it goes before all
+    /// their other backtests.
     pub fn inspecting(user_id: UserId, cbot: &Cbot, image: Image) -> Self {
         Self {
             user_id,
@@ -104,7 +106,7 @@ impl Submission {
                 retries: 2,
                 on_node_loss: OnNodeLoss::Fail,
                 restart: None,
-                time_limit: Some(INSPECTION_TIME),
+                time_limit: Some(INSPECTION_TIME_LIMIT),
             },
             cbot: None,
             is_forced: false,
@@ -124,10 +126,13 @@ impl Submission {
 /// Where the image comes from.
 #[derive(Debug)]
 pub enum Source {
+    /// The request names the image of a plain container.
     Image(Image),
+    /// The request names a stored cBot and account, which the caller looks up. The image is the cTrader CLI's.
     Library { cbot: Name, account: Name, tag: Option<Name> },
 }
 
+/// A request that has passed the checks which need no database, with its defaults filled in.
 #[derive(Debug)]
 pub struct Checked {
     pub source: Source,
@@ -138,7 +143,7 @@ pub struct Checked {
     pub priority: i32,
 }
 
-/// Fills in from a set what the request leaves open.
+/// Fills in from a parameter set what the request leaves open.
 pub fn underlay(request: &mut NewInstance, mut set: ParameterSet) {
     set.parameters.extend(request.parameters.take().unwrap_or_default());
     request.parameters = Some(set.parameters);
@@ -147,7 +152,8 @@ pub fn underlay(request: &mut NewInstance, mut set: ParameterSet) {
     request.period = request.period.take().or(set.period);
 }
 
-/// The names as the parameters spell them. A misspelt one would leave its secret unmasked.
+/// Returns the names of the secrets as the parameters spell them. It refuses a name that has no value, since a
+/// misspelt one would leave its secret unmasked.
 pub fn secrets_among(
     parameters: &Parameters,
     secrets: &BTreeSet<ParameterName>,
@@ -161,6 +167,7 @@ pub fn secrets_among(
     secrets.iter().map(find).collect()
 }
 
+/// Checks that a request's fields fit together and keep within their limits, and sorts them into what is stored.
 pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
     check_fields(request)?;
     check_limits(request)?;
@@ -192,21 +199,30 @@ pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
         pull: request.pull == Some(true),
         secret_parameters,
     };
-    let needs = [
-        (!spec.env.is_empty(), Capability::Env),
-        (spec.memory_mib.is_some(), Capability::Limits),
-        (spec.pull, Capability::Pull),
-        (
-            !spec.secret_parameters.is_empty()
-                || policy.restart.is_some_and(|restart| restart.when_unhealthy),
-            Capability::Console,
-        ),
-        (policy.on_node_loss == OnNodeLoss::Failover, Capability::Fence),
-    ];
-    let needs =
-        needs.into_iter().filter_map(|(is_needed, capability)| is_needed.then_some(capability)).collect();
+    let needs = needed_capabilities(&spec, policy);
+    // The labels are sorted and made distinct, so that equal requirements compare as equal.
     let labels = BTreeSet::from_iter(request.labels.unwrap_or_default()).into_iter().collect();
     Ok(Checked { source, spec, policy, needs, labels, priority: request.priority.unwrap_or(0) })
+}
+
+fn needed_capabilities(spec: &Spec, policy: Policy) -> Vec<Capability> {
+    let mut needs = Vec::new();
+    if !spec.env.is_empty() {
+        needs.push(Capability::Env);
+    }
+    if spec.memory_mib.is_some() {
+        needs.push(Capability::Limits);
+    }
+    if spec.pull {
+        needs.push(Capability::Pull);
+    }
+    if !spec.secret_parameters.is_empty() || policy.restart.is_some_and(|restart| restart.when_unhealthy) {
+        needs.push(Capability::Console);
+    }
+    if policy.on_node_loss == OnNodeLoss::Failover {
+        needs.push(Capability::Fence);
+    }
+    needs
 }
 
 fn job(request: &NewInstance) -> Result<Job, Invalid> {
@@ -222,7 +238,9 @@ fn job(request: &NewInstance) -> Result<Job, Invalid> {
             spread: request.spread,
         }),
     };
-    backtest.as_ref().map(BacktestOptions::check).transpose()?;
+    if let Some(options) = &backtest {
+        options.check()?;
+    }
     Ok(Job {
         symbol: required(request.symbol.clone(), "symbol", "a cBot")?,
         period: required(request.period.clone(), "period", "a cBot")?,
@@ -236,16 +254,19 @@ fn required<T>(value: Option<T>, field: &str, by: &str) -> Result<T, Invalid> {
     value.ok_or_else(|| Invalid(format!("{field}: is missing, and {by} needs it")))
 }
 
-/// A field that would have no effect is refused, since its sender expects one.
+/// Refuses a field that would have no effect, since its sender expects one.
 fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
-    let only_for = |applies: bool, what: &str, fields: &[(&str, bool)]| match fields
-        .iter()
-        .find(|(_, is_set)| *is_set)
-    {
-        Some((field, _)) if !applies => Err(Invalid(format!("{field}: is only for {what}; leave it out"))),
-        _ => Ok(()),
+    let only_for = |applies: bool, what: &str, fields: &[(&str, bool)]| {
+        let first_set = fields.iter().find(|(_, is_set)| *is_set);
+        match first_set {
+            Some((field, _)) if !applies => {
+                Err(Invalid(format!("{field}: is only for {what}; leave it out")))
+            }
+            _ => Ok(()),
+        }
     };
-    let (is_run, is_cbot) = (request.kind == Kind::Run, request.cbot.is_some());
+    let is_run = request.kind == Kind::Run;
+    let is_cbot = request.cbot.is_some();
     only_for(
         !is_run,
         "backtests",
@@ -305,10 +326,13 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
     )
 }
 
+/// Refuses a request with a value that is out of range, or with too many or too large files, arguments or parameters.
 pub fn check_limits(request: &NewInstance) -> Result<(), Invalid> {
-    let at_most = |field: &str, amount: usize, limit: usize, unit: &str| match amount <= limit {
-        true => Ok(()),
-        false => Err(Invalid(format!("{field}: the limit is {limit} {unit}"))),
+    let at_most = |field: &str, amount: usize, limit: usize, unit: &str| {
+        if amount > limit {
+            return Err(Invalid(format!("{field}: the limit is {limit} {unit}")));
+        }
+        Ok(())
     };
     let files = request.files.iter().flatten().map(|(_, content)| content.len());
     let args = request.args.iter().flatten().map(|arg| arg.as_str().len());
@@ -333,10 +357,12 @@ pub fn check_limits(request: &NewInstance) -> Result<(), Invalid> {
     if request.time_limit.is_some_and(|limit| limit.0.as_secs() == 0) {
         return Err(Invalid("timeLimit: must be 1s or more".into()));
     }
-    match request.memory_mib.filter(|limit| !MEMORY_MIB.contains(limit)) {
-        Some(_) => {
-            Err(Invalid(format!("memoryMib: must be from {} to {}", MEMORY_MIB.start(), MEMORY_MIB.end())))
-        }
-        None => Ok(()),
+    if request.memory_mib.is_some_and(|limit| !MEMORY_MIB.contains(&limit)) {
+        return Err(Invalid(format!(
+            "memoryMib: must be from {} to {}",
+            MEMORY_MIB.start(),
+            MEMORY_MIB.end()
+        )));
     }
+    Ok(())
 }

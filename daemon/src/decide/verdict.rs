@@ -7,6 +7,7 @@ use cfleet_ctrader_cli::{
 use cfleet_protocol::{Exit, ExitCause};
 use cfleet_types::{Kind, one_line};
 
+/// How a container ended, apart from what its instance's policy makes of that.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Verdict {
     /// The work came to its end by its own decision. A cBot backtest has a result.
@@ -23,16 +24,20 @@ pub struct BacktestResult {
     pub ended_early: Option<String>,
 }
 
+/// Why a container failed.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Failure {
+    /// The explanation for the user, on one line.
     pub reason: String,
     pub kind: FailureKind,
 }
 
+/// The kinds of failure, which differ in whether another attempt follows.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum FailureKind {
+    /// The work failed. A run may be restarted by its policy.
     Crash,
-    /// A restart would only fail again, and might lock the account.
+    /// The login was refused. A restart would only fail again, and might lock the account.
     Login,
     /// A second try of the backtest can work.
     Transient,
@@ -41,7 +46,8 @@ pub enum FailureKind {
 }
 
 impl Verdict {
-    /// The backtest's node has lost its work folder, so its exit code says nothing about it.
+    /// Returns the verdict for a backtest whose node has lost its work folder, so that its exit code says nothing
+    /// about it.
     pub fn of_lost_folder() -> Self {
         fail(FailureKind::Transient, "Its node lost the work folder, and any report with it")
     }
@@ -49,37 +55,33 @@ impl Verdict {
 
 /// What there is to go by, besides the exit.
 pub enum Evidence<'a> {
-    Plain {
-        log: &'a str,
-    },
-    CbotRun {
-        log: &'a str,
-    },
-    /// The error completes the sentence "The report …".
-    CbotBacktest {
-        log: &'a str,
-        report: Result<Summary, String>,
-    },
+    /// A plain container has only its log.
+    Plain { log: &'a str },
+    /// A cBot's run has the log of the cTrader CLI.
+    CbotRun { log: &'a str },
+    /// A cBot's backtest also has a report. The error completes the sentence "The report …".
+    CbotBacktest { log: &'a str, report: Result<Summary, String> },
 }
 
 impl<'a> Evidence<'a> {
-    /// For a container whose log and report cannot be read.
+    /// Returns the evidence for a container whose log and report cannot be read.
     pub fn unread(kind: Kind, is_cbot: bool) -> Self {
-        match (is_cbot, kind) {
-            (false, _) => Self::Plain { log: "" },
-            (true, Kind::Run) => Self::CbotRun { log: "" },
-            (true, Kind::Backtest) => Self::CbotBacktest { log: "", report: Err("cannot be read".into()) },
+        match kind {
+            _ if !is_cbot => Self::Plain { log: "" },
+            Kind::Run => Self::CbotRun { log: "" },
+            Kind::Backtest => Self::CbotBacktest { log: "", report: Err("cannot be read".into()) },
         }
     }
 }
 
+/// Decides how a container ended. A cBot's exit code alone does not say, so its log and report count too.
 pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
     // The agent has seen all of the log, and the coordinator may have got only a part.
     let ending = |kind, log| Reading::of(kind, log).ending().into_iter().chain(exit.ending).min();
     match evidence {
         Evidence::Plain { log } => by_cause(exit).unwrap_or_else(|| match exit.code {
             Some(0) => Verdict::Finished(None),
-            Some(127) if let Some(notice) = guards_notice(log) => {
+            Some(127) if let Some(notice) = container_init_notice(log) => {
                 fail(FailureKind::Crash, format!("The node {notice}"))
             }
             _ => fail(FailureKind::Crash, describe(exit)),
@@ -91,15 +93,15 @@ pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
     }
 }
 
-/// What the guard prints in place of a command that it cannot run.
-fn guards_notice(log: &str) -> Option<&str> {
+/// Returns what the container init printed in place of a command that it could not run.
+fn container_init_notice(log: &str) -> Option<&str> {
     log.trim_end()
         .strip_prefix("[cfleet: ")?
         .strip_suffix(']')
         .filter(|notice| notice.starts_with("cannot run"))
 }
 
-/// The verdict, unless the process ended by itself.
+/// Returns the verdict that follows from the exit's cause alone. There is none if the process ended by itself.
 fn by_cause(exit: &Exit) -> Option<Verdict> {
     Some(match exit.cause {
         ExitCause::Own => return None,
@@ -129,7 +131,7 @@ fn judge_run(exit: &Exit, ending: Option<Ending>, log: &str) -> Verdict {
             });
             fail(FailureKind::Unexplained, reason)
         }
-        (None | Some(Ending::Crashed), None) => console_failure(exit, log),
+        (None | Some(Ending::Crashed), None) => cli_failure(exit, log),
     }
 }
 
@@ -145,7 +147,8 @@ fn judge_backtest(
             FailureKind::Transient,
             "cTrader aborted the backtest by timeout, as it may while it loads data for the first time",
         ),
-        // A console that hangs after its report has to be stopped. The lifecycle knows whether that is why it was.
+        // If the cTrader CLI hangs after its report, it has to be halted. The lifecycle knows whether that was the
+        // reason for the halt, and otherwise discards the report.
         (Ok(summary), verdict) if verdict.is_none() || exit.cause == ExitCause::Halted => {
             Verdict::Finished(Some(BacktestResult {
                 summary,
@@ -155,14 +158,15 @@ fn judge_backtest(
         (_, Some(verdict)) => verdict,
         _ if is_expired_token(exit.code) => fail(FailureKind::Transient, "cTrader's login had expired"),
         _ if let Some(reason) = explain_missing_report(log) => fail(FailureKind::Crash, reason),
-        (Err(flaw), None) if exit.code == Some(0) => {
-            fail(FailureKind::Crash, explain_exit(exit.code, log).unwrap_or(format!("The report {flaw}")))
+        (Err(problem), None) if exit.code == Some(0) => {
+            fail(FailureKind::Crash, explain_exit(exit.code, log).unwrap_or(format!("The report {problem}")))
         }
-        _ => console_failure(exit, log),
+        _ => cli_failure(exit, log),
     }
 }
 
-fn console_failure(exit: &Exit, log: &str) -> Verdict {
+/// Returns the verdict for a cTrader CLI that has failed, with the known reason if there is one.
+fn cli_failure(exit: &Exit, log: &str) -> Verdict {
     let kind = if is_login_failure(exit.code) { FailureKind::Login } else { FailureKind::Crash };
     fail(kind, explain_exit(exit.code, log).unwrap_or_else(|| describe(exit)))
 }

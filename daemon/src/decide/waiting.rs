@@ -9,28 +9,31 @@ use cfleet_types::{Capability, Kind, NodeId};
 use super::placement::{Obstacle, Requirements, obstacle};
 use crate::settings::UserLimits;
 
+/// The explanation when nothing is in the way but other work. Callers compare with it to recognise that case.
 pub const ITS_TURN: &str = "Waiting for its turn in the queue";
 
-/// What one user's queued work is up against.
+/// All that can keep one user's queued work waiting.
 pub struct WaitExplainer {
     pub is_held: bool,
     pub is_over_quota: bool,
     pub nodes: Arc<[Node]>,
+    /// How many instances of each kind count against the user's limits.
     pub active: HashMap<Kind, i32>,
     pub limits: UserLimits,
 }
 
 impl WaitExplainer {
+    /// Returns why an instance with these requirements has not been placed yet.
     pub fn explain(&self, demand: &Requirements) -> String {
-        let (kind, active) = (demand.kind, self.active.get(&demand.kind).copied().unwrap_or(0));
+        let kind = demand.kind;
+        let active = self.active.get(&kind).copied().unwrap_or(0);
         if self.is_held {
             "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
         } else if self.is_over_quota && kind == Kind::Backtest {
             "Your storage is over its quota (`storage.max_user_mib`); see `cfleet storage`".to_owned()
         } else if !self.limits.allow(kind, active) {
-            format!(
-                "Waiting for one of your {active} {kind}s to end: that is the limit (`queue.max_{kind}s_per_user`)"
-            )
+            let setting = format!("queue.max_{kind}s_per_user");
+            format!("Waiting for one of your {active} {kind}s to end: that is the limit (`{setting}`)")
         } else {
             explain_wait(&self.nodes, demand, &[])
         }
@@ -42,6 +45,7 @@ pub(super) fn explain_wait(nodes: &[Node], demand: &Requirements, avoided: &[Nod
     let obstacle =
         |node: &Node| obstacle(node, demand).or(avoided.contains(&node.id).then_some(Obstacle::SetAside));
     let obstacles: Option<Vec<_>> = nodes.iter().map(|node| Some((obstacle(node)?, node))).collect();
+    // If some node has no obstacle, only other work is ahead of the instance.
     let Some(obstacles) = obstacles else { return ITS_TURN.to_owned() };
     let Some((nearest, node)) = obstacles.into_iter().max_by_key(|(obstacle, _)| *obstacle) else {
         return "There are no nodes yet; start an agent, or add one".to_owned();
@@ -75,5 +79,18 @@ pub(super) fn explain_wait(nodes: &[Node], demand: &Requirements, avoided: &[Nod
         }
         Obstacle::SetAside => format!("No node that fits can start it: {name} is set aside"),
         Obstacle::Full => "Waiting for a free slot: every node that fits is full".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decide::placement::tests::{backtest, node};
+
+    #[test]
+    fn the_node_that_comes_nearest_to_fitting_explains_the_wait() {
+        let nodes = [node("runs", "Run", 0, 9), node("small", "Mixed", 2, 2), node("big", "Backtest", 4, 4)];
+        assert!(explain_wait(&nodes, &backtest("a/b"), &[]).contains("full"));
+        assert!(explain_wait(&nodes, &backtest("other/b"), &[]).contains("allowed_image_prefix"));
     }
 }

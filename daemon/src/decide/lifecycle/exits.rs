@@ -6,39 +6,38 @@ use cfleet_api_types::{ContainerState, EventKind, OnNodeLoss, State};
 use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
 use cfleet_types::{Backoff, HumanDuration, Kind};
 
-use super::{Change, HUNG, Loss};
+use super::{Change, Loss};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, between};
 use crate::decide::verdict::{Failure, FailureKind, Verdict};
 
 const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);
-/// A crash after this long is not "in a row" with the one before.
+/// A crash after an attempt has run this long is not "in a row" with the crash before.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
 
-/// The pause before any other automatic restart doubles from the first of these to the second.
+/// The pauses before an automatic restart that follows no crash.
 const REQUEUE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-/// After an attempt that ran this long, that pause is the shortest again.
+/// After an attempt that ran this long, [`REQUEUE_BACKOFF`] starts again from its shortest pause.
 const BACK_OFF_RESET: Duration = Duration::from_secs(30);
 
+/// The warning in every message about the end of a run, since stopping a bot closes none of its positions.
 pub(super) const OPEN_POSITIONS: &str = "any positions that it opened may remain open";
 
 impl Change {
+    /// Handles the exit of a container whose attempt has not been given up. The first arm that fits decides.
     pub(super) fn exited(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
         let is_run = self.instance.kind == Kind::Run;
         let was_halted = exit.cause == ExitCause::Halted;
         match verdict {
-            // A backtest that was stopped for any other reason may leave a report of only part of its dates.
-            Verdict::Finished(result)
-                if !is_run && (!was_halted || self.instance.cut_short.as_deref() == Some(HUNG)) =>
-            {
+            // A backtest that cfleet halted may leave a report of only a part of its dates, which must not count.
+            Verdict::Finished(result) if !is_run && (!was_halted || self.is_stopping_because_it_hung()) => {
                 self.instance.summary = result.as_ref().map(|result| result.summary.clone());
                 self.instance.ended_early = result.as_ref().and_then(|result| result.ended_early.clone());
-                let message = self
-                    .instance
-                    .ended_early
-                    .as_ref()
-                    .map(|cause| format!("Completed, but ended early: {cause}"));
-                self.end(attempt, State::Completed, message.unwrap_or("Completed".into()));
+                let message = match &self.instance.ended_early {
+                    Some(cause) => format!("Completed, but ended early: {cause}"),
+                    None => "Completed".to_owned(),
+                };
+                self.end(attempt, State::Completed, message);
             }
             _ if self.is_stop_asked() && is_run => {
                 self.end(attempt, State::Stopped, format!("Stopped on request; {OPEN_POSITIONS}"));
@@ -61,6 +60,8 @@ impl Change {
         }
     }
 
+    /// Handles a container that was stopped without a person's request: by a drain, a health check, its fence, or an
+    /// interruption on its node.
     fn stopped_from_outside(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit) {
         let InstanceSnapshot { kind, policy, is_moving, .. } = self.instance;
         let interrupted = format!(
@@ -84,6 +85,8 @@ impl Change {
         }
     }
 
+    /// Handles a failure by its kind. A sweep's member with a wrong login is queued again, because its sweep pauses
+    /// until a person has corrected that.
     fn failed(&mut self, attempt: &mut AttemptSnapshot, Failure { reason, kind }: &Failure) {
         match kind {
             FailureKind::Login if self.instance.is_member => {
@@ -95,6 +98,7 @@ impl Change {
         }
     }
 
+    /// Restarts a run if its policy has a restart left, and otherwise fails the instance.
     fn crashed(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
         let Some(policy) = self.instance.policy.restart else {
             return self.end(attempt, State::Failed, reason);
@@ -107,16 +111,11 @@ impl Change {
         let first = policy.delay.map_or(DEFAULT_RESTART_DELAY, |delay| delay.0);
         self.instance.setbacks.crashes = earlier + 1;
         let next = format!("restart {} of {}", earlier + 1, policy.limit);
-        self.requeue_after(
-            Backoff::new(first, LONGEST_RESTART_DELAY).pause(earlier.into()),
-            attempt,
-            State::Failed,
-            reason,
-            &next,
-        );
+        let pause = Backoff::new(first, LONGEST_RESTART_DELAY).pause(earlier.into());
+        self.requeue_after(pause, attempt, State::Failed, reason, &next);
     }
 
-    /// The crashes in a row before this attempt.
+    /// Returns the number of crashes in a row before this attempt.
     pub(super) fn crashes_in_a_row(&self, attempt: &AttemptSnapshot) -> u16 {
         if self.has_run_for(attempt, HEALTHY_RUN) { 0 } else { self.instance.setbacks.crashes }
     }
@@ -127,7 +126,8 @@ impl Change {
 
     /// Queues a backtest again if it has a retry left.
     fn retry(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
-        let (used, retries) = (self.instance.setbacks.losses, self.instance.policy.retries);
+        let used = self.instance.setbacks.losses;
+        let retries = self.instance.policy.retries;
         if used >= retries {
             return self.end(attempt, State::Failed, reason);
         }
@@ -159,7 +159,8 @@ impl Change {
         }
     }
 
-    /// The blame is the instance's only once that is certain. A node at fault has been set aside.
+    /// Handles an attempt that its node never ran. The instance fails only once it is certain to be at fault. A node
+    /// that is at fault has been set aside by now, so the instance is queued again without a pause.
     pub(super) fn refused(
         &mut self,
         attempt: &mut AttemptSnapshot,
@@ -183,12 +184,14 @@ impl Change {
             if refusal.blame == Blame::Nobody {
                 let earlier = self.instance.setbacks.refusals;
                 self.instance.setbacks.refusals = earlier.saturating_add(1);
+                // After the first such refusal the instance is placed again at once, and only later ones pause.
                 let pause = earlier.checked_sub(1).map(|failures| REQUEUE_BACKOFF.pause(failures.into()));
                 self.instance.not_before = pause.map(|pause| self.now + pause);
             }
         }
     }
 
+    /// Gives up an attempt whose container is not known to be dead. Only a backtest or a fenced run is queued again.
     pub(super) fn lost(&mut self, attempt: &mut AttemptSnapshot, loss: Loss) {
         self.loss = Some(loss);
         let reason = match loss {
@@ -203,17 +206,20 @@ impl Change {
             }
         };
         let fails_over = attempt.is_fenced && self.instance.policy.on_node_loss == OnNodeLoss::Failover;
-        match (self.is_stop_asked(), fails_over) {
-            (true, true) => self.end(attempt, State::Stopped, "Stopped by the end of its lease"),
-            (false, true) => {
-                self.restart(attempt, State::Failed, reason, "its lease has ended, so it fails over")
-            }
-            (false, false) if self.instance.kind == Kind::Backtest => self.retry(attempt, reason),
-            (_, false) => self.end(attempt, State::Failed, reason),
+        let is_stop_asked = self.is_stop_asked();
+        if fails_over && is_stop_asked {
+            self.end(attempt, State::Stopped, "Stopped by the end of its lease");
+        } else if fails_over {
+            self.restart(attempt, State::Failed, reason, "its lease has ended, so it fails over");
+        } else if self.instance.kind == Kind::Backtest && !is_stop_asked {
+            self.retry(attempt, reason);
+        } else {
+            self.end(attempt, State::Failed, reason);
         }
         self.mark_requeue_as(EventKind::InstanceReclaimed);
     }
 
+    /// Queues a run again after it was stopped for a drain.
     fn moved(&mut self, attempt: &mut AttemptSnapshot) {
         let reason = format!("Stopped to drain {}", attempt.node);
         self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
@@ -223,14 +229,17 @@ impl Change {
 
     /// Gives the event that queued the instance again a kind that its user is notified of.
     fn mark_requeue_as(&mut self, kind: EventKind) {
-        if let Some(entry) = self.entries.last_mut().filter(|_| self.instance.state == State::Queued) {
+        if self.instance.state == State::Queued
+            && let Some(entry) = self.entries.last_mut()
+        {
             entry.kind = kind;
         }
     }
 
     /// Records what became of a container after its attempt was given up.
     pub(super) fn exited_late(&mut self, attempt: &AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
-        let (node, now) = (&attempt.node, self.now);
+        let node = &attempt.node;
+        let now = self.now;
         let given_up = attempt.ended_at.unwrap_or(now);
         let ran_on = |until| HumanDuration::rounded(between(given_up, until));
         let message = match (exit.cause, exit.finished_at) {
@@ -261,6 +270,7 @@ impl Change {
         if kind != Kind::Run || state.has_ended() || has_a_person_started_it_since {
             return;
         }
+        // A bot that quit by itself must not trade again. If its next attempt has started, only its user can decide.
         match verdict {
             Verdict::Finished(_) if state == State::Queued => {
                 self.log_own_stop();

@@ -16,35 +16,42 @@ use self::exits::OPEN_POSITIONS;
 use super::snapshot::{AttemptSnapshot, FailureCounts, InstanceSnapshot, Snapshot};
 use super::verdict::Verdict;
 
-/// The one reason for stopping a backtest after which its report still counts.
-pub const HUNG: &str = "The backtest hung after writing its report";
+/// The one reason for stopping a backtest after which its report still counts. It is stored and later compared, so
+/// its text must never change.
+pub const HUNG_AFTER_REPORT: &str = "The backtest hung after writing its report";
 
+/// Something that has happened to an instance, or has been asked of it. An input that does not fit the instance's
+/// state is ignored, so any may be given twice.
 #[derive(Debug, Clone)]
 pub enum LifecycleInput {
+    /// The instance's user, or its sweep, asks for it to stop.
     StopAsked,
     /// An admin stops the work of another user.
     StopAskedByAdmin,
     /// A person has stopped this attempt on its node, and the coordinators had given it up by then.
     StoppedOnLostNode(AttemptNumber),
-    StartAsked {
-        force: bool,
-    },
-    /// Its sweep is retrying the members that failed before then.
-    RetryAsked {
-        before: DateTime<Utc>,
-    },
+    /// A person starts an ended instance again. With `force`, they accept that its earlier container may still be
+    /// alive.
+    StartAsked { force: bool },
+    /// The instance's sweep is retrying the members that failed before this time.
+    RetryAsked { before: DateTime<Utc> },
+    /// The run's node is draining, and another node keeps a slot for it.
     DrainAsked,
-    /// What the attempt is held up by.
+    /// The attempt is waiting for what the text says, such as the pull of its image.
     Waiting(String),
+    /// The node reports that the container is running.
     Running,
-    /// A backtest, or a console whose cBot has ended, is to be given no more time.
+    /// A backtest, or a cTrader CLI whose cBot has ended, is to be given no more time, for this reason.
     Overdue(String),
+    /// A run has not been trading for too long, as the text describes.
     Unhealthy(String),
+    /// An unhealthy run is trading again.
     Recovered,
-    /// For a while its node has been unable to say whether the container runs, for this reason.
+    /// For a while the node has been unable to say whether the container runs, for this reason.
     Unknown(String),
+    /// The node can see the container again.
     KnownAgain,
-    /// Its log and reports are stored.
+    /// The container has exited, and its log and reports are stored.
     Exited(Exit, Verdict),
     /// The node will never run this attempt.
     Refused(Refusal),
@@ -52,23 +59,28 @@ pub enum LifecycleInput {
     Undelivered(Refusal),
     /// The node does not report the container, and cannot vouch that it is dead.
     Missing,
+    /// The attempt is to be given up, though its container is not known to be dead.
     Lost(Loss),
+    /// The dead container has been removed from its node.
     Removed,
 }
 
 /// Why an attempt is given up without knowing that its container is dead.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Loss {
-    NodeUnreachable {
-        since: DateTime<Utc>,
-    },
+    /// The node has been unreachable for too long.
+    NodeUnreachable { since: DateTime<Utc> },
+    /// An admin has deleted the node.
     NodeDeleted,
+    /// An admin has revoked the node.
     NodeRevoked,
+    /// The node does not report the container, and cannot vouch that it is dead.
     ContainerMissing,
     /// The node reports in, but cannot see its containers.
     ContainerUnconfirmed,
 }
 
+/// What the store is to write: the new state of an instance and its attempt, and the lines for its timeline.
 #[derive(Debug, Clone)]
 pub struct Change {
     now: DateTime<Utc>,
@@ -76,7 +88,8 @@ pub struct Change {
     pub instance: InstanceSnapshot,
     pub attempt: Option<AttemptSnapshot>,
     pub entries: Vec<Entry>,
-    /// The change holds only if, when it is written, the attempt has no lease and the loss stands.
+    /// Why the attempt is given up, if it is. The store then writes the change only if the attempt has no lease and
+    /// the loss is still true.
     pub loss: Option<Loss>,
 }
 
@@ -91,11 +104,11 @@ pub struct Entry {
 #[derive(Debug, PartialEq)]
 pub struct InvalidTransition(pub String);
 
-/// `None` when the happening is no news.
-pub fn decide(before: &Snapshot, happening: &LifecycleInput) -> Result<Option<Change>, InvalidTransition> {
+/// Works out what an input changes. It returns `None` if the instance and its attempt stay as they are.
+pub fn decide(before: &Snapshot, input: &LifecycleInput) -> Result<Option<Change>, InvalidTransition> {
     let Snapshot { now, is_held, instance, attempt } = before.clone();
     let mut change = Change { now, is_held, instance, attempt: None, entries: Vec::new(), loss: None };
-    change.attempt = match (happening, attempt) {
+    change.attempt = match (input, attempt) {
         (LifecycleInput::StopAsked, attempt) => change.stop(attempt, None),
         (LifecycleInput::StopAskedByAdmin, attempt) => change.stop(attempt, Some("An admin has stopped it")),
         (LifecycleInput::StoppedOnLostNode(number), attempt)
@@ -111,31 +124,41 @@ pub fn decide(before: &Snapshot, happening: &LifecycleInput) -> Result<Option<Ch
         (LifecycleInput::RetryAsked { before }, Some(attempt))
             if change.instance.state == State::Failed && attempt.ended_at < Some(*before) =>
         {
-            change.start_again(true, attempt.number).map(|()| Some(attempt))?
+            // A member is a backtest, so an earlier container that is still alive can do no harm.
+            let force = true;
+            change.start_again(force, attempt.number)?;
+            Some(attempt)
         }
         (LifecycleInput::StartAsked { force }, attempt) => {
             let latest = attempt.as_ref().map_or(AttemptNumber(0), |attempt| attempt.number);
-            change.start_again(*force, latest).map(|()| attempt)?
+            change.start_again(*force, latest)?;
+            attempt
         }
         (_, Some(mut attempt)) => {
-            change.follow(&mut attempt, happening);
+            change.follow(&mut attempt, input);
             Some(attempt)
         }
         (_, None) => None,
     };
-    Ok((change.instance != before.instance || change.attempt != before.attempt).then_some(change))
+    let has_changed = change.instance != before.instance || change.attempt != before.attempt;
+    Ok(has_changed.then_some(change))
 }
 
 impl Change {
-    /// `alert` is for a stop that the instance's user did not ask for.
+    /// Stops the instance, at once if it is queued. `alert` is the notification for a stop that the instance's user
+    /// did not ask for.
     fn stop(&mut self, mut attempt: Option<AttemptSnapshot>, alert: Option<&str>) -> Option<AttemptSnapshot> {
         if self.instance.state.has_ended() || self.is_stop_asked() {
             return attempt;
         }
-        if let Some(alert) = alert.filter(|_| self.instance.kind == Kind::Run) {
+        if self.instance.kind == Kind::Run
+            && let Some(alert) = alert
+        {
             self.log(EventKind::InstanceEnded, format!("{alert}; {OPEN_POSITIONS}"));
         }
-        (self.instance.is_moving, self.instance.cut_short) = (false, None);
+        // A person's stop overrules a drain or a restart, so that nothing is queued afterwards.
+        self.instance.is_moving = false;
+        self.instance.cut_short = None;
         match attempt.as_mut().filter(|attempt| !attempt.state.has_ended()) {
             Some(attempt) => self.advance(attempt, State::Stopping, "Stop requested"),
             None => self.enter(State::Stopped, "Stopped on request while queued"),
@@ -143,6 +166,7 @@ impl Change {
         attempt
     }
 
+    /// Queues an ended instance again, with its failure counts reset. `latest` is the number of its last attempt.
     fn start_again(&mut self, force: bool, latest: AttemptNumber) -> Result<(), InvalidTransition> {
         let message = match (self.instance.state, &self.instance.lingers_on) {
             (state, _) if !state.has_ended() => {
@@ -162,16 +186,19 @@ impl Change {
             (_, None) => "Started again on request".to_owned(),
         };
         self.instance.setbacks = FailureCounts { since_attempt: latest.0, ..FailureCounts::default() };
-        (self.instance.summary, self.instance.ended_early, self.instance.is_forced) = (None, None, force);
+        self.instance.summary = None;
+        self.instance.ended_early = None;
+        self.instance.is_forced = force;
         self.enter(State::Queued, message);
         Ok(())
     }
 
-    fn follow(&mut self, attempt: &mut AttemptSnapshot, happening: &LifecycleInput) {
+    /// Applies an input that is about one attempt.
+    fn follow(&mut self, attempt: &mut AttemptSnapshot, input: &LifecycleInput) {
         let is_wanted = matches!(attempt.state, State::Starting | State::Running);
         let is_running = attempt.state == State::Running;
         let may_be_alive = attempt.container.may_be_alive();
-        match happening {
+        match input {
             LifecycleInput::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
                 self.instance.is_moving = true;
                 let message = format!("Stopping in order to leave {}, which is draining", attempt.node);
@@ -185,10 +212,11 @@ impl Change {
             LifecycleInput::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
                 attempt.is_unhealthy = true;
                 self.log(EventKind::InstanceUnhealthy, reason);
-                let restart = self.instance.policy.restart.filter(|_| !self.is_held);
-                if restart.is_some_and(|policy| {
+                let wants_restart = self.instance.policy.restart.is_some_and(|policy| {
                     policy.when_unhealthy && self.crashes_in_a_row(attempt) < policy.limit
-                }) {
+                });
+                // While the cluster is held, a run that is stopped could not start again.
+                if wants_restart && !self.is_held {
                     self.cut_short(attempt, reason);
                 }
             }
@@ -212,7 +240,8 @@ impl Change {
                 if attempt.state == State::Starting {
                     self.seen_alive(attempt);
                 }
-                (attempt.container, attempt.exit_code) = (ContainerState::Dead, exit.code);
+                attempt.container = ContainerState::Dead;
+                attempt.exit_code = exit.code;
                 match attempt.ended_at {
                     None => self.exited(attempt, exit, verdict),
                     Some(_) => self.exited_late(attempt, exit, verdict),
@@ -238,7 +267,8 @@ impl Change {
     }
 
     fn seen_alive(&mut self, attempt: &mut AttemptSnapshot) {
-        (attempt.container, attempt.note) = (ContainerState::Alive, None);
+        attempt.container = ContainerState::Alive;
+        attempt.note = None;
         attempt.started_at.get_or_insert(self.now);
         if attempt.state == State::Starting {
             self.instance.setbacks.refusals = 0;
@@ -246,11 +276,21 @@ impl Change {
         }
     }
 
+    /// Stops an attempt for a reason of the coordinator's. Its exit will count as a crash.
     fn cut_short(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
         self.instance.cut_short = Some(reason.to_owned());
         self.advance(attempt, State::Stopping, format!("{reason}; stopping it"));
     }
 
+    /// Whether the coordinator is stopping a backtest that wrote its whole report and then failed to exit.
+    ///
+    /// The reason for a stop is stored only as the sentence that users see, and the replica that handles the exit may
+    /// be of another release than the one that asked for the stop. So the sentence itself is the marker.
+    fn is_stopping_because_it_hung(&self) -> bool {
+        self.instance.cut_short.as_deref() == Some(HUNG_AFTER_REPORT)
+    }
+
+    /// Whether the instance is stopping on request, and not for a drain or a reason of the coordinator's.
     fn is_stop_asked(&self) -> bool {
         self.instance.state == State::Stopping
             && !self.instance.is_moving
@@ -264,26 +304,33 @@ impl Change {
         self.enter(state, reason);
     }
 
-    /// Ends the attempt, and has another follow.
+    /// Ends the attempt in `state`, and queues the instance again. `next` says on the timeline what follows.
     fn requeue(&mut self, attempt: &mut AttemptSnapshot, state: State, reason: &str, next: &str) {
         self.close(attempt, state, reason);
         self.enter(State::Queued, format!("{reason}; {next}"));
     }
 
+    /// Ends the attempt, and leaves the instance's next state to the caller.
     fn close(&mut self, attempt: &mut AttemptSnapshot, state: State, reason: &str) {
-        (attempt.state, attempt.ended_at, attempt.note) = (state, Some(self.now), None);
+        attempt.state = state;
+        attempt.ended_at = Some(self.now);
+        attempt.note = None;
         attempt.reason = (state != State::Completed).then(|| reason.to_owned());
-        (self.instance.is_moving, self.instance.cut_short) = (false, None);
+        self.instance.is_moving = false;
+        self.instance.cut_short = None;
     }
 
+    /// Moves the attempt and the instance to the same unfinished state.
     fn advance(&mut self, attempt: &mut AttemptSnapshot, state: State, message: impl Into<String>) {
         attempt.state = state;
         self.enter(state, message);
     }
 
+    /// Sets the instance's state, and adds the event for that to its timeline.
     fn enter(&mut self, state: State, message: impl Into<String>) {
         let message = message.into();
-        (self.instance.state, self.instance.not_before) = (state, None);
+        self.instance.state = state;
+        self.instance.not_before = None;
         self.instance.failure_reason = (state == State::Failed).then(|| message.clone());
         let kind = match state {
             State::Queued => EventKind::InstanceQueued,
@@ -297,6 +344,7 @@ impl Change {
         self.entries.push(Entry { kind, message });
     }
 
+    /// Adds an event to the timeline, without a change of state.
     fn log(&mut self, kind: EventKind, message: impl Into<String>) {
         self.entries.push(Entry { kind, message: message.into() });
     }

@@ -1,3 +1,5 @@
+//! Tests of the lifecycle, which give an instance inputs and look at the state that it ends in.
+
 use cfleet_api_types::{OnNodeLoss, RestartPolicy};
 use cfleet_protocol::{Blame, ExitCause};
 use cfleet_types::{AttemptId, InstanceId};
@@ -10,6 +12,7 @@ const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, resta
 const FAILOVER: Policy = Policy { on_node_loss: OnNodeLoss::Failover, ..PLAIN };
 const LOST: LifecycleInput = LifecycleInput::Lost(Loss::NodeUnreachable { since: DateTime::UNIX_EPOCH });
 
+/// Returns a new instance whose first attempt has just been placed.
 fn placed(kind: Kind, policy: Policy) -> Snapshot {
     let instance = InstanceSnapshot {
         id: InstanceId::random(),
@@ -31,6 +34,7 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
     place(Snapshot { now: DateTime::UNIX_EPOCH, is_held: false, instance, attempt: None })
 }
 
+/// Gives the instance a new attempt, as the scheduler would.
 fn place(mut snapshot: Snapshot) -> Snapshot {
     snapshot.instance.state = State::Starting;
     snapshot.attempt = Some(AttemptSnapshot {
@@ -51,8 +55,9 @@ fn place(mut snapshot: Snapshot) -> Snapshot {
     snapshot
 }
 
-fn after(snapshot: Snapshot, happenings: &[LifecycleInput]) -> Snapshot {
-    happenings.iter().fold(snapshot, |before, happening| match decide(&before, happening) {
+/// Applies the inputs in order, and passes over any that is refused or changes nothing.
+fn after(snapshot: Snapshot, inputs: &[LifecycleInput]) -> Snapshot {
+    inputs.iter().fold(snapshot, |before, input| match decide(&before, input) {
         Ok(Some(change)) => Snapshot { instance: change.instance, attempt: change.attempt, ..before },
         _ => before,
     })
@@ -138,9 +143,9 @@ fn restarts_back_off_and_end_at_the_limit() {
 }
 
 #[test]
-fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
+fn no_order_of_inputs_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
     let refusal = Refusal::new(Blame::Node, "no");
-    let happenings = [
+    let inputs = [
         LifecycleInput::StopAsked,
         LifecycleInput::DrainAsked,
         LifecycleInput::Running,
@@ -161,17 +166,19 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
     ];
     let restarting =
         Policy { restart: Some(RestartPolicy { limit: 2, delay: None, when_unhealthy: false }), ..PLAIN };
-    let (mut random, mut requeued) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut requeued = 0;
     for _ in 0..5000 {
         let mut snapshot = placed(Kind::Run, random.choice([PLAIN, FAILOVER, restarting]).unwrap());
         let mut is_stop_asked = false;
         for _ in 0..8 {
-            let happening = random.choice(&happenings).unwrap();
-            is_stop_asked |= matches!(happening, LifecycleInput::StopAsked);
-            let Some(change) = decide(&snapshot, happening).unwrap() else {
+            let input = random.choice(&inputs).unwrap();
+            is_stop_asked |= matches!(input, LifecycleInput::StopAsked);
+            let Some(change) = decide(&snapshot, input).unwrap() else {
                 continue;
             };
-            let (attempt, was) = (change.attempt.as_ref().unwrap(), snapshot.instance.state);
+            let attempt = change.attempt.as_ref().unwrap();
+            let was = snapshot.instance.state;
             assert!(!was.has_ended() || change.instance.state == was, "{change:?}");
             assert!(change.instance.state == was || !change.entries.is_empty(), "{change:?}");
             let is_down = change.instance.state == State::Queued || change.instance.state.has_ended();
@@ -180,7 +187,7 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
                     [EventKind::InstanceFailed, EventKind::InstanceReclaimed, EventKind::InstanceUnhealthy];
                 let notifies = |entry: &Entry| notifying.contains(&entry.kind.in_first_release());
                 assert!(
-                    change.entries.iter().any(notifies) || matches!(happening, LifecycleInput::Refused(_)),
+                    change.entries.iter().any(notifies) || matches!(input, LifecycleInput::Refused(_)),
                     "{change:?}"
                 );
             }
@@ -189,7 +196,8 @@ fn no_order_of_happenings_queues_a_run_that_may_be_alive_or_ends_one_in_silence(
             if snapshot.instance.state == State::Queued {
                 let is_fenced_off = attempt.is_fenced && change.loss.is_some();
                 assert!(!attempt.container.may_be_alive() || is_fenced_off, "{change:?}");
-                (snapshot, requeued) = (place(snapshot), requeued + 1);
+                snapshot = place(snapshot);
+                requeued += 1;
             }
         }
     }
@@ -201,13 +209,14 @@ fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
     let overdue = [LifecycleInput::Running, LifecycleInput::Overdue("It stalled".into())];
     let stopping = after(placed(Kind::Backtest, PLAIN), &overdue);
     let failed = after(stopping.clone(), &[exit(143, ExitCause::Halted)]).instance;
-    assert_eq!((failed.state, failed.failure_reason.as_deref()), (State::Failed, Some("It stalled")));
+    assert_eq!(failed.state, State::Failed);
+    assert_eq!(failed.failure_reason.as_deref(), Some("It stalled"));
     assert_eq!(after(stopping.clone(), &[exit(0, ExitCause::Halted)]).instance.state, State::Failed);
 
     let report = Ok(cfleet_ctrader_cli::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..]).unwrap());
     let reported = exit_with(137, ExitCause::Halted, Evidence::CbotBacktest { log: "", report });
     assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Failed);
-    let hung = [LifecycleInput::Running, LifecycleInput::Overdue(HUNG.into()), reported.clone()];
+    let hung = [LifecycleInput::Running, LifecycleInput::Overdue(HUNG_AFTER_REPORT.into()), reported.clone()];
     assert_eq!(after(placed(Kind::Backtest, PLAIN), &hung).instance.state, State::Completed);
     assert_eq!(after(stopping, &[LifecycleInput::StopAsked, reported]).instance.state, State::Stopped);
 }
@@ -215,12 +224,12 @@ fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
 #[test]
 fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
     let restart = Some(RestartPolicy { limit: 1, delay: None, when_unhealthy: true });
-    let ailing = [LifecycleInput::Running, LifecycleInput::Unhealthy("No login".into())];
-    assert_eq!(after(placed(Kind::Run, PLAIN), &ailing).instance.state, State::Running);
+    let unhealthy = [LifecycleInput::Running, LifecycleInput::Unhealthy("No login".into())];
+    assert_eq!(after(placed(Kind::Run, PLAIN), &unhealthy).instance.state, State::Running);
 
     let held = Snapshot { is_held: true, ..placed(Kind::Run, Policy { restart, ..PLAIN }) };
-    assert_eq!(after(held, &ailing).instance.state, State::Running);
-    let stopping = after(placed(Kind::Run, Policy { restart, ..PLAIN }), &ailing);
+    assert_eq!(after(held, &unhealthy).instance.state, State::Running);
+    let stopping = after(placed(Kind::Run, Policy { restart, ..PLAIN }), &unhealthy);
     assert_eq!(stopping.instance.state, State::Stopping);
     assert_eq!(after(stopping.clone(), &[LOST]).instance.state, State::Failed);
     assert_eq!(
@@ -229,5 +238,5 @@ fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
     );
     let queued = after(stopping, &[exit(0, ExitCause::Halted)]);
     assert_eq!(queued.instance.state, State::Queued);
-    assert_eq!(after(place(queued), &ailing).instance.state, State::Running);
+    assert_eq!(after(place(queued), &unhealthy).instance.state, State::Running);
 }

@@ -1,4 +1,4 @@
-//! Only a few of a sweep's members are in the queue at a time. The rest exist as numbers.
+//! When a sweep's members are queued. Only a few are in the queue at a time, and the rest exist only as numbers.
 
 use std::ops::RangeInclusive;
 
@@ -8,47 +8,58 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 /// The most members that one sweep has queued.
-const DEPTH: i32 = 256;
+const MAX_QUEUED: i32 = 256;
 
+/// How far an unfinished sweep has come.
 #[derive(Debug, Clone)]
 pub struct SweepStatus {
     pub id: SweepId,
     pub user_id: UserId,
+    /// A value that is new with every change of the sweep. A write names the one that was read.
     pub revision: Uuid,
     pub state: SweepState,
+    /// How many members it has, not counting the tests of a walk forward.
     pub candidates: i32,
+    /// How many of those have been made into instances, which happens in the order of their numbers.
     pub fed: i32,
+    /// How many members are in the queue now.
     pub queued: i32,
-    /// Queued, or on nodes.
+    /// How many members are in the queue or on nodes.
     pub unfinished: i32,
-    /// Present while members that failed before then have yet to be queued again.
+    /// When a person asked for a retry. It is present while members that failed before then have yet to be queued
+    /// again.
     pub retry_before: Option<DateTime<Utc>>,
 }
 
+/// The next thing to do for a sweep.
 #[derive(Debug, PartialEq)]
 pub enum SweepAction {
+    /// Nothing is to be done now.
     Wait,
+    /// The members with these numbers are to be queued.
     Feed(RangeInclusive<i32>),
-    Retry {
-        before: DateTime<Utc>,
-        most: i32,
-    },
-    /// Queue the tests that are missing, or end if none is.
+    /// Up to `most` of the members that failed before this time are to be queued again.
+    Retry { before: DateTime<Utc>, most: i32 },
+    /// All queued members have ended. The missing tests of a walk forward are to be queued, or the sweep ends if none
+    /// is missing.
     Conclude,
+    /// The sweep is over, and its unfinished members are to be stopped.
     StopMembers,
+    /// The sweep is over and no member is left running, so its end is to be recorded.
     End,
 }
 
 impl SweepStatus {
     pub fn next_move(&self) -> SweepAction {
-        let room = DEPTH - self.queued;
+        let room = MAX_QUEUED - self.queued;
         match (self.state, self.retry_before) {
             (SweepState::Cancelled | SweepState::Completed, _) if self.unfinished > 0 => {
                 SweepAction::StopMembers
             }
             (SweepState::Cancelled | SweepState::Completed, _) => SweepAction::End,
             (SweepState::Paused, _) => SweepAction::Wait,
-            (SweepState::Running, _) if room < DEPTH / 2 => SweepAction::Wait,
+            // Waiting until half of the room is free keeps the batches large.
+            (SweepState::Running, _) if room < MAX_QUEUED / 2 => SweepAction::Wait,
             (SweepState::Running, Some(before)) => SweepAction::Retry { before, most: room },
             _ if self.fed < self.candidates => {
                 SweepAction::Feed(self.fed + 1..=self.candidates.min(self.fed + room))
@@ -60,13 +71,12 @@ impl SweepStatus {
 }
 
 #[test]
-fn a_sweep_is_fed_in_batches_and_concluded_only_when_nothing_is_left() {
+fn a_sweep_is_queued_in_batches_and_concluded_only_when_nothing_is_left() {
     let next = |state, fed, queued, unfinished, retry_before| {
-        let (id, revision) = (SweepId::random(), Uuid::nil());
         SweepStatus {
-            id,
+            id: SweepId::random(),
             user_id: UserId::random(),
-            revision,
+            revision: Uuid::nil(),
             state,
             candidates: 1000,
             fed,
@@ -76,7 +86,8 @@ fn a_sweep_is_fed_in_batches_and_concluded_only_when_nothing_is_left() {
         }
         .next_move()
     };
-    let (running, before) = (SweepState::Running, DateTime::UNIX_EPOCH);
+    let running = SweepState::Running;
+    let before = DateTime::UNIX_EPOCH;
     assert_eq!(next(running, 0, 0, 0, None), SweepAction::Feed(1..=256));
     assert_eq!(next(running, 256, 129, 140, None), SweepAction::Wait);
     assert_eq!(next(running, 900, 100, 110, None), SweepAction::Feed(901..=1000));

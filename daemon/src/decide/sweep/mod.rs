@@ -2,8 +2,8 @@
 
 mod feeding;
 mod progress;
-mod sweep_spec;
+mod spec;
 
 pub use self::feeding::{SweepAction, SweepStatus};
 pub use self::progress::{efficiency_percent, eta_seconds, whole_tally};
-pub use self::sweep_spec::{SweepSpec, complete_backtest};
+pub use self::spec::{SweepSpec, complete_backtest};

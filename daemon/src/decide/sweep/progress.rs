@@ -5,25 +5,32 @@ use std::time::Duration;
 use cfleet_api_types::{FoldResult, Member, MemberCounts, SweepState};
 use rust_decimal::Decimal;
 
-/// Adds the members that are not instances to the tally of those that are.
-pub fn whole_tally(mut tally: MemberCounts, planned: u32, state: SweepState) -> MemberCounts {
-    let unfed = planned.saturating_sub(tally.total);
+/// Adds the members that are not instances yet to the counts of those that are.
+pub fn whole_tally(mut counts: MemberCounts, planned: u32, state: SweepState) -> MemberCounts {
+    let unqueued = planned.saturating_sub(counts.total);
     match state {
-        SweepState::Running | SweepState::Paused => tally.waiting += unfed,
-        SweepState::Cancelled => tally.stopped += unfed,
+        SweepState::Running | SweepState::Paused => counts.waiting += unqueued,
+        SweepState::Cancelled => counts.stopped += unqueued,
         // A fold in which nothing passed the filter has no test.
-        SweepState::Completed => return tally,
+        SweepState::Completed => return counts,
     }
-    MemberCounts { total: tally.total + unfed, ..tally }
+    MemberCounts { total: counts.total + unqueued, ..counts }
 }
 
-/// `ended` members have ended in the time `elapsed`. Those that are running count as half done.
-pub fn eta_seconds(tally: MemberCounts, ended: u32, elapsed: Duration) -> Option<u64> {
-    let halves = |whole: u32| u128::from(2 * whole + tally.running);
-    (ended > 0).then(|| (elapsed.as_millis() * halves(tally.waiting) / halves(ended)).div_ceil(1000) as u64)
+/// Estimates the seconds that are left, given that `ended` members have ended in the time `elapsed`. Those that are
+/// running count as half done.
+pub fn eta_seconds(counts: MemberCounts, ended: u32, elapsed: Duration) -> Option<u64> {
+    if ended == 0 {
+        return None;
+    }
+    // Both amounts are in halves of a member.
+    let done = u128::from(2 * ended + counts.running);
+    let left = u128::from(2 * counts.waiting + counts.running);
+    Some((elapsed.as_millis() * left / done).div_ceil(1000) as u64)
 }
 
-/// Over the folds that have both results.
+/// Returns the tests' net profit a day as a percentage of the trainings', over the folds that have both results. It
+/// returns `None` unless those trainings made a profit.
 pub fn efficiency_percent(folds: &[FoldResult]) -> Option<Decimal> {
     let profit_and_days = |member: &Option<Member>| {
         let Member { summary, from, to, .. } = member.as_ref()?;
@@ -43,8 +50,8 @@ pub fn efficiency_percent(folds: &[FoldResult]) -> Option<Decimal> {
 
 #[test]
 fn the_time_left_follows_the_pace_so_far() {
-    let tally =
+    let counts =
         MemberCounts { total: 100, waiting: 70, running: 10, completed: 20, ..MemberCounts::default() };
-    assert_eq!(eta_seconds(tally, 20, Duration::from_secs(60)), Some(180));
-    assert_eq!(eta_seconds(tally, 0, Duration::from_secs(60)), None);
+    assert_eq!(eta_seconds(counts, 20, Duration::from_secs(60)), Some(180));
+    assert_eq!(eta_seconds(counts, 0, Duration::from_secs(60)), None);
 }

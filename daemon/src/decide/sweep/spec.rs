@@ -15,29 +15,36 @@ use crate::decide::snapshot::Policy;
 use crate::decide::spec::{Spec, Submission, Work};
 
 const DEFAULT_RETRIES: u16 = 2;
-const MOST_MARKETS: usize = 1000;
+/// The most symbols, and also the most periods, that a sweep may list.
+const MAX_MARKETS: usize = 1000;
 
+/// All that is needed to work out any member of a sweep. It is stored as encrypted JSON, so the names in that JSON
+/// must not change.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SweepSpec {
     pub plan: Plan,
+    /// The dates of the whole sweep, which the plan may have cut into windows.
     pub dates: Dates,
     pub walk_forward: Option<WalkForward>,
     pub rank: Metric,
     pub filter: Filter,
+    #[serde(rename = "demand")]
     pub demand: Requirements,
     pub priority: i32,
     pub policy: Policy,
     pub cbot: CbotDetails,
+    /// The tag of the cTrader CLI's image that was asked for, so that a member can be run with the same one.
     tag: Option<Name>,
+    /// The backtest that all members start from.
     job: Job,
-    /// Its `work` stands in for each member's.
+    /// What the members' containers have in common. Its `work` is a placeholder, which each member replaces.
     spec: Spec,
-    /// What cTrader is given in place of an enum's names.
+    /// For each enum parameter that varies, the numbers that cTrader is given in place of its names.
     enum_numbers: BTreeMap<ParameterName, BTreeMap<String, i64>>,
 }
 
-/// The sweep's backtest as one that could be submitted by itself.
+/// Returns the sweep's backtest as one that could be submitted by itself, so that it can go through the same checks.
 pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
     let backtest = request.backtest.clone();
     if backtest.kind != Kind::Backtest || backtest.cbot.is_none() {
@@ -48,7 +55,7 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
     }
     let periods = if request.periods.is_empty() { backtest.period.as_slice() } else { &request.periods };
     Ok(NewInstance {
-        // With a period from a file or a saved set, the check of the backtest chooses.
+        // If the period comes from a file or a saved set, the mode is chosen when the backtest is checked.
         data_mode: match periods {
             [] => backtest.data_mode,
             periods => Some(DataMode::choose(backtest.data_mode, periods)?),
@@ -61,7 +68,7 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
 }
 
 impl SweepSpec {
-    /// `backtest` is what [`complete_backtest`] has become.
+    /// Builds the plan and checks it. `backtest` is the result of [`complete_backtest`] after it has been checked.
     pub fn new(request: &NewSweep, backtest: Submission) -> Result<Self, Invalid> {
         let Submission { demand, priority, policy, cbot, mut spec, .. } = backtest;
         let work =
@@ -72,10 +79,12 @@ impl SweepSpec {
         let dates = Dates { from: options.from, to: options.to };
         let axes =
             request.vary.iter().map(|(name, values)| Axis { name: name.clone(), values: values.clone() });
+        let windows = match request.walk_forward {
+            Some(walk) => walk.windows(dates)?,
+            None => vec![Window { training: dates, test: None }],
+        };
         let plan = Plan {
-            windows: request
-                .walk_forward
-                .map_or(Ok(vec![Window { training: dates, test: None }]), |walk| walk.windows(dates))?,
+            windows,
             symbols: listed("symbols", &request.symbols, &job.symbol)?,
             periods: listed("periods", &request.periods, &job.period)?,
             axes: axes.collect(),
@@ -88,7 +97,7 @@ impl SweepSpec {
             if spec.secret_parameters.iter().any(|secret| lower(secret) == lower(name)) {
                 return Err(Invalid(format!("vary: {name} is secret, and the ranking would show it")));
             }
-            if values.telling().iter().any(|value| value.contains('\0')) {
+            if values.representative().iter().any(|value| value.contains('\0')) {
                 return Err(Invalid(format!("vary: a value of {name} has a NUL character")));
             }
         }
@@ -121,8 +130,8 @@ impl SweepSpec {
             self.job.parameters.remove(name);
             let declared = metadata.find(name)?;
             *name = declared.name.clone();
-            for value in values.telling() {
-                declared.check_value(&value, false)?;
+            for value in values.representative() {
+                declared.check_value(&value)?;
                 if let Some(number) = declared.number_of(&value) {
                     self.enum_numbers.entry(name.clone()).or_default().insert(value, number);
                 }
@@ -137,11 +146,15 @@ impl SweepSpec {
         Ok(fixed.warnings)
     }
 
+    /// Returns a member's job, or `None` if the sweep has no such member.
     pub fn job(&self, member: MemberNumber) -> Option<Job> {
-        let (point, mut job) = (self.plan.point(member)?, self.job.clone());
-        (job.symbol, job.period) = (point.symbol.clone(), point.period.clone());
+        let point = self.plan.point(member)?;
+        let mut job = self.job.clone();
+        job.symbol = point.symbol.clone();
+        job.period = point.period.clone();
         let options = job.backtest.as_mut()?;
-        (options.from, options.to) = (point.dates.from, point.dates.to);
+        options.from = point.dates.from;
+        options.to = point.dates.to;
         job.parameters.extend(point.values.into_iter().map(|(name, value)| (name.clone(), value)));
         for (name, numbers) in &self.enum_numbers {
             if let Some(number) = job.parameters.find(name).and_then(|(_, value)| numbers.get(value)) {
@@ -155,12 +168,15 @@ impl SweepSpec {
         Some(Spec { work: Work::Cbot(self.job(member)?), ..self.spec.clone() })
     }
 
-    /// Unlike [`Self::job`], this costs nothing for the parameters that do not vary.
+    /// Returns what is shown of a member. Unlike [`Self::job`], this does not copy the parameters that do not vary.
     pub fn details(&self, member: MemberNumber) -> Option<CbotDetails> {
-        let (point, mut details) = (self.plan.point(member)?, self.cbot.clone());
-        (details.symbol, details.period) = (point.symbol.clone(), point.period.clone());
+        let point = self.plan.point(member)?;
+        let mut details = self.cbot.clone();
+        details.symbol = point.symbol.clone();
+        details.period = point.period.clone();
         let options = details.backtest.as_mut()?;
-        (options.from, options.to) = (point.dates.from, point.dates.to);
+        options.from = point.dates.from;
+        options.to = point.dates.to;
         Some(details)
     }
 
@@ -170,10 +186,10 @@ impl SweepSpec {
         Some(ParameterSet { symbol: Some(symbol), period: Some(period), parameters, secret_parameters })
     }
 
-    /// With the very version of the cBot that was tested.
+    /// Returns the request that starts a member trading, with the very version of the cBot that was tested.
     pub fn run(&self, member: MemberNumber, run: MemberRun) -> Option<NewInstance> {
-        let (set, MemberRun { account, name, on_node_loss, restart, labels }) =
-            (self.parameter_set(member)?, run);
+        let set = self.parameter_set(member)?;
+        let MemberRun { account, name, on_node_loss, restart, labels } = run;
         Some(NewInstance {
             name,
             on_node_loss,
@@ -188,26 +204,30 @@ impl SweepSpec {
             secret_parameters: Some(set.secret_parameters),
             full_access: Some(self.job.full_access),
             env: Some(self.spec.env.clone()),
-            // The sweep has checked them, or was told not to.
+            // The sweep has checked the parameters, or was asked not to.
             unchecked: Some(true),
             ..NewInstance::of_kind(Kind::Run)
         })
     }
 }
 
+/// Returns the symbols or periods that were given, or else the backtest's own one.
 fn listed<T: Clone + Display>(field: &str, given: &[T], otherwise: &T) -> Result<Vec<T>, Invalid> {
-    if given.len() > MOST_MARKETS {
-        return Err(Invalid(format!("{field}: the limit is {MOST_MARKETS}")));
+    if given.len() > MAX_MARKETS {
+        return Err(Invalid(format!("{field}: the limit is {MAX_MARKETS}")));
     }
     distinct(field, given.iter().map(|item| item.to_string().to_uppercase()))?;
     Ok(if given.is_empty() { vec![otherwise.clone()] } else { given.into() })
 }
 
+/// Refuses a list in which an item is repeated.
 fn distinct<T: Clone + Display + Eq + Hash>(
     field: &str,
     mut all: impl Iterator<Item = T>,
 ) -> Result<(), Invalid> {
     let mut seen = HashSet::new();
-    all.find(|item| !seen.insert(item.clone()))
-        .map_or(Ok(()), |repeat| Err(Invalid(format!("{field}: {repeat} is given twice"))))
+    match all.find(|item| !seen.insert(item.clone())) {
+        Some(repeat) => Err(Invalid(format!("{field}: {repeat} is given twice"))),
+        None => Ok(()),
+    }
 }
