@@ -109,7 +109,7 @@ pub struct SuggestionQuery {
     pub account: Name,
 }
 
-/// A market order that the source might make now. A preview sends nothing to any broker's market.
+/// A market order that the source might make now. A preview sends no order.
 #[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]

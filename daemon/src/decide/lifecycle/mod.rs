@@ -276,7 +276,7 @@ impl Change {
         }
     }
 
-    /// Stops an attempt for a reason of the coordinator's. Its exit will count as a crash.
+    /// Stops an attempt for a reason of the coordinator's. Unless it has finished, that counts as a crash.
     fn cut_short(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
         self.instance.cut_short = Some(reason.to_owned());
         self.advance(attempt, State::Stopping, format!("{reason}; stopping it"));
