@@ -53,7 +53,8 @@ async fn it_serves_all_of_protocol_1_under_a_simulated_main() {
     assert_eq!(agent.get("/api/info").await.ok()["protocolVersion"], 1);
     assert!(agent.get("/api/node/stats").await.ok()["memUsedBytes"].as_u64().unwrap() > 0);
 
-    let script = "cat /mnt/work/in.txt; echo err >&2; touch /mnt/data/x; until [ -e /mnt/work/go ]; do sleep 0.1; done; \
+    let script = "cat /mnt/work/in.txt; echo err >&2; touch /mnt/data/x; until [ -e /mnt/work/go ]; \
+                  do sleep 0.1; done; \
                   ls /mnt/data > /mnt/work/report.json; exit 3";
     let mut start = json!({
         "instanceId": Uuid::new_v4(), "userId": Uuid::new_v4(), "kind": "Backtest", "image": BUSYBOX,
@@ -135,7 +136,8 @@ async fn without_root_it_reads_and_removes_what_a_root_container_leaves() {
         .gid(shell("stat -Lc %g /var/run/docker.sock").await.parse().unwrap());
     let _agent = Process::spawn(command, &rig.path("agent.log"));
 
-    let script = "cd /mnt/work; umask 077; cat ctid.pwd > report.json; ln -s /etc/passwd report.html; mkdir -p deep/er; touch deep/er/litter";
+    let script = "cd /mnt/work; umask 077; cat ctid.pwd > report.json; ln -s /etc/passwd report.html; \
+                  mkdir -p deep/er; touch deep/er/litter";
     let route = api.submit("backtest", script, json!({"files": {"ctid.pwd": "MTIz"}})).await;
     api.until_state(&route, "completed").await;
     assert_eq!(api.get(&format!("{route}/report.json")).await.text, "123");

@@ -62,7 +62,8 @@ async fn each_known_failure_has_a_plain_reason_and_is_the_exit_status() {
 #[tokio::test]
 async fn a_bot_runs_stops_and_starts_again_and_its_password_shows_nowhere() {
     let SingleNode { rig, api, replica, agent } = &mut logged_in(&[], &[]).await;
-    let run = "run stand-in/demo.algo stand-in/demo.cbotset --account 123 --name trend --failover -p Act=die-on-sigterm --json";
+    let run = "run stand-in/demo.algo stand-in/demo.cbotset --account 123 --name trend \
+               --failover -p Act=die-on-sigterm --json";
     let running = cfleet(rig, run, "").await.json();
     assert_eq!(json!([running["state"], running["onNodeLoss"]]), json!(["running", "failover"]));
     let inspected = docker(&format!("inspect {}", container(&running))).await;
@@ -119,7 +120,8 @@ async fn dev_runs_a_backtest_and_keeps_its_data_between_starts() {
 async fn a_parameter_file_is_read_offline_and_saved_under_a_name_with_its_secrets_kept() {
     let offline = Rig::new().await;
     let file = offline.path("old.cbotset").display().to_string();
-    let ini = "\u{feff}[ChartParameters]\r\nSymbol = GBPUSD\r\nTimeframe = h4\r\n[cBotParameters]\r\nLots = 0.50\r\nNote = hunter2\r\n";
+    let ini = "\u{feff}[ChartParameters]\r\nSymbol = GBPUSD\r\nTimeframe = h4\r\n\
+               [cBotParameters]\r\nLots = 0.50\r\nNote = hunter2\r\n";
     std::fs::write(&file, ini).unwrap();
     let read = json!({"symbol": "GBPUSD", "period": "h4", "parameters": {"Lots": "0.50", "Note": "hunter2"}});
     assert_eq!(cfleet(&offline, &format!("params show {file} --json"), "").await.json(), read);

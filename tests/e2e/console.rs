@@ -121,7 +121,8 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     let cluster = Populated::start(&[("health.unhealthy_after", "1s")]).await;
     let Populated { api, rig, broker, .. } = &cluster;
     for (name, act) in [("trend", "normal"), ("breakout", "login-loop")] {
-        let run = json!({"kind": "run", "name": name, "cbot": "demo", "account": 123, "symbol": "GBPUSD", "period": "m15", "parameters": {"Act": act}});
+        let run = json!({"kind": "run", "name": name, "cbot": "demo", "account": 123, "symbol": "GBPUSD",
+            "period": "m15", "parameters": {"Act": act}});
         api.post("/api/instances", run).await.ok();
     }
     api.until_state(&api.submit("backtest", "exit 3", json!({"name": MARKUP})).await, "failed").await;

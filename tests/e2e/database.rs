@@ -37,12 +37,14 @@ async fn silently_dropped_traffic_fails_readiness_and_a_lost_commit_reply_double
     let blocker = rig.postgres.connect().await;
     // A lock on the table would stop the statement while it is being prepared, before it has been sent to run.
     let block = "
-        create function wait() returns trigger language plpgsql as 'begin perform pg_advisory_xact_lock(1); return null; end';
+        create function wait() returns trigger language plpgsql \
+        as 'begin perform pg_advisory_xact_lock(1); return null; end';
         create trigger wait after insert on instance_specs execute function wait();
         commit; begin; select pg_advisory_xact_lock(1)";
     blocker.batch_execute(block).await.unwrap();
     let lose_the_reply = async {
-        let waiting = "select count(*) from pg_stat_activity where wait_event_type = 'Lock' and query like '%insert into instances%'";
+        let waiting = "select count(*) from pg_stat_activity \
+                       where wait_event_type = 'Lock' and query like '%insert into instances%'";
         until("the insert waits", async || rig.postgres.query(waiting).await == "1").await;
         proxy.set(ProxyMode::LosesReplies);
         blocker.batch_execute("commit").await.unwrap();
@@ -80,11 +82,14 @@ async fn a_primary_that_turns_read_only_is_left_for_the_writer() {
 async fn a_statement_has_a_deadline_and_is_tried_six_times() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[("database.statement_timeout", "1s")]).await;
-    rig.postgres.query(
-        "create sequence tries;
-         create function stall() returns trigger language plpgsql as $$ begin perform nextval('tries'), pg_sleep(600); end $$;
+    rig.postgres
+        .query(
+            "create sequence tries;
+         create function stall() returns trigger language plpgsql \
+         as $$ begin perform nextval('tries'), pg_sleep(600); end $$;
          create trigger stall before insert on cbots for each row execute function stall()",
-    ).await;
+        )
+        .await;
     let upload = api.request(Method::POST, "/api/cbots").json(&json!({"name": "bot", "content": "aGk="}));
     Reply::to(upload).await.unwrap().assert_refused(503, "no answer within 1s");
     assert_eq!(rig.postgres.query("select last_value from tries").await, "6");
@@ -112,7 +117,8 @@ async fn verify_full_checks_the_authority_and_the_name() {
         )
     };
     let _replica = rig.replica(&[("database.url", &url(rig.postgres.address, "ours.pem"))]).await;
-    let encrypted = "select bool_and(ssl) from pg_stat_ssl join pg_stat_activity using (pid) where application_name like 'cfleetd%'";
+    let encrypted = "select bool_and(ssl) from pg_stat_ssl join pg_stat_activity using (pid) \
+                     where application_name like 'cfleetd%'";
     assert_eq!(rig.postgres.query(encrypted).await, "t");
 
     let mut elsewhere = rig.address();

@@ -159,7 +159,11 @@ async fn a_missing_image_is_pulled_with_the_registrys_password() {
     let registry = Process::spawn(command, &rig.path("registry.log"));
     registry.until_logged("listening on").await;
     let (image, client) = (format!("{host}/busybox:1"), format!("docker --config {folder}client"));
-    shell(&format!("{client} login -u me -p secret {host}; {client} tag {BUSYBOX} {image}; {client} push {image}; {client} rmi {image}")).await;
+    shell(&format!(
+        "{client} login -u me -p secret {host}; {client} tag {BUSYBOX} {image}; \
+                    {client} push {image}; {client} rmi {image}"
+    ))
+    .await;
 
     let (_replica, api) = rig.replica(&[]).await;
     let mut agent = rig.agent("n1", &api, &[("allowed_image_prefix", &host)]).await;

@@ -78,7 +78,8 @@ async fn a_home_folder_over_its_limit_keeps_its_small_files_and_follows_no_link(
     let SingleNode { api, rig, .. } = &SingleNode::start(&[("storage.max_home_mib", "1")], &[]).await;
     std::fs::write(rig.path("outside"), "the node's own").unwrap();
     let script = format!(
-        "cd; cat small link; ls; echo kept >small; head -c 2000000 /dev/urandom >large; ln -s {} link; mkfifo pipe; exit 1",
+        "cd; cat small link; ls; echo kept >small; head -c 2000000 /dev/urandom >large; ln -s {} link; \
+         mkfifo pipe; exit 1",
         rig.path("outside").display()
     );
     let route =

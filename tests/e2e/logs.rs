@@ -11,7 +11,8 @@ async fn a_follower_on_any_replica_waits_sees_lines_live_and_ends_with_the_insta
     let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     let (_other, other_api) = rig.replica(&[]).await;
     api.post("/api/cluster/hold", json!({})).await.ok();
-    let script = "echo one; until [ -e /mnt/work/go ]; do sleep 0.1; done; echo two >&2; echo '<b>' > /mnt/work/report.html";
+    let script = "echo one; until [ -e /mnt/work/go ]; do sleep 0.1; done; echo two >&2; \
+                  echo '<b>' > /mnt/work/report.html";
     let route = api.submit("backtest", script, json!({})).await;
     let mut stream =
         other_api.request(Method::GET, &format!("{route}/logs?follow=true")).send().await.unwrap();
@@ -48,7 +49,8 @@ async fn a_log_that_is_asked_for_just_as_its_instance_is_placed_is_answered() {
 #[tokio::test]
 async fn rotation_repeats_no_line_and_a_gap_is_marked() {
     let SingleNode { api, agent, .. } = &mut SingleNode::start(&[], &[("container.log_file_kib", "1")]).await;
-    let script = "for n in $(seq 100); do echo $n; usleep 20000; done; until [ -e /mnt/work/go ]; do sleep 0.1; done; seq 101 2000";
+    let script = "for n in $(seq 100); do echo $n; usleep 20000; done; until [ -e /mnt/work/go ]; \
+                  do sleep 0.1; done; seq 101 2000";
     let route = api.submit("backtest", script, json!({})).await;
     let follower = api.request(Method::GET, &format!("{route}/logs?follow=true")).send().await.unwrap();
     api.until_logged(&route, "\n100\n").await;
@@ -81,7 +83,8 @@ async fn huge_lines_logs_and_reports_are_capped_and_say_so() {
         log.len()
     );
 
-    let script = "yes $(seq -s '' 400) | head -n 2000; echo the end; head -c 3000000 /dev/urandom > /mnt/work/report.json";
+    let script = "yes $(seq -s '' 400) | head -n 2000; echo the end; \
+                  head -c 3000000 /dev/urandom > /mnt/work/report.json";
     let route = api.submit("backtest", script, json!({})).await;
     let ended = api.until_state(&route, "completed").await;
     let log = api.log(&route).await;

@@ -40,7 +40,8 @@ async fn waiters_hold_no_transaction_and_carry_on_from_a_replica_killed_half_way
     for waiter in &waiters {
         waiter.until_logged("the migration lock is held by cfleetd").await;
     }
-    let in_transaction = "select count(*) from pg_stat_activity where application_name like 'cfleetd%' and xact_start is not null";
+    let in_transaction = "select count(*) from pg_stat_activity \
+                          where application_name like 'cfleetd%' and xact_start is not null";
     until("only the holder has a transaction", async || rig.postgres.query(in_transaction).await == "1")
         .await;
 

@@ -88,7 +88,13 @@ async fn a_manual_node_works_with_discovery_off_and_is_reclaimed_like_any() {
     let mut agent =
         rig.agent_at("m1", address, "", &[("jwt_secret", next_secret), ("previous_jwt_secret", secret)]);
     agent.until_logged("is listening").await;
-    let mut node = json!({"name": "m1", "baseUrl": format!("http://{address}"), "apiSecret": "short", "mode": "Mixed", "maxInstances": 2});
+    let mut node = json!({
+        "name": "m1",
+        "baseUrl": format!("http://{address}"),
+        "apiSecret": "short",
+        "mode": "Mixed",
+        "maxInstances": 2,
+    });
     api.post("/api/nodes", node.clone()).await.assert_refused(400, "apiSecret");
     node["apiSecret"] = secret.into();
     assert_eq!(api.post("/api/nodes", node.clone()).await.ok()["isReachable"], true);

@@ -45,16 +45,24 @@ impl Populated {
         }
         let profile = api.profile(1001, &[(2001, beta_rules())]).await;
         api.with_token("script", &[]).await;
-        let (users, ids) = (
-            api.add_user("colleague", "user").await.get("/api/auth/me").await.ok(),
-            api.get(&profile).await.ok(),
-        );
+        let colleague = api.add_user("colleague", "user").await.get("/api/auth/me").await.ok();
+        let profile = api.get(&profile).await.ok();
+        let webhook = json!({"name": MARKUP, "format": "slack", "url": format!("http://{hook}/")});
         let ids = json!({
-            "instances": instance, "sweeps": sweep, "members": "1", "journal": "1", "parameter-sets": "tuned", "users": users["id"],
-            "profiles": ids["id"], "destinations": ids["destinations"][0]["id"], "cbots": first("/api/cbots").await,
-            "accounts": first("/api/accounts").await, "links": first("/api/copy/links").await, "nodes": first("/api/nodes").await,
+            "instances": instance,
+            "sweeps": sweep,
+            "members": "1",
+            "journal": "1",
+            "parameter-sets": "tuned",
+            "users": colleague["id"],
+            "profiles": profile["id"],
+            "destinations": profile["destinations"][0]["id"],
+            "cbots": first("/api/cbots").await,
+            "accounts": first("/api/accounts").await,
+            "links": first("/api/copy/links").await,
+            "nodes": first("/api/nodes").await,
             "tokens": first("/api/tokens").await,
-            "webhooks": make("/api/webhooks", json!({"name": MARKUP, "format": "slack", "url": format!("http://{hook}/")})).await,
+            "webhooks": make("/api/webhooks", webhook).await,
         });
         api.until_state(&format!("/api/instances/{instance}"), "completed").await;
         api.once(&format!("/api/sweeps/{sweep}"), "ends", |sweep| sweep["state"] == "completed").await;
@@ -64,9 +72,12 @@ impl Populated {
     /// Fills each `{…}` with the id for the list before it. The console's `copy` is a list of profiles.
     pub fn path(&self, template: &str) -> String {
         let parts: Vec<_> = template.split('/').collect();
-        let fill = |(index, part): (usize, &&str)| match part.starts_with('{') {
-            true => text(&self.ids[parts[index - 1].replace("copy", "profiles")]).to_owned(),
-            false => (*part).to_owned(),
+        let fill = |(index, part): (usize, &&str)| {
+            if part.starts_with('{') {
+                text(&self.ids[parts[index - 1].replace("copy", "profiles")]).to_owned()
+            } else {
+                (*part).to_owned()
+            }
         };
         Vec::from_iter(parts.iter().enumerate().map(fill)).join("/")
     }

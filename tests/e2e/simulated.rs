@@ -7,7 +7,14 @@ use cfleet_tests::{Api, Call, Fake, JOIN_TOKEN, Reply, Rig};
 use serde_json::{Value, json};
 
 pub fn heartbeat(name: &str, url: &str) -> Value {
-    json!({"name": name, "baseUrl": url, "mode": "Mixed", "maxInstances": 10, "dataDirPath": "/data", "protocolVersion": 1})
+    json!({
+        "name": name,
+        "baseUrl": url,
+        "mode": "Mixed",
+        "maxInstances": 10,
+        "dataDirPath": "/data",
+        "protocolVersion": 1,
+    })
 }
 
 pub async fn register(api: &Api, heartbeat: Value) -> Reply {

@@ -20,7 +20,14 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
     let admin = &owner.add_user("admin", "admin").await;
     let user = &admin.add_user("user", "user").await;
     let (me, theirs) = (owner.get("/api/auth/me").await.ok(), route_of(user).await);
-    let new = |role, watches: &Value| json!({"email": "new@example.com", "password": PASSWORD, "role": role, "watches": watches});
+    let new = |role, watches: &Value| {
+        json!({
+            "email": "new@example.com",
+            "password": PASSWORD,
+            "role": role,
+            "watches": watches,
+        })
+    };
     for (caller, method, route, body) in [
         (admin, "POST", "/api/users", new("admin", &Value::Null)),
         (admin, "POST", "/api/users", new("viewer", &me["id"])),
@@ -73,7 +80,8 @@ async fn tokens_expire_and_are_revoked_and_a_new_password_ends_other_logins() {
     let (lasting, brief) = (create("lasting --scope backtest").await, create("brief --expires-in 1s").await);
     until("it has expired", async || !is_logged_in(&brief).await).await;
     lasting.post("/api/cbots", json!({"name": "demo", "content": "aGk="})).await.ok();
-    let unconfined = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1", "from": "2025-01-01", "to": "2025-01-02", "fullAccess": true});
+    let unconfined = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1",
+        "from": "2025-01-01", "to": "2025-01-02", "fullAccess": true});
     lasting.post("/api/instances", unconfined).await.assert_refused(403, "scope `trade`");
 
     assert!(cfleet(rig, "password", "wrong\na new password\n").await.err.contains("current: is wrong"));

@@ -31,7 +31,10 @@ async fn the_command_line_and_a_replica_pass_over_what_a_later_release_has_added
     let (_replica, api) = rig.replica(&[]).await;
     let route = api.submit("run", "true", json!({"restart": {"limit": 1}})).await;
     rig.postgres
-        .query("update events set exact_kind = 'instance.novel'; update instances set policy = policy || '{\"novel\": 1}'")
+        .query(
+            "update events set exact_kind = 'instance.novel'; \
+                update instances set policy = policy || '{\"novel\": 1}'",
+        )
         .await;
     let mut instance = api.in_version_2().get(&route).await.ok();
     assert_eq!(instance["events"][0]["kind"], "instance.queued");

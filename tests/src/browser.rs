@@ -61,7 +61,10 @@ impl Browser {
 
     /// Waits until the element shows the words.
     pub async fn until_shown(&self, selector: &str, words: &str) {
-        let script = json!({"script": "return document.querySelector(arguments[0])?.innerText ?? ''", "args": [selector]});
+        let script = json!({
+            "script": "return document.querySelector(arguments[0])?.innerText ?? ''",
+            "args": [selector],
+        });
         let mut shown = String::new();
         until(&format!("{selector} shows {words:?}"), async || {
             let now = self.driver.post("/execute/sync", script.clone()).await;
@@ -81,12 +84,11 @@ impl Browser {
 
     /// Clicks the link, button or summary with these words; of several, the last.
     pub async fn click(&self, words: &str) {
-        self.act(
-            &format!("(//*[self::a or self::button or self::summary][normalize-space()='{words}'][not(ancestor::dialog[not(@open)])])[last()]"),
-            "click",
-            json!({}),
-        )
-        .await;
+        let xpath = format!(
+            "(//*[self::a or self::button or self::summary][normalize-space()='{words}']\
+             [not(ancestor::dialog[not(@open)])])[last()]"
+        );
+        self.act(&xpath, "click", json!({})).await;
     }
 
     pub async fn resize(&self, width: u32, height: u64) {

@@ -54,7 +54,8 @@ impl Engine {
         // In a network namespace of its own, it leaves the machine's bridge alone.
         let arguments = format!(
             "--net dockerd --config-file {path}/daemon.json --data-root {path}/d --exec-root {path}/x \
-             --pidfile {path}/pid -H unix://{path}/engine.sock --iptables=false --bridge=none --containerd-namespace {namespace}"
+             --pidfile {path}/pid -H unix://{path}/engine.sock --iptables=false --bridge=none \
+             --containerd-namespace {namespace}"
         );
         let mut command = Command::new("unshare");
         command.args(arguments.split_whitespace());

@@ -32,7 +32,8 @@ impl Machine {
             "for procs in {}; do echo $$ >$procs; done
              mkdir -p root upper work docker
              mount -t overlay overlay -o lowerdir={},upperdir=upper,workdir=work root
-             SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet --directory root --boot --machine cfleet-test \
+             SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet --directory root --boot \
+             --machine cfleet-test \
                  --register=no {} --private-network --console=passive --system-call-filter='add_key keyctl bpf' \
                  --bind $PWD/docker:/var/lib/docker --bind-ro {}:/shared",
             _cgroups.0.iter().map(|group| format!("{}/cgroup.procs ", group.display())).collect::<String>(),

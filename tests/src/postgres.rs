@@ -117,7 +117,8 @@ impl Postgres {
                 union all select row(user_id, kind, sweep_id, state, count(*))::text
                 from instances where ended_at is null group by user_id, kind, sweep_id, state
             )
-            select string_agg(row, ' ') from ((table kept except table counted) union (table counted except table kept)) wrong";
+            select string_agg(row, ' ') \
+            from ((table kept except table counted) union (table counted except table kept)) wrong";
         Some(self.query(sql).await)
             .filter(|wrong| !wrong.is_empty())
             .map(|wrong| format!("miscounted: {wrong}"))

@@ -179,7 +179,8 @@ impl Drop for Rig {
     /// Removes the containers of this rig's agents, and no others.
     fn drop(&mut self) {
         let script = format!(
-            r#"docker ps -a --format '{{{{.ID}}}} {{{{.Label "cfleet.agent"}}}}' | grep -F ' {}/' | cut -d' ' -f1 | xargs -r docker rm -f"#,
+            "docker ps -a --format '{{{{.ID}}}} {{{{.Label \"cfleet.agent\"}}}}' \
+             | grep -F ' {}/' | cut -d' ' -f1 | xargs -r docker rm -f",
             self.folder.path().display()
         );
         Command::new("sh").args(["-c", &script]).output().ok();

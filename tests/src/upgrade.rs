@@ -107,7 +107,12 @@ impl Cluster {
         api.add_user("viewer", "viewer").await;
 
         let secret = json!({"Note": "a secret"});
-        let failover = json!({"name": "trend", "onNodeLoss": "failover", "parameters": secret, "secretParameters": ["Note"]});
+        let failover = json!({
+            "name": "trend",
+            "onNodeLoss": "failover",
+            "parameters": secret,
+            "secretParameters": ["Note"],
+        });
         let failover_run = api.act("run", "normal", failover).await;
         api.until_trading(&failover_run).await;
         let (plain_run, _) = user.run_bot(json!({"restart": {"limit": 3}})).await;

@@ -124,7 +124,12 @@ async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothin
         fixture.json(&format!("symbols check {map}")).await[2],
         json!({"source": "XAUUSD", "destination": "gold", "volumeMultiplier": 0.5})
     );
-    let first = fixture.json(&format!("add from-1001 2001 --map-file {map} --daily-loss 5% --time-zone europe/prague --label a --label b")).await;
+    let first = fixture
+        .json(&format!(
+            "add from-1001 2001 --map-file {map} --daily-loss 5% \
+                                       --time-zone europe/prague --label a --label b"
+        ))
+        .await;
     let exported =
         fixture.api.get(&format!("{route}/destinations/{}/symbols.csv", text(&first["id"]))).await.text;
     assert!(exported.ends_with("XAUUSD,GOLD,0.5\n"), "{exported}");

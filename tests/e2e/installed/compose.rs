@@ -18,7 +18,8 @@ impl Project {
         let folder = self.0.display();
         format!(
             "cd {folder}; export COMPOSE_PROJECT_NAME=cfleet-test-{}
-             if docker compose version >/dev/null 2>&1; then docker compose {arguments}; else docker-compose {arguments}; fi",
+             if docker compose version >/dev/null 2>&1; then docker compose {arguments}; \
+             else docker-compose {arguments}; fi",
             std::process::id()
         )
     }

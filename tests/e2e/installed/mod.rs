@@ -55,7 +55,12 @@ async fn install_upgrade_and_remove(install: &str, extension: &str, remove: &str
     let machine = Machine::boot(shared().await).await;
     machine.run(&format!("{install} /shared/1/*.{extension}")).await;
     assert_eq!(process_ids(&machine).await, ["0", "0"]);
-    machine.run("test -s /usr/share/man/man1/cfleetd-init.1.gz; grep -q flatten /usr/share/bash-completion/completions/cfleet").await;
+    machine
+        .run(
+            "test -s /usr/share/man/man1/cfleetd-init.1.gz; \
+                 grep -q flatten /usr/share/bash-completion/completions/cfleet",
+        )
+        .await;
     set_up(&machine).await;
     assert!(machine.run(BACKTEST).await.contains("Net profit"));
     machine.run("cfleetd doctor; cfleet-agent doctor").await;
@@ -80,7 +85,12 @@ async fn install_upgrade_and_remove(install: &str, extension: &str, remove: &str
 
     machine.run(&format!("systemctl stop cfleet-agent; {install} /shared/1/cfleet-agent*.{extension}")).await;
     assert_eq!(machine.show("cfleet-agent", "ActiveState").await, "inactive");
-    machine.run(&format!("{remove} cfleetd cfleet-agent; test ! -e /usr/bin/cfleetd; test -s /var/lib/cfleet-agent/credentials.json")).await;
+    machine
+        .run(&format!(
+            "{remove} cfleetd cfleet-agent; test ! -e /usr/bin/cfleetd; \
+                          test -s /var/lib/cfleet-agent/credentials.json"
+        ))
+        .await;
     assert_eq!(process_ids(&machine).await, ["0", "0"]);
     machine.run(&format!("{install} /shared/2/*.{extension}")).await;
     machine.run("for saved in $(find /etc/cfleet -name '*.rpmsave'); do mv $saved ${saved%.*}; done").await;
@@ -109,7 +119,12 @@ async fn the_debs_install_upgrade_and_go_while_a_run_keeps_its_container_and_a_d
     assert!(machine.run("cfleet status").await.contains("Held"));
     assert_eq!(machine.run("cfleet list").await, listed);
     machine.run(&format!("cfleet cluster resume; {BACKTEST}")).await;
-    machine.run("apt-get purge --yes cfleetd cfleet-agent; test ! -e /etc/cfleet/agent.toml; test -n \"$(docker ps -q)\"").await;
+    machine
+        .run(
+            "apt-get purge --yes cfleetd cfleet-agent; test ! -e /etc/cfleet/agent.toml; \
+                 test -n \"$(docker ps -q)\"",
+        )
+        .await;
 }
 
 /// The machine's dependencies came as .deb files, of which rpm knows nothing.

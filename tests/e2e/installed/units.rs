@@ -11,12 +11,22 @@ async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
     let machine = &Machine::boot(shared().await).await;
     machine.run("apt-get install --yes /shared/1/*.deb").await;
     for unit in SERVICES.into_iter().chain(["cfleetd-mcp"]) {
-        machine.run(&format!("systemd-analyze verify --man=no {unit}.service; systemd-analyze security --threshold=20 {unit}")).await;
+        machine
+            .run(&format!(
+                "systemd-analyze verify --man=no {unit}.service; \
+                              systemd-analyze security --threshold=20 {unit}"
+            ))
+            .await;
     }
     bad_settings_fail_once(machine).await;
     set_up(machine).await;
     machine.until("systemctl show cfleet-agent --property StatusText | grep 'registered as'").await;
-    machine.run("systemctl start cfleetd-mcp; systemctl status cfleetd-mcp | grep :7410; systemctl stop cfleetd-mcp").await;
+    machine
+        .run(
+            "systemctl start cfleetd-mcp; systemctl status cfleetd-mcp | grep :7410; \
+                 systemctl stop cfleetd-mcp",
+        )
+        .await;
     a_reload_takes_good_settings_and_refuses_bad_ones(machine).await;
     a_slow_migration_outlasts_the_start_timeout(machine).await;
     the_watchdog_ends_a_frozen_service_but_not_one_that_waits_for_postgres(machine).await;
@@ -42,7 +52,12 @@ async fn a_reload_takes_good_settings_and_refuses_bad_ones(machine: &Machine) {
     let before = process_ids(machine).await;
     machine.run("sed -i '1i log_level = \"loud\"' /etc/cfleet/cfleetd.toml").await;
     machine.try_run("systemctl reload cfleetd").await.unwrap_err();
-    machine.run("sed -i 's/\"loud\"/\"debug\"\\ntoken_ttl = \"1d\"/' /etc/cfleet/cfleetd.toml; systemctl reload cfleetd cfleet-agent").await;
+    machine
+        .run(
+            "sed -i 's/\"loud\"/\"debug\"\\ntoken_ttl = \"1d\"/' /etc/cfleet/cfleetd.toml; \
+                 systemctl reload cfleetd cfleet-agent",
+        )
+        .await;
     machine
         .until("journalctl --unit cfleet-agent | grep reloaded && journalctl --unit cfleetd | grep token_ttl")
         .await;
@@ -58,7 +73,12 @@ async fn a_slow_migration_outlasts_the_start_timeout(machine: &Machine) {
         .run("systemctl stop cfleetd
               systemd-run --uid postgres psql cfleet -c 'begin; lock table schema_migrations; select pg_sleep(8)'")
         .await;
-    machine.until("cd /; runuser -u postgres -- psql -Atc \"select 1 from pg_stat_activity where wait_event = 'PgSleep'\" | grep 1").await;
+    machine
+        .until(
+            "cd /; runuser -u postgres -- psql -Atc \"select 1 from pg_stat_activity \
+                   where wait_event = 'PgSleep'\" | grep 1",
+        )
+        .await;
     machine.run("systemctl start cfleetd; cfleet status").await;
     let micros = async |property| machine.show("cfleetd", property).await.parse::<u64>().unwrap();
     assert!(

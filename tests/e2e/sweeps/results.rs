@@ -15,7 +15,8 @@ fn figure(member: &Value, name: &str) -> f64 {
 async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
     let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     let sweep = format!(
-        "{SWEEP} --to 2025-02-01 --symbol EURUSD,GBPUSD -p fast=5..10:5 -p Mode=trend,Reverse -p Note=hunter2 --secret note \
+        "{SWEEP} --to 2025-02-01 --symbol EURUSD,GBPUSD -p fast=5..10:5 -p Mode=trend,Reverse -p \
+         Note=hunter2 --secret note \
          --rank profit-factor --name grid"
     );
     assert_eq!(cfleet(rig, &format!("{sweep} --dry-run"), "").await.ok(), "8 backtests.\n");

@@ -73,7 +73,8 @@ pub async fn containers() {
         );
     }
     println!(
-        "\nA line after a flood: {alone:.1} ms alone, {beside_stalled:.1} ms beside {STALLED_READERS} readers that have stopped"
+        "\nA line after a flood: {alone:.1} ms alone, {beside_stalled:.1} ms beside {STALLED_READERS} \
+         readers that have stopped"
     );
     heading(&[
         &format!("With {IDLE_CONTAINERS} idle containers"),
@@ -91,7 +92,9 @@ impl Timings {
     /// The container's last act is to leave a report, where it has a folder for one, and to print the time.
     async fn start_and_exit(&mut self, runner: &impl Runner) {
         let began = Instant::now();
-        let job = runner.start("sleep 1.$((RANDOM % 10)); [ ! -d /mnt/work ] || echo {} >/mnt/work/report.json; echo $EPOCHREALTIME").await;
+        let script = "sleep 1.$((RANDOM % 10)); [ ! -d /mnt/work ] || echo {} >/mnt/work/report.json; \
+                      echo $EPOCHREALTIME";
+        let job = runner.start(script).await;
         self.start.0.push(began.elapsed());
         runner.wait(&job).await;
         let reported_at = SystemTime::now();

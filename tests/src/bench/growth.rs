@@ -78,12 +78,15 @@ async fn hold_with_history(rig: &Rig, api: &Api, copies: usize) {
              select gen_random_uuid(), user_id, kind, image, needs, policy, lane, state, 1, ended_at
              from instances, generate_series(1, {copies}) returning id
          ), a as (
-             insert into attempts (id, instance_id, number, node_id, is_fenced, is_run, reserved_mib, state, container, check_at, ended_at)
-             select gen_random_uuid(), i.id, 1, node_id, false, false, 0, state, 'removed', check_at, ended_at from i, attempts returning id
+             insert into attempts (id, instance_id, number, node_id, is_fenced, is_run, reserved_mib, \
+             state, container, check_at, ended_at)
+             select gen_random_uuid(), i.id, 1, node_id, false, false, 0, state, 'removed', check_at, \
+             ended_at from i, attempts returning id
          ), o as (
              insert into outputs select a.id, name, start_offset, end_offset, content from a, outputs
          )
-         insert into events (kind, message, instance_id) select kind, message, i.id from i, events where instance_id is not null"
+         insert into events (kind, message, instance_id) select kind, message, i.id from i, events \
+         where instance_id is not null"
     );
     for statement in [&sql, "vacuum analyze", "checkpoint"] {
         rig.postgres.query(statement).await;

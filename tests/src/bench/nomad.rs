@@ -33,7 +33,9 @@ impl Nomad {
                 "options": {"fingerprint.denylist": "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"},
             },
             "consul": {"auto_advertise": false, "server_auto_join": false, "client_auto_join": false},
-            "plugin": [{"docker": [{"config": [{"gc": [{"image": false, "dangling_containers": [{"enabled": false}]}]}]}]}],
+            "plugin": [{"docker": [{"config": [{
+                "gc": [{"image": false, "dangling_containers": [{"enabled": false}]}],
+            }]}]}],
         });
         std::fs::write(rig.path("nomad.json"), settings.to_string()).unwrap();
         let mut command = Command::new(tool("nomad/bin/nomad"));

@@ -59,7 +59,8 @@ async fn measure(nodes: usize) {
     let (offline, peak) = (api.count_events("node.offline").await, Usage::of(&[replica.id()]).peak_mib);
     fleet.assert_all_heard();
     println!(
-        "| {nodes}, {queued} | {rate:.0} | {own:.2}, {postgres:.2} ms | {all_queued} | {while_starting} | {all_running} | {offline} | {peak:.0} MiB |"
+        "| {nodes}, {queued} | {rate:.0} | {own:.2}, {postgres:.2} ms | {all_queued} | {while_starting} \
+         | {all_running} | {offline} | {peak:.0} MiB |"
     );
 }
 

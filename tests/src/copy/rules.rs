@@ -58,8 +58,15 @@ impl Drawn {
             ]),
         );
         if !is_exact {
-            let sizings = json!([{"fixedLots": "0.3"}, {"lotMultiplier": "7"}, {"notionalMultiplier": "0.15"}, {"balanceMultiplier": "3"},
-                {"freeMarginMultiplier": "2"}, {"riskPercent": "1"}, {"leverage": "0.5"}]);
+            let sizings = json!([
+                {"fixedLots": "0.3"},
+                {"lotMultiplier": "7"},
+                {"notionalMultiplier": "0.15"},
+                {"balanceMultiplier": "3"},
+                {"freeMarginMultiplier": "2"},
+                {"riskPercent": "1"},
+                {"leverage": "0.5"},
+            ]);
             draw("sizing", 1, sizings);
             draw("fallbackLots", 2, json!(["0.1", "2"]));
             draw("symbolMultipliers", 3, json!([{"EURUSD": "5"}, {"USDJPY": "0.5"}]));

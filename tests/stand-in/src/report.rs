@@ -14,7 +14,14 @@ pub fn json(command: &Command, backtest: &Backtest, outcome: &Outcome) -> Value 
 
     let points: Vec<_> = points
         .iter()
-        .map(|point| json!({"timestamp": point.millis, "balance": point.balance, "minEquity": point.equity, "maxEquity": point.equity}))
+        .map(|point| {
+            json!({
+                "timestamp": point.millis,
+                "balance": point.balance,
+                "minEquity": point.equity,
+                "maxEquity": point.equity,
+            })
+        })
         .collect();
     let parameters: Vec<_> = (command.parameters.iter())
         .map(|(name, value)| json!({"group": "", "displayName": name, "propertyName": name, "value": value}))
@@ -83,7 +90,8 @@ fn statistics(trades: &[Trade]) -> Value {
     json!({
         "netProfit": by_side(|trades| cents(nets(trades).sum()).into()),
         "profitFactor": by_side(|trades| {
-            let (won, lost) = nets(trades).fold((0.0, 0.0), |(won, lost), net| (won + net.max(0.0), lost - net.min(0.0)));
+            let (won, lost) =
+                nets(trades).fold((0.0, 0.0), |(won, lost), net| (won + net.max(0.0), lost - net.min(0.0)));
             (won / lost).into()
         }),
         "totalTrades": by_side(|trades| trades.len().into()),
