@@ -73,7 +73,7 @@ async fn a_bot_runs_stops_and_starts_again_and_its_password_shows_nowhere() {
     let mut follower = Process::spawn(rig.cfleet(&["logs", "-f", "trend"], &[]), &rig.path("follower.log"));
     until("it prints", async || !follower.log().is_empty()).await;
     replica.terminate().await;
-    replica.revive();
+    replica.restart();
     cfleet_tests::Api::log_in(&api.url).await;
     assert!(cfleet(rig, "stop trend", "").await.ok().contains("may remain open"));
     assert!(follower.exit().await.success());
@@ -112,7 +112,7 @@ async fn dev_runs_a_backtest_and_keeps_its_data_between_starts() {
         cfleet(&rig, &format!("backtest --name first --image {} -- expr 0", cfleet_tests::BUSYBOX), "").await;
     assert!(ran.code == 1 && ran.err.contains("exited with code 1"), "{ran:?}");
     assert!(dev.terminate().await.success() && !folder.join("postgres/data/postmaster.pid").exists());
-    dev.revive();
+    dev.restart();
     until("it is back", async || cfleet(&rig, "logs first", "").await.out == "0\n").await;
 }
 

@@ -81,7 +81,7 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
         let (replica, api) = &mut replicas[index];
         replica.kill().await;
         if index == 0 {
-            replica.revive();
+            replica.restart();
             Api::log_in(&api.url).await;
         }
     }
@@ -103,10 +103,10 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     browser.open("/instances").await;
     replicas[0].0.kill().await;
     browser.until_shown("#offline:not([hidden])", "Retry").await;
-    replicas[1].0.revive();
+    replicas[1].0.restart();
     Api::log_in(&api.url).await.submit("backtest", "true", json!({"name": "afterwards"})).await;
     browser.until_shown("#list", "afterwards").await;
-    assert_eq!(browser.complaints().await, Vec::<Value>::new());
+    assert_eq!(browser.errors().await, Vec::<Value>::new());
 
     browser.open(&format!("{route}/report.html")).await;
     assert_eq!(browser.evaluate("self.origin").await, "null");
@@ -207,7 +207,7 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.until_shown("#list", "is completed").await;
     rig.postgres.query("alter table away rename to webhooks").await;
     browser.until_shown("#webhooks", MARKUP).await;
-    assert_eq!(browser.complaints().await, Vec::<Value>::new());
+    assert_eq!(browser.errors().await, Vec::<Value>::new());
 }
 
 #[tokio::test]

@@ -66,7 +66,7 @@ async fn a_restarted_agent_adopts_its_containers_and_leaves_others_alone() {
 
     agent.kill().await;
     docker(&format!("exec -d {0} touch /mnt/work/go; docker wait {0}", container(&busy))).await;
-    agent.revive();
+    agent.restart();
     api.until_state(&backtest, "completed").await;
     assert_eq!((api.log(&backtest).await, api.log(&run).await), ("done\n".into(), "trading\n".into()));
     assert_eq!((docker(&started_at).await, api.get(&run).await.ok()), (before, bot.clone()));
@@ -174,7 +174,7 @@ async fn a_missing_image_is_pulled_with_the_registrys_password() {
         [("HOST", &*host), ("USERNAME", "me"), ("PASSWORD", "secret")]
             .map(|(key, value)| (format!("CFLEET_AGENT_REGISTRY__{key}"), value)),
     );
-    agent.revive();
+    agent.restart();
     api.until_state(&route, "completed").await;
     docker(&format!("rmi -f {image}")).await;
 }
@@ -188,7 +188,7 @@ async fn while_docker_is_down_nothing_is_taken_for_dead() {
     let (route, _) = api.run_bot(json!({})).await;
     agent.kill().await;
     engine.stop().await;
-    agent.revive();
+    agent.restart();
     api.once(&api.node("n1").await, "has a problem", |node| {
         node["problem"].to_string().contains("Docker is unreachable")
     })

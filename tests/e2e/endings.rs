@@ -119,7 +119,7 @@ async fn a_bot_that_quit_while_its_node_was_silent_is_not_started_when_that_retu
     agent.kill().await;
     docker(&format!("exec -d {} touch /quit", container(&run))).await;
     api.until_waiting(&route, "is reachable").await;
-    agent.revive();
+    agent.restart();
     assert_eq!(attempts(&api.until_state(&route, "completed").await), 1);
 }
 
@@ -134,8 +134,8 @@ async fn a_person_on_the_node_stops_a_run_for_good_without_a_coordinator_or_an_a
     rig.on_node("n1", &["stop", "Bot"], &[]).await.unwrap();
     assert!(rig.running_on("n1").await.is_empty());
 
-    agent.revive();
-    replica.thaw();
+    agent.restart();
+    replica.unfreeze();
     assert_eq!(attempts(&api.until_state(&route, "stopped").await), 1);
     api.until_notified(&["bot", "A person on its node has stopped it"]).await;
 }
@@ -176,7 +176,7 @@ async fn a_reclaimed_run_keeps_its_name_until_it_is_known_to_be_dead_and_stays_d
     assert!(refused.code == 1 && refused.err.contains("not confirmed dead"), "{refused:?}");
     again("--name forced --force").await.ok();
 
-    agent.revive();
+    agent.restart();
     let ended = api.once(&route, "is cleaned up", |run| run["attempts"][0]["container"] == "removed").await;
     assert_eq!((text(&ended["state"]), attempts(&ended)), ("failed", 1));
     again("--name bot").await.ok();
@@ -225,7 +225,7 @@ async fn a_heartbeat_that_comes_before_the_look_at_docker_does_not_hide_a_reboot
     docker(&format!("kill {0}; docker wait {0}", container(&run))).await;
     // This simulates a reboot, after which the lease is of another boot.
     shell(&format!("sed -i 's/^[0-9a-f]*/earlier/' {}/*/lease", rig.path("n1/attempts").display())).await;
-    agent.revive();
+    agent.restart();
     api.until_attempt_runs(&route, 2).await;
 }
 

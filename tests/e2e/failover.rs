@@ -41,7 +41,7 @@ async fn with_its_agent_dead_a_bot_that_ignores_sigterm_dies_before_it_moves() {
     // As a restart policy or a person might after a reboot. Without a lease, the bot never begins.
     docker(&format!("start {0}; docker wait {0}", container(&old))).await;
     assert_eq!(docker(&format!("logs {}", container(&old))).await, "began\nignored");
-    agent.revive();
+    agent.restart();
     let run = api.once(&route, "is cleaned up", |run| run["attempts"][0]["container"] == "removed").await;
     assert!(timeline(&run).contains("had fenced itself") && run["state"] == "running", "{run:#}");
 }
@@ -85,10 +85,10 @@ async fn restarts_and_a_frozen_replica_within_the_lease_leave_the_bot_alone() {
     let (route, before) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
 
     agent.kill().await;
-    agent.revive();
+    agent.restart();
     api.heartbeats("n1", 2).await;
     assert!(second.terminate().await.success());
-    second.revive();
+    second.restart();
     Api::log_in(&api.url).await;
     first.freeze();
     api.heartbeats("n1", 10).await;
@@ -110,7 +110,7 @@ async fn a_run_that_fenced_itself_in_an_outage_says_so_and_is_resumed() {
         (api.run_bot(json!({"onNodeLoss": "failover"})).await, api.run_bot(json!({})).await);
     replica.freeze();
     until("only the plain run is left", async || rig.running_on("n1").await == [container(&plain)]).await;
-    replica.thaw();
+    replica.unfreeze();
     let resumed = api.until_attempt_runs(&fenced, 2).await;
     assert!(text(&resumed["attempts"][0]["reason"]).starts_with("Fenced"), "{resumed:#}");
     assert_eq!(api.count_events("node.offline").await, 0);
@@ -138,7 +138,7 @@ async fn a_start_that_arrives_after_its_attempt_was_given_up_runs_nothing() {
     slow_network.set(ProxyMode::Open);
     until("the late start is answered", async || slow_network.last_reply().contains("\"phase\"")).await;
     assert!(slow_network.last_reply().contains(r#""phase":"refused""#), "{}", slow_network.last_reply());
-    placer.thaw();
+    placer.unfreeze();
     api.until_state(&first_api.submit("backtest", "true", json!({})).await, "completed").await;
     assert_eq!(rig.running_on("n1").await, [container(&run)]);
     assert_eq!(items(&api.get(&route).await.ok()["attempts"]).len(), 2);
@@ -156,6 +156,6 @@ async fn a_run_resumes_after_a_reboot_that_is_quicker_than_the_reclaim() {
         rig.path("n1/attempts").display()
     ))
     .await;
-    agent.revive();
+    agent.restart();
     api.until_attempt_runs(&route, 2).await;
 }

@@ -29,7 +29,7 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
         assert_eq!(json!([run["state"], run["activity"]]), json!(["running", activity]));
     }
     agent.kill().await;
-    agent.revive();
+    agent.restart();
     bring_back(rig);
     let recovered = api.once(&blip, "recovers", |run| run["isUnhealthy"] == false).await;
     assert!(timeline(&recovered).ends_with("it is reconnecting\nThe cBot is trading again"), "{recovered:#}");

@@ -21,7 +21,7 @@ async fn a_follower_on_any_replica_waits_sees_lines_live_and_ends_with_the_insta
 
     let running = api.until_state(&route, "running").await;
     agent.kill().await;
-    agent.revive();
+    agent.restart();
     docker(&format!("exec -d {} touch /mnt/work/go", container(&running))).await;
     assert_eq!(stream.text().await.unwrap(), "two\n");
     assert_eq!(api.get(&route).await.ok()["state"], "completed");
@@ -57,7 +57,7 @@ async fn rotation_repeats_no_line_and_a_gap_is_marked() {
     let running = api.get(&route).await.ok();
     agent.kill().await;
     docker(&format!("exec -d {0} touch /mnt/work/go; docker wait {0}", container(&running))).await;
-    agent.revive();
+    agent.restart();
 
     let log = follower.text().await.unwrap();
     assert_eq!(log, api.log(&route).await);

@@ -66,7 +66,7 @@ async fn a_silent_node_is_reclaimed_and_cleaned_up_when_it_returns() {
     api.post(&format!("{plain}/start"), json!({"force": true})).await.ok();
     assert!(rig.running_on("n1").await.iter().any(|name| name == container(&running)));
 
-    agent.revive();
+    agent.restart();
     until("the old containers are stopped", async || rig.running_on("n1").await.is_empty()).await;
     let ended = api.once(&run, "is cleaned up", |run| run["attempts"][0]["container"] == "removed").await;
     assert!(
@@ -111,7 +111,7 @@ async fn a_manual_node_works_with_discovery_off_and_is_reclaimed_like_any() {
     api.delete(&route).await.assert_refused(409, "drain it first");
     agent.freeze();
     assert_eq!(api.until_state(&run, "failed").await["failureReason"], RECLAIMED);
-    agent.thaw();
+    agent.unfreeze();
     api.until_reachable("m1", true).await;
     until("the old container is stopped", async || rig.running_on("m1").await.is_empty()).await;
 }
@@ -162,7 +162,7 @@ async fn an_outage_of_all_coordinators_gives_nodes_a_fresh_grace_period() {
     replica.kill().await;
     let is_past_grace = "select last_seen_at < now() - interval '9s' from nodes";
     until("the node is long overdue", async || rig.postgres.query(is_past_grace).await == "t").await;
-    replica.revive();
+    replica.restart();
     let has_swept = async || {
         Api::log_in(&api.url)
             .await
@@ -172,7 +172,7 @@ async fn an_outage_of_all_coordinators_gives_nodes_a_fresh_grace_period() {
             .contains(r#"loop_seconds_count{loop="monitor"}"#)
     };
     until("the monitor has swept", has_swept).await;
-    agent.thaw();
+    agent.unfreeze();
     api.heartbeats("n1", 2).await;
     assert_eq!(
         (api.count_events("node.offline").await, &api.get(&run).await.ok()["state"]),
@@ -199,7 +199,7 @@ async fn a_stop_through_a_replica_that_cannot_call_the_node_says_why_and_is_take
     let (_distrustful, other_api) = rig.replica(&[]).await;
     other_api.post(&format!("{route}/stop"), json!({})).await.ok();
     other_api.until_waiting(&route, "Calling the node fails").await;
-    able.thaw();
+    able.unfreeze();
     other_api.until_state(&route, "stopped").await;
 }
 

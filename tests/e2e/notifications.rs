@@ -97,7 +97,7 @@ async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaim
         agent.freeze();
         api.until_reachable("n1", false).await;
         until("it is told", async || api.notifications().await.len() >= told).await;
-        agent.thaw();
+        agent.unfreeze();
         api.until_reachable("n1", true).await;
     }
     // News is told in order, so once this is there, whatever is missing is being held back.

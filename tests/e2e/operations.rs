@@ -156,7 +156,7 @@ async fn the_alert_rules_are_valid_and_name_metrics_that_move() {
         broker.link(&api, ctid).await;
     }
     let profile = api.profile(1001, &[(2001, beta_rules())]).await;
-    api.steer(&profile, "start").await;
+    api.command_profile(&profile, "start").await;
     let position = broker.open(1001, "EURUSD", 100_000).await;
     api.journalled(&profile, "status=copied").await;
     broker.close(1001, position).await;

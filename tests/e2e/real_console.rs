@@ -77,7 +77,7 @@ async fn a_secret_that_the_console_shortens_is_masked_also_by_an_agent_that_has_
     // Without its own copy of the log, the agent has to read it all from Docker again.
     agent.kill().await;
     cfleet_tests::shell(&format!("rm -r {}/*/log*", rig.path("n1/attempts").display())).await;
-    agent.revive();
+    agent.restart();
     api.post(&format!("{route}/stop"), json!({})).await.ok();
     api.until_state(&route, "stopped").await;
     for log in [before, api.log(&route).await] {

@@ -33,13 +33,15 @@ async fn a_hundred_backtests_on_two_replicas_and_three_agents_each_run_once() {
     }
 
     recorder.catch_up(&engine).await;
-    let mut lives = recorder.lives();
-    for life in &mut lives {
-        life.node = text(&instances.iter().find(|instance| instance["id"] == life.instance).unwrap()["node"])
-            .to_owned();
+    let mut lifetimes = recorder.lifetimes();
+    for lifetime in &mut lifetimes {
+        lifetime.node =
+            text(&instances.iter().find(|instance| instance["id"] == lifetime.instance).unwrap()["node"])
+                .to_owned();
     }
-    assert_eq!((lives.len(), judge::violations(&lives, &instances, 2)), (100, vec![]));
-    assert!(["n0", "n1", "n2"].iter().all(|node| lives.iter().any(|life| life.node == *node)));
+    assert_eq!(lifetimes.len(), 100);
+    assert_eq!(judge::violations(&lifetimes, &instances, 2), Vec::<String>::new());
+    assert!(["n0", "n1", "n2"].iter().all(|node| lifetimes.iter().any(|lifetime| lifetime.node == *node)));
 }
 
 #[tokio::test]

@@ -97,7 +97,7 @@ async fn the_join_token_and_the_secret_key_rotate_under_a_running_bot() {
     let mut restart_with = async |settings: &[(&str, &str)]| {
         replica.terminate().await;
         replica.command.envs(settings.iter().map(|(key, value)| (format!("CFLEETD_{key}"), value)));
-        replica.revive();
+        replica.restart();
         Api::log_in(&api.url).await.heartbeats("n1", 2).await;
     };
     restart_with(&[

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Api, Process, Reply, Rig, eventually, text, until};
 
+/// A headless Chromium with one window. It ends when this is dropped.
 pub struct Browser {
     site: String,
     driver: Api,
@@ -16,6 +17,7 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// Starts a browser for the console at the URL `site`. It resolves no host names.
     pub async fn start(rig: &Rig, site: &str) -> Self {
         // With a process namespace of its own, the browser ends with its driver.
         let mut command = Command::new("unshare");
@@ -42,19 +44,21 @@ impl Browser {
             "--hide-scrollbars",
             "--lang=en-US",
         ];
-        let wishes =
+        let capabilities =
             json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
-        let session = driver.post("", json!({"capabilities": {"alwaysMatch": wishes}})).await.ok();
+        let session = driver.post("", json!({"capabilities": {"alwaysMatch": capabilities}})).await.ok();
         driver.url = format!("{}/{}", driver.url, text(&session["value"]["sessionId"]));
         let browser = Self { site: site.to_owned(), driver, _process };
         browser.resize(1280, 800).await;
         browser
     }
 
+    /// Loads the page at this path of the site.
     pub async fn open(&self, path: &str) {
         self.command("/url", json!({"url": format!("{}{path}", self.site)})).await;
     }
 
+    /// Returns the value of a JavaScript expression in the current page.
     pub async fn evaluate(&self, expression: &str) -> Value {
         self.command("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }
@@ -82,7 +86,7 @@ impl Browser {
         self.act(&format!("//*[@name='{name}']"), "value", json!({"text": keys})).await;
     }
 
-    /// Clicks the link, button or summary with these words; of several, the last.
+    /// Clicks the link, button or summary with these words. If there are several, it clicks the last.
     pub async fn click(&self, words: &str) {
         let xpath = format!(
             "(//*[self::a or self::button or self::summary][normalize-space()='{words}']\
@@ -91,6 +95,7 @@ impl Browser {
         self.act(&xpath, "click", json!({})).await;
     }
 
+    /// Sets the size of the viewport, in pixels.
     pub async fn resize(&self, width: u32, height: u64) {
         self.devtools(
             "Emulation.setDeviceMetricsOverride",
@@ -99,7 +104,7 @@ impl Browser {
         .await;
     }
 
-    /// Of the whole page.
+    /// Writes a PNG picture of the whole page, at this width in pixels.
     pub async fn screenshot(&self, width: u32, file: &Path) {
         self.resize(width, 600).await;
         self.resize(width, self.evaluate("document.documentElement.scrollHeight").await.as_u64().unwrap())
@@ -112,25 +117,20 @@ impl Browser {
         std::fs::write(file, BASE64_STANDARD.decode(text(&picture["data"])).unwrap()).unwrap();
     }
 
-    /// Script errors and breaches of the content security policy, since the last call.
-    pub async fn complaints(&self) -> Vec<Value> {
+    /// Returns the script errors and the breaches of the content security policy since the last call.
+    pub async fn errors(&self) -> Vec<Value> {
         let all = self.command("/se/log", json!({"type": "browser"})).await;
         all.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()
     }
 
-    /// Tries until the element is there and takes it, since a live part may replace it at any time.
+    /// Does a WebDriver action on an element. It tries until that works, since a part of the page that updates itself
+    /// may replace the element at any time.
     async fn act(&self, xpath: &str, action: &str, body: Value) {
         let value = |reply: Reply| (reply.status == 200).then(|| reply.ok()["value"].take());
         let attempt = async || {
             let found = value(self.driver.post("/element", json!({"using": "xpath", "value": xpath})).await)?;
-            value(
-                self.driver
-                    .post(
-                        &format!("/element/{}/{action}", text(found.as_object()?.values().next()?)),
-                        body.clone(),
-                    )
-                    .await,
-            )
+            let element = text(found.as_object()?.values().next()?);
+            value(self.driver.post(&format!("/element/{element}/{action}"), body.clone()).await)
         };
         eventually(&format!("{xpath} takes a {action}"), attempt).await;
     }

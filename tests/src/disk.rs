@@ -5,9 +5,11 @@ use std::process::Command;
 
 use crate::shell;
 
+/// A file system of 32 MiB and 2,000 inodes, with the path that it is mounted at. It is unmounted when dropped.
 pub struct Disk(pub PathBuf);
 
 impl Disk {
+    /// Creates the folder, and mounts an empty file system on it.
     pub async fn mount(path: PathBuf) -> Self {
         shell(&format!(
             "mkdir {0}; mount -t tmpfs -o size=32m,nr_inodes=2000,mode=700 cfleet {0}",

@@ -8,8 +8,9 @@ use tokio::sync::OnceCell;
 
 use crate::{Process, program, shell, until};
 
+/// The image in which tests run shell scripts.
 pub const BUSYBOX: &str = "localhost/cfleet/busybox:test";
-/// Without its tag, `test`.
+/// The image of the stand-in for the cTrader CLI. The name lacks its tag, which is `test`.
 pub const STAND_IN: &str = "localhost/cfleet/console-stand-in";
 
 /// Runs the `docker` command against the machine's engine.
@@ -17,12 +18,13 @@ pub async fn docker(arguments: &str) -> String {
     shell(&format!("docker {arguments}")).await
 }
 
+/// Builds the test images in the machine's engine, once for each process.
 pub async fn build_images() {
     static BUILT: OnceCell<()> = OnceCell::const_new();
     let build = async || {
         import_busybox("docker").await;
-        let (script, stand_in) =
-            (concat!(env!("CARGO_MANIFEST_DIR"), "/stand-in/build-image"), program("console-stand-in"));
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/stand-in/build-image");
+        let stand_in = program("console-stand-in");
         shell(&format!("'{script}' '{}' {STAND_IN}:test", stand_in.display())).await;
     };
     BUILT.get_or_init(build).await;
@@ -38,19 +40,23 @@ async fn import_busybox(docker: &str) {
     .await;
 }
 
+/// A Docker engine of the test's own, which can be stopped without harm to other tests.
 pub struct Engine {
     folder: PathBuf,
     process: Process,
 }
 
 impl Engine {
-    /// Has containers share the engine's network, which leads nowhere. They start faster than with one each.
+    /// The agent's setting by which containers share the engine's network, which leads nowhere. They start faster than
+    /// with a network each.
     pub const NETWORK: (&str, &str) = ("container.network", "host");
 
+    /// Starts an engine that keeps its data in `folder` and has the image [`BUSYBOX`].
     pub async fn start(folder: &Path) -> Self {
         std::fs::create_dir_all(folder).unwrap();
         std::fs::write(folder.join("daemon.json"), "{}").unwrap();
-        let (path, namespace) = (folder.display(), uuid::Uuid::new_v4().simple());
+        let path = folder.display();
+        let namespace = uuid::Uuid::new_v4().simple();
         // In a network namespace of its own, it leaves the machine's bridge alone.
         let arguments = format!(
             "--net dockerd --config-file {path}/daemon.json --data-root {path}/d --exec-root {path}/x \
@@ -69,15 +75,18 @@ impl Engine {
         engine
     }
 
+    /// Returns the path of the engine's own socket. Agents use [`Self::docker_host`] instead.
     pub fn socket(&self) -> PathBuf {
         self.folder.join("engine.sock")
     }
 
+    /// Copies the image [`STAND_IN`] from the machine's engine into this one.
     pub async fn load_stand_in(&self) {
         docker(&format!("save {STAND_IN}:test | docker --host {} load", self.docker_host())).await;
     }
 
-    /// A link to the socket, which is missing from a stop until [`Self::admit_agents`].
+    /// Returns the `DOCKER_HOST` for an agent. It is a symbolic link to the socket, which is missing from a stop until
+    /// [`Self::admit_agents`]. So a test can look at a restarted engine before the agent changes anything.
     pub fn docker_host(&self) -> String {
         format!("unix://{}/agent.sock", self.folder.display())
     }
@@ -87,6 +96,7 @@ impl Engine {
         shell(&format!("export DOCKER_HOST=unix://{}; {script}", self.socket().display())).await
     }
 
+    /// Connects to the engine's API.
     pub async fn client(&self) -> bollard::Docker {
         let client = bollard::Docker::connect_with_unix(
             self.socket().to_str().unwrap(),
@@ -96,17 +106,19 @@ impl Engine {
         client.unwrap().negotiate_version().await.unwrap()
     }
 
-    /// Its containers stop with it.
+    /// Stops the engine and its containers, and shuts agents out.
     pub async fn stop(&mut self) {
         std::fs::remove_file(self.folder.join("agent.sock")).unwrap();
         self.process.terminate().await;
     }
 
+    /// Starts a stopped engine again. Agents stay shut out until [`Self::admit_agents`].
     pub async fn restart(&mut self) {
-        self.process.revive();
+        self.process.restart();
         self.until_up().await;
     }
 
+    /// Lets agents reach the engine at [`Self::docker_host`].
     pub fn admit_agents(&self) {
         std::os::unix::fs::symlink(self.socket(), self.folder.join("agent.sock")).unwrap();
     }
@@ -121,7 +133,7 @@ impl Engine {
 }
 
 impl Drop for Engine {
-    /// Spares the engine waiting for each container to stop.
+    /// Kills the containers, so that the engine need not wait for each to stop.
     fn drop(&mut self) {
         let docker = format!("docker -H unix://{}", self.socket().display());
         Command::new("sh").args(["-c", &format!("{docker} ps -q | xargs -r {docker} kill")]).output().ok();

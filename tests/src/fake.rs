@@ -12,26 +12,33 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
+/// A request that a [`Fake`] has received.
 #[derive(Debug, Clone)]
 pub struct Call {
+    /// The HTTP method.
     pub method: Method,
+    /// The path and the query.
     pub uri: Uri,
+    /// All headers, as they were received.
     pub headers: HeaderMap,
+    /// The whole body, which may be empty.
     pub body: Bytes,
-    /// How many calls to the same path came before.
+    /// The number of earlier calls to the same path.
     pub repeats: usize,
 }
 
 impl Call {
-    /// The last part of the path.
+    /// Returns the last part of the path, such as `status`.
     pub fn action(&self) -> &str {
         self.uri.path().rsplit('/').next().unwrap()
     }
 
+    /// Parses the body, and panics unless it is JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }
 
+    /// Passes the request on to the machine's Docker engine, and returns its response.
     pub async fn forward_to_docker(&self) -> Response {
         let client = reqwest::Client::builder().unix_socket("/var/run/docker.sock").build().unwrap();
         let request = client.request(self.method.clone(), format!("http://docker{}", self.uri));
@@ -41,13 +48,16 @@ impl Call {
     }
 }
 
+/// An HTTP server whose responses come from a closure. It stops when dropped.
 pub struct Fake {
+    /// The server's address, without a trailing slash.
     pub url: String,
     calls: Arc<Mutex<Vec<Call>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Fake {
+    /// Listens at the address, and answers each call with what `script` returns.
     pub async fn start<F>(
         address: SocketAddr,
         script: impl Fn(Call) -> F + Clone + Send + Sync + 'static,
@@ -72,6 +82,7 @@ impl Fake {
         Self { url: format!("http://{address}"), calls, _task: AbortOnDropHandle::new(task) }
     }
 
+    /// Returns the calls so far whose path ends in `action`, oldest first.
     pub fn calls(&self, action: &str) -> Vec<Call> {
         self.calls.lock().unwrap().iter().filter(|call| call.action() == action).cloned().collect()
     }

@@ -1,7 +1,9 @@
-//! A rig of real processes: Postgres, Docker, coordinators and agents. It needs root.
+//! The test rig, which runs real processes: Postgres, Docker, coordinators and agents. It needs root. The fault drills
+//! and the benchmarks are built on it.
 //!
 //! Each rig has loopback addresses of its own, so rigs run side by side on fixed ports.
 
+#![warn(missing_docs)]
 #![allow(clippy::unwrap_used, reason = "a rig that cannot be set up should panic")]
 
 mod api;
@@ -36,13 +38,14 @@ pub use crate::programs::{program, tool};
 pub use crate::proxy::{Proxy, ProxyMode, balance};
 pub use crate::rig::{FAST_TIMERS, JOIN_TOKEN, OWNER, PASSWORD, Rig, SECRET_KEY, Settings};
 
+/// Every wait of the rig panics after this long.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Polls until `look` gives a value.
-pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+/// Calls `poll` until it gives a value, and returns that. Panics after 90 seconds, with `what` in the message.
+pub async fn eventually<T>(what: &str, mut poll: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + TIMEOUT;
     loop {
-        if let Some(value) = look().await {
+        if let Some(value) = poll().await {
             return value;
         }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
@@ -50,6 +53,7 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
     }
 }
 
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    eventually(what, async || holds().await.then_some(())).await;
+/// Waits until the condition is true. Panics after 90 seconds, with `what` in the message.
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    eventually(what, async || condition().await.then_some(())).await;
 }

@@ -9,23 +9,26 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{BUSYBOX, Process, STAND_IN, docker, eventually, shell, tool, until};
 
-/// Without a systemd outside to give each its own cgroup, two would share one.
+/// Only one machine runs at a time. Without a systemd outside to give each its own cgroup, two would share one.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
-/// The fields are dropped in this order.
+/// A booted system on which packages can be installed. The fields are dropped in this order.
 pub struct Machine {
     nspawn: Process,
     _cgroups: Cgroups,
+    /// The process id of the machine's systemd, as it is seen from outside.
     init: String,
     _folder: TempDir,
     _turn: MutexGuard<'static, ()>,
 }
 
 impl Machine {
-    /// It has the address 10.77.0.1, on a network with nothing else on it, and `shared` at `/shared`.
+    /// Boots a machine. It has the address 10.77.0.1, on a network with nothing else on it, and it can read the folder
+    /// `shared` at `/shared`.
     pub async fn boot(shared: &Path) -> Self {
         docker::build_images().await;
-        let (_turn, folder) = (ONE_AT_A_TIME.lock().await, tempfile::tempdir_in("/tmp").unwrap());
+        let _turn = ONE_AT_A_TIME.lock().await;
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
         let _cgroups = Cgroups::create();
         let has_systemd = Path::new("/run/systemd/system").exists();
         let script = format!(
@@ -37,7 +40,7 @@ impl Machine {
                  --register=no {} --private-network --console=passive --system-call-filter='add_key keyctl bpf' \
                  --bind $PWD/docker:/var/lib/docker --bind-ro {}:/shared",
             _cgroups.0.iter().map(|group| format!("{}/cgroup.procs ", group.display())).collect::<String>(),
-tool("system").display(),
+            tool("system").display(),
             if has_systemd { "" } else { "--keep-unit" },
             shared.display(),
         );
@@ -54,6 +57,7 @@ tool("system").display(),
         machine
     }
 
+    /// Reboots the machine, and waits until its Docker and Postgres are up again.
     pub async fn reboot(&mut self) {
         self.try_run("systemctl reboot").await.ok();
         self.await_boot().await;
@@ -63,7 +67,7 @@ tool("system").display(),
         let new_init = async || {
             // Where it has no unit of its own, systemd-nspawn leaves a reboot to whoever started it.
             if !self.nspawn.is_alive() {
-                self.nspawn.revive();
+                self.nspawn.restart();
             }
             let found = shell(&format!("pgrep --parent {} --exact systemd || true", self.nspawn.id())).await;
             Some(found).filter(|id| !id.is_empty() && *id != self.init)
@@ -91,6 +95,7 @@ tool("system").display(),
         }
     }
 
+    /// Runs a script as root, and returns all that it prints. That is the error if the script fails.
     pub async fn try_run(&self, script: &str) -> Result<String, String> {
         let mut command = tokio::process::Command::new("nsenter");
         command.args(["--target", &self.init, "--all", "sh", "-ec", &format!("exec 2>&1; {script}")]);
@@ -100,17 +105,18 @@ tool("system").display(),
         if output.status.success() { Ok(text) } else { Err(text) }
     }
 
+    /// Runs the script again and again until it succeeds.
     pub async fn until(&self, script: &str) {
         until(script, async || self.try_run(script).await.is_ok()).await;
     }
 
-    /// One of a unit's properties.
+    /// Returns a property of a systemd unit, such as `ActiveState`.
     pub async fn show(&self, unit: &str, property: &str) -> String {
         self.try_run(&format!("systemctl show {unit} --value --property {property}")).await.unwrap()
     }
 
     /// Overrides settings of the unit's service from its next start on.
-    pub async fn tweak(&self, unit: &str, lines: &str) {
+    pub async fn override_unit(&self, unit: &str, lines: &str) {
         let folder = format!("/run/systemd/system/{unit}.service.d");
         self.run(&format!(
             "mkdir -p {folder}; printf '[Service]\\n{lines}\\n' >{folder}/test.conf; systemctl daemon-reload"
@@ -132,8 +138,11 @@ impl Cgroups {
             let parent = PathBuf::from(format!("/sys/fs/cgroup/{controller}{path}"));
             let group = parent.join("cfleet-test");
             std::fs::create_dir_all(&group).unwrap();
-            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| controller == "cpuset") {
-                std::fs::write(group.join(file), std::fs::read(parent.join(file)).unwrap()).unwrap();
+            // A new cpuset takes no process until it has been given processors and memory nodes.
+            if controller == "cpuset" {
+                for file in ["cpuset.cpus", "cpuset.mems"] {
+                    std::fs::write(group.join(file), std::fs::read(parent.join(file)).unwrap()).unwrap();
+                }
             }
             Some(group)
         };

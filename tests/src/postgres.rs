@@ -14,21 +14,29 @@ use crate::{Process, eventually, program, shell};
 const PROGRAMS: &str = "$(ls -d /usr/lib/postgresql/*/bin | sort -V | tail -1)";
 const AS_POSTGRES: &str = "setpriv --reuid postgres --regid postgres --clear-groups";
 
+/// A running Postgres server that trusts every connection over loopback. It ends when dropped.
 pub struct Postgres {
+    /// The address that the server listens at.
     pub address: SocketAddr,
+    /// The server's data folder.
     pub folder: PathBuf,
     process: Process,
 }
 
 impl Postgres {
+    /// Starts a server with an empty database. Whatever was in `folder` is deleted.
     pub async fn create(folder: &Path, address: SocketAddr) -> Self {
-        let (path, template) = (folder.display(), template().await.display());
+        let path = folder.display();
+        let template = template().await.display();
         shell(&format!("rm -rf {path}; mkdir -p {path}; tar -C {path} -xf '{template}'")).await;
         Self::start(folder, address).await
     }
 
+    /// Starts a streaming standby of `primary`. Whatever was in `folder` is deleted.
     pub async fn standby_of(primary: SocketAddr, folder: &Path, address: SocketAddr) -> Self {
-        let (host, port, path) = (primary.ip(), primary.port(), folder.display());
+        let host = primary.ip();
+        let port = primary.port();
+        let path = folder.display();
         shell(&format!(
             "rm -rf {path}; install -d -m 700 -o postgres -g postgres {path}; cd {path}
              {AS_POSTGRES} {PROGRAMS}/pg_basebackup -U postgres -h {host} -p {port} -R -c fast --no-sync -D {path}"
@@ -59,14 +67,17 @@ impl Postgres {
         postgres
     }
 
+    /// Returns the process id of the server's main process.
     pub fn id(&self) -> u32 {
         self.process.id()
     }
 
+    /// Returns the URL that connects straight to this server.
     pub fn url(&self) -> String {
         Self::url_via(&[self.address])
     }
 
+    /// Returns a URL that lists these addresses, which may be those of proxies or of several servers.
     pub fn url_via(addresses: &[SocketAddr]) -> String {
         format!(
             "postgres://postgres@{}/postgres",
@@ -74,6 +85,7 @@ impl Postgres {
         )
     }
 
+    /// Waits until the server answers, and returns a new connection.
     pub async fn connect(&self) -> Client {
         let (client, connection) =
             eventually("Postgres answers", async || tokio_postgres::connect(&self.url(), NoTls).await.ok())
@@ -82,7 +94,7 @@ impl Postgres {
         client
     }
 
-    /// The first value of the last row.
+    /// Runs SQL on a new connection. Returns the first value of the last row, or an empty string if there is none.
     pub async fn query(&self, sql: &str) -> String {
         let messages =
             self.connect().await.simple_query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}"));
@@ -93,19 +105,20 @@ impl Postgres {
         values.next_back().unwrap_or_default().to_owned()
     }
 
+    /// Changes a setting, and has the server reload its configuration.
     pub async fn set(&self, setting: &str, value: &str) {
         self.query(&format!("alter system set {setting} = '{value}'")).await;
         self.query("select pg_reload_conf()").await;
     }
 
-    /// For a setting that is read only at the start.
+    /// Changes a setting that Postgres reads only at its start, and restarts the server.
     pub async fn restart_with(&mut self, setting: &str, value: &str) {
         self.set(setting, value).await;
         self.process.end(Signal::INT).await;
         self.restart().await;
     }
 
-    /// Where the counts that triggers keep differ from the rows that they stand for.
+    /// Compares the counts that triggers keep with the rows that they stand for, and describes any difference.
     pub async fn miscount(&self) -> Option<String> {
         let sql = "
             with kept as (
@@ -119,23 +132,23 @@ impl Postgres {
             )
             select string_agg(row, ' ') \
             from ((table kept except table counted) union (table counted except table kept)) wrong";
-        Some(self.query(sql).await)
-            .filter(|wrong| !wrong.is_empty())
-            .map(|wrong| format!("miscounted: {wrong}"))
+        let wrong = self.query(sql).await;
+        if wrong.is_empty() { None } else { Some(format!("miscounted: {wrong}")) }
     }
 
-    /// Without a checkpoint, as in a crash.
+    /// Ends the server without a checkpoint, as a crash would.
     pub async fn crash(&mut self) {
         self.process.end(Signal::QUIT).await;
     }
 
+    /// Starts the server again after it has ended, and waits until it answers.
     pub async fn restart(&mut self) {
-        self.process.revive();
+        self.process.restart();
         self.connect().await;
     }
 }
 
-/// The archive of an empty data folder, which is far quicker to unpack than `initdb` is to run.
+/// Returns the archive of an empty data folder, which is far quicker to unpack than `initdb` is to run.
 async fn template() -> &'static Path {
     static ARCHIVE: OnceCell<PathBuf> = OnceCell::const_new();
     let make = async || {

@@ -12,14 +12,17 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+/// What a [`Proxy`] does with traffic. A change applies to open connections too.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ProxyMode {
+    /// Everything gets through.
     Open,
     /// Nothing gets through and nothing fails. What was sent arrives once the proxy is open again. A connection that
     /// is made meanwhile reaches whatever listens at the target by then, as a delayed packet would.
     Silent,
     /// Requests arrive, and the connection breaks in place of the reply.
     LosesReplies,
+    /// Requests arrive at once, and each piece of a reply is delayed by this long.
     DelaysReplies(Duration),
     /// Every connection is broken at once, at both ends, and so is each new one.
     Refused,
@@ -37,7 +40,9 @@ struct Traffic {
 /// This much of a reply is kept, which is enough for a status line and a short body.
 const KEPT_REPLY_BYTES: usize = 1024;
 
+/// A proxy in front of one target. It breaks its connections when dropped.
 pub struct Proxy {
+    /// The address that clients connect to in place of the target's.
     pub address: SocketAddr,
     mode: watch::Sender<ProxyMode>,
     traffic: Arc<Mutex<Traffic>>,
@@ -45,6 +50,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    /// Listens at `address`, in the mode [`ProxyMode::Open`].
     pub async fn start(address: SocketAddr, target: SocketAddr) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
         let (mode, watched) = watch::channel(ProxyMode::Open);
@@ -61,6 +67,7 @@ impl Proxy {
         Self { address, mode, traffic, _task: AbortOnDropHandle::new(task) }
     }
 
+    /// Returns the proxy's address as an HTTP URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -70,6 +77,7 @@ impl Proxy {
         lock(&self.traffic).connections
     }
 
+    /// Returns how many bytes of replies have been passed on, over all connections.
     pub fn bytes_replied(&self) -> usize {
         lock(&self.traffic).bytes_replied
     }
@@ -79,6 +87,7 @@ impl Proxy {
         String::from_utf8_lossy(&lock(&self.traffic).last_reply).into_owned()
     }
 
+    /// Changes what the proxy does from now on.
     pub fn set(&self, mode: ProxyMode) {
         self.mode.send_replace(mode);
     }
@@ -93,7 +102,8 @@ async fn connect(
     mode.wait_for(|mode| *mode != ProxyMode::Silent).await.map_err(std::io::Error::other)?;
     let far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
-    let ((from_near, to_near), (from_far, to_far)) = (near.into_split(), far.into_split());
+    let (from_near, to_near) = near.into_split();
+    let (from_far, to_far) = far.into_split();
     let mut refusal = mode.clone();
     let relays = async {
         tokio::try_join!(
@@ -104,7 +114,10 @@ async fn connect(
     tokio::select! {
         biased;
         _ = refusal.wait_for(|mode| *mode == ProxyMode::Refused) => Ok(()),
-        outcome = relays => outcome.map(drop),
+        outcome = relays => {
+            outcome?;
+            Ok(())
+        }
     }
 }
 
@@ -138,7 +151,8 @@ async fn relay(
     }
 }
 
-/// A round-robin balancer. Each connection goes to the next of `targets` that takes it.
+/// Runs a round-robin load balancer until the handle is dropped. Each connection goes to the next of `targets` that
+/// accepts it.
 pub async fn balance(address: SocketAddr, targets: Vec<SocketAddr>) -> AbortOnDropHandle<()> {
     let listener = TcpListener::bind(address).await.unwrap();
     AbortOnDropHandle::new(tokio::spawn(async move {

@@ -11,25 +11,33 @@ use tempfile::TempDir;
 
 use crate::{Api, Postgres, Process, Proxy, STAND_IN, docker, program, shell, variables_of};
 
+/// The email address of the owner, who is the first user of every test cluster.
 pub const OWNER: &str = "owner@example.com";
+/// The password of the owner, and of every user that [`Api::add_user`] adds.
 pub const PASSWORD: &str = "the owner's password";
+/// The token with which agents register.
 pub const JOIN_TOKEN: &str = "the-join-token-of-at-least-32-characters";
+/// The replicas' setting `secret_key`.
 pub const SECRET_KEY: &str = "the-secret-key-of-at-least-32-characters";
 
-/// Keys as in TOML. A key in capitals is an environment variable as it stands.
+/// Settings as keys and values. A key is written as in TOML, such as `database.url`. A key in capitals is taken as the
+/// name of an environment variable.
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
-/// The fast preset.
+/// Settings with which a silent node is noticed, and its work reclaimed, within seconds.
 pub const FAST_TIMERS: Settings = &[
     ("discovery.heartbeat_interval", "1s"),
     ("discovery.heartbeat_ttl", "4s"),
     ("discovery.instance_reclaim_grace", "4s"),
 ];
 
+/// What one test's cluster runs on: a temporary folder, a loopback address and a database. Declare it before the
+/// processes that use it, so that it is dropped after them.
 pub struct Rig {
+    /// The database that replicas use, unless their settings name another.
     pub postgres: Postgres,
-    /// Where `cfleet`, `cfleetd` and `cfleet-agent` are taken from. The variable `CFLEET_PROGRAMS` sets this, so that
-    /// a test or a drill can be tried on another release.
+    /// The folder that `cfleet`, `cfleetd` and `cfleet-agent` are taken from. The variable `CFLEET_PROGRAMS` sets this,
+    /// so that a test or a drill can be tried on another release.
     pub programs: PathBuf,
     host: Ipv4Addr,
     next_port: AtomicU16,
@@ -37,6 +45,7 @@ pub struct Rig {
 }
 
 impl Rig {
+    /// Builds the test images if need be, and starts an empty database. Panics unless the user is root.
     pub async fn new() -> Self {
         assert!(rustix::process::geteuid().is_root(), "these tests need root; run them with `make test`");
         docker::build_images().await;
@@ -52,19 +61,22 @@ impl Rig {
         Self { postgres, programs, host, next_port: 20_000.into(), folder }
     }
 
+    /// Returns the path of a file or folder within the rig's folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// One that nothing listens on.
+    /// Returns a new address, which nothing listens on.
     pub fn address(&self) -> SocketAddr {
         (self.host, self.next_port.fetch_add(1, Ordering::Relaxed)).into()
     }
 
+    /// Starts a proxy in front of `target`, at a new address.
     pub async fn proxy(&self, target: SocketAddr) -> Proxy {
         Proxy::start(self.address(), target).await
     }
 
+    /// Starts `cfleetd`, and does not wait for it. `settings` override the rig's defaults.
     pub fn cfleetd(&self, arguments: &[&str], address: SocketAddr, settings: Settings) -> Process {
         let defaults = [
             ("listen", &*address.to_string()),
@@ -81,12 +93,13 @@ impl Rig {
         Process::spawn(command, &self.path(&format!("replica-{}.log", address.port())))
     }
 
+    /// Starts a replica, waits until it answers, and returns it with the owner logged in.
     pub async fn replica(&self, settings: Settings<'_>) -> (Process, Api) {
         let address = self.address();
         (self.cfleetd(&["serve"], address, settings), Api::log_in(&format!("http://{address}")).await)
     }
 
-    /// The data folder is named after the node.
+    /// Returns the command that runs an agent. Its data folder is named after the node.
     pub fn agent_command(
         &self,
         name: &str,
@@ -123,6 +136,7 @@ impl Rig {
         if output.status.success() { Ok(text) } else { Err(text) }
     }
 
+    /// Starts an agent that listens at `address` and reports to `main_url`, and does not wait for it.
     pub fn agent_at(&self, name: &str, address: SocketAddr, main_url: &str, settings: Settings) -> Process {
         Process::spawn(
             self.agent_command(name, address, main_url, settings),
@@ -130,19 +144,19 @@ impl Rig {
         )
     }
 
-    /// Returns once it has registered.
+    /// Starts an agent for the replica of `api`, and returns once it has registered.
     pub async fn agent(&self, name: &str, api: &Api, settings: Settings<'_>) -> Process {
         let agent = self.agent_at(name, self.address(), &api.url, settings);
         api.node(name).await;
         agent
     }
 
-    /// The command line, with a home of its own.
+    /// Returns a command that runs `cfleet`, with a home folder inside the rig's folder.
     pub fn cfleet(&self, arguments: &[&str], environment: Settings) -> Command {
         self.command("cfleet", arguments, "", environment)
     }
 
-    /// The names of the node's running containers on the machine's engine.
+    /// Returns the names of the node's running containers on the machine's engine.
     pub async fn running_on(&self, node: &str) -> Vec<String> {
         let names = docker(&format!(
             "ps --format '{{{{.Names}}}}' --filter label=cfleet.agent={}",
@@ -152,6 +166,7 @@ impl Rig {
         names.lines().map(str::to_owned).collect()
     }
 
+    /// Copies all logs to a folder that outlasts the rig, and prints where that is.
     pub async fn keep_logs(&self) {
         let script = format!("kept=$(mktemp -d); cp {}*.log $kept; echo $kept", self.path("").display());
         println!("The logs are in {}", shell(&script).await);
@@ -162,14 +177,12 @@ impl Rig {
         command.args(arguments).env_clear().env("HOME", self.path("home")).env("PATH", "/usr/bin:/bin");
         for (key, value) in settings {
             let is_variable = key.starts_with(|first: char| first.is_uppercase());
-            command.env(
-                if is_variable {
-                    (*key).to_owned()
-                } else {
-                    format!("{prefix}{}", key.replace('.', "__").to_uppercase())
-                },
-                value,
-            );
+            let variable = if is_variable {
+                (*key).to_owned()
+            } else {
+                format!("{prefix}{}", key.replace('.', "__").to_uppercase())
+            };
+            command.env(variable, value);
         }
         command
     }

@@ -17,31 +17,33 @@ const SETTINGS: Settings = &[
 ];
 /// One lot, in hundredths of a unit.
 const LOT: i64 = 10_000_000;
-/// What changes by itself while a cluster runs.
+/// These fields change by themselves while a cluster runs, so they are not compared.
 const LIVE_FIELDS: [&str; 4] = ["lastUsedAt", "lastLoginAt", "lastCheckedAt", "refreshedAt"];
 
-/// The fields are dropped in this order.
+/// The cluster that is being upgraded. The fields are dropped in this order.
 struct Cluster {
     agents: Vec<Process>,
     replicas: Vec<Process>,
-    /// The owner, on each replica.
+    /// A caller for each replica, logged in as the owner.
     apis: Vec<Api>,
     broker: Broker,
+    /// The folder with the released programs.
     released: PathBuf,
     rig: Rig,
 }
 
-/// What the released version was given.
+/// What the cluster was filled with before the upgrade. The first three fields are routes.
 struct Contents {
     failover_run: String,
     profile: String,
     paused_sweep: String,
-    /// The replies to each caller's token and route.
+    /// The replies from before the upgrade, by the caller's token and the route.
     replies: BTreeMap<(String, String), Value>,
+    /// What [`Cluster::containers`] returned. It must not change, since no bot may be restarted.
     containers: String,
 }
 
-/// `released` is a folder with the released programs. This panics at the first thing that does not hold.
+/// Runs the upgrade drill from the programs in the folder `released`. Panics at the first check that fails.
 pub async fn run(released: &Path) {
     let mut cluster = Cluster::start(released).await;
     let contents = cluster.fill().await;
@@ -49,7 +51,7 @@ pub async fn run(released: &Path) {
     for index in 0..cluster.replicas.len() {
         let position = cluster.broker.open(1001, "EURUSD", LOT).await;
         assert!(cluster.replicas[index].terminate().await.success());
-        cluster.replicas[index].revive_as(&program("cfleetd"));
+        cluster.replicas[index].restart_as(&program("cfleetd"));
         Api::log_in(&cluster.apis[index].url).await;
         cluster.broker.until_copy_is(2001, position, 2 * LOT).await;
         cluster.check(&contents, &format!("with replica {index} upgraded")).await;
@@ -61,8 +63,9 @@ pub async fn run(released: &Path) {
     }
     for index in 0..cluster.agents.len() {
         assert!(cluster.agents[index].terminate().await.success());
-        cluster.agents[index].revive_as(&program("cfleet-agent"));
-        let (api, name) = (&cluster.apis[0], format!("n{index}"));
+        cluster.agents[index].restart_as(&program("cfleet-agent"));
+        let api = &cluster.apis[0];
+        let name = format!("n{index}");
         api.once(&api.node(&name).await, "is upgraded", |node| {
             node["agentVersion"] == env!("CARGO_PKG_VERSION")
         })
@@ -73,7 +76,8 @@ pub async fn run(released: &Path) {
     let crash_reports = Vec::from_iter(
         cluster.agents.iter_mut().chain(&mut cluster.replicas).filter_map(Process::crash_report),
     );
-    assert_eq!((crash_reports, cluster.rig.postgres.miscount().await), (vec![], None));
+    assert_eq!(crash_reports, Vec::<String>::new());
+    assert_eq!(cluster.rig.postgres.miscount().await, None);
     println!("The upgrade has passed, with {} stored replies compared at each step.", contents.replies.len());
 }
 
@@ -81,7 +85,8 @@ impl Cluster {
     async fn start(released: &Path) -> Self {
         let mut rig = Rig::new().await;
         rig.programs = released.canonicalize().unwrap();
-        let (broker, settings) = (Broker::start(&rig, "").await, [SETTINGS, FAST_LEASES].concat());
+        let broker = Broker::start(&rig, "").await;
+        let settings = [SETTINGS, FAST_LEASES].concat();
         let (replicas, apis): (Vec<_>, Vec<_>) =
             [broker.replica(&rig, "r0", &settings).await, broker.replica(&rig, "r1", &settings).await]
                 .into_iter()
@@ -98,12 +103,13 @@ impl Cluster {
         Self { agents, replicas, apis, broker, released: rig.programs.clone(), rig }
     }
 
+    /// Has the released version create one of everything, and records what it then shows.
     async fn fill(&self) -> Contents {
         let api = &self.apis[0];
         api.add_cbot().await;
         api.put("/api/cbots/demo/parameter-sets/tuned", json!({"parameters": {"Fast": 3}})).await.ok();
-        let (user, token) =
-            (api.add_user("user", "user").await, api.with_token("script", &["backtest"]).await);
+        let user = api.add_user("user", "user").await;
+        let token = api.with_token("script", &["backtest"]).await;
         api.add_user("viewer", "viewer").await;
 
         let secret = json!({"Note": "a secret"});
@@ -135,7 +141,7 @@ impl Cluster {
             self.broker.link(api, ctid).await;
         }
         let profile = api.profile(1001, &[(2001, beta_rules())]).await;
-        api.steer(&profile, "start").await;
+        api.command_profile(&profile, "start").await;
 
         let lists =
             ["users", "tokens", "accounts", "cbots/demo", "cbots/demo/parameter-sets/tuned", "copy/links"];
@@ -158,6 +164,7 @@ impl Cluster {
         Contents { failover_run, profile, paused_sweep, replies, containers: self.containers().await }
     }
 
+    /// Starts a sweep of four members, and returns its route.
     async fn sweep(&self) -> String {
         let backtest = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1",
             "from": "2025-01-01", "to": "2025-02-01"});
@@ -165,7 +172,7 @@ impl Cluster {
         format!("/api/sweeps/{}", text(&self.apis[0].post("/api/sweeps", request).await.ok()["id"]))
     }
 
-    /// The id and the start of each run's container.
+    /// Returns the id and the start time of each run's container.
     async fn containers(&self) -> String {
         let mut names = [self.rig.running_on("n0").await, self.rig.running_on("n1").await].concat();
         names.retain(|name| name.starts_with("app-run-"));
@@ -173,6 +180,7 @@ impl Cluster {
             .await
     }
 
+    /// Checks that nothing has been lost or restarted, and that the released `cfleet` and copying still work.
     async fn check(&self, contents: &Contents, stage: &str) {
         println!("Checking {stage}");
         for api in &self.apis {
@@ -203,9 +211,10 @@ impl Cluster {
         assert_eq!(self.containers().await, contents.containers, "{stage}");
     }
 
-    /// The first replica is new, and the second is the released one.
+    /// Checks the two versions together, while the first replica is new and the second is the released one.
     async fn check_side_by_side(&self, contents: &Contents) {
-        let [new, released] = [&self.apis[0], &self.apis[1]];
+        let new = &self.apis[0];
+        let released = &self.apis[1];
         new.get(&format!("{}/home", contents.failover_run)).await.assert_refused(409, "finish the upgrade");
         // Only the new replica makes this kind of event.
         new.submit("run", "true", json!({"name": "waits", "labels": ["nowhere"]})).await;
@@ -214,9 +223,10 @@ impl Cluster {
         self.released_cli(new, "stop waits").await;
     }
 
-    /// The released replica takes the profile back, with a journal that the new one has written.
+    /// Checks that the released replica can take the profile back, with a journal that the new one has written.
     async fn check_copying_side_by_side(&mut self, Contents { profile, .. }: &Contents) {
-        let (new, broker) = (&self.apis[0], &self.broker);
+        let new = &self.apis[0];
+        let broker = &self.broker;
         let destination =
             format!("{profile}/destinations/{}", text(&new.get(profile).await.ok()["destinations"][0]["id"]));
         let refusal = "finish the upgrade";
@@ -242,14 +252,16 @@ impl Cluster {
                 broker.act(1001, Act::Close { position, volume: Some(LOT) }).await;
                 broker.until_copy_is(2001, position, 2 * LOT).await;
             }
-            self.replicas[leaving].revive();
+            self.replicas[leaving].restart();
             Api::log_in(&self.apis[leaving].url).await;
         }
         assert_eq!(broker.copies(2001, position).await.len(), 2);
     }
 
+    /// Checks that what the release lacked works on the old data, once everything has been upgraded.
     async fn check_new_features(&self, contents: &Contents) {
-        let (api, route) = (&self.apis[0], &contents.failover_run);
+        let api = &self.apis[0];
+        let route = &contents.failover_run;
         for attempt in [2, 3] {
             let run = api.until_trading(route).await;
             docker(&format!("stop {}", text(&items(&run["attempts"])[attempt - 2]["containerName"]))).await;
@@ -274,6 +286,7 @@ impl Cluster {
         }
     }
 
+    /// Runs the released `cfleet`, which must succeed, and returns what it prints.
     async fn released_cli(&self, api: &Api, line: &str) -> String {
         let mut command = tokio::process::Command::new(self.released.join("cfleet"));
         command.args(line.split(' ')).env_clear().env("HOME", self.rig.path("home"));
@@ -288,7 +301,7 @@ impl Cluster {
     }
 }
 
-/// A later release may add fields to an object, and nothing else.
+/// Returns whether a reply is the same as before, except that its objects may have gained fields.
 fn has_all_of(now: &Value, before: &Value) -> bool {
     match (now, before) {
         (Value::Object(now), Value::Object(before)) => before.iter().all(|(key, before)| {
@@ -304,9 +317,9 @@ fn has_all_of(now: &Value, before: &Value) -> bool {
 #[test]
 fn a_reply_may_only_gain_fields() {
     let before = json!({"items": [{"a": 1}]});
-    let changes = [json!([{"a": 1, "b": 2}]), json!([{"a": 2}]), json!([{}]), json!([])];
-    assert_eq!(
-        changes.map(|items| has_all_of(&json!({"items": items}), &before)),
-        [true, false, false, false]
-    );
+    let is_allowed = |items: Value| has_all_of(&json!({"items": items}), &before);
+    assert!(is_allowed(json!([{"a": 1, "b": 2}])));
+    assert!(!is_allowed(json!([{"a": 2}])));
+    assert!(!is_allowed(json!([{}])));
+    assert!(!is_allowed(json!([])));
 }

@@ -39,7 +39,7 @@ async fn an_order_in_doubt_is_never_replaced_and_is_adopted_or_closed_when_it_ap
     fixture.broker.act(1001, Act::Increase { position: positions[0], volume: LOT }).await;
     fixture.broker.close(1001, positions[1]).await;
     fixture.replica.terminate().await;
-    fixture.replica.revive();
+    fixture.replica.restart();
     fixture.round_trip().await;
     let CopyFixture { api, broker, .. } = &fixture;
     assert_eq!((broker.ledger(2001).await.open().count(), api.count_events("copy.inDoubt").await), (0, 2));
@@ -109,7 +109,7 @@ async fn a_destination_that_moves_to_another_profile_keeps_its_journal() {
     broker.inject(Fault::HoldOrder).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     let entry = api.journalled(&route, "status=inDoubt").await;
-    api.steer(&route, "stop").await;
+    api.command_profile(&route, "stop").await;
     api.delete(&route).await.assert_refused(409, "unsettled");
     let destination = format!("{route}/destinations/{}", text(&entry["destinationId"]));
     api.delete(&destination).await.assert_refused(409, "in doubt");
@@ -121,7 +121,7 @@ async fn a_destination_that_moves_to_another_profile_keeps_its_journal() {
     let rules =
         json!({"symbols": ["EURUSD", "USDJPY"], "sizing": {"lotMultiplier": "2"}, "copyExisting": true});
     api.post(&format!("{other}/destinations"), json!({"account": 2001, "rules": rules})).await.ok();
-    api.steer(&other, "start").await;
+    api.command_profile(&other, "start").await;
     fixture.round_trip().await;
     broker.inject(Fault::ReleaseOrders).await;
     api.journalled(&other, &format!("sourcePosition={position}&status=copied")).await;

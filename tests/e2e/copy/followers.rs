@@ -15,7 +15,7 @@ async fn adding_editing_and_removing_destinations_leaves_the_others_logged_in() 
     let CopyFixture { api, broker, .. } = fixture;
     let added = fixture.json("add from-1001 2001,2002 2003 --symbols EURUSD,USDJPY --lot-multiplier 2").await;
     assert_eq!(items(&added).len(), 3);
-    let generation = api.steer(route, "start").await["generation"].clone();
+    let generation = api.command_profile(route, "start").await["generation"].clone();
     let logins = async || broker.tally().await.requests[&AccountAuthReq::KIND];
 
     assert!(
@@ -48,7 +48,7 @@ async fn one_destination_is_paused_or_flattened_alone() {
     let CopyFixture { api, broker, .. } = fixture;
     fixture.run("add from-1001 2001 2002 2003 --symbols EURUSD,USDJPY --lot-multiplier 2").await;
     assert!(fixture.refusal("flatten from-1001 2003 --yes").await.contains("profile is stopped"));
-    api.steer(route, "start").await;
+    api.command_profile(route, "start").await;
     let old = broker.open(1001, "EURUSD", LOT).await;
     join_all([2001, 2002, 2003].map(|account| broker.until_copy_is(account, old, 2 * LOT))).await;
 
@@ -143,12 +143,12 @@ async fn a_withdrawal_trips_no_guard_and_a_limit_that_is_reached_already_is_refu
         };
         api.once(route, "has that peak", is_so).await;
     };
-    api.steer(route, "start").await;
+    api.command_profile(route, "start").await;
     until_peak_is("100000").await;
     broker.transfer(2001, -2_000_000).await;
     until_peak_is("80000").await;
 
-    api.steer(route, "stop").await;
+    api.command_profile(route, "stop").await;
     broker.transfer(2001, -3_000_000).await;
     broker.set_balance(2001, 4_900_000).await;
     for flag in ["--drawdown 1%", "--daily-loss 1000"] {
@@ -158,7 +158,7 @@ async fn a_withdrawal_trips_no_guard_and_a_limit_that_is_reached_already_is_refu
         );
     }
     fixture.run("edit from-1001 2001 --drawdown 3%").await;
-    api.steer(route, "start").await;
+    api.command_profile(route, "start").await;
     // The withdrawal took the equity from 79,000 to 49,000, and under a percentage the peak shrinks in proportion.
     until_peak_is("49620.25").await;
     fixture.round_trip().await;

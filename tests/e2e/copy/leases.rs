@@ -88,7 +88,7 @@ async fn a_host_of_an_older_generation_cannot_order_and_is_restarted_alone() {
     let fixture = CopyFixture::start(SLOW_LEASES).await;
     let (CopyFixture { api, broker, rig, replica, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     let other = api.profile(1002, &[(2002, beta_rules())]).await;
-    let untouched = api.steer(&other, "start").await["generation"].clone();
+    let untouched = api.command_profile(&other, "start").await["generation"].clone();
     let raise =
         "update copy_profiles set generation = generation + 1 where name = 'from-1001' returning generation";
     let raised: i64 = rig.postgres.query(raise).await.parse().unwrap();

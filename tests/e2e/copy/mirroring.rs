@@ -136,7 +136,7 @@ async fn a_copy_that_its_stop_or_owner_closed_stays_closed_and_other_positions_a
 
     fixture.replica.terminate().await;
     broker.act(1001, Act::Increase { position: by_hand, volume: LOT }).await;
-    fixture.replica.revive();
+    fixture.replica.restart();
     fixture.round_trip().await;
     fixture.api.journalled(&route, &format!("sourcePosition={by_hand}&action=increase&status=skipped")).await;
     assert_eq!(broker.ledger(2001).await.open().map(|holding| holding.id).collect::<Vec<_>>(), [own]);
@@ -173,7 +173,7 @@ async fn a_failing_destination_holds_up_no_other_and_its_close_is_tried_until_it
 async fn a_burst_keeps_to_the_rate_limit_on_shared_connections_with_closes_first() {
     let fixture = CopyFixture::start(&[]).await;
     let (CopyFixture { api, broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
-    api.steer(&api.profile(1002, &[(2002, beta_rules())]).await, "start").await;
+    api.command_profile(&api.profile(1002, &[(2002, beta_rules())]).await, "start").await;
     let old = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, old, 2 * LOT).await;
 

@@ -65,7 +65,7 @@ impl CopyFixture {
     /// Returns the route of a running profile from 1001.
     async fn copy_to(&self, destinations: &[(i64, Value)]) -> String {
         let route = self.api.profile(1001, destinations).await;
-        self.api.steer(&route, "start").await;
+        self.api.command_profile(&route, "start").await;
         route
     }
 

@@ -39,7 +39,7 @@ async fn a_preview_says_what_then_happens_and_the_report_counts_it() {
     );
     assert!(api.all(&format!("{route}/journal"), "").await.is_empty());
 
-    api.steer(route, "start").await;
+    api.command_profile(route, "start").await;
     let enter =
         || Act::Enter { symbol: "USDJPY".into(), volume: LOT, stop: Some(0.75), target: None, label: None };
     broker.until_copy_is(3998, broker.act(1001, enter()).await, 22_000_000).await;
@@ -66,7 +66,7 @@ async fn a_lock_out_closes_and_tells_and_only_a_reset_lifts_it_which_a_settings_
     let CopyFixture { broker, api, rig, .. } = fixture;
     let add = "add from-1001 2001 --symbols EURUSD,USDJPY --lot-multiplier 2 --equity-floor 98000";
     fixture.run(add).await;
-    api.steer(route, "start").await;
+    api.command_profile(route, "start").await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, position, 2 * LOT).await;
     let is_told = async |words| {

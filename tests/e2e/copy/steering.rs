@@ -14,7 +14,7 @@ async fn pause_blocks_opens_alone_and_stop_leaves_positions_as_they_are() {
     let [first, second] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, second, 2 * LOT).await;
 
-    api.steer(&route, "pause").await;
+    api.command_profile(&route, "pause").await;
     let blocked = broker.open(1001, "EURUSD", LOT).await;
     broker.close(1001, first).await;
     broker
@@ -28,10 +28,10 @@ async fn pause_blocks_opens_alone_and_stop_leaves_positions_as_they_are() {
     assert_eq!(api.journalled(&route, "action=open&status=skipped").await["reason"], "The profile is paused");
 
     api.delete(&route).await.assert_refused(409, "stop it first");
-    assert!(api.steer(&route, "stop").await["host"].is_null());
+    assert!(api.command_profile(&route, "stop").await["host"].is_null());
     broker.close(1001, second).await;
     assert_eq!(broker.copies(2001, second).await[0].volume, 2 * LOT);
-    api.steer(&route, "start").await;
+    api.command_profile(&route, "start").await;
     broker.until_copy_is(2001, second, 0).await;
     assert_eq!(broker.copies(2001, blocked).await, []);
 }
@@ -52,7 +52,7 @@ async fn flatten_survives_a_crash() {
     broker.set_conditions(2001, Conditions::default()).await;
     let blocked = broker.open(1001, "EURUSD", LOT).await;
 
-    replica.revive();
+    replica.restart();
     broker.until_copy_is(2001, position, 0).await;
     Api::log_in(&api.url).await.journalled(&route, &format!("sourcePosition={blocked}&status=skipped")).await;
     assert_eq!(broker.ledger(2001).await.open().map(|holding| holding.id).collect::<Vec<_>>(), [own]);
@@ -75,7 +75,7 @@ async fn old_positions_are_copied_only_by_choice_and_late_ones_only_within_max_d
     replica.terminate().await;
     let (late, opened) = (broker.open(1001, "EURUSD", LOT).await, std::time::Instant::now());
     cfleet_tests::until("it is over a second old", async || opened.elapsed().as_millis() > 1000).await;
-    replica.revive();
+    replica.restart();
     broker.until_copy_is(2001, late, 2 * LOT).await;
     let skipped = Api::log_in(&api.url)
         .await
@@ -105,10 +105,10 @@ async fn a_copy_that_a_restored_journal_lacks_is_adopted_and_not_doubled() {
     let (CopyFixture { api, broker, rig, .. }, route) = (&fixture, fixture.copy_to_beta().await);
     let position = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, position, 2 * LOT).await;
-    api.steer(&route, "stop").await;
+    api.command_profile(&route, "stop").await;
     rig.postgres.query("delete from copy_journal").await;
 
-    api.steer(&route, "start").await;
+    api.command_profile(&route, "start").await;
     assert!(text(&api.journalled(&route, "").await["reason"]).starts_with("Adopted"));
     broker.act(1001, Act::Close { position, volume: Some(LOT / 2) }).await;
     assert_eq!(broker.until_copy_is(2001, position, LOT).await.bought(), 2 * LOT);

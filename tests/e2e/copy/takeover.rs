@@ -31,7 +31,7 @@ async fn a_survivor_or_the_successor_takes_over_from_a_dead_replica_without_wait
     fixture.broker.until_copy_is(2001, closed, 2 * LOT).await;
     fixture.replica.kill().await;
     fixture.broker.close(1001, closed).await;
-    fixture.replica.revive();
+    fixture.replica.restart();
     fixture.broker.until_copy_is(2001, closed, 0).await;
 
     let (_survivor, api) = fixture.broker.replica(&fixture.rig, "r1", SLOW_LEASES).await;
@@ -111,7 +111,7 @@ async fn a_frozen_host_keeps_its_lease_and_its_user_is_told() {
     let before = api.until_hosted(&route, |host| host == "r0").await;
     fixture.replica.freeze();
     api.until_notified(&["from-1001 is not copying from account 1001 to 2001", "r0, has gone quiet"]).await;
-    fixture.replica.thaw();
+    fixture.replica.unfreeze();
     api.until_notified(&["from-1001 has a host again"]).await;
     assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
 }

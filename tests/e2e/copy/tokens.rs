@@ -18,7 +18,7 @@ async fn one_replica_refreshes_ahead_of_expiry_and_the_host_carries_on_over_the_
     }
     until("both are refreshed", async || broker.tally().await.refreshes == 2).await;
     let route = api.profile(1001, &[(2001, beta_rules())]).await;
-    let before = api.steer(&route, "start").await;
+    let before = api.command_profile(&route, "start").await;
 
     while broker.tally().await.refreshes < 6 {
         let position = broker.open(1001, "EURUSD", LOT).await;

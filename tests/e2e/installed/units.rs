@@ -68,7 +68,7 @@ async fn a_reload_takes_good_settings_and_refuses_bad_ones(machine: &Machine) {
 }
 
 async fn a_slow_migration_outlasts_the_start_timeout(machine: &Machine) {
-    machine.tweak("cfleetd", "TimeoutStartSec=2s\\nWatchdogSec=4s").await;
+    machine.override_unit("cfleetd", "TimeoutStartSec=2s\\nWatchdogSec=4s").await;
     machine
         .run("systemctl stop cfleetd
               systemd-run --uid postgres psql cfleet -c 'begin; lock table schema_migrations; select pg_sleep(8)'")
@@ -89,7 +89,7 @@ async fn a_slow_migration_outlasts_the_start_timeout(machine: &Machine) {
 }
 
 async fn the_watchdog_ends_a_frozen_service_but_not_one_that_waits_for_postgres(machine: &Machine) {
-    machine.tweak("cfleet-agent", "WatchdogSec=4s").await;
+    machine.override_unit("cfleet-agent", "WatchdogSec=4s").await;
     machine.run("systemctl restart cfleet-agent; systemctl kill --signal STOP 'postgresql@*'").await;
     let before = process_ids(machine).await;
     machine.until("systemctl show cfleetd --property StatusText | grep 'Postgres is unreachable'").await;

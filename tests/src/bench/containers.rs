@@ -1,4 +1,4 @@
-//! One machine: plain Docker, cfleet and Nomad on the same engine.
+//! Compares plain Docker, cfleet and Nomad on the same engine of one machine.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -18,9 +18,10 @@ const BATCH_ROUNDS: usize = 2;
 const STALLED_READERS: usize = 20;
 const IDLE_CONTAINERS: usize = 30;
 const IDLE_TIME: Duration = Duration::from_secs(60);
-/// For the last contender to finish cleaning up, so that the next does not pay for that.
-const REST: Duration = Duration::from_millis(500);
+/// Each runner gets this long to finish cleaning up, so that the next does not pay for that.
+const CLEANUP_PAUSE: Duration = Duration::from_millis(500);
 
+/// What has been measured of one runner.
 #[derive(Default)]
 struct Timings {
     start: Samples,
@@ -29,28 +30,31 @@ struct Timings {
     line: Samples,
 }
 
+/// Prints how quickly each runner starts containers and reports their exits and logs, and what it uses while they idle.
 pub async fn containers() {
     let rig = rig().await;
     let (replica, api) = rig.replica(&[]).await;
-    let (agent, api) = (rig.agent("n1", &api, &[("max_instances", "40")]).await, keeping_connections(api));
-    let (docker, nomad) = (
-        Docker::connect_with_defaults().unwrap().negotiate_version().await.unwrap(),
-        Nomad::start(&rig).await,
-    );
-    let [mut floor, mut own, mut rival] = <[Timings; 3]>::default();
+    let agent = rig.agent("n1", &api, &[("max_instances", "40")]).await;
+    let api = keeping_connections(api);
+    let docker = Docker::connect_with_defaults().unwrap().negotiate_version().await.unwrap();
+    let nomad = Nomad::start(&rig).await;
+    let mut floor = Timings::default();
+    let mut own = Timings::default();
+    let mut of_nomad = Timings::default();
     macro_rules! in_turn {
         ($rounds:expr, $measure:ident) => {
             for _ in 0..$rounds {
                 floor.$measure(&docker).await;
                 own.$measure(&api).await;
-                rival.$measure(&nomad).await;
+                of_nomad.$measure(&nomad).await;
             }
         };
     }
     in_turn!(STARTS, start_and_exit);
     in_turn!(LOG_ROUNDS, follow);
 
-    let (services, postgres) = ([replica.id(), agent.id()], rig.postgres.id());
+    let services = [replica.id(), agent.id()];
+    let postgres = rig.postgres.id();
     let [services, whole] = idle(&api, [&services, &[services[0], services[1], postgres]]).await;
     let [nomads] = idle(&nomad, [&[nomad.process.id()]]).await;
     in_turn!(BATCH_ROUNDS, short_jobs);
@@ -58,18 +62,18 @@ pub async fn containers() {
     let beside_stalled = after_flood(&api, STALLED_READERS).await.percentile(50);
 
     heading(&["p50", "Docker", "cfleet", "Nomad"]);
-    let rows =
-        [&floor, &own, &rival].map(|timings| [&timings.start, &timings.exit, &timings.batch, &timings.line]);
+    let rows = [&floor, &own, &of_nomad]
+        .map(|timings| [&timings.start, &timings.exit, &timings.batch, &timings.line]);
     for (index, measure) in
         ["Submit → running", "Exit → reported", "100 short jobs, 8 at a time", "Log line → follower"]
             .iter()
             .enumerate()
     {
-        let [floor, own, rival] = rows.map(|samples| samples[index].percentile(50));
+        let [floor, own, of_nomad] = rows.map(|samples| samples[index].percentile(50));
         println!(
-            "| {measure} | {floor:.1} ms | {own:.1} ms, {:.2} × | {rival:.1} ms, {:.2} × |",
+            "| {measure} | {floor:.1} ms | {own:.1} ms, {:.2} × | {of_nomad:.1} ms, {:.2} × |",
             own / floor,
-            rival / floor
+            of_nomad / floor
         );
     }
     println!(
@@ -89,7 +93,8 @@ pub async fn containers() {
 }
 
 impl Timings {
-    /// The container's last act is to leave a report, where it has a folder for one, and to print the time.
+    /// Times one start and one exit. The container's last act is to leave a report, if it has a folder for one, and to
+    /// print the time.
     async fn start_and_exit(&mut self, runner: &impl Runner) {
         let began = Instant::now();
         let script = "sleep 1.$((RANDOM % 10)); [ ! -d /mnt/work ] || echo {} >/mnt/work/report.json; \
@@ -99,26 +104,20 @@ impl Timings {
         runner.wait(&job).await;
         let reported_at = SystemTime::now();
         self.exit.0.push(since(&runner.follow(&job).await.next().await.unwrap(), reported_at));
-        runner.tidy(&job).await;
-        sleep(REST).await;
+        runner.clean_up(&job).await;
+        sleep(CLEANUP_PAUSE).await;
     }
 
     async fn follow(&mut self, runner: &impl Runner) {
         let job = runner
             .start("sleep 2; for _ in $(seq 25); do echo $EPOCHREALTIME; sleep 0.13; done; sleep 1")
             .await;
-        self.line.0.extend(
-            runner
-                .follow(&job)
-                .await
-                .take(25)
-                .map(|line| since(&line, SystemTime::now()))
-                .collect::<Vec<_>>()
-                .await,
-        );
+        let lines = runner.follow(&job).await.take(25);
+        let delays: Vec<_> = lines.map(|line| since(&line, SystemTime::now())).collect().await;
+        self.line.0.extend(delays);
         runner.wait(&job).await;
-        runner.tidy(&job).await;
-        sleep(REST).await;
+        runner.clean_up(&job).await;
+        sleep(CLEANUP_PAUSE).await;
     }
 
     async fn short_jobs(&mut self, runner: &impl Runner) {
@@ -126,15 +125,15 @@ impl Timings {
         let run = async |_| {
             let job = runner.start("true").await;
             runner.wait(&job).await;
-            runner.tidy(&job).await;
+            runner.clean_up(&job).await;
         };
         stream::iter(0..100).for_each_concurrent(8, run).await;
         self.batch.0.push(began.elapsed());
-        sleep(REST * 10).await;
+        sleep(CLEANUP_PAUSE * 10).await;
     }
 }
 
-/// The delay of lines that follow more output than any socket on the way can hold.
+/// Measures the delay of lines that follow more output than any socket on the way can buffer.
 async fn after_flood(api: &Api, stalled_readers: usize) -> Samples {
     let flood = "yes $(printf %01000d 0) | head -n 7000";
     let job = api
@@ -145,21 +144,21 @@ async fn after_flood(api: &Api, stalled_readers: usize) -> Samples {
     Samples(lines.map(|line| since(&line, SystemTime::now())).collect().await)
 }
 
-/// The memory of each group of processes, and the CPU time that it uses while the containers idle.
+/// Measures the memory of each group of processes, and the CPU time that it uses while the containers idle.
 async fn idle<const N: usize>(runner: &impl Runner, groups: [&[u32]; N]) -> [Usage; N] {
     let start = |_| runner.start("trap 'exit 0' TERM INT; sleep 3600 & wait");
     let jobs: Vec<_> = stream::iter(0..IDLE_CONTAINERS).map(start).buffer_unordered(8).collect().await;
-    sleep(REST * 20).await;
+    sleep(CLEANUP_PAUSE * 20).await;
     let before = groups.map(Usage::of);
     sleep(IDLE_TIME).await;
     let mut after = groups.map(Usage::of);
     after.iter_mut().zip(before).for_each(|(after, before)| after.cpu_seconds -= before.cpu_seconds);
     stream::iter(&jobs).for_each_concurrent(8, |job| runner.end(job)).await;
-    sleep(REST * 10).await;
+    sleep(CLEANUP_PAUSE * 10).await;
     after
 }
 
-/// From the time that a container has printed.
+/// Returns the time from the timestamp that a container has printed until `now`.
 fn since(line: &str, now: SystemTime) -> Duration {
     now.duration_since(UNIX_EPOCH + Duration::from_secs_f64(line.parse().unwrap())).unwrap()
 }

@@ -16,17 +16,19 @@ const TRADES: usize = 200;
 const DESTINATIONS: i64 = 10;
 const PROFILES: i64 = 100;
 const LEASES: usize = 10_000;
-/// It keeps the opens and closes within the broker's rate limit.
+/// This pause keeps the opens and closes within the broker's rate limit.
 const PAUSE: Duration = Duration::from_millis(200);
 /// A new host logs in to an account, and reads its symbols, their details and its positions.
 const REQUESTS_PER_ACCOUNT: f64 = 4.0;
 const REQUESTS_PER_SECOND: f64 = 50.0;
 
+/// Prints the delay of a copy, the time to hand profiles over to another replica, and the cost of renewing leases.
 pub async fn copying() {
-    let (floor, own) = first_orders().await;
+    let FirstOrders { floor, own } = first_orders().await;
     heading(&["Copying", "Floor", "cfleet"]);
     for percent in [50, 99] {
-        let (floor, own) = (floor.percentile(percent), own.percentile(percent));
+        let floor = floor.percentile(percent);
+        let own = own.percentile(percent);
         println!(
             "| Source fill → first of {DESTINATIONS} orders, p{percent} | {floor:.2} ms | {own:.2} ms, {:.2} × |",
             own / floor
@@ -36,13 +38,21 @@ pub async fn copying() {
     let forced = PROFILES as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
     println!(
         "| Hand-over of {PROFILES} profiles | {forced:.1} s | {:.1} s |",
+        /// Measures the time from one replica's SIGTERM until the other has read every account.
         hand_over().await.as_secs_f64()
     );
     println!("\nRenewing {LEASES} leases: {}", renewals().await);
 }
 
-/// The floor is one durable commit and one round trip to the broker.
-async fn first_orders() -> (Samples, Samples) {
+/// The times from a fill at the source to the first order at a destination.
+struct FirstOrders {
+    /// The least that any copier needs, which is one durable commit and one round trip to the broker.
+    floor: Samples,
+    /// What cfleet takes, as the simulated broker measures it.
+    own: Samples,
+}
+
+async fn first_orders() -> FirstOrders {
     let rig = rig().await;
     let broker = Broker::start(&rig, &format!("--accounts {DESTINATIONS}")).await;
     let (_replica, api) = broker.replica(&rig, "r0", &[]).await;
@@ -52,7 +62,7 @@ async fn first_orders() -> (Samples, Samples) {
     let route = api
         .profile(1001, &Vec::from_iter((1..=DESTINATIONS).map(|index| (2000 + index, beta_rules()))))
         .await;
-    api.steer(&route, "start").await;
+    api.command_profile(&route, "start").await;
 
     let postgres = rig.postgres.connect().await;
     postgres.batch_execute("create table floor (at timestamptz default now())").await.unwrap();
@@ -66,7 +76,8 @@ async fn first_orders() -> (Samples, Samples) {
         silence_timeout: timeout,
     };
     let connection = Connection::open(broker.demo.to_string().parse().unwrap(), application);
-    let (token, mut floor) = (broker.tokens("gamma").lines().next().unwrap().into(), Samples::default());
+    let token = broker.tokens("gamma").lines().next().unwrap().into();
+    let mut floor = Samples::default();
     connection.accounts(&token).await.unwrap();
     for _ in 0..TRADES {
         sleep(PAUSE).await;
@@ -81,7 +92,7 @@ async fn first_orders() -> (Samples, Samples) {
     }
     let own = Samples(broker.tally().await.reactions);
     assert_eq!(own.0.len(), TRADES);
-    (floor, own)
+    FirstOrders { floor, own }
 }
 
 /// From SIGTERM until the survivor has read every account.
@@ -112,7 +123,8 @@ async fn hand_over() -> Duration {
     began.elapsed()
 }
 
-/// By Postgres's own count. The profiles are made in SQL, share one source and have no destination.
+/// Describes the cost of renewing leases, by Postgres's own statistics. The profiles are made in SQL, share one source
+/// and have no destination.
 async fn renewals() -> String {
     let mut rig = rig().await;
     rig.postgres.restart_with("shared_preload_libraries", "pg_stat_statements").await;

@@ -21,16 +21,18 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{Api, JOIN_TOKEN, Rig, until};
 
-/// The default.
+/// The default time between two heartbeats.
 const INTERVAL: Duration = Duration::from_secs(30);
-/// Agents join evenly, and the largest fleet over one interval, as it would come to be spread.
+/// Agents join this far apart. That spreads the largest fleet's heartbeats over one interval, as a real fleet's would
+/// come to be.
 const JOINING_GAP: Duration = Duration::from_millis(6);
 
+/// The size of a fleet, and how its containers behave.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct FleetSpec {
     pub nodes: usize,
     pub slots: i32,
-    /// Without one, containers never end.
+    /// The time for which each container runs. Without one, containers never end.
     pub lifetime: Option<Duration>,
     pub log_kib: usize,
     pub report_kib: usize,
@@ -39,50 +41,65 @@ pub struct Shape {
 struct Agent {
     id: AgentId,
     inventory: Mutex<BTreeMap<AttemptId, Phase>>,
-    news: Notify,
+    /// Wakes the agent for an early heartbeat when a container has ended.
+    changed: Notify,
 }
 
+/// Simulated agents that share one HTTP server.
 pub struct Fleet {
-    shape: Shape,
+    spec: FleetSpec,
     agents: Vec<Agent>,
     registered: AtomicUsize,
     failed_heartbeats: AtomicUsize,
+    /// The number of containers that the coordinator has removed so far.
     pub removed: AtomicUsize,
 }
 
 impl Fleet {
-    /// Returns once all have registered. They live as long as the tasks.
-    pub async fn start(rig: &Rig, api: &Api, shape: Shape) -> (Arc<Self>, JoinSet<()>) {
-        let agent = |_| Agent { id: AgentId::random(), inventory: Mutex::default(), news: Notify::new() };
-        let (agents, [registered, failed_heartbeats, removed]) =
-            ((0..shape.nodes).map(agent).collect(), Default::default());
-        let fleet = Arc::new(Self { shape, agents, registered, failed_heartbeats, removed });
+    /// Starts the agents, and returns once all have registered. They run until the returned tasks are dropped.
+    pub async fn start(rig: &Rig, api: &Api, spec: FleetSpec) -> (Arc<Self>, JoinSet<()>) {
+        let agent = |_| Agent { id: AgentId::random(), inventory: Mutex::default(), changed: Notify::new() };
+        let fleet = Arc::new(Self {
+            spec,
+            agents: (0..spec.nodes).map(agent).collect(),
+            registered: AtomicUsize::new(0),
+            failed_heartbeats: AtomicUsize::new(0),
+            removed: AtomicUsize::new(0),
+        });
         let of_container = Router::new()
             .route("/status", get(status))
-            .route("/logs", get(figures(shape.log_kib)))
-            .route("/report", get(figures(shape.report_kib)))
+            .route("/logs", get(sample_output(spec.log_kib)))
+            .route("/report", get(sample_output(spec.report_kib)))
             .route("/stop", post(remove));
         let routes = Router::new()
             .route("/{node}/api/containers", post(start))
             .nest("/{node}/api/containers/{name}", of_container);
-        let (mut tasks, address) = (JoinSet::new(), rig.address());
+        let mut tasks = JoinSet::new();
+        let address = rig.address();
         let serving =
             axum::serve(TcpListener::bind(address).await.unwrap(), routes.with_state(fleet.clone()));
         tasks.spawn(async { serving.await.unwrap() });
-        for node in 0..shape.nodes {
+        for node in 0..spec.nodes {
             let first = Instant::now() + JOINING_GAP * node as u32;
-            tasks.spawn(fleet.clone().beat(node, format!("http://{address}/{node}"), api.clone(), first));
+            tasks.spawn(fleet.clone().send_heartbeats(
+                node,
+                format!("http://{address}/{node}"),
+                api.clone(),
+                first,
+            ));
         }
-        until("all have registered", async || fleet.registered.load(Ordering::Relaxed) == shape.nodes).await;
+        until("all have registered", async || fleet.registered.load(Ordering::Relaxed) == spec.nodes).await;
         (fleet, tasks)
     }
 
-    pub fn assert_all_heard(&self) {
+    pub fn assert_no_heartbeat_failed(&self) {
         assert_eq!(self.failed_heartbeats.load(Ordering::Relaxed), 0, "heartbeats have failed");
     }
 
-    async fn beat(self: Arc<Self>, node: usize, url: String, api: Api, first: Instant) {
-        let (agent, session_id, secret) = (&self.agents[node], SessionId::random(), Secret::random());
+    async fn send_heartbeats(self: Arc<Self>, node: usize, url: String, api: Api, first: Instant) {
+        let agent = &self.agents[node];
+        let session_id = SessionId::random();
+        let secret = Secret::random();
         let mut new_secret = Some(secret.clone());
         sleep_until(first).await;
         loop {
@@ -101,7 +118,7 @@ impl Fleet {
                 name: format!("simulated-{node}").parse().unwrap(),
                 base_url: url.parse().unwrap(),
                 mode: Mode::Mixed,
-                max_instances: self.shape.slots,
+                max_instances: self.spec.slots,
                 data_dir_path: None,
                 protocol_version: cfleet_protocol::VERSION,
                 cfleet: Some(HeartbeatExtras {
@@ -119,11 +136,12 @@ impl Fleet {
             let reply = async {
                 request.json(&heartbeat).send().await?.error_for_status()?.json::<HeartbeatReply>().await
             };
-            match reply.await {
-                Ok(_) => self.registered.fetch_add(new_secret.take().is_some().into(), Ordering::Relaxed),
-                Err(_) => self.failed_heartbeats.fetch_add(1, Ordering::Relaxed),
-            };
-            timeout(INTERVAL, agent.news.notified()).await.ok();
+            if reply.await.is_err() {
+                self.failed_heartbeats.fetch_add(1, Ordering::Relaxed);
+            } else if new_secret.take().is_some() {
+                self.registered.fetch_add(1, Ordering::Relaxed);
+            }
+            timeout(INTERVAL, agent.changed.notified()).await.ok();
         }
     }
 }
@@ -135,15 +153,16 @@ impl Agent {
             Some(_) => Progress::Exited(Exit::new(Some(0), ExitCause::Own)),
             None => Progress::Unknown,
         };
-        let (exists, running) = (progress != Progress::Unknown, progress == Progress::Running);
+        let exists = progress != Progress::Unknown;
+        let running = progress == Progress::Running;
         let extras =
             StatusExtras { agent_id: self.id, progress, pulse: None, unconfirmed: None, log_end: None };
         Json(Status { exists, running, exit_code: (exists && !running).then_some(0), cfleet: Some(extras) })
     }
 }
 
-/// Lines that compress about as well as a log or a report does.
-fn figures(kib: usize) -> Bytes {
+/// Returns lines that compress about as well as a log or a report does.
+fn sample_output(kib: usize) -> Bytes {
     let mut random = fastrand::Rng::with_seed(1);
     let line =
         || format!("{{\"balance\": {}, \"equity\": {}}},\n", random.u32(..99_999), random.u32(..99_999));
@@ -158,11 +177,11 @@ async fn start(
     let earlier = fleet.agents[node].inventory.lock().unwrap().insert(start.attempt, Phase::Running);
     assert_eq!(earlier, None, "a start was sent twice");
     let reply = fleet.agents[node].status(start.attempt);
-    if let Some(lifetime) = fleet.shape.lifetime {
+    if let Some(lifetime) = fleet.spec.lifetime {
         tokio::spawn(async move {
             sleep(lifetime).await;
             fleet.agents[node].inventory.lock().unwrap().insert(start.attempt, Phase::Exited);
-            fleet.agents[node].news.notify_one();
+            fleet.agents[node].changed.notify_one();
         });
     }
     reply
@@ -173,6 +192,8 @@ async fn status(State(fleet): State<Arc<Fleet>>, Path((node, name)): Path<(usize
 }
 
 async fn remove(State(fleet): State<Arc<Fleet>>, Path((node, name)): Path<(usize, String)>) {
-    let held = fleet.agents[node].inventory.lock().unwrap().remove(&attempt_named(&name).unwrap());
-    fleet.removed.fetch_add(held.is_some().into(), Ordering::Relaxed);
+    let removed = fleet.agents[node].inventory.lock().unwrap().remove(&attempt_named(&name).unwrap());
+    if removed.is_some() {
+        fleet.removed.fetch_add(1, Ordering::Relaxed);
+    }
 }

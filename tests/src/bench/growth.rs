@@ -6,51 +6,65 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::fleet::{Fleet, Shape};
+use super::fleet::{Fleet, FleetSpec};
 use super::usage::Usage;
 use super::{heading, keeping_connections, rig, submit};
 use crate::{Api, Rig};
 
-const SMALL: Shape =
-    Shape { nodes: 50, slots: 4, lifetime: Some(Duration::from_millis(100)), log_kib: 1, report_kib: 1 };
+const SMALL: FleetSpec =
+    FleetSpec { nodes: 50, slots: 4, lifetime: Some(Duration::from_millis(100)), log_kib: 1, report_kib: 1 };
 
 #[derive(Clone, Copy)]
 struct Case {
     history: usize,
     backtests: usize,
-    shape: Shape,
+    spec: FleetSpec,
 }
 
+/// Prints how the cost of a backtest changes when the history, its log or its report is ten times as large.
 pub async fn growth() {
     heading(&["Simulated backtests with", "CPU for each", "At ten times", "Ratio", "Peak memory of cfleetd"]);
-    let with_history = |history| Case { history, backtests: 3000, shape: SMALL };
+    let with_history = |history| Case { history, backtests: 3000, spec: SMALL };
     compare("a history of 10,000", [10_000, 100_000].map(with_history), 1.0).await;
-    let with = |shape| Case { history: 0, backtests: 400, shape };
-    compare("logs of 0.5 MiB, per MiB", [512, 5120].map(|log_kib| with(Shape { log_kib, ..SMALL })), 10.0)
-        .await;
+    let with = |spec| Case { history: 0, backtests: 400, spec };
+    compare(
+        "logs of 0.5 MiB, per MiB",
+        [512, 5120].map(|log_kib| with(FleetSpec { log_kib, ..SMALL })),
+        10.0,
+    )
+    .await;
     compare(
         "reports of 1 MiB, per MiB",
-        [1024, 10_240].map(|report_kib| with(Shape { report_kib, ..SMALL })),
+        [1024, 10_240].map(|report_kib| with(FleetSpec { report_kib, ..SMALL })),
         10.0,
     )
     .await;
 }
 
-/// The larger case has `items` times as much of what the cost is counted by.
-async fn compare(what: &str, [single_node, large]: [Case; 2], items: f64) {
-    let ((single_node, small_peak), (large, large_peak)) = (measure(single_node).await, measure(large).await);
-    let ratio = large / single_node / items;
+/// What one case has cost.
+struct Cost {
+    /// The CPU time of cfleetd and Postgres for each backtest.
+    cpu_millis: f64,
+    /// The peak memory of cfleetd.
+    peak_mib: f64,
+}
+
+/// Measures both cases and prints their row. The larger has `items` times as much of what the cost is counted by.
+async fn compare(what: &str, [small, large]: [Case; 2], items: f64) {
+    let small = measure(small).await;
+    let large = measure(large).await;
+    let ratio = large.cpu_millis / small.cpu_millis / items;
     println!(
-        "| {what} | {single_node:.1} ms | {large:.1} ms | {ratio:.2} × | {small_peak:.0}, then {large_peak:.0} MiB |"
+        "| {what} | {:.1} ms | {:.1} ms | {ratio:.2} × | {:.0}, then {:.0} MiB |",
+        small.cpu_millis, large.cpu_millis, small.peak_mib, large.peak_mib
     );
 }
 
-/// The CPU time of cfleetd and Postgres for each backtest, and the peak memory of cfleetd.
-async fn measure(Case { history, backtests, shape }: Case) -> (f64, f64) {
+async fn measure(Case { history, backtests, spec }: Case) -> Cost {
     let rig = rig().await;
     let (replica, api) = rig.replica(&[("log_level", "warn")]).await;
     let api = &keeping_connections(api);
-    let (fleet, _agents) = Fleet::start(&rig, api, shape).await;
+    let (fleet, _agents) = Fleet::start(&rig, api, spec).await;
     let until_removed = async |count| {
         while fleet.removed.load(Ordering::Relaxed) < count {
             sleep(Duration::from_millis(100)).await;
@@ -58,6 +72,7 @@ async fn measure(Case { history, backtests, shape }: Case) -> (f64, f64) {
     };
     submit(api, 1).await;
     until_removed(1).await;
+    /// Holds the cluster, and fills its history with copies of the one backtest that has run.
     hold_with_history(&rig, api, history).await;
     submit(api, backtests).await;
 
@@ -65,8 +80,11 @@ async fn measure(Case { history, backtests, shape }: Case) -> (f64, f64) {
     let before = cpu();
     api.post("/api/cluster/resume", json!({})).await.ok();
     until_removed(1 + backtests).await;
-    fleet.assert_all_heard();
-    ((cpu() - before) * 1000.0 / backtests as f64, Usage::of(&[replica.id()]).peak_mib)
+    fleet.assert_no_heartbeat_failed();
+    Cost {
+        cpu_millis: (cpu() - before) * 1000.0 / backtests as f64,
+        peak_mib: Usage::of(&[replica.id()]).peak_mib,
+    }
 }
 
 /// The history is made of copies of the one backtest that has run.

@@ -1,4 +1,5 @@
-//! Benchmarks. Each compares within one run, and takes turns between what it compares.
+//! The benchmarks. Each makes its comparisons within one run and takes turns between the candidates, so that the
+//! machine's load affects them alike.
 
 mod containers;
 mod copying;
@@ -23,11 +24,12 @@ pub use self::soak::soak;
 pub use self::usage::Usage;
 use crate::{Api, Rig};
 
+/// Repeated measurements of one duration.
 #[derive(Default)]
 struct Samples(Vec<Duration>);
 
 impl Samples {
-    /// By the nearest rank, in milliseconds.
+    /// Returns the percentile by the nearest rank, in milliseconds.
     fn percentile(&self, percent: usize) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort();
@@ -35,7 +37,7 @@ impl Samples {
     }
 }
 
-/// With Postgres's default memory, where the tests give it less.
+/// Starts a rig whose Postgres has its default memory. The tests give it less.
 async fn rig() -> Rig {
     let mut rig = Rig::new().await;
     rig.postgres.restart_with("shared_buffers", "128MB").await;
@@ -48,13 +50,13 @@ async fn submit(api: &Api, count: usize) {
     stream::iter(0..count).for_each_concurrent(16, submit).await;
 }
 
-/// How many instances are in these states.
+/// Returns how many instances are in these states.
 async fn count(api: &Api, states: &[&str]) -> usize {
     let status = api.get("/api/status").await.ok();
     states.iter().map(|state| status["instances"][state].as_u64().unwrap() as usize).sum()
 }
 
-/// The tests' client connects anew for each request.
+/// Returns a client that reuses its connections. The tests' client connects anew for each request.
 fn keeping_connections(api: Api) -> Api {
     Api {
         http: reqwest::Client::builder()
@@ -66,6 +68,7 @@ fn keeping_connections(api: Api) -> Api {
     }
 }
 
+/// Prints the head of a Markdown table.
 fn heading(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }

@@ -10,6 +10,7 @@ use super::keeping_connections;
 use super::runners::{Lines, Runner, lines};
 use crate::{Api, BUSYBOX, Process, Reply, Rig, text, tool, until};
 
+/// A running Nomad agent, which cfleet is compared with.
 pub struct Nomad {
     api: Api,
     pub process: Process,
@@ -60,7 +61,8 @@ impl Nomad {
         Self { api, process }
     }
 
-    /// Waits by blocking queries.
+    /// Waits until the job's allocation has one of these statuses. It uses Nomad's blocking queries, so that no polling
+    /// interval adds to the time.
     async fn allocation_once(&self, job: &str, statuses: &[&str]) -> Value {
         let mut index = "0".to_owned();
         loop {

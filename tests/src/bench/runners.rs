@@ -1,4 +1,4 @@
-//! The same few things, asked of plain Docker and of cfleet.
+//! The operations that the benchmarks time, and how plain Docker and cfleet do them.
 
 use std::fmt::Debug;
 
@@ -14,18 +14,21 @@ use crate::{Api, BUSYBOX};
 
 pub type Lines = BoxStream<'static, String>;
 
+/// Something that runs a shell script in a container.
 pub trait Runner {
-    /// Returns once the shell script is known to have started.
+    /// Runs the script, and returns the job's id once it is known to have started.
     async fn start(&self, script: &str) -> String;
-    /// Returns once it is known to have ended.
+    /// Returns once the job is known to have ended.
     async fn wait(&self, job: &str);
+    /// Streams the job's log from its beginning.
     async fn follow(&self, job: &str) -> Lines;
-    /// Stops it, if it still runs.
+    /// Stops the job, if it still runs.
     async fn end(&self, job: &str);
-    /// Whatever a user must do so that no container is left of a job that has ended.
-    async fn tidy(&self, _job: &str) {}
+    /// Does whatever a user must do so that no container is left of a job that has ended.
+    async fn clean_up(&self, _job: &str) {}
 }
 
+/// Splits a stream of bytes into whole lines.
 pub fn lines<E: Debug>(chunks: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Send + 'static) -> Lines {
     let mut rest = String::new();
     let split = chunks.flat_map(move |chunk| {
@@ -63,7 +66,7 @@ impl Runner for Docker {
             .unwrap();
     }
 
-    async fn tidy(&self, job: &str) {
+    async fn clean_up(&self, job: &str) {
         self.end(job).await;
     }
 }

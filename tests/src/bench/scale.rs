@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::fleet::{Fleet, Shape};
+use super::fleet::{Fleet, FleetSpec};
 use super::usage::Usage;
 use super::{Samples, count, heading, keeping_connections, rig, submit};
 use crate::Api;
@@ -17,6 +17,7 @@ const SLOTS: usize = 20;
 const TIME_AT_REST: Duration = Duration::from_secs(20);
 const READS: [&str; 3] = ["/api/status", "/api/instances?limit=50", "/api/nodes?limit=50"];
 
+/// Prints how fast one replica starts a long queue on 500 and on 5,000 nodes, and how quickly it answers meanwhile.
 pub async fn scale() {
     heading(&[
         "Simulated nodes, queued",
@@ -34,17 +35,19 @@ pub async fn scale() {
 }
 
 async fn measure(nodes: usize) {
-    let (rig, queued) = (rig().await, nodes * SLOTS);
+    let rig = rig().await;
+    let queued = nodes * SLOTS;
     let (replica, api) = rig.replica(&[("log_level", "warn")]).await;
     let api = &keeping_connections(api);
     api.post("/api/cluster/hold", json!({})).await.ok();
     submit(api, queued).await;
-    let shape = Shape { nodes, slots: SLOTS as i32, lifetime: None, log_kib: 0, report_kib: 0 };
-    let (fleet, _agents) = Fleet::start(&rig, api, shape).await;
+    let spec = FleetSpec { nodes, slots: SLOTS as i32, lifetime: None, log_kib: 0, report_kib: 0 };
+    let (fleet, _agents) = Fleet::start(&rig, api, spec).await;
     let all_queued = read_during(api, sleep(TIME_AT_REST)).await;
 
     let cpu = || [replica.id(), rig.postgres.id()].map(|root| Usage::of(&[root]).cpu_seconds);
-    let (before, began) = (cpu(), Instant::now());
+    let before = cpu();
+    let began = Instant::now();
     api.post("/api/cluster/resume", json!({})).await.ok();
     let all_run = async {
         while count(api, &["running"]).await < queued {
@@ -52,21 +55,26 @@ async fn measure(nodes: usize) {
         }
     };
     let while_starting = read_during(api, all_run).await;
-    let (rate, after) = (queued as f64 / began.elapsed().as_secs_f64(), cpu());
+    let rate = queued as f64 / began.elapsed().as_secs_f64();
+    let after = cpu();
     let [own, postgres] = [0, 1].map(|index| (after[index] - before[index]) * 1000.0 / queued as f64);
 
     let all_running = read_during(api, sleep(TIME_AT_REST)).await;
-    let (offline, peak) = (api.count_events("node.offline").await, Usage::of(&[replica.id()]).peak_mib);
-    fleet.assert_all_heard();
+    let offline = api.count_events("node.offline").await;
+    let peak = Usage::of(&[replica.id()]).peak_mib;
+    fleet.assert_no_heartbeat_failed();
     println!(
         "| {nodes}, {queued} | {rate:.0} | {own:.2}, {postgres:.2} ms | {all_queued} | {while_starting} \
          | {all_running} | {offline} | {peak:.0} MiB |"
     );
 }
 
-/// The reader has a thread of its own, so that it does not queue behind the simulated agents' tasks.
+/// Times each of [`READS`] until `period` ends, and returns their 99th percentiles. The reader has a thread of its own,
+/// so that it does not queue behind the simulated agents' tasks.
 async fn read_during(api: &Api, period: impl Future<Output = ()>) -> String {
-    let (api, (lasting, watcher)) = (keeping_connections(api.clone()), watch::channel(()));
+    let api = keeping_connections(api.clone());
+    // The reader goes on until the sender is dropped.
+    let (keep_reading, watcher) = watch::channel(());
     let reading = async move {
         let mut samples = <[Samples; READS.len()]>::default();
         for index in (0..READS.len()).cycle().take_while(|_| watcher.has_changed().is_ok()) {
@@ -80,7 +88,7 @@ async fn read_during(api: &Api, period: impl Future<Output = ()>) -> String {
     let reader =
         spawn_blocking(|| Builder::new_current_thread().enable_all().build().unwrap().block_on(reading));
     period.await;
-    drop(lasting);
+    drop(keep_reading);
     let samples = reader.await.unwrap();
     samples.map(|samples| format!("{:.0}", samples.percentile(99))).join(", ") + " ms"
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, interval, sleep};
 
-use super::fleet::{Fleet, Shape};
+use super::fleet::{Fleet, FleetSpec};
 use super::runners::Runner;
 use super::usage::Usage;
 use super::{heading, keeping_connections, rig, submit};
@@ -14,10 +14,11 @@ use super::{heading, keeping_connections, rig, submit};
 const MINUTES: u32 = 20;
 const MINUTES_PER_ROW: u32 = 4;
 const BACKTESTS_PER_SECOND: usize = 20;
-const SHAPE: Shape =
-    Shape { nodes: 200, slots: 4, lifetime: Some(Duration::from_secs(5)), log_kib: 8, report_kib: 8 };
+const FLEET: FleetSpec =
+    FleetSpec { nodes: 200, slots: 4, lifetime: Some(Duration::from_secs(5)), log_kib: 8, report_kib: 8 };
 const TABLES_MIB: &str = "select sum(pg_total_relation_size(relid)) / 1048576.0 from pg_stat_user_tables";
 
+/// Prints the memory, the file descriptors and the database's size during 20 minutes of work, to reveal leaks.
 pub async fn soak() {
     let rig = rig().await;
     let settings =
@@ -25,7 +26,7 @@ pub async fn soak() {
     let (replica, api) = rig.replica(&settings).await;
     let agent = rig.agent("real", &api, &[("labels", "real"), ("mode", "Run")]).await;
     let api = &keeping_connections(api);
-    let (fleet, _agents) = Fleet::start(&rig, api, SHAPE).await;
+    let (fleet, _agents) = Fleet::start(&rig, api, FLEET).await;
 
     let simulated = async {
         let mut seconds = interval(Duration::from_secs(1));
@@ -67,7 +68,7 @@ pub async fn soak() {
     tokio::select! {
         () = simulated => {}
         () = real => {}
-        () = watching => fleet.assert_all_heard(),
+        () = watching => fleet.assert_no_heartbeat_failed(),
     }
     assert_eq!(rig.postgres.miscount().await, None);
 }

@@ -2,16 +2,19 @@
 
 use std::fs::{read_dir, read_to_string};
 
-/// Linux counts CPU time in these, whatever the kernel's own rate.
+/// Linux reports CPU time in ticks of this rate, whatever the kernel's own rate is.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+/// The resources that some processes use, added up.
 #[derive(Default)]
 pub struct Usage {
+    /// The proportional set size, in which a shared page is divided among the processes that use it.
     pub pss_mib: f64,
-    /// The most that has been resident.
+    /// The sum of each process's highest resident memory.
     pub peak_mib: f64,
+    /// The number of open file descriptors.
     pub descriptors: usize,
-    /// With that of children that have ended.
+    /// The CPU time so far, including that of children that have ended.
     pub cpu_seconds: f64,
 }
 
@@ -22,14 +25,15 @@ struct Stat {
 }
 
 impl Usage {
+    /// Measures the processes with these ids, and all of their descendants.
     pub fn of(roots: &[u32]) -> Self {
         let all = Vec::from_iter(
             read_dir("/proc")
                 .unwrap()
                 .filter_map(|entry| stat(entry.ok()?.file_name().to_str()?.parse().ok()?)),
         );
-        let (mut usage, mut left) =
-            (Self::default(), Vec::from_iter(all.iter().filter(|one| roots.contains(&one.id))));
+        let mut usage = Self::default();
+        let mut left = Vec::from_iter(all.iter().filter(|one| roots.contains(&one.id)));
         while let Some(process) = left.pop() {
             usage.pss_mib += mib(process.id, "smaps_rollup", "\nPss:").unwrap_or(0.0);
             usage.peak_mib += mib(process.id, "status", "\nVmHWM:").unwrap_or(0.0);

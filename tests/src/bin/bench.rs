@@ -1,3 +1,5 @@
+//! Runs the benchmarks that are named on the command line.
+
 use cfleet_tests::bench;
 use clap::{Parser, ValueEnum};
 

@@ -1,28 +1,35 @@
+//! Runs one fault drill, and fails if it finds a violation.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Strikes real processes with faults, and checks cfleet's promises.
+/// Injects faults into real processes, and checks cfleet's guarantees.
 #[derive(Parser)]
 enum Drill {
-    /// Runs and backtests, judged by Docker's record
+    /// Test runs and backtests, and judge them by Docker's record
     Cluster {
+        /// The least number of faults to inject
         #[arg(long)]
         faults: usize,
+        /// The seed that chooses the faults
         #[arg(long)]
         seed: u64,
     },
-    /// Copy trading, judged by the simulated broker's ledger
+    /// Test copy trading, and judge it by the simulated broker's ledger
     Copy {
+        /// The least number of trades for the sources to make
         #[arg(long)]
         trades: usize,
+        /// The least number of faults to inject
         #[arg(long)]
         faults: usize,
+        /// The seed that chooses the rules, the trades and the faults
         #[arg(long)]
         seed: u64,
     },
-    /// A rolling upgrade from a released version
+    /// Test a rolling upgrade from a released version
     Upgrade {
         /// The folder that has the released programs
         #[arg(long)]

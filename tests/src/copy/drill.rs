@@ -1,4 +1,5 @@
-//! A seeded campaign of faults against three replicas that copy, judged by the simulated broker's ledger.
+//! The copy drill. It injects a seeded series of faults while three replicas copy trades, and judges the outcome by the
+//! simulated broker's ledger.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -19,32 +20,38 @@ use super::trouble::{refusing_broker, rough_market};
 use super::{Broker, Drawn};
 use crate::{Postgres, Rig};
 
-/// How many kinds of fault there are, a broker's outage included.
+/// The number of kinds of fault, a broker's outage included.
 pub const KINDS: usize = ALL.len() + 1;
+/// The numbers of the source accounts. Each has a profile with two destinations.
 const SOURCES: Range<i64> = 1001..1005;
+/// The number of the destination that a guard locks out at the start.
 const LOCKED_OUT: i64 = 2005;
 const FAULTS_PER_ROUND: usize = 4;
-/// How long before a fault an order may have been decided and still be caught by it.
+/// An order that was decided this long before a fault may still be caught by it.
 const FLIGHT_TIME: TimeDelta = TimeDelta::seconds(1);
-/// How long a copy may be wrong before its user must have been told.
-const PROMISED_TIME: Duration = Duration::from_secs(30);
+/// A copy may be wrong for this long before its user must have been notified.
+const NOTIFICATION_DEADLINE: Duration = Duration::from_secs(30);
 
+/// The outcome of a drill. It is displayed as the summary that the drill prints.
 #[derive(Default)]
 pub struct Report {
-    /// The sources' orders that filled.
+    /// The number of the sources' orders that filled.
     pub trades: usize,
+    /// The number of faults that were injected, by kind.
     pub faults: BTreeMap<String, usize>,
+    /// The number of orders whose outcome cfleet could not find out.
     pub in_doubt: usize,
-    /// The journal's entries, by action and status.
+    /// The number of journal entries, by action and status.
     pub entries: BTreeMap<String, usize>,
-    /// With the destination's number.
+    /// The wrong copies, each with the number of its destination account.
     pub violations: BTreeSet<(i64, Violation)>,
+    /// A line for each replica that has panicked or exited by itself.
     pub crash_reports: Vec<String>,
-    /// The orders that the lock-out has skipped. `None` if it has not held.
-    pub kept_out: Option<u64>,
+    /// The number of orders that the lock-out has skipped. It is absent if the lock-out did not last.
+    pub skipped_by_lock_out: Option<u64>,
 }
 
-/// Goes on until there have been both that many trades and that many faults.
+/// Runs the drill until there have been both that many trades and that many faults.
 pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     let rig = Rig::new().await;
     let mut postgres = Postgres::create(&rig.path("postgres-a"), rig.address()).await;
@@ -53,7 +60,9 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     for name in ["r0", "r1", "r2"] {
         replicas.push(Replica::start(&rig, &postgres, broker, name).await);
     }
-    let (api, mut links, mut profiles) = (replicas[0].api.clone(), Vec::new(), Vec::new());
+    let api = replicas[0].api.clone();
+    let mut links = Vec::new();
+    let mut profiles = Vec::new();
     for ctid in ["alpha", "beta", "gamma"] {
         links.push(broker.link(&api, ctid).await);
     }
@@ -64,46 +73,53 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
         destinations.iter().for_each(|(account, drawn)| println!("{account}: {}", drawn.rules));
         let route =
             api.profile(source, &destinations.clone().map(|(account, drawn)| (account, drawn.rules))).await;
-        api.steer(&route, "start").await;
+        api.command_profile(&route, "start").await;
         profiles.push(Profile { source, route, destinations });
     }
-    let lock_out = LockOut::bring_about(LOCKED_OUT, &profiles[0].route, broker, &mut replicas).await;
+    let lock_out = LockOut::trigger(LOCKED_OUT, &profiles[0].route, broker, &mut replicas).await;
 
-    let (mut reviewer, mut report) =
-        (Reviewer { broker, api, profiles, windows: Vec::new() }, Report::default());
-    let (mut deck, began) = (Vec::new(), Instant::now());
+    let mut reviewer = Reviewer { broker, api, profiles, fault_windows: Vec::new() };
+    let mut report = Report::default();
+    let mut remaining = Vec::new();
+    let began = Instant::now();
     while report.trades < trades || report.faults.values().sum::<usize>() < faults {
-        if deck.is_empty() {
-            deck = ALL.to_vec();
-            random.shuffle(&mut deck);
-            println!("{:>5}s  Brokers refuse accounts for {PROMISED_TIME:?}", began.elapsed().as_secs());
+        if remaining.is_empty() {
+            remaining = ALL.to_vec();
+            random.shuffle(&mut remaining);
+            println!(
+                "{:>5}s  Brokers refuse accounts for {NOTIFICATION_DEADLINE:?}",
+                began.elapsed().as_secs()
+            );
             refuse_accounts(&reviewer, &mut random, &mut report).await;
             *report.faults.entry("Outage".into()).or_default() += 1;
         }
         let trading = trade(broker, random.fork());
         let round = async {
-            for fault in deck.drain(..FAULTS_PER_ROUND.min(deck.len())) {
-                let (target, length) =
-                    (random.usize(..replicas.len()), Duration::from_millis(random.u64(300..5000)));
+            for fault in remaining.drain(..FAULTS_PER_ROUND.min(remaining.len())) {
+                let target = random.usize(..replicas.len());
+                let length = Duration::from_millis(random.u64(300..5000));
                 println!("{:>5}s  {fault:?} on r{target} for {length:?}", began.elapsed().as_secs());
-                // Every host has orders in flight when it strikes.
+                // The sources trade first, so that every host has orders in flight when the fault begins.
                 for source in SOURCES {
                     broker.random_action(source, random.u64(..)).await;
                 }
-                let (link, start) = (&links[random.usize(..links.len())], Utc::now());
+                let link = &links[random.usize(..links.len())];
+                let start = Utc::now();
                 let targets =
                     Targets { replica: &mut replicas[target], postgres: &mut postgres, broker, link };
-                fault.strike(targets, length).await;
-                reviewer.windows.extend(fault.can_catch_orders().then(|| start - FLIGHT_TIME..Utc::now()));
+                fault.inject(targets, length).await;
+                if fault.can_catch_orders() {
+                    reviewer.fault_windows.push(start - FLIGHT_TIME..Utc::now());
+                }
                 *report.faults.entry(format!("{fault:?}")).or_default() += 1;
                 sleep(Duration::from_millis(random.u64(500..2000))).await;
             }
         };
         tokio::select! { () = round => {}, () = trading => {} }
-        heal_accounts(broker).await;
+        restore_accounts(broker).await;
         reviewer.review(&mut report).await;
     }
-    report.kept_out = lock_out.review(&reviewer.api, broker).await;
+    report.skipped_by_lock_out = lock_out.review(&reviewer.api, broker).await;
     report.crash_reports = replicas.iter_mut().filter_map(|replica| replica.process.crash_report()).collect();
     if !report.is_clean() {
         rig.keep_logs().await;
@@ -111,13 +127,16 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     report
 }
 
+/// Returns the numbers of all sources, and of their destinations other than [`LOCKED_OUT`].
 fn accounts() -> impl Iterator<Item = i64> {
     BROKERS.iter().flat_map(|broker| SOURCES.map(|source| broker.numbers + source % 1000))
 }
 
+/// Trades, moves prices and changes the brokers' conditions at random. It never returns.
 async fn trade(broker: &Broker, mut random: Rng) {
     loop {
-        let (source, account) = (random.i64(SOURCES), random.choice(Vec::from_iter(accounts())).unwrap());
+        let source = random.i64(SOURCES);
+        let account = random.choice(Vec::from_iter(accounts())).unwrap();
         match random.u8(..40) {
             0..4 => {
                 let (market, price) = OPENING_PRICES[random.usize(..3)];
@@ -134,35 +153,42 @@ async fn trade(broker: &Broker, mut random: Rng) {
     }
 }
 
-/// Has brokers refuse half of the accounts while the sources trade. Users must then be told in the promised time.
+/// Has brokers refuse about half of the accounts while the sources trade. Users must then be notified within
+/// [`NOTIFICATION_DEADLINE`].
 async fn refuse_accounts(reviewer: &Reviewer<'_>, random: &mut Rng, report: &mut Report) {
     let broker = reviewer.broker;
-    for refuses in [false, true] {
-        for account in accounts().filter(|_| refuses) {
-            if random.bool() {
-                broker.set_conditions(account, refusing_broker(random)).await;
-            }
-        }
-        for source in SOURCES.cycle().take(40) {
-            broker.random_action(source, random.u64(..)).await;
-            sleep(Duration::from_millis(random.u64(..80))).await;
+    // The first burst gives the accounts positions to be wrong about.
+    trade_burst(broker, random).await;
+    for account in accounts() {
+        if random.bool() {
+            broker.set_conditions(account, refusing_broker(random)).await;
         }
     }
+    trade_burst(broker, random).await;
     let wrong_before = reviewer.silences().await;
-    sleep(PROMISED_TIME).await;
+    sleep(NOTIFICATION_DEADLINE).await;
     report.violations.extend(&reviewer.silences().await & &wrong_before);
-    heal_accounts(broker).await;
+    restore_accounts(broker).await;
 }
 
-async fn heal_accounts(broker: &Broker) {
+/// Has the sources take 40 random actions in quick succession.
+async fn trade_burst(broker: &Broker, random: &mut Rng) {
+    for source in SOURCES.cycle().take(40) {
+        broker.random_action(source, random.u64(..)).await;
+        sleep(Duration::from_millis(random.u64(..80))).await;
+    }
+}
+
+async fn restore_accounts(broker: &Broker) {
     for account in accounts() {
         broker.set_conditions(account, Conditions::default()).await;
     }
 }
 
 impl Report {
+    /// Returns whether the drill has passed.
     pub fn is_clean(&self) -> bool {
-        self.violations.is_empty() && self.crash_reports.is_empty() && self.kept_out.is_some()
+        self.violations.is_empty() && self.crash_reports.is_empty() && self.skipped_by_lock_out.is_some()
     }
 }
 
@@ -176,7 +202,7 @@ impl fmt::Display for Report {
         for (account, Violation { verdict, trade, how }) in &self.violations {
             writeln!(f, "{account}: {verdict:?}: position {trade}: {how}")?;
         }
-        match self.kept_out {
+        match self.skipped_by_lock_out {
             Some(count) => writeln!(
                 f,
                 "\nThe lock-out of {LOCKED_OUT} survived kill -9 of its host and every later fault, \

@@ -9,9 +9,10 @@ use tokio::time::sleep;
 use super::{Broker, FAST_LEASES};
 use crate::{Api, Postgres, Process, Proxy, ProxyMode, Rig, until};
 
-/// Longer than the lease of [`FAST_LEASES`].
+/// This is longer than the lease of [`FAST_LEASES`].
 const PAST_THE_LEASE: Duration = Duration::from_millis(3500);
 
+/// A fault of a replica, of Postgres or of the broker. The drill prints the variants' names.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     Kill,
@@ -46,6 +47,7 @@ pub const ALL: [Fault; 15] = [
     Fault::EndPostgresConnections,
 ];
 
+/// A replica that reaches Postgres and the broker through proxies.
 pub struct Replica {
     pub process: Process,
     pub api: Api,
@@ -53,17 +55,19 @@ pub struct Replica {
     brokers: [Proxy; 2],
 }
 
+/// What a fault can be injected into.
 pub struct Targets<'a> {
     pub replica: &'a mut Replica,
     pub postgres: &'a mut Postgres,
     pub broker: &'a Broker,
+    /// The route of the link whose tokens [`Fault::RotateTokens`] refreshes.
     pub link: &'a str,
 }
 
 impl Replica {
     pub async fn start(rig: &Rig, postgres: &Postgres, broker: &Broker, name: &str) -> Self {
-        let (postgres, brokers) =
-            (rig.proxy(postgres.address).await, [rig.proxy(broker.demo).await, rig.proxy(broker.live).await]);
+        let postgres = rig.proxy(postgres.address).await;
+        let brokers = [rig.proxy(broker.demo).await, rig.proxy(broker.live).await];
         let settings = [
             ("database.url", &*Postgres::url_via(&[postgres.address])),
             ("copy.demo_endpoint", &*brokers[0].address.to_string()),
@@ -78,21 +82,21 @@ impl Replica {
 }
 
 impl Fault {
-    /// Whether it can leave an order between the journal and the broker's answer.
+    /// Returns whether the fault can interrupt an order between its journal entry and the broker's answer.
     pub fn can_catch_orders(self) -> bool {
         !matches!(self, Self::Terminate | Self::RotateTokens | Self::Broker(BrokerFault::ChangeSymbols))
     }
 
-    /// Returns once the fault is over.
-    pub async fn strike(self, targets: Targets<'_>, length: Duration) {
+    /// Injects the fault, and returns once it is over.
+    pub async fn inject(self, targets: Targets<'_>, length: Duration) {
         let Targets {
             replica: Replica { process, api, postgres: to_postgres, brokers },
             postgres,
             broker,
             link,
         } = targets;
-        let disturb = async |proxies: &[&Proxy], link| {
-            proxies.iter().for_each(|proxy| proxy.set(link));
+        let disturb = async |proxies: &[&Proxy], mode| {
+            proxies.iter().for_each(|proxy| proxy.set(mode));
             sleep(length).await;
             proxies.iter().for_each(|proxy| proxy.set(ProxyMode::Open));
         };
@@ -104,13 +108,13 @@ impl Fault {
                     assert!(process.terminate().await.success())
                 }
                 sleep(length).await;
-                process.revive();
+                process.restart();
                 *api = Api::log_in(&api.url).await;
             }
             Self::FreezePastTheLease => {
                 process.freeze();
                 sleep(PAST_THE_LEASE + length / 2).await;
-                process.thaw();
+                process.unfreeze();
             }
             Self::CutFromPostgres => disturb(&[to_postgres], ProxyMode::Silent).await,
             Self::EndPostgresConnections => disturb(&[to_postgres], ProxyMode::Refused).await,

@@ -6,20 +6,24 @@ use super::faults::Replica;
 use super::{Broker, beta_rules};
 use crate::{Api, text};
 
-/// In cents. The simulated accounts start with the first.
-const BALANCES: [i64; 2] = [10_000_000, 9_400_000];
+/// The balance with which the simulated accounts start.
+const OPENING_BALANCE_CENTS: i64 = 10_000_000;
+/// This is 6% less, which is beyond the drawdown guard of 5%.
+const LOW_BALANCE_CENTS: i64 = 9_400_000;
 
+/// A destination that its drawdown guard has locked out.
 pub struct LockOut {
     account: i64,
     route: String,
-    /// As the API showed it.
+    /// The lock-outs as the API showed them at the start.
     first: Value,
 }
 
 impl LockOut {
     /// Lets the account lose 6%, kills its host once the lock-out is stored, and puts the money back.
-    pub async fn bring_about(account: i64, profile: &str, broker: &Broker, replicas: &mut [Replica]) -> Self {
-        let (api, mut rules) = (replicas[0].api.clone(), beta_rules());
+    pub async fn trigger(account: i64, profile: &str, broker: &Broker, replicas: &mut [Replica]) -> Self {
+        let api = replicas[0].api.clone();
+        let mut rules = beta_rules();
         rules["guards"] = json!({"drawdown": "5%"});
         let added = api
             .post(&format!("{profile}/destinations"), json!({"account": account, "rules": rules}))
@@ -27,26 +31,28 @@ impl LockOut {
             .ok();
         let route = format!("{profile}/destinations/{}", text(&added["id"]));
         api.once(&route, "has a peak", |one| one["watch"]["peak"].is_string()).await;
-        broker.set_balance(account, BALANCES[1]).await;
+        broker.set_balance(account, LOW_BALANCE_CENTS).await;
         let locked = api.once(&route, "is locked out", |one| one["watch"]["lockOuts"][0].is_object()).await;
 
         let host = api.until_hosted(profile, |_| true).await;
-        let Replica { process, api, .. } = &mut replicas[text(&host["host"])[1..].parse::<usize>().unwrap()];
+        // The replicas are named `r0`, `r1` and so on.
+        let index: usize = text(&host["host"])[1..].parse().unwrap();
+        let Replica { process, api, .. } = &mut replicas[index];
         process.kill().await;
-        broker.set_balance(account, BALANCES[0]).await;
-        process.revive();
+        broker.set_balance(account, OPENING_BALANCE_CENTS).await;
+        process.restart();
         *api = Api::log_in(&api.url).await;
         api.until_hosted(profile, |_| true).await;
         Self { account, route, first: locked["watch"]["lockOuts"].clone() }
     }
 
-    /// How many trades it has kept out, unless it has changed or let one in.
+    /// Returns how many orders the lock-out has skipped, or `None` if it has changed or has let a trade in.
     pub async fn review(&self, api: &Api, broker: &Broker) -> Option<u64> {
-        let (now, report) =
-            (api.get(&self.route).await.ok(), api.get(&format!("{}/report", self.route)).await.ok());
+        let now = api.get(&self.route).await.ok();
+        let report = api.get(&format!("{}/report", self.route)).await.ok();
         let skips = crate::items(&report["skips"]).iter().find(|skips| skips["cause"] == "lockedOut");
-        let has_held =
+        let has_lasted =
             now["watch"]["lockOuts"] == self.first && broker.ledger(self.account).await.holdings.is_empty();
-        skips?["count"].as_u64().filter(|_| has_held)
+        if has_lasted { skips?["count"].as_u64() } else { None }
     }
 }

@@ -1,15 +1,15 @@
-//! Profiles through the public API.
+//! Creates and controls copy profiles through the public API.
 
 use serde_json::{Value, json};
 
 use crate::{Api, eventually, items, text};
 
-/// Twice the source's lots, with Beta's names for the currency pairs.
+/// Returns the usual rules for a destination at Beta, which copy two currency pairs at twice the source's lots.
 pub fn beta_rules() -> Value {
     json!({"sizing": {"lotMultiplier": "2"}, "symbols": ["EURUSD", "USDJPY"]})
 }
 
-/// The source's units of the currency pairs.
+/// Returns the usual rules for a destination at Gamma, which copy two currency pairs at the default size.
 pub fn gamma_rules() -> Value {
     json!({"symbols": ["EURUSD", "USDJPY"]})
 }
@@ -30,16 +30,17 @@ impl Api {
     }
 
     /// Starts, pauses, stops or flattens the profile, and waits until that is in effect.
-    pub async fn steer(&self, route: &str, action: &str) -> Value {
+    pub async fn command_profile(&self, route: &str, action: &str) -> Value {
         self.post(&format!("{route}/{action}"), json!({})).await.ok();
         self.until_hosted(route, |_| true).await
     }
 
-    /// Waits until a host whose name is fit has read all accounts, or a stopped profile has no host.
-    pub async fn until_hosted(&self, route: &str, is_fit: impl Fn(&str) -> bool) -> Value {
+    /// Waits until a host with a wanted name has read all of the profile's accounts, or until the profile has stopped.
+    /// Returns the profile.
+    pub async fn until_hosted(&self, route: &str, is_wanted: impl Fn(&str) -> bool) -> Value {
         self.once(route, "is hosted", |profile| {
             let sees_all = items(&profile["destinations"]).iter().all(|one| one["openCopies"].is_u64());
-            let is_hosted = sees_all && profile["host"].as_str().is_some_and(&is_fit);
+            let is_hosted = sees_all && profile["host"].as_str().is_some_and(&is_wanted);
             profile["waitReason"].is_null() && (is_hosted || profile["state"] == "stopped")
         })
         .await

@@ -16,26 +16,36 @@ use crate::{Api, items, text};
 /// After each round the sources rest, and the copies get this long to be right. It covers the longest back-off.
 const SETTLING_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A running profile of the drill.
 pub struct Profile {
+    /// The number of the source account.
     pub source: i64,
+    /// The profile's route in the API.
     pub route: String,
+    /// The number and the rules of each destination, in the order in which they were added.
     pub destinations: [(i64, Drawn); 2],
 }
 
+/// Judges all of the drill's profiles between rounds of faults.
 pub struct Reviewer<'a> {
+    /// The simulator, whose ledgers say what has really happened.
     pub broker: &'a Broker,
+    /// The owner's client, which reads the journals and the notifications.
     pub api: Api,
+    /// The profiles to be judged.
     pub profiles: Vec<Profile>,
-    /// When faults struck that can catch an order in flight.
-    pub windows: Vec<Range<DateTime<Utc>>>,
+    /// The periods of the faults that can catch an order in flight. Only these can explain an order in doubt.
+    pub fault_windows: Vec<Range<DateTime<Utc>>>,
 }
 
+/// What one look at all profiles has found.
 #[derive(Default)]
 struct Findings {
     violations: BTreeSet<(i64, Violation)>,
+    /// Returns the copies that are wrong now without their user having been notified.
     silences: BTreeSet<(i64, Violation)>,
     /// The routes that dismiss the orders in doubt.
-    doubts: Vec<String>,
+    resolve_routes: Vec<String>,
     trades: usize,
     entries: BTreeMap<String, usize>,
 }
@@ -51,10 +61,11 @@ impl Reviewer<'_> {
             }
             sleep(Duration::from_millis(500)).await;
         };
-        (report.trades, report.entries) = (findings.trades, findings.entries);
+        report.trades = findings.trades;
+        report.entries = findings.entries;
         report.in_doubt = self.api.count_events("copy.inDoubt").await;
         report.violations.extend(findings.violations);
-        for route in findings.doubts {
+        for route in findings.resolve_routes {
             self.api.post(&route, json!({})).await;
         }
     }
@@ -65,8 +76,8 @@ impl Reviewer<'_> {
     }
 
     async fn examine(&self) -> Findings {
-        let (mut findings, notifications) =
-            (Findings::default(), self.api.all("/api/notifications", "").await);
+        let mut findings = Findings::default();
+        let notifications = self.api.all("/api/notifications", "").await;
         let naming = |account: i64| {
             let messages = notifications.iter().map(|one| text(&one["message"]).to_owned());
             Vec::from_iter(messages.filter(|message| names_account(message, account)))
@@ -77,15 +88,15 @@ impl Reviewer<'_> {
             findings.trades += orders.filter(|order| order.filled > 0).count();
             let profile = self.api.get(route).await.ok();
             for (shown, (account, drawn)) in items(&profile["destinations"]).iter().zip(destinations) {
-                let (notifications, filter) =
-                    (&naming(*account), format!("destinationId={}", text(&shown["id"])));
+                let notifications = &naming(*account);
+                let filter = format!("destinationId={}", text(&shown["id"]));
                 let journal = self.api.all(&format!("{route}/journal"), &filter).await;
                 let (mut excuses, mut found) = self.read_journal(&journal, drawn, notifications);
                 for entry in &journal {
                     let outcome = format!("{} {}", text(&entry["action"]), text(&entry["status"]));
                     *findings.entries.entry(outcome).or_default() += 1;
                     if entry["status"] == "inDoubt" {
-                        findings.doubts.push(format!("{route}/journal/{}/resolve", entry["id"]));
+                        findings.resolve_routes.push(format!("{route}/journal/{}/resolve", entry["id"]));
                     }
                 }
                 if notifications.iter().any(|message| message.contains("Locked out")) {
@@ -93,9 +104,14 @@ impl Reviewer<'_> {
                 }
                 let destination = &self.broker.ledger(*account).await;
                 found.extend(drawn.breaches(&self.broker.ledger(*source).await, destination));
-                let (rules, factor) = (&drawn.rules, drawn.factor);
-                let case =
-                    Case { source: &ledger, destination, rules, factor, excuses: &excuses, notifications };
+                let case = Case {
+                    source: &ledger,
+                    destination,
+                    rules: &drawn.rules,
+                    factor: drawn.factor,
+                    excuses: &excuses,
+                    notifications,
+                };
                 found.extend(case.violations());
                 findings.violations.extend(found.into_iter().map(|violation| (*account, violation)));
                 if !is_known_to_be_down(notifications) && !is_known_to_be_down(&naming(*source)) {
@@ -108,32 +124,46 @@ impl Reviewer<'_> {
         findings
     }
 
+    /// Returns what a destination's journal explains, and the entries that are violations in themselves.
     fn read_journal(
         &self,
         journal: &[Value],
         drawn: &Drawn,
         notifications: &[String],
     ) -> (Excuses, Vec<Violation>) {
-        let (mut excuses, mut found) = (Excuses::default(), Vec::new());
+        let mut excuses = Excuses::default();
+        let mut found = Vec::new();
         for entry in journal {
-            let (status, trade) = (text(&entry["status"]), entry["sourcePosition"].as_i64().unwrap());
+            let status = text(&entry["status"]);
+            let trade = entry["sourcePosition"].as_i64().unwrap();
             let missed = |how| Violation { verdict: Verdict::Missed, trade, how };
             let at = text(&entry["at"]).parse::<DateTime<Utc>>().unwrap();
-            let is_in_fault = self.windows.iter().any(|window| window.contains(&at));
-            let is_told =
+            let is_in_fault = self.fault_windows.iter().any(|window| window.contains(&at));
+            let is_notified =
                 || notifications.iter().any(|message| message.contains(&format!("entry {},", entry["id"])));
-            match status {
-                "inDoubt" | "dismissed" if is_in_fault && is_told() => drop(excuses.excused.insert(trade)),
-                "inDoubt" | "dismissed" => found.push(missed("no fault explains its doubt")),
-                "shadow" => drop(excuses.excused.insert(trade)),
-                "skipped" if drawn.explains(text(&entry["cause"])) => drop(excuses.excused.insert(trade)),
-                "sending" => found.push(missed("its order is never settled")),
-                _ => {}
+            let is_exempt = match status {
+                "inDoubt" | "dismissed" if is_in_fault && is_notified() => true,
+                "inDoubt" | "dismissed" => {
+                    found.push(missed("no fault explains its doubt"));
+                    false
+                }
+                "shadow" => true,
+                "skipped" => drawn.explains(text(&entry["cause"])),
+                "sending" => {
+                    found.push(missed("its order is never settled"));
+                    false
+                }
+                _ => false,
+            };
+            if is_exempt {
+                excuses.excused.insert(trade);
             }
             let reason = entry["reason"].as_str().unwrap_or_default();
             excuses.note_shortfall(trade, text(&entry["action"]), status, reason);
             // A fault can delay any host's change of levels, or keep it out of the journal.
-            excuses.changed_levels.extend((!self.windows.is_empty()).then_some(trade));
+            if !self.fault_windows.is_empty() {
+                excuses.changed_levels.insert(trade);
+            }
         }
         (excuses, found)
     }
@@ -144,7 +174,8 @@ fn names_account(message: &str, account: i64) -> bool {
     after_profile.split(|c: char| !c.is_ascii_digit()).any(|number| number == account.to_string())
 }
 
-/// Whether the latest word on an account's connection is that it is down. The newest message comes first.
+/// Returns whether the latest notification about an account's connection says that it is down. The newest message must
+/// come first.
 pub fn is_known_to_be_down(notifications: &[String]) -> bool {
     let latest = notifications.iter().find(|message| message.contains("be read"));
     latest.is_some_and(|message| message.contains("cannot be read"))

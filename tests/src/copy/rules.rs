@@ -1,4 +1,4 @@
-//! Rules drawn at random, and what they allow. It shares no code with the engine.
+//! Draws a destination's rules at random, and checks what they allow. This shares no code with the copy engine.
 
 use cfleet_broker_simulator::brokers::Broker;
 use cfleet_broker_simulator::{Holding, Ledger};
@@ -7,16 +7,18 @@ use serde_json::{Value, json};
 
 use super::judge::{Verdict, Violation, original_of};
 
+/// A destination's rules, with what the judge needs to know about them.
 #[derive(Clone)]
 pub struct Drawn {
+    /// The rules as the API takes them.
     pub rules: Value,
-    /// A copy's units over the source's, if that is the same for all.
+    /// A copy's units divided by the source's. It is absent unless that is the same for all copies.
     pub factor: Option<i64>,
     broker: &'static Broker,
 }
 
 impl Drawn {
-    /// Copies all that the random owner trades, at `factor` times its units.
+    /// Returns rules that copy all that the simulator's random actions trade, at `factor` times the units.
     pub fn plain(broker: &'static Broker, factor: i64) -> Self {
         let map = Value::from_iter(broker.listings[..3].iter().map(|listing| (listing.market, listing.name)));
         let rules = json!({
@@ -28,11 +30,13 @@ impl Drawn {
         Self { rules, factor: Some(factor), broker }
     }
 
-    /// For the random owner, who trades up to 0.2 lots at a time on an account of 100,000. Half of
-    /// the draws only filter and switch, so that their copies' volumes are known exactly.
+    /// Draws rules that suit the simulator's random actions, which trade up to 0.2 lots at a time on an account of
+    /// 100,000. Half of the draws only filter and switch, so that their copies' volumes are known exactly.
     pub fn new(random: &mut Rng, broker: &'static Broker) -> Self {
-        let (factor, is_exact) = (random.i64(1..4), random.bool());
+        let factor = random.i64(1..4);
+        let is_exact = random.bool();
         let mut rules = Self::plain(broker, factor).rules;
+        // This sets the field to one of the choices, with a chance of one in `one_in`. Dots separate nested keys.
         let mut draw = |field: &str, one_in: u8, choices: Value| {
             let choice = random.choice(choices.as_array().unwrap()).unwrap();
             if random.u8(..one_in) == 0 {
@@ -90,7 +94,7 @@ impl Drawn {
         Self { rules, factor: is_exact.then_some(factor), broker }
     }
 
-    /// Whether some rule can be the reason for a skip with this cause.
+    /// Returns whether some rule can be the reason for a skip with this cause.
     pub fn explains(&self, cause: &str) -> bool {
         let has = |field| !self.rules[field].is_null();
         match cause {
@@ -107,6 +111,7 @@ impl Drawn {
         }
     }
 
+    /// Finds the copies that the rules do not allow.
     pub fn breaches(&self, source: &Ledger, destination: &Ledger) -> Vec<Violation> {
         let breach = |copy: &Holding| {
             let original = source.holdings.iter().find(|original| Some(original.id) == original_of(copy))?;
@@ -120,8 +125,8 @@ impl Drawn {
     }
 
     fn breach(&self, original: &Holding, copy: &Holding) -> Option<&'static str> {
-        let (rules, lot) =
-            (&self.rules, self.broker.listings.iter().find(|listing| listing.name == copy.symbol)?.lot);
+        let rules = &self.rules;
+        let lot = self.broker.listings.iter().find(|listing| listing.name == copy.symbol)?.lot;
         let exceeds = |field, unit: i64| {
             rules[field].as_str().is_some_and(|most| {
                 copy.history.peak as f64 > most.parse::<f64>().unwrap() * unit as f64 + 0.5

@@ -3,7 +3,7 @@
 use cfleet_broker_simulator::Conditions;
 use fastrand::Rng;
 
-/// One of them is a code that the schema does not list.
+/// The error codes with which a broker refuses. The last is one that the schema does not list.
 const REFUSALS: [&str; 5] = [
     "SERVER_IS_UNDER_MAINTENANCE",
     "SYMBOL_HAS_HOLIDAY",
@@ -12,7 +12,7 @@ const REFUSALS: [&str; 5] = [
     "NOVEL_CODE",
 ];
 
-/// A market in which orders may fill late, in parts or at a worse price, and none is refused.
+/// Draws a market in which orders may fill late, in parts or at a worse price, and none is refused.
 pub fn rough_market(random: &mut Rng) -> Conditions {
     Conditions {
         fills_in_parts: random.bool(),
@@ -24,7 +24,7 @@ pub fn rough_market(random: &mut Rng) -> Conditions {
     }
 }
 
-/// A broker that refuses the account's requests, at once or after accepting them, or that disables the account.
+/// Draws a broker that refuses the account's requests, at once or after accepting them, or that disables the account.
 pub fn refusing_broker(random: &mut Rng) -> Conditions {
     let code = random.choice(REFUSALS).map(str::to_owned);
     match random.u8(..4) {

@@ -1,4 +1,4 @@
-//! A steady queue of backtests, and whether their results are kept.
+//! Keeps a steady queue of backtests, and checks that their results are kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use super::client::Client;
 use crate::{BUSYBOX, text};
 
-/// More than there are free slots.
+/// This many backtests are kept unfinished, which is more than there are free slots.
 const BACKLOG: usize = 7;
 
+/// The backtests that the drill has submitted.
 pub struct Backtests {
     random: Rng,
     /// The mark that each accepted backtest leaves in its log and report, by its id.
@@ -25,14 +26,19 @@ impl Backtests {
         Self { random: Rng::with_seed(seed), marks: [].into(), unfinished: [].into(), completed: [].into() }
     }
 
+    /// Submits backtests until the backlog is full, and notes which have ended.
     pub async fn top_up(&mut self, client: &mut Client) {
         while self.unfinished.len() < BACKLOG {
             self.submit(client).await;
         }
         for id in self.unfinished.clone() {
             let instance = client.get(&format!("/api/instances/{id}")).await.ok();
-            self.completed.extend((instance["state"] == "completed").then(|| id.clone()));
-            self.unfinished.retain(|other| *other != id || instance["endedAt"].is_null());
+            if instance["state"] == "completed" {
+                self.completed.insert(id.clone());
+            }
+            if !instance["endedAt"].is_null() {
+                self.unfinished.remove(&id);
+            }
         }
     }
 
@@ -47,10 +53,11 @@ impl Backtests {
         self.marks.insert(id, mark);
     }
 
+    /// Finds backtests that were lost or duplicated, and completed ones whose log or report is wrong.
     pub async fn violations(&self, client: &mut Client, instances: &[Value]) -> Vec<String> {
         let mut violations = Vec::new();
-        let (accepted, existing) =
-            (self.marks.len(), instances.iter().filter(|one| one["kind"] == "backtest").count());
+        let accepted = self.marks.len();
+        let existing = instances.iter().filter(|one| one["kind"] == "backtest").count();
         if accepted != existing {
             violations.push(format!("{accepted} backtests were accepted, and {existing} exist"));
         }

@@ -1,4 +1,4 @@
-//! The live bots. A person steps in only where cfleet has promised to wait for one.
+//! The drill's bots. The drill acts as their user, but only where cfleet has promised to wait for one.
 
 use std::collections::BTreeSet;
 
@@ -8,27 +8,30 @@ use super::client::Client;
 use super::judge::{self, Lifetime, Start};
 use crate::{BUSYBOX, items, text};
 
-/// Does as the console's stand-in does: it counts its starts in its home folder, and exits with 0 on SIGTERM.
+/// Does as the stand-in for the cTrader CLI does, and counts its starts in its home folder. Its argument is what it
+/// does on SIGTERM.
 const SCRIPT: &str = r#"trap "$1" TERM; cd; printf . >>starts; echo "This is start number $(wc -c <starts)."
     while :; do sleep 1 & wait; done"#;
 
 struct Bot {
     request: Value,
-    /// The latest is last. Only a bot that is submitted anew has more than one.
+    /// The ids of the bot's instances, oldest first. Only a bot that is submitted anew has more than one.
     instances: Vec<String>,
-    healing: Healing,
+    recovery: Recovery,
 }
 
+/// When cfleet brings a bot back by itself.
 #[derive(Clone, Copy, PartialEq)]
-enum Healing {
-    /// It has `--failover`.
+enum Recovery {
+    /// The bot has `--failover`.
     Always,
-    /// It has `--restart`. After a reclaim, a person starts it again.
+    /// The bot has `--restart`. After a reclaim, a person starts it again.
     UnlessReclaimed,
-    /// After any end, a person submits it anew under the same name.
+    /// The bot has neither. After any end, a person submits it anew under the same name.
     Never,
 }
 
+/// Five bots that cover each kind of [`Recovery`].
 pub struct Bots {
     bots: Vec<Bot>,
     violations: BTreeSet<String>,
@@ -39,49 +42,53 @@ impl Bots {
         let cbot = json!({"cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1"});
         let plain = |on_sigterm| json!({"image": BUSYBOX, "args": ["sh", "-c", SCRIPT, "bot", on_sigterm]});
         let mut bots = Vec::new();
-        for (name, mut request, healing) in [
-            ("failover-cbot", cbot.clone(), Healing::Always),
-            ("failover-plain", plain("exit 0"), Healing::Always),
-            ("failover-stubborn", plain(""), Healing::Always),
-            ("restart-cbot", cbot, Healing::UnlessReclaimed),
-            ("bare-plain", plain("exit 0"), Healing::Never),
+        for (name, mut request, recovery) in [
+            ("failover-cbot", cbot.clone(), Recovery::Always),
+            ("failover-plain", plain("exit 0"), Recovery::Always),
+            ("failover-stubborn", plain(""), Recovery::Always),
+            ("restart-cbot", cbot, Recovery::UnlessReclaimed),
+            ("bare-plain", plain("exit 0"), Recovery::Never),
         ] {
-            (request["kind"], request["name"]) = (json!("run"), json!(name));
-            match healing {
-                Healing::Always => request["onNodeLoss"] = json!("failover"),
+            request["kind"] = json!("run");
+            request["name"] = json!(name);
+            match recovery {
+                Recovery::Always => request["onNodeLoss"] = json!("failover"),
                 // With a limit of 0, anything that is taken for a crash ends the run.
-                Healing::UnlessReclaimed => request["restart"] = json!({"limit": 0}),
-                Healing::Never => {}
+                Recovery::UnlessReclaimed => request["restart"] = json!({"limit": 0}),
+                Recovery::Never => {}
             }
-            let mut bot = Bot { request, instances: Vec::new(), healing };
+            let mut bot = Bot { request, instances: Vec::new(), recovery };
             bot.submit(client).await;
             bots.push(bot);
         }
         Self { bots, violations: BTreeSet::new() }
     }
 
-    /// A start or a submission is never forced, so it must be refused for as long as it could double the bot.
-    pub async fn tend(&mut self, client: &mut Client) {
+    /// Starts or submits again each bot that waits for a person, and records any other end as a violation. This never
+    /// uses force, so cfleet must refuse it for as long as the bot could end up running twice.
+    pub async fn recover(&mut self, client: &mut Client) {
         for bot in &mut self.bots {
             let run = client.get(&bot.route()).await.ok();
             let reason = run["failureReason"].as_str().unwrap_or_default();
-            match bot.healing {
+            match bot.recovery {
                 _ if run["endedAt"].is_null() => {}
-                Healing::Never if run["state"] == "failed" => bot.submit(client).await,
-                Healing::UnlessReclaimed if judge::is_loss(reason) => {
+                Recovery::Never if run["state"] == "failed" => bot.submit(client).await,
+                Recovery::UnlessReclaimed if judge::is_loss(reason) => {
                     client.post(&format!("{}/start", bot.route())).await;
                 }
-                _ => drop(
-                    self.violations.insert(format!("run {} ended as {} {reason}", run["name"], run["state"])),
-                ),
+                _ => {
+                    self.violations.insert(format!("run {} ended as {} {reason}", run["name"], run["state"]));
+                }
             }
         }
     }
 
-    /// The names of the bots that have no live container.
-    pub fn down(&self, lives: &[Lifetime]) -> Vec<&str> {
+    /// Returns the names of the bots that have no live container.
+    pub fn down(&self, lifetimes: &[Lifetime]) -> Vec<&str> {
         let is_up = |bot: &Bot| {
-            lives.iter().any(|life| life.end.is_none() && bot.instances.last() == Some(&life.instance))
+            lifetimes
+                .iter()
+                .any(|lifetime| lifetime.end.is_none() && bot.instances.last() == Some(&lifetime.instance))
         };
         self.bots.iter().filter(|bot| !is_up(bot)).map(|bot| text(&bot.request["name"])).collect()
     }
@@ -92,12 +99,16 @@ impl Bots {
         }
     }
 
-    pub async fn violations(self, client: &mut Client, lives: &[Lifetime]) -> Vec<String> {
+    /// Returns the unexpected ends, and each start at which a bot had lost its home folder or its log.
+    pub async fn violations(self, client: &mut Client, lifetimes: &[Lifetime]) -> Vec<String> {
         let mut violations = Vec::from_iter(self.violations);
         for id in self.bots.iter().flat_map(|bot| &bot.instances) {
-            let (run, mut starts) = (client.get(&format!("/api/instances/{id}")).await.ok(), Vec::new());
+            let run = client.get(&format!("/api/instances/{id}")).await.ok();
+            let mut starts = Vec::new();
             for attempt in items(&run["attempts"]) {
-                let Some(life) = lives.iter().find(|life| attempt["containerName"] == life.container) else {
+                let Some(lifetime) =
+                    lifetimes.iter().find(|lifetime| attempt["containerName"] == lifetime.container)
+                else {
                     continue;
                 };
                 let log =
@@ -110,7 +121,7 @@ impl Bots {
                     event["attempt"] == attempt["number"]
                         && (says("from a copy that is") || says("starts empty"))
                 });
-                starts.push(Start { life, count, admits_loss });
+                starts.push(Start { lifetime, count, admits_loss });
             }
             violations.extend(judge::lost_state(&starts));
         }

@@ -1,4 +1,4 @@
-//! A careful user's client, which tries replicas until one answers.
+//! An API client that tries replicas at random until one answers, as a careful user's would.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{Api, Reply, eventually, items};
 
+/// The owner's client of all replicas.
 pub struct Client {
     replicas: Vec<Api>,
     random: Rng,
@@ -29,14 +30,15 @@ impl Client {
         self.call(Method::POST, route, None).await
     }
 
-    /// Each try carries the same idempotency key.
+    /// Submits an instance. Each try carries the same idempotency key.
     pub async fn submit(&mut self, key: &str, request: &Value) -> Reply {
         self.call(Method::POST, "/api/instances", Some((key, request))).await
     }
 
-    /// Every page of a list.
+    /// Returns the items of every page of a list.
     pub async fn all(&mut self, route: &str) -> Vec<Value> {
-        let (mut found, mut query) = (Vec::new(), String::new());
+        let mut found = Vec::new();
+        let mut query = String::new();
         loop {
             let page = self.get(&format!("{route}?limit=100{query}")).await.ok();
             found.extend_from_slice(items(&page));

@@ -5,12 +5,15 @@ use std::net::SocketAddr;
 use super::judge::{Lifetime, Recorder};
 use crate::{Api, Disk, Engine, FAST_TIMERS, Postgres, Process, Proxy, Rig, Settings, until};
 
+/// The cluster has this many replicas, and as many nodes.
 pub const SIZE: usize = 3;
+/// Each node runs at most this many containers.
 pub const SLOTS: usize = 3;
 
 /// The protection against floods is all but off, so that each end can be matched with its notification.
 const UNLIMITED_NOTIFICATIONS: Settings = &[("notifications.quiet_period", "1s")];
 
+/// Everything that faults are injected into. The fields are dropped in this order.
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub replicas: Vec<Replica>,
@@ -18,24 +21,28 @@ pub struct Cluster {
     pub api: Api,
 }
 
+/// An agent with its own Docker engine and disk, and with proxies on all of its connections.
 pub struct Node {
     pub name: String,
     pub agent: Process,
-    /// One to each replica.
-    pub uplinks: Vec<Proxy>,
-    pub downlink: Proxy,
+    /// The proxies through which the agent reaches the replicas, one for each.
+    pub to_replicas: Vec<Proxy>,
+    /// The proxy through which the replicas reach the agent.
+    pub to_agent: Proxy,
     pub recorder: Recorder,
     pub engine: Engine,
     pub disk: Disk,
 }
 
+/// A coordinator that reaches Postgres through proxies.
 pub struct Replica {
     pub process: Process,
     pub address: SocketAddr,
-    /// One to each Postgres server.
-    pub links: Vec<Proxy>,
+    /// The proxies through which the replica reaches the Postgres servers, one for each.
+    pub to_postgres: Vec<Proxy>,
 }
 
+/// The two Postgres servers, in the roles that they have now.
 pub struct Database {
     pub primary: Postgres,
     pub standby: Postgres,
@@ -48,15 +55,15 @@ impl Cluster {
         let standby = Postgres::standby_of(primary.address, &rig.path("postgres-b"), rig.address()).await;
         let mut replicas = Vec::new();
         for _ in 0..SIZE {
-            let (address, links) =
-                (rig.address(), vec![rig.proxy(primary.address).await, rig.proxy(standby.address).await]);
-            let url = Postgres::url_via(&[links[0].address, links[1].address]);
+            let address = rig.address();
+            let to_postgres = vec![rig.proxy(primary.address).await, rig.proxy(standby.address).await];
+            let url = Postgres::url_via(&[to_postgres[0].address, to_postgres[1].address]);
             let process = rig.cfleetd(
                 &["serve"],
                 address,
                 &[FAST_TIMERS, UNLIMITED_NOTIFICATIONS, &[("database.url", &url)]].concat(),
             );
-            replicas.push(Replica { process, address, links });
+            replicas.push(Replica { process, address, to_postgres });
         }
         let api = Api::log_in(&format!("http://{}", replicas[0].address)).await;
         api.add_cbot().await;
@@ -74,14 +81,15 @@ impl Cluster {
         self.replicas.iter().map(|replica| format!("http://{}", replica.address)).collect()
     }
 
-    pub async fn lives(&self) -> Vec<Lifetime> {
+    /// Returns the lifetimes of all containers that have run so far, on all nodes.
+    pub async fn lifetimes(&self) -> Vec<Lifetime> {
         for node in &self.nodes {
             node.recorder.catch_up(&node.engine).await;
         }
-        self.nodes.iter().flat_map(|node| node.recorder.lives()).collect()
+        self.nodes.iter().flat_map(|node| node.recorder.lifetimes()).collect()
     }
 
-    /// Services that have panicked or exited by themselves.
+    /// Returns a line for each service that has panicked or exited by itself.
     pub fn crash_reports(&mut self) -> Vec<String> {
         let processes = self
             .nodes
@@ -98,26 +106,26 @@ impl Node {
         let engine = Engine::start(&rig.path(&format!("{name}-docker"))).await;
         engine.load_stand_in().await;
         let recorder = Recorder::start(&name, &engine).await;
-        let mut uplinks = Vec::new();
+        let mut to_replicas = Vec::new();
         for replica in replicas {
-            uplinks.push(rig.proxy(replica.address).await);
+            to_replicas.push(rig.proxy(replica.address).await);
         }
         let address = rig.address();
-        let downlink = rig.proxy(address).await;
-        let main_url = uplinks.iter().map(Proxy::url).collect::<Vec<_>>().join(",");
+        let to_agent = rig.proxy(address).await;
+        let main_url = to_replicas.iter().map(Proxy::url).collect::<Vec<_>>().join(",");
         let settings = [
-            ("advertise_url", &*downlink.url()),
+            ("advertise_url", &*to_agent.url()),
             ("max_instances", &*SLOTS.to_string()),
             ("min_free_disk_mib", "4"),
             ("DOCKER_HOST", &*engine.docker_host()),
         ];
         let agent = rig.agent_at(&name, address, &main_url, &settings);
-        Self { name, agent, uplinks, downlink, recorder, engine, disk }
+        Self { name, agent, to_replicas, to_agent, recorder, engine, disk }
     }
 }
 
 impl Database {
-    /// The old primary is dead before the standby is promoted, and comes back as the new standby.
+    /// Promotes the standby. The old primary is dead before that, and comes back as the new standby.
     pub async fn fail_over(&mut self) {
         let synchronous = "select count(*) from pg_stat_replication where sync_state = 'sync'";
         until("the standby is synchronous", async || self.primary.query(synchronous).await == "1").await;

@@ -1,4 +1,4 @@
-//! The faults, and the seeded order in which they strike.
+//! The faults of the cluster drill, and the seeded order in which they are injected.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -33,6 +33,7 @@ enum PostgresFault {
     Promote,
 }
 
+/// The number of kinds of fault. A drill with this many faults injects each kind once.
 pub const KINDS: usize = 23;
 const ALL: [Fault; KINDS] = [
     Fault::Node(NodeFault::Kill),
@@ -60,13 +61,14 @@ const ALL: [Fault; KINDS] = [
     Fault::Postgres(PostgresFault::Promote),
 ];
 
-/// Every kind of fault is dealt once before any is dealt again.
-pub struct Deck {
+/// Draws faults in a random order. Every kind is drawn once before any is drawn again.
+pub struct FaultSchedule {
     random: Rng,
-    cards: Vec<Fault>,
+    /// The kinds that have yet to be drawn before the next shuffle.
+    remaining: Vec<Fault>,
 }
 
-/// Faults that strike at the same time, each with its length.
+/// Faults that are injected at the same time, each with its length. The keys are the targets' indexes.
 #[derive(Default)]
 pub struct Round {
     nodes: BTreeMap<usize, (NodeFault, Duration)>,
@@ -74,24 +76,25 @@ pub struct Round {
     postgres: Option<(PostgresFault, Duration)>,
 }
 
-impl Deck {
+impl FaultSchedule {
     pub fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), cards: Vec::new() }
+        Self { random: Rng::with_seed(seed), remaining: Vec::new() }
     }
 
-    pub fn deal(&mut self) -> Round {
+    /// Draws up to three faults, of which no two have the same target.
+    pub fn next_round(&mut self) -> Round {
         let mut round = Round::default();
         for _ in 0..self.random.usize(1..=3) {
-            if self.cards.is_empty() {
-                self.cards = ALL.to_vec();
-                self.random.shuffle(&mut self.cards);
+            if self.remaining.is_empty() {
+                self.remaining = ALL.to_vec();
+                self.random.shuffle(&mut self.remaining);
             }
-            // Within the TTL, between the TTL and the end of the lease, or past it.
+            // A fault ends within the heartbeat's TTL, between that and the end of the lease, or after the lease.
             let lengths =
                 self.random.choice([300..4_000, 4_000..8_500, 8_500..13_000, 8_500..13_000]).unwrap();
-            let (length, target) =
-                (Duration::from_millis(self.random.u64(lengths)), self.random.usize(..SIZE));
-            match self.cards.pop().unwrap() {
+            let length = Duration::from_millis(self.random.u64(lengths));
+            let target = self.random.usize(..SIZE);
+            match self.remaining.pop().unwrap() {
                 Fault::Node(fault) if !round.nodes.contains_key(&target) => {
                     round.nodes.insert(target, (fault, length));
                 }
@@ -99,70 +102,90 @@ impl Deck {
                     round.replicas.insert(target, (fault, length));
                 }
                 Fault::Postgres(fault) if round.postgres.is_none() => round.postgres = Some((fault, length)),
-                clash => self.cards.push(clash),
+                // The target has a fault in this round already, so this one waits for the next draw.
+                postponed => self.remaining.push(postponed),
             }
         }
         round
     }
 }
 
+/// One fault of a round.
+struct PlannedFault {
+    fault: Fault,
+    /// The index of the node or the replica. It is 0 for Postgres.
+    target: usize,
+    length: Duration,
+}
+
 impl Round {
-    fn strikes(&self) -> impl Iterator<Item = (Fault, usize, Duration)> {
-        let nodes =
-            self.nodes.iter().map(|(target, (fault, length))| (Fault::Node(*fault), *target, *length));
-        let replicas =
-            self.replicas.iter().map(|(target, (fault, length))| (Fault::Replica(*fault), *target, *length));
-        nodes.chain(replicas).chain(self.postgres.map(|(fault, length)| (Fault::Postgres(fault), 0, length)))
+    fn planned(&self) -> Vec<PlannedFault> {
+        let mut planned = Vec::new();
+        for (&target, &(fault, length)) in &self.nodes {
+            planned.push(PlannedFault { fault: Fault::Node(fault), target, length });
+        }
+        for (&target, &(fault, length)) in &self.replicas {
+            planned.push(PlannedFault { fault: Fault::Replica(fault), target, length });
+        }
+        if let Some((fault, length)) = self.postgres {
+            planned.push(PlannedFault { fault: Fault::Postgres(fault), target: 0, length });
+        }
+        planned
     }
 
+    /// Returns the name of each fault, as the report counts it.
     pub fn kinds(&self) -> impl Iterator<Item = String> {
-        self.strikes().map(|(fault, _, _)| format!("{fault:?}"))
+        self.planned().into_iter().map(|planned| format!("{:?}", planned.fault))
     }
 
-    /// Returns when every fault has been undone.
-    pub async fn play(&self, cluster: &mut Cluster) {
+    /// Injects all faults of the round, and returns when every one has been undone.
+    pub async fn inject(&self, cluster: &mut Cluster) {
         let Cluster { nodes, replicas, database, api, .. } = cluster;
         let on_nodes = nodes.iter_mut().enumerate().filter_map(|(index, node)| {
-            self.nodes.get(&index).map(|(fault, length)| fault.strike(node, *length, api))
+            self.nodes.get(&index).map(|(fault, length)| fault.inject(node, *length, api))
         });
         let on_replicas = replicas.iter_mut().enumerate().filter_map(|(index, replica)| {
-            self.replicas.get(&index).map(|(fault, length)| fault.strike(replica, *length))
+            self.replicas.get(&index).map(|(fault, length)| fault.inject(replica, *length))
         });
-        let on_postgres = self.postgres.map(|(fault, length)| fault.strike(database, length));
+        let on_postgres = self.postgres.map(|(fault, length)| fault.inject(database, length));
         tokio::join!(join_all(on_nodes), join_all(on_replicas), join_all(on_postgres));
     }
 }
 
 impl fmt::Display for Round {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.strikes()
-            .try_for_each(|(fault, target, length)| write!(f, "{fault:?} on {target} for {length:.1?}.  "))
+        for PlannedFault { fault, target, length } in self.planned() {
+            write!(f, "{fault:?} on {target} for {length:.1?}.  ")?;
+        }
+        Ok(())
     }
 }
 
 impl ReplicaFault {
-    async fn strike(self, replica: &mut Replica, length: Duration) {
+    async fn inject(self, replica: &mut Replica, length: Duration) {
         match self {
             Self::Kill => replica.process.kill().await,
             Self::Freeze => replica.process.freeze(),
-            Self::CutFromPostgres => replica.links.iter().for_each(|link| link.set(ProxyMode::Silent)),
+            Self::CutFromPostgres => {
+                replica.to_postgres.iter().for_each(|proxy| proxy.set(ProxyMode::Silent))
+            }
             Self::LosePostgresReplies => {
-                replica.links.iter().for_each(|link| link.set(ProxyMode::LosesReplies))
+                replica.to_postgres.iter().for_each(|proxy| proxy.set(ProxyMode::LosesReplies))
             }
         }
         sleep(length).await;
         match self {
-            Self::Kill => replica.process.revive(),
-            Self::Freeze => replica.process.thaw(),
+            Self::Kill => replica.process.restart(),
+            Self::Freeze => replica.process.unfreeze(),
             Self::CutFromPostgres | Self::LosePostgresReplies => {
-                replica.links.iter().for_each(|link| link.set(ProxyMode::Open))
+                replica.to_postgres.iter().for_each(|proxy| proxy.set(ProxyMode::Open))
             }
         }
     }
 }
 
 impl PostgresFault {
-    async fn strike(self, database: &mut Database, length: Duration) {
+    async fn inject(self, database: &mut Database, length: Duration) {
         match self {
             Self::Restart => {
                 database.primary.crash().await;

@@ -1,4 +1,5 @@
-//! A seeded campaign of faults under steady work, judged by Docker's own record.
+//! The cluster drill. It injects a seeded series of faults under steady work, and judges the outcome by Docker's own
+//! record.
 
 mod backtests;
 mod bots;
@@ -22,56 +23,67 @@ use self::backtests::Backtests;
 use self::bots::Bots;
 use self::client::Client;
 use self::cluster::{Cluster, SLOTS};
-use self::faults::Deck;
+use self::faults::FaultSchedule;
 pub use self::faults::KINDS;
 use crate::{Rig, items};
 
-/// After this many rounds of faults, every bot must come back. Until then, faults also strike during recoveries.
+/// After this many rounds of faults, every bot must come back. Until then, faults also happen during recoveries.
 const ROUNDS_IN_A_ROW: usize = 4;
-/// Twice the longest pause before a restart.
-const HEALING_TIME: Duration = Duration::from_secs(120);
-const SETTLING_TIME: Duration = Duration::from_secs(90);
+/// The bots get this long to come back, which is twice the longest pause before a restart.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
+/// At the end, all instances get this long to end and to have their containers removed.
+const SETTLING_TIMEOUT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(300);
 
+/// The outcome of a drill. It is displayed as the summary that the drill prints.
 pub struct Report {
+    /// The number of faults that were injected, by kind.
     pub faults: BTreeMap<String, usize>,
+    /// The number of containers that ran.
     pub containers: usize,
-    /// How the attempts ended, by reason.
+    /// The number of attempts that ended, by the instance's kind and the reason.
     pub endings: BTreeMap<String, usize>,
+    /// A line for each broken guarantee. The drill has passed if there is none.
     pub violations: Vec<String>,
 }
 
-/// The seed fixes which faults strike, where and for how long. Thread timing is the machine's.
+/// Runs the drill until at least that many faults have been injected. The seed fixes which faults happen, where and for
+/// how long. It does not fix the timing of threads, so two runs can still differ.
 pub async fn run(seed: u64, faults: usize) -> Report {
     let rig = Rig::new().await;
     let (mut cluster, api) = Cluster::start(&rig).await;
     let mut client = Client::new(&api, cluster.replica_urls(), seed);
-    let (mut bots, mut backtests) = (Bots::start(&mut client).await, Backtests::new(seed));
-    let (mut deck, mut struck, began) = (Deck::new(seed), BTreeMap::new(), Instant::now());
+    let mut bots = Bots::start(&mut client).await;
+    let mut backtests = Backtests::new(seed);
+    let mut schedule = FaultSchedule::new(seed);
+    let mut injected = BTreeMap::new();
+    let began = Instant::now();
     let mut violations = await_bots(&mut bots, &mut client, &cluster).await;
-    while struck.values().sum::<usize>() < faults {
-        let calm = CancellationToken::new();
-        let campaign = async {
+    while injected.values().sum::<usize>() < faults {
+        let faults_ended = CancellationToken::new();
+        let injection = async {
             for _ in 0..ROUNDS_IN_A_ROW {
-                let round = deck.deal();
+                let round = schedule.next_round();
                 println!("{:>5}s  {round}", began.elapsed().as_secs());
-                round.kinds().for_each(|kind| *struck.entry(kind).or_default() += 1);
-                round.play(&mut cluster).await;
+                for kind in round.kinds() {
+                    *injected.entry(kind).or_default() += 1;
+                }
+                round.inject(&mut cluster).await;
                 sleep(Duration::from_millis(500)).await;
-                if struck.values().sum::<usize>() >= faults {
+                if injected.values().sum::<usize>() >= faults {
                     break;
                 }
             }
-            calm.cancel();
+            faults_ended.cancel();
         };
         let work = async {
-            while !calm.is_cancelled() {
+            while !faults_ended.is_cancelled() {
                 backtests.top_up(&mut client).await;
-                bots.tend(&mut client).await;
+                bots.recover(&mut client).await;
                 sleep(POLL).await;
             }
         };
-        tokio::join!(campaign, work);
+        tokio::join!(injection, work);
         violations.extend(await_bots(&mut bots, &mut client, &cluster).await);
     }
 
@@ -79,27 +91,31 @@ pub async fn run(seed: u64, faults: usize) -> Report {
     let instances = settle(&bots, &mut client).await;
     violations
         .extend(instances.iter().filter(|one| !is_settled(one)).map(|one| format!("never settled: {one}")));
-    let lives = cluster.lives().await;
-    violations.extend(judge::violations(&lives, &instances, SLOTS));
-    violations.extend(judge::silences(&lives, &client.all("/api/notifications").await, stopped_at));
-    violations.extend(bots.violations(&mut client, &lives).await);
+    let lifetimes = cluster.lifetimes().await;
+    violations.extend(judge::violations(&lifetimes, &instances, SLOTS));
+    violations.extend(judge::unreported_ends(
+        &lifetimes,
+        &client.all("/api/notifications").await,
+        stopped_at,
+    ));
+    violations.extend(bots.violations(&mut client, &lifetimes).await);
     violations.extend(backtests.violations(&mut client, &instances).await);
     violations.extend(cluster.database.primary.miscount().await);
     violations.extend(cluster.crash_reports());
     if !violations.is_empty() {
         rig.keep_logs().await;
     }
-    Report { faults: struck, containers: lives.len(), endings: judge::endings(&instances), violations }
+    Report { faults: injected, containers: lifetimes.len(), endings: judge::endings(&instances), violations }
 }
 
 /// Waits until Docker has a live container for every bot, and returns a violation for each that gets none.
 async fn await_bots(bots: &mut Bots, client: &mut Client, cluster: &Cluster) -> Vec<String> {
     let began = Instant::now();
     loop {
-        bots.tend(client).await;
-        let down = bots.down(&cluster.lives().await);
-        if down.is_empty() || began.elapsed() > HEALING_TIME {
-            let violation = |name| format!("run {name} was still down {HEALING_TIME:?} after the faults");
+        bots.recover(client).await;
+        let down = bots.down(&cluster.lifetimes().await);
+        if down.is_empty() || began.elapsed() > RECOVERY_TIMEOUT {
+            let violation = |name| format!("run {name} was still down {RECOVERY_TIMEOUT:?} after the faults");
             return down.into_iter().map(violation).collect();
         }
         sleep(POLL).await;
@@ -112,7 +128,7 @@ async fn settle(bots: &Bots, client: &mut Client) -> Vec<Value> {
     loop {
         bots.stop(client).await;
         let instances = client.all("/api/instances").await;
-        if instances.iter().all(is_settled) || began.elapsed() > SETTLING_TIME {
+        if instances.iter().all(is_settled) || began.elapsed() > SETTLING_TIMEOUT {
             return instances;
         }
         sleep(Duration::from_secs(1)).await;

@@ -8,17 +8,22 @@ use tokio::time::sleep;
 use super::cluster::Node;
 use crate::{Api, BUSYBOX, ProxyMode, Reply, STAND_IN, items, shell, until};
 
+/// A fault of one node. The drill prints the variants' names.
 #[derive(Debug, Clone, Copy)]
 pub enum NodeFault {
     Kill,
     Freeze,
+    /// Nothing gets through between the node and the replicas, in either direction.
     Partition,
+    /// The agent cannot reach the replicas, but they can call it.
     CutHeartbeats,
+    /// The replicas cannot call the agent, but its heartbeats arrive.
     CutCalls,
     LoseReplies,
     DelayReplies,
     RestartDocker,
     FillDisk,
+    /// The agent's clock is an hour ahead.
     SkewClock,
     /// Docker is away for so long that leases may end.
     StopDocker,
@@ -29,35 +34,38 @@ pub enum NodeFault {
     LoseDataFolder,
     /// The images are gone, and there is no registry to pull them from.
     LoseImages,
+    /// The Docker network that containers are to join does not exist.
     LoseNetwork,
     UseUpInodes,
 }
 
 impl NodeFault {
-    pub async fn strike(self, node: &mut Node, length: Duration, api: &Api) {
-        let links = async |node: &Node, up, down| {
-            node.uplinks.iter().for_each(|link| link.set(up));
-            node.downlink.set(down);
+    /// Injects the fault, and returns when it has been undone.
+    pub async fn inject(self, node: &mut Node, length: Duration, api: &Api) {
+        let disturb = async |node: &Node, outgoing, incoming| {
+            node.to_replicas.iter().for_each(|proxy| proxy.set(outgoing));
+            node.to_agent.set(incoming);
             sleep(length).await;
-            node.uplinks.iter().chain([&node.downlink]).for_each(|link| link.set(ProxyMode::Open));
+            node.to_replicas.iter().chain([&node.to_agent]).for_each(|proxy| proxy.set(ProxyMode::Open));
         };
         match self {
             Self::Kill => {
                 node.agent.kill().await;
                 sleep(length).await;
-                node.agent.revive();
+                node.agent.restart();
             }
             Self::Freeze => {
                 node.agent.freeze();
                 sleep(length).await;
-                node.agent.thaw();
+                node.agent.unfreeze();
             }
-            Self::Partition => links(node, ProxyMode::Silent, ProxyMode::Silent).await,
-            Self::CutHeartbeats => links(node, ProxyMode::Silent, ProxyMode::Open).await,
-            Self::CutCalls => links(node, ProxyMode::Open, ProxyMode::Silent).await,
-            Self::LoseReplies => links(node, ProxyMode::LosesReplies, ProxyMode::LosesReplies).await,
+            Self::Partition => disturb(node, ProxyMode::Silent, ProxyMode::Silent).await,
+            Self::CutHeartbeats => disturb(node, ProxyMode::Silent, ProxyMode::Open).await,
+            Self::CutCalls => disturb(node, ProxyMode::Open, ProxyMode::Silent).await,
+            Self::LoseReplies => disturb(node, ProxyMode::LosesReplies, ProxyMode::LosesReplies).await,
             Self::DelayReplies => {
-                links(node, ProxyMode::DelaysReplies(length / 5), ProxyMode::DelaysReplies(length / 5)).await
+                disturb(node, ProxyMode::DelaysReplies(length / 5), ProxyMode::DelaysReplies(length / 5))
+                    .await
             }
             Self::RestartDocker | Self::StopDocker => {
                 node.engine.stop().await;
@@ -80,11 +88,11 @@ impl NodeFault {
                     ("FAKETIME", "+1h"),
                     ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
                 ]);
-                node.agent.revive();
+                node.agent.restart();
                 tokio::join!(sleep(length), until_problem(api, &node.name, "clock"));
                 node.agent.kill().await;
                 node.agent.command.env_remove("LD_PRELOAD");
-                node.agent.revive();
+                node.agent.restart();
             }
             Self::StopContainers => {
                 node.engine
@@ -98,13 +106,13 @@ impl NodeFault {
                 shell(&format!("find {folder} -name lease -exec sed -i 's/^[0-9a-f]*/earlier/' {{}} +"))
                     .await;
                 sleep(length).await;
-                node.agent.revive();
+                node.agent.restart();
             }
             Self::LoseDataFolder => {
                 shell(&format!("rm -rf {}/* || true", node.disk.0.display())).await;
                 sleep(length).await;
                 node.agent.kill().await;
-                node.agent.revive();
+                node.agent.restart();
             }
             Self::LoseImages => {
                 let rename = async |from, to| {
@@ -122,7 +130,7 @@ impl NodeFault {
                 for (network, time) in [("missing", length), ("none", Duration::ZERO)] {
                     node.agent.kill().await;
                     node.agent.command.env("CFLEET_AGENT_CONTAINER__NETWORK", network);
-                    node.agent.revive();
+                    node.agent.restart();
                     sleep(time).await;
                 }
             }
@@ -135,7 +143,7 @@ impl NodeFault {
     }
 }
 
-/// The node must say why it takes no work.
+/// Waits until the node says why it takes no work, with `word` in the reason.
 async fn until_problem(api: &Api, name: &str, word: &str) {
     until(&format!("{name} reports its {word}"), async || {
         let reply =
