@@ -42,10 +42,10 @@ async fn it_serves_all_of_protocol_1_under_a_simulated_main() {
     let beat = &main.calls("register")[1];
     assert_eq!(beat.headers["authorization"], format!("Bearer {JOIN_TOKEN}"));
     let beat = beat.json();
-    assert_eq!(
-        json!([beat["name"], beat["mode"], beat["maxInstances"], beat["protocolVersion"]]),
-        json!(["n1", "Mixed", 10, 1])
-    );
+    assert_eq!(beat["name"], "n1");
+    assert_eq!(beat["mode"], "Mixed");
+    assert_eq!(beat["maxInstances"], 10);
+    assert_eq!(beat["protocolVersion"], 1);
 
     let agent = as_coordinator(text(&beat["baseUrl"]), JOIN_TOKEN);
     assert_eq!(Api::new(&agent.url, "").get("/health").await.ok(), "Healthy");
@@ -95,18 +95,14 @@ async fn containers_are_confined_and_running_out_of_memory_is_named() {
     let inspected: Value =
         serde_json::from_str(&docker(&format!("inspect {}", container(&bot))).await).unwrap();
     let (host, config) = (&inspected[0]["HostConfig"], &inspected[0]["Config"]);
-    assert_eq!(
-        json!([
-            host["Memory"],
-            host["CpuQuota"],
-            host["PidsLimit"],
-            host["SecurityOpt"],
-            host["RestartPolicy"]["Name"],
-            host["LogConfig"]["Config"]["max-file"]
-        ]),
-        json!([32 << 20, 200_000, 64, ["no-new-privileges"], "no", "5"])
-    );
-    assert_eq!(json!([config["Tty"], config["Env"][0]]), json!([false, "GREETING=a b"]));
+    assert_eq!(host["Memory"], 32 << 20);
+    assert_eq!(host["CpuQuota"], 200_000);
+    assert_eq!(host["PidsLimit"], 64);
+    assert_eq!(host["SecurityOpt"], json!(["no-new-privileges"]));
+    assert_eq!(host["RestartPolicy"]["Name"], "no");
+    assert_eq!(host["LogConfig"]["Config"]["max-file"], "5");
+    assert_eq!(config["Tty"], false);
+    assert_eq!(config["Env"][0], "GREETING=a b");
 
     let greedy = api.submit("backtest", "", json!({"memoryMib": 16, "args": ["tail", "/dev/zero"]})).await;
     assert!(text(&api.until_state(&greedy, "failed").await["failureReason"]).contains("out of memory"));

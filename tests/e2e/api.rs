@@ -49,10 +49,8 @@ async fn a_user_sees_only_their_own() {
     let user = owner.add_user("user", "user").await;
     for list in ["instances", "accounts", "cbots", "events"] {
         let route = format!("/api/{list}");
-        assert_eq!(
-            (items(&owner.get(&route).await.ok()).len(), items(&user.get(&route).await.ok()).len()),
-            (1, 0)
-        );
+        assert_eq!(items(&owner.get(&route).await.ok()).len(), 1);
+        assert_eq!(items(&user.get(&route).await.ok()).len(), 0);
     }
     for hidden in [route.clone(), format!("{route}/logs"), "/api/accounts/1".into(), "/api/cbots/bot".into()]
     {
@@ -124,10 +122,10 @@ async fn one_key_creates_one_instance_on_any_replica_and_lists_come_in_pages() {
     join_all([(); 2].map(|()| api.submit("run", "true", json!({})))).await;
     let first = api.get("/api/instances?limit=2").await.ok();
     let second = api.get(&format!("/api/instances?limit=2&cursor={}", text(&first["next"]))).await.ok();
-    assert_eq!(
-        (items(&first).len(), items(&second).len(), &second["items"][0]["id"], &second["next"]),
-        (2, 1, &ids[0], &json!(null))
-    );
+    assert_eq!(items(&first).len(), 2);
+    assert_eq!(items(&second).len(), 1);
+    assert_eq!(second["items"][0]["id"], ids[0]);
+    assert_eq!(second["next"], json!(null));
 }
 
 #[tokio::test]

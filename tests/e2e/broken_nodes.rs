@@ -35,7 +35,8 @@ async fn work_that_a_node_cannot_pull_or_connect_goes_to_another_and_the_admins_
     let _sound = rig.agent("sound", &api, &[("max_instances", "3")]).await;
     assert_eq!(api.until_trading(&run).await["node"], "sound");
     let members = api.once(&sweep, "ends", |sweep| sweep["state"] == "completed").await["members"].take();
-    assert_eq!(json!([members["completed"], members["failed"]]), json!([12, 0]));
+    assert_eq!(members["completed"], 12);
+    assert_eq!(members["failed"], 0);
 }
 
 #[tokio::test]

@@ -65,7 +65,8 @@ async fn a_bot_runs_stops_and_starts_again_and_its_password_shows_nowhere() {
     let run = "run stand-in/demo.algo stand-in/demo.cbotset --account 123 --name trend \
                --failover -p Act=die-on-sigterm --json";
     let running = cfleet(rig, run, "").await.json();
-    assert_eq!(json!([running["state"], running["onNodeLoss"]]), json!(["running", "failover"]));
+    assert_eq!(running["state"], "running");
+    assert_eq!(running["onNodeLoss"], "failover");
     let inspected = docker(&format!("inspect {}", container(&running))).await;
     assert!(cfleet(rig, "account delete 123", "").await.err.contains("stop it first"));
 

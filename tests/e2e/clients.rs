@@ -24,10 +24,9 @@ async fn a_protocol_1_agent_gets_the_documented_requests() {
 
     let [start] = &agent.calls("containers")[..] else { panic!("one start is expected") };
     let body = start.json();
-    assert_eq!(
-        (&body["kind"], &body["files"], body.get("cfleet")),
-        (&json!("Backtest"), &json!({"a.txt": "aGk="}), None)
-    );
+    assert_eq!(body["kind"], json!("Backtest"));
+    assert_eq!(body["files"], json!({"a.txt": "aGk="}));
+    assert_eq!(body.get("cfleet"), None);
     assert_eq!(start.headers["x-node-protocol-version"], "1");
     let token = start.headers["authorization"].to_str().unwrap().strip_prefix("Bearer ").unwrap();
     let mut rules = Validation::default();
@@ -72,10 +71,9 @@ async fn a_start_without_an_answer_is_looked_up_and_neither_repeated_nor_moved()
     api.until_waiting(&route, "may be pulling").await;
     let idle = simulated::agent(&rig, &api, "idle", async |_| None).await;
     let run = api.until_state(&route, "running").await;
-    assert_eq!(
-        (pulling.calls("containers").len(), idle.calls("containers").len(), items(&run["attempts"]).len()),
-        (1, 0, 1)
-    );
+    assert_eq!(pulling.calls("containers").len(), 1);
+    assert_eq!(idle.calls("containers").len(), 0);
+    assert_eq!(items(&run["attempts"]).len(), 1);
     let name =
         format!("app-run-{}", text(&pulling.calls("containers")[0].json()["instanceId"]).replace('-', ""));
     assert_eq!(pulling.calls("status")[0].uri.path(), format!("/api/containers/{name}/status"));

@@ -1,11 +1,14 @@
 //! The console, in a real Chromium.
 
+use std::path::Path;
+
 use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balance, items, program, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::populated::{MARKUP, Populated};
 
+/// Every page of the console that needs a login. [`Populated::path`] fills in the placeholders.
 pub const PAGES: [&str; 22] = [
     "/",
     "/instances",
@@ -47,8 +50,8 @@ fn stand_in(file: &str) -> String {
 async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_killed() {
     let rig = Rig::new().await;
     let mut replicas = [rig.replica(FAST_TIMERS).await, rig.replica(FAST_TIMERS).await];
-    let (front, addresses) =
-        (rig.address(), replicas.each_ref().map(|(_, api)| api.url["http://".len()..].parse().unwrap()));
+    let front = rig.address();
+    let addresses = replicas.each_ref().map(|(_, api)| api.url["http://".len()..].parse().unwrap());
     let _balancer = balance(front, addresses.into()).await;
     let api = Api::log_in(&format!("http://{front}")).await;
     let _agent = rig.agent("n1", &api, &[]).await;
@@ -76,7 +79,7 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     browser.click("Start the backtest").await;
 
     browser.until_shown(".log", "Backtesting | 11.10").await;
-    // Whichever replica has the browser's stream, it dies.
+    // Both replicas are killed in turn, since either may be serving the browser's stream.
     for index in [0, 1] {
         let (replica, api) = &mut replicas[index];
         replica.kill().await;
@@ -89,16 +92,20 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     browser.until_shown(".log", "Fitness").await;
     let all = api.all("/api/instances", "").await;
     let route = format!("/api/instances/{}", text(&all[0]["id"]));
+    assert_eq!(all.len(), 1);
     assert_eq!(
-        (all.len(), browser.evaluate("document.querySelector('.log').textContent").await),
-        (1, json!(api.log(&route).await))
+        browser.evaluate("document.querySelector('.log').textContent").await,
+        json!(api.log(&route).await)
     );
-    let shown = "[document.querySelector('h1').innerText, document.querySelector('.line.equity').getTotalLength() > 1000, \
-                 document.querySelectorAll('.limited tbody tr').length, document.cookie]";
     assert_eq!(
-        browser.evaluate(shown).await,
-        json!([format!("Backtest {MARKUP}"), true, all[0]["summary"]["trades"], ""])
+        browser.evaluate("document.querySelector('h1').innerText").await,
+        format!("Backtest {MARKUP}")
     );
+    let has_chart = "document.querySelector('.line.equity').getTotalLength() > 1000";
+    assert_eq!(browser.evaluate(has_chart).await, true);
+    let trade_rows = "document.querySelectorAll('.limited tbody tr').length";
+    assert_eq!(browser.evaluate(trade_rows).await, all[0]["summary"]["trades"]);
+    assert_eq!(browser.evaluate("document.cookie").await, "", "scripts must not see the session's cookie");
 
     browser.open("/instances").await;
     replicas[0].0.kill().await;
@@ -115,18 +122,12 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     browser.until_shown("h1", "Log in").await;
 }
 
-/// It leaves a picture of each in `target/screenshots`.
+/// This leaves a picture of each page in `target/screenshots`. Each step builds on what the earlier ones have made.
 #[tokio::test]
 async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     let cluster = Populated::start(&[("health.unhealthy_after", "1s")]).await;
-    let Populated { api, rig, broker, .. } = &cluster;
-    for (name, act) in [("trend", "normal"), ("breakout", "login-loop")] {
-        let run = json!({"kind": "run", "name": name, "cbot": "demo", "account": 123, "symbol": "GBPUSD",
-            "period": "m15", "parameters": {"Act": act}});
-        api.post("/api/instances", run).await.ok();
-    }
-    api.until_state(&api.submit("backtest", "exit 3", json!({"name": MARKUP})).await, "failed").await;
-    let browser = Browser::start(rig, &api.url).await;
+    add_healthy_and_failing_work(&cluster.api).await;
+    let browser = Browser::start(&cluster.rig, &cluster.api.url).await;
     let folder = program("cfleetd").with_file_name("../screenshots");
     std::fs::create_dir_all(&folder).unwrap();
     browser.open("/login").await;
@@ -134,6 +135,35 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.screenshot(1280, &folder.join("login-1280.png")).await;
 
     log_in(&browser, &cluster.path("/copy/{id}/destinations/{destination}")).await;
+    edit_a_destinations_rules(&browser, &cluster).await;
+    start_copying_and_see_a_copy(&browser, &cluster).await;
+    browser.open("/").await;
+    browser.until_shown("#attention", "failing to log in").await;
+
+    check_that_every_page_fits(&browser, &cluster, &folder).await;
+    make_a_token(&browser).await;
+    flatten_only_after_confirming(&browser, &cluster).await;
+
+    browser.click("Light or dark").await;
+    run_a_walk_forward_and_sort_it(&browser).await;
+    browser.screenshot(1280, &folder.join("walk-forward-dark-1280.png")).await;
+
+    break_one_part_of_a_page_and_see_it_recover(&browser, &cluster.rig).await;
+    assert_eq!(browser.errors().await, Vec::<Value>::new());
+}
+
+/// Adds a run that trades, a run that cannot log in, and a failed backtest whose name is markup.
+async fn add_healthy_and_failing_work(api: &Api) {
+    for (name, act) in [("trend", "normal"), ("breakout", "login-loop")] {
+        let run = json!({"kind": "run", "name": name, "cbot": "demo", "account": 123, "symbol": "GBPUSD",
+            "period": "m15", "parameters": {"Act": act}});
+        api.post("/api/instances", run).await.ok();
+    }
+    api.until_state(&api.submit("backtest", "exit 3", json!({"name": MARKUP})).await, "failed").await;
+}
+
+async fn edit_a_destinations_rules(browser: &Browser, cluster: &Populated) {
+    let api = &cluster.api;
     browser.click("Suggest symbols").await;
     browser.until_shown("#rules", "include guesses").await;
     for (name, keys) in [("#sizing", "Fixed lots"), ("guards.dailyLoss", "5%"), ("ignore", " ")] {
@@ -143,29 +173,39 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.until_shown("#destinations", "Fixed lots: 2").await;
     let rules =
         &api.get(&cluster.path("/api/copy/profiles/{id}/destinations/{destination}")).await.ok()["rules"];
-    assert_eq!(
-        json!([rules["symbolMap"]["XAUUSD"], rules["guards"]["dailyLoss"], rules["ignore"]]),
-        json!(["GOLD", "5%", ["stopLoss"]])
-    );
+    assert_eq!(rules["symbolMap"]["XAUUSD"], "GOLD");
+    assert_eq!(rules["guards"]["dailyLoss"], "5%");
+    assert_eq!(rules["ignore"], json!(["stopLoss"]));
+}
+
+async fn start_copying_and_see_a_copy(browser: &Browser, cluster: &Populated) {
+    let Populated { api, broker, .. } = cluster;
+    // The second click is on the dialog that asks for confirmation.
     browser.click("Start").await;
     browser.click("Start").await;
     browser.until_shown("#positions", "Nothing is open").await;
     api.until_hosted(&cluster.path("/api/copy/profiles/{id}"), |_| true).await;
     broker.open(1001, "EURUSD", 100_000).await;
     browser.until_shown("#positions", "buy 0.01 lots EURUSD\tbuy 2 lots EURUSD").await;
-    browser.open("/").await;
-    browser.until_shown("#attention", "failing to log in").await;
+}
 
+/// Takes a picture of each page at a phone's width and at a desktop's, and checks its layout.
+async fn check_that_every_page_fits(browser: &Browser, cluster: &Populated, folder: &Path) {
     for page in PAGES {
         browser.open(&cluster.path(page)).await;
         for width in [390, 1280] {
             let name = format!("page{}-{width}.png", page.replace(|c: char| !c.is_alphanumeric(), "-"));
             browser.screenshot(width, &folder.join(name)).await;
-            let flaws = "[document.documentElement.scrollWidth > innerWidth, document.querySelectorAll('main img, div.notice.bad').length]";
-            assert_eq!(browser.evaluate(flaws).await, json!([false, 0]), "{page} at {width}");
+            let overflows = "document.documentElement.scrollWidth > innerWidth";
+            assert_eq!(browser.evaluate(overflows).await, false, "{page} at {width}");
+            // An image could only have come from a name with markup that was not escaped.
+            let images_and_errors = "document.querySelectorAll('main img, div.notice.bad').length";
+            assert_eq!(browser.evaluate(images_and_errors).await, 0, "{page} at {width}");
         }
     }
+}
 
+async fn make_a_token(browser: &Browser) {
     browser.open("/settings").await;
     browser.click("Make a token").await;
     browser.fill("name", "assistant").await;
@@ -173,6 +213,10 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.click("Make").await;
     browser.click("Close").await;
     browser.until_shown("#tokens", "assistant\tbacktest").await;
+}
+
+async fn flatten_only_after_confirming(browser: &Browser, cluster: &Populated) {
+    let api = &cluster.api;
     browser.open(&cluster.path("/copy/{id}")).await;
     browser.click("Flatten").await;
     browser.until_shown("dialog", "Close all copies").await;
@@ -181,8 +225,9 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.click("Flatten").await;
     browser.click("Flatten").await;
     browser.until_shown("#journal", "close").await;
+}
 
-    browser.click("Light or dark").await;
+async fn run_a_walk_forward_and_sort_it(browser: &Browser) {
     browser.open("/sweeps/new").await;
     for (name, keys) in [
         ("symbols", "EURUSD"),
@@ -199,24 +244,24 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     browser.until_shown("#standing", "5 of 5").await;
     browser.click("Trades").await;
     browser.until_shown("[aria-sort]", "Trades").await;
-    browser.screenshot(1280, &folder.join("walk-forward-dark-1280.png")).await;
+}
 
+/// Hides the table of webhooks for a while. The rest of the page must work meanwhile.
+async fn break_one_part_of_a_page_and_see_it_recover(browser: &Browser, rig: &Rig) {
     rig.postgres.query("alter table webhooks rename to away").await;
     browser.open("/notifications").await;
     browser.until_shown("#webhooks", "Retry").await;
     browser.until_shown("#list", "is completed").await;
     rig.postgres.query("alter table away rename to webhooks").await;
     browser.until_shown("#webhooks", MARKUP).await;
-    assert_eq!(browser.errors().await, Vec::<Value>::new());
 }
 
 #[tokio::test]
 async fn a_cookie_changes_nothing_without_its_pages_token_and_is_secure_under_tls() {
     let rig = Rig::new().await;
-    let (address, branding) = (
-        rig.address(),
-        [("tls.self_signed", "true"), ("branding.product_name", "<Acme>"), ("branding.accent_color", "#FC0")],
-    );
+    let address = rig.address();
+    let branding =
+        [("tls.self_signed", "true"), ("branding.product_name", "<Acme>"), ("branding.accent_color", "#FC0")];
     let _replica = rig.cfleetd(&["serve"], address, &branding);
     let api = Api::log_in(&format!("https://{address}")).await;
     let request = |method, route: &str| api.http.request(method, format!("{}{route}", api.url));

@@ -68,8 +68,10 @@ async fn a_restarted_agent_adopts_its_containers_and_leaves_others_alone() {
     docker(&format!("exec -d {0} touch /mnt/work/go; docker wait {0}", container(&busy))).await;
     agent.restart();
     api.until_state(&backtest, "completed").await;
-    assert_eq!((api.log(&backtest).await, api.log(&run).await), ("done\n".into(), "trading\n".into()));
-    assert_eq!((docker(&started_at).await, api.get(&run).await.ok()), (before, bot.clone()));
+    assert_eq!(api.log(&backtest).await, "done\n");
+    assert_eq!(api.log(&run).await, "trading\n");
+    assert_eq!(docker(&started_at).await, before);
+    assert_eq!(api.get(&run).await.ok(), bot);
 
     let neighbour = api.get(&api.node("n2").await).await.ok();
     assert!(items(&neighbour["strayContainers"]).is_empty());
@@ -88,7 +90,8 @@ async fn a_name_conflict_is_adopted_if_it_is_ours_and_fails_after_some_tries_if_
     .await;
     api.until_state(&api.submit("backtest", "true", json!({})).await, "completed").await;
     assert!(failure_of(api, json!({})).await.contains("Docker holds the name"));
-    assert_eq!((front.calls("create").len(), front.calls("start").len()), (5, 1));
+    assert_eq!(front.calls("create").len(), 5);
+    assert_eq!(front.calls("start").len(), 1);
 }
 
 #[tokio::test]
@@ -104,7 +107,8 @@ async fn reads_are_retried_a_failed_start_is_looked_up_and_a_lost_exit_is_found(
     })
     .await;
     let ended = api.until_state(&api.submit("backtest", "sleep 2", json!({})).await, "completed").await;
-    assert_eq!((items(&ended["attempts"]).len(), front.calls("start").len()), (1, 1));
+    assert_eq!(items(&ended["attempts"]).len(), 1);
+    assert_eq!(front.calls("start").len(), 1);
 }
 
 #[tokio::test]

@@ -178,7 +178,8 @@ async fn a_reclaimed_run_keeps_its_name_until_it_is_known_to_be_dead_and_stays_d
 
     agent.restart();
     let ended = api.once(&route, "is cleaned up", |run| run["attempts"][0]["container"] == "removed").await;
-    assert_eq!((text(&ended["state"]), attempts(&ended)), ("failed", 1));
+    assert_eq!(text(&ended["state"]), "failed");
+    assert_eq!(attempts(&ended), 1);
     again("--name bot").await.ok();
 }
 
@@ -244,7 +245,8 @@ async fn failover_works_where_the_agent_reads_another_boot_id_than_its_container
 
     let (route, _) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
     api.heartbeats("n1", 3).await;
-    assert_eq!((attempts(&api.get(&route).await.ok()), api.log(&route).await), (1, "trading\n".into()));
+    assert_eq!(attempts(&api.get(&route).await.ok()), 1);
+    assert_eq!(api.log(&route).await, "trading\n");
 }
 
 #[tokio::test]

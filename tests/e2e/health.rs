@@ -26,7 +26,8 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
     );
     for (route, activity) in [(&looping, "failingLogin"), (&blip, "reconnecting")] {
         let run = api.once(route, "is unhealthy", |run| run["isUnhealthy"] == true).await;
-        assert_eq!(json!([run["state"], run["activity"]]), json!(["running", activity]));
+        assert_eq!(run["state"], "running");
+        assert_eq!(run["activity"], activity);
     }
     agent.kill().await;
     agent.restart();
@@ -36,10 +37,8 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
     let log = api.log(&blip).await;
     assert!(log.contains("The *** has been restored") && !log.contains("connection"), "{log}");
     assert_eq!(api.get(&well).await.ok()["activity"], "trading");
-    assert_eq!(
-        [api.count_events("instance.unhealthy").await, api.count_events("instance.healthy").await],
-        [2, 1]
-    );
+    assert_eq!(api.count_events("instance.unhealthy").await, 2);
+    assert_eq!(api.count_events("instance.healthy").await, 1);
 }
 
 #[tokio::test]
@@ -51,7 +50,8 @@ async fn an_unhealthy_run_is_restarted_if_asked_and_left_running_at_the_limit() 
         .await;
     api.until_attempt_runs(&route, 2).await;
     let run = api.once(&route, "is unhealthy again", |run| run["isUnhealthy"] == true).await;
-    assert_eq!(json!([run["state"], items(&run["attempts"]).len()]), json!(["running", 2]));
+    assert_eq!(run["state"], "running");
+    assert_eq!(items(&run["attempts"]).len(), 2);
     assert!(text(&run["attempts"][0]["reason"]).contains("failing to log in"), "{run:#}");
 }
 

@@ -21,7 +21,8 @@ async fn five_replicas_at_once_migrate_once_and_seed_one_owner() {
     let rig = Rig::new().await;
     let replicas = join_all([(); 5].map(|()| rig.replica(&[]))).await;
     let logged = |line| replicas.iter().filter(|(process, _)| process.log().contains(line)).count();
-    assert_eq!((logged("applied migration 1"), logged("seeded the owner")), (1, 1));
+    assert_eq!(logged("applied migration 1"), 1);
+    assert_eq!(logged("seeded the owner"), 1);
     assert_eq!(rig.postgres.query("select count(*) from users").await, "1");
     // The shared locks are those by which replicas show that they live.
     let migration_locks = "select count(*) from pg_locks where locktype = 'advisory' and mode <> 'ShareLock'";

@@ -16,7 +16,8 @@ async fn registration_upserts_by_name_and_fixes_the_mode() {
     let (first, second) =
         tokio::join!(register(&api, heartbeat("n1", &url)), register(&other_api, heartbeat("n1", &url)));
     let reply = first.ok();
-    assert_eq!((&reply, &reply["heartbeatIntervalSeconds"]), (&second.ok(), &json!(30)));
+    assert_eq!(reply, second.ok());
+    assert_eq!(reply["heartbeatIntervalSeconds"], json!(30));
     assert_eq!(api.count_events("node.registered").await, 1);
 
     let changed =
@@ -24,7 +25,9 @@ async fn registration_upserts_by_name_and_fixes_the_mode() {
     assert_eq!(register(&api, changed.clone()).await.ok(), reply);
     let route = api.node("n1").await;
     let node = api.get(&route).await.ok();
-    assert_eq!(json!([node["baseUrl"], node["maxInstances"], node["mode"]]), json!([moved_url, 3, "Mixed"]));
+    assert_eq!(node["baseUrl"], moved_url);
+    assert_eq!(node["maxInstances"], 3);
+    assert_eq!(node["mode"], "Mixed");
     replica.until_logged("announces mode Run").await;
     api.delete(&route).await.ok();
     assert_ne!(register(&api, changed).await.ok()["nodeId"], reply["nodeId"]);
@@ -59,7 +62,8 @@ async fn a_silent_node_is_reclaimed_and_cleaned_up_when_it_returns() {
     let _spare = rig.agent("n2", api, &[]).await;
     for route in [&run, &plain] {
         let failed = api.until_state(route, "failed").await;
-        assert_eq!((text(&failed["failureReason"]), items(&failed["attempts"]).len()), (RECLAIMED, 1));
+        assert_eq!(text(&failed["failureReason"]), RECLAIMED);
+        assert_eq!(items(&failed["attempts"]).len(), 1);
     }
     assert_eq!(api.until_attempt_runs(&retried, 2).await["node"], "n2");
     api.post(&format!("{run}/start"), json!({})).await.assert_refused(409, "n1 is not confirmed dead");
@@ -76,7 +80,8 @@ async fn a_silent_node_is_reclaimed_and_cleaned_up_when_it_returns() {
     assert_eq!(api.log(&run).await, "trading\n");
     api.post(&format!("{run}/start"), json!({})).await.ok();
     api.until_attempt_runs(&run, 2).await;
-    assert_eq!((api.count_events("node.offline").await, api.count_events("node.online").await), (1, 1));
+    assert_eq!(api.count_events("node.offline").await, 1);
+    assert_eq!(api.count_events("node.online").await, 1);
 }
 
 #[tokio::test]
@@ -140,7 +145,8 @@ async fn a_drain_moves_runs_and_lets_backtests_finish() {
         rig.cfleet(&["node", "drain", "n1"], &[("CFLEET_URL", &api.url), ("CFLEET_TOKEN", &api.token)]);
     let mut drain = cfleet_tests::Process::spawn(drain, &rig.path("drain.log"));
     let moved = api.until_attempt_runs(&run, 2).await;
-    assert_eq!(json!([moved["node"], moved["attempts"][0]["state"]]), json!(["n2", "stopped"]));
+    assert_eq!(moved["node"], "n2");
+    assert_eq!(moved["attempts"][0]["state"], "stopped");
     drain.until_logged("Draining n1: 1 of").await;
     cfleet_tests::docker(&format!("exec {} touch /mnt/work/go", container(&busy))).await;
     assert!(drain.exit().await.success() && drain.log().contains("n1 is drained"));
@@ -174,10 +180,8 @@ async fn an_outage_of_all_coordinators_gives_nodes_a_fresh_grace_period() {
     until("the monitor has swept", has_swept).await;
     agent.unfreeze();
     api.heartbeats("n1", 2).await;
-    assert_eq!(
-        (api.count_events("node.offline").await, &api.get(&run).await.ok()["state"]),
-        (0, &json!("running"))
-    );
+    assert_eq!(api.count_events("node.offline").await, 0);
+    assert_eq!(api.get(&run).await.ok()["state"], json!("running"));
 }
 
 #[tokio::test]

@@ -42,10 +42,8 @@ async fn failures_reach_a_webhook_signed_in_order_and_once_through_an_outage_and
         ["a", "a", "a", "b", "c"].map(told)
     );
     assert_eq!(BTreeSet::from_iter(calls.iter().map(|call| &call.headers["webhook-id"])).len(), 3);
-    assert_eq!(
-        (user.notifications().await, owner.notifications().await),
-        (["a", "b", "c"].map(told).into(), vec!["Node n1 registered".into()])
-    );
+    assert_eq!(user.notifications().await, ["a", "b", "c"].map(told));
+    assert_eq!(owner.notifications().await, ["Node n1 registered"]);
     assert!(!listed.to_string().contains("s3cret") && listed["items"][0]["problem"].is_null());
 
     let headers = ["webhook-id", "webhook-timestamp", "webhook-signature"]

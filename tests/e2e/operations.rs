@@ -195,7 +195,8 @@ async fn an_agent_prunes_unused_caches_and_uncollected_work_but_nothing_in_use()
     replica.kill().await;
     shell(&format!("mkdir {}/unused", rig.path(&caches).display())).await;
     until("the unused cache is gone", async || !rig.path(&caches).join("unused").exists()).await;
-    assert_eq!((count(&caches), count("n1/attempts")), (1, 1));
+    assert_eq!(count(&caches), 1);
+    assert_eq!(count("n1/attempts"), 1);
 
     cfleet_tests::docker(&format!("kill {}", crate::container(&bot))).await;
     until("all is gone", async || count(&caches) + count("n1/attempts") == 0).await;

@@ -73,8 +73,10 @@ async fn a_backtest_goes_where_its_market_data_is_and_its_cbot_is_sent_once_to_e
         let route = format!("/api/instances/{}", text(&api.post("/api/instances", request).await.ok()["id"]));
         api.until_state(&route, "completed").await["node"].clone()
     };
-    assert_eq!([node_of("EURUSD", &["one"]).await, node_of("GBPUSD", &["two"]).await], ["n1", "n2"]);
+    assert_eq!(node_of("EURUSD", &["one"]).await, "n1");
+    assert_eq!(node_of("GBPUSD", &["two"]).await, "n2");
     // From now on only the nodes have the file.
     rig.postgres.query("update cbots set sealed_content = ''").await;
-    assert_eq!([node_of("GBPUSD", &[]).await, node_of("EURUSD", &[]).await], ["n2", "n1"]);
+    assert_eq!(node_of("GBPUSD", &[]).await, "n2");
+    assert_eq!(node_of("EURUSD", &[]).await, "n1");
 }

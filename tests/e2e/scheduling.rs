@@ -67,10 +67,8 @@ async fn work_waits_with_a_reason_and_what_cannot_be_placed_holds_up_nothing() {
     api.post(&format!("{long}/stop"), json!({})).await.ok();
     // With heartbeats an hour apart, only a push can report this exit.
     let failed = api.get(&format!("{next}?wait=60s")).await.ok();
-    assert_eq!(
-        (&failed["exitCode"], &failed["failureReason"]),
-        (&json!(3), &json!("The container exited with code 3"))
-    );
+    assert_eq!(failed["exitCode"], json!(3));
+    assert_eq!(failed["failureReason"], json!("The container exited with code 3"));
     assert!(items(&api.get(&dropped).await.ok()["attempts"]).is_empty());
 }
 

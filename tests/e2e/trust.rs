@@ -71,7 +71,8 @@ async fn lost_replies_harm_neither_enrolment_nor_rotation() {
         .await
         .assert_refused(401, "token");
     until("the old one commands nothing", async || info_status(&api, "n1", &old).await == 401).await;
-    assert_eq!((api.get(&route).await.ok(), api.log(&route).await), (bot, "trading\n".into()));
+    assert_eq!(api.get(&route).await.ok(), bot);
+    assert_eq!(api.log(&route).await, "trading\n");
     let events = join_all(
         ["node.registered", "node.secretRotated", "node.reenrolled"].map(|kind| api.count_events(kind)),
     )
@@ -213,7 +214,8 @@ async fn a_flood_of_bad_requests_is_throttled_and_delays_no_heartbeat() {
         _ = flood => {}
         () = checks => {}
     }
-    assert_eq!((api.get(&route).await.ok(), api.count_events("node.offline").await), (bot, 0));
+    assert_eq!(api.get(&route).await.ok(), bot);
+    assert_eq!(api.count_events("node.offline").await, 0);
     let mut farewell = Vec::new();
     tokio::io::AsyncReadExt::read_to_end(&mut idle[0], &mut farewell)
         .await

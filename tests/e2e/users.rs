@@ -86,7 +86,8 @@ async fn tokens_expire_and_are_revoked_and_a_new_password_ends_other_logins() {
 
     assert!(cfleet(rig, "password", "wrong\na new password\n").await.err.contains("current: is wrong"));
     cfleet(rig, "password", &format!("{PASSWORD}\na new password\n")).await.ok();
-    assert_eq!([is_logged_in(api).await, is_logged_in(&lasting).await], [false, true]);
+    assert!(!is_logged_in(api).await);
+    assert!(is_logged_in(&lasting).await);
     cfleet(rig, "token revoke lasting", "").await.ok();
     assert!(!is_logged_in(&lasting).await);
     cfleet(rig, "user add viewer@example.com --role viewer", PASSWORD).await.ok();
@@ -103,5 +104,6 @@ async fn the_host_resets_the_owner() {
     let credentials = json!({"email": "new@example.com", "password": reset.log().split_whitespace().last()});
     let owner = Api::new(&api.url, text(&api.post("/api/auth/token", credentials).await.ok()["token"]));
     let entry = &owner.all("/api/audit", "").await[1];
-    assert_eq!(json!([entry["email"], entry["action"]]), json!([null, "Reset the owner"]));
+    assert_eq!(entry["email"], json!(null));
+    assert_eq!(entry["action"], "Reset the owner");
 }

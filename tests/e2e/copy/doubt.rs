@@ -21,7 +21,9 @@ async fn an_order_whose_reply_is_lost_is_looked_up_and_not_sent_again() {
 
     fixture.round_trip().await;
     let copies = broker.copies(2001, position).await;
-    assert_eq!((copies.len(), copies[0].instructions.len(), copies[0].volume), (1, 2, LOT * 3 / 2));
+    assert_eq!(copies.len(), 1);
+    assert_eq!(copies[0].instructions.len(), 2);
+    assert_eq!(copies[0].volume, LOT * 3 / 2);
     assert_eq!(api.count_events("copy.inDoubt").await, 0);
 }
 
@@ -42,7 +44,8 @@ async fn an_order_in_doubt_is_never_replaced_and_is_adopted_or_closed_when_it_ap
     fixture.replica.restart();
     fixture.round_trip().await;
     let CopyFixture { api, broker, .. } = &fixture;
-    assert_eq!((broker.ledger(2001).await.open().count(), api.count_events("copy.inDoubt").await), (0, 2));
+    assert_eq!(broker.ledger(2001).await.open().count(), 0);
+    assert_eq!(api.count_events("copy.inDoubt").await, 2);
     assert_eq!(api.get(&route).await.ok()["destinations"][0]["inDoubt"], 2);
 
     broker.inject(Fault::ReleaseOrders).await;

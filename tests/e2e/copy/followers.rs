@@ -56,7 +56,9 @@ async fn one_destination_is_paused_or_flattened_alone() {
     assert!(fixture.refusal("flatten from-1001 2003").await.contains("--yes"));
     fixture.run("flatten from-1001 2003 --yes").await;
     let open = async |account| broker.ledger(account).await.open().count();
-    assert_eq!([open(2001).await, open(2002).await, open(2003).await], [1, 1, 0]);
+    assert_eq!(open(2001).await, 1);
+    assert_eq!(open(2002).await, 1);
+    assert_eq!(open(2003).await, 0);
     let skipped = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, skipped, 2 * LOT).await;
     broker.close(1001, old).await;
@@ -116,7 +118,8 @@ async fn a_client_of_the_first_version_neither_sees_nor_loses_a_newer_rule() {
         format!("{route}/destinations/{}?basedOn={}", text(&read["id"]), text(&read["rulesFingerprint"]));
     fixture.api.put(&target, read["rules"].clone()).await.ok();
     let rules = fixture.json("export from-1001 2001").await;
-    assert_eq!([&rules["closeBeyondStop"], &rules["maxLots"]], ["never", "2"]);
+    assert_eq!(rules["closeBeyondStop"], "never");
+    assert_eq!(rules["maxLots"], "2");
 
     fixture.run("edit from-1001 2001 --close-beyond-stop 10s").await;
     assert_eq!(

@@ -29,7 +29,9 @@ async fn sigterm_hands_over_without_waiting_for_a_cycle_or_the_lease() {
     fixture.broker.until_copy_is(2001, position, 2 * LOT).await;
     fixture.round_trip().await;
     let copies = fixture.broker.copies(2001, position).await;
-    assert_eq!((copies.len(), copies[0].volume, api.count_events("copy.inDoubt").await), (1, 2 * LOT, 0));
+    assert_eq!(copies.len(), 1);
+    assert_eq!(copies[0].volume, 2 * LOT);
+    assert_eq!(api.count_events("copy.inDoubt").await, 0);
 }
 
 #[tokio::test]
@@ -74,10 +76,8 @@ async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
     holder.until_logged("could not be renewed").await;
     broker.close(1001, second).await;
     api.once(&route, "has lost its lease", |profile| profile["host"].is_null()).await;
-    assert_eq!(
-        (broker.copies(2001, second).await[0].volume, broker.copies(2001, unjournalled).await),
-        (2 * LOT, vec![])
-    );
+    assert_eq!(broker.copies(2001, second).await[0].volume, 2 * LOT);
+    assert_eq!(broker.copies(2001, unjournalled).await, []);
 
     link.set(ProxyMode::Open);
     broker.until_copy_is(2001, second, 0).await;
@@ -124,10 +124,8 @@ async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
     let _twin = broker.replica(rig, "r0", FAST_LEASES).await;
     until("the twins are reported", async || api.count_events("copy.nameShared").await == 1).await;
     fixture.round_trip().await;
-    assert_eq!(
-        (broker.ledger(2001).await.holdings.len(), &api.get(&route).await.ok()["generation"]),
-        (1, &before["generation"])
-    );
+    assert_eq!(broker.ledger(2001).await.holdings.len(), 1);
+    assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
 }
 
 #[tokio::test]

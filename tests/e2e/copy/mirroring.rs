@@ -27,7 +27,8 @@ async fn a_position_is_followed_from_its_first_part_to_its_last() {
         |stop_loss, take_profit, is_trailing| Act::Protect { position, stop_loss, take_profit, is_trailing };
     broker.act(1001, levels(Some(1.09004), Some(1.12346), None)).await;
     let rounded = broker.copy_once(3001, position, |copy| copy.stop_loss.is_some()).await;
-    assert_eq!((rounded.stop_loss, rounded.take_profit), (Some(1.09), Some(1.1235)));
+    assert_eq!(rounded.stop_loss, Some(1.09));
+    assert_eq!(rounded.take_profit, Some(1.1235));
     broker.act(1001, levels(Some(1.09), None, Some(true))).await;
     broker.quote(1001, "EURUSD", 1.105).await;
     broker
@@ -44,7 +45,8 @@ async fn a_position_is_followed_from_its_first_part_to_its_last() {
         broker.until_copy_is(3001, position, left).await;
     }
     let copies = broker.copies(2001, position).await;
-    assert_eq!((copies.len(), copies[0].bought()), (1, 3 * LOT));
+    assert_eq!(copies.len(), 1);
+    assert_eq!(copies[0].bought(), 3 * LOT);
 
     let beta = text(&api.get(&route).await.ok()["destinations"][0]["id"]).to_owned();
     let opened = api.journalled(&route, &format!("destinationId={beta}&action=open&status=copied")).await;

@@ -43,10 +43,8 @@ async fn a_partial_close_that_is_accepted_and_then_refused_is_told_of_and_tried_
         broker.until_copy_is(account, position, LOT / 5).await;
     }
     assert_eq!(api.count_events("copy.inDoubt").await, 0);
-    assert_eq!(
-        (api.count_events("copy.warning").await, api.in_version_2().count_events("copy.mismatch").await),
-        (2, 2)
-    );
+    assert_eq!(api.count_events("copy.warning").await, 2);
+    assert_eq!(api.in_version_2().count_events("copy.mismatch").await, 2);
 }
 
 #[tokio::test]
@@ -103,7 +101,8 @@ async fn a_link_keeps_its_tokens_and_its_other_accounts_when_the_broker_fails() 
     let route = format!("/api/copy/links/{}", text(&link["id"]));
     let link = api.once(&route, "has accounts", |link| link["accounts"][0].is_object()).await;
     let unfit = Vec::from_iter(items(&link["accounts"]).iter().map(|account| account["unfit"].is_string()));
-    assert_eq!((unfit, link["problem"].is_null()), (vec![false, true, true, false], true));
+    assert_eq!(unfit, vec![false, true, true, false]);
+    assert!(link["problem"].is_null());
     for account in [2002, 2003] {
         broker.set_conditions(account, Conditions::default()).await;
     }

@@ -52,10 +52,9 @@ async fn a_preview_says_what_then_happens_and_the_report_counts_it() {
     })
     .await;
     let report = fixture.json("report from-1001 3998").await;
-    assert_eq!(
-        json!([report["copied"], report["fills"][1]["symbol"], report["fills"][0]["slippagePips"]["p50"]]),
-        json!([1, "USDJPY", "2"])
-    );
+    assert_eq!(report["copied"], 1);
+    assert_eq!(report["fills"][1]["symbol"], "USDJPY");
+    assert_eq!(report["fills"][0]["slippagePips"]["p50"], "2");
     assert!(fixture.run("report from-1001 3998").await.contains("6 pips worse"));
     assert!(broker.ledger(2001).await.holdings.is_empty());
 }
@@ -150,10 +149,8 @@ async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothin
     assert_eq!(fixture.json(&format!("add from-1001 2002 --from {settings}")).await["rules"], first["rules"]);
     let imported =
         fixture.json(&format!("symbols import from-1001 2002 {}", fixture.file("new.csv", &suggested))).await;
-    assert_eq!(
-        json!([imported["rules"]["symbolMultipliers"], imported["rules"]["guards"]["dailyLoss"]]),
-        json!([{}, "5%"])
-    );
+    assert_eq!(imported["rules"]["symbolMultipliers"], json!({}));
+    assert_eq!(imported["rules"]["guards"]["dailyLoss"], "5%");
     assert!(
         fixture.json("edit from-1001 2002 --daily-loss --label").await["rules"]["guards"]["dailyLoss"]
             .is_null()

@@ -82,7 +82,8 @@ async fn old_positions_are_copied_only_by_choice_and_late_ones_only_within_max_d
         .journalled(&route, &format!("sourcePosition={late}&status=skipped"))
         .await;
     assert!(text(&skipped["reason"]).contains("maxDelay"), "{skipped:#}");
-    assert_eq!((broker.copies(2001, old).await, broker.copies(3002, late).await), (vec![], vec![]));
+    assert_eq!(broker.copies(2001, old).await, []);
+    assert_eq!(broker.copies(3002, late).await, []);
 }
 
 #[tokio::test]

@@ -27,7 +27,8 @@ async fn one_replica_refreshes_ahead_of_expiry_and_the_host_carries_on_over_the_
         broker.until_copy_is(2001, position, 0).await;
     }
     let tally = broker.tally().await;
-    assert_eq!((tally.denials, tally.connections), (0, 2));
+    assert_eq!(tally.denials, 0);
+    assert_eq!(tally.connections, 2);
     assert_eq!(api.get(&route).await.ok()["generation"], before["generation"]);
 }
 

@@ -32,10 +32,8 @@ async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
     the_watchdog_ends_a_frozen_service_but_not_one_that_waits_for_postgres(machine).await;
     machine.run("systemctl stop cfleetd cfleet-agent").await;
     for unit in SERVICES {
-        assert_eq!(
-            (&*machine.show(unit, "Result").await, &*machine.show(unit, "User").await),
-            ("success", unit)
-        );
+        assert_eq!(machine.show(unit, "Result").await, "success");
+        assert_eq!(machine.show(unit, "User").await, unit);
     }
 }
 

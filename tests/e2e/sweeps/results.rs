@@ -57,10 +57,9 @@ async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
     let run = cfleet(rig, &format!("sweep run grid {} --account 123 --name best --json", best["number"]), "")
         .await
         .json();
-    assert_eq!(
-        json!([run["kind"], run["activity"], run["cbot"]["symbol"]]),
-        json!(["run", "trading", best["symbol"]])
-    );
+    assert_eq!(run["kind"], "run");
+    assert_eq!(run["activity"], "trading");
+    assert_eq!(run["cbot"]["symbol"], best["symbol"]);
     for instance in ["best", &text(&best["instanceId"])[..8]] {
         let log = cfleet(rig, &format!("logs {instance}"), "").await.ok().replace(' ', "");
         assert!(
@@ -124,17 +123,16 @@ async fn a_walk_forward_tests_each_windows_best_on_the_time_that_follows() {
     let trainings = api.all(&format!("/api/sweeps/{}/ranking", text(&ended["id"])), "").await;
     let (folds, mut per_day) = (items(&ended["walkForwardResult"]["folds"]), [0.0, 0.0]);
     let dates = [("2025-01-01", "2025-03-01", "2025-03-31"), ("2025-02-01", "2025-04-01", "2025-04-30")];
-    assert_eq!((folds.len(), trainings.len()), (2, 6));
+    assert_eq!(folds.len(), 2);
+    assert_eq!(trainings.len(), 6);
     for (fold, (trained_from, from, to)) in folds.iter().zip(dates) {
         let best = trainings.iter().find(|member| member["from"] == trained_from).unwrap();
         let fast = text(&best["parameters"]["Fast"]);
         let alone = format!(
             "backtest demo stand-in/demo.cbotset --account 123 --from {from} --to {to} -p Fast={fast} --json"
         );
-        assert_eq!(
-            (&fold["training"], &fold["test"]["summary"]),
-            (best, &cfleet(rig, &alone, "").await.json()["summary"])
-        );
+        assert_eq!(&fold["training"], best);
+        assert_eq!(fold["test"]["summary"], cfleet(rig, &alone, "").await.json()["summary"]);
         per_day = [
             per_day[0] + figure(best, "netProfit") / 118.0,
             per_day[1] + figure(&fold["test"], "netProfit") / 61.0,

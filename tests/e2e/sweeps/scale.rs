@@ -44,7 +44,8 @@ async fn a_sweep_that_loses_an_agent_and_a_replica_half_way_ranks_as_an_undistur
     doomed.kill().await;
     let ended = until_ended(&api, &disturbed).await;
 
-    assert_eq!(json!([ended["members"]["total"], ended["members"]["completed"]]), json!([200, 200]));
+    assert_eq!(ended["members"]["total"], 200);
+    assert_eq!(ended["members"]["completed"], 200);
     assert_eq!(ranking(&api, &disturbed).await, ranking(&api, &undisturbed).await);
     let setbacks = "select count(*) > 0 from attempts where state = 'failed'";
     assert_eq!(rig.postgres.query(setbacks).await, "t");

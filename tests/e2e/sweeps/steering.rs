@@ -22,14 +22,16 @@ async fn a_wrong_password_is_tried_once_and_the_sweep_resumes_with_the_right_one
     let route =
         format!("/api/sweeps/{}", text(&cfleet(rig, "sweep show typo --json", "").await.json()["id"]));
     let paused = api.once(&route, "is at rest", |sweep| sweep["members"]["running"] == 0).await;
-    assert_eq!(json!([paused["state"], paused["members"]["waiting"]]), json!(["paused", 6]));
+    assert_eq!(paused["state"], "paused");
+    assert_eq!(paused["members"]["waiting"], 6);
     assert!(cfleet(rig, "account delete 123", "").await.err.contains("sweep uses"));
 
     cfleet(rig, "account password 123", "the-right-one").await.ok();
     cfleet(rig, "sweep resume typo", "").await.ok();
     assert!(cfleet(rig, "sweep watch typo", "").await.ok().contains("6 of 6 done"));
     assert_eq!(rig.postgres.query("select count(*) from attempts where exit_code = 81").await, "1");
-    assert_eq!([api.count_events("sweep.paused").await, api.count_events("sweep.completed").await], [1, 1]);
+    assert_eq!(api.count_events("sweep.paused").await, 1);
+    assert_eq!(api.count_events("sweep.completed").await, 1);
 }
 
 #[tokio::test]
@@ -62,7 +64,8 @@ async fn ctrl_c_detaches_and_a_sweep_is_paused_resumed_and_cancelled() {
 
     cfleet(rig, "sweep cancel long", "").await.ok();
     let cancelled = until_ended(api, &route).await;
-    assert_eq!(json!([cancelled["state"], cancelled["members"]["stopped"]]), json!(["cancelled", 300]));
+    assert_eq!(cancelled["state"], "cancelled");
+    assert_eq!(cancelled["members"]["stopped"], 300);
     assert_eq!(rig.running_on("n1").await, [""; 0]);
     api.post(&format!("{route}/resume"), json!({})).await.assert_refused(409, "cancelled");
 }
