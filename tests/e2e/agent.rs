@@ -1,4 +1,4 @@
-//! The agent under a coordinator that has protocol 1 alone, and what it makes of containers.
+//! Tests the agent under a coordinator that speaks only protocol 1, and how it sets up containers.
 
 use std::os::unix::process::CommandExt;
 
@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::{SingleNode, container};
 
-/// Calls an agent as protocol 1 has it.
+/// Calls an agent in the way that protocol 1 specifies.
 pub fn as_coordinator(url: &str, secret: &str) -> Api {
     let now = get_current_timestamp();
     let claims = json!({"iss": "app-main", "aud": "app-node", "nbf": now, "exp": now + 300});
@@ -94,7 +94,8 @@ async fn containers_are_confined_and_running_out_of_memory_is_named() {
     let (_, bot) = api.run_bot(json!({"memoryMib": 32, "env": {"GREETING": "a b"}})).await;
     let inspected: Value =
         serde_json::from_str(&docker(&format!("inspect {}", container(&bot))).await).unwrap();
-    let (host, config) = (&inspected[0]["HostConfig"], &inspected[0]["Config"]);
+    let host = &inspected[0]["HostConfig"];
+    let config = &inspected[0]["Config"];
     assert_eq!(host["Memory"], 32 << 20);
     assert_eq!(host["CpuQuota"], 200_000);
     assert_eq!(host["PidsLimit"], 64);
@@ -116,7 +117,8 @@ async fn containers_are_confined_and_running_out_of_memory_is_named() {
 async fn without_root_it_reads_and_removes_what_a_root_container_leaves() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[]).await;
-    let (data, copy) = (rig.path("n1"), rig.path("cfleet-agent"));
+    let data = rig.path("n1");
+    let copy = rig.path("cfleet-agent");
     let original = rig.agent_command("n1", rig.address(), &api.url, &[]);
     shell(&format!(
         "install -d -o nobody {}; install '{}' {}",

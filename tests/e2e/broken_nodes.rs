@@ -1,4 +1,4 @@
-//! A fault of a node, or of a replica, ends nobody's work.
+//! Tests that a fault of a node, or of a replica, ends nobody's work.
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -12,7 +12,7 @@ use crate::docker::{agent_behind, refusal};
 use crate::{SingleNode, simulated, timeline};
 
 #[tokio::test]
-async fn work_that_a_node_cannot_pull_or_connect_goes_to_another_and_the_admins_are_told() {
+async fn work_that_a_node_cannot_pull_or_connect_goes_to_another_and_the_admins_are_notified() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[]).await;
     let _cannot_pull = agent_behind(&rig, &api, "cannot-pull", async |call| match call.uri.path() {
@@ -106,7 +106,7 @@ async fn collection_gives_up_on_a_log_that_never_ends_and_frees_the_slot() {
 }
 
 #[tokio::test]
-async fn a_node_with_protocol_1_alone_is_cleaned_only_while_it_has_no_work() {
+async fn a_node_with_a_legacy_agent_is_cleaned_only_while_it_has_no_work() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[]).await;
     let script = async |call: Call| (call.action() == "status").then(|| simulated::status(true, true));
@@ -132,7 +132,7 @@ async fn a_node_that_has_run_out_of_inodes_cleans_itself_up() {
     }
 }
 
-/// A replica that is stopped while Postgres sends it a large result looks the same as this client.
+/// To Postgres, the client in this test looks like a replica that froze while it was being sent a large result.
 #[tokio::test]
 async fn a_replica_that_has_frozen_in_a_statement_cannot_keep_the_placement_lock() {
     let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;

@@ -1,4 +1,4 @@
-//! cBots through the command line, on the stand-in for cTrader's image.
+//! Tests cBots through the command line, on the stand-in for the cTrader CLI.
 
 use cfleet_tests::{Process, Rig, docker, items, text, until};
 use serde_json::{Value, json};
@@ -95,7 +95,8 @@ async fn a_bot_runs_stops_and_starts_again_and_its_password_shows_nowhere() {
 #[tokio::test]
 async fn dev_runs_a_backtest_and_keeps_its_data_between_starts() {
     let rig = Rig::new().await;
-    let (address, folder) = (rig.address(), rig.path("dev"));
+    let address = rig.address();
+    let folder = rig.path("dev");
     let mut command = std::process::Command::new(cfleet_tests::program("cfleetd"));
     command
         .args(["dev", "--data-dir"])

@@ -17,7 +17,7 @@ impl Authority {
         Self(issuer)
     }
 
-    /// Writes `server.crt` and `server.key`.
+    /// Writes a certificate for the address, and its key, to `server.crt` and `server.key` in the folder.
     pub fn certify(&self, address: SocketAddr, folder: &Path) {
         let key = KeyPair::generate().unwrap();
         let certificate =

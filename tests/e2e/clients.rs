@@ -1,4 +1,4 @@
-//! The coordinator's three clients, against simulated agents that have protocol 1 alone.
+//! Tests the coordinator's three HTTP clients against simulated legacy agents.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::simulated;
 
 #[tokio::test]
-async fn a_protocol_1_agent_gets_the_documented_requests() {
+async fn a_legacy_agent_gets_the_documented_requests() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[]).await;
     let agent = simulated::agent(&rig, &api, "old", async |_| None).await;
@@ -83,7 +83,7 @@ async fn a_start_without_an_answer_is_looked_up_and_neither_repeated_nor_moved()
     assert_eq!(api.log(&route).await, "simulated output\n");
 }
 
-/// The write's 30 seconds are the longest of the timeouts, so they are the clock here.
+/// A write has the longest timeout, of 30 seconds. Once one has timed out, every other timeout has passed too.
 #[tokio::test]
 async fn a_hung_node_delays_no_other_and_a_stream_outlasts_every_timeout() {
     let crate::SingleNode { api, rig, .. } = &crate::SingleNode::start(&[], &[]).await;

@@ -1,4 +1,4 @@
-//! Running `cfleet` as a person would.
+//! Runs `cfleet` as a person would.
 
 use std::process::Stdio;
 
@@ -41,7 +41,7 @@ pub async fn cfleet(rig: &Rig, line: &str, input: &str) -> Ran {
     }
 }
 
-/// With the account 123.
+/// Starts a cluster of one node, logs the command line in, and stores the account 123.
 pub async fn logged_in(replica: Settings<'_>, agent: Settings<'_>) -> SingleNode {
     let single_node = SingleNode::start(replica, agent).await;
     cfleet(&single_node.rig, &format!("login {} --email {OWNER}", single_node.api.url), PASSWORD).await.ok();

@@ -143,7 +143,7 @@ async fn without_notifications_polls_still_start_and_stop_everything() {
     other.kill().await;
     rig.postgres.query("update cluster set held_since = null").await;
     api.until_state(&route, "running").await;
-    // What a replica leaves behind if it dies just after recording a stop.
+    // A replica leaves this state behind if it dies just after recording a stop.
     rig.postgres
         .query("update instances set state = 'stopping'; update attempts set state = 'stopping'")
         .await;
@@ -177,7 +177,7 @@ async fn history_is_pruned_and_dead_rows_show_while_vacuum_is_held_back() {
     let route = api.submit("backtest", "echo 1 > /mnt/work/report.json", json!({})).await;
     api.until_state(&route, "completed").await;
     until("the report is pruned", async || {
-        // A download that pruning overtakes is broken off.
+        // A download is broken off if its output is pruned before it has been sent.
         let reply = Reply::to(api.request(Method::GET, &format!("{route}/report.json"))).await;
         reply.is_ok_and(|reply| reply.text.contains("output_retention"))
     })

@@ -1,4 +1,4 @@
-//! The agent against a Docker engine that misbehaves, by way of a scripted server in front of it.
+//! Tests the agent against a Docker engine that misbehaves, by way of a scripted server in front of it.
 
 use std::future::pending;
 use std::process::Command;
@@ -151,7 +151,8 @@ async fn an_engine_that_is_too_old_says_so_and_gets_no_work() {
 #[tokio::test]
 async fn a_missing_image_is_pulled_with_the_registrys_password() {
     let rig = Rig::new().await;
-    let (host, folder) = (rig.address().to_string(), rig.path("").display().to_string());
+    let host = rig.address().to_string();
+    let folder = rig.path("").display().to_string();
     let configuration = format!(
         "version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}blobs}}}}\nhttp: {{addr: '{host}'}}\n\
          auth: {{htpasswd: {{realm: test, path: {folder}users}}}}\n"
@@ -162,10 +163,11 @@ async fn a_missing_image_is_pulled_with_the_registrys_password() {
     command.arg("serve").arg(rig.path("registry.yml"));
     let registry = Process::spawn(command, &rig.path("registry.log"));
     registry.until_logged("listening on").await;
-    let (image, client) = (format!("{host}/busybox:1"), format!("docker --config {folder}client"));
+    let image = format!("{host}/busybox:1");
+    let client = format!("docker --config {folder}client");
     shell(&format!(
         "{client} login -u me -p secret {host}; {client} tag {BUSYBOX} {image}; \
-                    {client} push {image}; {client} rmi {image}"
+         {client} push {image}; {client} rmi {image}"
     ))
     .await;
 

@@ -1,4 +1,4 @@
-//! How a run ends: only its own decision completes it, and its user hears of every other end.
+//! Tests how a run ends. Only its own decision completes it, and its user is notified of every other end.
 
 use std::process::Command;
 use std::time::Duration;
@@ -24,7 +24,8 @@ async fn a_restart_of_docker_restarts_the_runs_that_asked_for_that_and_fails_the
     let (_replica, api) = rig.replica(&[]).await;
     let _agent = rig.agent("n1", &api, &[("DOCKER_HOST", &engine.docker_host())]).await;
     api.add_cbot().await;
-    let (mut healing, mut others) = (Vec::new(), Vec::new());
+    let mut healing = Vec::new();
+    let mut others = Vec::new();
     // With a limit of 0, a restart that counted as a crash would fail the run.
     for (name, mut options) in [
         ("failover", json!({"onNodeLoss": "failover"})),
@@ -80,7 +81,7 @@ async fn a_backtest_whose_work_folder_is_lost_is_not_completed() {
 }
 
 #[tokio::test]
-async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_told_of_three_times() {
+async fn docker_stop_is_an_interruption_and_a_flood_of_them_backs_off_and_is_reported_three_times() {
     let SingleNode { api, .. } = &SingleNode::start(&[], &[]).await;
     let (route, mut run) = api.run_bot(json!({"name": "bot", "onNodeLoss": "failover"})).await;
     for (number, command) in (2..).zip(["stop", "kill", "rm --force", "stop"]) {

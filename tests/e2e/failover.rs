@@ -1,4 +1,4 @@
-//! Leases and the fence.
+//! Tests failover runs, whose containers end at the fence before the run starts on another node.
 
 use cfleet_tests::{Api, FAST_TIMERS, ProxyMode, Rig, docker, items, text, until};
 use chrono::{DateTime, Utc};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{SingleNode, container, timeline};
 
-/// Docker's own time of a container's start or end.
+/// Returns the time that Docker has recorded for the start or the end of the instance's container.
 async fn docker_time(instance: &Value, field: &str) -> DateTime<Utc> {
     docker(&format!("inspect --format '{{{{.State.{field}}}}}' {}", container(instance)))
         .await
@@ -22,7 +22,8 @@ async fn run_stubborn_bot(api: &Api) -> (String, Value) {
 
 async fn assert_moves_after_its_death(api: &Api, route: &str, old: &Value) {
     let new = api.until_attempt_runs(route, 2).await;
-    let (end, start) = (docker_time(old, "FinishedAt").await, docker_time(&new, "StartedAt").await);
+    let end = docker_time(old, "FinishedAt").await;
+    let start = docker_time(&new, "StartedAt").await;
     assert!(
         DateTime::UNIX_EPOCH < end && end < start,
         "the old one ended at {end}, the new one began at {start}"
@@ -38,7 +39,7 @@ async fn with_its_agent_dead_a_bot_that_ignores_sigterm_dies_before_it_moves() {
     assert_moves_after_its_death(api, &route, &old).await;
     assert_eq!(docker(&format!("logs {}", container(&old))).await, "began\nignored");
 
-    // As a restart policy or a person might after a reboot. Without a lease, the bot never begins.
+    // A restart policy or a person might start the container after a reboot. Without a lease, the bot must not begin.
     docker(&format!("start {0}; docker wait {0}", container(&old))).await;
     assert_eq!(docker(&format!("logs {}", container(&old))).await, "began\nignored");
     agent.restart();
@@ -51,7 +52,8 @@ async fn deleting_or_revoking_a_node_waits_out_the_lease() {
     for action in ["delete", "revoke"] {
         let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
         let (route, old) = run_stubborn_bot(api).await;
-        let (_spare, node) = (rig.agent("n2", api, &[]).await, api.node("n1").await);
+        let _spare = rig.agent("n2", api, &[]).await;
+        let node = api.node("n1").await;
         match action {
             "delete" => {
                 agent.freeze();
@@ -79,8 +81,8 @@ async fn a_replica_with_shorter_timers_or_a_new_disk_waits_out_the_stored_lease(
 #[tokio::test]
 async fn restarts_and_a_frozen_replica_within_the_lease_leave_the_bot_alone() {
     let rig = Rig::new().await;
-    let ((mut first, first_api), (mut second, api)) =
-        (rig.replica(FAST_TIMERS).await, rig.replica(FAST_TIMERS).await);
+    let (mut first, first_api) = rig.replica(FAST_TIMERS).await;
+    let (mut second, api) = rig.replica(FAST_TIMERS).await;
     let mut agent = rig.agent_at("n1", rig.address(), &format!("{},{}", first_api.url, api.url), &[]);
     let (route, before) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
 
@@ -106,8 +108,8 @@ async fn restarts_and_a_frozen_replica_within_the_lease_leave_the_bot_alone() {
 #[tokio::test]
 async fn a_run_that_fenced_itself_in_an_outage_says_so_and_is_resumed() {
     let SingleNode { api, rig, replica, .. } = &mut SingleNode::start(FAST_TIMERS, &[]).await;
-    let ((fenced, _), (_, plain)) =
-        (api.run_bot(json!({"onNodeLoss": "failover"})).await, api.run_bot(json!({})).await);
+    let (fenced, _) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
+    let (_, plain) = api.run_bot(json!({})).await;
     replica.freeze();
     until("only the plain run is left", async || rig.running_on("n1").await == [container(&plain)]).await;
     replica.unfreeze();
@@ -150,7 +152,7 @@ async fn a_run_resumes_after_a_reboot_that_is_quicker_than_the_reclaim() {
     let (route, old) = run_stubborn_bot(api).await;
     agent.kill().await;
     docker(&format!("kill {0}; docker wait {0}", container(&old))).await;
-    // A simulated reboot: the lease is of another boot.
+    // This simulates a reboot, after which the lease belongs to another boot.
     cfleet_tests::shell(&format!(
         "sed -i 's/^[0-9a-f]*/earlier/' {}/*/lease",
         rig.path("n1/attempts").display()

@@ -1,4 +1,5 @@
-//! A live container is not a working cBot. These use the stand-in for cTrader's image.
+//! Tests that a cBot which does not work is noticed even though its container is alive. These tests use the stand-in
+//! for the cTrader CLI.
 
 use cfleet_tests::{Rig, items, text};
 use serde_json::json;
@@ -19,11 +20,9 @@ async fn a_run_that_cannot_trade_is_unhealthy_until_it_can_and_that_outlasts_its
     let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(TIMEOUT, &[]).await;
     api.add_cbot().await;
     let secret = json!({"parameters": {"Note": "connection"}, "secretParameters": ["Note"]});
-    let (well, looping, blip) = (
-        api.act("run", "normal", json!({})).await,
-        api.act("run", "login-loop", json!({})).await,
-        api.act("run", "blip", secret).await,
-    );
+    let well = api.act("run", "normal", json!({})).await;
+    let looping = api.act("run", "login-loop", json!({})).await;
+    let blip = api.act("run", "blip", secret).await;
     for (route, activity) in [(&looping, "failingLogin"), (&blip, "reconnecting")] {
         let run = api.once(route, "is unhealthy", |run| run["isUnhealthy"] == true).await;
         assert_eq!(run["state"], "running");
@@ -59,10 +58,8 @@ async fn an_unhealthy_run_is_restarted_if_asked_and_left_running_at_the_limit() 
 async fn a_backtest_that_hangs_after_its_report_completes_and_one_that_stalls_or_overruns_fails() {
     let SingleNode { api, .. } = &SingleNode::start(TIMEOUT, &[]).await;
     api.add_cbot().await;
-    let (hung, frozen) = (
-        api.act("backtest", "hang-after-report", json!({})).await,
-        api.act("backtest", "freeze", json!({})).await,
-    );
+    let hung = api.act("backtest", "hang-after-report", json!({})).await;
+    let frozen = api.act("backtest", "freeze", json!({})).await;
     let slow = api.act("backtest", "normal", json!({"parameters": {"StepMillis": 1200}})).await;
     let endless = api.submit("backtest", "sleep 999", json!({"timeLimit": "1s"})).await;
 

@@ -1,4 +1,4 @@
-//! What a run stores, and its log, outlast its container and its node.
+//! Tests that a run's home folder and its log outlast its container and its node.
 
 use cfleet_tests::{Api, FAST_TIMERS, ProxyMode, Rig, docker, shell, text, until};
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::command_line::{cfleet, logged_in};
 use crate::{SingleNode, container, timeline};
 
-/// Counts its starts, and notes a stop only once it has been told to stop.
+/// This script counts its starts. It records a stop only when it gets SIGTERM.
 const COUNTER: &str = "cd; echo >>starts; trap 'echo >>stops; exit 0' TERM
     echo start $(wc -l <starts), stops $(cat stops 2>/dev/null | wc -l); while :; do sleep 1 & wait; done";
 
@@ -49,7 +49,8 @@ async fn a_home_folder_outlasts_a_restart_a_stop_and_a_drain_and_is_its_users_al
 async fn after_a_failover_the_saved_home_and_log_are_there_and_the_old_attempt_cannot_write() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(FAST_TIMERS).await;
-    let (address, coordinator) = (rig.address(), api.url.trim_start_matches("http://").parse().unwrap());
+    let address = rig.address();
+    let coordinator = api.url.trim_start_matches("http://").parse().unwrap();
     let links = [rig.proxy(coordinator).await, rig.proxy(address).await];
     let _agent = rig.agent_at("n1", address, &links[0].url(), &[("advertise_url", &links[1].url())]);
     let route = api.submit("run", COUNTER, json!({"onNodeLoss": "failover"})).await;
@@ -84,7 +85,8 @@ async fn a_home_folder_over_its_limit_keeps_its_small_files_and_follows_no_link(
     );
     let route =
         api.submit("run", &script, json!({"name": "bot", "restart": {"limit": 1, "delay": "10ms"}})).await;
-    let (ended, log) = (api.until_state(&route, "failed").await, api.log(&route).await);
+    let ended = api.until_state(&route, "failed").await;
+    let log = api.log(&route).await;
     assert!(log.contains("kept\n") && !log.contains("large") && !log.contains("node's own"), "{log}");
     assert!(text(&ended["failureReason"]).contains("limit of 1"));
     api.until_notified(&["bot", "storage.max_home_mib"]).await;

@@ -41,7 +41,7 @@ fn random_file(mib: usize) -> String {
 }
 
 #[tokio::test]
-async fn a_huge_json_array_is_refused_without_being_held_in_memory() {
+async fn a_huge_json_array_is_refused_without_being_kept_in_memory() {
     let rig = Rig::new().await;
     let (replica, api) = rig.replica(&[]).await;
     for role in ["viewer", "user"] {
@@ -83,7 +83,7 @@ async fn logins_that_hang_up_are_hashed_one_at_a_time() {
 }
 
 #[tokio::test]
-async fn bodies_that_drip_take_no_memory_and_hold_up_no_other_user() {
+async fn bodies_that_arrive_slowly_take_no_memory_and_delay_no_other_user() {
     let rig = Rig::new().await;
     let (replica, api) = rig.replica(&[]).await;
     let other = api.add_user("other", "user").await;
@@ -153,7 +153,7 @@ async fn a_run_that_waits_to_restart_counts_against_its_users_limit() {
     assert!(second["waitReason"].to_string().contains("queue.max_runs_per_user"), "{second:#}");
 }
 
-/// The placer's own count of what it has read from Postgres stands in for the time that it takes.
+/// This measures how much the placer reads from Postgres, which is steadier than the time that it takes.
 #[tokio::test]
 async fn backtests_that_no_node_has_the_labels_for_are_not_read_when_a_run_is_placed() {
     let rig = Rig::new().await;

@@ -1,4 +1,4 @@
-//! End-to-end tests on real processes, Postgres and Docker. One binary, because linking is slow.
+//! End-to-end tests on real processes, Postgres and Docker. They are all in one binary, because linking is slow.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests panic as tests do")]
 
@@ -12,6 +12,7 @@ mod clients;
 mod command_line;
 mod console;
 mod copy;
+mod ctrader_cli;
 mod database;
 mod diagnostics;
 mod docker;
@@ -29,7 +30,6 @@ mod notifications;
 mod operations;
 mod populated;
 mod queue;
-mod real_console;
 mod scheduling;
 mod simulated;
 mod sweeps;
@@ -58,10 +58,12 @@ impl SingleNode {
     }
 }
 
+/// Returns the messages of the instance's events, on a line each.
 fn timeline(instance: &Value) -> String {
     items(&instance["events"]).iter().map(|event| text(&event["message"])).collect::<Vec<_>>().join("\n")
 }
 
+/// Returns the name of the container of the instance's latest attempt.
 fn container(instance: &Value) -> &str {
     text(&items(&instance["attempts"]).last().unwrap()["containerName"])
 }

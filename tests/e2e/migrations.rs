@@ -24,7 +24,7 @@ async fn five_replicas_at_once_migrate_once_and_seed_one_owner() {
     assert_eq!(logged("applied migration 1"), 1);
     assert_eq!(logged("seeded the owner"), 1);
     assert_eq!(rig.postgres.query("select count(*) from users").await, "1");
-    // The shared locks are those by which replicas show that they live.
+    // Replicas take the shared locks to show that they are alive.
     let migration_locks = "select count(*) from pg_locks where locktype = 'advisory' and mode <> 'ShareLock'";
     assert_eq!(rig.postgres.query(migration_locks).await, "0");
     Api { url: replicas[0].1.url.clone(), ..replicas[4].1.clone() }.get("/api/nodes").await.ok();
@@ -78,7 +78,8 @@ async fn a_newer_schema_is_used_only_if_it_says_that_it_is_compatible() {
 #[tokio::test]
 async fn pgbouncer_in_transaction_mode_carries_migrations_and_work() {
     let rig = Rig::new().await;
-    let (pooler, server) = (rig.address(), rig.postgres.address);
+    let pooler = rig.address();
+    let server = rig.postgres.address;
     let configuration = format!(
         "[databases]\npostgres = host={} port={} user=postgres\n[pgbouncer]\nlisten_addr = {}\nlisten_port = {}\n\
          unix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n",

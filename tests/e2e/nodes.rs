@@ -11,8 +11,10 @@ const RECLAIMED: &str = "Node unreachable - instance reclaimed";
 #[tokio::test]
 async fn registration_upserts_by_name_and_fixes_the_mode() {
     let rig = Rig::new().await;
-    let ((replica, api), (_other, other_api)) = (rig.replica(&[]).await, rig.replica(&[]).await);
-    let (url, moved_url) = (format!("http://{}", rig.address()), format!("http://{}", rig.address()));
+    let (replica, api) = rig.replica(&[]).await;
+    let (_other, other_api) = rig.replica(&[]).await;
+    let url = format!("http://{}", rig.address());
+    let moved_url = format!("http://{}", rig.address());
     let (first, second) =
         tokio::join!(register(&api, heartbeat("n1", &url)), register(&other_api, heartbeat("n1", &url)));
     let reply = first.ok();
@@ -88,8 +90,9 @@ async fn a_silent_node_is_reclaimed_and_cleaned_up_when_it_returns() {
 async fn a_manual_node_works_with_discovery_off_and_is_reclaimed_like_any() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[FAST_TIMERS, &[("discovery.enabled", "false")]].concat()).await;
-    let (address, secret, next_secret) =
-        (rig.address(), "a manual node's secret, long enough", "the secret that it is given later on");
+    let address = rig.address();
+    let secret = "a manual node's secret, long enough";
+    let next_secret = "the secret that it is given later on";
     let mut agent =
         rig.agent_at("m1", address, "", &[("jwt_secret", next_secret), ("previous_jwt_secret", secret)]);
     agent.until_logged("is listening").await;
@@ -187,7 +190,8 @@ async fn an_outage_of_all_coordinators_gives_nodes_a_fresh_grace_period() {
 #[tokio::test]
 async fn a_stop_through_a_replica_that_cannot_call_the_node_says_why_and_is_taken_over() {
     let rig = Rig::new().await;
-    let (address, authority) = (rig.address(), rig.path("ca.pem"));
+    let address = rig.address();
+    let authority = rig.path("ca.pem");
     crate::certificates::Authority::create(&authority).certify(address, &rig.path(""));
     let (mut able, api) = rig.replica(&[("tls.ca_file", authority.to_str().unwrap())]).await;
     let [cert, key] = ["server.crt", "server.key"].map(|file| rig.path(file).display().to_string());

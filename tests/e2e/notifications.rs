@@ -16,7 +16,8 @@ async fn failures_reach_a_webhook_signed_in_order_and_once_through_an_outage_and
     })
     .await;
     let allowed = [("notifications.allowed_networks", &*format!("{}/32", address.ip()))];
-    let ((_first, owner), (_second, _)) = (rig.replica(&allowed).await, rig.replica(&allowed).await);
+    let (_first, owner) = rig.replica(&allowed).await;
+    let (_second, _) = rig.replica(&allowed).await;
     let _agent = rig.agent("n1", &owner, &[]).await;
     let user = owner.add_user("user", "user").await;
     let added = user
@@ -36,20 +37,21 @@ async fn failures_reach_a_webhook_signed_in_order_and_once_through_an_outage_and
         .await;
 
     let calls = hook.calls("s3cret");
-    let told = |name| format!("The backtest {name} failed: The container exited with code 3");
+    let failure_message = |name| format!("The backtest {name} failed: The container exited with code 3");
     assert_eq!(
         Vec::from_iter(calls.iter().map(|call| text(&call.json()["message"]).to_owned())),
-        ["a", "a", "a", "b", "c"].map(told)
+        ["a", "a", "a", "b", "c"].map(failure_message)
     );
     assert_eq!(BTreeSet::from_iter(calls.iter().map(|call| &call.headers["webhook-id"])).len(), 3);
-    assert_eq!(user.notifications().await, ["a", "b", "c"].map(told));
+    assert_eq!(user.notifications().await, ["a", "b", "c"].map(failure_message));
     assert_eq!(owner.notifications().await, ["Node n1 registered"]);
     assert!(!listed.to_string().contains("s3cret") && listed["items"][0]["problem"].is_null());
 
     let headers = ["webhook-id", "webhook-timestamp", "webhook-signature"]
         .map(|name| calls[4].headers[name].to_str().unwrap());
     std::fs::write(rig.path("body"), &calls[4].body).unwrap();
-    let (python, body) = (tool("clients").join("bin/python"), rig.path("body"));
+    let python = tool("clients").join("bin/python");
+    let body = rig.path("body");
     shell(&format!(
         "{} clients/verify_webhook.py {} {} <{}",
         python.display(),
@@ -79,7 +81,7 @@ async fn a_webhook_may_not_lead_to_a_local_address_by_number_or_by_name() {
 }
 
 #[tokio::test]
-async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaimed_run_to_its_user() {
+async fn a_flapping_node_is_reported_three_times_and_then_once_more_and_a_reclaimed_run_to_its_user() {
     let rig = Rig::new().await;
     let (_replica, api) = rig
         .replica(
@@ -90,22 +92,23 @@ async fn a_flapping_node_is_told_of_three_times_and_then_once_more_and_a_reclaim
             .concat(),
         )
         .await;
-    let (mut agent, user) = (rig.agent("n1", &api, &[]).await, api.add_user("user", "user").await);
-    for told in [2, 4, 4] {
+    let mut agent = rig.agent("n1", &api, &[]).await;
+    let user = api.add_user("user", "user").await;
+    for messages in [2, 4, 4] {
         agent.freeze();
         api.until_reachable("n1", false).await;
-        until("it is told", async || api.notifications().await.len() >= told).await;
+        until("it is told", async || api.notifications().await.len() >= messages).await;
         agent.unfreeze();
         api.until_reachable("n1", true).await;
     }
-    // News is told in order, so once this is there, whatever is missing is being held back.
+    // Notifications are made in order, so once this one is there, whatever is missing has been suppressed.
     api.submit("backtest", "exit 1", json!({})).await;
     until("the failure is told", async || {
         api.notifications().await.last().is_some_and(|last| last.contains("failed"))
     })
     .await;
-    let told = api.notifications().await;
-    assert!(told.len() == 5 && told[3] == "Node n1 went offline", "{told:?}");
+    let messages = api.notifications().await;
+    assert!(messages.len() == 5 && messages[3] == "Node n1 went offline", "{messages:?}");
     rig.postgres
         .query("update news set told_at = told_at - interval '10 minutes' where topic is not null")
         .await;

@@ -45,7 +45,8 @@ fn serve(rig: &Rig, name: &str, file: &str) -> Process {
 #[tokio::test]
 async fn init_prints_the_lines_that_add_a_replica_and_a_node_and_doctor_checks_them() {
     let rig = &Rig::new().await;
-    let ([first, second, node, nowhere], database) = ([(); 4].map(|()| rig.address()), rig.postgres.url());
+    let [first, second, node, nowhere] = [(); 4].map(|()| rig.address());
+    let database = rig.postgres.url();
     let init = format!("cfleetd init --config a.toml --advertise-url https://{first} --database-url");
     fail(rig, &format!("{init} {database}-missing"), "does not exist").await;
     let key = async || succeed(rig, "grep secret_key a.toml").await;
@@ -78,8 +79,8 @@ async fn init_prints_the_lines_that_add_a_replica_and_a_node_and_doctor_checks_t
     let own =
         |name: &str, listen| format!("listen = '{listen}'\ndata_root = '{}'\n", rig.path(name).display());
     std::fs::write(rig.path("n1.toml"), own("n1", node)).unwrap();
-    let (here, elsewhere) =
-        (format!("--advertise-url https://{node}"), format!("--advertise-url https://{nowhere}"));
+    let here = format!("--advertise-url https://{node}");
+    let elsewhere = format!("--advertise-url https://{nowhere}");
     fail(rig, &format!("{join} n1.toml {elsewhere}"), "cannot reach").await;
     fail(rig, &format!("export DOCKER_HOST=unix://$PWD/none; {join} n1.toml {here}"), "Docker").await;
     fail(rig, &format!("{} n1.toml {here}", join.replace("echo ", "echo 0")), "join token was refused").await;
@@ -103,17 +104,19 @@ async fn init_prints_the_lines_that_add_a_replica_and_a_node_and_doctor_checks_t
 #[tokio::test]
 async fn sighup_renews_the_certificate_the_join_token_and_the_log_level() {
     let rig = &Rig::new().await;
-    let (address, link) = (rig.address(), rig.proxy(rig.postgres.address).await);
+    let address = rig.address();
+    let link = rig.proxy(rig.postgres.address).await;
     let write = |authority: &str, token: &str, level: &str| {
         Authority::create(&rig.path(authority)).certify(address, &rig.path(""));
         std::fs::write(rig.path("token"), token).unwrap();
-        let (cert, key) = (rig.path("server.crt"), rig.path("server.key"));
+        let cert = rig.path("server.crt");
+        let key = rig.path("server.key");
         let settings = format!("log_level = '{level}'\ntls = {{ cert_file = {cert:?}, key_file = {key:?} }}");
         std::fs::write(rig.path("replica.toml"), settings).unwrap();
     };
     write("old.pem", JOIN_TOKEN, "info");
-    let (file, token) =
-        (rig.path("replica.toml").display().to_string(), rig.path("token").display().to_string());
+    let file = rig.path("replica.toml").display().to_string();
+    let token = rig.path("token").display().to_string();
     let url = cfleet_tests::Postgres::url_via(&[link.address]);
     let settings =
         [("discovery.join_token", ""), ("discovery.join_token_file", &*token), ("database.url", &url)];
@@ -125,8 +128,8 @@ async fn sighup_renews_the_certificate_the_join_token_and_the_log_level() {
     std::fs::write(rig.path("agent-token"), JOIN_TOKEN).unwrap();
     replica.signal(Signal::HUP);
     replica.until_logged("reloaded").await;
-    let (authority, token) =
-        (rig.path("new.pem").display().to_string(), rig.path("agent-token").display().to_string());
+    let authority = rig.path("new.pem").display().to_string();
+    let token = rig.path("agent-token").display().to_string();
     let settings = [("tls.ca_file", &*authority), ("jwt_secret", ""), ("jwt_secret_file", &token)];
     let mut agent = rig.agent_at("n1", rig.address(), &api.url, &settings);
     agent.until_logged("the join token was refused").await;

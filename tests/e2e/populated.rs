@@ -1,19 +1,19 @@
-//! A cluster in which the owner has one of everything. The broker and cTrader's image are simulated.
+//! A cluster in which the owner has one of everything. The broker and the cTrader CLI are simulated.
 
 use cfleet_tests::copy::{Broker, beta_rules};
 use cfleet_tests::{Api, Process, Rig, Settings, text};
 use serde_json::{Value, json};
 
-/// Users choose names such as this.
+/// A name that would run a script if a page did not escape it.
 pub const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
-/// The fields are dropped in this order.
+/// The cluster and the ids of what is in it. The fields are dropped in this order.
 pub struct Populated {
     _agent: Process,
     pub replica: Process,
     pub api: Api,
     pub broker: Broker,
-    /// By the list that each is in, such as `instances`.
+    /// The id of one item of each list, by the list's name, such as `instances`.
     pub ids: Value,
     pub rig: Rig,
 }

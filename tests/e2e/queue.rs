@@ -1,4 +1,4 @@
-//! Whose turn it is, and which node suits.
+//! Tests the order in which queued work starts, and the choice of its node.
 
 use cfleet_tests::{Api, Rig, text};
 use serde_json::{Value, json};

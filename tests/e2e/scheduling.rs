@@ -1,4 +1,4 @@
-//! The queue, and placement with replicas racing.
+//! Tests the queue, and placement by several replicas at once.
 
 use cfleet_tests::drill::judge::{self, Recorder};
 use cfleet_tests::{Engine, Rig, items, text};
@@ -13,7 +13,8 @@ async fn a_hundred_backtests_on_two_replicas_and_three_agents_each_run_once() {
     let engine = Engine::start(&rig.path("docker")).await;
     let recorder = Recorder::start("engine", &engine).await;
     let replicas = [rig.replica(&[]).await, rig.replica(&[]).await];
-    let (api, docker_host) = (&replicas[0].1, engine.docker_host());
+    let api = &replicas[0].1;
+    let docker_host = engine.docker_host();
     let settings = [("max_instances", "2"), ("DOCKER_HOST", &*docker_host), Engine::NETWORK];
     let _agents = join_all(
         [0, 1, 2].map(async |index| rig.agent(&format!("n{index}"), &replicas[index % 2].1, &settings).await),
@@ -45,7 +46,7 @@ async fn a_hundred_backtests_on_two_replicas_and_three_agents_each_run_once() {
 }
 
 #[tokio::test]
-async fn work_waits_with_a_reason_and_what_cannot_be_placed_holds_up_nothing() {
+async fn work_waits_with_a_reason_and_what_cannot_be_placed_delays_nothing() {
     let rig = Rig::new().await;
     let (_replica, api) =
         rig.replica(&[("discovery.heartbeat_interval", "1h"), ("discovery.heartbeat_ttl", "3h")]).await;
@@ -58,10 +59,8 @@ async fn work_waits_with_a_reason_and_what_cannot_be_placed_holds_up_nothing() {
 
     let long = api.submit("backtest", "sleep 1000", json!({})).await;
     api.until_state(&long, "running").await;
-    let (dropped, next) = (
-        api.submit("backtest", "true", json!({})).await,
-        api.submit("backtest", "sleep 1; exit 3", json!({})).await,
-    );
+    let dropped = api.submit("backtest", "true", json!({})).await;
+    let next = api.submit("backtest", "sleep 1; exit 3", json!({})).await;
     api.until_waiting(&next, "every node that fits is full").await;
     assert_eq!(api.post(&format!("{dropped}/stop"), json!({})).await.ok()["state"], "stopped");
     api.post(&format!("{long}/stop"), json!({})).await.ok();
@@ -91,7 +90,7 @@ async fn a_held_cluster_starts_nothing_until_it_is_resumed() {
     let SingleNode { api, rig, .. } =
         &SingleNode::start(&[("discovery.heartbeat_interval", "200ms")], &[]).await;
     let (_, bot) = api.run_bot(json!({})).await;
-    // As after a restore from before the bot was submitted.
+    // The database now looks as if it had been restored from before the bot was submitted.
     rig.postgres.query("delete from instances").await;
     let held = rig.cfleetd(&["serve", "--hold"], rig.address(), &[]);
     held.until_logged("is listening").await;

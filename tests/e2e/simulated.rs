@@ -1,4 +1,4 @@
-//! A simulated agent that has protocol 1 alone.
+//! A simulated legacy agent, which speaks only protocol 1.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -21,7 +21,8 @@ pub async fn register(api: &Api, heartbeat: Value) -> Reply {
     Api::new(&api.url, JOIN_TOKEN).post("/api/nodes/register", heartbeat).await
 }
 
-/// Registers once. Whatever `script` leaves unanswered gets the replies for a container that has exited 0.
+/// Starts an agent that registers once. Whatever `script` leaves unanswered gets the replies for a container that has
+/// exited with 0.
 pub async fn agent<F>(
     rig: &Rig,
     api: &Api,

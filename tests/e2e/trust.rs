@@ -31,7 +31,8 @@ async fn info_status(api: &Api, node: &str, secret: &str) -> u16 {
 async fn one_node_can_neither_command_nor_impersonate_another() {
     let SingleNode { api, rig, .. } = &SingleNode::start(BRISK, &[]).await;
     let _other = rig.agent("n2", api, &[]).await;
-    let (first, second) = (secret_of(rig, "n1").await, secret_of(rig, "n2").await);
+    let first = secret_of(rig, "n1").await;
+    let second = secret_of(rig, "n2").await;
     let statuses =
         join_all([&*first, &*second, JOIN_TOKEN].map(|secret| info_status(api, "n1", secret))).await;
     assert_eq!(statuses, [200, 401, 401]);
@@ -93,8 +94,8 @@ async fn the_join_token_and_the_secret_key_rotate_under_a_running_bot() {
             .all(|secret| !dump.contains(secret))
     );
 
-    let (new_key, new_token) =
-        ("a new secret key of 32 characters or more", "a new join token of 32 characters or more");
+    let new_key = "a new secret key of 32 characters or more";
+    let new_token = "a new join token of 32 characters or more";
     let mut restart_with = async |settings: &[(&str, &str)]| {
         replica.terminate().await;
         replica.command.envs(settings.iter().map(|(key, value)| (format!("CFLEETD_{key}"), value)));
@@ -135,7 +136,8 @@ async fn the_join_token_and_the_secret_key_rotate_under_a_running_bot() {
 #[tokio::test]
 async fn a_revoked_node_stays_out_until_it_is_deleted() {
     let SingleNode { api, rig, agent, .. } = &SingleNode::start(BRISK, &[]).await;
-    let ((route, _), node) = (api.run_bot(json!({})).await, api.node("n1").await);
+    let (route, _) = api.run_bot(json!({})).await;
+    let node = api.node("n1").await;
     api.post(&format!("{node}/revoke"), json!({})).await.ok();
     agent.until_logged("is revoked").await;
     assert_eq!(api.until_state(&route, "failed").await["failureReason"], "Node revoked - instance reclaimed");
@@ -145,9 +147,10 @@ async fn a_revoked_node_stays_out_until_it_is_deleted() {
 }
 
 #[tokio::test]
-async fn self_made_certificates_are_pinned_in_both_directions() {
+async fn self_signed_certificates_are_pinned_in_both_directions() {
     let rig = Rig::new().await;
-    let (address, agent_address) = (rig.address(), rig.address());
+    let address = rig.address();
+    let agent_address = rig.address();
     let replica = rig.cfleetd(&["serve"], address, &[("tls.self_signed", "true")]);
     let api = Api::log_in(&format!("https://{address}")).await;
     let log = replica.log();
@@ -167,7 +170,8 @@ async fn self_made_certificates_are_pinned_in_both_directions() {
 #[tokio::test]
 async fn the_operators_certificates_work_in_both_directions() {
     let rig = Rig::new().await;
-    let (address, agent_address) = (rig.address(), rig.address());
+    let address = rig.address();
+    let agent_address = rig.address();
     Authority::create(&rig.path("ca.pem")).certify(address, &rig.path(""));
     let [cert, key, ca] =
         ["server.crt", "server.key", "ca.pem"].map(|file| rig.path(file).display().to_string());

@@ -36,7 +36,8 @@ async fn when_docker_has_died_its_bots_are_unknown_and_a_failover_run_moves() {
     engine.load_stand_in().await;
     let (_replica, api) = rig.replica(FAST_TIMERS).await;
     let _agent = rig.agent("n1", &api, &[("DOCKER_HOST", &engine.docker_host())]).await;
-    let (routes, _spare) = (two_bots(&api).await, rig.agent("n2", &api, &[]).await);
+    let routes = two_bots(&api).await;
+    let _spare = rig.agent("n2", &api, &[]).await;
 
     engine.stop().await;
     assert_one_is_unknown_and_one_moves(&api, &routes).await;
@@ -49,7 +50,8 @@ async fn when_docker_has_died_its_bots_are_unknown_and_a_failover_run_moves() {
 #[tokio::test]
 async fn when_the_data_folder_is_gone_its_bots_are_unknown_and_a_failover_run_moves_once_dead() {
     let SingleNode { api, rig, .. } = &SingleNode::start(FAST_TIMERS, &[]).await;
-    let (routes, _spare) = (two_bots(api).await, rig.agent("n2", api, &[]).await);
+    let routes = two_bots(api).await;
+    let _spare = rig.agent("n2", api, &[]).await;
     std::fs::rename(rig.path("n1"), rig.path("deleted")).unwrap();
     std::fs::remove_dir_all(rig.path("deleted")).unwrap();
     assert_one_is_unknown_and_one_moves(api, &routes).await;
@@ -66,7 +68,8 @@ async fn a_short_outage_of_dockers_socket_disturbs_nothing() {
     let socket = rig.proxy(engine).await;
     let address = socket.address;
     let _agent = rig.agent("n1", &api, &[("DOCKER_HOST", &format!("tcp://{address}"))]).await;
-    let ([_, route], node) = (two_bots(&api).await, api.node("n1").await);
+    let [_, route] = two_bots(&api).await;
+    let node = api.node("n1").await;
     let before = api.get(&route).await.ok();
 
     drop(socket);
@@ -82,7 +85,8 @@ async fn a_short_outage_of_dockers_socket_disturbs_nothing() {
 async fn a_node_that_cannot_be_called_keeps_its_bots_and_is_told_to_stop_one_by_heartbeat() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(FAST_TIMERS).await;
-    let (address, user) = (rig.address(), api.add_user("user", "user").await);
+    let address = rig.address();
+    let user = api.add_user("user", "user").await;
     let calls = rig.proxy(address).await;
     let _agent = rig.agent_at("n1", address, &api.url, &[("advertise_url", &calls.url())]);
     let (stopped, _) = user.run_bot(json!({})).await;
@@ -107,11 +111,13 @@ async fn a_node_that_cannot_be_called_keeps_its_bots_and_is_told_to_stop_one_by_
 
 /// Two bots crash while a proxy answers each call with 502, and a person on the node then stops one for good.
 #[tokio::test]
-async fn what_happens_on_a_node_behind_a_failing_proxy_is_heard_of_and_nothing_stored_is_lost() {
+async fn what_happens_on_a_node_behind_a_failing_proxy_is_reported_and_nothing_stored_is_lost() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(FAST_TIMERS).await;
-    let (address, calls) = (rig.address(), rig.address());
-    let (proxy, url) = (Proxy::start(calls, address).await, format!("http://{calls}"));
+    let address = rig.address();
+    let calls = rig.address();
+    let proxy = Proxy::start(calls, address).await;
+    let url = format!("http://{calls}");
     let _agent = rig.agent_at("n1", address, &api.url, &[("advertise_url", &url)]);
     let script = "cd; cat note; until [ -e /crash ]; do sleep 0.1; done; echo newest >note; exit 1";
     let mut routes = Vec::new();
@@ -142,7 +148,7 @@ async fn what_happens_on_a_node_behind_a_failing_proxy_is_heard_of_and_nothing_s
 }
 
 #[tokio::test]
-async fn a_run_that_waits_too_long_for_a_node_is_told_of_with_the_reason() {
+async fn a_run_that_waits_too_long_for_a_node_is_reported_with_the_reason() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[FAST_TIMERS, &[("health.unhealthy_after", "1s")]].concat()).await;
     api.submit("run", "sleep 999", json!({"name": "bot"})).await;

@@ -19,7 +19,8 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
     let SingleNode { api: owner, .. } = &SingleNode::start(&[], &[]).await;
     let admin = &owner.add_user("admin", "admin").await;
     let user = &admin.add_user("user", "user").await;
-    let (me, theirs) = (owner.get("/api/auth/me").await.ok(), route_of(user).await);
+    let me = owner.get("/api/auth/me").await.ok();
+    let theirs = route_of(user).await;
     let new = |role, watches: &Value| {
         json!({
             "email": "new@example.com",
@@ -47,7 +48,8 @@ async fn nobody_manages_their_equal_and_a_user_who_is_locked_out_can_have_their_
         .await
         .assert_refused(400, "cannot have `admin`");
 
-    let ((bot, _), token) = (user.run_bot(json!({})).await, user.with_token("t", &["backtest"]).await);
+    let (bot, _) = user.run_bot(json!({})).await;
+    let token = user.with_token("t", &["backtest"]).await;
     token.post(&format!("{bot}/stop"), json!({})).await.assert_refused(403, "scope `trade`");
     admin.call("PATCH", &theirs, &json!({"isDisabled": true})).await.ok();
     assert_eq!([is_logged_in(user).await, is_logged_in(&token).await], [false; 2]);
@@ -77,26 +79,27 @@ async fn tokens_expire_and_are_revoked_and_a_new_password_ends_other_logins() {
     let SingleNode { api, rig, .. } = &logged_in(&[], &[]).await;
     let create =
         async |flags| Api::new(&api.url, cfleet(rig, &format!("token create {flags}"), "").await.ok().trim());
-    let (lasting, brief) = (create("lasting --scope backtest").await, create("brief --expires-in 1s").await);
+    let api_token = create("lasting --scope backtest").await;
+    let brief = create("brief --expires-in 1s").await;
     until("it has expired", async || !is_logged_in(&brief).await).await;
-    lasting.post("/api/cbots", json!({"name": "demo", "content": "aGk="})).await.ok();
+    api_token.post("/api/cbots", json!({"name": "demo", "content": "aGk="})).await.ok();
     let unconfined = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1",
         "from": "2025-01-01", "to": "2025-01-02", "fullAccess": true});
-    lasting.post("/api/instances", unconfined).await.assert_refused(403, "scope `trade`");
+    api_token.post("/api/instances", unconfined).await.assert_refused(403, "scope `trade`");
 
     assert!(cfleet(rig, "password", "wrong\na new password\n").await.err.contains("current: is wrong"));
     cfleet(rig, "password", &format!("{PASSWORD}\na new password\n")).await.ok();
     assert!(!is_logged_in(api).await);
-    assert!(is_logged_in(&lasting).await);
+    assert!(is_logged_in(&api_token).await);
     cfleet(rig, "token revoke lasting", "").await.ok();
-    assert!(!is_logged_in(&lasting).await);
+    assert!(!is_logged_in(&api_token).await);
     cfleet(rig, "user add viewer@example.com --role viewer", PASSWORD).await.ok();
     assert!(cfleet(rig, "users", "").await.ok().contains(&format!("viewer  {OWNER}")));
     assert!(cfleet(rig, "audit", "").await.ok().contains("Refused: Start the backtest"));
 }
 
 #[tokio::test]
-async fn the_host_resets_the_owner() {
+async fn an_operator_resets_the_owner_on_the_coordinators_machine() {
     let rig = Rig::new().await;
     let (_replica, api) = rig.replica(&[]).await;
     let mut reset = rig.cfleetd(&["reset-owner", "--email", "new@example.com"], rig.address(), &[]);

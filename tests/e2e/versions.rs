@@ -1,4 +1,5 @@
-//! What one release makes of another's requests and data. `make test-upgrade` tries the released programs themselves.
+//! Tests how one release handles another's requests and data. `make test-upgrade` tries the released programs
+//! themselves.
 
 use axum::Json;
 use axum::response::IntoResponse;
@@ -33,7 +34,7 @@ async fn the_command_line_and_a_replica_pass_over_what_a_later_release_has_added
     rig.postgres
         .query(
             "update events set exact_kind = 'instance.novel'; \
-                update instances set policy = policy || '{\"novel\": 1}'",
+             update instances set policy = policy || '{\"novel\": 1}'",
         )
         .await;
     let mut instance = api.in_version_2().get(&route).await.ok();

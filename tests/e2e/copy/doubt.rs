@@ -11,7 +11,8 @@ use super::{CopyFixture, LOT};
 #[tokio::test]
 async fn an_order_whose_reply_is_lost_is_looked_up_and_not_sent_again() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     broker.inject(Fault::LoseReply).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     api.journalled(&route, "action=open&status=copied").await;
@@ -57,7 +58,8 @@ async fn an_order_in_doubt_is_never_replaced_and_is_adopted_or_closed_when_it_ap
 #[tokio::test]
 async fn a_person_resolves_a_lost_order_and_it_is_not_sent_again() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     broker.inject(Fault::LoseOrder).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     let entry = api.journalled(&route, "status=inDoubt").await;
@@ -75,9 +77,10 @@ async fn a_person_resolves_a_lost_order_and_it_is_not_sent_again() {
 }
 
 #[tokio::test]
-async fn what_the_source_does_while_the_link_is_silent_is_reconciled() {
+async fn what_the_source_does_while_the_connection_is_silent_is_reconciled() {
     let fixture = CopyFixture::start(&[("copy.silence_timeout", "2s")]).await;
-    let (CopyFixture { broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { broker, .. } = &fixture;
+    fixture.copy_to_beta().await;
     let [closed, reduced] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, reduced, 2 * LOT).await;
 
@@ -93,8 +96,8 @@ async fn what_the_source_does_while_the_link_is_silent_is_reconciled() {
 #[tokio::test]
 async fn an_account_that_never_answers_costs_the_others_no_connection() {
     let fixture = CopyFixture::start(&[("copy.request_timeout", "2s")]).await;
-    let (CopyFixture { api, broker, .. }, route) =
-        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await;
     broker.set_conditions(2002, Conditions { is_deaf: true, ..Default::default() }).await;
     fixture.round_trip().await;
     fixture.replica.until_logged("timed out").await;
@@ -108,7 +111,8 @@ async fn an_account_that_never_answers_costs_the_others_no_connection() {
 #[tokio::test]
 async fn a_destination_that_moves_to_another_profile_keeps_its_journal() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     broker.inject(Fault::HoldOrder).await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     let entry = api.journalled(&route, "status=inDoubt").await;

@@ -1,4 +1,4 @@
-//! Who hosts a profile.
+//! Tests which replica hosts a profile, and how a profile moves to another.
 
 use cfleet_tests::copy::{FAST_LEASES, SLOW_LEASES, beta_rules};
 use cfleet_tests::{Api, Postgres, ProxyMode, items, text, until};
@@ -54,7 +54,7 @@ async fn from_a_frozen_host_a_survivor_takes_over_when_the_lease_ends_and_catche
 }
 
 #[tokio::test]
-async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
+async fn without_postgres_closes_go_on_until_the_hosts_own_deadline() {
     let fixture = CopyFixture::start(&[("copy.enabled", "false")]).await;
     let CopyFixture { api, broker, rig, .. } = &fixture;
     let link = rig.proxy(rig.postgres.address).await;
@@ -86,7 +86,8 @@ async fn without_postgres_closes_go_on_until_the_holders_own_deadline() {
 #[tokio::test]
 async fn a_host_of_an_older_generation_cannot_order_and_is_restarted_alone() {
     let fixture = CopyFixture::start(SLOW_LEASES).await;
-    let (CopyFixture { api, broker, rig, replica, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, rig, replica, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     let other = api.profile(1002, &[(2002, beta_rules())]).await;
     let untouched = api.command_profile(&other, "start").await["generation"].clone();
     let raise =
@@ -119,7 +120,8 @@ async fn profiles_even_out_and_keep_within_the_cap() {
 #[tokio::test]
 async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
     let fixture = CopyFixture::start(FAST_LEASES).await;
-    let (CopyFixture { api, broker, rig, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, rig, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     let before = api.get(&route).await.ok();
     let _twin = broker.replica(rig, "r0", FAST_LEASES).await;
     until("the twins are reported", async || api.count_events("copy.nameShared").await == 1).await;
@@ -131,8 +133,8 @@ async fn two_supervisors_with_one_name_are_reported_and_share_no_lease() {
 #[tokio::test]
 async fn a_host_that_cannot_read_a_profiles_rules_gives_it_up_and_says_so() {
     let fixture = CopyFixture::start(FAST_LEASES).await;
-    let (route, CopyFixture { api, rig, .. }) =
-        (fixture.api.profile(1001, &[(2001, beta_rules())]).await, &fixture);
+    let route = fixture.api.profile(1001, &[(2001, beta_rules())]).await;
+    let CopyFixture { api, rig, .. } = &fixture;
     let rewrite = async |change| {
         rig.postgres.query(&format!("update copy_destinations set rules = rules {change}")).await
     };

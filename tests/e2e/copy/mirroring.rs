@@ -1,4 +1,4 @@
-//! What is copied, and how large.
+//! Tests which trades are copied, and at what size.
 
 use cfleet_broker_simulator::{Act, Conditions, Trigger};
 use cfleet_tests::copy::{beta_rules, gamma_rules};
@@ -14,8 +14,8 @@ fn place(trigger: Trigger, price: f64, expires_at: Option<i64>) -> Act {
 #[tokio::test]
 async fn a_position_is_followed_from_its_first_part_to_its_last() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) =
-        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await;
     broker.inject(cfleet_broker_simulator::server::Fault::RepeatEvents).await;
     broker.quote(2001, "EURUSD", 1.1002).await;
     broker.set_conditions(1001, Conditions { fills_in_parts: true, ..Default::default() }).await;
@@ -89,7 +89,8 @@ async fn each_sizing_goes_through_the_brokers_lots_steps_and_limits() {
 #[tokio::test]
 async fn a_pending_order_has_one_copy_whichever_side_fills_first() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { broker, .. } = &fixture;
+    fixture.copy_to_beta().await;
     let until_placed = async |position, price| {
         broker
             .copy_once(2001, position, |copy| copy.pending().is_some_and(|order| order.price == Some(price)))
@@ -145,10 +146,10 @@ async fn a_copy_that_its_stop_or_owner_closed_stays_closed_and_other_positions_a
 }
 
 #[tokio::test]
-async fn a_failing_destination_holds_up_no_other_and_its_close_is_tried_until_it_works() {
+async fn a_failing_destination_delays_no_other_and_its_close_is_tried_until_it_works() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) =
-        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to(&[(2001, beta_rules()), (3001, gamma_rules())]).await;
     let refuse = async |code: Option<&str>| {
         broker
             .set_conditions(3001, Conditions { refusal: code.map(str::to_owned), ..Default::default() })
@@ -174,7 +175,8 @@ async fn a_failing_destination_holds_up_no_other_and_its_close_is_tried_until_it
 #[tokio::test]
 async fn a_burst_keeps_to_the_rate_limit_on_shared_connections_with_closes_first() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    fixture.copy_to_beta().await;
     api.command_profile(&api.profile(1002, &[(2002, beta_rules())]).await, "start").await;
     let old = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, old, 2 * LOT).await;
@@ -186,6 +188,7 @@ async fn a_burst_keeps_to_the_rate_limit_on_shared_connections_with_closes_first
     cfleet_tests::until("all are copied", async || broker.ledger(2002).await.open().count() == burst.len())
         .await;
     let tally = broker.tally().await;
-    // A few are refused, and sent again, whenever the simulator is slow to read. Unpaced, most would be.
+    // A few requests are refused, and sent again, whenever the simulator is slow to read. Without the rate limiter,
+    // most would be.
     assert!(tally.connections == 2 && tally.over_limit < burst.len() / 2, "{tally:?}");
 }

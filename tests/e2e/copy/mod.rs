@@ -1,14 +1,14 @@
 //! Copy trading: real replicas and Postgres, and the simulated broker.
 
+mod control;
+mod destinations;
 mod doubt;
-mod followers;
 mod leases;
 mod mirroring;
 mod refusals;
 mod risk;
 mod sdk;
 mod set_up;
-mod steering;
 mod takeover;
 mod tokens;
 
@@ -25,7 +25,7 @@ const LOT: i64 = 10_000_000;
 struct CopyFixture {
     replica: Process,
     api: Api,
-    /// Alpha's, Beta's and Gamma's.
+    /// The routes of the links for the cTIDs `alpha`, `beta` and `gamma`, in that order.
     links: Vec<String>,
     broker: Broker,
     rig: Rig,
@@ -35,7 +35,8 @@ impl CopyFixture {
     async fn start(settings: Settings<'_>) -> Self {
         let rig = Rig::new().await;
         let broker = Broker::start(&rig, "--accounts 4 --seed 1").await;
-        let ((replica, api), mut links) = (broker.replica(&rig, "r0", settings).await, Vec::new());
+        let (replica, api) = broker.replica(&rig, "r0", settings).await;
+        let mut links = Vec::new();
         for ctid in ["alpha", "beta", "gamma"] {
             links.push(broker.link(&api, ctid).await);
         }
@@ -69,7 +70,7 @@ impl CopyFixture {
         route
     }
 
-    /// From 1001 to 2001, at twice the volume.
+    /// Returns the route of a running profile that copies from 1001 to 2001, at twice the volume.
     async fn copy_to_beta(&self) -> String {
         self.copy_to(&[(2001, beta_rules())]).await
     }

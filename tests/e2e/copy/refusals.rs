@@ -15,10 +15,10 @@ fn disabled() -> Conditions {
 }
 
 #[tokio::test]
-async fn a_partial_close_that_is_accepted_and_then_refused_is_told_of_and_tried_again() {
+async fn a_partial_close_that_is_accepted_and_then_refused_is_reported_and_tried_again() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, _) =
-        (&fixture, fixture.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    fixture.copy_to(&[(2001, beta_rules()), (2002, beta_rules())]).await;
     broker
         .set_variant(
             2002,
@@ -48,9 +48,10 @@ async fn a_partial_close_that_is_accepted_and_then_refused_is_told_of_and_tried_
 }
 
 #[tokio::test]
-async fn a_disabled_account_is_told_of_and_catches_up_when_it_returns() {
+async fn a_disabled_account_is_reported_and_catches_up_when_it_returns() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    fixture.copy_to_beta().await;
     broker.set_conditions(2001, disabled()).await;
     let enter =
         Act::Enter { symbol: "EURUSD".into(), volume: LOT, stop: Some(0.01), target: None, label: None };
@@ -73,9 +74,11 @@ async fn a_connection_that_has_gone_silent_is_noticed_long_before_the_silence_ti
 #[tokio::test]
 async fn a_burst_of_symbol_changes_is_read_in_the_background_without_listing_them_all_again() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { broker, .. }, _) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { broker, .. } = &fixture;
+    fixture.copy_to_beta().await;
     let requests = async |kind| broker.tally().await.requests[&kind];
-    let (lists, details) = (requests(SymbolsListReq::KIND).await, requests(SymbolByIdReq::KIND).await);
+    let lists = requests(SymbolsListReq::KIND).await;
+    let details = requests(SymbolByIdReq::KIND).await;
     for _ in 0..40 {
         broker.inject(Fault::ChangeSymbols).await;
     }
@@ -100,8 +103,9 @@ async fn a_link_keeps_its_tokens_and_its_other_accounts_when_the_broker_fails() 
     broker.inject(Fault::Heal).await;
     let route = format!("/api/copy/links/{}", text(&link["id"]));
     let link = api.once(&route, "has accounts", |link| link["accounts"][0].is_object()).await;
-    let unfit = Vec::from_iter(items(&link["accounts"]).iter().map(|account| account["unfit"].is_string()));
-    assert_eq!(unfit, vec![false, true, true, false]);
+    let is_unsupported =
+        Vec::from_iter(items(&link["accounts"]).iter().map(|account| account["unfit"].is_string()));
+    assert_eq!(is_unsupported, vec![false, true, true, false]);
     assert!(link["problem"].is_null());
     for account in [2002, 2003] {
         broker.set_conditions(account, Conditions::default()).await;
@@ -110,7 +114,7 @@ async fn a_link_keeps_its_tokens_and_its_other_accounts_when_the_broker_fails() 
 }
 
 #[tokio::test]
-async fn a_link_that_cannot_be_read_holds_up_no_other_refresh_and_no_other_destination() {
+async fn a_link_that_cannot_be_read_delays_no_other_refresh_and_no_other_destination() {
     let fixture = CopyFixture::start(&[]).await;
     let CopyFixture { api, broker, rig, .. } = &fixture;
     let route = api.profile(1001, &[(2001, beta_rules()), (3001, json!({"symbols": ["EURUSD"]}))]).await;

@@ -60,7 +60,7 @@ async fn a_preview_says_what_then_happens_and_the_report_counts_it() {
 }
 
 #[tokio::test]
-async fn a_lock_out_closes_and_tells_and_only_a_reset_lifts_it_which_a_settings_lock_forbids() {
+async fn a_lock_out_closes_and_notifies_and_only_a_reset_lifts_it_which_a_settings_lock_forbids() {
     let (fixture, route) = &CopyFixture::at_the_command_line().await;
     let CopyFixture { broker, api, rig, .. } = fixture;
     let add = "add from-1001 2001 --symbols EURUSD,USDJPY --lot-multiplier 2 --equity-floor 98000";
@@ -126,7 +126,7 @@ async fn symbol_maps_and_settings_go_through_files_and_a_bad_file_changes_nothin
     let first = fixture
         .json(&format!(
             "add from-1001 2001 --map-file {map} --daily-loss 5% \
-                                       --time-zone europe/prague --label a --label b"
+             --time-zone europe/prague --label a --label b"
         ))
         .await;
     let exported =

@@ -13,7 +13,7 @@ async fn python(arguments: &str) -> String {
 async fn every_field_has_the_number_type_and_label_that_the_sdk_has() {
     let found: Value =
         serde_json::from_str(&python("schema.py ../crates/ctrader-open-api/src/wire").await).unwrap();
-    // In these, cfleet follows Spotware's schema, which is newer. The types are alike on the wire.
+    // In these fields cfleet follows Spotware's schema, which is newer than the SDK. The types are alike on the wire.
     let known = [
         "the SDK lacks ErrorRes.retry_after",
         "DealListByPositionIdRes.has_more has another type",
@@ -27,8 +27,10 @@ async fn every_field_has_the_number_type_and_label_that_the_sdk_has() {
 async fn the_sdk_logs_in_trades_and_decodes_the_documented_events() {
     let rig = Rig::new().await;
     let broker = Broker::start(&rig, "").await;
-    let (web, host, port, tokens) =
-        (&broker.web.url, broker.demo.ip(), broker.demo.port(), broker.tokens("alpha"));
+    let web = &broker.web.url;
+    let host = broker.demo.ip();
+    let port = broker.demo.port();
+    let tokens = broker.tokens("alpha");
     let refresh_token = tokens.lines().last().unwrap();
     let heard =
         python(&format!("trade.py {web} {host} {port} {CLIENT_ID} {CLIENT_SECRET} {refresh_token}")).await;

@@ -67,7 +67,8 @@ async fn the_command_line_goes_from_a_consent_to_a_flattened_profile() {
     run("add gold 2001 --symbols xauusd --map xauusd=gold --fixed-lots 1").await.ok();
     assert!(run("edit gold 2001 --lot-multiplier 3").await.ok().contains("XAUUSD=GOLD"));
     assert_eq!(run("start gold --json").await.json()["host"], "r0");
-    let (gold, pair) = (broker.open(1001, "XAUUSD", 10_000).await, broker.open(1001, "EURUSD", LOT).await);
+    let gold = broker.open(1001, "XAUUSD", 10_000).await;
+    let pair = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, gold, 3000).await;
     let route = format!("/api/copy/profiles/{}", text(&run("show gold --json").await.json()["id"]));
     api.journalled(&route, &format!("sourcePosition={pair}")).await;

@@ -1,4 +1,4 @@
-//! Taking over from a replica that has died, and not from one that lives.
+//! Tests that a profile is taken over from a replica that has died, and not from one that is alive.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::{CopyFixture, LOT};
 
-/// Three times as long as a replica gets to connect again.
+/// This is three times as long as a replica gets to connect again.
 const PAST_THE_GRACE: Duration = Duration::from_secs(3);
 
 impl CopyFixture {
-    /// A replica with slow leases that reaches Postgres through a proxy.
+    /// Starts a replica with slow leases that reaches Postgres through a proxy.
     async fn replica_behind_proxy(&self, name: &str) -> (Process, Proxy) {
         let proxy = self.rig.proxy(self.rig.postgres.address).await;
         let url = Postgres::url_via(&[proxy.address]);
@@ -62,8 +62,8 @@ async fn a_restart_of_postgres_moves_no_profile_even_if_its_host_is_slow_to_retu
 #[tokio::test]
 async fn a_host_whose_connection_has_ended_only_closes_until_it_has_confirmed_its_generation() {
     let fixture = CopyFixture::start(&[("copy.enabled", "false")]).await;
-    let ((host, proxy), CopyFixture { api, broker, rig, .. }) =
-        (fixture.replica_behind_proxy("r1").await, &fixture);
+    let (host, proxy) = fixture.replica_behind_proxy("r1").await;
+    let CopyFixture { api, broker, rig, .. } = &fixture;
     let route = fixture.copy_to_beta().await;
     let [changed, closed] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, closed, 2 * LOT).await;
@@ -104,7 +104,7 @@ async fn a_host_that_reaches_postgres_but_cannot_listen_goes_on_copying() {
 }
 
 #[tokio::test]
-async fn a_frozen_host_keeps_its_lease_and_its_user_is_told() {
+async fn a_frozen_host_keeps_its_lease_and_its_user_is_notified() {
     let mut fixture = CopyFixture::start(SLOW_LEASES).await;
     let route = fixture.copy_to_beta().await;
     let (_other, api) = fixture.broker.replica(&fixture.rig, "r1", SLOW_LEASES).await;
@@ -130,7 +130,8 @@ async fn the_first_of_many_profiles_copies_before_the_last_has_logged_in() {
         api.post(&format!("{route}/start"), json!({})).await.ok();
     }
     let logins = async || broker.tally().await.requests[&AccountAuthReq::KIND];
-    let (before, _host) = (logins().await, broker.replica(&rig, "r1", &[]).await);
+    let before = logins().await;
+    let _host = broker.replica(&rig, "r1", &[]).await;
     let ready = async |api: &Api| {
         let profiles = api.all("/api/copy/profiles", "").await;
         let is_ready = |one: &&serde_json::Value| {

@@ -1,4 +1,4 @@
-//! Refreshing tokens that work once.
+//! Tests the refreshing of a link's tokens. Each refresh token works only once.
 
 use cfleet_broker_simulator::server::Fault;
 use cfleet_tests::copy::{Broker, beta_rules};
@@ -35,7 +35,8 @@ async fn one_replica_refreshes_ahead_of_expiry_and_the_host_carries_on_over_the_
 #[tokio::test]
 async fn a_refresh_that_keeps_failing_raises_one_event_and_copying_goes_on() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, links, .. }, _) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, links, .. } = &fixture;
+    fixture.copy_to_beta().await;
     broker.inject(Fault::TokenOutage).await;
     api.post(&format!("{}/refresh", links[0]), json!({})).await.ok();
     until("the user is told", async || api.count_events("copy.refreshFailed").await == 1).await;
@@ -50,7 +51,8 @@ async fn a_refresh_that_keeps_failing_raises_one_event_and_copying_goes_on() {
 #[tokio::test]
 async fn a_lost_pair_asks_for_a_new_consent_which_the_running_host_takes_up() {
     let fixture = CopyFixture::start(&[("copy.redirect_uri", "http://localhost/back")]).await;
-    let (CopyFixture { api, broker, links, rig, replica }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, links, rig, replica } = &fixture;
+    let route = fixture.copy_to_beta().await;
     broker.inject(Fault::LoseTokens).await;
     api.post(&format!("{}/refresh", links[1]), json!({})).await.ok();
     let asks = |problem: &serde_json::Value| {

@@ -10,7 +10,7 @@ const BASE: &str = "localhost/cfleet/base-stand-in:test";
 const POSTGRES: &str = "localhost/cfleet/postgres-stand-in:test";
 const IMAGE: &str = "localhost/cfleet/cfleet:test";
 
-/// The folder of a Compose project, which is taken down with it.
+/// The folder of a Compose project. The project is taken down when this is dropped.
 struct Project(PathBuf);
 
 impl Project {
@@ -37,8 +37,10 @@ impl Drop for Project {
 #[tokio::test]
 async fn the_compose_file_runs_a_backtest() {
     let rig = Rig::new().await;
-    let (project, address) = (Project(rig.path("project")), rig.address());
-    let (folder, programs) = (project.0.display(), program("cfleetd").with_file_name(""));
+    let project = Project(rig.path("project"));
+    let address = rig.address();
+    let folder = project.0.display();
+    let programs = program("cfleetd").with_file_name("");
     shell(&format!(
         "export DOCKER_BUILDKIT=0; mkdir -p {folder}/context; cp ../packaging/container/compose.yaml {folder}
          docker image inspect {BASE} >/dev/null 2>&1 ||

@@ -13,13 +13,14 @@ const SERVICES: [&str; 2] = ["cfleetd", "cfleet-agent"];
 const BACKTEST: &str =
     "cfleet backtest /shared/demo.algo /shared/demo.cbotset --account 123 --from 2025-01-01 --to 2025-01-10";
 
-/// A folder with two releases of the packages, in `1` and `2`, and the stand-in's cBot.
+/// Returns a folder that contains two releases of the packages, in `1` and `2`, and the stand-in's cBot.
 async fn shared() -> &'static Path {
     static FOLDER: OnceCell<PathBuf> = OnceCell::const_new();
     let build = async || {
-        let (programs, folder) =
-            (program("cfleetd").with_file_name(""), program("cfleetd").with_file_name("packages"));
-        let (programs, path) = (programs.display(), folder.display());
+        let programs = program("cfleetd").with_file_name("");
+        let folder = program("cfleetd").with_file_name("packages");
+        let programs = programs.display();
+        let path = folder.display();
         shell(&format!(
             "rm -rf {path}; for release in 1 2; do ../packaging/build {programs} {path}/$release $release; done
              cp stand-in/demo.* {path}; chown -R --reference={programs} {path}"
@@ -50,7 +51,7 @@ async fn process_ids(machine: &Machine) -> [String; 2] {
     [machine.show(SERVICES[0], "MainPID").await, machine.show(SERVICES[1], "MainPID").await]
 }
 
-/// The commands end where the packages' folder or names go.
+/// `install` is a command to which the packages' files are appended, and `remove` one to which their names are.
 async fn install_upgrade_and_remove(install: &str, extension: &str, remove: &str) -> Machine {
     let machine = Machine::boot(shared().await).await;
     machine.run(&format!("{install} /shared/1/*.{extension}")).await;
@@ -58,7 +59,7 @@ async fn install_upgrade_and_remove(install: &str, extension: &str, remove: &str
     machine
         .run(
             "test -s /usr/share/man/man1/cfleetd-init.1.gz; \
-                 grep -q flatten /usr/share/bash-completion/completions/cfleet",
+             grep -q flatten /usr/share/bash-completion/completions/cfleet",
         )
         .await;
     set_up(&machine).await;
@@ -88,7 +89,7 @@ async fn install_upgrade_and_remove(install: &str, extension: &str, remove: &str
     machine
         .run(&format!(
             "{remove} cfleetd cfleet-agent; test ! -e /usr/bin/cfleetd; \
-                          test -s /var/lib/cfleet-agent/credentials.json"
+             test -s /var/lib/cfleet-agent/credentials.json"
         ))
         .await;
     assert_eq!(process_ids(&machine).await, ["0", "0"]);
@@ -122,7 +123,7 @@ async fn the_debs_install_upgrade_and_go_while_a_run_keeps_its_container_and_a_d
     machine
         .run(
             "apt-get purge --yes cfleetd cfleet-agent; test ! -e /etc/cfleet/agent.toml; \
-                 test -n \"$(docker ps -q)\"",
+             test -n \"$(docker ps -q)\"",
         )
         .await;
 }

@@ -22,9 +22,9 @@ async fn bots_trade_again_with_their_state_after_docker_restarts_and_the_machine
     let until_started = async |machine: &Machine, number| {
         for name in ["failover", "restart", "plain"] {
             machine.until(&format!("cfleet logs {name} | grep 'start number {number}\\.'")).await;
-            let told =
+            let count_notifications =
                 format!("cfleet notifications | grep -c 'The run {name}: .*\\(Interrupted\\|Fenced\\)'");
-            machine.until(&format!("test $({told}) = {}", number - 1)).await;
+            machine.until(&format!("test $({count_notifications}) = {}", number - 1)).await;
         }
         machine.until("test $(cfleet list | grep -c trading) = 2 && test $(docker ps -q | wc -l) = 3").await;
     };

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{SERVICES, process_ids, set_up, shared};
 
-/// One machine for all, since booting takes a while.
+/// All of these checks share one machine, since booting takes a while.
 #[tokio::test]
 async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
     let machine = &Machine::boot(shared().await).await;
@@ -14,7 +14,7 @@ async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
         machine
             .run(&format!(
                 "systemd-analyze verify --man=no {unit}.service; \
-                              systemd-analyze security --threshold=20 {unit}"
+                 systemd-analyze security --threshold=20 {unit}"
             ))
             .await;
     }
@@ -24,7 +24,7 @@ async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
     machine
         .run(
             "systemctl start cfleetd-mcp; systemctl status cfleetd-mcp | grep :7410; \
-                 systemctl stop cfleetd-mcp",
+             systemctl stop cfleetd-mcp",
         )
         .await;
     a_reload_takes_good_settings_and_refuses_bad_ones(machine).await;
@@ -40,7 +40,7 @@ async fn the_units_are_confined_and_start_reload_and_watch_their_services() {
 async fn bad_settings_fail_once(machine: &Machine) {
     for (unit, key) in SERVICES.into_iter().zip(["database.url", "jwt_secret"]) {
         machine.try_run(&format!("systemctl start {unit}")).await.unwrap_err();
-        // Awaiting a restart, it would be `activating`.
+        // A unit that was waiting to be restarted would be `activating`.
         assert_eq!(machine.show(unit, "ActiveState").await, "failed");
         machine.until(&format!("journalctl --unit {unit} | grep {key}")).await;
     }
@@ -53,7 +53,7 @@ async fn a_reload_takes_good_settings_and_refuses_bad_ones(machine: &Machine) {
     machine
         .run(
             "sed -i 's/\"loud\"/\"debug\"\\ntoken_ttl = \"1d\"/' /etc/cfleet/cfleetd.toml; \
-                 systemctl reload cfleetd cfleet-agent",
+             systemctl reload cfleetd cfleet-agent",
         )
         .await;
     machine
@@ -74,7 +74,7 @@ async fn a_slow_migration_outlasts_the_start_timeout(machine: &Machine) {
     machine
         .until(
             "cd /; runuser -u postgres -- psql -Atc \"select 1 from pg_stat_activity \
-                   where wait_event = 'PgSleep'\" | grep 1",
+             where wait_event = 'PgSleep'\" | grep 1",
         )
         .await;
     machine.run("systemctl start cfleetd; cfleet status").await;
@@ -91,7 +91,7 @@ async fn the_watchdog_ends_a_frozen_service_but_not_one_that_waits_for_postgres(
     machine.run("systemctl restart cfleet-agent; systemctl kill --signal STOP 'postgresql@*'").await;
     let before = process_ids(machine).await;
     machine.until("systemctl show cfleetd --property StatusText | grep 'Postgres is unreachable'").await;
-    // Longer than a loop may be without a sign of life, plus the watchdog's time.
+    // This lasts longer than a loop may go without a sign of life, plus the watchdog's timeout.
     for _ in 0..15 {
         let fed = machine.show("cfleetd", "WatchdogTimestampMonotonic").await;
         until("the watchdog is fed", async || {

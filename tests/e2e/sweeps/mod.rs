@@ -1,27 +1,27 @@
-//! Sweeps, on the stand-in for cTrader's image.
+//! Tests sweeps, on the stand-in for the cTrader CLI.
 
+mod control;
 mod results;
 mod scale;
-mod steering;
 
 use cfleet_tests::{Api, items, text};
 use serde_json::{Value, json};
 
 const SWEEP: &str = "sweep stand-in/demo.algo stand-in/demo.cbotset --account 123 --from 2025-01-01";
 
-/// Of the cBot and account that [`Api::add_cbot`] stores.
+/// Returns the request for a sweep of the cBot and the account that [`Api::add_cbot`] stores.
 fn request(parameters: Value, vary: Value) -> Value {
     let backtest = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h4",
         "from": "2025-01-01", "to": "2025-01-31", "parameters": parameters});
     json!({"backtest": backtest, "vary": vary})
 }
 
-/// Returns the sweep's route.
+/// Starts a sweep, and returns its route.
 async fn start(api: &Api, request: Value) -> String {
     format!("/api/sweeps/{}", text(&api.post("/api/sweeps", request).await.ok()["id"]))
 }
 
-/// Patient for as long as members keep ending.
+/// Waits until the sweep has ended. The timeout begins anew whenever the counts of its members change.
 async fn until_ended(api: &Api, route: &str) -> Value {
     let mut sweep = api.get(route).await.ok();
     while sweep["endedAt"].is_null() {

@@ -44,7 +44,8 @@ async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
     assert_eq!(items(&api.get(&format!("{route}&cursor={}", text(&next))).await.ok()), &items(&ranked)[5..]);
 
     // The saved file, backtested by itself, gives the row's result.
-    let (best, file) = (&ranked[0], rig.path("best.cbotset").display().to_string());
+    let best = &ranked[0];
+    let file = rig.path("best.cbotset").display().to_string();
     assert!(
         cfleet(rig, &format!("sweep save grid {} -o {file}", best["number"]), "")
             .await
@@ -121,7 +122,8 @@ async fn a_walk_forward_tests_each_windows_best_on_the_time_that_follows() {
     let ended = cfleet(rig, &format!("{sweep} --json"), "").await.json();
     assert_eq!(ended["members"]["completed"], 8);
     let trainings = api.all(&format!("/api/sweeps/{}/ranking", text(&ended["id"])), "").await;
-    let (folds, mut per_day) = (items(&ended["walkForwardResult"]["folds"]), [0.0, 0.0]);
+    let folds = items(&ended["walkForwardResult"]["folds"]);
+    let mut per_day = [0.0, 0.0];
     let dates = [("2025-01-01", "2025-03-01", "2025-03-31"), ("2025-02-01", "2025-04-01", "2025-04-30")];
     assert_eq!(folds.len(), 2);
     assert_eq!(trainings.len(), 6);

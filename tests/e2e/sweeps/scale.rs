@@ -20,8 +20,8 @@ async fn a_sweep_that_loses_an_agent_and_a_replica_half_way_ranks_as_an_undistur
     let rig = Rig::new().await;
     let engine = Engine::start(&rig.path("docker")).await;
     engine.load_stand_in().await;
-    let ((mut doomed, first), (_survivor, api)) =
-        (rig.replica(FAST_TIMERS).await, rig.replica(FAST_TIMERS).await);
+    let (mut doomed, first) = rig.replica(FAST_TIMERS).await;
+    let (_survivor, api) = rig.replica(FAST_TIMERS).await;
     let settings = [
         ("max_instances", "2"),
         ("DOCKER_HOST", &*engine.docker_host()),
@@ -77,6 +77,6 @@ async fn a_huge_sweep_queues_only_a_few_members_and_a_backtest_behind_it_gets_th
     let behind = api.submit("backtest", "true", json!({})).await;
     api.until_waiting(&behind, "free slot").await;
     api.post(&format!("/api/instances/{}/stop", text(&members[255]["instanceId"])), json!({})).await.ok();
-    // No member ever ends by itself, so this has had the very slot that was freed.
+    // No member ever ends by itself, so this backtest can only have run in the slot that was freed.
     api.until_state(&behind, "completed").await;
 }

@@ -28,9 +28,9 @@ pub enum Act {
     LoginLoop,
     LoseConnection,
     CrashInHandler,
-    /// The cBot crashes fatally, and the console exits with 0.
+    /// The cBot crashes fatally, and the cTrader CLI exits with 0.
     Crash,
-    /// The cBot crashes fatally, and the console stays up.
+    /// The cBot crashes fatally, and the cTrader CLI stays up.
     CrashAndHang,
     StopItself,
     StopItselfAndHang,

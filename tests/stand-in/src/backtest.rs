@@ -71,7 +71,7 @@ pub fn perform(command: &Command, backtest: &Backtest, act: Act) -> Result<(), E
     Ok(())
 }
 
-/// Returns whether it was warm already.
+/// Fills the cache of market data, and returns whether it had been filled already.
 fn warm_cache(backtest: &Backtest) -> std::io::Result<bool> {
     let Some(folder) = &backtest.cache_path else { return Ok(false) };
     let mark = Path::new(folder).join("stand-in-ticks");

@@ -1,4 +1,4 @@
-//! The console's documented command line. Nothing is shared with the code that writes it, so
+//! Parses the cTrader CLI's documented command line. Nothing is shared with the code that writes it, so
 //! that a mistake there shows up here.
 
 use std::collections::BTreeMap;
@@ -81,7 +81,8 @@ impl Command {
             Some("run") => false,
             _ => return Err(Exit(0, "Menu: run, backtest".into())),
         };
-        let (mut files, mut flags) = (Vec::new(), Flags(BTreeMap::new()));
+        let mut files = Vec::new();
+        let mut flags = Flags(BTreeMap::new());
         while let Some(word) = words.next() {
             let Some(flag) = word.strip_prefix("--") else {
                 files.push(word);

@@ -1,8 +1,8 @@
-//! A stand-in for the cTrader console, for tests and the demo. It is not cTrader.
+//! A stand-in for the cTrader CLI, for tests and the demo. It is not cTrader.
 //!
 //! It is strict about the documented command line and prints the documented lines. Whatever the
-//! `.algo` file holds, it trades a moving-average cross on made-up prices. The parameter `Act`
-//! makes it act out one of the console's known failures; see [`Act`].
+//! `.algo` file contains, it trades a moving-average cross on made-up prices. The parameter `Act`
+//! makes it simulate one of the cTrader CLI's known failures; see [`Act`].
 
 mod act;
 mod backtest;

@@ -23,7 +23,7 @@ pub fn is_known(symbol: &str) -> bool {
         .is_some_and(|(base, quote)| CURRENCIES.contains(&base) && CURRENCIES.contains(&quote))
 }
 
-/// `None` for an unknown symbol. A price depends only on its symbol and time, so ranges agree
+/// Returns `None` for an unknown symbol. A price depends only on its symbol and time, so ranges agree
 /// wherever they overlap.
 pub fn bars(symbol: &str, length: TimeDelta, backtest: &Backtest) -> Option<Vec<Bar>> {
     if !is_known(symbol) {
@@ -83,11 +83,11 @@ pub fn cents(amount: f64) -> f64 {
     (amount * 100.0).round() / 100.0 + 0.0
 }
 
-/// Is long while the fast average is above the slow one and short otherwise, and ends flat.
+/// The strategy is long while the fast average is above the slow one and short otherwise, and ends flat.
 /// `Mode` 1 does the opposite.
 pub fn cross_averages(bars: &[Bar], command: &Command, backtest: &Backtest) -> Result<Outcome, Exit> {
-    let (fast, slow) =
-        (command.number("Fast", 10.0)?.max(1.0) as usize, command.number("Slow", 30.0)?.max(1.0) as usize);
+    let fast = command.number("Fast", 10.0)?.max(1.0) as usize;
+    let slow = command.number("Slow", 30.0)?.max(1.0) as usize;
     let units = command.number("Lots", 0.1)? * UNITS_PER_LOT;
     let is_reversed = command.number("Mode", 0.0)? == 1.0;
     let profit = |is_long: bool, entry: Bar, exit: Bar| {
@@ -101,7 +101,8 @@ pub fn cross_averages(bars: &[Bar], command: &Command, backtest: &Backtest) -> R
     };
 
     let mut outcome = Outcome { starting_capital: backtest.balance, ..Outcome::default() };
-    let (mut balance, mut position) = (backtest.balance, None);
+    let mut balance = backtest.balance;
+    let mut position = None;
     for (index, &bar) in bars.iter().enumerate() {
         let average = |length: usize| {
             let window = &bars[(index + 1).checked_sub(length)?..=index];
@@ -112,8 +113,8 @@ pub fn cross_averages(bars: &[Bar], command: &Command, backtest: &Backtest) -> R
             .filter(|_| index + 1 < bars.len())
             .map(|(fast, slow)| (fast > slow) != is_reversed);
         if let Some((is_long, entry)) = position.take_if(|(is_long, _)| Some(*is_long) != wants_long) {
-            let (gross, commission) =
-                (profit(is_long, entry, bar), cents(-fee(entry.close) - fee(bar.close)));
+            let gross = profit(is_long, entry, bar);
+            let commission = cents(-fee(entry.close) - fee(bar.close));
             balance = cents(balance + gross + commission);
             outcome.trades.push(Trade {
                 is_long,

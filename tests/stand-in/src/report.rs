@@ -1,4 +1,4 @@
-//! The reports and the summary block, in the console's shapes.
+//! Writes the reports and the summary block in the formats of the cTrader CLI.
 
 use serde_json::{Value, json};
 
@@ -60,9 +60,11 @@ pub fn json(command: &Command, backtest: &Backtest, outcome: &Outcome) -> Value 
     })
 }
 
-/// The deepest fall from a peak: in percent, and as an amount.
+/// Returns the deepest fall from a peak, in percent and as an amount.
 fn drawdown(values: impl Iterator<Item = f64>) -> (f64, f64) {
-    let (mut peak, mut percent, mut absolute) = (0.0, 0.0, 0.0);
+    let mut peak = 0.0;
+    let mut percent = 0.0;
+    let mut absolute = 0.0;
     for value in values {
         peak = value.max(peak);
         percent = ((peak - value) / peak * 100.0).max(percent);
@@ -135,9 +137,11 @@ pub fn html(report: &str) -> String {
     )
 }
 
-/// Like the console's, it is not JSON when a figure is undefined.
+/// Returns the summary block. Like the cTrader CLI's, it is not valid JSON when a figure is undefined.
 pub fn summary(report: &Value) -> String {
-    let (main, equity, statistics) = (&report["main"], &report["equity"], &report["tradeStatistics"]);
+    let main = &report["main"];
+    let equity = &report["equity"];
+    let statistics = &report["tradeStatistics"];
     let figures = [
         ("Equity", &main["endingEquity"]),
         ("NetProfit", &main["netProfit"]),

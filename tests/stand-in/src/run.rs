@@ -17,7 +17,7 @@ const RESTORED: &str = "The connection has been restored.";
 pub async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
     let mut terminate = signal(SignalKind::terminate())?;
     println!("Starting cBot...");
-    // An unknown symbol leaves the console up, with no error.
+    // An unknown symbol leaves the cTrader CLI running, with no error.
     if act == Act::NeverStart || !market::is_known(&command.symbol) {
         terminate.recv().await;
         return Err(Exit(143, String::new()));

@@ -1,4 +1,4 @@
-//! What users have met in cTrader's console, as its stand-in acts it out.
+//! Tests the failures that users have met in the cTrader CLI, as its stand-in simulates them.
 
 use cfleet_tests::{Rig, items, text};
 use serde_json::json;
@@ -10,7 +10,7 @@ const MARKET: &str = "--account 123 --symbol EURUSD --period h1";
 const DATES: &str = "--from 2025-01-01 --to 2025-03-01";
 
 #[tokio::test]
-async fn a_cbot_is_trading_only_once_it_has_started_and_its_handlers_crashes_are_told_of() {
+async fn a_cbot_is_trading_only_once_it_has_started_and_its_handlers_crashes_are_reported() {
     let SingleNode { api, rig, .. } = &logged_in(&[("health.unhealthy_after", "3s")], &[]).await;
     let run = async |act| {
         cfleet(rig, &format!("run stand-in/demo.algo {MARKET} --name {act} -p Act={act}"), "").await.ok()
@@ -46,7 +46,7 @@ async fn a_backtest_that_ended_early_is_marked_and_not_ranked() {
 }
 
 #[tokio::test]
-async fn a_backtest_is_judged_by_its_report_and_by_the_consoles_words() {
+async fn a_backtest_is_judged_by_its_report_and_by_what_the_ctrader_cli_prints() {
     let SingleNode { api, .. } = &SingleNode::start(&[("health.report_grace", "1s")], &[]).await;
     api.add_cbot().await;
     let thrown = api.act("backtest", "throw-after-report", json!({})).await;
@@ -66,7 +66,7 @@ async fn a_backtest_is_judged_by_its_report_and_by_the_consoles_words() {
 }
 
 #[tokio::test]
-async fn a_secret_that_the_console_shortens_is_masked_also_by_an_agent_that_has_restarted() {
+async fn a_secret_that_the_ctrader_cli_shortens_is_masked_also_by_an_agent_that_has_restarted() {
     let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
     api.add_cbot().await;
     let secret =

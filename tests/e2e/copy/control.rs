@@ -10,7 +10,8 @@ use super::{CopyFixture, LOT};
 #[tokio::test]
 async fn pause_blocks_opens_alone_and_stop_leaves_positions_as_they_are() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     let [first, second] = [broker.open(1001, "EURUSD", LOT).await, broker.open(1001, "EURUSD", LOT).await];
     broker.until_copy_is(2001, second, 2 * LOT).await;
 
@@ -41,7 +42,8 @@ async fn flatten_survives_a_crash() {
     let mut fixture = CopyFixture::start(FAST_LEASES).await;
     let route = fixture.copy_to_beta().await;
     let CopyFixture { api, broker, replica, .. } = &mut fixture;
-    let (own, position) = (broker.open(2001, "EURUSD.b", LOT).await, broker.open(1001, "EURUSD", LOT).await);
+    let own = broker.open(2001, "EURUSD.b", LOT).await;
+    let position = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, position, 2 * LOT).await;
     broker
         .set_conditions(2001, Conditions { refusal: Some("MARKET_CLOSED".into()), ..Default::default() })
@@ -73,7 +75,8 @@ async fn old_positions_are_copied_only_by_choice_and_late_ones_only_within_max_d
     assert!(text(&api.journalled(&route, "status=skipped").await["reason"]).contains("predates"));
 
     replica.terminate().await;
-    let (late, opened) = (broker.open(1001, "EURUSD", LOT).await, std::time::Instant::now());
+    let late = broker.open(1001, "EURUSD", LOT).await;
+    let opened = std::time::Instant::now();
     cfleet_tests::until("it is over a second old", async || opened.elapsed().as_millis() > 1000).await;
     replica.restart();
     broker.until_copy_is(2001, late, 2 * LOT).await;
@@ -89,7 +92,8 @@ async fn old_positions_are_copied_only_by_choice_and_late_ones_only_within_max_d
 #[tokio::test]
 async fn a_held_cluster_copies_nothing_until_it_is_resumed() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     api.post("/api/cluster/hold", json!({})).await.ok();
     assert!(
         text(&api.once(&route, "has no host", |profile| profile["host"].is_null()).await["waitReason"])
@@ -103,7 +107,8 @@ async fn a_held_cluster_copies_nothing_until_it_is_resumed() {
 #[tokio::test]
 async fn a_copy_that_a_restored_journal_lacks_is_adopted_and_not_doubled() {
     let fixture = CopyFixture::start(&[]).await;
-    let (CopyFixture { api, broker, rig, .. }, route) = (&fixture, fixture.copy_to_beta().await);
+    let CopyFixture { api, broker, rig, .. } = &fixture;
+    let route = fixture.copy_to_beta().await;
     let position = broker.open(1001, "EURUSD", LOT).await;
     broker.until_copy_is(2001, position, 2 * LOT).await;
     api.command_profile(&route, "stop").await;
