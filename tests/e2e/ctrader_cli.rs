@@ -32,8 +32,8 @@ async fn a_backtest_that_ended_early_is_marked_and_not_ranked() {
     let acts = |list: &str| {
         Vec::from_iter(items(&sweep[list]).iter().map(|member| text(&member["parameters"]["Act"])))
     };
-    assert_eq!(acts("leaders"), vec!["crash-in-handler"]);
-    assert_eq!(acts("endedEarly"), vec!["stop-out"]);
+    assert_eq!(acts("leaders"), ["crash-in-handler"]);
+    assert_eq!(acts("endedEarly"), ["stop-out"]);
     assert!(text(&sweep["leaders"][0]["warnings"][0]).contains("Crashed in OnBar"));
     let live = cfleet(rig, &format!("sweep run {} 2 --account 123 --detach", text(&sweep["id"])), "").await;
     assert!(live.err.contains("#2 ended early"), "{live:?}");

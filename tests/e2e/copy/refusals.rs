@@ -105,7 +105,7 @@ async fn a_link_keeps_its_tokens_and_its_other_accounts_when_the_broker_fails() 
     let link = api.once(&route, "has accounts", |link| link["accounts"][0].is_object()).await;
     let is_unsupported =
         Vec::from_iter(items(&link["accounts"]).iter().map(|account| account["unfit"].is_string()));
-    assert_eq!(is_unsupported, vec![false, true, true, false]);
+    assert_eq!(is_unsupported, [false, true, true, false]);
     assert!(link["problem"].is_null());
     for account in [2002, 2003] {
         broker.set_conditions(account, Conditions::default()).await;

@@ -38,7 +38,6 @@ pub async fn copying() {
     let forced = PROFILES as f64 * REQUESTS_PER_ACCOUNT / REQUESTS_PER_SECOND - 1.0;
     println!(
         "| Hand-over of {PROFILES} profiles | {forced:.1} s | {:.1} s |",
-        /// Measures the time from one replica's SIGTERM until the other has read every account.
         hand_over().await.as_secs_f64()
     );
     println!("\nRenewing {LEASES} leases: {}", renewals().await);
@@ -95,7 +94,7 @@ async fn first_orders() -> FirstOrders {
     FirstOrders { floor, own }
 }
 
-/// From SIGTERM until the survivor has read every account.
+/// Measures the time from one replica's SIGTERM until the other has read every account.
 async fn hand_over() -> Duration {
     let rig = rig().await;
     let broker = Broker::start(&rig, &format!("--accounts {PROFILES}")).await;

@@ -72,7 +72,6 @@ async fn measure(Case { history, backtests, spec }: Case) -> Cost {
     };
     submit(api, 1).await;
     until_removed(1).await;
-    /// Holds the cluster, and fills its history with copies of the one backtest that has run.
     hold_with_history(&rig, api, history).await;
     submit(api, backtests).await;
 
@@ -87,7 +86,7 @@ async fn measure(Case { history, backtests, spec }: Case) -> Cost {
     }
 }
 
-/// The history is made of copies of the one backtest that has run.
+/// Holds the cluster, and fills its history with copies of the one backtest that has run.
 async fn hold_with_history(rig: &Rig, api: &Api, copies: usize) {
     api.post("/api/cluster/hold", json!({})).await.ok();
     let sql = format!(

@@ -42,7 +42,6 @@ pub struct Reviewer<'a> {
 #[derive(Default)]
 struct Findings {
     violations: BTreeSet<(i64, Violation)>,
-    /// Returns the copies that are wrong now without their user having been notified.
     silences: BTreeSet<(i64, Violation)>,
     /// The routes that dismiss the orders in doubt.
     resolve_routes: Vec<String>,
@@ -70,7 +69,7 @@ impl Reviewer<'_> {
         }
     }
 
-    /// The copies that are wrong now without their user having been told.
+    /// Returns the copies that are wrong now without their user having been notified.
     pub async fn silences(&self) -> BTreeSet<(i64, Violation)> {
         self.examine().await.silences
     }
