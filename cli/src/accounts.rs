@@ -1,4 +1,4 @@
-//! Trading accounts.
+//! `cfleet account`: the trading accounts that cBots log in to.
 
 use anyhow::{Context, Result};
 use cfleet_api_types::{Account, NewAccount, NewPassword};
@@ -8,31 +8,42 @@ use cfleet_types::Name;
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::names::{is_called, only, starts};
+use crate::names::{at_most_one, is_id_prefix, is_same_name};
 use crate::output::{Output, cell, short};
 
+/// The subcommands of `cfleet account`.
 #[derive(clap::Subcommand)]
 pub enum AccountCommand {
-    /// List your accounts
+    /// List your stored accounts
     #[command(alias = "ls")]
     List,
-    /// Store an account. A new cTID's password is asked for, or read from standard input
+    /// Store an account for cBots to log in to. The password of a new cTID is asked for, or read from
+    /// standard input
     Add {
+        /// The account number that cTrader shows, such as 1234567
         number: AccountNumber,
-        /// The cTID's user name or e-mail address
+        /// The user name or e-mail address of the cTrader ID (cTID) that the account belongs to
         #[arg(long)]
         ctid: Name,
-        /// Needed when two brokers use the same number
+        /// The broker's name. It is needed only when two of your brokers use the same account number
         #[arg(long)]
         broker: Option<Name>,
+        /// A name of your choice, which other commands accept in place of the number
         #[arg(long)]
         name: Option<Name>,
     },
-    /// Replace the stored password of an account's cTID
-    Password { account: Name },
-    /// Forget an account
+    /// Replace the stored password of an account's cTID. The new one is asked for, or read from standard
+    /// input
+    Password {
+        /// The account's number or name, or the start of its id
+        account: Name,
+    },
+    /// Remove a stored account from cfleet. Nothing changes at the broker
     #[command(alias = "rm")]
-    Delete { account: Name },
+    Delete {
+        /// The account's number or name, or the start of its id
+        account: Name,
+    },
 }
 
 impl AccountCommand {
@@ -56,8 +67,10 @@ impl AccountCommand {
                 )
             }
             Self::Add { number, ctid, broker, name } => {
-                let is_known = accounts(client).await?.iter().any(|account| is_called(&account.ctid, &ctid));
-                let password = (!is_known).then(|| ask_secret(&format!("Password of {ctid}"))).transpose()?;
+                let is_known =
+                    accounts(client).await?.iter().any(|account| is_same_name(&account.ctid, &ctid));
+                let password =
+                    if is_known { None } else { Some(ask_secret(&format!("Password of {ctid}"))?) };
                 let account: Account = client
                     .create("/api/accounts", &NewAccount { number, ctid, password, broker, name })
                     .await?;
@@ -67,30 +80,34 @@ impl AccountCommand {
             Self::Password { account } => {
                 let Account { id, ctid, .. } = find_account(client, &account).await?;
                 let request = NewPassword { password: ask_secret(&format!("New password of {ctid}"))? };
-                client.tell(Method::PUT, &format!("/api/accounts/{id}/password"), &request).await?;
+                client.execute(Method::PUT, &format!("/api/accounts/{id}/password"), &request).await?;
                 out.done(format!("Stored the password of {ctid}."))
             }
             Self::Delete { account } => {
                 let Account { id, number, .. } = find_account(client, &account).await?;
-                client.tell(Method::DELETE, &format!("/api/accounts/{id}"), &()).await?;
+                client.execute(Method::DELETE, &format!("/api/accounts/{id}"), &()).await?;
                 out.done(format!("Deleted account {number}."))
             }
         }
     }
 }
 
-pub async fn find_account(client: &Client, called: &Name) -> Result<Account> {
-    let has_label = |account: &Account| {
-        account.number.to_string() == called.as_str()
-            || account.name.as_ref().is_some_and(|name| is_called(name, called))
+/// Finds a stored account by its number or name, or else by the start of its id.
+pub async fn find_account(client: &Client, typed: &Name) -> Result<Account> {
+    let has_number_or_name = |account: &Account| {
+        account.number.to_string() == typed.as_str()
+            || account.name.as_ref().is_some_and(|name| is_same_name(name, typed))
     };
-    let (labelled, others): (Vec<_>, Vec<_>) = accounts(client).await?.into_iter().partition(has_label);
+    let mut candidates = accounts(client).await?;
     // A mistyped number must never pick another account by the start of its id.
-    let by_id = others
-        .into_iter()
-        .filter(|account| called.as_str().parse::<AccountNumber>().is_err() && starts(account.id, called));
-    only(if labelled.is_empty() { by_id.collect() } else { labelled }, "account", called)?
-        .with_context(|| format!("there is no account {called}; store it with `cfleet account add`"))
+    let is_number = typed.as_str().parse::<AccountNumber>().is_ok();
+    if is_number || candidates.iter().any(has_number_or_name) {
+        candidates.retain(has_number_or_name);
+    } else {
+        candidates.retain(|account| is_id_prefix(account.id, typed));
+    }
+    at_most_one(candidates, "account", typed)?
+        .with_context(|| format!("there is no account {typed}; store it with `cfleet account add`"))
 }
 
 async fn accounts(client: &Client) -> Result<Vec<Account>> {

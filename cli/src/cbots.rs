@@ -1,4 +1,4 @@
-//! Uploaded cBots.
+//! `cfleet cbot`: uploading cBots, and finding those that are uploaded.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -12,28 +12,37 @@ use reqwest::Method;
 
 use crate::client::Client;
 use crate::files::read_file;
-use crate::names::{is_called, only, starts};
+use crate::names::{at_most_one, is_id_prefix, is_same_name};
 use crate::output::{Output, cell, joined, short, time};
-use crate::watch::Gauge;
+use crate::progress::Progress;
 
+/// The subcommands of `cfleet cbot`.
 #[derive(clap::Subcommand)]
 pub enum CbotCommand {
     /// List your cBots and their versions, newest first
     #[command(alias = "ls")]
     List,
-    /// List the parameters that a cBot declares
-    Show { cbot: Name },
-    /// Upload an .algo file
+    /// List the parameters that a cBot declares, with their types and limits. For a new version, this waits
+    /// for a node to read them
+    Show {
+        /// The cBot's name, which means its latest version, or the start of a version's id
+        cbot: Name,
+    },
+    /// Upload a cBot. New content under an existing name becomes a new version of that cBot
     #[command(alias = "add")]
     Upload {
+        /// The .algo file that cTrader built
         file: PathBuf,
-        /// By default, the file's
+        /// The name to give the cBot. The default is the file's name without its extension
         #[arg(long)]
         name: Option<Name>,
     },
-    /// Delete a version; by name, the latest
+    /// Delete one version of a cBot
     #[command(alias = "rm")]
-    Delete { cbot: Name },
+    Delete {
+        /// The cBot's name, which means its latest version, or the start of a version's id
+        cbot: Name,
+    },
 }
 
 impl CbotCommand {
@@ -80,18 +89,22 @@ impl CbotCommand {
             }
             Self::Delete { cbot } => {
                 let Cbot { id, name, .. } = find_cbot(client, &cbot).await?;
-                client.tell(Method::DELETE, &format!("/api/cbots/{id}"), &()).await?;
+                client.execute(Method::DELETE, &format!("/api/cbots/{id}"), &()).await?;
                 out.done(format!("Deleted version {} of {name}.", short(id)))
             }
         }
     }
 }
 
+/// Uploads an `.algo` file, and says so if that changes which version the name means.
 pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<Cbot> {
     let content = Blob::new(read_file(file, Blob::MAX_LEN)?)?;
     ensure!(!content.is_empty(), "{} is empty", file.display());
-    let name = name.map_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().parse(), Ok)?;
-    let former = cbots(client).await?.into_iter().find(|cbot| is_called(&cbot.name, &name));
+    let name = match name {
+        Some(name) => name,
+        None => file.file_stem().unwrap_or_default().to_string_lossy().parse()?,
+    };
+    let former = cbots(client).await?.into_iter().find(|cbot| is_same_name(&cbot.name, &name));
     let cbot: Cbot = client.create("/api/cbots", &NewCbot { name, content }).await?;
     if let Some(former) = former.filter(|former| former.id != cbot.id) {
         eprintln!(
@@ -104,14 +117,15 @@ pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<
     Ok(cbot)
 }
 
-/// For a new version, that waits for a container.
+/// Returns the parameters that a cBot declares. For a new version, this waits until a container has read them.
 pub async fn inspect(client: &Client, cbot: impl Display, tag: Option<Name>) -> Result<Metadata> {
-    let (route, gauge) = (format!("/api/cbots/{cbot}/inspect"), Gauge::new());
+    let route = format!("/api/cbots/{cbot}/inspect");
+    let progress = Progress::new();
     let request = Inspect { tag, wait: Some(HumanDuration(Duration::from_secs(2))) };
     loop {
         match client.create(&route, &request).await? {
             Inspection { metadata: Some(metadata), .. } => return Ok(metadata),
-            Inspection { wait_reason, .. } => gauge.say(format!(
+            Inspection { wait_reason, .. } => progress.set_message(format!(
                 "Asking cTrader for the cBot's parameters. {}",
                 wait_reason.unwrap_or_default()
             )),
@@ -119,14 +133,15 @@ pub async fn inspect(client: &Client, cbot: impl Display, tag: Option<Name>) -> 
     }
 }
 
-pub async fn find_cbot(client: &Client, called: &Name) -> Result<Cbot> {
+/// Finds the latest version of the cBot with this name, or else the version whose id starts with it.
+pub async fn find_cbot(client: &Client, typed: &Name) -> Result<Cbot> {
     let mut all = cbots(client).await?;
-    let hint = did_you_mean(called.as_str(), all.iter().map(|cbot| cbot.name.as_str()));
-    if let Some(latest) = all.iter().position(|cbot| is_called(&cbot.name, called)) {
+    let hint = did_you_mean(typed.as_str(), all.iter().map(|cbot| cbot.name.as_str()));
+    if let Some(latest) = all.iter().position(|cbot| is_same_name(&cbot.name, typed)) {
         return Ok(all.swap_remove(latest));
     }
-    all.retain(|cbot| starts(cbot.id, called));
-    only(all, "cBot", called)?.with_context(|| format!("there is no cBot {called}{hint}"))
+    all.retain(|cbot| is_id_prefix(cbot.id, typed));
+    at_most_one(all, "cBot", typed)?.with_context(|| format!("there is no cBot {typed}{hint}"))
 }
 
 async fn cbots(client: &Client) -> Result<Vec<Cbot>> {

@@ -1,4 +1,4 @@
-//! Events, and holding placement.
+//! `cfleet events` and `cfleet cluster`: the cluster's history, and its hold.
 
 use anyhow::Result;
 use cfleet_api_types::{Cluster, Event};
@@ -6,25 +6,29 @@ use cfleet_api_types::{Cluster, Event};
 use crate::client::Client;
 use crate::output::{Output, cell, short, time};
 
+/// The top-level commands about the whole cluster.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the latest events of nodes and instances
+    /// Show the latest events of nodes and instances, oldest first
     Events {
+        /// The largest number of events to show
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
-    /// Hold or resume the placement of work
+    /// Hold or resume the whole cluster. Without a subcommand, show whether it is held
     Cluster {
         #[command(subcommand)]
         action: Option<Action>,
     },
 }
 
+/// The subcommands of `cfleet cluster`.
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Start nothing new, and stop all copying. Containers keep running
+    /// Pause the cluster: nothing new starts, and all copy trading stops, including its guards. Containers
+    /// that are running keep running
     Hold,
-    /// Place work and copy again
+    /// End the hold, so that queued work starts and copy trading continues
     Resume,
 }
 

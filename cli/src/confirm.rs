@@ -4,20 +4,21 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 
+/// The `--yes` flag of a command that asks before it acts.
 #[derive(clap::Args)]
 pub struct Confirmation {
-    /// Do not ask first. This is needed without a terminal
+    /// Go ahead without asking for confirmation, as a script must
     #[arg(long, short)]
     yes: bool,
 }
 
 impl Confirmation {
-    /// As [`Self::ask`], for a command that has always gone ahead without a terminal, and still does.
+    /// Asks as [`Self::ask`] does, but goes ahead without a terminal, so that existing scripts keep working.
     pub fn ask_on_terminal(&self, consequence: &str) -> Result<()> {
         if io::stdin().is_terminal() { self.ask(consequence) } else { Ok(()) }
     }
 
-    /// `consequence` is a sentence that says what the command is about to do.
+    /// Fails unless the user agrees. `consequence` is a sentence that says what the command is about to do.
     pub fn ask(&self, consequence: &str) -> Result<()> {
         if self.yes {
             return Ok(());

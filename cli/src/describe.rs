@@ -1,4 +1,4 @@
-//! Instances in words.
+//! Describes instances in text for people.
 
 use cfleet_api_types::{Instance, OnNodeLoss, State};
 use cfleet_ctrader_cli::Summary;
@@ -6,14 +6,14 @@ use cfleet_sweep::Metric;
 
 use crate::output::{cell, facts, joined, short, table, text, time};
 
-/// Such as "The backtest 1a2b3c4d is running on n1".
-pub fn standing(instance: &Instance) -> String {
+/// Returns a sentence such as "The backtest 1a2b3c4d is running on n1".
+pub fn status_line(instance: &Instance) -> String {
     let place = instance.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let verb = if instance.state.has_ended() { "" } else { " is" };
     format!("The {} {}{verb} {}{place}", instance.kind, short(instance.id), instance.state)
 }
 
-/// Such as "backtesting, 42%".
+/// Says what a running cBot is doing, such as "backtesting, 42%".
 pub fn activity(instance: &Instance) -> Option<String> {
     let percent = instance.progress_percent.map(|percent| format!(", {percent}%")).unwrap_or_default();
     let crashes =
@@ -25,11 +25,13 @@ pub fn activity(instance: &Instance) -> Option<String> {
     ))
 }
 
+/// Returns the warning for a backtest that did not reach the end of its dates.
 pub fn early_end(instance: &Instance) -> Option<String> {
     let cause = instance.ended_early.as_ref()?;
     Some(format!("It ended early, so its figures are of only a part of its dates: {cause}."))
 }
 
+/// Names what the instance runs: a cBot with its symbol and period, or the image of a plain container.
 pub fn work(instance: &Instance) -> String {
     match &instance.cbot {
         Some(cbot) => format!("{} {} {}", cbot.name, cbot.symbol, cbot.period),
@@ -37,18 +39,20 @@ pub fn work(instance: &Instance) -> String {
     }
 }
 
+/// Describes the instance at the end of a wait, with its figures if it has any.
 pub fn result(instance: &Instance) -> String {
     let figures = instance
         .summary
         .as_ref()
         .map(|summary| format!("{}, on {}\n\n{}", work(instance), instance.image, figures(summary)));
     let doing = activity(instance).map(|activity| format!(", and is {activity}")).unwrap_or_default();
-    let head = format!("{}{}.", standing(instance), doing.trim_end_matches('.'));
+    let head = format!("{}{}.", status_line(instance), doing.trim_end_matches('.'));
     let is_restarting = matches!(instance.state, State::Queued | State::Stopping);
-    let cause = instance.events.last().filter(|_| is_restarting).map(|event| event.message.clone());
+    let cause = if is_restarting { instance.events.last().map(|event| event.message.clone()) } else { None };
     Vec::from_iter([Some(head), cause, early_end(instance), figures].into_iter().flatten()).join("\n")
 }
 
+/// Describes the instance with its options, figures, attempts and timeline.
 pub fn in_full(instance: &Instance) -> String {
     let cbot = instance.cbot.as_ref();
     let head = facts([
@@ -113,11 +117,12 @@ pub fn in_full(instance: &Instance) -> String {
         .join("\n\n")
 }
 
+/// Lists the main figures of a backtest.
 pub fn figures(summary: &Summary) -> String {
     let money = |amount| {
         format!("{} {}", Metric::NetProfit.show(amount), summary.currency.as_deref().unwrap_or_default())
     };
-    let shown = |figure: Metric| figure.of(summary).map(|value| figure.show(value));
+    let shown = |metric: Metric| metric.of(summary).map(|value| metric.show(value));
     facts([
         ("Net profit", Some(money(summary.net_profit))),
         ("Return", shown(Metric::Roi)),

@@ -1,4 +1,4 @@
-//! Files that the user names.
+//! Reads and writes the files that the user names.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -7,15 +7,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use cfleet_types::MIB;
 
+/// Reads a whole file, and fails if it has more than `limit` bytes.
 pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
-    ensure!(
-        read.with_context(|| format!("cannot read {}", path.display()))? <= limit,
-        "{} is larger than {} MiB",
-        path.display(),
-        limit / MIB
-    );
+    File::open(path)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() <= limit, "{} is larger than {} MiB", path.display(), limit / MIB);
     Ok(bytes)
 }
 
@@ -32,7 +30,7 @@ pub fn write_private_file(path: &Path) -> Result<File> {
     file.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Without a path, standard output.
+/// Opens a file for writing, or standard output if there is no path.
 pub fn write_file(path: Option<&Path>) -> Result<Box<dyn Write>> {
     Ok(match path {
         Some(path) => {

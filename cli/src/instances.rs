@@ -1,4 +1,4 @@
-//! Commands on instances that exist.
+//! The commands that list, show, stop and restart existing runs and backtests.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,80 +9,83 @@ use cfleet_sweep::Metric;
 use cfleet_types::{Kind, Name};
 
 use crate::client::{Client, download};
+use crate::describe;
 use crate::files::{has_extension, write_file};
-use crate::names::starts;
+use crate::names::{is_id_prefix, is_same_name};
 use crate::output::{Output, cell, short, time, warn};
-use crate::{describe, watch};
+use crate::watch::{self, Wait};
 
+/// The top-level commands about existing instances.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List instances, newest first
+    /// List your instances (runs and backtests), newest first
     #[command(alias = "ls")]
     List {
-        /// queued, starting, running, stopping, completed, stopped or failed
+        /// List only instances in this state: queued, starting, running, stopping, completed, stopped or failed
         #[arg(long)]
         state: Option<State>,
-        /// run or backtest
+        /// List only instances of this kind: run or backtest
         #[arg(long)]
         kind: Option<Kind>,
-        /// Only those whose latest attempt is on this node
+        /// List only instances whose latest attempt is on the node with this name
         #[arg(long)]
         node: Option<Name>,
-        /// The most to list
+        /// The largest number of instances to list
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
-    /// Show an instance, its attempts and its timeline
+    /// Show an instance with its result, its attempts and its timeline
     Show {
-        /// Its name, or the start of its id
+        /// The instance's name, or the start of its id
         instance: Name,
     },
     /// Print an instance's log
     Logs {
-        /// Its name, or the start of its id
+        /// The instance's name, or the start of its id
         instance: Name,
-        /// Keep printing until it ends
+        /// Keep printing new lines until the instance ends
         #[arg(long, short)]
         follow: bool,
-        /// By default, the latest
+        /// The number of the attempt whose log to print, counted from 1. The default is the latest attempt
         #[arg(long)]
         attempt: Option<i32>,
     },
-    /// Wait until an instance has ended
+    /// Wait until an instance has ended, and print its result
     Wait {
-        /// Its name, or the start of its id
+        /// The instance's name, or the start of its id
         instance: Name,
     },
-    /// Stop an instance, and wait until its container is dead
+    /// Stop an instance, and wait until its container is dead. A cBot's positions stay open
     Stop {
-        /// Its name, or the start of its id
+        /// The instance's name, or the start of its id
         instance: Name,
-        /// Do not wait
+        /// Return at once, without waiting for the container to stop
         #[arg(long, short)]
         detach: bool,
     },
-    /// Start an instance that has ended again
+    /// Start an ended instance again, with the same cBot and options
     Start {
-        /// Its name, or the start of its id
+        /// The instance's name, or the start of its id
         instance: Name,
-        /// Even if its earlier container is not confirmed dead. The bot may then trade twice
+        /// Start it even if its earlier container is not confirmed dead. The cBot may then trade twice
         #[arg(long)]
         force: bool,
-        /// Do not wait
+        /// Print the instance's id and return at once, without waiting
         #[arg(long, short)]
         detach: bool,
     },
-    /// Print a backtest's figures or, with --json or --html, its whole report
+    /// Print a backtest's main figures or, with --json or --html, its whole report
     Report {
-        /// Its name, or the start of its id
+        /// The backtest's name, or the start of its id
         instance: Name,
         /// Print cTrader's HTML report
         #[arg(long)]
         html: bool,
-        /// Write the whole report to this file
+        /// Write the whole report to this file: as HTML with --html or if the name ends in .html, and
+        /// otherwise as JSON
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
-        /// By default, the latest
+        /// Print the whole report of this attempt, counted from 1. The default is the latest attempt
         #[arg(long)]
         attempt: Option<i32>,
     },
@@ -101,40 +104,40 @@ impl Command {
                 out.show(&instance, describe::in_full(&instance))
             }
             Self::Logs { instance, follow, attempt } => {
-                let (id, attempt) = (find(client, &instance).await?.id, attempt.map(AttemptNumber));
+                let id = find(client, &instance).await?.id;
+                let attempt = attempt.map(AttemptNumber);
                 if follow {
                     return watch::follow(client, id, attempt, watch::print).await;
                 }
-                download(
-                    client
-                        .open(&format!("/api/instances/{id}/logs"), &OutputQuery { attempt, follow: None })
-                        .await?,
-                    io::stdout(),
-                )
-                .await
+                let query = OutputQuery { attempt, follow: None };
+                let log = client.open(&format!("/api/instances/{id}/logs"), &query).await?;
+                download(log, io::stdout()).await
             }
             Self::Wait { instance } => {
-                watch::conclude(&watch::until(client, find(client, &instance).await?, |_| false).await?, out)
+                let instance = find(client, &instance).await?;
+                let ended = watch::wait_until(client, instance, |_| false).await?;
+                watch::report_result(&ended, out)
             }
             Self::Stop { instance, detach } => {
-                let instance = client
-                    .post(&format!("/api/instances/{}/stop", find(client, &instance).await?.id), &())
-                    .await?;
-                let instance = watch::until(client, instance, |_| detach).await?;
-                let last_word = instance.events.last().map(|event| event.message.as_str());
+                let id = find(client, &instance).await?.id;
+                let instance = client.post(&format!("/api/instances/{id}/stop"), &()).await?;
+                let instance = watch::wait_until(client, instance, |_| detach).await?;
+                let last_event = instance.events.last().map(|event| event.message.as_str());
                 out.show(
                     &instance,
-                    format!("{}: {}", describe::standing(&instance), last_word.unwrap_or_default()),
+                    format!("{}: {}", describe::status_line(&instance), last_event.unwrap_or_default()),
                 )
             }
             Self::Start { instance, force, detach } => {
                 let route = format!("/api/instances/{}/start", find(client, &instance).await?.id);
-                watch::outcome(client, client.post(&route, &Force { force }).await?, detach, out).await
+                let instance = client.post(&route, &Force { force }).await?;
+                watch::wait_and_report(client, instance, Wait::unless(detach), out).await
             }
             Self::Report { instance, html, output, attempt } => {
                 let instance = find(client, &instance).await?;
-                if let (Some(summary), None, None, false) =
-                    (&instance.summary, &output, attempt, html || out.json)
+                let wants_whole_report = html || out.json || output.is_some() || attempt.is_some();
+                if let Some(summary) = &instance.summary
+                    && !wants_whole_report
                 {
                     warn(describe::early_end(&instance).as_slice());
                     return out.show(summary, describe::figures(summary));
@@ -181,29 +184,28 @@ fn row(instance: &Instance) -> [String; 8] {
     ]
 }
 
+/// Finds an instance by its name, or else by the start of its id.
+///
 /// A name that has been used more than once means the one unfinished instance, or else the newest.
-pub async fn find(client: &Client, called: &Name) -> Result<Instance> {
-    let filter = InstanceFilter { search: Some(called.clone()), ..Default::default() };
+pub async fn find(client: &Client, typed: &Name) -> Result<Instance> {
+    let filter = InstanceFilter { search: Some(typed.clone()), ..Default::default() };
     let found: Vec<Instance> = client.list("/api/instances", &filter, 200).await?;
-    let is_named = |instance: &Instance| {
-        instance
-            .name
-            .as_ref()
-            .is_some_and(|name| name.as_str().to_lowercase() == called.as_str().to_lowercase())
-    };
+    let is_named = |instance: &Instance| instance.name.as_ref().is_some_and(|name| is_same_name(name, typed));
     let (named, others): (Vec<_>, Vec<_>) = found.into_iter().partition(is_named);
     let (ended, unfinished): (Vec<_>, Vec<_>) =
         named.into_iter().partition(|instance| instance.state.has_ended());
-    let mut candidates = match ended.into_iter().next() {
-        _ if !unfinished.is_empty() => unfinished,
-        Some(newest) => vec![newest],
-        None => others.into_iter().filter(|instance| starts(instance.id, called)).collect(),
+    let mut candidates = if !unfinished.is_empty() {
+        unfinished
+    } else if let Some(newest) = ended.into_iter().next() {
+        vec![newest]
+    } else {
+        others.into_iter().filter(|instance| is_id_prefix(instance.id, typed)).collect()
     };
     if candidates.len() > 1 {
         let ids: Vec<_> = candidates.iter().take(10).map(|instance| short(instance.id)).collect();
-        bail!("{called} fits more than one instance ({}); give its id", ids.join(", "));
+        bail!("{typed} fits more than one instance ({}); give its id", ids.join(", "));
     }
     candidates.pop().with_context(|| {
-        format!("there is no instance {called}; give a name, or 4 or more characters of an id")
+        format!("there is no instance {typed}; give a name, or 4 or more characters of an id")
     })
 }

@@ -12,31 +12,38 @@ use reqwest::Method;
 use crate::client::Client;
 use crate::output::Output;
 
+/// The arguments of `cfleet login`.
 #[derive(clap::Args)]
 #[command(after_help = "The password is asked for, or read from standard input.")]
 pub struct Login {
-    /// The coordinator, such as https://fleet.example.com:7400
+    /// The coordinator's URL, such as `https://fleet.example.com:7400`. The default is that of --url
     #[arg(value_name = "URL")]
     coordinator: Option<BaseUrl>,
-    /// By default, it is asked for
+    /// The e-mail address of your cfleet user. Without this flag, it is asked for
     #[arg(long)]
     email: Option<Name>,
-    /// Trust certificates signed by this authority
+    /// Trust the coordinator if its certificate is signed by the certificate authority in this PEM file
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// Trust the self-made certificate whose fingerprint the coordinator logs
+    /// Trust the coordinator's self-signed certificate if it has this SHA-256 fingerprint, which the
+    /// coordinator writes to its log
     #[arg(long, conflicts_with = "ca_file")]
     fingerprint: Option<Fingerprint>,
 }
 
 impl Login {
     pub async fn run(self, url: Option<BaseUrl>, out: Output) -> Result<()> {
-        let (url, saved) = Client::destination(self.coordinator.or(url))?;
-        let (ca_file, fingerprint) =
-            match (self.ca_file.map(std::path::absolute).transpose()?, self.fingerprint, saved) {
-                (None, None, Some(saved)) => (saved.ca_file, saved.fingerprint),
-                (ca_file, fingerprint, _) => (ca_file, fingerprint),
-            };
+        let (url, saved) = Client::url_and_login(self.coordinator.or(url))?;
+        let mut ca_file = self.ca_file.map(std::path::absolute).transpose()?;
+        let mut fingerprint = self.fingerprint;
+        // A new login to the same coordinator trusts it as before, unless the flags say otherwise.
+        if let Some(saved) = saved
+            && ca_file.is_none()
+            && fingerprint.is_none()
+        {
+            ca_file = saved.ca_file;
+            fingerprint = saved.fingerprint;
+        }
         if url.is_exposed() {
             eprintln!("warning: {url} is plain HTTP, so the password crosses the network unencrypted");
         }
@@ -53,17 +60,20 @@ impl Login {
     }
 }
 
+/// Revokes the token in use, and forgets it if it is the saved one.
 pub async fn log_out(client: &Client, out: Output) -> Result<()> {
     if SavedLogin::load()?.is_some_and(|saved| saved.token == client.login.token) {
         SavedLogin::forget()?;
     }
-    client.tell(Method::DELETE, "/api/auth/token", &()).await?;
+    client.execute(Method::DELETE, "/api/auth/token", &()).await?;
     out.done("Logged out.")
 }
 
+/// Reads a line from standard input, with a prompt if that is a terminal.
 pub fn ask(what: &str) -> Result<String> {
     if io::stdin().is_terminal() {
         eprint!("{what}: ");
     }
-    Ok(io::stdin().lines().next().with_context(|| format!("{what}: expected on standard input"))??)
+    let line = io::stdin().lines().next().with_context(|| format!("{what}: expected on standard input"))?;
+    Ok(line?)
 }

@@ -16,6 +16,7 @@ mod notifications;
 mod options;
 mod output;
 mod params;
+mod progress;
 mod status;
 mod storage;
 mod submit;
@@ -27,23 +28,27 @@ mod watch;
 use std::io;
 use std::process::ExitCode;
 
-use cfleet_api_types::NewInstance;
 use cfleet_command_line::Manual;
 use cfleet_types::BaseUrl;
 use clap::{CommandFactory, Parser};
 
 use crate::client::Client;
-use crate::options::{BacktestFlags, RunFlags};
+
 use crate::output::Output;
 
-/// Runs cBots and backtests on a cfleet cluster.
+/// Runs cBots, backtests and copy trading on a cfleet cluster.
 ///
-/// An instance is named by its name or the start of its id. A command that waits for work exits
-/// with that work's failure: the container's exit code, or 1.
+/// An instance is one run or one backtest. A command takes its name, or the first 4 or more characters of
+/// its id. Durations are written like 30s, 15m, 8h or 7d.
+///
+/// If a command waits for work and that work fails, the command exits with the container's exit code, or 1.
+///
+/// Commands use the token that `cfleet login` saved, unless the environment variable CFLEET_TOKEN has one.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// The coordinator; by default the one that `cfleet login` saved. CFLEET_TOKEN gives its token
+    /// The coordinator's URL. The default is the one that `cfleet login` saved, or else
+    /// `http://127.0.0.1:7400`
     #[arg(long, global = true, env = "CFLEET_URL", help_heading = "Global options")]
     url: Option<BaseUrl>,
     /// Print JSON in place of tables
@@ -53,9 +58,10 @@ struct Arguments {
     command: Command,
 }
 
+/// Every top-level command.
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Log in, and save the token for later commands
+    /// Log in to a coordinator, and save the token for later commands
     Login(login::Login),
     #[command(flatten)]
     Request(Box<Request>),
@@ -63,57 +69,46 @@ enum Command {
     Manual(Manual),
 }
 
+/// The top-level commands that send requests with a token.
 #[derive(clap::Subcommand)]
 enum Request {
-    /// Revoke and forget the saved token
+    /// Log out: revoke the token, and forget it
     Logout,
-    /// Show replicas, nodes, the queue and copy profiles at a glance
+    /// Show the cluster's replicas, nodes, queue and copy profiles at a glance
     Status,
-    /// Backtest a cBot, wait, and print the result
-    Backtest {
-        #[command(flatten)]
-        work: submit::Work,
-        #[command(flatten, next_help_heading = "Backtest")]
-        flags: BacktestFlags,
-    },
-    /// Backtest many sets of parameters, and rank them
+    /// Backtest a cBot on past prices, wait for the end, and print the result
+    Backtest(submit::Backtest),
+    /// Backtest a cBot with many sets of parameters, and rank the results. The subcommands manage sweeps that
+    /// exist
     Sweep(Box<sweep::Arguments>),
-    /// List sweeps
+    /// List your sweeps
     #[command(hide = true)]
     Sweeps,
-    /// Start a cBot trading, and wait until it trades
-    Run {
-        #[command(flatten)]
-        work: submit::Work,
-        #[command(flatten, next_help_heading = "Run")]
-        flags: RunFlags,
-        /// Take the name of an ended run whose container is not confirmed dead. The bot may then trade twice
-        #[arg(long, requires = "name", help_heading = "Run")]
-        force: bool,
-    },
+    /// Start a cBot trading on an account, and wait until it trades. It runs until it is stopped
+    Run(submit::Run),
     #[command(flatten)]
     Instance(instances::Command),
     /// Download or reset what a run has stored in its home folder
     #[command(subcommand)]
     Home(storage::HomeCommand),
-    /// Show how much you store, and make room
+    /// Show how much you store in the cluster, and make room. Without a subcommand, show the amounts
     Storage {
         #[command(subcommand)]
         command: Option<storage::StorageCommand>,
     },
-    /// List and manage nodes
+    /// Manage nodes, the machines that run cBots. Without a subcommand, list them
     #[command(alias = "nodes")]
     Node {
         #[command(subcommand)]
         command: Option<nodes::Command>,
     },
-    /// List and store trading accounts
+    /// Store the trading accounts that cBots log in to. Without a subcommand, list them
     #[command(alias = "accounts")]
     Account {
         #[command(subcommand)]
         command: Option<accounts::AccountCommand>,
     },
-    /// List and upload cBots
+    /// Upload and manage cBots. Without a subcommand, list them
     #[command(alias = "cbots")]
     Cbot {
         #[command(subcommand)]
@@ -122,7 +117,7 @@ enum Request {
     /// Read .cbotset files, and save sets of parameters
     #[command(subcommand)]
     Params(params::Command),
-    /// Copy one account's trades to others
+    /// Copy one account's trades to other accounts. Without a subcommand, list your copy profiles
     Copy {
         #[command(subcommand)]
         command: Option<copy::Command>,
@@ -140,7 +135,7 @@ enum Request {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let Err(error) = run(Arguments::parse()).await else { return ExitCode::SUCCESS };
-    // As when the output goes to `head`.
+    // A reader that closes the pipe early, as `head` does, is not a failure.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
@@ -155,7 +150,7 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Command::Manual(manual) => return manual.write(Arguments::command()),
         Command::Request(request) => *request,
     };
-    // These need no cluster.
+    // These commands only read a local file, so they must work without a login.
     match &request {
         Request::Params(params::Command::Show { file }) => return params::show(file, out),
         Request::Copy { command: Some(copy::Command::Symbols(copy::symbols::Command::Check { file })) } => {
@@ -167,14 +162,11 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
     match request {
         Request::Logout => login::log_out(client, out).await,
         Request::Status => status::show(client, out).await,
-        Request::Backtest { work, flags } => work.submit(flags.request(), client, out).await,
+        Request::Backtest(backtest) => backtest.run(client, out).await,
         Request::Sweep(sweep) => sweep.run(client, out).await,
         Request::Sweeps => sweep::list(client, 50, out).await,
         Request::Params(command) => command.run(client, out).await,
-        Request::Run { work, flags, force } => {
-            let request = NewInstance { force: force.then_some(true), ..flags.request() };
-            work.submit(request, client, out).await
-        }
+        Request::Run(run) => run.run(client, out).await,
         Request::Instance(command) => command.run(client, out).await,
         Request::Home(command) => command.run(client, out).await,
         Request::Storage { command } => {

@@ -1,4 +1,4 @@
-//! Nodes.
+//! `cfleet node`: the machines that run an agent.
 
 use std::time::Duration;
 
@@ -9,59 +9,83 @@ use cfleet_types::{BaseUrl, Fingerprint, Mode, Name, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::names::{only, starts};
+use crate::names::{at_most_one, is_id_prefix};
 use crate::output::{Output, cell, facts, joined, short, table, text, time};
-use crate::watch::Gauge;
+use crate::progress::Progress;
 
 const DRAIN_POLL: Duration = Duration::from_millis(500);
 
+/// The subcommands of `cfleet node`.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the nodes
+    /// List the nodes, with their status and how many of their slots are in use
     #[command(alias = "ls")]
     List,
-    /// Show a node and its events
-    Show { node: Name },
-    /// Add a manual node. Its `jwt_secret` is asked for, or read from standard input
+    /// Show a node and its latest events
+    Show {
+        /// The node's name, or the start of its id
+        node: Name,
+    },
+    /// Add a node whose agent does not register by itself. The agent's `jwt_secret` is asked for, or read from
+    /// standard input
     Add {
+        /// The name to give the node
         name: Name,
-        /// Where the coordinators reach its agent
+        /// The URL at which the coordinators reach the node's agent, such as `https://10.0.0.21:7401`
         base_url: BaseUrl,
-        /// Run, Backtest or Mixed
+        /// The work that the node takes: Run, Backtest, or Mixed for both. The default is Mixed
         #[arg(long)]
         mode: Option<Mode>,
-        /// How many containers it may run at once [default: 10]
+        /// How many containers the node may run at once. The default is 10
         #[arg(long)]
         max_instances: Option<u16>,
-        /// Of the agent's self-made certificate
+        /// The SHA-256 fingerprint of the agent's certificate, if that is self-signed
         #[arg(long)]
         fingerprint: Option<Fingerprint>,
     },
-    /// Forget a node. An agent that runs with the current join token registers anew
+    /// Remove a node from the cluster. An agent that still runs with the current join token registers again
     #[command(alias = "rm")]
     Delete {
+        /// The node's name, or the start of its id
         node: Name,
-        /// Give up its unfinished instances
+        /// Delete the node even if it has unfinished instances, which are then given up
         #[arg(long)]
         force: bool,
     },
-    /// Give a node no new work
-    Cordon { node: Name },
-    /// Let a node's backtests finish, move its runs, and wait until it is empty
-    Drain {
+    /// Give a node no new work. What runs there carries on
+    Cordon {
+        /// The node's name, or the start of its id
         node: Name,
-        /// Do not wait
+    },
+    /// Empty a node: let its backtests finish, move its runs to other nodes, and wait until that is done
+    Drain {
+        /// The node's name, or the start of its id
+        node: Name,
+        /// Return at once, without waiting for the node to be empty
         #[arg(long, short)]
         detach: bool,
     },
     /// Let a cordoned or drained node take work again
-    Uncordon { node: Name },
+    Uncordon {
+        /// The node's name, or the start of its id
+        node: Name,
+    },
     /// Stop trusting a node, and reclaim its work
-    Revoke { node: Name },
-    /// Replace a node's secret. A manual node's new one is asked for
-    RotateSecret { node: Name },
-    /// Delete a node's market-data caches
-    Clean { node: Name },
+    Revoke {
+        /// The node's name, or the start of its id
+        node: Name,
+    },
+    /// Replace the secret that a node shares with the coordinators. For a node from `cfleet node add`, the new
+    /// secret is asked for
+    RotateSecret {
+        /// The node's name, or the start of its id
+        node: Name,
+    },
+    /// Delete the cached market data on a node that is not in use
+    Clean {
+        /// The node's name, or the start of its id
+        node: Name,
+    },
 }
 
 impl Command {
@@ -96,18 +120,12 @@ impl Command {
             }
             Self::Add { name, base_url, mode, max_instances, fingerprint } => {
                 let api_secret = ask_secret("The agent's jwt_secret")?;
-                show(
-                    client
-                        .create(
-                            "/api/nodes",
-                            &NewNode { name, base_url, api_secret, mode, max_instances, fingerprint },
-                        )
-                        .await?,
-                )
+                let request = NewNode { name, base_url, api_secret, mode, max_instances, fingerprint };
+                show(client.create("/api/nodes", &request).await?)
             }
             Self::Delete { node, force } => {
                 let Node { id, name, .. } = find(client, &node).await?;
-                client.tell(Method::DELETE, &format!("/api/nodes/{id}?force={force}"), &()).await?;
+                client.execute(Method::DELETE, &format!("/api/nodes/{id}?force={force}"), &()).await?;
                 out.done(format!("Deleted {name}."))
             }
             Self::Cordon { node } => show(act(client, &node, "cordon").await?),
@@ -119,9 +137,11 @@ impl Command {
             }
             Self::RotateSecret { node } => {
                 let Node { id, name, origin, .. } = find(client, &node).await?;
-                let api_secret = (origin == Origin::Manual)
-                    .then(|| ask_secret("The agent's new jwt_secret"))
-                    .transpose()?;
+                let api_secret = if origin == Origin::Manual {
+                    Some(ask_secret("The agent's new jwt_secret")?)
+                } else {
+                    None
+                };
                 let node: Node = client
                     .post(&format!("/api/nodes/{id}/rotate-secret"), &RotateSecret { api_secret })
                     .await?;
@@ -134,7 +154,7 @@ impl Command {
             }
             Self::Clean { node } => {
                 let Node { id, name, .. } = find(client, &node).await?;
-                client.tell(Method::POST, &format!("/api/nodes/{id}/clean"), &()).await?;
+                client.execute(Method::POST, &format!("/api/nodes/{id}/clean"), &()).await?;
                 out.done(format!("Deleted the caches on {name} that are not in use."))
             }
         }
@@ -145,20 +165,23 @@ async fn all(client: &Client) -> Result<Vec<Node>> {
     client.list("/api/nodes", &(), usize::MAX).await
 }
 
-async fn find(client: &Client, called: &Name) -> Result<Node> {
+async fn find(client: &Client, typed: &Name) -> Result<Node> {
     let mut nodes = all(client).await?;
-    let hint = did_you_mean(called.as_str(), nodes.iter().map(|node| node.name.as_str()));
-    let is_name = nodes.iter().any(|node| node.name == *called);
-    nodes.retain(|node| if is_name { node.name == *called } else { starts(node.id, called) });
-    only(nodes, "node", called)?.with_context(|| format!("there is no node {called}{hint}"))
+    let hint = did_you_mean(typed.as_str(), nodes.iter().map(|node| node.name.as_str()));
+    let is_name = nodes.iter().any(|node| node.name == *typed);
+    nodes.retain(|node| if is_name { node.name == *typed } else { is_id_prefix(node.id, typed) });
+    at_most_one(nodes, "node", typed)?.with_context(|| format!("there is no node {typed}{hint}"))
 }
 
+/// Posts to the node's route that ends in `action`, and returns the changed node.
 async fn act(client: &Client, node: &Name, action: &str) -> Result<Node> {
     client.post(&format!("/api/nodes/{}/{action}", find(client, node).await?.id), &()).await
 }
 
+/// Waits until a draining node has no instances left.
 async fn until_empty(client: &Client, mut node: Node) -> Result<Node> {
-    let (gauge, at_first) = (Gauge::new(), node.active_instances);
+    let progress = Progress::new();
+    let at_first = node.active_instances;
     while node.active_instances > 0 {
         ensure!(node.intake == Intake::Draining, "{} is no longer draining", node.name);
         ensure!(
@@ -167,8 +190,12 @@ async fn until_empty(client: &Client, mut node: Node) -> Result<Node> {
             node.name
         );
         let reason = node.drain_wait_reason.as_ref().map(|reason| format!(". {reason}")).unwrap_or_default();
-        gauge.say(format!("Draining {}: {} of {at_first} left{reason}", node.name, node.active_instances));
-        gauge.fill(((at_first - node.active_instances).max(0) * 100 / at_first).unsigned_abs().into());
+        progress.set_message(format!(
+            "Draining {}: {} of {at_first} left{reason}",
+            node.name, node.active_instances
+        ));
+        let percent_gone = (at_first - node.active_instances).max(0) * 100 / at_first;
+        progress.set_percent(percent_gone.unsigned_abs().into());
         tokio::time::sleep(DRAIN_POLL).await;
         node = client.get(&format!("/api/nodes/{}", node.id), &()).await?;
     }
@@ -180,9 +207,8 @@ fn slots(node: &Node) -> String {
 }
 
 fn status(node: &Node) -> String {
-    let strays = Some(node.stray_containers.len())
-        .filter(|count| *count > 0)
-        .map(|count| format!("{count} stray containers"));
+    let count = node.stray_containers.len();
+    let strays = (count > 0).then(|| format!("{count} stray containers"));
     [Some(node.standing().to_string()), node.problem.clone(), node.drain_wait_reason.clone(), strays]
         .into_iter()
         .flatten()

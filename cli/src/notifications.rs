@@ -7,18 +7,19 @@ use cfleet_types::Name;
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::names::{is_called, only, starts};
+use crate::names::{at_most_one, is_id_prefix, is_same_name};
 use crate::output::{Output, cell, short, time};
 
+/// The top-level commands about notifications.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show what has needed your attention
+    /// Show your latest notifications, such as failed runs and trouble with copying
     Notifications {
-        /// The most to list
+        /// The largest number of notifications to show
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
-    /// Send your notifications to a chat, or to a program
+    /// Send your notifications to a chat or to a program. Without a subcommand, list your webhooks
     #[command(alias = "webhooks")]
     Webhook {
         #[command(subcommand)]
@@ -26,26 +27,35 @@ pub enum Command {
     },
 }
 
+/// The subcommands of `cfleet webhook`.
 #[derive(clap::Subcommand)]
 pub enum WebhookCommand {
-    /// List your webhooks
+    /// List your webhooks, and how their deliveries are going
     #[command(alias = "ls")]
     List,
     /// Add a webhook. Its URL is asked for, or read from standard input
     Add {
+        /// The name to give the webhook
         name: Name,
-        /// json, slack, discord or telegram
+        /// The form of the messages: json (for a program), slack, discord or telegram
         #[arg(long, default_value = "json")]
         format: WebhookFormat,
-        /// For Telegram, whose URL is https://api.telegram.org/botTOKEN/sendMessage
+        /// The id of the Telegram chat to write to. Telegram's URL is
+        /// `https://api.telegram.org/botTOKEN/sendMessage`
         #[arg(long, allow_hyphen_values = true)]
         chat_id: Option<Name>,
     },
-    /// Send it a message
-    Test { webhook: Name },
-    /// Forget it, and what it has yet to get
+    /// Send a test message to a webhook
+    Test {
+        /// The webhook's name, or the start of its id
+        webhook: Name,
+    },
+    /// Delete a webhook, along with the messages that it has not received yet
     #[command(alias = "rm")]
-    Delete { webhook: Name },
+    Delete {
+        /// The webhook's name, or the start of its id
+        webhook: Name,
+    },
 }
 
 impl Command {
@@ -66,12 +76,12 @@ impl Command {
 impl WebhookCommand {
     async fn run(self, client: &Client, out: Output) -> Result<()> {
         let webhooks: Vec<Webhook> = client.list("/api/webhooks", &(), usize::MAX).await?;
-        let route = |called: &Name| {
+        let route = |typed: &Name| {
             let fitting = webhooks
                 .iter()
-                .filter(|webhook| is_called(&webhook.name, called) || starts(webhook.id, called));
-            let webhook = only(fitting.collect(), "webhook", called)?
-                .with_context(|| format!("there is no webhook {called}"))?;
+                .filter(|webhook| is_same_name(&webhook.name, typed) || is_id_prefix(webhook.id, typed));
+            let webhook = at_most_one(fitting.collect(), "webhook", typed)?
+                .with_context(|| format!("there is no webhook {typed}"))?;
             anyhow::Ok(format!("/api/webhooks/{}", webhook.id))
         };
         match self {
@@ -108,11 +118,11 @@ impl WebhookCommand {
                 )
             }
             Self::Test { webhook } => {
-                client.tell(Method::POST, &format!("{}/test", route(&webhook)?), &()).await?;
+                client.execute(Method::POST, &format!("{}/test", route(&webhook)?), &()).await?;
                 out.done("A message is on its way. `cfleet webhook list` shows how that went.")
             }
             Self::Delete { webhook } => {
-                client.tell(Method::DELETE, &route(&webhook)?, &()).await?;
+                client.execute(Method::DELETE, &route(&webhook)?, &()).await?;
                 out.done(format!("Deleted {webhook}."))
             }
         }

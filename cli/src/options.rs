@@ -13,105 +13,144 @@ use crate::cbots::{find_cbot, upload};
 use crate::client::Client;
 use crate::files::has_extension;
 
+/// The limit of restarts that `--restart-unhealthy` implies without `--restart`.
 const RESTARTS_WHEN_UNHEALTHY: u16 = 3;
 
+/// The arguments that choose a cBot, its parameters and its account.
 #[derive(clap::Args)]
 pub struct CbotFlags {
-    /// An .algo file, or the name of an uploaded cBot
+    /// The cBot: an .algo file, which is then uploaded, or the name of an uploaded cBot
     cbot: Option<String>,
-    /// A .cbotset file with its parameters, symbol and period. A sweep also takes an .optset file
+    /// A .cbotset file from cTrader, with the cBot's parameters, symbol and period. A sweep also takes an
+    /// .optset file. Parameters that are given nowhere keep the cBot's defaults
     cbotset: Option<PathBuf>,
-    /// A stored account's number or name
+    /// The number or name of an account from `cfleet account add`. A cBot needs one even for a backtest
     #[arg(long)]
     account: Option<Name>,
-    /// A set from `cfleet params save`, in place of a .cbotset
+    /// Use the parameters that `cfleet params save` saved under this name, in place of a .cbotset file
     #[arg(long, value_name = "NAME", conflicts_with = "cbotset")]
     set: Option<Name>,
-    /// Mask this parameter's value in the log
+    /// Mask the value of this parameter in the log. Separate several names with commas
     #[arg(long = "secret", value_name = "PARAMETER", value_delimiter = ',')]
     secrets: Vec<ParameterName>,
-    /// The version of the cTrader console image
+    /// The version of the cTrader CLI to use, as the tag of its image, such as 5.9.11. The default is the
+    /// coordinator's setting `console.tag`
     #[arg(long)]
     tag: Option<Name>,
-    /// Pass cTrader's --full-access. On Linux any cBot can use its files and the network, with or without this
+    /// Pass --full-access to the cTrader CLI. On Linux, a cBot can use its files and the network with or
+    /// without this
     #[arg(long)]
     full_access: bool,
 }
 
+/// The options that only backtests and sweeps have.
 #[derive(clap::Args)]
 pub struct BacktestFlags {
-    /// The first day or minute, in UTC, such as 2025-01-01
+    /// The first day or minute to test, in UTC, such as 2025-01-01 or '2025-01-01 14:30'. A cBot needs it
     #[arg(long)]
     from: Option<Moment>,
-    /// The end, in UTC
+    /// The end of the test, in UTC. A date without a time includes that whole day. A cBot needs it
     #[arg(long)]
     to: Option<Moment>,
-    /// ticks, m1 or open [default: m1, and ticks for tick, Renko and range periods]
+    /// The prices to test on: ticks, m1 (one-minute bars) or open (opening prices). The default is m1, or ticks
+    /// for tick, Renko and range periods
     #[arg(long)]
     data_mode: Option<DataMode>,
-    /// The starting balance [default: 10000]
+    /// The starting balance in the account's currency, such as 2500.50. The default is 10000
     #[arg(long, allow_negative_numbers = true, value_parser = money)]
     balance: Option<Decimal>,
-    /// In the unit of --commission-type
+    /// The commission to charge, in the unit of --commission-type. Without it, cTrader's default applies
     #[arg(long, allow_negative_numbers = true)]
     commission: Option<Decimal>,
-    /// UsdPerMillionUsdVolume, UsdPerOneLot, PercentageOfTradingVolume or QuoteCurrencyPerOneLot
+    /// The unit of --commission: UsdPerMillionUsdVolume (cTrader's default), UsdPerOneLot,
+    /// PercentageOfTradingVolume or QuoteCurrencyPerOneLot
     #[arg(long)]
     commission_type: Option<CommissionType>,
-    /// In pips
+    /// The spread to test with, in pips. Without it, cTrader's default applies
     #[arg(long, allow_negative_numbers = true)]
     spread: Option<Decimal>,
-    /// How often to try again after a lost node, a reboot or a timeout of cTrader's [default: 0, and 2 in a sweep]
+    /// How many times to try again after a lost node, a reboot or a timeout in cTrader. The default is 0, or 2
+    /// in a sweep
     #[arg(long)]
     retries: Option<u16>,
-    /// Fail a backtest once it has run this long, such as 30m
+    /// Fail a backtest once it has run this long, such as 30m. By default there is no limit
     #[arg(long)]
     time_limit: Option<HumanDuration>,
 }
 
+/// The options that say what becomes of a run when something goes wrong.
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("restarts").multiple(true)))]
 pub struct RunFlags {
-    /// Start again after a reboot, or elsewhere if the node is lost, once the old container is certain to be dead
+    /// Start the run again after a reboot, and move it to another node if its own is lost, once the old
+    /// container is certain to be dead. By default, a run fails if its node is lost
     #[arg(long)]
     failover: bool,
-    /// Start again after a reboot, and after up to this many crashes in a row
+    /// Start the run again after a reboot, and after up to this many crashes in a row. By default, a crash
+    /// fails the run
     #[arg(long, value_name = "LIMIT", group = "restarts")]
     restart: Option<u16>,
-    /// Also restart a cBot that stays unable to trade, by default up to 3 times in a row
+    /// Also restart a cBot that stays unable to trade, such as one that cannot connect. Without --restart, the
+    /// limit is 3 times in a row
     #[arg(long, group = "restarts")]
     restart_unhealthy: bool,
-    /// The pause before the first restart, which then doubles [default: 5s]
+    /// The pause before the first restart, which doubles with each crash in a row. The default is 5s
     #[arg(long, requires = "restarts")]
     restart_delay: Option<HumanDuration>,
 }
 
+/// The options that say when, where and how any container runs.
 #[derive(clap::Args)]
 pub struct ContainerFlags {
-    /// From -100 to 100. Of your queued work, the highest goes first [default: 0]
+    /// A priority from -100 to 100. Of your queued work, the highest starts first. The default is 0
     #[arg(long, allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// Only on nodes that have this label
+    /// Use only nodes that have this label. Separate several labels with commas; a node needs them all
     #[arg(long = "label", value_name = "LABEL", value_delimiter = ',')]
     labels: Vec<Label>,
-    /// Replace the node's memory limit, and reserve that much
+    /// The container's memory limit in MiB, which is reserved on its node. The default is the node's own limit
     #[arg(long)]
     memory_mib: Option<u32>,
-    /// Pull the image even if the node has it
+    /// Download the image again even if the node already has it
     #[arg(long)]
     pull: bool,
-    /// Set an environment variable
+    /// Set an environment variable in the container. Repeat the flag for more
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = pair::<EnvName, Text>)]
     env: Vec<(EnvName, Text)>,
 }
 
-impl CbotFlags {
-    /// A bare word without an account is more likely meant as one of the subcommands.
-    pub fn refuse_mistyped(&self, command: clap::Command) -> Result<()> {
-        let Some(word) = self.cbot.as_ref().filter(|word| self.account.is_none() && !word.contains('.'))
-        else {
-            return Ok(());
+/// A request that is complete but for what only the cluster knows: the ids of its account and its cBot.
+pub struct Draft {
+    /// The request, whose `account` and `cbot` are still as the user typed them.
+    pub request: NewInstance,
+    /// The file to upload, if the user gave one in place of a cBot's name.
+    pub algo_file: Option<PathBuf>,
+}
+
+impl Draft {
+    /// Looks up the account, and uploads or looks up the cBot. A plain container has neither.
+    pub async fn resolve(self, client: &Client) -> Result<NewInstance> {
+        let mut request = self.request;
+        if let Some(account) = &request.account {
+            request.account = Some(find_account(client, account).await?.id.to_string().parse()?);
+        }
+        let cbot = match (&self.algo_file, &request.cbot) {
+            (Some(file), _) => upload(client, file, None).await?,
+            (None, Some(name)) => find_cbot(client, name).await?,
+            (None, None) => return Ok(request),
         };
+        request.cbot = Some(cbot.id.to_string().parse()?);
+        Ok(request)
+    }
+}
+
+impl CbotFlags {
+    /// Refuses a bare word without an account, which is more likely a mistyped subcommand than a cBot.
+    pub fn refuse_mistyped(&self, command: clap::Command) -> Result<()> {
+        let Some(word) = &self.cbot else { return Ok(()) };
+        if self.account.is_some() || word.contains('.') {
+            return Ok(());
+        }
         let hint = did_you_mean(word, command.get_subcommands().map(clap::Command::get_name));
         bail!(
             "{word} is no subcommand{hint}, and a cBot needs --account; see `cfleet {} --help`",
@@ -119,32 +158,34 @@ impl CbotFlags {
         )
     }
 
+    /// Returns the parameter file, unless the two files were swapped, which [`Self::draft`] reports.
     pub fn parameter_file(&self) -> Option<&Path> {
-        self.cbotset
-            .as_deref()
-            .filter(|_| !self.cbot.as_ref().is_some_and(|cbot| has_extension(cbot, "cbotset")))
+        let is_swapped = self.cbot.as_ref().is_some_and(|cbot| has_extension(cbot, "cbotset"));
+        if is_swapped { None } else { self.cbotset.as_deref() }
     }
 
-    /// Uploads the cBot. `set` is what the parameter file holds, which the request's own values override.
-    pub async fn fill(self, request: &mut NewInstance, set: Option<CbotSet>, client: &Client) -> Result<()> {
+    /// Adds these flags to a request. `set` is what the parameter file contains, which the request's own values
+    /// override.
+    pub fn draft(self, mut request: NewInstance, set: Option<CbotSet>) -> Result<Draft> {
         let (cbot, account) = self.cbot.zip(self.account).context("give an .algo file and --account")?;
         ensure!(!has_extension(&cbot, "cbotset"), "the .algo file comes first, and {cbot} after it");
         ensure!(
             !has_extension(&cbot, "cs"),
             "{cbot} is source code; build it in cTrader, and give the .algo file"
         );
-        let file = Some(Path::new(&cbot)).filter(|_| has_extension(&cbot, "algo") || cbot.contains('/'));
-        ensure!(file.is_none_or(Path::exists), "there is no file {cbot}");
+        let is_file = has_extension(&cbot, "algo") || cbot.contains(std::path::is_separator);
+        ensure!(!is_file || Path::new(&cbot).exists(), "there is no file {cbot}");
         ensure!(
             request.kind == Kind::Run || request.from.is_some() && request.to.is_some(),
             "give --from and --to"
         );
 
-        // The file's values travel apart from the typed ones, since a name that the cBot lacks is only a warning there.
+        // The file's values are sent apart from those of --param. A name that the cBot lacks is only a warning in
+        // a file, but an error on the command line.
         request.cbotset = set.as_ref().map(|set| Blob::new(set.to_file().into_bytes())).transpose()?;
         let CbotSet { symbol, period, .. } = set.unwrap_or_default();
-        (request.symbol, request.period) =
-            (request.symbol.take().or(symbol), request.period.take().or(period));
+        request.symbol = request.symbol.take().or(symbol);
+        request.period = request.period.take().or(period);
         ensure!(
             request.symbol.is_some() || self.set.is_some(),
             "give --symbol, or a .cbotset that names one"
@@ -153,20 +194,21 @@ impl CbotFlags {
             request.period.is_some() || self.set.is_some(),
             "give --period, or a .cbotset that names one"
         );
-        request.account = Some(find_account(client, &account).await?.id.to_string().parse()?);
-        let cbot = match file {
-            Some(file) => upload(client, file, None).await?,
-            None => find_cbot(client, &cbot.parse()?).await?,
-        };
-        request.cbot = Some(cbot.id.to_string().parse()?);
+        request.account = Some(account);
         request.parameter_set = self.set;
         request.secret_parameters = Some(self.secrets.into_iter().collect());
-        (request.tag, request.full_access) = (self.tag, Some(self.full_access));
-        Ok(())
+        request.tag = self.tag;
+        request.full_access = Some(self.full_access);
+        if is_file {
+            return Ok(Draft { request, algo_file: Some(cbot.into()) });
+        }
+        request.cbot = Some(cbot.parse()?);
+        Ok(Draft { request, algo_file: None })
     }
 }
 
 impl BacktestFlags {
+    /// Starts a request for a backtest with these options.
     pub fn request(self) -> NewInstance {
         let Self { from, to, data_mode, balance, commission, commission_type, spread, retries, time_limit } =
             self;
@@ -186,6 +228,7 @@ impl BacktestFlags {
 }
 
 impl RunFlags {
+    /// Starts a request for a run with these options.
     pub fn request(self) -> NewInstance {
         let limit = self.restart.or(self.restart_unhealthy.then_some(RESTARTS_WHEN_UNHEALTHY));
         NewInstance {
@@ -201,19 +244,24 @@ impl RunFlags {
 }
 
 impl ContainerFlags {
-    pub fn fill(self, request: &mut NewInstance) {
-        (request.priority, request.labels) = (self.priority, Some(self.labels));
-        (request.memory_mib, request.pull) = (self.memory_mib, Some(self.pull));
+    /// Adds these options to a request.
+    pub fn apply_to(self, request: &mut NewInstance) {
+        request.priority = self.priority;
+        request.labels = Some(self.labels);
+        request.memory_mib = self.memory_mib;
+        request.pull = Some(self.pull);
         request.env = Some(self.env.into_iter().collect());
     }
 }
 
-/// `10.000` and `10,000` are ten thousand in some countries and ten in others.
+/// Parses an amount. It refuses `10.000` and `10,000`, which are ten thousand in some countries and ten in
+/// others.
 fn money(text: &str) -> Result<Decimal> {
     let amount = text.parse().ok().filter(|amount: &Decimal| amount.scale() != 3);
     amount.context("write it without thousands separators, and with a point before cents: 10000 or 2500.50")
 }
 
+/// Parses `NAME=VALUE`.
 pub fn pair<K, V>(text: &str) -> Result<(K, V)>
 where
     K: std::str::FromStr<Err = Invalid>,

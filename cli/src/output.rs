@@ -1,4 +1,4 @@
-//! Tables for people, JSON for scripts.
+//! Prints results, as tables for people or as JSON for scripts.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -8,17 +8,20 @@ use chrono::{DateTime, Local, Utc};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
+/// The form in which a command prints its result.
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
 }
 
 impl Output {
+    /// Prints `value` with `--json`, and `for_people` without it.
     pub fn show(self, value: &impl Serialize, for_people: impl Display) -> Result<()> {
         let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people.to_string() };
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
 
+    /// Prints the items as a JSON array, or as a table with a row for each.
     pub fn list<T: Serialize, const N: usize>(
         self,
         items: &[T],
@@ -30,7 +33,7 @@ impl Output {
         self.show(&items, if items.is_empty() { if_empty.to_owned() } else { table(rows) })
     }
 
-    /// For a command that has no result of its own.
+    /// Confirms a command that has no result of its own. In JSON, that is an empty object.
     pub fn done(self, message: impl Display) -> Result<()> {
         self.show(&serde_json::json!({}), message)
     }
@@ -38,14 +41,17 @@ impl Output {
 
 /// Warnings go to standard error, so that they are seen whatever becomes of the result.
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    for warning in warnings {
+        eprintln!("warning: {warning}");
+    }
 }
 
+/// Aligns rows in columns, without borders.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     wide_table(rows.into_iter().map(Vec::from))
 }
 
-/// For columns that are known only at run time.
+/// Aligns rows as [`table`] does, where the number of columns is known only at run time.
 pub fn wide_table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows);
@@ -55,28 +61,32 @@ pub fn wide_table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-/// A table of labels and values, without the labels that have no value.
+/// Makes a table of labels and values, without the labels that have no value.
 pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     table(facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
 }
 
-/// `None` if there are none.
+/// Joins the items with commas, or returns `None` if there are none.
 pub fn joined(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
     items.into_iter().map(|item| item.to_string()).reduce(|all, item| format!("{all}, {item}"))
 }
 
+/// Turns a value that may be absent into text for [`facts`].
 pub fn text(value: Option<impl Display>) -> Option<String> {
     value.map(|value| value.to_string())
 }
 
+/// Turns a value into a table's cell, which is a dash if the value is absent.
 pub fn cell(value: Option<impl Display>) -> String {
     text(value).unwrap_or_else(|| "-".to_owned())
 }
 
+/// Shortens an id or a hash to its first 8 characters.
 pub fn short(id: impl Display) -> String {
     id.to_string().chars().take(8).collect()
 }
 
+/// Formats a time in this machine's time zone.
 pub fn time(at: DateTime<Utc>) -> String {
     at.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S").to_string()
 }

@@ -13,36 +13,53 @@ use crate::client::{Client, segment};
 use crate::files::{has_extension, read_file, write_file};
 use crate::output::{Output, cell, facts, joined, table, text, time};
 
+/// The subcommands of `cfleet params`.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show what cfleet reads in a .cbotset file. This needs no cluster
-    Show { file: PathBuf },
-
-    /// List a cBot's saved sets
-    #[command(alias = "ls")]
-    List { cbot: Name },
-    /// Save a .cbotset under a name, for `--set`. It replaces a set of that name
-    Save {
-        /// An .algo file, or the name of an uploaded cBot
-        cbot: String,
-        name: Name,
+    /// Show the symbol, period and parameters that cfleet reads in a .cbotset file. This needs no cluster
+    Show {
+        /// The .cbotset file, as cTrader saves it
         file: PathBuf,
-        /// Mask this parameter's value in logs, and never show it again
+    },
+    /// List the parameter sets that are saved for a cBot
+    #[command(alias = "ls")]
+    List {
+        /// The name of an uploaded cBot
+        cbot: Name,
+    },
+    /// Save a .cbotset file in the cluster, for use with --set. It replaces a set of the same name
+    Save {
+        /// The cBot that the set is for: an .algo file, which is then uploaded, or the name of an uploaded cBot
+        cbot: String,
+        /// The name to give the set
+        name: Name,
+        /// The .cbotset file, as cTrader saves it
+        file: PathBuf,
+        /// Mask the value of this parameter in logs, and never show it again. Separate several names with commas
         #[arg(long = "secret", value_name = "PARAMETER", value_delimiter = ',')]
         secrets: Vec<ParameterName>,
     },
-    /// Write a saved set as a .cbotset, without its secrets
+    /// Write a saved set as a .cbotset file, without its secret parameters
     Export {
+        /// The name of the cBot that the set is saved for
         cbot: Name,
+        /// The name of the set
         name: Name,
-        /// By default, standard output
+        /// The file to write. The default is standard output
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Forget a saved set
+    /// Delete a saved set
     #[command(alias = "rm")]
-    Delete { cbot: Name, name: Name },
+    Delete {
+        /// The name of the cBot that the set is saved for
+        cbot: Name,
+        /// The name of the set
+        name: Name,
+    },
 }
+
+/// Prints what a `.cbotset` file contains.
 
 pub fn show(file: &Path, out: Output) -> Result<()> {
     let set = read_cbotset(file)?;
@@ -72,20 +89,21 @@ impl Command {
                     parameters,
                     secret_parameters: secrets.iter().cloned().collect(),
                 };
-                let cbot = match has_extension(cbot, "algo") {
-                    true => upload(client, Path::new(cbot), None).await?,
-                    false => find_cbot(client, &cbot.parse()?).await?,
+                let cbot = if has_extension(cbot, "algo") {
+                    upload(client, Path::new(cbot), None).await?
+                } else {
+                    find_cbot(client, &cbot.parse()?).await?
                 };
                 let saved: SavedParameterSet =
                     client.put(&format!("{}/{}", sets_of(cbot.id), segment(name)), &set).await?;
                 out.show(&saved, format!("Saved {name} for {}.", cbot.name))
             }
-            Self::Export { cbot, name, output } => export(
-                client.get::<SavedParameterSet>(&route(cbot, name).await?, &()).await?.set,
-                output.as_deref(),
-            ),
+            Self::Export { cbot, name, output } => {
+                let saved: SavedParameterSet = client.get(&route(cbot, name).await?, &()).await?;
+                export(saved.set, output.as_deref())
+            }
             Self::Delete { cbot, name } => {
-                client.tell(Method::DELETE, &route(cbot, name).await?, &()).await?;
+                client.execute(Method::DELETE, &route(cbot, name).await?, &()).await?;
                 out.done(format!("Deleted {name}."))
             }
         }
@@ -108,6 +126,7 @@ fn secrets(set: &ParameterSet) -> Option<String> {
     joined(&set.secret_parameters)
 }
 
+/// Writes a set as a `.cbotset` file, and names the secret parameters that are missing from it.
 pub fn export(set: ParameterSet, output: Option<&Path>) -> Result<()> {
     if let Some(names) = secrets(&set) {
         eprintln!("Left out, as secret: {names}");

@@ -1,4 +1,4 @@
-//! `cfleet status`
+//! `cfleet status`: the whole cluster on one screen.
 
 use std::time::Duration;
 
@@ -69,7 +69,7 @@ pub async fn show(client: &Client, out: Output) -> Result<()> {
     out.show(&status, facts(lines))
 }
 
-/// The first count, and the others that are not zero.
+/// Lists the first count, and the others that are not zero.
 fn counts<const N: usize>(counts: [(i64, &str); N]) -> Option<String> {
     let shown = counts.iter().enumerate().filter(|(index, (count, _))| *index == 0 || *count > 0);
     Some(Vec::from_iter(shown.map(|(_, (count, what))| format!("{count} {what}"))).join(", "))

@@ -14,13 +14,14 @@ use crate::files::write_private_file;
 use crate::instances::find;
 use crate::output::{Output, facts, short};
 
+/// The subcommands of `cfleet home`.
 #[derive(clap::Subcommand)]
 pub enum HomeCommand {
-    /// Save the latest copy of a run's home folder as a .tar.gz file
+    /// Save the latest copy of a run's home folder, which contains its cBot's LocalStorage and files
     Download {
         /// The run's name, or the start of its id
         run: Name,
-        /// By default, home-ID.tar.gz
+        /// The .tar.gz file to write. The default is home-ID.tar.gz, where ID is the start of the run's id
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
@@ -33,13 +34,14 @@ pub enum HomeCommand {
     },
 }
 
+/// The subcommands of `cfleet storage`.
 #[derive(clap::Subcommand)]
 pub enum StorageCommand {
     /// Show how much you store, and your quota
     Show,
     /// Delete the logs, reports and files of instances that have ended. Figures and home folders stay
     Clear {
-        /// Only those that ended at least this long ago, such as 7d
+        /// Clear only the instances that ended at least this long ago, such as 7d
         #[arg(long, value_name = "AGE")]
         older_than: HumanDuration,
         #[command(flatten)]
@@ -63,7 +65,7 @@ impl HomeCommand {
                 confirmation.ask(&format!(
                     "This deletes all that the run {run} has stored, such as its count of the day's losses."
                 ))?;
-                client.tell(Method::DELETE, &format!("/api/instances/{}/home", instance.id), &()).await?;
+                client.execute(Method::DELETE, &format!("/api/instances/{}/home", instance.id), &()).await?;
                 out.done(format!("The home folder of {run} is empty."))
             }
         }
@@ -76,7 +78,8 @@ impl StorageCommand {
             Self::Show => client.get("/api/storage", &()).await?,
             Self::Clear { older_than, confirmation } => {
                 confirmation.ask(&format!(
-                    "This deletes the logs, reports and files of your instances that ended {older_than} ago or earlier."
+                    "This deletes the logs, reports and files of your instances that ended \
+                     {older_than} ago or earlier."
                 ))?;
                 client.post("/api/storage/clear", &ClearStorage { older_than }).await?
             }

@@ -1,4 +1,4 @@
-//! `cfleet run` and `cfleet backtest`: from local files to an instance.
+//! `cfleet run` and `cfleet backtest`, which turn flags and local files into a new instance.
 
 use std::path::PathBuf;
 
@@ -9,50 +9,101 @@ use cfleet_types::{Blob, Image, Name, Text};
 
 use crate::client::Client;
 use crate::files::read_file;
-use crate::options::{CbotFlags, ContainerFlags, pair};
+use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, Draft, RunFlags, pair};
 use crate::output::Output;
 use crate::params::read_cbotset;
-use crate::watch;
+use crate::watch::{self, Wait};
 
+/// The arguments of `cfleet backtest`.
 #[derive(clap::Args)]
-pub struct Work {
+pub struct Backtest {
+    #[command(flatten)]
+    work: WorkFlags,
+    #[command(flatten, next_help_heading = "Backtest")]
+    flags: BacktestFlags,
+}
+
+/// The arguments of `cfleet run`.
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    work: WorkFlags,
+    #[command(flatten, next_help_heading = "Run")]
+    flags: RunFlags,
+    /// Reuse the name of an ended run even if its container is not confirmed dead. The cBot may then trade twice
+    #[arg(long, requires = "name", help_heading = "Run")]
+    force: bool,
+}
+
+/// The arguments that a run and a single backtest have in common.
+#[derive(clap::Args)]
+struct WorkFlags {
     #[command(flatten)]
     cbot: CbotFlags,
-    /// Such as EURUSD; by default, the .cbotset's
+    /// The symbol to trade, by the broker's name, such as EURUSD. The default comes from the .cbotset file or
+    /// --set
     #[arg(long)]
     symbol: Option<Symbol>,
-    /// Such as m5 or h1; by default, the .cbotset's
+    /// The chart's period (its timeframe), such as m5 or h1. The default comes from the .cbotset file or --set
     #[arg(long)]
     period: Option<Period>,
-    /// Set a parameter, over the .cbotset's value
+    /// Set one of the cBot's parameters, such as Fast=12, overriding the .cbotset file. Repeat the flag for more
     #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = pair::<ParameterName, String>)]
     parameters: Vec<(ParameterName, String)>,
-    /// Do not check the parameters against the cBot's own list
+    /// Do not check the parameters' names and values against those that the cBot declares
     #[arg(long)]
     unchecked: bool,
-    /// What to call the instance
+    /// A name for the instance, which other commands accept in place of its id. Two unfinished runs cannot
+    /// share a name, so a named run cannot be started twice by mistake
     #[arg(long)]
     name: Option<Name>,
     #[command(flatten)]
     container: ContainerFlags,
-    /// Print the id and do not wait
+    /// Print the instance's id and return at once, without waiting
     #[arg(long, short)]
     detach: bool,
-    /// Run a plain container of this image, in place of a cBot
+    /// Run a plain container of this Docker image, in place of a cBot. A node must allow the image
     #[arg(long, help_heading = "Plain container", conflicts_with_all = [
         "cbot", "account", "symbol", "period", "parameters", "set", "secrets", "tag", "full_access", "unchecked",
     ])]
     image: Option<Image>,
-    /// A file to put in /mnt/work
+    /// Put this local file in the plain container's folder /mnt/work. Repeat the flag for more
     #[arg(long = "file", value_name = "FILE", conflicts_with = "cbot", help_heading = "Plain container")]
     files: Vec<PathBuf>,
-    /// The container's command
+    /// The command that the plain container runs, written after `--`
     #[arg(last = true, conflicts_with = "cbot", help_heading = "Plain container")]
     args: Vec<Text>,
 }
 
-impl Work {
-    pub async fn submit(self, mut request: NewInstance, client: &Client, out: Output) -> Result<()> {
+impl Backtest {
+    pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        let wait = Wait::unless(self.work.detach);
+        submit(client, self.draft()?, wait, out).await
+    }
+
+    /// Builds the request from the flags and local files alone.
+    pub fn draft(self) -> Result<Draft> {
+        self.work.draft(self.flags.request())
+    }
+}
+
+impl Run {
+    pub async fn run(self, client: &Client, out: Output) -> Result<()> {
+        let wait = Wait::unless(self.work.detach);
+        submit(client, self.draft()?, wait, out).await
+    }
+
+    /// Builds the request from the flags and local files alone.
+    pub fn draft(self) -> Result<Draft> {
+        self.work.draft(NewInstance { force: self.force.then_some(true), ..self.flags.request() })
+    }
+}
+
+impl WorkFlags {
+    /// Adds these flags to a request.
+    fn draft(self, mut request: NewInstance) -> Result<Draft> {
+        request.name = self.name;
+        self.container.apply_to(&mut request);
         if self.image.is_some() {
             let files = request.files.insert(Default::default());
             for path in &self.files {
@@ -60,17 +111,21 @@ impl Work {
                 let earlier = files.insert(name.parse()?, Blob::new(read_file(path, Blob::MAX_LEN)?)?);
                 ensure!(earlier.is_none(), "two files are called {name}");
             }
-            (request.image, request.args) = (self.image, Some(self.args));
-        } else {
-            (request.symbol, request.period) = (self.symbol, self.period);
-            request.parameters.get_or_insert_default().extend(self.parameters);
-            request.unchecked = self.unchecked.then_some(true);
-            let file = self.cbot.parameter_file().map(read_cbotset).transpose()?;
-            self.cbot.fill(&mut request, file, client).await?;
+            request.image = self.image;
+            request.args = Some(self.args);
+            return Ok(Draft { request, algo_file: None });
         }
-        request.name = self.name;
-        self.container.fill(&mut request);
-        let instance: Instance = client.create("/api/instances", &request).await?;
-        watch::outcome(client, instance, self.detach, out).await
+        request.symbol = self.symbol;
+        request.period = self.period;
+        request.parameters.get_or_insert_default().extend(self.parameters);
+        request.unchecked = self.unchecked.then_some(true);
+        let set = self.cbot.parameter_file().map(read_cbotset).transpose()?;
+        self.cbot.draft(request, set)
     }
+}
+
+async fn submit(client: &Client, draft: Draft, wait: Wait, out: Output) -> Result<()> {
+    let request = draft.resolve(client).await?;
+    let instance: Instance = client.create("/api/instances", &request).await?;
+    watch::wait_and_report(client, instance, wait, out).await
 }

@@ -7,14 +7,15 @@ use cfleet_types::{HumanDuration, Name};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::names::is_called;
+use crate::names::is_same_name;
 use crate::output::{Output, joined, time};
 
+/// The top-level commands about the caller's own credentials.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Change your password, and end your other logins
+    /// Change your cfleet password, and end your other logins. The old and the new password are asked for
     Password,
-    /// List, make and revoke API tokens
+    /// Manage API tokens, with which a script or an AI assistant acts for you. Without a subcommand, list them
     #[command(alias = "tokens")]
     Token {
         #[command(subcommand)]
@@ -22,25 +23,31 @@ pub enum Command {
     },
 }
 
+/// The subcommands of `cfleet token`.
 #[derive(clap::Subcommand)]
 pub enum TokenCommand {
-    /// List your tokens
+    /// List your API tokens
     #[command(alias = "ls")]
     List,
-    /// Make a token, and print it once
+    /// Make an API token and print it. It is never shown again
     #[command(alias = "add")]
     Create {
+        /// The name to give the token, which the audit trail shows
         name: Name,
-        /// What it may change: backtest, trade or admin. Without any, it only reads
+        /// What the token may change, separated by commas: backtest (cBots, backtests and sweeps), trade (runs,
+        /// accounts and copy trading) or admin (nodes, users and the hold). Without any, it can only read
         #[arg(long = "scope", value_name = "SCOPES", value_delimiter = ',')]
         scopes: Vec<Scope>,
-        /// Such as 30d; by default, the coordinator's `token_ttl`
+        /// How long the token lasts, such as 30d. The default is the coordinator's setting `token_ttl`
         #[arg(long)]
         expires_in: Option<HumanDuration>,
     },
-    /// End a token at once
+    /// Revoke an API token, so that it stops working at once
     #[command(alias = "rm")]
-    Revoke { name: Name },
+    Revoke {
+        /// The token's name
+        name: Name,
+    },
 }
 
 impl Command {
@@ -49,7 +56,7 @@ impl Command {
         let Self::Token { command } = self else {
             let change =
                 PasswordChange { current: ask_secret("Current password")?, new: ask_secret("New password")? };
-            client.tell(Method::PUT, "/api/auth/password", &change).await?;
+            client.execute(Method::PUT, "/api/auth/password", &change).await?;
             return out.done("Changed the password.");
         };
         match command.unwrap_or(TokenCommand::List) {
@@ -75,9 +82,9 @@ impl Command {
                 out.show(&token, token.token.expose())
             }
             TokenCommand::Revoke { name } => {
-                let token = all().await?.into_iter().find(|token| is_called(&token.name, &name));
+                let token = all().await?.into_iter().find(|token| is_same_name(&token.name, &name));
                 let id = token.with_context(|| format!("there is no token {name}"))?.id;
-                client.tell(Method::DELETE, &format!("/api/tokens/{id}"), &()).await?;
+                client.execute(Method::DELETE, &format!("/api/tokens/{id}"), &()).await?;
                 out.done(format!("Revoked {name}."))
             }
         }

@@ -7,53 +7,74 @@ use cfleet_types::{Name, UserId, did_you_mean};
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::names::is_called;
+use crate::names::is_same_name;
 use crate::output::{Output, cell, time};
 
+/// The top-level commands about users.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List and manage users
+    /// Manage the cluster's users, as an admin. Without a subcommand, list them
     #[command(alias = "users")]
     User {
         #[command(subcommand)]
         command: Option<UserCommand>,
     },
-    /// Show who did what
+    /// Show the audit trail: who asked for which change, when, and from which address
     Audit {
-        /// Only this user's actions
+        /// Show only the actions of the user with this e-mail address
         #[arg(long, value_name = "EMAIL")]
         user: Option<Name>,
-        /// The most to list
+        /// The largest number of entries to show
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
 }
 
+/// The subcommands of `cfleet user`.
 #[derive(clap::Subcommand)]
 pub enum UserCommand {
     /// List all users
     #[command(alias = "ls")]
     List,
-    /// Add a user. The password is asked for, or read from standard input
+    /// Add a user. Their password is asked for, or read from standard input
     Add {
+        /// The e-mail address that the user logs in with
         email: Name,
-        /// admin, user or viewer [default: user]
+        /// The user's role: user (has work of their own), admin (also manages the cluster) or viewer (only sees
+        /// one user's work). The default is user
         #[arg(long)]
         role: Option<Role>,
-        /// Whose work a viewer sees [default: yours]
+        /// The user whose work a viewer sees. The default is you
         #[arg(long, value_name = "EMAIL")]
         watches: Option<Name>,
     },
-    /// Make a user an admin, a user or a viewer
-    Role { email: Name, role: Role },
-    /// Give a user a new password, and revoke their logins and tokens
-    Password { email: Name },
-    /// Lock a user out. Their work carries on
-    Disable { email: Name },
+    /// Change a user's role
+    Role {
+        /// The user's e-mail address
+        email: Name,
+        /// The new role: admin, user or viewer
+        role: Role,
+    },
+    /// Give a user a new password, which is asked for, and revoke their logins and tokens
+    Password {
+        /// The user's e-mail address
+        email: Name,
+    },
+    /// Lock a user out. Their runs and copy profiles carry on
+    Disable {
+        /// The user's e-mail address
+        email: Name,
+    },
     /// Let a disabled user log in again
-    Enable { email: Name },
-    /// Stop a user's instances, sweeps and copy profiles. Positions stay open
-    StopWork { email: Name },
+    Enable {
+        /// The user's e-mail address
+        email: Name,
+    },
+    /// Stop a user's instances, sweeps and copy profiles. Their positions stay open
+    StopWork {
+        /// The user's e-mail address
+        email: Name,
+    },
 }
 
 impl Command {
@@ -84,7 +105,7 @@ impl UserCommand {
     async fn run(self, client: &Client, out: Output) -> Result<()> {
         let change = async |email: Name, change: UserChange| {
             client
-                .tell(Method::PATCH, &format!("/api/users/{}", find(client, &email).await?), &change)
+                .execute(Method::PATCH, &format!("/api/users/{}", find(client, &email).await?), &change)
                 .await?;
             out.done(format!("Changed {email}."))
         };
@@ -104,8 +125,8 @@ impl UserCommand {
                 })
             }
             Self::Add { email, role, watches } => {
-                let (watches, password) =
-                    (find_if_given(client, watches).await?, ask_secret(&format!("Password of {email}"))?);
+                let watches = find_if_given(client, watches).await?;
+                let password = ask_secret(&format!("Password of {email}"))?;
                 let user: User =
                     client.create("/api/users", &NewUser { email, password, role, watches }).await?;
                 out.show(&user, format!("Added {} as {}.", user.email, user.role))
@@ -122,7 +143,11 @@ impl UserCommand {
             }
             Self::StopWork { email } => {
                 client
-                    .tell(Method::POST, &format!("/api/users/{}/stop-work", find(client, &email).await?), &())
+                    .execute(
+                        Method::POST,
+                        &format!("/api/users/{}/stop-work", find(client, &email).await?),
+                        &(),
+                    )
                     .await?;
                 out.done(format!("Stopping all work of {email}. Any positions remain open."))
             }
@@ -137,11 +162,8 @@ async fn all(client: &Client) -> Result<Vec<User>> {
 async fn find(client: &Client, email: &Name) -> Result<UserId> {
     let users = all(client).await?;
     let hint = did_you_mean(email.as_str(), users.iter().map(|user| user.email.as_str()));
-    Ok(users
-        .iter()
-        .find(|user| is_called(&user.email, email))
-        .with_context(|| format!("there is no user {email}{hint}"))?
-        .id)
+    let user = users.iter().find(|user| is_same_name(&user.email, email));
+    Ok(user.with_context(|| format!("there is no user {email}{hint}"))?.id)
 }
 
 async fn find_if_given(client: &Client, email: Option<Name>) -> Result<Option<UserId>> {

@@ -7,21 +7,36 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use cfleet_api_types::{AttemptNumber, Instance, OutputQuery, State, WaitQuery};
 use cfleet_types::{Activity, HumanDuration, InstanceId, Kind};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;
 use crate::describe;
 use crate::output::{Output, short, warn};
+use crate::progress::Progress;
 
 /// How often the reason for a wait is refreshed.
 const REFRESH: HumanDuration = HumanDuration(Duration::from_secs(2));
 /// A cBot that cannot log in, or crashes as it starts, exits about this soon after its container starts.
 const LOGIN_TIME: Duration = Duration::from_secs(5);
-/// How long a cBot whose node tells what it is doing is given to start trading.
+/// How long a cBot whose node reports what it is doing is given to start trading.
 const START_TIME: Duration = Duration::from_secs(60);
 const START_POLL: HumanDuration = HumanDuration(Duration::from_millis(250));
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
+/// Whether a command waits for what it has asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wait {
+    ForResult,
+    Detach,
+}
+
+impl Wait {
+    /// Reads the flag `--detach`.
+    pub fn unless(detach: bool) -> Self {
+        if detach { Self::Detach } else { Self::ForResult }
+    }
+}
+
+/// The failure of the work that a command waited for, which decides the command's exit code.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct WorkFailed {
@@ -30,6 +45,7 @@ pub struct WorkFailed {
 }
 
 impl WorkFailed {
+    /// Makes the error for Ctrl-C, with the exit code that shells use for it.
     pub fn interrupted(consequence: &str) -> Self {
         Self { reason: format!("interrupted; {consequence}"), code: Some(130) }
     }
@@ -41,7 +57,7 @@ impl WorkFailed {
             .map_or(ExitCode::FAILURE, ExitCode::from)
     }
 
-    /// A backtest that was stopped has not done its work either.
+    /// Fails if the instance failed. A backtest that was stopped has not done its work either.
     pub fn check(instance: &Instance) -> Result<(), Self> {
         match (instance.state, instance.kind) {
             (State::Failed, _) => Err(Self {
@@ -56,60 +72,28 @@ impl WorkFailed {
     }
 }
 
-/// A progress bar on a terminal. Elsewhere, a line for each new message.
-pub struct Gauge(ProgressBar);
-
-impl Gauge {
-    pub fn new() -> Self {
-        let style =
-            ProgressStyle::with_template("{spinner} {bar:24} {percent:>3}% {elapsed:>3}  {wide_msg}{prefix}");
-        let bar = ProgressBar::new(100)
-            .with_style(style.expect("the template is valid"))
-            .with_finish(ProgressFinish::AndClear);
-        bar.enable_steady_tick(Duration::from_millis(120));
-        Self(bar)
-    }
-
-    pub fn say(&self, message: String) {
-        if self.0.is_hidden() && self.0.message() != message {
-            eprintln!("{message}");
-        }
-        self.0.set_message(message);
-    }
-
-    pub fn is_shown(&self) -> bool {
-        !self.0.is_hidden()
-    }
-
-    /// Shown only on a terminal.
-    pub fn put_below(&self, lines: &str) {
-        self.0.set_prefix(lines.lines().flat_map(|line| ["\n", line]).collect::<String>());
-    }
-
-    pub fn fill(&self, percent: u64) {
-        self.0.set_position(percent);
-    }
-}
-
 /// Waits until a backtest has ended or a run is trading, and prints the result.
-pub async fn outcome(client: &Client, instance: Instance, detach: bool, out: Output) -> Result<()> {
-    let told = instance.warnings.clone();
-    warn(&told);
-    if detach {
+pub async fn wait_and_report(client: &Client, instance: Instance, wait: Wait, out: Output) -> Result<()> {
+    let first_warnings = instance.warnings.clone();
+    warn(&first_warnings);
+    if wait == Wait::Detach {
         return out.show(&instance, instance.id);
     }
     let is_run = instance.kind == Kind::Run;
-    let mut instance = until(client, instance, |state| is_run && state == State::Running).await?;
+    let mut instance = wait_until(client, instance, |state| is_run && state == State::Running).await?;
     if instance.cbot.is_some() {
         instance = until_trading(client, instance).await?;
     }
-    warn(&Vec::from_iter(instance.warnings.iter().filter(|warning| !told.contains(warning)).cloned()));
-    conclude(&instance, out)
+    let mut new_warnings = instance.warnings.clone();
+    new_warnings.retain(|warning| !first_warnings.contains(warning));
+    warn(&new_warnings);
+    report_result(&instance, out)
 }
 
-/// Gives up after a while, and then returns the run as it is.
+/// Watches a cBot's start, to catch an early failure. It gives up after a while, and then returns the run as it is.
 async fn until_trading(client: &Client, mut instance: Instance) -> Result<Instance> {
-    let (gauge, began) = (Gauge::new(), Instant::now());
+    let progress = Progress::new();
+    let began = Instant::now();
     loop {
         let time = match instance.activity {
             Some(Activity::Connecting | Activity::Starting | Activity::Ended) => START_TIME,
@@ -118,30 +102,36 @@ async fn until_trading(client: &Client, mut instance: Instance) -> Result<Instan
         if instance.state != State::Running || instance.is_unhealthy || began.elapsed() >= time {
             return Ok(instance);
         }
-        gauge.say(format!("{}: watching the cBot's start", describe::standing(&instance)));
+        progress.set_message(format!("{}: watching the cBot's start", describe::status_line(&instance)));
         let query = WaitQuery { wait: Some(START_POLL), while_state: Some(State::Running) };
         instance = client.get(&format!("/api/instances/{}", instance.id), &query).await?;
     }
 }
 
-pub fn conclude(instance: &Instance, out: Output) -> Result<()> {
+/// Prints the instance's result, and fails if its work did.
+pub fn report_result(instance: &Instance, out: Output) -> Result<()> {
     out.show(instance, describe::result(instance))?;
     Ok(WorkFailed::check(instance)?)
 }
 
-/// Waits until the instance has ended, or its state is good enough. Ctrl-C leaves it alone.
-pub async fn until(
+/// Waits until the instance has ended, or `is_enough` accepts its state. Ctrl-C ends only the wait.
+pub async fn wait_until(
     client: &Client,
     mut instance: Instance,
     is_enough: impl Fn(State) -> bool,
 ) -> Result<Instance> {
-    let (gauge, id) = (Gauge::new(), instance.id);
+    let progress = Progress::new();
+    let id = instance.id;
     let states = async {
         while !instance.state.has_ended() && !is_enough(instance.state) {
             let doing = instance.activity.map(Activity::in_words);
             let reason = instance.wait_reason.as_deref().or(doing).map(|reason| format!(": {reason}"));
-            gauge.fill(instance.progress_percent.unwrap_or(0).unsigned_abs().into());
-            gauge.say(format!("{}{}", describe::standing(&instance), reason.unwrap_or_default()));
+            progress.set_percent(instance.progress_percent.unwrap_or(0).unsigned_abs().into());
+            progress.set_message(format!(
+                "{}{}",
+                describe::status_line(&instance),
+                reason.unwrap_or_default()
+            ));
             let query = WaitQuery { wait: Some(REFRESH), while_state: Some(instance.state) };
             instance = client.get(&format!("/api/instances/{id}"), &query).await?;
         }
@@ -150,26 +140,29 @@ pub async fn until(
     tokio::select! {
         instance = states => instance,
         _ = tokio::signal::ctrl_c() => {
-            Err(WorkFailed::interrupted(&format!("the instance carries on. See `cfleet show {0}` and `cfleet stop {0}`", short(id))).into())
+            let id = short(id);
+            let consequence = format!("the instance carries on. See `cfleet show {id}` and `cfleet stop {id}`");
+            Err(WorkFailed::interrupted(&consequence).into())
         }
     }
 }
 
-/// Follows one attempt's log, or from the latest attempt on until the instance ends.
+/// Follows the log of `single_attempt` or, without one, the logs from the latest attempt until the instance ends.
 pub async fn follow(
     client: &Client,
     id: InstanceId,
-    only: Option<AttemptNumber>,
+    single_attempt: Option<AttemptNumber>,
     mut sink: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> Result<()> {
     let route = format!("/api/instances/{id}");
-    let mut next = only;
+    let mut next = single_attempt;
     loop {
         let instance: Instance = client.get(&route, &()).await?;
         let latest = instance.attempts.last().map_or(AttemptNumber(0), |attempt| attempt.number);
-        let is_queued = instance.state == State::Queued;
-        let number = *next.get_or_insert(AttemptNumber((latest.0 + i32::from(is_queued)).max(1)));
-        if number <= latest || only.is_some() {
+        // The latest attempt of a queued instance is over, so the one to follow has yet to start.
+        let current = if instance.state == State::Queued { latest.0 + 1 } else { latest.0.max(1) };
+        let number = *next.get_or_insert(AttemptNumber(current));
+        if number <= latest || single_attempt.is_some() {
             follow_attempt(client, &route, number, &mut sink).await?;
             next = Some(AttemptNumber(number.0 + 1));
         } else if !instance.state.has_ended() {
@@ -180,13 +173,13 @@ pub async fn follow(
                 )
                 .await?;
         }
-        if only.is_some() || number > latest && instance.state.has_ended() {
+        if single_attempt.is_some() || (number > latest && instance.state.has_ended()) {
             return Ok(());
         }
     }
 }
 
-/// Carries on where it left off if the connection breaks.
+/// Follows one attempt's log. If the connection breaks, it reads the log again and skips what it has shown.
 async fn follow_attempt(
     client: &Client,
     route: &str,
@@ -209,6 +202,7 @@ async fn follow_attempt(
     }
 }
 
+/// Writes part of a log to standard output at once.
 pub fn print(bytes: &[u8]) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes).and_then(|()| stdout.flush())

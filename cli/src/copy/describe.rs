@@ -1,4 +1,4 @@
-//! Profiles and journals in words.
+//! Describes profiles, destinations and journals in text for people.
 
 use anyhow::Result;
 use cfleet_api_types::{Destination, DestinationReport, JournalEntry, PreviewResult, Profile};
@@ -22,7 +22,7 @@ pub fn profiles(profiles: &[Profile], out: Output) -> Result<()> {
             let summary = troubled.split_first().map(|(first, others)| {
                 let others = joined(others.iter().map(|other| &other.account))
                     .map(|accounts| format!("; see also {accounts}"));
-                format!("{}: {}{}", first.account, standing(first), others.unwrap_or_default())
+                format!("{}: {}{}", first.account, status_line(first), others.unwrap_or_default())
             });
             let note = profile.wait_reason.clone().or(summary);
             [
@@ -57,47 +57,41 @@ pub fn destination(destination: &Destination, out: Output) -> Result<()> {
     out.show(destination, destinations(std::slice::from_ref(destination)))
 }
 
+/// Makes a table of destinations, with their other rules in lines below it.
 pub fn destinations(destinations: &[Destination]) -> String {
     let rows = destinations.iter().map(|destination| {
         let rules = &destination.rules;
-        let listed = rules
-            .symbols
-            .iter()
-            .filter(|symbol| !rules.symbol_map.contains_key(symbol))
-            .map(ToString::to_string);
-        let mapped = rules
-            .symbol_map
-            .iter()
-            .filter(|(from, _)| rules.symbols.is_empty() || rules.symbols.contains(from))
-            .map(|(from, to)| format!("{from}={to}"));
-        let symbols: Vec<_> = rules
-            .symbols
-            .is_empty()
-            .then(|| "all".to_owned())
-            .into_iter()
-            .chain(listed)
-            .chain(mapped)
-            .collect();
         [
             destination.account.to_string(),
             cell(joined(rules.manners().map(str::to_owned).chain([rules.sizing.to_string()]))),
-            abridged(&symbols),
-            standing(destination),
+            abridged(&copied_symbols(rules)),
+            status_line(destination),
         ]
     });
     let table =
         table([["DESTINATION", "SIZING", "SYMBOLS", "STATUS"].map(str::to_owned)].into_iter().chain(rows));
-    format!("{table}\n{}", String::from_iter(destinations.iter().filter_map(particulars)))
+    format!("{table}\n{}", String::from_iter(destinations.iter().map(details)))
 }
 
-/// A map can hold thousands of symbols, which `cfleet copy symbols export` shows.
+/// Lists the symbols that are copied, as `SOURCE=DESTINATION` where the destination has another name.
+fn copied_symbols(rules: &Rules) -> Vec<String> {
+    let copies_all = rules.symbols.is_empty();
+    let mut symbols = if copies_all { vec!["all".to_owned()] } else { Vec::new() };
+    let unmapped = rules.symbols.iter().filter(|symbol| !rules.symbol_map.contains_key(symbol));
+    symbols.extend(unmapped.map(ToString::to_string));
+    let mapped = rules.symbol_map.iter().filter(|(from, _)| copies_all || rules.symbols.contains(from));
+    symbols.extend(mapped.map(|(from, to)| format!("{from}={to}")));
+    symbols
+}
+
+/// Shows only the first symbols. A map can contain thousands, which `cfleet copy symbols export` shows.
 fn abridged(symbols: &[String]) -> String {
     let (shown, rest) = symbols.split_at(symbols.len().min(MAX_SYMBOLS_SHOWN));
     let more = (!rest.is_empty()).then(|| format!("and {} more", rest.len()));
     cell(joined(shown.iter().cloned().chain(more)))
 }
 
-fn standing(destination: &Destination) -> String {
+fn status_line(destination: &Destination) -> String {
     let state = destination.own_state().map(|state| state.to_string());
     let copies = destination.open_copies.map(|count| format!("{count} open"));
     let doubts = (destination.in_doubt > 0).then(|| format!("{} in doubt", destination.in_doubt));
@@ -106,38 +100,40 @@ fn standing(destination: &Destination) -> String {
     cell(joined([state, copies, destination.trouble(), doubts, lock].into_iter().flatten()))
 }
 
-/// Those that differ from the defaults and have no column, and what the guards measure from.
-fn particulars(destination: &Destination) -> Option<String> {
-    let flat = |rules: &Rules| {
-        let [Value::Object(own), Value::Object(guards)] = [json!(rules), json!(rules.guards)] else {
-            return Vec::new();
-        };
-        own.into_iter().chain(guards).collect()
-    };
-    let (usual, watch) = (flat(&Rules::default()), &destination.watch);
-    let shown = ["guards", "sizing", "symbols", "symbolMap", "shadow", "manageOnly", "reverse"];
-    let unusual = flat(&destination.rules)
-        .into_iter()
-        .filter(|rule| !usual.contains(rule) && !shown.contains(&&*rule.0));
-    let marks = [
-        watch.peak.map(|peak| format!("highest equity {peak}")),
-        watch
-            .day
-            .as_ref()
-            .map(|day| format!("the day began at {} and ends {}", day.equity, time(day.ends_at))),
-    ];
-    let all = unusual
-        .map(|(name, value)| format!("{name} {}", value.to_string().replace('"', "")))
-        .chain(marks.into_iter().flatten());
-    let meanings = destination.rules.guards.in_words(&destination.account.currency);
-    let lines =
-        joined(all).into_iter().chain(meanings).map(|line| format!("\n{}: {line}", destination.account));
-    Some(String::from_iter(lines)).filter(|lines| !lines.is_empty())
+/// Lists the rules and the guards together, by their names in JSON.
+fn rules_by_name(rules: &Rules) -> Vec<(String, Value)> {
+    let objects = [json!(rules), json!(rules.guards)];
+    objects.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
 }
 
-pub fn forecasts(forecasts: &[PreviewResult], out: Output) -> Result<()> {
-    out.list(forecasts, "It has no destination yet.", ["ACCOUNT", "WOULD", "WHY"], |forecast| {
-        [forecast.account.to_string(), forecast.in_words(), forecast.reason.clone()]
+/// Describes the rules that differ from the defaults and have no column, and what the guards measure from.
+fn details(destination: &Destination) -> String {
+    let defaults = rules_by_name(&Rules::default());
+    let shown_elsewhere = ["guards", "sizing", "symbols", "symbolMap", "shadow", "manageOnly", "reverse"];
+    let mut details: Vec<String> = rules_by_name(&destination.rules)
+        .into_iter()
+        .filter(|rule| !defaults.contains(rule))
+        .filter(|(name, _)| !shown_elsewhere.contains(&name.as_str()))
+        .map(|(name, value)| format!("{name} {}", value.to_string().replace('"', "")))
+        .collect();
+    let guard_state = &destination.watch;
+    if let Some(peak) = guard_state.peak {
+        details.push(format!("highest equity {peak}"));
+    }
+    if let Some(day) = &guard_state.day {
+        details.push(format!("the day began at {} and ends {}", day.equity, time(day.ends_at)));
+    }
+    let meanings = destination.rules.guards.in_words(&destination.account.currency);
+    joined(details)
+        .into_iter()
+        .chain(meanings)
+        .map(|line| format!("\n{}: {line}", destination.account))
+        .collect()
+}
+
+pub fn previews(previews: &[PreviewResult], out: Output) -> Result<()> {
+    out.list(previews, "It has no destination yet.", ["ACCOUNT", "WOULD", "WHY"], |preview| {
+        [preview.account.to_string(), preview.in_words(), preview.reason.clone()]
     })
 }
 

@@ -3,162 +3,159 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cfleet_api_types::{Destination, NewDestination, PreviewQuery, Profile, ReportQuery, SettingsLock};
+use cfleet_api_types::{NewDestination, PreviewQuery, Profile, ReportQuery, SettingsLock};
 use cfleet_copy_engine::{Rules, Side};
 use cfleet_ctrader_cli::Symbol;
 use cfleet_types::{HumanDuration, Name, Text};
 use reqwest::Method;
 use rust_decimal::Decimal;
 
-use super::accounts::{Accounts, Outcomes};
-use super::rules::{RuleFlags, read_rules};
-use super::{describe, find};
+use super::batch::{DestinationNames, Outcomes};
+use super::describe;
+use super::files::read_rules;
+use super::lookup::{
+    DestinationName, destination_route, find_destination, find_destinations, find_profile, profile_route,
+};
+use super::rules::RuleFlags;
 use crate::client::Client;
 use crate::confirm::Confirmation;
-use crate::names::only;
 use crate::output::{Output, cell, joined};
 
+/// The subcommands of `cfleet copy` that are about destinations.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Add one or more destinations to a profile, all with the same rules
-    Add(Change),
-    /// Change the rules of one or more destinations. A flag without its value takes that rule away
-    Edit(Change),
+    /// Add one or more linked accounts to a profile as destinations, all with the same rules
+    #[command(after_help = RULES_HELP)]
+    Add(RuleChange),
+    /// Change the rules of one or more destinations. Rules that you do not name stay as they are
+    #[command(after_help = RULES_HELP)]
+    Edit(RuleChange),
     /// Take one or more destinations out of a profile. Their copies stay open
-    Remove(Accounts),
-    /// Print a destination's settings as JSON
-    Export(Which),
-    /// Replace them with a file's
+    Remove(DestinationNames),
+    /// Print all of a destination's rules and guards as JSON
+    Export(DestinationName),
+    /// Replace all of a destination's rules and guards with those in a file
     Import {
         #[command(flatten)]
-        which: Which,
+        destination: DestinationName,
+        /// A JSON file that `cfleet copy export` wrote
         file: PathBuf,
     },
-    /// Show what each destination would do if the source traded now, and why
+    /// Show what each destination would do if the source made a market order now, and why. Nothing is sent
     Preview {
+        /// The profile's name, or the start of its id
         profile: Name,
+        /// The symbol of the source's order, by the source's name, such as EURUSD
         symbol: Symbol,
-        /// The source's [default: 1]
+        /// The size of the source's order, in lots. The default is 1
         #[arg(long)]
         lots: Option<Decimal>,
-        /// Otherwise it buys
+        /// Suppose that the source sells. By default, it buys
         #[arg(long)]
         sell: bool,
+        /// The distance of the order's stop loss, in pips. By default, it has none
         #[arg(long, value_name = "PIPS")]
         stop: Option<Decimal>,
+        /// The distance of the order's take profit, in pips. By default, it has none
         #[arg(long, value_name = "PIPS")]
         target: Option<Decimal>,
+        /// The order's label, for destinations that copy only some labels. By default, it has none
         #[arg(long)]
         label: Option<Text>,
     },
-    /// Show a destination's latency, slippage and skips
+    /// Show how well a destination has copied: its latency, its slippage, and why trades were skipped
     Report {
         #[command(flatten)]
-        which: Which,
-        /// How far back to look [default: 30d]
+        destination: DestinationName,
+        /// How far back to look, such as 7d. The default is 30d
         #[arg(long, value_name = "DURATION")]
         last: Option<HumanDuration>,
     },
-    /// Lift a destination's lock-outs, and measure its peak and its day from the equity of now
-    ResetGuards(Which),
-    /// Keep a destination from being changed, reset or removed. Nobody can lift that
+    /// Lift a destination's lock-outs. Its drawdown and daily loss are then measured from its present equity
+    ResetGuards(DestinationName),
+    /// Keep a destination from being edited, reset or removed for a time. Nobody can lift the lock, but pausing
+    /// and flattening still work
     Lock {
         #[command(flatten)]
-        which: Which,
-        /// Such as 8h or 7d
+        destination: DestinationName,
+        /// How long the lock lasts, such as 8h or 7d, and at most 90d
         duration: HumanDuration,
     },
 }
 
+const RULES_HELP: &str = "\
+A list replaces the old list. A flag without its value takes that rule away.
+A switch is turned off with =false, as in --shadow=false.
+Lots are the destination's lots, and symbols go by the source's names.
+A guard that locks the destination out closes all its copies, and keeps new ones from opening.";
+
+/// The arguments of `cfleet copy add` and `cfleet copy edit`.
 #[derive(clap::Args)]
-pub struct Change {
+pub struct RuleChange {
     #[command(flatten)]
-    which: Accounts,
+    destinations: DestinationNames,
     #[command(flatten)]
     confirmation: Confirmation,
     #[command(flatten)]
     flags: RuleFlags,
 }
 
-impl Change {
-    /// Returns the profile and its route.
-    async fn confirm(&self, client: &Client) -> Result<(Profile, String)> {
-        let (profile, route) = find(client, &self.which.profile).await?;
+impl RuleChange {
+    /// Finds the profile, and asks the user about any limit that looks like a percentage without its sign.
+    async fn find_and_confirm(&self, client: &Client) -> Result<Profile> {
+        let profile = find_profile(client, &self.destinations.profile).await?;
         let meanings = self.flags.doubtful_limits().in_words("in the account's currency");
         if !meanings.is_empty() {
             self.confirmation.ask_on_terminal(&meanings.join(" "))?;
         }
-        Ok((profile, route))
+        Ok(profile)
     }
 
     async fn add(self, client: &Client, out: Output) -> Result<()> {
-        let route = format!("{}/destinations", self.confirm(client).await?.1);
-        let rules = self.flags.over(Rules::default())?;
+        let profile = self.find_and_confirm(client).await?;
+        let route = format!("{}/destinations", profile_route(&profile));
+        let rules = self.flags.apply_to(Rules::default())?;
         let add = async |account: &Name| {
             client.create(&route, &NewDestination { account: account.clone(), rules: rules.clone() }).await
         };
-        Outcomes::of(&self.which.accounts, add).await.show(out)
+        Outcomes::of(&self.destinations.accounts, add).await.show(out)
     }
 
     async fn edit(self, client: &Client, out: Output) -> Result<()> {
-        let (profile, route) = self.confirm(client).await?;
-        // A mistyped account changes nothing.
-        self.which.accounts.iter().try_for_each(|account| among(&profile, account).map(drop))?;
+        let profile = self.find_and_confirm(client).await?;
+        find_destinations(&profile, &self.destinations.accounts)?;
         let edit = async |account: &Name| {
-            let Destination { id, rules, .. } = among(&profile, account)?;
-            let route = format!("{route}/destinations/{id}?basedOn={}", rules.fingerprint());
-            client.put(&route, &self.flags.clone().over(rules)?).await
+            let destination = find_destination(&profile, account)?;
+            // With `basedOn`, the edit is refused if someone has changed the rules since they were read.
+            let based_on = destination.rules.fingerprint();
+            let route = format!("{}?basedOn={based_on}", destination_route(&profile, &destination));
+            client.put(&route, &self.flags.clone().apply_to(destination.rules)?).await
         };
-        Outcomes::of(&self.which.accounts, edit).await.show(out)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Which {
-    profile: Name,
-    /// The number of the linked account that is copied to
-    account: Name,
-}
-
-impl Which {
-    /// With its route.
-    pub async fn find(&self, client: &Client) -> Result<(Destination, String)> {
-        let (profile, route) = find(client, &self.profile).await?;
-        let destination = among(&profile, &self.account)?;
-        let route = format!("{route}/destinations/{}", destination.id);
-        Ok((destination, route))
+        Outcomes::of(&self.destinations.accounts, edit).await.show(out)
     }
 }
 
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let changed = match self {
-            Self::Add(change) => return change.add(client, out).await,
-            Self::Edit(change) => return change.edit(client, out).await,
-            Self::Import { which, file } => {
-                client.put(&which.find(client).await?.1, &read_rules(&file)?).await?
+        match self {
+            Self::Add(change) => change.add(client, out).await,
+            Self::Edit(change) => change.edit(client, out).await,
+            Self::Remove(destinations) => remove(client, &destinations, out).await,
+            Self::Export(destination) => {
+                Output { json: true }.show(&destination.find(client).await?.rules, "")
             }
-            Self::ResetGuards(which) => {
-                client.post(&format!("{}/reset-guards", which.find(client).await?.1), &()).await?
+            Self::Import { destination, file } => {
+                let route = destination.route(client).await?;
+                describe::destination(&client.put(&route, &read_rules(&file)?).await?, out)
             }
-            Self::Lock { which, duration } => {
-                client
-                    .post(&format!("{}/lock", which.find(client).await?.1), &SettingsLock { duration })
-                    .await?
+            Self::ResetGuards(destination) => {
+                let route = format!("{}/reset-guards", destination.route(client).await?);
+                describe::destination(&client.post(&route, &()).await?, out)
             }
-            Self::Remove(which) => {
-                let (profile, route) = find(client, &which.profile).await?;
-                let found: Vec<_> =
-                    which.accounts.iter().map(|account| among(&profile, account)).collect::<Result<_>>()?;
-                for Destination { id, account, .. } in found {
-                    let removal =
-                        client.tell(Method::DELETE, &format!("{route}/destinations/{id}"), &()).await;
-                    removal.with_context(|| format!("account {account}"))?;
-                }
-                let accounts = cell(joined(&which.accounts));
-                return out.done(format!("Removed {accounts}. Any copies that are open there stay open."));
+            Self::Lock { destination, duration } => {
+                let route = format!("{}/lock", destination.route(client).await?);
+                describe::destination(&client.post(&route, &SettingsLock { duration }).await?, out)
             }
-            Self::Export(which) => return Output { json: true }.show(&which.find(client).await?.0.rules, ""),
             Self::Preview { profile, symbol, lots, sell, stop, target, label } => {
                 let query = PreviewQuery {
                     symbol,
@@ -168,23 +165,23 @@ impl Command {
                     target_pips: target,
                     label,
                 };
-                let route = format!("{}/preview", find(client, &profile).await?.1);
-                return describe::forecasts(&client.list(&route, &query, usize::MAX).await?, out);
+                let route = format!("{}/preview", profile_route(&find_profile(client, &profile).await?));
+                describe::previews(&client.list(&route, &query, usize::MAX).await?, out)
             }
-            Self::Report { which, last } => {
-                let route = format!("{}/report", which.find(client).await?.1);
-                return describe::report(&client.get(&route, &ReportQuery { last }).await?, out);
+            Self::Report { destination, last } => {
+                let route = format!("{}/report", destination.route(client).await?);
+                describe::report(&client.get(&route, &ReportQuery { last }).await?, out)
             }
-        };
-        describe::destination(&changed, out)
+        }
     }
 }
 
-pub fn among(profile: &Profile, account: &Name) -> Result<Destination> {
-    let mut named = profile.destinations.clone();
-    named.retain(|destination| {
-        [destination.account.to_string(), destination.account.id.to_string()].contains(&account.to_string())
-    });
-    only(named, "destination", account)?
-        .with_context(|| format!("{} does not copy to {account}", profile.name))
+async fn remove(client: &Client, names: &DestinationNames, out: Output) -> Result<()> {
+    let profile = find_profile(client, &names.profile).await?;
+    for destination in find_destinations(&profile, &names.accounts)? {
+        let removal = client.execute(Method::DELETE, &destination_route(&profile, &destination), &()).await;
+        removal.with_context(|| format!("account {}", destination.account))?;
+    }
+    let accounts = cell(joined(&names.accounts));
+    out.done(format!("Removed {accounts}. Any copies that are open there stay open."))
 }

@@ -8,45 +8,55 @@ use reqwest::Method;
 
 use crate::client::Client;
 use crate::login::ask;
-use crate::names::only;
+use crate::names::at_most_one;
 use crate::output::{Output, cell, table};
 
 const LINKS: &str = "/api/copy/links";
 
+/// The subcommands of `cfleet copy` that are about links.
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Link a cTID's trading accounts, by granting access in a browser
+    /// Link the trading accounts of a cTrader ID for copy trading, by granting access in a browser
     Link {
-        /// One that is registered for the application; by default, the coordinator's `copy.redirect_uri`
+        /// The address that cTrader sends the browser to afterwards. It must be registered for the Open API
+        /// application. The default is the coordinator's setting `copy.redirect_uri`
         #[arg(long)]
         redirect_uri: Option<Text>,
-        /// Paste an access and a refresh token instead, a line each. They then belong to cfleet alone
+        /// Paste an Open API access token and refresh token instead, a line each. cfleet then refreshes them, so
+        /// no other program may use them
         #[arg(long, conflicts_with = "redirect_uri")]
         tokens: bool,
-        /// How long the pasted access token still lasts
+        /// How long the pasted access token still lasts, such as 30d, so that cfleet can refresh it in time
         #[arg(long, requires = "tokens")]
         expires_in: Option<HumanDuration>,
     },
-    /// List the linked accounts
+    /// List the accounts that are linked for copy trading
     Accounts,
-    /// Refresh the tokens of an account's link now
-    Refresh { account: Name },
-    /// Forget an account, and the others that were linked with it
-    Unlink { account: Name },
+    /// Refresh the Open API tokens of a link now
+    Refresh {
+        /// The number of any account of the link
+        account: Name,
+    },
+    /// Remove a link, with all the accounts that were linked together
+    Unlink {
+        /// The number of any account of the link
+        account: Name,
+    },
 }
 
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Link { redirect_uri, tokens, expires_in } => {
-                let request = match tokens {
-                    true => NewLink {
+                let request = if tokens {
+                    NewLink {
                         access_token: Some(ask_secret("Access token")?),
                         refresh_token: Some(ask_secret("Refresh token")?),
                         expires_in,
                         ..Default::default()
-                    },
-                    false => consent(client, redirect_uri).await?,
+                    }
+                } else {
+                    consent(client, redirect_uri).await?
                 };
                 let link: Link = client.create(LINKS, &request).await?;
                 out.show(&link, accounts(std::slice::from_ref(&link)))
@@ -70,7 +80,7 @@ impl Command {
             }
             Self::Unlink { account } => {
                 let link = find(client, &account).await?;
-                client.tell(Method::DELETE, &format!("{LINKS}/{}", link.id), &()).await?;
+                client.execute(Method::DELETE, &format!("{LINKS}/{}", link.id), &()).await?;
                 out.done(format!(
                     "Unlinked {}.",
                     link.accounts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
@@ -80,33 +90,37 @@ impl Command {
     }
 }
 
-/// Pasting works from any machine, where listening for the redirect would not.
+/// Asks the user to grant access and to paste the address that this leads to. Pasting works from any machine,
+/// where listening for the redirect would not.
 async fn consent(client: &Client, redirect_uri: Option<Text>) -> Result<NewLink> {
     let Consent { url } =
         client.get("/api/copy/consent", &ConsentQuery { redirect_uri: redirect_uri.clone() }).await?;
     eprintln!(
-        "Open this page and grant access:\n\n  {url}\n\nWithin a minute, paste the address that it leads to, even if that page does not load."
+        "Open this page and grant access:\n\n  {url}\n\n\
+         Within a minute, paste the address that it leads to, even if that page does not load."
     );
     Ok(NewLink { code: Some(ask("Address")?.as_str().into()), redirect_uri, ..Default::default() })
 }
 
-async fn find(client: &Client, called: &Name) -> Result<Link> {
+/// Finds the link that has the account with this number or id.
+async fn find(client: &Client, typed: &Name) -> Result<Link> {
     let mut links: Vec<Link> = client.list(LINKS, &(), usize::MAX).await?;
     links.retain(|link| {
         link.accounts
             .iter()
-            .any(|account| [account.to_string(), account.id.to_string()].contains(&called.to_string()))
+            .any(|account| [account.to_string(), account.id.to_string()].contains(&typed.to_string()))
     });
-    only(links, "account", called)?.with_context(|| format!("no linked account is {called}"))
+    at_most_one(links, "account", typed)?.with_context(|| format!("no linked account is {typed}"))
 }
 
+/// Makes a table of the links' accounts, with a line below it for each link that has none.
 fn accounts(links: &[Link]) -> String {
     let rows = links.iter().flat_map(|link| {
         link.accounts.iter().map(move |account| {
             let limit = account
                 .unfit
                 .as_ref()
-                .map(|reason| format!("unfit: {reason}"))
+                .map(|reason| format!("unsupported: {reason}"))
                 .or((!account.can_trade).then(|| "source only".into()));
             let kind = if account.is_live { "live" } else { "demo" };
             [

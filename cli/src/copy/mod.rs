@@ -1,72 +1,89 @@
-//! `cfleet copy …`
+//! `cfleet copy`: copy trading. This file has the commands about whole profiles.
 
-mod accounts;
+mod batch;
 mod describe;
 mod destinations;
+mod files;
 mod links;
+mod lookup;
 mod rules;
-mod steering;
+mod state_changes;
 pub mod symbols;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cfleet_api_types::{JournalFilter, NewProfile, Profile};
 use cfleet_copy_engine::Status;
-use cfleet_types::{Name, did_you_mean};
+use cfleet_types::Name;
 use reqwest::Method;
 
-use self::steering::{Steer, SteerSome};
+use self::lookup::{PROFILES, find_destination, find_profile, profile_route};
+use self::state_changes::{Action, ProfileOrDestinations, WholeProfile};
 use crate::client::Client;
-use crate::names::{only, starts};
 use crate::output::Output;
 
-const PROFILES: &str = "/api/copy/profiles";
-
+/// The subcommands of `cfleet copy`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(flatten)]
     Link(links::Command),
-    /// List the profiles
+    /// List your copy profiles
     #[command(alias = "ls")]
     List,
     /// Show a profile and its destinations
-    Show { profile: Name },
-    /// Make a profile, stopped
+    Show {
+        /// The profile's name, or the start of its id
+        profile: Name,
+    },
+    /// Make a profile, which copies one source account to its destinations. It copies nothing until you start it
     Create {
+        /// The name to give the profile
         name: Name,
-        /// The number of the linked account to copy from
+        /// The number of the account to copy from, which `cfleet copy link` must have linked
         #[arg(long)]
         source: Name,
     },
     #[command(flatten)]
     Destination(Box<destinations::Command>),
-    /// Suggest, check, export and import symbol maps
+    /// Manage symbol maps, which give a destination's names for the source's symbols
     #[command(subcommand)]
     Symbols(symbols::Command),
-    /// Copy what the source does from now on
-    Start(SteerSome),
-    /// Open nothing new, and still mirror closes and stops
-    Pause(SteerSome),
-    /// Stop mirroring, and leave positions as they are
-    Stop(Steer),
-    /// Close all copies, and open nothing until the next start
-    Flatten(SteerSome),
-    /// Show what was copied or skipped, and why
+    /// Copy the source's trades from now on
+    Start(ProfileOrDestinations),
+    /// Open no new copies. Open copies still follow the source's closes and stops
+    Pause(ProfileOrDestinations),
+    /// Stop copying. Open copies stay open, and no longer follow the source
+    Stop(WholeProfile),
+    /// Close all copies at market, and open nothing until the next start
+    Flatten(ProfileOrDestinations),
+    /// Show what a profile has copied or skipped, and why
     Journal {
+        /// The profile's name, or the start of its id
         profile: Name,
-        /// Only this destination's entries
+        /// Show only the entries of the destination with this account number
         #[arg(long)]
         account: Option<Name>,
-        /// Such as copied, skipped, rejected or inDoubt
+        /// Show only the entries with this status: sending, copied, skipped, rejected, shadow, unsent, inDoubt,
+        /// dismissed, replacing or withdrawn
         #[arg(long)]
         status: Option<Status>,
+        /// The largest number of entries to show, counted from the newest
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
-    /// Give up waiting for an order in doubt, after checking at the broker. Only a partial close is then sent again
-    Resolve { profile: Name, entry: i64 },
-    /// Delete a stopped profile and its journal
+    /// Stop waiting for an order in doubt, once you have checked at the broker that it does not exist. A partial
+    /// close is then sent again, and other orders are not
+    Resolve {
+        /// The profile's name, or the start of its id
+        profile: Name,
+        /// The order's number in the column ENTRY of `cfleet copy journal`
+        entry: i64,
+    },
+    /// Delete a stopped profile and its journal. Its copies stay open
     #[command(alias = "rm")]
-    Delete { profile: Name },
+    Delete {
+        /// The profile's name, or the start of its id
+        profile: Name,
+    },
 }
 
 impl Command {
@@ -74,7 +91,7 @@ impl Command {
         match self {
             Self::Link(command) => command.run(client, out).await,
             Self::List => describe::profiles(&client.list(PROFILES, &(), usize::MAX).await?, out),
-            Self::Show { profile } => describe::profile(&find(client, &profile).await?.0, out),
+            Self::Show { profile } => describe::profile(&find_profile(client, &profile).await?, out),
             Self::Create { name, source } => {
                 let profile: Profile = client.create(PROFILES, &NewProfile { name, source }).await?;
                 out.show(
@@ -84,56 +101,35 @@ impl Command {
             }
             Self::Destination(command) => command.run(client, out).await,
             Self::Symbols(command) => command.run(client, out).await,
-            Self::Start(steer) => steer.run("start", client, out).await,
-            Self::Pause(steer) => steer.run("pause", client, out).await,
-            Self::Stop(steer) => steer.run("stop", client, out).await,
-            Self::Flatten(steer) => steer.run("flatten", client, out).await,
+            Self::Start(target) => target.run(Action::Start, client, out).await,
+            Self::Pause(target) => target.run(Action::Pause, client, out).await,
+            Self::Stop(target) => target.run(Action::Stop, client, out).await,
+            Self::Flatten(target) => target.run(Action::Flatten, client, out).await,
             Self::Journal { profile, account, status, limit } => {
-                let (profile, route) = find(client, &profile).await?;
-                let destination_id = account
-                    .map(|account| destinations::among(&profile, &account))
-                    .transpose()?
-                    .map(|found| found.id);
-                let mut entries = client
-                    .list(
-                        &format!("{route}/journal"),
-                        &JournalFilter { destination_id, status, ..Default::default() },
-                        limit,
-                    )
-                    .await?;
+                let profile = find_profile(client, &profile).await?;
+                let destination_id = match account {
+                    Some(account) => Some(find_destination(&profile, &account)?.id),
+                    None => None,
+                };
+                let filter = JournalFilter { destination_id, status, ..Default::default() };
+                let route = format!("{}/journal", profile_route(&profile));
+                let mut entries = client.list(&route, &filter, limit).await?;
                 entries.reverse();
                 describe::journal(&entries, out)
             }
             Self::Resolve { profile, entry } => {
-                client
-                    .tell(
-                        Method::POST,
-                        &format!("{}/journal/{entry}/resolve", find(client, &profile).await?.1),
-                        &(),
-                    )
-                    .await?;
+                let route = profile_route(&find_profile(client, &profile).await?);
+                client.execute(Method::POST, &format!("{route}/journal/{entry}/resolve"), &()).await?;
                 out.done(format!(
                     "Dismissed entry {entry}. An open is not sent again, and is adopted if it does appear. \
-     A partial close is made up for."
+                     A partial close is made up for."
                 ))
             }
             Self::Delete { profile } => {
-                client.tell(Method::DELETE, &find(client, &profile).await?.1, &()).await?;
+                let route = profile_route(&find_profile(client, &profile).await?);
+                client.execute(Method::DELETE, &route, &()).await?;
                 out.done(format!("Deleted {profile}. Any copies that it made stay open."))
             }
         }
     }
-}
-
-/// With its route.
-async fn find(client: &Client, called: &Name) -> Result<(Profile, String)> {
-    let mut profiles: Vec<Profile> = client.list(PROFILES, &(), usize::MAX).await?;
-    let hint = did_you_mean(called.as_str(), profiles.iter().map(|profile| profile.name.as_str()));
-    let is_named = |profile: &Profile| crate::names::is_called(&profile.name, called);
-    let by_name = profiles.iter().any(is_named);
-    profiles.retain(|profile| if by_name { is_named(profile) } else { starts(profile.id, called) });
-    let profile =
-        only(profiles, "profile", called)?.with_context(|| format!("there is no profile {called}{hint}"))?;
-    let route = format!("{PROFILES}/{}", profile.id);
-    Ok((profile, route))
 }

@@ -1,23 +1,26 @@
 //! A destination's rules as flags. A flag without its value takes the rule away.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use cfleet_copy_engine::{
     Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, TimeOfDay, Timeout, Zone,
 };
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{HumanDuration, MIB, Text, json_error_message};
+use cfleet_types::{HumanDuration, Text};
 use rust_decimal::Decimal;
 
-use super::symbols::read_sheet;
-use crate::files::read_file;
+use super::files::{read_rules, read_sheet};
 use crate::options::pair;
 
+/// A flag for every field of [`Rules`].
+///
+/// An absent flag is `None`, and leaves its rule as it is. A flag without a value is `Some(None)` or an empty
+/// list, and takes the rule away.
 #[derive(Clone, clap::Args)]
 pub struct RuleFlags {
-    /// Start from the settings that `cfleet copy export` wrote
+    /// Start from the rules in a JSON file that `cfleet copy export` wrote. The other flags override them
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Sizing")]
@@ -30,161 +33,194 @@ pub struct RuleFlags {
     guards: GuardFlags,
 }
 
+/// The flags that say how large a new copy is.
 #[derive(Clone, clap::Args)]
 struct SizeFlags {
-    /// Open this many lots, whatever the source's size
+    /// Give every copy this many lots, whatever the size of the source's trade
     #[arg(long, group = "sizing", value_name = "LOTS")]
     fixed_lots: Option<Decimal>,
-    /// The source's lots times this
+    /// Size a copy as the source's lots times this factor
     #[arg(long, group = "sizing", value_name = "FACTOR")]
     lot_multiplier: Option<Decimal>,
-    /// The source's units times this [default: 1]
+    /// Size a copy as the source's volume in units times this factor. The default sizing is this one, with a
+    /// factor of 1
     #[arg(long, group = "sizing", value_name = "FACTOR")]
     notional_multiplier: Option<Decimal>,
-    /// In proportion to the two balances, times this
+    /// Size a copy as the source's units, times the destination's balance divided by the source's, times this
+    /// factor
     #[arg(long, group = "sizing", value_name = "FACTOR")]
     balance_multiplier: Option<Decimal>,
-    /// In proportion to the two equities, times this
+    /// Size a copy as the source's units, times the destination's equity divided by the source's, times this
+    /// factor
     #[arg(long, group = "sizing", value_name = "FACTOR")]
     equity_multiplier: Option<Decimal>,
-    /// In proportion to the two free margins, times this
+    /// Size a copy as the source's units, times the destination's free margin divided by the source's, times
+    /// this factor
     #[arg(long, group = "sizing", value_name = "FACTOR")]
     free_margin_multiplier: Option<Decimal>,
-    /// Risk this percentage of the balance over the distance of the source's stop
+    /// Size a copy so that it loses this percentage of the destination's balance at the source's stop loss,
+    /// such as 0.5
     #[arg(long, group = "sizing", value_name = "PERCENT")]
     risk_percent: Option<Decimal>,
-    /// Make each copy worth the balance times this
+    /// Size a copy so that it is worth the destination's balance times this factor
     #[arg(long, group = "sizing", value_name = "FACTOR")]
     leverage: Option<Decimal>,
-    /// For --risk-percent when there is no stop; otherwise such a trade is skipped
+    /// The lots to open under --risk-percent when the source's trade has no stop loss. By default, such a
+    /// trade is skipped
     #[arg(long, value_name = "LOTS")]
     fallback_lots: Option<Option<Decimal>>,
-    /// Multiply the size of these symbols
-    #[arg(long, value_name = "SYMBOL=FACTOR", value_delimiter = ',', num_args = 0..=1, value_parser = pair::<Symbol, Decimal>)]
+    /// Multiply the size of these symbols on top of the sizing, such as XAUUSD=0.5,US30=2
+    #[arg(long, value_name = "SYMBOL=FACTOR", value_delimiter = ',', num_args = 0..=1)]
+    #[arg(value_parser = pair::<Symbol, Decimal>)]
     multiply: Option<Vec<(Symbol, Decimal)>>,
-    /// Skip a smaller copy
+    /// Skip a copy that would be smaller than this many lots. The broker's minimum always applies
     #[arg(long, value_name = "LOTS")]
     min_lots: Option<Option<Decimal>>,
-    /// Raise a copy that is too small to the minimum
+    /// Raise a copy that is too small to --min-lots or the broker's minimum, instead of skipping it
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     round_up: Option<bool>,
-    /// Cut a larger copy to this
+    /// Cut a larger copy down to this many lots. The broker's maximum always applies
     #[arg(long, value_name = "LOTS")]
     max_lots: Option<Option<Decimal>>,
-    /// Skip a copy that works out larger, before any cut
+    /// Skip a copy that works out larger than this many lots, before --max-lots cuts it
     #[arg(long, value_name = "LOTS")]
     sanity_lots: Option<Option<Decimal>>,
-    /// The same, as a multiple of the source's units
+    /// Skip a copy that works out larger than the source's units times this factor, before --max-lots cuts it
     #[arg(long, value_name = "FACTOR")]
     sanity_multiple: Option<Option<Decimal>>,
 }
 
+/// The flags that say which trades are copied, and under which names.
 #[derive(Clone, clap::Args)]
 struct FilterFlags {
-    /// Copy only these of the source's symbols
+    /// Copy only these symbols, separated by commas. The default is all symbols
     #[arg(long, value_delimiter = ',', num_args = 0..=1)]
     symbols: Option<Vec<Symbol>>,
-    /// Never copy these
+    /// Never copy these symbols, separated by commas
     #[arg(long, value_name = "SYMBOLS", value_delimiter = ',', num_args = 0..=1)]
     deny: Option<Vec<Symbol>>,
-    /// The destination's names for the source's symbols
-    #[arg(long, value_name = "SOURCE=DESTINATION", value_delimiter = ',', num_args = 0..=1, value_parser = pair::<Symbol, Symbol>)]
+    /// The destination's names for the source's symbols, such as XAUUSD=GOLD,US30=DJ30. A name that only adds
+    /// a suffix is usually found without this
+    #[arg(long, value_name = "SOURCE=DESTINATION", value_delimiter = ',', num_args = 0..=1)]
+    #[arg(value_parser = pair::<Symbol, Symbol>)]
     map: Option<Vec<(Symbol, Symbol)>>,
-    /// The names and the multipliers, as CSV; see `cfleet copy symbols`
+    /// Read --map and --multiply from a CSV file; see `cfleet copy symbols`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["map", "multiply"])]
     map_file: Option<PathBuf>,
-    /// Copy only the source's trades of this side: buy or sell
+    /// Copy only the source's trades of this side: buy or sell. The default is both
     #[arg(long, value_name = "SIDE")]
     direction: Option<Option<Side>>,
-    /// Copy only these of market, marketRange, limit, stop and stopLimit
+    /// Copy only trades that these types of order opened, separated by commas: market, marketRange, limit,
+    /// stop or stopLimit. The default is all types
     #[arg(long, value_name = "TYPES", value_delimiter = ',', num_args = 0..=1)]
     order_types: Option<Vec<OrderType>>,
-    /// Copy only trades with exactly this label; repeat it for more
+    /// Copy only trades that have exactly this label. Repeat the flag for more. By default, labels do not
+    /// matter
     #[arg(long = "label", value_name = "LABEL", num_args = 0..=1)]
     labels: Option<Vec<Text>>,
-    /// Open and add only in these hours of UTC, such as 22:00-06:00
+    /// Open copies and add to them only in these hours of UTC, such as 22:00-06:00. The default is any time
     #[arg(long)]
     hours: Option<Option<Hours>>,
-    /// Never fill at a price that is more than this worse than the source's
+    /// Never fill at a price that is more than this many pips worse than the source's. By default there is no
+    /// limit
     #[arg(long, value_name = "PIPS")]
     max_slippage: Option<Option<Decimal>>,
-    /// Skip a trade that is older than this when it could be copied [default: 180s]
+    /// Skip a trade that is older than this by the time it could be copied. The default is 180s
     #[arg(long)]
     max_delay: Option<HumanDuration>,
 }
 
+/// The flags that say how a copy follows its source.
 #[derive(Clone, clap::Args)]
 struct BehaviourFlags {
-    /// Also copy what the source holds at a start, unless that was skipped before
+    /// Also copy the trades that the source already has open when the profile starts, unless they were
+    /// skipped before
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     copy_existing: Option<bool>,
-    /// Take the other side, with the stop loss and the take profit swapped
+    /// Sell when the source buys and buy when it sells, with the stop loss and the take profit swapped
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     reverse: Option<bool>,
-    /// Open and add nothing, and follow the copies that there are
+    /// Open no new copies and add to none. Open copies still follow the source
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     manage_only: Option<bool>,
-    /// Journal new trades, and send nothing for them
+    /// Try the rules without trading: record new trades in the journal, and send no orders for them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", require_equals = true)]
     shadow: Option<bool>,
-    /// Close a copy once the price has been beyond a stop that cannot be set for this long, or `never` [default: 10s]
+    /// If the broker refuses a copy's stop loss, close the copy once the price has been beyond that stop for
+    /// this long. `never` turns that off. The default is 10s
     #[arg(long, value_name = "DURATION")]
     close_beyond_stop: Option<Option<Timeout>>,
-    /// Leave out any of stopLoss, takeProfit, trailing, partialClose, scaleIn and expiry
+    /// Do not copy these parts of a trade, separated by commas: stopLoss, takeProfit, trailing, partialClose,
+    /// scaleIn or expiry
     #[arg(long, value_name = "ASPECTS", value_delimiter = ',', num_args = 0..=1)]
     ignore: Option<Vec<Aspect>>,
 }
 
+/// A flag for every field of [`Guards`].
 #[derive(Clone, clap::Args)]
 struct GuardFlags {
-    /// Lock out when equity falls to this
+    /// Lock out when equity falls to this amount in the destination's currency, until `cfleet copy
+    /// reset-guards`
     #[arg(long, value_name = "AMOUNT")]
     equity_floor: Option<Option<Decimal>>,
-    /// Lock out when it rises to this
+    /// Lock out when equity rises to this amount in the destination's currency, until `cfleet copy
+    /// reset-guards`
     #[arg(long, value_name = "AMOUNT")]
     equity_ceiling: Option<Option<Decimal>>,
-    /// Lock out for the rest of the day at this loss, such as 2500 or 5%
+    /// Lock out for the rest of the day when equity is this far under the day's first, such as 5% or 2500.
+    /// Without % it is an amount of money
     #[arg(long, value_name = "LIMIT")]
     daily_loss: Option<Option<Limit>>,
-    /// Lock out this far under the highest equity, such as 8% or 2500. Without % it is an amount of money
+    /// Lock out when equity is this far under its highest, such as 8% or 2500, until `cfleet copy
+    /// reset-guards`. Without % it is an amount of money
     #[arg(long, value_name = "LIMIT")]
     drawdown: Option<Option<Limit>>,
-    /// Warn at this profit in a day
+    /// Warn when equity is this far over the day's first, such as 2% or 1000, for a prop firm's consistency
+    /// rule. It never locks out
     #[arg(long, value_name = "LIMIT")]
     daily_profit: Option<Option<Limit>>,
-    /// These of equityFloor, equityCeiling, dailyLoss and drawdown only stop opening; the others close all copies too
+    /// Make these guards only stop opening, and leave the open copies: equityFloor, equityCeiling, dailyLoss
+    /// or drawdown, separated by commas. By default, each closes all copies too
     #[arg(long, value_name = "GUARDS", value_delimiter = ',', num_args = 0..=1)]
     keep_copies_on: Option<Vec<Guard>>,
-    /// Warn this far along the way to a limit [default: 80]
+    /// Warn when equity has gone this percentage of the way to a guard's limit. The default is 80
     #[arg(long, value_name = "PERCENT")]
     warn_at: Option<Decimal>,
-    /// When the firm's day starts [default: 00:00]
+    /// The time in --time-zone at which a day starts for the daily limits, such as 17:00. The default is
+    /// 00:00
     #[arg(long, value_name = "TIME")]
     day_start: Option<TimeOfDay>,
-    /// The firm's, such as Europe/Prague [default: UTC]
+    /// The time zone of --day-start, such as Europe/Prague. Use the one in your prop firm's rules. The
+    /// default is UTC
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<Zone>,
-    /// Trip the breaker after this many rejected orders in a row
+    /// Stop opening for --breaker-pause after the broker has rejected this many new copies in a row. By
+    /// default there is no limit
     #[arg(long, value_name = "COUNT")]
     max_rejections: Option<Option<u16>>,
-    /// How long the breaker stops opening [default: 10m]
+    /// How long opening stops once --max-rejections is reached. The default is 10m
     #[arg(long, value_name = "DURATION")]
     breaker_pause: Option<HumanDuration>,
 }
 
 impl RuleFlags {
-    /// The loss limits among the flags that look like a percentage without its sign.
+    /// Returns the loss limits among the flags that look like a percentage without its sign.
     pub fn doubtful_limits(&self) -> Guards {
         let is_doubtful =
             |limit: &Limit| matches!(limit, Limit::Amount(amount) if *amount <= Decimal::ONE_HUNDRED);
-        let [daily_loss, drawdown] =
-            [self.guards.daily_loss, self.guards.drawdown].map(|limit| limit?.filter(is_doubtful));
-        Guards { daily_loss, drawdown, ..Guards::default() }
+        Guards {
+            daily_loss: self.guards.daily_loss.flatten().filter(is_doubtful),
+            drawdown: self.guards.drawdown.flatten().filter(is_doubtful),
+            ..Guards::default()
+        }
     }
-    /// What is not given stays as it is.
-    pub fn over(self, old: Rules) -> Result<Rules> {
+
+    /// Returns `old` with the rules changed that the flags name.
+    pub fn apply_to(self, mut old: Rules) -> Result<Rules> {
         let Self { from, size, filters, behaviour, guards } = self;
-        let mut old = from.as_deref().map_or(Ok(old), read_rules)?;
+        if let Some(file) = &from {
+            old = read_rules(file)?;
+        }
         if let Some(file) = &filters.map_file {
             old = read_sheet(file)?.over(old);
         }
@@ -212,12 +248,13 @@ impl RuleFlags {
             manage_only: behaviour.manage_only.unwrap_or(old.manage_only),
             shadow: behaviour.shadow.unwrap_or(old.shadow),
             ignore: behaviour.ignore.map_or(old.ignore, BTreeSet::from_iter),
-            guards: guards.over(old.guards),
+            guards: guards.apply_to(old.guards),
         })
     }
 }
 
 impl SizeFlags {
+    /// Returns the sizing that was given. Their clap group lets at most one through.
     fn sizing(&self) -> Option<Sizing> {
         (self.fixed_lots.map(Sizing::FixedLots))
             .or(self.lot_multiplier.map(Sizing::LotMultiplier))
@@ -231,7 +268,7 @@ impl SizeFlags {
 }
 
 impl GuardFlags {
-    fn over(self, old: Guards) -> Guards {
+    fn apply_to(self, old: Guards) -> Guards {
         Guards {
             equity_floor: self.equity_floor.unwrap_or(old.equity_floor),
             equity_ceiling: self.equity_ceiling.unwrap_or(old.equity_ceiling),
@@ -248,15 +285,7 @@ impl GuardFlags {
     }
 }
 
-pub fn read_rules(path: &Path) -> Result<Rules> {
-    let file = read_file(path, MIB)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&file);
-    let mut parser = serde_json::Deserializer::from_str(&text);
-    let rules =
-        serde_path_to_error::deserialize(&mut parser).map_err(|error| anyhow!(json_error_message(&error)));
-    rules.and_then(|rules| Ok(parser.end().map(|()| rules)?)).with_context(|| path.display().to_string())
-}
-
+/// Returns the map that a flag gives, or `old` if the flag is absent.
 fn by_symbol<T>(
     flag: &str,
     given: Option<Vec<(Symbol, T)>>,

@@ -1,4 +1,4 @@
-//! Sweeps in words.
+//! Describes sweeps and their members in text for people.
 
 use cfleet_api_types::{FoldResult, Member, MemberCounts, RankingQuery, Sweep, WalkForwardResult};
 use cfleet_ctrader_cli::Summary;
@@ -7,8 +7,8 @@ use cfleet_types::HumanDuration;
 
 use crate::output::{cell, joined, short, time, wide_table};
 
-/// Such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
-pub fn standing(sweep: &Sweep) -> String {
+/// Returns a sentence such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
+pub fn status_line(sweep: &Sweep) -> String {
     let MemberCounts { total, running, failed, ended_early, .. } = sweep.members;
     let parts = [
         Some(format!("{} of {total} done", sweep.members.done())),
@@ -28,16 +28,18 @@ pub fn standing(sweep: &Sweep) -> String {
     )
 }
 
+/// Describes the sweep's progress, and what it tests.
 pub fn in_full(sweep: &Sweep) -> String {
     let Sweep { cbot, symbols, periods, from, to, .. } = sweep;
     format!(
         "{}\n{cbot} on {}; {}; {from} to {to}.",
-        standing(sweep),
+        status_line(sweep),
         cell(joined(symbols)),
         cell(joined(periods))
     )
 }
 
+/// Makes the sweep's row in `cfleet sweep list`.
 pub fn row(sweep: &Sweep) -> [String; 7] {
     [
         short(sweep.id),
@@ -50,6 +52,7 @@ pub fn row(sweep: &Sweep) -> [String; 7] {
     ]
 }
 
+/// Makes a table of members that are ranked already, or says why there are none.
 pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> String {
     if members.is_empty() {
         return if sweep.members.completed == 0 {
@@ -64,12 +67,12 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
     let dates = sweep.walk_forward.map(|_| "FROM".to_owned());
     let header =
         ["PLACE", "MEMBER"].map(str::to_owned).into_iter().chain(dates.clone()).chain(point_header(sweep));
-    let header = header.chain(Metric::ALL.iter().map(|figure| title(*figure))).chain(["INSTANCE".to_owned()]);
+    let header = header.chain(Metric::ALL.iter().map(|metric| title(*metric))).chain(["INSTANCE".to_owned()]);
     let row = |(place, member): (u32, &Member)| {
         let head = [place.to_string(), format!("#{}", member.number)]
             .into_iter()
             .chain(dates.as_ref().map(|_| member.from.to_string()));
-        let figures = Metric::ALL.iter().map(|figure| value(*figure, member.summary.as_ref()));
+        let figures = Metric::ALL.iter().map(|metric| value(*metric, member.summary.as_ref()));
         head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
     };
     format!(
@@ -81,15 +84,16 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
     )
 }
 
+/// Makes a table of each window's best training beside its test.
 pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
     let figures = Metric::ALL
         .iter()
-        .filter(|figure| [Metric::NetProfit, Metric::Drawdown, sweep.rank, Metric::Trades].contains(figure));
+        .filter(|metric| [Metric::NetProfit, Metric::Drawdown, sweep.rank, Metric::Trades].contains(metric));
     let header = ["TRAINING", "TEST", "MEMBER"].map(str::to_owned).into_iter().chain(point_header(sweep));
-    let header = header.chain(figures.clone().map(|figure| title(*figure)));
+    let header = header.chain(figures.clone().map(|metric| title(*metric)));
     let row = |fold: &FoldResult| {
-        let span = |dates: Dates| format!("{} to {}", dates.from, dates.to);
-        let head = [span(fold.training_dates), format!("to {}", fold.test_dates.to)].into_iter();
+        let date_range = |dates: Dates| format!("{} to {}", dates.from, dates.to);
+        let head = [date_range(fold.training_dates), format!("to {}", fold.test_dates.to)].into_iter();
         let Some(chosen) = &fold.training else {
             return head
                 .chain(["none".to_owned()])
@@ -97,8 +101,8 @@ pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
                 .collect();
         };
         let test = fold.test.as_ref().and_then(|test| test.summary.as_ref());
-        let both = |figure: &Metric| {
-            format!("{} → {}", value(*figure, chosen.summary.as_ref()), value(*figure, test))
+        let both = |metric: &Metric| {
+            format!("{} → {}", value(*metric, chosen.summary.as_ref()), value(*metric, test))
         };
         head.chain([format!("#{}", chosen.number)])
             .chain(point(sweep, chosen))
@@ -121,7 +125,7 @@ pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
     )
 }
 
-/// Narrow enough for any terminal.
+/// Makes a table of the best members so far, which is narrow enough for any terminal.
 pub fn leaders(sweep: &Sweep, members: &[Member]) -> String {
     let header = ["LEADER".to_owned()].into_iter().chain(point_header(sweep)).chain([title(sweep.rank)]);
     let row = |member: &Member| {
@@ -134,6 +138,7 @@ pub fn leaders(sweep: &Sweep, members: &[Member]) -> String {
     wide_table([header.collect()].into_iter().chain(members.iter().map(row)))
 }
 
+/// Makes a table of members, each with its figures or its reason for having none.
 pub fn members(sweep: &Sweep, members: &[Member]) -> String {
     let header = ["MEMBER", "INSTANCE", "FROM", "TO"]
         .map(str::to_owned)
@@ -142,7 +147,7 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
         .chain(["RESULT".to_owned()]);
     let row = |member: &Member| {
         let figures = member.summary.as_ref().and_then(|summary| {
-            joined(Metric::ALL.iter().map(|figure| format!("{figure} {}", value(*figure, Some(summary)))))
+            joined(Metric::ALL.iter().map(|metric| format!("{metric} {}", value(*metric, Some(summary)))))
         });
         let figures = figures.map(|figures| match &member.ended_early {
             Some(cause) => format!("ended early: {cause}; {figures}"),
@@ -160,7 +165,7 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
     wide_table([header.collect()].into_iter().chain(members.iter().rev().map(row))) + &warnings(members)
 }
 
-/// A line for each, to go under a table.
+/// Returns a line for each of the members' warnings, to go under a table.
 fn warnings(members: &[Member]) -> String {
     let lines =
         members.iter().flat_map(|member| member.warnings.iter().map(|warning| (member.number, warning)));
@@ -175,12 +180,14 @@ pub fn early_ends(sweep: &Sweep, some: &[Member]) -> Option<String> {
     excerpt(sweep, some, sweep.members.ended_early, "ended early and are not ranked", "--ended-early")
 }
 
+/// Shows `some` of `all` members, and names the flags of `cfleet sweep members` that list the rest.
 fn excerpt(sweep: &Sweep, some: &[Member], all: u32, what: &str, flags: &str) -> Option<String> {
     let command = format!("cfleet sweep members {} {flags}", short(sweep.id));
     (all > 0)
         .then(|| format!("{} of the {all} that {what} (`{command}`):\n{}", some.len(), members(sweep, some)))
 }
 
+/// Names the metric and the filter that a ranking goes by.
 fn criterion(sweep: &Sweep, query: &RankingQuery) -> String {
     match (query.rank.unwrap_or(sweep.rank), query.filter.as_ref().unwrap_or(&sweep.filter)) {
         (rank, filter) if filter.0.is_empty() => rank.to_string(),
@@ -188,7 +195,7 @@ fn criterion(sweep: &Sweep, query: &RankingQuery) -> String {
     }
 }
 
-/// Only what differs between members.
+/// Returns the cells for the symbol and the period, each only if the sweep has more than one.
 fn market(sweep: &Sweep, symbol: impl ToString, period: impl ToString) -> impl Iterator<Item = String> {
     [
         (sweep.symbols.len() > 1).then(|| symbol.to_string()),
@@ -198,19 +205,21 @@ fn market(sweep: &Sweep, symbol: impl ToString, period: impl ToString) -> impl I
     .flatten()
 }
 
+/// Returns the titles of the cells that [`point`] returns.
 fn point_header(sweep: &Sweep) -> impl Iterator<Item = String> {
     market(sweep, "SYMBOL", "PERIOD").chain(sweep.vary.keys().map(ToString::to_string))
 }
 
+/// Returns the cells for a member's point in the grid, which is all that differs between members.
 fn point(sweep: &Sweep, member: &Member) -> impl Iterator<Item = String> {
     market(sweep, &member.symbol, &member.period)
         .chain(member.parameters.iter().map(|(_, value)| value.to_owned()))
 }
 
-fn title(figure: Metric) -> String {
-    figure.as_str().replace('-', " ").to_uppercase()
+fn title(metric: Metric) -> String {
+    metric.as_str().replace('-', " ").to_uppercase()
 }
 
-fn value(figure: Metric, summary: Option<&Summary>) -> String {
-    cell(summary.and_then(|summary| figure.of(summary)).map(|value| figure.show(value)))
+fn value(metric: Metric, summary: Option<&Summary>) -> String {
+    cell(summary.and_then(|summary| metric.of(summary)).map(|value| metric.show(value)))
 }

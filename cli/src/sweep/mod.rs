@@ -1,4 +1,4 @@
-//! `cfleet sweep`.
+//! `cfleet sweep`. This file has the subcommands about sweeps that exist.
 
 mod describe;
 mod start;
@@ -16,11 +16,13 @@ use cfleet_types::{Label, Name};
 use crate::accounts::find_account;
 use crate::client::{Client, download};
 use crate::files::{has_extension, write_file};
-use crate::names::{is_called, only, starts};
+use crate::names::{at_most_one, is_id_prefix, is_same_name};
 use crate::options::RunFlags;
 use crate::output::Output;
 use crate::params;
+use crate::watch::Wait;
 
+/// The arguments of `cfleet sweep`: either a subcommand, or the flags of a new sweep.
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 pub struct Arguments {
@@ -30,111 +32,117 @@ pub struct Arguments {
     start: start::Start,
 }
 
+/// The argument that names a sweep.
 #[derive(clap::Args)]
-struct Which {
-    /// Its name, or the start of its id
+struct SweepName {
+    /// The sweep's name, or the start of its id
     sweep: Name,
 }
 
+/// The flags that say how a sweep's members are ranked.
 #[derive(clap::Args)]
 struct RankFlags {
-    /// net-profit, roi, drawdown, profit-factor or trades [default: the sweep's own, or net-profit]
+    /// The metric to rank by: net-profit, roi, drawdown, profit-factor or trades. The default is the one that
+    /// the sweep was started with, or else net-profit
     #[arg(long)]
     rank: Option<Metric>,
-    /// Keep only members such as 'trades>=30,drawdown<20'
+    /// Rank only the members that meet all these conditions on the metrics, such as `'trades>=30,drawdown<20'`.
+    /// roi and drawdown are in percent. The default is the filter that the sweep was started with, if any
     #[arg(long, value_name = "CONDITIONS")]
     filter: Vec<Filter>,
 }
 
+/// The subcommands of `cfleet sweep`.
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List sweeps, newest first
+    /// List your sweeps, newest first
     #[command(alias = "ls")]
     List {
-        /// The most to list
+        /// The largest number of sweeps to list
         #[arg(long, short = 'n', default_value_t = 50)]
         limit: usize,
     },
-    /// Show a sweep, its leaders and its failures
-    Show(Which),
-    /// Follow a sweep until it ends
-    Watch(Which),
-    /// Rank and filter its members
+    /// Show a sweep's progress, its best members and its failures. A member is one of its backtests
+    Show(SweepName),
+    /// Show a sweep's progress until it ends, and then its results
+    Watch(SweepName),
+    /// List a sweep's completed members, best first
     Rank {
         #[command(flatten)]
-        which: Which,
+        sweep: SweepName,
         #[command(flatten)]
         ranking: RankFlags,
-        /// The most to list
+        /// The largest number of members to list
         #[arg(long, short = 'n', default_value_t = 20)]
         limit: usize,
     },
-    /// List its members by number, with the failures and a walk forward's tests
+    /// List a sweep's members by number, including those that failed and the tests of a walk forward
     Members {
         #[command(flatten)]
-        which: Which,
-        /// Such as failed or running
+        sweep: SweepName,
+        /// List only members in this state: queued, starting, running, stopping, completed, stopped or failed
         #[arg(long)]
         state: Option<State>,
-        /// Only those that ended before the end of their dates, which are not ranked
+        /// List only the members that ended before the end of their dates, which are not ranked
         #[arg(long)]
         ended_early: bool,
-        /// The most to list
+        /// The largest number of members to list
         #[arg(long, short = 'n', default_value_t = 200)]
         limit: usize,
     },
-    /// Write the whole ranking as CSV, or as JSON with --json or to a .json file
+    /// Write a sweep's whole ranking as CSV or, with --json, as JSON
     Export {
         #[command(flatten)]
-        which: Which,
+        sweep: SweepName,
         #[command(flatten)]
         ranking: RankFlags,
-        /// By default, standard output
+        /// The file to write, which gets JSON if its name ends in .json. The default is standard output
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Write a member's parameters as a .cbotset
+    /// Write a member's parameters as a .cbotset file, without the secret ones
     Save {
         #[command(flatten)]
-        which: Which,
-        /// The number in the column MEMBER, which is not its place
+        sweep: SweepName,
+        /// The member's number from the column MEMBER, such as 17. That is not its place in the ranking
         #[arg(value_parser = member_number)]
         member: u32,
-        /// By default, standard output
+        /// The file to write. The default is standard output
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Start a member trading live
+    /// Start the sweep's cBot trading on an account, with a member's symbol, period and parameters
     Run {
         #[command(flatten)]
-        which: Which,
-        /// The number in the column MEMBER, which is not its place
+        sweep: SweepName,
+        /// The member's number from the column MEMBER, such as 17. That is not its place in the ranking
         #[arg(value_parser = member_number)]
         member: u32,
-        /// The stored account to trade on
+        /// The number or name of the account to trade on, from `cfleet account add`
         #[arg(long)]
         account: Name,
-        /// What to call the run
+        /// A name for the run, which other commands accept in place of its id. Two unfinished runs cannot share
+        /// a name
         #[arg(long)]
         name: Option<Name>,
-        /// Only on nodes that have this label
+        /// Use only nodes that have this label. Separate several labels with commas; a node needs them all
         #[arg(long = "label", value_name = "LABEL", value_delimiter = ',')]
         labels: Vec<Label>,
         #[command(flatten)]
         flags: RunFlags,
-        /// Print the id and do not wait
+        /// Print the run's id and return at once, without waiting
         #[arg(long, short)]
         detach: bool,
     },
-    /// Start no further members. Those that run carry on
-    Pause(Which),
-    /// Carry on after a pause
-    Resume(Which),
-    /// Run the members that failed again
-    Retry(Which),
-    /// Stop it for good, and keep the results so far
+    /// Pause a sweep: start no more of its members, and let those that are running finish
+    Pause(SweepName),
+    /// Continue a paused sweep
+    Resume(SweepName),
+    /// Run a sweep's failed members again
+    Retry(SweepName),
+    /// Stop a sweep for good, and keep its results so far
     #[command(alias = "stop")]
-    Cancel(Which),
+    Cancel(SweepName),
 }
 
 impl Arguments {
@@ -148,48 +156,50 @@ impl Arguments {
 
 impl Command {
     async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let steer = async |which: Which, action| {
-            let sweep: Sweep = client.post(&route(&which.find(client).await?, action), &()).await?;
-            out.show(&sweep, describe::standing(&sweep))
+        let change_state = async |sweep: SweepName, action| {
+            let sweep: Sweep = client.post(&route(&sweep.find(client).await?, action), &()).await?;
+            out.show(&sweep, describe::status_line(&sweep))
         };
         match self {
             Self::List { limit } => list(client, limit, out).await,
-            Self::Show(which) => watch::show(client, &which.find(client).await?, out).await,
-            Self::Watch(which) => watch::until_ended(client, which.find(client).await?, out).await,
-            Self::Rank { which, ranking, limit } => {
-                let (sweep, query) = (which.find(client).await?, ranking.query());
+            Self::Show(sweep) => watch::show(client, &sweep.find(client).await?, out).await,
+            Self::Watch(sweep) => watch::until_ended(client, sweep.find(client).await?, out).await,
+            Self::Rank { sweep, ranking, limit } => {
+                let sweep = sweep.find(client).await?;
+                let query = ranking.query();
                 let members: Vec<Member> = client.list(&route(&sweep, "/ranking"), &query, limit).await?;
                 out.show(&members, describe::ranking(&sweep, &query, &members))
             }
-            Self::Members { which, state, ended_early, limit } => {
+            Self::Members { sweep, state, ended_early, limit } => {
                 let filter = MemberFilter { state, ended_early: ended_early.then_some(true) };
-                let sweep = which.find(client).await?;
+                let sweep = sweep.find(client).await?;
                 let members: Vec<Member> = client.list(&route(&sweep, "/members"), &filter, limit).await?;
                 out.show(&members, describe::members(&sweep, &members))
             }
-            Self::Export { which, ranking, output } => {
+            Self::Export { sweep, ranking, output } => {
                 let is_json = out.json || output.as_ref().is_some_and(|path| has_extension(path, "json"));
                 let route =
-                    route(&which.find(client).await?, if is_json { "/ranking.json" } else { "/ranking.csv" });
+                    route(&sweep.find(client).await?, if is_json { "/ranking.json" } else { "/ranking.csv" });
                 download(client.open(&route, &ranking.query()).await?, write_file(output.as_deref())?).await
             }
-            Self::Save { which, member, output } => {
-                let route = route(&which.find(client).await?, &format!("/members/{member}/parameters"));
+            Self::Save { sweep, member, output } => {
+                let route = route(&sweep.find(client).await?, &format!("/members/{member}/parameters"));
                 params::export(client.get(&route, &()).await?, output.as_deref())
             }
-            Self::Run { which, member, account, name, labels, flags, detach } => {
-                let route =
-                    route(&which.find_among(client, |_| true).await?, &format!("/members/{member}/run"));
+            Self::Run { sweep, member, account, name, labels, flags, detach } => {
+                // Real money is at stake, so a name that several sweeps have had is refused even if they have ended.
+                let sweep = sweep.find_among(client, |_| true).await?;
+                let route = route(&sweep, &format!("/members/{member}/run"));
                 let account = find_account(client, &account).await?.id.to_string().parse()?;
                 let NewInstance { on_node_loss, restart, .. } = flags.request();
                 let run = MemberRun { account, name, on_node_loss, restart, labels: Some(labels) };
-                crate::watch::outcome(client, client.create::<Instance>(&route, &run).await?, detach, out)
-                    .await
+                let instance: Instance = client.create(&route, &run).await?;
+                crate::watch::wait_and_report(client, instance, Wait::unless(detach), out).await
             }
-            Self::Pause(which) => steer(which, "/pause").await,
-            Self::Resume(which) => steer(which, "/resume").await,
-            Self::Retry(which) => steer(which, "/retry").await,
-            Self::Cancel(which) => steer(which, "/cancel").await,
+            Self::Pause(sweep) => change_state(sweep, "/pause").await,
+            Self::Resume(sweep) => change_state(sweep, "/resume").await,
+            Self::Retry(sweep) => change_state(sweep, "/retry").await,
+            Self::Cancel(sweep) => change_state(sweep, "/cancel").await,
         }
     }
 }
@@ -199,26 +209,27 @@ pub async fn list(client: &Client, limit: usize, out: Output) -> Result<()> {
     out.list(&client.list("/api/sweeps", &(), limit).await?, "No sweeps yet.", header, describe::row)
 }
 
-impl Which {
-    /// A name that has been used more than once means the one unfinished sweep, or else the newest.
+impl SweepName {
+    /// Finds the sweep. A name that was used more than once means the one unfinished sweep, or else the newest.
     async fn find(&self, client: &Client) -> Result<Sweep> {
         self.find_among(client, |sweep| sweep.ended_at.is_none()).await
     }
 
-    /// It is an error if several of that name are rivals.
-    async fn find_among(&self, client: &Client, is_rival: impl Fn(&Sweep) -> bool) -> Result<Sweep> {
-        let called = &self.sweep;
+    /// Finds the one sweep of this name that `is_preferred` accepts, and fails if there are several. If there is
+    /// none, it takes the newest of that name, or else goes by the start of the id.
+    async fn find_among(&self, client: &Client, is_preferred: impl Fn(&Sweep) -> bool) -> Result<Sweep> {
+        let typed = &self.sweep;
         let found: Vec<Sweep> =
-            client.list("/api/sweeps", &SweepFilter { search: Some(called.clone()) }, 50).await?;
+            client.list("/api/sweeps", &SweepFilter { search: Some(typed.clone()) }, 50).await?;
         let (named, mut others): (Vec<_>, Vec<_>) = found
             .into_iter()
-            .partition(|sweep| sweep.name.as_ref().is_some_and(|name| is_called(name, called)));
-        let (rivals, past): (Vec<_>, Vec<_>) = named.into_iter().partition(is_rival);
-        others.retain(|sweep| starts(sweep.id, called));
-        let by_name = only(rivals, "sweep", called)?.or(past.into_iter().next());
+            .partition(|sweep| sweep.name.as_ref().is_some_and(|name| is_same_name(name, typed)));
+        let (preferred, past): (Vec<_>, Vec<_>) = named.into_iter().partition(is_preferred);
+        others.retain(|sweep| is_id_prefix(sweep.id, typed));
+        let by_name = at_most_one(preferred, "sweep", typed)?.or(past.into_iter().next());
         by_name
-            .or(only(others, "sweep", called)?)
-            .with_context(|| format!("there is no sweep {called}; see `cfleet sweep list`"))
+            .or(at_most_one(others, "sweep", typed)?)
+            .with_context(|| format!("there is no sweep {typed}; see `cfleet sweep list`"))
     }
 }
 
@@ -235,7 +246,7 @@ fn route(sweep: &Sweep, rest: &str) -> String {
     format!("/api/sweeps/{}{rest}", sweep.id)
 }
 
-/// As the tables show it, or without the `#`.
+/// Parses a member's number, with or without the `#` that the tables show.
 fn member_number(text: &str) -> Result<u32> {
     Ok(text.trim_start_matches('#').parse()?)
 }

@@ -1,4 +1,4 @@
-//! From local files to a sweep.
+//! Turns flags and local files into a new sweep.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,6 @@ use cfleet_api_types::{NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
 use cfleet_ctrader_cli::{CbotSet, ParameterName, Period, Symbol};
 use cfleet_sweep::{OptSet, Sample, Stretch, Values, WalkForward};
 use cfleet_types::Name;
-
 use clap::Subcommand;
 
 use super::{RankFlags, watch};
@@ -18,50 +17,54 @@ use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, pair};
 use crate::output::{Output, cell, warn};
 use crate::params::read_cbotset;
 
+/// The flags of a new sweep.
 #[derive(clap::Args)]
 pub struct Start {
     #[command(flatten)]
     cbot: CbotFlags,
-    /// One or several, such as EURUSD,GBPUSD; by default, the .cbotset's
+    /// The symbols to test, separated by commas, such as EURUSD,GBPUSD. The default comes from the .cbotset
+    /// file or --set
     #[arg(long = "symbol", value_name = "SYMBOLS", value_delimiter = ',')]
     symbols: Vec<Symbol>,
-    /// One or several, such as m15,h1; by default, the .cbotset's
+    /// The chart periods (timeframes) to test, separated by commas, such as m15,h1. The default comes from
+    /// the .cbotset file or --set
     #[arg(long = "period", value_name = "PERIODS", value_delimiter = ',')]
     periods: Vec<Period>,
-    /// Vary a parameter, as in Fast=5..50:5 or Mode=a,b, or set it to one value
+    /// The values to try for a parameter: a range with its step (Fast=5..50:5), a list (Mode=a,b) or one
+    /// fixed value (Lots=0.2). Repeat the flag for more parameters. Every combination is backtested
     #[arg(long = "param", short, value_name = "NAME=VALUES", value_parser = pair::<ParameterName, Values>)]
     parameters: Vec<(ParameterName, Values)>,
-    /// Try only this many points of the grid, picked at random
+    /// Backtest only this many of the combinations, picked at random. The default is all of them
     #[arg(long, value_name = "SIZE")]
     sample: Option<u32>,
-    /// The same seed picks the same points
+    /// A whole number that decides which combinations --sample picks. The same seed picks the same ones
     #[arg(long, requires = "sample", default_value_t = 0)]
     seed: u32,
-    /// Walk forward: choose the best on windows of this length, such as 3mo
+    /// Walk forward: choose the best parameters on each window of this length, such as 3mo
     #[arg(long, requires = "test", value_name = "LENGTH")]
     train: Option<Stretch>,
-    /// Test each choice on this much of the time that follows, such as 1mo
+    /// Walk forward: test each choice on this much of the time that follows its window, such as 1mo
     #[arg(long, requires = "train", value_name = "LENGTH")]
     test: Option<Stretch>,
     #[command(flatten)]
     ranking: RankFlags,
     #[command(flatten)]
     backtest: BacktestFlags,
-    /// What to call the sweep
+    /// A name for the sweep, which other commands accept in place of its id
     #[arg(long)]
     name: Option<Name>,
-    /// The most members to run at once
+    /// The largest number of the sweep's backtests to run at once. By default, it may use all free slots
     #[arg(long)]
     max_parallel: Option<u16>,
     #[command(flatten)]
     container: ContainerFlags,
-    /// Only check it, and print how many backtests it has
+    /// Only check the sweep and print how many backtests it has. An .algo file is still uploaded
     #[arg(long)]
     dry_run: bool,
-    /// Do not check the parameters against the cBot's own list
+    /// Do not check the parameters' names and values against those that the cBot declares
     #[arg(long)]
     unchecked: bool,
-    /// Print the id and do not wait
+    /// Print the sweep's id and return at once, without waiting
     #[arg(long, short)]
     detach: bool,
 }
@@ -74,15 +77,17 @@ impl Start {
             period: self.periods.first().cloned(),
             ..self.backtest.request()
         };
-        let (fixed, mut vary) = (backtest.parameters.get_or_insert_default(), BTreeMap::new());
+        let fixed = backtest.parameters.get_or_insert_default();
+        let mut vary = BTreeMap::new();
         for (index, (name, values)) in self.parameters.iter().enumerate() {
             let is_repeat = self.parameters[..index]
                 .iter()
                 .any(|(earlier, _)| earlier.as_str().eq_ignore_ascii_case(name.as_str()));
             ensure!(!is_repeat, "{name} is given twice; list its values with commas");
-            match values.count() {
-                1 => fixed.set(name.clone(), values.get(0)),
-                _ => drop(vary.insert(name.clone(), values.clone())),
+            if values.count() == 1 {
+                fixed.set(name.clone(), values.get(0));
+            } else {
+                vary.insert(name.clone(), values.clone());
             }
         }
         let set = match self.cbot.parameter_file() {
@@ -99,8 +104,8 @@ impl Start {
             }
             path => path.map(read_cbotset).transpose()?,
         };
-        self.container.fill(&mut backtest);
-        self.cbot.fill(&mut backtest, set, client).await?;
+        self.container.apply_to(&mut backtest);
+        let backtest = self.cbot.draft(backtest, set)?.resolve(client).await?;
         let RankingQuery { rank, filter } = self.ranking.query();
         let mut request = NewSweep {
             name: self.name,
@@ -115,7 +120,7 @@ impl Start {
             max_parallel: self.max_parallel,
             unchecked: true,
         };
-        // The size comes first, since the parameters may have to wait for a node.
+        // The first check leaves out the parameters, because checking those may have to wait for a node.
         let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
         request.unchecked = self.unchecked;
         if !self.unchecked {

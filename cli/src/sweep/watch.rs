@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use cfleet_api_types::{Member, MemberFilter, RankingQuery, State, Sweep, SweepState, WalkForwardResult};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -10,50 +10,67 @@ use tokio::time::{Instant, sleep};
 use super::{describe, route};
 use crate::client::Client;
 use crate::output::{Output, short};
-use crate::watch::{Gauge, WorkFailed};
+use crate::progress::Progress;
+use crate::watch::WorkFailed;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const LEADERS_SO_FAR: usize = 5;
 const LEADERS: usize = 10;
 const FAILURES: usize = 5;
 
-/// Ctrl-C leaves the sweep running.
+/// How far a sweep has come, coarsely enough that each change deserves a line in a log.
+#[derive(PartialEq)]
+struct Stage {
+    tenths: u64,
+    state: SweepState,
+    wait_reason: Option<String>,
+}
+
+/// Follows a sweep until it ends or pauses by itself, and shows its results. Ctrl-C leaves the sweep running.
 pub async fn until_ended(client: &Client, sweep: Sweep, out: Output) -> Result<()> {
     let id = short(sweep.id);
     let sweep = tokio::select! {
         sweep = follow(client, sweep) => sweep?,
         _ = tokio::signal::ctrl_c() => {
-            let reason = format!("the sweep carries on. See `cfleet sweep watch {id}` and `cfleet sweep cancel {id}`");
+            let reason =
+                format!("the sweep carries on. See `cfleet sweep watch {id}` and `cfleet sweep cancel {id}`");
             return Err(WorkFailed::interrupted(&reason).into());
         }
     };
     show(client, &sweep, out).await?;
-    match (sweep.pause_reason, sweep.state, sweep.members.failed) {
-        (Some(reason), ..) => bail!("{reason}. Then run `cfleet sweep resume {id}`"),
-        (_, SweepState::Cancelled, _) => bail!("the sweep was cancelled"),
-        (.., 0) => Ok(()),
-        (.., failed) => bail!("{failed} of its members failed; `cfleet sweep retry {id}` runs them again"),
+    if let Some(reason) = sweep.pause_reason {
+        bail!("{reason}. Then run `cfleet sweep resume {id}`");
     }
+    ensure!(sweep.state != SweepState::Cancelled, "the sweep was cancelled");
+    let failed = sweep.members.failed;
+    ensure!(failed == 0, "{failed} of its members failed; `cfleet sweep retry {id}` runs them again");
+    Ok(())
 }
 
 async fn follow(client: &Client, mut sweep: Sweep) -> Result<Sweep> {
-    let (gauge, mut leaders, mut told) = (Gauge::new(), (0, String::new()), None);
+    let progress = Progress::new();
+    let mut leaders = String::new();
+    let mut completed_at_last_ranking = 0;
+    let mut last_logged = None;
     let mut began = Instant::now();
     while sweep.ended_at.is_none() && sweep.pause_reason.is_none() {
         let members = sweep.members;
         let percent = u64::from(members.done()) * 100 / u64::from(members.total.max(1));
-        if gauge.is_shown() && members.completed != leaders.0 {
+        if progress.is_on_terminal() && members.completed != completed_at_last_ranking {
             let best = client.list(&route(&sweep, "/ranking"), &(), LEADERS_SO_FAR).await?;
-            leaders = (members.completed, describe::leaders(&sweep, &best));
+            leaders = describe::leaders(&sweep, &best);
+            completed_at_last_ranking = members.completed;
         }
-        // A log gets a line for each tenth, and for each new reason to wait.
-        let news = Some((percent / 10, sweep.state, sweep.wait_reason.clone()));
-        if !gauge.is_shown() && std::mem::replace(&mut told, news.clone()) != news {
-            eprintln!("{}", describe::standing(&sweep));
+        // Without a terminal, a line is printed for each tenth of the sweep and for each new reason to wait.
+        let stage =
+            Some(Stage { tenths: percent / 10, state: sweep.state, wait_reason: sweep.wait_reason.clone() });
+        if !progress.is_on_terminal() && stage != last_logged {
+            eprintln!("{}", describe::status_line(&sweep));
+            last_logged = stage;
         }
-        gauge.fill(percent);
-        gauge.put_below(&format!("{}\n{}", describe::standing(&sweep), leaders.1));
-        // The larger the sweep, the more a look costs the coordinator.
+        progress.set_percent(percent);
+        progress.set_details(&format!("{}\n{leaders}", describe::status_line(&sweep)));
+        // A large sweep is costly for the coordinator to count, so slow replies make the polls rarer.
         sleep(REFRESH.max(began.elapsed() * 10).min(REFRESH * 20)).await;
         began = Instant::now();
         sweep = client.get(&route(&sweep, ""), &()).await?;
@@ -61,6 +78,7 @@ async fn follow(client: &Client, mut sweep: Sweep) -> Result<Sweep> {
     Ok(sweep)
 }
 
+/// Prints a sweep with its best members, and the first few that failed or ended early.
 pub async fn show(client: &Client, sweep: &Sweep, out: Output) -> Result<()> {
     let failed = MemberFilter { state: Some(State::Failed), ended_early: None };
     let early = MemberFilter { state: None, ended_early: Some(true) };
