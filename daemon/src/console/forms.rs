@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+use axum::http::Method;
 use maud::{Markup, Render, html};
 use serde_json::Value;
 
+/// A form that the script sends to a route of the API.
 #[derive(Default)]
 pub struct Form<'a> {
-    method: &'a str,
+    method: Method,
     route: String,
+    /// Whether the script may send the request again, under the same idempotency key, if the answer is lost.
     creates: bool,
     then: Option<&'a str>,
     fixed: Option<Value>,
@@ -18,44 +21,60 @@ pub struct Form<'a> {
 }
 
 impl<'a> Form<'a> {
-    /// In the route, and in a field's name, `{#other}` stands for the value of the field `#other`, which is not sent.
-    pub fn new(method: &'a str, route: impl Display) -> Self {
+    /// Makes a form that calls this route of the API. In the route, and in a field's name, `{#other}` stands for
+    /// the value of the field `#other`, which is not sent itself.
+    fn new(method: Method, route: impl Display) -> Self {
         Self { method, route: route.to_string(), ..Self::default() }
     }
 
     pub fn post(route: impl Display) -> Self {
-        Self::new("POST", route)
+        Self::new(Method::POST, route)
     }
 
-    /// For a route that honours `Idempotency-Key`.
+    pub fn put(route: impl Display) -> Self {
+        Self::new(Method::PUT, route)
+    }
+
+    pub fn patch(route: impl Display) -> Self {
+        Self::new(Method::PATCH, route)
+    }
+
+    pub fn delete(route: impl Display) -> Self {
+        Self::new(Method::DELETE, route)
+    }
+
+    /// Posts to a route that honours `Idempotency-Key`.
     pub fn create(route: impl Display) -> Self {
         Self { creates: true, ..Self::post(route) }
     }
 
-    /// Where to go afterwards, with `{id}` from the reply. Otherwise the page's parts are renewed.
+    /// Sets the page to go to after a success, where `{id}` comes from the reply. Without one, the script
+    /// renews the parts of the present page.
     pub fn then(self, path: &'a str) -> Self {
         Self { then: Some(path), ..self }
     }
 
-    /// What the fields are laid over.
+    /// Sets the JSON that the request starts from, before the fields are written into it.
     pub fn with(self, fixed: Value) -> Self {
         Self { fixed: Some(fixed), ..self }
     }
 
-    /// In the question, `{name}` stands for what that field shows.
+    /// Asks this question before sending. In it, `{name}` stands for what that field shows.
     pub fn confirming(self, question: impl Display) -> Self {
         Self { question: Some(question.to_string()), ..self }
     }
 
-    /// The field of the reply that is a secret to show once.
+    /// Names the field of the reply that is a secret, which is then shown once.
     pub fn revealing(self, field: &'a str) -> Self {
         Self { reveals: Some(field), ..self }
     }
 
+    /// Renders the form as a single button.
     pub fn button(self, label: &str) -> Markup {
         self.around("action", html! { button { (label) } })
     }
 
+    /// Renders the form with these fields, a place for its error, and a button with this label.
     pub fn fields(self, label: &str, fields: Markup) -> Markup {
         self.around(
             "fields",
@@ -63,56 +82,138 @@ impl<'a> Form<'a> {
         )
     }
 
-    /// Without the script it is posted to the page, which refuses it, so a password never gets into an address.
+    /// Wraps the content in the `form` element, whose `data-` attributes tell the script what to do. Without the
+    /// script, the browser posts the form to the page, which refuses it, so a password never gets into an address.
     fn around(&self, class: &str, content: Markup) -> Markup {
         html! {
-            form.(class) method="post" data-method=(self.method) data-route=(self.route) data-creates[self.creates] data-then=[self.then]
-                data-fixed=[self.fixed.as_ref().map(Value::to_string)] data-confirm=[&self.question] data-reveal=[self.reveals] { (content) }
+            form.(class)
+                method="post"
+                data-method=(self.method.as_str())
+                data-route=(self.route)
+                data-creates[self.creates]
+                data-then=[self.then]
+                data-fixed=[self.fixed.as_ref().map(Value::to_string)]
+                data-confirm=[&self.question]
+                data-reveal=[self.reveals]
+            {
+                (content)
+            }
         }
     }
 }
 
+/// What a field looks like, and how the script turns its content into JSON.
 #[derive(Clone, Copy, PartialEq)]
 pub enum InputKind {
     Text,
-    /// It is sent as text, so it stays exact.
+    /// A decimal number. It is sent as text, so that it stays exact.
     Decimal,
-    Whole,
+    Integer,
     Date,
     Password,
-    /// One that a password manager should offer to save.
+    /// A password that a password manager should offer to save.
     NewPassword,
-    /// Separated by commas.
+    /// A list whose items are separated by commas.
     List,
+    /// A list with an item on each line.
     Lines,
-    /// A JSON file, which is what the other fields are laid over.
+    /// A JSON file, whose content is the body of the request.
     WholeBody,
-    /// A line of `name=value` for each.
+    /// A map with a `name=value` on each line.
     Pairs,
-    /// With this extension. It is sent in base64.
+    /// A file with this extension, which is sent in base64.
     File(&'static str),
+    /// A checkbox that sends `true` if it is ticked.
     Flag,
-    /// Adds its value to a list if it is ticked.
-    Tick,
+    /// A checkbox that adds its value to a list if it is ticked.
+    ListItem,
 }
 
+/// The HTML element that shows a field.
+#[derive(Clone, Copy, PartialEq)]
+enum Control {
+    /// An `input` with this `type`.
+    Input(&'static str),
+    Checkbox,
+    TextArea,
+}
+
+impl InputKind {
+    fn control(self) -> Control {
+        match self {
+            Self::Text | Self::Decimal | Self::List => Control::Input("text"),
+            Self::Integer => Control::Input("number"),
+            Self::Date => Control::Input("date"),
+            Self::Password | Self::NewPassword => Control::Input("password"),
+            Self::WholeBody | Self::File(_) => Control::Input("file"),
+            Self::Lines | Self::Pairs => Control::TextArea,
+            Self::Flag | Self::ListItem => Control::Checkbox,
+        }
+    }
+
+    /// Returns the `data-as` attribute, which the script reads. Without one, it sends the trimmed text.
+    fn sent_as(self) -> Option<&'static str> {
+        match self {
+            Self::Text | Self::Decimal | Self::Date => None,
+            Self::Integer => Some("number"),
+            Self::Password | Self::NewPassword => Some("exact"),
+            Self::List => Some("list"),
+            Self::Lines => Some("lines"),
+            Self::WholeBody => Some("body"),
+            Self::Pairs => Some("pairs"),
+            Self::File(_) => Some("file"),
+            Self::Flag => Some("flag"),
+            Self::ListItem => Some("item"),
+        }
+    }
+
+    fn autocomplete(self) -> Option<&'static str> {
+        match self {
+            Self::Password => Some("current-password"),
+            Self::NewPassword => Some("new-password"),
+            _ => None,
+        }
+    }
+}
+
+/// One option of a drop-down list.
+#[derive(Clone)]
+pub struct Choice {
+    /// What is sent to the API. An empty value leaves the field out.
+    value: String,
+    label: String,
+}
+
+impl Choice {
+    pub fn new(value: impl Display, label: impl Display) -> Self {
+        Self { value: value.to_string(), label: label.to_string() }
+    }
+
+    /// Makes a choice that is shown as its own value.
+    pub fn plain(value: impl Display) -> Self {
+        Self::new(&value, &value)
+    }
+}
+
+/// One labelled field of a form.
 pub struct Field<'a> {
     name: &'a str,
     label: &'a str,
-    shape: InputKind,
+    kind: InputKind,
     value: Option<String>,
     hint: Option<&'a str>,
     example: Option<&'a str>,
     is_required: bool,
     is_on: bool,
-    choices: Option<Vec<(String, String)>>,
+    choices: Option<Vec<Choice>>,
 }
 
-pub fn field<'a>(name: &'a str, label: &'a str, shape: InputKind) -> Field<'a> {
+/// Makes a field whose `name` is its path in the request's JSON, such as `guards.dailyLoss`.
+pub fn field<'a>(name: &'a str, label: &'a str, kind: InputKind) -> Field<'a> {
     Field {
         name,
         label,
-        shape,
+        kind,
         value: None,
         hint: None,
         example: None,
@@ -122,18 +223,14 @@ pub fn field<'a>(name: &'a str, label: &'a str, shape: InputKind) -> Field<'a> {
     }
 }
 
-/// Each choice is a value and its label.
-pub fn choice<'a>(
-    name: &'a str,
-    label: &'a str,
-    choices: impl IntoIterator<Item = (impl Display, impl Display)>,
-) -> Field<'a> {
-    let choices = choices.into_iter().map(|(value, label)| (value.to_string(), label.to_string())).collect();
+/// Makes a drop-down list.
+pub fn choice<'a>(name: &'a str, label: &'a str, choices: impl IntoIterator<Item = Choice>) -> Field<'a> {
+    let choices = choices.into_iter().collect();
     Field { choices: Some(choices), ..field(name, label, InputKind::Text) }
 }
 
-/// The ticked ones make a list. Each option is a value and its label.
-pub fn ticks<'a, T: Display + Ord>(
+/// Renders a checkbox for each option, which is a value and its label. The ticked values make a list.
+pub fn checkboxes<'a, T: Display + Ord>(
     name: &str,
     legend: &str,
     options: impl IntoIterator<Item = (T, &'a str)>,
@@ -142,7 +239,9 @@ pub fn ticks<'a, T: Display + Ord>(
     html! {
         fieldset.options {
             legend { (legend) }
-            @for (option, label) in options { (field(name, label, InputKind::Tick).on(ticked.contains(&option)).value(Some(option))) }
+            @for (option, label) in options {
+                (field(name, label, InputKind::ListItem).on(ticked.contains(&option)).value(Some(option)))
+            }
         }
     }
 }
@@ -156,52 +255,85 @@ impl<'a> Field<'a> {
         Self { value: value.map(|value| value.to_string()), ..self }
     }
 
+    /// Sets whether a checkbox is ticked.
     pub fn on(self, is_on: bool) -> Self {
         Self { is_on, ..self }
     }
 
+    /// Sets the explanation below the field.
     pub fn hint(self, hint: &'a str) -> Self {
         Self { hint: Some(hint), ..self }
     }
 
+    /// Sets the placeholder that an empty field shows.
     pub fn example(self, example: &'a str) -> Self {
         Self { example: Some(example), ..self }
     }
 }
 
+impl Field<'_> {
+    fn select(&self, choices: &[Choice]) -> Markup {
+        html! {
+            select name=(self.name) required[self.is_required] {
+                @for Choice { value, label } in choices {
+                    option value=(value) selected[Some(value) == self.value.as_ref()] { (label) }
+                }
+            }
+        }
+    }
+
+    fn text_area(&self) -> Markup {
+        let text = self.value.as_deref().unwrap_or_default();
+        let rows = (text.lines().count() + 1).clamp(3, 20);
+        html! {
+            textarea
+                name=(self.name)
+                data-as=[self.kind.sent_as()]
+                rows=(rows)
+                spellcheck="false"
+                placeholder=[self.example]
+            {
+                (text)
+            }
+        }
+    }
+
+    fn input(&self, input_type: &str) -> Markup {
+        let accept = if let InputKind::File(extension) = self.kind { Some(extension) } else { None };
+        let is_decimal = self.kind == InputKind::Decimal;
+        html! {
+            input
+                type=(input_type)
+                name=(self.name)
+                data-as=[self.kind.sent_as()]
+                value=[&self.value]
+                placeholder=[self.example]
+                accept=[accept]
+                autocomplete=[self.kind.autocomplete()]
+                inputmode=[is_decimal.then_some("decimal")]
+                pattern=[is_decimal.then_some(r"\s*-?\d*\.?\d+\s*")]
+                title=[is_decimal.then_some("A number such as 1500.25, without commas")]
+                autocapitalize="off"
+                required[self.is_required]
+                checked[self.is_on];
+        }
+    }
+}
+
 impl Render for Field<'_> {
     fn render(&self) -> Markup {
-        let Self { name, label, shape, value, hint, example, is_required, is_on, choices } = self;
-        let (kind, sent_as, autocomplete) = match shape {
-            InputKind::Text | InputKind::Decimal => ("text", None, None),
-            InputKind::Whole => ("number", Some("number"), None),
-            InputKind::Date => ("date", None, None),
-            InputKind::Password => ("password", Some("exact"), Some("current-password")),
-            InputKind::NewPassword => ("password", Some("exact"), Some("new-password")),
-            InputKind::List => ("text", Some("list"), None),
-            InputKind::Lines => ("", Some("lines"), None),
-            InputKind::WholeBody => ("file", Some("body"), None),
-            InputKind::Pairs => ("", Some("pairs"), None),
-            InputKind::File(_) => ("file", Some("file"), None),
-            InputKind::Flag => ("checkbox", Some("flag"), None),
-            InputKind::Tick => ("checkbox", Some("tick"), None),
+        let control = self.kind.control();
+        let element = match (&self.choices, control) {
+            (Some(choices), _) => self.select(choices),
+            (None, Control::Input(input_type)) => self.input(input_type),
+            (None, Control::Checkbox) => self.input("checkbox"),
+            (None, Control::TextArea) => self.text_area(),
         };
-        let accept = if let InputKind::File(extension) = shape { Some(extension) } else { None };
         html! {
-            label.field.tick[kind == "checkbox"].wide[kind.is_empty()] {
-                span { (label) }
-                @if let Some(choices) = choices {
-                    select name=(name) required[*is_required] {
-                        @for (choice, label) in choices { option value=(choice) selected[Some(choice) == value.as_ref()] { (label) } }
-                    }
-                } @else if kind.is_empty() {
-                    textarea name=(name) data-as=[sent_as] rows=(value.as_ref().map_or(0, |value| value.lines().count() + 1).clamp(3, 20)) spellcheck="false" placeholder=[example] { @if let Some(value) = value { (value) } }
-                } @else {
-                    input type=(kind) name=(name) data-as=[sent_as] value=[value] placeholder=[example] accept=[accept] autocomplete=[autocomplete]
-                        inputmode=[(*shape == InputKind::Decimal).then_some("decimal")] pattern=[(*shape == InputKind::Decimal).then_some(r"\s*-?\d*\.?\d+\s*")]
-                        title=[(*shape == InputKind::Decimal).then_some("A number such as 1500.25, without commas")] autocapitalize="off" required[*is_required] checked[*is_on];
-                }
-                @if let Some(hint) = hint { small { (hint) } }
+            label.field.tick[control == Control::Checkbox].wide[control == Control::TextArea] {
+                span { (self.label) }
+                (element)
+                @if let Some(hint) = self.hint { small { (hint) } }
             }
         }
     }

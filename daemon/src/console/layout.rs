@@ -1,14 +1,32 @@
-//! What is around every page.
+//! The HTML around every page: the document, the header and the menu.
 
 use axum::http::HeaderMap;
 use cfleet_types::{Name, Secret};
 use maud::{DOCTYPE, Markup, html};
 
 use super::forms::Form;
-use super::view::{Content, Refresh, View};
 use crate::api::session;
-use crate::service::Service;
+use crate::service::{Caller, Service};
 
+/// What one page has of its own.
+pub struct Content {
+    title: String,
+    /// The buttons that stand beside the title.
+    actions: Markup,
+    body: Markup,
+}
+
+impl Content {
+    pub fn new(title: impl ToString, body: Markup) -> Self {
+        Self { title: title.to_string(), actions: html! {}, body }
+    }
+
+    pub fn with_actions(self, actions: Markup) -> Self {
+        Self { actions, ..self }
+    }
+}
+
+/// An entry of the menu. Every page belongs to one.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
     Overview,
@@ -24,34 +42,95 @@ pub enum Section {
     Settings,
 }
 
-/// With its address, its name, and its icon as a path on a grid of 24.
-const SECTIONS: [(Section, &str, &str, &str); 11] = [
-    (Section::Overview, "/", "Overview", "M4 4h7v7H4zM13 4h7v4h-7zM13 11h7v9h-7zM4 14h7v6H4z"),
-    (Section::Instances, "/instances", "Instances", "M3 13h4l3-8 4 14 3-6h4"),
-    (Section::Sweeps, "/sweeps", "Sweeps", "M4 4h16v16H4zM4 9.3h16M4 14.7h16M9.3 4v16M14.7 4v16"),
-    (Section::Copy, "/copy", "Copy trading", "M3 12h7l5-6h6M10 12l5 6h6M18 3l3 3-3 3M18 15l3 3-3 3"),
-    (Section::Cbots, "/cbots", "cBots", "M5 8h14v11H5zM12 8V4M9 13v1M15 13v1M2 12v3M22 12v3"),
-    (Section::Accounts, "/accounts", "Accounts", "M3 6h18v13H3zM3 10h18M7 15h4"),
-    (Section::Nodes, "/nodes", "Nodes", "M4 4h16v7H4zM4 13h16v7H4zM7.5 7.5h1M7.5 16.5h1"),
-    (
-        Section::Notifications,
-        "/notifications",
-        "Notifications",
-        "M4 17h16l-2-3v-4a6 6 0 0 0-12 0v4zM10 20.5h4",
-    ),
-    (Section::Users, "/users", "Users", "M12 4a4 4 0 1 0 0 8a4 4 0 0 0 0-8M4 21c0-8 16-8 16 0"),
-    (Section::Audit, "/audit", "Audit trail", "M6 3h12v18H6zM9 8h6M9 12h6M9 16h3"),
-    (
-        Section::Settings,
-        "/settings",
-        "Password and tokens",
-        "M8 11a4.5 4.5 0 1 0 0 9a4.5 4.5 0 0 0 0-9M11.5 12.5L20 4M16 8l3 3",
-    ),
-];
+impl Section {
+    /// The sections in the order of the menu.
+    const MENU: [Self; 11] = [
+        Self::Overview,
+        Self::Instances,
+        Self::Sweeps,
+        Self::Copy,
+        Self::Cbots,
+        Self::Accounts,
+        Self::Nodes,
+        Self::Notifications,
+        Self::Users,
+        Self::Audit,
+        Self::Settings,
+    ];
 
+    fn path(self) -> &'static str {
+        match self {
+            Self::Overview => "/",
+            Self::Instances => "/instances",
+            Self::Sweeps => "/sweeps",
+            Self::Copy => "/copy",
+            Self::Cbots => "/cbots",
+            Self::Accounts => "/accounts",
+            Self::Nodes => "/nodes",
+            Self::Notifications => "/notifications",
+            Self::Users => "/users",
+            Self::Audit => "/audit",
+            Self::Settings => "/settings",
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Overview => "Overview",
+            Self::Instances => "Instances",
+            Self::Sweeps => "Sweeps",
+            Self::Copy => "Copy trading",
+            Self::Cbots => "cBots",
+            Self::Accounts => "Accounts",
+            Self::Nodes => "Nodes",
+            Self::Notifications => "Notifications",
+            Self::Users => "Users",
+            Self::Audit => "Audit trail",
+            Self::Settings => "Password and tokens",
+        }
+    }
+
+    /// Returns the icon, as an SVG path on a grid of 24 by 24.
+    fn icon(self) -> &'static str {
+        match self {
+            Self::Overview => "M4 4h7v7H4zM13 4h7v4h-7zM13 11h7v9h-7zM4 14h7v6H4z",
+            Self::Instances => "M3 13h4l3-8 4 14 3-6h4",
+            Self::Sweeps => "M4 4h16v16H4zM4 9.3h16M4 14.7h16M9.3 4v16M14.7 4v16",
+            Self::Copy => "M3 12h7l5-6h6M10 12l5 6h6M18 3l3 3-3 3M18 15l3 3-3 3",
+            Self::Cbots => "M5 8h14v11H5zM12 8V4M9 13v1M15 13v1M2 12v3M22 12v3",
+            Self::Accounts => "M3 6h18v13H3zM3 10h18M7 15h4",
+            Self::Nodes => "M4 4h16v7H4zM4 13h16v7H4zM7.5 7.5h1M7.5 16.5h1",
+            Self::Notifications => "M4 17h16l-2-3v-4a6 6 0 0 0-12 0v4zM10 20.5h4",
+            Self::Users => "M12 4a4 4 0 1 0 0 8a4 4 0 0 0 0-8M4 21c0-8 16-8 16 0",
+            Self::Audit => "M6 3h12v18H6zM9 8h6M9 12h6M9 16h3",
+            Self::Settings => "M8 11a4.5 4.5 0 1 0 0 9a4.5 4.5 0 0 0 0-9M11.5 12.5L20 4M16 8l3 3",
+        }
+    }
+}
+
+/// What decides the look of the menu for one request.
+pub struct Menu<'a> {
+    pub caller: &'a Caller,
+    pub current: Section,
+    pub shows_nodes: bool,
+    /// The count of unread notifications, as a part that the script renews.
+    pub unread: Markup,
+}
+
+impl Menu<'_> {
+    fn shows(&self, section: Section) -> bool {
+        match section {
+            Section::Nodes => self.shows_nodes,
+            Section::Users => self.caller.is_admin(),
+            _ => true,
+        }
+    }
+}
+
+/// The HTML document around a page, with the branding and the token against cross-site requests.
 pub struct Frame {
     product: Name,
-    /// Without one, the system's holds.
+    /// The theme that the user chose. Without one, the browser follows the operating system.
     theme: Option<&'static str>,
     csrf: Secret,
 }
@@ -63,7 +142,41 @@ impl Frame {
         Self { product: service.settings().branding.product_name.clone(), theme, csrf }
     }
 
-    /// For someone who is not known to be logged in.
+    /// Renders a whole page with its menu.
+    pub fn page(&self, menu: &Menu, Content { title, actions, body }: Content) -> Markup {
+        let user = &menu.caller.user;
+        let whole = html! {
+            a.skip href="#main" { "Skip to the content" }
+            aside {
+                header {
+                    (self.brand())
+                    button #menu type="button" aria-expanded="false" aria-controls="sections" { "Menu" }
+                }
+                nav #sections aria-label="Sections" {
+                    @for section in Section::MENU {
+                        @if menu.shows(section) {
+                            a href=(section.path()) aria-current=[(section == menu.current).then_some("page")] {
+                                svg viewBox="0 0 24 24" aria-hidden="true" { path d=(section.icon()) {} }
+                                (section.name())
+                                @if section == Section::Notifications { (menu.unread) }
+                            }
+                        }
+                    }
+                    footer {
+                        p { strong { (user.email) } br; (user.role) " · times in UTC" }
+                        div.row {
+                            button #theme type="button" { "Light or dark" }
+                            (Form::delete("/api/auth/session").then("/login").button("Log out"))
+                        }
+                    }
+                }
+            }
+            main #main tabindex="-1" { header { h1 { (title) } div.row { (actions) } } (body) }
+        };
+        self.document(&title, whole)
+    }
+
+    /// Renders a page without the menu, for someone who is not known to be logged in.
     pub fn bare(&self, title: &str, body: Markup) -> Markup {
         self.document(title, html! { main.bare { (self.brand()) (body) } })
     }
@@ -88,7 +201,10 @@ impl Frame {
                 body {
                     (body)
                     noscript { p.notice.bad { "This console needs JavaScript to change anything." } }
-                    p #offline.notice.warn role="status" hidden { span { "The connection is lost, so this may be out of date." } button type="button" data-retry { "Retry" } }
+                    p #offline.notice.warn role="status" hidden {
+                        span { "The connection is lost, so this may be out of date." }
+                        button type="button" data-retry { "Retry" }
+                    }
                     dialog #dialog aria-labelledby="dialog-text" {
                         form method="dialog" {
                             p #dialog-text {}
@@ -100,46 +216,4 @@ impl Frame {
             }
         }
     }
-}
-
-pub async fn page(view: &View, current: Section, Content { title, actions, body }: Content) -> Markup {
-    let View { service, caller, frame, .. } = view;
-    let unread = async {
-        let count = service.unread_notifications(caller).await.unwrap_or(0);
-        Ok(
-            html! { @if count > 0 { span.count aria-label={ (count) " unread" } { @if count > 99 { "99+" } @else { (count) } } } },
-        )
-    };
-    let unread = view.part("unread", Refresh::Live, unread).await;
-    let is_shown = |section| match section {
-        Section::Nodes => service.node_access(caller).sees_nodes(),
-        Section::Users => caller.is_admin(),
-        _ => true,
-    };
-    let whole = html! {
-        a.skip href="#main" { "Skip to the content" }
-        aside {
-            header { (frame.brand()) button #menu type="button" aria-expanded="false" aria-controls="sections" { "Menu" } }
-            nav #sections aria-label="Sections" {
-                @for (section, path, name, icon) in SECTIONS {
-                    @if is_shown(section) {
-                        a href=(path) aria-current=[(section == current).then_some("page")] {
-                            svg viewBox="0 0 24 24" aria-hidden="true" { path d=(icon) {} }
-                            (name)
-                            @if section == Section::Notifications { (unread) }
-                        }
-                    }
-                }
-                footer {
-                    p { strong { (caller.user.email) } br; (caller.user.role) " · times in UTC" }
-                    div.row {
-                        button #theme type="button" { "Light or dark" }
-                        (Form::new("DELETE", "/api/auth/session").then("/login").button("Log out"))
-                    }
-                }
-            }
-        }
-        main #main tabindex="-1" { header { h1 { (title) } div.row { (actions) } } (body) }
-    };
-    frame.document(&title, whole)
 }

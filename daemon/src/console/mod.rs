@@ -22,10 +22,12 @@ use axum::routing::get;
 use crate::service::Service;
 use crate::settings::Colour;
 
+/// The headers of every page and asset. The policy allows no inline script or style, and nothing from other sites.
 const HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; \
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; \
          base-uri 'none'; frame-ancestors 'none'",
     ),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -33,6 +35,7 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
+/// Returns the routes of the console's pages and assets.
 pub fn routes(service: Arc<Service>) -> Router {
     pages::routes(service.settings().branding.nodes_ui)
         .route(
@@ -49,7 +52,7 @@ async fn styles(State(service): State<Arc<Service>>) -> impl IntoResponse {
     let accent = &service.settings().branding.accent;
     let styles = format!(
         ":root {{ --accent: {accent}; --on-accent: {}; }}\n{}",
-        ink_on(accent),
+        text_colour_on(accent),
         include_str!("assets/console.css")
     );
     ([(header::CONTENT_TYPE, "text/css")], styles)
@@ -60,14 +63,15 @@ async fn icon(State(service): State<Arc<Service>>) -> impl IntoResponse {
     let icon = maud::html! {
         svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 32 32" {
             rect width="32" height="32" rx="8" fill=(accent) {}
-            path d="M7 21l6-7 5 4 7-8" fill="none" stroke=(ink_on(accent)) stroke-width="3" stroke-linecap="round" stroke-linejoin="round" {}
+            path d="M7 21l6-7 5 4 7-8" fill="none" stroke=(text_colour_on(accent))
+                stroke-width="3" stroke-linecap="round" stroke-linejoin="round" {}
         }
     };
     ([(header::CONTENT_TYPE, "image/svg+xml")], icon.into_string())
 }
 
-/// Black or white, whichever can be read on the colour.
-fn ink_on(colour: &Colour) -> &'static str {
+/// Returns black or white, whichever is easier to read on the colour.
+fn text_colour_on(colour: &Colour) -> &'static str {
     let channels = hex::decode(&colour.as_str()[1..]).unwrap_or_default();
     let luminance: f64 = channels
         .into_iter()

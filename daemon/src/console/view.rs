@@ -13,40 +13,25 @@ use cfleet_types::Secret;
 use maud::{Markup, html};
 use serde::de::DeserializeOwned;
 
-use super::layout::{self, Frame, Section};
+use super::layout::{Content, Frame, Menu, Section};
 use crate::api::session;
 use crate::service::{Caller, Error, Result, Service};
 
-/// Names the parts that the script wants, with commas.
+/// The header in which the script names the parts that it wants, separated by commas.
 const PARTS_HEADER: &str = "x-parts";
 const PAGE_LENGTH: u32 = 50;
 
+/// A logged-in user's request for a page. Every page's handler takes one, and renders through it.
 pub struct View {
     pub service: Arc<Service>,
     pub caller: Caller,
-    pub(super) frame: Frame,
+    frame: Frame,
     uri: Uri,
+    /// The ids of the parts that the script asked for, or `None` if the browser wants the whole page.
     wanted: Option<String>,
 }
 
-pub struct Content {
-    pub title: String,
-    /// What stands beside the title.
-    pub actions: Markup,
-    pub body: Markup,
-}
-
-impl Content {
-    pub fn new(title: impl ToString, body: Markup) -> Self {
-        Self { title: title.to_string(), actions: html! {}, body }
-    }
-
-    pub fn with_actions(self, actions: Markup) -> Self {
-        Self { actions, ..self }
-    }
-}
-
-/// Whether a part may yet change by itself.
+/// Whether a part may yet change by itself. The script renews a live part every few seconds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Refresh {
     Live,
@@ -54,6 +39,7 @@ pub enum Refresh {
 }
 
 impl Refresh {
+    /// Keeps a part live until its subject has ended.
     pub fn until(has_ended: bool) -> Self {
         if has_ended { Self::Final } else { Self::Live }
     }
@@ -74,6 +60,7 @@ impl FromRequestParts<Arc<Service>> for View {
                 let caller = caller.with_version(cfleet_api_types::ApiVersion::LATEST);
                 Ok(Self { service: service.clone(), caller, frame, uri: parts.uri.clone(), wanted })
             }
+            // The script handles a refusal itself, so it gets neither a redirect nor a page.
             Err(refusal) if wanted.is_some() => Err(refusal.into_response()),
             Err(Rejection { status: StatusCode::UNAUTHORIZED, .. }) => {
                 let next = url::form_urlencoded::Serializer::new(String::new())
@@ -90,6 +77,7 @@ impl FromRequestParts<Arc<Service>> for View {
 }
 
 impl View {
+    /// Renders the whole page, with an error in place of its content if that has failed.
     pub async fn page(&self, section: Section, content: Result<Content>) -> Response {
         let (status, content) = match content.map_err(Rejection::from) {
             Ok(content) => (StatusCode::OK, content),
@@ -98,59 +86,77 @@ impl View {
                 Content::new(failure.status.canonical_reason().unwrap_or("Failed"), failure_notice(&failure)),
             ),
         };
-        (status, Html(layout::page(self, section, content).await.0)).into_response()
+        let menu = Menu {
+            caller: &self.caller,
+            current: section,
+            shows_nodes: self.service.node_access(&self.caller).sees_nodes(),
+            unread: self.part("unread", Refresh::Live, self.unread_count()).await,
+        };
+        (status, Html(self.frame.page(&menu, content).0)).into_response()
     }
 
-    /// `render` runs only if the part is wanted. If it fails, the rest of the page stands.
+    async fn unread_count(&self) -> Result<Markup> {
+        // The menu has no room for an error, and the page's own parts will show it.
+        let count = self.service.unread_notifications(&self.caller).await.unwrap_or(0);
+        Ok(html! {
+            @if count > 0 {
+                span.count aria-label={ (count) " unread" } { @if count > 99 { "99+" } @else { (count) } }
+            }
+        })
+    }
+
+    /// Renders a part that the script can renew by its id. `render` runs only if the part is wanted. If it
+    /// fails, the part shows the error, and the rest of the page is unaffected.
     pub async fn part(
         &self,
         id: &str,
-        life: Refresh,
+        refresh: Refresh,
         render: impl Future<Output = Result<Markup>>,
     ) -> Markup {
         if self.wanted.as_ref().is_some_and(|wanted| !wanted.split(',').any(|other| other == id)) {
             return html! {};
         }
         let markup = render.await.unwrap_or_else(|error| failure_notice(&error.into()));
-        html! { div.part id=(id) data-live[life == Refresh::Live] { (markup) } }
+        html! { div.part id=(id) data-live[refresh == Refresh::Live] { (markup) } }
     }
 
-    /// For what is slow to find out. The page comes without it, and the script then asks for it.
-    pub async fn later(&self, id: &str, render: impl Future<Output = Result<Markup>>) -> Markup {
+    /// Renders a part that is slow to compute. The page comes without it, and the script then asks for it.
+    pub async fn deferred_part(&self, id: &str, render: impl Future<Output = Result<Markup>>) -> Markup {
         match self.wanted {
             Some(_) => self.part(id, Refresh::Final, render).await,
             None => html! { div.part id=(id) data-later {} },
         }
     }
 
-    /// For what the page has read already.
-    pub async fn ready(&self, id: &str, life: Refresh, markup: Markup) -> Markup {
-        self.part(id, life, async { Ok(markup) }).await
+    /// Makes a part of markup that the page has rendered already.
+    pub async fn rendered_part(&self, id: &str, refresh: Refresh, markup: Markup) -> Markup {
+        self.part(id, refresh, async { Ok(markup) }).await
     }
 
-    /// A field that a form has left empty counts as absent.
+    /// Parses the query of the page's address. A field that a form has left empty counts as absent.
     pub fn query<T: DeserializeOwned>(&self) -> Result<T> {
         let uri =
             self.link_with(&[]).parse().map_err(|_| Error::Invalid("The address is too long".into()))?;
-        Query::try_from_uri(&uri).map(|query| query.0).map_err(|flaw| Error::Invalid(root_cause(&flaw)))
+        Query::try_from_uri(&uri).map(|query| query.0).map_err(|error| Error::Invalid(root_cause(&error)))
     }
 
-    /// A field of the address, as it was typed.
-    pub fn typed(&self, name: &str) -> Option<String> {
+    /// Returns one field of the address's query, as it was typed.
+    pub fn query_field(&self, name: &str) -> Option<String> {
         let mut fields = url::form_urlencoded::parse(self.uri.query()?.as_bytes());
         fields.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 
-    /// Otherwise the script wants only some parts.
-    pub fn is_whole(&self) -> bool {
+    /// Returns whether the browser wants the whole page. Otherwise the script wants only some parts.
+    pub fn wants_whole_page(&self) -> bool {
         self.wanted.is_none()
     }
 
+    /// Returns the page of a list that the address asks for.
     pub fn paging(&self) -> Result<PageQuery> {
         Ok(PageQuery { limit: Some(PAGE_LENGTH), ..self.query()? })
     }
 
-    /// This page's address with these fields set or, where empty, left out.
+    /// Returns this page's address with these fields set. A field with an empty value is left out.
     pub fn link_with(&self, changes: &[(&str, &str)]) -> String {
         let old = url::form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
         let kept = old.filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
@@ -164,8 +170,13 @@ impl View {
         )
     }
 
-    pub fn more(&self, next: Option<&str>) -> Markup {
-        html! { @if let Some(cursor) = next { p.more { a.button href=(self.link_with(&[("cursor", cursor)])) { "Next page" } } } }
+    /// Renders the link to the next page of a list, if there is one.
+    pub fn next_page_link(&self, next: Option<&str>) -> Markup {
+        html! {
+            @if let Some(cursor) = next {
+                p.more { a.button href=(self.link_with(&[("cursor", cursor)])) { "Next page" } }
+            }
+        }
     }
 }
 

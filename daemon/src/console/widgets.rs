@@ -11,6 +11,7 @@ use rust_decimal::Decimal;
 
 use crate::decide::snapshot::between;
 
+/// The colour of a badge or a notice. The most urgent sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
     Bad,
@@ -47,6 +48,7 @@ pub fn badge(tone: impl Into<Tone>, text: impl Display) -> Markup {
     html! { span.badge.(tone.into().class()) { (text.to_string()) } }
 }
 
+/// Renders a coloured message, or nothing if there is no text.
 pub fn notice(tone: Tone, text: Option<impl Render>) -> Markup {
     html! { @if let Some(text) = text { p.notice.(tone.class()) { span { (text) } } } }
 }
@@ -55,18 +57,57 @@ pub fn card(title: &str, body: Markup) -> Markup {
     html! { section.card { h2 { (title) } (body) } }
 }
 
-/// A card that opens, for a form.
-pub fn fold(title: &str, is_open: bool, body: Markup) -> Markup {
-    html! { details.card open[is_open] { summary { (title) } (body) } }
+/// Whether a collapsible card is open when its page loads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Initially {
+    Open,
+    Closed,
 }
 
+impl Initially {
+    pub fn open_if(condition: bool) -> Self {
+        if condition { Self::Open } else { Self::Closed }
+    }
+}
+
+/// Renders a card that opens and closes when its title is clicked.
+pub fn collapsible(title: &str, initially: Initially, body: Markup) -> Markup {
+    html! { details.card open[initially == Initially::Open] { summary { (title) } (body) } }
+}
+
+/// Renders the text that stands in for an empty list.
 pub fn empty(text: impl Render) -> Markup {
     html! { p.empty { (text) } }
 }
 
-/// A title that ends in `>` is of a column of numbers, and one that ends in `?` is left out on a phone.
+/// A column of a [`table`].
+#[derive(Clone, Copy)]
+pub struct Column {
+    title: &'static str,
+    is_right_aligned: bool,
+    is_hidden_on_phones: bool,
+}
+
+impl Column {
+    /// The last column, which has no title and contains each row's buttons.
+    pub const BUTTONS: Self = Self::number("");
+
+    pub const fn text(title: &'static str) -> Self {
+        Self { title, is_right_aligned: false, is_hidden_on_phones: false }
+    }
+
+    pub const fn number(title: &'static str) -> Self {
+        Self { is_right_aligned: true, ..Self::text(title) }
+    }
+
+    pub const fn hidden_on_phones(self) -> Self {
+        Self { is_hidden_on_phones: true, ..self }
+    }
+}
+
+/// Renders a row for each item, or `if_empty` if there are none.
 pub fn table<T, const N: usize>(
-    titles: [&str; N],
+    columns: [Column; N],
     items: impl IntoIterator<Item = T>,
     if_empty: impl Render,
     row: impl Fn(T) -> [Markup; N],
@@ -78,10 +119,22 @@ pub fn table<T, const N: usize>(
     html! {
         div.scroll tabindex="0" {
             table {
-                thead { tr { @for title in titles { th.number[title.contains('>')].extra[title.contains('?')] { (title.trim_end_matches(['>', '?'])) } } } }
+                thead {
+                    tr {
+                        @for column in columns {
+                            th.number[column.is_right_aligned].extra[column.is_hidden_on_phones] {
+                                (column.title)
+                            }
+                        }
+                    }
+                }
                 tbody {
                     @for cells in items.map(row) {
-                        tr { @for (title, cell) in titles.iter().zip(cells) { td.number[title.contains('>')].extra[title.contains('?')] { (cell) } } }
+                        tr {
+                            @for (column, cell) in columns.iter().zip(cells) {
+                                td.number[column.is_right_aligned].extra[column.is_hidden_on_phones] { (cell) }
+                            }
+                        }
                     }
                 }
             }
@@ -89,15 +142,23 @@ pub fn table<T, const N: usize>(
     }
 }
 
-/// Those that have no value are left out.
+/// Renders labels with their values, and leaves out those that have none.
 pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
-    html! { dl.facts { @for (label, value) in facts { @if let Some(value) = value { div { dt { (label) } dd { (value) } } } } } }
+    html! {
+        dl.facts {
+            @for (label, value) in facts {
+                @if let Some(value) = value { div { dt { (label) } dd { (value) } } }
+            }
+        }
+    }
 }
 
+/// Renders a row of large numbers with their labels.
 pub fn tiles<'a>(tiles: impl IntoIterator<Item = (&'a str, Markup)>) -> Markup {
     html! { dl.tiles { @for (label, value) in tiles { div { dt { (label) } dd { (value) } } } } }
 }
 
+/// Renders a progress bar with a text beside it.
 pub fn meter(used: impl Into<i64>, all: impl Into<i64>, text: impl Render) -> Markup {
     html! { label.meter { progress value=(used.into()) max=(all.into().max(1)) {} span { (text) } } }
 }
@@ -110,27 +171,36 @@ pub fn text(value: impl Display) -> Markup {
     html! { (value.to_string()) }
 }
 
-pub fn maybe(value: Option<impl Display>) -> Markup {
-    value.map_or_else(|| html! { span.faint { "–" } }, text)
+/// Renders a value, or a dash if it is absent.
+pub fn or_dash(value: Option<impl Display>) -> Markup {
+    value.map_or_else(dash, text)
+}
+
+/// Renders the mark of an absent value.
+pub fn dash() -> Markup {
+    html! { span.faint { "–" } }
 }
 
 pub fn link(path: impl Display, name: impl Display) -> Markup {
     html! { a href=(path.to_string()) { (name.to_string()) } }
 }
 
-/// A second line, under what it follows.
-pub fn aside(value: Option<impl Display>) -> Markup {
+/// Renders a faint second line under what comes before it, or nothing if there is no value.
+pub fn second_line(value: Option<impl Display>) -> Markup {
     html! { @if let Some(value) = value { small { (value.to_string()) } } }
 }
 
-pub fn figure(figure: Metric, value: Option<Decimal>) -> Markup {
-    let Some(value) = value else { return maybe(None::<&str>) };
-    let is_signed = matches!(figure, Metric::NetProfit | Metric::Roi);
-    html! { span.gain[is_signed && value > Decimal::ZERO].loss[is_signed && value < Decimal::ZERO] { (figure.show(value)) } }
+/// Renders a backtest's value of a metric, in colour if it is a gain or a loss.
+pub fn metric_value(metric: Metric, value: Option<Decimal>) -> Markup {
+    let Some(value) = value else { return dash() };
+    let is_signed = matches!(metric, Metric::NetProfit | Metric::Roi);
+    let is_gain = is_signed && value > Decimal::ZERO;
+    let is_loss = is_signed && value < Decimal::ZERO;
+    html! { span.gain[is_gain].loss[is_loss] { (metric.show(value)) } }
 }
 
-pub fn figure_name(figure: Metric) -> &'static str {
-    match figure {
+pub fn metric_name(metric: Metric) -> &'static str {
+    match metric {
         Metric::NetProfit => "Net profit",
         Metric::Roi => "Return",
         Metric::Drawdown => "Drawdown",
@@ -143,14 +213,18 @@ pub fn time(at: DateTime<Utc>) -> Markup {
     html! { time datetime=(at.to_rfc3339()) { (at.format("%Y-%m-%d %H:%M:%S")) } }
 }
 
+/// Renders a time as its age, such as "5m ago".
 pub fn ago(at: DateTime<Utc>) -> Markup {
-    html! { time datetime=(at.to_rfc3339()) title=(at.format("%Y-%m-%d %H:%M:%S")) { (HumanDuration::roughly(between(at, Utc::now()).as_secs()).to_string()) " ago" } }
+    let age = HumanDuration::roughly(between(at, Utc::now()).as_secs());
+    html! { time datetime=(at.to_rfc3339()) title=(at.format("%Y-%m-%d %H:%M:%S")) { (text(age)) " ago" } }
 }
 
+/// Shortens an id or a hash to its first 8 characters.
 pub fn short(id: impl Display) -> String {
     id.to_string().chars().take(8).collect()
 }
 
-pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+/// Joins the items with commas.
+pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }

@@ -9,7 +9,6 @@ use cfleet_api_types::{
     SweepId, WaitQuery,
 };
 use cfleet_ctrader_cli::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
-
 use cfleet_sweep::{Filter, Metric, Sample, Values, WalkForward};
 use cfleet_types::{HumanDuration, InstanceId, Kind, Name, keyword};
 use futures_util::TryStreamExt;
@@ -23,19 +22,25 @@ use super::schema;
 use crate::service::{Caller, Error, Result, Service};
 use crate::store::SweepCommand;
 
-/// Shorter than clients commonly wait for a tool.
+/// How long a tool waits for a result. Clients commonly wait longer than this for a tool.
 const TIMEOUT: HumanDuration = HumanDuration(Duration::from_secs(45));
-const LONGEST_LOG_BYTES: usize = 64 * 1024;
+const MAX_LOG_BYTES: usize = 64 * 1024;
 
+/// Declares the tools, each with its name, the type of its arguments, and the scopes that can use it.
 macro_rules! tools {
     ($($name:literal: $arguments:ty, $scope:expr;)+) => {
-        /// Only those that the token can use.
+        /// Lists the tools that the caller's token can use.
         pub fn offered_to(caller: &Caller) -> Vec<Tool> {
             [$(describe::<$arguments>($name, $scope, caller)),+].into_iter().flatten().collect()
         }
 
-        /// `None` if there is no such tool.
-        pub async fn call(service: &Arc<Service>, caller: &Caller, name: &str, arguments: Value) -> Option<Result<Value>> {
+        /// Calls the tool of this name, or returns `None` if there is none.
+        pub async fn call(
+            service: &Arc<Service>,
+            caller: &Caller,
+            name: &str,
+            arguments: Value,
+        ) -> Option<Result<Value>> {
             match name {
                 $($name => Some(async { parse::<$arguments>(&arguments)?.call(service, caller).await }.await),)+
                 _ => None,
@@ -56,21 +61,24 @@ tools! {
     "stop": Stop, &[Scope::Backtest, Scope::Trade];
 }
 
-/// A tool that changes anything is of use with any one of `scopes`.
+/// Describes a tool, unless the token has none of its `scopes`. A tool without scopes only reads.
 fn describe<T: ToSchema>(name: &'static str, scopes: &[Scope], caller: &Caller) -> Option<Tool> {
+    if !scopes.is_empty() && !scopes.iter().any(|scope| caller.may(*scope)) {
+        return None;
+    }
     let mut schema = schema::of::<T>();
     let description = schema.remove("description")?.as_str()?.replace('\n', " ");
     let annotations =
         ToolAnnotations::new().read_only(scopes.is_empty()).destructive(scopes.contains(&Scope::Trade));
-    (scopes.is_empty() || scopes.iter().any(|scope| caller.may(*scope)))
-        .then(|| Tool::new(name, description, schema).with_annotations(annotations))
+    Some(Tool::new(name, description, schema).with_annotations(annotations))
 }
 
 fn parse<T: serde::de::DeserializeOwned>(arguments: &Value) -> Result<T> {
     crate::api::parse_strictly(arguments.to_string().as_bytes()).map_err(Error::Invalid)
 }
 
-fn first(limit: Option<u32>) -> PageQuery {
+/// Asks for the first page of a list.
+fn first_page(limit: Option<u32>) -> PageQuery {
     PageQuery { limit: limit.or(Some(20)), cursor: None }
 }
 
@@ -83,15 +91,16 @@ keyword! {
 #[serde(deny_unknown_fields)]
 struct List {
     what: Listing,
-    /// Instances only.
+    /// Lists only the instances in this state. Other lists ignore it.
     state: Option<State>,
-    /// The default is 20.
+    /// The largest number of items to list. The default is 20.
     limit: Option<u32>,
 }
 
 impl List {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        let (page, filter) = (first(self.limit), InstanceFilter { state: self.state, ..Default::default() });
+        let page = first_page(self.limit);
+        let filter = InstanceFilter { state: self.state, ..Default::default() };
         Ok(match self.what {
             Listing::Cbots => json!(service.cbots(caller, &page).await?),
             Listing::Accounts => json!(service.accounts(caller, &page).await?),
@@ -105,13 +114,14 @@ impl List {
     }
 }
 
-/// Shows one instance with its result and timeline, or a sweep's progress, or the parameters of a cBot. Give one of the three.
+/// Shows one instance with its result and timeline, or a sweep's progress, or the parameters of a cBot. Give
+/// one of the three.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Inspect {
     instance: Option<InstanceId>,
     sweep: Option<SweepId>,
-    /// Its name.
+    /// The cBot's name.
     cbot: Option<Name>,
     /// Waits up to 45 seconds for the instance to end.
     #[serde(default)]
@@ -122,15 +132,8 @@ impl Inspect {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
         Ok(match (self.instance, self.sweep, self.cbot) {
             (Some(id), None, None) => {
-                json!(
-                    service
-                        .instance_after(
-                            caller,
-                            id,
-                            WaitQuery { wait: self.wait.then_some(TIMEOUT), while_state: None }
-                        )
-                        .await?
-                )
+                let query = WaitQuery { wait: self.wait.then_some(TIMEOUT), while_state: None };
+                json!(service.instance_after(caller, id, query).await?)
             }
             (None, Some(id), None) => json!(service.sweep(caller, id).await?),
             (None, None, Some(cbot)) => {
@@ -146,7 +149,7 @@ impl Inspect {
 #[serde(deny_unknown_fields)]
 struct Logs {
     instance: InstanceId,
-    /// The default is 100.
+    /// The number of lines to return. The default is 100.
     lines: Option<u16>,
 }
 
@@ -154,7 +157,7 @@ impl Logs {
     async fn call(self, service: &Arc<Service>, caller: &Caller) -> Result<Value> {
         let keep_the_end = async |mut end: Vec<u8>, chunk: bytes::Bytes| {
             end.extend(chunk);
-            end.drain(..end.len().saturating_sub(LONGEST_LOG_BYTES));
+            end.drain(..end.len().saturating_sub(MAX_LOG_BYTES));
             Ok(end)
         };
         let end = service
@@ -165,7 +168,8 @@ impl Logs {
             .await?;
         let text = String::from_utf8_lossy(&end);
         let lines: Vec<_> = text.lines().collect();
-        Ok(json!({"log": lines[lines.len().saturating_sub(self.lines.unwrap_or(100).into())..].join("\n")}))
+        let first = lines.len().saturating_sub(self.lines.unwrap_or(100).into());
+        Ok(json!({"log": lines[first..].join("\n")}))
     }
 }
 
@@ -177,15 +181,15 @@ struct Rank {
     sweep: SweepId,
     rank: Option<Metric>,
     filter: Option<Filter>,
-    /// The default is 20.
+    /// The largest number of members to list. The default is 20.
     limit: Option<u32>,
 }
 
 impl Rank {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        let (sweep, query) =
-            (service.sweep(caller, self.sweep).await?, RankingQuery { rank: self.rank, filter: self.filter });
-        let ranking = service.ranking(caller, sweep.id, &query, &first(self.limit)).await?.items;
+        let sweep = service.sweep(caller, self.sweep).await?;
+        let query = RankingQuery { rank: self.rank, filter: self.filter };
+        let ranking = service.ranking(caller, sweep.id, &query, &first_page(self.limit)).await?.items;
         let mut reply = json!({"state": sweep.state, "members": sweep.members, "ranking": ranking});
         if sweep.walk_forward.is_some() {
             reply["walkForward"] = json!(service.walk_forward(caller, sweep.id).await?);
@@ -194,7 +198,8 @@ impl Rank {
     }
 }
 
-/// Shows the cluster: its replicas, nodes, queue and copy profiles. Users who are not admins see only whether it is held.
+/// Shows the cluster: its replicas, nodes, queue and copy profiles. Users who are not admins see only whether
+/// it is held.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct ClusterStatus {}
@@ -234,7 +239,10 @@ impl Backtest {
     fn request(self) -> NewInstance {
         let Self { cbot, account, symbol, period, from, to, parameters, parameter_set, data_mode, balance } =
             self;
-        let (cbot, account, from, to) = (Some(cbot), Some(account), Some(from), Some(to));
+        let cbot = Some(cbot);
+        let account = Some(account);
+        let from = Some(from);
+        let to = Some(to);
         NewInstance {
             cbot,
             account,
@@ -323,7 +331,9 @@ struct Run {
 impl Run {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
         let Self { name, cbot, account, symbol, period, parameters, parameter_set, on_node_loss } = self;
-        let (name, cbot, account) = (Some(name), Some(cbot), Some(account));
+        let name = Some(name);
+        let cbot = Some(cbot);
+        let account = Some(account);
         let request = NewInstance {
             name,
             cbot,
@@ -339,7 +349,8 @@ impl Run {
     }
 }
 
-/// Stops an instance, or cancels a sweep. Stopping a run needs the scope `trade`, and leaves its positions open.
+/// Stops an instance, or cancels a sweep. Stopping a run needs the scope `trade`, and leaves its positions
+/// open.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Stop {

@@ -1,12 +1,12 @@
 // @ts-check
-// Renews a page's parts, sends its forms to the API, and follows logs. Each request may go to any replica.
+// This script renews a page's parts, sends its forms to the API, and follows logs. Any replica may answer any request.
 
 const RENEW_MS = 2000;
 const RETRY_MS = 500;
 const TIMEOUT_MS = 15000;
 const SENDING_TIMEOUT_MS = 120_000;
-const TRIES = 20;
-const LONGEST_LOG = 400_000;
+const MAX_TRIES = 20;
+const MAX_LOG_CHARACTERS = 400_000;
 
 /** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Field */
 /** @typedef {Record<string, any>} Json */
@@ -20,29 +20,40 @@ const all = (selector, within = document) => /** @type {HTMLElement[]} */ ([...w
 
 // Parts
 
-/** What the server last sent for each part, which the browser may have added to since. */
+/** The HTML that the server last sent for each part. The page itself may differ, since logs are streamed into it. */
 const sent = new Map(all(".part").map((part) => [part.id, part.innerHTML]));
 let latestRenewal = 0;
 
-/** @param {string} selector @returns {Promise<void>} */
+/**
+ * Asks the server for the parts that match, and shows them.
+ * @param {string} selector
+ * @returns {Promise<void>}
+ */
 async function renew(selector) {
   const ids = all(selector).map((part) => part.id);
   if (ids.length === 0) return;
   const renewal = ++latestRenewal;
-  const ask = async () => {
-    const reply = await fetch(location.href, { headers: { "X-Parts": ids.join() }, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const fetchParts = async () => {
+    const headers = { "X-Parts": ids.join() };
+    const reply = await fetch(location.href, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (reply.status >= 500) throw new Error(reply.statusText);
     if (!reply.ok) location.reload();
     return new DOMParser().parseFromString(await reply.text(), "text/html");
   };
   // One failure may only be a replica that has just died.
-  const page = await ask().catch(ask).catch(() => null);
+  const page = await fetchParts().catch(fetchParts).catch(() => null);
+  // A slow reply must not overwrite a newer one.
   if (renewal !== latestRenewal) return;
   byId("offline").hidden = page !== null;
   for (const fresh of page ? all(".part", page) : []) swap(byId(fresh.id), fresh);
 }
 
-/** Keeps the focus and the scrolling. @param {HTMLElement | null} part @param {HTMLElement} fresh @returns {void} */
+/**
+ * Replaces a part's content, and keeps the focus and the scrolling. A part with selected text is left alone.
+ * @param {HTMLElement | null} part
+ * @param {HTMLElement} fresh
+ * @returns {void}
+ */
 function swap(part, fresh) {
   const selection = getSelection();
   if (!part || (selection && !selection.isCollapsed && part.contains(selection.anchorNode))) return;
@@ -51,7 +62,8 @@ function swap(part, fresh) {
   sent.set(part.id, fresh.innerHTML);
   const focusable = () => all("a, button, [tabindex]", part);
   /** @param {Element | null} element @returns {string} */
-  const identity = (element) => element?.getAttribute("href") ?? element?.closest("form")?.dataset.route ?? element?.className ?? "";
+  const identity = (element) =>
+    element?.getAttribute("href") ?? element?.closest("form")?.dataset.route ?? element?.className ?? "";
   const focused = part.contains(document.activeElement) ? identity(document.activeElement) : null;
   const scrolled = all(".scroll", part).map((box) => [box.scrollLeft, box.scrollTop]);
   part.replaceChildren(...fresh.childNodes);
@@ -71,9 +83,14 @@ async function keepRenewing() {
 
 // Logs
 
-/** Picks up where it left off if the stream breaks. @param {HTMLElement} box @returns {Promise<void>} */
+/**
+ * Streams a log into its box. If the stream breaks, it reads the log again and skips what it has shown.
+ * @param {HTMLElement} box
+ * @returns {Promise<void>}
+ */
 async function follow(box) {
-  const [decoder, text] = [new TextDecoder(), box.appendChild(new Text())];
+  const decoder = new TextDecoder();
+  const text = box.appendChild(new Text());
   for (let shown = 0; box.isConnected; await sleep(RETRY_MS * 2)) {
     try {
       const reply = await fetch(box.dataset.log ?? "");
@@ -85,20 +102,25 @@ async function follow(box) {
         if (done) return;
         const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
         text.appendData(decoder.decode(value.subarray(Math.max(0, shown - received)), { stream: true }));
-        text.deleteData(0, Math.max(0, text.length - LONGEST_LOG));
-        shown = Math.max(shown, (received += value.length));
+        text.deleteData(0, Math.max(0, text.length - MAX_LOG_CHARACTERS));
+        received += value.length;
+        shown = Math.max(shown, received);
         if (isAtEnd) box.scrollTop = box.scrollHeight;
       }
       await reader.cancel();
     } catch {
-      // Its replica has gone.
+      // The replica has gone, and the next try may reach another.
     }
   }
 }
 
 // Forms
 
-/** `undefined` for what is left out. @param {Field} field @returns {Promise<unknown>} */
+/**
+ * Returns a field's value as JSON, or `undefined` if it is left out of the request.
+ * @param {Field} field
+ * @returns {Promise<unknown>}
+ */
 async function valueOf(field) {
   const input = /** @type {HTMLInputElement} */ (field);
   const text = field.dataset.as === "exact" ? field.value : field.value.trim();
@@ -110,19 +132,25 @@ async function valueOf(field) {
     case "number": return Number(text);
     case "list": return split(",");
     case "lines": return split("\n");
-    case "tick": return all(`[name="${field.name}"]:checked`, field.form ?? document).map((box) => box.getAttribute("value"));
+    case "item":
+      return all(`[name="${field.name}"]:checked`, field.form ?? document).map((box) => box.getAttribute("value"));
     case "pairs": return pairs(split("\n"));
     case "file": return input.files?.[0] && base64(input.files[0]);
     default: return text;
   }
 }
 
-/** @param {string[]} lines @returns {Record<string, string>} */
+/**
+ * Parses lines of `name=value`.
+ * @param {string[]} lines
+ * @returns {Record<string, string>}
+ */
 function pairs(lines) {
   const values = new Map();
   for (const line of lines) {
     const [, name, value] = line.match(/^(.+?)\s*=\s*(.*)$/) ?? [];
-    if (!name || values.has(name)) throw new Error(name ? `${name} is given twice.` : `“${line}” is not name=value.`);
+    if (!name) throw new Error(`“${line}” is not name=value.`);
+    if (values.has(name)) throw new Error(`${name} is given twice.`);
     values.set(name, value);
   }
   return Object.fromEntries(values);
@@ -131,36 +159,68 @@ function pairs(lines) {
 /** @param {File} file @returns {Promise<string>} */
 function base64(file) {
   return new Promise((resolve, reject) => {
-    const reader = Object.assign(new FileReader(), { onload: () => resolve(String(reader.result).split(",")[1] ?? ""), onerror: () => reject(reader.error) });
+    const reader = new FileReader();
+    reader.onload = () => resolve(String(reader.result).split(",")[1] ?? "");
+    reader.onerror = () => reject(reader.error);
     reader.readAsDataURL(file);
   });
 }
 
-/** A form's last request that is not known to have succeeded. @type {WeakMap<HTMLFormElement, {json: string, key: string}>} */
-const unsettled = new WeakMap();
-
-/** A creation whose answer is lost is sent again under the same key, so it takes effect once. Anything
- * else is sent once, since a late repeat could undo what was done in between.
- * @param {HTMLFormElement} form @returns {Promise<Json>} */
-async function send(form) {
+/**
+ * Replaces each `{#name}` with the value of the field `#name`.
+ * @param {HTMLFormElement} form
+ * @param {string} text
+ * @returns {string}
+ */
+function withValues(form, text) {
   const fields = /** @type {Field[]} */ (all("[name]", form));
-  /** @param {string} text @returns {string} */
-  const filled = (text) => text.replace(/\{(#\w+)\}/g, (_, name) => fields.find((field) => field.name === name)?.value ?? "");
+  return text.replace(/\{(#\w+)\}/g, (_, name) => fields.find((field) => field.name === name)?.value ?? "");
+}
+
+/**
+ * Builds the request's JSON from the form's `data-fixed` and its fields.
+ * @param {HTMLFormElement} form
+ * @returns {Promise<Json>}
+ */
+async function bodyOf(form) {
+  const fields = /** @type {Field[]} */ (all("[name]", form)).filter((field) => !field.name.startsWith("#"));
   const file = /** @type {HTMLInputElement | undefined} */ (all("[data-as=body]", form)[0])?.files?.[0];
   /** @type {Json} */
   const body = JSON.parse((await file?.text()) ?? form.dataset.fixed ?? "{}");
-  for (const field of fields.filter((field) => !field.name.startsWith("#"))) {
-    const [value, path] = [await valueOf(field), filled(field.name).split(".")];
-    if (value !== undefined) path.slice(0, -1).reduce((inner, key) => (inner[key] ??= {}), body)[path.at(-1) ?? ""] = value;
+  for (const field of fields) {
+    const value = await valueOf(field);
+    if (value === undefined) continue;
+    const path = withValues(form, field.name).split(".");
+    const key = path.pop() ?? "";
+    const parent = path.reduce((outer, name) => (outer[name] ??= {}), body);
+    parent[key] = value;
   }
-  const [json, last] = [JSON.stringify(body), unsettled.get(form)];
+  return body;
+}
+
+/**
+ * Each form's last request, until it is known to have succeeded.
+ * @type {WeakMap<HTMLFormElement, {json: string, key: string}>}
+ */
+const unconfirmed = new WeakMap();
+
+/**
+ * Sends a form to the API. A creation whose answer is lost is sent again under the same idempotency key, so it takes
+ * effect once. Anything else is sent once, since a late repeat could undo what was done in between.
+ * @param {HTMLFormElement} form
+ * @returns {Promise<Json>}
+ */
+async function send(form) {
+  const json = JSON.stringify(await bodyOf(form));
+  const last = unconfirmed.get(form);
   const key = last?.json === json ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
-  unsettled.set(form, { json, key });
+  unconfirmed.set(form, { json, key });
   const csrf = all("meta[name=csrf-token]")[0].getAttribute("content") ?? "";
   const headers = { "X-CSRF-Token": csrf, "Idempotency-Key": key, "Cfleet-Api-Version": "2" };
-  for (let left = form.hasAttribute("data-creates") ? TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
-    const request = { method: form.dataset.method, headers, body: json, signal: AbortSignal.timeout(SENDING_TIMEOUT_MS) };
-    const reply = await fetch(filled(form.dataset.route ?? ""), request).catch(() => null);
+  for (let left = form.hasAttribute("data-creates") ? MAX_TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
+    const signal = AbortSignal.timeout(SENDING_TIMEOUT_MS);
+    const request = { method: form.dataset.method, headers, body: json, signal };
+    const reply = await fetch(withValues(form, form.dataset.route ?? ""), request).catch(() => null);
     const answer = reply?.status === 204 ? {} : await reply?.json().catch(() => null);
     if (answer && reply?.ok) return answer;
     if (answer?.detail && reply?.status !== 503) throw new Error(answer.detail);
@@ -169,7 +229,12 @@ async function send(form) {
   throw new Error("There was no answer. It may have been done all the same, so look before you try again.");
 }
 
-/** @param {string} text @param {{yes?: string, secret?: string}} [options] @returns {Promise<boolean>} */
+/**
+ * Shows a dialog, and returns whether the user pressed the button `yes`. Without that button, it only informs.
+ * @param {string} text
+ * @param {{yes?: string, secret?: string}} [options]
+ * @returns {Promise<boolean>}
+ */
 function ask(text, { yes, secret } = {}) {
   const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
   const box = /** @type {HTMLInputElement} */ (byId("dialog-secret"));
@@ -183,17 +248,27 @@ function ask(text, { yes, secret } = {}) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
-/** Goes to the field that the message starts with, and calls it by its label.
- * @param {HTMLFormElement} form @param {string} message @returns {string} */
-function blame(form, message) {
-  const [, path, flaw] = message.match(/^([\w.]+)(?:\[\d+\])?: (.*)$/s) ?? [];
+/**
+ * Focuses the field that an error message starts with, and returns the message with that field's label in place of its
+ * path.
+ * @param {HTMLFormElement} form
+ * @param {string} message
+ * @returns {string}
+ */
+function pointAtField(form, message) {
+  const [, path, problem] = message.match(/^([\w.]+)(?:\[\d+\])?: (.*)$/s) ?? [];
   const field = path && all("[name]", form).find((field) => `.${field.getAttribute("name")}.`.includes(`.${path}.`));
   if (!field) return message;
   field.focus();
-  return `${field.closest("label")?.firstElementChild?.textContent}: ${flaw}`;
+  return `${field.closest("label")?.firstElementChild?.textContent}: ${problem}`;
 }
 
-/** @param {HTMLFormElement} form @param {string} text @returns {string} */
+/**
+ * Replaces each `{name}` with what that field shows to the user.
+ * @param {HTMLFormElement} form
+ * @param {string} text
+ * @returns {string}
+ */
 function withShown(form, text) {
   return text.replace(/\{(\w+)\}/g, (whole, name) => {
     const field = /** @type {Field | null} */ (form.elements.namedItem(name));
@@ -201,25 +276,35 @@ function withShown(form, text) {
   });
 }
 
-/** @param {HTMLFormElement} form @returns {Promise<void>} */
+/**
+ * Asks for confirmation if the form wants it, sends the form, and shows the outcome.
+ * @param {HTMLFormElement} form
+ * @returns {Promise<void>}
+ */
 async function submit(form) {
-  const [[button], [notice]] = [all("button", form), all(".submit .notice", form)];
+  const [button] = all("button", form);
+  const [notice] = all(".submit .notice", form);
   const { confirm, reveal, then } = form.dataset;
-  if (form.ariaBusy || (confirm && !(await ask(withShown(form, confirm), { yes: button.textContent ?? "" })))) return;
+  if (form.ariaBusy) return;
+  if (confirm && !(await ask(withShown(form, confirm), { yes: button.textContent ?? "" }))) return;
   form.ariaBusy = "true";
   if (notice) notice.hidden = true;
   try {
     const answer = await send(form);
-    unsettled.delete(form);
-    // It stays busy, so that a second click cannot start the same thing again.
+    unconfirmed.delete(form);
+    // The form stays busy, so that a second click cannot start the same thing again.
     if (then) return location.assign(then.replace("{id}", answer.id));
     form.reset();
-    if (reveal) await ask(`Copy its ${reveal === "secret" ? "signing secret" : reveal} now. It is not shown again.`, { secret: answer[reveal] });
-    else if (notice && form.dataset.method === "PUT") await ask("It is changed.");
+    if (reveal) {
+      const what = reveal === "secret" ? "signing secret" : reveal;
+      await ask(`Copy its ${what} now. It is not shown again.`, { secret: answer[reveal] });
+    } else if (notice && form.dataset.method === "PUT") {
+      await ask("It is changed.");
+    }
     await renew(".part");
   } catch (error) {
     const message = error instanceof Error ? error.message : String(error);
-    if (notice) Object.assign(notice, { textContent: blame(form, message), hidden: false });
+    if (notice) Object.assign(notice, { textContent: pointAtField(form, message), hidden: false });
     else await ask(message);
   }
   form.ariaBusy = null;
@@ -235,7 +320,8 @@ document.addEventListener("submit", (event) => {
 // A cBot is named after its file, unless it is given another name.
 document.addEventListener("change", (event) => {
   const input = /** @type {HTMLInputElement} */ (event.target);
-  const name = /** @type {HTMLInputElement | null} */ (input.accept === ".algo" ? input.form?.elements.namedItem("name") : null);
+  if (input.accept !== ".algo") return;
+  const name = /** @type {HTMLInputElement | null} */ (input.form?.elements.namedItem("name"));
   if (name && !name.value) name.value = input.files?.[0]?.name.replace(/\.algo$/i, "") ?? "";
 });
 
@@ -245,18 +331,21 @@ document.addEventListener("click", (event) => {
   if (button?.id === "menu") {
     button.ariaExpanded = String(button.ariaExpanded !== "true");
   } else if (button?.id === "theme") {
-    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-    document.cookie = `theme=${(root.dataset.theme = isDark ? "light" : "dark")}; Path=/; Max-Age=31536000; SameSite=Lax`;
+    const prefersDark = matchMedia("(prefers-color-scheme: dark)").matches;
+    const isDark = root.dataset.theme ? root.dataset.theme === "dark" : prefersDark;
+    root.dataset.theme = isDark ? "light" : "dark";
+    document.cookie = `theme=${root.dataset.theme}; Path=/; Max-Age=31536000; SameSite=Lax`;
   } else if (button?.dataset.save) {
     const href = URL.createObjectURL(new Blob([button.dataset.save]));
     Object.assign(document.createElement("a"), { href, download: button.dataset.name }).click();
   } else if (button?.hasAttribute("data-retry")) {
+    // A page with only the menu's part, or none, is an error page, which only a reload can replace.
     if (sent.size > 1) renew(".part");
     else location.reload();
   }
 });
 
-// A page that comes back from the browser's history is as busy as it was left.
+// A page that comes back from the browser's history would still have the form busy that led away from it.
 addEventListener("pageshow", () => all("form").forEach((form) => (form.ariaBusy = null)));
 
 all("[data-log]").forEach(follow);

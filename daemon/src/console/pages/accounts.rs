@@ -1,15 +1,17 @@
 //! The accounts that cBots log in to, and those that are linked for copy trading.
 
 use axum::response::Response;
-use cfleet_api_types::{Account, Link, Scope};
+use cfleet_api_types::{Account, BrokerAccount, Link, Scope};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{ALL, start};
 use crate::console::forms::{Form, InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{Tone, ago, aside, badge, card, fold, listed, maybe, notice, table, text};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{
+    Column, Initially, Tone, ago, badge, card, collapsible, joined, notice, or_dash, second_line, table, text,
+};
 use crate::service::Result;
 
 /// cTrader adds this when it sends someone back from its consent page.
@@ -20,20 +22,27 @@ struct Redirected {
 
 pub async fn page(view: View) -> Response {
     let content = async {
-        let (may_change, choices) = (view.caller.may(Scope::Trade), start::accounts(&view).await?);
+        let may_change = view.caller.may(Scope::Trade);
+        let choices = start::accounts(&view).await?;
         let new = html! {
             (field("number", "Account number", InputKind::Text).required())
             (field("ctid", "cTID", InputKind::Text).required().hint("Its user name or e-mail address"))
-            (field("password", "The cTID's password", InputKind::NewPassword).hint("Needed for its first account. It is stored encrypted"))
+            (field("password", "The cTID's password", InputKind::NewPassword)
+                .hint("Needed for its first account. It is stored encrypted"))
             (field("name", "Name", InputKind::Text).hint("Optional"))
             (field("broker", "Broker", InputKind::Text).hint("Only if two brokers use the same number"))
         };
-        let password = html! { (choice("#account", "Account", choices.clone())) (field("password", "New password of its cTID", InputKind::NewPassword).required()) };
+        let password = html! {
+            (choice("#account", "Account", choices.clone()))
+            (field("password", "New password of its cTID", InputKind::NewPassword).required())
+        };
+        let store = Form::create("/api/accounts").then("/accounts").fields("Store", new);
+        let replace = Form::put("/api/accounts/{#account}/password").fields("Replace", password);
         let body = html! {
             (view.part("accounts", Refresh::Final, accounts(&view, may_change)).await)
             @if may_change {
-                (fold("Store an account", choices.is_empty(), Form::create("/api/accounts").then("/accounts").fields("Store", new)))
-                @if !choices.is_empty() { (fold("Replace a password", false, Form::new("PUT", "/api/accounts/{#account}/password").fields("Replace", password))) }
+                (collapsible("Store an account", Initially::open_if(choices.is_empty()), store))
+                @if !choices.is_empty() { (collapsible("Replace a password", Initially::Closed, replace)) }
             }
             (view.part("links", Refresh::Live, links(&view, may_change)).await)
             @if may_change { (linking(&view, view.query::<Redirected>()?.code)) }
@@ -45,12 +54,12 @@ pub async fn page(view: View) -> Response {
 
 async fn accounts(view: &View, may_change: bool) -> Result<Markup> {
     let row = |account: Account| {
-        let delete = Form::new("DELETE", format!("/api/accounts/{}", account.id))
+        let delete = Form::delete(format!("/api/accounts/{}", account.id))
             .confirming(format!("Forget the account {}?", account.number));
         [
-            html! { (text(account.number)) (aside(account.name)) },
+            html! { (text(account.number)) (second_line(account.name)) },
             text(account.ctid),
-            maybe(account.broker),
+            or_dash(account.broker),
             html! { @if may_change { (delete.button("Delete")) } },
         ]
     };
@@ -58,7 +67,12 @@ async fn accounts(view: &View, may_change: bool) -> Result<Markup> {
     Ok(card(
         "For cBots",
         table(
-            ["Account", "cTID", "Broker?", ">"],
+            [
+                Column::text("Account"),
+                Column::text("cTID"),
+                Column::text("Broker").hidden_on_phones(),
+                Column::BUTTONS,
+            ],
             accounts,
             "None yet. cTrader logs in to an account even for a backtest.",
             row,
@@ -68,15 +82,14 @@ async fn accounts(view: &View, may_change: bool) -> Result<Markup> {
 
 async fn links(view: &View, may_change: bool) -> Result<Markup> {
     let row = |Link { id, accounts, refreshed_at, problem, .. }| {
-        let unlink = Form::new("DELETE", format!("/api/copy/links/{id}"))
-            .confirming(format!("Unlink {}?", listed(&accounts)));
+        let unlink = Form::delete(format!("/api/copy/links/{id}"))
+            .confirming(format!("Unlink {}?", joined(&accounts)));
         [
+            html! { @for account in &accounts { (linked_account(account)) } },
             html! {
-                @for account in &accounts {
-                    p { (text(account)) " " (if account.is_live { badge(Tone::Warn, "live") } else { badge(Tone::Plain, "demo") }) (aside(account.unfit.clone().or(account.broker.as_ref().map(|broker| format!("{broker} · {}", account.currency))))) }
-                }
+                (if problem.is_some() { badge(Tone::Bad, "failing") } else { badge(Tone::Good, "linked") })
+                (second_line(problem))
             },
-            html! { (if problem.is_some() { badge(Tone::Bad, "failing") } else { badge(Tone::Good, "linked") }) (aside(problem)) },
             ago(refreshed_at),
             html! { @if may_change { (unlink.button("Unlink")) } },
         ]
@@ -85,7 +98,12 @@ async fn links(view: &View, may_change: bool) -> Result<Markup> {
     Ok(card(
         "For copy trading",
         table(
-            ["Accounts", "Status", "Refreshed?", ">"],
+            [
+                Column::text("Accounts"),
+                Column::text("Status"),
+                Column::text("Refreshed").hidden_on_phones(),
+                Column::BUTTONS,
+            ],
             links,
             "None yet. Copying needs your consent at cTrader, and no password.",
             row,
@@ -93,15 +111,35 @@ async fn links(view: &View, may_change: bool) -> Result<Markup> {
     ))
 }
 
+fn linked_account(account: &BrokerAccount) -> Markup {
+    let kind = if account.is_live { badge(Tone::Warn, "live") } else { badge(Tone::Plain, "demo") };
+    let broker = account.broker.as_ref().map(|broker| format!("{broker} · {}", account.currency));
+    html! { p { (text(account)) " " (kind) (second_line(account.unfit.clone().or(broker))) } }
+}
+
+/// Renders the two ways to link accounts. `code` is present when cTrader has just sent the user back here.
 fn linking(view: &View, code: Option<String>) -> Markup {
     let add = || Form::create("/api/copy/links").then("/accounts");
     let consent = match view.service.consent(&view.caller, None) {
         Ok(consent) => html! {
-            @if code.is_none() { p.row { a.button.primary href=(consent.url) target="_blank" { "Grant access at cTrader" } "If that ends on another site, paste the address that it leads to, within a minute." } }
-            (add().fields("Finish linking", html! { (field("code", "Address, or its code", InputKind::Text).required().value(code.as_ref())) }))
+            @if code.is_none() {
+                p.row {
+                    a.button.primary href=(consent.url) target="_blank" { "Grant access at cTrader" }
+                    "If that ends on another site, paste the address that it leads to, within a minute."
+                }
+            }
+            (add().fields("Finish linking", html! {
+                (field("code", "Address, or its code", InputKind::Text).required().value(code.as_ref()))
+            }))
         },
         Err(error) => notice(Tone::Warn, Some(error.to_string())),
     };
-    let tokens = html! { (field("accessToken", "Access token", InputKind::NewPassword).required()) (field("refreshToken", "Refresh token", InputKind::NewPassword).required()) };
-    html! { (fold("Link broker accounts", code.is_some(), consent)) (fold("Link with tokens", false, add().fields("Link", tokens))) }
+    let tokens = html! {
+        (field("accessToken", "Access token", InputKind::NewPassword).required())
+        (field("refreshToken", "Refresh token", InputKind::NewPassword).required())
+    };
+    html! {
+        (collapsible("Link broker accounts", Initially::open_if(code.is_some()), consent))
+        (collapsible("Link with tokens", Initially::Closed, add().fields("Link", tokens)))
+    }
 }

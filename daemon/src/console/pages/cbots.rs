@@ -1,25 +1,31 @@
+//! The list of uploaded cBots, and the form that uploads one.
+
 use axum::response::Response;
 use cfleet_api_types::{Cbot, Scope};
 use maud::html;
 
 use crate::console::forms::{Form, InputKind, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{aside, fold, short, table, text, time};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{Column, Initially, collapsible, second_line, short, table, text, time};
 
 pub async fn page(view: View) -> Response {
     let may_change = view.caller.may(Scope::Backtest);
     let row = |cbot: Cbot| {
         let name = url::form_urlencoded::byte_serialize(cbot.name.as_str().as_bytes()).collect::<String>();
-        let delete = Form::new("DELETE", format!("/api/cbots/{}", cbot.id))
+        let delete = Form::delete(format!("/api/cbots/{}", cbot.id))
             .confirming(format!("Delete this version of {}?", cbot.name));
         let actions = html! {
             @if may_change {
-                div.row { a.button href={ "/instances/new?cbot=" (name) } { "Backtest" } a.button href={ "/sweeps/new?cbot=" (name) } { "Sweep" } (delete.button("Delete")) }
+                div.row {
+                    a.button href={ "/instances/new?cbot=" (name) } { "Backtest" }
+                    a.button href={ "/sweeps/new?cbot=" (name) } { "Sweep" }
+                    (delete.button("Delete"))
+                }
             }
         };
         [
-            html! { (cbot.name.as_str()) (aside(Some(short(cbot.sha256)))) },
+            html! { (cbot.name.as_str()) (second_line(Some(short(cbot.sha256)))) },
             text(format!("{} KiB", cbot.size_bytes.unsigned_abs().div_ceil(1024))),
             time(cbot.uploaded_at),
             actions,
@@ -28,12 +34,17 @@ pub async fn page(view: View) -> Response {
     let list = async {
         let page = view.service.cbots(&view.caller, &view.paging()?).await?;
         let rows = table(
-            ["cBot", "Size>?", "Uploaded?", ">"],
+            [
+                Column::text("cBot"),
+                Column::number("Size").hidden_on_phones(),
+                Column::text("Uploaded").hidden_on_phones(),
+                Column::BUTTONS,
+            ],
             page.items,
             "No cBots yet. Build one in cTrader, and upload its .algo file.",
             row,
         );
-        Ok(html! { section.card { (rows) (view.more(page.next.as_deref())) } })
+        Ok(html! { section.card { (rows) (view.next_page_link(page.next.as_deref())) } })
     };
     let fields = html! {
         (field("content", "File", InputKind::File(".algo")).required())
@@ -41,7 +52,9 @@ pub async fn page(view: View) -> Response {
     };
     let body = html! {
         (view.part("list", Refresh::Final, list).await)
-        @if may_change { (fold("Upload a cBot", true, Form::post("/api/cbots").fields("Upload", fields))) }
+        @if may_change {
+            (collapsible("Upload a cBot", Initially::Open, Form::post("/api/cbots").fields("Upload", fields)))
+        }
     };
     view.page(Section::Cbots, Ok(Content::new("cBots", body))).await
 }

@@ -11,11 +11,14 @@ use serde::Deserialize;
 
 use super::rules;
 use crate::console::forms::{Form, InputKind, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{Tone, aside, card, facts, fold, link, notice, table, text, time};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{
+    Column, Initially, Tone, card, collapsible, facts, link, notice, second_line, table, text, time,
+};
 use crate::service::Result;
 
+/// The query of a page that can suggest symbols.
 #[derive(Deserialize)]
 pub struct FormQuery {
     /// The account to suggest symbols for.
@@ -26,24 +29,27 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
     let content = async {
         let profile = &view.service.profile(&view.caller, id.parse()?).await?;
         let (_, destination) = &view.service.destination(&view.caller, profile.id, destination).await?;
-        let (back, route) = (
-            format!("/copy/{}", profile.id),
-            format!("/api/copy/profiles/{}/destinations/{}", profile.id, destination.id),
-        );
-        let (here, may_lock) =
-            (format!("{back}/destinations/{}", destination.id), view.caller.may(Scope::Trade));
+        let back = format!("/copy/{}", profile.id);
+        let route = format!("/api/copy/profiles/{}/destinations/{}", profile.id, destination.id);
+        let here = format!("{back}/destinations/{}", destination.id);
+        let may_lock = view.caller.may(Scope::Trade);
         let may_change = may_lock && destination.settings_locked_until.is_none();
         let (suggested, remark) = suggestions(&view, profile).await?;
         let settings = serde_json::to_string_pretty(&destination.rules).unwrap_or_default();
+        let sheet = field("csv", "A symbol map", InputKind::File(".csv"))
+            .required()
+            .hint("Source,Destination,VolumeMultiplier");
+        let saved = field("#settings", "Saved settings", InputKind::WholeBody).required();
         let files = html! {
             p.row {
                 a.button href={ (route) "/symbols.csv" } { "Save the symbol map" }
-                button type="button" data-save=(settings) data-name={ (text(&destination.account)) ".json" } { "Save all settings" }
+                button type="button" data-save=(settings) data-name={ (text(&destination.account)) ".json" } {
+                    "Save all settings"
+                }
             }
             @if may_change {
-                @let sheet = field("csv", "A symbol map", InputKind::File(".csv")).required().hint("Source,Destination,VolumeMultiplier");
-                (Form::new("PUT", format!("{route}/symbols")).then(&here).fields("Replace the map", html! { (sheet) }))
-                (Form::new("PUT", &route).then(&here).fields("Replace all settings", html! { (field("#settings", "Saved settings", InputKind::WholeBody).required()) }))
+                (Form::put(format!("{route}/symbols")).then(&here).fields("Replace the map", html! { (sheet) }))
+                (Form::put(&route).then(&here).fields("Replace all settings", html! { (saved) }))
             }
         };
         let lock = Form::post(format!("{route}/lock"))
@@ -53,61 +59,76 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
             .required()
             .example("8h")
             .hint("Up to 90d. Pausing and flattening still work");
+        let suggest = view.link_with(&[("suggest", &destination.account.id.to_string())]) + "#rules";
+        let edit = Form::put(format!("{route}?basedOn={}", destination.rules.fingerprint()))
+            .then(&back)
+            .fields("Save", rules::fields("", &destination.rules, &suggested));
         let body = html! {
-            (view.ready("standing", Refresh::Live, standing(profile, destination)).await)
-            (view.later("report", report(&view, profile, destination)).await)
+            (view.rendered_part("standing", Refresh::Live, summary(profile, destination)).await)
+            (view.deferred_part("report", report(&view, profile, destination)).await)
             section.card #rules {
                 h2 { "Settings" }
                 (remark)
-                p { "Open copies keep their proportion and their side. " @if may_change { (link(view.link_with(&[("suggest", &destination.account.id.to_string())]) + "#rules", "Suggest symbols")) } }
-                fieldset disabled[!may_change] { (Form::new("PUT", format!("{route}?basedOn={}", destination.rules.fingerprint())).then(&back).fields("Save", rules::fields("", &destination.rules, &suggested))) }
+                p {
+                    "Open copies keep their proportion and their side. "
+                    @if may_change { (link(suggest, "Suggest symbols")) }
+                }
+                fieldset disabled[!may_change] { (edit) }
             }
-            (fold("Export and import", false, files))
-            @if may_lock { (fold("Lock the settings", false, lock.fields("Lock", html! { (duration) }))) }
+            (collapsible("Export and import", Initially::Closed, files))
+            @if may_lock {
+                (collapsible("Lock the settings", Initially::Closed, lock.fields("Lock", html! {
+                    (duration)
+                })))
+            }
         };
         let reset = Form::post(format!("{route}/reset-guards"))
             .confirming("Lift all lock-outs, and measure the peak and the day from the equity of now?");
-        let remove = Form::new("DELETE", &route)
+        let remove = Form::delete(&route)
             .then(&back)
             .confirming("Remove this destination? Its open copies stay open.");
         let actions = html! {
-            @if may_lock { (steering(destination, &route)) }
+            @if may_lock { (state_buttons(destination, &route)) }
             @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) }
         };
-        let actions = view.ready("actions", Refresh::Live, actions).await;
+        let actions = view.rendered_part("actions", Refresh::Live, actions).await;
         Ok(Content::new(format!("Destination {}", destination.account), body).with_actions(actions))
     };
     view.page(Section::Copy, content.await).await
 }
 
-fn steering(Destination { account, state, .. }: &Destination, route: &str) -> Markup {
-    let steer = |action| Form::post(format!("{route}/{action}"));
-    let start = steer("start").confirming(format!("Copy to {account} again from now on?"));
-    let flatten =
-        steer("flatten").confirming(format!("Close all of this profile's copies on {account} at market?"));
+/// Renders the buttons that start, pause and flatten this one destination.
+fn state_buttons(Destination { account, state, .. }: &Destination, route: &str) -> Markup {
+    let post_action = |action| Form::post(format!("{route}/{action}"));
+    let start = post_action("start").confirming(format!("Copy to {account} again from now on?"));
+    let flatten = post_action("flatten")
+        .confirming(format!("Close all of this profile's copies on {account} at market?"));
     html! {
-        @if *state == Mode::Running { (steer("pause").button("Pause")) } @else { (start.button("Start")) }
+        @if *state == Mode::Running { (post_action("pause").button("Pause")) } @else { (start.button("Start")) }
         @if *state != Mode::Flattened { (flatten.button("Flatten")) }
     }
 }
 
-/// If the address asks for them, with a word on what has come of that.
+/// Returns the suggested symbols if the address asks for them, with a notice that explains them.
 pub async fn suggestions(view: &View, profile: &Profile) -> Result<(Vec<Suggestion>, Markup)> {
-    let Some(account) = view.query::<FormQuery>()?.suggest.filter(|_| view.is_whole()) else {
-        return Ok((Vec::new(), html! {}));
+    let account = match view.query::<FormQuery>()?.suggest {
+        // Suggesting reads both brokers, so it is not repeated each time that the script renews a part.
+        Some(account) if view.wants_whole_page() => account,
+        _ => return Ok((Vec::new(), html! {})),
     };
     let found = view.service.suggest_symbols(&view.caller, profile.id, &account).await?;
-    let remark = match found.is_empty() {
-        true => "There is nothing to suggest.",
-        false => {
-            "The broker's names below include guesses. Check them, and choose where there are several. They count once you submit."
-        }
+    let remark = if found.is_empty() {
+        "There is nothing to suggest."
+    } else {
+        "The broker's names below include guesses. Check them, and choose where there are several. \
+         They count once you submit."
     };
     Ok((found, notice(Tone::Warn, Some(remark))))
 }
 
-fn standing(profile: &Profile, destination: &Destination) -> Markup {
-    let (Watch { peak, day, lock_outs, .. }, currency) = (&destination.watch, &destination.account.currency);
+fn summary(profile: &Profile, destination: &Destination) -> Markup {
+    let Watch { peak, day, lock_outs, .. } = &destination.watch;
+    let currency = &destination.account.currency;
     let money = |amount| text(format!("{amount} {currency}"));
     html! {
         @for lock_out in lock_outs { (notice(Tone::Bad, Some(lock_out.to_string()))) }
@@ -131,7 +152,12 @@ async fn report(view: &View, profile: &Profile, destination: &Destination) -> Re
     let report = view.service.destination_report(&view.caller, profile.id, destination.id, None).await?;
     let counts = [("Copied", report.copied), ("Rejected", report.rejected), ("In shadow", report.shadow)];
     let fills = table(
-        ["Symbol", "Fills>?", "Latency in ms>", "Slippage in pips>"],
+        [
+            Column::text("Symbol"),
+            Column::number("Fills").hidden_on_phones(),
+            Column::number("Latency in ms"),
+            Column::number("Slippage in pips"),
+        ],
         &report.fills,
         "Nothing has filled yet.",
         |fills| {
@@ -143,10 +169,17 @@ async fn report(view: &View, profile: &Profile, destination: &Destination) -> Re
             ]
         },
     );
-    let skips = table(["Skipped for", "Times>"], &report.skips, "Nothing was skipped.", |skips| {
-        [html! { (text(skips.cause)) (aside(Some(&skips.latest_reason))) }, text(skips.count)]
-    });
-    let legend = html! { @if !report.fills.is_empty() { p.faint { "The median, the 90th and 99th percentiles, and the worst." } } };
+    let skips = table(
+        [Column::text("Skipped for"), Column::number("Times")],
+        &report.skips,
+        "Nothing was skipped.",
+        |skips| [html! { (text(skips.cause)) (second_line(Some(&skips.latest_reason))) }, text(skips.count)],
+    );
+    let legend = html! {
+        @if !report.fills.is_empty() {
+            p.faint { "The median, the 90th and 99th percentiles, and the worst." }
+        }
+    };
     Ok(card(
         "The last 30 days",
         html! { (facts(counts.map(|(label, count)| (label, Some(text(count)))))) (fills) (legend) (skips) },

@@ -1,4 +1,4 @@
-//! One instance: how it stands, its result, its log and its timeline.
+//! One instance: its state, its result, its log and its timeline.
 
 use axum::response::Response;
 use cfleet_api_types::{Instance, OnNodeLoss, State, WaitQuery};
@@ -9,48 +9,54 @@ use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::instances::{name, progress, standing, work};
+use super::instances::{name, progress, status_badge, work};
 use crate::console::chart;
 use crate::console::forms::Form;
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Tone, badge, card, facts, figure, figure_name, link, listed, maybe, notice, table, text, tiles, time,
-    timeline,
+    Column, Tone, badge, card, facts, joined, link, metric_name, metric_value, notice, or_dash, table, text,
+    tiles, time, timeline,
 };
 use crate::service::Result;
 
-const MOST_TRADES: usize = 500;
+const MAX_TRADES: usize = 500;
 
 pub async fn page(view: View, Path(id): Path<String>) -> Response {
     let content = async {
         let instance = &view.service.instance_after(&view.caller, id.parse()?, WaitQuery::default()).await?;
-        let life = Refresh::until(instance.state.has_ended());
+        let refresh = Refresh::until(instance.state.has_ended());
         let body = html! {
-            (view.ready("standing", life, summary(instance)).await)
-            (view.part("result", life, result(&view, instance)).await)
-            (view.ready("log", life, log(instance)).await)
-            (view.ready("timeline", life, card("Timeline", timeline(instance.events.iter().rev()))).await)
+            (view.rendered_part("standing", refresh, summary(instance)).await)
+            (view.part("result", refresh, result(&view, instance)).await)
+            (view.rendered_part("log", refresh, log(instance)).await)
+            (view.rendered_part("timeline", refresh, card("Timeline", timeline(instance.events.iter().rev())))
+                .await)
         };
         let title =
             format!("{} {}", if instance.kind == Kind::Run { "Run" } else { "Backtest" }, name(instance));
         Ok(Content::new(title, body)
-            .with_actions(view.ready("actions", life, actions(&view, instance)).await))
+            .with_actions(view.rendered_part("actions", refresh, actions(&view, instance)).await))
     };
     view.page(Section::Instances, content.await).await
 }
 
 fn actions(view: &View, instance: &Instance) -> Markup {
-    let (id, is_run) = (instance.id, instance.kind == Kind::Run);
-    let (stop, start) =
-        (Form::post(format!("/api/instances/{id}/stop")), Form::post(format!("/api/instances/{id}/start")));
+    let id = instance.id;
+    let is_run = instance.kind == Kind::Run;
+    let stop = Form::post(format!("/api/instances/{id}/stop"));
+    let start = Form::post(format!("/api/instances/{id}/start"));
     let home = format!("/api/instances/{id}/home");
-    let reset_home = Form::new("DELETE", &home).confirming("Delete all that this run has stored?");
-    let may_linger = instance.on_node_loss == OnNodeLoss::Fail
+    let reset_home = Form::delete(&home).confirming("Delete all that this run has stored?");
+    let warning = "Its earlier container is not confirmed dead. \
+                   Unless you know that its machine is off, the cBot may run twice.";
+    let may_still_run = instance.on_node_loss == OnNodeLoss::Fail
         && instance.attempts.iter().any(|attempt| attempt.container.may_be_alive());
     html! {
         @if instance.summary.is_some() {
-            a.button href={ "/api/instances/" (id) "/report.html" } target="_blank" rel="noopener" { "cTrader's report" }
+            a.button href={ "/api/instances/" (id) "/report.html" } target="_blank" rel="noopener" {
+                "cTrader's report"
+            }
             a.button href={ "/api/instances/" (id) "/report.json" } download { "JSON" }
         }
         @if is_run && view.caller.may(Kind::Run) && !instance.attempts.is_empty() {
@@ -60,11 +66,12 @@ fn actions(view: &View, instance: &Instance) -> Markup {
         @match instance.state {
             _ if !view.caller.may(instance.kind) => {}
             State::Stopping => {}
-            state if !state.has_ended() && is_run => (stop.confirming("Stop this run? Its positions stay open.").button("Stop")),
+            state if !state.has_ended() && is_run => {
+                (stop.confirming("Stop this run? Its positions stay open.").button("Stop"))
+            }
             state if !state.has_ended() => (stop.button("Stop")),
             _ if instance.sweep_id.is_some() => {}
-            _ if may_linger => {
-                @let warning = "Its earlier container is not confirmed dead. Unless you know that its host is off, the cBot may run twice.";
+            _ if may_still_run => {
                 (start.with(json!({"force": true})).confirming(warning).button("Force a start"))
             }
             _ if is_run => (start.confirming("Start this cBot trading again?").button("Start again")),
@@ -74,7 +81,8 @@ fn actions(view: &View, instance: &Instance) -> Markup {
 }
 
 fn summary(instance: &Instance) -> Markup {
-    let (cbot, is_failover) = (instance.cbot.as_ref(), instance.on_node_loss == OnNodeLoss::Failover);
+    let cbot = instance.cbot.as_ref();
+    let is_failover = instance.on_node_loss == OnNodeLoss::Failover;
     let dates = cbot
         .and_then(|cbot| cbot.backtest.as_ref())
         .map(|options| text(format!("{} to {}", options.from, options.to)));
@@ -89,7 +97,7 @@ fn summary(instance: &Instance) -> Markup {
         @for warning in &instance.warnings { (notice(Tone::Warn, Some(warning))) }
         section.card {
             (facts([
-                ("State", Some(standing(instance))),
+                ("State", Some(status_badge(instance))),
                 ("Progress", progress(instance)),
                 (if cbot.is_some() { "cBot" } else { "Image" }, Some(text(work(instance)))),
                 ("Account", cbot.map(|cbot| text(cbot.account))),
@@ -97,7 +105,7 @@ fn summary(instance: &Instance) -> Markup {
                 ("Sweep", membership),
                 ("Node", instance.node.as_ref().map(text)),
                 ("If its node is lost", is_failover.then(|| text("It moves"))),
-                ("Labels", (!instance.labels.is_empty()).then(|| text(listed(&instance.labels)))),
+                ("Labels", (!instance.labels.is_empty()).then(|| text(joined(&instance.labels)))),
                 ("Submitted", Some(time(instance.created_at))),
             ]))
         }
@@ -106,32 +114,39 @@ fn summary(instance: &Instance) -> Markup {
 
 async fn result(view: &View, instance: &Instance) -> Result<Markup> {
     let Some(summary) = &instance.summary else { return Ok(html! {}) };
-    let figures = tiles(Metric::ALL.iter().map(|one| (figure_name(*one), figure(*one, one.of(summary)))));
+    let figures = tiles(
+        Metric::ALL.iter().map(|metric| (metric_name(*metric), metric_value(*metric, metric.of(summary)))),
+    );
     let performance = match view.service.performance(&view.caller, instance.id).await {
         Ok(performance) => performance,
+        // A failure of the database is transient, so it gets a button to retry. Any other is permanent.
         Err(error @ crate::service::Error::Store(_)) => return Err(error),
-        Err(lasting) => return Ok(html! { (figures) (notice(Tone::Warn, Some(lasting.to_string()))) }),
+        Err(error) => return Ok(html! { (figures) (notice(Tone::Warn, Some(error.to_string()))) }),
     };
-    let (count, currency) = (
-        performance.trades.len(),
-        summary.currency.as_ref().map(|code| format!(", in {code}")).unwrap_or_default(),
-    );
-    let title = if count > MOST_TRADES {
-        format!("The last {MOST_TRADES} of {count} trades")
-    } else {
-        "Trades".into()
-    };
-    let titles = ["Closed", "Side", "Lots>?", "Opened?", "Entry>?", "Exit>?", "Net>"];
+    let count = performance.trades.len();
+    let currency = summary.currency.as_ref().map(|code| format!(", in {code}")).unwrap_or_default();
+    let title =
+        if count > MAX_TRADES { format!("The last {MAX_TRADES} of {count} trades") } else { "Trades".into() };
+    let columns = [
+        Column::text("Closed"),
+        Column::text("Side"),
+        Column::number("Lots").hidden_on_phones(),
+        Column::text("Opened").hidden_on_phones(),
+        Column::number("Entry").hidden_on_phones(),
+        Column::number("Exit").hidden_on_phones(),
+        Column::number("Net"),
+    ];
+    let trades = table(columns, performance.trades.iter().rev().take(MAX_TRADES), "It made no trade.", trade);
     Ok(html! {
         (figures)
         (card(&format!("Equity and drawdown{currency}"), chart::equity(&performance.curve)))
-        (card(&title, html! { div.limited { (table(titles, performance.trades.iter().rev().take(MOST_TRADES), "It made no trade.", trade)) } }))
+        (card(&title, html! { div.limited { (trades) } }))
     })
 }
 
 fn trade(trade: &Trade) -> [Markup; 7] {
     let tidy =
-        |number: Option<rust_decimal::Decimal>| maybe(number.map(|number| number.round_dp(8).normalize()));
+        |number: Option<rust_decimal::Decimal>| or_dash(number.map(|number| number.round_dp(8).normalize()));
     [
         time(trade.close_time),
         badge(Tone::Plain, &trade.direction),
@@ -139,11 +154,12 @@ fn trade(trade: &Trade) -> [Markup; 7] {
         time(trade.entry_time),
         tidy(trade.entry_price),
         tidy(trade.close_price),
-        figure(Metric::NetProfit, Some(trade.net)),
+        metric_value(Metric::NetProfit, Some(trade.net)),
     ]
 }
 
-/// The markup changes only with the attempt, so the script's stream goes on undisturbed.
+/// Renders the box that the script streams the log into. The markup changes only with the attempt, so
+/// renewing the part does not disturb the stream.
 fn log(instance: &Instance) -> Markup {
     let Some(latest) = instance.attempts.last() else { return html! {} };
     let route = |number| format!("/api/instances/{}/logs?attempt={number}", instance.id);
@@ -151,7 +167,12 @@ fn log(instance: &Instance) -> Markup {
         "Log",
         html! {
             pre.log tabindex="0" aria-label="Log" data-log={ (route(latest.number)) "&follow=true" } {}
-            p.row { "As plain text:" @for attempt in instance.attempts.iter().rev().take(10) { (link(route(attempt.number), format!("attempt {}", attempt.number))) } }
+            p.row {
+                "As plain text:"
+                @for attempt in instance.attempts.iter().rev().take(10) {
+                    (link(route(attempt.number), format!("attempt {}", attempt.number)))
+                }
+            }
         },
     )
 }

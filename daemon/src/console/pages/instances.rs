@@ -1,15 +1,19 @@
 //! The list of instances.
 
+use std::fmt::Display;
+
 use axum::response::Response;
 use cfleet_api_types::{Instance, InstanceFilter, State};
 use cfleet_sweep::Metric;
 use cfleet_types::{Activity, Kind};
 use maud::{Markup, html};
 
-use crate::console::forms::{InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{Tone, ago, aside, badge, figure, link, maybe, meter, short, table};
+use crate::console::forms::{Choice, InputKind, choice, field};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{
+    Column, Tone, ago, badge, link, meter, metric_value, or_dash, second_line, short, table,
+};
 
 pub async fn page(view: View) -> Response {
     let content = async {
@@ -17,29 +21,41 @@ pub async fn page(view: View) -> Response {
         let list = async {
             let page = view.service.instances(&view.caller, &filter, &view.paging()?).await?;
             let is_filtered = filter.state.is_some() || filter.kind.is_some() || filter.search.is_some();
-            let if_empty = html! { @if is_filtered { "No instance matches." } @else { "Nothing has run yet. Start with a " a href="/instances/new" { "backtest" } "." } };
-            Ok(html! { (rows(&page.items, if_empty)) (view.more(page.next.as_deref())) })
+            let if_empty = html! {
+                @if is_filtered {
+                    "No instance matches."
+                } @else {
+                    "Nothing has run yet. Start with a "
+                    a href="/instances/new" { "backtest" }
+                    "."
+                }
+            };
+            Ok(html! { (rows(&page.items, if_empty)) (view.next_page_link(page.next.as_deref())) })
         };
-        let or_any = |words: Vec<&'static str>| {
-            [("", "any")].into_iter().chain(words.into_iter().map(|word| (word, word)))
-        };
+
         let body = html! {
             section.card {
                 form.filter {
                     (field("search", "Name or id", InputKind::Text).value(filter.search.as_ref()))
-                    (choice("kind", "Kind", or_any(Kind::ALL.iter().map(|kind| kind.as_str()).collect())).value(filter.kind))
-                    (choice("state", "State", or_any(State::ALL.iter().map(|state| state.as_str()).collect())).value(filter.state))
+                    (choice("kind", "Kind", any_or(Kind::ALL)).value(filter.kind))
+                    (choice("state", "State", any_or(State::ALL)).value(filter.state))
                     button { "Filter" }
                 }
                 (view.part("list", Refresh::Live, list).await)
             }
         };
-        Ok(Content::new("Instances", body).with_actions(starters(&view)))
+        Ok(Content::new("Instances", body).with_actions(start_buttons(&view)))
     };
     view.page(Section::Instances, content.await).await
 }
 
-pub fn starters(view: &View) -> Markup {
+/// Returns the choices of a filter: no restriction, or one of the values.
+fn any_or(values: &[impl Display]) -> impl Iterator<Item = Choice> {
+    [Choice::new("", "any")].into_iter().chain(values.iter().map(Choice::plain))
+}
+
+/// Renders the buttons that lead to a new run and a new backtest.
+pub fn start_buttons(view: &View) -> Markup {
     html! {
         @if view.caller.may(Kind::Run) { a.button href="/instances/new?kind=run" { "New run" } }
         @if view.caller.may(Kind::Backtest) { a.button.primary href="/instances/new" { "New backtest" } }
@@ -50,6 +66,7 @@ pub fn name(instance: &Instance) -> String {
     instance.name.as_ref().map_or_else(|| short(instance.id), ToString::to_string)
 }
 
+/// Names what the instance runs: a cBot with its symbol and period, or the image of a plain container.
 pub fn work(instance: &Instance) -> String {
     instance
         .cbot
@@ -57,8 +74,8 @@ pub fn work(instance: &Instance) -> String {
         .map_or(instance.image.to_string(), |cbot| format!("{} · {} {}", cbot.name, cbot.symbol, cbot.period))
 }
 
-/// For a cBot that runs, what it is really doing.
-pub fn standing(instance: &Instance) -> Markup {
+/// Renders the instance's state or, for a running cBot, what it is really doing.
+pub fn status_badge(instance: &Instance) -> Markup {
     match instance.activity {
         Some(activity) if instance.is_unhealthy => badge(Tone::Bad, activity.in_words()),
         Some(Activity::Trading) if instance.handler_crashes.is_some() => {
@@ -80,7 +97,14 @@ pub fn progress(instance: &Instance) -> Option<Markup> {
 
 pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
     table(
-        ["Instance", "Kind?", "State", "Net profit>", "Node?", "Submitted?"],
+        [
+            Column::text("Instance"),
+            Column::text("Kind").hidden_on_phones(),
+            Column::text("State"),
+            Column::number("Net profit"),
+            Column::text("Node").hidden_on_phones(),
+            Column::text("Submitted").hidden_on_phones(),
+        ],
         instances,
         if_empty,
         |instance| {
@@ -88,13 +112,16 @@ pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
             let crashes = instance.handler_crashes.as_ref().map(ToString::to_string);
             let reason = reasons.into_iter().find_map(Option::clone).or(crashes);
             let profit =
-                figure(Metric::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
+                metric_value(Metric::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
             [
-                html! { (link(format!("/instances/{}", instance.id), name(instance))) (aside(Some(work(instance)))) },
+                html! {
+                    (link(format!("/instances/{}", instance.id), name(instance)))
+                    (second_line(Some(work(instance))))
+                },
                 html! { (instance.kind.as_str()) },
-                html! { (standing(instance)) (aside(reason)) },
+                html! { (status_badge(instance)) (second_line(reason)) },
                 progress(instance).unwrap_or(profit),
-                maybe(instance.node.as_ref()),
+                or_dash(instance.node.as_ref()),
                 ago(instance.created_at),
             ]
         },

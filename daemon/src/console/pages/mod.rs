@@ -32,10 +32,10 @@ use super::view::View;
 use crate::service::{Error, Service};
 use crate::settings::NodesUi;
 
-/// For what is chosen from, and not paged through.
+/// The largest page of a list, for the lists that the console shows whole.
 const ALL: &PageQuery = &PageQuery::LARGEST;
 
-/// A browser gets a page, and a program a problem.
+/// Answers an unknown address with a page for a browser, and with the API's JSON error for a program.
 async fn unknown(headers: HeaderMap, view: Result<View, Response>) -> Response {
     let is_browser =
         headers.get(header::ACCEPT).is_some_and(|types| types.as_bytes().starts_with(b"text/html"));

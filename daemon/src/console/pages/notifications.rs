@@ -1,28 +1,38 @@
+//! The caller's notifications and webhooks.
+
 use axum::response::Response;
 use cfleet_api_types::{Webhook, WebhookFormat};
 use maud::{Markup, html};
 use serde_json::json;
 
 use super::ALL;
-use crate::console::forms::{Form, InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{Tone, ago, aside, badge, card, empty, fold, table, text};
+use crate::console::forms::{Choice, Form, InputKind, choice, field};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{
+    Column, Initially, Tone, ago, badge, card, collapsible, empty, second_line, table, text,
+};
 use crate::decide::access::Need;
 use crate::service::Result;
 
 pub async fn page(view: View) -> Response {
     let fields = html! {
         (field("name", "Name", InputKind::Text).required())
-        (choice("format", "Format", WebhookFormat::ALL.iter().map(|format| (format, format))))
-        (field("url", "URL", InputKind::Text).required().hint("For Telegram, https://api.telegram.org/botTOKEN/sendMessage"))
+        (choice("format", "Format", WebhookFormat::ALL.iter().map(Choice::plain)))
+        (field("url", "URL", InputKind::Text)
+            .required()
+            .hint("For Telegram, https://api.telegram.org/botTOKEN/sendMessage"))
         (field("chatId", "Chat id", InputKind::Text).hint("Telegram only"))
     };
     let body = html! {
         (view.part("list", Refresh::Live, list(&view)).await)
         @if view.caller.may(Need::Webhooks) {
             (view.part("webhooks", Refresh::Live, webhooks(&view)).await)
-            (fold("Add a webhook", false, Form::create("/api/webhooks").revealing("secret").fields("Add", fields)))
+            (collapsible(
+                "Add a webhook",
+                Initially::Closed,
+                Form::create("/api/webhooks").revealing("secret").fields("Add", fields),
+            ))
         }
     };
     view.page(Section::Notifications, Ok(Content::new("Notifications", body))).await
@@ -32,12 +42,25 @@ async fn list(view: &View) -> Result<Markup> {
     let page = view.service.notifications(&view.caller, &view.paging()?).await?;
     Ok(html! {
         section.card {
-            @if page.items.is_empty() { (empty("Failures, unhealthy bots, finished sweeps and trouble with copying will show here.")) }
-            @if let Some(newest) = page.items.iter().find(|one| !one.is_read) {
-                div.row { (Form::post("/api/notifications/read").with(json!({"upTo": newest.id})).button("Mark as read")) }
+            @if page.items.is_empty() {
+                (empty("Failures, unhealthy bots, finished sweeps and trouble with copying will show here."))
             }
-            ol.timeline { @for one in &page.items { li.unread[!one.is_read] { (ago(one.at)) a href=(one.path) { (one.message) } } } }
-            (view.more(page.next.as_deref()))
+            @if let Some(newest) = page.items.iter().find(|notification| !notification.is_read) {
+                div.row {
+                    (Form::post("/api/notifications/read")
+                        .with(json!({"upTo": newest.id}))
+                        .button("Mark as read"))
+                }
+            }
+            ol.timeline {
+                @for notification in &page.items {
+                    li.unread[!notification.is_read] {
+                        (ago(notification.at))
+                        a href=(notification.path) { (notification.message) }
+                    }
+                }
+            }
+            (view.next_page_link(page.next.as_deref()))
         }
     })
 }
@@ -46,16 +69,20 @@ async fn webhooks(view: &View) -> Result<Markup> {
     let row = |Webhook { id, name, format, host, pending, delivered_at, problem }| {
         let route = format!("/api/webhooks/{id}");
         [
-            html! { (text(&name)) (aside(Some(format!("{format} · {host}")))) },
+            html! { (text(&name)) (second_line(Some(format!("{format} · {host}")))) },
             html! {
-                @match (&problem, delivered_at) { (Some(_), _) => (badge(Tone::Bad, "failing")), (_, Some(at)) => (ago(at)), _ => span.faint { "Nothing yet" } }
-                (aside(problem))
+                @match (&problem, delivered_at) {
+                    (Some(_), _) => (badge(Tone::Bad, "failing")),
+                    (None, Some(at)) => (ago(at)),
+                    (None, None) => span.faint { "Nothing yet" },
+                }
+                (second_line(problem))
             },
             text(pending),
             html! {
                 div.row {
                     (Form::post(format!("{route}/test")).button("Test"))
-                    (Form::new("DELETE", &route).confirming(format!("Delete the webhook {name}?")).button("Delete"))
+                    (Form::delete(&route).confirming(format!("Delete the webhook {name}?")).button("Delete"))
                 }
             },
         ]
@@ -64,7 +91,12 @@ async fn webhooks(view: &View) -> Result<Markup> {
     Ok(card(
         "Webhooks",
         table(
-            ["Webhook", "Delivered", "Pending>?", ">"],
+            [
+                Column::text("Webhook"),
+                Column::text("Delivered"),
+                Column::number("Pending").hidden_on_phones(),
+                Column::BUTTONS,
+            ],
             view.service.webhooks(&view.caller, ALL).await?.items,
             if_empty,
             row,

@@ -1,4 +1,4 @@
-//! What needs attention, and then what is going on.
+//! The first page, which shows what needs attention and then what is running.
 
 use axum::response::Response;
 use cfleet_api_types::{Instance, InstanceFilter, PageQuery, State, SweepState};
@@ -8,15 +8,16 @@ use chrono::{TimeDelta, Utc};
 use maud::{Markup, html};
 
 use super::{ALL, instances, nodes, profiles, sweeps};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
 use crate::console::widgets::{Tone, card, text, tiles};
 use crate::service::Result;
 
 const FEW: &PageQuery = &PageQuery { limit: Some(8), cursor: None };
 const SOME: &PageQuery = &PageQuery { limit: Some(50), cursor: None };
-const MOST_CONCERNS: usize = 12;
+const MAX_CONCERNS: usize = 12;
 
+/// One line of the list of what needs attention.
 struct Concern {
     tone: Tone,
     path: String,
@@ -33,7 +34,7 @@ pub async fn page(view: View) -> Response {
             view.part("latest", Refresh::Live, latest(&view)),
         );
         Ok(Content::new("Overview", html! { (attention) (counts) (runs) (latest) })
-            .with_actions(instances::starters(&view)))
+            .with_actions(instances::start_buttons(&view)))
     };
     view.page(Section::Overview, content.await).await
 }
@@ -52,7 +53,8 @@ async fn find(
 }
 
 async fn attention(view: &View) -> Result<Markup> {
-    let (View { service, caller, .. }, mut concerns) = (view, Vec::new());
+    let View { service, caller, .. } = view;
+    let mut concerns = Vec::new();
     let mut note = |tone, path: String, subject: String, reason: Option<String>| {
         concerns.extend(reason.map(|reason| Concern { tone, path, subject, reason }))
     };
@@ -67,27 +69,30 @@ async fn attention(view: &View) -> Result<Markup> {
             Tone::Bad,
             format!("/copy/{}", profile.id),
             format!("Profile {}", profile.name),
-            profiles::trouble(&profile),
+            profiles::problem(&profile),
         );
     }
     for link in service.links(caller, ALL).await?.items {
         note(Tone::Bad, "/accounts".into(), "A broker link".into(), link.problem);
     }
-    let (run, yesterday) = (Some(Kind::Run), Utc::now() - TimeDelta::days(1));
-    let found = tokio::try_join!(
+    let run = Some(Kind::Run);
+    let yesterday = Utc::now() - TimeDelta::days(1);
+    let (running, queued, failed) = tokio::try_join!(
         find(view, run, Some(State::Running), ALL),
         find(view, run, Some(State::Queued), SOME),
         find(view, None, Some(State::Failed), SOME)
     )?;
-    for instance in [found.0, found.1, found.2]
+    for instance in [running, queued, failed]
         .into_iter()
         .flatten()
         .filter(|instance| instance.ended_at.is_none_or(|end| end > yesterday))
     {
-        let unhealthy = instance
-            .activity
-            .filter(|_| instance.is_unhealthy)
-            .map(|activity| format!("It is not trading, but {}", activity.in_words()));
+        let unhealthy = match instance.activity {
+            Some(activity) if instance.is_unhealthy => {
+                Some(format!("It is not trading, but {}", activity.in_words()))
+            }
+            _ => None,
+        };
         let tone = if instance.kind == Kind::Run { Tone::Bad } else { Tone::Warn };
         let subject = format!(
             "{} {}",
@@ -115,7 +120,7 @@ async fn attention(view: &View) -> Result<Markup> {
                 Tone::Bad,
                 format!("/nodes/{}", node.id),
                 format!("Node {}", node.name),
-                nodes::trouble(&node),
+                nodes::problem(&node),
             );
         }
     }
@@ -125,8 +130,13 @@ async fn attention(view: &View) -> Result<Markup> {
         @else {
             (card("Needs attention", html! {
                 ul.concerns {
-                    @for concern in concerns.iter().take(MOST_CONCERNS) { li.(concern.tone.class()) { a href=(concern.path) { (concern.subject) } span { (concern.reason) } } }
-                    @if concerns.len() > MOST_CONCERNS { li { "And " (concerns.len() - MOST_CONCERNS) " more" } }
+                    @for concern in concerns.iter().take(MAX_CONCERNS) {
+                        li.(concern.tone.class()) {
+                            a href=(concern.path) { (concern.subject) }
+                            span { (concern.reason) }
+                        }
+                    }
+                    @if concerns.len() > MAX_CONCERNS { li { "And " (concerns.len() - MAX_CONCERNS) " more" } }
                 }
             }))
         }
@@ -173,7 +183,11 @@ async fn runs(view: &View) -> Result<Markup> {
 
 async fn latest(view: &View) -> Result<Markup> {
     let first_steps = html! {
-        "No backtests yet. " a href="/accounts" { "Store an account" } ", " a href="/cbots" { "upload a cBot" } ", and "
+        "No backtests yet. "
+        a href="/accounts" { "Store an account" }
+        ", "
+        a href="/cbots" { "upload a cBot" }
+        ", and "
         a href="/instances/new" { "backtest it" } "."
     };
     Ok(card(

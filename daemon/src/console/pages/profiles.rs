@@ -1,19 +1,23 @@
-//! Copy profiles.
+//! The list of copy profiles, and the page of one profile.
 
 use std::collections::BTreeSet;
 
 use axum::response::Response;
-use cfleet_api_types::{Destination, JournalEntry, JournalFilter, Profile, Scope, size_in_words};
+use cfleet_api_types::{
+    BrokerAccount, Destination, JournalEntry, JournalFilter, Profile, Scope, size_in_words,
+};
+use cfleet_copy_engine::symbols::Suggestion;
 use cfleet_copy_engine::{Mode, OpenPosition, Rules, Status};
 use cfleet_runtime::http::Path;
 use maud::{Markup, html};
 
 use super::{ALL, destination, rules};
-use crate::console::forms::{Form, InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
+use crate::console::forms::{Choice, Form, InputKind, choice, field};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Tone, aside, badge, card, empty, facts, fold, link, listed, maybe, notice, table, text, time,
+    Column, Initially, Tone, badge, card, collapsible, dash, empty, facts, joined, link, notice, or_dash,
+    second_line, table, text, time,
 };
 use crate::service::Result;
 
@@ -21,28 +25,39 @@ pub async fn list(view: View) -> Response {
     let content = async {
         let list = async {
             let page = view.service.profiles(&view.caller, &view.paging()?).await?;
-            let if_empty = html! { "A profile copies one account's trades to others. First " a href="/accounts" { "link the accounts" } "." };
+            let if_empty = html! {
+                "A profile copies one account's trades to others. First "
+                a href="/accounts" { "link the accounts" }
+                "."
+            };
             let rows = table(
-                ["Profile", "State", "Destinations?", "Host?"],
+                [
+                    Column::text("Profile"),
+                    Column::text("State"),
+                    Column::text("Destinations").hidden_on_phones(),
+                    Column::text("Host").hidden_on_phones(),
+                ],
                 &page.items,
                 if_empty,
                 |profile| {
                     [
-                        html! { (link(format!("/copy/{}", profile.id), &profile.name)) (aside(Some(format!("from {}", profile.source)))) },
-                        html! { (standing(profile)) (aside(trouble(profile))) },
-                        text(listed(profile.destinations.iter().map(|destination| &destination.account))),
-                        maybe(profile.host.as_ref()),
+                        html! {
+                            (link(format!("/copy/{}", profile.id), &profile.name))
+                            (second_line(Some(format!("from {}", profile.source))))
+                        },
+                        html! { (status_badge(profile)) (second_line(problem(profile))) },
+                        text(joined(profile.destinations.iter().map(|destination| &destination.account))),
+                        or_dash(profile.host.as_ref()),
                     ]
                 },
             );
-            Ok(html! { section.card { (rows) (view.more(page.next.as_deref())) } })
+            Ok(html! { section.card { (rows) (view.next_page_link(page.next.as_deref())) } })
         };
         let sources = linked(&view, |_| true).await?;
         let body = html! {
             (view.part("list", Refresh::Live, list).await)
             @if view.caller.may(Scope::Trade) && !sources.is_empty() {
-                @let fields = html! { (field("name", "Name", InputKind::Text).required()) (choice("source", "Source account", sources)) };
-                (fold("Make a profile", false, Form::create("/api/copy/profiles").then("/copy/{id}").fields("Make", fields)))
+                (collapsible("Make a profile", Initially::Closed, new_profile(sources)))
             }
         };
         Ok(Content::new("Copy trading", body))
@@ -52,49 +67,83 @@ pub async fn list(view: View) -> Response {
 
 pub async fn one(view: View, Path(id): Path<String>) -> Response {
     let content = async {
-        let (profile, may_change) =
-            (&view.service.profile(&view.caller, id.parse()?).await?, view.caller.may(Scope::Trade));
-        let is_taken =
-            |id| profile.source.id == id || profile.destinations.iter().any(|one| one.account.id == id);
+        let profile = &view.service.profile(&view.caller, id.parse()?).await?;
+        let may_change = view.caller.may(Scope::Trade);
+        let is_taken = |id| {
+            profile.source.id == id
+                || profile.destinations.iter().any(|destination| destination.account.id == id)
+        };
         let accounts = linked(&view, |account| account.can_trade && !is_taken(account.id)).await?;
-        let here = format!("/copy/{}", profile.id);
-        let add = Form::create(format!("/api/copy/profiles/{}/destinations", profile.id)).then(&here);
+
         let (suggested, remark) = destination::suggestions(&view, profile).await?;
         let body = html! {
-            (view.ready("standing", Refresh::Live, summary(profile)).await)
-            (view.ready("positions", Refresh::Live, card("Open positions", positions(profile))).await)
-            (view.ready("destinations", Refresh::Live, destinations(profile)).await)
-            @if may_change {
-                @let chosen = view.typed("suggest");
-                @let suggest = html! { form.filter { (choice("suggest", "Suggest symbols for", accounts.clone()).value(chosen.as_ref())) button { "Suggest" } } (remark) };
-                @let fields = html! { (choice("account", "Account", accounts).required().value(chosen.as_ref())) (rules::fields("rules.", &Rules::default(), &suggested)) };
-                (fold("Add a destination", profile.destinations.is_empty() || chosen.is_some(), html! { (suggest) (add.fields("Add", fields)) }))
-            }
+            (view.rendered_part("standing", Refresh::Live, summary(profile)).await)
+            (view.rendered_part("positions", Refresh::Live, card("Open positions", positions(profile))).await)
+            (view.rendered_part("destinations", Refresh::Live, destinations(profile)).await)
+            @if may_change { (new_destination(&view, profile, accounts, &suggested, remark)) }
             (view.part("journal", Refresh::Live, journal(&view, profile, may_change)).await)
         };
-        let actions =
-            view.ready("actions", Refresh::Live, html! { a.button href={ (here) "/preview" } { "Preview" } @if may_change { (actions(profile)) } }).await;
+        let buttons = html! {
+            a.button href=(format!("/copy/{}/preview", profile.id)) { "Preview" }
+            @if may_change { (actions(profile)) }
+        };
+        let actions = view.rendered_part("actions", Refresh::Live, buttons).await;
         Ok(Content::new(format!("Profile {}", profile.name), body).with_actions(actions))
     };
     view.page(Section::Copy, content.await).await
 }
 
-/// As choices.
-async fn linked(
-    view: &View,
-    is_fit: impl Fn(&cfleet_api_types::BrokerAccount) -> bool,
-) -> Result<Vec<(String, String)>> {
-    let accounts =
-        view.service.links(&view.caller, ALL).await?.items.into_iter().flat_map(|link| link.accounts);
-    let fit = accounts.filter(|account| account.unfit.is_none() && is_fit(account));
-    Ok(fit
-        .map(|account| {
-            (account.id.to_string(), format!("{account} · {}", if account.is_live { "live" } else { "demo" }))
-        })
-        .collect())
+fn new_profile(sources: Vec<Choice>) -> Markup {
+    let fields = html! {
+        (field("name", "Name", InputKind::Text).required())
+        (choice("source", "Source account", sources))
+    };
+    Form::create("/api/copy/profiles").then("/copy/{id}").fields("Make", fields)
 }
 
-pub fn trouble(profile: &Profile) -> Option<String> {
+/// Renders the form that adds one of `accounts` to the profile. `remark` explains the suggested symbols.
+fn new_destination(
+    view: &View,
+    profile: &Profile,
+    accounts: Vec<Choice>,
+    suggested: &[Suggestion],
+    remark: Markup,
+) -> Markup {
+    let chosen = view.query_field("suggest");
+    let here = format!("/copy/{}", profile.id);
+    let add = Form::create(format!("/api/copy/profiles/{}/destinations", profile.id)).then(&here);
+    let fields = html! {
+        (choice("account", "Account", accounts.clone()).required().value(chosen.as_ref()))
+        (rules::fields("rules.", &Rules::default(), suggested))
+    };
+    let body = html! {
+        form.filter {
+            (choice("suggest", "Suggest symbols for", accounts).value(chosen.as_ref()))
+            button { "Suggest" }
+        }
+        (remark)
+        (add.fields("Add", fields))
+    };
+    collapsible(
+        "Add a destination",
+        Initially::open_if(profile.destinations.is_empty() || chosen.is_some()),
+        body,
+    )
+}
+
+/// Returns a choice for each linked account that cfleet supports and that `is_wanted` accepts.
+async fn linked(view: &View, is_wanted: impl Fn(&BrokerAccount) -> bool) -> Result<Vec<Choice>> {
+    let links = view.service.links(&view.caller, ALL).await?.items;
+    let accounts = links.into_iter().flat_map(|link| link.accounts);
+    let to_choice = |account: BrokerAccount| {
+        let kind = if account.is_live { "live" } else { "demo" };
+        Choice::new(account.id, format!("{account} · {kind}"))
+    };
+    Ok(accounts.filter(|account| account.unfit.is_none() && is_wanted(account)).map(to_choice).collect())
+}
+
+/// Says what is wrong with the profile, or with the first of its destinations that has a problem.
+pub fn problem(profile: &Profile) -> Option<String> {
     let of = |destination: &Destination| {
         let doubt = (destination.in_doubt > 0).then(|| "an order is in doubt".to_owned());
         Some(format!("Account {}: {}", destination.account, doubt.or(destination.trouble())?))
@@ -102,9 +151,9 @@ pub fn trouble(profile: &Profile) -> Option<String> {
     profile.wait_reason.clone().or_else(|| profile.destinations.iter().find_map(of))
 }
 
-fn standing(profile: &Profile) -> Markup {
+fn status_badge(profile: &Profile) -> Markup {
     let tone = match profile.state {
-        _ if trouble(profile).is_some() => Tone::Bad,
+        _ if problem(profile).is_some() => Tone::Bad,
         Mode::Running => Tone::Good,
         Mode::Paused | Mode::Flattened => Tone::Warn,
         Mode::Stopped => Tone::Plain,
@@ -113,14 +162,32 @@ fn standing(profile: &Profile) -> Markup {
 }
 
 fn actions(profile: &Profile) -> Markup {
-    let (route, state) = (format!("/api/copy/profiles/{}", profile.id), profile.state);
-    let steer = |action| Form::post(format!("{route}/{action}"));
+    let route = format!("/api/copy/profiles/{}", profile.id);
+    let state = profile.state;
+    let post_action = |action| Form::post(format!("{route}/{action}"));
     html! {
-        @if state != Mode::Running { (steer("start").confirming(format!("Copy the trades of {} from now on?", profile.source)).button("Start")) }
-        @if state == Mode::Running { (steer("pause").button("Pause")) }
-        @if state != Mode::Stopped { (steer("stop").confirming("Stop copying? Open copies stay open, and no longer follow the source.").button("Stop")) }
-        @if state != Mode::Flattened { (steer("flatten").confirming(format!("Close all copies of {} at market, on every destination?", profile.name)).button("Flatten")) }
-        @if state == Mode::Stopped { (Form::new("DELETE", &route).then("/copy").confirming("Delete this profile and its journal?").button("Delete")) }
+        @if state != Mode::Running {
+            (post_action("start")
+                .confirming(format!("Copy the trades of {} from now on?", profile.source))
+                .button("Start"))
+        }
+        @if state == Mode::Running { (post_action("pause").button("Pause")) }
+        @if state != Mode::Stopped {
+            (post_action("stop")
+                .confirming("Stop copying? Open copies stay open, and no longer follow the source.")
+                .button("Stop"))
+        }
+        @if state != Mode::Flattened {
+            (post_action("flatten")
+                .confirming(format!("Close all copies of {} at market, on every destination?", profile.name))
+                .button("Flatten"))
+        }
+        @if state == Mode::Stopped {
+            (Form::delete(&route)
+                .then("/copy")
+                .confirming("Delete this profile and its journal?")
+                .button("Delete"))
+        }
     }
 }
 
@@ -129,9 +196,9 @@ fn summary(profile: &Profile) -> Markup {
         (notice(Tone::Warn, profile.wait_reason.as_ref()))
         section.card {
             (facts([
-                ("State", Some(standing(profile))),
-                ("Source", Some(html! { (text(&profile.source)) (aside(profile.source.broker.as_ref())) })),
-                ("Host", Some(maybe(profile.host.as_ref()))),
+                ("State", Some(status_badge(profile))),
+                ("Source", Some(html! { (text(&profile.source)) (second_line(profile.source.broker.as_ref())) })),
+                ("Host", Some(or_dash(profile.host.as_ref()))),
                 ("Lease until", profile.lease_expires_at.map(time)),
                 ("Generation", Some(text(profile.generation))),
             ]))
@@ -139,6 +206,7 @@ fn summary(profile: &Profile) -> Markup {
     }
 }
 
+/// Renders a row for each of the source's trades, with its copy on each destination beside it.
 fn positions(profile: &Profile) -> Markup {
     let copies =
         profile.destinations.iter().map(|destination| (&destination.account, &destination.positions));
@@ -152,20 +220,30 @@ fn positions(profile: &Profile) -> Markup {
             @if position.is_pending { small { "pending" } }
         }
     };
+    // An account whose positions are `None` could not be read, which is not the same as having none.
+    let cell = |positions: &Option<Vec<OpenPosition>>, trade| match positions {
+        None => text("unknown"),
+        Some(all) => all.iter().find(|position| position.source_position == trade).map_or_else(dash, show),
+    };
     html! {
         @if profile.positions.is_none() { (empty("Positions show while a host is connected to the source.")) }
         @else if trades.is_empty() { (empty("Nothing is open.")) }
         @else {
             div.scroll tabindex="0" {
                 table {
-                    thead { tr { th.extra { "Position" } @for (index, (account, _)) in accounts.iter().enumerate() { th { @if index == 0 { "Source " } (text(account)) } } } }
+                    thead {
+                        tr {
+                            th.extra { "Position" }
+                            @for (index, (account, _)) in accounts.iter().enumerate() {
+                                th { @if index == 0 { "Source " } (text(account)) }
+                            }
+                        }
+                    }
                     tbody {
                         @for trade in trades {
                             tr {
                                 td.extra { (trade.0) }
-                                @for (_, all) in &accounts {
-                                    td { (all.iter().flatten().find(|position| position.source_position == trade).map_or_else(|| maybe(all.is_none().then_some("unknown")), show)) }
-                                }
+                                @for (_, positions) in &accounts { td { (cell(positions, trade)) } }
                             }
                         }
                     }
@@ -182,17 +260,31 @@ fn destinations(profile: &Profile) -> Markup {
             html! {
                 (link(format!("/copy/{}/destinations/{}", profile.id, destination.id), &destination.account))
                 @if let Some(state) = destination.own_state() { " " (badge(Tone::Warn, state)) }
-                (aside(destination.trouble()))
+                (second_line(destination.trouble()))
             },
-            html! { (text(rules.sizing)) (aside(Some(listed(rules.manners())).filter(|all| !all.is_empty()))) },
-            text(if rules.symbols.is_empty() { "All".into() } else { listed(&rules.symbols) }),
-            html! { (maybe(destination.open_copies)) @if destination.in_doubt > 0 { " " (badge(Tone::Bad, format!("{} in doubt", destination.in_doubt))) } },
+            html! {
+                (text(rules.sizing))
+                (second_line(Some(joined(rules.manners())).filter(|all| !all.is_empty())))
+            },
+            text(if rules.symbols.is_empty() { "All".into() } else { joined(&rules.symbols) }),
+            html! {
+                (or_dash(destination.open_copies))
+                @if destination.in_doubt > 0 {
+                    " "
+                    (badge(Tone::Bad, format!("{} in doubt", destination.in_doubt)))
+                }
+            },
         ]
     };
     card(
         "Destinations",
         table(
-            ["Account", "Sizing", "Symbols?", "Open>"],
+            [
+                Column::text("Account"),
+                Column::text("Sizing"),
+                Column::text("Symbols").hidden_on_phones(),
+                Column::number("Open"),
+            ],
             &profile.destinations,
             "It copies to no account yet.",
             row,
@@ -218,19 +310,34 @@ async fn journal(view: &View, profile: &Profile, may_change: bool) -> Result<Mar
             .button("Resolve");
         [
             time(entry.at),
-            maybe(entry.account),
+            or_dash(entry.account),
             text(format!("{} {}", entry.action, entry.order_in_words())),
-            html! { div.row { (badge(tone, entry.status)) @if may_change && entry.status == Status::InDoubt { (resolve) } } (aside(entry.reason)) },
-            maybe(entry.latency_ms.map(|millis| format!("{millis} ms"))),
-            maybe(entry.slippage),
+            html! {
+                div.row {
+                    (badge(tone, entry.status))
+                    @if may_change && entry.status == Status::InDoubt { (resolve) }
+                }
+                (second_line(entry.reason))
+            },
+            or_dash(entry.latency_ms.map(|millis| format!("{millis} ms"))),
+            or_dash(entry.slippage),
         ]
     };
     let rows = table(
-        ["Time?", "Account", "Order", "Status", "Latency>?", "Slippage>?"],
+        [
+            Column::text("Time").hidden_on_phones(),
+            Column::text("Account"),
+            Column::text("Order"),
+            Column::text("Status"),
+            Column::number("Latency").hidden_on_phones(),
+            Column::number("Slippage").hidden_on_phones(),
+        ],
         page.items,
         "Every decision will be listed here.",
         row,
     );
-    let in_doubt = html! { @if profile.destinations.iter().any(|one| one.in_doubt > 0) { p { (link(view.link_with(&[("status", "inDoubt"), ("cursor", "")]), "Show only the orders in doubt")) } } };
-    Ok(card("Journal", html! { (in_doubt) (rows) (view.more(page.next.as_deref())) }))
+    let has_doubts = profile.destinations.iter().any(|destination| destination.in_doubt > 0);
+    let only_doubts = view.link_with(&[("status", "inDoubt"), ("cursor", "")]);
+    let in_doubt = html! { @if has_doubts { p { (link(only_doubts, "Show only the orders in doubt")) } } };
+    Ok(card("Journal", html! { (in_doubt) (rows) (view.next_page_link(page.next.as_deref())) }))
 }

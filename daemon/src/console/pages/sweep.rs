@@ -9,78 +9,119 @@ use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::sweeps::{name, progress, standing};
+use super::start::metric_choices;
+use super::sweeps::{name, progress, status_badge};
 use crate::console::chart;
-use crate::console::forms::{Form, InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
+use crate::console::forms::{Choice, Form, InputKind, choice, field};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Tone, aside, card, empty, facts, figure, figure_name, link, listed, maybe, notice, table, text,
+    Column, Tone, card, dash, empty, facts, joined, link, metric_name, metric_value, notice, or_dash,
+    second_line, table, text,
 };
 use crate::service::Result;
 
 /// The heat map of a larger sweep reads too much to be renewed every few seconds.
 const LARGEST_LIVE_MAP: u32 = 10_000;
 
+/// The axes of the heat map that the page's address asks for.
 #[derive(Deserialize)]
-struct Axes {
+struct AxesQuery {
     across: Option<ParameterName>,
     down: Option<ParameterName>,
 }
 
+/// The two parameters that the heat map shows.
+struct Axes {
+    across: ParameterName,
+    down: ParameterName,
+}
+
+impl Axes {
+    /// Fills in the axes that were not asked for with the parameters that have the most values. Returns `None` if
+    /// the sweep varies too few.
+    fn choose(sweep: &Sweep, asked: AxesQuery) -> Option<Self> {
+        let largest_except = |taken: Option<&ParameterName>| {
+            let free = sweep.vary.iter().filter(|(name, _)| Some(*name) != taken);
+            free.max_by_key(|(_, values)| values.count()).map(|(name, _)| name.clone())
+        };
+        let across = asked.across.or_else(|| largest_except(None))?;
+        let down = asked.down.or_else(|| largest_except(Some(&across)))?;
+        Some(Self { across, down })
+    }
+}
+
 pub async fn page(view: View, Path(id): Path<String>) -> Response {
     let content = async {
-        let (sweep, query) =
-            (&view.service.sweep(&view.caller, id.parse()?).await?, view.query::<RankingQuery>());
-        let (flaw, query) = (query.as_ref().err().map(ToString::to_string), &query.unwrap_or_default());
-        let (life, Axes { across, down }) = (Refresh::until(sweep.ended_at.is_some()), view.query()?);
-        let (rank, names) = (query.rank.unwrap_or(sweep.rank), sweep.vary.keys());
-        let across = across.as_ref().or(names.clone().max_by_key(|name| sweep.vary[*name].count()));
-        let axes = across.zip(down.as_ref().or(
-            names.clone().filter(|name| Some(*name) != across).max_by_key(|name| sweep.vary[*name].count()),
-        ));
+        let sweep = &view.service.sweep(&view.caller, id.parse()?).await?;
+        // A mistyped filter is reported above the form, and the sweep's own ranking is shown.
+        let query = view.query::<RankingQuery>();
+        let query_error = query.as_ref().err().map(ToString::to_string);
+        let query = &query.unwrap_or_default();
+        let rank = query.rank.unwrap_or(sweep.rank);
+        let filter = query.filter.as_ref().unwrap_or(&sweep.filter);
+        let axes = Axes::choose(sweep, view.query()?);
+        let refresh = Refresh::until(sweep.ended_at.is_some());
+        let map_refresh = if sweep.members.total > LARGEST_LIVE_MAP { Refresh::Final } else { refresh };
+        let parameters = || sweep.vary.keys().map(Choice::plain);
         let body = html! {
-            (view.ready("standing", life, summary(sweep)).await)
-            @if sweep.walk_forward.is_some() { (view.part("walk", life, walk_forward(&view, sweep)).await) }
-            (notice(Tone::Warn, flaw))
+            (view.rendered_part("standing", refresh, summary(sweep)).await)
+            @if sweep.walk_forward.is_some() { (view.part("walk", refresh, walk_forward(&view, sweep)).await) }
+            (notice(Tone::Warn, query_error))
             form.filter.card {
-                (choice("rank", "Rank by", Metric::ALL.iter().map(|figure| (figure, figure_name(*figure)))).value(Some(rank)))
-                (field("filter", "Keep only", InputKind::Text).value(Some(query.filter.as_ref().unwrap_or(&sweep.filter))).example("trades>=30,drawdown<20"))
-                @if let Some((across, down)) = axes.filter(|_| sweep.vary.len() > 2) {
-                    (choice("across", "Map across", names.clone().map(|name| (name, name))).value(Some(across)))
-                    (choice("down", "Map down", names.clone().map(|name| (name, name))).value(Some(down)))
+                (choice("rank", "Rank by", metric_choices()).value(Some(rank)))
+                (field("filter", "Keep only", InputKind::Text)
+                    .value(Some(filter))
+                    .example("trades>=30,drawdown<20"))
+                @if let Some(axes) = &axes {
+                    @if sweep.vary.len() > 2 {
+                        (choice("across", "Map across", parameters()).value(Some(&axes.across)))
+                        (choice("down", "Map down", parameters()).value(Some(&axes.down)))
+                    }
                 }
                 button { "Apply" }
             }
-            @if let Some((across, down)) = axes {
-                @let map = async {
-                    let map = view.service.heat_map(&view.caller, sweep.id, query, [across, down]).await?;
-                    Ok(card(&format!("Best {} by {across} and {down}", figure_name(rank).to_lowercase()), chart::heat(&map, rank, across.as_str(), down.as_str())))
-                };
-                (view.part("map", if sweep.members.total > LARGEST_LIVE_MAP { Refresh::Final } else { life }, map).await)
+            @if let Some(axes) = &axes {
+                (view.part("map", map_refresh, heat_map(&view, sweep, query, axes)).await)
             }
-            (view.part("ranking", life, ranking(&view, sweep, query)).await)
-            (view.part("early", life, early_ends(&view, sweep)).await)
-            (view.part("failures", life, failures(&view, sweep)).await)
+            (view.part("ranking", refresh, ranking(&view, sweep, query)).await)
+            (view.part("early", refresh, early_ends(&view, sweep)).await)
+            (view.part("failures", refresh, failures(&view, sweep)).await)
         };
         Ok(Content::new(format!("Sweep {}", name(sweep)), body)
-            .with_actions(view.ready("actions", life, actions(&view, sweep)).await))
+            .with_actions(view.rendered_part("actions", refresh, actions(&view, sweep)).await))
     };
     view.page(Section::Sweeps, content.await).await
 }
 
+async fn heat_map(view: &View, sweep: &Sweep, query: &RankingQuery, axes: &Axes) -> Result<Markup> {
+    let Axes { across, down } = axes;
+    let rank = query.rank.unwrap_or(sweep.rank);
+    let map = view.service.heat_map(&view.caller, sweep.id, query, [across, down]).await?;
+    let title = format!("Best {} by {across} and {down}", metric_name(rank).to_lowercase());
+    Ok(card(&title, chart::heat_map(&map, rank, across.as_str(), down.as_str())))
+}
+
 fn actions(view: &View, sweep: &Sweep) -> Markup {
-    let steer = |action| Form::post(format!("/api/sweeps/{}/{action}", sweep.id));
+    let post_action = |action| Form::post(format!("/api/sweeps/{}/{action}", sweep.id));
     let here = view.link_with(&[("cursor", ""), ("across", ""), ("down", "")]);
+    // The downloads have the ranking and the filter that the page shows.
+    let query = here.split_once('?').map_or("", |(_, query)| query);
     html! {
         @for format in ["csv", "json"] {
-            a.button download href={ "/api/sweeps/" (sweep.id.to_string()) "/ranking." (format) "?" (here.split_once('?').map_or("", |(_, query)| query)) } { (format.to_uppercase()) }
+            a.button download href={ "/api/sweeps/" (sweep.id.to_string()) "/ranking." (format) "?" (query) } {
+                (format.to_uppercase())
+            }
         }
         @if view.caller.may(Kind::Backtest) && sweep.state != SweepState::Cancelled {
-            @if sweep.members.failed > 0 { (steer("retry").button("Retry failures")) }
-            @if sweep.state == SweepState::Running { (steer("pause").button("Pause")) }
-            @if sweep.state == SweepState::Paused { (steer("resume").button("Resume")) }
-            @if sweep.ended_at.is_none() { (steer("cancel").confirming("Cancel this sweep for good? The results so far are kept.").button("Cancel sweep")) }
+            @if sweep.members.failed > 0 { (post_action("retry").button("Retry failures")) }
+            @if sweep.state == SweepState::Running { (post_action("pause").button("Pause")) }
+            @if sweep.state == SweepState::Paused { (post_action("resume").button("Resume")) }
+            @if sweep.ended_at.is_none() {
+                (post_action("cancel")
+                    .confirming("Cancel this sweep for good? The results so far are kept.")
+                    .button("Cancel sweep"))
+            }
         }
     }
 }
@@ -91,10 +132,10 @@ fn summary(sweep: &Sweep) -> Markup {
         (notice(Tone::Plain, sweep.wait_reason.as_ref()))
         section.card {
             (facts([
-                ("State", Some(standing(sweep))),
+                ("State", Some(status_badge(sweep))),
                 ("Progress", Some(progress(sweep))),
                 ("cBot", Some(text(&sweep.cbot))),
-                ("Markets", Some(text(format!("{} · {}", listed(&sweep.symbols), listed(&sweep.periods))))),
+                ("Markets", Some(text(format!("{} · {}", joined(&sweep.symbols), joined(&sweep.periods))))),
                 ("Dates", Some(text(format!("{} to {}", sweep.from, sweep.to)))),
             ]))
         }
@@ -105,27 +146,28 @@ fn member_link(sweep: &Sweep, member: &Member) -> Markup {
     link(format!("/sweeps/{}/members/{}", sweep.id, member.number), format!("#{}", member.number))
 }
 
+/// Renders a member's point in the grid: its symbol, its period and the parameters that vary.
 fn point(member: &Member) -> Markup {
-    html! { (member.symbol.as_str()) " " (member.period.as_str()) (aside(Some(listed(member.parameters.iter().map(|(name, value)| format!("{name} {value}")))))) }
+    let values = joined(member.parameters.iter().map(|(name, value)| format!("{name} {value}")));
+    html! { (member.symbol.as_str()) " " (member.period.as_str()) (second_line(Some(values))) }
 }
 
-fn figure_of(one: Metric, member: Option<&Member>) -> Markup {
-    figure(one, member.and_then(|member| one.of(member.summary.as_ref()?)))
+fn metric_of(metric: Metric, member: Option<&Member>) -> Markup {
+    metric_value(metric, member.and_then(|member| metric.of(member.summary.as_ref()?)))
 }
 
 async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Markup> {
-    let (page, rank) = (
-        view.service.ranking(&view.caller, sweep.id, query, &view.paging()?).await?,
-        query.rank.unwrap_or(sweep.rank),
-    );
-    let (order, walks) =
-        (if rank.is_less_better() { "ascending" } else { "descending" }, sweep.walk_forward.is_some());
+    let page = view.service.ranking(&view.caller, sweep.id, query, &view.paging()?).await?;
+    let rank = query.rank.unwrap_or(sweep.rank);
+    let order = if rank.is_less_better() { "ascending" } else { "descending" };
+    let is_walk_forward = sweep.walk_forward.is_some();
     let if_empty = match sweep.members.completed {
         0 => "No member has completed yet.",
         all if all == sweep.members.ended_early => "No member has reached the end of its dates.",
         _ => "No member passes the filter.",
     };
     let has_one_market = sweep.symbols.len() * sweep.periods.len() <= 1;
+    let ranked_by = |metric: Metric| view.link_with(&[("rank", metric.as_str()), ("cursor", "")]);
     let rows = html! {
         @if page.items.is_empty() { (empty(if_empty)) }
         @else {
@@ -133,10 +175,14 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                 table {
                     thead {
                         tr {
-                            th { "Member" } th.extra[has_one_market] { "Market" } @if walks { th { "From" } }
+                            th { "Member" }
+                            th.extra[has_one_market] { "Market" }
+                            @if is_walk_forward { th { "From" } }
                             @for name in sweep.vary.keys() { th { (name.as_str()) } }
-                            @for one in Metric::ALL {
-                                th.number aria-sort=[(*one == rank).then_some(order)] { (link(view.link_with(&[("rank", one.as_str()), ("cursor", "")]), figure_name(*one))) }
+                            @for metric in Metric::ALL {
+                                th.number aria-sort=[(*metric == rank).then_some(order)] {
+                                    (link(ranked_by(*metric), metric_name(*metric)))
+                                }
                             }
                             th {}
                         }
@@ -144,12 +190,18 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                     tbody {
                         @for member in &page.items {
                             tr.tight {
-                                td { (member_link(sweep, member)) } td.extra[has_one_market] { (member.symbol.as_str()) " " (member.period.as_str()) } @if walks { td { (text(member.from)) } }
+                                td { (member_link(sweep, member)) }
+                                td.extra[has_one_market] {
+                                    (member.symbol.as_str())
+                                    " "
+                                    (member.period.as_str())
+                                }
+                                @if is_walk_forward { td { (text(member.from)) } }
                                 @for (_, value) in member.parameters.iter() { td { (value) } }
-                                @for one in Metric::ALL { td.number { (figure_of(*one, Some(member))) } }
+                                @for metric in Metric::ALL { td.number { (metric_of(*metric, Some(member))) } }
                                 td {
                                     (link(format!("/instances/{}", member.instance_id), "Chart"))
-                                    (aside(member.warnings.first()))
+                                    (second_line(member.warnings.first()))
                                 }
                             }
                         }
@@ -157,24 +209,25 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
                 }
             }
         }
-        (view.more(page.next.as_deref()))
+        (view.next_page_link(page.next.as_deref()))
     };
-    Ok(card(if walks { "Ranking of the trainings" } else { "Ranking" }, rows))
+    Ok(card(if is_walk_forward { "Ranking of the trainings" } else { "Ranking" }, rows))
 }
 
 async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
     let result = view.service.walk_forward(&view.caller, sweep.id).await?;
-    let titles = [
-        "Tested on",
-        "Chosen",
-        "",
-        "Training profit>",
-        "Test profit>",
-        "Training drawdown>",
-        "Test drawdown>",
+    let columns = [
+        Column::text("Tested on"),
+        Column::text("Chosen"),
+        Column::text(""),
+        Column::number("Training profit"),
+        Column::number("Test profit"),
+        Column::number("Training drawdown"),
+        Column::number("Test drawdown"),
     ];
-    let rows = table(titles, &result.folds, "", |fold| {
-        let (training, test) = (fold.training.as_ref(), fold.test.as_ref());
+    let rows = table(columns, &result.folds, "", |fold| {
+        let training = fold.training.as_ref();
+        let test = fold.test.as_ref();
         let dates = format!("{} to {}", fold.test_dates.from, fold.test_dates.to);
         let early_end =
             test.and_then(|test| test.ended_early.as_ref()).map(|cause| format!("Ended early: {cause}"));
@@ -183,15 +236,20 @@ async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
                 || text(&dates),
                 |test| link(format!("/instances/{}", test.instance_id), &dates),
             ),
-            training.map_or_else(|| maybe(None::<&str>), |member| member_link(sweep, member)),
+            training.map_or_else(dash, |member| member_link(sweep, member)),
             training.map_or_else(|| text(&fold.symbol), point),
-            figure_of(Metric::NetProfit, training),
-            html! { (figure_of(Metric::NetProfit, test)) (aside(early_end)) },
-            figure_of(Metric::Drawdown, training),
-            figure_of(Metric::Drawdown, test),
+            metric_of(Metric::NetProfit, training),
+            html! { (metric_of(Metric::NetProfit, test)) (second_line(early_end)) },
+            metric_of(Metric::Drawdown, training),
+            metric_of(Metric::Drawdown, test),
         ]
     });
-    let efficiency = result.efficiency_percent.map(|percent| format!("Day for day, the tests made {percent}% of what their trainings did. Far below 100% is the mark of overfitting."));
+    let efficiency = result.efficiency_percent.map(|percent| {
+        format!(
+            "Day for day, the tests made {percent}% of what their trainings did. \
+             Far below 100% is the mark of overfitting."
+        )
+    });
     Ok(card("Walk forward", html! { (notice(Tone::Plain, efficiency)) (rows) }))
 }
 
@@ -218,12 +276,13 @@ async fn unranked(
     }
     let page = PageQuery { limit: Some(20), cursor: None };
     let some = view.service.members(&view.caller, sweep.id, filter, &page).await?.items;
-    let rows = table(["Member", "", "Reason"], &some, "", |member| {
-        [
-            link(format!("/instances/{}", member.instance_id), format!("#{}", member.number)),
-            point(member),
-            maybe(member.failure_reason.as_ref().or(member.ended_early.as_ref())),
-        ]
-    });
+    let rows =
+        table([Column::text("Member"), Column::text(""), Column::text("Reason")], &some, "", |member| {
+            [
+                link(format!("/instances/{}", member.instance_id), format!("#{}", member.number)),
+                point(member),
+                or_dash(member.failure_reason.as_ref().or(member.ended_early.as_ref())),
+            ]
+        });
     Ok(card(&format!("{count} {what}"), rows))
 }

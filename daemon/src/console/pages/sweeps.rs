@@ -10,31 +10,43 @@ use maud::{Markup, html};
 
 use super::start;
 use crate::console::forms::{Form, choice};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Tone, ago, aside, badge, card, facts, fold, link, listed, meter, notice, short, table, text,
+    Column, Initially, Tone, ago, badge, card, collapsible, facts, joined, link, meter, notice, second_line,
+    short, table, text,
 };
 
 pub async fn page(view: View) -> Response {
     let list = async {
         let page = view.service.sweeps(&view.caller, None, &view.paging()?).await?;
-        let if_empty = html! { "A sweep backtests many sets of parameters, and ranks them. " a href="/sweeps/new" { "Start one" } "." };
+        let if_empty = html! {
+            "A sweep backtests many sets of parameters, and ranks them. "
+            a href="/sweeps/new" { "Start one" }
+            "."
+        };
         let rows = table(
-            ["Sweep", "State", "Progress", "Failed>?", "Started?"],
+            [
+                Column::text("Sweep"),
+                Column::text("State"),
+                Column::text("Progress"),
+                Column::number("Failed").hidden_on_phones(),
+                Column::text("Started").hidden_on_phones(),
+            ],
             &page.items,
             if_empty,
             |sweep| {
+                let work = format!("{} · {}", sweep.cbot, joined(&sweep.symbols));
                 [
-                    html! { (link(format!("/sweeps/{}", sweep.id), name(sweep))) (aside(Some(format!("{} · {}", sweep.cbot, listed(&sweep.symbols))))) },
-                    standing(sweep),
+                    html! { (link(format!("/sweeps/{}", sweep.id), name(sweep))) (second_line(Some(work))) },
+                    status_badge(sweep),
                     progress(sweep),
                     text(sweep.members.failed),
                     ago(sweep.created_at),
                 ]
             },
         );
-        Ok(html! { section.card { (rows) (view.more(page.next.as_deref())) } })
+        Ok(html! { section.card { (rows) (view.next_page_link(page.next.as_deref())) } })
     };
     let actions =
         html! { @if view.caller.may(Kind::Backtest) { a.button.primary href="/sweeps/new" { "New sweep" } } };
@@ -55,19 +67,33 @@ pub async fn member(view: View, Path((id, number)): Path<(String, MemberNumber)>
             ("Period", set.period.as_ref().map(text)),
         ];
         let secrets = (!set.secret_parameters.is_empty())
-            .then(|| format!("Secret, and so not in the file: {}", listed(&set.secret_parameters)));
-        let run =
-            Form::create(format!("/api/sweeps/{}/members/{number}/run", sweep.id)).then("/instances/{id}");
-        let fields = html! { (choice("account", "Account", start::accounts(&view).await?).required()) (start::run_name()) (start::run()) };
+            .then(|| format!("Secret, and so not in the file: {}", joined(&set.secret_parameters)));
+        let run = Form::create(format!("/api/sweeps/{}/members/{number}/run", sweep.id))
+            .then("/instances/{id}")
+            .confirming(format!("{} will trade on the account {{account}}. Start it?", sweep.cbot));
+        let values = facts(set.parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))));
+        let fields = html! {
+            (choice("account", "Account", start::accounts(&view).await?).required())
+            (start::run_name())
+            (start::run())
+        };
         let body = html! {
             section.card { (facts(chart)) }
-            (card("Parameters", html! { (facts(set.parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))))) (notice(Tone::Plain, secrets)) }))
+            (card("Parameters", html! { (values) (notice(Tone::Plain, secrets)) }))
             @if view.caller.may(Kind::Run) {
-                (fold("Trade with these parameters", false, run.confirming(format!("{} will trade on the account {{account}}. Start it?", sweep.cbot)).fields("Start trading", fields)))
+                (collapsible(
+                    "Trade with these parameters",
+                    Initially::Closed,
+                    run.fields("Start trading", fields),
+                ))
             }
         };
         let file = CbotSet { symbol: set.symbol, period: set.period, parameters: set.parameters }.to_file();
-        let save = html! { button type="button" data-save=(file) data-name={ (sweep.cbot.as_str()) "-" (number.0) ".cbotset" } { "Save as .cbotset" } };
+        let save = html! {
+            button type="button" data-save=(file) data-name={ (sweep.cbot.as_str()) "-" (number.0) ".cbotset" } {
+                "Save as .cbotset"
+            }
+        };
         Ok(Content::new(format!("Member #{number}"), body).with_actions(save))
     };
     view.page(Section::Sweeps, content.await).await
@@ -77,7 +103,7 @@ pub fn name(sweep: &Sweep) -> String {
     sweep.name.as_ref().map_or_else(|| short(sweep.id), ToString::to_string)
 }
 
-pub fn standing(sweep: &Sweep) -> Markup {
+pub fn status_badge(sweep: &Sweep) -> Markup {
     let tone = match sweep.state {
         SweepState::Running => Tone::Busy,
         SweepState::Paused => Tone::Warn,
@@ -88,7 +114,8 @@ pub fn standing(sweep: &Sweep) -> Markup {
 }
 
 pub fn progress(sweep: &Sweep) -> Markup {
-    let (done, total) = (sweep.members.done(), sweep.members.total);
+    let done = sweep.members.done();
+    let total = sweep.members.total;
     let left = sweep
         .eta_seconds
         .map(|seconds| format!(", about {} left", HumanDuration::roughly(seconds)))

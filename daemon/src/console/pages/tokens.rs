@@ -5,25 +5,29 @@ use cfleet_api_types::{ApiToken, Scope};
 use maud::html;
 
 use super::ALL;
-use crate::console::forms::{Form, InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{card, fold, listed, table, text, time};
+use crate::console::forms::{Choice, Field, Form, InputKind, choice, field};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{Column, Initially, card, collapsible, joined, table, text, time};
 
-const SCOPES: [(Scope, &str, &str); 3] = [
-    (Scope::Backtest, "Backtest", "Backtests, sweeps and cBots"),
-    (Scope::Trade, "Trade live", "Runs, copy trading and accounts"),
-    (Scope::Admin, "Administer", "The cluster and its users"),
-];
+/// Renders the checkbox that gives a new token a scope.
+fn scope_field(scope: Scope) -> Field<'static> {
+    let checkbox = |label| field("scopes", label, InputKind::ListItem).value(Some(scope));
+    match scope {
+        Scope::Backtest => checkbox("Backtest").hint("Backtests, sweeps and cBots"),
+        Scope::Trade => checkbox("Trade live").hint("Runs, copy trading and accounts"),
+        Scope::Admin => checkbox("Administer").hint("The cluster and its users"),
+    }
+}
 
 pub async fn page(view: View) -> Response {
     let row = |ApiToken { id, name, scopes, expires_at, .. }| {
-        let revoke = Form::new("DELETE", format!("/api/tokens/{id}"))
+        let revoke = Form::delete(format!("/api/tokens/{id}"))
             .confirming(format!("Revoke the token {name}?"))
             .button("Revoke");
         [
             text(name),
-            text(if scopes.is_empty() { "only reads".into() } else { listed(scopes) }),
+            text(if scopes.is_empty() { "only reads".into() } else { joined(scopes) }),
             time(expires_at),
             revoke,
         ]
@@ -33,27 +37,48 @@ pub async fn page(view: View) -> Response {
         Ok(card(
             "API tokens",
             table(
-                ["Token", "Scopes", "Expires?", ">"],
+                [
+                    Column::text("Token"),
+                    Column::text("Scopes"),
+                    Column::text("Expires").hidden_on_phones(),
+                    Column::BUTTONS,
+                ],
                 tokens,
                 "A token lets a script, or an assistant through MCP, act for you.",
                 row,
             ),
         ))
     };
+    let lifetimes = [
+        Choice::new("7d", "A week"),
+        Choice::new("30d", "30 days"),
+        Choice::new("90d", "90 days"),
+        Choice::new("365d", "A year"),
+    ];
     let token = html! {
         (field("name", "Name", InputKind::Text).required())
-        (choice("expiresIn", "Expires in", [("7d", "A week"), ("30d", "30 days"), ("90d", "90 days"), ("365d", "A year")]).value(Some("90d")))
+        (choice("expiresIn", "Expires in", lifetimes).value(Some("90d")))
         h3 { "Besides reading, it may" }
-        @for (scope, label, hint) in SCOPES { @if view.caller.may(scope) { (field("scopes", label, InputKind::Tick).value(Some(scope)).hint(hint)) } }
+        @for scope in Scope::ALL { @if view.caller.may(*scope) { (scope_field(*scope)) } }
     };
     let password = html! {
         (field("current", "Current password", InputKind::Password).required())
-        (field("new", "New password", InputKind::NewPassword).required().hint("8 characters or more. Your other logins end"))
+        (field("new", "New password", InputKind::NewPassword)
+            .required()
+            .hint("8 characters or more. Your other logins end"))
     };
     let body = html! {
         (view.part("tokens", Refresh::Final, list).await)
-        (fold("Make a token", false, Form::post("/api/tokens").revealing("token").fields("Make", token)))
-        (fold("Change your password", false, Form::new("PUT", "/api/auth/password").fields("Change", password)))
+        (collapsible(
+            "Make a token",
+            Initially::Closed,
+            Form::post("/api/tokens").revealing("token").fields("Make", token),
+        ))
+        (collapsible(
+            "Change your password",
+            Initially::Closed,
+            Form::put("/api/auth/password").fields("Change", password),
+        ))
     };
     view.page(Section::Settings, Ok(Content::new("Password and tokens", body))).await
 }

@@ -8,31 +8,34 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::ALL;
-use crate::console::forms::{Field, Form, InputKind, choice, field};
-use crate::console::layout::Section;
-use crate::console::view::{Content, Refresh, View};
-use crate::console::widgets::{Tone, aside, badge, card, facts, fold, link, maybe, table, text, time};
+use crate::console::forms::{Choice, Field, Form, InputKind, choice, field};
+use crate::console::layout::{Content, Section};
+use crate::console::view::{Refresh, View};
+use crate::console::widgets::{
+    Column, Initially, Tone, badge, card, collapsible, facts, link, or_dash, second_line, table, text, time,
+};
 use crate::decide::access::may_manage;
 use crate::service::Result;
 
 pub async fn list(view: View) -> Response {
     let content = async {
-        let (users, me) = (view.service.users(&view.caller, ALL).await?.items, &view.caller.user);
-        let rows = table(["User", "Role", "Status"], &users, "", |user| {
-            let watched = users
-                .iter()
-                .find(|other| Some(other.id) == user.watches)
-                .map(|other| format!("of {}", other.email));
-            [
-                link(format!("/users/{}", user.id), &user.email),
-                html! { (user.role.as_str()) (aside(watched)) },
-                standing(user),
-            ]
-        });
+        let users = view.service.users(&view.caller, ALL).await?.items;
+        let me = &view.caller.user;
+        let rows =
+            table([Column::text("User"), Column::text("Role"), Column::text("Status")], &users, "", |user| {
+                let watched = users
+                    .iter()
+                    .find(|other| Some(other.id) == user.watches)
+                    .map(|other| format!("of {}", other.email));
+                [
+                    link(format!("/users/{}", user.id), &user.email),
+                    html! { (user.role.as_str()) (second_line(watched)) },
+                    status_badge(user),
+                ]
+            });
         let others = users.iter().filter(|user| user.role != Role::Viewer && may_manage(me.role, user.role));
-        let watchable = [(String::new(), "Mine".to_owned())]
-            .into_iter()
-            .chain(others.map(|user| (user.id.to_string(), user.email.to_string())));
+        let watchable =
+            [Choice::new("", "Mine")].into_iter().chain(others.map(|user| Choice::new(user.id, &user.email)));
         let fields = html! {
             (field("email", "E-mail address", InputKind::Text).required())
             (field("password", "First password", InputKind::NewPassword).required().hint("8 characters or more"))
@@ -40,8 +43,12 @@ pub async fn list(view: View) -> Response {
             (choice("watches", "Whose work a viewer sees", watchable))
         };
         let body = html! {
-            (view.ready("list", Refresh::Final, html! { section.card { (rows) } }).await)
-            (fold("Add a user", users.len() == 1, Form::create("/api/users").fields("Add", fields)))
+            (view.rendered_part("list", Refresh::Final, html! { section.card { (rows) } }).await)
+            (collapsible(
+                "Add a user",
+                Initially::open_if(users.len() == 1),
+                Form::create("/api/users").fields("Add", fields),
+            ))
         };
         Ok(Content::new("Users", body))
     };
@@ -51,24 +58,44 @@ pub async fn list(view: View) -> Response {
 pub async fn one(view: View, Path(id): Path<String>) -> Response {
     let content = async {
         let user = view.service.user(&view.caller, id.parse()?).await?;
-        let (route, may_change) =
-            (format!("/api/users/{}", user.id), may_manage(view.caller.user.role, user.role));
-        let change = || Form::new("PATCH", &route);
-        let fields = html! { (roles(&view).value(Some(user.role))) (field("password", "New password", InputKind::NewPassword).hint("Optional. It revokes their logins and tokens")) };
+        let route = format!("/api/users/{}", user.id);
+        let may_change = may_manage(view.caller.user.role, user.role);
+        let change = || Form::patch(&route);
+        let fields = html! {
+            (roles(&view).value(Some(user.role)))
+            (field("password", "New password", InputKind::NewPassword)
+                .hint("Optional. It revokes their logins and tokens"))
+        };
         let here = format!("/users/{}", user.id);
+        let summary = facts([("Role", Some(text(user.role))), ("Status", Some(status_badge(&user)))]);
+        let actions_taken = async { Ok(card("Actions", trail(&view, Some(user.id)).await?)) };
         let body = html! {
-            (view.ready("standing", Refresh::Final, html! { section.card { (facts([("Role", Some(text(user.role))), ("Status", Some(standing(&user)))])) } }).await)
-            @if may_change { (fold("Change the role or the password", false, change().then(&here).fields("Change", fields))) }
-            (view.part("trail", Refresh::Live, async { Ok(card("Actions", trail(&view, Some(user.id)).await?)) }).await)
+            (view.rendered_part("standing", Refresh::Final, html! { section.card { (summary) } }).await)
+            @if may_change {
+                (collapsible(
+                    "Change the role or the password",
+                    Initially::Closed,
+                    change().then(&here).fields("Change", fields),
+                ))
+            }
+            (view.part("trail", Refresh::Live, actions_taken).await)
         };
         let actions = html! {
             @if may_change {
                 @if user.is_disabled { (change().with(json!({"isDisabled": false})).button("Enable")) }
-                @else { (change().with(json!({"isDisabled": true})).confirming("Lock this user out? Their work carries on.").button("Disable")) }
-                (Form::post(format!("{route}/stop-work")).confirming("Stop all their runs, backtests and copying? Positions stay open.").button("Stop their work"))
+                @else {
+                    (change()
+                        .with(json!({"isDisabled": true}))
+                        .confirming("Lock this user out? Their work carries on.")
+                        .button("Disable"))
+                }
+                (Form::post(format!("{route}/stop-work"))
+                    .confirming("Stop all their runs, backtests and copying? Positions stay open.")
+                    .button("Stop their work"))
             }
         };
-        Ok(Content::new(&user.email, body).with_actions(view.ready("actions", Refresh::Final, actions).await))
+        Ok(Content::new(&user.email, body)
+            .with_actions(view.rendered_part("actions", Refresh::Final, actions).await))
     };
     view.page(Section::Users, content.await).await
 }
@@ -80,31 +107,44 @@ pub async fn audit(view: View) -> Response {
         .await
 }
 
+/// Renders a page of the audit trail, for one user or for all that the caller may see.
 async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {
     let page = view.service.audit_trail(&view.caller, user, &view.paging()?).await?;
     let row = |AuditEntry { at, email, token, address, action, is_refused }| {
         [
             html! {
                 @if is_refused { (badge(Tone::Bad, "refused")) " " } (action)
-                small { (email.map_or(text("On the host"), text)) @if let Some(name) = token { ", with the token " (name) } }
+                small {
+                    (email.map_or(text("On a coordinator's machine"), text))
+                    @if let Some(name) = token { ", with the token " (name) }
+                }
             },
             time(at),
-            maybe(address),
+            or_dash(address),
         ]
     };
-    Ok(
-        html! { p.faint { "A request is recorded before it is carried out, so it may have failed or been a repeat." } (table(["Request", "Time", "From?"], page.items, "Nothing has been done yet.", row)) (view.more(page.next.as_deref())) },
-    )
+    let rows = table(
+        [Column::text("Request"), Column::text("Time"), Column::text("From").hidden_on_phones()],
+        page.items,
+        "Nothing has been done yet.",
+        row,
+    );
+    Ok(html! {
+        p.faint { "A request is recorded before it is carried out, so it may have failed or been a repeat." }
+        (rows)
+        (view.next_page_link(page.next.as_deref()))
+    })
 }
 
+/// Makes the list of the roles that the caller may give.
 fn roles(view: &View) -> Field<'static> {
     choice(
         "role",
         "Role",
-        Role::ALL.iter().filter(|role| may_manage(view.caller.user.role, **role)).map(|role| (role, role)),
+        Role::ALL.iter().filter(|role| may_manage(view.caller.user.role, **role)).map(Choice::plain),
     )
 }
 
-fn standing(user: &User) -> Markup {
+fn status_badge(user: &User) -> Markup {
     if user.is_disabled { badge(Tone::Plain, "disabled") } else { badge(Tone::Good, "active") }
 }
