@@ -229,6 +229,11 @@ pub fn choice<'a>(name: &'a str, label: &'a str, choices: impl IntoIterator<Item
     Field { choices: Some(choices), ..field(name, label, InputKind::Text) }
 }
 
+/// Puts a form's less common fields behind a title that opens when it is clicked.
+pub fn more_options(fields: Markup) -> Markup {
+    html! { details.wide { summary { "More options" } div.fields { (fields) } } }
+}
+
 /// Renders a checkbox for each option, which is a value and its label. The ticked values make a list.
 pub fn checkboxes<'a, T: Display + Ord>(
     name: &str,

@@ -248,6 +248,11 @@ function ask(text, { yes, secret } = {}) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
+/** Opens the "More options" that hide a field, so that it can take the focus. @param {HTMLElement} field */
+function openAround(field) {
+  field.closest("details")?.setAttribute("open", "");
+}
+
 /**
  * Focuses the field that an error message starts with, and returns the message with that field's label in place of its
  * path.
@@ -259,6 +264,7 @@ function pointAtField(form, message) {
   const [, path, problem] = message.match(/^([\w.]+)(?:\[\d+\])?: (.*)$/s) ?? [];
   const field = path && all("[name]", form).find((field) => `.${field.getAttribute("name")}.`.includes(`.${path}.`));
   if (!field) return message;
+  openAround(field);
   field.focus();
   return `${field.closest("label")?.firstElementChild?.textContent}: ${problem}`;
 }
@@ -316,6 +322,9 @@ document.addEventListener("submit", (event) => {
   event.preventDefault();
   submit(form);
 });
+
+// The browser cannot point at an invalid field that is hidden, so it would refuse the form without a word.
+document.addEventListener("invalid", (event) => openAround(/** @type {HTMLElement} */ (event.target)), true);
 
 // A cBot is named after its file, unless it is given another name.
 document.addEventListener("change", (event) => {

@@ -13,6 +13,7 @@ mod preview;
 mod profiles;
 mod rules;
 mod start;
+mod start_fields;
 mod sweep;
 mod sweeps;
 mod tokens;

@@ -9,7 +9,7 @@ use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::start::metric_choices;
+use super::start_fields::metric_choices;
 use super::sweeps::{name, progress, status_badge};
 use crate::console::chart;
 use crate::console::forms::{Choice, Form, InputKind, choice, field};

@@ -8,8 +8,8 @@ use cfleet_sweep::MemberNumber;
 use cfleet_types::{HumanDuration, Kind};
 use maud::{Markup, html};
 
-use super::start;
-use crate::console::forms::{Form, choice};
+use super::{start, start_fields};
+use crate::console::forms::Form;
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
@@ -72,11 +72,7 @@ pub async fn member(view: View, Path((id, number)): Path<(String, MemberNumber)>
             .then("/instances/{id}")
             .confirming(format!("{} will trade on the account {{account}}. Start it?", sweep.cbot));
         let values = facts(set.parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))));
-        let fields = html! {
-            (choice("account", "Account", start::accounts(&view).await?).required())
-            (start::run_name())
-            (start::run())
-        };
+        let fields = start_fields::member_run(start::accounts(&view).await?);
         let body = html! {
             section.card { (facts(chart)) }
             (card("Parameters", html! { (values) (notice(Tone::Plain, secrets)) }))

@@ -1,23 +1,22 @@
 //! The tools. Each is a type of arguments, whose doc comment is what a model reads.
 
-use std::collections::BTreeMap;
+mod start;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::{
-    InstanceFilter, NewInstance, NewSweep, OnNodeLoss, OutputQuery, PageQuery, RankingQuery, Scope, State,
-    SweepId, WaitQuery,
+    InstanceFilter, OutputQuery, PageQuery, RankingQuery, Scope, State, SweepId, WaitQuery,
 };
-use cfleet_ctrader_cli::{DataMode, Moment, ParameterName, Parameters, Period, Symbol};
-use cfleet_sweep::{Filter, Metric, Sample, Values, WalkForward};
-use cfleet_types::{HumanDuration, InstanceId, Kind, Name, keyword};
+use cfleet_sweep::{Filter, Metric};
+use cfleet_types::{HumanDuration, InstanceId, Name, keyword};
 use futures_util::TryStreamExt;
 use rmcp::model::{Tool, ToolAnnotations};
-use rust_decimal::Decimal;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use self::start::{Backtest, Run, Sweep};
 use super::schema;
 use crate::service::{Caller, Error, Result, Service};
 use crate::store::SweepCommand;
@@ -211,141 +210,6 @@ impl ClusterStatus {
         } else {
             json!(service.cluster(caller).await?)
         })
-    }
-}
-
-/// Backtests a cBot, and waits up to 45 seconds for its summary. If it has not ended by then, `inspect` it.
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Backtest {
-    /// Its name.
-    cbot: Name,
-    /// Its number or name.
-    #[serde(deserialize_with = "cfleet_api_types::text_or_number")]
-    account: Name,
-    symbol: Option<Symbol>,
-    period: Option<Period>,
-    from: Moment,
-    to: Moment,
-    /// Others keep the cBot's defaults.
-    parameters: Option<Parameters>,
-    /// A saved set, which can stand in for `symbol`, `period` and `parameters`.
-    parameter_set: Option<Name>,
-    data_mode: Option<DataMode>,
-    balance: Option<Decimal>,
-}
-
-impl Backtest {
-    fn request(self) -> NewInstance {
-        let Self { cbot, account, symbol, period, from, to, parameters, parameter_set, data_mode, balance } =
-            self;
-        let cbot = Some(cbot);
-        let account = Some(account);
-        let from = Some(from);
-        let to = Some(to);
-        NewInstance {
-            cbot,
-            account,
-            symbol,
-            period,
-            from,
-            to,
-            parameters,
-            parameter_set,
-            data_mode,
-            balance,
-            ..NewInstance::of_kind(Kind::Backtest)
-        }
-    }
-
-    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        let id = service.submit(caller, self.request(), None).await?.id;
-        Ok(json!(
-            service.instance_after(caller, id, WaitQuery { wait: Some(TIMEOUT), while_state: None }).await?
-        ))
-    }
-}
-
-/// Starts a sweep: one backtest for each point of a grid of parameters. Follow it with `rank`.
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Sweep {
-    /// What all members have in common.
-    backtest: Backtest,
-    /// Such as {"Fast": "5..50:5", "Mode": ["a", "b"]}.
-    #[serde(default)]
-    vary: BTreeMap<ParameterName, Values>,
-    #[serde(default)]
-    symbols: Vec<Symbol>,
-    sample: Option<Sample>,
-    walk_forward: Option<WalkForward>,
-    rank: Option<Metric>,
-    filter: Option<Filter>,
-    /// Only checks it, and counts its members.
-    #[serde(default)]
-    dry_run: bool,
-}
-
-impl Sweep {
-    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        let Self { backtest, vary, symbols, sample, walk_forward, rank, filter, dry_run } = self;
-        let backtest = backtest.request();
-        let request = NewSweep {
-            name: None,
-            backtest,
-            symbols,
-            periods: Vec::new(),
-            vary,
-            sample,
-            walk_forward,
-            rank,
-            filter,
-            max_parallel: None,
-            unchecked: false,
-        };
-        Ok(if dry_run {
-            json!(service.check_sweep(caller, &request).await?)
-        } else {
-            json!(service.add_sweep(caller, request, None).await?)
-        })
-    }
-}
-
-/// Starts a cBot TRADING on an account, with real money if that is a live one. It runs until it is stopped.
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Run {
-    /// No two unfinished runs share a name, so repeating this call cannot double a bot.
-    name: Name,
-    cbot: Name,
-    /// Its number or name.
-    #[serde(deserialize_with = "cfleet_api_types::text_or_number")]
-    account: Name,
-    symbol: Option<Symbol>,
-    period: Option<Period>,
-    parameters: Option<Parameters>,
-    parameter_set: Option<Name>,
-    on_node_loss: Option<OnNodeLoss>,
-}
-
-impl Run {
-    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        let Self { name, cbot, account, symbol, period, parameters, parameter_set, on_node_loss } = self;
-        let name = Some(name);
-        let cbot = Some(cbot);
-        let account = Some(account);
-        let request = NewInstance {
-            name,
-            cbot,
-            account,
-            symbol,
-            period,
-            parameters,
-            parameter_set,
-            on_node_loss,
-            ..NewInstance::of_kind(Kind::Run)
-        };
-        Ok(json!(service.submit(caller, request, None).await?))
     }
 }
 
