@@ -54,7 +54,8 @@ impl<'a> Form<'a> {
         Self { then: Some(path), ..self }
     }
 
-    /// Sets the JSON that the request starts from, before the fields are written into it.
+    /// Sets the JSON that the request starts from. Each field replaces the value at its path, or removes it if the
+    /// field is empty. Whatever has no field is sent unchanged.
     pub fn with(self, fixed: Value) -> Self {
         Self { fixed: Some(fixed), ..self }
     }

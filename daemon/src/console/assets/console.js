@@ -132,8 +132,6 @@ async function valueOf(field) {
     case "number": return Number(text);
     case "list": return split(",");
     case "lines": return split("\n");
-    case "item":
-      return all(`[name="${field.name}"]:checked`, field.form ?? document).map((box) => box.getAttribute("value"));
     case "pairs": return pairs(split("\n"));
     case "file": return input.files?.[0] && base64(input.files[0]);
     default: return text;
@@ -178,7 +176,27 @@ function withValues(form, text) {
 }
 
 /**
- * Builds the request's JSON from the form's `data-fixed` and its fields.
+ * Removes from `body` what a field decides, so that an empty field takes a stored value away.
+ * @param {Json} body
+ * @param {Field} field
+ * @returns {void}
+ */
+function clear(body, field) {
+  // In a name such as `sizing.{#sizing}`, the key is chosen by another field, so the old key must go too.
+  const path = field.name.replace(/\.\{#.*/, "").split(".");
+  const key = path.pop() ?? "";
+  const parent = path.reduce((outer, name) => outer?.[name], body);
+  if (!parent) return;
+  if (field.dataset.as === "item" && parent[key]) {
+    // A checkbox decides only its own item, so an item that has no checkbox stays in the list.
+    parent[key] = parent[key].filter((/** @type {string} */ item) => item !== field.value);
+  } else {
+    delete parent[key];
+  }
+}
+
+/**
+ * Builds the request's JSON: it starts from the form's `data-fixed`, and each field replaces its own part.
  * @param {HTMLFormElement} form
  * @returns {Promise<Json>}
  */
@@ -188,12 +206,13 @@ async function bodyOf(form) {
   /** @type {Json} */
   const body = JSON.parse((await file?.text()) ?? form.dataset.fixed ?? "{}");
   for (const field of fields) {
+    clear(body, field);
     const value = await valueOf(field);
     if (value === undefined) continue;
     const path = withValues(form, field.name).split(".");
     const key = path.pop() ?? "";
     const parent = path.reduce((outer, name) => (outer[name] ??= {}), body);
-    parent[key] = value;
+    parent[key] = field.dataset.as === "item" ? [...(parent[key] ?? []), value] : value;
   }
   return body;
 }

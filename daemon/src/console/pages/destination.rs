@@ -60,9 +60,7 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
             .example("8h")
             .hint("Up to 90d. Pausing and flattening still work");
         let suggest = view.link_with(&[("suggest", &destination.account.id.to_string())]) + "#rules";
-        let edit = Form::put(format!("{route}?basedOn={}", destination.rules.fingerprint()))
-            .then(&back)
-            .fields("Save", rules::fields("", &destination.rules, &suggested));
+        let edit = rules::edit_form(&route, &back, &destination.rules, &suggested);
         let body = html! {
             (view.rendered_part("standing", Refresh::Live, summary(profile, destination)).await)
             (view.deferred_part("report", report(&view, profile, destination)).await)

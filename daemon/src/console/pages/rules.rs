@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use rust_decimal::Decimal;
 use serde_json::json;
 
-use crate::console::forms::{Choice, InputKind, checkboxes, choice, field};
+use crate::console::forms::{Choice, Form, InputKind, checkboxes, choice, field};
 use crate::console::widgets::joined;
 
 /// Every way of sizing, in the order of the drop-down list.
@@ -82,6 +82,18 @@ fn symbol_map_text(rules: &Rules, suggested: &[Suggestion]) -> String {
             format!("{source}={}\n", joined(candidates).replace(", ", " or "))
         });
     mapped.chain(guessed).collect()
+}
+
+/// Renders the form that edits a destination's rules, and goes to the page `back` afterwards.
+///
+/// The API replaces the rules as a whole. So the request starts from the stored rules, and a rule that has no
+/// field keeps its value. `basedOn` makes the API refuse the edit if it sees other rules than this page did: after
+/// someone else's edit, or on a newer replica that knows a rule which this one does not.
+pub fn edit_form(route: &str, back: &str, stored: &Rules, suggested: &[Suggestion]) -> Markup {
+    Form::put(format!("{route}?basedOn={}", stored.fingerprint()))
+        .with(json!(stored))
+        .then(back)
+        .fields("Save", fields("", stored, suggested))
 }
 
 /// Renders a field for every rule, with `prefix` before each name. The suggested symbols are shown as part of
