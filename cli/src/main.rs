@@ -21,6 +21,8 @@ mod status;
 mod storage;
 mod submit;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod users;
 mod watch;

@@ -6,7 +6,7 @@ mod destinations;
 mod files;
 mod links;
 mod lookup;
-mod rules;
+pub mod rules;
 mod state_changes;
 pub mod symbols;
 

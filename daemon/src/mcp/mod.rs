@@ -2,7 +2,6 @@
 //!
 //! It keeps no session, so any process answers any request. It runs no loops: the replicas do the work.
 
-mod schema;
 mod tools;
 
 use std::sync::Arc;

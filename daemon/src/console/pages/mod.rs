@@ -16,6 +16,8 @@ mod start;
 mod start_fields;
 mod sweep;
 mod sweeps;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod users;
 

@@ -1,6 +1,8 @@
 //! The tools. Each is a type of arguments, whose doc comment is what a model reads.
 
 mod start;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,6 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use self::start::{Backtest, Run, Sweep};
-use super::schema;
 use crate::service::{Caller, Error, Result, Service};
 use crate::store::SweepCommand;
 
@@ -65,7 +66,7 @@ fn describe<T: ToSchema>(name: &'static str, scopes: &[Scope], caller: &Caller) 
     if !scopes.is_empty() && !scopes.iter().any(|scope| caller.may(*scope)) {
         return None;
     }
-    let mut schema = schema::of::<T>();
+    let mut schema = cfleet_json_schema::inlined::<T>();
     let description = schema.remove("description")?.as_str()?.replace('\n', " ");
     let annotations =
         ToolAnnotations::new().read_only(scopes.is_empty()).destructive(scopes.contains(&Scope::Trade));
