@@ -1,6 +1,7 @@
 //! Tests of the command line's definition, which need no cluster.
 
 mod copy_rules;
+mod reference;
 mod run_options;
 
 use serde_json::Value;
