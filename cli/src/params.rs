@@ -60,7 +60,6 @@ pub enum Command {
 }
 
 /// Prints what a `.cbotset` file contains.
-
 pub fn show(file: &Path, out: Output) -> Result<()> {
     let set = read_cbotset(file)?;
     let chart = facts([("Symbol", text(set.symbol.as_ref())), ("Period", text(set.period.as_ref()))]);
