@@ -185,13 +185,13 @@ impl World {
         let (at, unanswered, party) =
             (session.heard_until, std::mem::take(&mut session.unanswered), self.party(account));
         self.deliver(at, host, Input::Disconnected(party, "It is logged out".into()));
-        for ticket in unanswered {
+        for request_id in unanswered {
             let Party::Destination(id) = party else { continue };
             let soon = self.soon();
             self.deliver(
                 soon,
                 host,
-                Input::Answer(id, ticket, Answer::Unknown("the connection broke".into())),
+                Input::Answer(id, request_id, Answer::Unknown("the connection broke".into())),
             );
         }
         self.plan(at.max(self.now) + millis, Happening::Connection { host, account });
@@ -325,17 +325,17 @@ impl World {
         }
         let session = &mut self.hosts[host].sessions[account];
         match command {
-            Command::Send(id, ticket, _) if !session.is_up => {
+            Command::Send(id, request_id, _) if !session.is_up => {
                 self.deliver(
                     soon,
                     host,
-                    Input::Answer(id, ticket, Answer::Rejected(Rejection::Passing, "down".into())),
+                    Input::Answer(id, request_id, Answer::Rejected(Rejection::Transient, "down".into())),
                 );
             }
             _ if !session.is_up => {}
             _ => {
-                if let Command::Send(_, ticket, _) = command {
-                    session.unanswered.push(ticket);
+                if let Command::Send(_, request_id, _) = command {
+                    session.unanswered.push(request_id);
                 }
                 session.sent_until = session.sent_until.max(soon);
                 let (at, session) = (session.sent_until, session.number);
@@ -348,14 +348,18 @@ impl World {
         self.spread(index, None);
         let account = &mut self.accounts[index];
         let reply = match command {
-            Command::Send(id, ticket, request) => {
-                let client_msg_id = Some(format!("{}{ticket:?}", message_prefix(host, session)));
+            Command::Send(id, request_id, request) => {
+                let client_msg_id = Some(format!("{}{request_id:?}", message_prefix(host, session)));
                 let request = Frame { client_msg_id, ..orders::request(TraderId(account.id), &request) };
                 let reply = account.trade(&request).or(self.spread(index, Some(&request))).unwrap();
-                self.hosts[host].sessions[index].unanswered.retain(|other| *other != ticket);
-                Input::Answer(id, ticket, Error::check(reply).map_or_else(Answer::from, |_| Answer::Accepted))
+                self.hosts[host].sessions[index].unanswered.retain(|other| *other != request_id);
+                Input::Answer(
+                    id,
+                    request_id,
+                    Error::check(reply).map_or_else(Answer::from, |_| Answer::Accepted),
+                )
             }
-            Command::Read(Reading::Snapshot { party, ticket, history_since }) => {
+            Command::Read(Reading::Snapshot { party, request_id, history_since }) => {
                 let since = history_since.map_or(Millis::MAX, |since| since.timestamp_millis());
                 let book = account.reconcile();
                 let snapshot = Snapshot {
@@ -364,7 +368,7 @@ impl World {
                     orders: book.order.iter().filter_map(translate::order).collect(),
                     history: account.history(since, Millis::MAX).filter_map(translate::order).collect(),
                 };
-                Input::Snapshot(party, ticket, Ok(snapshot))
+                Input::Snapshot(party, request_id, Ok(snapshot))
             }
             Command::Read(Reading::Ask(Query::Balance(party))) => {
                 let [balance, equity] =
@@ -390,7 +394,7 @@ impl World {
             }
             Command::Read(Reading::Ask(Query::Deals(position))) => {
                 let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
-                Input::Deals { position, deals, is_whole: true }
+                Input::Deals { position, deals, is_complete: true }
             }
             Command::Save(_) => unreachable!("it is not for a broker"),
         };

@@ -1,14 +1,17 @@
-//! One trade must reach an account by one way only, and never come back.
+//! Checks that a trade reaches an account by one path only, and never comes back to where it began.
 
 use std::collections::BTreeSet;
 
+/// Why a path from one account to another may not be added.
 #[derive(Debug, PartialEq)]
 pub enum Flaw {
+    /// Trades would be copied back to their source.
     Loop,
+    /// Some account would get the same trade twice.
     SecondPath,
 }
 
-/// Whether copying from `source` to `destination` may be added to the existing `paths`.
+/// Checks that copying from `source` to `destination` may be added to `paths`, which are pairs in that order.
 pub fn check<T: Copy + Ord>(paths: &[(T, T)], source: T, destination: T) -> Result<(), Flaw> {
     let reversed: Vec<_> = paths.iter().map(|(from, to)| (*to, *from)).collect();
     let downstream = reach(paths, BTreeSet::from([destination]));
@@ -19,6 +22,7 @@ pub fn check<T: Copy + Ord>(paths: &[(T, T)], source: T, destination: T) -> Resu
     if reach(paths, upstream).is_disjoint(&downstream) { Ok(()) } else { Err(Flaw::SecondPath) }
 }
 
+/// Adds to `reached` every account that its trades are copied to, directly or not.
 fn reach<T: Copy + Ord>(paths: &[(T, T)], mut reached: BTreeSet<T>) -> BTreeSet<T> {
     let mut frontier = Vec::from_iter(reached.clone());
     while let Some(account) = frontier.pop() {

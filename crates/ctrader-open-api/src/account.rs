@@ -4,37 +4,37 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cfleet_copy_engine::{
-    Answer, Deal, Event, Input, Order, OrderStatus, PositionId, Query, Reading, Request, Snapshot, Time,
-    TraderId,
+    Answer, Input, Order, OrderStatus, PositionId, Query, Reading, Request, Snapshot, Time, TraderId,
 };
 use cfleet_types::{Secret, one_line};
 use chrono::{TimeDelta, Utc};
 use tokio::sync::mpsc;
 
-use crate::pace::Urgency;
-use crate::session::Session;
+use crate::rate_limiter::Priority;
+use crate::session::{Notice, Session};
 use crate::wire::{self, AccessRights, AccountType, Payload};
 use crate::{Connection, Error, Permit, Result, orders, translate};
 
-/// How far a history window reaches into the future, for the broker's clock being ahead.
+/// How far a history window reaches into the future, in case the broker's clock is ahead.
 pub(crate) const CLOCK_ALLOWANCE: TimeDelta = TimeDelta::hours(1);
-const MOST_HISTORY_REQUESTS: usize = 200;
+const MAX_HISTORY_REQUESTS: usize = 200;
+const NETTED: &str =
+    "it is netted: its trades in one symbol merge into one position, which cannot be copied trade by trade";
 
-#[derive(Debug, Clone)]
-pub enum Notice {
-    Event(Event),
-    SymbolsChanged,
-}
-
+/// What is stored about an account when it is linked.
 #[derive(Debug, Clone)]
 pub struct Description {
+    /// The broker's name, if it gives one.
     pub broker: Option<String>,
+    /// The deposit currency. It is empty if the broker does not list it.
     pub currency: String,
-    /// Why it cannot be copied from or to.
-    pub unfit: Option<&'static str>,
+    /// Why it cannot be copied from or to, if that is so.
+    pub unsupported_reason: Option<&'static str>,
+    /// Whether it has full access and is not a limited-risk account, so that it can be a destination.
     pub can_trade: bool,
 }
 
+/// A logged-in account. It stops working when its connection breaks, and must then log in again.
 #[derive(Clone)]
 pub struct Account {
     pub(crate) id: TraderId,
@@ -42,7 +42,8 @@ pub struct Account {
 }
 
 impl Account {
-    /// Every later event arrives on the channel, which closes when the account must log in again.
+    /// Logs in with an access token. Every later event arrives on the channel, which closes when the account must log
+    /// in again.
     pub async fn log_in(
         connection: &Connection,
         id: TraderId,
@@ -52,26 +53,31 @@ impl Account {
         let notices = session.subscribe(id);
         let login =
             wire::AccountAuthReq { ctid_trader_account_id: id.0, access_token: token.expose().to_owned() };
-        match session.ask::<wire::AccountAuthRes>(Urgency::Protect, &login).await {
+        match session.ask::<wire::AccountAuthRes>(Priority::Protect, &login).await {
             Err(error) if !error.is(&["ALREADY_LOGGED_IN"]) => Err(error),
             _ => Ok((Self { id, session }, notices)),
         }
     }
 
+    /// Sends a trading request at most once, and only while the permit is valid.
     pub async fn send(&self, request: &Request, permit: Permit) -> Answer {
-        let urgency = match request {
-            Request::Close { .. } | Request::Cancel { .. } => Urgency::Close,
-            Request::Protect { .. } | Request::Amend { .. } => Urgency::Protect,
-            Request::Market { .. } | Request::Place { .. } => Urgency::Open,
+        let priority = match request {
+            Request::Close { .. } | Request::Cancel { .. } => Priority::Close,
+            Request::Protect { .. } | Request::Amend { .. } => Priority::Protect,
+            Request::Market { .. } | Request::Place { .. } => Priority::Open,
         };
-        let reply = self.session.send(urgency, orders::request(self.id, request), Some(permit)).await;
-        self.heed(reply).map_or_else(Answer::from, |_| Answer::Accepted)
+        let reply = self.session.send(priority, orders::request(self.id, request), Some(permit)).await;
+        match self.check_login(reply) {
+            Ok(_) => Answer::Accepted,
+            Err(error) => Answer::from(error),
+        }
     }
 
+    /// Carries out one of the engine's reads, and returns the input that answers it.
     pub async fn read(&self, reading: Reading) -> Result<Input> {
         Ok(match reading {
-            Reading::Snapshot { party, ticket, history_since } => {
-                Input::Snapshot(party, ticket, Ok(self.snapshot(history_since).await?))
+            Reading::Snapshot { party, request_id, history_since } => {
+                Input::Snapshot(party, request_id, Ok(self.snapshot(history_since).await?))
             }
             Reading::Ask(Query::Balance(party)) => Input::Balance(party, self.funds().await?),
             Reading::Ask(Query::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
@@ -79,21 +85,19 @@ impl Account {
             Reading::Ask(Query::Transfers(id, gap)) => {
                 Input::Transfers(id, gap, self.transfers(gap.since).await?)
             }
-            Reading::Ask(Query::Deals(position)) => {
-                let (deals, is_whole) = self.deals(position).await?;
-                Input::Deals { position, deals, is_whole }
-            }
+            Reading::Ask(Query::Deals(position)) => self.deals(position).await?,
         })
     }
 
     async fn snapshot(&self, history_since: Option<Time>) -> Result<Snapshot> {
         let catalog = self.catalog().await?;
+        // History is read first, so that no order in it has ended after the open positions were read.
         let history = match history_since {
             Some(since) => self.history(since).await?,
             None => Vec::new(),
         };
         let book: wire::ReconcileRes =
-            self.ask(Urgency::Read, &wire::ReconcileReq { ctid_trader_account_id: self.id.0 }).await?;
+            self.ask(Priority::Read, &wire::ReconcileReq { ctid_trader_account_id: self.id.0 }).await?;
         let positions = book
             .position
             .iter()
@@ -108,8 +112,8 @@ impl Account {
         })
     }
 
-    /// Also says whether that is all of them.
-    async fn deals(&self, position: PositionId) -> Result<(Vec<Deal>, bool)> {
+    /// Reads the deals of one position.
+    async fn deals(&self, position: PositionId) -> Result<Input> {
         let to_timestamp = (Utc::now() + CLOCK_ALLOWANCE).timestamp_millis();
         let request = wire::DealListByPositionIdReq {
             ctid_trader_account_id: self.id.0,
@@ -117,45 +121,47 @@ impl Account {
             from_timestamp: 0,
             to_timestamp,
         };
-        let list: wire::DealListByPositionIdRes = self.ask(Urgency::History, &request).await?;
-        Ok((list.deal.iter().filter_map(translate::deal).collect(), !list.has_more))
+        let list: wire::DealListByPositionIdRes = self.ask(Priority::History, &request).await?;
+        let deals = list.deal.iter().filter_map(translate::deal).collect();
+        Ok(Input::Deals { position, deals, is_complete: !list.has_more })
     }
 
+    /// Reads the account's broker, currency and rights.
     pub async fn describe(&self) -> Result<Description> {
         let trader = self.trader().await?;
         let assets: wire::AssetListRes =
-            self.ask(Urgency::Read, &wire::AssetListReq { ctid_trader_account_id: self.id.0 }).await?;
+            self.ask(Priority::Read, &wire::AssetListReq { ctid_trader_account_id: self.id.0 }).await?;
         let currency = assets.asset.iter().find(|asset| asset.asset_id == trader.deposit_asset_id);
+        let is_hedged = trader.account_type.unwrap_or_default() == AccountType::Hedged as i32;
         Ok(Description {
             broker: trader.broker_name.as_deref().map(one_line),
             currency: currency.map(|asset| one_line(&asset.name)).unwrap_or_default(),
-            unfit: (trader.account_type.unwrap_or_default() != AccountType::Hedged as i32)
-                .then_some("it is netted: its trades in one symbol merge into one position, which cannot be copied trade by trade"),
+            unsupported_reason: if is_hedged { None } else { Some(NETTED) },
             can_trade: trader.access_rights() == AccessRights::FullAccess && !trader.is_limited_risk(),
         })
     }
 
     pub(crate) async fn trader(&self) -> Result<wire::Trader> {
         let reply: wire::TraderRes =
-            self.ask(Urgency::Read, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
+            self.ask(Priority::Read, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
         Ok(reply.trader)
     }
 
-    /// The list has no cursor, so a window that overflows is halved, and the older half read first.
+    /// Reads the orders that have ended since then. The list has no cursor, so a window that overflows is halved, and
+    /// the older half is read first.
     async fn history(&self, since: Time) -> Result<Vec<Order>> {
-        let (mut windows, mut orders) = (
-            vec![(since.timestamp_millis(), (Utc::now() + CLOCK_ALLOWANCE).timestamp_millis())],
-            BTreeMap::new(),
-        );
-        for _ in 0..MOST_HISTORY_REQUESTS {
+        let mut windows = vec![(since.timestamp_millis(), (Utc::now() + CLOCK_ALLOWANCE).timestamp_millis())];
+        let mut orders = BTreeMap::new();
+        for _ in 0..MAX_HISTORY_REQUESTS {
             let Some((from_timestamp, to_timestamp)) = windows.pop() else { break };
             let request =
                 wire::OrderListReq { ctid_trader_account_id: self.id.0, from_timestamp, to_timestamp };
-            let list: wire::OrderListRes = self.ask(Urgency::History, &request).await?;
+            let list: wire::OrderListRes = self.ask(Priority::History, &request).await?;
             orders.extend(list.order.iter().filter_map(translate::order).map(|order| (order.id, order)));
             // The stretch that lies in the future is likely to be empty.
-            let now = Some(Utc::now().timestamp_millis()).filter(|now| *now > from_timestamp + 1000);
-            let middle = from_timestamp.midpoint(now.map_or(to_timestamp, |now| now.min(to_timestamp)));
+            let now = Utc::now().timestamp_millis();
+            let end = if now > from_timestamp + 1000 { now.min(to_timestamp) } else { to_timestamp };
+            let middle = from_timestamp.midpoint(end);
             if list.has_more && from_timestamp < middle {
                 windows.extend([(middle, to_timestamp), (from_timestamp, middle)]);
             }
@@ -163,11 +169,12 @@ impl Account {
         Ok(orders.into_values().filter(|order| order.status != OrderStatus::Working).collect())
     }
 
-    pub(crate) async fn ask<R: Payload>(&self, urgency: Urgency, request: &impl Payload) -> Result<R> {
-        self.heed(self.session.ask(urgency, request).await)
+    pub(crate) async fn ask<R: Payload>(&self, priority: Priority, request: &impl Payload) -> Result<R> {
+        self.check_login(self.session.ask(priority, request).await)
     }
 
-    fn heed<T>(&self, outcome: Result<T>) -> Result<T> {
+    /// Passes an outcome on, and ends the account's subscriptions if it shows that the account is logged out.
+    fn check_login<T>(&self, outcome: Result<T>) -> Result<T> {
         if outcome.as_ref().is_err_and(Error::is_logged_out) {
             self.session.log_out(self.id);
         }

@@ -1,4 +1,4 @@
-//! Owns the socket: sends requests at the broker's pace, and matches answers to them.
+//! Owns the socket: sends requests within the broker's rate limits, and matches answers to them.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,12 +14,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::connection::CONNECT_TIMEOUT;
-use crate::pace::{Pace, Urgency};
+use crate::rate_limiter::{Priority, RateLimiter};
 use crate::session::{Job, Reply, Session, disconnected};
 use crate::wire::{self, Frame, Payload};
 use crate::{Acceptances, Application, Endpoint, Error, Result};
 
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// After this much silence the broker is asked something, so that a dead connection is noticed before its users'
 /// copies have been wrong for long.
@@ -47,7 +47,7 @@ pub async fn serve(
     let mut driver = Driver {
         socket,
         jobs,
-        pace: Pace::new(),
+        limiter: RateLimiter::new(),
         awaited: BTreeMap::new(),
         acceptances: Acceptances::default(),
         last_id: fastrand::u64(..u64::MAX / 2),
@@ -56,14 +56,14 @@ pub async fn serve(
 
     driver.jobs.close();
     session.log_out_all();
-    let unsent = std::iter::from_fn(|| driver.jobs.try_recv().ok())
-        .map(|(_, job)| job)
-        .chain(driver.pace.withdraw(|_| true));
-    unsent.for_each(|job| drop(job.reply.send(Err(disconnected()))));
+    let not_queued = std::iter::from_fn(|| driver.jobs.try_recv().ok()).map(|(_, job)| job);
+    for job in not_queued.chain(driver.limiter.withdraw(|_| true)) {
+        job.reply.send(Err(disconnected())).ok();
+    }
     outcome
 }
 
-async fn connect(Endpoint(host, port): &Endpoint, application: &Application) -> Result<Socket> {
+async fn connect(Endpoint { host, port }: &Endpoint, application: &Application) -> Result<Socket> {
     let tcp = TcpStream::connect((&*host.to_str(), *port)).await.map_err(broken)?;
     tcp.set_nodelay(true).map_err(broken)?;
     let tls = TlsConnector::from(Arc::new(application.trust.client_config()))
@@ -81,51 +81,59 @@ async fn connect(Endpoint(host, port): &Endpoint, application: &Application) -> 
 }
 
 async fn read(socket: &mut Socket) -> Result<Frame> {
-    Frame::decode(socket.next().await.ok_or_else(|| broken("the broker closed it"))?.map_err(broken)?)
-        .map_err(broken)
+    let bytes = socket.next().await.ok_or_else(|| broken("the broker closed it"))?.map_err(broken)?;
+    Frame::decode(bytes).map_err(broken)
 }
 
+/// A request that has been sent and not answered.
 struct Awaited {
     overdue_at: Instant,
     payload_type: u32,
     reply: Reply,
 }
 
+/// The state of one socket, which one task owns.
 struct Driver {
     socket: Socket,
-    jobs: mpsc::UnboundedReceiver<(Urgency, Job)>,
-    pace: Pace<Job>,
-    /// By message id, and so in the order sent.
+    jobs: mpsc::UnboundedReceiver<(Priority, Job)>,
+    limiter: RateLimiter<Job>,
+    /// The unanswered requests by message id, and so in the order in which they were sent.
     awaited: BTreeMap<u64, Awaited>,
     acceptances: Acceptances,
-    /// Starts at random, since events that other clients cause carry those clients' ids.
+    /// The latest message id. It starts at random, since events that other clients cause carry those clients' ids.
     last_id: u64,
 }
 
 impl Driver {
     async fn run(&mut self, session: &Session, application: &Application) -> Result<Infallible> {
-        let (mut silent_at, mut beat_at) =
-            (Instant::now() + application.silence_timeout, Instant::now() + HEARTBEAT_INTERVAL);
+        let mut silent_at = Instant::now() + application.silence_timeout;
+        let mut heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
         let mut probe_at = Some(Instant::now() + PROBE_AFTER);
         loop {
-            self.pace.withdraw(Job::is_void).into_iter().for_each(Job::give_up);
+            self.limiter.withdraw(Job::is_void).into_iter().for_each(Job::give_up);
             let overdue_at = self.awaited.values().next().map(|awaited| awaited.overdue_at);
-            let (due, now) = (self.pace.due(), Instant::now());
+            let due = self.limiter.due();
+            let now = Instant::now();
             tokio::select! {
                 biased;
-                Some((urgency, job)) = self.jobs.recv() => self.pace.push((urgency, job.frame.payload_type), job, Instant::now()),
-                () = std::future::ready(()), if due.is_some_and(|due| due <= now) => self.send_next(application).await?,
+                Some((priority, job)) = self.jobs.recv() => {
+                    self.limiter.push((priority, job.frame.payload_type), job, Instant::now());
+                }
+                () = std::future::ready(()), if due.is_some_and(|due| due <= now) => {
+                    self.send_next(application).await?;
+                }
                 frame = read(&mut self.socket) => {
                     silent_at = Instant::now() + application.silence_timeout;
                     probe_at = Some(Instant::now() + PROBE_AFTER);
                     self.receive(frame?, session)?;
                 }
                 () = sleep_until(probe_at.unwrap_or(now)), if probe_at.is_some() => {
-                    (probe_at, silent_at) = (None, silent_at.min(Instant::now() + application.request_timeout));
+                    probe_at = None;
+                    silent_at = silent_at.min(Instant::now() + application.request_timeout);
                     self.write(Frame::of(&wire::VersionReq {}), application).await?;
                 }
                 () = sleep_until(silent_at) => return Err(broken("the broker has gone silent")),
-                // That may be one account's trouble, so the connection gets the chance to show that it lives.
+                // A late answer may be one account's trouble, so the connection is probed and not closed at once.
                 () = sleep_until(overdue_at.unwrap_or(now)), if overdue_at.is_some() => {
                     if let Some((_, late)) = self.awaited.pop_first() {
                         late.reply.send(Err(Error::Unanswered("the request timed out".into()))).ok();
@@ -135,8 +143,8 @@ impl Driver {
                         self.write(Frame::of(&wire::VersionReq {}), application).await?;
                     }
                 }
-                () = sleep_until(beat_at) => {
-                    beat_at = Instant::now() + HEARTBEAT_INTERVAL;
+                () = sleep_until(heartbeat_at) => {
+                    heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
                     self.write(Frame::of(&wire::HeartbeatEvent {}), application).await?;
                 }
                 () = sleep_until(due.unwrap_or(now).min(now + REVIEW_INTERVAL)), if due.is_some() => {}
@@ -145,14 +153,14 @@ impl Driver {
     }
 
     async fn send_next(&mut self, application: &Application) -> Result<()> {
-        let Some(job) = self.pace.pop(Instant::now()) else { return Ok(()) };
+        let Some(job) = self.limiter.pop(Instant::now()) else { return Ok(()) };
         if job.is_void() {
             job.give_up();
             return Ok(());
         }
         self.last_id += 1;
-        let (overdue_at, payload_type) =
-            (Instant::now() + application.request_timeout, job.frame.payload_type);
+        let overdue_at = Instant::now() + application.request_timeout;
+        let payload_type = job.frame.payload_type;
         self.awaited.insert(self.last_id, Awaited { overdue_at, payload_type, reply: job.reply });
         self.write(Frame { client_msg_id: Some(self.last_id.to_string()), ..job.frame }, application).await
     }
@@ -163,20 +171,22 @@ impl Driver {
         written.map_err(|_| broken("the broker has stopped reading"))?.map_err(broken)
     }
 
+    /// Passes a frame to the account's subscribers, and to the request that it answers.
     fn receive(&mut self, frame: Frame, session: &Session) -> Result<()> {
-        session.hear(self.acceptances.rejection_in(&frame).as_ref().unwrap_or(&frame))?;
-        if let Some(Awaited { payload_type, reply, .. }) =
-            frame.client_msg_id().parse().ok().and_then(|id| self.awaited.remove(&id))
-        {
-            let outcome = Error::check(frame);
-            if let Some(pause) = outcome.as_ref().err().and_then(Error::pause) {
-                self.pace.block(payload_type, Instant::now() + pause);
-            }
-            let eviction =
-                outcome.as_ref().err().filter(|error| error.is(&["CH_CLIENT_NOT_AUTHENTICATED"])).cloned();
-            reply.send(outcome).ok();
-            eviction.map_or(Ok(()), Err)?;
+        let late_rejection = self.acceptances.rejection_in(&frame);
+        session.apply_event(late_rejection.as_ref().unwrap_or(&frame))?;
+        let awaited = frame.client_msg_id().parse().ok().and_then(|id| self.awaited.remove(&id));
+        let Some(Awaited { payload_type, reply, .. }) = awaited else { return Ok(()) };
+        let outcome = Error::check(frame);
+        let error = outcome.as_ref().err().cloned();
+        if let Some(pause) = error.as_ref().and_then(Error::pause) {
+            self.limiter.block(payload_type, Instant::now() + pause);
         }
-        Ok(())
+        reply.send(outcome).ok();
+        match error {
+            // The application is no longer logged in, and it logs in only on a new connection.
+            Some(error) if error.is(&["CH_CLIENT_NOT_AUTHENTICATED"]) => Err(error),
+            _ => Ok(()),
+        }
     }
 }

@@ -1,22 +1,31 @@
-//! A client of cTrader's Open API: protobuf over TLS, and OAuth. No live broker has been tried.
+//! A client of cTrader's Open API: protobuf over TLS, and OAuth. It has not been tried against a live broker.
+//!
+//! One [`Connection`] to an endpoint serves many accounts. An [`Account`] carries out the copy engine's reads and
+//! requests on it, and delivers the broker's events in the engine's types.
+
+#![warn(missing_docs)]
 
 mod acceptance;
 mod account;
+mod cache;
+mod config;
 mod connection;
 mod driver;
 mod error;
 mod market;
 pub mod oauth;
 pub mod orders;
-mod pace;
 mod permit;
+mod rate_limiter;
 mod session;
 mod symbols;
 pub mod translate;
 pub mod wire;
 
 pub use acceptance::Acceptances;
-pub use account::{Account, Description, Notice};
-pub use connection::{Application, Connection, Endpoint};
+pub use account::{Account, Description};
+pub use config::{Application, Endpoint};
+pub use connection::Connection;
 pub use error::{Error, Result};
 pub use permit::Permit;
+pub use session::Notice;

@@ -1,68 +1,52 @@
-//! An account's prices and funds.
+//! Reads an account's prices and funds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cfleet_copy_engine::{AssetId, Balance, BalanceVersion, Quote, Spot, SymbolId, Time, Transfer};
 use cfleet_runtime::lock;
 use chrono::{TimeDelta, Utc};
 use futures_util::future::try_join_all;
-use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::account::CLOCK_ALLOWANCE;
-use crate::pace::Urgency;
+use crate::cache::{Market, RawBalance};
+use crate::rate_limiter::Priority;
 use crate::{Account, Error, Result, translate, wire};
 
 /// The latest price follows a subscription at once, even if the market is closed.
 const FIRST_SPOT_TIMEOUT: Duration = Duration::from_secs(3);
-const MOST_READS_OF_FUNDS: usize = 4;
+const MAX_READS_OF_FUNDS: usize = 4;
 /// One request for the cash flow spans a week at most.
 const CASH_FLOW_WINDOW: TimeDelta = TimeDelta::weeks(1);
 const MAX_CASH_FLOW_WINDOWS: usize = 26;
 
-/// What is known of one account while it is logged in. A symbol stays subscribed, so only its first quote is slow.
-#[derive(Default)]
-pub(crate) struct Market {
-    spots: HashMap<i64, watch::Sender<wire::SpotEvent>>,
-    /// From each asset to the deposit asset.
-    chains: HashMap<AssetId, Vec<wire::LightSymbol>>,
-    /// The balance as it was last read, with its version.
-    balance: Option<(i64, Option<i64>)>,
-}
-
-impl Market {
-    /// An event may have only one side.
-    pub fn hear(&self, new: &wire::SpotEvent) {
-        if let Some(spot) = self.spots.get(&new.symbol_id) {
-            spot.send_modify(|spot| (spot.bid, spot.ask) = (new.bid.or(spot.bid), new.ask.or(spot.ask)));
-        }
-    }
-}
-
 impl Account {
+    /// Reads a symbol's prices, and the rate from its quote asset to the deposit currency.
     pub async fn quote(&self, symbol: SymbolId) -> Result<Quote> {
-        let (catalog, unpriced) =
-            (self.known_catalog().await?, || Error::Unanswered("it cannot price the symbol".into()));
+        let catalog = self.known_catalog().await?;
+        let unpriced = || Error::Unanswered("it cannot price the symbol".into());
         let contract = catalog.get(symbol).ok_or_else(unpriced)?;
         let chain = async {
             let chain = self.chain(contract.quote_asset.ok_or_else(unpriced)?).await?.into_iter();
-            try_join_all(chain.map(async |link| self.raw_spot(link.symbol_id).await.map(|spot| (link, spot))))
+            try_join_all(chain.map(async |step| self.raw_spot(step.symbol_id).await.map(|spot| (step, spot))))
                 .await
         };
         let (own, chain) = tokio::try_join!(self.raw_spot(symbol.0), chain)?;
         translate::quote(contract, &own, &chain).ok_or_else(unpriced)
     }
 
-    /// The broker reports no equity, so it is the balance plus the open positions' net profit. A close
-    /// between the two reads would count twice or not at all, so the balance must be the same before and after.
+    /// Reads the balance and the equity.
+    ///
+    /// The broker reports no equity, so it is the balance plus the open positions' net profit. A close between the two
+    /// reads would count twice or not at all, so the balance must be the same before and after.
     pub async fn funds(&self) -> Result<Balance> {
         let request = wire::GetPositionUnrealizedPnLReq { ctid_trader_account_id: self.id.0 };
         let mut before = self.market(|market| market.balance);
-        for _ in 0..MOST_READS_OF_FUNDS {
-            let open: wire::GetPositionUnrealizedPnLRes = self.ask(Urgency::Read, &request).await?;
+        for _ in 0..MAX_READS_OF_FUNDS {
+            let open: wire::GetPositionUnrealizedPnLRes = self.ask(Priority::Read, &request).await?;
             let trader = self.trader().await?;
-            let after = (trader.balance, trader.balance_version);
+            let after = RawBalance { amount: trader.balance, version: trader.balance_version };
             self.market(|market| market.balance = Some(after));
             if before.replace(after) == Some(after) {
                 let profits =
@@ -81,7 +65,7 @@ impl Account {
         Err(Error::Unanswered("the balance keeps changing".into()))
     }
 
-    /// The changes of the balance since then that are not deals, going back half a year at most.
+    /// Reads the changes of the balance since then that are not deals, going back half a year at most.
     pub async fn transfers(&self, since: Time) -> Result<Vec<Transfer>> {
         let ends =
             std::iter::successors(Some(Utc::now() + CLOCK_ALLOWANCE), |end| Some(*end - CASH_FLOW_WINDOW));
@@ -92,13 +76,14 @@ impl Account {
                 from_timestamp: since.max(end - CASH_FLOW_WINDOW).timestamp_millis(),
                 to_timestamp: end.timestamp_millis(),
             };
-            let list: wire::CashFlowHistoryListRes = self.ask(Urgency::History, &request).await?;
+            let list: wire::CashFlowHistoryListRes = self.ask(Priority::History, &request).await?;
             let listed = list.deposit_withdraw.iter().filter_map(translate::transfer);
             transfers.extend(listed.map(|transfer| (transfer.balance_version, transfer)));
         }
         Ok(transfers.into_values().collect())
     }
 
+    /// Returns a symbol's latest prices. The first call subscribes to them, and waits for them to arrive.
     pub async fn spot(&self, symbol: SymbolId) -> Result<Spot> {
         let spot = translate::spot(&self.raw_spot(symbol.0).await?);
         spot.ok_or_else(|| Error::Unanswered("its price makes no sense".into()))
@@ -110,8 +95,12 @@ impl Account {
         if !is_whole(&spot.borrow()) {
             let request =
                 wire::SubscribeSpotsReq { ctid_trader_account_id: self.id.0, symbol_id: vec![symbol] };
-            let outcome = self.ask::<wire::SubscribeSpotsRes>(Urgency::Open, &request).await;
-            outcome.err().filter(|error| !error.is(&["ALREADY_SUBSCRIBED"])).map_or(Ok(()), Err)?;
+            let outcome = self.ask::<wire::SubscribeSpotsRes>(Priority::Open, &request).await;
+            if let Err(error) = outcome
+                && !error.is(&["ALREADY_SUBSCRIBED"])
+            {
+                return Err(error);
+            }
         }
         match timeout(FIRST_SPOT_TIMEOUT, spot.wait_for(is_whole)).await {
             Ok(Ok(spot)) => Ok(spot.clone()),
@@ -119,11 +108,13 @@ impl Account {
         }
     }
 
+    /// Returns the symbols that convert an asset to the deposit asset. There are none if it is that asset.
     async fn chain(&self, from: AssetId) -> Result<Vec<wire::LightSymbol>> {
         if let Some(known) = self.market(|market| market.chains.get(&from).cloned()) {
             return Ok(known);
         }
-        let (first_asset_id, last_asset_id) = (from.0, self.trader().await?.deposit_asset_id);
+        let first_asset_id = from.0;
+        let last_asset_id = self.trader().await?.deposit_asset_id;
         let mut chain = Vec::new();
         if first_asset_id != last_asset_id {
             let request = wire::SymbolsForConversionReq {
@@ -131,7 +122,7 @@ impl Account {
                 first_asset_id,
                 last_asset_id,
             };
-            chain = self.ask::<wire::SymbolsForConversionRes>(Urgency::Open, &request).await?.symbol;
+            chain = self.ask::<wire::SymbolsForConversionRes>(Priority::Open, &request).await?.symbol;
             if chain.is_empty() {
                 return Err(Error::Unanswered("it has no rate to the deposit currency".into()));
             }

@@ -1,4 +1,4 @@
-//! Getting and refreshing the tokens that give access to a cTID's accounts.
+//! Gets and refreshes the tokens that give access to the accounts of a cTID, which is a person's cTrader login.
 
 use std::time::Duration;
 
@@ -10,29 +10,42 @@ use crate::Application;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The pair of tokens that one consent gives.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tokens {
+    /// The token with which accounts log in.
     pub access_token: Secret,
-    /// It works once.
+    /// The token that is exchanged for a new pair. It works once.
     pub refresh_token: Secret,
 }
 
+/// Why no tokens were granted.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Trying again will not help.
+    /// cTrader has refused the grant, and trying again will not help.
     #[error("cTrader says {0}")]
     Denied(String),
+    /// The service could not be reached, or has failed in some other way.
     #[error("cTrader's token service failed: {0}")]
     Failed(String),
 }
 
+/// What is exchanged for tokens.
 pub enum Grant<'a> {
-    Code { code: &'a Secret, redirect_uri: &'a str },
+    /// A person has just given consent.
+    Code {
+        /// The code that cTrader added to the redirect.
+        code: &'a Secret,
+        /// The same address as in the [`consent_url`].
+        redirect_uri: &'a str,
+    },
+    /// The refresh token of an earlier pair.
     Refresh(&'a Secret),
 }
 
-/// Where a person grants the application access. cTrader then sends them to `redirect_uri` with a code.
+/// Returns the page where a person grants the application access. cTrader then sends them to `redirect_uri` with a
+/// code.
 pub fn consent_url(page: &BaseUrl, application: &Application, redirect_uri: &str) -> String {
     let pairs = [
         ("client_id", &*application.client_id),
@@ -43,7 +56,8 @@ pub fn consent_url(page: &BaseUrl, application: &Application, redirect_uri: &str
     format!("{page}/?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
 }
 
-/// Sent once. Returns the tokens and how long the access token lasts.
+/// Exchanges a grant for tokens, and returns them with the access token's lifetime. A grant works only once, so the
+/// request is never repeated.
 pub async fn exchange(
     service: &BaseUrl,
     application: &Application,
@@ -65,7 +79,7 @@ pub async fn exchange(
         ],
         Grant::Refresh(token) => vec![("grant_type", "refresh_token"), ("refresh_token", token.expose())],
     });
-    // The URL holds secrets.
+    // The URL contains secrets, so it is left out of errors.
     let failed = |error: reqwest::Error| Error::Failed(root_cause(&error.without_url()));
     let request = application
         .trust

@@ -1,4 +1,4 @@
-//! From the engine's requests to the wire's messages.
+//! Turns the engine's requests into the wire's messages.
 
 use cfleet_copy_engine::{
     Label, Pending, Price, Request, Side, StopLevels, SymbolId, TraderId, Trigger, Volume,
@@ -8,6 +8,7 @@ use rust_decimal::Decimal;
 use crate::translate::RELATIVE_DIGITS;
 use crate::wire::{self, Frame, OrderType, TimeInForce, TradeSide};
 
+/// Returns the message for a trading request. A new order has its label as its `clientOrderId` too.
 pub fn request(account: TraderId, request: &Request) -> Frame {
     let ctid_trader_account_id = account.0;
     let new_order = |label: Label, symbol: SymbolId, side, volume: Volume| wire::NewOrderReq {
@@ -22,7 +23,7 @@ pub fn request(account: TraderId, request: &Request) -> Frame {
     match *request {
         Request::Market { label, symbol, side, volume, position, distances, range } => {
             Frame::of(&wire::NewOrderReq {
-                order_type: range.map_or(OrderType::Market, |_| OrderType::MarketRange).into(),
+                order_type: if range.is_some() { OrderType::MarketRange } else { OrderType::Market }.into(),
                 time_in_force: range.map(|_| TimeInForce::ImmediateOrCancel.into()),
                 base_slippage_price: range.and_then(|range| float(range.base)),
                 slippage_in_points: range.map(|range| range.points),
@@ -39,8 +40,11 @@ pub fn request(account: TraderId, request: &Request) -> Frame {
                 Trigger::Stop => OrderType::Stop,
                 Trigger::StopLimit { .. } => OrderType::StopLimit,
             };
-            let time_in_force =
-                terms.expires_at.map_or(TimeInForce::GoodTillCancel, |_| TimeInForce::GoodTillDate);
+            let time_in_force = if terms.expires_at.is_some() {
+                TimeInForce::GoodTillDate
+            } else {
+                TimeInForce::GoodTillCancel
+            };
             let terms = amendment(terms);
             Frame::of(&wire::NewOrderReq {
                 order_type: order_type.into(),
@@ -80,11 +84,13 @@ pub fn request(account: TraderId, request: &Request) -> Frame {
     }
 }
 
+/// Returns a pending order's terms in the wire's form, which a new order and an amendment share.
 fn amendment(terms: Pending) -> wire::AmendOrderReq {
-    let (price, is_limit) = (float(terms.price), terms.trigger == Trigger::Limit);
+    let price = float(terms.price);
+    let is_limit = terms.trigger == Trigger::Limit;
     wire::AmendOrderReq {
-        limit_price: price.filter(|_| is_limit),
-        stop_price: price.filter(|_| !is_limit),
+        limit_price: if is_limit { price } else { None },
+        stop_price: if is_limit { None } else { price },
         expiration_timestamp: terms.expires_at.map(|at| at.timestamp_millis()),
         stop_loss: terms.protection.stop_loss.and_then(float),
         take_profit: terms.protection.take_profit.and_then(float),
@@ -103,11 +109,12 @@ fn trailing_flag(protection: StopLevels) -> Option<bool> {
     protection.stop_loss.map(|_| protection.is_trailing)
 }
 
+/// Converts a distance to the wire's unit.
 fn relative(distance: Price) -> Option<i64> {
     distance.checked_div(Decimal::new(1, RELATIVE_DIGITS))?.try_into().ok()
 }
 
-/// Goes by way of the digits, which gives the nearest float.
+/// Converts a price by way of its digits, which gives the nearest float.
 fn float(price: Price) -> Option<f64> {
     price.to_string().parse().ok()
 }

@@ -4,22 +4,31 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cfleet_copy_engine::TraderId;
+use cfleet_copy_engine::{Event, TraderId};
 use cfleet_runtime::lock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::market::Market;
-use crate::pace::Urgency;
-use crate::symbols::Symbols;
+use crate::cache::{Market, Symbols};
+use crate::rate_limiter::Priority;
 use crate::wire::{self, Frame, Payload};
-use crate::{Error, Notice, Permit, Result, translate};
+use crate::{Error, Permit, Result, translate};
 
-/// An order that opens is decided anew if the rate limit has held it up for this long.
+/// An order that opens is decided anew if the rate limit has delayed it for this long.
 const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
+
+/// Something that the broker reports about an account without being asked.
+#[derive(Debug, Clone)]
+pub enum Notice {
+    /// A position, an order or the balance has changed.
+    Event(Event),
+    /// Some symbols have changed, and the next [`Account::catalog`](crate::Account::catalog) reads them again.
+    SymbolsChanged,
+}
 
 pub type Reply = oneshot::Sender<Result<Frame>>;
 
+/// A request on its way to the socket.
 pub struct Job {
     pub frame: Frame,
     permit: Option<Permit>,
@@ -28,9 +37,10 @@ pub struct Job {
 }
 
 impl Job {
+    /// Whether it must not be sent any more: it is too old, nobody awaits it, or its permit has ended.
     pub fn is_void(&self) -> bool {
         let is_stale = self.stale_at.is_some_and(|at| at <= Instant::now());
-        is_stale || self.reply.is_closed() || self.permit.as_ref().is_some_and(|permit| !permit.holds())
+        is_stale || self.reply.is_closed() || self.permit.as_ref().is_some_and(|permit| !permit.is_valid())
     }
 
     pub fn give_up(self) {
@@ -40,20 +50,25 @@ impl Job {
     }
 }
 
-/// One connected stretch. Its requests and subscriptions end with it.
+/// The time from connecting until the connection breaks. Its requests and subscriptions end with it.
 pub struct Session {
-    jobs: mpsc::UnboundedSender<(Urgency, Job)>,
+    jobs: mpsc::UnboundedSender<(Priority, Job)>,
     subscribers: Mutex<HashMap<TraderId, Vec<mpsc::UnboundedSender<Notice>>>>,
     pub symbols: Mutex<HashMap<TraderId, Symbols>>,
     pub markets: Mutex<HashMap<TraderId, Market>>,
 }
 
 impl Session {
-    /// With the requests that are made of it.
-    pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<(Urgency, Job)>) {
+    /// Returns a session, and the channel on which its requests arrive for sending.
+    pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<(Priority, Job)>) {
         let (jobs, receiver) = mpsc::unbounded_channel();
-        let (subscribers, symbols, markets) = Default::default();
-        (Arc::new(Self { jobs, subscribers, symbols, markets }), receiver)
+        let session = Self {
+            jobs,
+            subscribers: Mutex::default(),
+            symbols: Mutex::default(),
+            markets: Mutex::default(),
+        };
+        (Arc::new(session), receiver)
     }
 
     pub fn is_open(&self) -> bool {
@@ -64,20 +79,22 @@ impl Session {
         lock(&self.subscribers).clear();
     }
 
-    pub async fn send(&self, urgency: Urgency, frame: Frame, permit: Option<Permit>) -> Result<Frame> {
+    /// Sends a frame once, and waits for its answer.
+    pub async fn send(&self, priority: Priority, frame: Frame, permit: Option<Permit>) -> Result<Frame> {
         let (reply, replied) = oneshot::channel();
         let stale_at =
-            (urgency == Urgency::Open && permit.is_some()).then(|| Instant::now() + LONGEST_WAIT_TO_OPEN);
-        self.jobs.send((urgency, Job { frame, permit, stale_at, reply })).map_err(|_| disconnected())?;
+            (priority == Priority::Open && permit.is_some()).then(|| Instant::now() + LONGEST_WAIT_TO_OPEN);
+        self.jobs.send((priority, Job { frame, permit, stale_at, reply })).map_err(|_| disconnected())?;
         replied.await.unwrap_or_else(|_| Err(Error::Unanswered("the connection broke".into())))
     }
 
-    pub async fn ask<R: Payload>(&self, urgency: Urgency, request: &impl Payload) -> Result<R> {
-        let reply = self.send(urgency, Frame::of(request), None).await?;
+    /// Sends a request that needs no permit, and decodes its answer.
+    pub async fn ask<R: Payload>(&self, priority: Priority, request: &impl Payload) -> Result<R> {
+        let reply = self.send(priority, Frame::of(request), None).await?;
         reply.open().ok_or_else(|| Error::Unanswered(format!("it sent payload type {}", reply.payload_type)))
     }
 
-    /// The channel closes when the account has to log in again.
+    /// Returns a channel for the account's notices, which closes when the account has to log in again.
     pub fn subscribe(&self, account: TraderId) -> mpsc::UnboundedReceiver<Notice> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let mut subscribers = lock(&self.subscribers);
@@ -94,33 +111,36 @@ impl Session {
         lock(&self.markets).remove(&account);
     }
 
-    fn tell(&self, account: TraderId, notice: &Notice) {
+    fn notify(&self, account: TraderId, notice: &Notice) {
         for subscriber in lock(&self.subscribers).get(&account).into_iter().flatten() {
             subscriber.send(notice.clone()).ok();
         }
     }
 
-    pub fn hear(&self, frame: &Frame) -> Result<()> {
+    /// Handles a frame that is an event. Returns an error if the broker is ending the connection.
+    pub fn apply_event(&self, frame: &Frame) -> Result<()> {
         if let Some((account, event)) = translate::event(frame) {
-            self.tell(account, &Notice::Event(event));
+            self.notify(account, &Notice::Event(event));
         } else if let Some(spot) = frame.open::<wire::SpotEvent>() {
             lock(&self.markets)
                 .entry(TraderId(spot.ctid_trader_account_id))
-                .and_modify(|market| market.hear(&spot));
+                .and_modify(|market| market.apply_event(&spot));
         } else if let Some(changed) = frame.open::<wire::SymbolChangedEvent>() {
-            lock(&self.symbols).entry(TraderId(changed.ctid_trader_account_id)).or_default().hear(&changed);
-            self.tell(TraderId(changed.ctid_trader_account_id), &Notice::SymbolsChanged);
+            lock(&self.symbols)
+                .entry(TraderId(changed.ctid_trader_account_id))
+                .or_default()
+                .apply_event(&changed);
+            self.notify(TraderId(changed.ctid_trader_account_id), &Notice::SymbolsChanged);
         } else if let Some(dropped) = frame.open::<wire::AccountDisconnectEvent>() {
             self.log_out(TraderId(dropped.ctid_trader_account_id));
         } else if let Some(invalidated) = frame.open::<wire::AccountsTokenInvalidatedEvent>() {
-            invalidated
-                .ctid_trader_account_ids
-                .into_iter()
-                .for_each(|account| self.log_out(TraderId(account)));
-        } else if let Some(farewell) = frame.open::<wire::ClientDisconnectEvent>() {
+            for account in invalidated.ctid_trader_account_ids {
+                self.log_out(TraderId(account));
+            }
+        } else if let Some(notice) = frame.open::<wire::ClientDisconnectEvent>() {
             return Err(Error::NotSent(format!(
                 "the broker ended it: {}",
-                cfleet_types::one_line(farewell.reason())
+                cfleet_types::one_line(notice.reason())
             )));
         }
         Ok(())

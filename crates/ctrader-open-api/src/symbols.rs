@@ -1,35 +1,22 @@
-//! An account's symbols. They are read once for each connection, and after that only those that change.
+//! Reads an account's symbols. They are read once for each connection, and after that only those that change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use cfleet_copy_engine::{Catalog, SymbolId, SymbolInfo};
+use cfleet_copy_engine::{Catalog, SymbolInfo};
 use cfleet_runtime::lock;
 
-use crate::pace::Urgency;
+use crate::cache::Symbols;
+use crate::rate_limiter::Priority;
 use crate::{Account, Result, translate, wire};
 
 const SYMBOLS_PER_REQUEST: usize = 500;
 
-#[derive(Default)]
-pub(crate) struct Symbols {
-    catalog: Option<Arc<Catalog>>,
-    /// How often each symbol has changed since it was read. `None` stands for a change that named no symbol.
-    changes: BTreeMap<Option<SymbolId>, u64>,
-}
-
-impl Symbols {
-    pub fn hear(&mut self, event: &wire::SymbolChangedEvent) {
-        let named = event.symbol_id.iter().map(|id| Some(SymbolId(*id)));
-        for symbol in named.chain(event.symbol_id.is_empty().then_some(None)) {
-            *self.changes.entry(symbol).or_default() += 1;
-        }
-    }
-}
-
 impl Account {
+    /// Returns the account's symbols, after reading those that are new to this connection or have changed.
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
         let (known, changes) = self.symbols(|symbols| (symbols.catalog.clone(), symbols.changes.clone()));
+        // This gives `None` if a change names no symbol or an unknown one, and then all are read again.
         let changed_in = |known: &Catalog| {
             changes.keys().map(|id| known.get((*id)?).map(listing)).collect::<Option<Vec<_>>>()
         };
@@ -40,7 +27,7 @@ impl Account {
             }
             None => {
                 let request = wire::SymbolsListReq { ctid_trader_account_id: self.id.0 };
-                let list: wire::SymbolsListRes = self.ask(Urgency::Read, &request).await?;
+                let list: wire::SymbolsListRes = self.ask(Priority::Read, &request).await?;
                 Catalog::from_iter(self.contracts(list.symbol).await?)
             }
         };
@@ -51,7 +38,7 @@ impl Account {
         }))
     }
 
-    /// The catalog as it was last read, for what must not wait for changes to be read.
+    /// Returns the catalog as it was last read, for what must not wait for changes to be read.
     pub(crate) async fn known_catalog(&self) -> Result<Arc<Catalog>> {
         match self.symbols(|symbols| symbols.catalog.clone()) {
             Some(known) => Ok(known),
@@ -59,13 +46,14 @@ impl Account {
         }
     }
 
+    /// Reads the details of these symbols.
     async fn contracts(&self, listed: Vec<wire::LightSymbol>) -> Result<Vec<SymbolInfo>> {
         let names: HashMap<_, _> = listed.iter().map(|symbol| (symbol.symbol_id, symbol)).collect();
         let mut contracts = Vec::new();
         for chunk in listed.chunks(SYMBOLS_PER_REQUEST) {
             let symbol_id = chunk.iter().map(|symbol| symbol.symbol_id).collect();
             let request = wire::SymbolByIdReq { ctid_trader_account_id: self.id.0, symbol_id };
-            let details: wire::SymbolByIdRes = self.ask(Urgency::Read, &request).await?;
+            let details: wire::SymbolByIdRes = self.ask(Priority::Read, &request).await?;
             let details = details.symbol.iter();
             contracts.extend(
                 details.filter_map(|symbol| translate::contract(names.get(&symbol.symbol_id)?, symbol)),
@@ -79,7 +67,7 @@ impl Account {
     }
 }
 
-/// The symbol as the broker's list has it.
+/// Returns the symbol as the broker's list has it.
 fn listing(contract: &SymbolInfo) -> wire::LightSymbol {
     wire::LightSymbol {
         symbol_id: contract.id.0,

@@ -1,4 +1,4 @@
-//! From the wire's messages to the engine's types. Prices stop being floats here.
+//! Turns the wire's messages into the engine's types. Prices stop being floats here.
 
 use cfleet_copy_engine::{
     AssetId, BalanceVersion, Deal, DealId, Distances, Event, Order, OrderId, OrderStatus, Pending, Position,
@@ -11,12 +11,13 @@ use crate::wire::{self, ChangeBalanceType, ExecutionType, Frame, OrderType, Trad
 
 /// Spots and relative levels are in units of 1/100000, whatever the symbol's digits.
 pub(crate) const RELATIVE_DIGITS: u32 = 5;
-const MOST_DIGITS: u32 = 10;
+const MAX_DIGITS: u32 = 10;
 
-/// The account that an event is about, and what it means, if anything.
+/// Returns the account that a frame is about and the engine's event for it, if it is one that the engine needs.
 pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
     if let Some(moved) = frame.open::<wire::TrailingSLChangedEvent>() {
-        let (position, at) = (PositionId(moved.position_id), time(Some(moved.utc_last_update_timestamp)));
+        let position = PositionId(moved.position_id);
+        let at = time(Some(moved.utc_last_update_timestamp));
         return Some((
             TraderId(moved.ctid_trader_account_id),
             Event::Trailed { position, stop_loss: price(Some(moved.stop_price))?, at },
@@ -30,9 +31,11 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
         .ok()
         .filter(|kind| *kind != ExecutionType::OrderCancelRejected)?;
     let is_fill = matches!(kind, ExecutionType::OrderFilled | ExecutionType::OrderPartialFill);
-    let (raw, held) = (execution.order.as_ref()?, execution.position.as_ref());
-    let id = raw.position_id.or(held.map(|position| position.position_id)).map(PositionId);
+    let raw = execution.order.as_ref()?;
+    let raw_position = execution.position.as_ref();
+    let id = raw.position_id.or(raw_position.map(|position| position.position_id)).map(PositionId);
     let event = if raw.order_type == OrderType::StopLossTakeProfit as i32 && !is_fill {
+        // A position's levels are one protective order, whose stop price and limit price they are.
         let protection = match kind {
             ExecutionType::OrderAccepted | ExecutionType::OrderReplaced => {
                 protection(raw.stop_price, raw.limit_price, raw.trailing_stop_loss)
@@ -40,21 +43,23 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
             ExecutionType::OrderCancelled => StopLevels::default(),
             _ => return None,
         };
-        let at =
-            raw.utc_last_update_timestamp.max(held.and_then(|position| position.utc_last_update_timestamp));
+        let at = raw
+            .utc_last_update_timestamp
+            .max(raw_position.and_then(|position| position.utc_last_update_timestamp));
         Event::Protected { position: id?, protection, at: time(at) }
     } else {
         let deal = execution.deal.as_ref().and_then(deal);
         let error_code = execution.error_code.as_deref().map(cfleet_types::one_line);
         let mut order = Order { position: id, error_code, ..order(raw)? };
-        // The fill of a part may be told as if the order had ended, although the rest follows.
+        // The fill of a part may be reported as if the order had ended, although the rest follows.
         if is_fill && order.status == OrderStatus::Filled && order.filled < order.volume {
             order.status = OrderStatus::Working;
         }
-        // A fill may be told inside a cancellation. Without any, a "closed" position is only the order's placeholder.
+        // A fill may be reported inside a cancellation. Without any, a "closed" position is only the order's
+        // placeholder.
         let has_filled = is_fill || order.filled > Volume::ZERO;
         let position =
-            held.and_then(position).filter(|position| has_filled || position.volume > Volume::ZERO);
+            raw_position.and_then(position).filter(|position| has_filled || position.volume > Volume::ZERO);
         let position = position.map(|position| {
             let (side, volume) = deal.map_or((order.side, order.filled), |deal| (deal.side, deal.volume));
             let is_first = (side, volume) == (position.side, position.volume);
@@ -65,8 +70,10 @@ pub fn event(frame: &Frame) -> Option<(TraderId, Event)> {
     Some((TraderId(execution.ctid_trader_account_id), event))
 }
 
+/// Converts a position, giving it no volume unless it is open. Returns `None` if its side is unknown.
 pub fn position(raw: &wire::Position) -> Option<Position> {
-    let (data, is_open) = (&raw.trade_data, raw.position_status == wire::PositionStatus::Open as i32);
+    let data = &raw.trade_data;
+    let is_open = raw.position_status == wire::PositionStatus::Open as i32;
     Some(Position {
         id: PositionId(raw.position_id),
         symbol: SymbolId(data.symbol_id),
@@ -81,15 +88,18 @@ pub fn position(raw: &wire::Position) -> Option<Position> {
         updated_at: time(raw.utc_last_update_timestamp),
         deal: None,
         awaits_levels_until: None,
-        heard_at: None,
+        received_at: None,
         reversed_at: None,
         grown_at: time(data.open_timestamp),
     })
 }
 
+/// Converts an order. Returns `None` if its type, side or status is unknown.
 pub fn order(raw: &wire::Order) -> Option<Order> {
-    let (data, kind) = (&raw.trade_data, OrderType::try_from(raw.order_type).ok()?);
-    let (side, status) = (side(data.trade_side)?, wire::OrderStatus::try_from(raw.order_status).ok()?);
+    let data = &raw.trade_data;
+    let kind = OrderType::try_from(raw.order_type).ok()?;
+    let side = side(data.trade_side)?;
+    let status = wire::OrderStatus::try_from(raw.order_status).ok()?;
     let trigger = match kind {
         OrderType::Limit => price(raw.limit_price).map(|price| (Trigger::Limit, price)),
         OrderType::Stop => price(raw.stop_price).map(|price| (Trigger::Stop, price)),
@@ -120,6 +130,10 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
             expires_at: raw.expiration_timestamp.filter(|at| *at > 0).map(|at| time(Some(at))),
         }
     });
+    let filled =
+        raw.executed_volume.unwrap_or(if status == wire::OrderStatus::Filled { data.volume } else { 0 });
+    // An order that adds to a position may show that position's label in place of its own.
+    let label = raw.client_order_id.as_deref().filter(|id| id.starts_with("cf")).unwrap_or(data.label());
     Some(Order {
         id: OrderId(raw.order_id),
         kind: match kind {
@@ -133,11 +147,7 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
         symbol: SymbolId(data.symbol_id),
         side,
         volume: Volume(data.volume),
-        filled: Volume(raw.executed_volume.unwrap_or(if status == wire::OrderStatus::Filled {
-            data.volume
-        } else {
-            0
-        })),
+        filled: Volume(filled),
         fill_price: price(raw.execution_price),
         status: match status {
             wire::OrderStatus::Accepted => OrderStatus::Working,
@@ -149,38 +159,32 @@ pub fn order(raw: &wire::Order) -> Option<Order> {
         error_code: None,
         distances,
         is_closing: raw.closing_order() || kind == OrderType::StopLossTakeProfit,
-        // An order that adds to a position may show that position's label in place of its own.
-        label: raw
-            .client_order_id
-            .as_deref()
-            .filter(|id| id.starts_with("cf"))
-            .unwrap_or(data.label())
-            .to_owned(),
+        label: label.to_owned(),
         pending,
         created_at: time(data.open_timestamp),
         updated_at: time(raw.utc_last_update_timestamp),
     })
 }
 
-/// `None` for one that moved no volume.
+/// Converts a deal. Returns `None` if it moved no volume.
 pub fn deal(raw: &wire::Deal) -> Option<Deal> {
-    let (id, volume, at) =
-        (DealId(raw.deal_id), Volume(raw.filled_volume), time(Some(raw.execution_timestamp)));
-    (volume > Volume::ZERO).then_some(Deal {
-        id,
+    let volume = Volume(raw.filled_volume);
+    if volume <= Volume::ZERO {
+        return None;
+    }
+    let balance_version = raw.close_position_detail.as_ref().and_then(|detail| detail.balance_version);
+    Some(Deal {
+        id: DealId(raw.deal_id),
         side: side(raw.trade_side)?,
         volume,
         price: price(raw.execution_price),
-        at,
-        balance_version: raw
-            .close_position_detail
-            .as_ref()
-            .and_then(|detail| detail.balance_version)
-            .map(BalanceVersion),
+        at: time(Some(raw.execution_timestamp)),
+        balance_version: balance_version.map(BalanceVersion),
     })
 }
 
-/// Brokers may or may not give a withdrawal a negative `delta`, so the operation decides the sign.
+/// Converts a change of the balance, if it has a version. Brokers may or may not give a withdrawal a negative `delta`,
+/// so the operation decides the sign.
 pub fn transfer(raw: &wire::DepositWithdraw) -> Option<Transfer> {
     use ChangeBalanceType::*;
     let size = money(raw.delta, raw.money_digits)?.abs();
@@ -205,36 +209,48 @@ pub fn transfer(raw: &wire::DepositWithdraw) -> Option<Transfer> {
     Some(Transfer { balance_version: BalanceVersion(raw.balance_version?), amount })
 }
 
+/// Converts a price. Returns `None` unless it has both a bid and an ask.
 pub fn spot(raw: &wire::SpotEvent) -> Option<Spot> {
     let price = |raw: Option<u64>| Some(Decimal::new(raw?.try_into().ok()?, RELATIVE_DIGITS).normalize());
     Some(Spot { bid: price(raw.bid)?, ask: price(raw.ask)? })
 }
 
+/// Converts an amount that is scaled by `moneyDigits`, which is 2 if the broker leaves it out.
 pub fn money(amount: i64, digits: Option<u32>) -> Option<Decimal> {
     Decimal::try_new(amount, digits.unwrap_or(2)).ok()
 }
 
-/// `chain` leads from the symbol's quote asset to the deposit asset, and is crossed at its mid prices.
+/// Builds a quote from the symbol's `own` prices. `chain` leads from the symbol's quote asset to the deposit asset, and
+/// is crossed at its mid prices.
 pub fn quote(
     contract: &SymbolInfo,
     own: &wire::SpotEvent,
     chain: &[(wire::LightSymbol, wire::SpotEvent)],
 ) -> Option<Quote> {
-    let (mut asset, mut rate) = (contract.quote_asset?.0, Ratio::ONE);
+    let mut asset = contract.quote_asset?.0;
+    let mut rate = Ratio::ONE;
     for (symbol, raw) in chain {
         let mid = spot(raw).map(|spot| ((spot.bid + spot.ask) / Decimal::TWO).normalize())?;
-        (asset, rate) = match (symbol.base_asset_id?, symbol.quote_asset_id?) {
-            (base, quote) if base == asset => (quote, rate.times(mid)?),
-            (base, quote) if quote == asset => (base, rate.over(mid)?),
-            _ => return None,
-        };
+        let base = symbol.base_asset_id?;
+        let quote = symbol.quote_asset_id?;
+        if base == asset {
+            asset = quote;
+            rate = rate.times(mid)?;
+        } else if quote == asset {
+            asset = base;
+            rate = rate.over(mid)?;
+        } else {
+            return None;
+        }
     }
     Some(Quote { spot: spot(own)?, rate })
 }
 
+/// Combines a symbol's entry in the list with its details. Returns `None` if it has no lot size or no step.
 pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<SymbolInfo> {
     let positive = |volume: Option<i64>| volume.filter(|volume| *volume > 0).map(Volume);
-    let (step, digits) = (positive(raw.step_volume)?, raw.digits.unsigned_abs().min(MOST_DIGITS));
+    let step = positive(raw.step_volume)?;
+    let digits = raw.digits.unsigned_abs().min(MAX_DIGITS);
     // Nothing says in which unit a percentage would be given, so only a distance in points is allowed for.
     let is_in_points = raw.distance_set_in() == wire::SymbolDistanceType::InPoints;
     let distance = |points: u32| Decimal::new(if is_in_points { points.into() } else { 0 }, digits);
@@ -244,7 +260,7 @@ pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<Symbol
         digits,
         min_stop_distance: distance(raw.sl_distance()),
         min_target_distance: distance(raw.tp_distance()),
-        pip: Decimal::new(1, raw.pip_position.unsigned_abs().min(MOST_DIGITS)),
+        pip: Decimal::new(1, raw.pip_position.unsigned_abs().min(MAX_DIGITS)),
         quote_asset: listed.quote_asset_id.map(AssetId),
         lot: positive(raw.lot_size)?,
         step,
@@ -266,9 +282,9 @@ fn side(raw: i32) -> Option<Side> {
     TradeSide::try_from(raw).ok().map(|side| if side == TradeSide::Buy { Side::Buy } else { Side::Sell })
 }
 
-/// Zero stands for none.
+/// Converts a price. On the wire, zero stands for none.
 fn price(raw: Option<f64>) -> Option<Price> {
-    Some(Decimal::try_from(raw.filter(|price| *price > 0.0)?).ok()?.round_dp(MOST_DIGITS).normalize())
+    Some(Decimal::try_from(raw.filter(|price| *price > 0.0)?).ok()?.round_dp(MAX_DIGITS).normalize())
 }
 
 fn time(millis: Option<i64>) -> Time {

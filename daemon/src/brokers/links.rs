@@ -27,16 +27,18 @@ pub struct LinkedAccounts<'a> {
 }
 
 impl LinkedAccounts<'_> {
-    /// An account that the broker does not open is listed too, as unfit and without a currency.
+    /// Reads the accounts that a token gives access to. One that cannot be read is listed too, as unsupported and
+    /// without a currency.
     pub async fn accounts_of(&self, token: &Secret) -> Result<Vec<BrokerAccount>, Error> {
-        let listed = self.brokers.connection(false)?.accounts(token).await?;
+        // Either endpoint lists both the live and the demo accounts.
+        let listed = self.brokers.demo_connection()?.accounts(token).await?;
         let may_trade = listed.permission_scope != Some(ClientPermissionScope::View.into());
-        Ok(join_all(
-            listed.ctid_trader_account.iter().map(|account| self.describe(account, token, may_trade)),
-        )
-        .await)
+        let descriptions =
+            listed.ctid_trader_account.iter().map(|account| self.describe(account, token, may_trade));
+        Ok(join_all(descriptions).await)
     }
 
+    /// Stores the accounts as the link's, unless there are none or another user has linked one of them.
     pub async fn attach_accounts(&self, link: LinkId, accounts: &[BrokerAccount]) -> Result<(), LinkError> {
         if accounts.is_empty() {
             return Err(LinkError::NoAccounts);
@@ -66,6 +68,7 @@ impl LinkedAccounts<'_> {
         }
     }
 
+    /// Logs the account in to read its details. A failure becomes the reason why it is unsupported.
     async fn describe(&self, listed: &CtidTraderAccount, token: &Secret, may_trade: bool) -> BrokerAccount {
         let account = BrokerAccount {
             id: BrokerAccountId::random(),
@@ -77,13 +80,15 @@ impl LinkedAccounts<'_> {
             unfit: None,
             can_trade: false,
         };
-        let described =
-            async { Ok::<_, Error>(self.brokers.log_in(&account, token).await?.0.describe().await?) };
+        let described = async {
+            let (session, _notices) = self.brokers.log_in(&account, token).await?;
+            Ok::<_, Error>(session.describe().await?)
+        };
         match described.await {
             Ok(facts) => BrokerAccount {
                 broker: facts.broker,
                 currency: facts.currency,
-                unfit: facts.unfit.map(str::to_owned),
+                unfit: facts.unsupported_reason.map(str::to_owned),
                 can_trade: may_trade && facts.can_trade,
                 ..account
             },

@@ -5,13 +5,14 @@ mod links;
 use std::sync::{Arc, OnceLock};
 
 use cfleet_api_types::BrokerAccount;
-use cfleet_ctrader_open_api::{Account, Application, Connection, Notice};
+use cfleet_ctrader_open_api::{Account, Application, Connection, Endpoint, Notice};
 use cfleet_types::Secret;
 use tokio::sync::mpsc;
 
 pub use self::links::{LinkError, LinkedAccounts};
 use crate::settings::Settings;
 
+/// Why something could not be asked of cTrader.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("This replica has no Open API application; set `copy.client_id` and `copy.client_secret`")]
@@ -22,6 +23,7 @@ pub enum Error {
     OAuth(#[from] cfleet_ctrader_open_api::oauth::Error),
 }
 
+/// The connections to the live and the demo endpoint, which all of this replica's users share.
 pub struct Brokers {
     settings: Arc<Settings>,
     live: OnceLock<Connection>,
@@ -33,22 +35,39 @@ impl Brokers {
         Self { settings, live: OnceLock::new(), demo: OnceLock::new() }
     }
 
+    /// Returns the Open API application from the settings, if one is configured.
     pub fn application(&self) -> Result<&Application, Error> {
         self.settings.copy.application.as_ref().ok_or(Error::NoApplication)
     }
 
-    pub fn connection(&self, is_live: bool) -> Result<&Connection, Error> {
-        let (copy, application) = (&self.settings.copy, self.application()?);
-        let (slot, endpoint) =
-            if is_live { (&self.live, &copy.live_endpoint) } else { (&self.demo, &copy.demo_endpoint) };
+    /// Returns the connection that serves this account. Live and demo accounts have separate endpoints.
+    pub fn connection_for(&self, account: &BrokerAccount) -> Result<&Connection, Error> {
+        if account.is_live {
+            self.get_or_open(&self.live, &self.settings.copy.live_endpoint)
+        } else {
+            self.demo_connection()
+        }
+    }
+
+    fn demo_connection(&self) -> Result<&Connection, Error> {
+        self.get_or_open(&self.demo, &self.settings.copy.demo_endpoint)
+    }
+
+    fn get_or_open<'a>(
+        &self,
+        slot: &'a OnceLock<Connection>,
+        endpoint: &Endpoint,
+    ) -> Result<&'a Connection, Error> {
+        let application = self.application()?;
         Ok(slot.get_or_init(|| Connection::open(endpoint.clone(), application.clone())))
     }
 
+    /// Logs an account in, and returns it with the channel of its events.
     pub async fn log_in(
         &self,
         account: &BrokerAccount,
         token: &Secret,
     ) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
-        Ok(Account::log_in(self.connection(account.is_live)?, account.trader_id, token).await?)
+        Ok(Account::log_in(self.connection_for(account)?, account.trader_id, token).await?)
     }
 }

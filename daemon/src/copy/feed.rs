@@ -10,7 +10,7 @@ use cfleet_types::Backoff;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::host::{Mailbox, Message};
+use super::mailbox::{Mailbox, Message};
 use crate::brokers::Error;
 use crate::context::Context;
 use crate::store::{self, StoredTokens};
@@ -18,8 +18,10 @@ use crate::store::{self, StoredTokens};
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LOGIN_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), LONGEST_PAUSE);
 
-/// A refresh logs the account out, but leaves the connection. The new token is then read from the
-/// store and used on the same one. The store is asked only then, so a reconnect needs no Postgres.
+/// Logs the account in, again and again, until it is dropped. `tokens` are those that were read with the profile.
+///
+/// Refreshing the tokens logs the account out, but leaves the connection open. The new token is then read from the
+/// store and used on the same connection. The store is asked only after a refusal, so a reconnect needs no Postgres.
 pub async fn feed(
     context: Arc<Context>,
     party: Party,
@@ -49,7 +51,7 @@ pub async fn feed(
             }
             Err(Error::Broker(error @ cfleet_ctrader_open_api::Error::Refused { .. })) => {
                 match context.store.tokens_of(account.id).await {
-                    Ok(newer) if (newer.link, newer.version) != (stored.link, stored.version) => {
+                    Ok(newer) if newer.link != stored.link || newer.version != stored.version => {
                         stored = newer;
                         failures = 0;
                     }
@@ -73,7 +75,7 @@ pub async fn feed(
     }
 }
 
-/// Tokens that cannot be read hold up only the accounts that need them.
+/// Reads the tokens until that works. So tokens that cannot be read delay only the accounts that need them.
 async fn until_readable(
     context: &Context,
     account: &BrokerAccount,
@@ -92,12 +94,13 @@ async fn until_readable(
     }
 }
 
+/// Logs in and reads the symbols, taking turns with the other accounts on the connection.
 async fn start_up(
     context: &Context,
     account: &BrokerAccount,
     stored: &StoredTokens,
 ) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
-    let connection = context.brokers.connection(account.is_live)?;
+    let connection = context.brokers.connection_for(account)?;
     let log_in = async {
         let (session, notices) =
             Account::log_in(connection, account.trader_id, &stored.tokens.access_token).await?;

@@ -21,78 +21,42 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::feed::feed;
-use super::records::{self, Settings, Write};
+use super::mailbox::{Failure, Mailbox, Message, Settings, Write};
+use super::records;
 use crate::context::Context;
 use crate::decide::snapshot::between;
-use crate::store::{self, ConnectionState, DestinationStatus, LeaseToken, Report};
+use crate::store::{ConnectionState, DestinationStatus, LeaseToken, Report};
 
-/// Whatever is unsettled by then is in the journal, for the next host to look up.
+/// How long a host that is stopping waits for answers. What is unsettled by then is in the journal, for the next host
+/// to look up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("its lease could not be renewed in time")]
-    LeaseLapsed,
-    #[error("Postgres refused a write, so another host has taken over")]
-    FencedOff,
-    #[error("one of its tasks panicked")]
-    Panicked,
-    #[error(transparent)]
-    Store(#[from] store::Error),
-}
-
-impl Failure {
-    /// Whether a new host on this replica would probably fail in the same way.
-    pub fn is_lasting(&self) -> bool {
-        match self {
-            Self::LeaseLapsed | Self::FencedOff => false,
-            Self::Panicked => true,
-            Self::Store(error) => !error.is_transient(),
-        }
-    }
-}
-
-pub enum Message {
-    Input(Input),
-    LoggedIn(Party, Account),
-    LoggedOut(Party, String),
-    Settings(Box<Settings>),
-    /// The write was refused because the profile has been changed.
-    Outdated(Write),
-    Failed(Failure),
-}
-
-#[derive(Clone)]
-pub struct Mailbox(mpsc::UnboundedSender<Message>);
-
-impl Mailbox {
-    pub fn post(&self, message: Message) {
-        self.0.send(message).ok();
-    }
-}
-
-/// How a supervisor steers one host.
+/// How a supervisor controls one host.
 #[derive(Clone)]
 pub struct Controls {
+    /// Lets the host send orders for as long as its lease is certain to last.
     pub permit: Permit,
-    /// Has the host read the profile again.
+    /// Makes the host read the profile again.
     pub reload: Arc<Notify>,
-    /// Has the host settle what is in flight, and end.
+    /// Makes the host settle what is in flight, and end.
     pub drain: CancellationToken,
 }
 
+/// The state of the task that owns a profile's engine.
 struct Host {
     context: Arc<Context>,
-    fence: LeaseToken,
+    /// Every write carries this, so that Postgres refuses it once another host has begun.
+    lease_token: LeaseToken,
     controls: Controls,
     engine: Engine,
+    /// The revision of the profile that the host last read.
     revision: i64,
     members: BTreeMap<Party, Member>,
     /// The state of the connection to Postgres in which the host last confirmed its generation.
     confirmed_in: Option<ConnectionState>,
     /// A write that waits for the profile to be read again.
     outdated: Option<Write>,
-    /// The entries whose latency is counted. Each is saved several times.
+    /// The entries whose latency has been counted. Each is saved several times, and must count once.
     timed: HashSet<(DestinationId, Key)>,
     mailbox: Mailbox,
     tasks: JoinSet<()>,
@@ -101,11 +65,11 @@ struct Host {
 /// One of the profile's accounts.
 #[derive(Default)]
 struct Member {
-    /// This is present while it is logged in.
+    /// The logged-in account. It is absent while the account is logged out.
     session: Option<Account>,
-    /// Ends its tasks.
+    /// Cancelling this ends the account's tasks.
     removal: CancellationToken,
-    /// Withdraws its requests that wait for the rate limit.
+    /// Cancelling this withdraws the account's requests that wait for the rate limit.
     withdrawal: CancellationToken,
 }
 
@@ -115,24 +79,25 @@ impl Member {
     }
 }
 
-/// Hosts the profile until it is told to drain, and then settles what is in flight.
+/// Hosts the profile until it is asked to drain, and then settles what is in flight. `owner` is the supervisor that
+/// owns the lease.
 pub async fn host(
     context: Arc<Context>,
-    holder: Uuid,
+    owner: Uuid,
     profile: ProfileId,
     controls: Controls,
 ) -> Result<(), Failure> {
     let load = async {
-        let fence = context.store.begin_hosting(holder, profile).await?.ok_or(Failure::FencedOff)?;
-        Ok::<_, Failure>((fence, records::read_settings(&context.store, fence).await?))
+        let lease_token = context.store.begin_hosting(owner, profile).await?.ok_or(Failure::Superseded)?;
+        Ok::<_, Failure>((lease_token, records::read_settings(&context.store, lease_token).await?))
     };
-    let Some((fence, settings)) = controls.drain.run_until_cancelled(load).await.transpose()? else {
+    let Some((lease_token, settings)) = controls.drain.run_until_cancelled(load).await.transpose()? else {
         return Ok(());
     };
-    let (sender, messages) = mpsc::unbounded_channel();
+    let (mailbox, messages) = Mailbox::new();
     let mut host = Host {
         context,
-        fence,
+        lease_token,
         controls,
         engine: Engine::new(Mode::Stopped, Vec::new(), Vec::new()),
         revision: settings.revision,
@@ -140,7 +105,7 @@ pub async fn host(
         confirmed_in: None,
         outdated: None,
         timed: HashSet::new(),
-        mailbox: Mailbox(sender),
+        mailbox,
         tasks: JoinSet::new(),
     };
     host.apply(settings);
@@ -149,20 +114,20 @@ pub async fn host(
 
 impl Host {
     async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<(), Failure> {
-        let (Controls { permit, reload, drain }, mut link) =
-            (self.controls.clone(), self.context.store.link());
+        let Controls { permit, reload, drain } = self.controls.clone();
+        let mut connection_state = self.context.store.link();
         let (reports, published) = watch::channel(Report::default());
-        self.spawn(records::publish(self.context.clone(), self.fence, published));
+        self.spawn(records::publish(self.context.clone(), self.lease_token, published));
         self.spawn(records::follow_settings(
             self.context.clone(),
-            self.fence,
+            self.lease_token,
             reload.clone(),
             self.mailbox.clone(),
         ));
         let mut give_up_at = None;
-        link.mark_changed();
+        connection_state.mark_changed();
         loop {
-            let connection = *link.borrow();
+            let connection = *connection_state.borrow();
             self.require_confirmation_in(connection);
             let now = Utc::now();
             let plan = self.engine.decide(now);
@@ -172,8 +137,8 @@ impl Host {
             }
             let report = self.report();
             reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
-            let wake_at =
-                plan.next.map(|next| Instant::now() + between(now, next)).into_iter().chain(give_up_at).min();
+            let next_tick = plan.next.map(|next| Instant::now() + between(now, next));
+            let wake_at = next_tick.into_iter().chain(give_up_at).min();
             tokio::select! {
                 biased;
                 () = drain.cancelled(), if give_up_at.is_none() => {
@@ -182,8 +147,8 @@ impl Host {
                     give_up_at = Some(Instant::now() + DRAIN_TIMEOUT);
                 }
                 () = permit.lapsed(), if give_up_at.is_none() => return Err(Failure::LeaseLapsed),
-                Ok(()) = link.changed() => {
-                    if self.confirmed_in != Some(*link.borrow()) {
+                Ok(()) = connection_state.changed() => {
+                    if self.confirmed_in != Some(*connection_state.borrow()) {
                         reload.notify_one();
                     }
                 }
@@ -197,12 +162,14 @@ impl Host {
         }
     }
 
-    /// Once the replica's connection to Postgres has ended, another replica may take the profile over at any moment.
+    /// Limits the engine to full closes unless the host has confirmed its generation in this state of the connection to
+    /// Postgres. Once that connection has ended, another replica may take the profile over at any moment.
     fn require_confirmation_in(&mut self, connection: ConnectionState) {
         if self.confirmed_in.take_if(|confirmed| *confirmed != connection).is_some() {
             self.members.values_mut().for_each(Member::withdraw_requests);
         }
-        self.engine.take(self.confirmed_in.map_or(Input::Unconfirmed, |_| Input::Confirmed), Utc::now());
+        let input = if self.confirmed_in.is_some() { Input::Confirmed } else { Input::Unconfirmed };
+        self.engine.take(input, Utc::now());
     }
 
     fn receive(&mut self, message: Message) -> Result<(), Failure> {
@@ -246,7 +213,8 @@ impl Host {
                 self.spawn_until(removal, feed);
             }
         }
-        (self.revision, self.confirmed_in) = (revision, confirms);
+        self.revision = revision;
+        self.confirmed_in = confirms;
         if let Some(write) = self.outdated.take() {
             self.save(write);
         }
@@ -255,34 +223,37 @@ impl Host {
     fn carry_out(&mut self, command: Command) {
         match command {
             Command::Save(batch) => {
-                batch.entries.iter().for_each(|entry| self.time(entry));
+                batch.entries.iter().for_each(|entry| self.observe_latency(entry));
                 self.save(Write { id: Uuid::new_v4(), revision: self.revision, batch });
             }
-            Command::Send(id, ticket, request) => self.send(id, ticket, request),
+            Command::Send(id, request_id, request) => self.send(id, request_id, request),
             Command::Read(reading) => self.read(reading),
         }
     }
 
-    /// The journal of a destination that has been removed may be another profile's by now, so it is left out.
+    /// Starts writing a batch. The journal of a destination that has been removed may be another profile's by now, so
+    /// its entries are left out.
     fn save(&mut self, mut write: Write) {
         write.batch.entries.retain(|entry| self.members.contains_key(&Party::Destination(entry.destination)));
         write.revision = self.revision;
-        self.spawn(records::save(self.context.clone(), self.fence, write, self.mailbox.clone()));
+        self.spawn(records::save(self.context.clone(), self.lease_token, write, self.mailbox.clone()));
     }
 
-    fn send(&mut self, id: DestinationId, ticket: RequestId, request: Request) {
+    fn send(&mut self, id: DestinationId, request_id: RequestId, request: Request) {
         let Some(member) = self.members.get(&Party::Destination(id)) else { return };
-        let (session, mailbox) = (member.session.clone(), self.mailbox.clone());
+        let session = member.session.clone();
+        let mailbox = self.mailbox.clone();
         let permit = self.controls.permit.unless(member.withdrawal.clone());
         self.spawn_until(member.removal.clone(), async move {
             let answer = match session {
                 Some(session) => session.send(&request, permit).await,
-                None => Answer::Rejected(Rejection::Passing, "The account is not logged in".into()),
+                None => Answer::Rejected(Rejection::Transient, "The account is not logged in".into()),
             };
-            mailbox.post(Message::Input(Input::Answer(id, ticket, answer)));
+            mailbox.post(Message::Input(Input::Answer(id, request_id, answer)));
         });
     }
 
+    /// Starts a read. It is dropped if the account is logged out, since the engine asks again after the next login.
     fn read(&mut self, reading: Reading) {
         let Some(Member { session: Some(session), removal, .. }) = self.members.get(&reading.party()) else {
             return;
@@ -290,10 +261,11 @@ impl Host {
         let session = session.clone();
         let mailbox = self.mailbox.clone();
         self.spawn_until(removal.clone(), async move {
-            mailbox.post(Message::Input(session.read(reading).await.unwrap_or_else(|error| {
+            let input = session.read(reading).await.unwrap_or_else(|error| {
                 tracing::warn!("cannot read an account: {error}");
                 reading.failed(error.to_string())
-            })));
+            });
+            mailbox.post(Message::Input(input));
         });
     }
 
@@ -306,21 +278,26 @@ impl Host {
         self.tasks.spawn(task.in_current_span());
     }
 
-    fn time(&mut self, entry: &Entry) {
+    /// Adds a filled entry's latency to the metrics, unless it has been counted.
+    fn observe_latency(&mut self, entry: &Entry) {
         let Some(latency) = entry.latency() else { return };
-        let is_news = entry
-            .key
-            .map(|key| (entry.destination, key))
-            .is_none_or(|id| if entry.is_retired { !self.timed.remove(&id) } else { self.timed.insert(id) });
-        if is_news {
+        let is_uncounted = match entry.key {
+            // A note is saved only once.
+            None => true,
+            Some(key) if entry.is_retired => !self.timed.remove(&(entry.destination, key)),
+            Some(key) => self.timed.insert((entry.destination, key)),
+        };
+        if is_uncounted {
             self.context.metrics.copy_latency.observe(latency.as_seconds_f64().max(0.0));
         }
     }
 
+    /// Returns the positions and problems that the profile's user is shown.
     fn report(&self) -> Report {
-        let sight = |party: &Party| {
+        let status = |party: &Party| {
             let Party::Destination(id) = party else { return None };
-            let (positions, problem) = (self.engine.positions(*party), self.engine.problem(*party));
+            let positions = self.engine.positions(*party);
+            let problem = self.engine.problem(*party);
             Some((
                 *id,
                 DestinationStatus { open_copies: positions.as_ref().map(Vec::len), positions, problem },
@@ -330,7 +307,7 @@ impl Host {
             revision: self.revision,
             source_problem: self.engine.problem(Party::Source),
             positions: self.engine.positions(Party::Source),
-            destinations: self.members.keys().filter_map(sight).collect(),
+            destinations: self.members.keys().filter_map(status).collect(),
         }
     }
 }

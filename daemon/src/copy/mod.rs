@@ -2,9 +2,9 @@
 
 mod feed;
 mod host;
+mod mailbox;
 mod peers;
 mod records;
-
 mod supervisor;
 
 pub use self::supervisor::supervise;

@@ -13,13 +13,14 @@ const POLL: Duration = Duration::from_millis(500);
 /// A new supervisor announces itself, so this is only a fallback.
 const POLL_WHILE_ALONE: Duration = Duration::from_secs(2);
 
+/// The loop that looks for supervisors whose connection to Postgres has ended.
 struct PeerWatcher<'a> {
     context: &'a Context,
     absences: Absences,
     changes: Signal,
 }
 
-/// Runs until it is dropped.
+/// Watches the other supervisors until it is dropped.
 pub async fn watch(context: &Context) -> Infallible {
     let watcher =
         PeerWatcher { context, absences: Absences::default(), changes: context.store.signals.copy() };

@@ -1,4 +1,4 @@
-//! Claims and renews leases, and runs a host for each profile that it holds.
+//! Claims and renews leases, and runs a host for each profile whose lease it owns.
 
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use super::host::{Controls, Failure, host};
+use super::host::{Controls, host};
+use super::mailbox::Failure;
 use super::peers;
 use crate::context::Context;
 use crate::decide::balance::{Load, quota};
@@ -27,16 +28,23 @@ use crate::store::{self, Lease, LeaseOverview, Result, Signal};
 const LONGEST_INTERVAL_FACTOR: f32 = 1.2;
 const LOOP: LoopSpec = LoopSpec::named("copy supervisor").with_jitter(1.0 - 1.0 / LONGEST_INTERVAL_FACTOR);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// How long shutdown waits for the hosts to settle and their leases to be released.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long shutdown waits for a cycle that is under way.
 const CYCLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the listening connection may be down before the leases are renewed without it.
 const LISTENER_GRACE: Duration = Duration::from_secs(3);
 
 const LONGEST_AVOIDANCE: Duration = Duration::from_secs(60);
 /// A profile that could not be hosted is left to other replicas for longer each time.
 const AVOIDANCE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), LONGEST_AVOIDANCE);
 
-/// A host that has ended, and why it could not host its profile if that is why.
-type Ended = (ProfileId, Option<String>);
+/// A host that has ended.
+struct Ended {
+    profile: ProfileId,
+    /// Why it could not host the profile, if a new host here would probably fail in the same way.
+    permanent_failure: Option<String>,
+}
 
 /// A profile that this supervisor could not host, and does not claim for a while.
 struct Avoided {
@@ -46,11 +54,14 @@ struct Avoided {
     unreported_reason: Option<String>,
 }
 
+/// A host that has not ended yet.
 struct Running {
+    /// The latest revision of the profile that the host has been asked to read.
     revision: i64,
     controls: Controls,
 }
 
+/// This replica's share of the copy profiles.
 struct Supervisor {
     context: Arc<Context>,
     /// Leases name the process, so two supervisors with one name never share one.
@@ -59,9 +70,11 @@ struct Supervisor {
     tasks: JoinSet<Ended>,
     avoided: HashMap<ProfileId, Avoided>,
     changes: Signal,
-    /// By Postgres's clock. Only a supervisor that has been seen since is handed more.
+    /// When this supervisor last gave up profiles over its quota, by Postgres's clock. It gives up more only for
+    /// supervisors that have been seen since.
     shed_at: DateTime<Utc>,
-    has_reported_twin: bool,
+    /// Whether it has reported that another supervisor has the same name.
+    has_reported_duplicate_name: bool,
     shutdown: CancellationToken,
 }
 
@@ -75,10 +88,10 @@ pub async fn supervise(context: Arc<Context>, shutdown: CancellationToken) {
         avoided: HashMap::new(),
         changes: context.store.signals.copy(),
         shed_at: DateTime::UNIX_EPOCH,
-        has_reported_twin: false,
+        has_reported_duplicate_name: false,
         shutdown: shutdown.clone(),
     };
-    // A claim that is cut short could commit after the last release.
+    // A cycle gets time to finish, because a claim that is cut short could commit after the last release.
     tokio::select! {
         () = context.loops.drive_until(LOOP, &mut supervisor, &shutdown) => {}
         never = peers::watch(&context) => match never {},
@@ -89,12 +102,13 @@ pub async fn supervise(context: Arc<Context>, shutdown: CancellationToken) {
     }
 }
 
-/// A renewal without the listening connection tells the others that this replica lives, although its lock is gone.
+/// Waits until the listening connection has been down for a while. A renewal then shows the other replicas that this
+/// one lives, although its lock is gone.
 async fn until_listener_stays_down(context: &Context) {
-    let mut link = context.store.link();
+    let mut connection = context.store.link();
     loop {
-        link.wait_for(|link| !link.is_up).await.ok();
-        if timeout(LISTENER_GRACE, link.wait_for(|link| link.is_up)).await.is_err() {
+        connection.wait_for(|connection| !connection.is_up).await.ok();
+        if timeout(LISTENER_GRACE, connection.wait_for(|connection| connection.is_up)).await.is_err() {
             return;
         }
     }
@@ -123,50 +137,55 @@ impl Loop for Supervisor {
 }
 
 impl Supervisor {
-    /// Returns the longest that the next cycle may wait.
+    /// Renews, sheds and claims leases, and starts or drains hosts to match. Returns the longest that the next cycle
+    /// may wait.
     async fn cycle(&mut self) -> Result<Duration> {
         let context = self.context.clone();
-        let (store, settings) = (&context.store, &context.settings.copy);
+        let store = &context.store;
+        let settings = &context.settings.copy;
         self.reap();
         let avoided = self.give_up_unhostable().await?;
+        // The permits count from before the renewal is sent, so they end before the leases do.
         let deadline = Instant::now() + settings.permit_length();
-        let mut held = store.renew_leases(self.id, settings).await?;
-        let renewed: HashSet<_> = held.iter().map(|held| held.id).collect();
+        let mut leases = store.renew_leases(self.id, settings).await?;
+        let renewed: HashSet<_> = leases.iter().map(|lease| lease.id).collect();
         for (id, running) in &self.hosts {
             let permit = &running.controls.permit;
             if renewed.contains(id) { permit.extend(deadline) } else { permit.revoke() }
         }
 
-        let (leases, outlook) = (held.len(), store.lease_overview(self.id, settings).await?);
-        held.retain(|held| held.is_wanted);
+        let renewed_count = leases.len();
+        let overview = store.lease_overview(self.id, settings).await?;
+        leases.retain(|lease| lease.is_wanted);
         let own = Load {
             supervisor: self.id,
             cap: settings.max_profiles,
-            held: held.len().try_into().unwrap_or(i32::MAX),
+            held: leases.len().try_into().unwrap_or(i32::MAX),
         };
-        let is_releasing = self.shed(&mut held, own, &outlook) || held.len() < leases;
-        if outlook.free > 0 && !is_releasing {
-            let others: Vec<_> = outlook.others.iter().map(|(load, _)| *load).collect();
-            let quota = if own.cap == 0 { i32::MAX } else { quota(own, &others, outlook.free) };
-            held.extend(store.claim_profiles(self.id, settings, quota, &avoided).await?);
+        let has_shed = self.shed(&mut leases, own, &overview);
+        let is_releasing = has_shed || leases.len() < renewed_count;
+        if overview.free > 0 && !is_releasing {
+            let others: Vec<_> = overview.others.iter().map(|(load, _)| *load).collect();
+            let quota = if own.cap == 0 { i32::MAX } else { quota(own, &others, overview.free) };
+            leases.extend(store.claim_profiles(self.id, settings, quota, &avoided).await?);
         }
-        self.host_exactly(&held, deadline);
+        self.host_exactly(&leases, deadline);
         if is_releasing {
             store.release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>()).await?;
         }
-        if outlook.has_twin && !self.has_reported_twin {
+        if overview.has_twin && !self.has_reported_duplicate_name {
             let message = format!(
                 "Two copy supervisors are called {}; give each its own `copy.node_name`",
                 settings.node_name
             );
             tracing::error!("{message}");
-            self.has_reported_twin = store.record_duplicate_name(&message).await.is_ok();
+            self.has_reported_duplicate_name = store.record_duplicate_name(&message).await.is_ok();
         }
         let interval = settings.reconcile_interval.mul_f32(LONGEST_INTERVAL_FACTOR);
         let retries = avoided
             .iter()
             .filter_map(|id| Some(self.avoided.get(id)?.until.saturating_duration_since(Instant::now())));
-        Ok(retries.chain(outlook.next_chance).fold(interval, Duration::min))
+        Ok(retries.chain(overview.next_chance).fold(interval, Duration::min))
     }
 
     /// Releases the profiles whose hosts have failed, and returns those that are not to be claimed yet.
@@ -184,50 +203,56 @@ impl Supervisor {
         Ok(self.avoided.iter().filter(|(_, avoided)| avoided.until > now).map(|(id, _)| *id).collect())
     }
 
-    /// Drops from `held` what is over this supervisor's quota, those without a host first.
-    fn shed(&mut self, held: &mut Vec<Lease>, own: Load, outlook: &LeaseOverview) -> bool {
+    /// Drops the leases that are over this supervisor's quota, those without a host first. Returns whether it dropped
+    /// any.
+    fn shed(&mut self, leases: &mut Vec<Lease>, own: Load, overview: &LeaseOverview) -> bool {
         let others: Vec<_> =
-            outlook.others.iter().filter(|(_, seen)| *seen > self.shed_at).map(|(load, _)| *load).collect();
-        let kept =
-            if own.cap == 0 { held.len() } else { quota(own, &others, outlook.free).unsigned_abs() as usize };
-        if held.len() <= kept {
+            overview.others.iter().filter(|(_, seen)| *seen > self.shed_at).map(|(load, _)| *load).collect();
+        let kept = if own.cap == 0 {
+            leases.len()
+        } else {
+            quota(own, &others, overview.free).unsigned_abs() as usize
+        };
+        if leases.len() <= kept {
             return false;
         }
-        held.sort_by_key(|held| {
-            self.hosts.get(&held.id).is_none_or(|running| running.controls.drain.is_cancelled())
+        leases.sort_by_key(|lease| {
+            self.hosts.get(&lease.id).is_none_or(|running| running.controls.drain.is_cancelled())
         });
-        if held.split_off(kept).iter().all(|shed| !self.hosts.contains_key(&shed.id)) {
-            self.shed_at = outlook.now;
+        if leases.split_off(kept).iter().all(|shed| !self.hosts.contains_key(&shed.id)) {
+            self.shed_at = overview.now;
         }
         true
     }
 
-    /// Drains the hosts of other profiles, starts those that are missing, and tells the rest of changes.
-    fn host_exactly(&mut self, held: &[Lease], deadline: Instant) {
-        let revisions: HashMap<_, _> = held.iter().map(|held| (held.id, held.revision)).collect();
+    /// Drains the hosts of other profiles, starts those that are missing, and notifies the rest of changes.
+    fn host_exactly(&mut self, leases: &[Lease], deadline: Instant) {
+        let revisions: HashMap<_, _> = leases.iter().map(|lease| (lease.id, lease.revision)).collect();
         for (profile, Running { revision, controls }) in &mut self.hosts {
             match revisions.get(profile) {
                 None => controls.drain.cancel(),
-                Some(latest) if std::mem::replace(revision, *latest) != *latest => {
-                    controls.reload.notify_one()
+                Some(latest) if *latest != *revision => {
+                    *revision = *latest;
+                    controls.reload.notify_one();
                 }
                 Some(_) => {}
             }
         }
         for (profile, revision) in revisions {
             self.hosts.entry(profile).or_insert_with(|| {
-                let (permit, drain) = (Permit::until(deadline), self.shutdown.child_token());
+                let permit = Permit::until(deadline);
+                let drain = self.shutdown.child_token();
                 let controls = Controls { permit, reload: Arc::default(), drain };
                 let hosting = host(self.context.clone(), self.id, profile, controls.clone());
                 let failures = self.context.metrics.failed_hosts.clone();
                 let work = async move {
                     let outcome =
                         AssertUnwindSafe(hosting).catch_unwind().await.unwrap_or(Err(Failure::Panicked));
-                    let Err(failure) = outcome else { return (profile, None) };
+                    let Err(failure) = outcome else { return Ended { profile, permanent_failure: None } };
                     tracing::warn!("a copy host has stopped: {failure}");
                     failures.inc();
                     sleep(PAUSE_AFTER_FAILURE).await;
-                    (profile, failure.is_lasting().then(|| failure.to_string()))
+                    Ended { profile, permanent_failure: failure.is_permanent().then(|| failure.to_string()) }
                 };
                 self.tasks.spawn(work.instrument(tracing::error_span!(parent: None, "host", %profile)));
                 Running { revision, controls }
@@ -235,13 +260,15 @@ impl Supervisor {
         }
     }
 
+    /// Forgets the hosts that have ended.
     fn reap(&mut self) {
         while let Some(Ok(ended)) = self.tasks.try_join_next() {
             self.forget(ended);
         }
     }
 
-    fn forget(&mut self, (profile, reason): Ended) {
+    /// Removes a host that has ended, and avoids its profile for a while if it failed permanently.
+    fn forget(&mut self, Ended { profile, permanent_failure: reason }: Ended) {
         if let Some(running) = self.hosts.remove(&profile) {
             running.controls.permit.revoke();
         }
@@ -253,7 +280,7 @@ impl Supervisor {
         }
     }
 
-    /// Each lease is released as soon as its own host has settled.
+    /// Waits for the hosts to drain. Each lease is released as soon as its own host has settled.
     async fn hand_over(&mut self) -> Result<()> {
         self.context.store.retire_supervisor(self.id).await?;
         loop {

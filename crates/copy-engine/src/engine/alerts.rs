@@ -1,36 +1,21 @@
-//! Decides when a user is told that a copy is wrong, or that an account cannot be read.
+//! Decides when a user is notified that a copy is wrong, or that an account cannot be read.
 //!
-//! A difference is told once it has lasted 10 seconds, and alerts about one account are at least 10 seconds apart. So
-//! a copy is wrong for at most 20 seconds in silence, and a burst of failures makes one notification.
+//! A difference is reported once it has lasted 10 seconds, and alerts about one account are at least 10 seconds apart.
+//! So a copy is wrong for at most 20 seconds in silence, and a burst of failures makes one notification.
 
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
-use super::{Party, Round};
+use super::{Alert, AlertKind, Party, Tick};
 use crate::{DestinationId, PositionId, Time};
 
+/// How long a problem lasts before it is reported.
 const TOLERANCE: TimeDelta = TimeDelta::seconds(10);
+/// The least time between two alerts about one destination's copies.
 const SPACING: TimeDelta = TimeDelta::seconds(10);
 /// An alert names at most this many positions.
 const MAX_POSITIONS: usize = 30;
-
-/// A notification for the profile's user.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Alert {
-    pub kind: AlertKind,
-    /// The accounts that it is about.
-    pub parties: Vec<Party>,
-    pub message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum AlertKind {
-    /// A copy does not have the size or the levels that it should have.
-    Mismatch,
-    Unreadable,
-    ReadableAgain,
-}
 
 /// One way in which a copy differs at present from what it should be.
 pub struct Difference {
@@ -38,6 +23,7 @@ pub struct Difference {
     pub message: String,
 }
 
+/// What a [`Difference`] is about. A trade has at most one difference for each topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Unclosed,
@@ -47,13 +33,13 @@ pub enum Topic {
     Terms,
 }
 
-/// Remembers since when each problem has lasted, and whether it has been told.
+/// Remembers since when each problem has lasted, and whether it has been reported.
 pub struct Problems<K>(BTreeMap<K, Problem>);
 
 struct Problem {
     since: Time,
     message: String,
-    is_told: bool,
+    is_reported: bool,
 }
 
 impl<K> Default for Problems<K> {
@@ -63,58 +49,64 @@ impl<K> Default for Problems<K> {
 }
 
 impl<K: Ord + Copy> Problems<K> {
-    /// Takes the problems that there are now, and returns those that had been told and have ended.
+    /// Takes the problems that there are now, and returns those that had been reported and have ended.
     pub fn update(&mut self, present: impl IntoIterator<Item = (K, String)>, now: Time) -> Vec<K> {
         let mut before = std::mem::take(&mut self.0);
         for (key, message) in present {
-            let (since, is_told) = before.remove(&key).map_or((now, false), |old| (old.since, old.is_told));
-            self.0.insert(key, Problem { since, message, is_told });
+            let problem = match before.remove(&key) {
+                Some(old) => Problem { message, ..old },
+                None => Problem { since: now, message, is_reported: false },
+            };
+            self.0.insert(key, problem);
         }
-        before.into_iter().filter(|(_, problem)| problem.is_told).map(|(key, _)| key).collect()
+        before.into_iter().filter(|(_, problem)| problem.is_reported).map(|(key, _)| key).collect()
     }
 
-    /// The problems that there were at the latest update.
+    /// Returns the problems that there were at the latest update.
     pub fn known(&self) -> impl Iterator<Item = (K, String)> {
         self.0.iter().map(|(key, problem)| (*key, problem.message.clone()))
     }
 
-    /// Whether one has lasted long enough to be told.
-    pub fn is_due(&self, round: &mut Round) -> bool {
-        let untold = self.0.values().filter(|problem| !problem.is_told).map(|problem| problem.since);
-        untold.min().is_some_and(|since| round.is_due(since + TOLERANCE))
+    /// Whether some problem has lasted long enough to be reported.
+    pub fn is_due(&self, tick: &mut Tick) -> bool {
+        let unreported = self.0.values().filter(|problem| !problem.is_reported).map(|problem| problem.since);
+        unreported.min().is_some_and(|since| tick.is_due(since + TOLERANCE))
     }
 
-    /// Marks the problems as told that are due or soon will be, since they often have one cause, and returns them.
-    pub fn tell(&mut self, now: Time) -> impl Iterator<Item = (K, String)> {
-        let ripe = self
+    /// Returns the problems that are due, and marks them as reported. Those that will soon be due are included, since
+    /// they often have the same cause.
+    pub fn take_due(&mut self, now: Time) -> impl Iterator<Item = (K, String)> {
+        let due = self
             .0
             .iter_mut()
-            .filter(move |(_, problem)| !problem.is_told && now - problem.since >= TOLERANCE / 2);
-        ripe.map(|(key, problem)| {
-            problem.is_told = true;
+            .filter(move |(_, problem)| !problem.is_reported && now - problem.since >= TOLERANCE / 2);
+        due.map(|(key, problem)| {
+            problem.is_reported = true;
             (*key, problem.message.clone())
         })
     }
 
-    /// The message of one problem that has been told and still lasts.
-    pub fn told(&self) -> Option<(K, &str)> {
+    /// Returns one problem that has been reported and still lasts, with its message.
+    pub fn first_reported(&self) -> Option<(K, &str)> {
         self.0
             .iter()
-            .find(|(_, problem)| problem.is_told)
+            .find(|(_, problem)| problem.is_reported)
             .map(|(key, problem)| (*key, problem.message.as_str()))
     }
 }
 
 impl Problems<Party> {
-    /// Takes the reason why each account that cannot be read is so. Accounts with the same reason share an alert.
-    pub fn alerts(&mut self, unreadable: Vec<(Party, String)>, round: &mut Round) -> Vec<Alert> {
-        let (readable, mut alerts) = (self.update(unreadable, round.now), Vec::new());
+    /// Takes the accounts that cannot be read, each with its reason, and returns the alerts that are due. Accounts with
+    /// the same reason share an alert.
+    pub fn alerts(&mut self, unreadable: Vec<(Party, String)>, tick: &mut Tick) -> Vec<Alert> {
+        let readable = self.update(unreadable, tick.now);
+        let mut alerts = Vec::new();
         if !readable.is_empty() {
             let message = "It can be read again, and copying catches up".to_owned();
             alerts.push(Alert { kind: AlertKind::ReadableAgain, parties: readable, message });
         }
-        if self.is_due(round) {
-            alerts.extend(by_message(self.tell(round.now)).into_iter().map(|(reason, parties)| Alert {
+        if self.is_due(tick) {
+            alerts.extend(by_message(self.take_due(tick.now)).into_iter().map(|(reason, parties)| Alert {
                 kind: AlertKind::Unreadable,
                 parties,
                 message: format!("It cannot be read, so copying is held up ({reason})"),
@@ -136,10 +128,10 @@ pub struct Spacing {
 
 impl Spacing {
     /// Whether an alert may be raised now. If so, the next one has to wait.
-    pub fn admit(&mut self, round: &mut Round) -> bool {
-        let is_free = round.is_due(self.next_at);
+    pub fn admit(&mut self, tick: &mut Tick) -> bool {
+        let is_free = tick.is_due(self.next_at);
         if is_free {
-            self.next_at = round.now + SPACING;
+            self.next_at = tick.now + SPACING;
         }
         is_free
     }
@@ -158,11 +150,8 @@ pub fn mismatch(destination: DestinationId, findings: Vec<Finding>) -> Alert {
     let named = findings.into_iter().take(MAX_POSITIONS);
     let named = named.map(|Finding { trade, symbol, message }| (format!("{} ({symbol})", trade.0), message));
     let sentences = by_message(named).into_iter().map(|(message, positions)| {
-        format!(
-            "Source position{} {}: {message}",
-            if positions.len() > 1 { "s" } else { "" },
-            positions.join(", ")
-        )
+        let plural = if positions.len() > 1 { "s" } else { "" };
+        format!("Source position{plural} {}: {message}", positions.join(", "))
     });
     let rest = (more > 0).then(|| format!("The journal has {more} more"));
     let message = Vec::from_iter(sentences.chain(rest)).join(". ");

@@ -2,36 +2,41 @@
 
 use chrono::TimeDelta;
 
-use super::Round;
-use super::filter::{SkipReason, fail, skip};
+use super::Tick;
+use super::skip::{SkipReason, fail, skip};
 use super::view::View;
 use crate::{Action, Cause, Distances, Entry, Price, Range, Side, Spot, StopLevels, Time, Trigger};
 
-/// An order that is decided within this time of the source's fill takes the source's distances.
+/// An order that is decided within this time of the source's fill is prompt, and takes the source's distances.
 const PROMPT: TimeDelta = TimeDelta::seconds(1);
-/// How long such an order waits for the first price of a symbol, unless a rule needs the price.
+/// How long a prompt order waits for the first price of a symbol, unless a rule needs the price.
 const SPOT_TIMEOUT: TimeDelta = TimeDelta::milliseconds(250);
 
-/// Objects if the destination's price has reached the copy's stop or target, or is over `maxSlippagePips`.
-pub fn check(entry: &Entry, view: &View, round: &mut Round) -> Result<(), SkipReason> {
+/// Skips the order if the destination's price has reached the copy's stop or target, or is over `maxSlippagePips`.
+pub fn check(entry: &Entry, view: &View, tick: &mut Tick) -> Result<(), SkipReason> {
     let levels = view.levels().ok_or(SkipReason::NotYet)?;
     let limit = view.destination.rules.max_slippage_pips.zip(entry.source_price);
     if levels.is_empty() && limit.is_none() {
         return Ok(());
     }
-    let Some(spot) = view.spot(round) else {
-        let heard_at = prompt_since(entry, view).filter(|_| limit.is_none() && entry.action == Action::Open);
-        return heard_at.filter(|at| round.is_due(*at + SPOT_TIMEOUT)).map(drop).ok_or(SkipReason::NotYet);
+    let Some(spot) = view.spot(tick) else {
+        // A prompt opening takes the source's distances, so it can do without the price unless a rule needs that.
+        let can_do_without = limit.is_none() && entry.action == Action::Open;
+        if can_do_without && prompt_since(entry, view).is_some_and(|at| tick.is_due(at + SPOT_TIMEOUT)) {
+            return Ok(());
+        }
+        return Err(SkipReason::NotYet);
     };
     let price = spot.price(entry.side);
-    if let Some((most, filled)) = limit {
-        let pips = view.copy_contract()?.pips(entry.side.signed(price.saturating_sub(filled)));
-        if pips > most {
+    if let Some((max_pips, filled)) = limit {
+        let pips = view.copy_symbol()?.pips(entry.side.signed(price.saturating_sub(filled)));
+        if pips > max_pips {
             let reason =
                 format_args!("The price is {price}, which is {pips} pips worse than the source's {filled}");
             return Err(skip(Cause::Slippage, reason));
         }
     }
+    // A pending order that is still waiting for its price may have levels on either side of the market.
     let waits = |trigger, at: Price| match trigger {
         Trigger::Limit => entry.side.signed(price.saturating_sub(at)) > Price::ZERO,
         _ => entry.side.signed(price.saturating_sub(at)) < Price::ZERO,
@@ -47,42 +52,45 @@ pub fn check(entry: &Entry, view: &View, round: &mut Round) -> Result<(), SkipRe
     Ok(())
 }
 
+/// Whether both the bid and the ask lie between the stop and the target.
 fn is_between(levels: StopLevels, spot: Spot, side: Side) -> bool {
     [spot.bid, spot.ask].into_iter().all(|price| Distances::to(levels, price, side).is_some())
 }
 
-/// When the source's fill was heard of, if the entry was decided promptly after that.
+/// Returns when the event of the source's fill arrived, if the entry was decided promptly after that.
 fn prompt_since(entry: &Entry, view: &View) -> Option<Time> {
-    let heard_at = view.source.position?.heard_at?;
-    let was_connected = view.copy_account.connected_at.is_some_and(|at| at <= heard_at);
-    (was_connected && entry.at - heard_at < PROMPT).then_some(heard_at)
+    let received_at = view.source.position?.received_at?;
+    let was_connected = view.copy_account.connected_at.is_some_and(|at| at <= received_at);
+    (was_connected && entry.at - received_at < PROMPT).then_some(received_at)
 }
 
-/// The levels of an opening order. Returns `None` if the price leaves no room for them.
+/// Returns the levels for an opening order, or `None` if the price leaves no room for them.
 ///
 /// A prompt copy has the source's distances. A later one has those from the destination's present price.
 pub fn distances(entry: &Entry, view: &View) -> Option<Distances> {
-    let (levels, contract, spot) = (view.levels()?, view.copy_contract().ok()?, view.spot_at(entry.at));
+    let levels = view.levels()?;
+    let contract = view.copy_symbol().ok()?;
+    let spot = view.spot_at(entry.at);
     if levels.is_empty() {
         return Some(Distances::default());
     }
-    let source_entry = prompt_since(entry, view).and_then(|_| view.source.position?.price);
+    let is_prompt = prompt_since(entry, view).is_some();
+    let source_entry =
+        if is_prompt { view.source.position.and_then(|position| position.price) } else { None };
     let exact = view.unrounded_levels()?;
     let measured = (source_entry.and_then(|price| Distances::to(exact, price, entry.side)))
         .or_else(|| Distances::to(levels, spot?.price(entry.side), entry.side))?;
-    Some(contract.distances(measured, spot.map_or(Price::ZERO, |spot| spot.ask.saturating_sub(spot.bid))))
+    let spread = spot.map_or(Price::ZERO, |spot| spot.ask.saturating_sub(spot.bid));
+    Some(contract.distances(measured, spread))
 }
 
-/// The range that keeps the fill within `maxSlippagePips` of the source's.
+/// Returns the range that keeps the fill within `maxSlippagePips` of the source's.
 ///
 /// It is measured from the destination's present price, in case the broker also refuses a much better price.
 pub fn range(entry: &Entry, view: &View) -> Option<Range> {
     let (pips, filled) = view.destination.rules.max_slippage_pips.zip(entry.source_price)?;
-    let contract = view.copy_contract().ok()?;
+    let contract = view.copy_symbol().ok()?;
     let worst = filled.saturating_add(entry.side.signed(pips.saturating_mul(contract.pip)));
-    Some(contract.range(
-        view.spot_at(entry.at).map_or(filled, |spot| spot.price(entry.side)),
-        worst,
-        entry.side,
-    ))
+    let present = view.spot_at(entry.at).map_or(filled, |spot| spot.price(entry.side));
+    Some(contract.range(present, worst, entry.side))
 }

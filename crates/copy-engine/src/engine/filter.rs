@@ -1,39 +1,22 @@
-//! What keeps a copy from opening or growing. Nothing here is asked about a close.
+//! The rules that keep a copy from opening or growing. None of them applies to a close.
 
 use std::fmt::Display;
 
 use cfleet_types::HumanDuration;
 
+use super::skip::{SkipReason, fail, skip};
 use super::view::View;
-use super::{Party, Round};
+use super::{Party, Tick};
 use crate::{Cause, OrderType, Time};
 
-/// Why no order is sent.
-pub enum SkipReason {
-    /// Something has been asked for, or is waited for.
-    NotYet,
-    /// A rule keeps it from being sent.
-    Skip(Cause, String),
-    /// The rules call for it and it cannot be sent, so it is skipped and the user is told.
-    Fail(Cause, String),
+fn require(condition: bool, cause: Cause, otherwise: impl Display) -> Result<(), SkipReason> {
+    if condition { Ok(()) } else { Err(skip(cause, otherwise)) }
 }
 
-pub fn fail(cause: Cause, reason: impl Display) -> SkipReason {
-    SkipReason::Fail(cause, reason.to_string())
-}
-
-pub fn skip(cause: Cause, reason: impl Display) -> SkipReason {
-    SkipReason::Skip(cause, reason.to_string())
-}
-
-fn require(holds: bool, cause: Cause, otherwise: impl Display) -> Result<(), SkipReason> {
-    holds.then_some(()).ok_or_else(|| skip(cause, otherwise))
-}
-
-/// Whether the trade is one to copy at all. `kind` is that of the order behind it.
+/// Checks that the trade is one to copy at all. `kind` is the type of the source's order.
 pub fn admit(kind: OrderType, view: &View) -> Result<(), SkipReason> {
-    let (rules, (label, side)) =
-        (&view.destination.rules, view.source.label_and_side().ok_or(SkipReason::NotYet)?);
+    let rules = &view.destination.rules;
+    let (label, side) = view.source.label_and_side().ok_or(SkipReason::NotYet)?;
     require(
         rules.direction.is_none_or(|only| only == side),
         Cause::Direction,
@@ -51,10 +34,11 @@ pub fn admit(kind: OrderType, view: &View) -> Result<(), SkipReason> {
     )
 }
 
-/// Whether exposure may rise now, for what the source did at `source_at`.
-pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Result<(), SkipReason> {
-    let (rules, now) = (&view.destination.rules, round.now);
-    if let Some((_, reason)) = view.restriction(round) {
+/// Checks that the copy may open or grow now, to follow what the source did at `source_at`.
+pub fn may_grow(source_at: Option<Time>, view: &View, tick: &mut Tick) -> Result<(), SkipReason> {
+    let rules = &view.destination.rules;
+    let now = tick.now;
+    if let Some((_, reason)) = view.restriction(tick) {
         return Err(skip(Cause::Mode, reason));
     }
     require(!rules.manage_only, Cause::ManageOnly, "The destination only manages the copies that it has")?;
@@ -73,7 +57,7 @@ pub fn may_grow(source_at: Option<Time>, view: &View, round: &mut Round) -> Resu
     }
     // The guards must have seen the equity first.
     if rules.guards.watch_equity() {
-        view.copy_account.funds(Party::Destination(view.destination.id), round).ok_or(SkipReason::NotYet)?;
+        view.copy_account.funds(Party::Destination(view.destination.id), tick).ok_or(SkipReason::NotYet)?;
     }
     if view.are_guards_behind { Err(SkipReason::NotYet) } else { Ok(()) }
 }

@@ -4,51 +4,44 @@
 
 use chrono::TimeDelta;
 
-use super::Round;
+use super::Tick;
 use super::correction::{Correction, Wanted};
-use super::trade::Trade;
+use super::trade::{Trade, UnsetStop};
 use super::view::View;
-use crate::{Action, Aspect, LevelState, OwnLevel, Price, Request, StopLevels, Time};
+use crate::{Action, Aspect, LevelState, OwnLevel, Price, Request, StopLevels};
 
 /// How often the price is read while a stop cannot be set.
 const PRICE_POLL: TimeDelta = TimeDelta::milliseconds(500);
 
-/// What the destination's price has done while a copy's stop could not be set.
-#[derive(Default)]
-pub enum UnsetStop {
-    #[default]
-    NotPassed,
-    PassedSince(Time),
-    /// It has stayed beyond the stop for too long, so the copy is to be closed for this reason.
-    Closing(String),
-}
-
 /// Records the levels that are right, and returns the request that would correct the others.
-pub fn wanted(trade: &mut Trade, view: &View, round: &mut Round) -> Option<Wanted> {
-    let (copy, source) = (view.copy.position?, view.levels()?);
+pub fn wanted(trade: &mut Trade, view: &View, tick: &mut Tick) -> Option<Wanted> {
+    let copy = view.copy.position?;
+    let source = view.levels()?;
     // A request could be overtaken by the levels that the broker is about to set.
     if copy.awaits_levels_until.is_some() {
         return None;
     }
     let correction = trade.position_correction.as_ref();
     let is_in_flight = correction.is_some_and(Correction::is_in_flight);
-    let accepted = correction.and_then(|correction| correction.accepted_levels(round));
-    let held = accepted.unwrap_or(copy.protection);
+    let accepted = correction.and_then(|correction| correction.accepted_levels(tick));
+    let current = accepted.unwrap_or(copy.protection);
     let (mut mirrored, mut state) = trade.level_record()?;
     // The owner may step in while the broker refuses the source's stop.
-    if correction.is_some_and(|correction| correction.is_stop_overtaken(held)) {
-        (mirrored, state.is_stop_changing) = (mirrored.with_stop_of(source), false);
+    if correction.is_some_and(|correction| correction.is_stop_overtaken(current)) {
+        mirrored = mirrored.with_stop_of(source);
+        state.is_stop_changing = false;
     }
     let follows_stop = !view.keeps_own_stop() && (state.is_stop_changing || !mirrored.has_stop_of(source));
     let follows_target = !view.destination.rules.ignores(Aspect::TakeProfit)
         && (state.is_target_changing || mirrored.take_profit != source.take_profit);
-    let target = if follows_target { source } else { held };
-    let wanted = target.with_stop_of(if follows_stop { source } else { held });
+    let target = if follows_target { source } else { current };
+    let wanted = target.with_stop_of(if follows_stop { source } else { current });
 
     // A level counts as set once the book shows it. A trailing stop may have moved on by then.
     let has_trailed = accepted.is_some() && wanted.is_trailing && copy.protection.is_trailing;
-    let is_stop_set = held.has_stop_of(wanted) && (copy.protection.has_stop_of(wanted) || has_trailed);
-    let is_target_set = [held, copy.protection].iter().all(|levels| levels.take_profit == wanted.take_profit);
+    let is_stop_set = current.has_stop_of(wanted) && (copy.protection.has_stop_of(wanted) || has_trailed);
+    let is_target_set =
+        [current, copy.protection].iter().all(|levels| levels.take_profit == wanted.take_profit);
     state.is_stop_changing = follows_stop && (is_in_flight || !is_stop_set);
     state.is_target_changing = follows_target && (is_in_flight || !is_target_set);
     let is_changing = state.is_stop_changing || state.is_target_changing;
@@ -59,42 +52,45 @@ pub fn wanted(trade: &mut Trade, view: &View, round: &mut Round) -> Option<Wante
         mirrored.take_profit = source.take_profit;
     }
     if !is_in_flight {
-        tell_of_own_levels(trade, &mut state, (held, source), view);
+        report_own_levels(trade, &mut state, current, source, view);
     }
     trade.set_level_record(mirrored, state);
 
     // The broker refuses a request as a whole, so one bad level would cost the other. The stop goes first.
-    let parts = [held.with_stop_of(wanted), wanted.with_stop_of(held)].into_iter();
+    let parts = [current.with_stop_of(wanted), wanted.with_stop_of(current)].into_iter();
     let request = |protection| Request::Protect { position: copy.id, protection };
     is_changing.then(|| Wanted {
         action: Action::Protect,
         request: request(wanted),
-        parts: parts.filter(|part| ![wanted, held].contains(part)).map(request).collect(),
+        parts: parts.filter(|part| ![wanted, current].contains(part)).map(request).collect(),
         reason: wanted.to_string(),
     })
 }
 
-/// A request of an earlier host that arrives late looks like the owner's own change, so the user is told of each.
-fn tell_of_own_levels(
+/// Notifies the user of each level that was changed at the destination, because a late request from an earlier host
+/// looks just like the owner's own change.
+fn report_own_levels(
     trade: &mut Trade,
     state: &mut LevelState,
-    (held, source): (StopLevels, StopLevels),
+    current: StopLevels,
+    source: StopLevels,
     view: &View,
 ) {
-    let has_same_stop = held.has_stop_of(source) || held.is_trailing && source.is_trailing;
+    let has_same_stop = current.has_stop_of(source) || current.is_trailing && source.is_trailing;
     let is_stop_own = !has_same_stop && !state.is_stop_changing && !view.keeps_own_stop();
-    let is_target_own = held.take_profit != source.take_profit
+    let is_target_own = current.take_profit != source.take_profit
         && !state.is_target_changing
         && !view.destination.rules.ignores(Aspect::TakeProfit);
-    let stop = is_stop_own.then_some(if held.stop_loss.is_some() {
-        OwnLevel::StopLoss
-    } else {
-        OwnLevel::NoStopLoss
-    });
-    let own = Vec::from_iter(stop.into_iter().chain(is_target_own.then_some(OwnLevel::TakeProfit)));
+    let mut own = Vec::new();
+    if is_stop_own {
+        own.push(if current.stop_loss.is_some() { OwnLevel::StopLoss } else { OwnLevel::NoStopLoss });
+    }
+    if is_target_own {
+        own.push(OwnLevel::TakeProfit);
+    }
     if own.iter().any(|level| !state.own.contains(level)) {
         trade.raise_alert(format!(
-            "The copy's levels were changed at the destination ({held}), and stay so until the source's change \
+            "The copy's levels were changed at the destination ({current}), and stay so until the source's change \
              ({source})"
         ));
     }
@@ -102,7 +98,7 @@ fn tell_of_own_levels(
 }
 
 /// Returns why the copy is to be closed, once the price has stayed beyond a stop that could not be set.
-pub fn passed_stop(trade: &mut Trade, view: &View, round: &mut Round) -> Option<String> {
+pub fn passed_stop(trade: &mut Trade, view: &View, tick: &mut Tick) -> Option<String> {
     let copy = view.copy.position?;
     if let UnsetStop::Closing(reason) = &trade.unset_stop {
         return Some(reason.clone());
@@ -114,20 +110,21 @@ pub fn passed_stop(trade: &mut Trade, view: &View, round: &mut Round) -> Option<
     let wanted = failing.as_ref().and_then(|correction| correction.wanted_levels());
     let stop =
         wanted.and_then(|levels| levels.stop_loss).filter(|stop| copy.protection.stop_loss != Some(*stop));
-    let price =
-        stop.and_then(|_| view.polled_spot(PRICE_POLL, round)).map(|spot| spot.price(copy.side.opposite()));
+    let spot = if stop.is_some() { view.polled_spot(PRICE_POLL, tick) } else { None };
+    let price = spot.map(|spot| spot.price(copy.side.opposite()));
     let is_passed =
         |(stop, price): &(Price, Price)| copy.side.signed(price.saturating_sub(*stop)) <= Price::ZERO;
     let Some((stop, price)) = stop.zip(price).filter(is_passed) else {
         if let UnsetStop::PassedSince(_) = std::mem::take(&mut trade.unset_stop) {
-            failing?.hurry(round.now);
+            failing?.retry_now(tick.now);
         }
         return None;
     };
-    let since = if let UnsetStop::PassedSince(since) = trade.unset_stop { since } else { round.now };
+    let since = if let UnsetStop::PassedSince(since) = trade.unset_stop { since } else { tick.now };
     trade.unset_stop = UnsetStop::PassedSince(since);
     let timeout = view.destination.rules.time_beyond_stop()?;
-    if !round.is_due(since.checked_add_signed(TimeDelta::from_std(timeout.0).ok()?)?) {
+    let close_at = since.checked_add_signed(TimeDelta::from_std(timeout.0).ok()?)?;
+    if !tick.is_due(close_at) {
         return None;
     }
     let reason = format!(
@@ -138,17 +135,18 @@ pub fn passed_stop(trade: &mut Trade, view: &View, round: &mut Round) -> Option<
     Some(reason)
 }
 
-/// What is wrong with the copy for as long as this request has not worked.
+/// Describes what is wrong with the copy for as long as this request has not worked.
 pub fn in_words(request: &Request, view: &View) -> String {
-    let held = view.copy.position.map(|copy| copy.protection).unwrap_or_default();
-    let wanted = if let Request::Protect { protection, .. } = request { *protection } else { held };
+    let current = view.copy.position.map(|copy| copy.protection).unwrap_or_default();
+    let wanted = if let Request::Protect { protection, .. } = request { *protection } else { current };
     let price = |level: Option<Price>| level.map_or("none".into(), |price| price.to_string());
-    let (name, from, to) = match held.has_stop_of(wanted) {
-        true => ("take profit", held.take_profit, wanted.take_profit),
-        false if held.stop_loss.is_none() => {
-            return format!("The copy has no stop loss, since {} could not be set", price(wanted.stop_loss));
-        }
-        false => ("stop loss", held.stop_loss, wanted.stop_loss),
-    };
-    format!("Its {name} could not be changed from {} to {}", price(from), price(to))
+    let unchanged =
+        |name, from, to| format!("Its {name} could not be changed from {} to {}", price(from), price(to));
+    if current.has_stop_of(wanted) {
+        unchanged("take profit", current.take_profit, wanted.take_profit)
+    } else if current.stop_loss.is_none() {
+        format!("The copy has no stop loss, since {} could not be set", price(wanted.stop_loss))
+    } else {
+        unchanged("stop loss", current.stop_loss, wanted.stop_loss)
+    }
 }

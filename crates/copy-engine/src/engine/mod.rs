@@ -1,20 +1,28 @@
-//! One profile: a source, its destinations, and the writes to the journal that they share.
+//! The engine of one profile: a source, its destinations, and the writes to the journal that they share.
+//!
+//! A tick goes from [`Engine::decide`] through each [`destination`] to each of its trades. For a trade, [`step`]
+//! decides the orders that must be journalled before they are sent, with the help of [`filter`], [`size`] and
+//! [`entry_price`]. [`reconcile`] sends the requests that are safe to send twice.
 
 mod account;
 mod alerts;
 mod correction;
+mod destination;
 mod entry_price;
+mod exposure;
 mod filter;
-mod guarding;
+mod guard_monitor;
 mod levels;
-mod line;
 mod messages;
-mod mirror;
 mod preview;
+mod reconcile;
 mod retries;
 mod shadow;
 mod size;
+mod skip;
 mod step;
+mod tick;
+mod tracked_entry;
 mod trade;
 mod view;
 
@@ -24,90 +32,47 @@ use chrono::TimeDelta;
 
 use self::account::Account;
 use self::alerts::Problems;
-pub use self::alerts::{Alert, AlertKind};
-pub use self::guarding::WatchChange;
+use self::destination::DestinationState;
+use self::exposure::Exposure;
+pub use self::exposure::OpenPosition;
 pub use self::messages::{
-    Batch, Command, Destination, Input, Party, Plan, Query, Reading, RequestId, Snapshot,
+    Alert, AlertKind, Batch, Command, Destination, GuardStateChange, Input, Party, Plan, Query, Reading,
+    RequestId, Snapshot,
 };
-use self::mirror::Mirror;
 pub use self::preview::{HypotheticalTrade, Preview};
-use self::view::Holding;
-pub use self::view::OpenPosition;
-use crate::{DestinationId, Entry, Mode, Request, Status, Time};
+use self::tick::Tick;
+use crate::{DestinationId, Entry, Mode, Status, Time};
 
-/// How many entries of what was safe to do wait for Postgres before the oldest are dropped.
-const MOST_UNSAVED_NOTES: usize = 10_000;
 const PAUSE_BEFORE_ASKING_AGAIN: TimeDelta = TimeDelta::seconds(1);
 
-/// What one round of deciding has come to so far.
-struct Round<'a> {
-    now: Time,
-    mode: Mode,
-    is_draining: bool,
-    /// Whether this host is known to be the profile's.
-    is_confirmed: bool,
-    doubts_source: bool,
-    plan: Plan,
-    tickets: &'a mut u64,
-    /// When each thing may be asked for again. It is `None` until it is answered.
-    asked: &'a mut BTreeMap<Query, Option<Time>>,
-}
-
-impl Round<'_> {
-    /// Whether the time has come. If not, the engine wakes then.
-    fn is_due(&mut self, time: Time) -> bool {
-        if time > self.now {
-            self.plan.next = Some(self.plan.next.map_or(time, |next| next.min(time)));
-        }
-        time <= self.now
-    }
-
-    fn ticket(&mut self) -> RequestId {
-        *self.tickets += 1;
-        RequestId(*self.tickets)
-    }
-
-    fn send(&mut self, destination: DestinationId, request: Request) -> RequestId {
-        let ticket = self.ticket();
-        self.plan.commands.push(Command::Send(destination, ticket, request));
-        ticket
-    }
-
-    fn ask(&mut self, question: Query) {
-        let again = *self.asked.entry(question).or_insert_with(|| {
-            self.plan.commands.push(Command::Read(Reading::Ask(question)));
-            None
-        });
-        if let Some(time) = again {
-            self.is_due(time);
-        }
-    }
-}
-
+/// Decides what one profile sends, reads and saves.
+///
+/// The host passes all that happens to [`Self::take`], calls [`Self::decide`], and carries out the plan.
 pub struct Engine {
     mode: Mode,
     source: Account,
-    mirrors: BTreeMap<DestinationId, Mirror>,
+    destinations: BTreeMap<DestinationId, DestinationState>,
     unreadable: Problems<Party>,
     is_saving: bool,
     is_draining: bool,
     is_confirmed: bool,
-    tickets: u64,
+    last_request_id: u64,
     asked: BTreeMap<Query, Option<Time>>,
 }
 
 impl Engine {
-    /// `journal` is the entries that have a key and are not retired, oldest first.
+    /// Creates an engine with no account connected. `journal` is the entries that have a key and are not retired,
+    /// oldest first.
     pub fn new(mode: Mode, destinations: Vec<Destination>, journal: Vec<Entry>) -> Self {
         let mut engine = Self {
             mode,
             source: Account::default(),
-            mirrors: BTreeMap::new(),
+            destinations: BTreeMap::new(),
             unreadable: Problems::default(),
             is_saving: false,
             is_draining: false,
             is_confirmed: true,
-            tickets: 0,
+            last_request_id: 0,
             asked: BTreeMap::new(),
         };
         engine.reconfigure(mode, destinations, journal);
@@ -123,85 +88,89 @@ impl Engine {
         journal: Vec<Entry>,
     ) -> Vec<DestinationId> {
         let is_mode_new = std::mem::replace(&mut self.mode, mode) != mode;
-        let (mut before, mut added, mut changed) =
-            (std::mem::take(&mut self.mirrors), BTreeMap::new(), Vec::new());
+        let mut before = std::mem::take(&mut self.destinations);
+        let mut added = BTreeMap::new();
+        let mut changed = Vec::new();
         for destination in destinations {
             let id = destination.id;
-            let Some(mut mirror) = before.remove(&id) else {
-                added.insert(id, Mirror::new(destination));
+            let Some(mut state) = before.remove(&id) else {
+                added.insert(id, DestinationState::new(destination));
                 continue;
             };
-            if mirror.reconfigure(destination) || is_mode_new {
-                mirror.withdraw_unsent();
+            if state.reconfigure(destination) || is_mode_new {
+                state.withdraw_unsent();
                 changed.push(id);
             }
-            self.mirrors.insert(id, mirror);
+            self.destinations.insert(id, state);
         }
         for entry in journal {
-            if let Some(mirror) = added.get_mut(&entry.destination) {
-                mirror.restore(entry);
+            if let Some(state) = added.get_mut(&entry.destination) {
+                state.restore(entry);
             } else if entry.status == Status::Dismissed {
-                self.mirror(entry.destination, |mirror| mirror.dismiss(&entry));
+                self.with_destination(entry.destination, |state| state.dismiss(&entry));
             }
         }
-        self.mirrors.append(&mut added);
+        self.destinations.append(&mut added);
         for removed in before.into_keys().map(Party::Destination) {
             self.unreadable.forget(removed);
-            self.asked.retain(|question, _| question.party() != removed);
+            self.asked.retain(|query, _| query.party() != removed);
         }
         changed
     }
 
+    /// Records an input. Nothing is decided until [`Self::decide`] is called.
     pub fn take(&mut self, input: Input, now: Time) {
         match input {
             Input::Connected(party) => {
-                self.asked.retain(|question, _| question.party() != party);
+                self.asked.retain(|query, _| query.party() != party);
                 match party {
                     Party::Source => self.source.connect(now),
-                    Party::Destination(id) => self.mirror(id, |mirror| mirror.connect(now)),
+                    Party::Destination(id) => self.with_destination(id, |state| state.connect(now)),
                 }
             }
             Input::Disconnected(party, reason) => {
-                self.account(party, |account| account.disconnect(Some(reason)))
+                self.with_account(party, |account| account.disconnect(Some(reason)))
             }
-            Input::Event(Party::Source, event) => self.source.hear(event, now),
+            Input::Event(Party::Source, event) => self.source.apply_event(event, now),
             Input::Event(Party::Destination(id), event) => {
-                self.mirrors.entry(id).and_modify(|mirror| mirror.hear(event, &self.source.book, now));
+                self.destinations
+                    .entry(id)
+                    .and_modify(|state| state.apply_event(event, &self.source.book, now));
             }
-            Input::SymbolsChanged(party) => self.account(party, |account| account.recheck(now)),
-            Input::Snapshot(Party::Source, ticket, snapshot) => {
-                drop(self.source.refresh(ticket, snapshot, now))
+            Input::SymbolsChanged(party) => self.with_account(party, |account| account.recheck(now)),
+            Input::Snapshot(Party::Source, request_id, snapshot) => {
+                self.source.refresh(request_id, snapshot, now);
             }
-            Input::Snapshot(Party::Destination(id), ticket, snapshot) => {
-                self.mirror(id, |mirror| mirror.refresh(ticket, snapshot, now));
+            Input::Snapshot(Party::Destination(id), request_id, snapshot) => {
+                self.with_destination(id, |state| state.refresh(request_id, snapshot, now));
             }
             Input::Balance(party, funds) => {
                 self.asked.remove(&Query::Balance(party));
                 match party {
                     Party::Source => self.source.set_funds(funds, now),
-                    Party::Destination(id) => self.mirror(id, |mirror| mirror.see_funds(funds, now)),
+                    Party::Destination(id) => self.with_destination(id, |state| state.see_funds(funds, now)),
                 }
             }
             Input::Quote(id, symbol, quote) => {
                 self.asked.remove(&Query::Quote(id, symbol));
-                self.mirror(id, |mirror| mirror.account.set_quote(symbol, quote, now));
+                self.with_destination(id, |state| state.account.set_quote(symbol, quote, now));
             }
             Input::Spot(id, symbol, spot) => {
                 self.asked.remove(&Query::Spot(id, symbol));
-                self.mirror(id, |mirror| mirror.account.set_spot(symbol, spot, now));
+                self.with_destination(id, |state| state.account.set_spot(symbol, spot, now));
             }
             Input::Transfers(id, gap, transfers) => {
                 self.asked.remove(&Query::Transfers(id, gap));
-                self.mirror(id, |mirror| mirror.account.set_transfers(gap, transfers));
+                self.with_destination(id, |state| state.account.set_transfers(gap, transfers));
             }
-            Input::Deals { position, deals, is_whole } => {
+            Input::Deals { position, deals, is_complete } => {
                 self.ask_again_later(Query::Deals(position), now);
-                self.source.book.explain(position, deals, is_whole);
+                self.source.book.explain(position, deals, is_complete);
             }
-            Input::NoAnswer(question, reason) => {
-                self.ask_again_later(question, now);
-                self.account(question.party(), |account| {
-                    match question {
+            Input::NoAnswer(query, reason) => {
+                self.ask_again_later(query, now);
+                self.with_account(query.party(), |account| {
+                    match query {
                         Query::Balance(_) => account.funds_problem = Some(reason.clone()),
                         Query::Transfers(..) => account.transfers_problem = Some(reason.clone()),
                         _ => {}
@@ -209,12 +178,12 @@ impl Engine {
                     account.latest_failure = Some(reason);
                 });
             }
-            Input::Answer(id, ticket, answer) => {
-                self.mirror(id, |mirror| mirror.answer(ticket, &answer, now))
+            Input::Answer(id, request_id, answer) => {
+                self.with_destination(id, |state| state.answer(request_id, &answer, now))
             }
             Input::Saved => {
                 self.is_saving = false;
-                self.mirrors.values_mut().for_each(Mirror::saved);
+                self.destinations.values_mut().for_each(DestinationState::mark_saved);
             }
             Input::Unconfirmed => self.is_confirmed = false,
             Input::Confirmed => self.is_confirmed = true,
@@ -222,82 +191,83 @@ impl Engine {
         }
     }
 
-    /// To be called after any input, and at the time that the last plan named.
+    /// Compares the books with the journal, and returns what to do. Call it after any input, and at the time that the
+    /// last plan named.
     pub fn decide(&mut self, now: Time) -> Plan {
         self.asked.retain(|_, again| again.is_none_or(|again| again > now));
-        let mut round = Round {
+        let mut tick = Tick {
             now,
             mode: self.mode,
             is_draining: self.is_draining,
             is_confirmed: self.is_confirmed,
-            doubts_source: false,
+            is_source_stale: false,
             plan: Plan { commands: Vec::new(), next: None },
-            tickets: &mut self.tickets,
+            last_request_id: &mut self.last_request_id,
             asked: &mut self.asked,
         };
-        for mirror in self.mirrors.values_mut() {
-            mirror.decide(&self.source, &mut round);
+        for state in self.destinations.values_mut() {
+            state.decide(&self.source, &mut tick);
         }
-        if round.doubts_source {
-            self.source.doubt_book();
+        if tick.is_source_stale {
+            self.source.mark_stale();
         }
-        self.source.keep_fresh(Party::Source, None, &mut round);
+        self.source.keep_fresh(Party::Source, None, &mut tick);
         if self.is_saving {
-            return round.plan;
+            return tick.plan;
         }
 
         let source = self.source.problem().map(|problem| (Party::Source, problem.to_owned()));
-        let destinations = self.mirrors.iter();
+        let destinations = self.destinations.iter();
         let destinations =
-            destinations.filter_map(|(id, mirror)| Some((Party::Destination(*id), mirror.why_unreadable()?)));
-        let mut alerts = self.unreadable.alerts(source.into_iter().chain(destinations).collect(), &mut round);
-        alerts.extend(self.mirrors.values_mut().filter_map(|mirror| mirror.alert(&mut round)));
-        let entries: Vec<_> = self.mirrors.values_mut().flat_map(Mirror::take_unsaved).collect();
-        let watches: Vec<_> = self.mirrors.values_mut().filter_map(Mirror::take_unsaved_watch).collect();
+            destinations.filter_map(|(id, state)| Some((Party::Destination(*id), state.why_unreadable()?)));
+        let mut alerts = self.unreadable.alerts(source.into_iter().chain(destinations).collect(), &mut tick);
+        alerts.extend(self.destinations.values_mut().filter_map(|state| state.alert(&mut tick)));
+        let entries: Vec<_> =
+            self.destinations.values_mut().flat_map(DestinationState::take_unsaved).collect();
+        let watches: Vec<_> =
+            self.destinations.values_mut().filter_map(DestinationState::take_unsaved_guard_state).collect();
         self.is_saving = !entries.is_empty() || !watches.is_empty() || !alerts.is_empty();
-        round.plan.commands.extend(self.is_saving.then_some(Command::Save(Batch {
-            entries,
-            watches,
-            alerts,
-        })));
-        round.plan
+        if self.is_saving {
+            tick.plan.commands.push(Command::Save(Batch { entries, watches, alerts }));
+        }
+        tick.plan
     }
 
     /// Whether no order awaits its outcome, and all is saved.
     pub fn is_at_rest(&self) -> bool {
-        !self.is_saving && self.mirrors.values().all(Mirror::is_at_rest)
+        !self.is_saving && self.destinations.values().all(DestinationState::is_at_rest)
     }
 
-    /// Why the account cannot be read, or else what is wrong with its copies.
+    /// Returns why the account cannot be read, or else what is wrong with its copies.
     pub fn problem(&self, party: Party) -> Option<String> {
         match party {
             Party::Source => self.source.problem().map(str::to_owned),
-            Party::Destination(id) => self.mirrors.get(&id)?.problem(),
+            Party::Destination(id) => self.destinations.get(&id)?.problem(),
         }
     }
 
-    /// The source's positions and pending orders, or a destination's copies. Returns `None` until it has been read.
+    /// Returns the source's positions and pending orders, or a destination's copies, once the account has been read.
     pub fn positions(&self, party: Party) -> Option<Vec<OpenPosition>> {
         match party {
             Party::Source => {
-                Some(OpenPosition::all(Holding::at_source(&self.source.book), self.source.catalog()?))
+                Some(OpenPosition::all(Exposure::at_source(&self.source.book), self.source.catalog()?))
             }
-            Party::Destination(id) => self.mirrors.get(&id)?.positions(),
+            Party::Destination(id) => self.destinations.get(&id)?.positions(),
         }
     }
 
-    fn ask_again_later(&mut self, question: Query, now: Time) {
-        self.asked.insert(question, Some(now + PAUSE_BEFORE_ASKING_AGAIN));
+    fn ask_again_later(&mut self, query: Query, now: Time) {
+        self.asked.insert(query, Some(now + PAUSE_BEFORE_ASKING_AGAIN));
     }
 
-    fn mirror(&mut self, id: DestinationId, change: impl FnOnce(&mut Mirror)) {
-        self.mirrors.entry(id).and_modify(change);
+    fn with_destination(&mut self, id: DestinationId, change: impl FnOnce(&mut DestinationState)) {
+        self.destinations.entry(id).and_modify(change);
     }
 
-    fn account(&mut self, party: Party, change: impl FnOnce(&mut Account)) {
+    fn with_account(&mut self, party: Party, change: impl FnOnce(&mut Account)) {
         match party {
             Party::Source => change(&mut self.source),
-            Party::Destination(id) => self.mirror(id, |mirror| change(&mut mirror.account)),
+            Party::Destination(id) => self.with_destination(id, |state| change(&mut state.account)),
         }
     }
 }

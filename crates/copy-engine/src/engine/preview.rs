@@ -1,7 +1,7 @@
 //! What the engine would do about a trade that has not happened.
 //!
-//! It is a real engine, told of one made-up position. It reads the accounts as a host's does, and
-//! nothing that it would save or send leaves this file.
+//! The preview runs a real engine, and shows it one made-up position. It reads the accounts as a host's engine does,
+//! and nothing that it would save or send leaves this file.
 
 use std::collections::BTreeMap;
 
@@ -14,34 +14,48 @@ use crate::{
     SymbolInfo, Time, Volume,
 };
 
+/// The id of the made-up position, which is later than any real one.
 const TRADE: PositionId = PositionId(i64::MAX);
 
-/// A market order of the source's.
+/// A market order that the source is supposed to have filled just now.
 pub struct HypotheticalTrade<'a> {
+    /// The symbol, as the source's broker trades it.
     pub contract: &'a SymbolInfo,
+    /// Whether the source buys or sells.
     pub side: Side,
+    /// How much the source trades.
     pub volume: Volume,
+    /// The price of its fill.
     pub price: Price,
+    /// How far its stop loss is from the fill, if it has one.
     pub stop_pips: Option<Decimal>,
+    /// How far its take profit is from the fill, if it has one.
     pub target_pips: Option<Decimal>,
+    /// The order's label, for the `labels` rule.
     pub label: String,
 }
 
+/// An engine that decides one [`HypotheticalTrade`].
+///
+/// Carry out [`Self::readings`] and pass the outcomes to [`Self::take`] until nothing is left to read.
 pub struct Preview {
     engine: Engine,
     position: Position,
     /// The clock stands still, so nothing grows stale and nothing is asked twice.
     now: Time,
+    /// What would be journalled for each destination that has been decided so far.
     pub decisions: BTreeMap<DestinationId, Entry>,
 }
 
 impl Preview {
+    /// Starts a preview with every account connected and none read yet.
     pub fn new(mode: Mode, destinations: Vec<Destination>, trade: HypotheticalTrade, now: Time) -> Self {
         let HypotheticalTrade { contract, side, volume, price, stop_pips, target_pips, label } = trade;
         let level = |pips: Option<Decimal>, towards: Side| {
             price.checked_add(towards.signed(pips?.checked_mul(contract.pip)?))
         };
-        let (stop_loss, take_profit) = (level(stop_pips, side.opposite()), level(target_pips, side));
+        let stop_loss = level(stop_pips, side.opposite());
+        let take_profit = level(target_pips, side);
         let position = Position {
             id: TRADE,
             symbol: contract.id,
@@ -53,7 +67,7 @@ impl Preview {
             origin: Some(OrderType::Market),
             protection: StopLevels { stop_loss, take_profit, is_trailing: false },
             awaits_levels_until: None,
-            heard_at: None,
+            received_at: None,
             reversed_at: None,
             opened_at: now - WAIT_FOR_STOP,
             updated_at: now,
@@ -72,24 +86,24 @@ impl Preview {
         let destinations =
             destinations.into_iter().map(|destination| Destination { since: Time::MIN_UTC, ..destination });
         let mut engine = Engine::new(mode, destinations.collect(), Vec::new());
-        parties
-            .into_iter()
-            .chain([Party::Source])
-            .for_each(|party| engine.take(Input::Connected(party), now));
+        for party in parties.into_iter().chain([Party::Source]) {
+            engine.take(Input::Connected(party), now);
+        }
         Self { engine, position, now, decisions: BTreeMap::new() }
     }
 
-    /// What to read next. When there is nothing, all is decided that can be.
+    /// Returns what to read next. When that is nothing, all is decided that can be.
     pub fn readings(&mut self) -> Vec<Reading> {
         let commands = self.engine.decide(self.now).commands.into_iter();
         let readings = commands
             .filter_map(|command| if let Command::Read(reading) = command { Some(reading) } else { None });
-        for (id, mirror) in &self.engine.mirrors {
-            self.decisions.extend(mirror.decision(TRADE).map(|entry| (*id, entry.clone())));
+        for (id, state) in &self.engine.destinations {
+            self.decisions.extend(state.decision(TRADE).map(|entry| (*id, entry.clone())));
         }
         readings.filter(|reading| !matches!(reading, Reading::Ask(super::Query::Deals(_)))).collect()
     }
 
+    /// Takes the outcome of a read, and adds the made-up position to a snapshot of the source.
     pub fn take(&mut self, mut input: Input) {
         if let Input::Snapshot(Party::Source, _, Ok(snapshot)) = &mut input {
             snapshot.positions.push(self.position.clone());

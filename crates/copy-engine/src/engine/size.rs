@@ -3,150 +3,198 @@
 use chrono::TimeDelta;
 use rust_decimal::Decimal;
 
-use super::filter::{SkipReason, fail, skip};
+use super::skip::{SkipReason, fail, skip};
 use super::view::View;
-use super::{Party, Round};
+use super::{Party, Tick};
 use crate::symbols::multiplier;
 use crate::{Action, Balance, Cause, Entry, Price, Quote, Ratio, Sizing, SymbolInfo, Volume};
 
-/// A bot may set a market order's stop after the fill, in a request of its own.
+/// How long `riskPercent` waits for a stop, since a bot may set it after the fill in a request of its own.
 pub(super) const WAIT_FOR_STOP: TimeDelta = TimeDelta::seconds(2);
-/// By then the price may be much further from the stop than the source's entry was.
+/// A copy is late after this time. The price may then be much further from the stop than the source's entry was.
 const LATE: TimeDelta = TimeDelta::seconds(3);
 
 /// Sizes a new copy by the source's whole order, of which a part may have filled.
-pub fn open(entry: &mut Entry, view: &View, round: &mut Round) -> Result<(), SkipReason> {
-    let (rules, contract, ordered) = (&view.destination.rules, view.copy_contract()?, entry.ordered);
-    let original = view.source_contract().ok_or(SkipReason::NotYet)?;
-    let (ratio, mut working) = by_sizing(entry, (original, contract), view, round)?;
+pub fn open(entry: &mut Entry, view: &View, tick: &mut Tick) -> Result<(), SkipReason> {
+    let rules = &view.destination.rules;
+    let contract = view.copy_symbol()?;
+    let ordered = entry.ordered;
+    let original = view.source_symbol().ok_or(SkipReason::NotYet)?;
+    let Calculation { ratio, mut working } = by_sizing(entry, original, contract, view, tick)?;
     let factor = multiplier(original, rules);
     let ratio = ratio.and_then(|ratio| ratio.times(factor.unwrap_or(Decimal::ONE)));
     let ratio = ratio.ok_or_else(|| fail(Cause::NoFunds, "An account has no funds to size it by"))?;
     working.extend(factor.map(|factor| format!(", × {factor} for the symbol")));
 
-    let least = least(contract, view);
-    if ratio.rounded_down(ordered, contract) >= least {
+    let min_volume = min_volume(contract, view);
+    if ratio.rounded_down(ordered, contract) >= min_volume {
         entry.reason = Some(working);
         check_sanity(ratio, ordered, view)?;
         return grow(entry, ratio, Volume::ZERO, view);
     }
-    if !rules.round_up || least > most(contract, view) {
-        return Err(too_small(least, contract));
+    if !rules.round_up || min_volume > max_volume(contract, view) {
+        return Err(too_small(min_volume, contract));
     }
     // The ratio is not raised with it, or every scale-in would be as many times too large.
-    (entry.ratio, entry.volume, entry.intended) = (Some(ratio), least, least);
+    entry.ratio = Some(ratio);
+    entry.volume = min_volume;
+    entry.intended = min_volume;
     entry.reason = Some(working + ", rounded up to the minimum");
-    check_sanity(Ratio::between(least, ordered), ordered, view)
+    check_sanity(Ratio::between(min_volume, ordered), ordered, view)
 }
 
-/// With its working in words. There is no ratio if some funds are zero or less.
+/// The result of a sizing method.
+struct Calculation {
+    /// The copy's volume over the source's. There is none if a balance or the like is zero or less.
+    ratio: Option<Ratio>,
+    /// How the ratio came about, in words for the journal.
+    working: String,
+}
+
+/// Applies the destination's `sizing`. `original` is the source's symbol.
 fn by_sizing(
     entry: &Entry,
-    (original, contract): (&SymbolInfo, &SymbolInfo),
+    original: &SymbolInfo,
+    contract: &SymbolInfo,
     view: &View,
-    round: &mut Round,
-) -> Result<(Option<Ratio>, String), SkipReason> {
-    let rules = &view.destination.rules;
-    let (sizing, party) = (rules.sizing, Party::Destination(view.destination.id));
+    tick: &mut Tick,
+) -> Result<Calculation, SkipReason> {
+    let sizing = view.destination.rules.sizing;
     let one_lot = Ratio::between(contract.lot, entry.ordered);
-    let mut by_funds = |measure: fn(Balance, Decimal) -> Decimal| {
-        let (source, copy) = (view.source_account, view.copy_account);
-        let funds =
-            source.funds(Party::Source, round).zip(copy.funds(party, round)).ok_or(SkipReason::NotYet)?;
-        let (own, theirs) =
-            (measure(funds.1, copy.book.margin(..)), measure(funds.0, source.book.margin(..view.trade)));
-        let ratio = Ratio::ONE.times(own).and_then(|ratio| ratio.over(theirs));
-        Ok::<_, SkipReason>((
-            ratio,
-            format!(", with {} to the source's {}", own.normalize(), theirs.normalize()),
-        ))
-    };
-    // The ratio that gives as many units as make up the balance, if each counts for `each` in the symbol's currency.
-    let by_balance = |(Balance { balance, .. }, quote): (Balance, Quote), each: Price| {
-        let ratio = || quote.rate.inverse().times(balance)?.over(each)?.over(entry.ordered.units());
-        (ratio(), format!(", on a balance of {}", balance.normalize()))
-    };
-    let market = |round: &mut Round| {
-        view.copy_account.funds(party, round).zip(view.quote(round)).ok_or(SkipReason::NotYet)
-    };
-    let (ratio, working) = match sizing {
-        Sizing::FixedLots(_) => (Some(one_lot), String::new()),
-        Sizing::LotMultiplier(_) => (Some(Ratio::between(contract.lot, original.lot)), String::new()),
-        Sizing::NotionalMultiplier(_) => (Some(Ratio::ONE), String::new()),
-        Sizing::BalanceMultiplier(_) => by_funds(|funds, _| funds.balance)?,
-        Sizing::EquityMultiplier(_) => by_funds(|funds, _| funds.equity)?,
-        // An order in flight is about to use some.
+    let plain = |ratio| Calculation { ratio: Some(ratio), working: String::new() };
+    let Calculation { ratio, working } = match sizing {
+        Sizing::FixedLots(_) => plain(one_lot),
+        Sizing::LotMultiplier(_) => plain(Ratio::between(contract.lot, original.lot)),
+        Sizing::NotionalMultiplier(_) => plain(Ratio::ONE),
+        Sizing::BalanceMultiplier(_) => by_funds(|funds, _| funds.balance, view, tick)?,
+        Sizing::EquityMultiplier(_) => by_funds(|funds, _| funds.equity, view, tick)?,
+        // An order in flight is about to use some of the free margin.
         Sizing::FreeMarginMultiplier(_) if view.is_sending => return Err(SkipReason::NotYet),
-        Sizing::FreeMarginMultiplier(_) => by_funds(|funds, margin| funds.equity.saturating_sub(margin))?,
-        Sizing::Leverage(_) => {
-            let market = market(round)?;
-            by_balance(market, view.terms().map_or(market.1.spot.price(entry.side), |terms| terms.price))
+        Sizing::FreeMarginMultiplier(_) => {
+            by_funds(|funds, margin| funds.equity.saturating_sub(margin), view, tick)?
         }
-        Sizing::RiskPercent(_) => match view.stop_and_distance() {
-            Some((stop, distance)) => {
-                let market = market(round)?;
-                let is_late =
-                    view.source.position.is_some_and(|position| round.now - position.opened_at > LATE);
-                let from_here = entry.side.signed(market.1.spot.price(entry.side).saturating_sub(stop));
-                let distance = if is_late { distance.max(from_here) } else { distance };
-                let (ratio, working) = by_balance(market, distance.saturating_mul(Decimal::ONE_HUNDRED));
-                (ratio, format!("{working}, over a stop of {} pips", contract.pips(distance)))
-            }
-            None if view
-                .source
-                .position
-                .is_some_and(|position| !round.is_due(position.opened_at + WAIT_FOR_STOP)) =>
-            {
-                return Err(SkipReason::NotYet);
-            }
-            None => {
-                let level = if view.is_reversed { "take profit" } else { "stop" };
-                let no_stop = || {
-                    skip(
-                        Cause::NoStop,
-                        format_args!(
-                            "It has no {level} to measure the risk by, and there are no fallback lots"
-                        ),
-                    )
-                };
-                let lots = rules.fallback_lots.ok_or_else(no_stop)?;
-                return Ok((one_lot.times(lots), format!("Fallback lots: {lots}, since it has no {level}")));
-            }
-        },
+        Sizing::Leverage(_) => {
+            let (funds, quote) = funds_and_quote(view, tick)?;
+            let price = view.terms().map_or(quote.spot.price(entry.side), |terms| terms.price);
+            by_balance(entry, funds, quote, price)
+        }
+        Sizing::RiskPercent(_) => {
+            let Some((stop, distance)) = view.stop_and_distance() else {
+                return by_fallback_lots(one_lot, view, tick);
+            };
+            let (funds, quote) = funds_and_quote(view, tick)?;
+            let is_late = view.source.position.is_some_and(|position| tick.now - position.opened_at > LATE);
+            let from_here = entry.side.signed(quote.spot.price(entry.side).saturating_sub(stop));
+            let distance = if is_late { distance.max(from_here) } else { distance };
+            // The sizing's factor is a percentage, so this is the size that risks one percent.
+            let sized = by_balance(entry, funds, quote, distance.saturating_mul(Decimal::ONE_HUNDRED));
+            let working = format!("{}, over a stop of {} pips", sized.working, contract.pips(distance));
+            Calculation { working, ..sized }
+        }
     };
-    Ok((ratio.and_then(|ratio| ratio.times(sizing.factor())), format!("{sizing}{working}")))
+    Ok(Calculation {
+        ratio: ratio.and_then(|ratio| ratio.times(sizing.factor())),
+        working: format!("{sizing}{working}"),
+    })
 }
 
-/// `counted` is how much of the target has been ordered already.
+/// Compares the two accounts by `measure`, which takes an account's funds and the margin that it used before the trade.
+fn by_funds(
+    measure: fn(Balance, Decimal) -> Decimal,
+    view: &View,
+    tick: &mut Tick,
+) -> Result<Calculation, SkipReason> {
+    // Both are asked for before either is waited for.
+    let source_funds = view.source_account.funds(Party::Source, tick);
+    let own_funds = view.copy_account.funds(Party::Destination(view.destination.id), tick);
+    let (source_funds, own_funds) = source_funds.zip(own_funds).ok_or(SkipReason::NotYet)?;
+    let own = measure(own_funds, view.copy_account.book.margin(..));
+    let theirs = measure(source_funds, view.source_account.book.margin(..view.trade));
+    Ok(Calculation {
+        ratio: Ratio::ONE.times(own).and_then(|ratio| ratio.over(theirs)),
+        working: format!(", with {} to the source's {}", own.normalize(), theirs.normalize()),
+    })
+}
+
+/// Gives as many units as make up the balance, if each counts for `per_unit` in the symbol's currency.
+fn by_balance(entry: &Entry, funds: Balance, quote: Quote, per_unit: Price) -> Calculation {
+    let ratio = || quote.rate.inverse().times(funds.balance)?.over(per_unit)?.over(entry.ordered.units());
+    Calculation { ratio: ratio(), working: format!(", on a balance of {}", funds.balance.normalize()) }
+}
+
+/// Sizes a trade under `riskPercent` that has no stop, once the source has had time to set one.
+fn by_fallback_lots(one_lot: Ratio, view: &View, tick: &mut Tick) -> Result<Calculation, SkipReason> {
+    if view.source.position.is_some_and(|position| !tick.is_due(position.opened_at + WAIT_FOR_STOP)) {
+        return Err(SkipReason::NotYet);
+    }
+    let level = if view.is_reversed { "take profit" } else { "stop" };
+    let Some(lots) = view.destination.rules.fallback_lots else {
+        let reason = format!("It has no {level} to measure the risk by, and there are no fallback lots");
+        return Err(skip(Cause::NoStop, reason));
+    };
+    Ok(Calculation {
+        ratio: one_lot.times(lots),
+        working: format!("Fallback lots: {lots}, since it has no {level}"),
+    })
+}
+
+/// Returns the destination's funds and its quote for the symbol. Both are asked for before either is waited for.
+fn funds_and_quote(view: &View, tick: &mut Tick) -> Result<(Balance, Quote), SkipReason> {
+    let funds = view.copy_account.funds(Party::Destination(view.destination.id), tick);
+    funds.zip(view.quote(tick)).ok_or(SkipReason::NotYet)
+}
+
+/// Sizes an order that brings the copy up to `ratio` of the source. `counted` is how much has been ordered already.
 pub fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, view: &View) -> Result<(), SkipReason> {
-    let contract = view.copy_contract()?;
-    let (target, most) = (ratio.rounded_down(entry.source_volume, contract), most(contract, view));
+    let contract = view.copy_symbol()?;
+    let target = ratio.rounded_down(entry.source_volume, contract);
+    let max_volume = max_volume(contract, view);
     entry.ratio = Some(ratio);
-    if target > most {
-        let cut = format!("from {} lots to the maximum of {}", contract.lots(target), contract.lots(most));
-        entry.ratio = Some(Ratio::between(most, entry.source_volume));
+    if target > max_volume {
+        let cut =
+            format!("from {} lots to the maximum of {}", contract.lots(target), contract.lots(max_volume));
+        entry.ratio = Some(Ratio::between(max_volume, entry.source_volume));
         entry.reason =
             Some(entry.reason.take().map_or(format!("Cut {cut}"), |working| format!("{working}, cut {cut}")));
-        if most - counted < contract.min {
-            return Err(skip(Cause::AtMaximum, format_args!("The maximum is {} lots", contract.lots(most))));
+        if max_volume - counted < contract.min {
+            return Err(skip(
+                Cause::AtMaximum,
+                format_args!("The maximum is {} lots", contract.lots(max_volume)),
+            ));
         }
     }
-    let missing = target.min(most) - counted;
+    let missing = target.min(max_volume) - counted;
     big_enough(missing, contract)?;
-    (entry.volume, entry.intended) = (missing, entry.before + missing);
+    entry.volume = missing;
+    entry.intended = entry.before + missing;
     check_sanity(ratio, entry.source_volume, view)
 }
 
-/// What a pending order's copy should amount to, now that the source holds `volume`.
-pub fn pending_target(basis: &Entry, volume: Volume, view: &View) -> Option<Volume> {
-    let contract = view.copy_contract().ok().filter(|_| basis.action == Action::Place)?;
-    let floor =
-        if view.destination.rules.round_up { least(contract, view).min(basis.volume) } else { contract.min };
-    Some(basis.ratio?.rounded_down(volume, contract).max(floor).min(most(contract, view)).max(contract.min))
+/// Returns the volume that the copy of a pending order should have, now that the source has `volume`.
+pub fn pending_target(last_decision: &Entry, volume: Volume, view: &View) -> Option<Volume> {
+    if last_decision.action != Action::Place {
+        return None;
+    }
+    let contract = view.copy_symbol().ok()?;
+    let floor = if view.destination.rules.round_up {
+        min_volume(contract, view).min(last_decision.volume)
+    } else {
+        contract.min
+    };
+    Some(
+        last_decision
+            .ratio?
+            .rounded_down(volume, contract)
+            .max(floor)
+            .min(max_volume(contract, view))
+            .max(contract.min),
+    )
 }
 
+/// Skips a copy that works out larger than `sanityLots` or `sanityMultiple`.
 pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), SkipReason> {
-    let (rules, contract) = (&view.destination.rules, view.copy_contract()?);
+    let rules = &view.destination.rules;
+    let contract = view.copy_symbol()?;
     let volume = ratio.rounded_down(source, contract);
     let too_large = |ceiling| {
         let lots = contract.lots(volume);
@@ -164,23 +212,28 @@ pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), Ski
     }
 }
 
+/// Skips an order that is under the broker's minimum.
 pub fn big_enough(volume: Volume, contract: &SymbolInfo) -> Result<(), SkipReason> {
-    (volume >= contract.min && volume > Volume::ZERO)
-        .then_some(())
-        .ok_or_else(|| too_small(contract.min, contract))
+    if volume >= contract.min && volume > Volume::ZERO {
+        Ok(())
+    } else {
+        Err(too_small(contract.min, contract))
+    }
 }
 
-fn too_small(least: Volume, contract: &SymbolInfo) -> SkipReason {
+fn too_small(min_volume: Volume, contract: &SymbolInfo) -> SkipReason {
     skip(
         Cause::TooSmall,
-        format_args!("Too small: the order would be under the minimum of {} lots", contract.lots(least)),
+        format_args!("Too small: the order would be under the minimum of {} lots", contract.lots(min_volume)),
     )
 }
 
-fn least(contract: &SymbolInfo, view: &View) -> Volume {
+/// Returns the smallest copy that both the rules and the broker allow.
+fn min_volume(contract: &SymbolInfo, view: &View) -> Volume {
     view.destination.rules.min_lots.map_or(contract.min, |lots| contract.at_least(lots).max(contract.min))
 }
 
-pub fn most(contract: &SymbolInfo, view: &View) -> Volume {
+/// Returns the largest copy that both the rules and the broker allow.
+pub fn max_volume(contract: &SymbolInfo, view: &View) -> Volume {
     view.destination.rules.max_lots.map_or(contract.max, |lots| contract.at_most(lots).min(contract.max))
 }

@@ -1,20 +1,22 @@
-//! Whether a trade needs an order that opens or resizes its copy.
+//! Decides whether a trade needs an order that opens or resizes its copy.
 //!
-//! Each such order is keyed by the source's latest deal. An engine that is behind by several deals
-//! catches up with one order.
+//! Each such order is keyed by the source's latest deal. An engine that is behind by several deals catches up with one
+//! order.
 
 use super::alerts::{Difference, Topic};
-use super::filter::{SkipReason, admit, may_grow, skip};
+use super::filter::{admit, may_grow};
 use super::size::{self, pending_target};
+use super::skip::{SkipReason, skip};
 use super::trade::Trade;
 use super::view::View;
-use super::{Query, Round, entry_price};
+use super::{Query, Tick, entry_price};
 use crate::{
     Action, Aspect, Cause, Deal, Entry, Key, Order, OrderType, Position, Ratio, Status, SymbolInfo, Volume,
 };
 
 /// What the copy's size has yet to follow.
 enum Need<'a> {
+    /// The source has placed this pending order.
     Placement(&'a Order),
     /// The source's position has opened, grown or shrunk.
     Resizing(&'a Position),
@@ -23,47 +25,52 @@ enum Need<'a> {
 }
 
 fn need<'a>(trade: &'a Trade, view: &View<'a>) -> Option<Need<'a>> {
-    let basis = trade.basis();
-    if basis.is_some_and(|basis| basis.status.is_unresolved()) || view.copy.order.is_some() {
+    let last_decision = trade.last_decision();
+    if last_decision.is_some_and(|last_decision| last_decision.status.is_unresolved())
+        || view.copy.order.is_some()
+    {
         return None;
     }
-    let has_filled_first =
-        view.copy.position.is_some() && basis.is_some_and(|basis| basis.action == Action::Place);
+    let has_filled_first = view.copy.position.is_some()
+        && last_decision.is_some_and(|last_decision| last_decision.action == Action::Place);
     match (view.source.position, view.source.pending()) {
-        (None, Some((order, _))) if basis.is_none() && view.copy.is_empty() => Some(Need::Placement(order)),
+        (None, Some((order, _))) if last_decision.is_none() && view.copy.is_empty() => {
+            Some(Need::Placement(order))
+        }
         // The copy waits for the rest of the source's order.
         (Some(_), Some(_)) if has_filled_first => None,
-        (Some(position), _) if has_changed(position, basis, view) => Some(Need::Resizing(position)),
-        (Some(_), _) => {
-            basis.filter(|basis| has_failed_to_reduce(basis, view.copy.volume())).map(Need::Retry)
-        }
+        (Some(position), _) if has_changed(position, last_decision, view) => Some(Need::Resizing(position)),
+        (Some(_), _) => last_decision
+            .filter(|last_decision| has_failed_to_reduce(last_decision, view.copy.volume()))
+            .map(Need::Retry),
         (None, _) => None,
     }
 }
 
 /// Says why the copy does not have its size yet.
 pub fn difference(trade: &Trade, view: &View) -> Option<Difference> {
-    let basis = trade.basis();
-    let cause = match basis.map(|basis| (basis, basis.status)) {
+    let last_decision = trade.last_decision();
+    let cause = match last_decision.map(|last_decision| (last_decision, last_decision.status)) {
         // The order has a notification of its own, but what waits behind it has none.
-        Some((basis, Status::InDoubt)) => {
-            let has_moved_on = basis.is_superseded || view.source.position?.volume != basis.source_volume;
-            has_moved_on.then_some(
-                "It waits for an earlier order that is in doubt; see the journal, and resolve that".into(),
-            )?
+        Some((last_decision, Status::InDoubt)) => {
+            let has_moved_on =
+                last_decision.is_superseded || view.source.position?.volume != last_decision.source_volume;
+            if !has_moved_on {
+                return None;
+            }
+            "It waits for an earlier order that is in doubt; see the journal, and resolve that".into()
         }
         Some((_, Status::Sending | Status::Replacing)) => why_waiting(trade, view),
-        _ => need(trade, view).map(|_| why_waiting(trade, view))?,
+        _ if need(trade, view).is_some() => why_waiting(trade, view),
+        _ => return None,
     };
     let lots = |contract: Option<&SymbolInfo>, volume| {
         contract.map(|contract| contract.lots(volume)).unwrap_or_default()
     };
-    let (held, original) = (
-        lots(view.copy_contract().ok(), view.copy.volume()),
-        lots(view.source_contract(), view.source.volume()),
-    );
+    let current = lots(view.copy_symbol().ok(), view.copy.volume());
+    let original = lots(view.source_symbol(), view.source.volume());
     let message = format!(
-        "The copy's size has not followed the source's, and is {held} lots to its {original}. {cause}"
+        "The copy's size has not followed the source's, and is {current} lots to its {original}. {cause}"
     );
     Some(Difference { topic: Topic::Size, message })
 }
@@ -79,9 +86,9 @@ fn why_waiting(trade: &Trade, view: &View) -> String {
     }
 }
 
-/// The next entry for the journal, to be sent or skipped.
-pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
-    let basis = trade.basis();
+/// Returns the next entry for the journal, to be sent or skipped.
+pub fn next(trade: &Trade, view: &View, tick: &mut Tick) -> Option<Entry> {
+    let last_decision = trade.last_decision();
     let mut entry = match need(trade, view)? {
         Need::Placement(_) | Need::Resizing(_) if view.source_account.catalog().is_none() => return None,
         Need::Retry(_) if view.is_being_closed() => return None,
@@ -89,16 +96,16 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
             key: Some(Key::Order(order.id)),
             source_volume: order.volume,
             source_at: Some(order.created_at),
-            ..view.entry(Action::Place, Status::Sending, round.now)
+            ..view.entry(Action::Place, Status::Sending, tick.now)
         },
         Need::Resizing(position) => {
-            let deal = unused_deal(trade, position, round)?;
-            let action = match (view.copy.position, basis) {
+            let deal = unused_deal(trade, position, tick)?;
+            let action = match (view.copy.position, last_decision) {
                 (None, _) if trade.is_untouched() => Action::Open,
-                (_, Some(basis)) if is_shrinking(position, basis, view) => Action::Reduce,
+                (_, Some(last_decision)) if is_shrinking(position, last_decision, view) => Action::Reduce,
                 _ => Action::Increase,
             };
-            let entry = view.entry(action, Status::Sending, round.now);
+            let entry = view.entry(action, Status::Sending, tick.now);
             Entry {
                 key: Some(Key::Deal(deal.id)),
                 source_at: Some(deal.at),
@@ -107,13 +114,12 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
             }
         }
         Need::Retry(failed) => {
-            let (before, at) = (view.copy.volume(), round.now);
-            let (volume, status) = (before - failed.intended, Status::Sending);
+            let before = view.copy.volume();
             return Some(Entry {
-                at,
-                status,
+                at: tick.now,
+                status: Status::Sending,
                 before,
-                volume,
+                volume: before - failed.intended,
                 closing_order: None,
                 untold: Vec::new(),
                 ..failed.clone()
@@ -124,20 +130,25 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
         Action::Open | Action::Place => {
             // The levels that the order brings along are not the owner's own.
             let is_bare = entry.action == Action::Open && view.unrounded_levels()?.is_empty();
-            entry.mirrored = entry.mirrored.filter(|_| is_bare);
-            (open(&mut entry, trade, view, round), view.destination.rules.shadow)
+            if !is_bare {
+                entry.mirrored = None;
+            }
+            (open(&mut entry, trade, view, tick), view.destination.rules.shadow)
         }
-        _ => (resize(&mut entry, basis, view, round), view.shadow.is_some()),
+        _ => (resize(&mut entry, last_decision, view, tick), view.shadow.is_some()),
     };
     match sized {
         Ok(()) if is_shadow => entry.status = Status::Shadow,
         Ok(()) => {}
         Err(SkipReason::NotYet) => return None,
         Err(SkipReason::Skip(cause, reason)) => {
-            (entry.status, entry.cause, entry.reason) = (Status::Skipped, Some(cause), Some(reason));
+            entry.status = Status::Skipped;
+            entry.cause = Some(cause);
+            entry.reason = Some(reason);
         }
         Err(SkipReason::Fail(cause, reason)) => {
-            (entry.status, entry.cause) = (Status::Skipped, Some(cause));
+            entry.status = Status::Skipped;
+            entry.cause = Some(cause);
             if !is_shadow {
                 entry.note_shortfall(&reason);
             }
@@ -147,63 +158,78 @@ pub fn next(trade: &Trade, view: &View, round: &mut Round) -> Option<Entry> {
     Some(entry)
 }
 
-fn has_failed_to_reduce(basis: &Entry, held: Volume) -> bool {
+/// Whether the last decision was a partial close that has failed, and the copy is still too large.
+fn has_failed_to_reduce(last_decision: &Entry, current: Volume) -> bool {
     // A person dismisses an order after checking at the broker that it does not exist.
-    let has_failed = matches!(basis.status, Status::Rejected | Status::Dismissed);
-    basis.action == Action::Reduce && has_failed && held > basis.intended
+    let has_failed = matches!(last_decision.status, Status::Rejected | Status::Dismissed);
+    last_decision.action == Action::Reduce && has_failed && current > last_decision.intended
 }
 
-fn has_changed(position: &Position, basis: Option<&Entry>, view: &View) -> bool {
-    basis.is_none_or(|basis| match pending_target(basis, position.volume, view) {
-        _ if basis.action == Action::Place && view.copy.position.is_none() => true,
-        Some(target) => target != basis.intended,
-        None => position.volume != basis.source_volume,
-    })
-}
-
-fn is_shrinking(position: &Position, basis: &Entry, view: &View) -> bool {
-    let held = view.copy.volume();
-    let in_proportion = || Some(basis.ratio?.rounded(position.volume, view.copy_contract().ok()?));
-    if has_failed_to_reduce(basis, held) && in_proportion().is_some_and(|target| target < held) {
+/// Whether the source's position is no longer what the last decision was made for.
+fn has_changed(position: &Position, last_decision: Option<&Entry>, view: &View) -> bool {
+    let Some(last_decision) = last_decision else { return true };
+    if last_decision.action == Action::Place && view.copy.position.is_none() {
         return true;
     }
-    pending_target(basis, position.volume, view)
-        .map_or(position.volume < basis.source_volume, |target| target < basis.intended)
+    match pending_target(last_decision, position.volume, view) {
+        Some(target) => target != last_decision.intended,
+        None => position.volume != last_decision.source_volume,
+    }
 }
 
-fn unused_deal(trade: &Trade, position: &Position, round: &mut Round) -> Option<Deal> {
+/// Whether following the source's position makes the copy smaller.
+fn is_shrinking(position: &Position, last_decision: &Entry, view: &View) -> bool {
+    let current = view.copy.volume();
+    let in_proportion = || Some(last_decision.ratio?.rounded(position.volume, view.copy_symbol().ok()?));
+    if has_failed_to_reduce(last_decision, current) && in_proportion().is_some_and(|target| target < current)
+    {
+        return true;
+    }
+    pending_target(last_decision, position.volume, view)
+        .map_or(position.volume < last_decision.source_volume, |target| target < last_decision.intended)
+}
+
+/// Returns the position's latest deal if no entry covers it yet, and otherwise asks for the position's deals.
+fn unused_deal(trade: &Trade, position: &Position, tick: &mut Tick) -> Option<Deal> {
     let is_covered =
         |deal: &Deal, entry: &Entry| entry.key == Some(Key::Deal(deal.id)) || entry.source_at > Some(deal.at);
     let deal = position.deal.filter(|deal| {
         !trade.all_entries().any(|entry| entry.status != Status::Unsent && is_covered(deal, entry))
     });
     if deal.is_none() {
-        round.ask(Query::Deals(position.id));
+        tick.ask(Query::Deals(position.id));
     }
     deal
 }
 
-fn open(entry: &mut Entry, trade: &Trade, view: &View, round: &mut Round) -> Result<(), SkipReason> {
-    let (source, kind) = (view.source, *entry.order_type.insert(order_type(trade, view)));
+/// Applies the rules to an entry that opens a copy or places its order, and sizes it.
+fn open(entry: &mut Entry, trade: &Trade, view: &View, tick: &mut Tick) -> Result<(), SkipReason> {
+    let source = view.source;
+    let kind = order_type(trade, view);
+    entry.order_type = Some(kind);
     let opened_at =
-        source.position.map(|position| position.opened_at).or(entry.source_at).unwrap_or(round.now);
+        source.position.map(|position| position.opened_at).or(entry.source_at).unwrap_or(tick.now);
     let predates = opened_at < view.destination.since;
     if predates && !view.destination.rules.copy_existing {
         return Err(skip(Cause::Predates, "It predates the profile's start"));
     }
     admit(kind, view)?;
-    view.copy_contract()?;
+    view.copy_symbol()?;
     if view.destination.rules.ignores(Aspect::ScaleIn)
-        && trade.basis().is_some_and(|basis| basis.action == Action::Open && source.volume() > basis.ordered)
+        && trade.last_decision().is_some_and(|last_decision| {
+            last_decision.action == Action::Open && source.volume() > last_decision.ordered
+        })
     {
         return Err(skip(Cause::Ignored, "Scale-ins are ignored"));
     }
-    may_grow(source.position.filter(|_| !predates).map(|position| position.grown_at), view, round)?;
+    // `maxDelay` does not apply to what `copyExisting` copies.
+    let grown_at = if predates { None } else { source.position.map(|position| position.grown_at) };
+    may_grow(grown_at, view, tick)?;
     let unfilled =
         source.order.filter(|order| source.position.is_none_or(|position| position.side == order.side));
     entry.ordered = source.volume() + unfilled.map_or(Volume::ZERO, |order| order.volume - order.filled);
-    size::open(entry, view, round)?;
-    entry_price::check(entry, view, round)
+    size::open(entry, view, tick)?;
+    entry_price::check(entry, view, tick)
 }
 
 /// A snapshot does not say which order opened a position, so one that was never seen pending counts as a market order.
@@ -216,65 +242,74 @@ fn order_type(trade: &Trade, view: &View) -> OrderType {
     seen.or(trade.entries().rev().find_map(|entry| entry.order_type)).unwrap_or(OrderType::Market)
 }
 
+/// Applies the rules to an entry that adds to a copy or closes a part of it, and sizes it.
 fn resize(
     entry: &mut Entry,
-    basis: Option<&Entry>,
+    last_decision: Option<&Entry>,
     view: &View,
-    round: &mut Round,
+    tick: &mut Tick,
 ) -> Result<(), SkipReason> {
-    let (rules, held, source) = (&view.destination.rules, entry.before, entry.source_volume);
-    if held == Volume::ZERO {
+    let rules = &view.destination.rules;
+    let current = entry.before;
+    let source = entry.source_volume;
+    if current == Volume::ZERO {
         return Err(skip(Cause::NoCopy, "There is no copy: it was skipped, or closed at the destination"));
     }
-    let Some((basis, ratio)) = basis.and_then(|basis| Some((basis, basis.ratio?))) else {
-        entry.ratio = Some(Ratio::between(held, source));
+    let Some((last_decision, ratio)) =
+        last_decision.and_then(|last_decision| Some((last_decision, last_decision.ratio?)))
+    else {
+        entry.ratio = Some(Ratio::between(current, source));
         return Err(skip(Cause::Adopted, "Adopted a copy that the journal did not have"));
     };
     // What was skipped, rejected or closed by hand is not made up for later.
-    let is_short = held < basis.intended && basis.action != Action::Place;
-    let ratio = if is_short { Ratio::between(held, basis.source_volume) } else { ratio };
+    let is_short = current < last_decision.intended && last_decision.action != Action::Place;
+    let ratio = if is_short { Ratio::between(current, last_decision.source_volume) } else { ratio };
     entry.ratio = Some(ratio);
     if entry.action == Action::Reduce {
-        let contract = view.copy_contract()?;
+        let contract = view.copy_symbol()?;
         // A copy that was rounded up, or is over a new maximum, shrinks by the source's share and no more.
         // What an earlier partial close has failed to close does not count towards that.
-        let due = if has_failed_to_reduce(basis, held) { basis.intended } else { held };
-        let is_over = due > ratio.rounded(basis.source_volume, contract) && basis.action != Action::Place;
-        let share = if is_over { Ratio::between(due, basis.source_volume) } else { ratio };
-        let excess = held - share.rounded(source, contract);
+        let due = if has_failed_to_reduce(last_decision, current) { last_decision.intended } else { current };
+        let is_over = due > ratio.rounded(last_decision.source_volume, contract)
+            && last_decision.action != Action::Place;
+        let share = if is_over { Ratio::between(due, last_decision.source_volume) } else { ratio };
+        let excess = current - share.rounded(source, contract);
         size::big_enough(excess, contract)?;
-        (entry.volume, entry.intended) = (excess, held - excess);
-        let ignored = || skip(Cause::Ignored, "Partial closes are ignored");
-        return (!rules.ignores(Aspect::PartialClose)).then_some(()).ok_or_else(ignored);
+        entry.volume = excess;
+        entry.intended = current - excess;
+        if rules.ignores(Aspect::PartialClose) {
+            return Err(skip(Cause::Ignored, "Partial closes are ignored"));
+        }
+        return Ok(());
     }
-    let is_scale_in = source > basis.ordered;
-    entry.ordered = if is_scale_in { Volume::ZERO } else { basis.ordered };
-    size::grow(entry, ratio, if is_short { held } else { held.max(basis.intended) }, view)?;
+    let is_scale_in = source > last_decision.ordered;
+    entry.ordered = if is_scale_in { Volume::ZERO } else { last_decision.ordered };
+    size::grow(entry, ratio, if is_short { current } else { current.max(last_decision.intended) }, view)?;
     if is_scale_in && rules.ignores(Aspect::ScaleIn) {
         return Err(skip(Cause::Ignored, "Scale-ins are ignored"));
     }
     if rules.shadow && view.shadow.is_none() {
         return Err(skip(Cause::ManageOnly, "In shadow mode, a real copy does not grow"));
     }
-    may_grow(view.source.position.map(|position| position.grown_at), view, round)?;
-    entry_price::check(entry, view, round)
+    may_grow(view.source.position.map(|position| position.grown_at), view, tick)?;
+    entry_price::check(entry, view, tick)
 }
 
-/// The volume that a pending order's copy should have, now that the source's is `volume`.
-pub fn amended_volume(
-    trade: &mut Trade,
-    (volume, copy): (Volume, Volume),
-    view: &View,
-    round: &mut Round,
-) -> Option<Volume> {
-    let (basis, contract) = (trade.basis()?, view.copy_contract().ok()?);
-    let (target, ratio) = (pending_target(basis, volume, view)?, basis.ratio?);
-    if target > copy {
-        (!view.destination.rules.shadow).then_some(())?;
-        size::check_sanity(ratio, volume, view).and_then(|()| may_grow(None, view, round)).ok()?;
+/// Returns the volume for the copy's pending order, now that the source's has `volume`. With `None`, it stays as it is.
+pub fn amended_volume(trade: &mut Trade, volume: Volume, view: &View, tick: &mut Tick) -> Option<Volume> {
+    let last_decision = trade.last_decision()?;
+    let contract = view.copy_symbol().ok()?;
+    let target = pending_target(last_decision, volume, view)?;
+    let ratio = last_decision.ratio?;
+    if target > view.copy.order?.volume {
+        if view.destination.rules.shadow {
+            return None;
+        }
+        size::check_sanity(ratio, volume, view).ok()?;
+        may_grow(None, view, tick).ok()?;
     }
     // Once it is cut, partial closes must start from there.
-    if ratio.rounded_down(volume, contract) > size::most(contract, view) {
+    if ratio.rounded_down(volume, contract) > size::max_volume(contract, view) {
         trade.set_ratio(Ratio::between(target, volume));
     }
     Some(target)

@@ -1,4 +1,4 @@
-//! The limits that a destination's account is held to.
+//! The risk limits of a destination's account.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,41 +12,50 @@ use utoipa::ToSchema;
 
 use super::{TimeOfDay, Zone, require};
 
-/// It keeps all arithmetic on amounts far from overflowing.
+/// This limit keeps all arithmetic on amounts far from overflowing.
 const LARGEST_AMOUNT: i64 = 1_000_000_000_000_000;
 
 keyword! {
+    /// One of a destination's risk limits.
     Guard {
+        /// Equity must stay above an amount.
         EquityFloor = "equityFloor",
+        /// Equity must stay below an amount.
         EquityCeiling = "equityCeiling",
+        /// Equity may fall only so far in one day.
         DailyLoss = "dailyLoss",
+        /// Equity may fall only so far from its highest.
         Drawdown = "drawdown",
-        /// It only warns.
+        /// The day's profit has a limit, which only warns.
         DailyProfit = "dailyProfit",
-        /// It only stops opening.
+        /// Too many rejected orders in a row stop copies from opening for a while.
         Breaker = "breaker",
     }
 }
 
+/// A destination's risk limits. Reaching one locks the destination out, so that no copy opens or grows.
+///
 /// Amounts are in the destination's currency, and equity is that of its whole account.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Guards {
+    /// The destination is locked out when its equity falls to this amount.
     pub equity_floor: Option<Decimal>,
+    /// The destination is locked out when its equity rises to this amount.
     pub equity_ceiling: Option<Decimal>,
-    /// From the equity at the day's start. Its lock-out ends with the day.
+    /// How far equity may fall below the day's first. This lock-out ends with the day.
     pub daily_loss: Option<Limit>,
-    /// From the highest equity.
+    /// How far equity may fall below its highest.
     pub drawdown: Option<Limit>,
-    /// A warning, for a firm's consistency rule.
+    /// A day's profit of this size raises a warning, which helps with a prop firm's consistency rule.
     pub daily_profit: Option<Limit>,
     /// These guards only stop opening. The others close all copies too.
     pub keep_copies_on: BTreeSet<Guard>,
-    /// A warning comes once this percentage of the room is used. The default is 80.
+    /// A warning comes once equity has gone this percentage of the way to a limit. The default is 80.
     pub warn_at: Decimal,
-    /// The default is 00:00.
+    /// The time at which a day starts for the daily limits. The default is 00:00.
     pub day_start: TimeOfDay,
-    /// The default is UTC.
+    /// The time zone of `dayStart`. The default is UTC.
     pub time_zone: Zone,
     /// This many rejected orders in a row trip the breaker.
     pub max_rejections: Option<u16>,
@@ -73,12 +82,13 @@ impl Default for Guards {
 }
 
 impl Guards {
+    /// Whether any guard is set that needs the account's equity to be read.
     pub fn watch_equity(&self) -> bool {
         self.equity_floor.or(self.equity_ceiling).is_some()
             || self.daily_loss.or(self.drawdown).or(self.daily_profit).is_some()
     }
 
-    /// What each limit on a loss or a profit means, so that an amount is not mistaken for a percentage.
+    /// Says what each limit on a loss or a profit means, so that an amount is not mistaken for a percentage.
     pub fn in_words(&self, currency: &str) -> Vec<String> {
         let limits = [
             (self.daily_loss, "The daily loss limit is reached when equity is", "under the day's first"),
@@ -120,13 +130,16 @@ fn is_percentage(percent: Decimal) -> bool {
 /// How far equity may move from where it is measured.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Limit {
+    /// An amount in the account's currency.
     Amount(Decimal),
+    /// A percentage of the equity that the limit is measured from.
     Percent(Decimal),
 }
 
 const LIMIT: &str = "an amount such as 2500, or a percentage such as 5%";
 
 impl Limit {
+    /// Returns the limit as an amount, when it is measured from this equity.
     pub fn of(self, equity: Decimal) -> Decimal {
         match self {
             Self::Amount(amount) => amount,

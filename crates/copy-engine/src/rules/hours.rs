@@ -9,6 +9,7 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 
 use crate::Time;
 
+/// An hour and a minute, written as `17:00`. The default is midnight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
 pub struct TimeOfDay(NaiveTime);
 
@@ -30,15 +31,20 @@ impl fmt::Display for TimeOfDay {
 
 json_as_text!(TimeOfDay, |schema| schema.description(Some("a time such as 17:00")));
 
-/// A stretch of each day in UTC, without its end. It may cross midnight.
+/// A stretch of each day in UTC, which includes its start and not its end. It may cross midnight.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Hours(TimeOfDay, TimeOfDay);
+pub struct Hours {
+    start: TimeOfDay,
+    end: TimeOfDay,
+}
 
 const HOURS: &str = "two different times in UTC, such as 07:00-16:00 or 22:00-06:00";
 
 impl Hours {
+    /// Whether the time lies within these hours.
     pub fn contain(self, time: Time) -> bool {
-        let (Self(start, end), time) = (self, TimeOfDay(time.time()));
+        let Self { start, end } = self;
+        let time = TimeOfDay(time.time());
         if start < end { start <= time && time < end } else { start <= time || time < end }
     }
 }
@@ -46,28 +52,30 @@ impl Hours {
 impl FromStr for Hours {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let parse = |(start, end): (&str, &str)| Some(Self(start.parse().ok()?, end.parse().ok()?));
-        let hours = text.split_once(['-', '–']).and_then(parse).filter(|Self(start, end)| start != end);
+        let parse =
+            |(start, end): (&str, &str)| Some(Self { start: start.parse().ok()?, end: end.parse().ok()? });
+        let hours = text.split_once(['-', '–']).and_then(parse).filter(|hours| hours.start != hours.end);
         hours.ok_or_else(|| Invalid::value(text, HOURS))
     }
 }
 
 impl fmt::Display for Hours {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
+        write!(f, "{}-{}", self.start, self.end)
     }
 }
 
 json_as_text!(Hours, |schema| schema.description(Some(HOURS)));
 
+/// A time zone by its IANA name. The default is UTC.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Zone(Tz);
 
 const ZONE: &str = "a time zone such as Europe/Prague";
 
 impl Zone {
-    /// The first moment after `now` when a day starts there. A start that the clocks skip comes an
-    /// hour later, and one that they repeat counts the first time.
+    /// Returns the first moment after `now` when a day starts in this zone. A start that the clocks skip comes an hour
+    /// later, and one that they repeat counts the first time.
     pub fn next(self, start: TimeOfDay, now: Time) -> Time {
         let moment = |local| self.0.from_local_datetime(&local).earliest();
         let starts = now.with_timezone(&self.0).date_naive().iter_days().map(|day| day.and_time(start.0));
@@ -100,16 +108,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hours_hold_their_start_and_not_their_end_also_across_midnight() {
+    fn hours_include_their_start_and_not_their_end_also_across_midnight() {
         let times = ["05:59:59", "06:00:00", "21:59:59", "22:00:00", "00:00:00"];
-        let held = |hours: &str| {
+        let contained = |hours: &str| {
             times.map(|time| {
                 hours.parse::<Hours>().unwrap().contain(format!("2025-01-01T{time}Z").parse().unwrap())
             })
         };
-        assert_eq!(held("22:00-6:00"), [true, false, false, true, true]);
-        assert_eq!(held("06:00 - 22:00"), [false, true, true, false, false]);
-        assert_eq!(held("22:00-24:00"), [false, false, false, true, false]);
+        assert_eq!(contained("22:00-6:00"), [true, false, false, true, true]);
+        assert_eq!(contained("06:00 - 22:00"), [false, true, true, false, false]);
+        assert_eq!(contained("22:00-24:00"), [false, false, false, true, false]);
     }
 
     #[test]

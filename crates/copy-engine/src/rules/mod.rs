@@ -18,35 +18,41 @@ pub use self::hours::{Hours, TimeOfDay, Zone};
 pub use self::timeout::Timeout;
 use crate::{OrderType, Side};
 
-/// Long enough to outlast a takeover with the default lease.
+/// This is long enough to outlast a takeover with the default lease.
 const DEFAULT_MAX_DELAY: HumanDuration = HumanDuration(Duration::from_secs(180));
 const DEFAULT_TIME_BEYOND_STOP: HumanDuration = HumanDuration(Duration::from_secs(10));
 pub(crate) const LARGEST_FACTOR: Decimal = Decimal::from_parts(10_000, 0, 0, false, 0);
-pub(crate) const MOST_SYMBOLS: usize = 2000;
-const MOST_LABELS: usize = 100;
+pub(crate) const MAX_SYMBOLS: usize = 2000;
+const MAX_LABELS: usize = 100;
 
 keyword! {
-    /// What a profile is doing.
+    /// What a profile, or one of its destinations, is doing.
     Mode {
+        /// It copies by its rules.
         Running = "running",
-        /// Opens nothing, and still mirrors closes and stops.
+        /// It opens nothing, and still follows closes and stops.
         Paused = "paused",
-        /// Closes all copies, and opens nothing.
+        /// It closes all copies, and opens nothing.
         Flattened = "flattened",
-        /// Has no host, and leaves positions as they are.
+        /// It has no host, and leaves positions as they are.
         Stopped = "stopped",
     }
 }
 
 keyword! {
-    /// What of a trade can be left out of its copy. Its last close cannot.
+    /// A part of a trade that can be left out of its copy. The trade's last close cannot.
     Aspect {
+        /// The source's stop loss is not copied.
         StopLoss = "stopLoss",
+        /// The source's take profit is not copied.
         TakeProfit = "takeProfit",
+        /// A trailing stop gives the copy its first stop loss, which then does not trail.
         Trailing = "trailing",
+        /// The copy does not shrink when the source closes a part.
         PartialClose = "partialClose",
+        /// The copy does not grow when the source adds to its position.
         ScaleIn = "scaleIn",
-        /// Of a pending order. The copy is still cancelled when the source's expires.
+        /// A pending order's expiry is not copied. The copy is still cancelled when the source's order expires.
         Expiry = "expiry",
     }
 }
@@ -55,29 +61,31 @@ keyword! {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Sizing {
-    /// This many of the destination's lots.
+    /// The copy has this many of the destination's lots.
     FixedLots(Decimal),
-    /// The source's lots times this, as the destination's lots.
+    /// The copy's lots are the source's lots times this.
     LotMultiplier(Decimal),
-    /// The source's units times this.
+    /// The copy's units are the source's units times this.
     NotionalMultiplier(Decimal),
-    /// The source's units times this, times the destination's balance over the source's.
+    /// The copy's units are the source's units times this, times the destination's balance over the source's.
     BalanceMultiplier(Decimal),
-    /// As `balanceMultiplier`, by equity.
+    /// This works like `balanceMultiplier`, and compares equity.
     EquityMultiplier(Decimal),
-    /// As `balanceMultiplier`, by the free margin before the trade.
+    /// This works like `balanceMultiplier`, and compares the free margin before the trade.
     FreeMarginMultiplier(Decimal),
-    /// As much as loses this percentage of the balance over the distance of the source's stop.
+    /// The copy loses this percentage of the balance over the distance of the source's stop.
     RiskPercent(Decimal),
-    /// As much as is worth the balance times this.
+    /// The copy is worth the balance times this.
     Leverage(Decimal),
 }
 
 impl Sizing {
+    /// Whether the size depends on the destination's funds over the source's.
     pub fn compares_funds(self) -> bool {
         matches!(self, Self::BalanceMultiplier(_) | Self::EquityMultiplier(_) | Self::FreeMarginMultiplier(_))
     }
 
+    /// Returns the method's number, whether that is lots, a multiplier or a percentage.
     pub fn factor(self) -> Decimal {
         let (Self::FixedLots(factor)
         | Self::LotMultiplier(factor)
@@ -110,35 +118,36 @@ impl std::fmt::Display for Sizing {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rules {
-    /// The default is a `notionalMultiplier` of 1.
+    /// How large a new copy is. The default is a `notionalMultiplier` of 1.
     pub sizing: Sizing,
-    /// For `riskPercent` when there is no stop. Without it, such a trade is skipped.
+    /// The size of a copy under `riskPercent` when the trade has no stop. Without it, such a trade is skipped.
     pub fallback_lots: Option<Decimal>,
-    /// On top of the sizing.
+    /// The size of a copy in one of these symbols is multiplied by its factor, on top of the sizing.
     pub symbol_multipliers: BTreeMap<Symbol, Decimal>,
-    /// A smaller copy is skipped.
+    /// A copy that is smaller than this is skipped.
     pub min_lots: Option<Decimal>,
     /// Raises a copy that is too small to `minLots`, or the broker's minimum.
     pub round_up: bool,
-    /// A larger copy is cut to this.
+    /// A copy that is larger than this is cut to it.
     pub max_lots: Option<Decimal>,
-    /// A copy that works out larger, before any cut, is skipped.
+    /// A copy that works out larger than this, before any cut, is skipped.
     pub sanity_lots: Option<Decimal>,
-    /// The same, as a multiple of the source's units.
+    /// A copy that works out at more than this multiple of the source's units, before any cut, is skipped.
     pub sanity_multiple: Option<Decimal>,
 
-    /// The symbols to copy. Empty means all.
+    /// The symbols to copy. If the list is empty, all are copied.
     pub symbols: BTreeSet<Symbol>,
+    /// The symbols that are never copied.
     pub denied_symbols: BTreeSet<Symbol>,
-    /// To the destination's names. Other symbols go by the same name.
+    /// Maps the source's names of symbols to the destination's. Other symbols go by the same name.
     pub symbol_map: BTreeMap<Symbol, Symbol>,
     /// Copies only the source's trades of this side.
     pub direction: Option<Side>,
-    /// Empty means all.
+    /// Copies only trades that were opened by these types of order. If the list is empty, all are copied.
     pub order_types: BTreeSet<OrderType>,
-    /// Copies only trades with exactly one of these labels. Empty means all.
+    /// Copies only trades whose label is exactly one of these. If the list is empty, all are copied.
     pub labels: BTreeSet<Text>,
-    /// When copies may open or grow.
+    /// The hours in which copies may open or grow. Without them, they may at any time.
     pub hours: Option<Hours>,
     /// No order fills at a price that is worse than the source's fill by more than this.
     pub max_slippage_pips: Option<Decimal>,
@@ -148,7 +157,7 @@ pub struct Rules {
     /// and is left out. Replies of API version 1 always leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub close_beyond_stop: Option<Timeout>,
-    /// Also copy what the source already holds when the profile starts.
+    /// Also copies the trades that the source already has when the profile starts.
     pub copy_existing: bool,
 
     /// Takes the other side, with the stop loss and the take profit swapped.
@@ -157,7 +166,9 @@ pub struct Rules {
     pub manage_only: bool,
     /// Decides and journals new trades, and sends nothing for them.
     pub shadow: bool,
+    /// The parts of a trade that are left out of its copy.
     pub ignore: BTreeSet<Aspect>,
+    /// The risk limits of the destination's account.
     pub guards: Guards,
 }
 
@@ -193,11 +204,12 @@ impl Default for Rules {
 }
 
 impl Rules {
+    /// Whether this part of a trade is left out of its copy.
     pub fn ignores(&self, aspect: Aspect) -> bool {
         self.ignore.contains(&aspect)
     }
 
-    /// Returns `None` if a copy is never closed for being beyond its stop.
+    /// Returns `closeBeyondStop` or its default. It is `None` if a copy is never closed for being beyond its stop.
     pub fn time_beyond_stop(&self) -> Option<HumanDuration> {
         self.close_beyond_stop.map_or(Some(DEFAULT_TIME_BEYOND_STOP), |timeout| timeout.0)
     }
@@ -209,21 +221,23 @@ impl Rules {
         Self { close_beyond_stop, ..self }
     }
 
-    /// The rules that release 0.1.0 has.
+    /// Returns only the rules that release 0.1.0 has.
     pub fn in_first_release(self) -> Self {
         Self { close_beyond_stop: None, ..self }
     }
 
+    /// Returns a hash of the rules, which changes whenever they do.
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::of(serde_json::json!(self).to_string().as_bytes())
     }
 
-    /// The switches that nobody should overlook.
+    /// Returns the names of the switches that are on and that nobody should overlook, such as shadow mode.
     pub fn manners(&self) -> impl Iterator<Item = &'static str> {
         let all = [(self.shadow, "shadow"), (self.manage_only, "manage only"), (self.reverse, "reversed")];
         all.into_iter().filter_map(|(is_on, word)| is_on.then_some(word))
     }
 
+    /// Checks that each value is in range, and that the values agree. The error names the field.
     pub fn check(&self) -> Result<(), Invalid> {
         let factors = [
             ("sizing", Some(self.sizing.factor())),
@@ -257,10 +271,10 @@ impl Rules {
             self.symbol_multipliers.len(),
         ];
         require(
-            lists.into_iter().all(|length| length <= MOST_SYMBOLS),
-            format_args!("symbols: the limit is {MOST_SYMBOLS} in each list"),
+            lists.into_iter().all(|length| length <= MAX_SYMBOLS),
+            format_args!("symbols: the limit is {MAX_SYMBOLS} in each list"),
         )?;
-        require(self.labels.len() <= MOST_LABELS, format_args!("labels: the limit is {MOST_LABELS}"))?;
+        require(self.labels.len() <= MAX_LABELS, format_args!("labels: the limit is {MAX_LABELS}"))?;
         self.guards.check()
     }
 }
@@ -269,6 +283,6 @@ pub(crate) fn is_factor(factor: Decimal) -> bool {
     factor > Decimal::ZERO && factor <= LARGEST_FACTOR
 }
 
-fn require(holds: bool, otherwise: impl std::fmt::Display) -> Result<(), Invalid> {
-    holds.then_some(()).ok_or_else(|| Invalid(otherwise.to_string()))
+fn require(condition: bool, otherwise: impl std::fmt::Display) -> Result<(), Invalid> {
+    if condition { Ok(()) } else { Err(Invalid(otherwise.to_string())) }
 }

@@ -7,7 +7,7 @@ use cfleet_types::{HumanDuration, Invalid, json_as_text};
 
 const FORMAT: &str = "a duration such as 10s or 2m, or `never`";
 
-/// It holds `None` if the time never runs out.
+/// A duration, or `None` if the time never runs out.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Timeout(pub Option<HumanDuration>);
 
@@ -18,14 +18,14 @@ impl FromStr for Timeout {
         if ["never", "off"].iter().any(|word| word.eq_ignore_ascii_case(text.trim())) {
             return Ok(Self(None));
         }
-        text.parse().map(|span| Self(Some(span))).map_err(|_| Invalid::value(text, FORMAT))
+        text.parse().map(|duration| Self(Some(duration))).map_err(|_| Invalid::value(text, FORMAT))
     }
 }
 
 impl fmt::Display for Timeout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Some(span) => span.fmt(f),
+            Some(duration) => duration.fmt(f),
             None => f.write_str("never"),
         }
     }

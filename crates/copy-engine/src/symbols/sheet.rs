@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::Rules;
-use crate::rules::{LARGEST_FACTOR, MOST_SYMBOLS, is_factor};
+use crate::rules::{LARGEST_FACTOR, MAX_SYMBOLS, is_factor};
 
 const HEADER: [&str; 3] = ["Source", "Destination", "VolumeMultiplier"];
 /// What each column may be called, in small letters alone. `Symbol` or `Name` may come before or after.
@@ -18,43 +18,53 @@ const TITLES: [&[&str]; 3] = [
     &["destination", "to", "target", "slave", "follow", "follower", "receiver"],
     &["volumemultiplier", "multiplier"],
 ];
-/// A comma comes last, since it may be a decimal one.
+/// The separators are tried in this order. A comma comes last, since it may be a decimal one.
 const SEPARATORS: [u8; 4] = *b"\t;|,";
 
+/// One row of a [`Sheet`].
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Mapping {
+    /// The source's name for the symbol.
     pub source: Symbol,
+    /// The destination's name for it.
     pub destination: Symbol,
+    /// The factor on the size of its copies, which is 1 if the row has none.
     #[serde(serialize_with = "as_number")]
     pub volume_multiplier: Decimal,
 }
 
-/// With its exact digits.
+/// Writes a JSON number with the decimal's exact digits.
 fn as_number<S: Serializer>(number: &Decimal, serializer: S) -> Result<S::Ok, S::Error> {
     RawValue::from_string(number.to_string()).map_err(serde::ser::Error::custom)?.serialize(serializer)
 }
 
+/// The `symbolMap` and the `symbolMultipliers` of a destination, as one table.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Sheet(pub Vec<Mapping>);
 
+/// A line of the file that has something in it.
+#[derive(Clone)]
 struct Row {
-    /// As a spreadsheet or an editor shows it.
+    /// The row's number as a spreadsheet or an editor shows it.
     number: usize,
     cells: Vec<String>,
 }
 
-/// Where the source, the destination and the multiplier are.
+/// How a file's rows are to be read.
 struct Layout {
     separator: u8,
+    /// Where the source, the destination and the multiplier are, in that order.
     columns: [Option<usize>; 3],
-    /// Those that have a title of their own, such as a comment.
+    /// The columns that have some other title, such as a comment.
     others: BTreeSet<usize>,
 }
 
 impl Sheet {
+    /// The size of the largest file that is read, in bytes.
     pub const MAX_LEN: usize = MIB / 2;
 
+    /// Returns a row for each symbol that the rules map or multiply.
     pub fn of(rules: &Rules) -> Self {
         let sources = BTreeSet::from_iter(rules.symbol_map.keys().chain(rules.symbol_multipliers.keys()));
         let mapping = |source: &Symbol| Mapping {
@@ -65,7 +75,7 @@ impl Sheet {
         Self(sources.into_iter().map(mapping).collect())
     }
 
-    /// In place of their map and their multipliers.
+    /// Returns the rules with this table in place of their map and their multipliers.
     pub fn over(self, rules: Rules) -> Rules {
         let multiplied = self.0.iter().filter(|mapping| mapping.volume_multiplier != Decimal::ONE);
         Rules {
@@ -77,6 +87,7 @@ impl Sheet {
         }
     }
 
+    /// Writes the table as CSV with a header. A name that looks like a formula is escaped.
     pub fn to_file(&self) -> Vec<u8> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         let rows = self.0.iter().map(|Mapping { source, destination, volume_multiplier }| {
@@ -87,6 +98,7 @@ impl Sheet {
         written.ok().and(csv.into_inner().ok()).expect("a Vec takes any write")
     }
 
+    /// Reads a file in UTF-8 or UTF-16, with or without a header. What is ambiguous is an error that names its row.
     pub fn parse(file: &[u8]) -> Result<Self, Invalid> {
         if file.len() > Self::MAX_LEN {
             return Err(Invalid(format!("the file is larger than {} KiB", Self::MAX_LEN / 1024)));
@@ -96,10 +108,11 @@ impl Sheet {
             return Err(Invalid("the file is not text; save it as CSV".into()));
         }
         let (layout, rows) = find_table(&text)?;
-        if rows.len() > MOST_SYMBOLS {
-            return Err(Invalid(format!("the limit is {MOST_SYMBOLS} rows")));
+        if rows.len() > MAX_SYMBOLS {
+            return Err(Invalid(format!("the limit is {MAX_SYMBOLS} rows")));
         }
-        let (mut mappings, mut seen) = (Vec::new(), BTreeMap::new());
+        let mut mappings = Vec::new();
+        let mut seen = BTreeMap::new();
         for row in rows.iter().filter(|row| Layout::in_header(row, layout.separator).is_none()) {
             let in_row = |flaw: String| Invalid(format!("row {}: {flaw}", row.number));
             if row.has_a_title() && layout.others.is_empty() {
@@ -120,30 +133,28 @@ impl Sheet {
     }
 }
 
-/// The rows under the header. Without one, they are all rows, in the columns' usual order.
+/// Returns the layout and the rows under the header. Without a header, all rows count, in the columns' usual order.
 fn find_table(text: &str) -> Result<(Layout, Vec<Row>), Invalid> {
     let tables = SEPARATORS.map(|separator| (separator, rows(text, separator)));
-    let header = |(separator, rows): &(u8, Vec<Row>)| {
-        rows.iter()
-            .enumerate()
-            .find_map(|(index, row)| Some((Layout::in_header(row, *separator)?, index + 1)))
+    for (separator, rows) in &tables {
+        for (index, row) in rows.iter().enumerate() {
+            if let Some(layout) = Layout::in_header(row, *separator) {
+                return Ok((layout, rows[index + 1..].to_vec()));
+            }
+        }
+    }
+
+    let is_split = |rows: &[Row]| rows.first().is_some_and(|row| row.cells.len() > 1);
+    let Some((separator, rows)) = tables.iter().find(|(_, rows)| is_split(rows)) else {
+        let header = HEADER.join(",");
+        return Err(match tables[0].1.first() {
+            Some(row) => {
+                Invalid(format!("row {}: it is not a mapping, and no row is the header {header}", row.number))
+            }
+            None => Invalid("the file is empty".into()),
+        });
     };
-    let is_split = |(_, rows): &(u8, Vec<Row>)| rows.first().is_some_and(|row| row.cells.len() > 1);
-    let bare = |separator| Layout { separator, columns: [0, 1, 2].map(Some), others: BTreeSet::new() };
-    let found = tables.iter().enumerate().find_map(|(index, table)| Some((index, header(table)?)));
-    let found =
-        found.or_else(|| tables.iter().position(is_split).map(|index| (index, (bare(SEPARATORS[index]), 0))));
-    let (index, (layout, start)) = found.ok_or_else(|| match tables[0].1.first() {
-        Some(row) => Invalid(format!(
-            "row {}: it is not a mapping, and no row is the header {}",
-            row.number,
-            HEADER.join(",")
-        )),
-        None => Invalid("the file is empty".into()),
-    })?;
-    let rows = Vec::from_iter(tables.into_iter().skip(index).take(1).flat_map(|(_, rows)| rows).skip(start));
     if let [first, second, ..] = &rows[..]
-        && start == 0
         && first.is_words()
         && !first.has_a_title()
         && !second.is_words()
@@ -155,10 +166,11 @@ fn find_table(text: &str) -> Result<(Layout, Vec<Row>), Invalid> {
             first.number
         )));
     }
-    Ok((layout, rows))
+    let layout = Layout { separator: *separator, columns: [0, 1, 2].map(Some), others: BTreeSet::new() };
+    Ok((layout, rows.clone()))
 }
 
-/// Those that have anything in them. A row is one line, so a stray quote cannot swallow the next.
+/// Returns the rows that have anything in them. A row is one line, so a stray quote cannot swallow the next.
 fn rows(text: &str, separator: u8) -> Vec<Row> {
     let mut reader = csv::ReaderBuilder::new();
     reader.delimiter(separator).has_headers(false).buffer_capacity(256);
@@ -169,16 +181,16 @@ fn rows(text: &str, separator: u8) -> Vec<Row> {
         cells.iter().any(|cell| !cell.is_empty()).then_some(Row { number, cells })
     };
     let is_content = |(_, line): &(_, &str)| !line.trim().is_empty() && !line.starts_with("sep=");
-    (1..).zip(lines).filter(is_content).take(2 * MOST_SYMBOLS).filter_map(row).collect()
+    (1..).zip(lines).filter(is_content).take(2 * MAX_SYMBOLS).filter_map(row).collect()
 }
 
 impl Row {
+    /// Returns the cells in the form in which they are compared with [`TITLES`].
     fn titles(&self) -> Vec<String> {
         let title = |cell: &String| {
             let letters: String = cell.to_lowercase().chars().filter(char::is_ascii_alphabetic).collect();
-            Some(letters.replace("symbol", "").replace("name", ""))
-                .filter(|rest| !rest.is_empty())
-                .unwrap_or(letters)
+            let rest = letters.replace("symbol", "").replace("name", "");
+            if rest.is_empty() { letters } else { rest }
         };
         self.cells.iter().map(title).collect()
     }
@@ -198,16 +210,16 @@ impl Row {
 }
 
 impl Layout {
+    /// Returns the layout that the row describes, if it is a header.
     fn in_header(row: &Row, separator: u8) -> Option<Self> {
         let titles = row.titles();
         let columns = TITLES.map(|names| titles.iter().position(|title| names.contains(&title.as_str())));
         let is_other =
             |index: &usize| !titles[*index].is_empty() && !TITLES.concat().contains(&titles[*index].as_str());
-        columns[0].and(columns[1]).map(|_| Self {
-            separator,
-            columns,
-            others: (0..titles.len()).filter(is_other).collect(),
-        })
+        if columns[0].is_none() || columns[1].is_none() {
+            return None;
+        }
+        Some(Self { separator, columns, others: (0..titles.len()).filter(is_other).collect() })
     }
 
     fn read(&self, row: &Row) -> Result<Mapping, String> {
@@ -215,13 +227,17 @@ impl Layout {
             .columns
             .map(|column| column.and_then(|index| row.cells.get(index)).map_or("", String::as_str));
         // A number in a column that is not understood may be meant as the multiplier.
-        let is_stray = |(index, cell): &(usize, &String)| match self.others.contains(index) {
-            true => self.columns[2].is_none() && cell.replace(',', ".").parse::<Decimal>().is_ok(),
-            false => !cell.is_empty() && !self.columns.contains(&Some(*index)),
+        let is_stray = |(index, cell): &(usize, &String)| {
+            if self.others.contains(index) {
+                self.columns[2].is_none() && cell.replace(',', ".").parse::<Decimal>().is_ok()
+            } else {
+                !cell.is_empty() && !self.columns.contains(&Some(*index))
+            }
         };
         if let Some((index, cell)) = row.cells.iter().enumerate().find(is_stray) {
             return Err(format!(
-                "`{cell}` is in column {}, which is none of {}; a decimal comma needs quotes if commas separate the columns",
+                "`{cell}` is in column {}, which is none of {}; a decimal comma needs quotes if commas separate \
+                 the columns",
                 index + 1,
                 HEADER.join(", ")
             ));
@@ -276,7 +292,8 @@ mod tests {
             .flat_map(u16::to_le_bytes)
             .collect();
         let texts = [
-            "\u{feff}sep=;\r\nMy map, 2025;;\r\n\r\nSOURCE;destination;Volume Multiplier;\r\nEURUSD;EURUSD.r;;\r\n;;;\r\nXAUUSD;GOLD;0,50;\r\n",
+            "\u{feff}sep=;\r\nMy map, 2025;;\r\n\r\nSOURCE;destination;Volume Multiplier;\r\n\
+             EURUSD;EURUSD.r;;\r\n;;;\r\nXAUUSD;GOLD;0,50;\r\n",
             "Note,Multiplier,To,From\r\"a, b\",1.0,EURUSD.r,EURUSD\r7,\"0,5\",GOLD,XAUUSD\r,1,eurusd.r,eurusd",
             " EURUSD , \"EURUSD.r\"\n\nXAUUSD, GOLD, .5",
             ",Source,Destination,VolumeMultiplier\n,EURUSD,EURUSD.r\n,XAUUSD,GOLD,5E-01",

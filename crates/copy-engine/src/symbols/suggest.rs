@@ -20,14 +20,16 @@ const SYNONYMS: &str = "XAUUSD GOLD
     UK100 FTSE100
     JP225 JPN225 NIKKEI225";
 
-/// For a symbol of the source's that the destination has under no such name.
+/// The likely matches for a symbol of the source's that the destination does not have by that name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Suggestion {
+    /// The source's name for the symbol.
     pub source: Symbol,
-    /// With more than one, a person has to choose.
+    /// The destination's symbols that may be the same market. With more than one, a person has to choose.
     pub candidates: Vec<Symbol>,
 }
 
+/// Returns a suggestion for each of the source's symbols that the destination lacks and has something like.
 pub fn suggest(source: &Catalog, destination: &Catalog) -> Vec<Suggestion> {
     let mut markets = BTreeMap::<_, Vec<_>>::new();
     for name in destination.all_names() {
@@ -40,7 +42,7 @@ pub fn suggest(source: &Catalog, destination: &Catalog) -> Vec<Suggestion> {
     lacking.filter_map(suggestion).collect()
 }
 
-/// The name without a broker's prefix and suffix: `US30` for `#DJ30`, `US30.cash` and `US30m`.
+/// Returns the name without a broker's prefix and suffix: `US30` for `#DJ30`, `US30.cash` and `US30m`.
 fn market(name: &str) -> String {
     let word =
         name.split(|c: char| !c.is_alphanumeric() && c != ' ').find(|word| !word.is_empty()).unwrap_or(name);
@@ -53,9 +55,10 @@ fn market(name: &str) -> String {
 
 #[test]
 fn suffixes_and_common_synonyms_are_suggested_and_strangers_are_not() {
-    let source = super::catalog(&["EURUSD", "XAUUSD", "US30", "US 500", "BTCUSD", "GBPUSD"]);
-    let destination =
-        super::catalog(&["EURUSDm", "Gold", "#DJ30", "US30.fut", "US300", "SPX500_i", "gbpusd", "BTCUSDT"]);
+    let source = super::catalog::catalog(&["EURUSD", "XAUUSD", "US30", "US 500", "BTCUSD", "GBPUSD"]);
+    let destination = super::catalog::catalog(&[
+        "EURUSDm", "Gold", "#DJ30", "US30.fut", "US300", "SPX500_i", "gbpusd", "BTCUSDT",
+    ]);
     let found = suggest(&source, &destination).into_iter();
     let found = found.map(|one| {
         format!("{}={}", one.source, Vec::from_iter(one.candidates.iter().map(Symbol::as_str)).join("|"))

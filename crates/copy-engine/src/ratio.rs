@@ -1,73 +1,53 @@
-//! From the source's volume to the copy's, exactly.
+//! Scales the source's volume to the copy's, with exact arithmetic.
 
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use crate::{BalanceVersion, Price, Side, SymbolInfo, Volume};
+use crate::{SymbolInfo, Volume};
 
-/// In the deposit currency.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Balance {
-    pub balance: Decimal,
-    pub equity: Decimal,
-    pub balance_version: Option<BalanceVersion>,
-}
-
-/// A symbol's prices at one broker.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Spot {
-    pub bid: Price,
-    pub ask: Price,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Quote {
-    pub spot: Spot,
-    /// What one of the currency that it is quoted in is worth in the deposit currency.
-    pub rate: Ratio,
-}
-
-impl Spot {
-    /// The price at which an order of that side fills.
-    pub fn price(self, side: Side) -> Price {
-        if side == Side::Buy { self.ask } else { self.bid }
-    }
-}
-
-/// Most often the copy's volume over the source's. It stays a fraction, so that rounding never adds up.
+/// A numerator and a denominator, most often the copy's volume and the source's. It stays a fraction, so that rounding
+/// errors never add up.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Ratio(Decimal, Decimal);
 
 impl Ratio {
+    /// The ratio that leaves a volume as it is.
     pub const ONE: Self = Self(Decimal::ONE, Decimal::ONE);
 
+    /// Returns the ratio that turns the volume `source` into `copy`.
     pub fn between(copy: Volume, source: Volume) -> Self {
         Self(copy.0.into(), source.0.into())
     }
 
-    /// `None` unless it is above zero, and has room for the digits.
+    /// Multiplies it. Returns `None` if the factor is not above zero, or the product overflows.
     pub fn times(self, factor: Decimal) -> Option<Self> {
-        (factor > Decimal::ZERO).then_some(Self(self.0.checked_mul(factor)?, self.1))
+        if factor <= Decimal::ZERO {
+            return None;
+        }
+        Some(Self(self.0.checked_mul(factor)?, self.1))
     }
 
+    /// Divides it. Returns `None` if the divisor is not above zero, or the denominator overflows.
     pub fn over(self, divisor: Decimal) -> Option<Self> {
         self.inverse().times(divisor).map(Self::inverse)
     }
 
+    /// Swaps the numerator and the denominator.
     pub fn inverse(self) -> Self {
         Self(self.1, self.0)
     }
 
-    /// For growing: never more than the proportion.
+    /// Returns the volume for a copy that grows: whole steps, and never more than the proportion.
     pub fn rounded_down(self, source: Volume, contract: &SymbolInfo) -> Volume {
         self.apply(source, contract, Decimal::ZERO)
     }
 
-    /// For shrinking: the nearest volume that the broker can still hold.
+    /// Returns the volume for a copy that shrinks: the nearest step, and at least the broker's minimum.
     pub fn rounded(self, source: Volume, contract: &SymbolInfo) -> Volume {
         self.apply(source, contract, Decimal::new(5, 1)).max(contract.min)
     }
 
+    /// Scales `source` to whole steps, adding `bias` steps before rounding down. An overflow gives zero.
     fn apply(self, source: Volume, contract: &SymbolInfo, bias: Decimal) -> Volume {
         let step = Decimal::from(contract.step.0);
         let volume = || {

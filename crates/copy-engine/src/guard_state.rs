@@ -12,16 +12,19 @@ use crate::{Balance, BalanceVersion, Guard, Guards, Limit, Time, Transfer};
 /// No day is longer than this, whatever its time zone does.
 const LONGEST_DAY: TimeDelta = TimeDelta::hours(48);
 
-/// It is stored as JSON, so that no restart or takeover resets it.
+/// What a destination's guards remember. It is stored, so that no restart or takeover resets it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Watch {
-    /// The highest and the lowest equity so far.
+    /// The highest equity so far.
     pub peak: Option<Decimal>,
+    /// The lowest equity so far.
     pub trough: Option<Decimal>,
+    /// The day that the daily limits are measured in. It is absent until equity has been read.
     pub day: Option<Day>,
+    /// The latest lock-out of each guard that has been reached.
     pub lock_outs: Vec<LockOut>,
-    /// Of orders that open or add, since the last that filled.
+    /// How many orders that open or add have been rejected since the last that filled.
     pub rejections: u16,
     /// The peak, the trough and the day allow for all deposits and withdrawals up to this version of the balance.
     pub balance_version: Option<BalanceVersion>,
@@ -30,57 +33,78 @@ pub struct Watch {
 /// The changes of a balance that a [`Watch`] has yet to allow for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BalanceGap {
+    /// The version that was last allowed for, which is not in the gap.
     pub after: BalanceVersion,
+    /// The latest version, which is in the gap.
     pub up_to: BalanceVersion,
-    /// None of them is older than this.
+    /// No change in the gap is older than this.
     pub since: Time,
 }
 
 impl BalanceGap {
+    /// Whether the change that made this version lies in the gap.
     pub fn contains(self, version: BalanceVersion) -> bool {
         self.after < version && version <= self.up_to
     }
 
-    /// The deposits less the withdrawals, of those transfers that lie in the gap.
+    /// Returns the deposits less the withdrawals, of those transfers that lie in the gap.
     pub fn net_amount(self, transfers: impl IntoIterator<Item = Transfer>) -> Decimal {
         let inside = transfers.into_iter().filter(|transfer| self.contains(transfer.balance_version));
         inside.fold(Decimal::ZERO, |sum, transfer| sum.saturating_add(transfer.amount))
     }
 }
 
+/// One day, as the daily limits count it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Day {
-    /// The first that was read in it.
+    /// The first equity that was read in the day, adjusted for deposits and withdrawals since.
     pub equity: Decimal,
-    /// It is kept, so that changing the time zone does not start a new day.
+    /// When the day ends. It is stored, so that changing the time zone does not start a new day.
     pub ends_at: DateTime<Utc>,
-    /// Each guard warns once a day.
+    /// The guards that have warned already. Each warns once a day.
     pub warned: BTreeSet<Guard>,
 }
 
-/// While there is one, no copy opens or grows.
+/// The consequence of reaching a guard's limit. While it is in force, no copy opens or grows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LockOut {
+    /// The guard whose limit was reached.
     pub guard: Guard,
+    /// What happened, in words.
     pub reason: String,
+    /// When it began.
     pub since: DateTime<Utc>,
-    /// Without it, it lasts until a person resets the guards.
+    /// When it ends. Without a time, it lasts until a person resets the guards.
     pub until: Option<DateTime<Utc>>,
+    /// Whether the destination's copies are closed too.
     pub closes_copies: bool,
 }
 
-/// For the user to be told.
+/// A guard's notification for the user.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Alarm {
-    /// Otherwise it is a warning.
+    /// Whether a limit has been reached. Otherwise this is a warning.
     pub is_lock_out: bool,
+    /// The text for the user.
     pub message: String,
 }
 
+/// The equity at which one guard locks the destination out.
+struct Threshold {
+    guard: Guard,
+    /// What messages call the level.
+    name: &'static str,
+    /// The equity from which the way to the level is measured for the warning.
+    baseline: Decimal,
+    /// This is `None` if the guard is not set.
+    level: Option<Decimal>,
+}
+
 impl LockOut {
+    /// Whether it is still in force.
     pub fn holds(&self, now: Time) -> bool {
         self.until.is_none_or(|until| now < until)
     }
@@ -94,13 +118,13 @@ impl std::fmt::Display for LockOut {
 }
 
 impl Watch {
-    /// Of several, the one that does most.
+    /// Returns the lock-out that is in force. Of several, it is the strictest.
     pub fn lock_out(&self, now: Time) -> Option<&LockOut> {
-        let holding = self.lock_outs.iter().filter(|lock_out| lock_out.holds(now));
-        holding.max_by_key(|lock_out| (lock_out.closes_copies, lock_out.guard != Guard::Breaker))
+        let in_force = self.lock_outs.iter().filter(|lock_out| lock_out.holds(now));
+        in_force.max_by_key(|lock_out| (lock_out.closes_copies, lock_out.guard != Guard::Breaker))
     }
 
-    /// Returns `None` if the balance has not changed since the watch last saw it.
+    /// Returns the changes of the balance since the guards last saw it, if there are any.
     pub fn balance_gap(&self, funds: Balance) -> Option<BalanceGap> {
         let (after, up_to) =
             self.balance_version.zip(funds.balance_version).filter(|(seen, now)| seen < now)?;
@@ -116,13 +140,16 @@ impl Watch {
             let before = Some(after.equity.saturating_sub(amount)).filter(|equity| *equity > Decimal::ZERO);
             let in_proportion = || baseline.checked_mul(after.equity)?.checked_div(before?);
             let is_share = amount < Decimal::ZERO && matches!(limit, Some(Limit::Percent(_)));
-            let scaled =
-                in_proportion().filter(|_| is_share).map(|scaled| scaled.round_dp(after.equity.scale()));
-            scaled.unwrap_or(baseline.saturating_add(amount))
+            match in_proportion() {
+                Some(scaled) if is_share => scaled.round_dp(after.equity.scale()),
+                _ => baseline.saturating_add(amount),
+            }
         };
         self.peak = self.peak.map(|peak| moved(peak, guards.drawdown));
         self.trough = self.trough.map(|trough| moved(trough, None));
-        self.day.iter_mut().for_each(|day| day.equity = moved(day.equity, guards.daily_loss));
+        if let Some(day) = &mut self.day {
+            day.equity = moved(day.equity, guards.daily_loss);
+        }
     }
 
     /// Judges the funds by the limits that need no baseline, and changes none.
@@ -133,7 +160,7 @@ impl Watch {
         reached.into_iter().map(|lock_out| self.lock(lock_out)).collect()
     }
 
-    /// The lock-outs that these guards would bring about at once.
+    /// Returns the lock-outs that these guards would bring about at once.
     pub fn lock_outs_under(&self, guards: &Guards, funds: Balance, now: Time) -> Vec<LockOut> {
         let mut trial = Self { lock_outs: Vec::new(), ..self.clone() };
         trial.see_funds(guards, funds, now);
@@ -141,6 +168,7 @@ impl Watch {
         trial.lock_outs
     }
 
+    /// Updates the baselines, judges the funds by every guard, and returns the new warnings and lock-outs.
     pub(crate) fn see_funds(&mut self, guards: &Guards, funds: Balance, now: Time) -> Vec<Alarm> {
         let equity = funds.equity;
         self.balance_version = funds.balance_version;
@@ -151,43 +179,59 @@ impl Watch {
             ends_at: guards.time_zone.next(guards.day_start, now),
             warned: BTreeSet::new(),
         });
-        // Each guard's room reaches from a mark to a level.
-        let rooms = [
-            (Guard::EquityFloor, "floor", peak, guards.equity_floor),
-            (Guard::EquityCeiling, "ceiling", trough, guards.equity_ceiling),
-            (
-                Guard::DailyLoss,
-                "daily loss limit",
-                day.equity,
-                guards.daily_loss.map(|loss| day.equity - loss.of(day.equity)),
-            ),
-            (Guard::Drawdown, "drawdown limit", peak, guards.drawdown.map(|loss| peak - loss.of(peak))),
+        let thresholds = [
+            Threshold {
+                guard: Guard::EquityFloor,
+                name: "floor",
+                baseline: peak,
+                level: guards.equity_floor,
+            },
+            Threshold {
+                guard: Guard::EquityCeiling,
+                name: "ceiling",
+                baseline: trough,
+                level: guards.equity_ceiling,
+            },
+            Threshold {
+                guard: Guard::DailyLoss,
+                name: "daily loss limit",
+                baseline: day.equity,
+                level: guards.daily_loss.map(|loss| day.equity - loss.of(day.equity)),
+            },
+            Threshold {
+                guard: Guard::Drawdown,
+                name: "drawdown limit",
+                baseline: peak,
+                level: guards.drawdown.map(|loss| peak - loss.of(peak)),
+            },
         ];
-        let (mut alarms, now_at) = (Vec::new(), equity.normalize());
-        for (guard, name, mark, level) in rooms {
+        let mut alarms = Vec::new();
+        let shown_equity = equity.normalize();
+        for Threshold { guard, name, baseline, level } in thresholds {
             // An account from which everything has been withdrawn has lost nothing.
             let is_emptied =
-                mark.is_zero() && equity.is_zero() && matches!(guard, Guard::DailyLoss | Guard::Drawdown);
-            let Some(level) = level.filter(|_| !self.is_locked_by(guard, now) && !is_emptied) else {
+                baseline.is_zero() && equity.is_zero() && matches!(guard, Guard::DailyLoss | Guard::Drawdown);
+            let Some(level) = level else { continue };
+            if is_emptied || self.is_locked_by(guard, now) {
                 continue;
-            };
+            }
             let has_reached =
                 |level| if guard == Guard::EquityCeiling { equity >= level } else { equity <= level };
             let limit = format!("the {name} of {}", level.round_dp(2).normalize());
             if has_reached(level) {
                 alarms.push(self.lock(LockOut {
                     guard,
-                    reason: format!("equity was {now_at}, which reached {limit}"),
+                    reason: format!("equity was {shown_equity}, which reached {limit}"),
                     since: now,
                     until: (guard == Guard::DailyLoss).then_some(day.ends_at),
                     closes_copies: !guards.keep_copies_on.contains(&guard),
                 }));
-            } else if has_reached(mark + (level - mark) * guards.warn_at / Decimal::ONE_HUNDRED)
+            } else if has_reached(baseline + (level - baseline) * guards.warn_at / Decimal::ONE_HUNDRED)
                 && day.warned.insert(guard)
             {
                 alarms.push(Alarm {
                     is_lock_out: false,
-                    message: format!("Equity is {now_at}, which is near {limit}"),
+                    message: format!("Equity is {shown_equity}, which is near {limit}"),
                 });
             }
         }
@@ -203,20 +247,26 @@ impl Watch {
         alarms
     }
 
+    /// Counts an order that has filled or been rejected, and trips the breaker after too many rejections in a row.
     pub(crate) fn see_outcome(&mut self, guards: &Guards, is_rejected: bool, now: Time) -> Option<Alarm> {
-        let most = guards.max_rejections.filter(|_| !self.is_locked_by(Guard::Breaker, now))?;
+        let limit = guards.max_rejections?;
+        if self.is_locked_by(Guard::Breaker, now) {
+            return None;
+        }
         self.rejections = if is_rejected { self.rejections + 1 } else { 0 };
-        (self.rejections >= most).then(|| {
-            let pause = TimeDelta::from_std(guards.breaker_pause.0).unwrap_or_default();
-            let reason = format!("the broker rejected {} in a row", std::mem::take(&mut self.rejections));
-            self.lock(LockOut {
-                guard: Guard::Breaker,
-                reason,
-                since: now,
-                until: Some(now + pause),
-                closes_copies: false,
-            })
-        })
+        if self.rejections < limit {
+            return None;
+        }
+        let pause = TimeDelta::from_std(guards.breaker_pause.0).unwrap_or_default();
+        let reason = format!("the broker rejected {} in a row", self.rejections);
+        self.rejections = 0;
+        Some(self.lock(LockOut {
+            guard: Guard::Breaker,
+            reason,
+            since: now,
+            until: Some(now + pause),
+            closes_copies: false,
+        }))
     }
 
     fn is_locked_by(&self, guard: Guard, now: Time) -> bool {
@@ -240,10 +290,11 @@ mod tests {
 
     use super::*;
 
-    /// Each reading is an hour after the last, from 20:00 UTC on a winter day. Gives what each is
-    /// answered with: a warning, a lock-out or nothing.
+    /// Shows the guards one equity an hour, from 20:00 UTC on a winter day. Returns a letter for each: `w` for a
+    /// warning, `L` for a lock-out and `.` for nothing.
     fn answers(guards: Value, equities: &[i64]) -> (String, Watch) {
-        let (guards, mut watch) = (from_value(guards).unwrap(), Watch::default());
+        let guards = from_value(guards).unwrap();
+        let mut watch = Watch::default();
         let mut now: Time = "2025-01-15T19:00:00Z".parse().unwrap();
         let answers = equities.iter().map(|equity| {
             now += TimeDelta::hours(1);
@@ -262,7 +313,7 @@ mod tests {
     }
 
     #[test]
-    fn a_floor_and_a_ceiling_warn_at_four_fifths_of_the_way_and_then_hold() {
+    fn a_floor_and_a_ceiling_warn_at_four_fifths_of_the_way_and_then_lock_out() {
         // From 10,000 to 9,000 the warning is at 9,200, and to 11,000 it is at 10,800.
         let (floor, watch) = answers(json!({"equityFloor": 9000}), &[10_000, 9201, 9200, 9001, 9000, 12_000]);
         assert_eq!((&*floor, watch.lock_outs[0].closes_copies), ("..w.LL", true));
