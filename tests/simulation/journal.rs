@@ -1,23 +1,23 @@
-//! The journal as Postgres keeps it: one row for a key, writes fenced by the generation.
+//! The journal as Postgres keeps it: it has one row for each key, and only the latest generation may write.
 
 use std::collections::BTreeMap;
 
-use cfleet_copy_engine::{Alarm, Alert, Batch, DestinationId, Entry, Party, Status, Watch};
+use cfleet_copy_engine::{Alarm, Alert, Batch, DestinationId, Entry, GuardState, Party, Status};
 
 #[derive(Default)]
 pub struct Journal {
     pub generation: u32,
     pub entries: Vec<Entry>,
-    pub watches: BTreeMap<DestinationId, Watch>,
+    pub watches: BTreeMap<DestinationId, GuardState>,
     pub alarms: Vec<Alarm>,
     pub alerts: Vec<Alert>,
 }
 
 impl Journal {
-    /// All or nothing.
+    /// Writes the whole batch or none of it, and returns whether it was written.
     pub fn write(&mut self, generation: u32, Batch { entries, watches, alerts }: &Batch) -> bool {
-        let is_news = |new| self.row_of(new).is_none_or(|row| self.entries[row].revision < new.revision);
-        if generation != self.generation || !entries.iter().all(is_news) {
+        let is_newer = |new| self.row_of(new).is_none_or(|row| self.entries[row].revision < new.revision);
+        if generation != self.generation || !entries.iter().all(is_newer) {
             let is_named = |old: &&mut Entry| {
                 entries.iter().any(|new| (new.destination, new.trade) == (old.destination, old.trade))
             };

@@ -5,8 +5,8 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests panic as tests do")]
 
 mod brokers;
-mod desk;
 mod examples;
+mod fixture;
 mod journal;
 mod schedule;
 mod verdict;
@@ -29,7 +29,8 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 
 /// Judges each schedule, and makes sure that they have between them reached each of these outcomes.
 fn play_all(default: Range<u64>, draws_rules: bool, expected: impl IntoIterator<Item = String>) {
-    let (mut outcomes, mut failures) = (BTreeMap::<_, usize>::new(), Vec::new());
+    let mut outcomes = BTreeMap::<_, usize>::new();
+    let mut failures = Vec::new();
     for seed in seeds(default) {
         let schedule = Schedule::play(seed, draws_rules);
         failures.extend(schedule.judge().into_iter().map(|violation| format!("seed {seed}: {violation}")));

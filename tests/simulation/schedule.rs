@@ -9,29 +9,30 @@ use cfleet_tests::copy::trouble::{refusing_broker, rough_market};
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::world::{Happening, START, World};
+use crate::world::{Event, START, World};
 
 const STEPS: usize = 40;
-/// Longer than any request is held up, and than the longest pause between look-ups.
+/// This is longer than any request is delayed, and than the longest pause between look-ups.
 const SETTLING_TIME: Millis = 100_000;
-const LONGEST_HOLD_UP: Millis = 20_000;
-/// How long a copy may be wrong before its user must have been told.
+const LONGEST_DELAY: Millis = 20_000;
+/// How long a copy may be wrong before its user must have been notified.
 const PROMISED_TIME: Millis = 30_000;
 
+/// A simulation that has been played from one seed, with what is needed to judge it.
 pub struct Schedule {
     pub world: World,
     pub faults: usize,
     pub drawn: [Drawn; 2],
     /// The copies whose levels their owner has changed, or a request that arrived after a later one.
     pub changed_levels: Vec<(usize, PositionId)>,
-    /// What the destinations' owners hold of their own.
+    /// The positions that the destinations' owners have opened for themselves.
     pub own_positions: Vec<(usize, i64)>,
     /// The copies that were wrong in silence during an outage, in words.
     pub silences: Vec<String>,
 }
 
 impl Schedule {
-    /// One schedule in eight has no faults, and one in three begins with a broker's outage.
+    /// Plays a seed. One schedule in eight has no faults, and one in three begins with a broker's outage.
     pub fn play(seed: u64, draws_rules: bool) -> Self {
         let mut schedule = Self::new(seed, draws_rules);
         let faultiness = seed % 8;
@@ -41,7 +42,7 @@ impl Schedule {
         for _ in 0..STEPS {
             schedule.trade();
             if schedule.world.random.u64(..24) < faultiness {
-                schedule.strike();
+                schedule.inject_fault();
             }
         }
         schedule.heal();
@@ -80,9 +81,9 @@ impl Schedule {
         }
         let wrong_before = self.judge_silence();
         self.world.pass(PROMISED_TIME);
-        let lasting =
+        let persisting =
             self.judge_silence().into_iter().filter(|(violation, _)| wrong_before.contains_key(violation));
-        self.silences = lasting.map(|(_, story)| story).collect();
+        self.silences = persisting.map(|(_, story)| story).collect();
         self.heal();
     }
 
@@ -102,10 +103,11 @@ impl Schedule {
         self.world.accounts.iter_mut().for_each(|account| account.conditions = Conditions::default());
     }
 
-    /// Has something happen at one of the brokers, and then lets some time pass.
+    /// Makes something happen at one of the brokers, and then lets some time pass.
     fn trade(&mut self) {
         let World { random, accounts, now, .. } = &mut self.world;
-        let (choice, index) = (random.u8(..44), random.usize(..accounts.len()));
+        let choice = random.u8(..44);
+        let index = random.usize(..accounts.len());
         let index = if choice < 12 { index } else { 0 };
         let account = accounts[index].at(*now);
         let any_copy =
@@ -128,12 +130,13 @@ impl Schedule {
             11 => {
                 if let Some(copy) = any_copy(account).filter(|copy| copy.stop_loss.is_some()) {
                     let stop_loss = Some(if copy.is_buy { 0.5 } else { 5000.0 });
-                    let (position, take_profit) = (copy.id, copy.take_profit);
+                    let position = copy.id;
+                    let take_profit = copy.take_profit;
                     account.act(&Act::Protect { position, stop_loss, take_profit, is_trailing: None }).ok();
                     self.changed_levels.push((index, PositionId(position)));
                 }
             }
-            _ => drop(account.act(&account.whim(random, *now))),
+            _ => drop(account.act(&account.random_action(random, *now))),
         }
         self.world.touch(index);
         let longest = [5, 50, 500, 2000][self.world.random.usize(..4)];
@@ -141,64 +144,65 @@ impl Schedule {
         self.world.pass(pause);
     }
 
-    fn strike(&mut self) {
+    fn inject_fault(&mut self) {
         let world = &mut self.world;
-        let (host, account) = (world.hosts.len() - 1, world.random.usize(..world.accounts.len()));
-        let span = world.random.i64(0..5000);
+        let host = world.hosts.len() - 1;
+        let account = world.random.usize(..world.accounts.len());
+        let duration = world.random.i64(0..5000);
         let is_hosting = world.hosts[host].engine.is_some() && !world.hosts[host].is_draining;
-        let has_successor = world.agenda.values().any(|happening| matches!(happening, Happening::Takeover));
+        let has_successor = world.agenda.values().any(|event| matches!(event, Event::Takeover));
         self.faults += 1;
         match world.random.u8(..11) {
-            0 => world.database_back_at = world.database_back_at.max(world.now + span),
+            0 => world.database_back_at = world.database_back_at.max(world.now + duration),
             1 => world.repeats_events ^= true,
             2 => {
-                world.disconnect(host, account, span);
-                self.hold_up(host);
+                world.disconnect(host, account, duration);
+                self.lose_or_delay(host);
             }
-            3 => world.disconnect(host, account, span / 50),
+            3 => world.disconnect(host, account, duration / 50),
             4 => drop(self.refuse_account()),
             5 => self.heal(),
             _ if !is_hosting || has_successor => self.faults -= 1,
-            // It crashes, or freezes for good, with its last requests on their way.
+            // The host crashes, or freezes for good, with its last requests on their way.
             6 | 7 => {
                 world.hosts[host].engine = None;
-                world.plan(world.now + span, Happening::Takeover);
-                self.hold_up(host);
+                world.plan(world.now + duration, Event::Takeover);
+                self.lose_or_delay(host);
             }
-            // It goes on after losing its lease, as in a paused machine. Only the generation stops it.
-            8 => world.plan(world.now + span / 50, Happening::Takeover),
+            // The host goes on after losing its lease, as in a paused machine. Only the generation stops it.
+            8 => world.plan(world.now + duration / 50, Event::Takeover),
             9 => world.hand_over(),
-            // Its connection to Postgres ends, and it confirms its generation later.
+            // The host's connection to Postgres ends, and it confirms its generation later.
             _ => {
                 world.deliver(world.now, host, Input::Unconfirmed);
-                world.deliver(world.now + span, host, Input::Confirmed);
+                world.deliver(world.now + duration, host, Input::Confirmed);
             }
         }
     }
 
     /// Loses or delays what the host has sent and has not arrived.
-    fn hold_up(&mut self, sender: usize) {
-        let is_senders = |_: &_, happening: &mut Happening| match happening {
-            Happening::Arrival { host, .. } | Happening::Commit { host, .. } => *host == sender,
+    fn lose_or_delay(&mut self, sender: usize) {
+        let is_senders = |_: &_, event: &mut Event| match event {
+            Event::Arrival { host, .. } | Event::Commit { host, .. } => *host == sender,
             _ => false,
         };
         let world = &mut self.world;
         let is_gone = world.hosts[sender].engine.is_none();
-        for ((at, _), happening) in world.agenda.extract_if(.., is_senders).collect::<Vec<_>>() {
-            let is_cut_off = match &happening {
-                Happening::Arrival { account, session, .. } => !world.is_current(sender, *account, *session),
+        for ((at, _), event) in world.agenda.extract_if(.., is_senders).collect::<Vec<_>>() {
+            let is_cut_off = match &event {
+                Event::Arrival { account, session, .. } => !world.is_current(sender, *account, *session),
                 _ => false,
             };
             if !is_gone && !is_cut_off {
-                world.plan(at, happening);
+                world.plan(at, event);
             } else if world.random.bool() {
-                if let Happening::Arrival { account, command: Command::Send(_, _, request), .. } = &happening
+                if let Event::Arrival { account, command: Command::Send(_, _, request), .. } = &event
                     && let Request::Protect { position, .. } = request
                 {
                     self.changed_levels.push((*account, *position));
                 }
-                let delay = world.random.i64(0..LONGEST_HOLD_UP);
-                world.plan(at + delay, happening);
+                let delay = world.random.i64(0..LONGEST_DELAY);
+                world.plan(at + delay, event);
             }
         }
     }

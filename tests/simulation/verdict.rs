@@ -1,4 +1,4 @@
-//! Has a schedule's ledgers judged, and tells the story of each violation.
+//! Judges a schedule's ledgers, and describes what led to each violation.
 
 use std::collections::BTreeMap;
 
@@ -30,17 +30,18 @@ impl Schedule {
         found
     }
 
-    /// Returns the copies that are wrong without their user having been told.
+    /// Returns the copies that are wrong without their user having been notified.
     pub fn judge_silence(&self) -> Findings {
         let is_source_down = is_known_to_be_down(&self.world.journal.notifications(Party::Source));
-        self.judge_by(|case, _| match is_source_down || is_known_to_be_down(case.notifications) {
-            true => Vec::new(),
-            false => case.silences(),
+        self.judge_by(|case, _| {
+            let is_down = is_source_down || is_known_to_be_down(case.notifications);
+            if is_down { Vec::new() } else { case.silences() }
         })
     }
 
     fn judge_by(&self, judge: impl Fn(&Case, &Drawn) -> Vec<Violation>) -> Findings {
-        let (source, mut found) = (&self.world.accounts[0].ledger(), Findings::new());
+        let source = &self.world.accounts[0].ledger();
+        let mut found = Findings::new();
         for (account, (settings, drawn)) in (1..).zip(self.world.destinations.iter().zip(&self.drawn)) {
             let destination = &self.world.accounts[account].ledger();
             let mut excuses = self.excuses(settings.id, drawn, source);
@@ -50,7 +51,8 @@ impl Schedule {
                 destination.holdings.iter().filter(|copy| changed.contains(&&(account, PositionId(copy.id))));
             excuses.changed_levels.extend(copies.filter_map(original_of));
             let notifications = &self.world.journal.notifications(Party::Destination(settings.id));
-            let (rules, factor) = (&drawn.rules, drawn.factor);
+            let rules = &drawn.rules;
+            let factor = drawn.factor;
             let case = Case { source, destination, rules, factor, excuses: &excuses, notifications };
             for violation in judge(&case, drawn) {
                 let story = self.story(&violation, &case, account);
@@ -61,7 +63,8 @@ impl Schedule {
     }
 
     fn excuses(&self, destination: DestinationId, drawn: &Drawn, source: &Ledger) -> Excuses {
-        let (journal, mut excuses) = (&self.world.journal, Excuses::default());
+        let journal = &self.world.journal;
+        let mut excuses = Excuses::default();
         for entry in journal.entries.iter().filter(|entry| entry.destination == destination) {
             let is_excuse = match entry.status {
                 // Only a fault may put an order in doubt.
@@ -81,7 +84,8 @@ impl Schedule {
     }
 
     fn story(&self, violation: &Violation, case: &Case, account: usize) -> String {
-        let (trade, destination) = (violation.trade, self.world.destinations[account - 1].id);
+        let trade = violation.trade;
+        let destination = self.world.destinations[account - 1].id;
         let mut lines = vec![format!("{violation:?} {}", case.rules)];
         lines.extend([0, account].map(|account| format!("{:?}", self.world.accounts[account].variant)));
         for entry in &self.world.journal.entries {

@@ -17,53 +17,44 @@ use serde_json::{Value, from_value};
 
 use crate::journal::Journal;
 
-/// 15:06:40 UTC.
+/// Every simulation starts at this time, which is 15:06:40 UTC.
 pub const START: Millis = 1_750_000_000_000;
 
-pub enum Happening {
+/// Something that is planned for a moment of the virtual clock.
+pub enum Event {
     /// A command reaches an account's broker, over the session of that number.
-    Arrival {
-        host: usize,
-        account: usize,
-        session: u32,
-        command: Command,
-    },
-    Execution {
-        account: usize,
-    },
-    Commit {
-        host: usize,
-        batch: Batch,
-    },
-    Delivery {
-        host: usize,
-        input: Option<Input>,
-    },
-    Connection {
-        host: usize,
-        account: usize,
-    },
+    Arrival { host: usize, account: usize, session: u32, command: Command },
+    /// An account's broker does the next thing that is due.
+    Execution { account: usize },
+    /// A host's batch reaches the journal.
+    Commit { host: usize, batch: Batch },
+    /// An input reaches a host. Without an input, the host wakes because its plan said so.
+    Delivery { host: usize, input: Option<Input> },
+    /// A host logs an account in.
+    Connection { host: usize, account: usize },
+    /// A new host starts, with the next generation.
     Takeover,
 }
 
 pub struct Host {
-    /// `None` once it has stopped.
+    /// The host's engine, which is `None` once the host has stopped.
     pub engine: Option<Engine>,
     pub is_draining: bool,
-    /// The copies whose stops it has changed, with the journal none the wiser yet.
+    /// The copies whose stops it has changed, while the journal does not show that yet.
     pub unsaved_stops: Vec<(usize, PositionId)>,
     generation: u32,
     wake_at: Option<Millis>,
     sessions: Vec<Session>,
 }
 
+/// One host's connection to one account.
 #[derive(Default, Clone)]
 struct Session {
     number: u32,
     is_up: bool,
     /// A connection keeps the order of what it carries, each way.
     sent_until: Millis,
-    heard_until: Millis,
+    received_until: Millis,
     unanswered: Vec<RequestId>,
 }
 
@@ -72,6 +63,7 @@ fn message_prefix(host: usize, session: u32) -> String {
     format!("{host}/{session}/")
 }
 
+/// One profile's hosts, its accounts and its journal, with all that is planned to happen to them.
 pub struct World {
     pub random: Rng,
     pub now: Millis,
@@ -81,7 +73,7 @@ pub struct World {
     pub mode: Mode,
     pub journal: Journal,
     pub hosts: Vec<Host>,
-    pub agenda: BTreeMap<(Millis, u64), Happening>,
+    pub agenda: BTreeMap<(Millis, u64), Event>,
     pub database_back_at: Millis,
     pub repeats_events: bool,
     /// What every account is said to have, whatever it has.
@@ -98,7 +90,7 @@ pub fn time(millis: Millis) -> Time {
 }
 
 impl World {
-    /// With a host that is about to start, and the rules of each account after the first.
+    /// Creates a world with a host that is about to start. `rules` are those of each account after the first.
     pub fn new(random: Rng, accounts: Vec<Account>, rules: &[Value]) -> Self {
         let destinations = (1..).zip(rules).map(|(index, rules)| Destination {
             id: DestinationId(uuid::Uuid::from_u128(index as u128)),
@@ -114,7 +106,7 @@ impl World {
             let listings = account.broker.listings.iter();
             Arc::new(
                 listings
-                    .filter_map(|listing| translate::contract(&listing.summary(), &listing.details()))
+                    .filter_map(|listing| translate::symbol_info(&listing.summary(), &listing.details()))
                     .collect(),
             )
         };
@@ -138,30 +130,31 @@ impl World {
             acceptances: Acceptances::default(),
             wake_ups: BTreeSet::new(),
         };
-        world.plan(START, Happening::Takeover);
+        world.plan(START, Event::Takeover);
         world.pass(0);
         world
     }
 
-    pub fn plan(&mut self, at: Millis, happening: Happening) {
+    pub fn plan(&mut self, at: Millis, event: Event) {
         self.planned += 1;
-        self.agenda.insert((at, self.planned), happening);
+        self.agenda.insert((at, self.planned), event);
     }
 
     pub fn pass(&mut self, millis: Millis) {
         let end = self.now + millis;
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
             self.now = self.now.max(next.key().0);
-            let happening = next.remove();
-            self.happen(happening);
+            let event = next.remove();
+            self.handle(event);
         }
         self.now = end;
         (0..self.accounts.len()).for_each(|account| self.touch(account));
     }
 
-    /// Tells the latest host of the settings as they now are, as after an edit.
+    /// Gives the latest host the settings as they now are, as after an edit.
     pub fn reconfigure(&mut self) {
-        let (host, journal) = (self.hosts.len() - 1, self.journal.open());
+        let host = self.hosts.len() - 1;
+        let journal = self.journal.open();
         if let Some(engine) = &mut self.hosts[host].engine {
             engine.reconfigure(self.mode, self.destinations.clone(), journal);
         }
@@ -175,15 +168,17 @@ impl World {
         self.deliver(self.now, host, Input::Drain);
     }
 
-    /// What is on its way to the broker may still arrive. What is on its way back is lost.
+    /// Breaks a connection for that long. What is on its way to the broker may still arrive. What is on its way back is
+    /// lost.
     pub fn disconnect(&mut self, host: usize, account: usize, millis: Millis) {
         let session = &mut self.hosts[host].sessions[account];
         if !std::mem::take(&mut session.is_up) {
             return;
         }
         session.number += 1;
-        let (at, unanswered, party) =
-            (session.heard_until, std::mem::take(&mut session.unanswered), self.party(account));
+        let at = session.received_until;
+        let unanswered = std::mem::take(&mut session.unanswered);
+        let party = self.party(account);
         self.deliver(at, host, Input::Disconnected(party, "It is logged out".into()));
         for request_id in unanswered {
             let Party::Destination(id) = party else { continue };
@@ -194,7 +189,7 @@ impl World {
                 Input::Answer(id, request_id, Answer::Unknown("the connection broke".into())),
             );
         }
-        self.plan(at.max(self.now) + millis, Happening::Connection { host, account });
+        self.plan(at.max(self.now) + millis, Event::Connection { host, account });
     }
 
     pub fn is_current(&self, host: usize, account: usize, session: u32) -> bool {
@@ -202,20 +197,21 @@ impl World {
     }
 
     pub fn deliver(&mut self, at: Millis, host: usize, input: Input) {
-        self.plan(at.max(self.now), Happening::Delivery { host, input: Some(input) });
+        self.plan(at.max(self.now), Event::Delivery { host, input: Some(input) });
     }
 
     /// Sends the account's events to every host that is logged in, and has its broker work on.
     /// Returns the first of them that answers the message `asked`.
-    fn spread(&mut self, account: usize, asked: Option<&Frame>) -> Option<Frame> {
-        let (events, party) = (self.accounts[account].at(self.now).take_events(), self.party(account));
+    fn broadcast(&mut self, account: usize, asked: Option<&Frame>) -> Option<Frame> {
+        let events = self.accounts[account].at(self.now).take_events();
+        let party = self.party(account);
         if !events.is_empty() {
             let soon = self.soon();
-            self.plan(soon, Happening::Execution { account });
+            self.plan(soon, Event::Execution { account });
         } else if let Some(due) = self.accounts[account].next_due()
             && self.wake_ups.insert((account, due))
         {
-            self.plan(due, Happening::Execution { account });
+            self.plan(due, Event::Execution { account });
         }
         // An error goes only to the session that sent the order.
         let meaning = |frame: &Frame| match self.acceptances.rejection_in(frame) {
@@ -231,7 +227,7 @@ impl World {
                 let is_meant =
                     recipient.as_ref().is_none_or(|id| id.starts_with(&message_prefix(host, session.number)));
                 if self.hosts[host].engine.is_some() && session.is_up && is_meant {
-                    let at = self.hear_at(host, account);
+                    let at = self.next_delivery_at(host, account);
                     self.deliver(at, host, Input::Event(party, event.clone()));
                 }
             }
@@ -239,19 +235,19 @@ impl World {
         events.into_iter().find(|event| asked.is_some_and(|asked| asked.client_msg_id == event.client_msg_id))
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Arrival { host, account, session, command } => {
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Arrival { host, account, session, command } => {
                 self.arrive(host, account, session, command)
             }
-            Happening::Execution { account } => {
+            Event::Execution { account } => {
                 self.accounts[account].at(self.now).execute();
-                self.spread(account, None);
+                self.broadcast(account, None);
             }
-            Happening::Commit { .. } | Happening::Takeover if self.now < self.database_back_at => {
-                self.plan(self.database_back_at, happening);
+            Event::Commit { .. } | Event::Takeover if self.now < self.database_back_at => {
+                self.plan(self.database_back_at, event);
             }
-            Happening::Commit { host, batch } => {
+            Event::Commit { host, batch } => {
                 if self.journal.write(self.hosts[host].generation, &batch) {
                     let soon = self.soon();
                     self.deliver(soon, host, Input::Saved);
@@ -260,16 +256,16 @@ impl World {
                     self.hosts[host].engine = None;
                 }
             }
-            Happening::Delivery { host, input } => self.run(host, input),
-            Happening::Connection { account, .. } if self.accounts[account].conditions.is_disabled => {
-                self.plan(self.now + 1000, happening);
+            Event::Delivery { host, input } => self.run(host, input),
+            Event::Connection { account, .. } if self.accounts[account].conditions.is_disabled => {
+                self.plan(self.now + 1000, event);
             }
-            Happening::Connection { host, account } => {
+            Event::Connection { host, account } => {
                 self.hosts[host].sessions[account].is_up = true;
-                let at = self.hear_at(host, account);
+                let at = self.next_delivery_at(host, account);
                 self.deliver(at, host, Input::Connected(self.party(account)));
             }
-            Happening::Takeover => {
+            Event::Takeover => {
                 self.journal.generation += 1;
                 for destination in &mut self.destinations {
                     destination.watch =
@@ -285,14 +281,15 @@ impl World {
                 });
                 for account in 0..self.accounts.len() {
                     let soon = self.soon();
-                    self.plan(soon, Happening::Connection { host: self.hosts.len() - 1, account });
+                    self.plan(soon, Event::Connection { host: self.hosts.len() - 1, account });
                 }
             }
         }
     }
 
     fn run(&mut self, host: usize, input: Option<Input>) {
-        let (now, state) = (self.now, &mut self.hosts[host]);
+        let now = self.now;
+        let state = &mut self.hosts[host];
         let is_stale = input.is_none() && state.wake_at.take_if(|at| *at == now).is_none();
         let Some(engine) = state.engine.as_mut().filter(|_| !is_stale) else { return };
         input.into_iter().for_each(|input| engine.take(input, time(now)));
@@ -302,12 +299,12 @@ impl World {
         }
         if state.is_draining && engine.is_at_rest() {
             state.engine = None;
-            self.plan(now, Happening::Takeover);
+            self.plan(now, Event::Takeover);
         } else if let Some(next) = plan.next.map(|next| next.timestamp_millis())
             && state.wake_at.is_none_or(|at| next < at)
         {
             state.wake_at = Some(next);
-            self.plan(next, Happening::Delivery { host, input: None });
+            self.plan(next, Event::Delivery { host, input: None });
         }
         plan.commands.into_iter().for_each(|command| self.dispatch(host, command));
     }
@@ -315,7 +312,7 @@ impl World {
     fn dispatch(&mut self, host: usize, command: Command) {
         let soon = self.soon();
         let party = match command {
-            Command::Save(batch) => return self.plan(soon, Happening::Commit { host, batch }),
+            Command::Save(batch) => return self.plan(soon, Event::Commit { host, batch }),
             Command::Send(id, ..) => Party::Destination(id),
             Command::Read(reading) => reading.party(),
         };
@@ -338,20 +335,21 @@ impl World {
                     session.unanswered.push(request_id);
                 }
                 session.sent_until = session.sent_until.max(soon);
-                let (at, session) = (session.sent_until, session.number);
-                self.plan(at, Happening::Arrival { host, account, session, command });
+                let at = session.sent_until;
+                let session = session.number;
+                self.plan(at, Event::Arrival { host, account, session, command });
             }
         }
     }
 
     fn arrive(&mut self, host: usize, index: usize, session: u32, command: Command) {
-        self.spread(index, None);
+        self.broadcast(index, None);
         let account = &mut self.accounts[index];
         let reply = match command {
             Command::Send(id, request_id, request) => {
                 let client_msg_id = Some(format!("{}{request_id:?}", message_prefix(host, session)));
                 let request = Frame { client_msg_id, ..orders::request(TraderId(account.id), &request) };
-                let reply = account.trade(&request).or(self.spread(index, Some(&request))).unwrap();
+                let reply = account.trade(&request).or(self.broadcast(index, Some(&request))).unwrap();
                 self.hosts[host].sessions[index].unanswered.retain(|other| *other != request_id);
                 Input::Answer(
                     id,
@@ -387,10 +385,14 @@ impl World {
                 Input::Transfers(id, gap, transfers.filter_map(translate::transfer).collect())
             }
             Command::Read(Reading::Ask(Query::Quote(id, symbol))) => {
-                let contract = self.catalogs[index].get(symbol).unwrap();
-                let chain = account.chain(contract.quote_asset.unwrap().0, asset_id(account.currency));
-                let chain = Vec::from_iter(chain.iter().map(|link| (link.summary(), account.spot(link.id))));
-                Input::Quote(id, symbol, translate::quote(contract, &account.spot(symbol.0), &chain).unwrap())
+                let symbol_info = self.catalogs[index].get(symbol).unwrap();
+                let chain = account.chain(symbol_info.quote_asset.unwrap().0, asset_id(account.currency));
+                let chain = Vec::from_iter(chain.iter().map(|step| (step.summary(), account.spot(step.id))));
+                Input::Quote(
+                    id,
+                    symbol,
+                    translate::quote(symbol_info, &account.spot(symbol.0), &chain).unwrap(),
+                )
             }
             Command::Read(Reading::Ask(Query::Deals(position))) => {
                 let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
@@ -405,14 +407,14 @@ impl World {
         }
     }
 
-    fn hear_at(&mut self, host: usize, account: usize) -> Millis {
+    fn next_delivery_at(&mut self, host: usize, account: usize) -> Millis {
         let soon = self.soon();
-        let heard_until = &mut self.hosts[host].sessions[account].heard_until;
-        *heard_until = soon.max(*heard_until);
-        *heard_until
+        let received_until = &mut self.hosts[host].sessions[account].received_until;
+        *received_until = soon.max(*received_until);
+        *received_until
     }
 
-    /// Mostly quick, and now and then slow.
+    /// Returns when a message that is sent now arrives, which is mostly quickly, and now and then slowly.
     fn soon(&mut self) -> Millis {
         let longest = if self.random.u8(..16) == 0 { 400 } else { 20 };
         self.now + self.random.i64(0..longest)
@@ -422,9 +424,10 @@ impl World {
         account.checked_sub(1).map_or(Party::Source, |index| Party::Destination(self.destinations[index].id))
     }
 
+    /// Sends out the account's events, and has its broker execute what is due.
     pub fn touch(&mut self, account: usize) {
-        self.spread(account, None);
+        self.broadcast(account, None);
         let soon = self.soon();
-        self.plan(soon, Happening::Execution { account });
+        self.plan(soon, Event::Execution { account });
     }
 }

@@ -15,7 +15,8 @@ const LONGEST_DAY: TimeDelta = TimeDelta::hours(48);
 /// What a destination's guards remember. It is stored, so that no restart or takeover resets it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Watch {
+#[schema(as = Watch)]
+pub struct GuardState {
     /// The highest equity so far.
     pub peak: Option<Decimal>,
     /// The lowest equity so far.
@@ -30,7 +31,7 @@ pub struct Watch {
     pub balance_version: Option<BalanceVersion>,
 }
 
-/// The changes of a balance that a [`Watch`] has yet to allow for.
+/// The changes of a balance that a [`GuardState`] has yet to allow for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BalanceGap {
     /// The version that was last allowed for, which is not in the gap.
@@ -117,7 +118,7 @@ impl std::fmt::Display for LockOut {
     }
 }
 
-impl Watch {
+impl GuardState {
     /// Returns the lock-out that is in force. Of several, it is the strictest.
     pub fn lock_out(&self, now: Time) -> Option<&LockOut> {
         let in_force = self.lock_outs.iter().filter(|lock_out| lock_out.holds(now));
@@ -292,16 +293,16 @@ mod tests {
 
     /// Shows the guards one equity an hour, from 20:00 UTC on a winter day. Returns a letter for each: `w` for a
     /// warning, `L` for a lock-out and `.` for nothing.
-    fn answers(guards: Value, equities: &[i64]) -> (String, Watch) {
+    fn answers(guards: Value, equities: &[i64]) -> (String, GuardState) {
         let guards = from_value(guards).unwrap();
-        let mut watch = Watch::default();
+        let mut state = GuardState::default();
         let mut now: Time = "2025-01-15T19:00:00Z".parse().unwrap();
         let answers = equities.iter().map(|equity| {
             now += TimeDelta::hours(1);
             let funds = Balance { equity: (*equity).into(), ..Balance::default() };
-            let is_warned = watch.see_funds(&guards, funds, now).iter().any(|alarm| !alarm.is_lock_out);
-            watch = from_value(json!(watch)).unwrap();
-            if watch.lock_out(now).is_some() {
+            let is_warned = state.see_funds(&guards, funds, now).iter().any(|alarm| !alarm.is_lock_out);
+            state = from_value(json!(state)).unwrap();
+            if state.lock_out(now).is_some() {
                 'L'
             } else if is_warned {
                 'w'
@@ -309,17 +310,17 @@ mod tests {
                 '.'
             }
         });
-        (answers.collect(), watch)
+        (answers.collect(), state)
     }
 
     #[test]
     fn a_floor_and_a_ceiling_warn_at_four_fifths_of_the_way_and_then_lock_out() {
         // From 10,000 to 9,000 the warning is at 9,200, and to 11,000 it is at 10,800.
-        let (floor, watch) = answers(json!({"equityFloor": 9000}), &[10_000, 9201, 9200, 9001, 9000, 12_000]);
-        assert_eq!((&*floor, watch.lock_outs[0].closes_copies), ("..w.LL", true));
+        let (floor, state) = answers(json!({"equityFloor": 9000}), &[10_000, 9201, 9200, 9001, 9000, 12_000]);
+        assert_eq!((&*floor, state.lock_outs[0].closes_copies), ("..w.LL", true));
         let guards = json!({"equityCeiling": 11_000, "keepCopiesOn": ["equityCeiling"]});
-        let (ceiling, watch) = answers(guards, &[10_000, 10_799, 10_800, 11_000, 5000]);
-        assert_eq!((&*ceiling, watch.lock_outs[0].closes_copies), ("..wLL", false));
+        let (ceiling, state) = answers(guards, &[10_000, 10_799, 10_800, 11_000, 5000]);
+        assert_eq!((&*ceiling, state.lock_outs[0].closes_copies), ("..wLL", false));
     }
 
     #[test]

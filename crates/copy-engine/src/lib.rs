@@ -31,7 +31,8 @@ pub use engine::{
     Alert, AlertKind, Batch, Command, Destination, Engine, GuardStateChange, HypotheticalTrade, Input,
     OpenPosition, Party, Plan, Preview, Query, Reading, RequestId, Snapshot,
 };
-pub use guard_state::{Alarm, BalanceGap, Day, LockOut, Watch};
+pub use guard_state::GuardState as Watch;
+pub use guard_state::{Alarm, BalanceGap, Day, GuardState, LockOut};
 pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTag, Status};
 pub use market::{Balance, Quote, Spot};
 pub use ratio::Ratio;

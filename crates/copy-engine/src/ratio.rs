@@ -38,18 +38,18 @@ impl Ratio {
     }
 
     /// Returns the volume for a copy that grows: whole steps, and never more than the proportion.
-    pub fn rounded_down(self, source: Volume, contract: &SymbolInfo) -> Volume {
-        self.apply(source, contract, Decimal::ZERO)
+    pub fn rounded_down(self, source: Volume, symbol_info: &SymbolInfo) -> Volume {
+        self.apply(source, symbol_info, Decimal::ZERO)
     }
 
     /// Returns the volume for a copy that shrinks: the nearest step, and at least the broker's minimum.
-    pub fn rounded(self, source: Volume, contract: &SymbolInfo) -> Volume {
-        self.apply(source, contract, Decimal::new(5, 1)).max(contract.min)
+    pub fn rounded(self, source: Volume, symbol_info: &SymbolInfo) -> Volume {
+        self.apply(source, symbol_info, Decimal::new(5, 1)).max(symbol_info.min)
     }
 
     /// Scales `source` to whole steps, adding `bias` steps before rounding down. An overflow gives zero.
-    fn apply(self, source: Volume, contract: &SymbolInfo, bias: Decimal) -> Volume {
-        let step = Decimal::from(contract.step.0);
+    fn apply(self, source: Volume, symbol_info: &SymbolInfo, bias: Decimal) -> Volume {
+        let step = Decimal::from(symbol_info.step.0);
         let volume = || {
             let steps = self.0.checked_mul(source.0.into())?.checked_div(self.1.checked_mul(step)?)?;
             steps.checked_add(bias)?.floor().checked_mul(step)?.try_into().ok()

@@ -26,14 +26,14 @@ impl Account {
     pub async fn quote(&self, symbol: SymbolId) -> Result<Quote> {
         let catalog = self.known_catalog().await?;
         let unpriced = || Error::Unanswered("it cannot price the symbol".into());
-        let contract = catalog.get(symbol).ok_or_else(unpriced)?;
+        let symbol_info = catalog.get(symbol).ok_or_else(unpriced)?;
         let chain = async {
-            let chain = self.chain(contract.quote_asset.ok_or_else(unpriced)?).await?.into_iter();
+            let chain = self.chain(symbol_info.quote_asset.ok_or_else(unpriced)?).await?.into_iter();
             try_join_all(chain.map(async |step| self.raw_spot(step.symbol_id).await.map(|spot| (step, spot))))
                 .await
         };
         let (own, chain) = tokio::try_join!(self.raw_spot(symbol.0), chain)?;
-        translate::quote(contract, &own, &chain).ok_or_else(unpriced)
+        translate::quote(symbol_info, &own, &chain).ok_or_else(unpriced)
     }
 
     /// Reads the balance and the equity.

@@ -23,12 +23,12 @@ impl Account {
         let catalog = match known.and_then(|known| Some((changed_in(&known)?, known))) {
             Some((_, known)) if changes.is_empty() => return Ok(known),
             Some((changed, known)) => {
-                known.contracts().cloned().chain(self.contracts(changed).await?).collect()
+                known.symbol_infos().cloned().chain(self.symbol_infos(changed).await?).collect()
             }
             None => {
                 let request = wire::SymbolsListReq { ctid_trader_account_id: self.id.0 };
                 let list: wire::SymbolsListRes = self.ask(Priority::Read, &request).await?;
-                Catalog::from_iter(self.contracts(list.symbol).await?)
+                Catalog::from_iter(self.symbol_infos(list.symbol).await?)
             }
         };
         Ok(self.symbols(|symbols| {
@@ -47,19 +47,19 @@ impl Account {
     }
 
     /// Reads the details of these symbols.
-    async fn contracts(&self, listed: Vec<wire::LightSymbol>) -> Result<Vec<SymbolInfo>> {
+    async fn symbol_infos(&self, listed: Vec<wire::LightSymbol>) -> Result<Vec<SymbolInfo>> {
         let names: HashMap<_, _> = listed.iter().map(|symbol| (symbol.symbol_id, symbol)).collect();
-        let mut contracts = Vec::new();
+        let mut symbol_infos = Vec::new();
         for chunk in listed.chunks(SYMBOLS_PER_REQUEST) {
             let symbol_id = chunk.iter().map(|symbol| symbol.symbol_id).collect();
             let request = wire::SymbolByIdReq { ctid_trader_account_id: self.id.0, symbol_id };
             let details: wire::SymbolByIdRes = self.ask(Priority::Read, &request).await?;
             let details = details.symbol.iter();
-            contracts.extend(
-                details.filter_map(|symbol| translate::contract(names.get(&symbol.symbol_id)?, symbol)),
+            symbol_infos.extend(
+                details.filter_map(|symbol| translate::symbol_info(names.get(&symbol.symbol_id)?, symbol)),
             );
         }
-        Ok(contracts)
+        Ok(symbol_infos)
     }
 
     fn symbols<T>(&self, work: impl FnOnce(&mut Symbols) -> T) -> T {
@@ -68,11 +68,11 @@ impl Account {
 }
 
 /// Returns the symbol as the broker's list has it.
-fn listing(contract: &SymbolInfo) -> wire::LightSymbol {
+fn listing(symbol_info: &SymbolInfo) -> wire::LightSymbol {
     wire::LightSymbol {
-        symbol_id: contract.id.0,
-        symbol_name: Some(contract.name.clone()),
-        quote_asset_id: contract.quote_asset.map(|asset| asset.0),
+        symbol_id: symbol_info.id.0,
+        symbol_name: Some(symbol_info.name.clone()),
+        quote_asset_id: symbol_info.quote_asset.map(|asset| asset.0),
         ..Default::default()
     }
 }

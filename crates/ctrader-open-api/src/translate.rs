@@ -223,11 +223,11 @@ pub fn money(amount: i64, digits: Option<u32>) -> Option<Decimal> {
 /// Builds a quote from the symbol's `own` prices. `chain` leads from the symbol's quote asset to the deposit asset, and
 /// is crossed at its mid prices.
 pub fn quote(
-    contract: &SymbolInfo,
+    symbol_info: &SymbolInfo,
     own: &wire::SpotEvent,
     chain: &[(wire::LightSymbol, wire::SpotEvent)],
 ) -> Option<Quote> {
-    let mut asset = contract.quote_asset?.0;
+    let mut asset = symbol_info.quote_asset?.0;
     let mut rate = Ratio::ONE;
     for (symbol, raw) in chain {
         let mid = spot(raw).map(|spot| ((spot.bid + spot.ask) / Decimal::TWO).normalize())?;
@@ -247,7 +247,7 @@ pub fn quote(
 }
 
 /// Combines a symbol's entry in the list with its details. Returns `None` if it has no lot size or no step.
-pub fn contract(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<SymbolInfo> {
+pub fn symbol_info(listed: &wire::LightSymbol, raw: &wire::Symbol) -> Option<SymbolInfo> {
     let positive = |volume: Option<i64>| volume.filter(|volume| *volume > 0).map(Volume);
     let step = positive(raw.step_volume)?;
     let digits = raw.digits.unsigned_abs().min(MAX_DIGITS);

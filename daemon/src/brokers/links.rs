@@ -60,7 +60,7 @@ impl LinkedAccounts<'_> {
         }
     }
 
-    /// Does what [`Self::complete`] does when nobody is waiting for the outcome, so any failure is stored with the link.
+    /// Works like [`Self::complete`] when nobody awaits the outcome, so any failure is stored with the link.
     pub async fn complete_unattended(&self, StoredTokens { link, tokens, .. }: StoredTokens) {
         if let Err(error) = self.complete(link, &tokens.access_token).await {
             tracing::warn!(%link, "cannot complete a link: {error}");

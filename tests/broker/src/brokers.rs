@@ -4,6 +4,7 @@ use cfleet_ctrader_open_api::wire::{self, AccountType};
 
 use crate::{Account, Millis};
 
+/// A made-up broker and its symbols.
 pub struct Broker {
     /// The cTID that owns all of its accounts.
     pub ctid: &'static str,
@@ -14,7 +15,7 @@ pub struct Broker {
     pub listings: &'static [Listing],
 }
 
-/// Volumes are in hundredths of a unit. The step is the minimum too.
+/// A symbol at one broker. Volumes are in hundredths of a unit, and the step is the minimum too.
 pub struct Listing {
     pub id: i64,
     pub name: &'static str,
@@ -135,12 +136,13 @@ impl Listing {
     }
 }
 
-/// `each` hedged USD accounts at every broker, and at Gamma 3998, in EUR, and 3999, which is netted.
+/// Returns `each` hedged USD accounts at every broker, and two more at Gamma: 3998 is in EUR, and 3999 is netted.
 pub fn accounts(each: i64, now: Millis) -> Vec<Account> {
     let plain = BROKERS
         .iter()
         .flat_map(|broker| (1..=each).map(move |index| Account::new(broker, broker.numbers + index, now)));
     let [mut in_euros, mut netted] = [3998, 3999].map(|number| Account::new(&BROKERS[2], number, now));
-    (in_euros.currency, netted.kind) = ("EUR", AccountType::Netted);
+    in_euros.currency = "EUR";
+    netted.kind = AccountType::Netted;
     plain.chain([in_euros, netted]).collect()
 }

@@ -33,7 +33,7 @@ pub struct Conditions {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Variant {
-    /// The only fill of an order whose rest is cancelled is told inside the cancellation.
+    /// The only fill of an order whose rest is cancelled is reported inside the cancellation.
     pub tells_fill_in_cancellation: bool,
     /// Such a cancellation carries the deal too.
     pub has_deal_in_cancellation: bool,

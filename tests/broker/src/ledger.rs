@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use crate::Account;
 use crate::account::{is_pending, is_protective};
 
+/// All that has happened in one account.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ledger {
     /// Every position that there has been, oldest first, and the placeholders of pending orders.
     pub holdings: Vec<Holding>,
 }
 
-/// Volumes are in hundredths of a unit.
+/// A position, open or not, with its orders. Volumes are in hundredths of a unit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Holding {
     pub id: i64,
@@ -35,7 +36,7 @@ pub struct Holding {
 /// What has happened to a position that its present state does not show.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
-    /// The most that it has held and had on order.
+    /// The largest that its volume has been, counting what was on order.
     pub peak: i64,
     /// How often it has changed sides.
     pub reversals: usize,
@@ -43,6 +44,7 @@ pub struct History {
     pub take_profit: LevelHistory,
 }
 
+/// What has happened to a position's stop loss, or to its take profit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct LevelHistory {
     /// The order that opened the position had this level.
@@ -51,19 +53,20 @@ pub struct LevelHistory {
     pub was_removed: bool,
 }
 
+/// An order that the broker has accepted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Instruction {
     pub id: i64,
     pub client_id: Option<String>,
-    /// Otherwise it is the owner's, or a stop that was hit.
+    /// Whether it came over the API. Otherwise it is the owner's, or a stop that was hit.
     pub is_from_api: bool,
     pub is_closing: bool,
-    /// It closes all that the position held when it was accepted.
+    /// Whether it was for the whole position when it was accepted.
     pub is_full_close: bool,
     pub is_working: bool,
     pub volume: i64,
     pub filled: i64,
-    /// Of a pending order.
+    /// The price that a pending order waits for. A market order has none.
     pub price: Option<f64>,
 }
 
@@ -78,7 +81,7 @@ impl Holding {
         self.instructions.iter().find(|order| order.is_working && order.price.is_some())
     }
 
-    /// All that it has ever grown by.
+    /// Returns the sum of all that it has ever grown by.
     pub fn bought(&self) -> i64 {
         self.instructions.iter().filter(|order| !order.is_closing).map(|order| order.filled).sum()
     }

@@ -17,7 +17,7 @@ pub use conditions::{Conditions, Variant};
 pub use ledger::{History, Holding, Instruction, Ledger, LevelHistory};
 pub use owner::{Act, Trigger};
 
-/// Since the Unix epoch.
+/// A time in milliseconds since the Unix epoch, or a duration in milliseconds.
 pub type Millis = i64;
 
 /// One of the Open API's error codes.

@@ -1,3 +1,5 @@
+//! Runs the simulated broker as a program.
+
 use clap::Parser;
 
 #[tokio::main(flavor = "current_thread")]

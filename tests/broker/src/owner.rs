@@ -9,18 +9,20 @@ use crate::{Account, Millis};
 
 /// The markets that the random owner trades, which every broker can copy without rounding.
 const MARKETS: [&str; 3] = ["EURUSD", "USDJPY", "XAUUSD"];
-const MOST_OPEN: usize = 6;
+const MAX_OPEN: usize = 6;
 
-/// Volumes are in hundredths of a unit. Each names a position, which a pending order has too.
+/// Something that an owner does in the trading platform.
+///
+/// Volumes are in hundredths of a unit. A pending order is named by its position, which it has before it fills.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
 pub enum Act {
-    /// A negative volume sells.
+    /// Opens a position at the market. A negative volume sells.
     Open {
         symbol: String,
         volume: i64,
     },
-    /// As `Open`, with levels at these distances from its fill.
+    /// Opens a position like `Open`, with levels at these distances from its fill.
     Enter {
         symbol: String,
         volume: i64,
@@ -40,12 +42,12 @@ pub enum Act {
         position: i64,
         volume: i64,
     },
-    /// Turns the position round, so that it holds this volume on the other side.
+    /// Turns the position round, so that it has this volume on the other side.
     Reverse {
         position: i64,
         volume: i64,
     },
-    /// Without a volume, all of it.
+    /// Closes that volume of the position, or all of it if none is given.
     Close {
         position: i64,
         volume: Option<i64>,
@@ -74,7 +76,7 @@ pub enum Trigger {
 }
 
 impl Account {
-    /// Returns the position that it concerns, or the broker's refusal.
+    /// Carries the action out. Returns the position that it concerns, or the broker's refusal.
     pub fn act(&mut self, act: &Act) -> Result<i64, String> {
         let (request, position) = self.request(act)?;
         match self.trade(&request).and_then(|refusal| refusal.open::<OrderErrorEvent>()) {
@@ -179,8 +181,9 @@ impl Account {
         })
     }
 
-    /// Pending orders and one level in four lie within 0.1% of the price. The other levels are 5% or more away.
-    pub fn whim(&self, random: &mut Rng, now: Millis) -> Act {
+    /// Draws a random action. Pending orders and one level in four lie within 0.1% of the price. The other levels are
+    /// 5% or more away.
+    pub fn random_action(&self, random: &mut Rng, now: Millis) -> Act {
         let wire::ReconcileRes { position: positions, order: mut orders, .. } = self.reconcile();
         orders.retain(is_pending);
         let away = |symbol, by: f64| {
@@ -192,10 +195,12 @@ impl Account {
         let lots = |symbol, random: &mut Rng| {
             self.listing(symbol).map_or(0, |listing| listing.step * random.i64(1..20))
         };
-        let choice = random.usize(..MOST_OPEN);
+        let choice = random.usize(..MAX_OPEN);
         if let Some(position) = positions.get(choice) {
-            let (data, position) = (&position.trade_data, position.position_id);
-            let (volume, sign) = (lots(data.symbol_id, random), direction(data));
+            let data = &position.trade_data;
+            let position = position.position_id;
+            let volume = lots(data.symbol_id, random);
+            let sign = direction(data);
             match random.u8(..11) {
                 0..2 => Act::Increase { position, volume },
                 2..5 => Act::Close { position, volume: Some(volume.min(data.volume)) },
@@ -209,7 +214,8 @@ impl Account {
                 _ => Act::Close { position, volume: None },
             }
         } else if let Some(order) = orders.get(choice - positions.len()) {
-            let (symbol, position) = (order.trade_data.symbol_id, order.position_id());
+            let symbol = order.trade_data.symbol_id;
+            let position = order.position_id();
             let price = away(symbol, (random.f64() - 0.5) / 500.0);
             if random.bool() {
                 Act::Amend { position, volume: lots(symbol, random), price }
@@ -222,8 +228,8 @@ impl Account {
             let (id, symbol) =
                 listing.map(|listing| (listing.id, listing.name.to_owned())).unwrap_or_default();
             let sign = if random.bool() { 1 } else { -1 };
-            let (volume, trigger) =
-                (lots(id, random) * sign, if random.bool() { Trigger::Limit } else { Trigger::Stop });
+            let volume = lots(id, random) * sign;
+            let trigger = if random.bool() { Trigger::Limit } else { Trigger::Stop };
             if random.u8(..4) > 0 {
                 let mut distance = || random.bool().then(|| away(id, reach(random)) - away(id, 0.0));
                 return Act::Enter { symbol, volume, stop: distance(), target: distance(), label: None };

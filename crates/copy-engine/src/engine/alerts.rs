@@ -109,7 +109,7 @@ impl Problems<Party> {
             alerts.extend(by_message(self.take_due(tick.now)).into_iter().map(|(reason, parties)| Alert {
                 kind: AlertKind::Unreadable,
                 parties,
-                message: format!("It cannot be read, so copying is held up ({reason})"),
+                message: format!("It cannot be read, so copying is delayed ({reason})"),
             }));
         }
         alerts

@@ -69,7 +69,7 @@ fn prompt_since(entry: &Entry, view: &View) -> Option<Time> {
 /// A prompt copy has the source's distances. A later one has those from the destination's present price.
 pub fn distances(entry: &Entry, view: &View) -> Option<Distances> {
     let levels = view.levels()?;
-    let contract = view.copy_symbol().ok()?;
+    let symbol_info = view.copy_symbol().ok()?;
     let spot = view.spot_at(entry.at);
     if levels.is_empty() {
         return Some(Distances::default());
@@ -81,7 +81,7 @@ pub fn distances(entry: &Entry, view: &View) -> Option<Distances> {
     let measured = (source_entry.and_then(|price| Distances::to(exact, price, entry.side)))
         .or_else(|| Distances::to(levels, spot?.price(entry.side), entry.side))?;
     let spread = spot.map_or(Price::ZERO, |spot| spot.ask.saturating_sub(spot.bid));
-    Some(contract.distances(measured, spread))
+    Some(symbol_info.distances(measured, spread))
 }
 
 /// Returns the range that keeps the fill within `maxSlippagePips` of the source's.
@@ -89,8 +89,8 @@ pub fn distances(entry: &Entry, view: &View) -> Option<Distances> {
 /// It is measured from the destination's present price, in case the broker also refuses a much better price.
 pub fn range(entry: &Entry, view: &View) -> Option<Range> {
     let (pips, filled) = view.destination.rules.max_slippage_pips.zip(entry.source_price)?;
-    let contract = view.copy_symbol().ok()?;
-    let worst = filled.saturating_add(entry.side.signed(pips.saturating_mul(contract.pip)));
+    let symbol_info = view.copy_symbol().ok()?;
+    let worst = filled.saturating_add(entry.side.signed(pips.saturating_mul(symbol_info.pip)));
     let present = view.spot_at(entry.at).map_or(filled, |spot| spot.price(entry.side));
-    Some(contract.range(present, worst, entry.side))
+    Some(symbol_info.range(present, worst, entry.side))
 }

@@ -34,13 +34,13 @@ impl OpenPosition {
                 .position
                 .map(|position| position.volume)
                 .or(exposure.order.map(|order| order.volume))?;
-            let contract = catalog.get(id);
+            let symbol_info = catalog.get(id);
             Some(Self {
                 source_position,
-                symbol: contract.map_or_else(|| id.0.to_string(), |contract| contract.name.clone()),
+                symbol: symbol_info.map_or_else(|| id.0.to_string(), |symbol_info| symbol_info.name.clone()),
                 side,
                 volume: volume.units(),
-                lots: contract.map(|contract| contract.lots(volume)),
+                lots: symbol_info.map(|symbol_info| symbol_info.lots(volume)),
                 is_pending: exposure.position.is_none(),
             })
         };

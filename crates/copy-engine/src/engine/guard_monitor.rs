@@ -1,10 +1,10 @@
-//! Keeps a destination's [`Watch`] current, and says when it needs saving.
+//! Keeps a destination's [`GuardState`] current, and says when it needs saving.
 
 use chrono::TimeDelta;
 
 use super::account::Account;
 use super::{Destination, GuardStateChange, Party, Query, Tick};
-use crate::{Alarm, Balance, Guards, Time, Watch};
+use crate::{Alarm, Balance, GuardState, Guards, Time};
 
 /// The broker sends no event when equity changes, so it is polled, and more often while positions are open.
 const POLL_WHILE_EXPOSED: TimeDelta = TimeDelta::seconds(2);
@@ -12,9 +12,9 @@ const POLL_WHILE_FLAT: TimeDelta = TimeDelta::seconds(5);
 
 /// Shows one destination's equity and rejections to its guards.
 pub struct GuardMonitor {
-    pub watch: Watch,
+    pub watch: GuardState,
     /// The guard state as it was last submitted for saving.
-    submitted: Watch,
+    submitted: GuardState,
     revision: i64,
     alarms: Vec<Alarm>,
     /// The latest funds, until all guards have judged them.
@@ -22,12 +22,12 @@ pub struct GuardMonitor {
 }
 
 impl GuardMonitor {
-    pub fn new(watch: Watch) -> Self {
+    pub fn new(watch: GuardState) -> Self {
         Self { submitted: watch.clone(), watch, revision: 0, alarms: Vec::new(), unjudged: None }
     }
 
     /// Starts from the stored state, after a person has reset the guards.
-    pub fn reset(&mut self, watch: Watch) {
+    pub fn reset(&mut self, watch: GuardState) {
         *self = Self { revision: self.revision, ..Self::new(watch) };
     }
 

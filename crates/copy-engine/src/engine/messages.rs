@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Alarm, Answer, Balance, BalanceGap, Catalog, Deal, DestinationId, Entry, Event, Mode, Order, PathTag,
-    Position, PositionId, Quote, Request, Rules, Spot, SymbolId, Time, Transfer, Watch,
+    Alarm, Answer, Balance, BalanceGap, Catalog, Deal, DestinationId, Entry, Event, GuardState, Mode, Order,
+    PathTag, Position, PositionId, Quote, Request, Rules, Spot, SymbolId, Time, Transfer,
 };
 
 /// The settings of one account that a profile copies to.
@@ -23,7 +23,7 @@ pub struct Destination {
     /// When it began to copy. What the source opened earlier is copied only under `copyExisting`.
     pub since: Time,
     /// What its guards remember, as it was last stored.
-    pub watch: Watch,
+    pub watch: GuardState,
     /// A number that rises when a person resets the guards, which voids the writes of a host that has missed that.
     pub watch_epoch: i32,
 }
@@ -130,7 +130,7 @@ pub struct GuardStateChange {
     /// A number that rises with each change that this host saves.
     pub revision: i64,
     /// The guard state to store.
-    pub watch: Watch,
+    pub watch: GuardState,
     /// The warnings and lock-outs since the previous change.
     pub alarms: Vec<Alarm>,
 }

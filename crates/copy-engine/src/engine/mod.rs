@@ -217,10 +217,12 @@ impl Engine {
         }
 
         let source = self.source.problem().map(|problem| (Party::Source, problem.to_owned()));
-        let destinations = self.destinations.iter();
-        let destinations =
-            destinations.filter_map(|(id, state)| Some((Party::Destination(*id), state.why_unreadable()?)));
-        let mut alerts = self.unreadable.alerts(source.into_iter().chain(destinations).collect(), &mut tick);
+        let destinations = self
+            .destinations
+            .iter()
+            .filter_map(|(id, state)| Some((Party::Destination(*id), state.why_unreadable()?)));
+        let unreadable = source.into_iter().chain(destinations).collect();
+        let mut alerts = self.unreadable.alerts(unreadable, &mut tick);
         alerts.extend(self.destinations.values_mut().filter_map(|state| state.alert(&mut tick)));
         let entries: Vec<_> =
             self.destinations.values_mut().flat_map(DestinationState::take_unsaved).collect();

@@ -17,23 +17,23 @@ const LATE: TimeDelta = TimeDelta::seconds(3);
 /// Sizes a new copy by the source's whole order, of which a part may have filled.
 pub fn open(entry: &mut Entry, view: &View, tick: &mut Tick) -> Result<(), SkipReason> {
     let rules = &view.destination.rules;
-    let contract = view.copy_symbol()?;
+    let symbol_info = view.copy_symbol()?;
     let ordered = entry.ordered;
     let original = view.source_symbol().ok_or(SkipReason::NotYet)?;
-    let Calculation { ratio, mut working } = by_sizing(entry, original, contract, view, tick)?;
+    let Calculation { ratio, mut working } = by_sizing(entry, original, symbol_info, view, tick)?;
     let factor = multiplier(original, rules);
     let ratio = ratio.and_then(|ratio| ratio.times(factor.unwrap_or(Decimal::ONE)));
     let ratio = ratio.ok_or_else(|| fail(Cause::NoFunds, "An account has no funds to size it by"))?;
     working.extend(factor.map(|factor| format!(", × {factor} for the symbol")));
 
-    let min_volume = min_volume(contract, view);
-    if ratio.rounded_down(ordered, contract) >= min_volume {
+    let min_volume = min_volume(symbol_info, view);
+    if ratio.rounded_down(ordered, symbol_info) >= min_volume {
         entry.reason = Some(working);
         check_sanity(ratio, ordered, view)?;
         return grow(entry, ratio, Volume::ZERO, view);
     }
-    if !rules.round_up || min_volume > max_volume(contract, view) {
-        return Err(too_small(min_volume, contract));
+    if !rules.round_up || min_volume > max_volume(symbol_info, view) {
+        return Err(too_small(min_volume, symbol_info));
     }
     // The ratio is not raised with it, or every scale-in would be as many times too large.
     entry.ratio = Some(ratio);
@@ -55,16 +55,16 @@ struct Calculation {
 fn by_sizing(
     entry: &Entry,
     original: &SymbolInfo,
-    contract: &SymbolInfo,
+    symbol_info: &SymbolInfo,
     view: &View,
     tick: &mut Tick,
 ) -> Result<Calculation, SkipReason> {
     let sizing = view.destination.rules.sizing;
-    let one_lot = Ratio::between(contract.lot, entry.ordered);
+    let one_lot = Ratio::between(symbol_info.lot, entry.ordered);
     let plain = |ratio| Calculation { ratio: Some(ratio), working: String::new() };
     let Calculation { ratio, working } = match sizing {
         Sizing::FixedLots(_) => plain(one_lot),
-        Sizing::LotMultiplier(_) => plain(Ratio::between(contract.lot, original.lot)),
+        Sizing::LotMultiplier(_) => plain(Ratio::between(symbol_info.lot, original.lot)),
         Sizing::NotionalMultiplier(_) => plain(Ratio::ONE),
         Sizing::BalanceMultiplier(_) => by_funds(|funds, _| funds.balance, view, tick)?,
         Sizing::EquityMultiplier(_) => by_funds(|funds, _| funds.equity, view, tick)?,
@@ -88,7 +88,7 @@ fn by_sizing(
             let distance = if is_late { distance.max(from_here) } else { distance };
             // The sizing's factor is a percentage, so this is the size that risks one percent.
             let sized = by_balance(entry, funds, quote, distance.saturating_mul(Decimal::ONE_HUNDRED));
-            let working = format!("{}, over a stop of {} pips", sized.working, contract.pips(distance));
+            let working = format!("{}, over a stop of {} pips", sized.working, symbol_info.pips(distance));
             Calculation { working, ..sized }
         }
     };
@@ -146,25 +146,28 @@ fn funds_and_quote(view: &View, tick: &mut Tick) -> Result<(Balance, Quote), Ski
 
 /// Sizes an order that brings the copy up to `ratio` of the source. `counted` is how much has been ordered already.
 pub fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, view: &View) -> Result<(), SkipReason> {
-    let contract = view.copy_symbol()?;
-    let target = ratio.rounded_down(entry.source_volume, contract);
-    let max_volume = max_volume(contract, view);
+    let symbol_info = view.copy_symbol()?;
+    let target = ratio.rounded_down(entry.source_volume, symbol_info);
+    let max_volume = max_volume(symbol_info, view);
     entry.ratio = Some(ratio);
     if target > max_volume {
-        let cut =
-            format!("from {} lots to the maximum of {}", contract.lots(target), contract.lots(max_volume));
+        let cut = format!(
+            "from {} lots to the maximum of {}",
+            symbol_info.lots(target),
+            symbol_info.lots(max_volume)
+        );
         entry.ratio = Some(Ratio::between(max_volume, entry.source_volume));
         entry.reason =
             Some(entry.reason.take().map_or(format!("Cut {cut}"), |working| format!("{working}, cut {cut}")));
-        if max_volume - counted < contract.min {
+        if max_volume - counted < symbol_info.min {
             return Err(skip(
                 Cause::AtMaximum,
-                format_args!("The maximum is {} lots", contract.lots(max_volume)),
+                format_args!("The maximum is {} lots", symbol_info.lots(max_volume)),
             ));
         }
     }
     let missing = target.min(max_volume) - counted;
-    big_enough(missing, contract)?;
+    big_enough(missing, symbol_info)?;
     entry.volume = missing;
     entry.intended = entry.before + missing;
     check_sanity(ratio, entry.source_volume, view)
@@ -175,36 +178,36 @@ pub fn pending_target(last_decision: &Entry, volume: Volume, view: &View) -> Opt
     if last_decision.action != Action::Place {
         return None;
     }
-    let contract = view.copy_symbol().ok()?;
+    let symbol_info = view.copy_symbol().ok()?;
     let floor = if view.destination.rules.round_up {
-        min_volume(contract, view).min(last_decision.volume)
+        min_volume(symbol_info, view).min(last_decision.volume)
     } else {
-        contract.min
+        symbol_info.min
     };
     Some(
         last_decision
             .ratio?
-            .rounded_down(volume, contract)
+            .rounded_down(volume, symbol_info)
             .max(floor)
-            .min(max_volume(contract, view))
-            .max(contract.min),
+            .min(max_volume(symbol_info, view))
+            .max(symbol_info.min),
     )
 }
 
 /// Skips a copy that works out larger than `sanityLots` or `sanityMultiple`.
 pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), SkipReason> {
     let rules = &view.destination.rules;
-    let contract = view.copy_symbol()?;
-    let volume = ratio.rounded_down(source, contract);
+    let symbol_info = view.copy_symbol()?;
+    let volume = ratio.rounded_down(source, symbol_info);
     let too_large = |ceiling| {
-        let lots = contract.lots(volume);
+        let lots = symbol_info.lots(volume);
         Err(skip(
             Cause::Sanity,
             format_args!("It works out at {lots} lots, over the sanity ceiling of {ceiling}"),
         ))
     };
     match (rules.sanity_lots, rules.sanity_multiple) {
-        (Some(lots), _) if volume > contract.at_most(lots) => too_large(lots.to_string()),
+        (Some(lots), _) if volume > symbol_info.at_most(lots) => too_large(lots.to_string()),
         (_, Some(multiple)) if volume.units() > source.units() * multiple => {
             too_large(format!("{multiple} × the source"))
         }
@@ -213,27 +216,36 @@ pub fn check_sanity(ratio: Ratio, source: Volume, view: &View) -> Result<(), Ski
 }
 
 /// Skips an order that is under the broker's minimum.
-pub fn big_enough(volume: Volume, contract: &SymbolInfo) -> Result<(), SkipReason> {
-    if volume >= contract.min && volume > Volume::ZERO {
+pub fn big_enough(volume: Volume, symbol_info: &SymbolInfo) -> Result<(), SkipReason> {
+    if volume >= symbol_info.min && volume > Volume::ZERO {
         Ok(())
     } else {
-        Err(too_small(contract.min, contract))
+        Err(too_small(symbol_info.min, symbol_info))
     }
 }
 
-fn too_small(min_volume: Volume, contract: &SymbolInfo) -> SkipReason {
+fn too_small(min_volume: Volume, symbol_info: &SymbolInfo) -> SkipReason {
     skip(
         Cause::TooSmall,
-        format_args!("Too small: the order would be under the minimum of {} lots", contract.lots(min_volume)),
+        format_args!(
+            "Too small: the order would be under the minimum of {} lots",
+            symbol_info.lots(min_volume)
+        ),
     )
 }
 
 /// Returns the smallest copy that both the rules and the broker allow.
-fn min_volume(contract: &SymbolInfo, view: &View) -> Volume {
-    view.destination.rules.min_lots.map_or(contract.min, |lots| contract.at_least(lots).max(contract.min))
+fn min_volume(symbol_info: &SymbolInfo, view: &View) -> Volume {
+    view.destination
+        .rules
+        .min_lots
+        .map_or(symbol_info.min, |lots| symbol_info.at_least(lots).max(symbol_info.min))
 }
 
 /// Returns the largest copy that both the rules and the broker allow.
-pub fn max_volume(contract: &SymbolInfo, view: &View) -> Volume {
-    view.destination.rules.max_lots.map_or(contract.max, |lots| contract.at_most(lots).min(contract.max))
+pub fn max_volume(symbol_info: &SymbolInfo, view: &View) -> Volume {
+    view.destination
+        .rules
+        .max_lots
+        .map_or(symbol_info.max, |lots| symbol_info.at_most(lots).min(symbol_info.max))
 }

@@ -64,8 +64,8 @@ pub fn difference(trade: &Trade, view: &View) -> Option<Difference> {
         _ if need(trade, view).is_some() => why_waiting(trade, view),
         _ => return None,
     };
-    let lots = |contract: Option<&SymbolInfo>, volume| {
-        contract.map(|contract| contract.lots(volume)).unwrap_or_default()
+    let lots = |symbol_info: Option<&SymbolInfo>, volume| {
+        symbol_info.map(|symbol_info| symbol_info.lots(volume)).unwrap_or_default()
     };
     let current = lots(view.copy_symbol().ok(), view.copy.volume());
     let original = lots(view.source_symbol(), view.source.volume());
@@ -266,15 +266,15 @@ fn resize(
     let ratio = if is_short { Ratio::between(current, last_decision.source_volume) } else { ratio };
     entry.ratio = Some(ratio);
     if entry.action == Action::Reduce {
-        let contract = view.copy_symbol()?;
+        let symbol_info = view.copy_symbol()?;
         // A copy that was rounded up, or is over a new maximum, shrinks by the source's share and no more.
         // What an earlier partial close has failed to close does not count towards that.
         let due = if has_failed_to_reduce(last_decision, current) { last_decision.intended } else { current };
-        let is_over = due > ratio.rounded(last_decision.source_volume, contract)
+        let is_over = due > ratio.rounded(last_decision.source_volume, symbol_info)
             && last_decision.action != Action::Place;
         let share = if is_over { Ratio::between(due, last_decision.source_volume) } else { ratio };
-        let excess = current - share.rounded(source, contract);
-        size::big_enough(excess, contract)?;
+        let excess = current - share.rounded(source, symbol_info);
+        size::big_enough(excess, symbol_info)?;
         entry.volume = excess;
         entry.intended = current - excess;
         if rules.ignores(Aspect::PartialClose) {
@@ -298,7 +298,7 @@ fn resize(
 /// Returns the volume for the copy's pending order, now that the source's has `volume`. With `None`, it stays as it is.
 pub fn amended_volume(trade: &mut Trade, volume: Volume, view: &View, tick: &mut Tick) -> Option<Volume> {
     let last_decision = trade.last_decision()?;
-    let contract = view.copy_symbol().ok()?;
+    let symbol_info = view.copy_symbol().ok()?;
     let target = pending_target(last_decision, volume, view)?;
     let ratio = last_decision.ratio?;
     if target > view.copy.order?.volume {
@@ -309,7 +309,7 @@ pub fn amended_volume(trade: &mut Trade, volume: Volume, view: &View, tick: &mut
         may_grow(None, view, tick).ok()?;
     }
     // Once it is cut, partial closes must start from there.
-    if ratio.rounded_down(volume, contract) > size::max_volume(contract, view) {
+    if ratio.rounded_down(volume, symbol_info) > size::max_volume(symbol_info, view) {
         trade.set_ratio(Ratio::between(target, volume));
     }
     Some(target)

@@ -419,7 +419,7 @@ impl Trade {
         }
         if tracked.entry.action == Action::Open && current < tracked.entry.intended {
             tracked.change(|entry| entry.volume = current);
-            tracked.set_failed(Status::Copied, "The broker holds only a part of the order");
+            tracked.set_failed(Status::Copied, "The broker has only a part of the order");
         } else {
             tracked.set(Status::Copied, None);
         }
@@ -514,9 +514,9 @@ fn request(entry: &Entry, view: &View) -> Option<Request> {
     if is_barred || !is_as_decided {
         return None;
     }
-    let contract = view.copy_symbol().ok()?;
+    let symbol_info = view.copy_symbol().ok()?;
     let label = Label { path: view.destination.path, trade: entry.trade, key: entry.key? };
-    let symbol = contract.id;
+    let symbol = symbol_info.id;
     let side = entry.side;
     let volume = entry.volume;
     let position = view.copy.position.map(|position| position.id);

@@ -217,7 +217,7 @@ impl<'a> View<'a> {
     /// Returns an entry with what the books say, for the caller to complete.
     pub fn entry(&self, action: Action, status: Status, now: Time) -> Entry {
         let side = self.copy.symbol_and_side().map(|(_, side)| side).or(self.side()).unwrap_or(Side::Buy);
-        let contract = self.copy_symbol().ok().or(self.source_symbol());
+        let symbol_info = self.copy_symbol().ok().or(self.source_symbol());
         let current = self.shadow.unwrap_or(self.copy.volume());
         Entry {
             destination: self.destination.id,
@@ -230,8 +230,8 @@ impl<'a> View<'a> {
             status,
             cause: None,
             reason: None,
-            symbol: contract.map(|contract| contract.name.clone()).unwrap_or_default(),
-            pip: contract.map(|contract| contract.pip),
+            symbol: symbol_info.map(|symbol_info| symbol_info.name.clone()).unwrap_or_default(),
+            pip: symbol_info.map(|symbol_info| symbol_info.pip),
             is_reversed: self.is_reversed,
             order_type: None,
             ordered: Volume::ZERO,
@@ -247,7 +247,7 @@ impl<'a> View<'a> {
             price: None,
             mirrored: Some(StopLevels::default()),
             levels: LevelState::default(),
-            lot: contract.map(|contract| contract.lot),
+            lot: symbol_info.map(|symbol_info| symbol_info.lot),
             is_superseded: false,
             closing_order: None,
             untold: Vec::new(),

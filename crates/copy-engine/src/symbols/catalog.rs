@@ -11,18 +11,21 @@ use crate::SymbolId;
 /// All the symbols that one account can trade.
 #[derive(Debug, Default)]
 pub struct Catalog {
-    contracts: BTreeMap<SymbolId, SymbolInfo>,
+    symbol_infos: BTreeMap<SymbolId, SymbolInfo>,
     /// The ids by name, with the names in capitals.
     names: BTreeMap<String, SymbolId>,
 }
 
 impl FromIterator<SymbolInfo> for Catalog {
-    fn from_iter<I: IntoIterator<Item = SymbolInfo>>(contracts: I) -> Self {
-        let contracts: BTreeMap<_, _> =
-            contracts.into_iter().map(|contract| (contract.id, contract)).collect();
+    fn from_iter<I: IntoIterator<Item = SymbolInfo>>(symbol_infos: I) -> Self {
+        let symbol_infos: BTreeMap<_, _> =
+            symbol_infos.into_iter().map(|symbol_info| (symbol_info.id, symbol_info)).collect();
         Self {
-            names: contracts.values().map(|contract| (contract.name.to_uppercase(), contract.id)).collect(),
-            contracts,
+            names: symbol_infos
+                .values()
+                .map(|symbol_info| (symbol_info.name.to_uppercase(), symbol_info.id))
+                .collect(),
+            symbol_infos,
         }
     }
 }
@@ -30,12 +33,12 @@ impl FromIterator<SymbolInfo> for Catalog {
 impl Catalog {
     /// Looks a symbol up by the broker's id.
     pub fn get(&self, id: SymbolId) -> Option<&SymbolInfo> {
-        self.contracts.get(&id)
+        self.symbol_infos.get(&id)
     }
 
     /// Returns every symbol, in the order of their ids.
-    pub fn contracts(&self) -> impl Iterator<Item = &SymbolInfo> {
-        self.contracts.values()
+    pub fn symbol_infos(&self) -> impl Iterator<Item = &SymbolInfo> {
+        self.symbol_infos.values()
     }
 
     /// Looks a symbol up by its name, in any case.
@@ -53,7 +56,7 @@ impl Catalog {
     }
 
     pub(super) fn all_names(&self) -> impl Iterator<Item = &str> {
-        self.contracts.values().map(|contract| contract.name.as_str())
+        self.symbol_infos.values().map(|symbol_info| symbol_info.name.as_str())
     }
 
     /// Looks up a name that a user gave in `field`. The error calls the account `whose`, and suggests a similar name.
@@ -79,7 +82,7 @@ pub(super) fn catalog(names: &[&str]) -> Catalog {
     use crate::{Price, Volume};
 
     let [lot, step, min, max] = [Volume(1); 4];
-    let contract = |(id, name): (_, &&str)| SymbolInfo {
+    let symbol_info = |(id, name): (_, &&str)| SymbolInfo {
         id: SymbolId(id),
         name: (*name).into(),
         digits: 2,
@@ -92,5 +95,5 @@ pub(super) fn catalog(names: &[&str]) -> Catalog {
         min_stop_distance: Price::ZERO,
         min_target_distance: Price::ZERO,
     };
-    (1..).zip(names).map(contract).collect()
+    (1..).zip(names).map(symbol_info).collect()
 }

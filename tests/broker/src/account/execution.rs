@@ -17,9 +17,11 @@ impl Account {
             return true;
         }
         let Some(&id) = self.working(|order| self.is_due(order)).first() else { return false };
-        let (order, origin) = (self.orders[&id].clone(), self.origins.get(&id).cloned());
+        let order = self.orders[&id].clone();
+        let origin = self.origins.get(&id).cloned();
         let position = &self.positions[&order.position_id()];
-        let (filled, left) = (order.executed_volume(), order.trade_data.volume - order.executed_volume());
+        let filled = order.executed_volume();
+        let left = order.trade_data.volume - order.executed_volume();
         let is_void = position.position_status() == PositionStatus::Closed
             || order.closing_order() && (left > position.trade_data.volume || !is_against(&order, position));
         let refusal = self.conditions.late_refusal.clone().filter(|_| origin.is_some() && is_market(&order));
@@ -38,7 +40,8 @@ impl Account {
     }
 
     fn is_due(&self, order: &wire::Order) -> bool {
-        let (price, sign) = (self.entry_price(&order.trade_data), direction(&order.trade_data));
+        let price = self.entry_price(&order.trade_data);
+        let sign = direction(&order.trade_data);
         is_market(order) && self.market_order_due_at(order) <= self.now
             || order.executed_volume() > 0
             || order.limit_price.is_some_and(|limit| (limit - price) * sign >= 0.0)
@@ -59,13 +62,15 @@ impl Account {
     fn misses_range(&self, order: &wire::Order) -> bool {
         let Ok(listing) = self.listing(order.trade_data.symbol_id) else { return false };
         let worse_by = (self.fill_price(order) - order.base_slippage_price()) * direction(&order.trade_data);
-        let (points, range) = ((worse_by / listing.point()).round() as i64, order.slippage_in_points());
+        let points = (worse_by / listing.point()).round() as i64;
+        let range = order.slippage_in_points();
         order.order_type() == OrderType::MarketRange
             && (points > range || self.variant.has_two_sided_range && points < -range)
     }
 
     fn fill(&mut self, mut order: wire::Order, volume: i64) {
-        let (price, before) = (self.fill_price(&order), self.positions[&order.position_id()].clone());
+        let price = self.fill_price(&order);
+        let before = self.positions[&order.position_id()].clone();
         let close_position_detail = is_against(&order, &before).then(|| {
             let gross_profit = self.profit(&before, volume.min(before.trade_data.volume), price);
             self.change_balance(gross_profit);
@@ -102,7 +107,7 @@ impl Account {
         self.follow_fill(&before, &order, price);
     }
 
-    /// An order against the position that is larger than the position turns it round, under the same id.
+    /// Returns the position after a fill. An order against it that is larger than it turns it round, under the same id.
     fn after_fill(
         &self,
         before: &wire::Position,
@@ -110,23 +115,26 @@ impl Account {
         volume: i64,
         price: f64,
     ) -> wire::Position {
-        let (mut position, held) = (before.clone(), before.trade_data.volume);
+        let mut position = before.clone();
+        let existing = before.trade_data.volume;
         let data = &mut position.trade_data;
         if !is_against(order, before) {
             position.price =
-                Some((before.price() * held as f64 + price * volume as f64) / (held + volume) as f64);
+                Some((before.price() * existing as f64 + price * volume as f64) / (existing + volume) as f64);
             data.volume += volume;
             data.open_timestamp.get_or_insert(self.now);
-        } else if volume <= held {
+        } else if volume <= existing {
             data.volume -= volume;
         } else {
-            (data.trade_side, data.volume, position.price) =
-                (order.trade_data.trade_side, volume - held, Some(price));
+            data.trade_side = order.trade_data.trade_side;
+            data.volume = volume - existing;
+            position.price = Some(price);
             if self.variant.reopens_on_reversal {
                 data.open_timestamp = Some(self.now);
             }
         }
-        let (symbol, left) = (data.symbol_id, data.volume);
+        let symbol = data.symbol_id;
+        let left = data.volume;
         position.used_margin =
             Some(self.in_cents(symbol, position.price() * left as f64 / LEVERAGE).unsigned_abs());
         position.set_position_status(if left > 0 { PositionStatus::Open } else { PositionStatus::Closed });
@@ -135,7 +143,8 @@ impl Account {
     }
 
     fn announce_fill(&mut self, mut order: wire::Order, deal: wire::Deal) {
-        let (origin, variant) = (self.origins.get(&order.order_id).cloned(), self.variant.clone());
+        let origin = self.origins.get(&order.order_id).cloned();
+        let variant = self.variant.clone();
         let is_whole = order.executed_volume() == order.trade_data.volume;
         let is_last = self.conditions.cancels_the_rest && variant.tells_fill_in_cancellation;
         let (kind, status) = match (is_whole, is_last) {
@@ -153,12 +162,14 @@ impl Account {
             event.order.iter_mut().for_each(|order| order.set_order_status(OrderStatus::Filled));
         }
         if let Some(position) = event.position.as_mut().filter(|_| variant.omits_levels_from_fills) {
-            (position.stop_loss, position.take_profit, position.trailing_stop_loss) = (None, None, None);
+            position.stop_loss = None;
+            position.take_profit = None;
+            position.trailing_stop_loss = None;
         }
         self.publish(event, origin);
     }
 
-    /// Acceptance only means that an order has passed validation.
+    /// Rejects an order that was accepted, since acceptance only means that it has passed validation.
     fn reject(&mut self, id: i64, code: &str) {
         let origin = self.origins.get(&id).cloned();
         let event = self.record_end(id, OrderStatus::Rejected);
@@ -174,7 +185,8 @@ impl Account {
         self.publish(event, origin);
     }
 
-    /// An order that never filled takes its placeholder with it, which then reads as closed.
+    /// Ends an order, and returns its event. An order that never filled takes its placeholder with it, which then reads
+    /// as closed.
     fn record_end(&mut self, id: i64, status: OrderStatus) -> wire::ExecutionEvent {
         let order = wire::Order { order_status: status.into(), ..self.orders[&id].clone() };
         if let Some(position) = self.positions.get_mut(&order.position_id())

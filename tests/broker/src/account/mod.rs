@@ -16,32 +16,33 @@ use self::protection::Levels;
 use crate::brokers::{Broker, Listing, OPENING_PRICES};
 use crate::{Conditions, History, Millis, Refusal, Variant};
 
-/// So that an account's id is never mistaken for its number.
+/// An account's id is its number plus this, so that one is never mistaken for the other.
 const ID_OFFSET: i64 = 40_000_000;
 /// Relative levels are in these fractions of a price, whatever the symbol's digits.
 pub(crate) const RELATIVE_SCALE: f64 = 100_000.0;
 
 const MONEY_DIGITS: u32 = 2;
 
+/// One account at a simulated broker, with its own prices and clock.
 pub struct Account {
     pub broker: &'static Broker,
     pub id: i64,
     pub number: i64,
     pub kind: AccountType,
     pub currency: &'static str,
-    /// In cents.
+    /// The balance in cents.
     pub balance: i64,
     pub balance_version: i64,
     pub conditions: Conditions,
     pub variant: Variant,
     pub(crate) prices: BTreeMap<&'static str, f64>,
-    /// Closed ones and the placeholders of pending orders too.
+    /// Every position, including the closed ones and the placeholders of pending orders.
     pub(crate) positions: BTreeMap<i64, wire::Position>,
     pub(crate) histories: BTreeMap<i64, History>,
     /// The levels that filled positions are about to get, and when.
     coming_levels: BTreeMap<i64, (Millis, Levels)>,
     transfers: Vec<wire::DepositWithdraw>,
-    /// The closing orders that were for all that their position held.
+    /// The closing orders that were for the whole of their position.
     pub(crate) full_closes: BTreeSet<i64>,
     pub(crate) orders: BTreeMap<i64, wire::Order>,
     pub(crate) deals: Vec<wire::Deal>,
@@ -53,7 +54,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// Ids start from the time, so a restarted simulator repeats none.
+    /// Creates a hedged account with 100,000 USD. Ids start from the time, so a restarted simulator repeats none.
     pub fn new(broker: &'static Broker, number: i64, now: Millis) -> Self {
         Self {
             broker,
@@ -89,7 +90,7 @@ impl Account {
         self
     }
 
-    /// What every client of the account is to be told, in order.
+    /// Returns the events that every client of the account is to get, in order.
     pub fn take_events(&mut self) -> Vec<Frame> {
         std::mem::take(&mut self.events)
     }
@@ -98,7 +99,7 @@ impl Account {
         self.broker.listings.iter().find(|listing| listing.id == symbol).ok_or("SYMBOL_NOT_FOUND")
     }
 
-    /// Tells every client that the details of all symbols have changed, in one event for each.
+    /// Reports to every client that the details of all symbols have changed, in one event for each.
     pub fn change_symbols(&mut self) {
         let change = |listing: &Listing| wire::SymbolChangedEvent {
             ctid_trader_account_id: self.id,
@@ -160,7 +161,7 @@ pub(crate) fn is_pending(order: &wire::Order) -> bool {
     matches!(order.order_type(), OrderType::Limit | OrderType::Stop | OrderType::StopLimit)
 }
 
-/// Which way the price must go for this side to gain.
+/// Returns 1 for a buy and -1 for a sell, which is the way that the price must go for it to gain.
 pub(crate) fn direction(data: &wire::TradeData) -> f64 {
     if data.trade_side() == TradeSide::Buy { 1.0 } else { -1.0 }
 }

@@ -74,8 +74,9 @@ impl Account {
     /// Converts hundredths of the symbol's quote asset to those of the deposit currency.
     pub(super) fn in_cents(&self, symbol: i64, mut amount: f64) -> i64 {
         let mut asset = self.listing(symbol).map_or(0, |listing| listing.assets().1);
-        for link in self.chain(asset, asset_id(self.currency)) {
-            let ((base, quote), price) = (link.assets(), self.bid(link.id));
+        for step in self.chain(asset, asset_id(self.currency)) {
+            let (base, quote) = step.assets();
+            let price = self.bid(step.id);
             (asset, amount) = if asset == base { (quote, amount * price) } else { (base, amount / price) };
         }
         amount.round() as i64

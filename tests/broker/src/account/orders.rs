@@ -8,8 +8,8 @@ use super::protection::Levels;
 use super::{Account, RELATIVE_SCALE, direction, is_pending, is_protective};
 use crate::Refusal;
 
-const MOST_LABEL_LENGTH: usize = 100;
-const MOST_CLIENT_ID_LENGTH: usize = 50;
+const MAX_LABEL_LENGTH: usize = 100;
+const MAX_CLIENT_ID_LENGTH: usize = 50;
 
 /// A refusal is a code, which a colon and a description may follow.
 const NOTHING_TO_AMEND: Refusal = "INVALID_REQUEST: Nothing to amend";
@@ -17,12 +17,12 @@ const TRAILING_WITHOUT_STOP: Refusal = "INVALID_REQUEST: trailingStopLoss needs 
 
 type Outcome = Result<(), Refusal>;
 
-fn require(holds: bool, refusal: Refusal) -> Outcome {
-    holds.then_some(()).ok_or(refusal)
+fn require(condition: bool, refusal: Refusal) -> Outcome {
+    if condition { Ok(()) } else { Err(refusal) }
 }
 
 impl Account {
-    /// Returns the refusal, if any, which is for the sender alone.
+    /// Carries out a trading request. Returns the refusal, if any, which is for the sender alone.
     pub fn trade(&mut self, request: &Frame) -> Option<Frame> {
         let origin = request.client_msg_id.clone();
         let error_code = self.conditions.refusal.clone().filter(|_| origin.is_some()).or_else(|| {
@@ -47,8 +47,8 @@ impl Account {
 
     fn new_order(&mut self, request: wire::NewOrderReq, origin: Option<String>) -> Outcome {
         self.check_volume(request.symbol_id, request.volume)?;
-        require(request.label().len() <= MOST_LABEL_LENGTH, "INVALID_REQUEST")?;
-        require(request.client_order_id().len() <= MOST_CLIENT_ID_LENGTH, "INVALID_REQUEST")?;
+        require(request.label().len() <= MAX_LABEL_LENGTH, "INVALID_REQUEST")?;
+        require(request.client_order_id().len() <= MAX_CLIENT_ID_LENGTH, "INVALID_REQUEST")?;
         let mut order = wire::Order {
             trade_data: TradeData {
                 symbol_id: request.symbol_id,
@@ -74,9 +74,9 @@ impl Account {
         let has_range = order.base_slippage_price.is_some() && order.slippage_in_points() > 0;
         require(has_range || order.order_type() != OrderType::MarketRange, "INVALID_REQUEST")?;
         if let Some(id) = request.position_id {
-            let held = &self.open_position(id)?.trade_data;
-            require(held.symbol_id == request.symbol_id, "INVALID_REQUEST")?;
-            order.trade_data.label.clone_from(&held.label);
+            let existing = &self.open_position(id)?.trade_data;
+            require(existing.symbol_id == request.symbol_id, "INVALID_REQUEST")?;
+            order.trade_data.label.clone_from(&existing.label);
         } else {
             let placeholder = wire::Position {
                 position_id: self.next_id(),
@@ -104,9 +104,12 @@ impl Account {
     }
 
     fn amend_levels(&mut self, request: wire::AmendPositionSLTPReq, origin: Option<String>) -> Outcome {
-        let (id, position) = (request.position_id, self.open_position(request.position_id)?);
-        let (data, old) = (&position.trade_data, Levels::of(position));
-        let (stop_loss, take_profit) = (request.stop_loss, request.take_profit);
+        let id = request.position_id;
+        let position = self.open_position(request.position_id)?;
+        let data = &position.trade_data;
+        let old = Levels::of(position);
+        let stop_loss = request.stop_loss;
+        let take_profit = request.take_profit;
         let new = Levels {
             stop_loss,
             take_profit,

@@ -14,7 +14,8 @@ pub(super) struct Levels {
 
 impl Levels {
     pub fn of(position: &wire::Position) -> Self {
-        let (stop_loss, take_profit) = (position.stop_loss, position.take_profit);
+        let stop_loss = position.stop_loss;
+        let take_profit = position.take_profit;
         Self { stop_loss, take_profit, is_trailing: position.trailing_stop_loss() }
     }
 
@@ -24,7 +25,8 @@ impl Levels {
 }
 
 impl Account {
-    /// `market` is a symbol as Alpha names it. A trailing stop's move changes no timestamp.
+    /// Moves a price and the trailing stops with it. `market` is a symbol as Alpha names it. A trailing stop's move
+    /// changes no timestamp.
     pub fn set_price(&mut self, market: &str, price: f64) {
         let Some(known) = self.prices.get_mut(market) else { return };
         let rise = price - std::mem::replace(known, price);
@@ -35,7 +37,8 @@ impl Account {
             let Some(position) = self.positions.get_mut(&order.position_id()) else { continue };
             if listing.market == market && rise * direction(&position.trade_data) > 0.0 {
                 let stop_price = listing.round(order.stop_price() + rise);
-                (order.stop_price, position.stop_loss) = (Some(stop_price), Some(stop_price));
+                order.stop_price = Some(stop_price);
+                position.stop_loss = Some(stop_price);
                 self.events.push(Frame::of(&wire::TrailingSLChangedEvent {
                     ctid_trader_account_id: self.id,
                     position_id: position.position_id,
@@ -59,7 +62,8 @@ impl Account {
 
     /// Brings the protective order into line with a fill. An opening order's distances count from its first fill.
     pub(super) fn follow_fill(&mut self, before: &wire::Position, order: &wire::Order, price: f64) {
-        let (id, position) = (before.position_id, self.positions[&before.position_id].clone());
+        let id = before.position_id;
+        let position = self.positions[&before.position_id].clone();
         let is_reversed = position.trade_data.trade_side != before.trade_data.trade_side;
         let is_over = is_reversed || position.position_status() == PositionStatus::Closed;
         if is_over {
@@ -94,7 +98,8 @@ impl Account {
     }
 
     pub(super) fn protect(&mut self, id: i64, levels: Levels, origin: Option<String>) {
-        let (Levels { stop_loss, take_profit, is_trailing }, known) = (levels, self.protective_order(id));
+        let Levels { stop_loss, take_profit, is_trailing } = levels;
+        let known = self.protective_order(id);
         let position = wire::Position {
             stop_loss,
             take_profit,

@@ -5,12 +5,12 @@ use cfleet_ctrader_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
 use super::{Account, MONEY_DIGITS, RELATIVE_SCALE, is_market, is_pending};
 use crate::brokers::{Listing, asset_id};
 
-/// How many items a history list holds before it says that there are more.
+/// How many items a history list contains before it says that there are more.
 const PAGE: usize = 100;
 const WEEK: i64 = 7 * 24 * 3_600_000;
 
 impl Account {
-    /// `None` if the request is not a read.
+    /// Answers a request, or returns `None` if it is not a read.
     pub fn read(&self, request: &Frame) -> Option<Frame> {
         let ctid_trader_account_id = self.id;
         let listings = self.broker.listings.iter();
@@ -76,7 +76,7 @@ impl Account {
         wire::SpotEvent { ctid_trader_account_id: self.id, symbol_id, bid, ask }
     }
 
-    /// Every conversion goes by way of the dollar.
+    /// Returns the symbols that convert one asset to another, always by way of the dollar.
     pub fn chain(&self, from: i64, to: i64) -> Vec<&'static Listing> {
         let dollar = asset_id("USD");
         let pair = |asset| {

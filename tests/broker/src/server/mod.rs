@@ -1,7 +1,7 @@
 //! The simulator's sockets and clock.
 
 mod oauth;
-mod venue;
+mod simulator;
 mod web;
 
 use std::net::SocketAddr;
@@ -21,8 +21,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::codec::Framed;
 
 use self::oauth::{Authority, Consent};
-use self::venue::Venue;
-pub use self::venue::{Fault, Tally};
+use self::simulator::Simulator;
+pub use self::simulator::{Fault, Tally};
 pub use self::web::Quote;
 use crate::brokers::{self, BROKERS};
 use crate::{Millis, Variant};
@@ -30,30 +30,34 @@ use crate::{Millis, Variant};
 pub const CLIENT_ID: &str = "simulated";
 pub const CLIENT_SECRET: &str = "simulated-secret";
 
-const IDLE_TOLERANCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(100);
 
 /// A simulated cTrader broker, for tests and the demo. No money and no real price is involved.
 #[derive(clap::Parser)]
 pub struct Options {
-    /// Gets the certificate, `ca.pem`, and a pair of tokens for each cTID, such as `alpha.tokens`
+    /// The folder that gets the certificate, `ca.pem`, and a pair of tokens for each cTID, such as `alpha.tokens`
     #[arg(long)]
     folder: PathBuf,
-    /// For OAuth and the controls, over plain HTTP
+    /// The address for OAuth and the controls, over plain HTTP
     #[arg(long, default_value = "127.0.0.1:7402")]
     web: SocketAddr,
+    /// The address of the Open API for demo accounts
     #[arg(long, default_value = "127.0.0.1:7403")]
     demo: SocketAddr,
+    /// The address of the Open API for live accounts
     #[arg(long, default_value = "127.0.0.1:7404")]
     live: SocketAddr,
-    /// How many each broker has
+    /// How many accounts each broker has
     #[arg(long, default_value_t = 2)]
     accounts: i64,
+    /// How long an access token lasts
     #[arg(long, default_value_t = 2_628_000)]
     token_seconds: i64,
+    /// How often the broker sends a heartbeat
     #[arg(long, default_value_t = 25_000)]
     heartbeat_millis: u64,
-    /// Has account 1001 trade at random, this often
+    /// Makes account 1001 trade at random, this often
     #[arg(long)]
     trade_millis: Option<u64>,
     /// Draws each account's behaviour with this seed, wherever real brokers may differ
@@ -62,19 +66,20 @@ pub struct Options {
 }
 
 #[derive(Clone)]
-struct Shared(Arc<Mutex<Venue>>);
+struct Shared(Arc<Mutex<Simulator>>);
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Venue> {
+    fn lock(&self) -> MutexGuard<'_, Simulator> {
         cfleet_runtime::lock(&self.0)
     }
 
-    fn every(&self, period: Duration, mut work: impl FnMut(&mut Venue) + Send + 'static) {
-        let (venue, mut ticks) = (self.clone(), interval(period));
+    fn every(&self, period: Duration, mut work: impl FnMut(&mut Simulator) + Send + 'static) {
+        let simulator = self.clone();
+        let mut ticks = interval(period);
         tokio::spawn(async move {
             loop {
                 ticks.tick().await;
-                work(&mut venue.lock());
+                work(&mut simulator.lock());
             }
         });
     }
@@ -84,13 +89,14 @@ fn now() -> Millis {
     chrono::Utc::now().timestamp_millis()
 }
 
-/// `ca.pem` is written last, once it listens.
+/// Runs the simulator. `ca.pem` is written last, once it listens.
 pub async fn serve(options: Options) -> Result<()> {
     let listen = async |address| {
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
     };
-    let (web, demo, live) =
-        (listen(options.web).await?, listen(options.demo).await?, listen(options.live).await?);
+    let web = listen(options.web).await?;
+    let demo = listen(options.demo).await?;
+    let live = listen(options.live).await?;
     let mut authority = Authority::new(options.token_seconds);
     std::fs::create_dir_all(&options.folder)?;
     for broker in &BROKERS {
@@ -112,37 +118,38 @@ pub async fn serve(options: Options) -> Result<()> {
     if let Some(mut random) = options.seed.map(fastrand::Rng::with_seed) {
         accounts.iter_mut().for_each(|account| account.variant = Variant::drawn(&mut random));
     }
-    let venue = Shared(Arc::new(Mutex::new(Venue::new(accounts, authority))));
-    venue.every(Duration::from_millis(options.heartbeat_millis), |venue| venue.beat());
-    venue.every(TICK, |venue| {
-        venue.review_logins(now());
-        venue.settle(now());
+    let simulator = Shared(Arc::new(Mutex::new(Simulator::new(accounts, authority))));
+    simulator.every(Duration::from_millis(options.heartbeat_millis), |simulator| simulator.send_heartbeats());
+    simulator.every(TICK, |simulator| {
+        simulator.review_logins(now());
+        simulator.settle(now());
     });
     if let Some(period) = options.trade_millis {
         let mut random = fastrand::Rng::new();
-        venue.every(Duration::from_millis(period), move |venue| {
-            let act = venue.accounts[0].whim(&mut random, now());
-            venue.accounts[0].at(now()).act(&act).ok();
-            venue.settle(now());
+        simulator.every(Duration::from_millis(period), move |simulator| {
+            let act = simulator.accounts[0].random_action(&mut random, now());
+            simulator.accounts[0].at(now()).act(&act).ok();
+            simulator.settle(now());
         });
     }
-    let web = async { Ok(axum::serve(web, web::routes(venue.clone())).await?) };
-    tokio::try_join!(web, accept(demo, false, &tls, &venue), accept(live, true, &tls, &venue)).map(drop)
+    let web = async { Ok(axum::serve(web, web::routes(simulator.clone())).await?) };
+    tokio::try_join!(web, accept(demo, false, &tls, &simulator), accept(live, true, &tls, &simulator))?;
+    Ok(())
 }
 
-async fn accept(listener: TcpListener, is_live: bool, tls: &TlsAcceptor, venue: &Shared) -> Result<()> {
+async fn accept(listener: TcpListener, is_live: bool, tls: &TlsAcceptor, simulator: &Shared) -> Result<()> {
     loop {
-        tokio::spawn(converse(listener.accept().await?.0, is_live, tls.clone(), venue.clone()));
+        tokio::spawn(serve_connection(listener.accept().await?.0, is_live, tls.clone(), simulator.clone()));
     }
 }
 
-async fn converse(tcp: TcpStream, is_live: bool, tls: TlsAcceptor, venue: Shared) -> Result<()> {
+async fn serve_connection(tcp: TcpStream, is_live: bool, tls: TlsAcceptor, simulator: Shared) -> Result<()> {
     tcp.set_nodelay(true)?;
     let (mut sink, mut stream) = Framed::new(tls.accept(tcp).await?, wire::codec()).split();
-    let (client, mut frames) = venue.lock().connect(is_live);
+    let (client, mut frames) = simulator.lock().connect(is_live);
     let reading = async {
-        while let Some(bytes) = timeout(IDLE_TOLERANCE, stream.next()).await? {
-            venue.lock().receive(client, &Frame::decode(bytes?)?, now());
+        while let Some(bytes) = timeout(IDLE_TIMEOUT, stream.next()).await? {
+            simulator.lock().receive(client, &Frame::decode(bytes?)?, now());
         }
         Ok(())
     };
@@ -153,6 +160,6 @@ async fn converse(tcp: TcpStream, is_live: bool, tls: TlsAcceptor, venue: Shared
         Ok(())
     };
     let outcome = tokio::select! { outcome = reading => outcome, outcome = writing => outcome };
-    venue.lock().disconnect(client);
+    simulator.lock().disconnect(client);
     outcome
 }

@@ -8,6 +8,7 @@ use crate::Millis;
 
 const CODE_LIFETIME: Millis = 60_000;
 
+/// What a person has granted: whose accounts, and whether they may be traded.
 #[derive(Clone)]
 pub struct Consent {
     pub ctid: String,
@@ -22,14 +23,16 @@ pub struct Pair {
     pub expires_in: i64,
 }
 
+/// The codes and tokens that have been issued and are still unused.
 #[derive(Default)]
 pub struct Authority {
-    /// Of an access token.
+    /// How long an access token lasts.
     lifetime_seconds: i64,
-    /// With the redirect URI and the expiry.
+    /// The consent behind each code, with its redirect URI and its expiry.
     codes: HashMap<String, (Consent, String, Millis)>,
+    /// The consent behind each access token, with its expiry.
     access: HashMap<String, (Consent, Millis)>,
-    /// To their access tokens.
+    /// The access token that belongs to each refresh token.
     refresh: HashMap<String, String>,
 }
 

@@ -24,25 +24,29 @@ pub struct Quote {
     pub price: f64,
 }
 
-pub fn routes(venue: Shared) -> Router {
+pub fn routes(simulator: Shared) -> Router {
     Router::new()
         .route("/consent/", get(consent))
         .route("/token", get(token))
-        .route("/tally", get(async |State(venue): State<Shared>| Json(venue.lock().tally.clone())))
+        .route("/tally", get(async |State(simulator): State<Shared>| Json(simulator.lock().tally.clone())))
         .route("/faults", post(inject))
         .route("/accounts/{number}", get(ledger))
         .route("/accounts/{number}/acts", post(act))
-        .route("/accounts/{number}/whims", post(whim))
+        .route("/accounts/{number}/whims", post(random_action))
         .route("/accounts/{number}/conditions", post(set_conditions))
         .route("/accounts/{number}/variant", post(set_variant))
         .route("/accounts/{number}/balance", post(set_balance))
         .route("/accounts/{number}/transfers", post(transfer))
         .route("/accounts/{number}/quotes", post(quote))
-        .with_state(venue)
+        .with_state(simulator)
 }
 
 /// Choosing a `ctid` stands for logging in as it and granting access.
-async fn consent(State(venue): State<Shared>, Query(query): Parameters, RawQuery(raw): RawQuery) -> Response {
+async fn consent(
+    State(simulator): State<Shared>,
+    Query(query): Parameters,
+    RawQuery(raw): RawQuery,
+) -> Response {
     let given = |key| query.get(key).map_or("", String::as_str);
     let Some(mut target) =
         url::Url::parse(given("redirect_uri")).ok().filter(|_| given("client_id") == CLIENT_ID)
@@ -65,23 +69,24 @@ async fn consent(State(venue): State<Shared>, Query(query): Parameters, RawQuery
     let consent = Consent { ctid: given("ctid").to_owned(), can_trade: given("scope") == "trading" };
     target
         .query_pairs_mut()
-        .append_pair("code", &venue.lock().authority.code(consent, given("redirect_uri"), now()));
+        .append_pair("code", &simulator.lock().authority.code(consent, given("redirect_uri"), now()));
     Redirect::to(target.as_str()).into_response()
 }
 
-async fn token(State(venue): State<Shared>, Query(query): Parameters) -> Response {
-    let (given, mut venue) = (|key| query.get(key).map_or("", String::as_str), venue.lock());
-    if venue.tally.armed.contains(&Fault::TokenOutage) {
+async fn token(State(simulator): State<Shared>, Query(query): Parameters) -> Response {
+    let given = |key| query.get(key).map_or("", String::as_str);
+    let mut simulator = simulator.lock();
+    if simulator.tally.armed.contains(&Fault::TokenOutage) {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
     let pair = match given("grant_type") {
         _ if (given("client_id"), given("client_secret")) != (CLIENT_ID, CLIENT_SECRET) => None,
-        "authorization_code" => venue.authority.redeem(given("code"), given("redirect_uri"), now()),
+        "authorization_code" => simulator.authority.redeem(given("code"), given("redirect_uri"), now()),
         "refresh_token" => {
-            let pair = venue.authority.refresh(given("refresh_token"), now());
-            *if pair.is_some() { &mut venue.tally.refreshes } else { &mut venue.tally.denials } += 1;
-            venue.review_logins(now());
-            if venue.strike(&[Fault::LoseTokens]).is_some() {
+            let pair = simulator.authority.refresh(given("refresh_token"), now());
+            *if pair.is_some() { &mut simulator.tally.refreshes } else { &mut simulator.tally.denials } += 1;
+            simulator.review_logins(now());
+            if simulator.take_armed(&[Fault::LoseTokens]).is_some() {
                 return StatusCode::BAD_GATEWAY.into_response();
             }
             pair
@@ -92,67 +97,83 @@ async fn token(State(venue): State<Shared>, Query(query): Parameters) -> Respons
     Json(pair.map_or(denial, |pair| json!(pair))).into_response()
 }
 
-async fn inject(State(venue): State<Shared>, Json(fault): Json<Fault>) {
-    let mut venue = venue.lock();
-    venue.inject(fault, now());
-    venue.settle(now());
+async fn inject(State(simulator): State<Shared>, Json(fault): Json<Fault>) {
+    let mut simulator = simulator.lock();
+    simulator.inject(fault, now());
+    simulator.settle(now());
 }
 
-async fn ledger(State(venue): State<Shared>, Path(number): Path<i64>) -> Response {
-    on_account(&venue, number, |account| account.ledger())
+async fn ledger(State(simulator): State<Shared>, Path(number): Path<i64>) -> Response {
+    on_account(&simulator, number, |account| account.ledger())
 }
 
-async fn act(State(venue): State<Shared>, Path(number): Path<i64>, Json(act): Json<Act>) -> Response {
-    venue.lock().acted_at = Some(std::time::Instant::now());
-    on_account(&venue, number, |account| account.act(&act))
+async fn act(State(simulator): State<Shared>, Path(number): Path<i64>, Json(act): Json<Act>) -> Response {
+    simulator.lock().acted_at = Some(std::time::Instant::now());
+    on_account(&simulator, number, |account| account.act(&act))
 }
 
-async fn whim(State(venue): State<Shared>, Path(number): Path<i64>, Json(seed): Json<u64>) -> Response {
-    on_account(&venue, number, |account| {
-        account.act(&account.whim(&mut fastrand::Rng::with_seed(seed), now()))
+async fn random_action(
+    State(simulator): State<Shared>,
+    Path(number): Path<i64>,
+    Json(seed): Json<u64>,
+) -> Response {
+    on_account(&simulator, number, |account| {
+        account.act(&account.random_action(&mut fastrand::Rng::with_seed(seed), now()))
     })
 }
 
 async fn set_conditions(
-    State(venue): State<Shared>,
+    State(simulator): State<Shared>,
     Path(number): Path<i64>,
     Json(new): Json<Conditions>,
 ) -> Response {
-    on_account(&venue, number, |account| account.conditions = new)
+    on_account(&simulator, number, |account| account.conditions = new)
 }
 
 async fn set_variant(
-    State(venue): State<Shared>,
+    State(simulator): State<Shared>,
     Path(number): Path<i64>,
     Json(new): Json<Variant>,
 ) -> Response {
-    on_account(&venue, number, |account| account.variant = new)
+    on_account(&simulator, number, |account| account.variant = new)
 }
 
-async fn transfer(State(venue): State<Shared>, Path(number): Path<i64>, Json(cents): Json<i64>) -> Response {
-    on_account(&venue, number, |account| account.transfer(cents))
-}
-
-/// The difference counts as a result of trading.
-async fn set_balance(
-    State(venue): State<Shared>,
+async fn transfer(
+    State(simulator): State<Shared>,
     Path(number): Path<i64>,
     Json(cents): Json<i64>,
 ) -> Response {
-    on_account(&venue, number, |account| account.change_balance(cents - account.balance))
+    on_account(&simulator, number, |account| account.transfer(cents))
 }
 
-async fn quote(State(venue): State<Shared>, Path(number): Path<i64>, Json(quote): Json<Quote>) -> Response {
-    on_account(&venue, number, |account| account.set_price(&quote.market, quote.price))
+/// Sets the balance. The difference counts as a result of trading.
+async fn set_balance(
+    State(simulator): State<Shared>,
+    Path(number): Path<i64>,
+    Json(cents): Json<i64>,
+) -> Response {
+    on_account(&simulator, number, |account| account.change_balance(cents - account.balance))
 }
 
-fn on_account<T: Serialize>(venue: &Shared, number: i64, work: impl FnOnce(&mut Account) -> T) -> Response {
-    let mut venue = venue.lock();
-    let outcome = venue
+async fn quote(
+    State(simulator): State<Shared>,
+    Path(number): Path<i64>,
+    Json(quote): Json<Quote>,
+) -> Response {
+    on_account(&simulator, number, |account| account.set_price(&quote.market, quote.price))
+}
+
+fn on_account<T: Serialize>(
+    simulator: &Shared,
+    number: i64,
+    work: impl FnOnce(&mut Account) -> T,
+) -> Response {
+    let mut simulator = simulator.lock();
+    let outcome = simulator
         .accounts
         .iter_mut()
         .find(|account| account.number == number)
         .map(|account| work(account.at(now())));
-    venue.settle(now());
+    simulator.settle(now());
     outcome.map(Json).ok_or(StatusCode::NOT_FOUND).into_response()
 }

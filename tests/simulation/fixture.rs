@@ -9,45 +9,48 @@ use cfleet_tests::copy::judge::original_of;
 use fastrand::Rng;
 use serde_json::{Value, from_value, json};
 
-use crate::world::{Happening, START, World};
+use crate::world::{Event, START, World};
 
 pub const BETA: i64 = 2001;
 pub const GAMMA: i64 = 3001;
 pub const IN_EUROS: i64 = 3998;
 
-/// From Alpha to one destination. Volumes are in units.
-pub struct Desk(pub World);
+/// A profile that copies from Alpha to one destination. Its methods take volumes in units.
+pub struct CopyFixture {
+    pub world: World,
+}
 
-impl Desk {
+impl CopyFixture {
     pub fn new(destination: i64, rules: Value) -> Self {
         let mut all = accounts(1, START);
         all.retain(|account| [1001, destination].contains(&account.number));
-        let mut desk = Self(World::new(Rng::with_seed(1), all, &[json!({})]));
-        desk.edit(rules);
-        desk
+        let mut fixture = Self { world: World::new(Rng::with_seed(1), all, &[json!({})]) };
+        fixture.edit(rules);
+        fixture
     }
 
     pub fn edit(&mut self, mut rules: Value) {
-        let names = self.0.accounts[1].broker.listings.iter().map(|listing| (listing.market, listing.name));
+        let names =
+            self.world.accounts[1].broker.listings.iter().map(|listing| (listing.market, listing.name));
         rules["symbolMap"] = Value::from_iter(names);
-        self.0.destinations[0].rules = from_value(rules).unwrap();
-        self.0.reconfigure();
+        self.world.destinations[0].rules = from_value(rules).unwrap();
+        self.world.reconfigure();
         self.wait();
     }
 
     pub fn take_over(&mut self, sizing: Value) {
-        self.0.destinations[0].rules.sizing = from_value(sizing).unwrap();
-        self.0.plan(self.0.now, Happening::Takeover);
+        self.world.destinations[0].rules.sizing = from_value(sizing).unwrap();
+        self.world.plan(self.world.now, Event::Takeover);
         self.wait();
     }
 
     pub fn wait(&mut self) {
-        (0..8).for_each(|_| self.0.pass(1000));
+        (0..8).for_each(|_| self.world.pass(1000));
     }
 
     pub fn act(&mut self, account: usize, act: Act) -> i64 {
-        let position = self.0.accounts[account].at(self.0.now).act(&act).unwrap();
-        self.0.touch(account);
+        let position = self.world.accounts[account].at(self.world.now).act(&act).unwrap();
+        self.world.touch(account);
         self.wait();
         position
     }
@@ -64,7 +67,8 @@ impl Desk {
     }
 
     pub fn place(&mut self, trigger: Trigger, price: f64) -> i64 {
-        let (stop_loss, expires_at) = (Some(1.05), Some(self.0.now + 60_000));
+        let stop_loss = Some(1.05);
+        let expires_at = Some(self.world.now + 60_000);
         self.act(
             0,
             Act::Place { symbol: "EURUSD".into(), volume: 1_000_000, trigger, price, stop_loss, expires_at },
@@ -95,18 +99,18 @@ impl Desk {
     }
 
     pub fn quote(&mut self, accounts: &[usize], price: f64) {
-        accounts.iter().for_each(|account| self.0.accounts[*account].set_price("EURUSD", price));
+        accounts.iter().for_each(|account| self.world.accounts[*account].set_price("EURUSD", price));
         self.wait();
     }
 
     pub fn copy(&self, position: i64) -> Option<Holding> {
-        self.0.accounts[1].ledger().holdings.into_iter().rfind(|copy| original_of(copy) == Some(position))
+        self.world.accounts[1].ledger().holdings.into_iter().rfind(|copy| original_of(copy) == Some(position))
     }
 
-    /// The copy's units, which are negative for a sell. Without a copy, the cause of its first skip.
+    /// Returns the copy's units, which are negative for a sell. Without a copy, it returns the cause of the first skip.
     pub fn outcome(&self, position: i64) -> String {
         let skip = || {
-            self.0
+            self.world
                 .journal
                 .entries
                 .iter()
@@ -123,17 +127,17 @@ impl Desk {
     }
 
     pub fn set_conditions(&mut self, account: usize, conditions: Conditions) {
-        self.0.accounts[account].conditions = conditions;
+        self.world.accounts[account].conditions = conditions;
     }
 
-    /// Has the host crash. What is done before the next takeover happens unseen.
+    /// Crashes the host. What is done before the next takeover happens unseen.
     pub fn crash(&mut self) {
-        self.0.hosts.last_mut().unwrap().engine = None;
+        self.world.hosts.last_mut().unwrap().engine = None;
     }
 
     /// Whether an alert has all of these words.
-    pub fn is_told(&self, words: &[&str]) -> bool {
-        self.0.journal.alerts.iter().any(|alert| words.iter().all(|word| alert.message.contains(word)))
+    pub fn is_reported(&self, words: &[&str]) -> bool {
+        self.world.journal.alerts.iter().any(|alert| words.iter().all(|word| alert.message.contains(word)))
     }
 
     pub fn levels(&self, position: i64) -> (Option<f64>, Option<f64>, bool) {

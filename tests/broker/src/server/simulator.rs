@@ -15,6 +15,7 @@ use crate::{Account, Millis, Refusal};
 const REQUESTS_PER_SECOND: usize = 50;
 const HISTORY_REQUESTS_PER_SECOND: usize = 5;
 
+/// A fault that a test injects.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fault {
@@ -25,7 +26,7 @@ pub enum Fault {
     /// The next order's connection breaks, and the order arrives at `ReleaseOrders`.
     HoldOrder,
     ReleaseOrders,
-    /// The connections of this moment stay open, and never hear anything again.
+    /// The connections of this moment stay open, and never get anything again.
     Silence,
     Disconnect,
     /// From now on, every event is sent twice.
@@ -36,12 +37,13 @@ pub enum Fault {
     TokenOutage,
     /// From now on, listing a token's accounts fails.
     ListOutage,
-    /// Every account is told that each of its symbols has changed.
+    /// Every account gets an event for each of its symbols, saying that it has changed.
     ChangeSymbols,
     /// Ends the faults that last or have not struck yet.
     Heal,
 }
 
+/// What the simulator has seen, for tests to check.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub connections: usize,
@@ -51,12 +53,13 @@ pub struct Tally {
     pub refreshes: usize,
     /// Refresh tokens that were unknown or used.
     pub denials: usize,
-    /// Faults that wait for their occasion, or last.
+    /// The faults that wait for their occasion, or that last.
     pub armed: Vec<Fault>,
-    /// From an owner's latest act to the first new order that followed it.
+    /// The times from an owner's latest action to the first new order that followed it.
     pub reactions: Vec<Duration>,
 }
 
+/// One connection to the Open API.
 struct Client {
     frames: mpsc::UnboundedSender<Frame>,
     is_live: bool,
@@ -64,19 +67,22 @@ struct Client {
     is_silenced: bool,
     /// The access token that each account is logged in with.
     logins: BTreeMap<i64, String>,
-    /// By account and symbol, the price that it was last told.
+    /// The price that it was last sent, by account and symbol.
     spots: BTreeMap<(i64, i64), Option<wire::SpotEvent>>,
+    /// The times of its last second's requests: first the ordinary ones, then those for history.
     recent: [VecDeque<Millis>; 2],
 }
 
-pub struct Venue {
+/// The whole state of the simulator.
+pub struct Simulator {
     pub accounts: Vec<Account>,
     pub authority: Authority,
     pub tally: Tally,
     pub acted_at: Option<Instant>,
-    /// Dropping one closes its connection.
+    /// The open connections. Dropping one closes it.
     clients: BTreeMap<usize, Client>,
-    held: Vec<(usize, Frame)>,
+    /// The orders that `HoldOrder` has delayed, each with the index of its account.
+    delayed_orders: Vec<(usize, Frame)>,
 }
 
 /// What all requests about an account have in common.
@@ -86,7 +92,7 @@ struct Addressed {
     account: i64,
 }
 
-impl Venue {
+impl Simulator {
     pub fn new(accounts: Vec<Account>, authority: Authority) -> Self {
         Self {
             accounts,
@@ -94,7 +100,7 @@ impl Venue {
             tally: Tally::default(),
             acted_at: None,
             clients: BTreeMap::new(),
-            held: Vec::new(),
+            delayed_orders: Vec::new(),
         }
     }
 
@@ -125,7 +131,7 @@ impl Venue {
         self.settle(now);
     }
 
-    /// Executes what is due, and tells every client of its accounts' events.
+    /// Executes what is due, and sends every client its accounts' events.
     pub fn settle(&mut self, now: Millis) {
         let copies = 1 + usize::from(self.tally.armed.contains(&Fault::RepeatEvents));
         for account in &mut self.accounts {
@@ -149,7 +155,7 @@ impl Venue {
         }
     }
 
-    pub fn beat(&self) {
+    pub fn send_heartbeats(&self) {
         self.clients.values().for_each(|client| client.send(Frame::of(&wire::HeartbeatEvent {})));
     }
 
@@ -177,7 +183,7 @@ impl Venue {
             Fault::Heal => self.tally.armed.clear(),
             Fault::ChangeSymbols => self.accounts.iter_mut().for_each(Account::change_symbols),
             Fault::ReleaseOrders => {
-                for (account, order) in std::mem::take(&mut self.held) {
+                for (account, order) in std::mem::take(&mut self.delayed_orders) {
                     self.accounts[account].at(now).trade(&order);
                 }
             }
@@ -186,7 +192,7 @@ impl Venue {
     }
 
     /// Takes the first of these that is armed.
-    pub fn strike(&mut self, faults: &[Fault]) -> Option<Fault> {
+    pub fn take_armed(&mut self, faults: &[Fault]) -> Option<Fault> {
         let index = self.tally.armed.iter().position(|armed| faults.contains(armed))?;
         Some(self.tally.armed.remove(index))
     }
@@ -252,14 +258,15 @@ impl Venue {
         self.tally.reactions.extend(self.acted_at.take_if(|_| is_new_order).map(|at| at.elapsed()));
         let is_order =
             [wire::NewOrderReq::KIND, wire::ClosePositionReq::KIND].contains(&request.payload_type);
-        let fault =
-            is_order.then(|| self.strike(&[Fault::LoseReply, Fault::LoseOrder, Fault::HoldOrder])).flatten();
+        let fault = is_order
+            .then(|| self.take_armed(&[Fault::LoseReply, Fault::LoseOrder, Fault::HoldOrder]))
+            .flatten();
         if fault.is_some() {
             self.disconnect(client);
         }
         match fault {
             Some(Fault::LoseOrder) => {}
-            Some(Fault::HoldOrder) => self.held.push((account, request.clone())),
+            Some(Fault::HoldOrder) => self.delayed_orders.push((account, request.clone())),
             _ => return self.accounts[account].trade(request),
         }
         None
@@ -293,12 +300,14 @@ impl Client {
         }
     }
 
-    /// Tells it the prices that have changed.
+    /// Sends the client the prices that have changed.
     fn quote(&mut self, account: &Account) {
         let subscribed = self.spots.iter_mut().filter(|((id, _), _)| *id == account.id);
-        let spots = subscribed.map(|((_, symbol), told)| (account.spot(*symbol), told));
+        let spots = subscribed.map(|((_, symbol), last_sent)| (account.spot(*symbol), last_sent));
         let changed: Vec<_> = spots
-            .filter_map(|(spot, told)| (told.replace(spot.clone()).as_ref() != Some(&spot)).then_some(spot))
+            .filter_map(|(spot, last_sent)| {
+                (last_sent.replace(spot.clone()).as_ref() != Some(&spot)).then_some(spot)
+            })
             .collect();
         for spot in changed {
             if account.variant.has_one_sided_spots {
@@ -310,7 +319,7 @@ impl Client {
         }
     }
 
-    /// Each limit is a sliding window of one second.
+    /// Counts a request, and returns whether it is within the rate limit. Each limit is a sliding window of one second.
     fn admits(&mut self, request: &Frame, now: Millis) -> bool {
         let is_history = [
             wire::OrderListReq::KIND,
