@@ -10,7 +10,7 @@ use cfleet_types::{AgentId, AttemptId, Capability, HumanDuration, InstanceId, Ki
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{FromRow, Interval, from_row, json, prepared};
+use super::database::{FromRow, Interval, from_row, json, sql};
 use super::nodes::capabilities_in;
 use super::{Result, Store};
 use crate::agents::Endpoint;
@@ -19,31 +19,47 @@ use crate::decide::snapshot::Policy;
 /// How long a claim lasts without renewal.
 pub const CLAIM: Duration = Duration::from_secs(6);
 
+pub(super) const TRACKED_COLUMNS: &str = include_str!("sql/attempts/tracked_columns.sql");
+pub(super) const TRACKED_TABLES: &str =
+    "attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
+
+/// The condition on an attempt that matches [`ContainerState::may_be_alive`].
+pub(super) const MAY_BE_ALIVE: &str =
+    "container in ({ContainerState::Pending}, {ContainerState::Alive}, {ContainerState::Missing})";
+
+/// An attempt, with what the tracker needs to know of its instance and its node.
 #[derive(Debug)]
 pub struct Tracked {
     pub id: AttemptId,
     pub instance_id: InstanceId,
     pub kind: Kind,
+    /// Whether the instance runs a cBot, and not some other program.
     pub is_cbot: bool,
+    /// Whether the instance is a member of a sweep.
     pub is_member: bool,
     pub time_limit: Option<HumanDuration>,
     pub is_unhealthy: bool,
     pub started_at: Option<DateTime<Utc>>,
     pub state: State,
     pub container: ContainerState,
+    /// When `container` last changed.
     pub container_since: DateTime<Utc>,
+    /// When this was read, by Postgres's clock.
     pub now: DateTime<Utc>,
+    /// Whether the container ends by itself unless heartbeats keep extending its lease.
     pub is_fenced: bool,
-    /// `None` under protocol 1 alone.
+    /// The agent that the attempt was placed on. A legacy agent has no id.
     pub agent_id: Option<AgentId>,
     pub node_id: NodeId,
+    /// What the node's agent can do.
     pub capabilities: Vec<Capability>,
+    /// Whether the node is reachable.
     pub is_reachable: bool,
-    /// The node's heartbeats say when a container has exited.
+    /// Whether the node's heartbeats say when a container has exited.
     pub reports_exits: bool,
-    /// Why its node last said that it cannot see the container.
+    /// Why the node last said that it cannot see the container. This is absent while it can.
     pub unconfirmed: Option<String>,
-    /// A heartbeat has told of its end, and what it left is still on its node.
+    /// Whether a heartbeat has reported the attempt's end, and its log, reports and home folder are still on its node.
     pub is_uncollected: bool,
     /// When a run's log and home folder are next to be saved.
     pub save_at: DateTime<Utc>,
@@ -51,114 +67,94 @@ pub struct Tracked {
 }
 
 from_row!(Tracked {
-    id,
-    instance_id,
-    kind,
-    is_cbot,
-    state,
-    container,
-    container_since,
-    now,
-    is_fenced,
-    agent_id,
-    node_id,
-    is_reachable,
-    reports_exits,
-    is_member,
-    is_unhealthy,
-    started_at, unconfirmed, is_uncollected, save_at, number,
-} with |row| { capabilities: capabilities_in(row)?, time_limit: json::<Policy>(row, "policy")?.time_limit });
+    id, instance_id, kind, is_cbot, is_member, is_unhealthy, started_at, state, container, container_since, now,
+    is_fenced, agent_id, node_id, is_reachable, reports_exits, unconfirmed, is_uncollected, save_at, number,
+} with |row| {
+    capabilities: capabilities_in(row)?,
+    time_limit: json::<Policy>(row, "policy")?.time_limit,
+});
 
 impl Tracked {
     pub fn container_name(&self) -> String {
         container_name(self.kind, self.id)
     }
 
-    /// Whether its pulse or its age is judged while it runs.
+    /// Returns whether the attempt's activity or its age is judged while it runs.
     pub fn is_reviewed(&self) -> bool {
         self.is_cbot || self.time_limit.is_some()
     }
 }
 
-pub(super) const TRACKED_COLUMNS: &str = "
-    now(), a.id, instance_id, a.state, container, container_since, is_fenced, a.agent_id, node_id,
-    is_unhealthy, started_at, i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
-    a.number, unconfirmed, is_uncollected, save_at, n.capabilities || n.added_capabilities as capabilities,
-    n.base_url, n.sealed_secret, n.certificate,
-    n.unreachable_since is null as is_reachable, n.secret_fingerprint is not null as reports_exits";
-pub(super) const TRACKED_TABLES: &str =
-    "attempts a join instances i on i.id = a.instance_id join nodes n on n.id = a.node_id";
-
 impl Store {
+    /// Returns the attempt and its node's endpoint.
     pub async fn attempt(&self, id: AttemptId) -> Result<Option<(Tracked, Endpoint)>> {
-        let sql = format!("select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.id = $1");
-        self.db.first(prepared(&sql), &[&id]).await?.map(|row| self.tracked(&row)).transpose()
+        let row = sql!(
+            "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.id = @id" with [TRACKED_COLUMNS, TRACKED_TABLES],
+            id,
+        )
+        .prepared()
+        .first(&self.db)
+        .await?;
+        row.map(|row| self.tracked_in(&row)).transpose()
     }
 
+    /// Returns the instance's attempt with this number, and its node's endpoint.
     pub async fn numbered_attempt(
         &self,
         instance: InstanceId,
         number: AttemptNumber,
     ) -> Result<Option<(Tracked, Endpoint)>> {
-        let sql = format!(
-            "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.instance_id = $1 and a.number = $2"
-        );
-        self.db.first(prepared(&sql), &[&instance, &number]).await?.map(|row| self.tracked(&row)).transpose()
+        let row = sql!(
+            "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.instance_id = @instance and a.number = @number"
+            with [TRACKED_COLUMNS, TRACKED_TABLES],
+            instance,
+            number,
+        )
+        .prepared()
+        .first(&self.db)
+        .await?;
+        row.map(|row| self.tracked_in(&row)).transpose()
     }
 
-    pub(super) fn tracked(&self, row: &Row) -> Result<(Tracked, Endpoint)> {
+    /// Reads a row that has the [`TRACKED_COLUMNS`].
+    pub(super) fn tracked_in(&self, row: &Row) -> Result<(Tracked, Endpoint)> {
         Ok((Tracked::from_row(row)?, self.endpoint_in(row)?))
     }
 
-    /// Keeps other replicas from claiming these attempts for about `pause`.
+    /// Keeps other replicas from claiming these attempts for about `pause`. A pause of zero hands them over at once.
     pub async fn defer(&self, attempts: &[AttemptId], pause: Duration) -> Result<()> {
-        let sql = "
-            update attempts set check_at = now() + $2
-            where id = any(array(select id from attempts where id = any($1) and check_at not between now() + $2 * 0.8 and now() + $2
-                                 for no key update skip locked))";
-        self.db.execute(sql, &[&attempts, &Interval(pause)]).await.map(drop)
+        sql!(file "sql/attempts/extend_claims.sql", attempts, pause = Interval(pause)).execute(&self.db).await
     }
 
-    /// Claims attempts that need a look and that nobody is tracking. It does not read those
-    /// that simply run.
-    pub async fn claim_due(&self, hears_heartbeats: bool, except: &[AttemptId]) -> Result<Vec<AttemptId>> {
-        let sql = "
-            with wanting as (
-                select id, check_at from attempts where container <> 'removed' and (state, container) <> ('running', 'alive')
-                union all
-                select id, check_at from attempts where container <> 'removed' and review_at <= now()
-                union all
-                select id, check_at from attempts where is_run and state = 'running' and save_at <= now()
-                union all
-                select id, check_at from attempts where container <> 'removed' and node_id = any(array(
-                    select id from nodes where not $2 or secret_fingerprint is null))
-            ), due as materialized (
-                select a.id from attempts a join nodes n on n.id = a.node_id
-                where a.id = any(array(select id from wanting where check_at <= now() and id <> all($3)))
-                  and container <> 'removed' and check_at <= now() and n.unreachable_since is null
-                order by check_at limit 500
-                for no key update of a skip locked
-            )
-            update attempts set check_at = now() + $1 from due where attempts.id = due.id returning attempts.id";
-        self.db.column(sql, &[&Interval(CLAIM), &hears_heartbeats, &except]).await
+    /// Claims the attempts that need a look and that nobody is tracking, apart from those in `except`.
+    ///
+    /// A replica that receives no heartbeats learns of no exits from them, so it claims running attempts too.
+    pub async fn claim_due(&self, receives_heartbeats: bool, except: &[AttemptId]) -> Result<Vec<AttemptId>> {
+        sql!(file "sql/attempts/claim_due.sql", claim_duration = Interval(CLAIM), receives_heartbeats, except)
+            .column(&self.db)
+            .await
     }
 
-    /// To be called before a container is removed, after which only Postgres has its result.
+    /// Returns once the standby has all that has been read. Call it before a container is removed, because from then
+    /// on only Postgres has the container's result.
     pub async fn await_standby(&self) -> Result<()> {
         self.db.await_standby().await
     }
 
+    /// Sets when the run's log and home folder are next to be saved.
     pub async fn schedule_save(&self, attempt: AttemptId, after: Duration) -> Result<()> {
-        let sql =
-            "update attempts set save_at = now() + $2, check_at = least(check_at, now() + $2) where id = $1";
-        self.db.execute(sql, &[&attempt, &Interval(after)]).await.map(drop)
+        sql!(
+            "update attempts set save_at = now() + @after, check_at = least(check_at, now() + @after)
+             where id = @attempt",
+            attempt,
+            after = Interval(after),
+        )
+        .execute(&self.db)
+        .await
     }
 
     /// Makes sure that what the attempt left is collected before its container is removed.
     pub async fn mark_uncollected(&self, attempt: AttemptId) -> Result<()> {
-        self.db
-            .execute("update attempts set is_uncollected = true where id = $1", &[&attempt])
-            .await
-            .map(drop)
+        sql!("update attempts set is_uncollected = true where id = @attempt", attempt).execute(&self.db).await
     }
 }

@@ -4,35 +4,29 @@ use cfleet_api_types::Cluster;
 use cfleet_runtime::tls::Identity;
 use uuid::Uuid;
 
-use super::database::{from_row, prepared};
+use super::database::{from_row, sql};
 use super::{Result, Store};
 
 from_row!(Cluster { held_since });
 
 impl Store {
     pub async fn cluster(&self) -> Result<Cluster> {
-        self.db.one(prepared("select held_since from cluster"), &[]).await
+        sql!("select held_since from cluster").prepared().one(&self.db).await
     }
 
-    /// Once a hold has returned, no replica places work.
+    /// Holds or resumes the cluster. Once a hold has returned, no replica places work.
     pub async fn set_held(&self, is_held: bool) -> Result<()> {
-        let sql = "
-            with changed as (
-                update cluster set held_since = case when $1 then now() end where (held_since is not null) <> $1 returning id
-            )
-            insert into events (kind, message)
-            select case when $1 then 'cluster.held' else 'cluster.resumed' end,
-                   case when $1 then 'Placement is held' else 'Placement was resumed' end
-            from changed";
-        self.between_placements(sql, &[&is_held]).await
+        self.execute_between_placements(sql!(file "sql/cluster/set_held.sql", is_held)).await
     }
 
-    /// The identity that the first replica to ask has offered.
+    /// Returns the TLS identity that all replicas share, which is the one that the first replica to ask has offered.
     pub async fn shared_identity(&self, offered: &Identity) -> Result<Identity> {
-        let sql =
-            "update cluster set sealed_identity = coalesce(sealed_identity, $1) returning sealed_identity";
-        let (sealed,): (Vec<u8>,) =
-            self.db.one(sql, &[&self.keyring.seal_json(Uuid::nil(), offered)]).await?;
+        let sealed: Vec<u8> = sql!(
+            "update cluster set sealed_identity = coalesce(sealed_identity, @offered) returning sealed_identity",
+            offered = self.keyring.seal_json(Uuid::nil(), offered),
+        )
+        .value(&self.db)
+        .await?;
         self.keyring.open_json(Uuid::nil(), &sealed)
     }
 }

@@ -7,10 +7,9 @@ use cfleet_types::InstanceId;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{AsyncMessage, Client};
-
 use uuid::Uuid;
 
-use super::database::{ConnectionState, Error, Result, is_direct};
+use super::database::{ConnectionState, Error, Result, is_direct, sql};
 use crate::settings::DatabaseUrl;
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
@@ -36,12 +35,14 @@ impl Signal {
     }
 }
 
+/// The sending ends of all signals. Both this replica's own writes and Postgres's notifications send them.
 pub struct Signals {
     queue: watch::Sender<()>,
     nodes: watch::Sender<()>,
     copy: watch::Sender<()>,
     instances: Vec<watch::Sender<()>>,
-    pub(super) link: watch::Sender<ConnectionState>,
+    /// The state of the connection that listens.
+    pub(super) connection: watch::Sender<ConnectionState>,
 }
 
 impl Signals {
@@ -52,25 +53,26 @@ impl Signals {
             nodes: watch::Sender::default(),
             copy: watch::Sender::default(),
             instances,
-            link: watch::Sender::default(),
+            connection: watch::Sender::default(),
         }
     }
 
-    /// Work was queued, or room was made for it.
+    /// Returns a signal that wakes when work has been queued, or room has been made for it.
     pub fn queue(&self) -> Signal {
         Signal(self.queue.subscribe())
     }
 
-    /// This replica drained, revoked or deleted a node.
+    /// Returns a signal that wakes when this replica has deleted a node or changed its scheduling state.
     pub fn nodes(&self) -> Signal {
         Signal(self.nodes.subscribe())
     }
 
-    /// A profile, a lease, a supervisor or a link has changed.
+    /// Returns a signal that wakes when a copy profile, a lease, a supervisor or a link has changed.
     pub fn copy(&self) -> Signal {
         Signal(self.copy.subscribe())
     }
 
+    /// Returns a signal that wakes when this instance has changed, or another one that shares its stripe.
     pub fn instance(&self, id: InstanceId) -> Signal {
         Signal(self.stripe(id).subscribe())
     }
@@ -97,31 +99,40 @@ impl Signals {
 
     /// Keeps one pinged connection open. Its failure is how a replica learns of an outage early.
     ///
-    /// The connection holds an advisory lock, whose end tells other replicas that this one may have died. The lock is
+    /// The connection has an advisory lock, whose release shows other replicas that this one may have died. The lock is
     /// shared, since Postgres may not have noticed yet that an earlier connection has ended.
     pub(super) async fn listen(&self, url: &DatabaseUrl, replica: Uuid) {
         loop {
             let Err(error) = self.listen_once(url, replica).await;
-            if self.link.borrow().is_up {
+            if self.connection.borrow().is_up {
                 tracing::warn!("waiting for the database: {error}");
-                self.link
-                    .send_modify(|link| *link = ConnectionState { is_up: false, breaks: link.breaks + 1 });
+                self.connection.send_modify(|state| {
+                    state.is_up = false;
+                    state.breaks += 1;
+                });
             }
             sleep(RECONNECT_PAUSE).await;
         }
     }
 
+    /// Wakes what a notification is about. Its payload is "copy", an instance's id, or empty for the queue.
+    fn wake_for(&self, payload: &str) {
+        if payload == "copy" {
+            self.wake_copy();
+        } else if let Ok(instance) = payload.parse() {
+            self.wake_instance(instance);
+        } else {
+            self.wake_queue();
+        }
+    }
+
+    /// Connects and listens until the connection fails.
     async fn listen_once(&self, url: &DatabaseUrl, replica: Uuid) -> Result<std::convert::Infallible> {
         let (client, mut connection) = url.connect().await?;
         let relay = async {
             while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
                 if let AsyncMessage::Notification(notification) = message? {
-                    match notification.payload() {
-                        "copy" => self.wake_copy(),
-                        other => {
-                            other.parse().map_or_else(|_| self.wake_queue(), |id| self.wake_instance(id))
-                        }
-                    }
+                    self.wake_for(notification.payload());
                 }
             }
             Err(Error::Unavailable("the connection was closed".into()))
@@ -129,19 +140,20 @@ impl Signals {
         let pings = async {
             ping(&client, "listen cfleet").await?;
             // Behind a pooler, a lock would stay with a server connection that says nothing about this replica.
-            if answered(is_direct(&client, url)).await? {
-                let lock =
-                    format!("select pg_advisory_lock_shared({REPLICA_LOCK_CLASS}, hashtext('{replica}'))");
-                ping(&client, &lock).await?;
+            if within_ping_timeout(is_direct(&client, url)).await? {
+                within_ping_timeout(take_replica_lock(&client, replica)).await?;
             }
-            if self.link.borrow().breaks > 0 {
+            if self.connection.borrow().breaks > 0 {
                 tracing::info!("the database is back");
             }
-            self.link.send_modify(|link| link.is_up = true);
-            self.instances.iter().chain([&self.queue, &self.copy]).for_each(|signal| signal.send_replace(()));
+            self.connection.send_modify(|state| state.is_up = true);
+            // Notifications may have been missed while the connection was down.
+            for signal in self.instances.iter().chain([&self.queue, &self.copy]) {
+                signal.send_replace(());
+            }
             loop {
                 sleep(PING_INTERVAL).await;
-                // Fails on a server that has become read-only.
+                // This deletes nothing, but fails on a server that has become read-only.
                 ping(&client, "delete from listening where false").await?;
             }
         };
@@ -152,10 +164,20 @@ impl Signals {
     }
 }
 
-async fn ping(client: &Client, sql: &str) -> Result<()> {
-    answered(async { Ok(client.batch_execute(sql).await?) }).await
+async fn take_replica_lock(client: &Client, replica: Uuid) -> Result<()> {
+    sql!(
+        "select pg_advisory_lock_shared(@class, hashtext(@replica))",
+        class = REPLICA_LOCK_CLASS,
+        replica = replica.to_string(),
+    )
+    .execute(client)
+    .await
 }
 
-async fn answered<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+async fn ping(client: &Client, sql: &str) -> Result<()> {
+    within_ping_timeout(async { Ok(client.batch_execute(sql).await?) }).await
+}
+
+async fn within_ping_timeout<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(PING_TIMEOUT, request).await.map_err(|_| Error::Unavailable("no answer to a ping".into()))?
 }

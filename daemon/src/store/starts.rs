@@ -3,37 +3,19 @@
 use cfleet_api_types::{AccountId, CbotId, SweepId};
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{AttemptId, Image, InstanceId, Name, UserId};
+use futures_util::future::BoxFuture;
 use tokio_postgres::Row;
+use uuid::Uuid;
 
-use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES};
-use super::database::QueryBatcher;
-use super::status::HAS_FIRST_RELEASE;
-use super::{Error, Result, Store, Tracked};
+use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES, Tracked};
+use super::database::{Database, QueryBatcher, sql};
+use super::replicas::HAS_FIRST_RELEASE;
+use super::{Error, Result, Store};
 use crate::agents::Endpoint;
 use crate::decide::spec::Spec;
 
-/// A larger spec gets a statement of its own.
-const LARGEST_SHARED_SPEC_BYTES: usize = 64 * 1024;
-
-/// What the lifecycle makes of `LifecycleInput::Running` for an attempt to which nothing else has happened. It waits for
-/// no attempt's lock, so it cannot deadlock with a heartbeat.
-const MARK_RUNNING: &str = "
-    with untouched as materialized (
-        select id from attempts where id = any($1) and state = 'starting' and container = 'pending'
-        for no key update skip locked
-    ), attempt as (
-        update attempts set state = 'running', container = 'alive', container_since = now(), started_at = now(), note = null
-        where id = any(array(select id from untouched))
-        returning id, instance_id, number, node_id
-    ), instance as (
-        update instances set state = 'running', revision = gen_random_uuid(), setbacks = setbacks - 'refusals'
-        where id = any(array(select instance_id from attempt))
-    ), logged as (
-        insert into events (kind, message, instance_id, attempt, node_id)
-        select 'instance.running', 'Running on ' || (select name from nodes where id = node_id), instance_id, number, node_id
-        from attempt
-    )
-    select id from attempt";
+/// A larger spec is not read in a batch, but by a statement of its own.
+const MAX_BATCHED_SPEC_BYTES: i32 = 64 * 1024;
 
 /// What is needed to start an attempt.
 pub struct StartSpec {
@@ -42,49 +24,54 @@ pub struct StartSpec {
     pub image: Image,
     pub cbot_id: Option<CbotId>,
     pub account_id: Option<AccountId>,
-    /// It is absent if it is too large to have been read with the rest.
+    /// The spec is absent if it is too large to have been read with the rest. [`Store::spec`] then reads it.
     pub spec: Option<Spec>,
-    /// The sizes of its spec and of the copy of its home folder together.
+    /// The size of the spec and the stored copy of the home folder together.
     pub bytes: usize,
     pub has_stored_home: bool,
     pub has_replica_of_first_release: bool,
 }
 
-pub(super) struct Starts {
-    orders: QueryBatcher,
+/// The batchers that all of a replica's starts share.
+pub(super) struct StartBatchers {
+    reads: QueryBatcher,
     successes: QueryBatcher,
 }
 
-impl Starts {
+impl StartBatchers {
     pub fn new() -> Self {
-        let orders = format!(
-            "select {TRACKED_COLUMNS}, i.user_id, i.name, image, sweep_id, member,
-                    (select length(sealed_spec) from instance_specs where id = i.id) as spec_bytes,
-                    (select coalesce(length(sealed_archive), 0) from homes where id = i.id) as home_bytes,
-                    {HAS_FIRST_RELEASE} as has_replica_of_first_release,
-                    coalesce(i.cbot_id, w.cbot_id) as cbot_id, coalesce(i.account_id, w.account_id) as account_id,
-                    (select sealed_spec from instance_specs
-                     where id = i.id and length(sealed_spec) <= {LARGEST_SHARED_SPEC_BYTES})
-             from {TRACKED_TABLES} left join sweeps w on w.id = sweep_id
-             where a.id = any($1)"
-        );
-        Self { orders: QueryBatcher::new(orders), successes: QueryBatcher::new(MARK_RUNNING) }
+        Self { reads: QueryBatcher::new(read_starts), successes: QueryBatcher::new(mark_all_running) }
     }
 }
 
+fn read_starts<'a>(db: &'a Database, attempts: &'a [Uuid]) -> BoxFuture<'a, Result<Vec<Row>>> {
+    Box::pin(async move {
+        sql!(
+            file "sql/starts/read_starts.sql" with [TRACKED_COLUMNS, TRACKED_TABLES, HAS_FIRST_RELEASE],
+            attempts,
+            max_spec_bytes = MAX_BATCHED_SPEC_BYTES,
+        )
+        .prepared()
+        .all(db)
+        .await
+    })
+}
+
+fn mark_all_running<'a>(db: &'a Database, attempts: &'a [Uuid]) -> BoxFuture<'a, Result<Vec<Row>>> {
+    Box::pin(async move { sql!(file "sql/starts/mark_running.sql", attempts).prepared().all(db).await })
+}
+
 impl Store {
+    /// Returns the attempt, its node's endpoint and what is needed to start it, unless the attempt does not exist.
     pub async fn order(&self, attempt: AttemptId) -> Result<Option<(Tracked, Endpoint, StartSpec)>> {
-        let Some(row) = self.starts.orders.row(&self.db, attempt.0).await? else { return Ok(None) };
-        let (attempt, endpoint) = self.tracked(&row)?;
-        let (spec_bytes, home_bytes): (Option<i32>, Option<i32>) =
-            (row.try_get("spec_bytes")?, row.try_get("home_bytes")?);
-        let order = StartSpec {
+        let Some(row) = self.starts.reads.row(&self.db, attempt.0).await? else { return Ok(None) };
+        let (attempt, endpoint) = self.tracked_in(&row)?;
+        let spec_bytes: Option<i32> = row.try_get("spec_bytes")?;
+        let home_bytes: Option<i32> = row.try_get("home_bytes")?;
+        let size = |bytes: Option<i32>| bytes.unwrap_or(0).unsigned_abs() as usize;
+        let start = StartSpec {
             spec: Box::pin(self.small_spec(attempt.instance_id, &row)).await?,
-            bytes: [spec_bytes, home_bytes]
-                .into_iter()
-                .flatten()
-                .map(|bytes| bytes.unsigned_abs() as usize)
-                .sum(),
+            bytes: size(spec_bytes) + size(home_bytes),
             has_stored_home: home_bytes.is_some(),
             has_replica_of_first_release: row.try_get("has_replica_of_first_release")?,
             user_id: row.try_get("user_id")?,
@@ -93,22 +80,23 @@ impl Store {
             cbot_id: row.try_get("cbot_id")?,
             account_id: row.try_get("account_id")?,
         };
-        Ok(Some((attempt, endpoint, order)))
+        Ok(Some((attempt, endpoint, start)))
     }
 
-    async fn small_spec(&self, instance: InstanceId, order: &Row) -> Result<Option<Spec>> {
-        let membership: (Option<SweepId>, Option<MemberNumber>) =
-            (order.try_get("sweep_id")?, order.try_get("member")?);
-        if let (Some(sweep), Some(member)) = membership {
+    /// Returns the spec that came with the row. A member of a sweep has none stored, so its spec is worked out.
+    async fn small_spec(&self, instance: InstanceId, row: &Row) -> Result<Option<Spec>> {
+        let sweep: Option<SweepId> = row.try_get("sweep_id")?;
+        let member: Option<MemberNumber> = row.try_get("member")?;
+        if let (Some(sweep), Some(member)) = (sweep, member) {
             let spec = self.sweep_spec(None, sweep).await?.and_then(|sweep_spec| sweep_spec.spec(member));
             return spec.map(Some).ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")));
         }
-        let sealed: Option<&[u8]> = order.try_get("sealed_spec")?;
+        let sealed: Option<&[u8]> = row.try_get("sealed_spec")?;
         sealed.map(|sealed| self.keyring.open_json(instance.0, sealed)).transpose()
     }
 
     /// Records that a start has been answered with a running container. Returns false, and records nothing, if
-    /// anything else has happened to the attempt.
+    /// anything else has happened to the attempt or is happening to it at this moment.
     pub async fn mark_running(&self, attempt: &Tracked) -> Result<bool> {
         let marked = self.starts.successes.row(&self.db, attempt.id.0).await?;
         self.signals.wake_instance(attempt.instance_id);
@@ -118,6 +106,6 @@ impl Store {
     /// Returns once the starts that are waiting for Postgres have been served.
     pub async fn catch_up_with_starts(&self) {
         self.starts.successes.caught_up().await;
-        self.starts.orders.caught_up().await;
+        self.starts.reads.caught_up().await;
     }
 }

@@ -4,28 +4,35 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 
 use cfleet_runtime::lock;
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{Database, Error, Result, prepared};
+use super::{Database, Error, Result};
 
-const MOST_AT_ONCE: usize = 128;
+const MAX_BATCH_SIZE: usize = 128;
+
+/// Runs one statement for many ids. It yields at most one row for each, with that id in the column `id`.
+type BatchQuery = for<'a> fn(&'a Database, &'a [Uuid]) -> BoxFuture<'a, Result<Vec<Row>>>;
 
 type Reply = oneshot::Sender<Result<Option<Row>>>;
 
+/// Gathers concurrent requests for single rows into batches. It has no task of its own: one of the waiting callers
+/// runs each batch.
 pub struct QueryBatcher {
-    /// Takes an array of ids, and yields at most one row for each, with that `id`.
-    sql: String,
+    query: BatchQuery,
     waiting: Mutex<VecDeque<(Uuid, Reply)>>,
-    lead: tokio::sync::Mutex<()>,
+    /// The caller that has this lock runs the next batch.
+    leader: tokio::sync::Mutex<()>,
 }
 
 impl QueryBatcher {
-    pub fn new(sql: impl Into<String>) -> Self {
-        Self { sql: sql.into(), waiting: Mutex::default(), lead: tokio::sync::Mutex::default() }
+    pub fn new(query: BatchQuery) -> Self {
+        Self { query, waiting: Mutex::default(), leader: tokio::sync::Mutex::default() }
     }
 
+    /// Returns the row that the query yields for this id, if it yields one.
     pub async fn row(&self, db: &Database, id: Uuid) -> Result<Option<Row>> {
         let (reply, mut answer) = oneshot::channel();
         lock(&self.waiting).push_back((id, reply));
@@ -33,27 +40,34 @@ impl QueryBatcher {
             tokio::select! {
                 biased;
                 answer = &mut answer => {
+                    // The reply is dropped unsent if the caller that ran the batch was cancelled.
                     return answer.unwrap_or_else(|_| Err(Error::Unavailable("the statement was abandoned".into())));
                 }
-                _lead = self.lead.lock() => Box::pin(self.run_next(db)).await,
+                _leader = self.leader.lock() => Box::pin(self.run_next_batch(db)).await,
             }
         }
     }
 
-    /// Returns once those who are waiting now have been served.
+    /// Returns once the callers that are waiting now have been served.
     pub async fn caught_up(&self) {
-        drop(self.lead.lock().await);
+        drop(self.leader.lock().await);
     }
 
-    async fn run_next(&self, db: &Database) {
-        let next = std::iter::from_fn(|| lock(&self.waiting).pop_front());
-        let (ids, replies): (Vec<_>, Vec<_>) = next.take(MOST_AT_ONCE).unzip();
-        let by_id = |row: Row| Ok((row.try_get("id")?, row));
-        let rows = db.all(prepared(&self.sql), &[&ids]).await;
-        let mut rows: Result<HashMap<Uuid, Row>> =
-            rows.and_then(|rows| rows.into_iter().map(by_id).collect());
+    async fn run_next_batch(&self, db: &Database) {
+        let waiting = std::iter::from_fn(|| lock(&self.waiting).pop_front());
+        let (ids, replies): (Vec<_>, Vec<_>) = waiting.take(MAX_BATCH_SIZE).unzip();
+        let mut rows = self.rows_by_id(db, &ids).await;
         for (id, reply) in ids.iter().zip(replies) {
-            reply.send(rows.as_mut().map(|rows| rows.remove(id)).map_err(|error| error.clone())).ok();
+            let row = match &mut rows {
+                Ok(rows) => Ok(rows.remove(id)),
+                Err(error) => Err(error.clone()),
+            };
+            reply.send(row).ok();
         }
+    }
+
+    async fn rows_by_id(&self, db: &Database, ids: &[Uuid]) -> Result<HashMap<Uuid, Row>> {
+        let rows = (self.query)(db, ids).await?;
+        rows.into_iter().map(|row| Ok((row.try_get("id")?, row))).collect()
     }
 }

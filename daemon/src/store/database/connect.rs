@@ -18,7 +18,7 @@ impl DatabaseUrl {
         MakeRustlsConnect::new(self.trust.client_config())
     }
 
-    /// Tries each host in turn. The caller must drive the connection.
+    /// Tries each server in turn, starting with the one that was last writable. The caller must drive the connection.
     pub(in crate::store) async fn connect(&self) -> Result<(Client, Connection), Error> {
         let first = self.writer.load(Ordering::Relaxed);
         let mut failures = Vec::new();
@@ -34,8 +34,8 @@ impl DatabaseUrl {
                 Err(_) => failures.push(Error::Unavailable("no answer to a connection request".into())),
             }
         }
-        // One host that may come back is reason enough to try again.
-        let hopeful = failures.into_iter().max_by_key(Error::is_transient);
-        Err(hopeful.unwrap_or_else(|| Error::Unavailable("no host".into())))
+        // One server that may come back is reason enough to try again, so a transient failure is preferred.
+        let failure = failures.into_iter().max_by_key(Error::is_transient);
+        Err(failure.unwrap_or_else(|| Error::Unavailable("the URL names no host".into())))
     }
 }

@@ -1,4 +1,4 @@
-//! Which failures are worth another try.
+//! The store's errors, and which of them are worth another try.
 
 use std::error::Error as _;
 use std::io;
@@ -6,12 +6,13 @@ use std::io;
 use cfleet_http_client::root_cause;
 use tokio_postgres::error::SqlState;
 
+/// Why the store could not do what it was asked.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// A write that fails this way may or may not have been committed.
     #[error("Postgres is unavailable: {0}")]
     Unavailable(String),
-    /// Rolled back because of another transaction.
+    /// The transaction was rolled back because of another one.
     #[error("Postgres is contended: {0}")]
     Contended(String),
     #[error("A run with this name is unfinished; stop that one first, or choose another name")]
@@ -21,6 +22,7 @@ pub enum Error {
          its node to return, or make sure that it is off and force the start (--force)"
     )]
     RunNameUnconfirmed,
+    /// The failure is permanent, so another try would fail too.
     #[error("Postgres failed: {0}")]
     Failed(String),
     #[error("a stored secret cannot be read: {0}")]
@@ -48,12 +50,15 @@ impl From<tokio_postgres::Error> for Error {
                 Self::Failed(format!("{:#}", anyhow::Error::new(error)))
             };
         };
-        // Only the message: the detail can quote the values of a row.
-        let (state, message) = (reported.code(), reported.message().to_owned());
+        let state = reported.code();
+        // Only the message is kept, because the detail can quote the values of a row.
+        let message = reported.message().to_owned();
+        // The first two characters of an SQLSTATE are its class.
         match state.code().get(..2) {
+            // This class is a rollback after a deadlock or a serialisation failure.
             Some("40") => Self::Contended(message),
             _ if *state == SqlState::LOCK_NOT_AVAILABLE => Self::Contended(message),
-            // A broken connection, a shortage, a shutdown, or a fault of its disk.
+            // These classes are a broken connection, a shortage of resources, a shutdown, and a fault of the disk.
             Some("08" | "53" | "57" | "58") => Self::Unavailable(message),
             _ if *state == SqlState::READ_ONLY_SQL_TRANSACTION
                 || *state == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT =>

@@ -8,47 +8,48 @@ use deadpool_postgres::ClientWrapper;
 use tokio::sync::watch;
 use tokio_postgres::{Client, Row};
 
-use super::{ConnectionState, Error, Executor, FromRow, Param, Result, Statement};
+use super::statement::{Executor, Statement, sql};
+use super::{Error, Result};
 use crate::settings::DatabaseUrl;
 
-/// A plan that was made for a small table must not wait for autovacuum to be made again.
-const LOANS_PER_PLAN: usize = 512;
+/// A connection's cached plans are discarded after it has been borrowed this often. Otherwise a plan that was made for
+/// a small table would be kept until autovacuum next analyses that table.
+const USES_PER_PLAN: usize = 512;
 
-/// A connection keeps buffers as large as the largest value that it has carried, so above this it is closed.
+/// A connection keeps buffers as large as the largest value that it has carried, so above this size it is closed.
 pub(super) const LARGEST_KEPT_BUFFER: usize = 2 * cfleet_types::MIB;
-/// Whether the connection leads to Postgres itself, and not to a pooler.
+
+/// What the listener's connection says about Postgres.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct ConnectionState {
+    pub is_up: bool,
+    /// How often the connection has broken. A connection from before the latest break may be silently dead, or lead to
+    /// a server that is no longer the writable one.
+    pub breaks: u64,
+}
+
+/// Returns whether the connection leads to Postgres itself, and not to a pooler such as PgBouncer.
 pub async fn is_direct(client: &Client, url: &DatabaseUrl) -> Result<bool> {
     // A pooler opens its server connections itself, and only then sets each client's name.
-    let sql = "
-        select from pg_settings where name = 'application_name' and source = 'client' and setting = left($1, 63)";
-    Ok(client.execute_typed(sql, &[url.application_name().typed()]).await? > 0)
+    let matches = sql!(
+        "select from pg_settings where name = 'application_name' and source = 'client' and setting = left(@name, 63)",
+        name = url.application_name(),
+    )
+    .count_changes(client)
+    .await?;
+    Ok(matches > 0)
 }
 
-#[derive(Clone, Copy)]
-pub struct Sql<'a> {
-    text: &'a str,
-    is_hot: bool,
-}
-
-/// Has a statement prepared once for each connection, unless that leads to a pooler. One plan must
-/// suit all its values. It must name its columns: with `*`, a migration that adds one would break it.
-pub fn prepared(text: &str) -> Sql<'_> {
-    Sql { text, is_hot: true }
-}
-
-impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Sql<'a> {
-    fn from(text: &'a T) -> Self {
-        Self { text: text.as_ref(), is_hot: false }
-    }
-}
-
+/// Opens the connections of the pool, and decides which of them can be used again.
 pub struct Manager {
     pub url: DatabaseUrl,
-    pub link: watch::Receiver<ConnectionState>,
+    pub state: watch::Receiver<ConnectionState>,
 }
 
+/// An open connection in the pool.
 pub struct Connection {
     client: ClientWrapper,
+    /// What [`ConnectionState::breaks`] was when this connection was opened.
     opened_after_breaks: u64,
     is_direct: bool,
 }
@@ -58,7 +59,7 @@ impl managed::Manager for Manager {
     type Error = Error;
 
     async fn create(&self) -> Result<Connection> {
-        let opened_after_breaks = self.link.borrow().breaks;
+        let opened_after_breaks = self.state.borrow().breaks;
         let (client, connection) = Box::pin(self.url.connect()).await?;
         let client = ClientWrapper::new(client, tokio::spawn(async move { drop(connection.await) }));
         let is_direct = is_direct(&client, &self.url).await?;
@@ -66,10 +67,10 @@ impl managed::Manager for Manager {
     }
 
     async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<Error> {
-        if connection.client.is_closed() || connection.opened_after_breaks != self.link.borrow().breaks {
+        if connection.client.is_closed() || connection.opened_after_breaks != self.state.borrow().breaks {
             return Err(RecycleError::message("stale"));
         }
-        if connection.is_direct && (metrics.recycle_count + 1).is_multiple_of(LOANS_PER_PLAN) {
+        if connection.is_direct && (metrics.recycle_count + 1).is_multiple_of(USES_PER_PLAN) {
             connection.client.batch_execute("discard plans").await.map_err(Error::from)?;
         }
         Ok(())
@@ -92,75 +93,70 @@ impl Drop for PooledConnection {
     }
 }
 
-/// One connection, for the length of one try.
+/// One connection, for the length of one try of a statement or a transaction.
 #[derive(Clone)]
 pub struct Session(Arc<PooledConnection>);
 
-impl Executor for Session {
-    async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
-        self.rows(statement.sql(), statement.params).await
-    }
-
-    async fn changed_rows(&self, statement: Statement<'_>) -> Result<u64> {
-        self.execute(statement.sql(), statement.params).await
-    }
-}
-
 impl Session {
-    pub(super) fn on(connection: Object<Manager>, sends_much: bool) -> Self {
+    pub(super) fn new(connection: Object<Manager>, sends_large_values: bool) -> Self {
         Self(Arc::new(PooledConnection {
             connection: Some(connection),
             is_clean: false.into(),
-            has_large_buffers: sends_much.into(),
+            has_large_buffers: sends_large_values.into(),
         }))
     }
 
+    /// Lets the connection go back to the pool.
     pub(super) fn end_cleanly(self) {
         self.0.is_clean.store(true, Ordering::Relaxed);
     }
 
     fn connection(&self) -> &Connection {
-        self.0.connection.as_ref().expect("it is only taken on drop")
+        self.0.connection.as_ref().expect("the connection is only taken on drop")
     }
 
     pub(super) fn client(&self) -> &ClientWrapper {
         &self.connection().client
     }
 
-    pub async fn all<T: FromRow>(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<Vec<T>> {
-        self.rows(sql.into(), params).await?.iter().map(T::from_row).collect()
+    /// Behind a pooler nothing is prepared, because the next statement may go to another server connection.
+    fn prepares(&self, statement: Statement<'_>) -> bool {
+        statement.is_prepared && self.connection().is_direct
     }
+}
 
-    pub(super) async fn rows(&self, sql: Sql<'_>, params: &[&dyn Param]) -> Result<Vec<Row>> {
-        let (client, params) = (self.client(), params.iter().map(|param| param.typed()));
-        let rows = if sql.is_hot && self.connection().is_direct {
-            let (values, types): (Vec<_>, Vec<_>) = params.unzip();
-            client.query(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?
+impl Executor for Session {
+    async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
+        let client = self.client();
+        let rows = if self.prepares(statement) {
+            let (values, types): (Vec<_>, Vec<_>) = statement.typed_params().into_iter().unzip();
+            client.query(&client.prepare_typed_cached(statement.text, &types).await?, &values).await?
         } else {
-            client.query_typed(sql.text, &Vec::from_iter(params)).await?
+            client.rows(statement).await?
         };
         let is_large = |row: &Row| row.raw_size_bytes() > LARGEST_KEPT_BUFFER;
         self.0.has_large_buffers.fetch_or(rows.iter().any(is_large), Ordering::Relaxed);
         Ok(rows)
     }
 
-    pub async fn first<T: FromRow>(
-        &self,
-        sql: impl Into<Sql<'_>>,
-        params: &[&dyn Param],
-    ) -> Result<Option<T>> {
-        Ok(self.all(sql, params).await?.into_iter().next())
+    async fn changed_rows(&self, statement: Statement<'_>) -> Result<u64> {
+        let client = self.client();
+        if self.prepares(statement) {
+            let (values, types): (Vec<_>, Vec<_>) = statement.typed_params().into_iter().unzip();
+            Ok(client.execute(&client.prepare_typed_cached(statement.text, &types).await?, &values).await?)
+        } else {
+            client.changed_rows(statement).await
+        }
+    }
+}
+
+/// A bare connection, such as the listener's, neither prepares nor retries a statement.
+impl Executor for Client {
+    async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
+        Ok(self.query_typed(statement.text, &statement.typed_params()).await?)
     }
 
-    /// Returns how many rows were changed.
-    pub async fn execute(&self, sql: impl Into<Sql<'_>>, params: &[&dyn Param]) -> Result<u64> {
-        let (client, sql) = (self.client(), sql.into());
-        let params = params.iter().map(|param| param.typed());
-        if sql.is_hot && self.connection().is_direct {
-            let (values, types): (Vec<_>, Vec<_>) = params.unzip();
-            Ok(client.execute(&client.prepare_typed_cached(sql.text, &types).await?, &values).await?)
-        } else {
-            Ok(client.execute_typed(sql.text, &Vec::from_iter(params)).await?)
-        }
+    async fn changed_rows(&self, statement: Statement<'_>) -> Result<u64> {
+        Ok(self.execute_typed(statement.text, &statement.typed_params()).await?)
     }
 }

@@ -17,7 +17,8 @@ pub trait Param: Sync {
 
 impl<T: ToSql + Sync> Param for T {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
-        const IN_USE: [Type; 13] = [
+        // The first type that the Rust type accepts is taken. For any other, Postgres infers the type from its use.
+        const IN_USE: [Type; 14] = [
             Type::UUID,
             Type::TEXT,
             Type::BOOL,
@@ -31,11 +32,13 @@ impl<T: ToSql + Sync> Param for T {
             Type::TEXT_ARRAY,
             Type::BYTEA_ARRAY,
             Type::INT4_ARRAY,
+            Type::INTERVAL_ARRAY,
         ];
         (self, IN_USE.into_iter().find(T::accepts).unwrap_or(Type::UNKNOWN))
     }
 }
 
+/// A duration as a parameter of the SQL type `interval`.
 #[derive(Debug, Clone, Copy)]
 pub struct Interval(pub Duration);
 
@@ -46,7 +49,7 @@ impl ToSql for Interval {
         out: &mut BytesMut,
     ) -> std::result::Result<IsNull, Box<dyn StdError + Sync + Send>> {
         out.put_i64(self.0.as_micros().try_into()?);
-        // No days and no months.
+        // The microseconds are followed by the days and the months, which are both zero.
         out.put_i64(0);
         Ok(IsNull::No)
     }
@@ -58,6 +61,7 @@ impl ToSql for Interval {
     to_sql_checked!();
 }
 
+/// A value that can be read from a row. A tuple takes the first columns, in their order.
 pub trait FromRow: Sized {
     fn from_row(row: &Row) -> Result<Self>;
 }
@@ -100,10 +104,12 @@ macro_rules! from_row {
 
 pub(in crate::store) use from_row;
 
+/// Reads a JSON column into a Rust value.
 pub fn json<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(row.try_get::<_, postgres_types::Json<T>>(column)?.0)
 }
 
+/// Reads a JSON column that may be null.
 pub fn optional_json<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>> {
     Ok(row.try_get::<_, Option<postgres_types::Json<T>>>(column)?.map(|json| json.0))
 }

@@ -5,11 +5,13 @@ use std::os::unix::fs::PermissionsExt;
 
 use cfleet_runtime::settings::Reader;
 use tempfile::TempDir;
+use tokio_postgres::Client;
 
 use crate::private_postgres::Postgres;
 use crate::settings::Settings;
 use crate::store::Store;
 
+/// A store with the settings that it was opened with. Dropping the fixture stops its server and deletes its data.
 pub struct Fixture {
     pub store: Store,
     pub settings: Settings,
@@ -31,6 +33,13 @@ impl Fixture {
             Reader::load(&Settings::SOURCES, Some(&file)).unwrap().complete(Settings::read).unwrap();
         let store = Store::open(&settings.database, &settings.secret_keys, None).await.unwrap();
         Self { store, settings, postgres: Some(postgres), _folder: folder }
+    }
+
+    /// Opens a connection apart from the store's, as another replica would have.
+    pub async fn connect(&self) -> Client {
+        let (client, connection) = self.settings.database.url.connect().await.unwrap();
+        tokio::spawn(connection);
+        client
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cfleet_api_types::{ContainerState, EventKind, Intake, Origin, Role, State, SweepState};
 use cfleet_copy_engine as copy;
-use cfleet_types::{Activity, Kind};
+use cfleet_types::{Activity, Capability, Kind};
 
 /// Each variant's name in Rust, with the keyword that is stored for it.
 pub type Variants = &'static [(&'static str, &'static str)];
@@ -10,6 +10,7 @@ pub type Variants = &'static [(&'static str, &'static str)];
 /// Each enum's name in a statement, with its variants.
 pub const ENUMS: &[(&str, Variants)] = &[
     ("Activity", Activity::VARIANTS),
+    ("Capability", Capability::VARIANTS),
     ("ContainerState", ContainerState::VARIANTS),
     ("EventKind", EventKind::VARIANTS),
     ("Intake", Intake::VARIANTS),

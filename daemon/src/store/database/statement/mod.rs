@@ -1,23 +1,21 @@
 //! SQL statements with named parameters, which the compiler checks against the Rust code around them.
 //!
-//! A statement's text can hold three kinds of placeholder, outside comments and quoted strings:
+//! A statement's text can contain three kinds of placeholder, outside comments and quoted strings:
 //!
-//! | Placeholder | Stands for |
-//! |---|---|
-//! | `@name` | A parameter. Its value is sent apart from the text, so it can never be taken for SQL. |
-//! | `{State::Queued}` | A variant of an enum in [`keywords`], as a literal. A parameter could not use a partial index. |
-//! | `{NAME}` | A constant with a piece of SQL that several statements share. It may hold the other two kinds. |
+//! - `@name` is a parameter. Its value is sent apart from the text, so it can never be taken for SQL.
+//! - `{State::Queued}` is a variant of an enum in [`keywords`]. It becomes a literal, because with a parameter a
+//!   prepared statement could not use a partial index.
+//! - `{NAME}` is a constant with a piece of SQL that several statements share. It may contain placeholders itself.
 //!
 //! A misspelt placeholder, or a value that the text does not use, is a compile error.
 
 mod keywords;
 mod template;
 
-use postgres_types::FromSqlOwned;
+use postgres_types::{FromSqlOwned, ToSql, Type};
 use tokio_postgres::Row;
 
 pub use self::template::Template;
-use super::session::Sql;
 use super::{Error, FromRow, Param, Result};
 
 /// Makes a [`Statement`] from its text, the shared pieces that it uses, and its parameters.
@@ -82,8 +80,8 @@ impl<'a> Statement<'a> {
         Self { is_prepared: true, ..self }
     }
 
-    pub(super) fn sql(self) -> Sql<'a> {
-        if self.is_prepared { super::prepared(self.text) } else { self.text.into() }
+    pub(super) fn typed_params(self) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+        self.params.iter().map(|param| param.typed()).collect()
     }
 
     pub async fn all<T: FromRow>(self, executor: &impl Executor) -> Result<Vec<T>> {
@@ -114,7 +112,7 @@ impl<'a> Statement<'a> {
         Ok(self.first(executor).await?.map(|(value,)| value))
     }
 
-    /// Returns how many rows were changed. After a retry, that counts only the last try.
+    /// Returns how many rows were changed or, by a `select`, found. After a retry, that counts only the last try.
     pub async fn count_changes(self, executor: &impl Executor) -> Result<u64> {
         executor.changed_rows(self).await
     }

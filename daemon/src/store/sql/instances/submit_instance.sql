@@ -1,0 +1,34 @@
+-- Queues an instance, with its spec and its first events.
+--
+-- The unique index `instances_one_run_of_a_name` and the trigger `named` make this fail if another run of the same
+-- name is unfinished, or may still be trading.
+with added as (
+    insert into instances (
+        id, user_id, name, kind, image, needs, labels, memory_mib,
+        priority, lane, market_data, policy, cbot,
+        cbot_id,
+        account_id,
+        is_forced, is_internal
+    )
+    values (
+        @id, @user_id, @name, @kind, @image, @needs, @labels, @memory_mib,
+        @priority, @lane, @market_data, @policy, @cbot,
+        -- A cBot or an account that has just been deleted becomes null, as it would have a moment later, and does not
+        -- break the foreign key. The locks keep them from being deleted until the commit.
+        (select id from cbots where id = @cbot_id for key share),
+        (select id from accounts where id = @account_id for key share),
+        @is_forced, @is_internal
+    )
+    -- A second try finds the row of the first, and then nothing below is written again either.
+    on conflict (id) do nothing
+    returning id
+),
+
+specified as (
+    insert into instance_specs select id, @sealed_spec from added
+)
+
+insert into events (kind, exact_kind, message, instance_id)
+select {EventKind::InstanceQueued}, null, 'Submitted', id from added
+union all
+select {EventKind::InstanceNote}, {EventKind::InstanceWarning}, unnest(@warnings), id from added
