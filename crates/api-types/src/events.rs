@@ -1,4 +1,4 @@
-//! What has happened in the cluster.
+//! Events, which record what has happened in the cluster.
 
 use cfleet_types::{InstanceId, NodeId, keyword, tolerant};
 use chrono::{DateTime, Utc};
@@ -8,37 +8,60 @@ use utoipa::{IntoParams, ToSchema};
 use crate::{AttemptNumber, ProfileId, SweepId};
 
 keyword! {
+    /// What an event is about. The part of its name before the dot names the subject.
     EventKind {
+        /// A node has joined the cluster, by itself or because an admin added it.
         NodeRegistered = "node.registered",
+        /// A node has not been heard from for too long, and counts as unreachable.
         NodeOffline = "node.offline",
+        /// A node that was unreachable has been heard from again.
         NodeOnline = "node.online",
+        /// Another agent has enrolled under an existing node's name.
         NodeReenrolled = "node.reenrolled",
+        /// A node has been told to take no new work, and keeps what it has.
         NodeCordoned = "node.cordoned",
+        /// A node has been told to take no new work, and to move its runs to other nodes.
         NodeDraining = "node.draining",
+        /// A node that was cordoned or draining takes new work again.
         NodeUncordoned = "node.uncordoned",
+        /// A node has a new secret.
         NodeSecretRotated = "node.secretRotated",
+        /// A node's secret is no longer accepted.
         NodeRevoked = "node.revoked",
+        /// A node has been removed from the cluster.
         NodeDeleted = "node.deleted",
-        /// It reports in, but has a problem, cannot be called, or is set aside after a failed start.
+        /// A node is degraded. It sends heartbeats, but it has a problem, cannot be called, or is set aside after a
+        /// failed start.
         NodeAiling = "node.ailing",
+        /// A node that was degraded takes work again.
         NodeRecovered = "node.recovered",
+        /// The whole cluster has been put on hold.
         ClusterHeld = "cluster.held",
+        /// The hold on the cluster has been lifted.
         ClusterResumed = "cluster.resumed",
+        /// An instance has been put into the queue.
         InstanceQueued = "instance.queued",
+        /// An instance has been placed on a node.
         InstanceStarting = "instance.starting",
+        /// An instance's container has started.
         InstanceRunning = "instance.running",
+        /// An instance's container is being stopped.
         InstanceStopping = "instance.stopping",
+        /// An instance has finished its work.
         InstanceCompleted = "instance.completed",
+        /// An instance has been stopped.
         InstanceStopped = "instance.stopped",
+        /// An instance has failed, and is not tried again by itself.
         InstanceFailed = "instance.failed",
-        /// Something on the timeline that is not a change of state.
+        /// Something has happened to an instance that is not a change of its state.
         InstanceNote = "instance.note",
-        /// Its node was lost, and it is queued again. Otherwise it fails.
+        /// An instance's node was lost, and the instance is queued again. One that is not queued again fails instead.
         InstanceReclaimed = "instance.reclaimed",
         /// A run's cBot has not been trading for `health.unhealthy_after`.
         InstanceUnhealthy = "instance.unhealthy",
+        /// A run that was unhealthy or unknown is well again.
         InstanceHealthy = "instance.healthy",
-        /// It is queued again without its user having asked for that.
+        /// An instance is queued again without its user having asked for that.
         InstanceRestarting = "instance.restarting",
         /// A run has completed or stopped without its user having asked for that.
         InstanceEnded = "instance.ended",
@@ -52,18 +75,29 @@ keyword! {
         InstanceAlert = "instance.alert",
         /// Something is doubtful about what was submitted, or about its result.
         InstanceWarning = "instance.warning",
+        /// A sweep has been created or resumed.
         SweepRunning = "sweep.running",
+        /// A sweep has been paused by its user, or has paused itself because of a problem.
         SweepPaused = "sweep.paused",
+        /// All members of a sweep have ended.
         SweepCompleted = "sweep.completed",
+        /// A sweep has been cancelled.
         SweepCancelled = "sweep.cancelled",
+        /// The mode of a copy profile, or of one of its destinations, has been changed.
         CopyChanged = "copy.changed",
+        /// A copied order got no answer, and the broker has no trace of it. A person has to check it.
         CopyInDoubt = "copy.inDoubt",
+        /// The broker has refused to close a copy.
         CopyCloseRefused = "copy.closeRefused",
+        /// A destination's guard has raised a warning.
         CopyWarning = "copy.warning",
+        /// A guard has locked a destination out, so that it opens no new copies.
         CopyLockedOut = "copy.lockedOut",
+        /// The tokens of a link to broker accounts cannot be refreshed.
         CopyRefreshFailed = "copy.refreshFailed",
+        /// Two replicas have the same `copy.node_name`.
         CopyNameShared = "copy.nameShared",
-        /// Only ever a notification.
+        /// A user has tested a webhook. Only a notification has this kind, and never an event.
         WebhookTest = "webhook.test",
         /// No replica hosts a profile that should be copying.
         CopyUnhosted = "copy.unhosted",
@@ -81,7 +115,28 @@ keyword! {
 }
 
 impl EventKind {
-    /// The nearest kind that release 0.1.0 has. It is a notification there if this is one.
+    /// Whether the kind is about a node itself, and not about work that runs on one.
+    pub fn is_about_node(self) -> bool {
+        matches!(
+            self,
+            Self::NodeRegistered
+                | Self::NodeOffline
+                | Self::NodeOnline
+                | Self::NodeReenrolled
+                | Self::NodeCordoned
+                | Self::NodeDraining
+                | Self::NodeUncordoned
+                | Self::NodeSecretRotated
+                | Self::NodeRevoked
+                | Self::NodeDeleted
+                | Self::NodeAiling
+                | Self::NodeRecovered
+        )
+    }
+
+    /// Returns the nearest kind that release 0.1.0 has, which notifies in that release if this kind notifies.
+    ///
+    /// Replicas and clients of that release cannot read other kinds, so each kind that is added needs an arm here.
     pub fn in_first_release(self) -> Self {
         match self {
             Self::NodeAiling => Self::NodeOffline,
@@ -107,28 +162,51 @@ impl EventKind {
     }
 }
 
+/// Something that has happened to a node, an instance, a sweep, a copy profile or the whole cluster.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
+    /// A number that is higher for later events.
     pub id: i64,
+    /// When it happened, by the database's clock.
     pub at: DateTime<Utc>,
+    /// What sort of event it is. Later releases may add kinds.
     #[serde(deserialize_with = "EventKind::tolerant")]
     pub kind: EventKind,
+    /// A description for people to read. Its wording may change.
     pub message: String,
+    /// The instance that it is about, if any.
     pub instance_id: Option<InstanceId>,
+    /// The number of that instance's attempt, if it is about one attempt.
     pub attempt: Option<AttemptNumber>,
+    /// The node that it is about, or that the attempt was placed on.
     pub node_id: Option<NodeId>,
+    /// The copy profile that it is about, if any.
     pub profile_id: Option<ProfileId>,
+    /// The sweep that it is about, if any.
     pub sweep_id: Option<SweepId>,
 }
 
+/// Narrows a list of events. An event must match every field that is given.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct EventFilter {
+    /// Lists only the events of this kind.
     pub kind: Option<EventKind>,
+    /// Lists only the events of this node itself, without those of the instances that ran on it.
     pub node_id: Option<NodeId>,
+    /// Lists only the events of this instance.
     pub instance_id: Option<InstanceId>,
+    /// Lists only the events of this copy profile.
     pub profile_id: Option<ProfileId>,
+    /// Lists only the events of this sweep itself, without those of its members.
     pub sweep_id: Option<SweepId>,
+}
+
+#[test]
+fn a_kind_is_about_a_node_exactly_if_its_name_says_so() {
+    for kind in EventKind::ALL {
+        assert_eq!(kind.is_about_node(), kind.as_str().starts_with("node."), "{kind}");
+    }
 }

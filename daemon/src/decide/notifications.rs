@@ -1,93 +1,186 @@
-//! Who is told of an event, and in which words.
+//! Which events notify someone, how often, and in which words.
 
 use cfleet_api_types::{Event, EventKind};
 use cfleet_types::UserId;
 use serde::Serialize;
 use uuid::Uuid;
 
-/// How many times one topic is told of within `notifications.quiet_period`.
-pub const TELLINGS_PER_PERIOD: i32 = 3;
+/// How many notifications one topic may cause within `notifications.quiet_period`.
+pub const NOTIFICATIONS_PER_PERIOD: i32 = 3;
 
+/// Whether the events of a kind notify anyone.
+///
+/// Whatever the rule, the events of a sweep's members and of the coordinator's own instances never do.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum NotificationRule {
+    Never,
+    Always,
+    /// The event can repeat quickly, so its topic limits how often it notifies.
+    Limited(Topic),
+    /// The event notifies only if its sweep paused itself. A person who paused a sweep knows that.
+    IfSweepPausedItself,
+}
+
+/// A series of events about one node or one instance, which share [`NOTIFICATIONS_PER_PERIOD`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Topic {
+    pub subject: Subject,
+    /// The name tells apart the topics of one subject, whose main topic has none. It goes into the topic's stored id.
+    pub name: Option<&'static str>,
+}
+
+/// What a [`Topic`] is about.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Subject {
+    Node,
+    Instance,
+}
+
+impl NotificationRule {
+    /// Returns the rule for a kind. Each replica stores these rules in Postgres when it starts.
+    pub fn of(kind: EventKind) -> Self {
+        use EventKind::*;
+        let limited = |subject, name| Self::Limited(Topic { subject, name });
+        match kind {
+            NodeOffline | NodeOnline => limited(Subject::Node, None),
+            NodeAiling | NodeRecovered => limited(Subject::Node, Some("ailing")),
+            NodeRegistered | NodeReenrolled | NodeRevoked | NodeDeleted => Self::Always,
+            NodeCordoned | NodeDraining | NodeUncordoned | NodeSecretRotated => Self::Never,
+
+            InstanceUnhealthy | InstanceUnknown | InstanceHealthy => limited(Subject::Instance, None),
+            InstanceRestarting | InstanceWaiting | InstanceAlert => {
+                limited(Subject::Instance, Some(kind.as_str()))
+            }
+            InstanceFailed | InstanceReclaimed | InstanceEnded | InstanceCrashing => Self::Always,
+            InstanceQueued | InstanceStarting | InstanceRunning | InstanceStopping => Self::Never,
+            InstanceCompleted | InstanceStopped | InstanceNote | InstanceWarning => Self::Never,
+
+            SweepPaused => Self::IfSweepPausedItself,
+            SweepCompleted => Self::Always,
+            SweepRunning | SweepCancelled => Self::Never,
+
+            CopyInDoubt | CopyCloseRefused | CopyWarning | CopyLockedOut | CopyRefreshFailed => Self::Always,
+            CopyNameShared | CopyUnhosted | CopyMismatch | CopyUnreadable | CopyRecovered => Self::Always,
+            CopyChanged => Self::Never,
+
+            StorageFull => Self::Always,
+            ClusterHeld | ClusterResumed | WebhookTest | Other => Self::Never,
+        }
+    }
+}
+
+/// An event that is to notify someone, and has not done so yet.
 pub struct PendingEvent {
     pub event: Event,
+    /// The id of its [`Topic`], if its rule gives it one.
     pub topic: Option<Uuid>,
-    /// How often its topic has been told of within the quiet period.
-    pub tellings: i32,
+    /// How many notifications its topic has caused within the quiet period.
+    pub recent_notifications: i32,
+    /// The user whose work it is about. This is `None` for an event about a node or the cluster.
     pub user_id: Option<UserId>,
-    /// Its instance, such as "run trend".
+    /// The kind and the name of its instance, such as "run trend".
     pub instance: Option<String>,
 }
 
+/// A notification that is to be stored. The statement that does so reads these fields by name.
 #[derive(Debug, Serialize)]
 pub struct NewNotification {
     pub event_id: i64,
-    /// Without one, it is for the admins.
+    /// The user who gets it. If there is none, the admins get it, or for a node all who may see nodes.
     pub user_id: Option<UserId>,
     pub is_of_node: bool,
     pub message: String,
+    /// The console's page for what the event is about.
     pub path: String,
 }
 
-/// Each topic of `untold` is in order, and has a telling left. Where a topic has more news than
-/// tellings, the latest speaks for all. The last telling is kept for bad news, so silence never follows an all-clear.
-pub fn tell(untold: &[PendingEvent]) -> Vec<NewNotification> {
-    let tell = |news: &PendingEvent| {
-        let mut of_topic = untold.iter().filter(|other| news.topic.is_some() && other.topic == news.topic);
-        let count = of_topic.clone().count();
-        let latest = &of_topic.next_back().unwrap_or(news).event;
-        let is_all_clear =
-            [EventKind::NodeOnline, EventKind::InstanceHealthy].contains(&latest.kind.in_first_release());
-        let left = TELLINGS_PER_PERIOD - news.tellings - i32::from(is_all_clear);
-        let suffix = if count as i32 <= left {
-            String::new()
-        } else if left > 0 && latest.id == news.event.id {
-            format!(" (the last of {count} changes)")
-        } else {
-            return None;
-        };
-        let Event { id, kind, message, instance_id, node_id, profile_id, sweep_id, .. } = &news.event;
-        let page = |list: &str, id: Option<Uuid>| id.map(|id| format!("/{list}/{id}"));
-        let path = page("instances", instance_id.map(|id| id.0))
-            .or(page("sweeps", sweep_id.map(|id| id.0)))
-            .or(page("copy", profile_id.map(|id| id.0)))
-            .or(page("nodes", node_id.map(|id| id.0)).filter(|_| *kind != EventKind::NodeDeleted))
-            .unwrap_or(if *kind == EventKind::CopyRefreshFailed { "/accounts" } else { "/" }.into());
-        let subject = news.instance.as_ref().map(|instance| {
-            format!("The {instance}{}: ", if *kind == EventKind::InstanceFailed { " failed" } else { "" })
-        });
-        Some(NewNotification {
-            event_id: *id,
-            user_id: news.user_id,
-            is_of_node: kind.as_str().starts_with("node."),
-            message: format!("{}{message}{suffix}", subject.unwrap_or_default()),
-            path,
-        })
+/// Decides which of the pending events notify now. Those of each topic must be in order, and under the topic's limit.
+///
+/// If a topic has more events than notifications left, only its latest event notifies, and stands for them all.
+pub fn build_notifications(pending: &[PendingEvent]) -> Vec<NewNotification> {
+    pending.iter().filter_map(|candidate| notification_for(candidate, pending)).collect()
+}
+
+fn notification_for(candidate: &PendingEvent, pending: &[PendingEvent]) -> Option<NewNotification> {
+    let event = &candidate.event;
+    let shares_topic = |other: &&PendingEvent| candidate.topic.is_some() && other.topic == candidate.topic;
+    let count = pending.iter().filter(shares_topic).count();
+    let latest = &pending.iter().rfind(shares_topic).unwrap_or(candidate).event;
+
+    // A topic's last notification is kept for a problem. Otherwise an all-clear could be followed by silence while the
+    // problem is back.
+    let reserved = i32::from(is_all_clear(latest.kind));
+    let available = NOTIFICATIONS_PER_PERIOD - candidate.recent_notifications - reserved;
+    let suffix = if count as i32 <= available {
+        String::new()
+    } else if available > 0 && latest.id == event.id {
+        format!(" (the last of {count} changes)")
+    } else {
+        return None;
     };
-    untold.iter().filter_map(tell).collect()
+    let prefix = match &candidate.instance {
+        Some(instance) if event.kind == EventKind::InstanceFailed => format!("The {instance} failed: "),
+        Some(instance) => format!("The {instance}: "),
+        None => String::new(),
+    };
+    Some(NewNotification {
+        event_id: event.id,
+        user_id: candidate.user_id,
+        is_of_node: event.kind.is_about_node(),
+        message: format!("{prefix}{}{suffix}", event.message),
+        path: console_path(event),
+    })
+}
+
+/// Whether the kind says that its topic's problem is over.
+fn is_all_clear(kind: EventKind) -> bool {
+    matches!(kind.in_first_release(), EventKind::NodeOnline | EventKind::InstanceHealthy)
+}
+
+fn console_path(event: &Event) -> String {
+    if let Some(id) = event.instance_id {
+        format!("/instances/{id}")
+    } else if let Some(id) = event.sweep_id {
+        format!("/sweeps/{id}")
+    } else if let Some(id) = event.profile_id {
+        format!("/copy/{id}")
+    } else if let Some(id) = event.node_id
+        && event.kind != EventKind::NodeDeleted
+    {
+        format!("/nodes/{id}")
+    } else if event.kind == EventKind::CopyRefreshFailed {
+        "/accounts".into()
+    } else {
+        "/".into()
+    }
 }
 
 #[test]
-fn a_topic_that_has_flapped_is_told_of_once() {
-    let news = |id: i64, topic: Option<u128>, tellings| {
-        let event = serde_json::json!({"id": id, "at": "2025-01-01T00:00:00Z", "kind": "node.offline", "message": id.to_string()});
+fn a_topic_that_has_flapped_notifies_once() {
+    let offline = |id: i64, topic: Option<u128>, recent_notifications| {
+        let event = serde_json::json!({
+            "id": id, "at": "2025-01-01T00:00:00Z", "kind": "node.offline", "message": id.to_string(),
+        });
         PendingEvent {
             event: serde_json::from_value(event).unwrap(),
             topic: topic.map(Uuid::from_u128),
-            tellings,
+            recent_notifications,
             user_id: None,
             instance: None,
         }
     };
-    let mut untold = [
-        news(1, Some(1), 2),
-        news(2, Some(2), 0),
-        news(3, Some(1), 2),
-        news(4, None, 0),
-        news(5, Some(2), 0),
+    let mut pending = [
+        offline(1, Some(1), 2),
+        offline(2, Some(2), 0),
+        offline(3, Some(1), 2),
+        offline(4, None, 0),
+        offline(5, Some(2), 0),
     ];
-    let messages =
-        |untold: &[PendingEvent]| Vec::from_iter(tell(untold).into_iter().map(|telling| telling.message));
-    assert_eq!(messages(&untold), ["2", "3 (the last of 2 changes)", "4", "5"]);
-    untold[2].event.kind = EventKind::NodeOnline;
-    assert_eq!(messages(&untold), ["2", "4", "5"]);
+    let messages = |pending: &[PendingEvent]| {
+        Vec::from_iter(build_notifications(pending).into_iter().map(|notification| notification.message))
+    };
+    assert_eq!(messages(&pending), ["2", "3 (the last of 2 changes)", "4", "5"]);
+    pending[2].event.kind = EventKind::NodeOnline;
+    assert_eq!(messages(&pending), ["2", "4", "5"]);
 }

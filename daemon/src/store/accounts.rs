@@ -1,4 +1,6 @@
-//! Trading accounts, and the cTIDs that log in to them.
+//! The trading accounts on which cBots run, and the cTIDs that log in to them.
+//!
+//! A cTID is a person's cTrader login. It has one password, which all of its accounts share.
 
 use cfleet_api_types::{Account, AccountId, NewAccount, Page};
 use cfleet_ctrader_cli::Login;
@@ -6,103 +8,162 @@ use cfleet_types::{Name, Secret, UserId};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::database::{Session, from_row};
+use super::database::{Session, from_row, sql};
 use super::{PageCursor, Result, Store};
 
 from_row!(Account { id, number, ctid, broker, name, created_at });
 
-const OF_USER: &str =
-    "select a.*, c.name as ctid from accounts a join ctids c on c.id = ctid_id where a.user_id = $1";
+/// A query for a user's [`Account`]s, to which a statement can add conditions.
+const USERS_ACCOUNTS: &str =
+    "select a.*, c.name as ctid from accounts a join ctids c on c.id = ctid_id where a.user_id = @user";
 
+/// The outcome of adding an account.
 #[derive(Debug, PartialEq)]
 pub enum Addition {
     Added,
-    /// Its number or its name.
+    /// Another of the user's accounts has the same name, or the same number and broker.
     Taken,
+    /// The account's cTID is new, and no password was given for it.
     NeedsPassword,
 }
 
 impl Store {
-    pub async fn accounts(&self, user: UserId, window: PageCursor) -> Result<Page<Account>> {
-        let sql = format!("{OF_USER} and seq < $2 order by seq desc limit $3");
-        window.page(self.db.all(&sql, &[&user, &window.before, &window.fetch_limit()]).await?)
+    pub async fn accounts(&self, user: UserId, cursor: PageCursor) -> Result<Page<Account>> {
+        let rows = sql!(
+            "{USERS_ACCOUNTS} and seq < @before order by seq desc limit @limit" with [USERS_ACCOUNTS],
+            user,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+        )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
-    /// The accounts that have this id, number or name.
-    pub async fn accounts_called(&self, user: UserId, called: &str) -> Result<Vec<Account>> {
-        let sql = format!("{OF_USER} and lower($2) in (a.id::text, number::text, lower(a.name))");
-        self.db.all(&sql, &[&user, &called]).await
-    }
-
-    pub async fn add_account(&self, user: UserId, id: AccountId, account: &NewAccount) -> Result<Addition> {
-        self.db.transaction(|session| async move {
-            lock_accounts(&session, user).await?;
-            let rivals = "
-                select id = $2 from accounts
-                where user_id = $1 and (id = $2 or lower(name) = lower($5)
-                                        or number = $3 and lower(coalesce(broker, '')) = lower(coalesce($4, '')))";
-            if let Some((is_same,)) = session.first(rivals, &[&user, &id, &account.number, &account.broker, &account.name]).await? {
-                return Ok(if is_same { Addition::Added } else { Addition::Taken });
-            }
-            let Some(ctid) = self.save_ctid(&session, user, &account.ctid, account.password.as_ref()).await? else {
-                return Ok(Addition::NeedsPassword);
-            };
-            let sql = "insert into accounts (id, user_id, ctid_id, number, broker, name) values ($1, $2, $3, $4, $5, $6)";
-            session.execute(sql, &[&id, &user, &ctid, &account.number, &account.broker, &account.name]).await?;
-            Ok(Addition::Added)
-        })
+    /// Returns the user's accounts that have this id, number or name.
+    pub async fn accounts_called(&self, user: UserId, reference: &str) -> Result<Vec<Account>> {
+        sql!(
+            "{USERS_ACCOUNTS} and lower(@reference) in (a.id::text, number::text, lower(a.name))" with [USERS_ACCOUNTS],
+            user,
+            reference,
+        )
+        .all(&self.db)
         .await
     }
 
-    pub async fn set_password(&self, user: UserId, ctid: &Name, password: &Secret) -> Result<()> {
-        self.db
-            .transaction(|session| async move {
-                lock_accounts(&session, user).await?;
-                self.save_ctid(&session, user, ctid, Some(password)).await.map(drop)
-            })
-            .await
+    /// Adds an account. If it comes with a password, that becomes the password of its cTID.
+    pub async fn add_account(&self, user: UserId, id: AccountId, account: &NewAccount) -> Result<Addition> {
+        let NewAccount { number, ctid, password, broker, name } = account;
+        let add = |session: Session| async move {
+            lock_accounts(&session, user).await?;
+            // A conflict with the same id is the account that an earlier try has added.
+            let conflict = sql!(
+                "select id = @id from accounts
+                 where user_id = @user
+                   and (id = @id or lower(name) = lower(@name)
+                        or number = @number and lower(coalesce(broker, '')) = lower(coalesce(@broker, '')))",
+                user,
+                id,
+                number,
+                broker,
+                name,
+            );
+            if let Some(has_same_id) = conflict.optional_value(&session).await? {
+                return Ok(if has_same_id { Addition::Added } else { Addition::Taken });
+            }
+            let ctid_id = match password {
+                Some(password) => Some(self.save_ctid(&session, user, ctid, password).await?),
+                None => find_ctid(&session, user, ctid).await?,
+            };
+            let Some(ctid_id) = ctid_id else { return Ok(Addition::NeedsPassword) };
+            sql!(
+                "insert into accounts (id, user_id, ctid_id, number, broker, name)
+                 values (@id, @user, @ctid_id, @number, @broker, @name)",
+                id,
+                user,
+                ctid_id,
+                number,
+                broker,
+                name,
+            )
+            .execute(&session)
+            .await?;
+            Ok(Addition::Added)
+        };
+        self.db.transaction(add).await
     }
 
-    /// Without a password, only finds the cTID.
+    /// Sets the password of a cTID, and so of all its accounts.
+    pub async fn set_password(&self, user: UserId, ctid: &Name, password: &Secret) -> Result<()> {
+        let save = |session: Session| async move {
+            lock_accounts(&session, user).await?;
+            self.save_ctid(&session, user, ctid, password).await?;
+            Ok(())
+        };
+        self.db.transaction(save).await
+    }
+
+    /// Adds a cTID or replaces its password, and returns its id.
     async fn save_ctid(
         &self,
         session: &Session,
         user: UserId,
         name: &Name,
-        password: Option<&Secret>,
-    ) -> Result<Option<Uuid>> {
-        let sql = "select id from ctids where user_id = $1 and lower(name) = lower($2)";
-        let known = session.first(sql, &[&user, name]).await?.map(|(id,)| id);
-        let Some(password) = password else { return Ok(known) };
-        let id = known.unwrap_or_else(Uuid::new_v4);
-        let sql =
-            "insert into ctids values ($1, $2, $3, $4) on conflict (id) do update set sealed_password = $4";
-        session.execute(sql, &[&id, &user, name, &self.keyring.seal_json(id, password)]).await?;
-        Ok(Some(id))
+        password: &Secret,
+    ) -> Result<Uuid> {
+        // The id is needed first, because a password is sealed for its row.
+        let id = find_ctid(session, user, name).await?.unwrap_or_else(Uuid::new_v4);
+        sql!(
+            "insert into ctids values (@id, @user, @name, @sealed_password)
+             on conflict (id) do update set sealed_password = @sealed_password",
+            id,
+            user,
+            name,
+            sealed_password = self.keyring.seal_json(id, password),
+        )
+        .execute(session)
+        .await?;
+        Ok(id)
     }
 
-    /// Leaves an account that an unfinished instance or sweep uses, and returns false. A cTID and its
-    /// password go with its last account.
+    /// Deletes an account, or returns false if an unfinished instance or sweep uses it.
+    ///
+    /// A cTID and its password are deleted with its last account.
     pub async fn delete_account(&self, user: UserId, id: AccountId) -> Result<bool> {
-        self.db.transaction(|session| async move {
+        let delete = |session: Session| async move {
             lock_accounts(&session, user).await?;
-            session.execute("select from accounts where id = $1 for update", &[&id]).await?;
-            let users = "
-                select from instances where account_id = $1 and ended_at is null
-                union all select from sweeps where account_id = $1 and ended_at is null limit 1";
-            if session.execute(users, &[&id]).await? > 0 {
+            // This waits for a submission that is under way, so the next statement sees it.
+            sql!("select from accounts where id = @id for update", id).execute(&session).await?;
+            let uses = sql!(
+                "select from instances where account_id = @id and ended_at is null
+                 union all select from sweeps where account_id = @id and ended_at is null limit 1",
+                id,
+            );
+            if uses.count_changes(&session).await? > 0 {
                 return Ok(false);
             }
-            session.execute("delete from accounts where id = $1", &[&id]).await?;
-            let unused = "delete from ctids c where user_id = $1 and not exists (select from accounts where ctid_id = c.id)";
-            session.execute(unused, &[&user]).await.map(|_| true)
-        })
-        .await
+            sql!("delete from accounts where id = @id", id).execute(&session).await?;
+            sql!(
+                "delete from ctids c where user_id = @user and not exists (select from accounts where ctid_id = c.id)",
+                user,
+            )
+            .execute(&session)
+            .await?;
+            Ok(true)
+        };
+        self.db.transaction(delete).await
     }
 
+    /// Returns what the cTrader CLI needs in order to log in to the account.
     pub async fn login(&self, account: AccountId) -> Result<Option<Login>> {
-        let sql = "select c.id, c.name, sealed_password, number, broker from accounts a join ctids c on c.id = ctid_id where a.id = $1";
-        let Some(row) = self.db.first::<Row>(sql, &[&account]).await? else { return Ok(None) };
+        let row: Option<Row> = sql!(
+            "select c.id, c.name, sealed_password, number, broker
+             from accounts a join ctids c on c.id = ctid_id where a.id = @account",
+            account,
+        )
+        .first(&self.db)
+        .await?;
+        let Some(row) = row else { return Ok(None) };
         Ok(Some(Login {
             ctid: row.try_get("name")?,
             password: self.keyring.open_json(row.try_get("id")?, row.try_get("sealed_password")?)?,
@@ -112,7 +173,13 @@ impl Store {
     }
 }
 
-/// Changes to one user's accounts take turns.
+async fn find_ctid(session: &Session, user: UserId, name: &Name) -> Result<Option<Uuid>> {
+    sql!("select id from ctids where user_id = @user and lower(name) = lower(@name)", user, name)
+        .optional_value(session)
+        .await
+}
+
+/// Locks the user's row until the transaction ends, so that changes to one user's accounts happen one at a time.
 async fn lock_accounts(session: &Session, user: UserId) -> Result<()> {
-    session.execute("select from users where id = $1 for no key update", &[&user]).await.map(drop)
+    sql!("select from users where id = @user for no key update", user).execute(session).await
 }

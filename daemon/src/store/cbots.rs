@@ -1,98 +1,139 @@
-//! Uploaded `.algo` files.
+//! Uploaded cBots, which are `.algo` files. Each upload under one name is a version of that cBot.
 
 use cfleet_api_types::{Cbot, CbotId, NewCbot, Page};
 use cfleet_ctrader_cli::Metadata;
 use cfleet_types::{Fingerprint, InstanceId, UserId};
 use postgres_types::Json;
 
-use super::database::from_row;
+use super::database::{Session, from_row, sql};
 use super::{PageCursor, Result, Store};
 
 from_row!(Cbot { id, name, size_bytes, sha256, uploaded_at });
 
+/// The columns of a [`Cbot`]. They leave out the file, which can be large.
 const COLUMNS: &str = "id, seq, name, size_bytes, sha256, uploaded_at";
 
 impl Store {
-    pub async fn cbots(&self, user: UserId, window: PageCursor) -> Result<Page<Cbot>> {
-        let sql =
-            format!("select {COLUMNS} from cbots where user_id = $1 and seq < $2 order by seq desc limit $3");
-        window.page(self.db.all(&sql, &[&user, &window.before, &window.fetch_limit()]).await?)
+    pub async fn cbots(&self, user: UserId, cursor: PageCursor) -> Result<Page<Cbot>> {
+        let rows = sql!(
+            "select {COLUMNS} from cbots where user_id = @user and seq < @before order by seq desc limit @limit"
+                with [COLUMNS],
+            user,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+        )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
-    /// The cBot with this id, or the latest one with this name.
-    pub async fn cbot_called(&self, user: UserId, called: &str) -> Result<Option<Cbot>> {
-        let sql = format!(
-            "select {COLUMNS} from cbots where user_id = $1 and lower($2) in (id::text, lower(name)) order by seq desc limit 1"
-        );
-        self.db.first(&sql, &[&user, &called]).await
+    /// Returns the user's cBot with this id, or the latest version with this name.
+    pub async fn cbot_called(&self, user: UserId, reference: &str) -> Result<Option<Cbot>> {
+        sql!(
+            "select {COLUMNS} from cbots where user_id = @user and lower(@reference) in (id::text, lower(name))
+             order by seq desc limit 1" with [COLUMNS],
+            user,
+            reference,
+        )
+        .first(&self.db)
+        .await
     }
 
-    /// Content that is stored under this name already only becomes the latest version again.
+    /// Stores a version of a cBot. A file that is stored under this name already just becomes the latest version again.
     pub async fn add_cbot(&self, user: UserId, id: CbotId, cbot: &NewCbot) -> Result<Cbot> {
-        let sql = format!(
-            "insert into cbots (id, user_id, name, sha256, size_bytes, sealed_content) values ($1, $2, $3, $4, $5, $6)
+        sql!(
+            "insert into cbots (id, user_id, name, sha256, size_bytes, sealed_content)
+             values (@id, @user, @name, @sha256, @size_bytes, @sealed_content)
              on conflict (user_id, lower(name), sha256) do update set seq = default, uploaded_at = now()
-             returning {COLUMNS}"
-        );
-        let (digest, size) = (Fingerprint::of(&cbot.content), cbot.content.len() as i32);
-        self.db
-            .for_bytes(cbot.content.len())
-            .one(&sql, &[&id, &user, &cbot.name, &digest, &size, &self.keyring.seal(id.0, &cbot.content)])
-            .await
+             returning {COLUMNS}" with [COLUMNS],
+            id,
+            user,
+            name = cbot.name,
+            sha256 = Fingerprint::of(&cbot.content),
+            size_bytes = cbot.content.len() as i32,
+            sealed_content = self.keyring.seal(id.0, &cbot.content),
+        )
+        .one(&self.db.for_bytes(cbot.content.len()))
+        .await
     }
 
-    /// Leaves a cBot that an unfinished instance or sweep uses, and returns false.
+    /// Deletes a version of a cBot, or returns false if an unfinished instance or sweep uses it.
     pub async fn delete_cbot(&self, id: CbotId) -> Result<bool> {
-        self.db
-            .transaction(|session| async move {
-                session.execute("select from cbots where id = $1 for update", &[&id]).await?;
-                let users = "
-                    select from instances where cbot_id = $1 and ended_at is null
-                    union all select from sweeps where cbot_id = $1 and ended_at is null limit 1";
-                if session.execute(users, &[&id]).await? > 0 {
-                    return Ok(false);
-                }
-                session.execute("delete from cbots where id = $1", &[&id]).await.map(|_| true)
-            })
-            .await
+        let delete = |session: Session| async move {
+            // This waits for a submission that is under way, so the next statement sees it.
+            sql!("select from cbots where id = @id for update", id).execute(&session).await?;
+            let uses = sql!(
+                "select from instances where cbot_id = @id and ended_at is null
+                 union all select from sweeps where cbot_id = @id and ended_at is null limit 1",
+                id,
+            );
+            if uses.count_changes(&session).await? > 0 {
+                return Ok(false);
+            }
+            sql!("delete from cbots where id = @id", id).execute(&session).await?;
+            Ok(true)
+        };
+        self.db.transaction(delete).await
     }
 
-    /// The metadata if that is known, or else the instance that is to print it: `fresh`, unless there is one already.
+    /// Returns the cBot's metadata if that is known, or else the id of the inspection that is to find it out.
+    ///
+    /// An inspection is an instance in which the cTrader CLI prints the metadata. It gets the id `fresh` unless the
+    /// cBot has one already, so callers who ask at the same time share one. `None` means that there is no such cBot.
     pub async fn metadata_or_inspection(
         &self,
         id: CbotId,
         fresh: InstanceId,
     ) -> Result<Option<std::result::Result<Metadata, InstanceId>>> {
-        let sql = "update cbots set inspection_id = coalesce(inspection_id, $2) where id = $1 returning metadata, inspection_id";
-        let found: Option<(Option<Json<Metadata>>, InstanceId)> = self.db.first(sql, &[&id, &fresh]).await?;
-        Ok(found.map(|(metadata, inspection)| metadata.map(|json| json.0).ok_or(inspection)))
+        let found: Option<(Option<Json<Metadata>>, InstanceId)> = sql!(
+            "update cbots set inspection_id = coalesce(inspection_id, @fresh) where id = @id
+             returning metadata, inspection_id",
+            id,
+            fresh,
+        )
+        .first(&self.db)
+        .await?;
+        Ok(found.map(|(metadata, inspection)| metadata.map(|Json(metadata)| metadata).ok_or(inspection)))
     }
 
+    /// Records that an inspection has ended, and stores the metadata if it found any. Another one can then begin.
     pub async fn settle_inspection(
         &self,
         id: CbotId,
         inspection: InstanceId,
         metadata: Option<&Metadata>,
     ) -> Result<()> {
-        let sql = "update cbots set metadata = coalesce($3, metadata), inspection_id = nullif(inspection_id, $2) where id = $1";
-        self.db.execute(sql, &[&id, &inspection, &metadata.map(Json)]).await.map(drop)
+        sql!(
+            "update cbots
+             set metadata = coalesce(@metadata, metadata), inspection_id = nullif(inspection_id, @inspection)
+             where id = @id",
+            id,
+            inspection,
+            metadata = metadata.map(Json),
+        )
+        .execute(&self.db)
+        .await
     }
 
+    /// Returns the cBot's metadata, if an inspection has found it.
     pub async fn metadata(&self, id: CbotId) -> Result<Option<Metadata>> {
-        let sql = "select metadata from cbots where id = $1 and metadata is not null";
-        Ok(self.db.column(sql, &[&id]).await?.pop().map(|Json(metadata)| metadata))
+        let metadata = sql!("select metadata from cbots where id = @id and metadata is not null", id)
+            .optional_value(&self.db)
+            .await?;
+        Ok(metadata.map(|Json(metadata)| metadata))
     }
 
-    /// The size of the file, and its digest.
+    /// Returns the size in bytes and the digest of the cBot's file, without reading the file.
     pub async fn algo_outline(&self, id: CbotId) -> Result<Option<(usize, Fingerprint)>> {
-        let found: Option<(i32, _)> =
-            self.db.first("select size_bytes, sha256 from cbots where id = $1", &[&id]).await?;
+        let found: Option<(i32, Fingerprint)> =
+            sql!("select size_bytes, sha256 from cbots where id = @id", id).first(&self.db).await?;
         Ok(found.map(|(bytes, digest)| (bytes.unsigned_abs() as usize, digest)))
     }
 
+    /// Returns the content of the cBot's file.
     pub async fn algo(&self, id: CbotId) -> Result<Option<Vec<u8>>> {
         let sealed: Option<Vec<u8>> =
-            self.db.column("select sealed_content from cbots where id = $1", &[&id]).await?.pop();
+            sql!("select sealed_content from cbots where id = @id", id).optional_value(&self.db).await?;
         sealed.map(|sealed| self.keyring.open(id.0, &sealed)).transpose()
     }
 }

@@ -1,4 +1,7 @@
-//! The durable events. Apart from notes, each is written by the statement whose change it tells of.
+//! The stored events.
+//!
+//! An event about a change is written by the statement that makes the change, so the two cannot disagree. This module
+//! reads events, and writes those that come with no change.
 
 use std::time::Duration;
 
@@ -7,24 +10,30 @@ use cfleet_types::{AttemptId, InstanceId, UserId, tolerant};
 use serde::Deserialize;
 use tokio_postgres::Row;
 
-use super::database::{Interval, from_row};
+use super::database::{Interval, Session, from_row, sql};
 use super::{Lock, PageCursor, Result, Store};
 
 from_row!(Event { id, at, message, instance_id, attempt, node_id, profile_id, sweep_id } with |row| {
     kind: kind_in(row)?,
 });
 
-/// The column `kind` holds only kinds of release 0.1.0, and `exact_kind` any other.
+/// Returns the values of the columns `kind` and `exact_kind`.
+///
+/// A replica of release 0.1.0 reads `kind`, so that contains only kinds which it knows. A newer kind goes into
+/// `exact_kind`, and the nearest old one into `kind`.
 pub(super) fn kind_columns(kind: EventKind) -> (EventKind, Option<EventKind>) {
-    (kind.in_first_release(), Some(kind).filter(|kind| *kind != kind.in_first_release()))
+    let nearest = kind.in_first_release();
+    if nearest == kind { (kind, None) } else { (nearest, Some(kind)) }
 }
 
+/// Reads the columns that [`kind_columns`] fills. For an exact kind of a later release, it falls back on `kind`.
 pub(super) fn kind_in(row: &Row) -> Result<EventKind> {
-    let exact = row.try_get::<_, Option<&str>>("exact_kind")?.and_then(|kind| kind.parse().ok());
-    Ok(exact.unwrap_or(row.try_get("kind")?))
+    let exact: Option<&str> = row.try_get("exact_kind")?;
+    let nearest = row.try_get("kind")?;
+    Ok(exact.and_then(|kind| kind.parse().ok()).unwrap_or(nearest))
 }
 
-/// An event as a query gives it in JSON.
+/// An event as a query gives it in JSON, with both of its kind columns.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct StoredEvent {
@@ -44,14 +53,17 @@ impl From<StoredEvent> for Event {
 pub struct WaitingRun {
     pub id: InstanceId,
     pub user_id: UserId,
-    /// The event with which its wait began.
+    /// The id of the event with which its wait began.
     since_event: i64,
 }
 
 from_row!(WaitingRun { id, user_id, since_event });
 
 impl Store {
-    /// The user's own events and, if asked for, those of the cluster and of nodes.
+    /// Lists the user's own events and, if asked to, those of the cluster and those of nodes.
+    ///
+    /// `has_exact_kinds` says whether the client knows the kinds that were added after release 0.1.0. If it does not,
+    /// the filter's kind also matches the newer kinds that it stands for.
     pub async fn events(
         &self,
         user: UserId,
@@ -59,106 +71,95 @@ impl Store {
         with_nodes: bool,
         filter: &EventFilter,
         has_exact_kinds: bool,
-        window: PageCursor,
+        cursor: PageCursor,
     ) -> Result<Page<Event>> {
-        let sql = "
-            select e.*, e.id as seq from events e left join instances i on i.id = e.instance_id
-            where coalesce(i.user_id = $1, e.user_id = $1, case when e.node_id is null then $2 else $10 end)
-              and e.id < $3
-              and ($5 is null or $5 = case when $11 then coalesce(exact_kind, e.kind) else e.kind end)
-              and ($6 is null or e.node_id = $6 and e.instance_id is null) and ($7 is null or e.instance_id = $7)
-              and ($8 is null or e.profile_id = $8) and ($9 is null or e.sweep_id = $9)
-            order by e.id desc limit $4";
         let EventFilter { kind, node_id, instance_id, profile_id, sweep_id } = filter;
-        window.page(
-            self.db
-                .all(
-                    sql,
-                    &[
-                        &user,
-                        &with_cluster,
-                        &window.before,
-                        &window.fetch_limit(),
-                        kind,
-                        node_id,
-                        instance_id,
-                        profile_id,
-                        sweep_id,
-                        &with_nodes,
-                        &has_exact_kinds,
-                    ],
-                )
-                .await?,
+        let rows = sql!(
+            file "sql/events/list.sql",
+            user,
+            with_cluster,
+            with_nodes,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+            has_exact_kinds,
+            kind,
+            node_id,
+            instance_id,
+            profile_id,
+            sweep_id,
         )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
-    /// The runs that have been waiting to start for `limit`, apart from a pause that they were given, and whose
-    /// users have yet to be told.
-    pub async fn waiting_runs(&self, limit: Duration) -> Result<Vec<WaitingRun>> {
-        let sql = "
-            select i.id, i.user_id, queued.id as since_event
-            from instances i, lateral (
-                select id, at from events
-                where instance_id = i.id and kind in ('instance.queued', 'instance.reclaimed') and id > (
-                    select coalesce(max(id), 0) from events
-                    where instance_id = i.id
-                      and kind in ('instance.running', 'instance.completed', 'instance.stopped', 'instance.failed'))
-                order by id limit 1
-            ) queued
-            where ended_at is null and state in ('queued', 'starting') and i.kind = 'run'
-              and queued.at < now() - $1 and coalesce(not_before < now(), true)
-              and not exists (
-                  select from events where instance_id = i.id and id > queued.id and exact_kind = 'instance.waiting')
-            limit 100";
-        self.db.all(sql, &[&Interval(limit)]).await
+    /// Returns the runs that have been waiting to start for `longest_wait`, and whose users have not been notified.
+    pub async fn waiting_runs(&self, longest_wait: Duration) -> Result<Vec<WaitingRun>> {
+        sql!(file "sql/events/find_waiting_runs.sql", longest_wait = Interval(longest_wait))
+            .all(&self.db)
+            .await
     }
 
+    /// Notifies the run's user of its wait, once for each wait.
     pub async fn report_wait(&self, run: &WaitingRun, message: &str) -> Result<()> {
-        let sql = "
-            insert into events (kind, exact_kind, message, instance_id)
-            select 'instance.unhealthy', 'instance.waiting', $3, $1
-            where not exists (
-                select from events where instance_id = $1 and id > $2 and exact_kind = 'instance.waiting')";
-        let report = |session: super::Session| async move {
+        let report = |session: Session| async move {
+            // Every replica looks for waiting runs. The lock makes a second one see the first one's event.
             Lock::PendingEvent.take(&session).await?;
-            session.execute(sql, &[&run.id, &run.since_event, &message]).await.map(drop)
+            sql!(
+                "insert into events (kind, exact_kind, message, instance_id)
+                 select {EventKind::InstanceUnhealthy}, {EventKind::InstanceWaiting}, @message, @run
+                 where not exists (
+                     select from events
+                     where instance_id = @run and id > @since_event and exact_kind = {EventKind::InstanceWaiting})",
+                run = run.id,
+                since_event = run.since_event,
+                message,
+            )
+            .execute(&session)
+            .await
         };
         self.db.transaction(report).await
     }
 
+    /// Adds warnings to an instance's timeline.
     pub async fn warn(&self, instance: InstanceId, warnings: &[String]) -> Result<()> {
-        let sql = "
-            insert into events (kind, exact_kind, message, instance_id)
-            select 'instance.note', 'instance.warning', unnest($2), $1";
-        self.db.execute(sql, &[&instance, &warnings]).await.map(drop)
+        sql!(
+            "insert into events (kind, exact_kind, message, instance_id)
+             select {EventKind::InstanceNote}, {EventKind::InstanceWarning}, unnest(@warnings), @instance",
+            instance,
+            warnings,
+        )
+        .execute(&self.db)
+        .await
     }
 
-    /// The warnings about the latest attempts of these instances.
+    /// Returns the warnings about the latest attempts of these instances.
     pub async fn warnings_of_attempts(&self, instances: &[InstanceId]) -> Result<Vec<(InstanceId, String)>> {
-        let sql = "
-            select i.id, message from instances i join events e on e.instance_id = i.id
-            where i.id = any($1) and exact_kind = 'instance.warning' and attempt = latest_attempt
-            order by e.id";
-        self.db.all(sql, &[&instances]).await
+        sql!(
+            "select i.id, message from instances i join events e on e.instance_id = i.id
+             where i.id = any(@instances) and exact_kind = {EventKind::InstanceWarning} and attempt = latest_attempt
+             order by e.id",
+            instances,
+        )
+        .all(&self.db)
+        .await
     }
 
+    /// Adds a note to the timeline of the attempt's instance, as [`Self::log_once`] does.
     pub async fn note(&self, attempt: AttemptId, message: &str) -> Result<()> {
         self.log_once(attempt, EventKind::InstanceNote, message).await
     }
 
-    /// Adds to an instance's timeline, unless the attempt has this very message already.
+    /// Adds an event to the timeline of the attempt's instance, unless the attempt has this very message already.
     pub async fn log_once(&self, attempt: AttemptId, kind: EventKind, message: &str) -> Result<()> {
-        let (kind, exact_kind) = &kind_columns(kind);
-        let sql = "
-            with attempt as materialized (select instance_id, number, node_id from attempts where id = $1)
-            insert into events (kind, exact_kind, message, instance_id, attempt, node_id)
-            select $3, $4, $2, instance_id, number, node_id from attempt a
-            where not exists (select from events where instance_id = a.instance_id and attempt = a.number and message = $2)";
-        self.db
-            .transaction(|session| async move {
-                session.execute("select from attempts where id = $1 for no key update", &[&attempt]).await?;
-                session.execute(sql, &[&attempt, &message, kind, exact_kind]).await.map(drop)
-            })
-            .await
+        let (kind, exact_kind) = kind_columns(kind);
+        let add = |session: Session| async move {
+            // The lock is taken in a statement of its own, so that the next one sees what its last owner wrote.
+            sql!("select from attempts where id = @attempt for no key update", attempt)
+                .execute(&session)
+                .await?;
+            sql!(file "sql/events/add_once.sql", attempt, message, kind, exact_kind).execute(&session).await
+        };
+        self.db.transaction(add).await
     }
 }

@@ -1,87 +1,99 @@
-//! Pruning what is past its retention, and the figures that show whether that keeps up.
+//! Pruning what is past its retention, and the figures that show whether Postgres's vacuum keeps up.
 
 use std::time::Duration;
 
-use super::database::Interval;
+use super::database::{Interval, Statement, sql};
 use super::{Result, Store};
 use crate::settings::Storage;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
+/// The condition that no node still has a container of the row of `instances`. Only the row lets cfleet remove one.
+const HAS_NO_CONTAINER: &str = "not exists (
+    select from attempts a join nodes n on n.id = node_id
+    where instance_id = instances.id and container <> {ContainerState::Removed} and n.deleted_at is null)";
+
 impl Store {
-    /// Deletes in small batches, so that it never holds many locks or runs into the deadline.
+    /// Deletes everything that is past its retention.
     pub async fn prune(&self, storage: &Storage) -> Result<()> {
-        let is_gone = "not exists (
-            select from attempts a join nodes n on n.id = node_id
-            where instance_id = instances.id and container <> 'removed' and n.deleted_at is null)";
+        let outputs = Interval(storage.output_retention);
+        let history = Interval(storage.history_retention);
+        let day = Interval(DAY);
+        let month = Interval(30 * DAY);
+        // Each table comes with the condition for deleting a row. A sweep's members go before the sweep.
         let rules = [
-            ("outputs", "stored_at < now() - $1", storage.output_retention),
+            ("outputs", sql!("stored_at < now() - @outputs", outputs)),
             (
                 "log_pieces",
-                "attempt_id in (select id from attempts where ended_at < now() - $1)",
-                storage.output_retention,
+                sql!("attempt_id in (select id from attempts where ended_at < now() - @outputs)", outputs),
             ),
-            ("set_aside_nodes", "until < now() - $1", DAY),
+            ("set_aside_nodes", sql!("until < now() - @day", day)),
             (
                 "instances",
-                &*format!("sweep_id is null and ended_at < now() - $1 and {is_gone}"),
-                storage.history_retention,
-            ),
-            (
-                "instances",
-                &*format!(
-                    "sweep_id = any(array(select id from sweeps where ended_at < now() - $1)) and {is_gone}"
+                sql!(
+                    "sweep_id is null and ended_at < now() - @history and {HAS_NO_CONTAINER}" with [HAS_NO_CONTAINER],
+                    history,
                 ),
-                storage.history_retention,
+            ),
+            (
+                "instances",
+                sql!(
+                    "sweep_id = any(array(select id from sweeps where ended_at < now() - @history))
+                     and {HAS_NO_CONTAINER}" with [HAS_NO_CONTAINER],
+                    history,
+                ),
             ),
             (
                 "sweeps",
-                "ended_at < now() - $1 and not exists (select from instances where sweep_id = sweeps.id)",
-                storage.history_retention,
+                sql!(
+                    "ended_at < now() - @history and not exists (select from instances where sweep_id = sweeps.id)",
+                    history,
+                ),
             ),
-            ("audit", "at < now() - $1", storage.history_retention),
-            ("notifications", "at < now() - $1", storage.history_retention),
-            ("news", "told_at < now() - $1", DAY),
-            ("turns", "at < now() - $1", DAY),
-            ("warm_caches", "used_at < now() - $1", 30 * DAY),
-            ("events", "instance_id is null and at < now() - $1", storage.history_retention),
+            ("audit", sql!("at < now() - @history", history)),
+            ("notifications", sql!("at < now() - @history", history)),
+            ("news", sql!("told_at < now() - @day", day)),
+            ("turns", sql!("at < now() - @day", day)),
+            ("warm_caches", sql!("used_at < now() - @month", month)),
+            ("events", sql!("instance_id is null and at < now() - @history", history)),
             (
                 "nodes",
-                "deleted_at < now() - $1 and not exists (select from attempts where node_id = nodes.id)",
-                DAY,
+                sql!(
+                    "deleted_at < now() - @day and not exists (select from attempts where node_id = nodes.id)",
+                    day
+                ),
             ),
-            ("copy_journal", "is_retired and at < now() - $1", storage.history_retention),
-            ("copy_supervisors", "seen_at < now() - $1", DAY),
-            ("replicas", "seen_at < now() - $1", DAY),
-            ("tokens", "expires_at < now() - $1", Duration::ZERO),
-            ("login_failures", "last_at < now() - $1", DAY),
-            ("idempotency_keys", "created_at < now() - $1", DAY),
+            ("copy_journal", sql!("is_retired and at < now() - @history", history)),
+            ("copy_supervisors", sql!("seen_at < now() - @day", day)),
+            ("replicas", sql!("seen_at < now() - @day", day)),
+            ("tokens", sql!("expires_at < now()")),
+            ("login_failures", sql!("last_at < now() - @day", day)),
+            ("idempotency_keys", sql!("created_at < now() - @day", day)),
         ];
-        for (table, condition, age) in rules {
-            let sql = format!(
-                "delete from {table} where ctid = any(array(select ctid from {table} where {condition} limit 200 for update skip locked))"
-            );
-            while self.db.execute(&sql, &[&Interval(age)]).await? > 0 {}
+        for (table, condition) in rules {
+            self.delete_in_batches(table, condition).await?;
         }
-        self.merge_counts().await
+        sql!(file "sql/housekeeping/merge_counts.sql").execute(&self.db).await
     }
 
-    /// Leaves one row for each count that is not zero. It skips what is locked, and so waits for nobody.
-    async fn merge_counts(&self) -> Result<()> {
-        let sql = "
-            with merged as (
-                delete from tallies where ctid = any(array(select ctid from tallies for update skip locked)) returning *
-            ), emptied as (
-                delete from loads where node_id = any(array(select node_id from loads where slots = 0 for update skip locked))
-            )
-            insert into tallies select -txid_current(), user_id, kind, share, state, sum(count)
-            from merged group by user_id, kind, share, state having sum(count) <> 0";
-        self.db.execute(sql, &[]).await.map(drop)
+    /// Deletes the rows that meet the condition, a few at a time, so that no statement has many locks or times out.
+    async fn delete_in_batches(&self, table: &str, condition: Statement<'_>) -> Result<()> {
+        // A table's name cannot be a parameter, so this text is built at run time. `ctid` is Postgres's address of a
+        // row, which every table has whatever its key.
+        let text = format!(
+            "delete from {table}
+             where ctid = any(array(select ctid from {table} where {} limit 200 for update skip locked))",
+            condition.text
+        );
+        let batch = Statement { text: &text, params: condition.params, is_prepared: false };
+        while batch.count_changes(&self.db).await? > 0 {}
+        Ok(())
     }
 
+    /// Returns each table's name with the number of its rows that await a vacuum.
     pub async fn dead_rows_by_table(&self) -> Result<Vec<(String, i64)>> {
-        let sql =
-            "select relname::text, n_dead_tup from pg_stat_user_tables where schemaname = current_schema()";
-        self.db.all(sql, &[]).await
+        sql!("select relname::text, n_dead_tup from pg_stat_user_tables where schemaname = current_schema()")
+            .all(&self.db)
+            .await
     }
 }

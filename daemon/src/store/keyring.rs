@@ -1,7 +1,7 @@
 //! Encryption of the secrets in Postgres.
 //!
-//! A sealed value is a key id, a nonce and the XChaCha20-Poly1305 ciphertext. It opens only in the
-//! row that it was written for.
+//! A sealed value is a key id, a nonce and the XChaCha20-Poly1305 ciphertext. The id of its row is authenticated with
+//! it, so it opens only in the row that it was written for.
 
 use aws_lc_rs::hmac;
 use cfleet_runtime::cipher::{Cipher, NONCE_LEN};
@@ -15,7 +15,9 @@ use super::{Error, Result};
 
 const ID_LEN: usize = 8;
 
+/// A key that is derived from one `secret_key`.
 struct Key {
+    /// Each sealed value starts with this, which says which key opens it.
     id: [u8; ID_LEN],
     cipher: Cipher,
 }
@@ -30,7 +32,7 @@ impl Key {
     }
 }
 
-/// The first key seals. Any of them opens.
+/// The current key, followed by earlier ones. Values are sealed under the first, and any of them can open a value.
 pub struct Keyring(Vec<Key>);
 
 impl Keyring {
@@ -38,16 +40,17 @@ impl Keyring {
         Self(secrets.iter().map(Key::derive).collect())
     }
 
-    /// What every value sealed under the current key starts with.
+    /// Returns the bytes with which every value that is sealed under the current key starts.
     pub fn current_id(&self) -> &[u8] {
         &self.0[0].id
     }
 
+    /// Encrypts a value for the row with the id `row`.
     pub fn seal(&self, row: Uuid, plain: &[u8]) -> Vec<u8> {
         work_on_bytes(plain.len(), || self.seal_written(row, |buffer| buffer.extend_from_slice(plain)))
     }
 
-    /// Encrypts where the value was written, since it may be too large to copy.
+    /// Encrypts in place what `write` appends to the buffer, since the value may be too large to copy.
     fn seal_written(&self, row: Uuid, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
         let nonce = random_bytes::<NONCE_LEN>();
         let mut sealed = [self.current_id(), &nonce].concat();
@@ -58,13 +61,15 @@ impl Keyring {
         sealed
     }
 
+    /// Decrypts a value that was sealed for the row with the id `row`.
     pub fn open(&self, row: Uuid, sealed: &[u8]) -> Result<Vec<u8>> {
         let damaged = || Error::Unreadable("it is damaged".into());
         let (id, rest) = sealed.split_first_chunk::<ID_LEN>().ok_or_else(damaged)?;
-        let (nonce, msg) = rest.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
+        let (nonce, ciphertext) = rest.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
         let unknown = || Error::Unreadable("it was encrypted under another `secret_key`".into());
         let key = self.0.iter().find(|key| key.id == *id).ok_or_else(unknown)?;
-        work_on_bytes(msg.len(), || key.cipher.decrypt(*nonce, row.as_bytes(), msg)).ok_or_else(damaged)
+        work_on_bytes(ciphertext.len(), || key.cipher.decrypt(*nonce, row.as_bytes(), ciphertext))
+            .ok_or_else(damaged)
     }
 
     pub fn seal_json(&self, row: Uuid, value: &impl Serialize) -> Vec<u8> {
@@ -86,11 +91,14 @@ mod tests {
 
     #[test]
     fn a_value_opens_only_in_its_row_and_with_its_key() {
-        let (old, new, row) = (Secret::random(), Secret::random(), Uuid::new_v4());
+        let old = Secret::random();
+        let new = Secret::random();
+        let row = Uuid::new_v4();
         let sealed = Keyring::new(std::slice::from_ref(&old)).seal(row, b"password");
         let both = Keyring::new(&[new.clone(), old]);
         assert_eq!(both.open(row, &sealed).unwrap(), b"password");
-        assert!(both.open(Uuid::new_v4(), &sealed).is_err() && both.open(row, &sealed[..20]).is_err());
+        assert!(both.open(Uuid::new_v4(), &sealed).is_err());
+        assert!(both.open(row, &sealed[..20]).is_err());
         assert!(Keyring::new(&[new]).open(row, &sealed).unwrap_err().to_string().contains("secret_key"));
     }
 }

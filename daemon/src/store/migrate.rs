@@ -38,6 +38,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0008_liveness.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0009_copy_safety.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0010_loop_statuses.sql"), oldest_compatible: 7 },
+    Migration { sql: include_str!("../../../migrations/0011_notification_rules.sql"), oldest_compatible: 7 },
 ];
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -151,6 +152,7 @@ async fn try_prepare(
     }
     migrate(&client, show_status).await?;
     claim_key(&client, keyring).await?;
+    super::notification_rules::store(&client).await?;
     seed_owner(&client, owner).await?;
     // The two statements are sent together, so that a pooler cannot give the server connection away between them.
     client.batch_execute(&format!("commit; select pg_advisory_unlock({key})")).await?;

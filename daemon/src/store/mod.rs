@@ -24,6 +24,7 @@ mod liveness;
 mod locks;
 mod migrate;
 mod nodes;
+mod notification_rules;
 mod notifications;
 mod outputs;
 mod paging;

@@ -1,4 +1,7 @@
-//! News becomes notifications, and goes into the outbox, in one transaction. A trigger makes the news.
+//! Notifications, and how pending events become them.
+//!
+//! A trigger adds a row to the table `news` for each event that is to notify someone, going by
+//! [`super::notification_rules`]. The event is pending until that row has a `told_at`.
 
 use std::time::Duration;
 
@@ -6,72 +9,91 @@ use cfleet_api_types::{Event, Notification, NotificationId, Page, Role};
 use cfleet_types::UserId;
 use postgres_types::Json;
 
-use super::database::{Interval, from_row};
+use super::database::{Interval, Session, from_row, sql};
+use super::events::kind_in;
 use super::{Lock, PageCursor, Result, Store};
-use crate::decide::notifications::{PendingEvent, TELLINGS_PER_PERIOD, tell};
+use crate::decide::notifications::{NOTIFICATIONS_PER_PERIOD, PendingEvent, build_notifications};
 
-from_row!(Notification { id, at, message, path, is_read } with |row| { kind: super::events::kind_in(row)? });
-from_row!(PendingEvent { topic, tellings, instance } with |row| { event: Event::from_row(row)?, user_id: row.try_get("addressee")? });
+from_row!(Notification { id, at, message, path, is_read } with |row| { kind: kind_in(row)? });
+from_row!(PendingEvent { topic, recent_notifications, instance } with |row| {
+    event: Event::from_row(row)?,
+    user_id: row.try_get("addressee")?,
+});
+
+/// Which work the notifier has. Asking for this takes no lock, so an idle pass is cheap.
+pub struct NotifierWork {
+    pub has_pending_events: bool,
+    pub has_due_deliveries: bool,
+}
+
+from_row!(NotifierWork { has_pending_events, has_due_deliveries });
 
 impl Store {
-    /// Whether there is news to tell, and whether a delivery is due.
-    pub async fn notification_outlook(&self) -> Result<(bool, bool)> {
-        self.db.one("select exists (select from news where told_at is null), exists (select from outbox where due_at <= now())", &[]).await
+    pub async fn notifier_work(&self) -> Result<NotifierWork> {
+        sql!(
+            "select exists (select from news where told_at is null) as has_pending_events,
+                    exists (select from outbox where due_at <= now()) as has_due_deliveries"
+        )
+        .one(&self.db)
+        .await
     }
 
-    /// News of a topic that has used up its tellings waits until it has one again.
-    pub async fn create_notifications(&self, quiet_period: Duration, told_of_nodes: &[Role]) -> Result<()> {
-        let untold = "
-            select e.*, topic, tellings, coalesce(i.user_id, e.user_id) as addressee,
-                   i.kind || ' ' || coalesce(i.name, left(i.id::text, 8)) as instance
-            from news n join events e on e.id = event_id left join instances i on i.id = e.instance_id,
-                 lateral (select count(*)::int as tellings from news where topic = n.topic and told_at > now() - $1) recent
-            where told_at is null and tellings < $2 order by tellings, event_id limit 1000";
-        let write = "
-            with telling as (
-                select * from jsonb_to_recordset($1) as t (event_id bigint, user_id uuid, is_of_node boolean, message text, path text)
-            ), told as (
-                update news set told_at = now() where event_id in (select event_id from telling) returning topic, event_id
-            ), passed_over as (
-                delete from news n using told
-                where n.topic = told.topic and n.event_id < told.event_id and told_at is null and n.event_id not in (select event_id from telling)
-            ), notified as (
-                insert into notifications (user_id, at, kind, exact_kind, message, path)
-                select u.id, e.at, e.kind, e.exact_kind, t.message, path
-                from telling t join events e on e.id = event_id join users u on not is_disabled and case
-                    when t.user_id is not null then u.id = t.user_id
-                    when is_of_node then role = any($2)
-                    else role in ('admin', 'owner') end
-                order by event_id
-                returning id, seq, user_id
+    /// Turns pending events into notifications and puts those into the webhooks' outbox, in one transaction.
+    ///
+    /// The events of a topic that has reached its limit for the `quiet_period` stay pending until it is under the limit
+    /// again. Users with one of the `node_roles` are notified of nodes.
+    pub async fn create_notifications(&self, quiet_period: Duration, node_roles: &[Role]) -> Result<()> {
+        let create = |session: Session| async move {
+            // Under the lock, no event notifies twice, and the outbox's numbers are committed in order.
+            Lock::PendingEvent.take(&session).await?;
+            let pending: Vec<PendingEvent> = sql!(
+                file "sql/notifications/read_pending.sql",
+                quiet_period = Interval(quiet_period),
+                limit_per_period = NOTIFICATIONS_PER_PERIOD,
             )
-            insert into outbox (webhook_id, notification_id)
-            select w.id, n.id from notified n join webhooks w using (user_id) order by n.seq for key share of w";
-        self.db
-            .transaction(|session| async move {
-                Lock::PendingEvent.take(&session).await?;
-                let untold: Vec<PendingEvent> =
-                    session.all(untold, &[&Interval(quiet_period), &TELLINGS_PER_PERIOD]).await?;
-                session.execute(write, &[&Json(tell(&untold)), &told_of_nodes]).await.map(drop)
-            })
-            .await
+            .all(&session)
+            .await?;
+            sql!(file "sql/notifications/create.sql", notifications = Json(build_notifications(&pending)), node_roles)
+                .execute(&session)
+                .await
+        };
+        self.db.transaction(create).await
     }
 
-    pub async fn notifications(&self, user: UserId, window: PageCursor) -> Result<Page<Notification>> {
-        let sql = "select * from notifications where user_id = $1 and seq < $2 order by seq desc limit $3";
-        window.page(self.db.all(sql, &[&user, &window.before, &window.fetch_limit()]).await?)
+    pub async fn notifications(&self, user: UserId, cursor: PageCursor) -> Result<Page<Notification>> {
+        let rows = sql!(
+            "select * from notifications where user_id = @user and seq < @before order by seq desc limit @limit",
+            user,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+        )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
-    /// Counts no further than `most`.
-    pub async fn unread_notifications(&self, user: UserId, most: i64) -> Result<i64> {
-        let sql = "select count(*) from (select from notifications where user_id = $1 and not is_read limit $2) unread";
-        self.db.one(sql, &[&user, &most]).await.map(|(count,)| count)
+    /// Counts the user's unread notifications, but no further than `limit`.
+    pub async fn unread_notifications(&self, user: UserId, limit: i64) -> Result<i64> {
+        sql!(
+            "select count(*)
+             from (select from notifications where user_id = @user and not is_read limit @limit) unread",
+            user,
+            limit,
+        )
+        .value(&self.db)
+        .await
     }
 
+    /// Marks the notification `up_to`, and all of the user's earlier ones, as read.
     pub async fn mark_read(&self, user: UserId, up_to: NotificationId) -> Result<()> {
-        let sql = "
-            update notifications set is_read = true
-            where user_id = $1 and not is_read and seq <= (select seq from notifications where id = $2 and user_id = $1)";
-        self.db.execute(sql, &[&user, &up_to]).await.map(drop)
+        sql!(
+            "update notifications set is_read = true
+             where user_id = @user and not is_read
+               and seq <= (select seq from notifications where id = @up_to and user_id = @user)",
+            user,
+            up_to,
+        )
+        .execute(&self.db)
+        .await
     }
 }

@@ -5,22 +5,30 @@ use cfleet_types::{Name, UserId};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
+use super::database::sql;
 use super::{PageCursor, Result, Store};
 
-const OF_CBOT: &str = "from parameter_sets where user_id = $1 and lower(cbot) = lower($2)";
+/// The condition that a parameter set belongs to one of a user's cBots.
+const IS_OF_CBOT: &str = "user_id = @user and lower(cbot) = lower(@cbot)";
 
 impl Store {
     pub async fn parameter_sets(
         &self,
         user: UserId,
         cbot: &Name,
-        window: PageCursor,
+        cursor: PageCursor,
     ) -> Result<Page<SavedParameterSet>> {
-        let sql = format!("select * {OF_CBOT} and seq < $3 order by seq desc limit $4");
-        window.page_with(
-            self.db.all(&sql, &[&user, cbot, &window.before, &window.fetch_limit()]).await?,
-            |row| self.set_in(row),
+        let rows = sql!(
+            "select * from parameter_sets where {IS_OF_CBOT} and seq < @before order by seq desc limit @limit"
+                with [IS_OF_CBOT],
+            user,
+            cbot,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
         )
+        .all(&self.db)
+        .await?;
+        cursor.page_with(rows, |row| self.parameter_set_in(row))
     }
 
     pub async fn parameter_set(
@@ -29,11 +37,18 @@ impl Store {
         cbot: &Name,
         name: &Name,
     ) -> Result<Option<SavedParameterSet>> {
-        let sql = format!("select * {OF_CBOT} and lower(name) = lower($3)");
-        self.db.first(&sql, &[&user, cbot, name]).await?.map(|row| self.set_in(&row)).transpose()
+        let row = sql!(
+            "select * from parameter_sets where {IS_OF_CBOT} and lower(name) = lower(@name)" with [IS_OF_CBOT],
+            user,
+            cbot,
+            name,
+        )
+        .first(&self.db)
+        .await?;
+        row.map(|row| self.parameter_set_in(&row)).transpose()
     }
 
-    /// Replaces a set of this name.
+    /// Stores a set, in place of any that the cBot has under this name.
     pub async fn save_parameter_set(
         &self,
         user: UserId,
@@ -41,21 +56,35 @@ impl Store {
         name: &Name,
         set: &ParameterSet,
     ) -> Result<()> {
-        let sql = "
-            insert into parameter_sets (id, user_id, cbot, name, sealed_set) values ($1, $2, $3, $4, $5)
-            on conflict (user_id, lower(cbot), lower(name)) do update set id = $1, name = $4, sealed_set = $5, saved_at = now()";
+        // A sealed value opens only with the id that it was sealed for, so a row that is replaced takes the new id.
         let id = Uuid::new_v4();
-        self.db.execute(sql, &[&id, &user, cbot, name, &self.keyring.seal_json(id, set)]).await.map(drop)
+        sql!(
+            "insert into parameter_sets (id, user_id, cbot, name, sealed_set)
+             values (@id, @user, @cbot, @name, @sealed_set)
+             on conflict (user_id, lower(cbot), lower(name)) do update
+             set id = @id, name = @name, sealed_set = @sealed_set, saved_at = now()",
+            id,
+            user,
+            cbot,
+            name,
+            sealed_set = self.keyring.seal_json(id, set),
+        )
+        .execute(&self.db)
+        .await
     }
 
     pub async fn delete_parameter_set(&self, user: UserId, cbot: &Name, name: &Name) -> Result<()> {
-        self.db
-            .execute(&format!("delete {OF_CBOT} and lower(name) = lower($3)"), &[&user, cbot, name])
-            .await
-            .map(drop)
+        sql!(
+            "delete from parameter_sets where {IS_OF_CBOT} and lower(name) = lower(@name)" with [IS_OF_CBOT],
+            user,
+            cbot,
+            name,
+        )
+        .execute(&self.db)
+        .await
     }
 
-    fn set_in(&self, row: &Row) -> Result<SavedParameterSet> {
+    fn parameter_set_in(&self, row: &Row) -> Result<SavedParameterSet> {
         let set = self.keyring.open_json(row.try_get("id")?, row.try_get("sealed_set")?)?;
         Ok(SavedParameterSet { name: row.try_get("name")?, saved_at: row.try_get("saved_at")?, set })
     }

@@ -1,11 +1,13 @@
-//! Moving every secret to the current key.
+//! Encrypting every stored secret anew under the current key, so that earlier keys can be dropped.
 
 use uuid::Uuid;
 
+use super::database::Statement;
 use super::{Result, Store};
 
-/// Every encrypted column, as table and column. The key check is last, so that a replica without
-/// the old key is refused until nothing else needs that key.
+/// Every encrypted column, each after the name of its table.
+///
+/// The key check comes last, so that a replica without the old key is refused until nothing else needs that key.
 const SEALED: [(&str, &str); 12] = [
     ("homes", "sealed_archive"),
     ("broker_links", "sealed_tokens"),
@@ -24,16 +26,37 @@ const SEALED: [(&str, &str); 12] = [
 impl Store {
     /// Encrypts under the current key whatever is under another, and returns how many values that was.
     pub async fn reseal(&self) -> Result<u64> {
-        let (key, mut count) = (self.keyring.current_id(), 0);
+        let mut count = 0;
         for (table, column) in SEALED {
-            let stale = format!("select id from {table} where substring({column} for length($1)) <> $1");
-            let read = format!("select {column} from {table} where id = $1");
-            let write = format!("update {table} set {column} = $3 where id = $1 and {column} = $2");
-            for id in self.db.column::<Uuid>(&stale, &[&key]).await? {
-                let Some(old) = self.db.column::<Vec<u8>>(&read, &[&id]).await?.pop() else { continue };
-                let new = self.keyring.seal(id, &self.keyring.open(id, &old)?);
-                count += self.db.execute(&write, &[&id, &old, &new]).await?;
-            }
+            count += self.reseal_column(table, column).await?;
+        }
+        Ok(count)
+    }
+
+    /// The names of tables and columns cannot be parameters, so these statements are built at run time.
+    async fn reseal_column(&self, table: &str, column: &str) -> Result<u64> {
+        let find_stale = Statement {
+            text: &format!("select id from {table} where substring({column} for length($1)) <> $1"),
+            params: &[&self.keyring.current_id()],
+            is_prepared: false,
+        };
+        let mut count = 0;
+        // The values are read one at a time, since each can be large.
+        for id in find_stale.column::<Uuid>(&self.db).await? {
+            let read = Statement {
+                text: &format!("select {column} from {table} where id = $1"),
+                params: &[&id],
+                is_prepared: false,
+            };
+            let Some(old) = read.optional_value::<Vec<u8>>(&self.db).await? else { continue };
+            let new = self.keyring.seal(id, &self.keyring.open(id, &old)?);
+            // A value that a replica has replaced since it was read is left alone.
+            let replace = Statement {
+                text: &format!("update {table} set {column} = $3 where id = $1 and {column} = $2"),
+                params: &[&id, &old, &new],
+                is_prepared: false,
+            };
+            count += replace.count_changes(&self.db).await?;
         }
         Ok(count)
     }

@@ -1,6 +1,6 @@
-//! Logins and API tokens. Only their digests are stored.
+//! Logins and API tokens. Only their fingerprints are stored, and a token without a name is a login.
 //!
-//! Adding one locks its user's row, so a new password either comes first and prevents it, or revokes it.
+//! Adding one locks its user's row, so a new password either comes first and prevents it, or comes later and sees it.
 
 use std::time::Duration;
 
@@ -8,13 +8,15 @@ use cfleet_api_types::{ApiToken, Page, Scope, TokenId, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 use chrono::{DateTime, Utc};
 
-use super::database::{Interval, from_row, prepared};
+use super::database::{Interval, Session, from_row, sql};
 use super::{PageCursor, Result, Store};
 
+/// The user that a valid token belongs to, and what the token may do.
 pub struct Bearer {
     pub user: User,
-    /// Both are absent for a login.
+    /// The API token's name. This is `None` for a login.
     pub name: Option<Name>,
+    /// The API token's scopes. This is `None` for a login, which has every scope.
     pub scopes: Option<Vec<Scope>>,
 }
 
@@ -22,14 +24,19 @@ from_row!(Bearer { name, scopes } with |row| { user: User::from_row(row)? });
 from_row!(ApiToken { id, name, scopes, created_at, expires_at });
 
 impl Store {
+    /// Returns `None` if the token is unknown or has expired, or if its user is disabled.
     pub async fn bearer(&self, token: Fingerprint) -> Result<Option<Bearer>> {
-        let sql = "
-            select u.id, email, role, watches, is_disabled, name, scopes from tokens join users u on u.id = user_id
-            where fingerprint = $1 and expires_at > now() and not is_disabled";
-        self.db.first(prepared(sql), &[&token]).await
+        sql!(
+            "select u.id, email, role, watches, is_disabled, name, scopes from tokens join users u on u.id = user_id
+             where fingerprint = @token and expires_at > now() and not is_disabled",
+            token,
+        )
+        .prepared()
+        .first(&self.db)
+        .await
     }
 
-    /// Returns when it expires, or `None` if the user's password is no longer this one.
+    /// Adds a login and returns when it expires. It returns `None` if the user's password is no longer this one.
     pub async fn add_login(
         &self,
         user: UserId,
@@ -37,14 +44,12 @@ impl Store {
         token: Fingerprint,
         lifetime: Duration,
     ) -> Result<Option<DateTime<Utc>>> {
-        let sql = "
-            insert into tokens (fingerprint, user_id, expires_at)
-            select $1, id, now() + $4 from users where id = $2 and password_hash = $3 and not is_disabled for share
-            on conflict (fingerprint) do update set user_id = $2 returning expires_at";
-        Ok(self.db.column(sql, &[&token, &user, &password_hash, &Interval(lifetime)]).await?.pop())
+        sql!(file "sql/tokens/add_login.sql", token, user, password_hash, lifetime = Interval(lifetime))
+            .optional_value(&self.db)
+            .await
     }
 
-    /// Returns when it expires, or `None` if the name is taken or the login has ended.
+    /// Adds an API token and returns when it expires. It returns `None` if the name is taken or the login has ended.
     pub async fn add_api_token(
         &self,
         user: UserId,
@@ -54,36 +59,54 @@ impl Store {
         scopes: &[Scope],
         lifetime: Duration,
     ) -> Result<Option<DateTime<Utc>>> {
-        let add = "
-            insert into tokens (fingerprint, user_id, name, scopes, expires_at)
-            select $2, user_id, $3, $4, now() + $5 from tokens where fingerprint = $1 on conflict do nothing";
-        self.db
-            .transaction(|session| async move {
-                session.execute("select from users where id = $1 for share", &[&user]).await?;
-                session.execute(add, &[&login, &token, name, &scopes, &Interval(lifetime)]).await?;
-                Ok(session
-                    .first("select expires_at from tokens where fingerprint = $1", &[&token])
-                    .await?
-                    .map(|(expiry,)| expiry))
-            })
-            .await
+        let add = |session: Session| async move {
+            sql!("select from users where id = @user for share", user).execute(&session).await?;
+            sql!(
+                "insert into tokens (fingerprint, user_id, name, scopes, expires_at)
+                 select @token, user_id, @name, @scopes, now() + @lifetime from tokens where fingerprint = @login
+                 on conflict do nothing",
+                login,
+                token,
+                name,
+                scopes,
+                lifetime = Interval(lifetime),
+            )
+            .execute(&session)
+            .await?;
+            // This also finds the token that an earlier try has added.
+            sql!("select expires_at from tokens where fingerprint = @token", token)
+                .optional_value(&session)
+                .await
+        };
+        self.db.transaction(add).await
     }
 
+    /// Lists the user's API tokens, or only the one with the id `only`.
     pub async fn api_tokens(
         &self,
         user: UserId,
         only: Option<TokenId>,
-        window: PageCursor,
+        cursor: PageCursor,
     ) -> Result<Page<ApiToken>> {
-        let sql = "select * from tokens where user_id = $1 and name is not null and id = coalesce($2, id) and seq < $3 order by seq desc limit $4";
-        window.page(self.db.all(sql, &[&user, &only, &window.before, &window.fetch_limit()]).await?)
+        let rows = sql!(
+            "select * from tokens
+             where user_id = @user and name is not null and id = coalesce(@only, id) and seq < @before
+             order by seq desc limit @limit",
+            user,
+            only,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+        )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
     pub async fn revoke_api_token(&self, id: TokenId) -> Result<()> {
-        self.db.execute("delete from tokens where id = $1", &[&id]).await.map(drop)
+        sql!("delete from tokens where id = @id", id).execute(&self.db).await
     }
 
     pub async fn delete_token(&self, token: Fingerprint) -> Result<()> {
-        self.db.execute("delete from tokens where fingerprint = $1", &[&token]).await.map(drop)
+        sql!("delete from tokens where fingerprint = @token", token).execute(&self.db).await
     }
 }

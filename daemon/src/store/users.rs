@@ -1,16 +1,16 @@
-//! Users and their passwords.
+//! Users, their passwords, and failed logins.
 
 use std::time::Duration;
 
 use cfleet_api_types::{Page, Role, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 
-use super::database::{Interval, from_row};
+use super::database::{Interval, Session, from_row, sql};
 use super::{PageCursor, Result, Store};
 
 from_row!(User { id, email, role, watches, is_disabled });
 
-/// What is absent stays as it is.
+/// A change to a user. A field that is `None` stays as it is.
 #[derive(Default)]
 pub struct UserPatch<'a> {
     pub email: Option<&'a Name>,
@@ -20,101 +20,140 @@ pub struct UserPatch<'a> {
 }
 
 impl Store {
-    pub async fn users(&self, window: PageCursor) -> Result<Page<User>> {
-        let sql = "select * from users where seq < $1 order by seq desc limit $2";
-        window.page(self.db.all(sql, &[&window.before, &window.fetch_limit()]).await?)
+    pub async fn users(&self, cursor: PageCursor) -> Result<Page<User>> {
+        let rows = sql!(
+            "select * from users where seq < @before order by seq desc limit @limit",
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+        )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
     pub async fn user(&self, id: UserId) -> Result<Option<User>> {
-        self.db.first("select * from users where id = $1", &[&id]).await
+        sql!("select * from users where id = @id", id).first(&self.db).await
     }
 
     pub async fn owner(&self) -> Result<Option<User>> {
-        self.db.first("select * from users where role = 'owner'", &[]).await
+        sql!("select * from users where role = {Role::Owner}").first(&self.db).await
     }
 
-    /// Does nothing if the id or the address is taken.
+    /// Adds a user. It does nothing if the id or the e-mail address is taken.
     pub async fn add_user(&self, user: &User, password_hash: &str) -> Result<()> {
-        let sql = "insert into users (id, email, role, watches, password_hash) values ($1, $2, $3, $4, $5) on conflict do nothing";
-        self.db
-            .execute(sql, &[&user.id, &user.email, &user.role, &user.watches, &password_hash])
-            .await
-            .map(drop)
+        sql!(
+            "insert into users (id, email, role, watches, password_hash)
+             values (@id, @email, @role, @watches, @password_hash) on conflict do nothing",
+            id = user.id,
+            email = user.email,
+            role = user.role,
+            watches = user.watches,
+            password_hash,
+        )
+        .execute(&self.db)
+        .await
     }
 
-    /// Returns false unless the user has the role that was read. A new password, or being disabled, revokes all their tokens.
-    pub async fn amend_user(&self, user: &User, amendment: &UserPatch<'_>) -> Result<bool> {
-        let amend = "
-            update users
-            set email = coalesce($3, email), role = coalesce($4, role), password_hash = coalesce($5, password_hash),
-                is_disabled = coalesce($6, is_disabled), watches = case when coalesce($4, role) = 'viewer' then watches end
-            where id = $1 and role in ($2, $4)";
-        let UserPatch { email, role, password_hash, is_disabled } = amendment;
-        self.db
-            .transaction(|session| async move {
-                let amended = session
-                    .execute(amend, &[&user.id, &user.role, email, role, password_hash, is_disabled])
-                    .await?;
-                if amended > 0 && (password_hash.is_some() || *is_disabled == Some(true)) {
-                    session.execute("delete from tokens where user_id = $1", &[&user.id]).await?;
-                }
-                Ok(amended > 0)
-            })
-            .await
+    /// Changes a user. It does nothing and returns false if their role is no longer the one in `user`.
+    ///
+    /// Setting a new password, or disabling the user, revokes all of their tokens.
+    pub async fn amend_user(&self, user: &User, patch: &UserPatch<'_>) -> Result<bool> {
+        let UserPatch { email, role, password_hash, is_disabled } = patch;
+        let update = |session: Session| async move {
+            let updated = sql!(
+                file "sql/users/update.sql",
+                id = user.id,
+                old_role = user.role,
+                email,
+                role,
+                password_hash,
+                is_disabled,
+            )
+            .count_changes(&session)
+            .await?;
+            if updated == 0 {
+                return Ok(false);
+            }
+            if password_hash.is_some() || *is_disabled == Some(true) {
+                sql!("delete from tokens where user_id = @id", id = user.id).execute(&session).await?;
+            }
+            Ok(true)
+        };
+        self.db.transaction(update).await
     }
 
-    /// Ends the user's other logins, and leaves their API tokens. Returns false if the old hash has been replaced.
+    /// Replaces the user's password, and ends all their logins but `login`. Their API tokens stay.
+    ///
+    /// It does nothing and returns false if someone has replaced `old_hash` in the meantime.
     pub async fn change_password(
         &self,
         user: UserId,
-        old: &str,
-        new: &str,
+        old_hash: &str,
+        new_hash: &str,
         login: Fingerprint,
     ) -> Result<bool> {
-        let change = "update users set password_hash = $3 where id = $1 and password_hash in ($2, $3)";
-        self.db
-            .transaction(|session| async move {
-                if session.execute(change, &[&user, &old, &new]).await? == 0 {
-                    return Ok(false);
-                }
-                session
-                    .execute(
-                        "delete from tokens where user_id = $1 and name is null and fingerprint <> $2",
-                        &[&user, &login],
-                    )
-                    .await
-                    .map(|_| true)
-            })
-            .await
+        let change = |session: Session| async move {
+            // A retry finds the new hash, which its earlier try has stored.
+            let update = sql!(
+                "update users set password_hash = @new_hash
+                 where id = @user and password_hash in (@old_hash, @new_hash)",
+                user,
+                old_hash,
+                new_hash,
+            );
+            if update.count_changes(&session).await? == 0 {
+                return Ok(false);
+            }
+            sql!(
+                "delete from tokens where user_id = @user and name is null and fingerprint <> @login",
+                user,
+                login
+            )
+            .execute(&session)
+            .await?;
+            Ok(true)
+        };
+        self.db.transaction(change).await
     }
 
+    /// Returns the id and the password hash of the user with this address, unless that user is disabled.
     pub async fn password_hash(&self, email: &Name) -> Result<Option<(UserId, String)>> {
-        self.db
-            .first(
-                "select id, password_hash from users where lower(email) = lower($1) and not is_disabled",
-                &[email],
-            )
-            .await
+        sql!(
+            "select id, password_hash from users where lower(email) = lower(@email) and not is_disabled",
+            email
+        )
+        .first(&self.db)
+        .await
     }
 
     pub async fn owners_password_hash(&self) -> Result<Option<(UserId, String)>> {
-        self.db.first("select id, password_hash from users where role = 'owner'", &[]).await
+        sql!("select id, password_hash from users where role = {Role::Owner}").first(&self.db).await
     }
 
-    /// Whether the caller has failed `limit` times, the last of them within `pause`.
+    /// Whether the caller's logins have failed `limit` times in a row, the last of them within `pause`.
     pub async fn is_locked_out(&self, caller: Fingerprint, limit: i32, pause: Duration) -> Result<bool> {
-        let sql = "select from login_failures where caller = $1 and count >= $2 and last_at > now() - $3";
-        Ok(self.db.execute(sql, &[&caller, &limit, &Interval(pause)]).await? > 0)
+        let found = sql!(
+            "select from login_failures where caller = @caller and count >= @limit and last_at > now() - @pause",
+            caller,
+            limit,
+            pause = Interval(pause),
+        )
+        .count_changes(&self.db)
+        .await?;
+        Ok(found > 0)
     }
 
+    /// Counts a failed login, or forgets the caller's failures after a successful one.
     pub async fn note_login(&self, caller: Fingerprint, succeeded: bool) -> Result<()> {
-        let sql = match succeeded {
-            true => "delete from login_failures where caller = $1",
-            false => {
-                "insert into login_failures values ($1, 1, now())
-                 on conflict (caller) do update set count = login_failures.count + 1, last_at = now()"
-            }
+        let statement = if succeeded {
+            sql!("delete from login_failures where caller = @caller", caller)
+        } else {
+            sql!(
+                "insert into login_failures values (@caller, 1, now())
+                 on conflict (caller) do update set count = login_failures.count + 1, last_at = now()",
+                caller,
+            )
         };
-        self.db.execute(sql, &[&caller]).await.map(drop)
+        statement.execute(&self.db).await
     }
 }

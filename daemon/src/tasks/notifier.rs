@@ -1,7 +1,7 @@
-//! From events to notifications, and from the outbox to webhooks.
+//! The loop that turns events into notifications, and delivers those from the outbox to webhooks.
 //!
-//! A webhook gets its notifications in order, each at least once. Its first one is claimed for longer
-//! than a request may take, so only one replica sends to it at a time.
+//! A webhook gets its notifications in order, each at least once. Its first one is claimed for longer than a request
+//! may take, so only one replica sends to it at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,58 +14,56 @@ use crate::decide::access::NodeAccess;
 use crate::store::{Delivery, Result};
 use crate::webhooks;
 
-const POLL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long other replicas leave a delivery to the one that has claimed it.
 const CLAIM: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-const RETRY_BACKOFF: Backoff = Backoff::new(POLL, LONGEST_PAUSE);
-/// News that is older is of no use in a chat, and stays in the console.
-const SHELF_LIFE: Duration = Duration::from_secs(24 * 3600);
+const RETRY_BACKOFF: Backoff = Backoff::new(POLL_INTERVAL, LONGEST_PAUSE);
+/// A notification that is older than this is of no use in a chat, so it is not delivered. The console still shows it.
+const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
 
+/// Makes one pass, and returns the pause before the next.
 pub async fn notify(context: Arc<Context>) -> Result<Duration> {
-    let (store, settings) = (&context.store, &context.settings);
-    let (has_news, has_due) = store.notification_outlook().await?;
-    if has_news {
-        let told_of_nodes: Vec<_> = Role::ALL
-            .iter()
-            .copied()
-            .filter(|role| NodeAccess::of(*role, &settings.branding).sees_nodes())
-            .collect();
-        store.create_notifications(settings.notifications.quiet_period, &told_of_nodes).await?;
+    let Context { store, settings, .. } = &*context;
+    let work = store.notifier_work().await?;
+    if work.has_pending_events {
+        let sees_nodes = |role: &Role| NodeAccess::of(*role, &settings.branding).sees_nodes();
+        let node_roles = Vec::from_iter(Role::ALL.iter().copied().filter(sees_nodes));
+        store.create_notifications(settings.notifications.quiet_period, &node_roles).await?;
     }
-    if has_news || has_due {
+    if work.has_pending_events || work.has_due_deliveries {
         for delivery in store.claim_deliveries(None, CLAIM).await? {
-            tokio::spawn(deliver_in_turn(context.clone(), delivery));
+            tokio::spawn(deliver_in_order(context.clone(), delivery));
         }
     }
-    Ok(POLL)
+    Ok(POLL_INTERVAL)
 }
 
-/// Goes on to the webhook's next notification for as long as there is one that is due.
-async fn deliver_in_turn(context: Arc<Context>, first: Delivery) {
-    let (webhook, mut next) = (first.webhook_id, Some(first));
-    while let Some(delivery) = next {
-        let claimed = async {
-            deliver(&context, &delivery).await?;
-            context.store.claim_deliveries(Some(webhook), CLAIM).await
-        };
-        next = claimed
-            .await
-            .inspect_err(|error| tracing::warn!(%webhook, "a delivery will be made again: {error}"))
-            .unwrap_or_default()
-            .pop();
+/// Makes the delivery, and goes on to the webhook's next one for as long as there is one that is due.
+async fn deliver_in_order(context: Arc<Context>, mut delivery: Delivery) {
+    let webhook = delivery.webhook_id;
+    loop {
+        match deliver_and_claim_next(&context, &delivery).await {
+            Ok(Some(next)) => delivery = next,
+            Ok(None) => return,
+            Err(error) => {
+                tracing::warn!(%webhook, "a delivery will be made again: {error}");
+                return;
+            }
+        }
     }
+}
+
+async fn deliver_and_claim_next(context: &Context, delivery: &Delivery) -> Result<Option<Delivery>> {
+    deliver(context, delivery).await?;
+    Ok(context.store.claim_deliveries(Some(delivery.webhook_id), CLAIM).await?.pop())
 }
 
 async fn deliver(context: &Context, delivery: &Delivery) -> Result<()> {
     let store = &context.store;
-    if delivery.age > SHELF_LIFE {
-        return store
-            .settle_delivery(
-                delivery,
-                Some(&format!("Notifications older than {} were dropped", HumanDuration(SHELF_LIFE))),
-                None,
-            )
-            .await;
+    if delivery.age > MAX_AGE {
+        let problem = format!("Notifications older than {} were dropped", HumanDuration(MAX_AGE));
+        return store.settle_delivery(delivery, Some(&problem), None).await;
     }
     let Delivery { target, format, notification, .. } = delivery;
     match webhooks::send(target, *format, notification, &context.settings).await {
@@ -73,7 +71,8 @@ async fn deliver(context: &Context, delivery: &Delivery) -> Result<()> {
         Err(failure) => {
             let backed_off = RETRY_BACKOFF.pause(delivery.tries.unsigned_abs());
             let pause = backed_off.max(failure.retry_after).min(LONGEST_PAUSE);
-            store.settle_delivery(delivery, Some(&failure.reason), failure.may_pass.then_some(pause)).await
+            let retry_in = if failure.may_pass { Some(pause) } else { None };
+            store.settle_delivery(delivery, Some(&failure.reason), retry_in).await
         }
     }
 }

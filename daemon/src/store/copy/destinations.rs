@@ -1,4 +1,7 @@
 //! A profile's destinations, and their settings.
+//!
+//! A path is a pair of a source account and a destination account. Each change that a host must act on raises the
+//! profile's revision, so the host's next journal write is refused until it has read the change.
 
 use std::time::Duration;
 
@@ -10,43 +13,81 @@ use postgres_types::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::store::database::Interval;
-use crate::store::{Lock, Result, Session, Store};
+use crate::store::database::{Interval, Session, sql};
+use crate::store::{Lock, Result, Store};
 
-/// What a settings lock forbids.
+/// A change to a destination, of the sort that a settings lock forbids.
 #[derive(Clone, Copy)]
 pub enum DestinationChange<'a> {
-    /// With `expected`, the change is made only if the rules are still those.
+    /// Replaces the rules. If `expected` is given, the change is made only if the stored rules are still those.
     Rules {
         new: &'a Rules,
         expected: Option<&'a Rules>,
     },
-    /// Only the map and the multipliers, so that no other edit is undone.
+    /// Replaces only the symbol map and the multipliers, so that no other edit is undone.
     Symbols(&'a Rules),
     ResetGuards,
     Delete,
 }
 
+impl DestinationChange<'_> {
+    /// Returns the JSON fields that replace those of the stored rules.
+    fn rules_patch(self) -> Value {
+        match self {
+            Self::Rules { new, .. } => {
+                // This rule is left out of the JSON when it is not set. An explicit null has the statement remove it.
+                let mut patch = json!(new);
+                patch["closeBeyondStop"] = json!(new.close_beyond_stop);
+                patch
+            }
+            Self::Symbols(rules) => {
+                json!({"symbolMap": rules.symbol_map, "symbolMultipliers": rules.symbol_multipliers})
+            }
+            Self::ResetGuards | Self::Delete => json!({}),
+        }
+    }
+
+    /// Whether someone else has changed the rules since the caller read them.
+    fn conflicts_with(self, stored_rules: Value) -> bool {
+        let Self::Rules { new, expected: Some(expected) } = self else { return false };
+        // A retry finds the new rules, which its earlier try has stored.
+        Rules::deserialize(stored_rules).is_ok_and(|stored| stored != *expected && stored != *new)
+    }
+}
+
+/// Why a [`DestinationChange`] was not made.
 pub enum ChangeRefusal {
+    /// The destination's settings are locked until this time.
     LockedUntil(DateTime<Utc>),
+    /// The stored rules are not the ones that the change expected.
     ChangedMeanwhile,
 }
 
-/// What the guards of the latest destination from the source `changed.source_id` to the account `$3` remember.
-const INHERITED_WATCH: &str = "
+/// The guard state of the latest destination on the path from the source of the profile `changed` to `@account`.
+const INHERITED_GUARD_STATE: &str = "
     coalesce((
         select watch from copy_destinations d join copy_profiles p on p.id = profile_id
-        where account_id = $3 and p.source_id = changed.source_id order by d.seq desc limit 1), '{}')";
+        where account_id = @account and p.source_id = changed.source_id order by d.seq desc limit 1), '{}')";
 
 impl Store {
-    /// What a new destination's guards would remember, since one on the same path was removed.
+    /// Returns the guard state that a new destination would inherit from a deleted one on the same path.
     pub async fn inherited_watch(&self, profile: &Profile, account: BrokerAccountId) -> Result<Watch> {
-        let sql =
-            format!("select {INHERITED_WATCH} from copy_profiles changed where id = $1 and source_id = $2");
-        self.db.one(&sql, &[&profile.id, &profile.source.id, &account]).await.map(|(Json(watch),)| watch)
+        let Json(guard_state) = sql!(
+            "select {INHERITED_GUARD_STATE} from copy_profiles changed where id = @profile and source_id = @source"
+                with [INHERITED_GUARD_STATE],
+            profile = profile.id,
+            source = profile.source.id,
+            account,
+        )
+        .value(&self.db)
+        .await?;
+        Ok(guard_state)
     }
-    /// It inherits the unfinished trades of a deleted destination on the same path, so that nothing
-    /// is ordered for them again, and what that one's guards remember.
+
+    /// Adds a destination, unless [`paths::check`] rejects the new path.
+    ///
+    /// It inherits the unfinished trades of a deleted destination on the same path, so that nothing is ordered for them
+    /// again. It also inherits that one's guard state, so that deleting and adding it does not end a lock-out.
     pub async fn add_destination(
         &self,
         profile: &Profile,
@@ -54,126 +95,95 @@ impl Store {
         account: BrokerAccountId,
         rules: &Rules,
     ) -> Result<std::result::Result<(), Flaw>> {
-        let others = "
-            select source_id, account_id from copy_destinations d join copy_profiles p on p.id = profile_id
-            where deleted_at is null and d.id <> $1 and user_id = (select user_id from copy_profiles where id = $2)";
-        let add = &format!("
-            with changed as (
-                update copy_profiles set revision = revision + 1 where id = $2 returning id, source_id
-            ), added as (
-                insert into copy_destinations (id, profile_id, account_id, rules, watch)
-                select $1, id, $3, $4, {INHERITED_WATCH} from changed
-                on conflict do nothing returning id
+        let add = |session: Session| async move {
+            Lock::CopyPaths.take(&session).await?;
+            // The destination itself is left out, since an earlier try may have added it.
+            let other_paths = sql!(
+                "select source_id, account_id from copy_destinations d join copy_profiles p on p.id = profile_id
+                 where deleted_at is null and d.id <> @id
+                   and user_id = (select user_id from copy_profiles where id = @profile)",
+                id,
+                profile = profile.id,
             )
-            update copy_journal set destination_id = added.id, entry = entry || jsonb_build_object('destination', added.id)
-            from added, changed, copy_destinations d join copy_profiles p on p.id = profile_id
-            where destination_id = d.id and not is_retired and account_id = $3 and p.source_id = changed.source_id");
-        self.db
-            .transaction(|session| async move {
-                Lock::CopyPaths.take(&session).await?;
-                let verdict = paths::check(
-                    &session.all(others, &[&id, &profile.id]).await?,
-                    profile.source.id,
-                    account,
-                );
-                if verdict.is_ok() {
-                    session.execute(add, &[&id, &profile.id, &account, &Json(rules)]).await?;
-                }
-                Ok(verdict)
-            })
-            .await
+            .all(&session)
+            .await?;
+            if let Err(rejection) = paths::check(&other_paths, profile.source.id, account) {
+                return Ok(Err(rejection));
+            }
+            sql!(
+                file "../sql/copy_destinations/add.sql" with [INHERITED_GUARD_STATE],
+                id,
+                profile = profile.id,
+                account,
+                rules = Json(rules),
+            )
+            .execute(&session)
+            .await?;
+            Ok(Ok(()))
+        };
+        self.db.transaction(add).await
     }
 
-    /// The host's next write names the revision before the change, so it is refused until the host has read the change.
+    /// Makes the change, unless the settings are locked or the rules are not those that it expects.
     pub async fn change_destination(
         &self,
         profile: ProfileId,
         id: DestinationId,
         change: DestinationChange<'_>,
     ) -> Result<std::result::Result<(), ChangeRefusal>> {
-        let read = "
-            select rules, case when settings_locked_until > now() then settings_locked_until end
-            from copy_destinations where id = $1";
-        // A host of release 0.1.0 names no revision. It is fenced off, since a deletion frees the path for others.
-        let sql = "
-            with changed as (
-                update copy_profiles
-                set revision = revision + 1,
-                    generation = generation + ($5 and not exists (
-                        select from copy_supervisors where id = holder and locked_on_server is not null))::int
-                where id = $1 returning id
-            )
-            update copy_destinations d
-            set rules = jsonb_strip_nulls(jsonb_build_object('closeBeyondStop', (rules || $3)->'closeBeyondStop'))
-                        || (rules || $3) - 'closeBeyondStop',
-                watch = case when $4 then '{}' else watch end, watch_epoch = watch_epoch + $4::int,
-                deleted_at = case when $5 then now() end
-            from changed where profile_id = changed.id and d.id = $2 and deleted_at is null";
-        let patch = &Json(match change {
-            DestinationChange::Rules { new, .. } => {
-                // Release 0.1.0 cannot read this rule even as null, so null has the statement take it away.
-                let mut patch = json!(new);
-                patch["closeBeyondStop"] = json!(new.close_beyond_stop);
-                patch
-            }
-            DestinationChange::Symbols(rules) => {
-                json!({"symbolMap": rules.symbol_map, "symbolMultipliers": rules.symbol_multipliers})
-            }
-            DestinationChange::ResetGuards | DestinationChange::Delete => json!({}),
-        });
-        let resets = matches!(change, DestinationChange::ResetGuards);
-        let deletes = matches!(change, DestinationChange::Delete);
         let write = |session: Session| async move {
-            session.execute("select from copy_profiles where id = $1 for no key update", &[&profile]).await?;
-            let Some((Json::<Value>(stored), locked_until)) = session.first(read, &[&id]).await? else {
-                return Ok(Ok(()));
-            };
+            // The profile's row lock keeps other changes, and a new settings lock, from coming between read and write.
+            sql!("select from copy_profiles where id = @profile for no key update", profile)
+                .execute(&session)
+                .await?;
+            let stored = sql!(
+                "select rules, case when settings_locked_until > now() then settings_locked_until end
+                 from copy_destinations where id = @id",
+                id,
+            )
+            .first(&session)
+            .await?;
+            let Some((Json(stored_rules), locked_until)) = stored else { return Ok(Ok(())) };
             if let Some(until) = locked_until {
                 return Ok(Err(ChangeRefusal::LockedUntil(until)));
             }
-            if let DestinationChange::Rules { new, expected: Some(expected) } = change
-                && Rules::deserialize(stored).is_ok_and(|stored| stored != *expected && stored != *new)
-            {
+            if change.conflicts_with(stored_rules) {
                 return Ok(Err(ChangeRefusal::ChangedMeanwhile));
             }
-            session.execute(sql, &[&profile, &id, patch, &resets, &deletes]).await.map(|_| Ok(()))
+            sql!(
+                file "../sql/copy_destinations/change.sql",
+                profile,
+                id,
+                rules_patch = Json(change.rules_patch()),
+                resets_guards = matches!(change, DestinationChange::ResetGuards),
+                deletes = matches!(change, DestinationChange::Delete),
+            )
+            .execute(&session)
+            .await?;
+            Ok(Ok(()))
         };
         self.db.transaction(write).await
     }
 
-    /// Pauses, flattens or starts one destination. Whatever the source opens before a start predates it.
+    /// Pauses, flattens or starts one destination. Whatever the source has opened before a start predates it.
     pub async fn set_destination_mode(
         &self,
         profile: ProfileId,
         id: DestinationId,
         mode: Mode,
     ) -> Result<()> {
-        let sql = "
-            with profile as (
-                update copy_profiles set revision = revision + 1 where id = $1 returning id, user_id, name
-            ), changed as (
-                update copy_destinations d set state = $3, since = case when $3 = 'running' then now() else since end
-                from profile where profile_id = profile.id and d.id = $2 and d.state <> $3
-                returning account_id
-            )
-            insert into events (kind, message, user_id, profile_id)
-            select 'copy.changed', format('Profile %s: account %s was set to %s', name, number, $3),
-                   profile.user_id, profile.id
-            from profile, changed join broker_accounts a on a.id = account_id";
-        self.db.execute(sql, &[&profile, &id, &mode]).await.map(drop)
+        sql!(file "../sql/copy_destinations/set_mode.sql", profile, id, mode).execute(&self.db).await
     }
 
-    /// It waits for a change that is under way, so none gets through after it.
+    /// Forbids every [`DestinationChange`] for at least `duration`.
     pub async fn lock_settings(
         &self,
         profile: ProfileId,
         id: DestinationId,
         duration: Duration,
     ) -> Result<()> {
-        let sql = "
-            with profile as materialized (select id from copy_profiles where id = $1 for share)
-            update copy_destinations d set settings_locked_until = greatest(settings_locked_until, now() + $3)
-            from profile where profile_id = profile.id and d.id = $2";
-        self.db.execute(sql, &[&profile, &id, &Interval(duration)]).await.map(drop)
+        sql!(file "../sql/copy_destinations/lock_settings.sql", profile, id, duration = Interval(duration))
+            .execute(&self.db)
+            .await
     }
 }

@@ -1,153 +1,115 @@
-//! Which supervisor hosts which profile.
+//! The leases that decide which supervisor hosts which profile.
+//!
+//! Each replica that copies runs one supervisor, whose id is the replica's. Leases are written on the reserved
+//! connections, so that a burst of other work cannot make them expire.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cfleet_api_types::{BrokerAccount, ProfileId};
-use cfleet_copy_engine::{DestinationId, Mode, OpenPosition, Rules, Time, Watch};
+use cfleet_api_types::ProfileId;
 use chrono::{DateTime, Utc};
-use postgres_types::Json;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::ACCOUNT;
-use super::peers::is_connected;
+use super::{END_LEASE, IS_WANTED, REPLICA_LOCKS};
 use crate::decide::balance::Load;
 use crate::decide::snapshot::between;
 use crate::settings::Copy;
-use crate::store::database::{Interval, from_row, json};
-use crate::store::{Result, Store};
+use crate::store::database::{FromRow, Interval, Session, from_row, json, sql};
+use crate::store::signals::REPLICA_LOCK_CLASS;
+use crate::store::{Lock, Result, Store};
 
-/// How long a free profile is left for the supervisor whose turn it is.
-const FIRST_REFUSAL: Duration = Duration::from_millis(700);
+/// How long a free profile is left to the supervisors that are under their quota, before any other may claim it.
+const QUOTA_HEAD_START: Duration = Duration::from_millis(700);
 
-/// Whether the profile should have a host.
-pub(super) const IS_WANTED: &str = "(state <> 'stopped' and (select held_since is null from cluster))";
-
+/// A lease that a supervisor owns.
 pub struct Lease {
     pub id: ProfileId,
+    /// The profile's revision, which rises with each change that its host must act on.
     pub revision: i64,
+    /// Whether the profile should still have a host. If it should not, the supervisor releases the lease.
     pub is_wanted: bool,
 }
 
 from_row!(Lease { id, revision, is_wanted });
 
-/// What every write of a host names.
-#[derive(Clone, Copy)]
-pub struct LeaseToken {
-    pub profile: ProfileId,
-    pub holder: Uuid,
-    pub generation: i64,
-}
-
-/// A profile as its host needs it.
-pub struct Assignment {
-    pub revision: i64,
-    pub state: Mode,
-    pub source: BrokerAccount,
-    pub destinations: Vec<AssignedDestination>,
-    /// Whether others would take the profile over if they missed the advisory lock of the host's replica.
-    pub depends_on_lock: bool,
-}
-
-from_row!(Assignment { revision, state, depends_on_lock } with |row| {
-    source: json(row, "source")?, destinations: json(row, "destinations")?,
-});
-
-#[derive(Deserialize)]
-pub struct AssignedDestination {
-    pub id: DestinationId,
-    pub account: BrokerAccount,
-    pub rules: Rules,
-    pub state: Mode,
-    pub since: Time,
-    pub watch: Watch,
-    pub watch_epoch: i32,
-}
-
-/// What a host says of itself.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Report {
-    pub revision: i64,
-    pub source_problem: Option<String>,
-    pub positions: Option<Vec<OpenPosition>>,
-    pub destinations: BTreeMap<DestinationId, DestinationStatus>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct DestinationStatus {
-    /// `None` until the destination has been read.
-    pub open_copies: Option<usize>,
-    pub positions: Option<Vec<OpenPosition>>,
-    pub problem: Option<String>,
-}
-
+/// What a supervisor needs to know of the others in order to work out its share of the profiles.
 pub struct LeaseOverview {
+    /// The time by Postgres's clock.
     pub now: DateTime<Utc>,
-    /// The other supervisors that have been seen lately, and when.
+    /// The other supervisors that have been seen lately, each with the time when it was last seen.
     pub others: Vec<(Load, DateTime<Utc>)>,
+    /// How many profiles should have a host and have no valid lease.
     pub free: i32,
-    /// Until a lease ends, or a free profile becomes anyone's.
+    /// How long it is until another supervisor's lease ends, or until any supervisor may claim a free profile.
     pub next_chance: Option<Duration>,
+    /// Whether another running supervisor has the same `copy.node_name`.
     pub has_twin: bool,
 }
 
-from_row!(LeaseOverview { now, free, has_twin } with |row| {
-    others: json::<Vec<_>>(row, "others")?.into_iter().map(|(supervisor, cap, held, seen)| (Load { supervisor, cap, held }, seen)).collect(),
-    next_chance: row.try_get::<_, Option<_>>("due")?.zip(Some(row.try_get("now")?)).map(|(due, now)| between(now, due)),
-});
+/// An element of the overview's column `others`.
+#[derive(Deserialize)]
+struct OtherSupervisor {
+    id: Uuid,
+    cap: i32,
+    leases: i32,
+    seen_at: DateTime<Utc>,
+}
+
+impl FromRow for LeaseOverview {
+    fn from_row(row: &Row) -> Result<Self> {
+        let now = row.try_get("now")?;
+        let due: Option<DateTime<Utc>> = row.try_get("due")?;
+        let others: Vec<OtherSupervisor> = json(row, "others")?;
+        let load_and_time = |other: OtherSupervisor| {
+            (Load { supervisor: other.id, cap: other.cap, held: other.leases }, other.seen_at)
+        };
+        Ok(Self {
+            now,
+            others: others.into_iter().map(load_and_time).collect(),
+            free: row.try_get("free")?,
+            next_chance: due.map(|due| between(now, due)),
+            has_twin: row.try_get("has_twin")?,
+        })
+    }
+}
+
+/// Returns how long a healthy supervisor may take from one renewal to the next.
+fn longest_renewal_gap(settings: &Copy) -> Interval {
+    Interval(settings.reconcile_interval * 3 / 2)
+}
 
 impl Store {
-    /// Renews all of a supervisor's leases, and returns them.
-    ///
-    /// A supervisor that renews without its replica's lock is evidently alive, so the lack of the lock says nothing.
+    /// Records that the supervisor is alive, renews all of its leases, and returns them.
     pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Lease>> {
-        let sql = format!(
-            "with seen as (
-                 insert into copy_supervisors (id, name, cap, overdue_at, locked_on_server)
-                 values ($1, $2, $3, now() + $5 + '2s', case when $6 and {} then pg_postmaster_start_time() end)
-                 on conflict (id) do update
-                 set seen_at = now(), overdue_at = excluded.overdue_at, locked_on_server = excluded.locked_on_server
-             )
-             update copy_profiles set lease_expires_at = clock_timestamp() + $4 where holder = $1
-             returning id, revision, {IS_WANTED} as is_wanted", is_connected("$1")
-        );
-        self.reserved
-            .all(
-                &sql,
-                &[
-                    &supervisor,
-                    &settings.node_name,
-                    &settings.max_profiles,
-                    &Interval(settings.lease_ttl),
-                    &Interval(settings.reconcile_interval * 3 / 2),
-                    &self.is_linked(),
-                ],
-            )
-            .await
+        sql!(
+            file "../sql/copy_leases/renew.sql" with [IS_WANTED, REPLICA_LOCKS],
+            supervisor,
+            name = settings.node_name,
+            cap = settings.max_profiles,
+            lease_ttl = Interval(settings.lease_ttl),
+            longest_renewal_gap = longest_renewal_gap(settings),
+            is_listening = self.is_linked(),
+            lock_class = REPLICA_LOCK_CLASS,
+        )
+        .all(&self.reserved)
+        .await
     }
 
     pub async fn lease_overview(&self, supervisor: Uuid, settings: &Copy) -> Result<LeaseOverview> {
-        let sql = format!(
-            "select now(),
-                    (select coalesce(jsonb_agg(jsonb_build_array(
-                         id, cap, (select count(*) from copy_profiles where holder = s.id and {IS_WANTED}), seen_at)), '[]')
-                     from copy_supervisors s where id <> $1 and seen_at > now() - $2) as others,
-                    (select count(*)::int from copy_profiles where {IS_WANTED} and coalesce(lease_expires_at <= now(), true)) as free,
-                    (select min(due) from copy_profiles, coalesce(lease_expires_at, free_since + $3) due
-                     where {IS_WANTED} and holder is distinct from $1 and due > now()) as due,
-                    exists (select from copy_supervisors own join copy_supervisors twin using (name)
-                            where own.id = $1 and twin.id <> $1 and twin.seen_at > own.started_at) as has_twin"
-        );
-        self.reserved
-            .one(
-                &sql,
-                &[&supervisor, &Interval(settings.reconcile_interval * 3 / 2), &Interval(FIRST_REFUSAL)],
-            )
-            .await
+        sql!(
+            file "../sql/copy_leases/read_overview.sql" with [IS_WANTED],
+            supervisor,
+            longest_renewal_gap = longest_renewal_gap(settings),
+            head_start = Interval(QUOTA_HEAD_START),
+        )
+        .one(&self.reserved)
+        .await
     }
 
-    /// Claims free profiles until it holds `quota`, and until its cap those that nobody else has taken.
+    /// Claims free profiles, other than those in `except`, until the supervisor owns `quota` leases.
+    ///
+    /// Beyond its quota, and up to its cap, it also claims the profiles that the others have left unclaimed.
     pub async fn claim_profiles(
         &self,
         supervisor: Uuid,
@@ -155,124 +117,58 @@ impl Store {
         quota: i32,
         except: &[ProfileId],
     ) -> Result<Vec<Lease>> {
-        let sql = format!(
-            "with own as materialized (
-                 select count(*) as held from copy_profiles where holder = $1
-             ), free as materialized (
-                 select id, coalesce(lease_expires_at, free_since + $6) as due from copy_profiles
-                 where {IS_WANTED} and coalesce(lease_expires_at <= clock_timestamp(), true) and id <> all($7)
-                 order by due, seq limit (select case when $3 > 0 then greatest($3 - held, 0) end from own)
-                 for no key update skip locked
-             ), chosen as (
-                 select id from (select *, row_number() over (order by due) as place from free) ranked, own
-                 where held + place <= $5 or due <= now()
-             )
-             update copy_profiles p
-             set holder = $1, holder_name = $2, lease_expires_at = clock_timestamp() + $4, generation = generation + 1, report = null
-             from chosen where p.id = chosen.id
-             returning p.id, revision, true as is_wanted"
-        );
-        let Copy { node_name, max_profiles, lease_ttl, .. } = settings;
-        self.reserved
-            .all(
-                &sql,
-                &[
-                    &supervisor,
-                    node_name,
-                    max_profiles,
-                    &Interval(*lease_ttl),
-                    &quota,
-                    &Interval(FIRST_REFUSAL),
-                    &except,
-                ],
-            )
-            .await
+        sql!(
+            file "../sql/copy_leases/claim.sql" with [IS_WANTED],
+            supervisor,
+            name = settings.node_name,
+            cap = settings.max_profiles,
+            lease_ttl = Interval(settings.lease_ttl),
+            quota,
+            head_start = Interval(QUOTA_HEAD_START),
+            except,
+        )
+        .all(&self.reserved)
+        .await
     }
 
-    /// Releases all of the supervisor's leases but these.
+    /// Releases all of the supervisor's leases, apart from those on the profiles in `kept`.
     pub async fn release_leases_except(&self, supervisor: Uuid, kept: &[ProfileId]) -> Result<()> {
-        let sql = "
-            update copy_profiles set holder = null, holder_name = null, lease_expires_at = null, report = null, free_since = now()
-            where holder = $1 and id <> all($2)";
-        self.reserved.execute(sql, &[&supervisor, &kept]).await.map(drop)
+        sql!(
+            "update copy_profiles set {END_LEASE} where holder = @supervisor and id <> all(@kept)" with [END_LEASE],
+            supervisor,
+            kept,
+        )
+        .execute(&self.reserved)
+        .await
     }
 
-    /// Releases the lease of a profile that the supervisor cannot host, and tells its user unless that is no news.
+    /// Releases the lease on a profile that the supervisor cannot host, and notifies its user unless they know.
     pub async fn give_up_profile(&self, supervisor: Uuid, profile: ProfileId, problem: &str) -> Result<()> {
-        let sql = "
-            with held as materialized (
-                select id, hosting_problem from copy_profiles where id = $2 and holder = $1 for no key update
-            ), released as (
-                update copy_profiles p
-                set holder = null, holder_name = null, lease_expires_at = null, report = null, free_since = now(),
-                    hosting_problem = $3
-                from held where p.id = held.id
-                returning p.id, user_id, name, held.hosting_problem is null as is_news
-            )
-            insert into events (kind, exact_kind, message, user_id, profile_id)
-            select 'copy.warning', 'copy.unhosted', format('Profile %s is not copying. %s', name, $3), user_id, id
-            from released r
-            where is_news and not exists (
-                select from events
-                where instance_id is null and node_id is null and profile_id = r.id and exact_kind = 'copy.unhosted'
-                  and at > now() - interval '10 minutes')";
-        self.reserved.execute(sql, &[&supervisor, &profile, &problem]).await.map(drop)
+        sql!(file "../sql/copy_leases/give_up.sql" with [END_LEASE], supervisor, profile, problem)
+            .execute(&self.reserved)
+            .await
     }
 
-    /// From now on the others share out the profiles without it.
+    /// Deletes the supervisor's row, so that the others share out the profiles without it.
     pub async fn retire_supervisor(&self, supervisor: Uuid) -> Result<()> {
-        self.reserved.execute("delete from copy_supervisors where id = $1", &[&supervisor]).await.map(drop)
+        sql!("delete from copy_supervisors where id = @supervisor", supervisor).execute(&self.reserved).await
     }
 
+    /// Reports that two supervisors have the same name, at most once an hour.
     pub async fn record_duplicate_name(&self, message: &str) -> Result<()> {
-        let sql = "
-            insert into events (kind, message) select 'copy.nameShared', $1
-            where not exists (select from events where instance_id is null and message = $1 and at > now() - interval '1 hour')";
-        self.db
-            .transaction(|session| async move {
-                crate::store::Lock::CopyPaths.take(&session).await?;
-                session.execute(sql, &[&message]).await.map(drop)
-            })
+        let record = |session: Session| async move {
+            // Both supervisors report it. The lock makes the second one see the first one's event.
+            Lock::CopyPaths.take(&session).await?;
+            sql!(
+                "insert into events (kind, message) select {EventKind::CopyNameShared}, @message
+                 where not exists (
+                     select from events
+                     where instance_id is null and message = @message and at > now() - interval '1 hour')",
+                message,
+            )
+            .execute(&session)
             .await
-    }
-
-    /// Fences off every earlier host, of this supervisor too. `None` if the lease is another's.
-    pub async fn begin_hosting(&self, holder: Uuid, profile: ProfileId) -> Result<Option<LeaseToken>> {
-        let sql = "
-            update copy_profiles set generation = generation + 1, report = null where id = $1 and holder = $2
-            returning generation";
-        let generation = self.db.column(sql, &[&profile, &holder]).await?.pop();
-        Ok(generation.map(|generation| LeaseToken { profile, holder, generation }))
-    }
-
-    /// Returns `None` if the host has been fenced off.
-    pub async fn assignment(&self, fence: LeaseToken) -> Result<Option<Assignment>> {
-        let sql = format!(
-            "select revision, state,
-                    not exists (select from copy_supervisors where id = $2 and locked_on_server is null)
-                        as depends_on_lock,
-                    (select {ACCOUNT} from broker_accounts a where a.id = source_id) as source,
-                    (select coalesce(jsonb_agg(to_jsonb(d) || jsonb_build_object('account', {ACCOUNT})), '[]')
-                     from copy_destinations d join broker_accounts a on a.id = account_id
-                     where profile_id = p.id and deleted_at is null) as destinations
-             from copy_profiles p where id = $1 and holder = $2 and generation = $3"
-        );
-        self.db.first(&sql, &[&fence.profile, &fence.holder, &fence.generation]).await
-    }
-
-    /// The profile's revision. Returns `None` if the host has been fenced off.
-    pub async fn revision_under(&self, fence: LeaseToken) -> Result<Option<i64>> {
-        let sql = "select revision from copy_profiles where id = $1 and holder = $2 and generation = $3";
-        Ok(self.db.column(sql, &[&fence.profile, &fence.holder, &fence.generation]).await?.pop())
-    }
-
-    pub async fn publish_report(&self, fence: LeaseToken, report: &Report) -> Result<()> {
-        let sql = "
-            update copy_profiles set report = $4, hosting_problem = null
-            where id = $1 and holder = $2 and generation = $3";
-        self.db
-            .execute(sql, &[&fence.profile, &fence.holder, &fence.generation, &Json(report)])
-            .await
-            .map(drop)
+        };
+        self.db.transaction(record).await
     }
 }

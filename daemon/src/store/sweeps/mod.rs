@@ -1,6 +1,8 @@
-//! Sweeps as users make, see and steer them.
+//! Sweeps, as users create, see and control them.
+//!
+//! A sweep is a set of backtests, its members, which become instances only a few at a time.
 
-mod feeding;
+mod enqueueing;
 mod ranking;
 
 use cfleet_api_types::{MemberCounts, Page, SweepId, SweepState};
@@ -9,55 +11,55 @@ use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
 pub use self::ranking::{MemberRow, Ranking};
-use super::database::json;
+use super::database::{json, sql};
 use super::{PageCursor, Result, Store};
 use crate::decide::sweep::SweepSpec;
 
+/// A sweep, with the counts from which its progress is worked out.
 pub struct StoredSweep {
     pub id: SweepId,
     pub name: Option<Name>,
     pub state: SweepState,
+    /// Why the sweep paused itself. This is `None` if a person paused it.
     pub pause_reason: Option<String>,
+    /// Whether a member has got past its login since `resumed_at`. Until one has, members run one at a time.
     pub has_logged_in: bool,
     pub sweep_spec: SweepSpec,
-    /// Of the members that are instances.
+    /// The counts of those members that have become instances.
     pub tally: MemberCounts,
+    /// When the sweep was created or last resumed.
     pub resumed_at: DateTime<Utc>,
+    /// How many members have ended since `resumed_at`.
     pub ended_since_resumed: u32,
     pub created_at: DateTime<Utc>,
     pub ended_at: Option<DateTime<Utc>>,
+    /// When this was read, by Postgres's clock.
     pub now: DateTime<Utc>,
 }
 
-/// Of the sweep `s`. A failure that is to be retried counts as waiting.
-const TALLY: &str = "
-    select jsonb_build_object(
-        'total', count(*), 'completed', count(*) filter (where i.state = 'completed'),
-        'waiting', count(*) filter (where i.state = 'queued' or i.state = 'failed' and i.ended_at < s.retry_before),
-        'running', count(*) filter (where i.state in ('starting', 'running', 'stopping')),
-        'failed', count(*) filter (where i.state = 'failed' and i.ended_at >= coalesce(s.retry_before, '-infinity')),
-        'stopped', count(*) filter (where i.state = 'stopped'), 'endedEarly', count(i.ended_early)) as counted,
-        count(*) filter (where i.ended_at > s.resumed_at) as ended_since_resumed
-    from instances i where i.sweep_id = s.id and s.tally is null";
+const COUNT_MEMBERS: &str = include_str!("../sql/sweeps/count_members.sql");
+const RECORD_CHANGE: &str = include_str!("../sql/sweeps/record_change.sql");
 
-/// Follows a query named `changed` that returns sweeps.
-const LOG_CHANGE: &str = "
-    insert into events (kind, message, user_id, sweep_id)
-    select 'sweep.' || state, format('Sweep %s is %s', coalesce(name, left(id::text, 8)), state) || coalesce(': ' || pause_reason, ''),
-           user_id, id
-    from changed";
+/// The assignments that make a sweep run again. Its members must then prove anew that they can log in.
+const RESTART: &str = "
+    state = {SweepState::Running}, resumed_at = clock_timestamp(), has_logged_in = false,
+    tally = null, ended_at = null";
 
+/// The assignments that every [`SweepCommand`] makes. The new revision voids what was decided before the command.
+const ON_COMMAND: &str = "pause_reason = null, revision = gen_random_uuid()";
+
+/// What a user can do to a sweep.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SweepCommand {
     Pause,
     Resume,
-    /// Also resumes.
+    /// Runs the members that have failed so far again. This also resumes the sweep.
     RetryFailures,
     Cancel,
 }
 
 impl Store {
-    /// Does nothing if a sweep has the id already.
+    /// Adds a running sweep. It does nothing if a sweep has the id already.
     pub async fn add_sweep(
         &self,
         id: SweepId,
@@ -66,97 +68,116 @@ impl Store {
         max_parallel: Option<i32>,
         sweep_spec: &SweepSpec,
     ) -> Result<()> {
-        let sql = format!(
-            "with changed as (
-                 insert into sweeps (id, user_id, name, max_parallel, candidates, sealed_blueprint, cbot_id, account_id)
-                 values ($1, $2, $3, $4, $5, $6, (select id from cbots where id = $7 for key share),
-                         (select id from accounts where id = $8 for key share))
-                 on conflict (id) do nothing
-                 returning *
-             ) {LOG_CHANGE}"
-        );
-        let (candidates, sealed) =
-            (sweep_spec.plan.candidates().cast_signed(), self.keyring.seal_json(id.0, sweep_spec));
-        let cbot = &sweep_spec.cbot;
-        self.db
-            .execute(
-                &sql,
-                &[&id, &user, &name, &max_parallel, &candidates, &sealed, &cbot.id, &cbot.account_id],
-            )
-            .await?;
+        sql!(
+            file "../sql/sweeps/add.sql" with [RECORD_CHANGE],
+            id,
+            user,
+            name,
+            max_parallel,
+            candidates = sweep_spec.plan.candidates().cast_signed(),
+            sealed_spec = self.keyring.seal_json(id.0, sweep_spec),
+            cbot = sweep_spec.cbot.id,
+            account = sweep_spec.cbot.account_id,
+        )
+        .execute(&self.db)
+        .await?;
         self.signals.wake_queue();
         Ok(())
     }
 
     pub async fn sweep(&self, user: UserId, id: SweepId) -> Result<Option<StoredSweep>> {
-        let sql = format!(
-            "select *, now() from sweeps s, lateral ({TALLY}) members where user_id = $1 and id = $2"
-        );
-        self.db.first(&sql, &[&user, &id]).await?.map(|row| self.sweep_in(&row)).transpose()
+        let row = sql!(
+            "select *, now() from sweeps s, lateral ({COUNT_MEMBERS}) members where user_id = @user and id = @id"
+                with [COUNT_MEMBERS],
+            user,
+            id,
+        )
+        .first(&self.db)
+        .await?;
+        row.map(|row| self.sweep_in(&row)).transpose()
     }
 
-    /// `search` is a name, or the start of an id.
+    /// Lists the user's sweeps. `search` narrows them to a name, or to the start of an id.
     pub async fn sweeps(
         &self,
         user: UserId,
         search: Option<&Name>,
-        window: PageCursor,
+        cursor: PageCursor,
     ) -> Result<Page<StoredSweep>> {
-        let sql = format!(
-            "select *, now() from sweeps s, lateral ({TALLY}) members
-             where user_id = $1 and seq < $2 and ($4 is null or lower(name) = lower($4) or starts_with(id::text, lower($4)))
-             order by seq desc limit $3"
-        );
-        window.page_with(
-            self.db.all(&sql, &[&user, &window.before, &window.fetch_limit(), &search]).await?,
-            |row| self.sweep_in(row),
+        let rows = sql!(
+            "select *, now() from sweeps s, lateral ({COUNT_MEMBERS}) members
+             where user_id = @user and seq < @before
+               and (@search is null or lower(name) = lower(@search) or starts_with(id::text, lower(@search)))
+             order by seq desc limit @limit" with [COUNT_MEMBERS],
+            user,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+            search,
         )
+        .all(&self.db)
+        .await?;
+        cursor.page_with(rows, |row| self.sweep_in(row))
     }
 
-    /// With a user, only if the sweep is theirs.
+    /// Returns the sweep's spec. If a user is given, the sweep must be theirs.
     pub async fn sweep_spec(&self, user: Option<UserId>, id: SweepId) -> Result<Option<SweepSpec>> {
-        let sql = "select sealed_blueprint from sweeps where id = $1 and user_id = coalesce($2, user_id)";
-        let sealed: Option<Vec<u8>> = self.db.column(sql, &[&id, &user]).await?.pop();
+        let sealed: Option<Vec<u8>> = sql!(
+            "select sealed_blueprint from sweeps where id = @id and user_id = coalesce(@user, user_id)",
+            id,
+            user,
+        )
+        .optional_value(&self.db)
+        .await?;
         sealed.map(|sealed| self.keyring.open_json(id.0, &sealed)).transpose()
     }
 
-    /// Does nothing to a sweep in a state that it does not apply to.
-    pub async fn steer_sweep(&self, id: SweepId, steering: SweepCommand) -> Result<()> {
-        let restart = "state = 'running', resumed_at = clock_timestamp(), has_logged_in = false, tally = null, ended_at = null";
-        let (change, condition) = match steering {
-            SweepCommand::Pause => ("state = 'paused'".to_owned(), "state = 'running'"),
-            SweepCommand::Resume => (restart.to_owned(), "state = 'paused'"),
-            SweepCommand::RetryFailures => {
-                (format!("{restart}, retry_before = now()"), "state <> 'cancelled'")
-            }
-            SweepCommand::Cancel => {
-                ("state = 'cancelled', retry_before = null".to_owned(), "state in ('running', 'paused')")
-            }
+    /// Applies the command. It does nothing to a sweep in a state that the command does not apply to.
+    pub async fn steer_sweep(&self, id: SweepId, command: SweepCommand) -> Result<()> {
+        let statement = match command {
+            SweepCommand::Pause => sql!(
+                "with changed as (
+                     update sweeps set state = {SweepState::Paused}, {ON_COMMAND}
+                     where id = @id and state = {SweepState::Running} returning *
+                 ) {RECORD_CHANGE}" with [ON_COMMAND, RECORD_CHANGE],
+                id,
+            ),
+            SweepCommand::Resume => sql!(
+                "with changed as (
+                     update sweeps set {RESTART}, {ON_COMMAND}
+                     where id = @id and state = {SweepState::Paused} returning *
+                 ) {RECORD_CHANGE}" with [RESTART, ON_COMMAND, RECORD_CHANGE],
+                id,
+            ),
+            SweepCommand::RetryFailures => sql!(
+                "with changed as (
+                     update sweeps set {RESTART}, retry_before = now(), {ON_COMMAND}
+                     where id = @id and state <> {SweepState::Cancelled} returning *
+                 ) {RECORD_CHANGE}" with [RESTART, ON_COMMAND, RECORD_CHANGE],
+                id,
+            ),
+            SweepCommand::Cancel => sql!(
+                "with changed as (
+                     update sweeps set state = {SweepState::Cancelled}, retry_before = null, {ON_COMMAND}
+                     where id = @id and state in ({SweepState::Running}, {SweepState::Paused}) returning *
+                 ) {RECORD_CHANGE}" with [ON_COMMAND, RECORD_CHANGE],
+                id,
+            ),
         };
-        let sql = format!(
-            "with changed as (
-                 update sweeps set {change}, pause_reason = null, revision = gen_random_uuid() where id = $1 and {condition} returning *
-             ) {LOG_CHANGE}"
-        );
-        self.between_placements(&sql, &[&id]).await
+        self.between_placements(statement.text, statement.params).await
     }
 
     /// Pauses the sweep that the attempt is a member of, unless that has been resumed since the attempt began.
     pub async fn pause_sweep_of(&self, attempt: AttemptId, reason: &str) -> Result<()> {
-        let sql = format!(
-            "with changed as (
-                 update sweeps s set state = 'paused', pause_reason = $2, revision = gen_random_uuid()
-                 from attempts a join instances i on i.id = a.instance_id
-                 where a.id = $1 and s.id = i.sweep_id and a.placed_at >= s.resumed_at and s.state in ('running', 'paused')
-                   and s.pause_reason is null
-                 returning s.*
-             ) {LOG_CHANGE}"
-        );
-        self.between_placements(&sql, &[&attempt, &reason]).await
+        let statement = sql!(file "../sql/sweeps/pause_for_member.sql" with [RECORD_CHANGE], attempt, reason);
+        self.between_placements(statement.text, statement.params).await
     }
 
+    /// Reads a row of `sweeps` that has the columns of [`COUNT_MEMBERS`] and the time `now`.
     fn sweep_in(&self, row: &Row) -> Result<StoredSweep> {
-        let (id, ended_at): (SweepId, Option<_>) = (row.try_get("id")?, row.try_get("ended_at")?);
+        let id: SweepId = row.try_get("id")?;
+        let ended_at: Option<DateTime<Utc>> = row.try_get("ended_at")?;
+        let counts_column = if ended_at.is_some() { "tally" } else { "counted" };
+        let ended_since_resumed: i64 = row.try_get("ended_since_resumed")?;
         Ok(StoredSweep {
             id,
             name: row.try_get("name")?,
@@ -164,9 +185,9 @@ impl Store {
             pause_reason: row.try_get("pause_reason")?,
             has_logged_in: row.try_get("has_logged_in")?,
             sweep_spec: self.keyring.open_json(id.0, row.try_get("sealed_blueprint")?)?,
-            tally: json(row, if ended_at.is_some() { "tally" } else { "counted" })?,
+            tally: json(row, counts_column)?,
             resumed_at: row.try_get("resumed_at")?,
-            ended_since_resumed: row.try_get::<_, i64>("ended_since_resumed")?.try_into().unwrap_or(u32::MAX),
+            ended_since_resumed: ended_since_resumed.try_into().unwrap_or(u32::MAX),
             created_at: row.try_get("created_at")?,
             ended_at,
             now: row.try_get("now")?,

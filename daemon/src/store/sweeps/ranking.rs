@@ -1,4 +1,4 @@
-//! A sweep's members, by their figures. Each figure is a column, which Postgres fills from the summary.
+//! A sweep's members, and their ranking by a metric. Each metric is a column that Postgres fills from the summary.
 
 use cfleet_api_types::{MemberFilter, Page, State, SweepId};
 use cfleet_ctrader_cli::Summary;
@@ -7,14 +7,16 @@ use cfleet_types::InstanceId;
 use postgres_types::Json;
 use rust_decimal::Decimal;
 
-use crate::store::database::{from_row, optional_json};
+use crate::store::database::{FromRow, Statement, from_row, optional_json, sql};
 use crate::store::{PageCursor, Result, Store};
 
+/// A member of a sweep that has become an instance.
 pub struct MemberRow {
     pub id: InstanceId,
     pub member: MemberNumber,
     pub state: State,
     pub summary: Option<Summary>,
+    /// Why the backtest completed without reaching the end of its dates.
     pub ended_early: Option<String>,
     pub failure_reason: Option<String>,
 }
@@ -23,8 +25,17 @@ from_row!(MemberRow { id, member, state, failure_reason, ended_early } with |row
     summary: optional_json(row, "summary")?,
 });
 
+/// The columns of a [`MemberRow`].
 const COLUMNS: &str = "id, member, state, summary, ended_early, failure_reason";
 
+/// The last condition of a query that ranks members, and its order. [`Ranking::fill_in`] replaces the `<markers>`.
+///
+/// A tie goes to the lower number, so the order does not depend on when members ran.
+const RANKED: &str = "
+    state = {State::Completed} and ended_early is null <conditions>
+    order by <metric> <direction> nulls last, member";
+
+/// Which members are ranked, and by what.
 #[derive(Clone, Copy)]
 pub struct Ranking<'a> {
     pub by: Metric,
@@ -32,45 +43,51 @@ pub struct Ranking<'a> {
 }
 
 impl Ranking<'_> {
-    /// The end of a query. Only keywords and decimals go into it, so no text of a user's does.
-    /// A tie goes to the lower number, so the order does not depend on when members ran.
-    fn sql(self) -> String {
+    /// Replaces the markers of [`RANKED`] in a statement's text.
+    ///
+    /// Columns, operators and a direction cannot be parameters, so this text is built at run time. Only keywords and
+    /// decimals go into it, and never a user's own text.
+    fn fill_in(self, text: &str) -> String {
         let condition = |Condition { figure, comparison, bound }: &Condition| {
-            format!(" and {} {comparison} ({bound})", column(*figure))
+            format!(" and {} {comparison} ({bound})", column_of(*figure))
         };
-        let (conditions, direction) = (
-            String::from_iter(self.filter.0.iter().map(condition)),
-            if self.by.is_less_better() { "asc" } else { "desc" },
-        );
-        format!(
-            "state = 'completed' and ended_early is null{conditions} order by {} {direction} nulls last, member",
-            column(self.by)
-        )
+        let conditions = String::from_iter(self.filter.0.iter().map(condition));
+        let direction = if self.by.is_less_better() { "asc" } else { "desc" };
+        text.replace("<metric>", &column_of(self.by))
+            .replace("<direction>", direction)
+            .replace("<conditions>", &conditions)
     }
 }
 
-fn column(figure: Metric) -> String {
-    figure.as_str().replace('-', "_")
+fn column_of(metric: Metric) -> String {
+    metric.as_str().replace('-', "_")
 }
 
 impl Store {
-    /// As [`Self::ranked_members`], but all of them and only the figure that they are ranked by.
+    /// Runs a statement that contains [`RANKED`].
+    async fn ranked<T: FromRow>(&self, ranking: Ranking<'_>, statement: Statement<'_>) -> Result<Vec<T>> {
+        let text = ranking.fill_in(statement.text);
+        Statement { text: &text, ..statement }.all(&self.db).await
+    }
+
+    /// Ranks as [`Self::ranked_members`] does, but returns every member, with only the value that it is ranked by.
     pub async fn ranked_figures(
         &self,
         sweep: SweepId,
         last: MemberNumber,
         ranking: Ranking<'_>,
     ) -> Result<Vec<(MemberNumber, Decimal)>> {
-        let sql = format!(
-            "select member, {}::text as figure from instances where sweep_id = $1 and member <= $2 and {}",
-            column(ranking.by),
-            ranking.sql()
+        let statement = sql!(
+            "select member, <metric>::text as figure from instances
+             where sweep_id = @sweep and member <= @last and {RANKED}" with [RANKED],
+            sweep,
+            last,
         );
-        let rows: Vec<(MemberNumber, Option<String>)> = self.db.all(&sql, &[&sweep, &last]).await?;
-        Ok(rows.into_iter().filter_map(|(member, figure)| Some((member, figure?.parse().ok()?))).collect())
+        let rows: Vec<(MemberNumber, Option<String>)> = self.ranked(ranking, statement).await?;
+        Ok(rows.into_iter().filter_map(|(member, value)| Some((member, value?.parse().ok()?))).collect())
     }
 
-    /// Of the members up to `last`, the best first.
+    /// Ranks the members with numbers up to `last`, the best first, and returns `take` of them after the first `skip`.
     pub async fn ranked_members(
         &self,
         sweep: SweepId,
@@ -79,55 +96,68 @@ impl Store {
         skip: i64,
         take: i64,
     ) -> Result<Vec<MemberRow>> {
-        let sql = format!(
-            "select {COLUMNS} from instances where sweep_id = $1 and member <= $2 and {} offset $3 limit $4",
-            ranking.sql()
+        let statement = sql!(
+            "select {COLUMNS} from instances
+             where sweep_id = @sweep and member <= @last and {RANKED}
+             offset @skip limit @take" with [COLUMNS, RANKED],
+            sweep,
+            last,
+            skip,
+            take,
         );
-        self.db.all(&sql, &[&sweep, &last, &skip, &take]).await
+        self.ranked(ranking, statement).await
     }
 
-    /// Those that are instances, the highest number first.
+    /// Lists the members that have become instances, the highest number first.
     pub async fn members(
         &self,
         sweep: SweepId,
         filter: &MemberFilter,
-        window: PageCursor,
+        cursor: PageCursor,
     ) -> Result<Page<MemberRow>> {
-        let sql = format!(
+        let rows = sql!(
             "select {COLUMNS}, member::bigint as seq from instances
-             where sweep_id = $1 and member < $2 and ($4 is null or state = $4)
-               and ($5 is null or (ended_early is not null) = $5)
-             order by member desc limit $3"
-        );
-        window.page(
-            self.db
-                .all(
-                    &sql,
-                    &[&sweep, &window.before, &window.fetch_limit(), &filter.state, &filter.ended_early],
-                )
-                .await?,
+             where sweep_id = @sweep and member < @before and (@state is null or state = @state)
+               and (@ended_early is null or (ended_early is not null) = @ended_early)
+             order by member desc limit @limit" with [COLUMNS],
+            sweep,
+            before = cursor.before,
+            limit = cursor.fetch_limit(),
+            state = filter.state,
+            ended_early = filter.ended_early,
         )
+        .all(&self.db)
+        .await?;
+        cursor.page(rows)
     }
 
+    /// Returns those of the members with these numbers that have become instances.
     pub async fn numbered_members(&self, sweep: SweepId, numbers: &[MemberNumber]) -> Result<Vec<MemberRow>> {
-        let sql = format!("select {COLUMNS} from instances where sweep_id = $1 and member = any($2)");
-        self.db.all(&sql, &[&sweep, &numbers]).await
+        sql!(
+            "select {COLUMNS} from instances where sweep_id = @sweep and member = any(@numbers)" with [COLUMNS],
+            sweep,
+            numbers,
+        )
+        .all(&self.db)
+        .await
     }
 
-    /// The best of each fold that has one.
+    /// Returns the best candidate of each fold in which any candidate passes the filter.
     pub async fn winners(
         &self,
         sweep: SweepId,
         folds: &[Fold<'_>],
         ranking: Ranking<'_>,
     ) -> Result<Vec<MemberRow>> {
-        let sql = format!(
-            "select best.* from jsonb_array_elements($2) fold, lateral (
+        let statement = sql!(
+            "select best.* from jsonb_array_elements(@candidate_ranges) fold, lateral (
                  select {COLUMNS} from instances
-                 where sweep_id = $1 and member between (fold->>'start')::int and (fold->>'end')::int and {} limit 1
-             ) best",
-            ranking.sql()
+                 where sweep_id = @sweep and member between (fold->>'start')::int and (fold->>'end')::int and {RANKED}
+                 limit 1
+             ) best" with [COLUMNS, RANKED],
+            sweep,
+            candidate_ranges = Json(Vec::from_iter(folds.iter().map(|fold| &fold.candidates))),
         );
-        self.db.all(&sql, &[&sweep, &Json(Vec::from_iter(folds.iter().map(|fold| &fold.candidates)))]).await
+        self.ranked(ranking, statement).await
     }
 }

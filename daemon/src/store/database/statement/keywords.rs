@@ -21,6 +21,7 @@ pub const ENUMS: &[(&str, Variants)] = &[
     ("Origin", Origin::VARIANTS),
     ("ProfileMode", copy::Mode::VARIANTS),
     ("Role", Role::VARIANTS),
+    ("Side", copy::Side::VARIANTS),
     ("State", State::VARIANTS),
     ("SweepState", SweepState::VARIANTS),
 ];

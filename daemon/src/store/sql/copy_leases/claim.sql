@@ -1,0 +1,32 @@
+-- Gives a supervisor the leases on free profiles. No two supervisors ever own the same profile's lease.
+with own as materialized (
+    select count(*) as leases from copy_profiles where holder = @supervisor
+), free as materialized (
+    -- From the time `due`, any supervisor may take the profile, whatever its quota.
+    select id, coalesce(lease_expires_at, free_since + @head_start) as due
+    from copy_profiles
+    where {IS_WANTED}
+      -- A lease that has not expired is never taken.
+      and coalesce(lease_expires_at <= clock_timestamp(), true)
+      and id <> all(@except)
+    order by due, seq
+    -- A cap of zero means no limit.
+    limit (select case when @cap > 0 then greatest(@cap - leases, 0) end from own)
+    -- The lock makes Postgres check the conditions above against the row's latest version. A row is skipped while
+    -- another claim has it, and also while a journal write does, so the next host reads whatever that write stores.
+    for no key update skip locked
+), chosen as (
+    select id
+    from (select *, row_number() over (order by due) as place from free) ranked, own
+    where leases + place <= @quota or due <= now()
+)
+update copy_profiles p
+set holder = @supervisor,
+    holder_name = @name,
+    lease_expires_at = clock_timestamp() + @lease_ttl,
+    -- This invalidates the lease token of every earlier host.
+    generation = generation + 1,
+    report = null
+from chosen
+where p.id = chosen.id
+returning p.id, revision, true as is_wanted
