@@ -4,12 +4,24 @@
 
 mod attempt_claims;
 mod attempt_data;
+mod copy_journal;
+mod copy_leases;
+mod copy_links;
+mod copy_profiles;
+mod copy_setup;
 mod fence;
 mod fixture;
+mod library;
 mod node_health;
+mod notifications;
+mod observer;
 mod placement;
 mod races;
 mod replicas;
 mod revisions;
+mod sample_data;
 mod scenario;
+mod schema;
 mod submissions;
+mod sweeps;
+mod users;
