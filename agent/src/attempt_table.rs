@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use cfleet_container_init::Deadlines;
 use cfleet_protocol::{
-    ConsoleOptions, HaltQuery, INSTANCE_LABEL, Phase, Progress, Pulse, Start, attempt_named, container_name,
+    ActivityReport, CtraderOptions, HaltQuery, INSTANCE_LABEL, Phase, Progress, Start, attempt_of_container,
+    container_name,
 };
 use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::{AttemptId, UserId};
@@ -106,7 +107,7 @@ impl AttemptTable {
 
     /// Finds an attempt by its container's name, or by its container's id in the long or the short form.
     pub fn find(&self, container: &str) -> Option<Arc<Attempt>> {
-        if let Some(id) = attempt_named(container) {
+        if let Some(id) = attempt_of_container(container) {
             return self.get(id);
         }
         if container.len() < SHORTEST_ID_PREFIX {
@@ -119,7 +120,8 @@ impl AttemptTable {
 
     /// Says what became of a container that [`Self::find`] does not know.
     pub fn progress_from_tombstone(&self, container: &str) -> Progress {
-        let tombstone = attempt_named(container).and_then(|id| Tombstone::find(&self.machine.layout, id));
+        let tombstone =
+            attempt_of_container(container).and_then(|id| Tombstone::find(&self.machine.layout, id));
         tombstone.map_or(Progress::Unknown, Tombstone::progress)
     }
 
@@ -129,7 +131,7 @@ impl AttemptTable {
     }
 
     /// Returns what each running cBot is doing.
-    pub fn activities(&self) -> BTreeMap<AttemptId, Pulse> {
+    pub fn activities(&self) -> BTreeMap<AttemptId, ActivityReport> {
         self.all().iter().filter_map(|attempt| Some((attempt.id, attempt.activity()?))).collect()
     }
 
@@ -267,7 +269,7 @@ impl AttemptTable {
                 create_mounted_part(&folder.0).ok();
                 let record = Record {
                     has_lost_folder,
-                    console: unrecorded.ctrader.map(|_| ConsoleOptions { secrets: Vec::new() }),
+                    console: unrecorded.ctrader.map(|_| CtraderOptions { secrets: Vec::new() }),
                     has_lost_secrets: unrecorded.ctrader == Some(CtraderLabel::WithSecrets),
                     ..Record::bare(unrecorded.kind)
                 };

@@ -35,7 +35,7 @@ use cfleet_protocol::Phase;
 use cfleet_runtime::loops::Loops;
 use cfleet_runtime::server::{Certificate, Server};
 use cfleet_runtime::settings::SettingsError;
-use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::tls::{Identity, ServerTls};
 use cfleet_runtime::{VERSION, disk, lock, logging};
 use cfleet_types::SessionId;
 use tokio::task::JoinSet;
@@ -72,12 +72,12 @@ impl Agent {
             let is_permanent =
                 matches!(error.kind(), InvalidInput | NotADirectory | PermissionDenied | ReadOnlyFilesystem);
             let error = anyhow!("cannot use {} as `data_root`: {error}", settings.data_root.display());
-            if is_permanent { SettingsError::lasting(error) } else { error }
+            if is_permanent { SettingsError::permanent(error) } else { error }
         })?;
         let (identity, certificate) = match &settings.tls {
-            Serving::Plain => (None, None),
-            Serving::Provided(identity) => (Some(identity.clone()), None),
-            Serving::SelfSigned => {
+            ServerTls::Plain => (None, None),
+            ServerTls::Provided(identity) => (Some(identity.clone()), None),
+            ServerTls::SelfSigned => {
                 let identity = self_signed_identity(&layout)?;
                 let fingerprint = identity.fingerprint()?;
                 tracing::info!("serving with a self-signed certificate: fingerprint={fingerprint}");

@@ -91,12 +91,12 @@ impl Machine {
     /// Finds what would make any start fail.
     pub async fn check_can_start(&self) -> Result<(), Refusal> {
         if let Some(problem) = self.problem() {
-            return Err(Refusal::of_all_work(problem));
+            return Err(Refusal::affecting_all_work(problem));
         }
         if let Some(network) = &self.limits.network
             && self.docker.lacks_network(network).await
         {
-            return Err(Refusal::of_all_work(format!(
+            return Err(Refusal::affecting_all_work(format!(
                 "Docker has no network {network} (`container.network`)"
             )));
         }

@@ -57,15 +57,15 @@ fn main() -> ExitCode {
             Command::Join(join) => join.run(&installation).await,
             Command::Manual(manual) => manual.write(Arguments::command()),
             Command::Doctor => {
-                installation.become_its_user()?;
+                installation.switch_to_service_user()?;
                 setup::doctor(&installation, &load(config)?.0).await
             }
             Command::Stop { name } => {
-                installation.become_its_user()?;
+                installation.switch_to_service_user()?;
                 setup::stop(&load(config)?.0, &name).await
             }
             Command::Check | Command::Serve => {
-                installation.become_its_user()?;
+                installation.switch_to_service_user()?;
                 load(config)?;
                 Ok(())
             }
@@ -92,6 +92,6 @@ async fn serve(config: Option<&Path>, shutdown: CancellationToken) -> anyhow::Re
     tokio::select! {
         () = agent.serve(shutdown) => Ok(()),
         never = reloads.serve(RELOADABLE, reload) => match never {},
-        never = systemd::attend(controls.loops(), || controls.status()) => match never {},
+        never = systemd::report_health(controls.loops(), || controls.status()) => match never {},
     }
 }

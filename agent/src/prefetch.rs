@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use cfleet_protocol::{Blame, Prefetched, Refusal};
+use cfleet_protocol::{Fault, Prefetched, Refusal};
 use cfleet_runtime::lock;
 use cfleet_types::Image;
 
@@ -22,7 +22,7 @@ impl Prefetches {
         match machine.docker.image(image.as_str()).await {
             Ok(Some(_)) => return Prefetched::Present,
             Ok(None) => {}
-            Err(error) => return Prefetched::Failed(Refusal::new(Blame::Node, error.to_string())),
+            Err(error) => return Prefetched::Failed(Refusal::new(Fault::Node, error.to_string())),
         }
         let mut states = lock(&self.0);
         match states.remove(&image) {

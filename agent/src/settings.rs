@@ -9,7 +9,7 @@ use cfleet_http_client::Trust;
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result, Sources};
-use cfleet_runtime::tls::{self, Serving};
+use cfleet_runtime::tls::{self, ServerTls};
 use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret};
 
 use crate::stats;
@@ -21,7 +21,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     /// The most detailed level that is logged.
     pub log_level: tracing::Level,
-    pub(crate) tls: Serving,
+    pub(crate) tls: ServerTls,
     /// How the agent registers itself. It is absent for a manual node, which an operator adds to the cluster.
     pub(crate) registration: Option<Registration>,
     /// The join token, or a manual node's own secret.
@@ -83,7 +83,7 @@ impl Settings {
     pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let listen = settings.address("listen", "127.0.0.1:7401")?;
         let log_level = settings.or("log_level", "info")?;
-        let tls = Serving::read(settings)?;
+        let tls = ServerTls::read(settings)?;
         let registration = Registration::read(settings)?;
         let jwt_secret = settings.strong_secret("jwt_secret")?;
         let previous_jwt_secret = settings.strong_secret("previous_jwt_secret")?;
@@ -107,7 +107,8 @@ impl Settings {
         );
         Ok(jwt_secret.and_then(|jwt_secret| {
             let registration = registration?;
-            if let (Some(registration), Serving::SelfSigned | Serving::Provided(_)) = (&registration, &tls)
+            if let (Some(registration), ServerTls::SelfSigned | ServerTls::Provided(_)) =
+                (&registration, &tls)
                 && !registration.advertise_url.as_str().starts_with("https:")
             {
                 return Err(

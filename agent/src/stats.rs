@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use cfleet_protocol::HostStats;
+use cfleet_protocol::MachineStats;
 use cfleet_types::MIB;
 use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, System};
 
@@ -46,7 +46,7 @@ pub fn memory_mib() -> i32 {
 
 /// Measures the load for `GET /api/node/stats`. It blocks for a moment, since CPU use is the difference between two
 /// samples.
-pub fn measure(layout: &Layout) -> io::Result<HostStats> {
+pub fn measure(layout: &Layout) -> io::Result<MachineStats> {
     let mut system = System::new().map_err(io::Error::other)?;
     system.refresh_cpu_usage();
     std::thread::sleep(MINIMUM_CPU_UPDATE_INTERVAL);
@@ -56,7 +56,7 @@ pub fn measure(layout: &Layout) -> io::Result<HostStats> {
     let disk = DiskSpace::at(layout.root())?;
     let cached =
         walkdir::WalkDir::new(layout.caches()).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
-    Ok(HostStats {
+    Ok(MachineStats {
         cpu_percent: system.global_cpu_usage().into(),
         mem_used_bytes: system.used_memory(),
         mem_total_bytes: system.total_memory(),

@@ -209,7 +209,7 @@ fn slots(node: &Node) -> String {
 fn status(node: &Node) -> String {
     let count = node.stray_containers.len();
     let strays = (count > 0).then(|| format!("{count} stray containers"));
-    [Some(node.standing().to_string()), node.problem.clone(), node.drain_wait_reason.clone(), strays]
+    [Some(node.condition().to_string()), node.problem.clone(), node.drain_wait_reason.clone(), strays]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

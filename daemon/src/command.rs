@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::replica::{self, Replica, ServeMode};
 use crate::settings::Settings;
-use crate::store::{Actor, Store};
+use crate::store::{Actor, Permission, Store};
 use crate::{dev, limits, setup};
 
 /// The settings that a reload applies. All others need a restart.
@@ -104,7 +104,7 @@ pub fn main() -> ExitCode {
 
 impl AdminCommand {
     async fn run(self, installation: &Installation, config: Option<&Path>) -> anyhow::Result<()> {
-        installation.become_its_user()?;
+        installation.switch_to_service_user()?;
         let (settings, mut reader) = load(config)?;
         logging::start(tracing::Level::WARN, &reader);
         match self {
@@ -118,7 +118,7 @@ impl AdminCommand {
             }
             Self::Reseal => {
                 let store = Store::open(&settings.database, &settings.secret_keys, None).await?;
-                store.audit(Actor::default(), "Encrypt all secrets anew", false).await?;
+                store.audit(Actor::default(), "Encrypt all secrets anew", Permission::Granted).await?;
                 let count = store.reseal().await?;
                 println!("Encrypted {count} values anew. Everything is now under `secret_key`.");
             }
@@ -141,7 +141,7 @@ enum Placement {
 
 /// Holds placement and copying on behalf of whoever runs this command on the coordinator's machine.
 async fn hold_cluster(store: &Store) -> anyhow::Result<()> {
-    store.audit(Actor::default(), "Hold placement", false).await?;
+    store.audit(Actor::default(), "Hold placement", Permission::Granted).await?;
     store.set_held(true).await?;
     Ok(())
 }
@@ -178,6 +178,6 @@ async fn serve(
     tokio::select! {
         outcome = replica.serve() => outcome,
         never = reloads.serve(RELOADABLE, reload) => match never {},
-        never = systemd::attend(&context.loops, status) => match never {},
+        never = systemd::report_health(&context.loops, status) => match never {},
     }
 }

@@ -84,7 +84,7 @@ impl Context {
 
     /// Describes this replica's state in a few words, for `systemctl status`.
     pub fn status_line(&self) -> String {
-        let postgres = if self.store.is_linked() { "up" } else { "unreachable" };
+        let postgres = if self.store.is_connected() { "up" } else { "unreachable" };
         format!("Postgres is {postgres}; hosting {} copy profiles", self.metrics.hosted_profiles.get())
     }
 }

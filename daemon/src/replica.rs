@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use cfleet_runtime::server::{Certificate, Server};
-use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::tls::{Identity, ServerTls};
 use cfleet_runtime::{VERSION, blocking};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -65,9 +65,9 @@ impl Replica {
         timeout(LISTENER_TIMEOUT, store.until_listening()).await.ok();
 
         let identity = match &settings.tls {
-            Serving::Plain => None,
-            Serving::Provided(identity) => Some(identity.clone()),
-            Serving::SelfSigned => {
+            ServerTls::Plain => None,
+            ServerTls::Provided(identity) => Some(identity.clone()),
+            ServerTls::SelfSigned => {
                 let identity = store.shared_identity(&Identity::self_signed()?).await?;
                 tracing::info!(
                     "serving with a self-signed certificate; pin its fingerprint, {}",

@@ -53,30 +53,36 @@ impl WaitReasons {
         let explainer = self.explainer(user).await?;
         // Many instances have the same requirements, and explaining those takes a pass over all nodes.
         let mut reasons = HashMap::new();
-        let explain = |InstanceRow { mut instance, demand, paused_until, sweep_state, failed_start }| {
-            if instance.state != State::Queued {
-                return instance;
-            }
-            let reason = if let Some(due) = paused_until
-                && !explainer.is_held
-            {
-                format!("Pausing before its restart until {}", due.to_rfc3339_opts(SecondsFormat::Secs, true))
-            } else if let Some(state) = sweep_state
-                && state != SweepState::Running
-            {
-                format!("Its sweep is {state}")
-            } else {
-                let reason = reasons.entry(demand).or_insert_with_key(|demand| explainer.explain(demand));
-                match failed_start {
-                    Some(failure) if reason == ITS_TURN => {
-                        format!("Waiting to try again, after a failure on {failure}")
-                    }
-                    _ => reason.clone(),
+        let explain =
+            |InstanceRow { mut instance, requirements, paused_until, sweep_state, failed_start }| {
+                if instance.state != State::Queued {
+                    return instance;
                 }
+                let reason = if let Some(due) = paused_until
+                    && !explainer.is_held
+                {
+                    format!(
+                        "Pausing before its restart until {}",
+                        due.to_rfc3339_opts(SecondsFormat::Secs, true)
+                    )
+                } else if let Some(state) = sweep_state
+                    && state != SweepState::Running
+                {
+                    format!("Its sweep is {state}")
+                } else {
+                    let reason = reasons
+                        .entry(requirements)
+                        .or_insert_with_key(|requirements| explainer.explain(requirements));
+                    match failed_start {
+                        Some(failure) if reason == ITS_TURN => {
+                            format!("Waiting to try again, after a failure on {failure}")
+                        }
+                        _ => reason.clone(),
+                    }
+                };
+                instance.wait_reason = Some(reason);
+                instance
             };
-            instance.wait_reason = Some(reason);
-            instance
-        };
         Ok(listed.into_iter().map(explain).collect())
     }
 }

@@ -89,7 +89,7 @@ async fn a_name_conflict_is_adopted_if_it_is_ours_and_fails_after_some_tries_if_
     })
     .await;
     api.until_state(&api.submit("backtest", "true", json!({})).await, "completed").await;
-    assert!(failure_of(api, json!({})).await.contains("Docker holds the name"));
+    assert!(failure_of(api, json!({})).await.contains("Docker has reserved the name"));
     assert_eq!(front.calls("create").len(), 5);
     assert_eq!(front.calls("start").len(), 1);
 }

@@ -22,7 +22,7 @@ fn is_name(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// Returns the paths that begin with `crate::` or `super::`. A group such as `crate::{a, b::C}` gives one for each part.
+/// Returns the paths that begin with `crate::` or `super::`. Each part of a group such as `crate::{a, b::C}` is one.
 fn paths_in(source: &str) -> Vec<String> {
     let without_tests = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
     let code = String::from_iter(without_tests.lines().map(|line| line.split("//").next().unwrap()));

@@ -3,7 +3,7 @@
 use cfleet_broker_simulator::brokers::{BROKERS, OPENING_PRICES};
 use cfleet_broker_simulator::{Account, Act, Conditions, Millis, Variant};
 use cfleet_copy_engine::{Balance, Command, Input, Mode, PositionId, Request};
-use cfleet_tests::copy::Drawn;
+use cfleet_tests::copy::RandomRules;
 use cfleet_tests::copy::judge::original_of;
 use cfleet_tests::copy::trouble::{refusing_broker, rough_market};
 use fastrand::Rng;
@@ -22,7 +22,7 @@ const PROMISED_TIME: Millis = 30_000;
 pub struct Schedule {
     pub world: World,
     pub faults: usize,
-    pub drawn: [Drawn; 2],
+    pub drawn: [RandomRules; 2],
     /// The copies whose levels their owner has changed, or a request that arrived after a later one.
     pub changed_levels: Vec<(usize, PositionId)>,
     /// The positions that the destinations' owners have opened for themselves.
@@ -55,10 +55,10 @@ impl Schedule {
         let mut accounts =
             Vec::from_iter(BROKERS.iter().map(|broker| Account::new(broker, broker.numbers + 1, START)));
         accounts.iter_mut().for_each(|account| account.variant = Variant::drawn(&mut random));
-        let mut drawn = [Drawn::plain(&BROKERS[1], 2), Drawn::plain(&BROKERS[2], 1)];
+        let mut drawn = [RandomRules::plain(&BROKERS[1], 2), RandomRules::plain(&BROKERS[2], 1)];
         drawn[1].rules["sizing"] = json!({"equityMultiplier": "1"});
         if draws_rules {
-            drawn = [&BROKERS[1], &BROKERS[2]].map(|broker| Drawn::new(&mut random, broker));
+            drawn = [&BROKERS[1], &BROKERS[2]].map(|broker| RandomRules::new(&mut random, broker));
         }
         let mut world = World::new(random, accounts, &drawn.clone().map(|drawn| drawn.rules));
         world.fixed_funds = (!draws_rules).then(|| Balance {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cfleet_broker_simulator::Ledger;
 use cfleet_copy_engine::{DestinationId, Entry, Party, PositionId, Status};
-use cfleet_tests::copy::Drawn;
-use cfleet_tests::copy::judge::{Case, Excuses, Violation, original_of};
+use cfleet_tests::copy::RandomRules;
+use cfleet_tests::copy::judge::{Case, Exemptions, Violation, original_of};
 use cfleet_tests::copy::review::is_known_to_be_down;
 
 use crate::schedule::Schedule;
@@ -17,7 +17,7 @@ impl Schedule {
     /// Returns the violations after the schedule has ended, in words.
     pub fn judge(&self) -> Vec<String> {
         let mut found = self.silences.clone();
-        let judge = |case: &Case, drawn: &Drawn| {
+        let judge = |case: &Case, drawn: &RandomRules| {
             [case.violations(), drawn.breaches(case.source, case.destination)].concat()
         };
         found.extend(self.judge_by(judge).into_values());
@@ -39,21 +39,21 @@ impl Schedule {
         })
     }
 
-    fn judge_by(&self, judge: impl Fn(&Case, &Drawn) -> Vec<Violation>) -> Findings {
+    fn judge_by(&self, judge: impl Fn(&Case, &RandomRules) -> Vec<Violation>) -> Findings {
         let source = &self.world.accounts[0].ledger();
         let mut found = Findings::new();
         for (account, (settings, drawn)) in (1..).zip(self.world.destinations.iter().zip(&self.drawn)) {
             let destination = &self.world.accounts[account].ledger();
-            let mut excuses = self.excuses(settings.id, drawn, source);
+            let mut exemptions = self.exemptions(settings.id, drawn, source);
             let unsaved = self.world.hosts.iter().flat_map(|host| &host.unsaved_stops);
             let changed: Vec<_> = unsaved.chain(&self.changed_levels).collect();
             let copies =
                 destination.holdings.iter().filter(|copy| changed.contains(&&(account, PositionId(copy.id))));
-            excuses.changed_levels.extend(copies.filter_map(original_of));
+            exemptions.changed_levels.extend(copies.filter_map(original_of));
             let notifications = &self.world.journal.notifications(Party::Destination(settings.id));
             let rules = &drawn.rules;
             let factor = drawn.factor;
-            let case = Case { source, destination, rules, factor, excuses: &excuses, notifications };
+            let case = Case { source, destination, rules, factor, exemptions: &exemptions, notifications };
             for violation in judge(&case, drawn) {
                 let story = self.story(&violation, &case, account);
                 found.insert((account, violation), story);
@@ -62,9 +62,9 @@ impl Schedule {
         found
     }
 
-    fn excuses(&self, destination: DestinationId, drawn: &Drawn, source: &Ledger) -> Excuses {
+    fn exemptions(&self, destination: DestinationId, drawn: &RandomRules, source: &Ledger) -> Exemptions {
         let journal = &self.world.journal;
-        let mut excuses = Excuses::default();
+        let mut exemptions = Exemptions::default();
         for entry in journal.entries.iter().filter(|entry| entry.destination == destination) {
             let is_excuse = match entry.status {
                 // Only a fault may put an order in doubt.
@@ -73,14 +73,14 @@ impl Schedule {
                 Status::Shadow => true,
                 _ => false,
             };
-            excuses.excused.extend(is_excuse.then_some(entry.trade.0));
+            exemptions.exempt.extend(is_excuse.then_some(entry.trade.0));
             let reason = entry.reason.as_deref().unwrap_or_default();
-            excuses.note_shortfall(entry.trade.0, entry.action.as_str(), entry.status.as_str(), reason);
+            exemptions.note_shortfall(entry.trade.0, entry.action.as_str(), entry.status.as_str(), reason);
         }
         if journal.watches.get(&destination).is_some_and(|watch| !watch.lock_outs.is_empty()) {
-            excuses.excused.extend(source.holdings.iter().map(|original| original.id));
+            exemptions.exempt.extend(source.holdings.iter().map(|original| original.id));
         }
-        excuses
+        exemptions
     }
 
     fn story(&self, violation: &Violation, case: &Case, account: usize) -> String {

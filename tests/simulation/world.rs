@@ -7,7 +7,7 @@ use cfleet_broker_simulator::brokers::asset_id;
 use cfleet_broker_simulator::{Account, Millis};
 use cfleet_copy_engine::{
     Answer, Balance, BalanceVersion, Batch, Catalog, Command, Destination, DestinationId, Engine, Input,
-    Mode, Party, PathTag, PositionId, Query, Reading, Rejection, Request, RequestId, Snapshot, Time,
+    Mode, Party, PathTag, PositionId, Query, ReadRequest, Rejection, Request, RequestId, Snapshot, Time,
     TraderId,
 };
 use cfleet_ctrader_open_api::wire::Frame;
@@ -314,7 +314,7 @@ impl World {
         let party = match command {
             Command::Save(batch) => return self.plan(soon, Event::Commit { host, batch }),
             Command::Send(id, ..) => Party::Destination(id),
-            Command::Read(reading) => reading.party(),
+            Command::Read(read_request) => read_request.party(),
         };
         let account = (0..self.accounts.len()).find(|account| self.party(*account) == party).unwrap();
         if let Command::Send(_, _, Request::Protect { position, .. }) = command {
@@ -357,7 +357,7 @@ impl World {
                     Error::check(reply).map_or_else(Answer::from, |_| Answer::Accepted),
                 )
             }
-            Command::Read(Reading::Snapshot { party, request_id, history_since }) => {
+            Command::Read(ReadRequest::Snapshot { party, request_id, history_since }) => {
                 let since = history_since.map_or(Millis::MAX, |since| since.timestamp_millis());
                 let book = account.reconcile();
                 let snapshot = Snapshot {
@@ -368,7 +368,7 @@ impl World {
                 };
                 Input::Snapshot(party, request_id, Ok(snapshot))
             }
-            Command::Read(Reading::Ask(Query::Balance(party))) => {
+            Command::Read(ReadRequest::Ask(Query::Balance(party))) => {
                 let [balance, equity] =
                     [account.balance, account.equity()].map(|cents| translate::money(cents, None).unwrap());
                 let balance_version = Some(BalanceVersion(account.balance_version));
@@ -377,14 +377,14 @@ impl World {
                     self.fixed_funds.unwrap_or(Balance { balance, equity, balance_version }),
                 )
             }
-            Command::Read(Reading::Ask(Query::Spot(id, symbol))) => {
+            Command::Read(ReadRequest::Ask(Query::Spot(id, symbol))) => {
                 Input::Spot(id, symbol, translate::spot(&account.spot(symbol.0)).unwrap())
             }
-            Command::Read(Reading::Ask(Query::Transfers(id, gap))) => {
+            Command::Read(ReadRequest::Ask(Query::Transfers(id, gap))) => {
                 let transfers = account.transfers(gap.since.timestamp_millis(), Millis::MAX);
                 Input::Transfers(id, gap, transfers.filter_map(translate::transfer).collect())
             }
-            Command::Read(Reading::Ask(Query::Quote(id, symbol))) => {
+            Command::Read(ReadRequest::Ask(Query::Quote(id, symbol))) => {
                 let symbol_info = self.catalogs[index].get(symbol).unwrap();
                 let chain = account.chain(symbol_info.quote_asset.unwrap().0, asset_id(account.currency));
                 let chain = Vec::from_iter(chain.iter().map(|step| (step.summary(), account.spot(step.id))));
@@ -394,7 +394,7 @@ impl World {
                     translate::quote(symbol_info, &account.spot(symbol.0), &chain).unwrap(),
                 )
             }
-            Command::Read(Reading::Ask(Query::Deals(position))) => {
+            Command::Read(ReadRequest::Ask(Query::Deals(position))) => {
                 let deals = account.deals_of(position.0).filter_map(translate::deal).collect();
                 Input::Deals { position, deals, is_complete: true }
             }

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use cfleet_protocol::{
     HaltQuery, MAX_START_BYTES, Phase, Progress, Start, Started, Status, StatusExtras, StatusQuery,
-    attempt_named,
+    attempt_of_container,
 };
 use cfleet_runtime::http::{Input, Path, Query, Rejection};
 use tokio::time::timeout;
@@ -118,7 +118,8 @@ pub async fn halt(
     Path(id): Path<String>,
     Query(query): Query<HaltQuery>,
 ) -> Reply<Json<Status>> {
-    let attempt = attempt_named(&id).ok_or_else(|| Rejection::bad_request("Halt a container by its name"))?;
+    let attempt =
+        attempt_of_container(&id).ok_or_else(|| Rejection::bad_request("Halt a container by its name"))?;
     node.attempt_table.halt(attempt, query).await.map_err(unavailable)?;
     Ok(status_reply(&node, progress_of(&node, &id).await?))
 }

@@ -1,6 +1,6 @@
 //! Reports what a cBot is doing. What follows from that is the coordinator's to decide.
 
-use cfleet_protocol::{HandlerCrashes, Progress, Pulse, ReportFormat};
+use cfleet_protocol::{ActivityReport, HandlerCrashes, Progress, ReportFormat};
 use cfleet_types::{Activity, HumanDuration, Kind};
 
 use super::Attempt;
@@ -8,7 +8,7 @@ use crate::log::OutputSummary;
 
 impl Attempt {
     /// Returns what the cBot is doing, or `None` unless the container runs the cTrader CLI and is running.
-    pub fn activity(&self) -> Option<Pulse> {
+    pub fn activity(&self) -> Option<ActivityReport> {
         let ctrader = self.ctrader.as_ref()?;
         if self.progress() != Progress::Running {
             return None;
@@ -26,7 +26,7 @@ impl Attempt {
         }
         let percent =
             reading.percent.and_then(|percent| u8::try_from(percent).ok()).map(|percent| percent.min(100));
-        let mut report = Pulse::new(activity, percent, HumanDuration::rounded(unchanged_for));
+        let mut report = ActivityReport::new(activity, percent, HumanDuration::rounded(unchanged_for));
         report.handler_crashes =
             latest_crash.map(|latest| HandlerCrashes { count: reading.handler_crashes, latest });
         Some(report)

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, SystemTime};
 
 use bollard::models::ImageConfig;
-use cfleet_protocol::{Blame, Refusal, Start};
+use cfleet_protocol::{Fault, Refusal, Start};
 use cfleet_runtime::blocking;
 use tokio::time::{sleep, timeout};
 
@@ -25,7 +25,7 @@ const FIRST_LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 /// `Err` means that Docker was never told to start it. After `Ok`, only Docker can say whether it did. If it turns out
 /// that it did not, the refusal inside says why.
 pub async fn launch(attempt: &Attempt, start: Start) -> Result<Option<Refusal>, Refusal> {
-    let called_off = || Refusal::new(Blame::Nobody, "The start was called off");
+    let called_off = || Refusal::new(Fault::Nobody, "The start was called off");
     attempt.machine.check_can_start().await?;
     let machine = attempt.machine.clone();
     let files = start.clone();
@@ -103,7 +103,7 @@ async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Ref
     docker.pull(image, |mib| attempt.set_preparing(format!("Pulling {image}: {mib} MiB so far"))).await?;
     look()
         .await?
-        .ok_or_else(|| Refusal::new(Blame::Node, format!("The pull of {image} ended without an image")))
+        .ok_or_else(|| Refusal::new(Fault::Node, format!("The pull of {image} ended without an image")))
 }
 
 /// Creates the container and returns its id. The call is repeated only after Docker has refused it outright.
@@ -123,8 +123,9 @@ async fn create(attempt: &Attempt, spec: &ContainerSpec<'_>) -> Result<String, R
             None => return Err(failure(error)),
         }
     }
-    let reason = format!("Docker holds the name {} for a container that is not this agent's", attempt.name);
-    Err(Refusal::new(Blame::Instance, reason))
+    let reason =
+        format!("Docker has reserved the name {} for a container that is not this agent's", attempt.name);
+    Err(Refusal::new(Fault::Instance, reason))
 }
 
 /// Sends an early heartbeat and waits for a lease, without which the container init would not start the command.
@@ -133,15 +134,15 @@ async fn first_lease(attempt: &Attempt) -> Result<(), Refusal> {
     let granted = attempt.lease_granted.notified();
     attempt.machine.wake_heartbeat.notify_one();
     let granted = timeout(FIRST_LEASE_TIMEOUT, granted).await;
-    granted.map_err(|_| Refusal::new(Blame::Node, "No coordinator granted the run a lease"))
+    granted.map_err(|_| Refusal::new(Fault::Node, "No coordinator granted the run a lease"))
 }
 
 fn disk_failure(error: io::Error) -> Refusal {
-    Refusal::new(Blame::Node, format!("Cannot write the work folder: {error}"))
+    Refusal::new(Fault::Node, format!("Cannot write the work folder: {error}"))
 }
 
 /// A 4xx status means that Docker objects to the request. Anything else is the fault of this node.
 fn docker_failure(action: &str, error: &docker::Error) -> Refusal {
-    let blame = if matches!(error.status(), Some(400..500)) { Blame::Instance } else { Blame::Node };
+    let blame = if matches!(error.status(), Some(400..500)) { Fault::Instance } else { Fault::Node };
     Refusal::new(blame, format!("Cannot {action}: {error}"))
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use cfleet_protocol::{ConsoleOptions, Exit};
+use cfleet_protocol::{CtraderOptions, Exit};
 use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::Kind;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ pub struct Record {
     /// The cache folder that the container mounts, which must not be cleaned while it runs.
     pub cache: Option<PathBuf>,
     /// The options for the cTrader CLI, which are present if the container runs a cBot.
-    pub console: Option<ConsoleOptions>,
+    pub console: Option<CtraderOptions>,
     /// Whether the container has secrets, and the record that contained them was lost.
     #[serde(default)]
     pub has_lost_secrets: bool,

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cfleet_protocol::{Blame, Exit, Progress, Refusal};
+use cfleet_protocol::{Exit, Fault, Progress, Refusal};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Attempt;
@@ -50,7 +50,7 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
         });
         match state {
             None if never_started => {
-                let interrupted = || Refusal::new(Blame::Nobody, "The agent restarted during the start");
+                let interrupted = || Refusal::new(Fault::Nobody, "The agent restarted during the start");
                 return Progress::Refused(failure.unwrap_or_else(interrupted));
             }
             None => break exit_of(attempt, stored_evidence(attempt)),

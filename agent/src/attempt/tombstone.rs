@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cfleet_protocol::{Blame, Progress, Refusal};
+use cfleet_protocol::{Fault, Progress, Refusal};
 use cfleet_types::AttemptId;
 
 use crate::layout::{Layout, entries};
@@ -43,7 +43,7 @@ impl Tombstone {
     /// Returns what a coordinator is told about an attempt that has this tombstone.
     pub fn progress(self) -> Progress {
         match self {
-            Self::NeverRan => Progress::Refused(Refusal::new(Blame::Nobody, "The start was called off")),
+            Self::NeverRan => Progress::Refused(Refusal::new(Fault::Nobody, "The start was called off")),
             Self::Ran => Progress::Removed,
         }
     }

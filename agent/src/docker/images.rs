@@ -6,7 +6,7 @@ use std::time::Duration;
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageConfig;
 use bollard::query_parameters::CreateImageOptions;
-use cfleet_protocol::{Blame, Refusal};
+use cfleet_protocol::{Fault, Refusal};
 use cfleet_types::{Image, MIB, one_line};
 use futures_util::TryStreamExt;
 
@@ -25,7 +25,7 @@ impl Engine {
     /// Pulls an image, and calls `report` with the MiB downloaded so far.
     pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> std::result::Result<(), Refusal> {
         self.try_pull(image, report).await.map_err(|error| {
-            let blame = if error.status().is_some() { Blame::Instance } else { Blame::Node };
+            let blame = if error.status().is_some() { Fault::Instance } else { Fault::Node };
             Refusal::new(blame, format!("Cannot pull {image}: {error}"))
         })
     }

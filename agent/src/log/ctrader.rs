@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use cfleet_ctrader_cli::is_table_row;
-use cfleet_protocol::ConsoleOptions;
+use cfleet_protocol::CtraderOptions;
 use cfleet_types::Kind;
 
 const MASK: &str = "***";
@@ -23,7 +23,7 @@ pub struct CtraderOutput {
 }
 
 impl CtraderOutput {
-    pub fn new(kind: Kind, options: &ConsoleOptions, has_lost_secrets: bool) -> Self {
+    pub fn new(kind: Kind, options: &CtraderOptions, has_lost_secrets: bool) -> Self {
         let lines = options.secrets.iter().flat_map(|secret| secret.expose().lines());
         let mut secrets: Vec<_> =
             lines.map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
@@ -74,7 +74,7 @@ mod tests {
     use super::*;
 
     fn ctrader<const N: usize>(secrets: [&str; N]) -> CtraderOutput {
-        CtraderOutput::new(Kind::Run, &ConsoleOptions { secrets: secrets.map(Into::into).into() }, false)
+        CtraderOutput::new(Kind::Run, &CtraderOptions { secrets: secrets.map(Into::into).into() }, false)
     }
 
     #[test]

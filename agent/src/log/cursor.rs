@@ -2,7 +2,7 @@
 //!
 //! A cursor is stored in the spool's checkpoint, so the names of its fields must stay.
 
-use cfleet_ctrader_cli::Reading;
+use cfleet_ctrader_cli::OutputState;
 use serde::{Deserialize, Serialize};
 
 use crate::docker::LogRecord;
@@ -28,7 +28,7 @@ pub struct Cursor {
     pub column: usize,
     /// What the output of the cTrader CLI has shown up to here.
     #[serde(default)]
-    pub reading: Reading,
+    pub reading: OutputState,
     /// What the cTrader CLI last printed about a crash in a handler, with secrets masked.
     #[serde(default)]
     pub latest_crash: Option<String>,

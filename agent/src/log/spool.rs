@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use cfleet_ctrader_cli::Reading;
+use cfleet_ctrader_cli::OutputState;
 use cfleet_protocol::dropped_log_notice;
 use cfleet_runtime::{blocking, disk, lock};
 use cfleet_types::MIB;
@@ -52,7 +52,7 @@ struct Extent {
 
 /// What the output of the cTrader CLI has shown so far.
 pub struct OutputSummary {
-    pub reading: Reading,
+    pub reading: OutputState,
     /// The latest crash in one of the cBot's event handlers, with secrets masked.
     pub latest_crash: Option<String>,
     /// The time since the reading last took a step.

@@ -12,7 +12,7 @@ use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::disk;
 use cfleet_runtime::installation::Installation;
 use cfleet_runtime::server::Server;
-use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::tls::{Identity, ServerTls};
 use cfleet_types::{BaseUrl, MIB, Secret};
 use chrono::Utc;
 use reqwest::StatusCode;
@@ -115,7 +115,7 @@ impl JoinCheck {
     pub fn new(settings: &Settings, registration: &Registration) -> Result<Self> {
         let (agent_id, own) = credentials::peek(&layout::credentials(&settings.data_root))?.unzip();
         let stored: Option<Identity> = disk::load_json(&layout::certificate(&settings.data_root))?;
-        let certificate = if matches!(settings.tls, Serving::SelfSigned) { stored } else { None };
+        let certificate = if matches!(settings.tls, ServerTls::SelfSigned) { stored } else { None };
         Ok(Self {
             http: registration.trust.http_client().timeout(TIMEOUT).build()?,
             bearers: own.flatten().into_iter().chain([settings.jwt_secret.clone()]).collect(),
@@ -143,15 +143,15 @@ impl JoinCheck {
         settings: &Settings,
     ) -> Result<Option<AbortOnDropHandle<()>>> {
         let identity = match &settings.tls {
-            Serving::Plain => None,
-            Serving::SelfSigned => Some(Identity::self_signed()?),
-            Serving::Provided(identity) => Some(identity.clone()),
+            ServerTls::Plain => None,
+            ServerTls::SelfSigned => Some(Identity::self_signed()?),
+            ServerTls::Provided(identity) => Some(identity.clone()),
         };
         let server = match Server::bind(settings.listen, identity.as_ref()).await {
             Err(_) if self.checkup.agent_id.is_some() => return Ok(None),
             bound => bound?,
         };
-        let pinned = if matches!(settings.tls, Serving::SelfSigned) { identity } else { None };
+        let pinned = if matches!(settings.tls, ServerTls::SelfSigned) { identity } else { None };
         self.checkup.certificate = pinned.map(|identity| identity.fingerprint()).transpose()?;
         // A coordinator would take a 404 to mean that its containers are gone.
         let routes =

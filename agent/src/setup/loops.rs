@@ -9,7 +9,7 @@ use cfleet_protocol::{VERSION, VERSION_HEADER, token};
 use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::disk;
 use cfleet_runtime::loops::LoopStatus;
-use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::tls::{Identity, ServerTls};
 
 use crate::{Settings, credentials, layout};
 
@@ -32,9 +32,9 @@ pub async fn examine(settings: &Settings) -> Vec<Finding> {
 
 async fn ask(settings: &Settings) -> Result<Vec<LoopStatus>> {
     let identity: Option<Identity> = match &settings.tls {
-        Serving::Plain => None,
-        Serving::SelfSigned => disk::load_json(&layout::certificate(&settings.data_root))?,
-        Serving::Provided(identity) => Some(identity.clone()),
+        ServerTls::Plain => None,
+        ServerTls::SelfSigned => disk::load_json(&layout::certificate(&settings.data_root))?,
+        ServerTls::Provided(identity) => Some(identity.clone()),
     };
     let (scheme, trust) = match identity {
         Some(identity) => ("https", Trust::Pinned(identity.fingerprint()?)),

@@ -63,7 +63,7 @@ pub fn destinations(destinations: &[Destination]) -> String {
         let rules = &destination.rules;
         [
             destination.account.to_string(),
-            cell(joined(rules.manners().map(str::to_owned).chain([rules.sizing.to_string()]))),
+            cell(joined(rules.mode_flags().map(str::to_owned).chain([rules.sizing.to_string()]))),
             abridged(&copied_symbols(rules)),
             status_line(destination),
         ]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use cfleet_api_types::{NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
 use cfleet_ctrader_cli::{CbotSet, ParameterName, Period, Symbol};
-use cfleet_sweep::{OptSet, Sample, Stretch, Values, WalkForward};
+use cfleet_sweep::{CalendarLength, OptSet, Sample, Values, WalkForward};
 use cfleet_types::Name;
 use clap::Subcommand;
 
@@ -42,10 +42,10 @@ pub struct Start {
     seed: u32,
     /// Walk forward: choose the best parameters on each window of this length, such as 3mo
     #[arg(long, requires = "test", value_name = "LENGTH")]
-    train: Option<Stretch>,
+    train: Option<CalendarLength>,
     /// Walk forward: test each choice on this much of the time that follows its window, such as 1mo
     #[arg(long, requires = "train", value_name = "LENGTH")]
-    test: Option<Stretch>,
+    test: Option<CalendarLength>,
     #[command(flatten)]
     ranking: RankFlags,
     #[command(flatten)]

@@ -16,7 +16,7 @@ const PREAMBLE: &str = "\
 This page is generated from the same texts as `cfleet COMMAND --help`.";
 
 #[test]
-fn the_reference_is_up_to_date() {
+fn the_generated_reference_is_up_to_date() {
     let reference = render();
     for line in reference.lines() {
         assert!(line.chars().count() <= WIDTH, "This line of the reference is too long: {line}");

@@ -1,6 +1,6 @@
 //! A profile's destinations: their settings, previews and reports.
 
-use cfleet_copy_engine::{Cause, DestinationId, Mode, OpenPosition, Rules, Side, Status, Watch};
+use cfleet_copy_engine::{Cause, DestinationId, GuardState, Mode, OpenPosition, Rules, Side, Status};
 use cfleet_ctrader_cli::Symbol;
 use cfleet_types::{Blob, Fingerprint, HumanDuration, Name, Text};
 use chrono::{DateTime, Utc};
@@ -46,7 +46,7 @@ pub struct Destination {
     pub settings_locked_until: Option<DateTime<Utc>>,
     /// The state of its guards: the figures that they measure losses from, and the lock-outs that keep it from
     /// opening copies.
-    pub watch: Watch,
+    pub watch: GuardState,
     /// How many copies and pending orders it has. It is absent unless a host is connected to the account.
     pub open_copies: Option<usize>,
     /// Its open positions. They are absent unless a host is connected to the account.

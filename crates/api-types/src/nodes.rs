@@ -33,7 +33,7 @@ keyword! {
 
 keyword! {
     /// A node's condition in one word, as lists show it.
-    NodeStanding {
+    NodeCondition {
         /// The node is reachable, open to work and without a problem.
         Ready = "ready",
         /// The node is degraded: it reports in, but has a problem.
@@ -105,15 +105,15 @@ pub struct Node {
 
 impl Node {
     /// Sums up the node in one word. Where several apply, the one that matters most to an operator is chosen.
-    pub fn standing(&self) -> NodeStanding {
+    pub fn condition(&self) -> NodeCondition {
         match self.intake {
-            Intake::Revoked => NodeStanding::Revoked,
-            _ if !self.is_reachable => NodeStanding::Unreachable,
-            Intake::Draining if self.active_instances == 0 => NodeStanding::Drained,
-            Intake::Draining => NodeStanding::Draining,
-            Intake::Cordoned => NodeStanding::Cordoned,
-            Intake::Open if self.problem.is_some() => NodeStanding::Ailing,
-            Intake::Open => NodeStanding::Ready,
+            Intake::Revoked => NodeCondition::Revoked,
+            _ if !self.is_reachable => NodeCondition::Unreachable,
+            Intake::Draining if self.active_instances == 0 => NodeCondition::Drained,
+            Intake::Draining => NodeCondition::Draining,
+            Intake::Cordoned => NodeCondition::Cordoned,
+            Intake::Open if self.problem.is_some() => NodeCondition::Ailing,
+            Intake::Open => NodeCondition::Ready,
         }
     }
 }

@@ -106,7 +106,7 @@ struct Threshold {
 
 impl LockOut {
     /// Whether it is still in force.
-    pub fn holds(&self, now: Time) -> bool {
+    pub fn is_in_force(&self, now: Time) -> bool {
         self.until.is_none_or(|until| now < until)
     }
 }
@@ -121,7 +121,7 @@ impl std::fmt::Display for LockOut {
 impl GuardState {
     /// Returns the lock-out that is in force. Of several, it is the strictest.
     pub fn lock_out(&self, now: Time) -> Option<&LockOut> {
-        let in_force = self.lock_outs.iter().filter(|lock_out| lock_out.holds(now));
+        let in_force = self.lock_outs.iter().filter(|lock_out| lock_out.is_in_force(now));
         in_force.max_by_key(|lock_out| (lock_out.closes_copies, lock_out.guard != Guard::Breaker))
     }
 
@@ -271,7 +271,7 @@ impl GuardState {
     }
 
     fn is_locked_by(&self, guard: Guard, now: Time) -> bool {
-        self.lock_outs.iter().any(|lock_out| lock_out.guard == guard && lock_out.holds(now))
+        self.lock_outs.iter().any(|lock_out| lock_out.guard == guard && lock_out.is_in_force(now))
     }
 
     fn lock(&mut self, lock_out: LockOut) -> Alarm {

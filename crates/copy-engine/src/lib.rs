@@ -29,9 +29,8 @@ mod units;
 pub use book::Book;
 pub use engine::{
     Alert, AlertKind, Batch, Command, Destination, Engine, GuardStateChange, HypotheticalTrade, Input,
-    OpenPosition, Party, Plan, Preview, Query, Reading, RequestId, Snapshot,
+    OpenPosition, Party, Plan, Preview, Query, ReadRequest, RequestId, Snapshot,
 };
-pub use guard_state::GuardState as Watch;
 pub use guard_state::{Alarm, BalanceGap, Day, GuardState, LockOut};
 pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTag, Status};
 pub use market::{Balance, Quote, Spot};

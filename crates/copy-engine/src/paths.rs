@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 /// Why a path from one account to another may not be added.
 #[derive(Debug, PartialEq)]
-pub enum Flaw {
+pub enum PathError {
     /// Trades would be copied back to their source.
     Loop,
     /// Some account would get the same trade twice.
@@ -12,14 +12,14 @@ pub enum Flaw {
 }
 
 /// Checks that copying from `source` to `destination` may be added to `paths`, which are pairs in that order.
-pub fn check<T: Copy + Ord>(paths: &[(T, T)], source: T, destination: T) -> Result<(), Flaw> {
+pub fn check<T: Copy + Ord>(paths: &[(T, T)], source: T, destination: T) -> Result<(), PathError> {
     let reversed: Vec<_> = paths.iter().map(|(from, to)| (*to, *from)).collect();
     let downstream = reach(paths, BTreeSet::from([destination]));
     if downstream.contains(&source) {
-        return Err(Flaw::Loop);
+        return Err(PathError::Loop);
     }
     let upstream = reach(&reversed, BTreeSet::from([source]));
-    if reach(paths, upstream).is_disjoint(&downstream) { Ok(()) } else { Err(Flaw::SecondPath) }
+    if reach(paths, upstream).is_disjoint(&downstream) { Ok(()) } else { Err(PathError::SecondPath) }
 }
 
 /// Adds to `reached` every account that its trades are copied to, directly or not.
@@ -42,11 +42,11 @@ fn chains_fans_and_merges_are_fine_but_loops_and_diamonds_are_not() {
         [
             None,
             None,
-            Some(Flaw::Loop),
-            Some(Flaw::Loop),
-            Some(Flaw::SecondPath),
-            Some(Flaw::SecondPath),
-            Some(Flaw::SecondPath)
+            Some(PathError::Loop),
+            Some(PathError::Loop),
+            Some(PathError::SecondPath),
+            Some(PathError::SecondPath),
+            Some(PathError::SecondPath)
         ]
     );
 }

@@ -25,7 +25,7 @@ keyword! {
 
 /// What the output of the cTrader CLI has shown so far. It is updated line by line with [`Self::after`].
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct OutputState {
     /// What the cBot is doing after the latest line.
     pub activity: Activity,
     /// How far a backtest has come with loading or backtesting, from 0 to 100. It is absent before its first line of
@@ -45,7 +45,7 @@ pub struct Reading {
     ending: Option<(Ending, u16)>,
 }
 
-impl Default for Reading {
+impl Default for OutputState {
     fn default() -> Self {
         Self {
             activity: Activity::Connecting,
@@ -58,7 +58,7 @@ impl Default for Reading {
     }
 }
 
-impl Reading {
+impl OutputState {
     /// Reads a whole log from its start.
     pub fn of(kind: Kind, log: &str) -> Self {
         log.lines().fold(Self::default(), |state, line| state.after(kind, line))
@@ -179,7 +179,7 @@ mod tests {
 
     /// Reads each line of the script in turn, and checks the activity and the number of steps after it.
     fn follow(kind: Kind, script: &[(&str, Activity, u64)]) {
-        script.iter().fold(Reading::default(), |before, (line, activity, steps)| {
+        script.iter().fold(OutputState::default(), |before, (line, activity, steps)| {
             let after = before.after(kind, &line.replace("TIME", "31/01/2025 09:30:00.123"));
             assert_eq!(after.activity, *activity, "{line}");
             assert_eq!(after.steps, *steps, "{line}");
@@ -216,7 +216,7 @@ mod tests {
 
     #[test]
     fn a_cbots_own_stop_outweighs_a_signal_and_an_old_sign_does_not_count() {
-        let ending = |log: &str| Reading::of(Kind::Run, log).ending();
+        let ending = |log: &str| OutputState::of(Kind::Run, log).ending();
         let signalled = "Info | CBot instance [a, EURUSD, h1] stopped by user.\n";
         assert_eq!(ending(signalled), Some(Ending::Signalled));
         assert_eq!(ending(&format!("cBot stopped itself\n{signalled}")), Some(Ending::StoppedItself));

@@ -8,7 +8,7 @@ use crate::{Declaration, Metadata, ParameterName, Parameters};
 
 /// What a check of parameters against a cBot's metadata has found.
 #[derive(Debug, Default)]
-pub struct Conformed {
+pub struct ParameterCheck {
     /// The parameters as cTrader needs them: names are spelled as the cBot spells them, and an enum's name has become
     /// its number.
     pub parameters: Parameters,
@@ -24,13 +24,13 @@ impl Metadata {
     ///
     /// `typed` are those that a person gave one by one. The rest came from a file or a saved set, so an unknown name
     /// among them is only a warning. No message quotes the value of one of the `secrets`.
-    pub fn conform(
+    pub fn validate_parameters(
         &self,
         parameters: &Parameters,
         typed: &Parameters,
         secrets: &BTreeSet<ParameterName>,
-    ) -> Conformed {
-        let mut found = Conformed::default();
+    ) -> ParameterCheck {
+        let mut found = ParameterCheck::default();
         for (name, value) in parameters.iter() {
             match self.find(name) {
                 Ok(declared) => {
@@ -57,7 +57,7 @@ impl Metadata {
     }
 }
 
-impl Conformed {
+impl ParameterCheck {
     /// Fails if there are errors, and then names up to ten of them at once.
     pub fn check(&self) -> Result<(), Invalid> {
         const MAX_NAMED: usize = 10;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cfleet_copy_engine::{
-    Answer, Input, Order, OrderStatus, PositionId, Query, Reading, Request, Snapshot, Time, TraderId,
+    Answer, Input, Order, OrderStatus, PositionId, Query, ReadRequest, Request, Snapshot, Time, TraderId,
 };
 use cfleet_types::{Secret, one_line};
 use chrono::{TimeDelta, Utc};
@@ -74,18 +74,18 @@ impl Account {
     }
 
     /// Carries out one of the engine's reads, and returns the input that answers it.
-    pub async fn read(&self, reading: Reading) -> Result<Input> {
-        Ok(match reading {
-            Reading::Snapshot { party, request_id, history_since } => {
+    pub async fn read(&self, read_request: ReadRequest) -> Result<Input> {
+        Ok(match read_request {
+            ReadRequest::Snapshot { party, request_id, history_since } => {
                 Input::Snapshot(party, request_id, Ok(self.snapshot(history_since).await?))
             }
-            Reading::Ask(Query::Balance(party)) => Input::Balance(party, self.funds().await?),
-            Reading::Ask(Query::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
-            Reading::Ask(Query::Spot(id, symbol)) => Input::Spot(id, symbol, self.spot(symbol).await?),
-            Reading::Ask(Query::Transfers(id, gap)) => {
+            ReadRequest::Ask(Query::Balance(party)) => Input::Balance(party, self.funds().await?),
+            ReadRequest::Ask(Query::Quote(id, symbol)) => Input::Quote(id, symbol, self.quote(symbol).await?),
+            ReadRequest::Ask(Query::Spot(id, symbol)) => Input::Spot(id, symbol, self.spot(symbol).await?),
+            ReadRequest::Ask(Query::Transfers(id, gap)) => {
                 Input::Transfers(id, gap, self.transfers(gap.since).await?)
             }
-            Reading::Ask(Query::Deals(position)) => self.deals(position).await?,
+            ReadRequest::Ask(Query::Deals(position)) => self.deals(position).await?,
         })
     }
 

@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 /// What a running cBot is doing, as its agent reads it from the output of the cTrader CLI.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Pulse {
+#[schema(as = Pulse)]
+pub struct ActivityReport {
     /// The activity, or the nearest one that release 0.1.0 can read.
     activity: Activity,
     /// The true activity. It is present only if release 0.1.0 cannot read it.
@@ -32,7 +33,7 @@ pub struct HandlerCrashes {
     pub latest: String,
 }
 
-impl Pulse {
+impl ActivityReport {
     /// Returns a report without crashes, in a form that release 0.1.0 can read too.
     pub fn new(activity: Activity, percent: Option<u8>, unchanged_for: HumanDuration) -> Self {
         let nearest = activity.in_first_release().unwrap_or(Activity::Connecting);

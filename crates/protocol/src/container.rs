@@ -8,7 +8,7 @@ use cfleet_types::{
 };
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Exit, Pulse};
+use crate::{ActivityReport, Exit};
 
 /// A request to start an attempt's container. It is the body of `POST /api/containers`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub struct StartExtras {
     #[serde(default)]
     pub kept_files: BTreeMap<FileName, Fingerprint>,
     /// The options for the cTrader CLI. They are present when the container runs a cBot.
-    pub console: Option<ConsoleOptions>,
+    pub console: Option<CtraderOptions>,
     /// The home folder, which is present if the coordinator keeps one for the instance between attempts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub home: Option<Home>,
@@ -105,7 +105,7 @@ pub enum Prefetched {
 
 /// How the agent treats the output of a container that runs the cTrader CLI.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ConsoleOptions {
+pub struct CtraderOptions {
     /// The values that are masked wherever they appear in the log.
     pub secrets: Vec<Secret>,
 }
@@ -124,7 +124,7 @@ pub fn container_name(kind: Kind, attempt: AttemptId) -> String {
 }
 
 /// Returns the attempt that a [`container_name`] stands for, or `None` for any other name.
-pub fn attempt_named(name: &str) -> Option<AttemptId> {
+pub fn attempt_of_container(name: &str) -> Option<AttemptId> {
     Kind::ALL.iter().find_map(|kind| name.strip_prefix(&format!("app-{kind}-")))?.parse().ok()
 }
 
@@ -165,7 +165,7 @@ pub struct StatusExtras {
     pub progress: Progress,
     /// The cBot's activity, which is present while a cBot is running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pulse: Option<Pulse>,
+    pub pulse: Option<ActivityReport>,
     /// Why the agent cannot confirm that the container is as `progress` has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unconfirmed: Option<String>,
@@ -237,7 +237,7 @@ impl Progress {
 #[serde(rename_all = "camelCase")]
 pub struct Refusal {
     /// Whose fault it is.
-    pub blame: Blame,
+    pub blame: Fault,
     /// What went wrong, in words for a user.
     pub reason: String,
     /// Whether the node could not start any other work either.
@@ -247,7 +247,7 @@ pub struct Refusal {
 
 keyword! {
     /// Whose fault a refusal is, which decides whether the work is tried elsewhere.
-    Blame {
+    Fault {
         /// Docker or the registry found fault with the request. Another node may not.
         Instance = "instance",
         /// The fault is this node's, or that of its way to the registry.
@@ -259,13 +259,13 @@ keyword! {
 
 impl Refusal {
     /// Returns a refusal that concerns only this piece of work.
-    pub fn new(blame: Blame, reason: impl Into<String>) -> Self {
+    pub fn new(blame: Fault, reason: impl Into<String>) -> Self {
         Self { blame, reason: reason.into(), affects_all_work: false }
     }
 
     /// Returns the refusal of a node that could not start any other work either.
-    pub fn of_all_work(reason: impl Into<String>) -> Self {
-        Self { affects_all_work: true, ..Self::new(Blame::Node, reason) }
+    pub fn affecting_all_work(reason: impl Into<String>) -> Self {
+        Self { affects_all_work: true, ..Self::new(Fault::Node, reason) }
     }
 }
 
@@ -330,7 +330,8 @@ impl ReportFormat {
 /// The load of a node's machine. It is the reply of `GET /api/node/stats`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct HostStats {
+#[schema(as = HostStats)]
+pub struct MachineStats {
     /// How busy all cores are together, from 0 to 100.
     pub cpu_percent: f64,
     /// The memory that is in use on the whole machine.
@@ -354,7 +355,7 @@ mod tests {
         let attempt: AttemptId = "0a1b2c3d-0000-4000-8000-00000000000f".parse().unwrap();
         let name = container_name(Kind::Backtest, attempt);
         assert_eq!(name, "app-backtest-0a1b2c3d00004000800000000000000f");
-        assert_eq!(attempt_named(&name), Some(attempt));
-        assert_eq!(attempt_named("postgres"), None);
+        assert_eq!(attempt_of_container(&name), Some(attempt));
+        assert_eq!(attempt_of_container("postgres"), None);
     }
 }

@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Phase, Progress, Pulse};
+use crate::{ActivityReport, Phase, Progress};
 
 /// The capacity of a node that announces none.
 pub const DEFAULT_MAX_INSTANCES: i32 = 10;
@@ -54,7 +54,7 @@ pub struct HeartbeatExtras {
     pub inventory: BTreeMap<AttemptId, Phase>,
     /// The activity of each cBot that is running.
     #[serde(default)]
-    pub pulses: BTreeMap<AttemptId, Pulse>,
+    pub pulses: BTreeMap<AttemptId, ActivityReport>,
     /// The attempts whose phase the agent cannot confirm, each with the reason. An agent of release 0.1.0 leaves this
     /// field out.
     #[serde(default)]

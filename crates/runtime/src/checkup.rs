@@ -8,7 +8,7 @@ use cfleet_types::HumanDuration;
 
 use crate::installation::Installation;
 use crate::loops::LoopStatus;
-use crate::tls::Serving;
+use crate::tls::ServerTls;
 
 /// A certificate that expires within this time gets a warning.
 const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -30,7 +30,7 @@ pub enum Severity {
 #[derive(Debug)]
 pub struct Finding {
     /// How much attention the finding needs.
-    pub verdict: Severity,
+    pub severity: Severity,
     /// What was checked, such as "Docker".
     pub subject: &'static str,
     /// What was found, with the fix if something is wrong.
@@ -40,13 +40,13 @@ pub struct Finding {
 impl Severity {
     /// Returns a finding of this severity about `subject`.
     pub fn on(self, subject: &'static str, text: impl fmt::Display) -> Finding {
-        Finding { verdict: self, subject, text: text.to_string() }
+        Finding { severity: self, subject, text: text.to_string() }
     }
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let word = match self.verdict {
+        let word = match self.severity {
             Severity::Fine => "ok",
             Severity::Warning => "warning",
             Severity::Problem => "PROBLEM",
@@ -59,7 +59,7 @@ impl fmt::Display for Finding {
 pub fn conclude(findings: &[Finding]) -> anyhow::Result<()> {
     findings.iter().for_each(|finding| println!("{finding}"));
     let problems: Vec<_> =
-        findings.iter().filter(|one| one.verdict == Severity::Problem).map(|one| one.subject).collect();
+        findings.iter().filter(|one| one.severity == Severity::Problem).map(|one| one.subject).collect();
     anyhow::ensure!(problems.is_empty(), "there is a problem with: {}", problems.join(", "));
     Ok(())
 }
@@ -75,20 +75,20 @@ pub fn settings(installation: &Installation) -> Finding {
 }
 
 /// Checks that the service uses TLS unless it listens on loopback, and that its certificate is not about to expire.
-pub fn certificate(tls: &Serving, listen: SocketAddr) -> Finding {
+pub fn certificate(tls: &ServerTls, listen: SocketAddr) -> Finding {
     const SUBJECT: &str = "Certificate";
     match tls {
-        Serving::Plain if listen.ip().is_loopback() => {
+        ServerTls::Plain if listen.ip().is_loopback() => {
             Severity::Fine.on(SUBJECT, "There is none; plain HTTP is served on loopback")
         }
-        Serving::Plain => {
+        ServerTls::Plain => {
             let text = format!("Plain HTTP is served on {listen}; set `tls.self_signed`, or use a TLS proxy");
             Severity::Warning.on(SUBJECT, text)
         }
-        Serving::SelfSigned => {
+        ServerTls::SelfSigned => {
             Severity::Fine.on(SUBJECT, "It is self-signed and pinned, so it does not expire")
         }
-        Serving::Provided(identity) => {
+        ServerTls::Provided(identity) => {
             let Some(left) = identity.remaining_life() else {
                 let text = "It has expired or is not valid yet; replace `tls.cert_file`, and reload";
                 return Severity::Problem.on(SUBJECT, text);

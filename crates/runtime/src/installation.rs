@@ -33,7 +33,7 @@ impl Installation {
 
     /// Starts this command anew as the service's user, so that it has the permissions that the service would have. It
     /// does nothing unless root runs it with the unit's settings file.
-    pub fn become_its_user(&self) -> Result<()> {
+    pub fn switch_to_service_user(&self) -> Result<()> {
         if self.group.is_none() {
             return Ok(());
         }

@@ -26,7 +26,7 @@ use tracing::Instrument;
 use crate::http::{no_such_method, no_such_route};
 use crate::lock;
 use crate::settings::SettingsError;
-use crate::tls::{Identity, Serving};
+use crate::tls::{Identity, ServerTls};
 
 /// Each reply names the id that its request has in the log.
 const REQUEST_ID_HEADER: &str = "x-request-id";
@@ -50,8 +50,8 @@ pub struct Certificate(Arc<Mutex<TlsAcceptor>>);
 impl Certificate {
     /// Switches to the certificate that the operator's files now contain. A change to or from such files needs a
     /// restart.
-    pub fn renew(&self, serving: &Serving) -> anyhow::Result<()> {
-        if let Serving::Provided(identity) = serving {
+    pub fn renew(&self, serving: &ServerTls) -> anyhow::Result<()> {
+        if let ServerTls::Provided(identity) = serving {
             *lock(&self.0) = Arc::new(identity.server_config()?).into();
         }
         Ok(())
@@ -66,7 +66,7 @@ impl Server {
             let is_transient = matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable);
             let error =
                 anyhow!("cannot listen on {address}; free it or change the setting `listen`: {error}");
-            if is_transient { error } else { SettingsError::lasting(error) }
+            if is_transient { error } else { SettingsError::permanent(error) }
         })?;
         let tls = identity.map(Identity::server_config).transpose()?;
         let tls = tls.map(|config| Certificate(Arc::new(Mutex::new(Arc::new(config).into()))));
@@ -81,10 +81,10 @@ impl Server {
 
     /// Returns the handle to the certificate if the operator provides it. A self-signed one must never be replaced,
     /// because peers have pinned it.
-    pub fn renewable(&self, serving: &Serving) -> Option<Certificate> {
+    pub fn renewable(&self, serving: &ServerTls) -> Option<Certificate> {
         match serving {
-            Serving::Provided(_) => self.tls.clone(),
-            Serving::Plain | Serving::SelfSigned => None,
+            ServerTls::Provided(_) => self.tls.clone(),
+            ServerTls::Plain | ServerTls::SelfSigned => None,
         }
     }
 

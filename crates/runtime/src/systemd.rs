@@ -32,7 +32,7 @@ pub async fn extending_start<T>(work: impl Future<Output = T>) -> T {
 
 /// Says that the service is ready. From then on it reports `status`, and feeds the watchdog for as long
 /// as no loop is stuck.
-pub async fn attend(loops: &Loops, status: impl Fn() -> String) -> std::convert::Infallible {
+pub async fn report_health(loops: &Loops, status: impl Fn() -> String) -> std::convert::Infallible {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return std::future::pending().await;
     }

@@ -16,7 +16,7 @@ use crate::settings::{self, Reader};
 
 /// The `tls.*` settings for serving.
 #[derive(Debug, Clone, Default)]
-pub enum Serving {
+pub enum ServerTls {
     /// The service speaks plain HTTP.
     #[default]
     Plain,
@@ -26,7 +26,7 @@ pub enum Serving {
     Provided(Identity),
 }
 
-impl Serving {
+impl ServerTls {
     /// Reads the settings, and loads and checks the files that they name.
     pub fn read(settings: &mut Reader) -> settings::Result<Self> {
         let chain = settings.optional::<PathBuf>("tls.cert_file")?;

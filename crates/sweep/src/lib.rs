@@ -17,4 +17,4 @@ pub use optset::OptSet;
 pub use plan::{Axis, Fold, MAX_MEMBERS, MemberNumber, Plan, Point, Sample};
 pub use ranking::{Comparison, Condition, Filter, Metric};
 pub use values::Values;
-pub use windows::{Dates, Stretch, WalkForward, Window};
+pub use windows::{CalendarLength, Dates, WalkForward, Window};

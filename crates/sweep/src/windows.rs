@@ -11,14 +11,14 @@ use utoipa::ToSchema;
 
 /// A length of time on the calendar. Months are kept apart from days because their lengths differ.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Stretch {
+pub enum CalendarLength {
     /// A number of days. A week is read as seven of them.
     Days(u32),
     /// A number of calendar months. A year is read as twelve of them.
     Months(u32),
 }
 
-impl Stretch {
+impl CalendarLength {
     /// Returns the length in months, or zero if it is given in days.
     fn months(self) -> u32 {
         match self {
@@ -36,7 +36,7 @@ impl Stretch {
     }
 }
 
-impl FromStr for Stretch {
+impl FromStr for CalendarLength {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let lower = text.trim().to_lowercase();
@@ -52,7 +52,7 @@ impl FromStr for Stretch {
     }
 }
 
-impl fmt::Display for Stretch {
+impl fmt::Display for CalendarLength {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Days(days) => write!(f, "{days}d"),
@@ -61,7 +61,7 @@ impl fmt::Display for Stretch {
     }
 }
 
-json_as_text!(Stretch as "Stretch", |schema| {
+json_as_text!(CalendarLength as "Stretch", |schema| {
     schema.description(Some("A length of time on the calendar, such as 30d, 2w, 3mo or 1y."))
 });
 
@@ -70,9 +70,9 @@ json_as_text!(Stretch as "Stretch", |schema| {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct WalkForward {
     /// The length of the dates on which the members compete.
-    pub train: Stretch,
+    pub train: CalendarLength,
     /// The length of the dates on which the winner is tested.
-    pub test: Stretch,
+    pub test: CalendarLength,
 }
 
 /// The time that a backtest covers.

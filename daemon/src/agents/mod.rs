@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use cfleet_http_client::{Trust, explain_failure};
 use cfleet_protocol::{
-    HOME_DIGEST_HEADER, HOME_LEFT_OUT_HEADER, HaltQuery, HomeQuery, HostStats, Info, LOG_OFFSET_HEADER,
-    LogQuery, Phase, Prefetch, Prefetched, ReportFormat, Start, Status, StatusQuery, VERSION, VERSION_HEADER,
-    token,
+    HOME_DIGEST_HEADER, HOME_LEFT_OUT_HEADER, HaltQuery, HomeQuery, Info, LOG_OFFSET_HEADER, LogQuery,
+    MachineStats, Phase, Prefetch, Prefetched, ReportFormat, Start, Status, StatusQuery, VERSION,
+    VERSION_HEADER, token,
 };
 use cfleet_runtime::lock;
 use cfleet_types::{BaseUrl, Fingerprint, HumanDuration, Image, Secret, UserId};
@@ -111,7 +111,7 @@ impl Agent {
         policy::read(|| self.request(Method::GET, "/api/info"), policy::json).await
     }
 
-    pub async fn stats(&self) -> Result<HostStats> {
+    pub async fn stats(&self) -> Result<MachineStats> {
         policy::read(|| self.request(Method::GET, "/api/node/stats"), policy::json).await
     }
 

@@ -35,6 +35,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use self::body::parse_strictly;
 pub use self::extract::{Address, api_version};
 use crate::service::{Error, IdempotencyKey, Service};
+use crate::settings::NodesUi;
 use crate::{brokers, store};
 
 /// The extractor through which a handler gets the service.
@@ -61,8 +62,8 @@ type Reply<T> = Result<T, Rejection>;
 )]
 struct Preamble;
 
-/// Returns all routes of the API, and the one that serves their OpenAPI document.
-pub fn routes(service: Arc<Service>) -> Router {
+/// Returns the routes of all operations, and the OpenAPI document that describes them.
+fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
     let parts = [
         auth::routes(),
         cluster::routes(),
@@ -70,7 +71,7 @@ pub fn routes(service: Arc<Service>) -> Router {
         library::routes(),
         storage::routes(),
         sweeps::routes(),
-        nodes::routes(service.settings().branding.nodes_ui),
+        nodes::routes(nodes_ui),
         users::routes(),
         notifications::routes(),
         cluster::probes(),
@@ -81,7 +82,13 @@ pub fn routes(service: Arc<Service>) -> Router {
     let whole =
         parts.into_iter().fold(Routes::with_openapi(<Preamble as utoipa::OpenApi>::openapi()), Routes::merge);
     let (router, document) = whole.split_for_parts();
-    let document = Arc::new(completed(document));
+    (router, completed(document))
+}
+
+/// Returns all routes of the API, and the one that serves their OpenAPI document.
+pub fn routes(service: Arc<Service>) -> Router {
+    let (router, document) = operations(service.settings().branding.nodes_ui);
+    let document = Arc::new(document);
     router
         .layer(axum::middleware::from_fn(body::keep_permits_until_handled))
         .route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document))))
@@ -159,4 +166,18 @@ impl From<Error> for Rejection {
         };
         Self::new(status, error)
     }
+}
+
+/// The document is checked in so that a change to the API shows in a diff.
+#[test]
+fn the_generated_openapi_document_is_up_to_date() {
+    const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json");
+    let document = operations(NodesUi::Full).1.to_pretty_json().unwrap() + "\n";
+    if std::env::var_os("UPDATE_GENERATED").is_some_and(|value| value == "1") {
+        std::fs::write(PATH, &document).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(PATH).unwrap_or_default() == document,
+        "docs/openapi.json is out of date. Run `make generate`, and check that the diff breaks no client."
+    );
 }

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use cfleet_api_types::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
-use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, HostStats, VERSION};
+use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, MachineStats, VERSION};
 use cfleet_runtime::http::{Body, Path, Query};
 use cfleet_types::{NodeId, UserId};
 use serde::Deserialize;
@@ -171,8 +171,8 @@ async fn rotate_secret(
 }
 
 /// Asks a node for the present load of its machine.
-#[utoipa::path(get, path = "/api/nodes/{id}/stats", responses((status = OK, body = HostStats)))]
-async fn stats(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<HostStats>> {
+#[utoipa::path(get, path = "/api/nodes/{id}/stats", responses((status = OK, body = MachineStats)))]
+async fn stats(State(service): Shared, caller: Caller, Path(id): Path<NodeId>) -> Reply<Json<MachineStats>> {
     Ok(Json(service.node_stats(&caller, id).await?))
 }
 

@@ -1,7 +1,7 @@
 //! A browser's login: a cookie that scripts cannot read, and a header that other sites cannot send.
 
 use axum::http::{HeaderMap, HeaderName, header};
-use cfleet_runtime::tls::Serving;
+use cfleet_runtime::tls::ServerTls;
 use cfleet_types::{Fingerprint, Secret};
 
 use crate::settings::Settings;
@@ -19,7 +19,7 @@ pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// Returns whether browsers reach the console over HTTPS, directly or through a proxy.
 fn is_secure(settings: &Settings) -> bool {
-    !matches!(settings.tls, Serving::Plain) || settings.public_url.as_str().starts_with("https:")
+    !matches!(settings.tls, ServerTls::Plain) || settings.public_url.as_str().starts_with("https:")
 }
 
 /// The `__Host-` prefix keeps a sibling domain from planting a cookie of this name. It works only over HTTPS.

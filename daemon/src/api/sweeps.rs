@@ -101,25 +101,25 @@ async fn sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) 
 /// Members that have started carry on.
 #[utoipa::path(post, path = "/api/sweeps/{id}/pause", responses((status = OK, body = Sweep)))]
 async fn pause_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Pause).await?))
+    Ok(Json(service.control_sweep(&caller, id, SweepCommand::Pause).await?))
 }
 
 /// Resumes a paused sweep.
 #[utoipa::path(post, path = "/api/sweeps/{id}/resume", responses((status = OK, body = Sweep)))]
 async fn resume_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Resume).await?))
+    Ok(Json(service.control_sweep(&caller, id, SweepCommand::Resume).await?))
 }
 
 /// Runs a sweep's failed members again, and resumes the sweep if it is paused.
 #[utoipa::path(post, path = "/api/sweeps/{id}/retry", responses((status = OK, body = Sweep)))]
 async fn retry_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::RetryFailures).await?))
+    Ok(Json(service.control_sweep(&caller, id, SweepCommand::RetryFailures).await?))
 }
 
 /// Stops a sweep's members for good, and keeps the results so far.
 #[utoipa::path(post, path = "/api/sweeps/{id}/cancel", responses((status = OK, body = Sweep)))]
 async fn cancel_sweep(State(service): Shared, caller: Caller, Path(id): Path<SweepId>) -> Reply<Json<Sweep>> {
-    Ok(Json(service.steer_sweep(&caller, id, SweepCommand::Cancel).await?))
+    Ok(Json(service.control_sweep(&caller, id, SweepCommand::Cancel).await?))
 }
 
 /// Lists a sweep's completed members, best first.

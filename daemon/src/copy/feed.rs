@@ -61,7 +61,7 @@ pub async fn feed(
                             party,
                             format!("{error}; if this lasts, link the account again"),
                         ));
-                        context.store.suspect_tokens(&stored).await.ok();
+                        context.store.refresh_refused_tokens(&stored).await.ok();
                     }
                 }
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cfleet_api_types::ProfileId;
 use cfleet_copy_engine::{
-    Answer, Command, DestinationId, Engine, Entry, Input, Key, Mode, Party, Reading, Rejection, Request,
+    Answer, Command, DestinationId, Engine, Entry, Input, Key, Mode, Party, ReadRequest, Rejection, Request,
     RequestId,
 };
 use cfleet_ctrader_open_api::{Account, Permit};
@@ -115,7 +115,7 @@ pub async fn host(
 impl Host {
     async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<(), Failure> {
         let Controls { permit, reload, drain } = self.controls.clone();
-        let mut connection_state = self.context.store.link();
+        let mut connection_state = self.context.store.connection_state();
         let (reports, published) = watch::channel(Report::default());
         self.spawn(records::publish(self.context.clone(), self.lease_token, published));
         self.spawn(records::follow_settings(
@@ -227,7 +227,7 @@ impl Host {
                 self.save(Write { id: Uuid::new_v4(), revision: self.revision, batch });
             }
             Command::Send(id, request_id, request) => self.send(id, request_id, request),
-            Command::Read(reading) => self.read(reading),
+            Command::Read(read_request) => self.read(read_request),
         }
     }
 
@@ -254,16 +254,17 @@ impl Host {
     }
 
     /// Starts a read. It is dropped if the account is logged out, since the engine asks again after the next login.
-    fn read(&mut self, reading: Reading) {
-        let Some(Member { session: Some(session), removal, .. }) = self.members.get(&reading.party()) else {
+    fn read(&mut self, read_request: ReadRequest) {
+        let Some(Member { session: Some(session), removal, .. }) = self.members.get(&read_request.party())
+        else {
             return;
         };
         let session = session.clone();
         let mailbox = self.mailbox.clone();
         self.spawn_until(removal.clone(), async move {
-            let input = session.read(reading).await.unwrap_or_else(|error| {
+            let input = session.read(read_request).await.unwrap_or_else(|error| {
                 tracing::warn!("cannot read an account: {error}");
-                reading.failed(error.to_string())
+                read_request.failed(error.to_string())
             });
             mailbox.post(Message::Input(input));
         });

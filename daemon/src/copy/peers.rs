@@ -33,7 +33,7 @@ impl Loop for PeerWatcher<'_> {
     async fn pass(&mut self) -> Result<Duration> {
         let store = &self.context.store;
         let peers = store.copy_peers(self.context.replica_id).await?;
-        let connection = *store.link().borrow();
+        let connection = *store.connection_state().borrow();
         // Another replica's absence counts only while this one is connected.
         let dead = if connection.is_up {
             self.absences.dead(&peers, connection.breaks, Instant::now())

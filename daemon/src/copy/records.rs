@@ -22,7 +22,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 /// Reads the profile with its open journal entries and its tokens. It fails if another host has taken over.
 pub async fn read_settings(store: &Store, lease_token: LeaseToken) -> Result<Settings, Failure> {
     // The state is taken before the read, so that a break during the read voids the confirmation.
-    let connection = *store.link().borrow();
+    let connection = *store.connection_state().borrow();
     let Assignment { revision, state, source, destinations: assigned, depends_on_lock } =
         store.assignment(lease_token).await?.ok_or(Failure::Superseded)?;
     let journal = store.open_entries(lease_token.profile).await?;
@@ -95,7 +95,7 @@ async fn try_to_save(store: &Store, lease_token: LeaseToken, write: &Write) -> R
     if store.write_journal(lease_token, write.revision, write.id, &write.batch).await? {
         return Ok(Attempt::Saved);
     }
-    if store.revision_under(lease_token).await?.is_some_and(|revision| revision != write.revision) {
+    if store.revision_for_token(lease_token).await?.is_some_and(|revision| revision != write.revision) {
         return Ok(Attempt::Outdated);
     }
     // This host may know of copies whose trades the new host has retired, so that one has to load them again.

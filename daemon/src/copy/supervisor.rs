@@ -21,7 +21,7 @@ use super::host::{Controls, host};
 use super::mailbox::Failure;
 use super::peers;
 use crate::context::Context;
-use crate::decide::balance::{Load, quota};
+use crate::decide::balance::{Load, fair_share};
 use crate::store::{self, Lease, LeaseOverview, Result, Signal};
 
 /// A cycle asks for a pause of this many times `copy.reconcile_interval`, and the jitter takes up to the excess off.
@@ -105,7 +105,7 @@ pub async fn supervise(context: Arc<Context>, shutdown: CancellationToken) {
 /// Waits until the listening connection has been down for a while. A renewal then shows the other replicas that this
 /// one lives, although its lock is gone.
 async fn until_listener_stays_down(context: &Context) {
-    let mut connection = context.store.link();
+    let mut connection = context.store.connection_state();
     loop {
         connection.wait_for(|connection| !connection.is_up).await.ok();
         if timeout(LISTENER_GRACE, connection.wait_for(|connection| connection.is_up)).await.is_err() {
@@ -166,14 +166,14 @@ impl Supervisor {
         let is_releasing = has_shed || leases.len() < renewed_count;
         if overview.free > 0 && !is_releasing {
             let others: Vec<_> = overview.others.iter().map(|(load, _)| *load).collect();
-            let quota = if own.cap == 0 { i32::MAX } else { quota(own, &others, overview.free) };
-            leases.extend(store.claim_profiles(self.id, settings, quota, &avoided).await?);
+            let fair_share = if own.cap == 0 { i32::MAX } else { fair_share(own, &others, overview.free) };
+            leases.extend(store.claim_profiles(self.id, settings, fair_share, &avoided).await?);
         }
         self.host_exactly(&leases, deadline);
         if is_releasing {
             store.release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>()).await?;
         }
-        if overview.has_twin && !self.has_reported_duplicate_name {
+        if overview.has_duplicate_name && !self.has_reported_duplicate_name {
             let message = format!(
                 "Two copy supervisors are called {}; give each its own `copy.node_name`",
                 settings.node_name
@@ -185,7 +185,7 @@ impl Supervisor {
         let retries = avoided
             .iter()
             .filter_map(|id| Some(self.avoided.get(id)?.until.saturating_duration_since(Instant::now())));
-        Ok(retries.chain(overview.next_chance).fold(interval, Duration::min))
+        Ok(retries.chain(overview.next_claim_in).fold(interval, Duration::min))
     }
 
     /// Releases the profiles whose hosts have failed, and returns those that are not to be claimed yet.
@@ -211,7 +211,7 @@ impl Supervisor {
         let kept = if own.cap == 0 {
             leases.len()
         } else {
-            quota(own, &others, overview.free).unsigned_abs() as usize
+            fair_share(own, &others, overview.free).unsigned_abs() as usize
         };
         if leases.len() <= kept {
             return false;

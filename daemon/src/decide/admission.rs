@@ -6,7 +6,7 @@ use cfleet_types::{AgentId, Fingerprint, Mode, Name, NodeId, SessionId};
 
 /// The node that has the name now.
 #[derive(Debug, Clone)]
-pub struct Holder {
+pub struct NameOwner {
     pub id: NodeId,
     pub origin: Origin,
     pub intake: Intake,
@@ -48,7 +48,7 @@ pub enum RegistrationRefusal {
 
 /// Decides on a heartbeat whose name a node has already.
 pub fn admit(
-    holder: &Holder,
+    holder: &NameOwner,
     heartbeat: &Heartbeat,
     credential: CredentialKind,
 ) -> Result<Admission, RegistrationRefusal> {
@@ -64,7 +64,7 @@ pub fn admit(
     let is_holder = shown == holder.secret_fingerprint;
     if credential != CredentialKind::JoinToken && !(is_holder && extras.is_some()) {
         Err(RegistrationRefusal::NotItsSecret)
-    } else if let Some(reason) = holder.objection(&heartbeat.name, is_holder, extras.is_some()) {
+    } else if let Some(reason) = holder.refusal_reason(&heartbeat.name, is_holder, AgentKind::of(heartbeat)) {
         Err(RegistrationRefusal::Taken(reason))
     } else if !is_holder {
         Ok(Admission::Reenrol)
@@ -75,17 +75,32 @@ pub fn admit(
     }
 }
 
-impl Holder {
+/// Which version of the node protocol an agent speaks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AgentKind {
+    Current,
+    /// A legacy agent lacks cfleet's extensions, so it cannot get a secret of its own.
+    Legacy,
+}
+
+impl AgentKind {
+    fn of(heartbeat: &Heartbeat) -> Self {
+        if heartbeat.cfleet.is_some() { Self::Current } else { Self::Legacy }
+    }
+}
+
+impl NameOwner {
     /// Returns why an agent cannot have the name, if it cannot. `is_holder` says that it has shown the node's secret.
-    /// `enrols` is false for a legacy agent, which cannot get a secret of its own.
-    pub fn objection(&self, name: &Name, is_holder: bool, enrols: bool) -> Option<String> {
+    pub fn refusal_reason(&self, name: &Name, is_holder: bool, agent: AgentKind) -> Option<String> {
         let why = match (self.origin, self.intake) {
             (Origin::Manual, _) => {
                 "belongs to a manual node; choose another `node_name`, or delete that node"
             }
             (_, Intake::Revoked) => "is revoked; it can enrol again once an admin has deleted the node",
             _ if is_holder => return None,
-            _ if !enrols => "belongs to an enrolled agent; choose another name, or delete that node",
+            _ if agent == AgentKind::Legacy => {
+                "belongs to an enrolled agent; choose another name, or delete that node"
+            }
             _ if self.is_reachable && self.secret_fingerprint.is_some() => {
                 "belongs to another agent that is reachable; choose another `node_name`, or wait until that \
                  one is not"

@@ -14,7 +14,7 @@ pub struct Load {
 
 /// Returns how many profiles `own` gets when all leased profiles and the `free` ones are spread as evenly as the caps
 /// allow. Those that are left over go to the supervisors that own the most, so nothing moves without need.
-pub fn quota(own: Load, others: &[Load], free: i32) -> i32 {
+pub fn fair_share(own: Load, others: &[Load], free: i32) -> i32 {
     let mut loads = [&[own], others].concat();
     loads.sort_by_key(|load| (Reverse(load.held), load.supervisor));
     let total = loads.iter().map(|load| i64::from(load.held)).sum::<i64>() + i64::from(free);
@@ -36,7 +36,8 @@ fn profiles_even_out_within_the_caps() {
             .zip(loads)
             .map(|(id, (cap, held))| Load { supervisor: uuid::Uuid::from_u128(id), cap: *cap, held: *held })
             .collect();
-        let of = |index: usize| quota(loads[index], &[&loads[..index], &loads[index + 1..]].concat(), free);
+        let of =
+            |index: usize| fair_share(loads[index], &[&loads[..index], &loads[index + 1..]].concat(), free);
         (0..loads.len()).map(of).collect::<Vec<_>>()
     };
     assert_eq!(quotas(&[(9, 2), (9, 2), (9, 0)], 0), [2, 1, 1]);

@@ -150,7 +150,7 @@ fn a_cluster_needs_room_for_its_connections_and_profiles_and_for_losing_a_replic
     };
     let two = [replica(3), replica(5)];
     let wanted = [Severity::Fine, Severity::Warning, Severity::Problem];
-    assert_eq!([36, 24, 23].map(|allowed| connections(&two, allowed).verdict), wanted);
-    assert_eq!([3, 8, 9].map(|profiles| copy_hosts(&two, profiles).verdict), wanted);
-    assert_eq!(replicas(&two, 2).verdict, Severity::Problem);
+    assert_eq!([36, 24, 23].map(|allowed| connections(&two, allowed).severity), wanted);
+    assert_eq!([3, 8, 9].map(|profiles| copy_hosts(&two, profiles).severity), wanted);
+    assert_eq!(replicas(&two, 2).severity, Severity::Problem);
 }

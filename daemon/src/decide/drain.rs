@@ -10,7 +10,7 @@ use super::waiting::explain_wait;
 pub struct LeavingRun {
     pub attempt: AttemptId,
     pub instance: InstanceId,
-    pub demand: Requirements,
+    pub requirements: Requirements,
     /// The nodes that are set aside for such work.
     pub avoided: Vec<NodeId>,
     /// The node that keeps a slot for it.
@@ -26,8 +26,8 @@ pub fn plan(mut runs: Vec<LeavingRun>, nodes: Vec<Node>) -> Vec<(LeavingRun, Res
     runs.sort_by_key(|run| (!run.is_moving, run.move_to.is_none()));
     let find_node = |run: LeavingRun| {
         let preferences = Preferences { avoided: &run.avoided, chosen: run.move_to, warm: None };
-        let node = pool.reserve(&run.demand, preferences).cloned();
-        let node = node.ok_or_else(|| explain_wait(pool.nodes(), &run.demand, &run.avoided));
+        let node = pool.reserve(&run.requirements, preferences).cloned();
+        let node = node.ok_or_else(|| explain_wait(pool.nodes(), &run.requirements, &run.avoided));
         (run, node)
     };
     runs.into_iter().map(find_node).collect()

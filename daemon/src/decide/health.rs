@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use cfleet_protocol::Pulse;
+use cfleet_protocol::ActivityReport;
 use cfleet_types::{Activity, AttemptId, HumanDuration, InstanceId, Kind};
 
 use super::lifecycle::{HUNG_AFTER_REPORT, LifecycleInput, Loss};
@@ -19,7 +19,7 @@ pub struct HealthInput {
     /// Whether the run has been marked as unhealthy already.
     pub is_unhealthy: bool,
     /// The cBot's activity as its agent reports it. It is absent for a plain container, and under a legacy agent.
-    pub pulse: Option<Pulse>,
+    pub pulse: Option<ActivityReport>,
 }
 
 /// What a review of a running attempt has found.
@@ -132,7 +132,7 @@ fn the_nearest_deadline_decides() {
         report_grace: seconds(10),
     };
     let judge = |kind, activity, unchanged_for, is_unhealthy, time_limit: Option<u64>| {
-        let pulse = Some(Pulse::new(activity, Some(7), HumanDuration(seconds(unchanged_for))));
+        let pulse = Some(ActivityReport::new(activity, Some(7), HumanDuration(seconds(unchanged_for))));
         let time_limit = time_limit.map(|limit| HumanDuration(seconds(limit)));
         let attempt = HealthInput { kind, running_for: seconds(100), time_limit, is_unhealthy, pulse };
         format!("{:?}", review(&attempt, thresholds))

@@ -51,14 +51,14 @@ impl Observation {
 
 #[cfg(test)]
 mod tests {
-    use cfleet_protocol::{Blame, StatusExtras};
+    use cfleet_protocol::{Fault, StatusExtras};
 
     use super::*;
 
     #[test]
     fn only_the_agent_that_was_given_an_attempt_can_refuse_it() {
         let agent_id = AgentId::random();
-        let refusal = Refusal::new(Blame::Nobody, "halted");
+        let refusal = Refusal::new(Fault::Nobody, "halted");
         let extras = StatusExtras {
             agent_id,
             progress: Progress::Refused(refusal.clone()),

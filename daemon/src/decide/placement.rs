@@ -73,16 +73,16 @@ pub(super) enum Obstacle<'a> {
 }
 
 /// Returns the first reason why the node cannot take the instance now, or `None` if it can.
-pub(super) fn obstacle<'a>(node: &Node, demand: &'a Requirements) -> Option<Obstacle<'a>> {
-    if !node.mode.takes(demand.kind) {
+pub(super) fn obstacle<'a>(node: &Node, requirements: &'a Requirements) -> Option<Obstacle<'a>> {
+    if !node.mode.takes(requirements.kind) {
         Some(Obstacle::Mode)
-    } else if !allows(node, &demand.image) {
+    } else if !allows(node, &requirements.image) {
         Some(Obstacle::Image)
-    } else if let Some(need) = demand.needs.iter().find(|need| !node.capabilities.contains(need)) {
+    } else if let Some(need) = requirements.needs.iter().find(|need| !node.capabilities.contains(need)) {
         Some(Obstacle::Lacks(*need))
-    } else if let Some(label) = demand.labels.iter().find(|label| !node.labels.contains(label)) {
+    } else if let Some(label) = requirements.labels.iter().find(|label| !node.labels.contains(label)) {
         Some(Obstacle::Unlabelled(label))
-    } else if !has_room(node, 0, demand) {
+    } else if !has_room(node, 0, requirements) {
         Some(Obstacle::TooSmall)
     } else if !node.is_reachable {
         Some(Obstacle::Unreachable)
@@ -92,7 +92,7 @@ pub(super) fn obstacle<'a>(node: &Node, demand: &'a Requirements) -> Option<Obst
         Some(Obstacle::Problem)
     } else if node.active_instances >= node.max_instances {
         Some(Obstacle::Full)
-    } else if !has_room(node, node.reserved_mib, demand) {
+    } else if !has_room(node, node.reserved_mib, requirements) {
         Some(Obstacle::Memory)
     } else {
         None
@@ -100,8 +100,8 @@ pub(super) fn obstacle<'a>(node: &Node, demand: &'a Requirements) -> Option<Obst
 }
 
 /// Whether the node fits, or will once it has room.
-pub(super) fn could_take(node: &Node, demand: &Requirements) -> bool {
-    obstacle(node, demand).is_none_or(|obstacle| obstacle >= Obstacle::Memory)
+pub(super) fn could_take(node: &Node, requirements: &Requirements) -> bool {
+    obstacle(node, requirements).is_none_or(|obstacle| obstacle >= Obstacle::Memory)
 }
 
 /// Whether the node may run the image. A node without an allow-list may run any.
@@ -109,14 +109,15 @@ pub fn allows(node: &Node, image: &Image) -> bool {
     node.image_prefixes.is_empty() || node.image_prefixes.iter().any(|prefix| prefix.allows(image))
 }
 
-fn has_room(node: &Node, taken_mib: i32, demand: &Requirements) -> bool {
-    demand.memory_mib == 0
-        || node.memory_mib.is_none_or(|all| demand.memory_mib <= all.saturating_sub(taken_mib))
+fn has_room(node: &Node, taken_mib: i32, requirements: &Requirements) -> bool {
+    requirements.memory_mib == 0
+        || node.memory_mib.is_none_or(|all| requirements.memory_mib <= all.saturating_sub(taken_mib))
 }
 
 /// Whether the node lacks only memory, and will have enough once its backtests have ended.
-fn will_free_memory(node: &Node, demand: &Requirements) -> bool {
-    obstacle(node, demand) == Some(Obstacle::Memory) && has_room(node, node.reserved_by_runs_mib, demand)
+fn will_free_memory(node: &Node, requirements: &Requirements) -> bool {
+    obstacle(node, requirements) == Some(Obstacle::Memory)
+        && has_room(node, node.reserved_by_runs_mib, requirements)
 }
 
 /// A node's place in the order of preference. The lowest is preferred: the least loaded, and among those the largest.
@@ -156,12 +157,12 @@ impl NodePool {
     /// the one with the smallest share of its slots in use.
     pub fn reserve(
         &mut self,
-        demand: &Requirements,
+        requirements: &Requirements,
         Preferences { avoided, chosen, warm }: Preferences,
     ) -> Option<&Node> {
         let id = |rank: &Rank| self.nodes[rank.index].id;
         let fits = |rank: &&Rank| {
-            obstacle(&self.nodes[rank.index], demand).is_none() && !avoided.contains(&id(rank))
+            obstacle(&self.nodes[rank.index], requirements).is_none() && !avoided.contains(&id(rank))
         };
         let first = self.ranks.iter().find(fits)?;
         let chosen = chosen.and_then(|chosen| self.ranks.iter().filter(|rank| id(rank) == chosen).find(fits));
@@ -171,9 +172,9 @@ impl NodePool {
 
         let node = &mut self.nodes[rank.index];
         node.active_instances += 1;
-        node.reserved_mib = node.reserved_mib.saturating_add(demand.memory_mib);
-        if demand.kind == Kind::Run {
-            node.reserved_by_runs_mib = node.reserved_by_runs_mib.saturating_add(demand.memory_mib);
+        node.reserved_mib = node.reserved_mib.saturating_add(requirements.memory_mib);
+        if requirements.kind == Kind::Run {
+            node.reserved_by_runs_mib = node.reserved_by_runs_mib.saturating_add(requirements.memory_mib);
         }
         self.ranks.remove(&rank);
         self.ranks.insert(Rank::of(rank.index, node));
@@ -181,16 +182,16 @@ impl NodePool {
     }
 
     /// Whether [`Self::reserve`] or [`Self::reserve_for_large_job`] would find a node.
-    pub fn has_prospects(&self, demand: &Requirements) -> bool {
+    pub fn has_prospects(&self, requirements: &Requirements) -> bool {
         let mut nodes = self.ranks.iter().map(|rank| &self.nodes[rank.index]);
-        nodes.any(|node| obstacle(node, demand).is_none() || will_free_memory(node, demand))
+        nodes.any(|node| obstacle(node, requirements).is_none() || will_free_memory(node, requirements))
     }
 
     /// Keeps later work off one node whose backtests will free the memory that this instance lacks. Otherwise small
     /// work could keep taking that memory, and large work would never start.
-    pub fn reserve_for_large_job(&mut self, demand: &Requirements) {
+    pub fn reserve_for_large_job(&mut self, requirements: &Requirements) {
         let nodes = self.ranks.iter().map(|rank| (*rank, &self.nodes[rank.index]));
-        let candidates = nodes.filter(|(_, node)| will_free_memory(node, demand));
+        let candidates = nodes.filter(|(_, node)| will_free_memory(node, requirements));
         let free_mib = |node: &Node| node.memory_mib.map(|all| all.saturating_sub(node.reserved_mib));
         if let Some((rank, _)) = candidates.max_by_key(|(_, node)| (free_mib(node), node.id)) {
             self.ranks.remove(&rank);

@@ -21,7 +21,7 @@ pub struct QueueGroup {
     pub user_id: UserId,
     pub sweep_id: Option<SweepId>,
     pub priority: i32,
-    pub demand: Requirements,
+    pub requirements: Requirements,
     /// What the group's user has in use.
     pub user: Usage,
     /// What the group's share has in use.
@@ -69,8 +69,8 @@ pub type WarmCaches = HashMap<Fingerprint, HashSet<NodeId>>;
 
 /// An iterator that yields each instance with its node, in the order of the queue, until nothing more fits.
 pub struct Scheduler {
-    pub lanes: Vec<QueueGroup>,
-    pub vacancies: NodePool,
+    pub groups: Vec<QueueGroup>,
+    pub node_pool: NodePool,
     pub warm: WarmCaches,
     pub limits: UserLimits,
 }
@@ -92,7 +92,7 @@ struct Turn {
 impl Turn {
     fn of(group: &QueueGroup, first: &Queued) -> Self {
         Self {
-            is_backtest: group.demand.kind != Kind::Run,
+            is_backtest: group.requirements.kind != Kind::Run,
             is_pausing: !first.is_due,
             lacks_prepared_node: first.move_to.is_none(),
             is_new: !first.is_restart,
@@ -107,11 +107,11 @@ impl Turn {
 impl Scheduler {
     /// Returns the index of the group whose turn it is, among those that no limit stops.
     fn next_group(&self) -> Option<usize> {
-        let turns = self.lanes.iter().enumerate().filter_map(|(index, group)| {
+        let turns = self.groups.iter().enumerate().filter_map(|(index, group)| {
             let first = group.queued.front()?;
             // A run that is pausing has been counted against its user's limit already.
             let is_within_user_limit =
-                !first.is_due || self.limits.allow(group.demand.kind, group.user.active);
+                !first.is_due || self.limits.allow(group.requirements.kind, group.user.active);
             let is_within_share_limit = group.share_limit.is_none_or(|limit| group.share.active < limit);
             (is_within_user_limit && is_within_share_limit).then(|| (Turn::of(group, first), index))
         });
@@ -120,15 +120,15 @@ impl Scheduler {
 
     /// Counts a slot that the group at `index` has got against its user and its share, in every group of theirs.
     fn count_slot(&mut self, index: usize) {
-        let QueueGroup { user_id, sweep_id, .. } = self.lanes[index];
-        let kind = self.lanes[index].demand.kind;
-        let latest_turn = self.lanes.iter().map(|group| group.user.last_turn).max().unwrap_or(0);
+        let QueueGroup { user_id, sweep_id, .. } = self.groups[index];
+        let kind = self.groups[index].requirements.kind;
+        let latest_turn = self.groups.iter().map(|group| group.user.last_turn).max().unwrap_or(0);
         let count = |usage: &mut Usage| {
             usage.active += 1;
             usage.last_turn = latest_turn + 1;
         };
         for group in
-            self.lanes.iter_mut().filter(|group| group.user_id == user_id && group.demand.kind == kind)
+            self.groups.iter_mut().filter(|group| group.user_id == user_id && group.requirements.kind == kind)
         {
             count(&mut group.user);
             if group.sweep_id == sweep_id {
@@ -144,18 +144,19 @@ impl Iterator for Scheduler {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             let index = self.next_group()?;
-            let group = &mut self.lanes[index];
+            let group = &mut self.groups[index];
             let queued = group.queued.pop_front()?;
             let warm = queued.market_data.and_then(|data| self.warm.get(&data));
             let preferences = Preferences { avoided: &group.avoided, chosen: queued.move_to, warm };
-            let needed = group.demand.clone().with_home(queued.has_home);
-            let Some(node) = self.vacancies.reserve(&needed, preferences).map(|node| node.id) else {
-                self.vacancies.reserve_for_large_job(&needed);
+            let needed = group.requirements.clone().with_home(queued.has_home);
+            let Some(node) = self.node_pool.reserve(&needed, preferences).map(|node| node.id) else {
+                self.node_pool.reserve_for_large_job(&needed);
                 // The rest of the group would fail in the same way, unless they need no home folder and this one did.
                 group.queued.retain(|other| queued.has_home && !other.has_home);
                 // One pass drops all groups that no node can take, of which there may be thousands.
-                self.lanes
-                    .retain(|group| !group.queued.is_empty() && self.vacancies.has_prospects(&group.demand));
+                self.groups.retain(|group| {
+                    !group.queued.is_empty() && self.node_pool.has_prospects(&group.requirements)
+                });
                 continue;
             };
             // A run that is not due keeps the slot from others, but is not placed yet.
@@ -185,7 +186,7 @@ mod tests {
             user_id: UserId(Uuid::from_u128(user)),
             sweep_id: sweep.map(|sweep| SweepId(Uuid::from_u128(sweep))),
             priority: 0,
-            demand: backtest("a/b"),
+            requirements: backtest("a/b"),
             user: Usage::default(),
             share: Usage::default(),
             share_limit: None,
@@ -205,18 +206,18 @@ mod tests {
         }
     }
 
-    fn schedule<const N: usize>(lanes: [QueueGroup; N], node: Node, limits: UserLimits) -> String {
+    fn schedule<const N: usize>(groups: [QueueGroup; N], node: Node, limits: UserLimits) -> String {
         let scheduler = Scheduler {
-            lanes: lanes.into(),
-            vacancies: NodePool::on(vec![node]),
+            groups: groups.into(),
+            node_pool: NodePool::on(vec![node]),
             warm: WarmCaches::new(),
             limits,
         };
         scheduler.map(|(queued, _)| char::from(queued.id.0.as_u128() as u8)).collect()
     }
 
-    fn on_slots<const N: usize>(slots: i32, lanes: [QueueGroup; N]) -> String {
-        schedule(lanes, node("n", "Mixed", 0, slots), UserLimits::default())
+    fn on_slots<const N: usize>(slots: i32, groups: [QueueGroup; N]) -> String {
+        schedule(groups, node("n", "Mixed", 0, slots), UserLimits::default())
     }
 
     #[test]
@@ -232,7 +233,7 @@ mod tests {
     #[test]
     fn runs_go_first_and_a_priority_gains_nothing_over_other_users() {
         let mut run = group('r', 1, None);
-        run.demand.kind = Kind::Run;
+        run.requirements.kind = Kind::Run;
         run.queued.truncate(2);
         let urgent = QueueGroup { priority: 9, ..group('b', 1, Some(2)) };
         assert_eq!(on_slots(6, [group('a', 1, Some(1)), urgent, group('c', 2, None), run]), "rrbcbc");
@@ -241,7 +242,7 @@ mod tests {
     #[test]
     fn a_run_that_is_about_to_restart_keeps_a_slot() {
         let mut run = group('r', 1, None);
-        run.demand.kind = Kind::Run;
+        run.requirements.kind = Kind::Run;
         run.queued[0].is_due = false;
         run.queued.truncate(1);
         assert_eq!(on_slots(3, [group('a', 1, Some(1)), run]), "aa");
@@ -249,13 +250,13 @@ mod tests {
 
     #[test]
     fn a_limit_leaves_slots_to_others() {
-        let lanes = [
+        let groups = [
             QueueGroup { share_limit: Some(1), ..group('a', 1, Some(1)) },
             group('b', 1, None),
             group('c', 2, None),
         ];
         assert_eq!(
-            schedule(lanes, node("n", "Mixed", 0, 9), UserLimits { runs: None, backtests: Some(3) }),
+            schedule(groups, node("n", "Mixed", 0, 9), UserLimits { runs: None, backtests: Some(3) }),
             "acbcbc"
         );
     }
@@ -263,7 +264,7 @@ mod tests {
     #[test]
     fn small_work_does_not_keep_taking_the_memory_that_large_work_waits_for() {
         let needing = |memory_mib, name| QueueGroup {
-            demand: Requirements { memory_mib, ..backtest("a/b") },
+            requirements: Requirements { memory_mib, ..backtest("a/b") },
             ..group(name, 1, None)
         };
         let half_full = |reserved_by_runs_mib| Node {
@@ -272,9 +273,9 @@ mod tests {
             reserved_by_runs_mib,
             ..node("n", "Mixed", 1, 9)
         };
-        let lanes = [needing(800, 'a'), needing(200, 'b')];
-        assert_eq!(schedule(lanes.clone(), half_full(0), UserLimits::default()), "");
+        let groups = [needing(800, 'a'), needing(200, 'b')];
+        assert_eq!(schedule(groups.clone(), half_full(0), UserLimits::default()), "");
         // Runs do not end by themselves, so large work would wait for their memory for ever.
-        assert_eq!(schedule(lanes, half_full(500), UserLimits::default()), "bb");
+        assert_eq!(schedule(groups, half_full(500), UserLimits::default()), "bb");
     }
 }

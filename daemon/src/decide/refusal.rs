@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use cfleet_api_types::Node;
-use cfleet_protocol::{Blame, Refusal};
+use cfleet_protocol::{Fault, Refusal};
 use cfleet_types::NodeId;
 
 use super::placement::{Requirements, could_take};
@@ -28,20 +28,20 @@ const IMAGE_FAULTS: [&str; 8] = [
 
 /// Returns whose fault a refusal is. Docker's status code can mislead an agent into faulting the work for a registry
 /// that is down or a network that is missing, so this also reads the words of the reason.
-pub fn blame_for(refusal: &Refusal) -> Blame {
+pub fn fault_for(refusal: &Refusal) -> Fault {
     let reason = refusal.reason.to_lowercase();
     let is_registry_trouble = reason.starts_with("cannot pull")
         && (reason.contains("x509") || !IMAGE_FAULTS.iter().any(|fault| reason.contains(fault)));
     let lacks_network = reason.contains(" network ") && reason.contains(" not found");
     match refusal.blame {
-        Blame::Instance if is_registry_trouble || lacks_network => Blame::Node,
+        Fault::Instance if is_registry_trouble || lacks_network => Fault::Node,
         other => other,
     }
 }
 
 /// What is known of the starts of an instance and of others like it.
 pub struct StartHistory {
-    pub demand: Requirements,
+    pub requirements: Requirements,
     /// Whether it has run before, or such work has started on another node.
     pub can_start: bool,
     /// The nodes that have lately found fault with such work.
@@ -54,7 +54,8 @@ impl StartHistory {
     pub fn is_work_at_fault(&self, nodes: &[Node]) -> bool {
         let mut untried = nodes.iter().filter(|node| !self.refused_by.contains(&node.id));
         !self.can_start
-            && (self.refused_by.len() >= ENOUGH_NODES || !untried.any(|node| could_take(node, &self.demand)))
+            && (self.refused_by.len() >= ENOUGH_NODES
+                || !untried.any(|node| could_take(node, &self.requirements)))
     }
 }
 
@@ -65,12 +66,12 @@ mod tests {
 
     #[test]
     fn a_registry_that_is_down_or_a_missing_network_is_not_the_works_fault() {
-        let blame = |reason| blame_for(&Refusal::new(Blame::Instance, reason));
-        assert_eq!(blame("Cannot pull a/b: dial tcp 10.0.0.1:443: connect: connection refused"), Blame::Node);
-        assert_eq!(blame("Cannot pull a/b: toomanyrequests: slow down"), Blame::Node);
-        assert_eq!(blame("Cannot pull a/b: x509: certificate signed by unknown authority"), Blame::Node);
-        assert_eq!(blame("Cannot start the container: network bots not found"), Blame::Node);
-        assert_eq!(blame("Cannot pull a/b: manifest unknown"), Blame::Instance);
+        let blame = |reason| fault_for(&Refusal::new(Fault::Instance, reason));
+        assert_eq!(blame("Cannot pull a/b: dial tcp 10.0.0.1:443: connect: connection refused"), Fault::Node);
+        assert_eq!(blame("Cannot pull a/b: toomanyrequests: slow down"), Fault::Node);
+        assert_eq!(blame("Cannot pull a/b: x509: certificate signed by unknown authority"), Fault::Node);
+        assert_eq!(blame("Cannot start the container: network bots not found"), Fault::Node);
+        assert_eq!(blame("Cannot pull a/b: manifest unknown"), Fault::Instance);
     }
 
     #[test]
@@ -78,7 +79,7 @@ mod tests {
         let nodes = [node("a", "Mixed", 0, 1), node("full", "Mixed", 1, 1), node("runs", "Run", 0, 1)];
         let is_at_fault = |refusals, can_start| {
             let refused_by = nodes.iter().take(refusals).map(|node| node.id).collect();
-            StartHistory { demand: backtest("a/b"), can_start, refused_by }.is_work_at_fault(&nodes)
+            StartHistory { requirements: backtest("a/b"), can_start, refused_by }.is_work_at_fault(&nodes)
         };
         assert!(!is_at_fault(1, false));
         assert!(is_at_fault(2, false));

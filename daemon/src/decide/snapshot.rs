@@ -48,7 +48,7 @@ pub struct InstanceSnapshot {
     /// Whether a person forced its latest start.
     pub is_forced: bool,
     /// The node of an ended attempt whose container is not known to be dead.
-    pub lingers_on: Option<Name>,
+    pub unconfirmed_on: Option<Name>,
 }
 
 /// The state of one attempt.

@@ -75,7 +75,7 @@ pub enum Work {
 pub struct Submission {
     pub user_id: UserId,
     pub name: Option<Name>,
-    pub demand: Requirements,
+    pub requirements: Requirements,
     pub priority: i32,
     pub policy: Policy,
     pub cbot: Option<CbotDetails>,
@@ -94,7 +94,7 @@ impl Submission {
         Self {
             user_id,
             name: format!("parameters of {}", cbot.name).parse().ok(),
-            demand: Requirements {
+            requirements: Requirements {
                 kind: Kind::Backtest,
                 image,
                 needs: Vec::new(),
@@ -144,7 +144,7 @@ pub struct Checked {
 }
 
 /// Fills in from a parameter set what the request leaves open.
-pub fn underlay(request: &mut NewInstance, mut set: ParameterSet) {
+pub fn apply_defaults(request: &mut NewInstance, mut set: ParameterSet) {
     set.parameters.extend(request.parameters.take().unwrap_or_default());
     request.parameters = Some(set.parameters);
     request.secret_parameters.get_or_insert_default().extend(set.secret_parameters);

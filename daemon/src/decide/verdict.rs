@@ -1,7 +1,7 @@
 //! What the exit of a container means, by its cause, its log and its report.
 
 use cfleet_ctrader_cli::{
-    Ending, Reading, Summary, explain_early_end, explain_exit, explain_missing_report, has_timed_out,
+    Ending, OutputState, Summary, explain_early_end, explain_exit, explain_missing_report, has_timed_out,
     is_expired_token, is_login_failure,
 };
 use cfleet_protocol::{Exit, ExitCause};
@@ -77,7 +77,7 @@ impl<'a> Evidence<'a> {
 /// Decides how a container ended. A cBot's exit code alone does not say, so its log and report count too.
 pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
     // The agent has seen all of the log, and the coordinator may have got only a part.
-    let ending = |kind, log| Reading::of(kind, log).ending().into_iter().chain(exit.ending).min();
+    let ending = |kind, log| OutputState::of(kind, log).ending().into_iter().chain(exit.ending).min();
     match evidence {
         Evidence::Plain { log } => by_cause(exit).unwrap_or_else(|| match exit.code {
             Some(0) => Verdict::Finished(None),

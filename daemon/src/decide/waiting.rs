@@ -24,8 +24,8 @@ pub struct WaitExplainer {
 
 impl WaitExplainer {
     /// Returns why an instance with these requirements has not been placed yet.
-    pub fn explain(&self, demand: &Requirements) -> String {
-        let kind = demand.kind;
+    pub fn explain(&self, requirements: &Requirements) -> String {
+        let kind = requirements.kind;
         let active = self.active.get(&kind).copied().unwrap_or(0);
         if self.is_held {
             "Placement is held; an admin resumes it with `cfleet cluster resume`".to_owned()
@@ -35,15 +35,16 @@ impl WaitExplainer {
             let setting = format!("queue.max_{kind}s_per_user");
             format!("Waiting for one of your {active} {kind}s to end: that is the limit (`{setting}`)")
         } else {
-            explain_wait(&self.nodes, demand, &[])
+            explain_wait(&self.nodes, requirements, &[])
         }
     }
 }
 
 /// Names the obstacle of the node that comes nearest to taking the instance.
-pub(super) fn explain_wait(nodes: &[Node], demand: &Requirements, avoided: &[NodeId]) -> String {
-    let obstacle =
-        |node: &Node| obstacle(node, demand).or(avoided.contains(&node.id).then_some(Obstacle::SetAside));
+pub(super) fn explain_wait(nodes: &[Node], requirements: &Requirements, avoided: &[NodeId]) -> String {
+    let obstacle = |node: &Node| {
+        obstacle(node, requirements).or(avoided.contains(&node.id).then_some(Obstacle::SetAside))
+    };
     let obstacles: Option<Vec<_>> = nodes.iter().map(|node| Some((obstacle(node)?, node))).collect();
     // If some node has no obstacle, only other work is ahead of the instance.
     let Some(obstacles) = obstacles else { return ITS_TURN.to_owned() };
@@ -52,9 +53,9 @@ pub(super) fn explain_wait(nodes: &[Node], demand: &Requirements, avoided: &[Nod
     };
     let name = &node.name;
     match nearest {
-        Obstacle::Mode => format!("No node's mode takes {}s", demand.kind),
+        Obstacle::Mode => format!("No node's mode takes {}s", requirements.kind),
         Obstacle::Image => {
-            format!("No node allows the image {}; see the agents' `allowed_image_prefix`", demand.image)
+            format!("No node allows the image {}; see the agents' `allowed_image_prefix`", requirements.image)
         }
         Obstacle::Lacks(Capability::Fence) => {
             "No node can fence; a failover run needs a self-registered cfleet agent".to_owned()
@@ -66,11 +67,14 @@ pub(super) fn explain_wait(nodes: &[Node], demand: &Requirements, avoided: &[Nod
             format!("No node that fits has the label {label}; see the agents' `labels`")
         }
         Obstacle::TooSmall => {
-            format!("No node that fits has {} MiB of memory; see the agents' `memory_mib`", demand.memory_mib)
+            format!(
+                "No node that fits has {} MiB of memory; see the agents' `memory_mib`",
+                requirements.memory_mib
+            )
         }
         Obstacle::Memory => format!(
             "Waiting for {} MiB of memory: too much is reserved on every node that fits",
-            demand.memory_mib
+            requirements.memory_mib
         ),
         Obstacle::Unreachable => format!("No node that fits is reachable, such as {name}"),
         Obstacle::Closed(intake) => format!("No node that fits takes work: {name} is {intake}"),

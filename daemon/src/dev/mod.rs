@@ -79,7 +79,7 @@ async fn serve(folder: &Path, postgres: &Postgres, shutdown: CancellationToken) 
     let context = replica.context.clone();
     tokio::select! {
         (outcome, ()) = async { tokio::join!(replica.serve(), agent.serve(shutdown)) } => outcome,
-        never = systemd::attend(&context.loops, || context.status_line()) => match never {},
+        never = systemd::report_health(&context.loops, || context.status_line()) => match never {},
     }
 }
 

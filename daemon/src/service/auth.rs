@@ -10,7 +10,7 @@ use super::{Caller, Error, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::limits::RateLimitKey;
 use crate::passwords::{check_new_password, hash_password, is_password};
-use crate::store::Actor;
+use crate::store::{Actor, Permission};
 
 /// After this many failures, one address may try one user's password once in each pause.
 const FREE_TRIES: i32 = 10;
@@ -43,7 +43,9 @@ impl Service {
         address: Option<IpAddr>,
         lifetime: Duration,
     ) -> Result<Token> {
-        self.store.audit(Actor { user: Some(user), token: None, address }, "Log in", false).await?;
+        self.store
+            .audit(Actor { user: Some(user), token: None, address }, "Log in", Permission::Granted)
+            .await?;
         let token = new_token();
         let expires_at =
             self.store.add_login(user, hash, token.fingerprint(), lifetime).await?.ok_or(WRONG_PASSWORD)?;
@@ -150,10 +152,17 @@ impl Service {
             }
         };
         let verified = self.hashing.run(verify).await?;
-        self.store.note_login(caller, verified.is_some()).await?;
+        match verified {
+            Some(_) => self.store.forget_failed_logins(caller).await?,
+            None => self.store.record_failed_login(caller).await?,
+        }
         if user.is_some() && verified.is_none() {
             self.store
-                .audit(Actor { user, token: None, address: Some(from) }, "Use a wrong password", true)
+                .audit(
+                    Actor { user, token: None, address: Some(from) },
+                    "Use a wrong password",
+                    Permission::Refused,
+                )
                 .await?;
         }
         Ok(verified)

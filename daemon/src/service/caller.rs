@@ -7,7 +7,7 @@ use cfleet_types::{Fingerprint, Kind, Name, Secret, UserId};
 
 use super::{Error, Result, Service};
 use crate::decide::access::{self, Need, NodeAccess};
-use crate::store::{Action, Actor, Bearer};
+use crate::store::{Action, Actor, Bearer, Permission};
 
 /// An authenticated user, with the limits of the token that they sent.
 #[derive(Clone)]
@@ -117,7 +117,8 @@ impl Service {
             token: caller.token_name.as_ref(),
             address: Some(caller.address),
         };
-        self.store.audit(actor, action, verdict.is_err()).await?;
+        let permission = if verdict.is_ok() { Permission::Granted } else { Permission::Refused };
+        self.store.audit(actor, action, permission).await?;
         verdict
     }
 

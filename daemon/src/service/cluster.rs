@@ -21,13 +21,13 @@ impl Service {
         filter: &EventFilter,
         page: &PageQuery,
     ) -> Result<Page<Event>> {
-        let sees_nodes = self.node_access(caller).sees_nodes();
-        let knows_exact_kinds = caller.version > ApiVersion::FIRST;
-        let cursor = page_cursor(page)?;
-        let events = self
-            .store
-            .events(caller.id(), caller.is_admin(), sees_nodes, filter, knows_exact_kinds, cursor)
-            .await?;
+        let reader = store::EventReader {
+            user: caller.id(),
+            with_cluster: caller.is_admin(),
+            with_nodes: self.node_access(caller).sees_nodes(),
+            has_exact_kinds: caller.version > ApiVersion::FIRST,
+        };
+        let events = self.store.events(reader, filter, page_cursor(page)?).await?;
         Ok(events.in_version(caller.version))
     }
 
@@ -51,7 +51,7 @@ impl Service {
 
     /// Fails unless Postgres answers this replica promptly.
     pub async fn check_readiness(&self) -> Result<()> {
-        let checked = timeout(CHECK_TIMEOUT, self.store.check_link()).await;
+        let checked = timeout(CHECK_TIMEOUT, self.store.check_connection()).await;
         Ok(checked.unwrap_or_else(|_| Err(store::Error::Unavailable("it is slow to answer".into())))?)
     }
 

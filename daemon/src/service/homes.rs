@@ -12,7 +12,7 @@ impl Service {
     /// long as the archive is in memory.
     pub async fn home(&self, caller: &Caller, id: InstanceId) -> Result<(Vec<u8>, Reservation)> {
         self.permit_on_home(caller, id, "Download").await?;
-        let (stored_bytes, _) = self.store.home_outline(id).await?;
+        let (stored_bytes, _) = self.store.home_size_and_digest(id).await?;
         let memory = self.context.memory.reserve(stored_bytes).await;
         let archive = self.store.home(id).await?.and_then(|home| home.archive);
         let empty = || Error::NotFound("The run's home folder is empty, or has not been saved yet".into());
@@ -37,7 +37,7 @@ impl Service {
         if kind != Kind::Run {
             return Err(Error::NotFound("Only a run has a home folder".into()));
         }
-        let (stored_bytes, _) = self.store.home_outline(id).await?;
+        let (stored_bytes, _) = self.store.home_size_and_digest(id).await?;
         if stored_bytes == 0 && self.store.has_replica_of_first_release().await? {
             return Err(Error::Conflict(format!("{FIRST_RELEASE_IS_RUNNING}; finish the upgrade")));
         }

@@ -50,7 +50,7 @@ impl Service {
             None if !is_strict => return Ok(()),
             None => {
                 let cbot = self.cbot(caller, &details.id.to_string()).await?;
-                match self.try_to_inspect(caller, &cbot, submission.demand.image.clone()).await? {
+                match self.try_to_inspect(caller, &cbot, submission.requirements.image.clone()).await? {
                     Ok(metadata) => metadata,
                     Err(obstacle) => {
                         submission.warnings.push(format!("The parameters were not checked. {obstacle}"));
@@ -59,7 +59,8 @@ impl Service {
                 }
             }
         };
-        let mut found = metadata.conform(&job.parameters, typed, &submission.spec.secret_parameters);
+        let mut found =
+            metadata.validate_parameters(&job.parameters, typed, &submission.spec.secret_parameters);
         if is_strict {
             found.check().map_err(|invalid| {
                 Error::Invalid(format!("{invalid}. To start it all the same, use --unchecked"))
@@ -80,7 +81,8 @@ impl Service {
         image: Image,
     ) -> Result<std::result::Result<Metadata, String>> {
         let submission = Submission { is_internal: true, ..Submission::inspecting(caller.id(), cbot, image) };
-        let obstacle = self.context.wait_reasons.explainer(caller.id()).await?.explain(&submission.demand);
+        let obstacle =
+            self.context.wait_reasons.explainer(caller.id()).await?.explain(&submission.requirements);
         if obstacle != ITS_TURN {
             return Ok(Err(obstacle));
         }
@@ -110,7 +112,7 @@ impl Service {
         };
         // An earlier call may have reserved the id and then been refused, or died, before it created the instance. So
         // only the instance itself shows whether this call starts a container or merely polls.
-        let is_new = self.store.standing(caller.id(), id).await?.is_none();
+        let is_new = self.store.instance_state(caller.id(), id).await?.is_none();
         // An internal inspection is part of a submission, which has been permitted and audited already.
         if !is_internal && (is_new || !caller.may(Scope::Backtest)) {
             self.permit(caller, Scope::Backtest, format!("Read the parameters of {}", cbot.name)).await?;

@@ -106,7 +106,7 @@ impl Service {
         if kind == Kind::Run
             && let Some(cbot) = instance.cbot
         {
-            self.store.warn(id, &self.duplicate_run_warnings(caller, id, &cbot).await?).await?;
+            self.store.add_warnings(id, &self.duplicate_run_warnings(caller, id, &cbot).await?).await?;
         }
         self.instance(caller, id).await
     }
@@ -151,7 +151,7 @@ impl Service {
         caller: &Caller,
         id: InstanceId,
     ) -> Result<(State, AttemptNumber)> {
-        self.store.standing(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
+        self.store.instance_state(caller.id(), id).await?.ok_or_else(|| Error::no_such("instance", id))
     }
 
     /// Returns the instance's kind, and whether it runs a cBot.

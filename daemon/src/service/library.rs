@@ -15,7 +15,7 @@ impl Service {
 
     /// Finds an account by its id, number or name.
     pub async fn account(&self, caller: &Caller, called: &str) -> Result<Account> {
-        match <[Account; 1]>::try_from(self.store.accounts_called(caller.id(), called).await?) {
+        match <[Account; 1]>::try_from(self.store.find_accounts(caller.id(), called).await?) {
             Ok([account]) => Ok(account),
             Err(none) if none.is_empty() => Err(Error::NotFound(format!(
                 "There is no account {called}; store it first, as `cfleet account add` does"
@@ -73,7 +73,7 @@ impl Service {
 
     /// Finds a cBot by its id, or its latest version by its name.
     pub async fn cbot(&self, caller: &Caller, called: &str) -> Result<Cbot> {
-        self.store.cbot_called(caller.id(), called).await?.ok_or_else(|| Error::no_such("cBot", called))
+        self.store.find_cbot(caller.id(), called).await?.ok_or_else(|| Error::no_such("cBot", called))
     }
 
     /// Stores a version of a cBot. This needs no idempotency key, because the same name and content are stored only
@@ -85,7 +85,7 @@ impl Service {
         if request.content.is_empty() {
             return Err(Error::Invalid("content: the file is empty".into()));
         }
-        let stored = self.store.cbot_called(caller.id(), request.name.as_str()).await?;
+        let stored = self.store.find_cbot(caller.id(), request.name.as_str()).await?;
         // Every start from a file uploads it again, which adds nothing.
         if stored.is_none_or(|stored| stored.sha256 != Fingerprint::of(&request.content)) {
             self.check_quota(caller, request.content.len()).await?;

@@ -20,7 +20,7 @@ use tokio_util::io::ReaderStream;
 use super::instances::INSTANCE_POLL;
 use super::{Caller, Error, Result, Service};
 use crate::agents::{self, Agent, LogRead, LogStream};
-use crate::store::{self, OutputName, Signal, Tracked};
+use crate::store::{self, OutputName, Signal, TrackedAttempt};
 
 /// How long a node may take to answer a request that does not follow the log.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -158,7 +158,12 @@ impl Reader {
         }
     }
 
-    async fn read_live(&mut self, agent: &Agent, attempt: &Tracked, mode: LogRead) -> agents::Result<()> {
+    async fn read_live(
+        &mut self,
+        agent: &Agent,
+        attempt: &TrackedAttempt,
+        mode: LogRead,
+    ) -> agents::Result<()> {
         let container = attempt.container_name();
         let opening = agent.log(&container, self.offset, mode);
         let LogStream { mut offset, mut body } = match mode {
@@ -186,7 +191,7 @@ impl Reader {
     }
 
     /// Reads the log that was collected, and then any pieces that were saved while it ran and reach further.
-    async fn read_stored(&mut self, attempt: &Tracked) -> Result<()> {
+    async fn read_stored(&mut self, attempt: &TrackedAttempt) -> Result<()> {
         let store = self.service.store.clone();
         if let Some(log) = store.open_output(self.id, attempt.number, OutputName::Log).await? {
             self.pass_on_all(log.span.start, log.content).await?;
@@ -204,7 +209,11 @@ impl Reader {
 
     /// Falls back on the stored log after the node has failed, and says that the rest is missing. It says nothing if
     /// the container has been collected since the attempt was read, because the stored log is then complete.
-    async fn read_stored_and_explain(&mut self, attempt: &Tracked, error: agents::Error) -> Result<()> {
+    async fn read_stored_and_explain(
+        &mut self,
+        attempt: &TrackedAttempt,
+        error: agents::Error,
+    ) -> Result<()> {
         let number = attempt.number;
         let now = self.service.store.attempt(attempt.id).await?;
         self.read_stored(attempt).await?;

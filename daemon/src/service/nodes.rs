@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cfleet_api_types::{Intake, NewNode, Node, Origin, Page, PageQuery, Scope, Versioned};
-use cfleet_protocol::HostStats;
+use cfleet_protocol::MachineStats;
 use cfleet_types::{BaseUrl, Mode, Name, NodeId, Secret, UserId};
 use tokio::time::timeout;
 
@@ -130,7 +130,7 @@ impl Service {
         self.node(caller, id).await
     }
 
-    pub async fn node_stats(&self, caller: &Caller, id: NodeId) -> Result<HostStats> {
+    pub async fn node_stats(&self, caller: &Caller, id: NodeId) -> Result<MachineStats> {
         let (_, endpoint) = self.unrevoked_node(caller, id).await?;
         Ok(self.context.agents.at(endpoint).stats().await?)
     }
@@ -152,8 +152,8 @@ impl Service {
     }
 
     /// Permits an action on a node. Its audit entry is shown only to those who see nodes.
-    async fn permit_on_nodes(&self, caller: &Caller, least: NodeAccess, words: String) -> Result<()> {
-        let action = crate::store::Action { words, is_on_node: true };
+    async fn permit_on_nodes(&self, caller: &Caller, least: NodeAccess, description: String) -> Result<()> {
+        let action = crate::store::Action { description, is_on_node: true };
         match self.require_nodes(caller, least) {
             Ok(()) => self.permit(caller, Scope::Admin, action).await,
             refusal => self.audit(caller, refusal, action).await,

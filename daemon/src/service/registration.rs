@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::nodes::warn_if_exposed;
 use super::{Error, Result, Service};
-use crate::decide::admission::{Admission, CredentialKind, Holder, RegistrationRefusal, admit};
+use crate::decide::admission::{Admission, AgentKind, CredentialKind, NameOwner, RegistrationRefusal, admit};
 use crate::limits::RateLimitKey;
 
 const WRONG_TOKEN: Error = Error::Unauthenticated("The token is neither the join token nor a node's secret");
@@ -57,7 +57,7 @@ impl Service {
     ) -> Result<HeartbeatReply> {
         let secret = self.next_secret(&credential, &heartbeat)?;
         for _ in 0..MAX_TRIES {
-            let (holder, admission) = match (self.store.holder(&heartbeat.name).await?, credential.kind) {
+            let (holder, admission) = match (self.store.find_node(&heartbeat.name).await?, credential.kind) {
                 (None, CredentialKind::JoinToken) => {
                     self.store.register(&heartbeat, &secret).await?;
                     warn_if_exposed(&heartbeat.name, &heartbeat.base_url);
@@ -82,8 +82,10 @@ impl Service {
                 )));
             }
             let timers = self.settings.timers;
-            let Some(recorded) =
-                self.store.hear(&holder, admission, &heartbeat, &secret, timers.reclaim_after()).await?
+            let Some(recorded) = self
+                .store
+                .record_heartbeat(&holder, admission, &heartbeat, &secret, timers.reclaim_after())
+                .await?
             else {
                 continue;
             };
@@ -131,7 +133,7 @@ impl Service {
         }
         let store = self.store.clone();
         let activity = extras.pulses.clone();
-        tokio::spawn(async move { store.hear_pulses(node, &activity).await.ok() });
+        tokio::spawn(async move { store.record_activity(node, &activity).await.ok() });
     }
 
     /// Records the ends that a heartbeat reports, because the tracker cannot ask an uncallable node about them.
@@ -158,7 +160,7 @@ impl Service {
         self.context.rate_limiter.admit(RateLimitKey::Registration, from)?;
         self.check_readiness().await?;
         let call_problem = self.context.agents.probe(&checkup.base_url, checkup.certificate).await.err();
-        let holder = self.store.holder(&checkup.name).await?;
+        let holder = self.store.find_node(&checkup.name).await?;
         let is_holder = holder
             .as_ref()
             .is_some_and(|holder| holder.agent_id.is_some() && holder.agent_id == checkup.agent_id);
@@ -173,7 +175,8 @@ impl Service {
         Ok(CheckupReply {
             call_problem,
             is_registered: is_holder && holder.as_ref().is_some_and(|holder| holder.is_reachable),
-            name_problem: renaming.or_else(|| holder?.objection(&checkup.name, is_holder, true)),
+            name_problem: renaming
+                .or_else(|| holder?.refusal_reason(&checkup.name, is_holder, AgentKind::Current)),
             clock: chrono::Utc::now(),
         })
     }
@@ -218,7 +221,7 @@ impl Service {
     }
 
     /// Returns whether the agent process that last registered under this name is still running.
-    async fn still_answers(&self, holder: &Holder) -> Result<bool> {
+    async fn still_answers(&self, holder: &NameOwner) -> Result<bool> {
         let Some(endpoint) = self.store.endpoint(holder.id).await? else { return Ok(false) };
         if !holder.is_reachable {
             return Ok(false);

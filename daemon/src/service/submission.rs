@@ -21,14 +21,14 @@ impl Service {
         spec::check_limits(&request)?;
         let mut submission = self.prepare(caller, request.clone()).await?;
         let id = InstanceId(self.id_for(caller, key.as_ref(), &request).await?);
-        let what = submission.cbot.as_ref().map_or(submission.demand.image.to_string(), |cbot| {
+        let what = submission.cbot.as_ref().map_or(submission.requirements.image.to_string(), |cbot| {
             format!("{} on account {}", cbot.name, cbot.account)
         });
         let NewInstance { kind, parameters, unchecked, .. } = request;
         let need = if submission.spec.needs_trade_scope() { Need::from(Scope::Trade) } else { kind.into() };
         self.permit(caller, need, format!("Start the {kind} {id}: {what}")).await?;
         // A repeated request must not be refused by a check that the first one has passed.
-        if key.is_some() && self.store.standing(caller.id(), id).await?.is_some() {
+        if key.is_some() && self.store.instance_state(caller.id(), id).await?.is_some() {
             return self.instance(caller, id).await;
         }
 
@@ -61,7 +61,7 @@ impl Service {
                 "The run {other} has the same cBot, account, symbol and period, so both may place the same trades"
             )
         };
-        Ok(self.store.runs_like(caller.id(), run, cbot).await?.into_iter().map(warn).collect())
+        Ok(self.store.similar_runs(caller.id(), run, cbot).await?.into_iter().map(warn).collect())
     }
 
     /// Checks the request, and looks up what it names.
@@ -71,14 +71,17 @@ impl Service {
         {
             let CbotSet { symbol, period, parameters } =
                 CbotSet::parse(file).map_err(|invalid| Error::Invalid(format!("cbotset: {invalid}")))?;
-            spec::underlay(&mut request, ParameterSet { symbol, period, parameters, ..Default::default() });
+            spec::apply_defaults(
+                &mut request,
+                ParameterSet { symbol, period, parameters, ..Default::default() },
+            );
         }
         if let (Some(cbot), Some(set)) = (&request.cbot, &request.parameter_set) {
             let saved = self
                 .whole_parameter_set(caller, cbot.as_str(), set)
                 .await
                 .map_err(in_field("parameterSet"))?;
-            spec::underlay(&mut request, saved.set);
+            spec::apply_defaults(&mut request, saved.set);
         }
         let Checked { source, spec, policy, needs, labels, priority } = spec::check(&request)?;
         let (image, cbot) = match (source, &spec.work) {
@@ -92,11 +95,11 @@ impl Service {
         };
         let default_mib = if cbot.is_some() { self.settings.ctrader_cli.reserve_mib } else { 0 };
         let memory_mib = spec.memory_mib.map_or(default_mib, u32::cast_signed);
-        let demand = Requirements { kind: request.kind, image, needs, labels, memory_mib };
+        let requirements = Requirements { kind: request.kind, image, needs, labels, memory_mib };
         Ok(Submission {
             user_id: caller.id(),
             name: request.name,
-            demand,
+            requirements,
             priority,
             policy,
             cbot,

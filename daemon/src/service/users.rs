@@ -90,7 +90,7 @@ impl Service {
             None => None,
         };
         let patch = UserPatch { email: None, role, password_hash, is_disabled };
-        if !self.store.amend_user(&user, &patch).await? {
+        if !self.store.update_user(&user, &patch).await? {
             return Err(Error::Conflict("The user's role has just been changed; try again".into()));
         }
         self.user(caller, id).await
@@ -111,7 +111,7 @@ impl Service {
         }
         for sweep in self.store.sweeps(id, None, ALL).await?.items {
             if matches!(sweep.state, SweepState::Running | SweepState::Paused) {
-                match self.steer_sweep(&as_user, sweep.id, SweepCommand::Cancel).await {
+                match self.control_sweep(&as_user, sweep.id, SweepCommand::Cancel).await {
                     // A conflict means that the sweep has just ended.
                     Ok(_) | Err(Error::Conflict(_)) => {}
                     Err(error) => return Err(error),

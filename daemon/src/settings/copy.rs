@@ -10,7 +10,7 @@ use cfleet_types::{BaseUrl, HumanDuration, Name, Text};
 
 /// How this replica hosts copy profiles, and how it reaches the cTrader Open API.
 #[derive(Debug)]
-pub struct Copy {
+pub struct CopySettings {
     /// Whether this replica hosts profiles.
     pub enabled: bool,
     /// How often leases are claimed and renewed.
@@ -29,7 +29,7 @@ pub struct Copy {
     pub redirect_uri: Option<Text>,
 }
 
-impl Copy {
+impl CopySettings {
     pub(super) fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let trust = tls::read_trust(settings, "copy.ca_file")?;
         let request_timeout = settings.duration("copy.request_timeout", "10s")?;

@@ -14,11 +14,11 @@ use cfleet_http_client::Trust;
 use cfleet_runtime::VERSION;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result, Sources};
-use cfleet_runtime::tls::{self, Serving};
+use cfleet_runtime::tls::{self, ServerTls};
 use cfleet_types::{BaseUrl, Image, MIB, Name, Secret};
 
 pub use self::branding::{Branding, Colour, NodesUi};
-pub use self::copy::Copy;
+pub use self::copy::CopySettings;
 pub use self::database_url::DatabaseUrl;
 pub use self::timers::Timers;
 pub use self::work::{HealthThresholds, UserLimits};
@@ -34,7 +34,7 @@ pub struct Settings {
     pub public_url: BaseUrl,
     pub mcp_listen: SocketAddr,
     pub log_level: tracing::Level,
-    pub tls: Serving,
+    pub tls: ServerTls,
     /// The authorities to trust for agents whose certificates the operator has provided.
     pub trust: Trust,
     /// The addresses whose `X-Forwarded-For` header is believed.
@@ -54,7 +54,7 @@ pub struct Settings {
     pub health: HealthThresholds,
     pub ping: Option<Ping>,
     pub storage: Storage,
-    pub copy: Copy,
+    pub copy: CopySettings,
 }
 
 /// The `database.*` settings.
@@ -160,7 +160,7 @@ impl Settings {
     pub fn read(settings: &mut Reader) -> Result<Result<Self>> {
         let listen = settings.address("listen", "127.0.0.1:7400")?;
         let log_level = settings.or("log_level", "info")?;
-        let tls = Serving::read(settings)?;
+        let tls = ServerTls::read(settings)?;
         let advertise_url: BaseUrl = settings.or("advertise_url", &own_url(listen, &tls))?;
         let public_url = settings.or("public_url", advertise_url.as_str())?;
         let mcp_listen = settings.address("mcp.listen", "127.0.0.1:7410")?;
@@ -184,7 +184,7 @@ impl Settings {
         let health = HealthThresholds::read(settings)?;
         let ping = Ping::read(settings)?;
         let storage = Storage::read(settings)?;
-        let copy = Copy::read(settings)?;
+        let copy = CopySettings::read(settings)?;
 
         Ok(database.and_then(|database| {
             let secret_key = settings.require(
@@ -222,8 +222,8 @@ impl Settings {
 }
 
 /// Returns the default of `advertise_url`.
-fn own_url(listen: SocketAddr, tls: &Serving) -> String {
-    let scheme = if matches!(tls, Serving::Plain) { "http" } else { "https" };
+fn own_url(listen: SocketAddr, tls: &ServerTls) -> String {
+    let scheme = if matches!(tls, ServerTls::Plain) { "http" } else { "https" };
     let port = listen.port().max(1);
     match listen.ip() {
         any if any.is_unspecified() => format!("{scheme}://{}:{port}", host_name()),

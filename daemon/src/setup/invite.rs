@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use cfleet_runtime::settings::Reader;
-use cfleet_runtime::tls::{Identity, Serving};
+use cfleet_runtime::tls::{Identity, ServerTls};
 use cfleet_types::Secret;
 use serde::{Deserialize, Serialize};
 
@@ -39,13 +39,13 @@ pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
         join_token.context("discovery is off; set `discovery.enabled` and `discovery.join_token`")?;
     let store = open_store(settings).await?;
     let pin = match settings.tls {
-        Serving::SelfSigned => {
+        ServerTls::SelfSigned => {
             format!(
                 " --fingerprint {}",
                 store.shared_identity(&Identity::self_signed()?).await?.fingerprint()?
             )
         }
-        Serving::Plain | Serving::Provided(_) => String::new(),
+        ServerTls::Plain | ServerTls::Provided(_) => String::new(),
     };
     let others = store.replicas().await?.into_iter().map(|replica| replica.url.to_string());
     let urls = BTreeSet::from_iter(others.chain([settings.advertise_url.to_string()]));
@@ -71,7 +71,7 @@ pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
         email.unwrap_or_default()
     );
     println!(
-        "On each Docker host:\n  echo {} | {sudo}cfleet-agent join {urls}{pin}\n",
+        "On each machine with Docker:\n  echo {} | {sudo}cfleet-agent join {urls}{pin}\n",
         quoted(join_token.expose())
     );
     println!(

@@ -41,7 +41,7 @@ impl Store {
     }
 
     /// Returns the user's accounts that have this id, number or name.
-    pub async fn accounts_called(&self, user: UserId, reference: &str) -> Result<Vec<Account>> {
+    pub async fn find_accounts(&self, user: UserId, reference: &str) -> Result<Vec<Account>> {
         sql!(
             "{USERS_ACCOUNTS} and lower(@reference) in (a.id::text, number::text, lower(a.name))" with [USERS_ACCOUNTS],
             user,

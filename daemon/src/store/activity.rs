@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cfleet_protocol::Pulse;
+use cfleet_protocol::ActivityReport;
 use cfleet_types::{Activity, AttemptId, NodeId, one_line};
 use postgres_types::Json;
 use serde_json::json;
@@ -23,7 +23,11 @@ from_row!(Unconfirmed { id, instance_id, is_run, reason, is_fenced, has_lease_en
 impl Store {
     /// Records what the node's containers are doing. A change of activity makes a review due, and new crashes of a
     /// run's handlers are reported.
-    pub async fn hear_pulses(&self, node: NodeId, reports: &BTreeMap<AttemptId, Pulse>) -> Result<()> {
+    pub async fn record_activity(
+        &self,
+        node: NodeId,
+        reports: &BTreeMap<AttemptId, ActivityReport>,
+    ) -> Result<()> {
         let reports =
             Vec::from_iter(reports.iter().map(|(attempt, report)| report_as_json(*attempt, report)));
         let has_new_activity: Vec<bool> = sql!(
@@ -43,7 +47,7 @@ impl Store {
 
     /// Sets when the attempt is next to be reviewed. That is at once if a heartbeat has meanwhile reported another
     /// activity than the one that was reviewed.
-    pub async fn note_review(
+    pub async fn record_review(
         &self,
         attempt: AttemptId,
         reviewed: Option<Activity>,
@@ -63,7 +67,7 @@ impl Store {
     }
 
     /// Records why a node that sends no heartbeats cannot see the container or, without a reason, that it can.
-    pub async fn note_unconfirmed(&self, attempt: AttemptId, reason: Option<&str>) -> Result<()> {
+    pub async fn record_unconfirmed(&self, attempt: AttemptId, reason: Option<&str>) -> Result<()> {
         sql!(
             "update attempts
              set unconfirmed = @reason,
@@ -83,7 +87,7 @@ impl Store {
 }
 
 /// Describes a container's activity as `record_activity.sql` takes it.
-fn report_as_json(attempt: AttemptId, report: &Pulse) -> serde_json::Value {
+fn report_as_json(attempt: AttemptId, report: &ActivityReport) -> serde_json::Value {
     // Replicas of release 0.1.0 read the column `activity`, so a newer activity goes into `exact_activity`.
     let activity = report.activity().in_first_release();
     let exact_activity = if activity == Some(report.activity()) { None } else { Some(report.activity()) };

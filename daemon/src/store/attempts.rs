@@ -17,7 +17,7 @@ use crate::agents::Endpoint;
 use crate::decide::snapshot::Policy;
 
 /// How long a claim lasts without renewal.
-pub const CLAIM: Duration = Duration::from_secs(6);
+pub const CLAIM_DURATION: Duration = Duration::from_secs(6);
 
 pub(super) const TRACKED_COLUMNS: &str = include_str!("sql/attempts/tracked_columns.sql");
 pub(super) const TRACKED_TABLES: &str =
@@ -29,7 +29,7 @@ pub(super) const MAY_BE_ALIVE: &str =
 
 /// An attempt, with what the tracker needs to know of its instance and its node.
 #[derive(Debug)]
-pub struct Tracked {
+pub struct TrackedAttempt {
     pub id: AttemptId,
     pub instance_id: InstanceId,
     pub kind: Kind,
@@ -66,7 +66,7 @@ pub struct Tracked {
     pub number: AttemptNumber,
 }
 
-from_row!(Tracked {
+from_row!(TrackedAttempt {
     id, instance_id, kind, is_cbot, is_member, is_unhealthy, started_at, state, container, container_since, now,
     is_fenced, agent_id, node_id, is_reachable, reports_exits, unconfirmed, is_uncollected, save_at, number,
 } with |row| {
@@ -74,7 +74,7 @@ from_row!(Tracked {
     time_limit: json::<Policy>(row, "policy")?.time_limit,
 });
 
-impl Tracked {
+impl TrackedAttempt {
     pub fn container_name(&self) -> String {
         container_name(self.kind, self.id)
     }
@@ -87,7 +87,7 @@ impl Tracked {
 
 impl Store {
     /// Returns the attempt and its node's endpoint.
-    pub async fn attempt(&self, id: AttemptId) -> Result<Option<(Tracked, Endpoint)>> {
+    pub async fn attempt(&self, id: AttemptId) -> Result<Option<(TrackedAttempt, Endpoint)>> {
         let row = sql!(
             "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.id = @id" with [TRACKED_COLUMNS, TRACKED_TABLES],
             id,
@@ -103,7 +103,7 @@ impl Store {
         &self,
         instance: InstanceId,
         number: AttemptNumber,
-    ) -> Result<Option<(Tracked, Endpoint)>> {
+    ) -> Result<Option<(TrackedAttempt, Endpoint)>> {
         let row = sql!(
             "select {TRACKED_COLUMNS} from {TRACKED_TABLES} where a.instance_id = @instance and a.number = @number"
             with [TRACKED_COLUMNS, TRACKED_TABLES],
@@ -117,12 +117,12 @@ impl Store {
     }
 
     /// Reads a row that has the [`TRACKED_COLUMNS`].
-    pub(super) fn tracked_in(&self, row: &Row) -> Result<(Tracked, Endpoint)> {
-        Ok((Tracked::from_row(row)?, self.endpoint_in(row)?))
+    pub(super) fn tracked_in(&self, row: &Row) -> Result<(TrackedAttempt, Endpoint)> {
+        Ok((TrackedAttempt::from_row(row)?, self.endpoint_in(row)?))
     }
 
     /// Keeps other replicas from claiming these attempts for about `pause`. A pause of zero hands them over at once.
-    pub async fn defer(&self, attempts: &[AttemptId], pause: Duration) -> Result<()> {
+    pub async fn extend_claims(&self, attempts: &[AttemptId], pause: Duration) -> Result<()> {
         sql!(file "sql/attempts/extend_claims.sql", attempts, pause = Interval(pause)).execute(&self.db).await
     }
 
@@ -130,7 +130,7 @@ impl Store {
     ///
     /// A replica that receives no heartbeats learns of no exits from them, so it claims running attempts too.
     pub async fn claim_due(&self, receives_heartbeats: bool, except: &[AttemptId]) -> Result<Vec<AttemptId>> {
-        sql!(file "sql/attempts/claim_due.sql", claim_duration = Interval(CLAIM), receives_heartbeats, except)
+        sql!(file "sql/attempts/claim_due.sql", claim_duration = Interval(CLAIM_DURATION), receives_heartbeats, except)
             .column(&self.db)
             .await
     }

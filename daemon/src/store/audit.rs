@@ -24,15 +24,22 @@ pub struct Actor<'a> {
 /// What was done.
 pub struct Action {
     /// The description that the audit trail shows.
-    pub words: String,
+    pub description: String,
     /// Whether it was done to a node. Only those who may see nodes can then read the entry.
     pub is_on_node: bool,
 }
 
 impl<T: Into<String>> From<T> for Action {
-    fn from(words: T) -> Self {
-        Self { words: words.into(), is_on_node: false }
+    fn from(description: T) -> Self {
+        Self { description: description.into(), is_on_node: false }
     }
+}
+
+/// Whether an action in the audit trail was allowed to go ahead.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Permission {
+    Granted,
+    Refused,
 }
 
 impl Store {
@@ -41,8 +48,9 @@ impl Store {
         &self,
         Actor { user, token, address }: Actor<'_>,
         action: impl Into<Action>,
-        is_refused: bool,
+        permission: Permission,
     ) -> Result<()> {
+        let is_refused = permission == Permission::Refused;
         let action = action.into();
         // Every try has the same id, so a retry adds no second entry.
         sql!(
@@ -52,7 +60,7 @@ impl Store {
             user,
             token,
             address = address.map(|address| address.to_string()),
-            action = action.words,
+            action = action.description,
             is_on_node = action.is_on_node,
             is_refused,
         )

@@ -28,7 +28,7 @@ impl Store {
     }
 
     /// Returns the user's cBot with this id, or the latest version with this name.
-    pub async fn cbot_called(&self, user: UserId, reference: &str) -> Result<Option<Cbot>> {
+    pub async fn find_cbot(&self, user: UserId, reference: &str) -> Result<Option<Cbot>> {
         sql!(
             "select {COLUMNS} from cbots where user_id = @user and lower(@reference) in (id::text, lower(name))
              order by seq desc limit 1" with [COLUMNS],
@@ -124,7 +124,7 @@ impl Store {
     }
 
     /// Returns the size in bytes and the digest of the cBot's file, without reading the file.
-    pub async fn algo_outline(&self, id: CbotId) -> Result<Option<(usize, Fingerprint)>> {
+    pub async fn algo_size_and_digest(&self, id: CbotId) -> Result<Option<(usize, Fingerprint)>> {
         let found: Option<(i32, Fingerprint)> =
             sql!("select size_bytes, sha256 from cbots where id = @id", id).first(&self.db).await?;
         Ok(found.map(|(bytes, digest)| (bytes.unsigned_abs() as usize, digest)))

@@ -13,7 +13,7 @@ use crate::decide::drain::{self, LeavingRun};
 use crate::decide::placement::Requirements;
 
 from_row!(LeavingRun { attempt, instance, avoided, move_to, is_moving } with |row| {
-    demand: Requirements::from_row(row)?.with_home(row.try_get("has_home")?),
+    requirements: Requirements::from_row(row)?.with_home(row.try_get("has_home")?),
 });
 
 /// Returns the runs that are to leave their nodes, or are stopping in order to.

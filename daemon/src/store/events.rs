@@ -59,20 +59,28 @@ pub struct WaitingRun {
 
 from_row!(WaitingRun { id, user_id, since_event });
 
+/// Who is reading the list of events, which decides what it contains.
+#[derive(Clone, Copy)]
+pub struct EventReader {
+    pub user: UserId,
+    /// Whether the list includes the events of the cluster, besides the user's own.
+    pub with_cluster: bool,
+    /// Whether the list includes the events of nodes.
+    pub with_nodes: bool,
+    /// Whether the client knows the kinds that were added after release 0.1.0. If it does not, a filter's kind also
+    /// matches the newer kinds that it stands for.
+    pub has_exact_kinds: bool,
+}
+
 impl Store {
-    /// Lists the user's own events and, if asked to, those of the cluster and those of nodes.
-    ///
-    /// `has_exact_kinds` says whether the client knows the kinds that were added after release 0.1.0. If it does not,
-    /// the filter's kind also matches the newer kinds that it stands for.
+    /// Lists the events that the reader may see, newest first.
     pub async fn events(
         &self,
-        user: UserId,
-        with_cluster: bool,
-        with_nodes: bool,
+        reader: EventReader,
         filter: &EventFilter,
-        has_exact_kinds: bool,
         cursor: PageCursor,
     ) -> Result<Page<Event>> {
+        let EventReader { user, with_cluster, with_nodes, has_exact_kinds } = reader;
         let EventFilter { kind, node_id, instance_id, profile_id, sweep_id } = filter;
         let rows = sql!(
             file "sql/events/list.sql",
@@ -104,7 +112,7 @@ impl Store {
     pub async fn report_wait(&self, run: &WaitingRun, message: &str) -> Result<()> {
         let report = |session: Session| async move {
             // Every replica looks for waiting runs. The lock makes a second one see the first one's event.
-            Lock::PendingEvent.take(&session).await?;
+            Lock::Notifications.take(&session).await?;
             sql!(
                 "insert into events (kind, exact_kind, message, instance_id)
                  select {EventKind::InstanceUnhealthy}, {EventKind::InstanceWaiting}, @message, @run
@@ -122,7 +130,7 @@ impl Store {
     }
 
     /// Adds warnings to an instance's timeline.
-    pub async fn warn(&self, instance: InstanceId, warnings: &[String]) -> Result<()> {
+    pub async fn add_warnings(&self, instance: InstanceId, warnings: &[String]) -> Result<()> {
         sql!(
             "insert into events (kind, exact_kind, message, instance_id)
              select {EventKind::InstanceNote}, {EventKind::InstanceWarning}, unnest(@warnings), @instance",
@@ -145,13 +153,13 @@ impl Store {
         .await
     }
 
-    /// Adds a note to the timeline of the attempt's instance, as [`Self::log_once`] does.
-    pub async fn note(&self, attempt: AttemptId, message: &str) -> Result<()> {
-        self.log_once(attempt, EventKind::InstanceNote, message).await
+    /// Adds a note to the timeline of the attempt's instance, as [`Self::add_event_once`] does.
+    pub async fn add_note(&self, attempt: AttemptId, message: &str) -> Result<()> {
+        self.add_event_once(attempt, EventKind::InstanceNote, message).await
     }
 
     /// Adds an event to the timeline of the attempt's instance, unless the attempt has this very message already.
-    pub async fn log_once(&self, attempt: AttemptId, kind: EventKind, message: &str) -> Result<()> {
+    pub async fn add_event_once(&self, attempt: AttemptId, kind: EventKind, message: &str) -> Result<()> {
         let (kind, exact_kind) = kind_columns(kind);
         let add = |session: Session| async move {
             // The lock is taken in a statement of its own, so that the next one sees what its last owner wrote.

@@ -53,7 +53,7 @@ impl Store {
     }
 
     /// Returns the size of the stored archive, which is 0 if there is none, and its digest.
-    pub async fn home_outline(&self, id: InstanceId) -> Result<(usize, Option<Fingerprint>)> {
+    pub async fn home_size_and_digest(&self, id: InstanceId) -> Result<(usize, Option<Fingerprint>)> {
         let row = sql!("select coalesce(length(sealed_archive), 0), digest from homes where id = @id", id)
             .first(&self.db)
             .await?;

@@ -28,7 +28,7 @@ use crate::decide::spec::{Spec, Submission};
 pub struct InstanceRow {
     pub instance: Instance,
     /// What the instance asks of a node.
-    pub demand: Requirements,
+    pub requirements: Requirements,
     /// When the pause before its next attempt ends, if it is in one.
     pub paused_until: Option<DateTime<Utc>>,
     /// The state of its sweep, if it is a member of one.
@@ -42,7 +42,7 @@ const INSTANCES: &str = include_str!("sql/instances/select_instances.sql");
 
 impl FromRow for InstanceRow {
     fn from_row(row: &Row) -> Result<Self> {
-        let demand = Requirements::from_row(row)?;
+        let requirements = Requirements::from_row(row)?;
         let Policy { retries, on_node_loss, restart, time_limit } = json(row, "policy")?;
         let events: Vec<StoredEvent> = json(row, "events")?;
         let events = Vec::from_iter(events.into_iter().map(Event::from));
@@ -51,9 +51,9 @@ impl FromRow for InstanceRow {
         let instance = Instance {
             id: row.try_get("id")?,
             name: row.try_get("name")?,
-            kind: demand.kind,
+            kind: requirements.kind,
             state: row.try_get("state")?,
-            image: demand.image.clone(),
+            image: requirements.image.clone(),
             cbot: optional_json(row, "cbot")?,
             node: row.try_get("node")?,
             exit_code: row.try_get("exit_code")?,
@@ -64,7 +64,7 @@ impl FromRow for InstanceRow {
             restart,
             time_limit,
             priority: row.try_get("priority")?,
-            labels: demand.labels.clone(),
+            labels: requirements.labels.clone(),
             sweep_id: row.try_get("sweep_id")?,
             member: row.try_get("member")?,
             activity: row.try_get::<_, Option<&str>>("activity")?.and_then(|word| word.parse().ok()),
@@ -76,12 +76,12 @@ impl FromRow for InstanceRow {
             ended_early: row.try_get("ended_early")?,
             created_at: row.try_get("created_at")?,
             ended_at: row.try_get("ended_at")?,
-            attempts: attempts_in(row, demand.kind)?,
+            attempts: attempts_in(row, requirements.kind)?,
             events,
         };
         Ok(Self {
             instance,
-            demand: demand.with_home(row.try_get("has_home")?),
+            requirements: requirements.with_home(row.try_get("has_home")?),
             failed_start: row.try_get("failed_start")?,
             paused_until: row.try_get("paused_until")?,
             sweep_state: row.try_get("sweep_state")?,
@@ -113,7 +113,7 @@ impl Store {
         let Submission {
             user_id,
             name,
-            demand,
+            requirements,
             priority,
             policy,
             cbot,
@@ -131,13 +131,13 @@ impl Store {
             id,
             user_id,
             name,
-            kind = demand.kind,
-            image = demand.image,
-            needs = demand.needs,
-            labels = demand.labels,
-            memory_mib = demand.memory_mib,
+            kind = requirements.kind,
+            image = requirements.image,
+            needs = requirements.needs,
+            labels = requirements.labels,
+            memory_mib = requirements.memory_mib,
             priority,
-            lane = lane_of(user_id, None, priority, &demand),
+            lane = lane_of(user_id, None, priority, &requirements),
             market_data = cbot.as_ref().and_then(market_data),
             policy = Json(policy),
             cbot = cbot.as_ref().map(Json),
@@ -167,7 +167,12 @@ impl Store {
     }
 
     /// Names the user's other runs that may be trading with this cBot, in any version, on the same account and chart.
-    pub async fn runs_like(&self, user: UserId, run: InstanceId, cbot: &CbotDetails) -> Result<Vec<String>> {
+    pub async fn similar_runs(
+        &self,
+        user: UserId,
+        run: InstanceId,
+        cbot: &CbotDetails,
+    ) -> Result<Vec<String>> {
         sql!(
             file "sql/instances/find_similar_runs.sql" with [MAY_BE_ALIVE],
             user,
@@ -233,7 +238,11 @@ impl Store {
     }
 
     /// Returns the instance's state and the number of its latest attempt, which is 0 before the first.
-    pub async fn standing(&self, user: UserId, id: InstanceId) -> Result<Option<(State, AttemptNumber)>> {
+    pub async fn instance_state(
+        &self,
+        user: UserId,
+        id: InstanceId,
+    ) -> Result<Option<(State, AttemptNumber)>> {
         sql!("select state, latest_attempt from instances where user_id = @user and id = @id", user, id)
             .prepared()
             .first(&self.db)

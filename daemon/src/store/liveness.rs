@@ -38,7 +38,7 @@ from_row!(StrandedAttempt { id, instance_id } with |row| {
 
 impl Store {
     /// Records that this replica is listening for nodes of these origins.
-    pub async fn keep_listening(&self, origins: &[Origin], timers: Timers) -> Result<()> {
+    pub async fn record_listening(&self, origins: &[Origin], timers: Timers) -> Result<()> {
         sql!(file "sql/liveness/record_listening.sql", origins, max_gap = Interval(timers.max_listener_gap()))
             .execute(&self.reserved)
             .await

@@ -13,7 +13,7 @@ pub(super) enum Lock {
     /// A transaction has this lock while it changes which broker accounts exist, or which copies which.
     CopyPaths = 0x6366_6c65_6574_0003,
     /// A transaction has this lock while it turns pending events into notifications.
-    PendingEvent = 0x6366_6c65_6574_0004,
+    Notifications = 0x6366_6c65_6574_0004,
 }
 
 impl Lock {

@@ -108,7 +108,7 @@ pub(super) async fn prepare(
         let obstacle = match try_prepare(settings, keyring, owner, show_status).await {
             Ok(Preparation::Done) => return Ok(()),
             Ok(Preparation::LockedBy(replica)) => format!("the migration lock is held by {replica}"),
-            Err(error) => as_transient(error).map_err(SettingsError::lasting)?.to_string(),
+            Err(error) => as_transient(error).map_err(SettingsError::permanent)?.to_string(),
         };
         ensure!(
             Instant::now() < deadline,

@@ -51,14 +51,15 @@ use std::sync::Arc;
 use cfleet_types::Secret;
 
 pub use self::accounts::Addition;
-pub use self::attempts::{CLAIM, Tracked};
-pub use self::audit::{Action, Actor};
+pub use self::attempts::{CLAIM_DURATION, TrackedAttempt};
+pub use self::audit::{Action, Actor, Permission};
 pub use self::copy::{
     AssignedDestination, Assignment, ChangeRefusal, DestinationChange, DestinationStatus, Grant, Lease,
     LeaseOverview, LeaseToken, ProfileRow, Report, StoredTokens, UnreadableLink,
 };
+use self::database::Database;
 pub use self::database::{ConnectionState, Error, Result};
-use self::database::{Database, Session};
+pub use self::events::EventReader;
 pub use self::homes::{HomeCopy, StoredHome};
 pub use self::instances::InstanceRow;
 use self::keyring::Keyring;
@@ -134,7 +135,7 @@ impl Store {
     }
 
     /// Subscribes to the state of the connection that listens, and that has this replica's advisory lock.
-    pub fn link(&self) -> tokio::sync::watch::Receiver<ConnectionState> {
+    pub fn connection_state(&self) -> tokio::sync::watch::Receiver<ConnectionState> {
         self.signals.connection.subscribe()
     }
 
@@ -143,20 +144,16 @@ impl Store {
     }
 
     /// Returns whether the connection that listens is up.
-    pub fn is_linked(&self) -> bool {
+    pub fn is_connected(&self) -> bool {
         self.signals.connection.borrow().is_up
     }
 
     /// Fails unless the connection that listens is up and a statement gets through on the first try.
-    pub async fn check_link(&self) -> Result<()> {
-        if !self.is_linked() {
+    pub async fn check_connection(&self) -> Result<()> {
+        if !self.is_connected() {
             return Err(Error::Unavailable("the connection is down".into()));
         }
         self.db.ping().await
-    }
-
-    async fn between_placements(&self, text: &str, params: &[&dyn database::Param]) -> Result<()> {
-        self.execute_between_placements(database::Statement { text, params, is_prepared: false }).await
     }
 
     pub fn pool_status(&self) -> deadpool::Status {

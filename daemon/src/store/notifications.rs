@@ -45,7 +45,7 @@ impl Store {
     pub async fn create_notifications(&self, quiet_period: Duration, node_roles: &[Role]) -> Result<()> {
         let create = |session: Session| async move {
             // Under the lock, no event notifies twice, and the outbox's numbers are committed in order.
-            Lock::PendingEvent.take(&session).await?;
+            Lock::Notifications.take(&session).await?;
             let pending: Vec<PendingEvent> = sql!(
                 file "sql/notifications/read_pending.sql",
                 quiet_period = Interval(quiet_period),

@@ -13,7 +13,7 @@ use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, Label, NodeId, User
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::attempts::CLAIM;
+use super::attempts::CLAIM_DURATION;
 use super::database::{Interval, Session, from_row, json, sql};
 use super::drains::leaving_runs;
 use super::nodes::NODES;
@@ -41,7 +41,7 @@ const ACTIVE: &str = "
 
 from_row!(Requirements { kind, image, needs, labels, memory_mib });
 from_row!(QueueGroup { user_id, sweep_id, priority, share_limit, avoided } with |row| {
-    demand: Requirements::from_row(row)?,
+    requirements: Requirements::from_row(row)?,
     user: Usage { active: row.try_get("user_active")?, last_turn: row.try_get("user_turn")? },
     share: Usage { active: row.try_get("share_active")?, last_turn: row.try_get("share_turn")? },
     queued: json(row, "queued")?,
@@ -88,7 +88,7 @@ impl Store {
 
     /// Returns whether anything is queued while the cluster is not held, and how long it is until the next pause
     /// before a restart, or the next back-off of a node, is over.
-    pub async fn queue_outlook(&self) -> Result<(bool, Option<Duration>)> {
+    pub async fn queue_status(&self) -> Result<(bool, Option<Duration>)> {
         let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = sql!(
             "select exists (select from unfinished, cluster where state = {State::Queued} and held_since is null),
                     now(),
@@ -130,13 +130,13 @@ async fn plan_placements(session: &Session, limits: UserLimits) -> Result<Vec<Pl
         return Ok(Vec::new());
     }
     let labels = BTreeSet::from_iter(nodes.iter().flat_map(|node| &node.labels));
-    let lanes = read_lanes(session, free_slots.min(MAX_PLACEMENTS), &Vec::from_iter(labels)).await?;
-    if lanes.is_empty() {
+    let groups = read_lanes(session, free_slots.min(MAX_PLACEMENTS), &Vec::from_iter(labels)).await?;
+    if groups.is_empty() {
         return Ok(Vec::new());
     }
-    let vacancies = node_pool(session, nodes).await?;
-    let warm = warm_caches(session, &lanes).await?;
-    let scheduled = Scheduler { lanes, vacancies, warm, limits }.take(MAX_PLACEMENTS as usize);
+    let node_pool = node_pool(session, nodes).await?;
+    let warm = warm_caches(session, &groups).await?;
+    let scheduled = Scheduler { groups, node_pool, warm, limits }.take(MAX_PLACEMENTS as usize);
     let placements = scheduled.map(|(queued, node)| Placement {
         instance: queued.id,
         revision: queued.revision,
@@ -155,7 +155,7 @@ async fn node_pool(session: &Session, nodes: Vec<Node>) -> Result<NodePool> {
         .await?;
     if moves > 0 {
         for run in leaving_runs(session).await?.iter().filter(|run| run.move_to.is_some()) {
-            pool.reserve(&run.demand, Preferences { chosen: run.move_to, ..Preferences::default() });
+            pool.reserve(&run.requirements, Preferences { chosen: run.move_to, ..Preferences::default() });
         }
     }
     Ok(pool)
@@ -175,9 +175,9 @@ async fn read_lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -
 }
 
 /// Reads which nodes have the market data that the queued backtests need.
-async fn warm_caches(session: &Session, lanes: &[QueueGroup]) -> Result<WarmCaches> {
+async fn warm_caches(session: &Session, groups: &[QueueGroup]) -> Result<WarmCaches> {
     let wanted: Vec<_> =
-        lanes.iter().flat_map(|lane| &lane.queued).filter_map(|queued| queued.market_data).collect();
+        groups.iter().flat_map(|lane| &lane.queued).filter_map(|queued| queued.market_data).collect();
     if wanted.is_empty() {
         return Ok(WarmCaches::new());
     }
@@ -197,7 +197,7 @@ async fn write_placements(session: &Session, placements: &[Placement]) -> Result
         revisions = Vec::from_iter(placements.iter().map(|placement| placement.revision)),
         nodes = Vec::from_iter(placements.iter().map(|placement| placement.node)),
         attempts = Vec::from_iter(placements.iter().map(|placement| placement.attempt)),
-        claim_duration = Interval(CLAIM),
+        claim_duration = Interval(CLAIM_DURATION),
         no_sweep = NO_SWEEP,
     )
     .execute(session)

@@ -12,9 +12,9 @@ use super::attempts::MAY_BE_ALIVE;
 use super::database::{Interval, from_row, sql};
 use super::nodes::capacity;
 use super::{Result, Store};
-use crate::decide::admission::{Admission, Holder};
+use crate::decide::admission::{Admission, NameOwner};
 
-from_row!(Holder { id, origin, intake, mode, is_reachable, secret_fingerprint, agent_id, session_id });
+from_row!(NameOwner { id, origin, intake, mode, is_reachable, secret_fingerprint, agent_id, session_id });
 
 /// What a recorded heartbeat has earned, and what it has brought to light.
 pub struct HeartbeatResult {
@@ -87,7 +87,7 @@ fn attempts_in_phase(heartbeat: &Heartbeat, matches: fn(Phase) -> bool) -> Vec<A
 
 impl Store {
     /// Returns the node that has this name now.
-    pub async fn holder(&self, name: &Name) -> Result<Option<Holder>> {
+    pub async fn find_node(&self, name: &Name) -> Result<Option<NameOwner>> {
         sql!(
             "select id, origin, intake, mode, unreachable_since is null as is_reachable,
                     secret_fingerprint, agent_id, session_id
@@ -152,9 +152,9 @@ impl Store {
     /// Records a heartbeat. Returns `None`, and records nothing, if the node is no longer as it was read in `node`.
     ///
     /// It extends the leases of only those containers that the node can see, each to `lease` from now.
-    pub async fn hear(
+    pub async fn record_heartbeat(
         &self,
-        node: &Holder,
+        node: &NameOwner,
         admission: Admission,
         heartbeat: &Heartbeat,
         secret: &Secret,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_protocol::{Blame, Refusal};
+use cfleet_protocol::{Fault, Refusal};
 use cfleet_types::{AttemptId, Backoff, InstanceId, NodeId};
 
 use super::database::{Interval, Session, from_row, sql};
@@ -25,7 +25,7 @@ pub(super) const SET_ASIDE: &str = "(
     where until > now() and s.session_id is not distinct from n.session_id)";
 
 from_row!(StartHistory { can_start } with |row| {
-    demand: Requirements::from_row(row)?,
+    requirements: Requirements::from_row(row)?,
     refused_by: row.try_get::<_, Vec<NodeId>>("refused_by")?.into_iter().collect(),
 });
 
@@ -40,7 +40,7 @@ impl Store {
             attempt,
             reason = refusal.reason,
             affects_all_work = refusal.affects_all_work,
-            is_proven = refusal.blame == Blame::Node,
+            is_proven = refusal.blame == Fault::Node,
             pauses = Vec::from_iter(BACKOFF.pauses(PAUSE_COUNT).map(Interval)),
         )
         .execute(&self.db)

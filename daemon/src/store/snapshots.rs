@@ -25,7 +25,7 @@ pub enum Outcome {
 }
 
 from_row!(InstanceSnapshot {
-    revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, lingers_on, ended_early, is_forced,
+    revision, kind, is_member, is_moving, cut_short, not_before, failure_reason, unconfirmed_on, ended_early, is_forced,
 } with |row| {
     id: row.try_get("instance_id")?,
     state: row.try_get("instance_state")?,

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES, Tracked};
+use super::attempts::{TRACKED_COLUMNS, TRACKED_TABLES, TrackedAttempt};
 use super::database::{Database, QueryBatcher, sql};
 use super::replicas::HAS_FIRST_RELEASE;
 use super::{Error, Result, Store};
@@ -63,7 +63,10 @@ fn mark_all_running<'a>(db: &'a Database, attempts: &'a [Uuid]) -> BoxFuture<'a,
 
 impl Store {
     /// Returns the attempt, its node's endpoint and what is needed to start it, unless the attempt does not exist.
-    pub async fn order(&self, attempt: AttemptId) -> Result<Option<(Tracked, Endpoint, StartSpec)>> {
+    pub async fn start_spec(
+        &self,
+        attempt: AttemptId,
+    ) -> Result<Option<(TrackedAttempt, Endpoint, StartSpec)>> {
         let Some(row) = self.starts.reads.row(&self.db, attempt.0).await? else { return Ok(None) };
         let (attempt, endpoint) = self.tracked_in(&row)?;
         let spec_bytes: Option<i32> = row.try_get("spec_bytes")?;
@@ -97,7 +100,7 @@ impl Store {
 
     /// Records that a start has been answered with a running container. Returns false, and records nothing, if
     /// anything else has happened to the attempt or is happening to it at this moment.
-    pub async fn mark_running(&self, attempt: &Tracked) -> Result<bool> {
+    pub async fn mark_running(&self, attempt: &TrackedAttempt) -> Result<bool> {
         let marked = self.starts.successes.row(&self.db, attempt.id.0).await?;
         self.signals.wake_instance(attempt.instance_id);
         Ok(marked.is_some())

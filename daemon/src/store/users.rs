@@ -57,7 +57,7 @@ impl Store {
     /// Changes a user. It does nothing and returns false if their role is no longer the one in `user`.
     ///
     /// Setting a new password, or disabling the user, revokes all of their tokens.
-    pub async fn amend_user(&self, user: &User, patch: &UserPatch<'_>) -> Result<bool> {
+    pub async fn update_user(&self, user: &User, patch: &UserPatch<'_>) -> Result<bool> {
         let UserPatch { email, role, password_hash, is_disabled } = patch;
         let update = |session: Session| async move {
             let updated = sql!(
@@ -143,17 +143,19 @@ impl Store {
         Ok(found > 0)
     }
 
-    /// Counts a failed login, or forgets the caller's failures after a successful one.
-    pub async fn note_login(&self, caller: Fingerprint, succeeded: bool) -> Result<()> {
-        let statement = if succeeded {
-            sql!("delete from login_failures where caller = @caller", caller)
-        } else {
-            sql!(
-                "insert into login_failures values (@caller, 1, now())
-                 on conflict (caller) do update set count = login_failures.count + 1, last_at = now()",
-                caller,
-            )
-        };
-        statement.execute(&self.db).await
+    /// Counts a failed login towards the caller's lock-out.
+    pub async fn record_failed_login(&self, caller: Fingerprint) -> Result<()> {
+        sql!(
+            "insert into login_failures values (@caller, 1, now())
+             on conflict (caller) do update set count = login_failures.count + 1, last_at = now()",
+            caller,
+        )
+        .execute(&self.db)
+        .await
+    }
+
+    /// Clears the caller's count after a successful login.
+    pub async fn forget_failed_logins(&self, caller: Fingerprint) -> Result<()> {
+        sql!("delete from login_failures where caller = @caller", caller).execute(&self.db).await
     }
 }

@@ -80,7 +80,7 @@ impl Store {
         let notification = NotificationId::random();
         let queue = |session: Session| async move {
             // Under the lock, the outbox's numbers are committed in order.
-            Lock::PendingEvent.take(&session).await?;
+            Lock::Notifications.take(&session).await?;
             sql!(file "sql/webhooks/queue_test.sql", webhook, notification).execute(&session).await
         };
         self.db.transaction(queue).await

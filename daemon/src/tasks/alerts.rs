@@ -20,7 +20,7 @@ const NO_PING_INTERVAL: Duration = Duration::from_secs(3600);
 pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
     let store = &context.store;
     let settings = &context.settings;
-    store.report_ailments(settings.alert_delay()).await?;
+    store.report_degraded_nodes(settings.alert_delay()).await?;
     let limit = settings.health.unhealthy_after;
     for run in store.waiting_runs(limit).await? {
         let reason =
@@ -52,7 +52,7 @@ pub async fn check_quotas(context: Arc<Context>) -> Result<Duration> {
 /// Calls `health.ping_url`, but only while this replica could notice trouble and report it.
 pub async fn ping(context: Arc<Context>) -> Result<Duration> {
     let Some(ping) = &context.settings.ping else { return Ok(NO_PING_INTERVAL) };
-    context.store.check_link().await?;
+    context.store.check_connection().await?;
     let loops = context.loops.statuses();
     if let Some(LoopStatus { name, .. }) =
         loops.iter().find(|status| status.is_in_trouble() && status.name != super::PINGER.name())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::Node;
-use cfleet_protocol::{Blame, Prefetched, Refusal};
+use cfleet_protocol::{Fault, Prefetched, Refusal};
 use cfleet_types::{Capability, one_line};
 use futures_util::future::join_all;
 
@@ -25,7 +25,8 @@ pub async fn drain(context: Arc<Context>) -> Result<Duration> {
     // The runs are grouped by node and image, so that each node is asked for each image once.
     let mut by_pull: HashMap<_, (Node, Vec<LeavingRun>)> = HashMap::new();
     for (run, node) in moves {
-        let (_, runs) = by_pull.entry((node.id, run.demand.image.clone())).or_insert((node, Vec::new()));
+        let (_, runs) =
+            by_pull.entry((node.id, run.requirements.image.clone())).or_insert((node, Vec::new()));
         runs.push(run);
     }
     let moved =
@@ -40,13 +41,13 @@ async fn move_once_ready(context: &Context, node: Node, runs: Vec<LeavingRun>) -
     let Some(endpoint) = store.endpoint(node.id).await? else { return Ok(()) };
     let Some(first) = runs.first() else { return Ok(()) };
     let prefetched = if node.capabilities.contains(&Capability::Prefetch) {
-        context.agents.at(endpoint).prefetch(&first.demand.image).await
+        context.agents.at(endpoint).prefetch(&first.requirements.image).await
     } else {
         // An agent that cannot prefetch pulls the image only when it starts a container.
         Ok(Prefetched::Present)
     };
     let prefetched = prefetched.unwrap_or_else(|error| {
-        Prefetched::Failed(Refusal::new(Blame::Node, format!("It did not fetch an image: {error}")))
+        Prefetched::Failed(Refusal::new(Fault::Node, format!("It did not fetch an image: {error}")))
     });
     for run in &runs {
         match &prefetched {
@@ -54,7 +55,7 @@ async fn move_once_ready(context: &Context, node: Node, runs: Vec<LeavingRun>) -
             // The run has started elsewhere with this image, so the fault is not the run's.
             Prefetched::Failed(refusal) => {
                 let refusal =
-                    Refusal { blame: Blame::Node, reason: one_line(&refusal.reason), ..refusal.clone() };
+                    Refusal { blame: Fault::Node, reason: one_line(&refusal.reason), ..refusal.clone() };
                 store.set_aside(node.id, run.attempt, &refusal).await?;
             }
             Prefetched::Present if store.is_moving_to(run.attempt, node.id).await? => {

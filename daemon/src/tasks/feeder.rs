@@ -31,11 +31,11 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
     let sweep_spec = async || {
         store.sweep_spec(None, sweep.id).await?.ok_or_else(|| Error::Failed("a sweep has gone".into()))
     };
-    match sweep.next_move() {
+    match sweep.next_action() {
         SweepAction::Wait => {}
-        SweepAction::Feed(numbers) => {
+        SweepAction::Enqueue(numbers) => {
             let members: Vec<_> = numbers.map(|number| MemberNumber(number.cast_unsigned())).collect();
-            store.feed(sweep, &sweep_spec().await?, &members).await?;
+            store.enqueue_members(sweep, &sweep_spec().await?, &members).await?;
         }
         SweepAction::Retry { before, most } => {
             for member in store.members_failed_before(sweep.id, before, most).await? {
@@ -46,7 +46,7 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
             let sweep_spec = sweep_spec().await?;
             match &missing_tests(store, sweep, &sweep_spec).await?[..] {
                 [] => store.end_sweep(sweep).await?,
-                tests => store.feed(sweep, &sweep_spec, tests).await?,
+                tests => store.enqueue_members(sweep, &sweep_spec, tests).await?,
             }
         }
         SweepAction::StopMembers => {

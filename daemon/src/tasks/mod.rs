@@ -17,7 +17,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 
 use crate::context::Context;
-use crate::store::{self, CLAIM, Result, Signal};
+use crate::store::{self, CLAIM_DURATION, Result, Signal};
 use crate::tracker::TrackedAttempts;
 
 /// Work waits at most this long when every notification from Postgres is lost.
@@ -40,7 +40,7 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     let mut loops = Spawner { context, tasks: JoinSet::new() };
     loops.spawn(LoopSpec::named("scheduler"), Some(signals.queue()), schedule);
     loops.spawn(LoopSpec::named("feeder"), Some(signals.queue()), feeder::feed_sweeps);
-    loops.spawn(LISTENER_HEARTBEAT, None, monitor::keep_listening);
+    loops.spawn(LISTENER_HEARTBEAT, None, monitor::record_listening);
     loops.spawn(LoopSpec::named("monitor"), Some(signals.nodes()), monitor::check);
     loops.spawn(LoopSpec::named("drainer"), Some(signals.nodes()), drainer::drain);
     loops.spawn(LoopSpec::named("lock watcher"), None, disconnect_frozen_replicas);
@@ -109,7 +109,7 @@ impl Loop for StatelessLoop {
 
 /// Places queued work on nodes. After a pass that has placed something, the next one follows at once.
 async fn schedule(context: Arc<Context>) -> Result<Duration> {
-    let (is_queued, next_due) = context.store.queue_outlook().await?;
+    let (is_queued, next_due) = context.store.queue_status().await?;
     let placed = if is_queued { context.tracker.place().await? } else { 0 };
     context.metrics.placements.inc_by(placed as u64);
     if placed > 0 {
@@ -124,12 +124,12 @@ async fn schedule(context: Arc<Context>) -> Result<Duration> {
 async fn claim_attempts(context: Arc<Context>) -> Result<Duration> {
     let TrackedAttempts { progressing, stuck } = context.tracker.tracked();
     if !progressing.is_empty() {
-        context.store.defer(&progressing, CLAIM).await?;
+        context.store.extend_claims(&progressing, CLAIM_DURATION).await?;
     }
     for attempt in context.store.claim_due(context.settings.discovery.enabled, &stuck).await? {
         context.tracker.check(attempt);
     }
-    Ok(CLAIM / 3)
+    Ok(CLAIM_DURATION / 3)
 }
 
 async fn disconnect_frozen_replicas(context: Arc<Context>) -> Result<Duration> {

@@ -20,8 +20,8 @@ fn origins(context: &Context) -> &'static [Origin] {
 
 /// Records that a replica is listening for heartbeats, and reloads the nodes' secrets. This is a loop of its own, so
 /// that a long check is not mistaken for an outage.
-pub async fn keep_listening(context: Arc<Context>) -> Result<Duration> {
-    context.store.keep_listening(origins(&context), context.settings.timers).await?;
+pub async fn record_listening(context: Arc<Context>) -> Result<Duration> {
+    context.store.record_listening(origins(&context), context.settings.timers).await?;
     context.node_secrets.replace_known(context.store.node_secrets().await?);
     Ok(context.settings.timers.check_interval())
 }

@@ -71,7 +71,7 @@ async fn deliver(context: &Context, delivery: &Delivery) -> Result<()> {
         Err(failure) => {
             let backed_off = RETRY_BACKOFF.pause(delivery.tries.unsigned_abs());
             let pause = backed_off.max(failure.retry_after).min(LONGEST_PAUSE);
-            let retry_in = if failure.may_pass { Some(pause) } else { None };
+            let retry_in = if failure.is_transient { Some(pause) } else { None };
             store.settle_delivery(delivery, Some(&failure.reason), retry_in).await
         }
     }

@@ -26,7 +26,9 @@ pub async fn refresh_due(context: Arc<Context>) -> Result<Duration> {
             Err(UnreadableLink { link, version, error }) => {
                 tracing::warn!(%link, "cannot refresh tokens: {error}");
                 let problem = format!("{error}; link the account again");
-                context.store.record_failed_refresh(link, version, &problem, true).await.ok();
+                // Trying again cannot make the tokens readable, so this counts as a denial.
+                let is_denied = true;
+                context.store.record_failed_refresh(link, version, &problem, is_denied).await.ok();
             }
         }
     }

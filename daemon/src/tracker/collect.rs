@@ -17,7 +17,7 @@ use super::log::Gzip;
 use super::step::Step;
 use crate::agents::{self, next_chunk};
 use crate::decide::verdict::{Evidence, Verdict, judge};
-use crate::store::{Output, OutputName, Tracked};
+use crate::store::{Output, OutputName, TrackedAttempt};
 
 /// An output is given up once this many readings have failed on a node that answers otherwise, and the collection time
 /// has passed since the first of them began.
@@ -68,7 +68,7 @@ impl Step<'_> {
             return Ok(Verdict::of_lost_folder());
         }
         let exit = exit.clone();
-        let Tracked { kind, is_cbot, .. } = self.attempt;
+        let TrackedAttempt { kind, is_cbot, .. } = self.attempt;
         let (verdict, crashes) = blocking(move || {
             let log = &String::from_utf8_lossy(&log);
             let summary = |report: Output| {
@@ -85,7 +85,7 @@ impl Step<'_> {
         })
         .await;
         if let Some(crashes) = crashes {
-            self.tracker.store.log_once(self.attempt.id, EventKind::InstanceWarning, &crashes).await?;
+            self.tracker.store.add_event_once(self.attempt.id, EventKind::InstanceWarning, &crashes).await?;
         }
         Ok(verdict)
     }
@@ -121,7 +121,7 @@ impl Step<'_> {
                     format!("is over the limit of {} MiB compressed (`storage.max_report_mib`)", limit / MIB);
                 self.tracker
                     .store
-                    .note(self.attempt.id, &format!("{format} {problem}, and was not kept"))
+                    .add_note(self.attempt.id, &format!("{format} {problem}, and was not kept"))
                     .await?;
                 Ok(Err(problem))
             }
@@ -143,7 +143,7 @@ impl Step<'_> {
             Err(error) if self.has_tried_enough() && self.agent.info().await.is_ok() => {
                 self.tracker
                     .store
-                    .note(self.attempt.id, &format!("The node would not give the {what}: {error}"))
+                    .add_note(self.attempt.id, &format!("The node would not give the {what}: {error}"))
                     .await?;
                 Ok(None)
             }

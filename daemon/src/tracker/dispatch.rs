@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cfleet_api_types::{CbotId, ContainerState, State};
 use cfleet_ctrader_cli::{ALGO, metadata_arguments};
-use cfleet_protocol::{Blame, ConsoleOptions, INSTANCE_LABEL, NAME_LABEL, Refusal, Start, StartExtras};
+use cfleet_protocol::{CtraderOptions, Fault, INSTANCE_LABEL, NAME_LABEL, Refusal, Start, StartExtras};
 use cfleet_types::{AttemptId, Blob, Capability, FileName, Fingerprint, Invalid, Text};
 use reqwest::StatusCode;
 
@@ -13,7 +13,7 @@ use super::{Result, Task, Tracker};
 use crate::agents::{self, Agent};
 use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::spec::Work;
-use crate::store::{self, StartSpec, Tracked};
+use crate::store::{self, StartSpec, TrackedAttempt};
 
 /// Why a start was not sent.
 enum StartNotSent {
@@ -23,13 +23,13 @@ enum StartNotSent {
 
 impl From<Invalid> for StartNotSent {
     fn from(invalid: Invalid) -> Self {
-        Self::Refused(Refusal::new(Blame::Instance, invalid.0))
+        Self::Refused(Refusal::new(Fault::Instance, invalid.0))
     }
 }
 
 impl From<agents::Error> for StartNotSent {
     fn from(error: agents::Error) -> Self {
-        Self::Refused(Refusal::new(Blame::Node, format!("The node did not take the cBot: {error}")))
+        Self::Refused(Refusal::new(Fault::Node, format!("The node did not take the cBot: {error}")))
     }
 }
 
@@ -57,19 +57,19 @@ impl Tracker {
     /// Sends the start to the attempt's node, and records the answer. An error leaves open whether the container was
     /// started.
     pub(super) async fn dispatch(&self, id: AttemptId, task: &Task) -> Result<Next> {
-        let Some((attempt, endpoint, start_spec)) = self.store.order(id).await? else {
+        let Some((attempt, endpoint, start_spec)) = self.store.start_spec(id).await? else {
             return Ok(Next::Done);
         };
         task.record_instance(attempt.instance_id);
         let agent = self.agents.at(endpoint);
         let cancelled =
-            || LifecycleInput::Undelivered(Refusal::new(Blame::Nobody, "The start was called off"));
+            || LifecycleInput::Undelivered(Refusal::new(Fault::Nobody, "The start was called off"));
         if (attempt.state, attempt.container) != (State::Starting, ContainerState::Pending) {
             return self.record_start(&attempt, cancelled()).await;
         }
         let cbot_bytes = match start_spec.cbot() {
             Some(cbot) if !keeps_files(&attempt) => {
-                self.store.algo_outline(cbot).await?.map_or(0, |(bytes, _)| bytes)
+                self.store.algo_size_and_digest(cbot).await?.map_or(0, |(bytes, _)| bytes)
             }
             _ => 0,
         };
@@ -101,7 +101,7 @@ impl Tracker {
         self.record_start(&attempt, input).await
     }
 
-    async fn record_start(&self, attempt: &Tracked, input: LifecycleInput) -> Result<Next> {
+    async fn record_start(&self, attempt: &TrackedAttempt, input: LifecycleInput) -> Result<Next> {
         match input {
             LifecycleInput::Running if self.store.mark_running(attempt).await? => {
                 let needs_no_look = self.heartbeat_reports_exit(attempt) && !attempt.is_reviewed();
@@ -128,7 +128,7 @@ impl Tracker {
     /// cache.
     async fn build_start(
         &self,
-        attempt: &Tracked,
+        attempt: &TrackedAttempt,
         start_spec: StartSpec,
         kept_cbot: Option<Fingerprint>,
     ) -> std::result::Result<Start, StartNotSent> {
@@ -142,7 +142,7 @@ impl Tracker {
                 .await?
                 .ok_or_else(|| Invalid("Its files have been deleted".into()))?,
         };
-        let console = spec.secrets().map(|secrets| ConsoleOptions { secrets });
+        let console = spec.secrets().map(|secrets| CtraderOptions { secrets });
         let Command { args, mut files, cbot, data_scope } = match spec.work {
             Work::Plain { args, files } => Command { args, files, cbot: None, data_scope: None },
             Work::Inspection(cbot) => Command {
@@ -192,7 +192,7 @@ impl Tracker {
     /// starts that come at once, only the first uploads.
     async fn upload_cbot(
         &self,
-        attempt: &Tracked,
+        attempt: &TrackedAttempt,
         agent: &Agent,
         start_spec: &StartSpec,
     ) -> std::result::Result<Option<Fingerprint>, StartNotSent> {
@@ -200,7 +200,7 @@ impl Tracker {
             return Ok(None);
         }
         let Some(cbot) = start_spec.cbot() else { return Ok(None) };
-        let (bytes, digest) = self.store.algo_outline(cbot).await?.ok_or_else(deleted)?;
+        let (bytes, digest) = self.store.algo_size_and_digest(cbot).await?.ok_or_else(deleted)?;
         if agent.has_file(digest).await? {
             return Ok(Some(digest));
         }
@@ -228,28 +228,28 @@ impl StartSpec {
 }
 
 /// Returns whether the attempt's agent caches files by their digest.
-fn keeps_files(attempt: &Tracked) -> bool {
+fn keeps_files(attempt: &TrackedAttempt) -> bool {
     attempt.agent_id.is_some() && attempt.capabilities.contains(&Capability::Files)
 }
 
 /// Says what a failed start means for the attempt. It gives the error back if that leaves open whether the container
 /// was started.
-fn classify_start_error(error: agents::Error, attempt: &Tracked) -> agents::Result<LifecycleInput> {
+fn classify_start_error(error: agents::Error, attempt: &TrackedAttempt) -> agents::Result<LifecycleInput> {
     let refusal = |blame| Refusal::new(blame, format!("The node did not take the start: {error}"));
     match &error {
-        agents::Error::NotSent(_) => Ok(LifecycleInput::Undelivered(refusal(Blame::Node))),
+        agents::Error::NotSent(_) => Ok(LifecycleInput::Undelivered(refusal(Fault::Node))),
         agents::Error::Rejected { status, is_problem, .. } => match *status {
             StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::PAYLOAD_TOO_LARGE => {
-                Ok(LifecycleInput::Undelivered(refusal(Blame::Instance)))
+                Ok(LifecycleInput::Undelivered(refusal(Fault::Instance)))
             }
             StatusCode::UNAUTHORIZED | StatusCode::NOT_FOUND | StatusCode::UPGRADE_REQUIRED => {
-                Ok(LifecycleInput::Undelivered(refusal(Blame::Node)))
+                Ok(LifecycleInput::Undelivered(refusal(Fault::Node)))
             }
             StatusCode::CONFLICT if attempt.agent_id.is_some() => {
-                Ok(LifecycleInput::Undelivered(refusal(Blame::Node)))
+                Ok(LifecycleInput::Undelivered(refusal(Fault::Node)))
             }
             StatusCode::BAD_GATEWAY if *is_problem && attempt.agent_id.is_none() => {
-                Ok(LifecycleInput::Refused(refusal(Blame::Instance)))
+                Ok(LifecycleInput::Refused(refusal(Fault::Instance)))
             }
             _ => Err(error),
         },

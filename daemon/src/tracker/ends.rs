@@ -1,14 +1,14 @@
 //! Records that an attempt is over, whether a call or a heartbeat has reported that.
 
 use cfleet_api_types::State;
-use cfleet_protocol::{Blame, Exit, ExitCause, Progress, Refusal};
+use cfleet_protocol::{Exit, ExitCause, Fault, Progress, Refusal};
 use cfleet_types::{AgentId, AttemptId, Kind, one_line};
 
 use super::Tracker;
 use crate::decide::lifecycle::LifecycleInput;
-use crate::decide::refusal::blame_for;
+use crate::decide::refusal::fault_for;
 use crate::decide::verdict::{Evidence, Failure, FailureKind, Verdict, judge};
-use crate::store::{Result, Tracked};
+use crate::store::{Result, TrackedAttempt};
 
 impl Tracker {
     /// Records an end that the heartbeat of an uncallable node has reported. What the container left is collected
@@ -39,7 +39,12 @@ impl Tracker {
         }
     }
 
-    pub(super) async fn record_exit(&self, attempt: &Tracked, exit: Exit, verdict: Verdict) -> Result<()> {
+    pub(super) async fn record_exit(
+        &self,
+        attempt: &TrackedAttempt,
+        exit: Exit,
+        verdict: Verdict,
+    ) -> Result<()> {
         // The sweep pauses before the slot is free, so that no further member tries the same login.
         if attempt.is_member
             && let Verdict::Failed(Failure { reason, kind: FailureKind::Login }) = &verdict
@@ -58,7 +63,7 @@ impl Tracker {
 
     /// Stops the run's later attempt if a person stopped this one on its node. Such a stop applies to the run,
     /// whichever of its attempts it has reached.
-    pub(super) async fn stop_later_attempt_after(&self, attempt: &Tracked, exit: &Exit) -> Result<()> {
+    pub(super) async fn stop_later_attempt_after(&self, attempt: &TrackedAttempt, exit: &Exit) -> Result<()> {
         if exit.cause == ExitCause::StoppedOnNode {
             self.store
                 .record(attempt.instance_id, None, &LifecycleInput::StoppedOnLostNode(attempt.number))
@@ -70,22 +75,22 @@ impl Tracker {
     /// Sets the node aside, and counts the refusal as the work's fault only if no node is left that might start it.
     pub(super) async fn record_refusal(
         &self,
-        attempt: &Tracked,
+        attempt: &TrackedAttempt,
         refusal: Refusal,
         input: fn(Refusal) -> LifecycleInput,
     ) -> Result<()> {
         let store = &self.store;
         let mut refusal =
-            Refusal { blame: blame_for(&refusal), reason: one_line(&refusal.reason), ..refusal };
-        if refusal.blame != Blame::Nobody {
+            Refusal { blame: fault_for(&refusal), reason: one_line(&refusal.reason), ..refusal };
+        if refusal.blame != Fault::Nobody {
             store.set_aside(attempt.node_id, attempt.id, &refusal).await?;
         }
-        if refusal.blame == Blame::Instance {
+        if refusal.blame == Fault::Instance {
             let history = store.start_history(attempt.instance_id).await?;
             if history.is_work_at_fault(&store.nodes().await?) {
                 store.clear_nodes_for(attempt.instance_id).await?;
             } else {
-                refusal.blame = Blame::Node;
+                refusal.blame = Fault::Node;
             }
         }
         store.record(attempt.instance_id, Some(attempt.id), &input(refusal)).await?;

@@ -7,7 +7,7 @@ use cfleet_types::{Blob, Capability, HumanDuration, Kind, MIB};
 use super::step::{Save, Step};
 use super::{Error, Result, Tracker};
 use crate::agents::{self, HomeReply, next_chunk};
-use crate::store::{self, HomeCopy, StartSpec, StoredHome, Tracked};
+use crate::store::{self, HomeCopy, StartSpec, StoredHome, TrackedAttempt};
 
 /// The explanation that users get for a missing home folder during an upgrade from the first release.
 pub const FIRST_RELEASE_IS_RUNNING: &str =
@@ -18,7 +18,7 @@ impl Tracker {
     /// from.
     pub(super) async fn home_for(
         &self,
-        attempt: &Tracked,
+        attempt: &TrackedAttempt,
         start_spec: &StartSpec,
     ) -> store::Result<Option<Home>> {
         let store = &self.store;
@@ -28,7 +28,7 @@ impl Tracker {
         if start_spec.has_replica_of_first_release && !start_spec.has_stored_home {
             let warning =
                 format!("{FIRST_RELEASE_IS_RUNNING}; what this attempt stores is lost when it ends");
-            store.log_once(attempt.id, EventKind::InstanceWarning, &warning).await?;
+            store.add_event_once(attempt.id, EventKind::InstanceWarning, &warning).await?;
             return Ok(None);
         }
         if attempt.number == AttemptNumber(1) {
@@ -38,7 +38,7 @@ impl Tracker {
         if let Some(note) =
             describe_restore(stored.as_ref(), store.last_started_attempt(attempt.instance_id).await?)
         {
-            store.note(attempt.id, &note).await?;
+            store.add_note(attempt.id, &note).await?;
         }
         let archive = stored.and_then(|home| home.archive).map(Blob::new).transpose();
         Ok(Some(Home { archive: archive.map_err(|invalid| store::Error::Failed(invalid.0))? }))
@@ -68,7 +68,7 @@ fn describe_restore(stored: Option<&StoredHome>, last_run: Option<AttemptNumber>
     })
 }
 
-impl Tracked {
+impl TrackedAttempt {
     fn may_have_home(&self) -> bool {
         self.kind == Kind::Run && self.agent_id.is_some() && self.capabilities.contains(&Capability::Home)
     }
@@ -87,14 +87,14 @@ impl Step<'_> {
     }
 
     pub(super) async fn store_home(&self, save: Save) -> Result<()> {
-        let Tracked { id, instance_id, now, .. } = &self.attempt;
+        let TrackedAttempt { id, instance_id, now, .. } = &self.attempt;
         let store = &self.tracker.store;
         if !self.attempt.may_have_home() {
             return Ok(());
         }
         let limit = self.tracker.settings.storage.max_home_bytes;
         let is_final = save == Save::Final;
-        let (_, stored_digest) = store.home_outline(*instance_id).await?;
+        let (_, stored_digest) = store.home_size_and_digest(*instance_id).await?;
         // With the stored digest, the agent leaves out an unchanged archive. If another copy has been stored meanwhile,
         // that answer is refused, and the second round asks for the whole archive.
         for known_digest in [stored_digest, None] {
@@ -127,7 +127,7 @@ impl Step<'_> {
 
     /// Adds an alert to the instance's timeline, once for each attempt.
     pub(super) async fn alert(&self, message: &str) -> Result<()> {
-        Ok(self.tracker.store.log_once(self.attempt.id, EventKind::InstanceAlert, message).await?)
+        Ok(self.tracker.store.add_event_once(self.attempt.id, EventKind::InstanceAlert, message).await?)
     }
 }
 

@@ -30,7 +30,7 @@ use self::step::{Next, Step};
 use crate::agents::{self, Agents};
 use crate::limits::{Collections, KeyedSemaphore, MemoryBudget};
 use crate::settings::Settings;
-use crate::store::{self, Store, Tracked};
+use crate::store::{self, Store, TrackedAttempt};
 
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
 /// An attempt counts as stuck once this many steps in a row have failed.
@@ -166,11 +166,13 @@ impl Tracker {
     pub async fn hand_over(&self) {
         self.dispatches.close();
         timeout(HAND_OVER_TIMEOUT, self.dispatches.wait()).await.ok();
-        timeout(HAND_OVER_TIMEOUT, self.store.defer(&self.tracked().progressing, Duration::ZERO)).await.ok();
+        timeout(HAND_OVER_TIMEOUT, self.store.extend_claims(&self.tracked().progressing, Duration::ZERO))
+            .await
+            .ok();
     }
 
     /// Returns whether a heartbeat will report the container's exit, so that it need not be polled.
-    fn heartbeat_reports_exit(&self, attempt: &Tracked) -> bool {
+    fn heartbeat_reports_exit(&self, attempt: &TrackedAttempt) -> bool {
         attempt.reports_exits && self.settings.discovery.enabled
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cfleet_api_types::{ContainerState, State};
-use cfleet_protocol::{Exit, ExitCause, HaltQuery, Phase, Pulse, StatusExtras};
+use cfleet_protocol::{ActivityReport, Exit, ExitCause, HaltQuery, Phase, StatusExtras};
 use cfleet_types::{Activity, Kind, one_line};
 use reqwest::StatusCode;
 use tokio::time::{sleep, timeout};
@@ -17,7 +17,7 @@ use crate::decide::lifecycle::{LifecycleInput, Loss};
 use crate::decide::observation::Observation;
 use crate::decide::snapshot::between;
 use crate::decide::verdict::Verdict;
-use crate::store::{Outcome, Tracked};
+use crate::store::{Outcome, TrackedAttempt};
 
 const POLL: Duration = Duration::from_secs(1);
 /// How often to look for the container of an ended attempt that its node does not report.
@@ -52,7 +52,7 @@ pub enum Save {
 pub struct Step<'a> {
     pub tracker: &'a Tracker,
     pub agent: Agent,
-    pub attempt: Tracked,
+    pub attempt: TrackedAttempt,
     pub task: &'a Task,
 }
 
@@ -210,7 +210,7 @@ impl Step<'_> {
             Err(error) => error.status().map(|_| error.to_string()).or(self.attempt.unconfirmed.clone()),
         };
         if !self.tracker.heartbeat_reports_exit(&self.attempt) && unconfirmed != self.attempt.unconfirmed {
-            store.note_unconfirmed(self.attempt.id, unconfirmed.as_deref()).await?;
+            store.record_unconfirmed(self.attempt.id, unconfirmed.as_deref()).await?;
         }
         let status = status?;
         let extras = status.cfleet.clone();
@@ -242,14 +242,14 @@ impl Step<'_> {
     }
 
     /// Checks the health and the time limit of a running container, and schedules the next review.
-    async fn review(&self, pulse: Option<Pulse>) -> Result<Outcome> {
-        let Tracked { id, kind, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
+    async fn review(&self, pulse: Option<ActivityReport>) -> Result<Outcome> {
+        let TrackedAttempt { id, kind, time_limit, is_unhealthy, started_at, now, .. } = self.attempt;
         if !self.attempt.is_reviewed() {
             return Ok(Outcome::Unchanged);
         }
-        let activity = pulse.as_ref().map(Pulse::activity);
+        let activity = pulse.as_ref().map(ActivityReport::activity);
         if let Some(pulse) = pulse.clone() {
-            self.tracker.store.hear_pulses(self.attempt.node_id, &[(id, pulse)].into()).await?;
+            self.tracker.store.record_activity(self.attempt.node_id, &[(id, pulse)].into()).await?;
         }
         let health = HealthInput {
             kind,
@@ -273,7 +273,7 @@ impl Step<'_> {
             HealthResult::DueIn(time) => (Outcome::Unchanged, Some(time)),
             HealthResult::Found(input) => (self.record(*input).await?, Some(Duration::ZERO)),
         };
-        self.tracker.store.note_review(id, activity, next_in).await?;
+        self.tracker.store.record_review(id, activity, next_in).await?;
         Ok(outcome)
     }
 
@@ -308,7 +308,7 @@ impl Step<'_> {
 
     /// Handles a container that its node does not have.
     async fn handle_absent(&self) -> Result<Next> {
-        let Tracked { id, state, container, agent_id, .. } = self.attempt;
+        let TrackedAttempt { id, state, container, agent_id, .. } = self.attempt;
         let age = between(self.attempt.container_since, self.attempt.now);
         // A legacy agent also answers "does not exist" after a transient Docker error.
         let may_turn_up = agent_id.is_none();
@@ -318,7 +318,7 @@ impl Step<'_> {
                 self.record(LifecycleInput::Waiting(note.into())).await?;
             }
             ContainerState::Missing if state.has_ended() => {
-                self.tracker.store.defer(&[id], ORPHAN_POLL).await?;
+                self.tracker.store.extend_claims(&[id], ORPHAN_POLL).await?;
                 return Ok(Next::Done);
             }
             ContainerState::Missing if may_turn_up && age < self.tracker.settings.timers.reclaim_after() => {}

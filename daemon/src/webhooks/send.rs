@@ -24,13 +24,13 @@ const OFF_LIMITS: &str =
 pub struct Failure {
     pub reason: String,
     /// Whether the failure is transient, so that the same notification should be sent again.
-    pub may_pass: bool,
+    pub is_transient: bool,
     /// The pause that the receiver asked for, or zero.
     pub retry_after: Duration,
 }
 
 fn transient(reason: String) -> Failure {
-    Failure { reason, may_pass: true, retry_after: Duration::ZERO }
+    Failure { reason, is_transient: true, retry_after: Duration::ZERO }
 }
 
 /// Parses a webhook's URL, and refuses an address that is not allowed. A host name is checked only when a request is
@@ -103,7 +103,7 @@ async fn post(
         status => Err(Failure {
             reason: format!("It answered {status}"),
             // These statuses reject this particular message, so the next one must not wait behind it.
-            may_pass: ![
+            is_transient: ![
                 StatusCode::BAD_REQUEST,
                 StatusCode::PAYLOAD_TOO_LARGE,
                 StatusCode::UNPROCESSABLE_ENTITY,

@@ -42,7 +42,7 @@ async fn set_up(machine: &Machine) {
     let printed = machine.run("cfleetd init --local-postgres --email me@example.com").await;
     let line_after = |words| printed.lines().skip_while(|line| !line.contains(words)).nth(1).unwrap().trim();
     assert!(line_after("Log in").contains("https://10.77.0.1:7400"), "{printed}");
-    assert!(machine.run(line_after("On each Docker host")).await.contains("has joined"));
+    assert!(machine.run(line_after("On each machine with Docker")).await.contains("has joined"));
     machine.run(&format!("echo {} | {}", line_after("password"), line_after("Log in"))).await;
     machine.run("echo not-a-real-password | cfleet account add 123 --ctid stand-in").await;
 }

@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use cfleet_protocol::{
     AgentProfile, Exit, ExitCause, Heartbeat, HeartbeatExtras, HeartbeatReply, Phase, Progress, Start,
-    Status, StatusExtras, attempt_named,
+    Status, StatusExtras, attempt_of_container,
 };
 use cfleet_types::{AgentId, AttemptId, Capability, Mode, Secret, SessionId};
 use tokio::net::TcpListener;
@@ -188,11 +188,11 @@ async fn start(
 }
 
 async fn status(State(fleet): State<Arc<Fleet>>, Path((node, name)): Path<(usize, String)>) -> Json<Status> {
-    fleet.agents[node].status(attempt_named(&name).unwrap())
+    fleet.agents[node].status(attempt_of_container(&name).unwrap())
 }
 
 async fn remove(State(fleet): State<Arc<Fleet>>, Path((node, name)): Path<(usize, String)>) {
-    let removed = fleet.agents[node].inventory.lock().unwrap().remove(&attempt_named(&name).unwrap());
+    let removed = fleet.agents[node].inventory.lock().unwrap().remove(&attempt_of_container(&name).unwrap());
     if removed.is_some() {
         fleet.removed.fetch_add(1, Ordering::Relaxed);
     }

@@ -17,7 +17,7 @@ use super::judge::{Verdict, Violation};
 use super::lock_out::LockOut;
 use super::review::{Profile, Reviewer};
 use super::trouble::{refusing_broker, rough_market};
-use super::{Broker, Drawn};
+use super::{Broker, RandomRules};
 use crate::{Postgres, Rig};
 
 /// The number of kinds of fault, a broker's outage included.
@@ -69,7 +69,7 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     let mut random = Rng::with_seed(seed);
     for source in SOURCES {
         let destinations = [&BROKERS[1], &BROKERS[2]]
-            .map(|broker| (broker.numbers + source % 1000, Drawn::new(&mut random, broker)));
+            .map(|broker| (broker.numbers + source % 1000, RandomRules::new(&mut random, broker)));
         destinations.iter().for_each(|(account, drawn)| println!("{account}: {}", drawn.rules));
         let route =
             api.profile(source, &destinations.clone().map(|(account, drawn)| (account, drawn.rules))).await;

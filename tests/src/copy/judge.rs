@@ -36,9 +36,9 @@ pub struct Violation {
 
 /// The source's positions whose copies may differ from them, for a reason that the journal gives.
 #[derive(Default)]
-pub struct Excuses {
+pub struct Exemptions {
     /// A rule has skipped an order, an order is in doubt, or the copy's owner has closed it.
-    pub excused: BTreeSet<i64>,
+    pub exempt: BTreeSet<i64>,
     /// An order was not filled or could not be sent, so the copy may be too small. Its user must have been notified.
     pub short: BTreeSet<i64>,
     /// The levels were changed by the copy's owner, or by a request that a fault delayed.
@@ -56,7 +56,7 @@ pub struct Case<'a> {
     /// Each copy should have this many times the source's units. Without a factor, any volume will do.
     pub factor: Option<i64>,
     /// The positions whose copies need not match.
-    pub excuses: &'a Excuses,
+    pub exemptions: &'a Exemptions,
     /// The notifications that name the destination's account.
     pub notifications: &'a [String],
 }
@@ -150,7 +150,7 @@ impl Case<'_> {
         let is_closed_there =
             |order: &Instruction| order.is_closing && !order.is_from_api && order.filled > 0;
         let is_stopped_out = copies.last().is_some_and(|copy| copy.instructions.iter().any(is_closed_there));
-        if self.excuses.excused.contains(&original.id) || is_stopped_out {
+        if self.exemptions.exempt.contains(&original.id) || is_stopped_out {
             return None;
         }
         let copy = open.next();
@@ -174,7 +174,7 @@ impl Case<'_> {
             (Some(factor), None) if volume < original.volume * factor => "its copy is too small",
             (Some(_), None) => return None,
         };
-        if !self.excuses.short.contains(&original.id) {
+        if !self.exemptions.short.contains(&original.id) {
             Some((Verdict::Missed, how))
         } else if self.is_notified(original.id, "") {
             None
@@ -184,7 +184,7 @@ impl Case<'_> {
     }
 }
 
-impl Excuses {
+impl Exemptions {
     /// Takes note of a journal entry, as the API shows it, that leaves a copy too small through no rule.
     pub fn note_shortfall(&mut self, trade: i64, action: &str, status: &str, reason: &str) {
         let grows = ["open", "increase", "place"].contains(&action);

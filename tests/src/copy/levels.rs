@@ -25,7 +25,7 @@ pub(super) fn judge(case: &Case, original: &Holding, copy: &Holding) -> Option<(
             return Some((Verdict::Unprotected, "its copy's stop was taken away"));
         }
     }
-    let is_left_alone = case.excuses.changed_levels.contains(&original.id)
+    let is_left_alone = case.exemptions.changed_levels.contains(&original.id)
         && case.is_notified(original.id, "at the destination");
     if copy.volume == 0 || original.volume == 0 || is_left_alone {
         return None;

@@ -13,4 +13,4 @@ pub mod trouble;
 
 pub use self::broker::{Broker, FAST_LEASES, SLOW_LEASES};
 pub use self::profiles::{beta_rules, gamma_rules};
-pub use self::rules::Drawn;
+pub use self::rules::RandomRules;

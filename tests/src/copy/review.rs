@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::drill::Report;
-use super::judge::{Case, Excuses, Verdict, Violation};
-use super::{Broker, Drawn};
+use super::judge::{Case, Exemptions, Verdict, Violation};
+use super::{Broker, RandomRules};
 use crate::{Api, items, text};
 
 /// After each round the sources rest, and the copies get this long to be right. It covers the longest back-off.
@@ -23,7 +23,7 @@ pub struct Profile {
     /// The profile's route in the API.
     pub route: String,
     /// The number and the rules of each destination, in the order in which they were added.
-    pub destinations: [(i64, Drawn); 2],
+    pub destinations: [(i64, RandomRules); 2],
 }
 
 /// Judges all of the drill's profiles between rounds of faults.
@@ -90,7 +90,7 @@ impl Reviewer<'_> {
                 let notifications = &naming(*account);
                 let filter = format!("destinationId={}", text(&shown["id"]));
                 let journal = self.api.all(&format!("{route}/journal"), &filter).await;
-                let (mut excuses, mut found) = self.read_journal(&journal, drawn, notifications);
+                let (mut exemptions, mut found) = self.read_journal(&journal, drawn, notifications);
                 for entry in &journal {
                     let outcome = format!("{} {}", text(&entry["action"]), text(&entry["status"]));
                     *findings.entries.entry(outcome).or_default() += 1;
@@ -99,7 +99,7 @@ impl Reviewer<'_> {
                     }
                 }
                 if notifications.iter().any(|message| message.contains("Locked out")) {
-                    excuses.excused.extend(ledger.holdings.iter().map(|original| original.id));
+                    exemptions.exempt.extend(ledger.holdings.iter().map(|original| original.id));
                 }
                 let destination = &self.broker.ledger(*account).await;
                 found.extend(drawn.breaches(&self.broker.ledger(*source).await, destination));
@@ -108,7 +108,7 @@ impl Reviewer<'_> {
                     destination,
                     rules: &drawn.rules,
                     factor: drawn.factor,
-                    excuses: &excuses,
+                    exemptions: &exemptions,
                     notifications,
                 };
                 found.extend(case.violations());
@@ -127,10 +127,10 @@ impl Reviewer<'_> {
     fn read_journal(
         &self,
         journal: &[Value],
-        drawn: &Drawn,
+        drawn: &RandomRules,
         notifications: &[String],
-    ) -> (Excuses, Vec<Violation>) {
-        let mut excuses = Excuses::default();
+    ) -> (Exemptions, Vec<Violation>) {
+        let mut exemptions = Exemptions::default();
         let mut found = Vec::new();
         for entry in journal {
             let status = text(&entry["status"]);
@@ -155,16 +155,16 @@ impl Reviewer<'_> {
                 _ => false,
             };
             if is_exempt {
-                excuses.excused.insert(trade);
+                exemptions.exempt.insert(trade);
             }
             let reason = entry["reason"].as_str().unwrap_or_default();
-            excuses.note_shortfall(trade, text(&entry["action"]), status, reason);
+            exemptions.note_shortfall(trade, text(&entry["action"]), status, reason);
             // A fault can delay any host's change of levels, or keep it out of the journal.
             if !self.fault_windows.is_empty() {
-                excuses.changed_levels.insert(trade);
+                exemptions.changed_levels.insert(trade);
             }
         }
-        (excuses, found)
+        (exemptions, found)
     }
 }
 

@@ -9,7 +9,7 @@ use super::judge::{Verdict, Violation, original_of};
 
 /// A destination's rules, with what the judge needs to know about them.
 #[derive(Clone)]
-pub struct Drawn {
+pub struct RandomRules {
     /// The rules as the API takes them.
     pub rules: Value,
     /// A copy's units divided by the source's. It is absent unless that is the same for all copies.
@@ -17,7 +17,7 @@ pub struct Drawn {
     broker: &'static Broker,
 }
 
-impl Drawn {
+impl RandomRules {
     /// Returns rules that copy all that the simulator's random actions trade, at `factor` times the units.
     pub fn plain(broker: &'static Broker, factor: i64) -> Self {
         let map = Value::from_iter(broker.listings[..3].iter().map(|listing| (listing.market, listing.name)));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use rust_decimal::Decimal;
 
-use super::{Command, Party, Query, Reading, RequestId, Snapshot, Tick};
+use super::{Command, Party, Query, ReadRequest, RequestId, Snapshot, Tick};
 use crate::{
     Balance, BalanceGap, BalanceVersion, Book, Catalog, DestinationId, Event, Order, OrderStatus, Quote,
     Spot, SymbolId, Time, Transfer, Volume,
@@ -168,7 +168,7 @@ impl Account {
             events: Vec::new(),
         });
         let history_since = look_up.map(|look_up| look_up.since);
-        tick.plan.commands.push(Command::Read(Reading::Snapshot { party, request_id, history_since }));
+        tick.plan.commands.push(Command::Read(ReadRequest::Snapshot { party, request_id, history_since }));
     }
 
     /// Takes the answer to a request for a snapshot. If that has history, returns when it was asked for, and the

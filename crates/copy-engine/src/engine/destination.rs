@@ -234,7 +234,7 @@ impl DestinationState {
             return Some(problem.to_owned());
         }
         if let Some(reason) = &self.account.funds_problem
-            && self.destination.rules.guards.watch_equity()
+            && self.destination.rules.guards.needs_equity()
         {
             return Some(format!("Its equity cannot be read: {reason}"));
         }

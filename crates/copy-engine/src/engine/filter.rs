@@ -56,7 +56,7 @@ pub fn may_grow(source_at: Option<Time>, view: &View, tick: &mut Tick) -> Result
         ));
     }
     // The guards must have seen the equity first.
-    if rules.guards.watch_equity() {
+    if rules.guards.needs_equity() {
         view.copy_account.funds(Party::Destination(view.destination.id), tick).ok_or(SkipReason::NotYet)?;
     }
     if view.are_guards_behind { Err(SkipReason::NotYet) } else { Ok(()) }

@@ -40,7 +40,7 @@ impl GuardMonitor {
     pub fn judge(&mut self, destination: &Destination, account: &mut Account, tick: &mut Tick) {
         let guards = &destination.rules.guards;
         let Some(funds) = self.unjudged.take() else { return };
-        if !guards.watch_equity() {
+        if !guards.needs_equity() {
             return;
         }
         if let Some(gap) = self.watch.balance_gap(funds) {
@@ -68,7 +68,7 @@ impl GuardMonitor {
     /// Asks for the destination's funds if its guards need them and it is time.
     pub fn poll(destination: &Destination, account: &Account, tick: &mut Tick) {
         let pause = if account.book.positions.is_empty() { POLL_WHILE_FLAT } else { POLL_WHILE_EXPOSED };
-        let is_wanted = destination.rules.guards.watch_equity() && !tick.is_draining;
+        let is_wanted = destination.rules.guards.needs_equity() && !tick.is_draining;
         if is_wanted && account.funds_read_at().is_none_or(|at| tick.is_due(at + pause)) {
             tick.ask(Query::Balance(Party::Destination(destination.id)));
         }

@@ -65,7 +65,7 @@ pub enum Input {
     Event(Party, Event),
     /// The details of some of the account's symbols have changed.
     SymbolsChanged(Party),
-    /// The answer to a [`Reading::Snapshot`], or the reason why it failed.
+    /// The answer to a [`ReadRequest::Snapshot`], or the reason why it failed.
     Snapshot(Party, RequestId, Result<Snapshot, String>),
     /// The answer to a [`Query::Balance`].
     Balance(Party, Balance),
@@ -106,7 +106,7 @@ pub enum Command {
     /// Send this to the destination's broker at most once, and always report an [`Input::Answer`].
     Send(DestinationId, RequestId, Request),
     /// Read this from the broker, and report the outcome unless the connection breaks.
-    Read(Reading),
+    Read(ReadRequest),
 }
 
 /// All that is to be saved in one write. Only one batch is under way at a time.
@@ -159,7 +159,7 @@ pub enum AlertKind {
 
 /// Something to read from a broker.
 #[derive(Debug, Clone, Copy)]
-pub enum Reading {
+pub enum ReadRequest {
     /// Read the account's [`Snapshot`].
     Snapshot {
         /// The account to read.
@@ -173,7 +173,7 @@ pub enum Reading {
     Ask(Query),
 }
 
-impl Reading {
+impl ReadRequest {
     /// Returns the account that is to be read.
     pub fn party(self) -> Party {
         match self {

@@ -36,7 +36,7 @@ use self::destination::DestinationState;
 use self::exposure::Exposure;
 pub use self::exposure::OpenPosition;
 pub use self::messages::{
-    Alert, AlertKind, Batch, Command, Destination, GuardStateChange, Input, Party, Plan, Query, Reading,
+    Alert, AlertKind, Batch, Command, Destination, GuardStateChange, Input, Party, Plan, Query, ReadRequest,
     RequestId, Snapshot,
 };
 pub use self::preview::{HypotheticalTrade, Preview};

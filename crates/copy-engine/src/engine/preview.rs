@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 
 use super::size::WAIT_FOR_STOP;
-use super::{Command, Destination, Engine, Input, Party, Reading};
+use super::{Command, Destination, Engine, Input, Party, ReadRequest};
 use crate::{
     Deal, DealId, DestinationId, Entry, Mode, OrderType, Position, PositionId, Price, Side, StopLevels,
     SymbolInfo, Time, Volume,
@@ -20,7 +20,7 @@ const TRADE: PositionId = PositionId(i64::MAX);
 /// A market order that the source is supposed to have filled just now.
 pub struct HypotheticalTrade<'a> {
     /// The symbol, as the source's broker trades it.
-    pub contract: &'a SymbolInfo,
+    pub symbol_info: &'a SymbolInfo,
     /// Whether the source buys or sells.
     pub side: Side,
     /// How much the source trades.
@@ -37,7 +37,7 @@ pub struct HypotheticalTrade<'a> {
 
 /// An engine that decides one [`HypotheticalTrade`].
 ///
-/// Carry out [`Self::readings`] and pass the outcomes to [`Self::take`] until nothing is left to read.
+/// Carry out [`Self::read_requests`] and pass the outcomes to [`Self::take`] until nothing is left to read.
 pub struct Preview {
     engine: Engine,
     position: Position,
@@ -50,15 +50,15 @@ pub struct Preview {
 impl Preview {
     /// Starts a preview with every account connected and none read yet.
     pub fn new(mode: Mode, destinations: Vec<Destination>, trade: HypotheticalTrade, now: Time) -> Self {
-        let HypotheticalTrade { contract, side, volume, price, stop_pips, target_pips, label } = trade;
+        let HypotheticalTrade { symbol_info, side, volume, price, stop_pips, target_pips, label } = trade;
         let level = |pips: Option<Decimal>, towards: Side| {
-            price.checked_add(towards.signed(pips?.checked_mul(contract.pip)?))
+            price.checked_add(towards.signed(pips?.checked_mul(symbol_info.pip)?))
         };
         let stop_loss = level(stop_pips, side.opposite());
         let take_profit = level(target_pips, side);
         let position = Position {
             id: TRADE,
-            symbol: contract.id,
+            symbol: symbol_info.id,
             side,
             volume,
             price: Some(price),
@@ -93,14 +93,17 @@ impl Preview {
     }
 
     /// Returns what to read next. When that is nothing, all is decided that can be.
-    pub fn readings(&mut self) -> Vec<Reading> {
+    pub fn read_requests(&mut self) -> Vec<ReadRequest> {
         let commands = self.engine.decide(self.now).commands.into_iter();
-        let readings = commands
-            .filter_map(|command| if let Command::Read(reading) = command { Some(reading) } else { None });
+        let read_requests = commands.filter_map(|command| {
+            if let Command::Read(read_request) = command { Some(read_request) } else { None }
+        });
         for (id, state) in &self.engine.destinations {
             self.decisions.extend(state.decision(TRADE).map(|entry| (*id, entry.clone())));
         }
-        readings.filter(|reading| !matches!(reading, Reading::Ask(super::Query::Deals(_)))).collect()
+        read_requests
+            .filter(|read_request| !matches!(read_request, ReadRequest::Ask(super::Query::Deals(_))))
+            .collect()
     }
 
     /// Takes the outcome of a read, and adds the made-up position to a snapshot of the source.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::messages::{Command, Plan, Query, Reading, RequestId};
+use super::messages::{Command, Plan, Query, ReadRequest, RequestId};
 use crate::{DestinationId, Mode, Request, Time};
 
 /// One call of [`Engine::decide`](super::Engine::decide): its time, the profile's state, and the plan so far.
@@ -46,7 +46,7 @@ impl Tick<'_> {
         match self.asked.get(&query).copied() {
             None => {
                 self.asked.insert(query, None);
-                self.plan.commands.push(Command::Read(Reading::Ask(query)));
+                self.plan.commands.push(Command::Read(ReadRequest::Ask(query)));
             }
             Some(Some(again_at)) => {
                 self.is_due(again_at);

@@ -83,7 +83,7 @@ impl Default for Guards {
 
 impl Guards {
     /// Whether any guard is set that needs the account's equity to be read.
-    pub fn watch_equity(&self) -> bool {
+    pub fn needs_equity(&self) -> bool {
         self.equity_floor.or(self.equity_ceiling).is_some()
             || self.daily_loss.or(self.drawdown).or(self.daily_profit).is_some()
     }

@@ -232,7 +232,7 @@ impl Rules {
     }
 
     /// Returns the names of the switches that are on and that nobody should overlook, such as shadow mode.
-    pub fn manners(&self) -> impl Iterator<Item = &'static str> {
+    pub fn mode_flags(&self) -> impl Iterator<Item = &'static str> {
         let all = [(self.shadow, "shadow"), (self.manage_only, "manage only"), (self.reverse, "reversed")];
         all.into_iter().filter_map(|(is_on, word)| is_on.then_some(word))
     }

@@ -22,7 +22,7 @@ pub struct SettingsError(String);
 
 impl SettingsError {
     /// Marks a failure at start-up as permanent: it stays until the settings, or what they name, are changed.
-    pub fn lasting(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    pub fn permanent(error: impl Into<anyhow::Error>) -> anyhow::Error {
         Self(format!("{:#}", error.into())).into()
     }
 }

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use cfleet_api_types::{Destination, Profile, Scope};
 use cfleet_copy_engine::symbols::Suggestion;
-use cfleet_copy_engine::{DestinationId, Mode, Watch};
+use cfleet_copy_engine::{DestinationId, GuardState, Mode};
 use cfleet_runtime::http::Path;
 use cfleet_types::Name;
 use maud::{Markup, html};
@@ -125,7 +125,7 @@ pub async fn suggestions(view: &View, profile: &Profile) -> Result<(Vec<Suggesti
 }
 
 fn summary(profile: &Profile, destination: &Destination) -> Markup {
-    let Watch { peak, day, lock_outs, .. } = &destination.watch;
+    let GuardState { peak, day, lock_outs, .. } = &destination.watch;
     let currency = &destination.account.currency;
     let money = |amount| text(format!("{amount} {currency}"));
     html! {

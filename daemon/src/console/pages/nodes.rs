@@ -1,7 +1,7 @@
 //! The list of nodes, and the page of one node.
 
 use axum::response::Response;
-use cfleet_api_types::{EventFilter, Intake, Node, NodeStanding, Scope};
+use cfleet_api_types::{EventFilter, Intake, Node, NodeCondition, Scope};
 use cfleet_runtime::http::Path;
 use cfleet_types::{MIB, Mode};
 use maud::{Markup, html};
@@ -115,13 +115,13 @@ fn may_add_and_delete(view: &View) -> bool {
 }
 
 fn status_badge(node: &Node) -> Markup {
-    let tone = match node.standing() {
-        NodeStanding::Ready => Tone::Good,
-        NodeStanding::Cordoned | NodeStanding::Draining => Tone::Warn,
-        NodeStanding::Ailing | NodeStanding::Unreachable => Tone::Bad,
-        NodeStanding::Drained | NodeStanding::Revoked => Tone::Plain,
+    let tone = match node.condition() {
+        NodeCondition::Ready => Tone::Good,
+        NodeCondition::Cordoned | NodeCondition::Draining => Tone::Warn,
+        NodeCondition::Ailing | NodeCondition::Unreachable => Tone::Bad,
+        NodeCondition::Drained | NodeCondition::Revoked => Tone::Plain,
     };
-    badge(tone, node.standing())
+    badge(tone, node.condition())
 }
 
 fn slots(node: &Node) -> Markup {

@@ -264,7 +264,7 @@ fn destinations(profile: &Profile) -> Markup {
             },
             html! {
                 (text(rules.sizing))
-                (second_line(Some(joined(rules.manners())).filter(|all| !all.is_empty())))
+                (second_line(Some(joined(rules.mode_flags())).filter(|all| !all.is_empty())))
             },
             text(if rules.symbols.is_empty() { "All".into() } else { joined(&rules.symbols) }),
             html! {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cfleet_api_types::{ContainerState, EventKind, OnNodeLoss, State};
-use cfleet_protocol::{Blame, Exit, ExitCause, Refusal};
+use cfleet_protocol::{Exit, ExitCause, Fault, Refusal};
 use cfleet_types::{Backoff, HumanDuration, Kind};
 
 use super::{Change, Loss};
@@ -177,11 +177,11 @@ impl Change {
             self.end(attempt, State::Stopped, "Stopped on request before it started");
         } else if self.instance.is_moving {
             self.moved(attempt);
-        } else if refusal.blame == Blame::Instance {
+        } else if refusal.blame == Fault::Instance {
             self.end(attempt, State::Failed, &refusal.reason);
         } else {
             self.requeue(attempt, State::Failed, &refusal.reason, "it never started, so it is queued again");
-            if refusal.blame == Blame::Nobody {
+            if refusal.blame == Fault::Nobody {
                 let earlier = self.instance.setbacks.refusals;
                 self.instance.setbacks.refusals = earlier.saturating_add(1);
                 // After the first such refusal the instance is placed again at once, and only later ones pause.

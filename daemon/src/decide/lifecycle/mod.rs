@@ -168,7 +168,7 @@ impl Change {
 
     /// Queues an ended instance again, with its failure counts reset. `latest` is the number of its last attempt.
     fn start_again(&mut self, force: bool, latest: AttemptNumber) -> Result<(), InvalidTransition> {
-        let message = match (self.instance.state, &self.instance.lingers_on) {
+        let message = match (self.instance.state, &self.instance.unconfirmed_on) {
             (state, _) if !state.has_ended() => {
                 return Err(InvalidTransition(format!(
                     "The instance is {state}; only one that has ended can start again"

@@ -1,7 +1,7 @@
 //! Tests of the lifecycle, which give an instance inputs and look at the state that it ends in.
 
 use cfleet_api_types::{OnNodeLoss, RestartPolicy};
-use cfleet_protocol::{Blame, ExitCause};
+use cfleet_protocol::{ExitCause, Fault};
 use cfleet_types::{AttemptId, InstanceId};
 
 use super::*;
@@ -29,7 +29,7 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
         summary: None,
         ended_early: None,
         is_forced: false,
-        lingers_on: None,
+        unconfirmed_on: None,
     };
     place(Snapshot { now: DateTime::UNIX_EPOCH, is_held: false, instance, attempt: None })
 }
@@ -144,7 +144,7 @@ fn restarts_back_off_and_end_at_the_limit() {
 
 #[test]
 fn no_order_of_inputs_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
-    let refusal = Refusal::new(Blame::Node, "no");
+    let refusal = Refusal::new(Fault::Node, "no");
     let inputs = [
         LifecycleInput::StopAsked,
         LifecycleInput::DrainAsked,

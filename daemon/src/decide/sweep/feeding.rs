@@ -37,7 +37,7 @@ pub enum SweepAction {
     /// Nothing is to be done now.
     Wait,
     /// The members with these numbers are to be queued.
-    Feed(RangeInclusive<i32>),
+    Enqueue(RangeInclusive<i32>),
     /// Up to `most` of the members that failed before this time are to be queued again.
     Retry { before: DateTime<Utc>, most: i32 },
     /// All queued members have ended. The missing tests of a walk forward are to be queued, or the sweep ends if none
@@ -50,7 +50,7 @@ pub enum SweepAction {
 }
 
 impl SweepStatus {
-    pub fn next_move(&self) -> SweepAction {
+    pub fn next_action(&self) -> SweepAction {
         let room = MAX_QUEUED - self.queued;
         match (self.state, self.retry_before) {
             (SweepState::Cancelled | SweepState::Completed, _) if self.unfinished > 0 => {
@@ -62,7 +62,7 @@ impl SweepStatus {
             (SweepState::Running, _) if room < MAX_QUEUED / 2 => SweepAction::Wait,
             (SweepState::Running, Some(before)) => SweepAction::Retry { before, most: room },
             _ if self.fed < self.candidates => {
-                SweepAction::Feed(self.fed + 1..=self.candidates.min(self.fed + room))
+                SweepAction::Enqueue(self.fed + 1..=self.candidates.min(self.fed + room))
             }
             _ if self.unfinished > 0 => SweepAction::Wait,
             _ => SweepAction::Conclude,
@@ -84,13 +84,13 @@ fn a_sweep_is_queued_in_batches_and_concluded_only_when_nothing_is_left() {
             unfinished,
             retry_before,
         }
-        .next_move()
+        .next_action()
     };
     let running = SweepState::Running;
     let before = DateTime::UNIX_EPOCH;
-    assert_eq!(next(running, 0, 0, 0, None), SweepAction::Feed(1..=256));
+    assert_eq!(next(running, 0, 0, 0, None), SweepAction::Enqueue(1..=256));
     assert_eq!(next(running, 256, 129, 140, None), SweepAction::Wait);
-    assert_eq!(next(running, 900, 100, 110, None), SweepAction::Feed(901..=1000));
+    assert_eq!(next(running, 900, 100, 110, None), SweepAction::Enqueue(901..=1000));
     assert_eq!(next(running, 1000, 0, 1, None), SweepAction::Wait);
     assert_eq!(next(running, 1000, 6, 6, Some(before)), SweepAction::Retry { before, most: 250 });
     assert_eq!(next(running, 1000, 0, 0, None), SweepAction::Conclude);

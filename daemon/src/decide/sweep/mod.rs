@@ -5,5 +5,5 @@ mod progress;
 mod spec;
 
 pub use self::feeding::{SweepAction, SweepStatus};
-pub use self::progress::{efficiency_percent, eta_seconds, whole_tally};
+pub use self::progress::{efficiency_percent, eta_seconds, with_unqueued_members};
 pub use self::spec::{SweepSpec, complete_backtest};

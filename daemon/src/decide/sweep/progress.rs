@@ -6,7 +6,7 @@ use cfleet_api_types::{FoldResult, Member, MemberCounts, SweepState};
 use rust_decimal::Decimal;
 
 /// Adds the members that are not instances yet to the counts of those that are.
-pub fn whole_tally(mut counts: MemberCounts, planned: u32, state: SweepState) -> MemberCounts {
+pub fn with_unqueued_members(mut counts: MemberCounts, planned: u32, state: SweepState) -> MemberCounts {
     let unqueued = planned.saturating_sub(counts.total);
     match state {
         SweepState::Running | SweepState::Paused => counts.waiting += unqueued,

@@ -30,7 +30,7 @@ pub struct SweepSpec {
     pub rank: Metric,
     pub filter: Filter,
     #[serde(rename = "demand")]
-    pub demand: Requirements,
+    pub requirements: Requirements,
     pub priority: i32,
     pub policy: Policy,
     pub cbot: CbotDetails,
@@ -70,7 +70,7 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
 impl SweepSpec {
     /// Builds the plan and checks it. `backtest` is the result of [`complete_backtest`] after it has been checked.
     pub fn new(request: &NewSweep, backtest: Submission) -> Result<Self, Invalid> {
-        let Submission { demand, priority, policy, cbot, mut spec, .. } = backtest;
+        let Submission { requirements, priority, policy, cbot, mut spec, .. } = backtest;
         let work =
             std::mem::replace(&mut spec.work, Work::Plain { args: Vec::new(), files: BTreeMap::new() });
         let (Some(cbot), Work::Cbot(job @ Job { backtest: Some(options), .. })) = (cbot, &work) else {
@@ -107,7 +107,7 @@ impl SweepSpec {
             walk_forward: request.walk_forward,
             rank: request.rank.unwrap_or(Metric::NetProfit),
             filter: request.filter.clone().unwrap_or_default(),
-            demand,
+            requirements,
             priority,
             policy,
             cbot,
@@ -125,7 +125,11 @@ impl SweepSpec {
     /// Checks every name and value, spells the names as the cBot does, and returns the warnings.
     ///
     /// `typed` are the fixed parameters that did not come from a file or a saved set.
-    pub fn conform(&mut self, metadata: &Metadata, typed: &Parameters) -> Result<Vec<String>, Invalid> {
+    pub fn validate_parameters(
+        &mut self,
+        metadata: &Metadata,
+        typed: &Parameters,
+    ) -> Result<Vec<String>, Invalid> {
         for Axis { name, values } in &mut self.plan.axes {
             self.job.parameters.remove(name);
             let declared = metadata.find(name)?;
@@ -140,7 +144,7 @@ impl SweepSpec {
                 distinct(name.as_str(), list.iter().map(|value| declared.meaning(value)))?;
             }
         }
-        let fixed = metadata.conform(&self.job.parameters, typed, &self.spec.secret_parameters);
+        let fixed = metadata.validate_parameters(&self.job.parameters, typed, &self.spec.secret_parameters);
         fixed.check()?;
         self.job.parameters = fixed.parameters;
         Ok(fixed.warnings)

@@ -227,7 +227,7 @@ impl Stop {
     async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
         match (self.instance, self.sweep) {
             (Some(id), None) => Ok(json!(service.stop(caller, id).await?)),
-            (None, Some(id)) => Ok(json!(service.steer_sweep(caller, id, SweepCommand::Cancel).await?)),
+            (None, Some(id)) => Ok(json!(service.control_sweep(caller, id, SweepCommand::Cancel).await?)),
             _ => Err(Error::Invalid("Give either `instance` or `sweep`".into())),
         }
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use cfleet_api_types::{
     ApiVersion, BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
 };
-use cfleet_copy_engine::paths::Flaw;
+use cfleet_copy_engine::paths::PathError;
 use cfleet_copy_engine::symbols::{self, Sheet, Suggestion, Unlisted};
-use cfleet_copy_engine::{Catalog, DestinationId, Guard, Guards, Mode, Rules, Watch};
+use cfleet_copy_engine::{Catalog, DestinationId, Guard, GuardState, Guards, Mode, Rules};
 use cfleet_ctrader_open_api::Account;
 use cfleet_types::{Fingerprint, HumanDuration, Name};
 use chrono::{DateTime, Utc};
@@ -42,21 +42,21 @@ impl Service {
         let source = &profile.source;
         let account = self.broker_account(caller, "account", request.account.as_str()).await?;
         let rules = self.checked_rules(caller, request.rules.clone(), source, &account).await?;
-        let watch = self.store.inherited_watch(&profile, account.id).await?;
+        let watch = self.store.inherited_guard_state(&profile, account.id).await?;
         self.check_guards_not_reached(&account, watch, &Guards::default(), &rules.guards).await?;
         self.check_not_locked_elsewhere(caller, id, &account).await?;
         let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
         match self.store.add_destination(&profile, destination, account.id, &rules).await? {
             Ok(()) => self.destination_alone(caller, id, destination).await,
-            Err(Flaw::Loop) => {
+            Err(PathError::Loop) => {
                 Err(Error::Conflict(format!("Copying {source} to {account} would make a loop")))
             }
-            Err(Flaw::SecondPath)
+            Err(PathError::SecondPath)
                 if profile.destinations.iter().any(|known| known.account.id == account.id) =>
             {
                 Err(Error::Conflict(format!("{account} is a destination of this profile already")))
             }
-            Err(Flaw::SecondPath) => Err(Error::Conflict(format!(
+            Err(PathError::SecondPath) => Err(Error::Conflict(format!(
                 "Copying {source} to {account} would make a second path between two accounts, and double \
                  their trades"
             ))),
@@ -309,7 +309,7 @@ impl Service {
     async fn check_guards_not_reached(
         &self,
         account: &BrokerAccount,
-        mut watch: Watch,
+        mut watch: GuardState,
         old: &Guards,
         new: &Guards,
     ) -> Result<()> {
@@ -321,7 +321,7 @@ impl Service {
             daily_profit: None,
             ..new.clone()
         };
-        if !changed.watch_equity() {
+        if !changed.needs_equity() {
             return Ok(());
         }
         let session = self.session(account).await?;

@@ -91,13 +91,13 @@ impl Service {
         field: &str,
         called: &str,
     ) -> Result<BrokerAccount> {
-        let mut found = self.store.broker_accounts_called(caller.id(), called).await?;
+        let mut found = self.store.find_broker_accounts(caller.id(), called).await?;
         // The broker may have been unreachable when the account was linked.
         if found.iter().all(|account| account.currency.is_empty()) {
             let incomplete = self.store.claim_listings(Some(caller.id())).await?;
             let links = self.linked_accounts();
             join_all(incomplete.into_iter().map(|link| links.complete_unattended(link))).await;
-            found = self.store.broker_accounts_called(caller.id(), called).await?;
+            found = self.store.find_broker_accounts(caller.id(), called).await?;
         }
         let problem = match <[_; 1]>::try_from(found) {
             Ok([BrokerAccount { unfit: Some(reason), .. }]) => {

@@ -27,19 +27,19 @@ impl Service {
         self.context.rate_limiter.admit(RateLimitKey::Broker, caller.address)?;
         let origin = self.session(&source).await?;
         let catalog = origin.catalog().await.map_err(brokers::Error::from)?;
-        let contract = catalog.find(&query.symbol, "symbol", "source")?;
+        let symbol_info = catalog.find(&query.symbol, "symbol", "source")?;
         let side = query.side.unwrap_or(Side::Buy);
-        let volume = contract.at_most(query.lots.unwrap_or(Decimal::ONE));
-        if !(contract.min..=contract.max).contains(&volume) || volume <= Volume::ZERO {
-            let min = contract.lots(contract.min);
-            let max = contract.lots(contract.max);
+        let volume = symbol_info.at_most(query.lots.unwrap_or(Decimal::ONE));
+        if !(symbol_info.min..=symbol_info.max).contains(&volume) || volume <= Volume::ZERO {
+            let min = symbol_info.lots(symbol_info.min);
+            let max = symbol_info.lots(symbol_info.max);
             return Err(Error::Invalid(format!("lots: the source trades from {min} to {max}")));
         }
-        let price = origin.spot(contract.id).await.map_err(brokers::Error::from)?.price(side);
+        let price = origin.spot(symbol_info.id).await.map_err(brokers::Error::from)?.price(side);
         let PreviewQuery { stop_pips, target_pips, label, .. } = query;
         let now = Utc::now();
         let trade = HypotheticalTrade {
-            contract,
+            symbol_info,
             side,
             volume,
             price,
@@ -70,19 +70,25 @@ impl Service {
         let mut catalogs = BTreeMap::new();
         let mut problems = BTreeMap::new();
         // The engine does no I/O, so it is asked what it needs to read until it has decided for every destination.
-        while let readings = preview.readings()
-            && !readings.is_empty()
+        while let read_requests = preview.read_requests()
+            && !read_requests.is_empty()
         {
-            let read = async |reading: &cfleet_copy_engine::Reading| {
-                sessions[&reading.party()].clone()?.read(*reading).await.map_err(|error| error.to_string())
+            let read = async |read_request: &cfleet_copy_engine::ReadRequest| {
+                sessions[&read_request.party()]
+                    .clone()?
+                    .read(*read_request)
+                    .await
+                    .map_err(|error| error.to_string())
             };
-            for (reading, outcome) in readings.iter().zip(join_all(readings.iter().map(read)).await) {
+            for (read_request, outcome) in
+                read_requests.iter().zip(join_all(read_requests.iter().map(read)).await)
+            {
                 if let Ok(Input::Snapshot(party, _, Ok(snapshot))) = &outcome {
                     catalogs.insert(*party, snapshot.catalog.clone());
                 }
                 preview.take(outcome.unwrap_or_else(|problem| {
-                    problems.insert(reading.party(), problem.clone());
-                    reading.failed(problem)
+                    problems.insert(read_request.party(), problem.clone());
+                    read_request.failed(problem)
                 }));
             }
         }

@@ -106,7 +106,7 @@ fn explained(
     let report = if is_host_overdue { None } else { report };
     for destination in &mut profile.destinations {
         destination.rules_fingerprint = Some(destination.rules.fingerprint());
-        destination.watch.lock_outs.retain(|lock_out| lock_out.holds(Utc::now()));
+        destination.watch.lock_outs.retain(|lock_out| lock_out.is_in_force(Utc::now()));
         let status = report.as_ref().and_then(|report| report.destinations.get(&destination.id).cloned());
         let DestinationStatus { open_copies, positions, problem } = status.unwrap_or_default();
         destination.open_copies = open_copies;

@@ -12,7 +12,7 @@ pub use self::export::ExportFormat;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::decide::snapshot::between;
-use crate::decide::sweep::{SweepSpec, complete_backtest, eta_seconds, whole_tally};
+use crate::decide::sweep::{SweepSpec, complete_backtest, eta_seconds, with_unqueued_members};
 use crate::store::{StoredSweep, SweepCommand};
 
 /// How long a request waits for cTrader to describe a cBot that is new.
@@ -61,7 +61,7 @@ impl Service {
     }
 
     /// Pauses, resumes, retries or cancels a sweep.
-    pub async fn steer_sweep(&self, caller: &Caller, id: SweepId, command: SweepCommand) -> Result<Sweep> {
+    pub async fn control_sweep(&self, caller: &Caller, id: SweepId, command: SweepCommand) -> Result<Sweep> {
         let Sweep { state, members, .. } = self.sweep(caller, id).await?;
         let verb = match command {
             SweepCommand::Pause => "Pause",
@@ -85,7 +85,7 @@ impl Service {
             (SweepCommand::RetryFailures, _) if members.failed == 0 => {
                 return Err(Error::Conflict("No member of the sweep has failed".into()));
             }
-            _ => self.store.steer_sweep(id, command).await?,
+            _ => self.store.control_sweep(id, command).await?,
         }
         self.sweep(caller, id).await
     }
@@ -107,7 +107,8 @@ impl Service {
                 ))
             };
             let typed = request.backtest.parameters.clone().unwrap_or_default();
-            warnings = sweep_spec.conform(inspection.metadata.as_ref().ok_or_else(waiting)?, &typed)?;
+            warnings =
+                sweep_spec.validate_parameters(inspection.metadata.as_ref().ok_or_else(waiting)?, &typed)?;
         }
         Ok((sweep_spec, warnings))
     }
@@ -128,10 +129,10 @@ impl Service {
         };
         let describe = |sweep: StoredSweep| {
             let is_running = sweep.state == SweepState::Running;
-            let members = whole_tally(sweep.tally, sweep.sweep_spec.plan.members(), sweep.state);
+            let members = with_unqueued_members(sweep.tally, sweep.sweep_spec.plan.members(), sweep.state);
             let wait_reason = match &explainer {
                 _ if !is_running || members.waiting == 0 => None,
-                Some(explainer) if is_idle(&sweep) => Some(explainer.explain(&sweep.sweep_spec.demand)),
+                Some(explainer) if is_idle(&sweep) => Some(explainer.explain(&sweep.sweep_spec.requirements)),
                 _ => (!sweep.has_logged_in).then(|| "Trying the login with one member first".to_owned()),
             };
             let eta_seconds = if is_running {

@@ -57,7 +57,7 @@ impl Service {
         let sweep_spec = self.sweep_spec(caller, id).await?;
         let ranked = self
             .store
-            .ranked_figures(id, MemberNumber(sweep_spec.plan.candidates()), ranking_of(&sweep_spec, query))
+            .ranked_values(id, MemberNumber(sweep_spec.plan.candidates()), ranking_of(&sweep_spec, query))
             .await?;
         let axes = axes.map(Clone::clone);
         Ok(blocking(move || HeatMap::of(&sweep_spec.plan, &axes, ranked)).await?)
@@ -131,7 +131,7 @@ impl Service {
         let cause = self.store.numbered_members(id, &[member]).await?.pop().and_then(|row| row.ended_early);
         match cause.map(|cause| format!("The backtest of member #{member} ended early: {cause}")) {
             Some(warning) if !run.warnings.contains(&warning) => {
-                self.store.warn(run.id, &[warning]).await?;
+                self.store.add_warnings(run.id, &[warning]).await?;
                 self.instance(caller, run.id).await
             }
             _ => Ok(run),

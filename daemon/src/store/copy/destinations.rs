@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use cfleet_api_types::{BrokerAccountId, Profile, ProfileId};
-use cfleet_copy_engine::paths::{self, Flaw};
-use cfleet_copy_engine::{DestinationId, Mode, Rules, Watch};
+use cfleet_copy_engine::paths::{self, PathError};
+use cfleet_copy_engine::{DestinationId, GuardState, Mode, Rules};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use serde::Deserialize;
@@ -71,7 +71,11 @@ const INHERITED_GUARD_STATE: &str = "
 
 impl Store {
     /// Returns the guard state that a new destination would inherit from a deleted one on the same path.
-    pub async fn inherited_watch(&self, profile: &Profile, account: BrokerAccountId) -> Result<Watch> {
+    pub async fn inherited_guard_state(
+        &self,
+        profile: &Profile,
+        account: BrokerAccountId,
+    ) -> Result<GuardState> {
         let Json(guard_state) = sql!(
             "select {INHERITED_GUARD_STATE} from copy_profiles changed where id = @profile and source_id = @source"
                 with [INHERITED_GUARD_STATE],
@@ -94,7 +98,7 @@ impl Store {
         id: DestinationId,
         account: BrokerAccountId,
         rules: &Rules,
-    ) -> Result<std::result::Result<(), Flaw>> {
+    ) -> Result<std::result::Result<(), PathError>> {
         let add = |session: Session| async move {
             Lock::CopyPaths.take(&session).await?;
             // The destination itself is left out, since an earlier try may have added it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cfleet_api_types::{BrokerAccount, ProfileId};
-use cfleet_copy_engine::{DestinationId, Mode, OpenPosition, Rules, Time, Watch};
+use cfleet_copy_engine::{DestinationId, GuardState, Mode, OpenPosition, Rules, Time};
 use postgres_types::Json;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -56,7 +56,7 @@ pub struct AssignedDestination {
     /// When the destination was added or last started. What the source opened before then predates it.
     pub since: Time,
     /// The state of the destination's guards.
-    pub watch: Watch,
+    pub watch: GuardState,
     /// How often a person has reset the guards. A host may write guard state only for the epoch that it read.
     pub watch_epoch: i32,
 }
@@ -108,7 +108,7 @@ impl Store {
     }
 
     /// Returns the profile's revision, or `None` if the token is stale.
-    pub async fn revision_under(&self, token: LeaseToken) -> Result<Option<i64>> {
+    pub async fn revision_for_token(&self, token: LeaseToken) -> Result<Option<i64>> {
         let LeaseToken { profile, holder, generation } = token;
         sql!(
             "select revision from copy_profiles where {MATCHES_TOKEN}" with [MATCHES_TOKEN],

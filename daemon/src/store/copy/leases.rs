@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::{END_LEASE, IS_WANTED, REPLICA_LOCKS};
 use crate::decide::balance::Load;
 use crate::decide::snapshot::between;
-use crate::settings::Copy;
+use crate::settings::CopySettings;
 use crate::store::database::{FromRow, Interval, Session, from_row, json, sql};
 use crate::store::signals::REPLICA_LOCK_CLASS;
 use crate::store::{Lock, Result, Store};
@@ -42,9 +42,9 @@ pub struct LeaseOverview {
     /// How many profiles should have a host and have no valid lease.
     pub free: i32,
     /// How long it is until another supervisor's lease ends, or until any supervisor may claim a free profile.
-    pub next_chance: Option<Duration>,
+    pub next_claim_in: Option<Duration>,
     /// Whether another running supervisor has the same `copy.node_name`.
-    pub has_twin: bool,
+    pub has_duplicate_name: bool,
 }
 
 /// An element of the overview's column `others`.
@@ -68,20 +68,20 @@ impl FromRow for LeaseOverview {
             now,
             others: others.into_iter().map(load_and_time).collect(),
             free: row.try_get("free")?,
-            next_chance: due.map(|due| between(now, due)),
-            has_twin: row.try_get("has_twin")?,
+            next_claim_in: due.map(|due| between(now, due)),
+            has_duplicate_name: row.try_get("has_duplicate_name")?,
         })
     }
 }
 
 /// Returns how long a healthy supervisor may take from one renewal to the next.
-fn longest_renewal_gap(settings: &Copy) -> Interval {
+fn longest_renewal_gap(settings: &CopySettings) -> Interval {
     Interval(settings.reconcile_interval * 3 / 2)
 }
 
 impl Store {
     /// Records that the supervisor is alive, renews all of its leases, and returns them.
-    pub async fn renew_leases(&self, supervisor: Uuid, settings: &Copy) -> Result<Vec<Lease>> {
+    pub async fn renew_leases(&self, supervisor: Uuid, settings: &CopySettings) -> Result<Vec<Lease>> {
         sql!(
             file "../sql/copy_leases/renew.sql" with [IS_WANTED, REPLICA_LOCKS],
             supervisor,
@@ -89,14 +89,14 @@ impl Store {
             cap = settings.max_profiles,
             lease_ttl = Interval(settings.lease_ttl),
             longest_renewal_gap = longest_renewal_gap(settings),
-            is_listening = self.is_linked(),
+            is_listening = self.is_connected(),
             lock_class = REPLICA_LOCK_CLASS,
         )
         .all(&self.reserved)
         .await
     }
 
-    pub async fn lease_overview(&self, supervisor: Uuid, settings: &Copy) -> Result<LeaseOverview> {
+    pub async fn lease_overview(&self, supervisor: Uuid, settings: &CopySettings) -> Result<LeaseOverview> {
         sql!(
             file "../sql/copy_leases/read_overview.sql" with [IS_WANTED],
             supervisor,
@@ -113,7 +113,7 @@ impl Store {
     pub async fn claim_profiles(
         &self,
         supervisor: Uuid,
-        settings: &Copy,
+        settings: &CopySettings,
         quota: i32,
         except: &[ProfileId],
     ) -> Result<Vec<Lease>> {

@@ -97,7 +97,7 @@ impl Store {
     }
 
     /// Asks for a refresh of tokens that the broker has refused, unless that is unlikely to help.
-    pub async fn suspect_tokens(&self, refused: &StoredTokens) -> Result<()> {
+    pub async fn refresh_refused_tokens(&self, refused: &StoredTokens) -> Result<()> {
         sql!(file "../sql/copy_link_tokens/refresh_refused.sql", link = refused.link, version = refused.version)
             .execute(&self.db)
             .await

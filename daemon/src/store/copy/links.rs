@@ -54,7 +54,7 @@ impl Store {
     }
 
     /// Returns the user's broker accounts that have this id or number.
-    pub async fn broker_accounts_called(&self, user: UserId, reference: &str) -> Result<Vec<BrokerAccount>> {
+    pub async fn find_broker_accounts(&self, user: UserId, reference: &str) -> Result<Vec<BrokerAccount>> {
         let accounts = sql!(
             "select {ACCOUNT} from broker_accounts a
              where user_id = @user and lower(@reference) in (id::text, number::text)" with [ACCOUNT],

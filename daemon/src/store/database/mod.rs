@@ -8,7 +8,6 @@
 mod batcher;
 mod connect;
 mod error;
-mod positional;
 mod session;
 mod statement;
 mod values;
@@ -25,7 +24,6 @@ use tokio_postgres::Row;
 
 pub use self::batcher::QueryBatcher;
 pub use self::error::{Error, Result};
-pub use self::positional::prepared;
 pub use self::session::{ConnectionState, Session, is_direct};
 use self::session::{LARGEST_KEPT_BUFFER, Manager};
 pub(super) use self::statement::sql;

@@ -42,7 +42,7 @@ impl Store {
     }
 
     /// Queues these members as instances. Members that are instances already are left as they are.
-    pub async fn feed(
+    pub async fn enqueue_members(
         &self,
         sweep: &SweepStatus,
         sweep_spec: &SweepSpec,
@@ -53,7 +53,7 @@ impl Store {
             Some(NewMember { number, market_data: market_data(&cbot), cbot })
         };
         let new_members = Vec::from_iter(members.iter().filter_map(describe));
-        let SweepSpec { demand: requirements, priority, policy, .. } = sweep_spec;
+        let SweepSpec { requirements, priority, policy, .. } = sweep_spec;
         sql!(
             file "../sql/sweeps/enqueue_members.sql",
             sweep = sweep.id,

@@ -132,7 +132,7 @@ impl Store {
     }
 
     /// Applies the command. It does nothing to a sweep in a state that the command does not apply to.
-    pub async fn steer_sweep(&self, id: SweepId, command: SweepCommand) -> Result<()> {
+    pub async fn control_sweep(&self, id: SweepId, command: SweepCommand) -> Result<()> {
         let statement = match command {
             SweepCommand::Pause => sql!(
                 "with changed as (
@@ -163,13 +163,13 @@ impl Store {
                 id,
             ),
         };
-        self.between_placements(statement.text, statement.params).await
+        self.execute_between_placements(statement).await
     }
 
     /// Pauses the sweep that the attempt is a member of, unless that has been resumed since the attempt began.
     pub async fn pause_sweep_of(&self, attempt: AttemptId, reason: &str) -> Result<()> {
         let statement = sql!(file "../sql/sweeps/pause_for_member.sql" with [RECORD_CHANGE], attempt, reason);
-        self.between_placements(statement.text, statement.params).await
+        self.execute_between_placements(statement).await
     }
 
     /// Reads a row of `sweeps` that has the columns of [`COUNT_MEMBERS`] and the time `now`.

@@ -71,7 +71,7 @@ impl Store {
     }
 
     /// Ranks as [`Self::ranked_members`] does, but returns every member, with only the value that it is ranked by.
-    pub async fn ranked_figures(
+    pub async fn ranked_values(
         &self,
         sweep: SweepId,
         last: MemberNumber,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cfleet_types::{AttemptId, Kind};
 
 use super::scenario::Scenario;
-use crate::store::CLAIM;
+use crate::store::CLAIM_DURATION;
 
 async fn claim(scenario: &Scenario) -> Vec<AttemptId> {
     scenario.store.claim_due(true, &[]).await.unwrap()
@@ -16,7 +16,7 @@ async fn two_replicas_never_claim_one_attempt() {
     let scenario = Scenario::start().await;
     scenario.add_node("a", 1).await;
     let attempt = scenario.submit_and_place(scenario.submission(Kind::Run)).await.attempt;
-    scenario.store.defer(&[attempt], Duration::ZERO).await.unwrap();
+    scenario.store.extend_claims(&[attempt], Duration::ZERO).await.unwrap();
 
     let pause = scenario.pause_writes_to("attempts").await;
     let first = scenario.until_blocked(claim(&scenario)).await;
@@ -32,11 +32,12 @@ async fn a_claim_is_taken_over_once_it_has_lapsed() {
     let scenario = Scenario::start().await;
     scenario.add_node("a", 1).await;
     let attempt = scenario.submit_and_place(scenario.submission(Kind::Run)).await.attempt;
-    let let_it_lapse = format!("update attempts set check_at = check_at - interval '{} s'", CLAIM.as_secs());
+    let let_it_lapse =
+        format!("update attempts set check_at = check_at - interval '{} s'", CLAIM_DURATION.as_secs());
     assert_eq!(claim(&scenario).await, [], "the replica that placed the attempt owns the first claim");
 
     scenario.execute(&let_it_lapse).await;
-    scenario.store.defer(&[attempt], CLAIM).await.unwrap();
+    scenario.store.extend_claims(&[attempt], CLAIM_DURATION).await.unwrap();
     assert_eq!(claim(&scenario).await, [], "the claim has been renewed");
 
     scenario.execute(&let_it_lapse).await;

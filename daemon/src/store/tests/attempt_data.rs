@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use cfleet_api_types::AttemptNumber;
-use cfleet_protocol::Pulse;
+use cfleet_protocol::ActivityReport;
 use cfleet_types::{Activity, Fingerprint, HumanDuration, Kind};
 use chrono::{TimeDelta, Utc};
 use flate2::Compression;
@@ -35,22 +35,22 @@ async fn a_running_attempt_is_claimed_only_when_its_activity_changes_or_a_save_i
     let (scenario, node, run) = running().await;
     let store = &scenario.store;
     let is_due = async || {
-        store.defer(&[run.attempt], Duration::ZERO).await.unwrap();
+        store.extend_claims(&[run.attempt], Duration::ZERO).await.unwrap();
         !store.claim_due(true, &[]).await.unwrap().is_empty()
     };
     assert!(is_due().await);
     store.schedule_save(run.attempt, HOUR).await.unwrap();
     assert!(!is_due().await);
 
-    let trading = Pulse::new(Activity::Trading, Some(40), HumanDuration(Duration::ZERO));
-    store.hear_pulses(node.id, &[(run.attempt, trading)].into()).await.unwrap();
+    let trading = ActivityReport::new(Activity::Trading, Some(40), HumanDuration(Duration::ZERO));
+    store.record_activity(node.id, &[(run.attempt, trading)].into()).await.unwrap();
     assert_eq!(scenario.instance(run.instance).await.activity, Some(Activity::Trading));
-    store.note_review(run.attempt, Some(Activity::Connecting), Some(HOUR)).await.unwrap();
+    store.record_review(run.attempt, Some(Activity::Connecting), Some(HOUR)).await.unwrap();
     assert!(is_due().await, "the review was of an earlier activity");
-    store.note_review(run.attempt, Some(Activity::Trading), Some(HOUR)).await.unwrap();
+    store.record_review(run.attempt, Some(Activity::Trading), Some(HOUR)).await.unwrap();
     assert!(!is_due().await);
 
-    store.note_unconfirmed(run.attempt, Some("Docker is unreachable")).await.unwrap();
+    store.record_unconfirmed(run.attempt, Some("Docker is unreachable")).await.unwrap();
     assert_eq!(scenario.instance(run.instance).await.activity, Some(Activity::Unknown));
 }
 
@@ -98,7 +98,7 @@ async fn a_copy_of_a_home_folder_replaces_neither_a_later_one_nor_a_reset() {
     assert!(store.save_home(run.instance, HomeCopy { archive: None, ..copy(3, b"later") }).await.unwrap());
     assert!(!store.save_home(run.instance, HomeCopy { archive: None, ..copy(4, b"other") }).await.unwrap());
     assert_eq!(stored().await.unwrap(), b"later");
-    assert_eq!(store.home_outline(run.instance).await.unwrap().1, Some(Fingerprint::of(b"later")));
+    assert_eq!(store.home_size_and_digest(run.instance).await.unwrap().1, Some(Fingerprint::of(b"later")));
     assert_eq!(store.last_started_attempt(run.instance).await.unwrap(), Some(AttemptNumber(1)));
 
     assert!(!store.reset_home(run.instance).await.unwrap(), "the run has not ended");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cfleet_api_types::EventKind;
 use cfleet_copy_engine::{
-    Action, Alarm, Alert, AlertKind, Batch, Entry, Mode, Party, Status, Watch, WatchChange,
+    Action, Alarm, Alert, AlertKind, Batch, Entry, GuardState, GuardStateChange, Mode, Party, Status,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -22,9 +22,9 @@ async fn a_write_needs_the_latest_token_the_latest_settings_and_a_valid_lease() 
     let replaced = setup.new_host().await;
     let latest = store.begin_hosting(replaced.holder, setup.profile).await.unwrap().unwrap();
     assert!(!setup.write(replaced, &order).await, "an earlier host of the same supervisor wrote");
-    assert_eq!(store.revision_under(replaced).await.unwrap(), None);
+    assert_eq!(store.revision_for_token(replaced).await.unwrap(), None);
 
-    let revision = store.revision_under(latest).await.unwrap().unwrap();
+    let revision = store.revision_for_token(latest).await.unwrap().unwrap();
     store.set_destination_mode(setup.profile, setup.destination, Mode::Paused).await.unwrap();
     let is_written = store.write_journal(latest, revision, Uuid::new_v4(), &batch_of(&order)).await.unwrap();
     assert!(!is_written, "a host wrote under settings that have changed");
@@ -106,11 +106,11 @@ async fn a_repeated_write_does_nothing_twice() {
     let CopySetup { store, observer, destination, .. } = &setup;
     let token = setup.new_host().await;
     let refused_close = Entry { key: None, action: Action::Close, ..setup.entry(2, 1, Status::Rejected) };
-    let lock_out = |revision| WatchChange {
+    let lock_out = |revision| GuardStateChange {
         destination: *destination,
         epoch: 0,
         revision,
-        watch: Watch::default(),
+        watch: GuardState::default(),
         alarms: vec![Alarm { is_lock_out: true, message: "It lost too much".into() }],
     };
     let batch = Batch {

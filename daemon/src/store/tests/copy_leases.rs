@@ -48,8 +48,8 @@ async fn a_former_owner_can_neither_renew_nor_release_a_lease() {
     assert_eq!(overview.free, 0);
     assert_eq!(overview.others[0].0.supervisor, owner);
     assert_eq!(overview.others[0].0.held, 1);
-    assert!(overview.next_chance.unwrap() <= settings.lease_ttl);
-    assert!(overview.has_twin);
+    assert!(overview.next_claim_in.unwrap() <= settings.lease_ttl);
+    assert!(overview.has_duplicate_name);
 
     store.give_up_profile(owner, *profile, "It is broken").await.unwrap();
     assert_eq!(observer.events(EventKind::CopyUnhosted).await, ["Profile desk is not copying. It is broken"]);

@@ -27,9 +27,9 @@ async fn only_one_replica_claims_a_refresh() {
     assert_eq!(store.tokens_of_profile(setup.profile).await.unwrap().len(), 2);
 
     observer.run("update broker_links set stored_at = now() - interval '2 hours'").await;
-    store.suspect_tokens(&first[0]).await.unwrap();
+    store.refresh_refused_tokens(&first[0]).await.unwrap();
     assert!(claim().await.is_empty());
-    store.suspect_tokens(&current).await.unwrap();
+    store.refresh_refused_tokens(&current).await.unwrap();
     assert_eq!(claim().await.len(), 1);
 }
 
@@ -63,7 +63,7 @@ async fn the_pause_after_a_failed_refresh_doubles_up_to_an_hour() {
 async fn an_account_moves_to_its_users_newer_link_and_never_to_another_users() {
     let CopySetup { store, user, .. } = &CopySetup::start().await;
     let accounts = [broker_account(1, "USD"), broker_account(2, "")];
-    let before = store.broker_accounts_called(*user, "2").await.unwrap().remove(0);
+    let before = store.find_broker_accounts(*user, "2").await.unwrap().remove(0);
 
     let stranger = add_user(store, Role::User).await.id;
     let foreign = LinkId::random();

@@ -58,7 +58,7 @@ async fn a_destination_that_is_added_again_inherits_the_unfinished_trades() {
             .is_ok()
     );
     assert!(setup.open_entries().await.is_empty());
-    assert_eq!(store.inherited_watch(&profile, account).await.unwrap(), Default::default());
+    assert_eq!(store.inherited_guard_state(&profile, account).await.unwrap(), Default::default());
     add().await.unwrap();
     assert_eq!(setup.open_entries().await[0].destination, successor);
 

@@ -50,9 +50,9 @@ async fn what_a_user_stores_is_read_back_under_a_new_key_and_deleted() {
     // The values are the cBot, the password, the parameter set and the key check.
     assert_eq!(Store::open_without_migrating(&settings.database, &both_keys).reseal().await.unwrap(), 4);
     let store = Store::open(&settings.database, &new_key, None).await.unwrap();
-    assert_eq!(store.cbot_called(user, "Trend").await.unwrap().unwrap().id, cbot.id);
+    assert_eq!(store.find_cbot(user, "Trend").await.unwrap().unwrap().id, cbot.id);
     assert_eq!(store.algo(cbot.id).await.unwrap().unwrap(), b"algo");
-    assert_eq!(store.algo_outline(cbot.id).await.unwrap(), Some((4, Fingerprint::of(b"algo"))));
+    assert_eq!(store.algo_size_and_digest(cbot.id).await.unwrap(), Some((4, Fingerprint::of(b"algo"))));
     assert_eq!(store.login(account.id).await.unwrap().unwrap().password.expose(), "second");
     assert!(store.parameter_set(user, &cbot.name, &set).await.unwrap().is_some());
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cfleet_api_types::{EventKind, Intake};
-use cfleet_protocol::{Blame, Refusal};
+use cfleet_protocol::{Fault, Refusal};
 use cfleet_types::{Capability, Kind, Mode, NodeId};
 
 use super::scenario::Scenario;
@@ -19,7 +19,7 @@ async fn a_node_is_set_aside_twice_as_long_after_each_failure_up_to_five_minutes
     let store = &scenario.store;
     let node = scenario.add_node("a", 2).await;
     let placed = scenario.submit_and_place(scenario.submission(Kind::Run)).await;
-    let refusal = Refusal { blame: Blame::Node, reason: "The disk is full".into(), affects_all_work: false };
+    let refusal = Refusal { blame: Fault::Node, reason: "The disk is full".into(), affects_all_work: false };
     let pause = "select extract(epoch from until - set_at)::int from set_aside_nodes";
 
     for seconds in [5, 10, 20, 40, 80, 160, 300, 300] {
@@ -60,14 +60,14 @@ async fn a_node_gets_no_work_while_it_is_being_cleaned_or_cannot_be_called() {
     assert_eq!(scenario.place().await, []);
     assert_eq!(store.node_counts().await.unwrap().ailing, 1);
     for _ in 0..3 {
-        store.report_ailments(Duration::ZERO).await.unwrap();
+        store.report_degraded_nodes(Duration::ZERO).await.unwrap();
     }
     assert_eq!(scenario.count_events(EventKind::NodeAiling).await, 1);
     assert_eq!(store.claim_probes(HOUR, Duration::ZERO).await.unwrap().len(), 1);
     assert!(store.claim_probes(Duration::ZERO, HOUR).await.unwrap().is_empty());
 
     store.record_answer(node.id, None).await.unwrap();
-    store.report_ailments(Duration::ZERO).await.unwrap();
+    store.report_degraded_nodes(Duration::ZERO).await.unwrap();
     assert_eq!(scenario.count_events(EventKind::NodeRecovered).await, 1);
     assert_eq!(scenario.place().await.len(), 1);
     assert!(!store.begin_cleaning(node.id).await.unwrap());
@@ -81,7 +81,7 @@ async fn a_heartbeat_counts_only_for_the_node_that_it_was_admitted_for() {
     store.register(&node.heartbeat, &node.secret).await.unwrap();
     assert_eq!(scenario.count_events(EventKind::NodeRegistered).await, 1);
     let name = node.heartbeat.name.clone();
-    let before_rotation = store.holder(&name).await.unwrap().unwrap();
+    let before_rotation = store.find_node(&name).await.unwrap().unwrap();
 
     store.ask_for_new_secret(node.id).await.unwrap();
     assert!(scenario.heartbeat(&node, &[]).await.is_rotating_secret);
@@ -90,9 +90,13 @@ async fn a_heartbeat_counts_only_for_the_node_that_it_was_admitted_for() {
     assert_eq!(store.node_with_secret(node.secret.fingerprint()).await.unwrap(), Some(name.clone()));
     assert_eq!(store.node_secrets().await.unwrap(), [node.secret.fingerprint()].into());
 
-    let current = store.holder(&name).await.unwrap().unwrap();
+    let current = store.find_node(&name).await.unwrap().unwrap();
     let is_recorded = async |stored, admission| {
-        store.hear(stored, admission, &node.heartbeat, &node.secret, HOUR).await.unwrap().is_some()
+        store
+            .record_heartbeat(stored, admission, &node.heartbeat, &node.secret, HOUR)
+            .await
+            .unwrap()
+            .is_some()
     };
     assert!(is_recorded(&current, Admission::Refresh).await);
     assert!(!is_recorded(&before_rotation, Admission::Refresh).await);

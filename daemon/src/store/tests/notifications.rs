@@ -8,9 +8,9 @@ use serde_json::json;
 use super::fixture::Fixture;
 use super::observer::Observer;
 use super::sample_data::{FIRST_PAGE, HOUR, add_user, from_json};
-use crate::store::Store;
 use crate::store::events::kind_columns;
 use crate::store::migrate::MIGRATIONS;
+use crate::store::{EventReader, Store};
 
 /// The last schema version whose triggers named the kinds that notify.
 const VERSION_WITH_FIXED_RULES: usize = 10;
@@ -171,15 +171,15 @@ async fn a_wait_and_a_note_are_each_recorded_once() {
     observer.overlap("events", report(), report()).await.unwrap();
     assert!(store.waiting_runs(Duration::ZERO).await.unwrap().is_empty());
     let filter = from_json(json!({"kind": "instance.waiting", "instanceId": run.id}));
-    assert_eq!(
-        store.events(run.user_id, false, false, &filter, true, FIRST_PAGE).await.unwrap().items.len(),
-        1
-    );
+    let reader =
+        EventReader { user: run.user_id, with_cluster: false, with_nodes: false, has_exact_kinds: true };
+    assert_eq!(store.events(reader, &filter, FIRST_PAGE).await.unwrap().items.len(), 1);
 
     let attempt = observer.value("select id from attempts").await;
-    let log = async || store.log_once(attempt, EventKind::InstanceWarning, "Of the attempt").await.unwrap();
+    let log =
+        async || store.add_event_once(attempt, EventKind::InstanceWarning, "Of the attempt").await.unwrap();
     observer.overlap("events", log(), log()).await.unwrap();
-    store.warn(run.id, &["Of the instance".into()]).await.unwrap();
+    store.add_warnings(run.id, &["Of the instance".into()]).await.unwrap();
     assert_eq!(store.warnings_of_attempts(&[run.id]).await.unwrap(), [(run.id, "Of the attempt".into())]);
     assert_eq!(observer.events(EventKind::InstanceWarning).await.len(), 2);
 }

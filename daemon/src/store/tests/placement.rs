@@ -32,7 +32,7 @@ async fn two_placers_never_overfill_a_node() {
     assert_eq!(counts.queued, 1);
     assert_eq!(counts.starting, 1);
     assert_eq!(scenario.store.active_by_kind(scenario.user).await.unwrap(), [(Kind::Backtest, 1)]);
-    assert_eq!(scenario.store.queue_outlook().await.unwrap(), (true, None));
+    assert_eq!(scenario.store.queue_status().await.unwrap(), (true, None));
 }
 
 #[tokio::test]

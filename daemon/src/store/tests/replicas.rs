@@ -47,7 +47,7 @@ async fn a_second_replica_finds_the_database_ready_and_shares_the_identity_of_th
     let id = Uuid::new_v4();
     let can_take_lock = async {
         second.until_listening().await;
-        second.check_link().await.unwrap();
+        second.check_connection().await.unwrap();
         let query = format!("select pg_try_advisory_lock({REPLICA_LOCK_CLASS}, hashtext('{id}'))");
         fixture.connect().await.query_one(&query, &[]).await.unwrap().get::<_, bool>(0)
     };

@@ -42,5 +42,5 @@ pub async fn add_account(store: &Store, user: UserId) -> Account {
         json!({"number": 123, "ctid": "ann", "password": "first", "broker": "Acme", "name": "main"}),
     );
     assert_eq!(store.add_account(user, AccountId::random(), &new).await.unwrap(), Addition::Added);
-    store.accounts_called(user, "123").await.unwrap().remove(0)
+    store.find_accounts(user, "123").await.unwrap().remove(0)
 }

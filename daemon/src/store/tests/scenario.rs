@@ -92,7 +92,7 @@ impl Scenario {
         .unwrap();
         let secret = Secret::from(format!("the secret of {name}").as_str());
         self.store.register(&heartbeat, &secret).await.unwrap();
-        let id = self.store.holder(&heartbeat.name).await.unwrap().unwrap().id;
+        let id = self.store.find_node(&heartbeat.name).await.unwrap().unwrap().id;
         TestNode { id, heartbeat, secret }
     }
 
@@ -105,15 +105,19 @@ impl Scenario {
     }
 
     pub async fn send(&self, node: &TestNode, heartbeat: &Heartbeat) -> HeartbeatResult {
-        let stored = self.store.holder(&heartbeat.name).await.unwrap().unwrap();
-        self.store.hear(&stored, Admission::Refresh, heartbeat, &node.secret, LEASE).await.unwrap().unwrap()
+        let stored = self.store.find_node(&heartbeat.name).await.unwrap().unwrap();
+        self.store
+            .record_heartbeat(&stored, Admission::Refresh, heartbeat, &node.secret, LEASE)
+            .await
+            .unwrap()
+            .unwrap()
     }
 
     pub fn submission(&self, kind: Kind) -> Submission {
         Submission {
             user_id: self.user,
             name: None,
-            demand: Requirements {
+            requirements: Requirements {
                 kind,
                 image: "example/bot:1".parse().unwrap(),
                 needs: Vec::new(),
@@ -139,7 +143,7 @@ impl Scenario {
     /// Returns a run that is fenced, and starts elsewhere if its node is lost.
     pub fn failover_run(&self) -> Submission {
         let mut submission = self.submission(Kind::Run);
-        submission.demand.needs.push(Capability::Fence);
+        submission.requirements.needs.push(Capability::Fence);
         submission.policy.on_node_loss = OnNodeLoss::Failover;
         submission
     }
@@ -166,7 +170,7 @@ impl Scenario {
     /// Submits an instance and takes it as far as running.
     pub async fn run(&self, submission: Submission) -> Placed {
         let placed = self.submit_and_place(submission).await;
-        let (attempt, ..) = self.store.order(placed.attempt).await.unwrap().unwrap();
+        let (attempt, ..) = self.store.start_spec(placed.attempt).await.unwrap().unwrap();
         assert!(self.store.mark_running(&attempt).await.unwrap());
         placed
     }
@@ -179,7 +183,7 @@ impl Scenario {
     pub async fn lose_nodes(&self) -> Loss {
         let origins = [Origin::Discovered];
         let timers = self.fixture.settings.timers;
-        self.store.keep_listening(&origins, timers).await.unwrap();
+        self.store.record_listening(&origins, timers).await.unwrap();
         self.execute(
             "update listening set since = now() - interval '1 day';
              update nodes set last_seen_at = now() - interval '1 day', created_at = now() - interval '1 day'",

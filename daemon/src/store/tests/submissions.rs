@@ -37,7 +37,10 @@ async fn the_same_submission_makes_one_instance_however_often_it_is_written() {
     assert_eq!(store.unfinished_instances(scenario.user).await.unwrap(), [id]);
     assert_eq!(scenario.count_events(EventKind::InstanceQueued).await, 1);
     assert_eq!(scenario.instance(id).await.warnings, ["Mind this"]);
-    assert_eq!(store.standing(scenario.user, id).await.unwrap(), Some((State::Queued, AttemptNumber(0))));
+    assert_eq!(
+        store.instance_state(scenario.user, id).await.unwrap(),
+        Some((State::Queued, AttemptNumber(0)))
+    );
     assert_eq!(store.instance_kind(scenario.user, id).await.unwrap(), Some((Kind::Run, false)));
     assert!(store.has_spec(id).await.unwrap());
     assert!(store.spec(id).await.unwrap().is_some());
@@ -102,7 +105,7 @@ async fn a_list_leaves_out_members_and_internal_instances_unless_they_are_asked_
     }))
     .unwrap();
     let run = scenario.submit(Submission { cbot: Some(cbot.clone()), ..named(&scenario, "grid") }).await;
-    assert!(scenario.store.runs_like(user, run, &cbot).await.unwrap().is_empty());
+    assert!(scenario.store.similar_runs(user, run, &cbot).await.unwrap().is_empty());
 
     let list = async |filter: InstanceFilter| {
         let page = scenario.store.instances(user, &filter, PageCursor { before: i64::MAX, limit: 10 }).await;

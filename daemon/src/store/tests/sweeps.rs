@@ -48,14 +48,14 @@ async fn a_sweep_is_queued_once_controlled_ranked_ended_and_pruned() {
     // What was decided before a pause does nothing after it.
     let members = [1, 2, 3].map(MemberNumber);
     let before_pause = status().await;
-    store.steer_sweep(id, SweepCommand::Pause).await.unwrap();
-    store.feed(&before_pause, &spec, &members).await.unwrap();
+    store.control_sweep(id, SweepCommand::Pause).await.unwrap();
+    store.enqueue_members(&before_pause, &spec, &members).await.unwrap();
     store.end_sweep(&before_pause).await.unwrap();
     assert_eq!(status().await.queued, 0);
 
-    store.steer_sweep(id, SweepCommand::Resume).await.unwrap();
+    store.control_sweep(id, SweepCommand::Resume).await.unwrap();
     for _ in 0..2 {
-        store.feed(&status().await, &spec, &members).await.unwrap();
+        store.enqueue_members(&status().await, &spec, &members).await.unwrap();
     }
     assert_eq!(status().await.fed, 3);
     assert_eq!(store.members_to_stop(id).await.unwrap().len(), 3);
@@ -73,10 +73,10 @@ async fn a_sweep_is_queued_once_controlled_ranked_ended_and_pruned() {
         )
         .await;
     let all = Ranking { by: Metric::NetProfit, filter: &Default::default() };
-    let figures = store.ranked_figures(id, members[2], all).await.unwrap();
+    let figures = store.ranked_values(id, members[2], all).await.unwrap();
     assert_eq!(figures, [(members[1], 20.into()), (members[0], 10.into())]);
     let filtered = Ranking { filter: &"trades<2".parse().unwrap(), ..all };
-    assert_eq!(store.ranked_figures(id, members[2], filtered).await.unwrap(), [(members[0], 10.into())]);
+    assert_eq!(store.ranked_values(id, members[2], filtered).await.unwrap(), [(members[0], 10.into())]);
     // These summaries have only the ranked fields, so they are removed before whole rows are read.
     observer.run("update instances set summary = null").await;
     assert_eq!(store.ranked_members(id, members[2], all, 1, 5).await.unwrap()[0].member, members[1]);
@@ -95,9 +95,9 @@ async fn a_sweep_is_queued_once_controlled_ranked_ended_and_pruned() {
     store.end_sweep(&status().await).await.unwrap();
     assert_eq!(observer.events(EventKind::SweepCompleted).await, ["Sweep grid is completed"]);
     assert_eq!(store.sweeps(user, Some(&name("Grid")), FIRST_PAGE).await.unwrap().items[0].tally.failed, 1);
-    store.steer_sweep(id, SweepCommand::RetryFailures).await.unwrap();
+    store.control_sweep(id, SweepCommand::RetryFailures).await.unwrap();
     assert!(status().await.retry_before.is_some());
-    store.steer_sweep(id, SweepCommand::Cancel).await.unwrap();
+    store.control_sweep(id, SweepCommand::Cancel).await.unwrap();
     store.end_sweep(&status().await).await.unwrap();
     assert_eq!(observer.events(EventKind::SweepRunning).await.len(), 3);
     assert_eq!(observer.events(EventKind::SweepPaused).await.len(), 1);

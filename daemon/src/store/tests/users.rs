@@ -6,7 +6,7 @@ use cfleet_types::Fingerprint;
 use super::fixture::Fixture;
 use super::observer::Observer;
 use super::sample_data::{FIRST_PAGE, HOUR, PASSWORD_HASH, add_user, name};
-use crate::store::{Actor, UserPatch};
+use crate::store::{Actor, Permission, UserPatch};
 
 #[tokio::test]
 async fn a_new_password_ends_a_login_that_is_being_added() {
@@ -45,26 +45,29 @@ async fn changes_failed_logins_and_requests_of_a_user_are_recorded() {
     let Fixture { store, .. } = &Fixture::start().await;
     let user = add_user(store, Role::User).await;
     let promotion = UserPatch { role: Some(Role::Admin), ..UserPatch::default() };
-    assert!(store.amend_user(&user, &promotion).await.unwrap());
+    assert!(store.update_user(&user, &promotion).await.unwrap());
     let disabling = UserPatch { is_disabled: Some(true), ..UserPatch::default() };
     assert!(
-        !store.amend_user(&user, &disabling).await.unwrap(),
+        !store.update_user(&user, &disabling).await.unwrap(),
         "a user was changed by a role that they had lost"
     );
     let admin = store.user(user.id).await.unwrap().unwrap();
-    assert!(store.amend_user(&admin, &disabling).await.unwrap());
+    assert!(store.update_user(&admin, &disabling).await.unwrap());
     assert!(store.users(FIRST_PAGE).await.unwrap().items[0].is_disabled);
 
     let caller = Fingerprint::of(b"caller");
     for _ in 0..2 {
         assert!(!store.is_locked_out(caller, 2, HOUR).await.unwrap());
-        store.note_login(caller, false).await.unwrap();
+        store.record_failed_login(caller).await.unwrap();
     }
     assert!(store.is_locked_out(caller, 2, HOUR).await.unwrap());
-    store.note_login(caller, true).await.unwrap();
+    store.forget_failed_logins(caller).await.unwrap();
     assert!(!store.is_locked_out(caller, 2, HOUR).await.unwrap());
 
-    store.audit(Actor { user: Some(user.id), ..Actor::default() }, "Log in", true).await.unwrap();
+    store
+        .audit(Actor { user: Some(user.id), ..Actor::default() }, "Log in", Permission::Refused)
+        .await
+        .unwrap();
     assert!(store.audit_trail(Some(user.id), false, FIRST_PAGE).await.unwrap().items[0].is_refused);
 
     let id_for = async |request| store.id_for_key(user.id, "key", Fingerprint::of(request)).await.unwrap();

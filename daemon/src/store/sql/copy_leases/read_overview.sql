@@ -25,4 +25,4 @@ select
     exists (
         select from copy_supervisors own join copy_supervisors twin using (name)
         where own.id = @supervisor and twin.id <> @supervisor and twin.seen_at > own.started_at
-    ) as has_twin
+    ) as has_duplicate_name

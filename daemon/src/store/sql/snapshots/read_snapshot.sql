@@ -11,7 +11,7 @@ select now(),
        -- is given up only after its lease has ended, and its container is dead by then.
        (select nodes.name from attempts join nodes on nodes.id = node_id
         where instance_id = i.id and {MAY_BE_ALIVE} and not is_fenced
-        order by number desc limit 1) as lingers_on,
+        order by number desc limit 1) as unconfirmed_on,
 
        -- These are null if the instance has no such attempt.
        a.id, a.number, n.name as node, a.is_fenced, a.is_unhealthy, a.is_unknown,
