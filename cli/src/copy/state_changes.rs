@@ -78,6 +78,13 @@ impl WholeProfile {
 impl ProfileOrDestinations {
     pub async fn run(self, action: Action, client: &Client, out: Output) -> Result<()> {
         if self.accounts.is_empty() {
+            if action == Action::Flatten {
+                let consequence = format!(
+                    "This closes all copies of {} on every destination at market.",
+                    self.whole.profile
+                );
+                self.confirmation.ask_on_terminal(&consequence)?;
+            }
             return self.whole.run(action, client, out).await;
         }
         let profile = find_profile(client, &self.whole.profile).await?;

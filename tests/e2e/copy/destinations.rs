@@ -167,3 +167,21 @@ async fn a_withdrawal_trips_no_guard_and_a_limit_that_is_reached_already_is_refu
     fixture.round_trip().await;
     assert_eq!(api.count_events("copy.lockedOut").await, 0);
 }
+
+#[tokio::test]
+async fn flattening_a_whole_profile_asks_on_a_terminal_but_not_in_a_script() {
+    let (fixture, route) = &CopyFixture::at_the_command_line().await;
+    fixture.run("add from-1001 2001 --symbols EURUSD").await;
+    fixture.run("start from-1001").await;
+
+    // `script` gives the command a terminal.
+    let cfleet = fixture.rig.programs.join("cfleet");
+    let home = fixture.rig.path("home");
+    let line = format!("HOME={} {} copy flatten from-1001", home.display(), cfleet.display());
+    let printed = cfleet_tests::shell(&format!("echo n | script --quiet --command '{line}' /dev/null")).await;
+    assert!(printed.contains("on every destination") && printed.contains("nothing was changed"), "{printed}");
+    assert_eq!(fixture.api.get(route).await.ok()["state"], "running");
+
+    fixture.run("flatten from-1001").await;
+    assert_ne!(fixture.api.get(route).await.ok()["state"], "running");
+}
