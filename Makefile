@@ -1,4 +1,5 @@
-.PHONY: demo tutorial check generate test test-e2e test-upgrade drill drill-copy bench release packages image test-release
+.PHONY: demo tutorial check generate test test-e2e test-upgrade
+.PHONY: drill drill-copy bench release packages image test-release
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 

@@ -129,17 +129,19 @@ async fn a_start_that_arrives_after_its_attempt_was_given_up_runs_nothing() {
     slow_network.set(ProxyMode::Silent);
     let route = first_api.submit("run", "sleep 1000", json!({})).await;
     first_api.until_state(&route, "starting").await;
-    until("the start is under way", async || slow_network.connections() > 0).await;
+    let late_start = || slow_network.delayed("POST /api/containers ");
+    until("the start has been sent", async || late_start().is_some()).await;
     placer.freeze();
 
     let (_other, api) = rig.replica(&[]).await;
     agent.kill().await;
     let _moved = rig.agent_at("n1", address, &api.url, &[]);
     let run = api.until_attempt_runs(&route, 2).await;
-    assert_eq!(slow_network.bytes_replied(), 0, "the start must still be on its way");
+    let reply = || late_start().unwrap().reply;
+    assert_eq!(reply(), "", "the start must still be on its way");
     slow_network.set(ProxyMode::Open);
-    until("the late start is answered", async || slow_network.last_reply().contains("\"phase\"")).await;
-    assert!(slow_network.last_reply().contains(r#""phase":"refused""#), "{}", slow_network.last_reply());
+    until("the late start is answered", async || reply().ends_with('}')).await;
+    assert!(reply().contains(r#""phase":"refused""#), "{}", reply());
     placer.unfreeze();
     api.until_state(&first_api.submit("backtest", "true", json!({})).await, "completed").await;
     assert_eq!(rig.running_on("n1").await, [container(&run)]);

@@ -43,8 +43,9 @@ fn no_line_is_too_long_to_read() {
     let mut too_long = Vec::new();
     for (path, text) in text_files(root()).iter().filter(|(path, _)| !is_exempt(path)) {
         for (index, line) in text.lines().enumerate() {
-            // Markdown cannot wrap a row of a table.
-            let is_table_row = has_extension(path, "md") && line.trim_start().starts_with('|');
+            // Markdown cannot wrap a row of a table, whether the table is its own or a command's output.
+            let is_table_row = has_extension(path, "md")
+                && (line.trim_start().starts_with('|') || line.trim().contains("  "));
             if line.chars().count() > MAX_COLUMNS && !is_table_row {
                 too_long.push(format!("{}:{}", path.display(), index + 1));
             }

@@ -35,7 +35,7 @@ pub use crate::machine::Machine;
 pub use crate::postgres::Postgres;
 pub use crate::process::{Process, shell, variables_of};
 pub use crate::programs::{program, tool};
-pub use crate::proxy::{Proxy, ProxyMode, balance};
+pub use crate::proxy::{Exchange, Proxy, ProxyMode, balance};
 pub use crate::rig::{FAST_TIMERS, JOIN_TOKEN, OWNER, PASSWORD, Rig, SECRET_KEY, Settings};
 
 /// Every wait of the rig panics after this long.

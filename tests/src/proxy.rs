@@ -33,12 +33,39 @@ pub enum ProxyMode {
 struct Traffic {
     connections: usize,
     bytes_replied: usize,
-    /// The start of the latest piece of a reply.
-    last_reply: Vec<u8>,
+    /// The exchanges on the connections that were made while the proxy was silent.
+    delayed: Vec<Exchange>,
 }
 
-/// This much of a reply is kept, which is enough for a status line and a short body.
-const KEPT_REPLY_BYTES: usize = 1024;
+/// The start of the first request on a connection, and the start of what has come back on it.
+#[derive(Debug, Clone)]
+pub struct Exchange {
+    pub request: String,
+    pub reply: String,
+}
+
+/// Where the replies on one connection are recorded.
+#[derive(Clone, Copy)]
+struct ReplyLog<'a> {
+    traffic: &'a Mutex<Traffic>,
+    /// The connection's place in [`Traffic::delayed`], if it has one.
+    exchange: Option<usize>,
+}
+
+impl ReplyLog<'_> {
+    fn record(self, bytes: &[u8]) {
+        let mut traffic = lock(self.traffic);
+        traffic.bytes_replied += bytes.len();
+        if let Some(index) = self.exchange
+            && traffic.delayed[index].reply.len() < KEPT_BYTES
+        {
+            traffic.delayed[index].reply += &String::from_utf8_lossy(&bytes[..bytes.len().min(KEPT_BYTES)]);
+        }
+    }
+}
+
+/// About this much of a request or a reply is kept, which is enough for its headers and a short body.
+const KEPT_BYTES: usize = 1024;
 
 /// A proxy in front of one target. It breaks its connections when dropped.
 pub struct Proxy {
@@ -82,9 +109,9 @@ impl Proxy {
         lock(&self.traffic).bytes_replied
     }
 
-    /// Returns the start of what the target sent last, which is empty until it has sent anything.
-    pub fn last_reply(&self) -> String {
-        String::from_utf8_lossy(&lock(&self.traffic).last_reply).into_owned()
+    /// Returns the first request that begins with `start` and was sent on a new connection while the proxy was silent.
+    pub fn delayed(&self, start: &str) -> Option<Exchange> {
+        lock(&self.traffic).delayed.iter().find(|exchange| exchange.request.starts_with(start)).cloned()
     }
 
     /// Changes what the proxy does from now on.
@@ -99,6 +126,17 @@ async fn connect(
     mut mode: watch::Receiver<ProxyMode>,
     traffic: Arc<Mutex<Traffic>>,
 ) -> std::io::Result<()> {
+    let mut request = [0; KEPT_BYTES];
+    let exchange = tokio::select! {
+        biased;
+        _ = mode.wait_for(|mode| *mode != ProxyMode::Silent) => None,
+        Ok(length) = near.peek(&mut request) => {
+            let request = String::from_utf8_lossy(&request[..length]).into_owned();
+            let delayed = &mut lock(&traffic).delayed;
+            delayed.push(Exchange { request, reply: String::new() });
+            Some(delayed.len() - 1)
+        }
+    };
     mode.wait_for(|mode| *mode != ProxyMode::Silent).await.map_err(std::io::Error::other)?;
     let far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
@@ -108,7 +146,7 @@ async fn connect(
     let relays = async {
         tokio::try_join!(
             relay(from_near, to_far, mode.clone(), None),
-            relay(from_far, to_near, mode, Some(&traffic))
+            relay(from_far, to_near, mode, Some(ReplyLog { traffic: &traffic, exchange }))
         )
     };
     tokio::select! {
@@ -126,7 +164,7 @@ async fn relay(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
     mut mode: watch::Receiver<ProxyMode>,
-    replies: Option<&Mutex<Traffic>>,
+    replies: Option<ReplyLog<'_>>,
 ) -> std::io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     let is_reply = replies.is_some();
@@ -141,9 +179,8 @@ async fn relay(
         match length? {
             0 => return Ok(()),
             length => {
-                if let Some(mut traffic) = replies.map(lock) {
-                    traffic.bytes_replied += length;
-                    traffic.last_reply = buffer[..length.min(KEPT_REPLY_BYTES)].to_vec();
+                if let Some(replies) = replies {
+                    replies.record(&buffer[..length]);
                 }
                 to.write_all(&buffer[..length]).await?;
             }
