@@ -68,7 +68,13 @@ impl Loop for HeartbeatSender {
         self.sent_at = Instant::now();
         let outcome = self.send().await;
         let earlier = lock(&self.node.last_heartbeat).replace(outcome.clone());
-        outcome.map_err(|reason| format!("cannot register: {reason}"))?;
+        if let Err(reason) = outcome {
+            // The driver only warns, but a node that cannot register gets no leases, and its failover runs stop.
+            if !matches!(earlier, Some(Err(_))) {
+                tracing::error!("cannot register, and will keep trying: {reason}");
+            }
+            return Err(format!("cannot register: {reason}"));
+        }
         if earlier != Some(Ok(())) {
             tracing::info!("registered as {}", self.registration.name);
         }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::Context;
+use anyhow::ensure;
 use cfleet_runtime::blocking;
 use cfleet_runtime::loops::{Loop, LoopSpec};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use walkdir::WalkDir;
 
 use crate::layout::entries;
@@ -16,34 +18,58 @@ use crate::machine::Machine;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A pass waits this long for a deletion. One that takes longer goes on, and the next pass waits for it again.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
 /// The loop that deletes what [`Machine::discard`] has moved to the trash.
-struct TrashEmptier<'a>(&'a Machine);
+struct TrashEmptier {
+    machine: Arc<Machine>,
+    /// A deletion has no time limit and cannot be interrupted, so it runs apart from the pass, one at a time.
+    deletion: Option<AbortOnDropHandle<anyhow::Result<()>>>,
+}
 
 /// Empties the trash until the returned future is dropped.
 pub async fn keep_empty(machine: Arc<Machine>) -> Infallible {
-    machine.loops.drive(LoopSpec::named("trash emptier"), TrashEmptier(&machine)).await
+    let emptier = TrashEmptier { machine: machine.clone(), deletion: None };
+    machine.loops.drive(LoopSpec::named("trash emptier"), emptier).await
 }
 
-impl Loop for TrashEmptier<'_> {
+impl Loop for TrashEmptier {
     type Error = anyhow::Error;
 
     async fn pass(&mut self) -> anyhow::Result<Duration> {
-        let mut outcome = Ok(RETRY_INTERVAL);
-        for folder in entries(&self.0.layout.trash()).unwrap_or_default() {
-            // A folder that cannot be deleted must not keep the others on the disk.
-            let deleted = delete(self.0, &folder).await;
-            outcome = deleted.with_context(|| format!("cannot delete {}", folder.display())).and(outcome);
-        }
-        outcome
+        let deletion = self
+            .deletion
+            .get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(delete_all(self.machine.clone()))));
+        let Ok(outcome) = timeout(LONGEST_WAIT, deletion).await else { return Ok(Duration::ZERO) };
+        self.deletion = None;
+        outcome??;
+        Ok(RETRY_INTERVAL)
     }
 
     async fn woken(&mut self) {
-        self.0.wake_trash_emptier.notified().await;
+        // While a deletion is running, a wake-up is kept for the folders that were discarded after it began.
+        if self.deletion.is_some() {
+            return;
+        }
+        self.machine.wake_trash_emptier.notified().await;
     }
 
     fn retry_pause(&self) -> Duration {
         RETRY_INTERVAL
     }
+}
+
+/// Tries every folder in the trash, since one that cannot be deleted must not keep the others on the disk.
+async fn delete_all(machine: Arc<Machine>) -> anyhow::Result<()> {
+    let mut failures = Vec::new();
+    for folder in entries(&machine.layout.trash()).unwrap_or_default() {
+        if let Err(error) = delete(&machine, &folder).await {
+            failures.push(format!("cannot delete {}: {error:#}", folder.display()));
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
 }
 
 async fn delete(machine: &Machine, folder: &Path) -> anyhow::Result<()> {

@@ -40,7 +40,9 @@ struct Traffic {
 /// The start of the first request on a connection, and the start of what has come back on it.
 #[derive(Debug, Clone)]
 pub struct Exchange {
+    /// The first bytes that the client sent, as text.
     pub request: String,
+    /// This is empty until the target has answered.
     pub reply: String,
 }
 

@@ -9,7 +9,8 @@ use crate::context::Context;
 use crate::decide::takeover::Absences;
 use crate::store::{self, Result, Signal};
 
-const POLL: Duration = Duration::from_millis(500);
+/// Two of these pauses, even when jitter shortens them, cover the second for which a peer must have been absent.
+const POLL: Duration = Duration::from_millis(560);
 /// A new supervisor announces itself, so this is only a fallback.
 const POLL_WHILE_ALONE: Duration = Duration::from_secs(2);
 
