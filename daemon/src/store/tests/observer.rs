@@ -10,9 +10,18 @@ use tokio_postgres::Client;
 
 use crate::settings::Settings;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// A condition that takes longer than this to come true fails the test.
-const TIMEOUT: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Returns the statements that make each write to the table wait while another connection has advisory lock 1.
+pub fn pause_trigger(table: &str) -> String {
+    format!(
+        "create function pause() returns trigger language plpgsql as
+             'begin perform pg_advisory_xact_lock_shared(1); return null; end';
+         create trigger pause after insert or update on {table} for each row execute function pause()"
+    )
+}
 
 pub struct Observer(Client);
 
@@ -55,13 +64,7 @@ impl Observer {
         first: impl Future<Output = A>,
         second: impl Future<Output = B>,
     ) -> Option<(A, B)> {
-        self.run(&format!(
-            "create function pause() returns trigger language plpgsql as
-                 'begin perform pg_advisory_xact_lock_shared(1); return null; end';
-             create trigger pause after insert or update on {table} for each row execute function pause();
-             select pg_advisory_lock(1)"
-        ))
-        .await;
+        self.run(&format!("{}; select pg_advisory_lock(1)", pause_trigger(table))).await;
         let has_first_ended = Cell::new(false);
         let has_second_ended = Cell::new(false);
         let first = async {

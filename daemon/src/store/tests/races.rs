@@ -1,16 +1,12 @@
 //! The means to stop a call of the store half-way, so that a test decides the order of events in a race.
 
 use std::pin::Pin;
-use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
 
+use super::observer::{POLL_INTERVAL, TIMEOUT, pause_trigger};
 use super::scenario::Scenario;
-
-/// A test fails if a condition has not come true after this long.
-const TIMEOUT: Duration = Duration::from_secs(20);
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A transaction on a connection of its own, whose locks keep the store waiting until it commits.
 pub struct OpenTransaction(Client);
@@ -33,12 +29,7 @@ impl Scenario {
     ///
     /// The wait comes after all the statement's writes, and before its commit.
     pub async fn pause_writes_to(&self, table: &str) -> OpenTransaction {
-        self.execute(&format!(
-            "create function pause() returns trigger language plpgsql as
-                 'begin perform pg_advisory_xact_lock_shared(1); return null; end';
-             create trigger pause after insert or update on {table} for each row execute function pause()"
-        ))
-        .await;
+        self.execute(&pause_trigger(table)).await;
         self.begin("select pg_advisory_xact_lock(1)").await
     }
 
