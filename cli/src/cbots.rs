@@ -10,8 +10,8 @@ use cfleet_ctrader_cli::Metadata;
 use cfleet_types::{Blob, HumanDuration, Name, did_you_mean};
 use reqwest::Method;
 
-use crate::client::Client;
-use crate::files::read_file;
+use crate::client::{Client, segment};
+use crate::files::{has_extension, read_file};
 use crate::names::{at_most_one, is_id_prefix, is_same_name};
 use crate::output::{Output, cell, joined, short, time};
 use crate::progress::Progress;
@@ -25,7 +25,7 @@ pub enum CbotCommand {
     /// List the parameters that a cBot declares, with their types and limits. For a new version, this waits
     /// for a node to read them
     Show {
-        /// The cBot's name, which means its latest version, or the start of a version's id
+        /// The cBot as NAME@VERSION, or as its name alone for the pinned or latest version
         cbot: Name,
     },
     /// Upload a cBot. New content under an existing name becomes a new version of that cBot
@@ -37,10 +37,20 @@ pub enum CbotCommand {
         #[arg(long)]
         name: Option<Name>,
     },
+    /// Make a cBot's name mean one version, whatever is uploaded or backtested later. Runs keep the version that they have
+    Pin {
+        /// The version as NAME@VERSION, or the name alone for the version that it means now
+        cbot: Name,
+    },
+    /// Let the next upload move a cBot's name again
+    Unpin {
+        /// The cBot's name
+        cbot: Name,
+    },
     /// Delete one version of a cBot
     #[command(alias = "rm")]
     Delete {
-        /// The cBot's name, which means its latest version, or the start of a version's id
+        /// The cBot as NAME@VERSION, or as its name alone for the pinned or latest version
         cbot: Name,
     },
 }
@@ -53,7 +63,7 @@ impl CbotCommand {
                 out.list(
                     &cbots(client).await?,
                     if_empty,
-                    ["ID", "NAME", "BYTES", "SHA-256", "UPLOADED"],
+                    ["VERSION", "NAME", "BYTES", "SHA-256", "UPLOADED", "PINNED"],
                     |cbot| {
                         [
                             short(cbot.id),
@@ -61,6 +71,7 @@ impl CbotCommand {
                             cbot.size_bytes.to_string(),
                             short(cbot.sha256),
                             time(cbot.uploaded_at),
+                            cell(cbot.is_pinned.then_some("pinned")),
                         ]
                     },
                 )
@@ -87,6 +98,16 @@ impl CbotCommand {
                 let cbot = upload(client, &file, name).await?;
                 out.show(&cbot, format!("Uploaded {} ({}).", cbot.name, short(cbot.id)))
             }
+            Self::Pin { cbot } => {
+                let id = find_cbot(client, &cbot).await?.id;
+                let cbot: Cbot = client.put(&format!("/api/cbots/{id}/pin"), &()).await?;
+                out.show(&cbot, format!("The name {} is pinned to version {}.", cbot.name, short(id)))
+            }
+            Self::Unpin { cbot } => {
+                let Cbot { id, name, .. } = find_cbot(client, &cbot).await?;
+                client.execute(Method::DELETE, &format!("/api/cbots/{id}/pin"), &()).await?;
+                out.done(format!("The name {name} will move with the next upload."))
+            }
             Self::Delete { cbot } => {
                 let Cbot { id, name, .. } = find_cbot(client, &cbot).await?;
                 client.execute(Method::DELETE, &format!("/api/cbots/{id}"), &()).await?;
@@ -96,23 +117,45 @@ impl CbotCommand {
     }
 }
 
-/// Uploads an `.algo` file, and says so if that changes which version the name means.
-pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<Cbot> {
+/// Says whether what was given for a cBot is a file, and not the name of an uploaded one.
+pub fn is_algo_file(given: &str) -> Result<bool> {
+    ensure!(
+        !has_extension(given, "cs"),
+        "{given} is source code; build it in cTrader, and give the .algo file"
+    );
+    Ok(has_extension(given, "algo") || given.contains(std::path::is_separator))
+}
+
+/// Reads an `.algo` file. Without a `name`, the cBot is named after the file.
+pub fn read_algo(file: &Path, name: Option<Name>) -> Result<NewCbot> {
     let content = Blob::new(read_file(file, Blob::MAX_LEN)?)?;
     ensure!(!content.is_empty(), "{} is empty", file.display());
     let name = match name {
         Some(name) => name,
         None => file.file_stem().unwrap_or_default().to_string_lossy().parse()?,
     };
-    let former = cbots(client).await?.into_iter().find(|cbot| is_same_name(&cbot.name, &name));
-    let cbot: Cbot = client.create("/api/cbots", &NewCbot { name, content }).await?;
-    if let Some(former) = former.filter(|former| former.id != cbot.id) {
-        eprintln!(
-            "The name {} now means this file, version {}, and no longer {}.",
-            cbot.name,
-            short(cbot.id),
+    Ok(NewCbot { name, content })
+}
+
+pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<Cbot> {
+    send(client, &read_algo(file, name)?).await
+}
+
+/// Uploads a cBot, and says which version its name means now if that is not obvious.
+pub async fn send(client: &Client, upload: &NewCbot) -> Result<Cbot> {
+    let former = cbots(client).await?.into_iter().find(|cbot| is_same_name(&cbot.name, &upload.name));
+    let cbot: Cbot = client.create("/api/cbots", upload).await?;
+    let name = &cbot.name;
+    let version = short(cbot.id);
+    match former.filter(|former| former.id != cbot.id) {
+        Some(former) if former.is_pinned => {
+            eprintln!("This file is {name}@{version}. The name {name} stays pinned to {}.", short(former.id));
+        }
+        Some(former) => eprintln!(
+            "The name {name} now means this file, version {version}, and no longer {}. `cfleet cbot pin` keeps a name where it is.",
             short(former.id)
-        );
+        ),
+        None => {}
     }
     Ok(cbot)
 }
@@ -133,12 +176,15 @@ pub async fn inspect(client: &Client, cbot: impl Display, tag: Option<Name>) -> 
     }
 }
 
-/// Finds the latest version of the cBot with this name, or else the version whose id starts with it.
+/// Finds the version that a name or `name@version` means, or else the version whose id starts with the text.
 pub async fn find_cbot(client: &Client, typed: &Name) -> Result<Cbot> {
     let mut all = cbots(client).await?;
     let hint = did_you_mean(typed.as_str(), all.iter().map(|cbot| cbot.name.as_str()));
     if let Some(latest) = all.iter().position(|cbot| is_same_name(&cbot.name, typed)) {
         return Ok(all.swap_remove(latest));
+    }
+    if typed.as_str().contains('@') {
+        return client.get(&format!("/api/cbots/{}", segment(typed)), &()).await;
     }
     all.retain(|cbot| is_id_prefix(cbot.id, typed));
     at_most_one(all, "cBot", typed)?.with_context(|| format!("there is no cBot {typed}{hint}"))

@@ -3,8 +3,9 @@
 use cfleet_api_types::{Instance, OnNodeLoss, State};
 use cfleet_ctrader_cli::Summary;
 use cfleet_sweep::Metric;
+use cfleet_types::{Kind, one_line, shortened};
 
-use crate::output::{cell, facts, joined, short, table, text, time};
+use crate::output::{cell, facts, joined, short, table, text, time, wide_table};
 
 /// Returns a sentence such as "The backtest 1a2b3c4d is running on n1".
 pub fn status_line(instance: &Instance) -> String {
@@ -39,6 +40,81 @@ pub fn work(instance: &Instance) -> String {
     }
 }
 
+/// Says in a few words how an instance stands, such as "trading" or "stopped".
+pub fn state(instance: &Instance) -> String {
+    let archived = instance.is_archived.then(|| "archived".to_owned());
+    let waiting = instance.wait_reason.as_ref().map(|reason| format!("{}. {reason}", instance.state));
+    archived.or(activity(instance)).or(waiting).unwrap_or(instance.state.to_string())
+}
+
+/// Makes a table of instances. A column that is empty for all of them is left out, except for the first ones.
+pub fn listing(instances: &[Instance]) -> String {
+    const HEADER: [&str; 14] = [
+        "ID",
+        "NAME",
+        "KIND",
+        "WORK",
+        "STATE",
+        "NODE",
+        "CREATED",
+        "RESULT",
+        "ACCOUNT",
+        "VERSION",
+        "REVISION",
+        "GROUP",
+        "NEXT",
+        "PARAMETERS",
+    ];
+    const ALWAYS_SHOWN: usize = 8;
+    let rows = Vec::from_iter(instances.iter().map(row));
+    let is_shown = |column: &usize| *column < ALWAYS_SHOWN || rows.iter().any(|row| row[*column].is_some());
+    let columns = Vec::from_iter((0..HEADER.len()).filter(is_shown));
+    let header = Vec::from_iter(columns.iter().map(|column| HEADER[*column].to_owned()));
+    let lines = rows.iter().map(|row| columns.iter().map(|column| cell(row[*column].as_ref())).collect());
+    wide_table([header].into_iter().chain(lines))
+}
+
+fn row(instance: &Instance) -> [Option<String>; 14] {
+    /// A `.cbotset` can have hundreds of parameters, and `cfleet show` has them all.
+    const LONGEST_PARAMETERS: usize = 60;
+
+    let of_run = instance.cbot.as_ref().filter(|_| instance.kind == Kind::Run);
+    [
+        Some(short(instance.id)),
+        text(instance.name.as_ref()),
+        text(Some(instance.kind)),
+        Some(work(instance)),
+        text(Some(instance.state)),
+        text(instance.node.as_ref()),
+        Some(time(instance.created_at)),
+        outcome(instance),
+        of_run.map(|cbot| cbot.account.to_string()),
+        of_run.map(|cbot| cbot.id.short()),
+        text(instance.revision),
+        text(instance.group.as_ref()),
+        instance.next_change_in_words(),
+        of_run.and(instance.parameters_in_words()).map(|all| shortened(&all, LONGEST_PARAMETERS)),
+    ]
+}
+
+/// Says what has come of an instance, or what it is doing or waiting for.
+fn outcome(instance: &Instance) -> Option<String> {
+    if let Some(summary) = &instance.summary {
+        let early = instance.ended_early.as_ref().map(|cause| format!(", but ended early: {cause}"));
+        Some(format!(
+            "net profit {}{}",
+            Metric::NetProfit.show(summary.net_profit),
+            early.unwrap_or_default()
+        ))
+    } else if instance.kind == Kind::Run && instance.state == State::Completed {
+        Some("it stopped itself".into())
+    } else if instance.is_outside_schedule() && instance.state == State::Queued {
+        Some("outside its schedule".into())
+    } else {
+        instance.failure_reason.clone().or(instance.wait_reason.clone()).or(activity(instance))
+    }
+}
+
 /// Describes the instance at the end of a wait, with its figures if it has any.
 pub fn result(instance: &Instance) -> String {
     let figures = instance
@@ -48,7 +124,11 @@ pub fn result(instance: &Instance) -> String {
     let doing = activity(instance).map(|activity| format!(", and is {activity}")).unwrap_or_default();
     let head = format!("{}{}.", status_line(instance), doing.trim_end_matches('.'));
     let is_restarting = matches!(instance.state, State::Queued | State::Stopping);
-    let cause = if is_restarting { instance.events.last().map(|event| event.message.clone()) } else { None };
+    let cause = match instance.events.last() {
+        _ if instance.is_outside_schedule() => instance.wait_reason.clone(),
+        Some(event) if is_restarting => Some(event.message.clone()),
+        _ => None,
+    };
     Vec::from_iter([Some(head), cause, early_end(instance), figures].into_iter().flatten()).join("\n")
 }
 
@@ -75,7 +155,18 @@ pub fn in_full(instance: &Instance) -> String {
         ("Node", text(instance.node.as_ref())),
         ("Image", text(Some(&instance.image))),
         ("cBot", cbot.map(|_| work(instance))),
+        ("Version", cbot.map(|cbot| cbot.id.short())),
         ("Account", text(cbot.map(|cbot| cbot.account))),
+        ("Parameters", instance.parameters_in_words().map(|_| parameter_lines(instance))),
+        ("Revision", text(instance.revision)),
+        ("Rollout", instance.rollout_id.map(short)),
+        ("Group", text(instance.group.as_ref())),
+        (
+            "Schedule",
+            instance.schedule.as_ref().zip(instance.time_zone).map(|(times, zone)| format!("{times} {zone}")),
+        ),
+        ("Next", instance.next_change_in_words()),
+        ("Archived", instance.is_archived.then(|| "yes".into())),
         (
             "Dates",
             cbot.and_then(|cbot| cbot.backtest.as_ref())
@@ -115,6 +206,11 @@ pub fn in_full(instance: &Instance) -> String {
         .flatten()
         .collect::<Vec<_>>()
         .join("\n\n")
+}
+
+fn parameter_lines(instance: &Instance) -> String {
+    let values = instance.parameters.iter().flat_map(|parameters| parameters.iter());
+    Vec::from_iter(values.map(|(name, value)| format!("{name}={}", one_line(value)))).join("\n")
 }
 
 /// Lists the main figures of a backtest.

@@ -1,11 +1,12 @@
 //! Reads and writes the files that the user names.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cfleet_types::MIB;
+use cfleet_types::{Blob, FileName, MIB};
 
 /// Reads a whole file, and fails if it has more than `limit` bytes.
 pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
@@ -15,6 +16,17 @@ pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= limit, "{} is larger than {} MiB", path.display(), limit / MIB);
     Ok(bytes)
+}
+
+/// Reads the files for a plain container, which knows each by its name without the folder.
+pub fn read_container_files(paths: &[PathBuf]) -> Result<BTreeMap<FileName, Blob>> {
+    let mut files = BTreeMap::new();
+    for path in paths {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let earlier = files.insert(name.parse()?, Blob::new(read_file(path, Blob::MAX_LEN)?)?);
+        ensure!(earlier.is_none(), "two files are called {name}");
+    }
+    Ok(files)
 }
 
 pub fn has_extension(path: impl AsRef<Path>, wanted: &str) -> bool {

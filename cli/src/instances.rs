@@ -1,19 +1,19 @@
-//! The commands that list, show, stop and restart existing runs and backtests.
+//! The commands that list and show existing runs and backtests, and their output.
 
 use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
-use cfleet_api_types::{AttemptNumber, Force, Instance, InstanceFilter, OutputQuery, State};
-use cfleet_sweep::Metric;
+use anyhow::Result;
+use cfleet_api_types::{AttemptNumber, InstanceFilter, OutputQuery, State};
 use cfleet_types::{Kind, Name};
 
 use crate::client::{Client, download};
 use crate::describe;
 use crate::files::{has_extension, write_file};
-use crate::names::{is_id_prefix, is_same_name};
-use crate::output::{Output, cell, short, time, warn};
-use crate::watch::{self, Wait};
+use crate::names::find_instance;
+use crate::output::{Output, warn};
+use crate::selection::Selection;
+use crate::watch;
 
 /// The top-level commands about existing instances.
 #[derive(clap::Subcommand)]
@@ -21,6 +21,14 @@ pub enum Command {
     /// List your instances (runs and backtests), newest first
     #[command(alias = "ls")]
     List {
+        #[command(flatten)]
+        selection: Selection,
+        /// List only instances with this text in their name, group, cBot, account or symbol
+        #[arg(long, short, value_name = "TEXT")]
+        search: Option<Name>,
+        /// List the archived runs, in place of all other instances
+        #[arg(long)]
+        archived: bool,
         /// List only instances in this state: queued, starting, running, stopping, completed, stopped or failed
         #[arg(long)]
         state: Option<State>,
@@ -55,25 +63,6 @@ pub enum Command {
         /// The instance's name, or the start of its id
         instance: Name,
     },
-    /// Stop an instance, and wait until its container is dead. A cBot's positions stay open
-    Stop {
-        /// The instance's name, or the start of its id
-        instance: Name,
-        /// Return at once, without waiting for the container to stop
-        #[arg(long, short)]
-        detach: bool,
-    },
-    /// Start an ended instance again, with the same cBot and options
-    Start {
-        /// The instance's name, or the start of its id
-        instance: Name,
-        /// Start it even if its earlier container is not confirmed dead. The cBot may then trade twice
-        #[arg(long)]
-        force: bool,
-        /// Print the instance's id and return at once, without waiting
-        #[arg(long, short)]
-        detach: bool,
-    },
     /// Print a backtest's main figures or, with --json or --html, its whole report
     Report {
         /// The backtest's name, or the start of its id
@@ -94,17 +83,27 @@ pub enum Command {
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
-            Self::List { state, kind, node, limit } => {
-                let filter = InstanceFilter { state, kind, node, search: None };
-                let header = ["ID", "NAME", "KIND", "WORK", "STATE", "NODE", "CREATED", "RESULT"];
-                out.list(&client.list("/api/instances", &filter, limit).await?, "No instances.", header, row)
+            Self::List { selection, search, archived, state, kind, node, limit } => {
+                let filter = InstanceFilter {
+                    state,
+                    kind,
+                    node,
+                    search,
+                    archived: archived.then_some(true),
+                    ..Default::default()
+                };
+                let found = selection.history(client, filter, limit).await?;
+                out.show(
+                    &found,
+                    if found.is_empty() { "No instances.".into() } else { describe::listing(&found) },
+                )
             }
             Self::Show { instance } => {
-                let instance = find(client, &instance).await?;
+                let instance = find_instance(client, &instance).await?;
                 out.show(&instance, describe::in_full(&instance))
             }
             Self::Logs { instance, follow, attempt } => {
-                let id = find(client, &instance).await?.id;
+                let id = find_instance(client, &instance).await?.id;
                 let attempt = attempt.map(AttemptNumber);
                 if follow {
                     return watch::follow(client, id, attempt, watch::print).await;
@@ -114,27 +113,12 @@ impl Command {
                 download(log, io::stdout()).await
             }
             Self::Wait { instance } => {
-                let instance = find(client, &instance).await?;
+                let instance = find_instance(client, &instance).await?;
                 let ended = watch::wait_until(client, instance, |_| false).await?;
                 watch::report_result(&ended, out)
             }
-            Self::Stop { instance, detach } => {
-                let id = find(client, &instance).await?.id;
-                let instance = client.post(&format!("/api/instances/{id}/stop"), &()).await?;
-                let instance = watch::wait_until(client, instance, |_| detach).await?;
-                let last_event = instance.events.last().map(|event| event.message.as_str());
-                out.show(
-                    &instance,
-                    format!("{}: {}", describe::status_line(&instance), last_event.unwrap_or_default()),
-                )
-            }
-            Self::Start { instance, force, detach } => {
-                let route = format!("/api/instances/{}/start", find(client, &instance).await?.id);
-                let instance = client.post(&route, &Force { force }).await?;
-                watch::wait_and_report(client, instance, Wait::unless(detach), out).await
-            }
             Self::Report { instance, html, output, attempt } => {
-                let instance = find(client, &instance).await?;
+                let instance = find_instance(client, &instance).await?;
                 let wants_whole_report = html || out.json || output.is_some() || attempt.is_some();
                 if let Some(summary) = &instance.summary
                     && !wants_whole_report
@@ -155,57 +139,4 @@ impl Command {
             }
         }
     }
-}
-
-fn row(instance: &Instance) -> [String; 8] {
-    let early =
-        instance.ended_early.as_ref().map(|cause| format!(", but ended early: {cause}")).unwrap_or_default();
-    let profit = instance
-        .summary
-        .as_ref()
-        .map(|summary| format!("net profit {}{early}", Metric::NetProfit.show(summary.net_profit)));
-    let result = profit
-        .or_else(|| instance.failure_reason.clone())
-        .or_else(|| instance.wait_reason.clone())
-        .or_else(|| describe::activity(instance))
-        .or_else(|| {
-            (instance.kind == Kind::Run && instance.state == State::Completed)
-                .then(|| "it stopped itself".into())
-        });
-    [
-        short(instance.id),
-        cell(instance.name.as_ref()),
-        instance.kind.to_string(),
-        describe::work(instance),
-        instance.state.to_string(),
-        cell(instance.node.as_ref()),
-        time(instance.created_at),
-        cell(result),
-    ]
-}
-
-/// Finds an instance by its name, or else by the start of its id.
-///
-/// A name that has been used more than once means the one unfinished instance, or else the newest.
-pub async fn find(client: &Client, typed: &Name) -> Result<Instance> {
-    let filter = InstanceFilter { search: Some(typed.clone()), ..Default::default() };
-    let found: Vec<Instance> = client.list("/api/instances", &filter, 200).await?;
-    let is_named = |instance: &Instance| instance.name.as_ref().is_some_and(|name| is_same_name(name, typed));
-    let (named, others): (Vec<_>, Vec<_>) = found.into_iter().partition(is_named);
-    let (ended, unfinished): (Vec<_>, Vec<_>) =
-        named.into_iter().partition(|instance| instance.state.has_ended());
-    let mut candidates = if !unfinished.is_empty() {
-        unfinished
-    } else if let Some(newest) = ended.into_iter().next() {
-        vec![newest]
-    } else {
-        others.into_iter().filter(|instance| is_id_prefix(instance.id, typed)).collect()
-    };
-    if candidates.len() > 1 {
-        let ids: Vec<_> = candidates.iter().take(10).map(|instance| short(instance.id)).collect();
-        bail!("{typed} fits more than one instance ({}); give its id", ids.join(", "));
-    }
-    candidates.pop().with_context(|| {
-        format!("there is no instance {typed}; give a name, or 4 or more characters of an id")
-    })
 }

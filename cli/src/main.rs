@@ -1,6 +1,7 @@
 //! `cfleet`, the command line. It speaks only the public HTTP API.
 
 mod accounts;
+mod batch;
 mod cbots;
 mod client;
 mod cluster;
@@ -17,6 +18,8 @@ mod options;
 mod output;
 mod params;
 mod progress;
+mod rollouts;
+mod selection;
 mod status;
 mod storage;
 mod submit;
@@ -24,6 +27,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod update;
 mod users;
 mod watch;
 
@@ -90,6 +94,16 @@ enum Request {
     Run(submit::Run),
     #[command(flatten)]
     Instance(instances::Command),
+    #[command(flatten)]
+    Batch(batch::Command),
+    #[command(flatten)]
+    Update(update::Command),
+    /// Watch, pause or cancel rollouts, which update runs. Without a subcommand, list them
+    #[command(alias = "rollouts")]
+    Rollout {
+        #[command(subcommand)]
+        command: Option<rollouts::Command>,
+    },
     /// Download or reset what a run has stored in its home folder
     #[command(subcommand)]
     Home(storage::HomeCommand),
@@ -170,6 +184,9 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Request::Params(command) => command.run(client, out).await,
         Request::Run(run) => run.run(client, out).await,
         Request::Instance(command) => command.run(client, out).await,
+        Request::Batch(command) => command.run(client, out).await,
+        Request::Update(command) => command.run(client, out).await,
+        Request::Rollout { command } => command.unwrap_or(rollouts::Command::List).run(client, out).await,
         Request::Home(command) => command.run(client, out).await,
         Request::Storage { command } => {
             command.unwrap_or(storage::StorageCommand::Show).run(client, out).await

@@ -1,7 +1,11 @@
 //! Matching what the user typed against names and ids.
 
-use anyhow::{Result, bail};
-use cfleet_types::Name;
+use anyhow::{Context, Result, bail};
+use cfleet_api_types::{Instance, InstanceFilter};
+use cfleet_types::{Kind, Name};
+
+use crate::client::Client;
+use crate::output::short;
 
 /// Returns whether `typed` is the start of the id, and is long enough to be meant as one.
 pub fn is_id_prefix(id: impl ToString, typed: &Name) -> bool {
@@ -19,4 +23,46 @@ pub fn at_most_one<T>(mut found: Vec<T>, what: &str, typed: &Name) -> Result<Opt
 /// Compares two names without regard to case.
 pub fn is_same_name(name: &Name, typed: &Name) -> bool {
     name.as_str().to_lowercase() == typed.as_str().to_lowercase()
+}
+
+/// Finds an instance by its name, or else by the start of its id.
+pub async fn find_instance(client: &Client, typed: &Name) -> Result<Instance> {
+    let found = search(client, typed).await?;
+    let mut candidates = with_name(found.clone(), typed);
+    if candidates.is_empty() {
+        candidates = found.into_iter().filter(|instance| is_id_prefix(instance.id, typed)).collect();
+    }
+    if candidates.len() > 1 {
+        let ids: Vec<_> = candidates.iter().take(10).map(|instance| short(instance.id)).collect();
+        bail!("{typed} fits more than one instance ({}); give its id", ids.join(", "));
+    }
+    candidates.pop().with_context(|| {
+        format!("there is no instance {typed}; give a name, or 4 or more characters of an id")
+    })
+}
+
+/// Returns the instances that have exactly this name, and that it means.
+pub async fn instances_named(client: &Client, typed: &Name) -> Result<Vec<Instance>> {
+    Ok(with_name(search(client, typed).await?, typed))
+}
+
+async fn search(client: &Client, typed: &Name) -> Result<Vec<Instance>> {
+    let filter = InstanceFilter { search: Some(typed.clone()), exact: Some(true), ..Default::default() };
+    client.list("/api/instances", &filter, 200).await
+}
+
+/// Returns the instances that a name means: the unfinished ones that have it, or else the one that ended last.
+fn with_name(found: Vec<Instance>, typed: &Name) -> Vec<Instance> {
+    let named = found
+        .into_iter()
+        .filter(|instance| instance.name.as_ref().is_some_and(|name| is_same_name(name, typed)));
+    let (ended, unfinished): (Vec<_>, Vec<_>) = named.partition(|instance| instance.state.has_ended());
+    if !unfinished.is_empty() {
+        return unfinished;
+    }
+    // Backtests of one name can run side by side, and the one that was submitted last is then meant.
+    let recency = |instance: &Instance| {
+        instance.ended_at.filter(|_| instance.kind == Kind::Run).unwrap_or(instance.created_at)
+    };
+    Vec::from_iter(ended.into_iter().max_by_key(recency))
 }

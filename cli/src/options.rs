@@ -3,23 +3,22 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cfleet_api_types::{NewInstance, OnNodeLoss, RestartPolicy};
+use cfleet_api_types::{NewInstance, OnNodeLoss, RestartOptions, RestartPolicy, RunOptions};
 use cfleet_ctrader_cli::{CbotSet, CommissionType, DataMode, Moment, ParameterName};
-use cfleet_types::{Blob, EnvName, HumanDuration, Invalid, Kind, Label, Name, Text, did_you_mean};
+use cfleet_types::{
+    Blob, EnvName, HumanDuration, Invalid, Kind, Label, Name, Text, WeeklyTimes, Zone, did_you_mean,
+};
 use rust_decimal::Decimal;
 
 use crate::accounts::find_account;
-use crate::cbots::{find_cbot, upload};
+use crate::cbots::{find_cbot, is_algo_file, upload};
 use crate::client::Client;
 use crate::files::has_extension;
-
-/// The limit of restarts that `--restart-unhealthy` implies without `--restart`.
-const RESTARTS_WHEN_UNHEALTHY: u16 = 3;
 
 /// The arguments that choose a cBot, its parameters and its account.
 #[derive(clap::Args)]
 pub struct CbotFlags {
-    /// The cBot: an .algo file, which is then uploaded, or the name of an uploaded cBot
+    /// The cBot: an .algo file, which is then uploaded, or an uploaded cBot as NAME or NAME@VERSION
     cbot: Option<String>,
     /// A .cbotset file from cTrader, with the cBot's parameters, symbol and period. A sweep also takes an
     /// .optset file. Parameters that are given nowhere keep the cBot's defaults
@@ -99,6 +98,27 @@ pub struct RunFlags {
     restart_delay: Option<HumanDuration>,
 }
 
+/// The options that say at which times of the week a run is running.
+#[derive(clap::Args)]
+pub struct ScheduleFlags {
+    /// Run only at these times of the week, such as 'Sun 22:05-Fri 20:55' or 'Mon-Fri 08:00-17:00'. For several
+    /// windows, repeat the flag or separate them with commas. Positions stay open when a window ends
+    #[arg(long, value_name = "TIMES")]
+    schedule: Vec<String>,
+    /// The time zone of the schedule, such as Europe/London. The default is UTC
+    #[arg(long, value_name = "ZONE")]
+    pub time_zone: Option<Zone>,
+}
+
+impl ScheduleFlags {
+    pub fn times(&self) -> Result<Option<WeeklyTimes>> {
+        if self.schedule.is_empty() {
+            return Ok(None);
+        }
+        self.schedule.join(",").parse().map(Some).context("--schedule")
+    }
+}
+
 /// The options that say when, where and how any container runs.
 #[derive(clap::Args)]
 pub struct ContainerFlags {
@@ -169,11 +189,7 @@ impl CbotFlags {
     pub fn draft(self, mut request: NewInstance, set: Option<CbotSet>) -> Result<Draft> {
         let (cbot, account) = self.cbot.zip(self.account).context("give an .algo file and --account")?;
         ensure!(!has_extension(&cbot, "cbotset"), "the .algo file comes first, and {cbot} after it");
-        ensure!(
-            !has_extension(&cbot, "cs"),
-            "{cbot} is source code; build it in cTrader, and give the .algo file"
-        );
-        let is_file = has_extension(&cbot, "algo") || cbot.contains(std::path::is_separator);
+        let is_file = is_algo_file(&cbot)?;
         ensure!(!is_file || Path::new(&cbot).exists(), "there is no file {cbot}");
         ensure!(
             request.kind == Kind::Run || request.from.is_some() && request.to.is_some(),
@@ -230,7 +246,7 @@ impl BacktestFlags {
 impl RunFlags {
     /// Starts a request for a run with these options.
     pub fn request(self) -> NewInstance {
-        let limit = self.restart.or(self.restart_unhealthy.then_some(RESTARTS_WHEN_UNHEALTHY));
+        let limit = self.restart.or(self.restart_unhealthy.then_some(RestartOptions::LIMIT_WHEN_UNHEALTHY));
         NewInstance {
             on_node_loss: self.failover.then_some(OnNodeLoss::Failover),
             restart: limit.map(|limit| RestartPolicy {
@@ -252,6 +268,23 @@ impl ContainerFlags {
         request.pull = Some(self.pull);
         request.env = Some(self.env.into_iter().collect());
     }
+
+    /// Returns those of these options that were given.
+    pub fn given(self) -> RunOptions {
+        RunOptions {
+            priority: self.priority,
+            labels: unless_empty(self.labels),
+            memory_mib: self.memory_mib,
+            pull: self.pull.then_some(true),
+            env: unless_empty(self.env),
+            ..RunOptions::default()
+        }
+    }
+}
+
+/// Collects the values of a repeated flag, or returns `None` if it was not given.
+pub fn unless_empty<T, C: FromIterator<T>>(values: Vec<T>) -> Option<C> {
+    (!values.is_empty()).then(|| values.into_iter().collect())
 }
 
 /// Parses an amount. It refuses `10.000` and `10,000`, which are ten thousand in some countries and ten in

@@ -33,6 +33,11 @@ impl Output {
         self.show(&items, if items.is_empty() { if_empty.to_owned() } else { table(rows) })
     }
 
+    /// Prints what a command is about to do. With `--json` it goes to standard error, and so stays out of the result.
+    pub fn preview(self, text: impl Display) -> Result<()> {
+        if self.json { Ok(writeln!(io::stderr(), "{text}")?) } else { Ok(writeln!(io::stdout(), "{text}")?) }
+    }
+
     /// Confirms a command that has no result of its own. In JSON, that is an empty object.
     pub fn done(self, message: impl Display) -> Result<()> {
         self.show(&serde_json::json!({}), message)

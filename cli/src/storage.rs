@@ -11,7 +11,7 @@ use reqwest::Method;
 use crate::client::{Client, download};
 use crate::confirm::Confirmation;
 use crate::files::write_private_file;
-use crate::instances::find;
+use crate::names::find_instance;
 use crate::output::{Output, facts, short};
 
 /// The subcommands of `cfleet home`.
@@ -53,14 +53,14 @@ impl HomeCommand {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Download { run, output } => {
-                let id = find(client, &run).await?.id;
+                let id = find_instance(client, &run).await?.id;
                 let path = output.unwrap_or_else(|| format!("home-{}.tar.gz", short(id)).into());
                 let archive = client.open(&format!("/api/instances/{id}/home"), &()).await?;
                 download(archive, write_private_file(&path)?).await?;
                 out.done(format!("Saved the home folder of {run} as {}.", path.display()))
             }
             Self::Reset { run, confirmation } => {
-                let instance = find(client, &run).await?;
+                let instance = find_instance(client, &run).await?;
                 ensure!(instance.state.has_ended(), "{run} is {}; stop it first", instance.state);
                 confirmation.ask(&format!(
                     "This deletes all that the run {run} has stored, such as its count of the day's losses."

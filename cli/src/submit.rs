@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cfleet_api_types::{Instance, NewInstance};
 use cfleet_ctrader_cli::{ParameterName, Period, Symbol};
-use cfleet_types::{Blob, Image, Name, Text};
+use cfleet_types::{Image, Name, Text};
 
 use crate::client::Client;
-use crate::files::read_file;
-use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, Draft, RunFlags, pair};
+use crate::files::read_container_files;
+use crate::options::{BacktestFlags, CbotFlags, ContainerFlags, Draft, RunFlags, ScheduleFlags, pair};
 use crate::output::Output;
 use crate::params::read_cbotset;
 use crate::watch::{self, Wait};
@@ -30,6 +30,11 @@ pub struct Run {
     work: WorkFlags,
     #[command(flatten, next_help_heading = "Run")]
     flags: RunFlags,
+    #[command(flatten, next_help_heading = "Run")]
+    schedule: ScheduleFlags,
+    /// Put the run into this group, by which other commands can select it
+    #[arg(long, help_heading = "Run")]
+    group: Option<Name>,
     /// Reuse the name of an ended run even if its container is not confirmed dead. The cBot may then trade twice
     #[arg(long, requires = "name", help_heading = "Run")]
     force: bool,
@@ -95,7 +100,13 @@ impl Run {
 
     /// Builds the request from the flags and local files alone.
     pub fn draft(self) -> Result<Draft> {
-        self.work.draft(NewInstance { force: self.force.then_some(true), ..self.flags.request() })
+        self.work.draft(NewInstance {
+            force: self.force.then_some(true),
+            schedule: self.schedule.times()?,
+            time_zone: self.schedule.time_zone,
+            group: self.group,
+            ..self.flags.request()
+        })
     }
 }
 
@@ -105,12 +116,7 @@ impl WorkFlags {
         request.name = self.name;
         self.container.apply_to(&mut request);
         if self.image.is_some() {
-            let files = request.files.insert(Default::default());
-            for path in &self.files {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                let earlier = files.insert(name.parse()?, Blob::new(read_file(path, Blob::MAX_LEN)?)?);
-                ensure!(earlier.is_none(), "two files are called {name}");
-            }
+            request.files = Some(read_container_files(&self.files)?);
             request.image = self.image;
             request.args = Some(self.args);
             return Ok(Draft { request, algo_file: None });

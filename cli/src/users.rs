@@ -72,7 +72,7 @@ pub enum UserCommand {
     },
     /// Stop a user's instances, sweeps and copy profiles. Their positions stay open
     StopWork {
-        /// The user's e-mail address
+        /// The user's e-mail address, which may be your own
         email: Name,
     },
 }
@@ -160,6 +160,11 @@ async fn all(client: &Client) -> Result<Vec<User>> {
 }
 
 async fn find(client: &Client, email: &Name) -> Result<UserId> {
+    // Only an admin may list the users.
+    let me: User = client.get("/api/auth/me", &()).await?;
+    if is_same_name(&me.email, email) {
+        return Ok(me.id);
+    }
     let users = all(client).await?;
     let hint = did_you_mean(email.as_str(), users.iter().map(|user| user.email.as_str()));
     let user = users.iter().find(|user| is_same_name(&user.email, email));

@@ -5,8 +5,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cfleet_api_types::{AttemptNumber, Instance, OutputQuery, State, WaitQuery};
+use cfleet_api_types::{AttemptNumber, BatchAction, Instance, OutputQuery, State, WaitQuery};
 use cfleet_types::{Activity, HumanDuration, InstanceId, Kind};
+
+use chrono::Utc;
 
 use crate::client::Client;
 use crate::describe;
@@ -80,23 +82,57 @@ pub async fn wait_and_report(client: &Client, instance: Instance, wait: Wait, ou
         return out.show(&instance, instance.id);
     }
     let is_run = instance.kind == Kind::Run;
-    let mut instance = wait_until(client, instance, |state| is_run && state == State::Running).await?;
-    if instance.cbot.is_some() {
-        instance = until_trading(client, instance).await?;
-    }
+    let instance = if is_run {
+        until_started(client, instance).await?
+    } else {
+        wait_until(client, instance, |_| false).await?
+    };
     let mut new_warnings = instance.warnings.clone();
     new_warnings.retain(|warning| !first_warnings.contains(warning));
     warn(&new_warnings);
     report_result(&instance, out)
 }
 
+/// Waits for each instance to stop or to start, puts it in the list as it is then, and describes those that failed.
+pub async fn wait_for_all(
+    client: &Client,
+    instances: &mut [Instance],
+    action: BatchAction,
+) -> Result<Vec<String>> {
+    let mut failures = Vec::new();
+    for instance in instances {
+        *instance = match (action, instance.kind) {
+            (BatchAction::Start, Kind::Run) => until_started(client, instance.clone()).await?,
+            _ => wait_until(client, instance.clone(), |_| false).await?,
+        };
+        if instance.state == State::Failed {
+            failures.push(format!(
+                "{}: {}",
+                instance.label(),
+                instance.failure_reason.as_deref().unwrap_or("It failed")
+            ));
+        }
+    }
+    Ok(failures)
+}
+
+/// Waits until a run is trading, has ended, or is found to be outside its schedule.
+async fn until_started(client: &Client, run: Instance) -> Result<Instance> {
+    let run = wait_until(client, run, |run| run.state == State::Running || run.is_outside_schedule()).await?;
+    if run.cbot.is_some() { until_trading(client, run).await } else { Ok(run) }
+}
+
 /// Watches a cBot's start, to catch an early failure. It gives up after a while, and then returns the run as it is.
 async fn until_trading(client: &Client, mut instance: Instance) -> Result<Instance> {
     let progress = Progress::new();
+    // Of several runs that were started together, the later ones have had their time while the first was watched.
+    let started_at = instance.attempts.last().and_then(|attempt| attempt.started_at);
+    let head_start = started_at.and_then(|start| (Utc::now() - start).to_std().ok()).unwrap_or_default();
     let began = Instant::now();
     loop {
         let time = match instance.activity {
             Some(Activity::Connecting | Activity::Starting | Activity::Ended) => START_TIME,
+            Some(Activity::Trading) => LOGIN_TIME.saturating_sub(head_start),
             _ => LOGIN_TIME,
         };
         if instance.state != State::Running || instance.is_unhealthy || began.elapsed() >= time {
@@ -114,16 +150,16 @@ pub fn report_result(instance: &Instance, out: Output) -> Result<()> {
     Ok(WorkFailed::check(instance)?)
 }
 
-/// Waits until the instance has ended, or `is_enough` accepts its state. Ctrl-C ends only the wait.
+/// Waits until the instance has ended, or `is_enough` accepts it. Ctrl-C ends only the wait.
 pub async fn wait_until(
     client: &Client,
     mut instance: Instance,
-    is_enough: impl Fn(State) -> bool,
+    is_enough: impl Fn(&Instance) -> bool,
 ) -> Result<Instance> {
     let progress = Progress::new();
     let id = instance.id;
     let states = async {
-        while !instance.state.has_ended() && !is_enough(instance.state) {
+        while !instance.state.has_ended() && !is_enough(&instance) {
             let doing = instance.activity.map(Activity::in_words);
             let reason = instance.wait_reason.as_deref().or(doing).map(|reason| format!(": {reason}"));
             progress.set_percent(instance.progress_percent.unwrap_or(0).unsigned_abs().into());

@@ -7,6 +7,7 @@ use cfleet_api_types::{Instance, Node, State, SweepState};
 use cfleet_types::{InstanceId, UserId};
 use chrono::SecondsFormat;
 
+use crate::decide::snapshot::Trial;
 use crate::decide::waiting::{ITS_TURN, WaitExplainer};
 use crate::node_cache::NodeCache;
 use crate::settings::Settings;
@@ -54,11 +55,17 @@ impl WaitReasons {
         // Many instances have the same requirements, and explaining those takes a pass over all nodes.
         let mut reasons = HashMap::new();
         let explain =
-            |InstanceRow { mut instance, requirements, paused_until, sweep_state, failed_start }| {
+            |InstanceRow { mut instance, requirements, paused_until, sweep_state, failed_start, trial }| {
                 if instance.state != State::Queued {
                     return instance;
                 }
-                let reason = if let Some(due) = paused_until
+                let reason = if instance.is_outside_schedule()
+                    && let Some(change) = instance.next_change_in_words()
+                {
+                    format!("Outside its schedule; it {change}")
+                } else if trial == Some(Trial::Failed) && !explainer.is_held {
+                    "Its new revision has failed, and its rollout is about to roll it back".to_owned()
+                } else if let Some(due) = paused_until
                     && !explainer.is_held
                 {
                     format!(

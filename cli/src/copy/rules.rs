@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cfleet_copy_engine::{
-    Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, TimeOfDay, Timeout, Zone,
-};
+use cfleet_copy_engine::{Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, Timeout};
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{HumanDuration, Text};
+use cfleet_types::{HumanDuration, Text, TimeOfDay, Zone};
 use rust_decimal::Decimal;
 
 use super::files::{read_rules, read_sheet};

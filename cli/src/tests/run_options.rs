@@ -57,6 +57,14 @@ fn examples() -> Vec<Example> {
         example("restart.delay", RESTARTING_RUN, "--restart-delay 1m", json!("1m")),
         example("restart.whenUnhealthy", RESTARTING_RUN, "--restart-unhealthy", json!(true)),
         example("force", RESTARTING_RUN, "--force", json!(true)),
+        example(
+            "schedule",
+            RUN,
+            "--schedule 08:00-12:00 --schedule 13:00-17:00",
+            json!("08:00-12:00, 13:00-17:00"),
+        ),
+        example("timeZone", RUN, "--time-zone Europe/London", json!("Europe/London")),
+        example("group", RUN, "--group fx", json!("fx")),
         example("from", BACKTEST, "", json!("2025-01-01")),
         example("to", BACKTEST, "", json!("2025-02-01")),
         example("dataMode", BACKTEST, "--data-mode ticks", json!("ticks")),
@@ -114,6 +122,27 @@ fn each_flag_of_an_instance_sets_its_field_and_no_other() {
             request_of(&format!("{command} {flags}")),
             expected,
             "`{flags}` must set `{field}` alone. The flags become a request in cli/src/options.rs and submit.rs."
+        );
+    }
+}
+
+#[test]
+fn the_flags_of_update_reach_every_option_of_a_run() {
+    let line = "cfleet update trend --cbot bot --cbotset src/tests/example.cbotset --set tuned --set-account 123 \
+        --set-group fx --symbol EURUSD --period h1 -p Fast=12 --secret Key --tag 5 --full-access --failover --restart 3 \
+        --restart-unhealthy --restart-delay 1m --schedule 08:00-17:00 --time-zone UTC --priority 1 --label fast \
+        --memory-mib 512 --pull -e A=b --image busybox --file src/tests/example.cbotset -- echo";
+    let Command::Request(request) = Arguments::try_parse_from(line.split_whitespace()).unwrap().command
+    else {
+        panic!()
+    };
+    let Request::Update(crate::update::Command::Update(update)) = *request else { panic!() };
+    let options = json!(update.flags.options().unwrap());
+    for path in cfleet_json_schema::field_paths::<cfleet_api_types::RunOptions>() {
+        let value = path.split('.').fold(&options, |value, key| &value[key]);
+        assert!(
+            !value.is_null(),
+            "Give `cfleet update` a flag for `{path}` in cli/src/update.rs, and add it here."
         );
     }
 }

@@ -75,6 +75,10 @@ keyword! {
         InstanceAlert = "instance.alert",
         /// Something is doubtful about what was submitted, or about its result.
         InstanceWarning = "instance.warning",
+        /// A run has a new revision.
+        InstanceRevised = "instance.revised",
+        /// A rollout could not update a run, or could not roll one back.
+        RolloutFailed = "rollout.failed",
         /// A sweep has been created or resumed.
         SweepRunning = "sweep.running",
         /// A sweep has been paused by its user, or has paused itself because of a problem.
@@ -146,8 +150,9 @@ impl EventKind {
             | Self::InstanceUnknown
             | Self::InstanceWaiting
             | Self::InstanceCrashing
+            | Self::RolloutFailed
             | Self::InstanceAlert => Self::InstanceUnhealthy,
-            Self::InstanceWarning | Self::Other => Self::InstanceNote,
+            Self::InstanceWarning | Self::InstanceRevised | Self::Other => Self::InstanceNote,
             Self::CopyUnhosted | Self::CopyMismatch | Self::CopyUnreadable | Self::CopyRecovered => {
                 Self::CopyWarning
             }

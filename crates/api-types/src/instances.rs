@@ -8,15 +8,15 @@ use cfleet_ctrader_cli::{
 };
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{
-    Activity, Blob, EnvName, FileName, HumanDuration, Image, InstanceId, Kind, Label, Name, Text, keyword,
-    sql_as,
+    Activity, Blob, EnvName, FileName, HumanDuration, Image, InstanceId, Kind, Label, Name, Text,
+    WeeklyTimes, Zone, keyword, one_line, sql_as,
 };
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{AccountId, CbotId, Event, SweepId};
+use crate::{AccountId, CbotId, Event, RevisionNumber, RolloutId, SweepId};
 
 keyword! {
     /// How far an instance, or one of its attempts, has come.
@@ -140,7 +140,7 @@ pub struct NewInstance {
     /// Files for a plain container, by name. They appear in `/mnt/work`.
     pub files: Option<BTreeMap<FileName, Blob>>,
 
-    /// The id of an uploaded cBot, or its name for the latest version.
+    /// An uploaded cBot: the id of a version, `name@version`, or the name alone for the pinned or latest version.
     pub cbot: Option<Name>,
     /// The number, name or id of the account that the cBot logs in to. Even a backtest needs one.
     #[serde(default, deserialize_with = "crate::optional_text_or_number")]
@@ -187,6 +187,15 @@ pub struct NewInstance {
     /// Whether a run takes the name of an ended run whose container is not confirmed dead, and so may still trade.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force: Option<bool>,
+    /// The times of the week at which a run is to be running. Outside them it waits in the queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<WeeklyTimes>,
+    /// The time zone of `schedule`. The default is UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<Zone>,
+    /// A group of your own choosing, by which you can select the run together with others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Name>,
 }
 
 impl NewInstance {
@@ -226,6 +235,9 @@ impl NewInstance {
             spread: None,
             unchecked: None,
             force: None,
+            schedule: None,
+            time_zone: None,
+            group: None,
         }
     }
 }
@@ -266,6 +278,24 @@ pub struct Instance {
     pub priority: i32,
     /// The labels that its node must have.
     pub labels: Vec<Label>,
+    /// The values that its cBot is given, with `***` for each secret one. They are absent for a plain container, for
+    /// a member of a sweep, and if they are larger than 64 KiB.
+    pub parameters: Option<Parameters>,
+    /// The number of the run's present revision. It is absent for a backtest.
+    pub revision: Option<RevisionNumber>,
+    /// The unfinished rollout that the run is a part of, if any.
+    pub rollout_id: Option<RolloutId>,
+    /// The group that its user has put the run into, if any.
+    pub group: Option<Name>,
+    /// The times of the week at which the run is to be running. They are absent if it runs at all times.
+    pub schedule: Option<WeeklyTimes>,
+    /// The time zone of `schedule`.
+    pub time_zone: Option<Zone>,
+    /// What its schedule does next. It is absent without a schedule, and once the run has ended.
+    pub next_change: Option<ScheduledChange>,
+    /// Whether the run has been put away, so that no selection includes it and it cannot be started.
+    #[serde(default)]
+    pub is_archived: bool,
     /// The sweep that it is a member of, if any.
     pub sweep_id: Option<SweepId>,
     /// Its number in that sweep. It is absent unless the instance is a member of one.
@@ -296,6 +326,62 @@ pub struct Instance {
     pub attempts: Vec<Attempt>,
     /// Its timeline, oldest first.
     pub events: Vec<Event>,
+}
+
+impl Instance {
+    /// Returns the instance's name, or the start of its id if it has none.
+    pub fn label(&self) -> String {
+        self.name.as_ref().map_or_else(|| self.id.to_string().chars().take(8).collect(), Name::to_string)
+    }
+
+    /// Whether the action would do anything to the instance as it stands.
+    pub fn can_take(&self, action: BatchAction) -> bool {
+        let is_ended = self.state.has_ended() && !self.is_archived;
+        match action {
+            BatchAction::Stop => !self.state.has_ended(),
+            BatchAction::Start => is_ended,
+            BatchAction::Archive => is_ended && self.kind == Kind::Run,
+            BatchAction::Unarchive => self.is_archived,
+        }
+    }
+
+    /// Describes the next change of its schedule, if it has one.
+    pub fn next_change_in_words(&self) -> Option<String> {
+        let change = self.next_change?;
+        let zone = self.time_zone.unwrap_or_default();
+        Some(format!("{}s {} {zone}", change.action, zone.local_time(change.at).format("%a %F %R")))
+    }
+
+    /// Lists its parameters, as in "Fast=12, Slow=30". It returns `None` if it has none.
+    pub fn parameters_in_words(&self) -> Option<String> {
+        let pairs =
+            self.parameters.as_ref()?.iter().map(|(name, value)| format!("{name}={}", one_line(value)));
+        pairs.reduce(|all, pair| format!("{all}, {pair}"))
+    }
+
+    /// Whether this is an unfinished run that waits for the next window of its schedule.
+    pub fn is_outside_schedule(&self) -> bool {
+        self.next_change.is_some_and(|change| change.action == ScheduledAction::Start)
+    }
+}
+
+keyword! {
+    /// What a schedule does to its run.
+    ScheduledAction {
+        /// A window begins.
+        Start = "start",
+        /// A window ends.
+        Stop = "stop",
+    }
+}
+
+/// The next thing that a run's schedule does.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledChange {
+    /// Whether the run is to `start` or to `stop`.
+    pub action: ScheduledAction,
+    /// When that is due.
+    pub at: DateTime<Utc>,
 }
 
 /// Exceptions in a cBot's event handlers, such as `OnTick`. They do not end the cBot.
@@ -358,6 +444,8 @@ impl CbotDetails {
 pub struct Attempt {
     /// Its place among the instance's attempts, counted from 1.
     pub number: AttemptNumber,
+    /// The revision that its container was started with. It is absent for a backtest.
+    pub revision: Option<RevisionNumber>,
     /// The name of its node.
     pub node: Name,
     /// How far it has come. An attempt is never `queued`.
@@ -389,9 +477,59 @@ pub struct InstanceFilter {
     pub kind: Option<Kind>,
     /// Lists only the instances whose latest attempt is on the node of this name.
     pub node: Option<Name>,
-    /// An instance's name, or the start of its id. The members of sweeps are listed only by 8 or more
-    /// characters of an id, or with `node`.
+    /// A part of an instance's name, account or symbol, or the start of its id. The members of sweeps are listed only
+    /// by 8 or more characters of an id, or with `node`.
     pub search: Option<Name>,
+    /// Whether `search` is only a whole name or the start of an id, as it always is in API version 1.
+    pub exact: Option<bool>,
+    /// Lists only the instances whose whole name fits this pattern, in which `*` is any text and `?` any character.
+    pub name: Option<Name>,
+    /// Lists only the instances on the account with this number, name or id.
+    pub account: Option<Name>,
+    /// Lists only the runs in this group.
+    pub group: Option<Name>,
+    /// Lists only what a selection acts on: unfinished instances, and the latest run of each name.
+    pub current: Option<bool>,
+    /// Lists only the archived runs. Without this, only an exact search finds them.
+    pub archived: Option<bool>,
+}
+
+keyword! {
+    /// What can be done to several instances at once.
+    BatchAction {
+        /// Each is stopped.
+        Stop = "stop",
+        /// Each ended one is started again.
+        Start = "start",
+        /// Each ended run is put away.
+        Archive = "archive",
+        /// Each archived run is taken out again, and stays ended.
+        Unarchive = "unarchive",
+    }
+}
+
+/// A request to do the same thing to several instances.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Batch {
+    /// Whether to `stop`, `start`, `archive` or `unarchive` them.
+    pub action: BatchAction,
+    /// The ids of up to 1,000 instances.
+    pub instances: Vec<InstanceId>,
+}
+
+impl Batch {
+    /// The most instances that one request may name.
+    pub const MAX_LEN: usize = 1000;
+}
+
+/// What came of a [`Batch`]. One instance's refusal does not keep the action from the others.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct BatchResult {
+    /// The instances to which it was done.
+    pub items: Vec<Instance>,
+    /// A sentence for each of the others, which names it and says why not.
+    pub refusals: Vec<String>,
 }
 
 /// How long a request for an instance waits for a change before it is answered.

@@ -8,6 +8,7 @@
 
 #![warn(missing_docs)]
 
+mod changes;
 mod copy;
 mod destinations;
 mod events;
@@ -15,6 +16,7 @@ mod instances;
 mod library;
 mod nodes;
 mod notifications;
+mod rollouts;
 mod status;
 mod storage;
 mod sweeps;
@@ -22,6 +24,7 @@ mod users;
 mod version;
 
 use cfleet_types::Name;
+pub use changes::*;
 use chrono::{DateTime, Utc};
 pub use copy::*;
 pub use destinations::*;
@@ -30,6 +33,7 @@ pub use instances::*;
 pub use library::*;
 pub use nodes::*;
 pub use notifications::*;
+pub use rollouts::*;
 use serde::{Deserialize, Serialize};
 pub use status::*;
 pub use storage::*;

@@ -73,15 +73,26 @@ pub struct Cbot {
     pub size_bytes: i32,
     /// The digest of its `.algo` file.
     pub sha256: Fingerprint,
-    /// When this version was uploaded.
+    /// When this version was first uploaded.
     pub uploaded_at: DateTime<Utc>,
+    /// Whether the name means this version, whatever is uploaded later.
+    #[serde(default)]
+    pub is_pinned: bool,
+}
+
+impl CbotId {
+    /// Returns the 8 characters by which people know the version.
+    pub fn short(self) -> String {
+        self.to_string().chars().take(8).collect()
+    }
 }
 
 /// A request to upload a cBot.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewCbot {
-    /// The cBot's name. If a cBot with other content has it already, this becomes the latest version.
+    /// The cBot's name. If a cBot with other content has it already, this becomes the latest version, which the name
+    /// then means unless another one is pinned.
     pub name: Name,
     /// The `.algo` file, which cTrader builds from the cBot's source.
     pub content: Blob,

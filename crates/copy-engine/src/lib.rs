@@ -36,7 +36,7 @@ pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTa
 pub use market::{Balance, Quote, Spot};
 pub use ratio::Ratio;
 pub use request::{Answer, Range, Rejection, Request};
-pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, TimeOfDay, Timeout, Zone};
+pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, Timeout};
 pub use symbols::{Catalog, SymbolInfo};
 pub use trading::{
     Deal, Distances, Event, Order, OrderStatus, OrderType, Pending, Position, StopLevels, Transfer, Trigger,

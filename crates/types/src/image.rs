@@ -37,9 +37,14 @@ impl Image {
         }
     }
 
+    /// Returns the tag, which is what follows the last colon of the image's own name.
+    pub fn tag(&self) -> Option<&str> {
+        Some(self.0.rsplit('/').next()?.rsplit_once(':')?.1)
+    }
+
     /// Whether the reference names a version of the image. The port of a registry does not count as a tag.
     pub fn has_tag_or_digest(&self) -> bool {
-        self.0.rsplit('/').next().is_some_and(|last| last.contains(':'))
+        self.tag().is_some()
     }
 }
 

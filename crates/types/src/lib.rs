@@ -8,23 +8,27 @@
 mod backoff;
 mod blob;
 mod cell;
+mod clock;
 mod duration;
 mod image;
 mod macros;
 mod messages;
 mod names;
 mod problem;
+mod schedule;
 mod secret;
 pub mod tolerant;
 
 pub use backoff::Backoff;
 pub use blob::Blob;
 pub use cell::escape_formula;
+pub use clock::{TimeOfDay, Zone};
 pub use duration::HumanDuration;
 pub use image::{Image, ImagePrefix};
-pub use messages::{json_error_message, one_line};
+pub use messages::{json_error_message, one_line, shortened};
 pub use names::{BaseUrl, EnvName, FileName, Label, Name, Text};
 pub use problem::Problem;
+pub use schedule::{Schedule, WeeklyTimes, Window};
 pub use secret::{Fingerprint, Secret, random_bytes};
 
 #[doc(hidden)]

@@ -6,7 +6,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use cfleet_api_types::{
-    Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, WaitQuery,
+    Batch, BatchResult, Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, Revision,
+    WaitQuery,
 };
 use cfleet_protocol::{MAX_START_BYTES, ReportFormat};
 use cfleet_runtime::http::{Path, Query};
@@ -28,6 +29,8 @@ pub fn routes() -> Routes {
         .routes(routes!(instance))
         .routes(routes!(stop))
         .routes(routes!(start))
+        .routes(routes!(act_on_batch))
+        .routes(routes!(revisions))
         .routes(routes!(logs))
         .routes(routes!(home, reset_home))
         .routes(routes!(json_report))
@@ -112,6 +115,39 @@ async fn start(
     Input(Force { force }): Input<Force>,
 ) -> Reply<Json<Instance>> {
     Ok(Json(service.start_again(&caller, id, force).await?))
+}
+
+/// Stops, starts, archives or unarchives several instances.
+///
+/// The reply comes at once. It names each instance that is in no state for the action, and the others are acted on.
+#[utoipa::path(
+    post,
+    path = "/api/instances/batch",
+    request_body = Batch,
+    responses((status = OK, body = BatchResult))
+)]
+async fn act_on_batch(
+    State(service): Shared,
+    caller: Caller,
+    Input(batch): Input<Batch>,
+) -> Reply<Json<BatchResult>> {
+    Ok(Json(service.act_on_batch(&caller, batch).await?))
+}
+
+/// Lists a run's revisions, newest first, with their differences. Secret values are masked.
+#[utoipa::path(
+    get,
+    path = "/api/instances/{id}/revisions",
+    params(PageQuery),
+    responses((status = OK, body = Page<Revision>))
+)]
+async fn revisions(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<Revision>>> {
+    Ok(Json(service.revisions(&caller, id, &page).await?))
 }
 
 /// Streams the log of an attempt, which is by default the latest one.

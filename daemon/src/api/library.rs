@@ -28,6 +28,7 @@ pub fn routes() -> Routes {
         .routes(routes!(set_password))
         .routes(routes!(cbots, add_cbot))
         .routes(routes!(cbot, delete_cbot))
+        .routes(routes!(pin_cbot, unpin_cbot))
         .routes(routes!(inspect_cbot))
         .routes(routes!(parameter_sets))
         .routes(routes!(parameter_set, save_parameter_set, delete_parameter_set))
@@ -75,7 +76,7 @@ async fn account(State(service): Shared, caller: Caller, Path(id): Path<Name>) -
 
 /// Deletes a stored account.
 ///
-/// It gets 409 while an unfinished instance or sweep uses the account.
+/// It gets 409 while an unfinished instance, sweep or rollout uses the account.
 #[utoipa::path(delete, path = "/api/accounts/{id}", responses((status = NO_CONTENT)))]
 async fn delete_account(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
     service.delete_account(&caller, id.as_str()).await?;
@@ -121,7 +122,7 @@ async fn add_cbot(
     Ok((StatusCode::CREATED, Json(service.add_cbot(&caller, request).await?)))
 }
 
-/// Returns a version of a cBot by its id, or the latest version by its name.
+/// Returns a version of a cBot by its id or as `name@version`, or by its name the pinned or latest version.
 #[utoipa::path(get, path = "/api/cbots/{id}", responses((status = OK, body = Cbot)))]
 async fn cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<Json<Cbot>> {
     Ok(Json(service.cbot(&caller, id.as_str()).await?))
@@ -129,10 +130,23 @@ async fn cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> R
 
 /// Deletes one version of a cBot.
 ///
-/// It gets 409 while an unfinished instance or sweep uses that version.
+/// It gets 409 while an unfinished instance, sweep or rollout uses that version.
 #[utoipa::path(delete, path = "/api/cbots/{id}", responses((status = NO_CONTENT)))]
 async fn delete_cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
     service.delete_cbot(&caller, id.as_str()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Pins a version, so that its name means this version whatever is uploaded later.
+#[utoipa::path(put, path = "/api/cbots/{id}/pin", responses((status = OK, body = Cbot)))]
+async fn pin_cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<Json<Cbot>> {
+    Ok(Json(service.pin_cbot(&caller, id.as_str()).await?))
+}
+
+/// Unpins a cBot. Its name goes on meaning the same version until the next upload.
+#[utoipa::path(delete, path = "/api/cbots/{id}/pin", responses((status = NO_CONTENT)))]
+async fn unpin_cbot(State(service): Shared, caller: Caller, Path(id): Path<Name>) -> Reply<StatusCode> {
+    service.unpin_cbot(&caller, id.as_str()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

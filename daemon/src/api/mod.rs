@@ -12,6 +12,7 @@ mod links;
 mod nodes;
 mod notifications;
 mod profiles;
+mod rollouts;
 pub mod session;
 mod storage;
 mod sweeps;
@@ -55,7 +56,7 @@ type Reply<T> = Result<T, Rejection>;
         Problem,
         IdempotencyKey,
         cfleet_api_types::EventKind,
-        cfleet_types::HumanDuration,
+        cfleet_types::HumanDuration, cfleet_types::Name,
         cfleet_sweep::Filter
     )),
     security(("token" = []))
@@ -68,6 +69,7 @@ fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
         auth::routes(),
         cluster::routes(),
         instances::routes(),
+        rollouts::routes(),
         library::routes(),
         storage::routes(),
         sweeps::routes(),
@@ -143,10 +145,8 @@ impl From<Error> for Rejection {
             Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::Conflict(_)
-            | Error::Store(store::Error::RunNameTaken | store::Error::RunNameUnconfirmed) => {
-                StatusCode::CONFLICT
-            }
+            Error::Conflict(_) => StatusCode::CONFLICT,
+            Error::Store(_) if error.is_conflict() => StatusCode::CONFLICT,
             Error::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Error::OtherProtocol => StatusCode::UPGRADE_REQUIRED,
             Error::Throttled => StatusCode::TOO_MANY_REQUESTS,

@@ -80,7 +80,7 @@ async fn change_user(
 
 /// Stops a user's instances and profiles, and cancels their sweeps.
 ///
-/// Positions stay open.
+/// Positions stay open. Any user may do this to their own work, and an admin to that of a user of a lower role.
 #[utoipa::path(post, path = "/api/users/{id}/stop-work", responses((status = NO_CONTENT)))]
 async fn stop_work(State(service): Shared, caller: Caller, Path(id): Path<UserId>) -> Reply<StatusCode> {
     service.stop_work_of(&caller, id).await?;

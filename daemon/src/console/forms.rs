@@ -18,6 +18,7 @@ pub struct Form<'a> {
     fixed: Option<Value>,
     question: Option<String>,
     reveals: Option<&'a str>,
+    plan_route: Option<&'a str>,
 }
 
 impl<'a> Form<'a> {
@@ -65,6 +66,11 @@ impl<'a> Form<'a> {
         Self { question: Some(question.to_string()), ..self }
     }
 
+    /// First sends the request to this route, which answers with a plan, and has the user confirm that very plan.
+    pub fn planning_at(self, route: &'a str) -> Self {
+        Self { plan_route: Some(route), ..self }
+    }
+
     /// Names the field of the reply that is a secret, which is then shown once.
     pub fn revealing(self, field: &'a str) -> Self {
         Self { reveals: Some(field), ..self }
@@ -95,8 +101,7 @@ impl<'a> Form<'a> {
                 data-then=[self.then]
                 data-fixed=[self.fixed.as_ref().map(Value::to_string)]
                 data-confirm=[&self.question]
-                data-reveal=[self.reveals]
-            {
+                data-reveal=[self.reveals] data-plan=[self.plan_route] {
                 (content)
             }
         }

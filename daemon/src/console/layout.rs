@@ -31,6 +31,7 @@ impl Content {
 pub enum Section {
     Overview,
     Instances,
+    Rollouts,
     Sweeps,
     Copy,
     Cbots,
@@ -44,9 +45,10 @@ pub enum Section {
 
 impl Section {
     /// The sections in the order of the menu.
-    const MENU: [Self; 11] = [
+    const MENU: [Self; 12] = [
         Self::Overview,
         Self::Instances,
+        Self::Rollouts,
         Self::Sweeps,
         Self::Copy,
         Self::Cbots,
@@ -62,6 +64,7 @@ impl Section {
         match self {
             Self::Overview => "/",
             Self::Instances => "/instances",
+            Self::Rollouts => "/rollouts",
             Self::Sweeps => "/sweeps",
             Self::Copy => "/copy",
             Self::Cbots => "/cbots",
@@ -78,6 +81,7 @@ impl Section {
         match self {
             Self::Overview => "Overview",
             Self::Instances => "Instances",
+            Self::Rollouts => "Rollouts",
             Self::Sweeps => "Sweeps",
             Self::Copy => "Copy trading",
             Self::Cbots => "cBots",
@@ -95,6 +99,7 @@ impl Section {
         match self {
             Self::Overview => "M4 4h7v7H4zM13 4h7v4h-7zM13 11h7v9h-7zM4 14h7v6H4z",
             Self::Instances => "M3 13h4l3-8 4 14 3-6h4",
+            Self::Rollouts => "M20 12a8 8 0 1 1-2.5-5.8M18 2v5h-5",
             Self::Sweeps => "M4 4h16v16H4zM4 9.3h16M4 14.7h16M9.3 4v16M14.7 4v16",
             Self::Copy => "M3 12h7l5-6h6M10 12l5 6h6M18 3l3 3-3 3M18 15l3 3-3 3",
             Self::Cbots => "M5 8h14v11H5zM12 8V4M9 13v1M15 13v1M2 12v3M22 12v3",

@@ -4,6 +4,7 @@ use cfleet_api_types::Node;
 use cfleet_types::{AttemptId, InstanceId, NodeId};
 
 use super::placement::{NodePool, Preferences, Requirements};
+use super::snapshot::PlannedStop;
 use super::waiting::explain_wait;
 
 /// A run on a draining node.
@@ -17,11 +18,15 @@ pub struct LeavingRun {
     pub move_to: Option<NodeId>,
     /// Whether it is being stopped for the move already.
     pub is_moving: bool,
+    /// Why it is being stopped. A replica of release 0.1.0 leaves this out.
+    pub planned_stop: Option<PlannedStop>,
 }
 
 /// Finds a node for each run, or the reason why there is none. A run keeps its node for as long as that fits.
 pub fn plan(mut runs: Vec<LeavingRun>, nodes: Vec<Node>) -> Vec<(LeavingRun, Result<Node, String>)> {
     let mut pool = NodePool::on(nodes);
+    // A rollout has chosen the node for a run that it is restarting, and made it ready.
+    runs.retain(|run| run.planned_stop != Some(PlannedStop::Update) || !run.is_moving);
     // Runs that are stopping already choose first, and then those that have a node, so that no other takes its slot.
     runs.sort_by_key(|run| (!run.is_moving, run.move_to.is_none()));
     let find_node = |run: LeavingRun| {

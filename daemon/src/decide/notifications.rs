@@ -56,6 +56,8 @@ impl NotificationRule {
             InstanceQueued | InstanceStarting | InstanceRunning | InstanceStopping => Self::Never,
             InstanceCompleted | InstanceStopped | InstanceNote | InstanceWarning => Self::Never,
 
+            InstanceRevised => Self::Never,
+            RolloutFailed => Self::Always,
             SweepPaused => Self::IfSweepPausedItself,
             SweepCompleted => Self::Always,
             SweepRunning | SweepCancelled => Self::Never,

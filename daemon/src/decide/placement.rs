@@ -104,6 +104,11 @@ pub(super) fn could_take(node: &Node, requirements: &Requirements) -> bool {
     obstacle(node, requirements).is_none_or(|obstacle| obstacle >= Obstacle::Memory)
 }
 
+/// Whether the node is of the right sort, whatever its load and its condition.
+pub(super) fn is_suitable(node: &Node, requirements: &Requirements) -> bool {
+    obstacle(node, requirements).is_none_or(|obstacle| obstacle > Obstacle::TooSmall)
+}
+
 /// Whether the node may run the image. A node without an allow-list may run any.
 pub fn allows(node: &Node, image: &Image) -> bool {
     node.image_prefixes.is_empty() || node.image_prefixes.iter().any(|prefix| prefix.allows(image))

@@ -47,8 +47,8 @@ pub struct Usage {
 #[derive(Debug, Clone, Copy, serde::Deserialize)]
 pub struct Queued {
     pub id: InstanceId,
-    /// The revision that was read. The instance is placed only if it still has this one.
-    pub revision: Uuid,
+    /// The version of its row that was read. The instance is placed only if it still has this one.
+    pub row_version: Uuid,
     /// Its place in the order of submission.
     pub seq: i64,
     /// A run is not due while it pauses before a restart or its last container is being collected. It then keeps
@@ -194,7 +194,7 @@ mod tests {
             queued: (0..9)
                 .map(|seq| Queued {
                     id,
-                    revision: Uuid::nil(),
+                    row_version: Uuid::nil(),
                     seq: name as i64 * 10 + seq,
                     is_due: true,
                     is_restart: false,

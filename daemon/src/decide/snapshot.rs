@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, State};
+use cfleet_api_types::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, RevisionNumber, State};
 use cfleet_ctrader_cli::Summary;
-use cfleet_types::{AttemptId, HumanDuration, InstanceId, Kind, Name};
+use cfleet_types::{AttemptId, HumanDuration, InstanceId, Kind, Name, Schedule, Window, keyword};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -26,14 +26,21 @@ pub struct Snapshot {
 pub struct InstanceSnapshot {
     pub id: InstanceId,
     /// A value that is new with every write. A change is written only if the instance still has this one.
-    pub revision: Uuid,
+    pub row_version: Uuid,
+    /// The number of the run's present revision.
+    pub revision: RevisionNumber,
     pub kind: Kind,
     /// Whether the instance belongs to a sweep.
     pub is_member: bool,
     pub policy: Policy,
     pub state: State,
-    /// Whether it is stopping in order to start on another node.
-    pub is_moving: bool,
+    /// Why it is stopping in order to be queued again, if it is.
+    pub planned_stop: Option<PlannedStop>,
+    pub trial: Option<Trial>,
+    pub schedule: Option<Schedule>,
+    /// The schedule's current or next window, outside which the run is not placed.
+    pub window: Option<Window>,
+    pub is_archived: bool,
     /// The reason why the coordinator is stopping it, such as a time limit. It is absent if a person asked for the
     /// stop.
     pub cut_short: Option<String>,
@@ -51,11 +58,48 @@ pub struct InstanceSnapshot {
     pub unconfirmed_on: Option<Name>,
 }
 
+impl InstanceSnapshot {
+    /// Whether the instance is stopping on request, and not by plan or for a reason of the coordinator's.
+    pub fn is_stop_asked(&self) -> bool {
+        self.state == State::Stopping && self.planned_stop.is_none() && self.cut_short.is_none()
+    }
+
+    /// Whether only a person's start can make it run again.
+    pub fn is_stopped(&self) -> bool {
+        self.state.has_ended() || self.is_stop_asked()
+    }
+}
+
+keyword! {
+    /// Why cfleet stops a run that is meant to go on.
+    PlannedStop {
+        /// Its node is draining.
+        Drain = "drain",
+        /// It has a new revision.
+        Update = "update",
+        /// A window of its schedule has ended.
+        Schedule = "schedule",
+    }
+}
+
+keyword! {
+    /// The state of a new revision that its rollout would undo if it failed.
+    Trial {
+        /// The rollout is watching it.
+        Running = "running",
+        /// It has crashed, and the run waits in the queue for its earlier revision. So the run never ends, keeps its
+        /// name, and can still be stopped by a person.
+        Failed = "failed",
+    }
+}
+
 /// The state of one attempt.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AttemptSnapshot {
     pub id: AttemptId,
     pub number: AttemptNumber,
+    /// The revision of the run that its container was started with.
+    pub revision: RevisionNumber,
     pub node: Name,
     /// Whether its container ends by itself when its lease does.
     pub is_fenced: bool,

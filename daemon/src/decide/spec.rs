@@ -1,23 +1,21 @@
 //! What an instance is to run, checked when it is submitted.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use cfleet_api_types::{Cbot, CbotDetails, CbotId, NewInstance, OnNodeLoss, ParameterSet};
+use cfleet_api_types::{CbotId, MASK, NewInstance, OnNodeLoss, ParameterSet};
 use cfleet_ctrader_cli::{BacktestOptions, DataMode, Job, ParameterName, Parameters};
 use cfleet_types::{
-    Blob, Capability, EnvName, FileName, HumanDuration, Image, Invalid, Kind, Label, MIB, Name, Secret, Text,
-    UserId, did_you_mean,
+    Blob, Capability, EnvName, FileName, Image, Invalid, Kind, Label, MIB, Name, Schedule, Secret, Text,
+    did_you_mean,
 };
 use serde::{Deserialize, Serialize};
 
-use super::placement::Requirements;
 use super::snapshot::Policy;
 
 const MAX_RETRIES: u16 = 100;
 const MAX_LABELS: usize = 32;
-const PRIORITIES: std::ops::RangeInclusive<i32> = -100..=100;
-const INSPECTION_TIME_LIMIT: HumanDuration = HumanDuration(Duration::from_secs(120));
+pub(super) const PRIORITIES: std::ops::RangeInclusive<i32> = -100..=100;
+
 const MAX_FILES: usize = 256;
 const MAX_FILE_BYTES: usize = 64 * MIB;
 /// The limit on arguments and environment together. It is well within what the kernel lets a new process have.
@@ -50,6 +48,14 @@ impl Spec {
         files.values().map(|file| file.len()).sum()
     }
 
+    /// Returns the cBot's parameters as anyone may see them, or `None` unless the work is a cBot.
+    pub fn masked_parameters(&self) -> Option<Parameters> {
+        let Work::Cbot(job) = &self.work else { return None };
+        let mut parameters = job.parameters.clone();
+        parameters.extend(self.secret_parameters.iter().map(|name| (name.clone(), MASK.to_owned())));
+        Some(parameters)
+    }
+
     /// Returns the values of the secret parameters, which the agent masks in the log. It returns `None` unless the
     /// work is a cBot.
     pub fn secrets(&self) -> Option<Vec<Secret>> {
@@ -71,58 +77,6 @@ pub enum Work {
     Inspection(CbotId),
 }
 
-/// An instance that has passed all checks, and is ready to be stored and queued.
-pub struct Submission {
-    pub user_id: UserId,
-    pub name: Option<Name>,
-    pub requirements: Requirements,
-    pub priority: i32,
-    pub policy: Policy,
-    pub cbot: Option<CbotDetails>,
-    pub spec: Spec,
-    /// Whether a run may take the name of an ended one whose container is not confirmed dead.
-    pub is_forced: bool,
-    /// Whether the coordinator submits it for its own use, so that lists and notifications leave it out.
-    pub is_internal: bool,
-    pub warnings: Vec<String>,
-}
-
-impl Submission {
-    /// Returns the instance that finds out a cBot's parameters. Someone is waiting for it, so it goes before all
-    /// their other backtests.
-    pub fn inspecting(user_id: UserId, cbot: &Cbot, image: Image) -> Self {
-        Self {
-            user_id,
-            name: format!("parameters of {}", cbot.name).parse().ok(),
-            requirements: Requirements {
-                kind: Kind::Backtest,
-                image,
-                needs: Vec::new(),
-                labels: Vec::new(),
-                memory_mib: 0,
-            },
-            priority: PRIORITIES.end() + 1,
-            policy: Policy {
-                retries: 2,
-                on_node_loss: OnNodeLoss::Fail,
-                restart: None,
-                time_limit: Some(INSPECTION_TIME_LIMIT),
-            },
-            cbot: None,
-            is_forced: false,
-            is_internal: false,
-            warnings: Vec::new(),
-            spec: Spec {
-                work: Work::Inspection(cbot.id),
-                env: BTreeMap::new(),
-                memory_mib: None,
-                pull: false,
-                secret_parameters: BTreeSet::new(),
-            },
-        }
-    }
-}
-
 /// Where the image comes from.
 #[derive(Debug)]
 pub enum Source {
@@ -141,6 +95,7 @@ pub struct Checked {
     pub needs: Vec<Capability>,
     pub labels: Vec<Label>,
     pub priority: i32,
+    pub schedule: Option<Schedule>,
 }
 
 /// Fills in from a parameter set what the request leaves open.
@@ -202,10 +157,12 @@ pub fn check(request: &NewInstance) -> Result<Checked, Invalid> {
     let needs = needed_capabilities(&spec, policy);
     // The labels are sorted and made distinct, so that equal requirements compare as equal.
     let labels = BTreeSet::from_iter(request.labels.unwrap_or_default()).into_iter().collect();
-    Ok(Checked { source, spec, policy, needs, labels, priority: request.priority.unwrap_or(0) })
+    let schedule =
+        request.schedule.map(|times| Schedule { times, zone: request.time_zone.unwrap_or_default() });
+    Ok(Checked { source, spec, policy, needs, labels, priority: request.priority.unwrap_or(0), schedule })
 }
 
-fn needed_capabilities(spec: &Spec, policy: Policy) -> Vec<Capability> {
+pub(super) fn needed_capabilities(spec: &Spec, policy: Policy) -> Vec<Capability> {
     let mut needs = Vec::new();
     if !spec.env.is_empty() {
         needs.push(Capability::Env);
@@ -283,7 +240,14 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
             ("onNodeLoss", fails_over),
             ("restart", request.restart.is_some()),
             ("force", request.force == Some(true)),
+            ("schedule", request.schedule.is_some()),
+            ("group", request.group.is_some()),
         ],
+    )?;
+    only_for(
+        request.schedule.is_some(),
+        "runs with a `schedule`",
+        &[("timeZone", request.time_zone.is_some())],
     )?;
     only_for(
         !is_cbot,

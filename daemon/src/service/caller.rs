@@ -35,6 +35,11 @@ impl Caller {
         Self { visible_user: user, scopes: None, ..self.clone() }
     }
 
+    /// Returns the same caller without the limits of their API token, for an action that has been permitted as a whole.
+    pub(super) fn with_all_scopes(&self) -> Self {
+        Self { scopes: None, ..self.clone() }
+    }
+
     pub fn with_version(self, version: ApiVersion) -> Self {
         Self { version, ..self }
     }
@@ -51,6 +56,11 @@ impl Caller {
     /// would only be refused.
     pub fn may(&self, need: impl Into<Need>) -> bool {
         self.check(need.into()).is_ok()
+    }
+
+    /// Fails unless the caller has a right. This is for reading, and so audits nothing.
+    pub(super) fn require(&self, need: impl Into<Need>) -> Result<()> {
+        self.check(need.into()).map_err(Error::Forbidden)
     }
 
     /// Checks the caller's role alone. Reading needs no scope, so any token of an admin passes.

@@ -40,6 +40,22 @@ impl Error {
     pub(super) fn no_such(what: &str, called: impl std::fmt::Display) -> Self {
         Self::NotFound(format!("There is no {what} {called}"))
     }
+
+    /// Whether the request was sound, and cannot be granted only as things stand.
+    pub fn is_conflict(&self) -> bool {
+        use store::Error::{RunInRollout, RunNameTaken, RunNameUnconfirmed};
+        matches!(self, Self::Conflict(_) | Self::Store(RunNameTaken | RunNameUnconfirmed | RunInRollout))
+    }
+
+    /// Puts `subject` before the message of an error that is the request's fault. "Not found" then counts as invalid,
+    /// because it is the body that is at fault, and not the route.
+    pub(super) fn about(self, subject: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Invalid(detail) | Self::NotFound(detail) => Self::Invalid(format!("{subject}: {detail}")),
+            Self::Conflict(detail) => Self::Conflict(format!("{subject}: {detail}")),
+            other => other,
+        }
+    }
 }
 
 impl From<Throttled> for Error {

@@ -8,7 +8,8 @@ use cfleet_ctrader_cli::{Metadata, Parameters, explain_exit};
 use cfleet_types::{HumanDuration, Image, InstanceId, Name};
 
 use super::{Caller, Error, Result, Service};
-use crate::decide::spec::{Submission, Work};
+use crate::decide::definition::{Definition, Submission};
+use crate::decide::spec::Work;
 use crate::decide::waiting::ITS_TURN;
 
 /// How long a submission waits for cTrader to describe a cBot that is new.
@@ -29,38 +30,35 @@ impl Service {
         self.inspect(caller, &cbot, submission, max_wait).await
     }
 
-    /// Checks a run's or a backtest's parameters against its cBot's. If the check cannot be made, the submission gets
-    /// a warning. `typed` are the parameters that the request itself named, and not a set or a file.
+    /// Checks a run's or a backtest's parameters against its cBot's, and returns the warnings. That the check cannot be
+    /// made is one of them. `typed` are the parameters that the request itself named, and not a set or a file.
     ///
     /// A client of API version 1 cannot ask to go without the check, so it is never refused or made to wait.
     pub(super) async fn check_parameters(
         &self,
         caller: &Caller,
-        submission: &mut Submission,
+        definition: &mut Definition,
         typed: &Parameters,
-    ) -> Result<()> {
-        let Some(details) = &submission.cbot else { return Ok(()) };
-        let Work::Cbot(job) = &mut submission.spec.work else { return Ok(()) };
+    ) -> Result<Vec<String>> {
+        let Some(details) = &definition.cbot else { return Ok(Vec::new()) };
+        let Work::Cbot(job) = &mut definition.spec.work else { return Ok(Vec::new()) };
         if job.parameters.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let is_strict = caller.version > ApiVersion::FIRST;
         let metadata = match self.store.metadata(details.id).await? {
             Some(metadata) => metadata,
-            None if !is_strict => return Ok(()),
+            None if !is_strict => return Ok(Vec::new()),
             None => {
                 let cbot = self.cbot(caller, &details.id.to_string()).await?;
-                match self.try_to_inspect(caller, &cbot, submission.requirements.image.clone()).await? {
+                match self.try_to_inspect(caller, &cbot, definition.requirements.image.clone()).await? {
                     Ok(metadata) => metadata,
-                    Err(obstacle) => {
-                        submission.warnings.push(format!("The parameters were not checked. {obstacle}"));
-                        return Ok(());
-                    }
+                    Err(obstacle) => return Ok(vec![format!("The parameters were not checked. {obstacle}")]),
                 }
             }
         };
         let mut found =
-            metadata.validate_parameters(&job.parameters, typed, &submission.spec.secret_parameters);
+            metadata.validate_parameters(&job.parameters, typed, &definition.spec.secret_parameters);
         if is_strict {
             found.check().map_err(|invalid| {
                 Error::Invalid(format!("{invalid}. To start it all the same, use --unchecked"))
@@ -68,8 +66,7 @@ impl Service {
             job.parameters = found.parameters;
         }
         found.warnings.append(&mut found.errors);
-        submission.warnings.extend(found.warnings);
-        Ok(())
+        Ok(found.warnings)
     }
 
     /// Inspects a cBot on behalf of a submission, if a node can do that at once. The inner error says why the
@@ -81,8 +78,12 @@ impl Service {
         image: Image,
     ) -> Result<std::result::Result<Metadata, String>> {
         let submission = Submission { is_internal: true, ..Submission::inspecting(caller.id(), cbot, image) };
-        let obstacle =
-            self.context.wait_reasons.explainer(caller.id()).await?.explain(&submission.requirements);
+        let obstacle = self
+            .context
+            .wait_reasons
+            .explainer(caller.id())
+            .await?
+            .explain(&submission.definition.requirements);
         if obstacle != ITS_TURN {
             return Ok(Err(obstacle));
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cfleet_api_types::{
-    AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
+    ApiVersion, AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
 };
 use cfleet_ctrader_cli::Performance;
 use cfleet_protocol::ReportFormat;
@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::io::SyncIoBridge;
 
+use super::submission::in_field;
 use super::{Caller, Error, Result, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::decide::lifecycle::{InvalidTransition, LifecycleInput};
@@ -29,7 +30,17 @@ impl Service {
         filter: &InstanceFilter,
         page: &PageQuery,
     ) -> Result<Page<Instance>> {
-        let Page { items, next } = self.store.instances(caller.id(), filter, page_cursor(page)?).await?;
+        let account = match &filter.account {
+            Some(account) => {
+                Some(self.account(caller, account.as_str()).await.map_err(in_field("account"))?.id)
+            }
+            None => None,
+        };
+        // A client of the first version relies on a search finding only what has that very name.
+        let exact = filter.exact.or(Some(caller.version == ApiVersion::FIRST));
+        let filter = InstanceFilter { exact, ..filter.clone() };
+        let Page { items, next } =
+            self.store.instances(caller.id(), &filter, account, page_cursor(page)?).await?;
         Ok(Page {
             items: self.context.wait_reasons.explained(caller.id(), items).await?.in_version(caller.version),
             next,
@@ -76,7 +87,8 @@ impl Service {
         let (kind, _) = self.kind_of(caller, id).await?;
         self.permit(caller, kind, format!("Stop the {kind} {id}")).await?;
         let is_own = caller.id() == caller.user.id;
-        let input = if is_own { LifecycleInput::StopAsked } else { LifecycleInput::StopAskedByAdmin };
+        let input =
+            if is_own { LifecycleInput::StopAsked } else { LifecycleInput::StopAskedBy("An admin".into()) };
         self.apply_request(id, input).await?;
         let (_, latest) = self.instance_state(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
@@ -108,6 +120,21 @@ impl Service {
         {
             self.store.add_warnings(id, &self.duplicate_run_warnings(caller, id, &cbot).await?).await?;
         }
+        self.instance(caller, id).await
+    }
+
+    /// Puts an ended run away, or takes it out again.
+    pub(super) async fn set_archived(
+        &self,
+        caller: &Caller,
+        id: InstanceId,
+        is_archived: bool,
+    ) -> Result<Instance> {
+        let (kind, _) = self.kind_of(caller, id).await?;
+        let verb = if is_archived { "Archive" } else { "Unarchive" };
+        self.permit(caller, Scope::Trade, format!("{verb} the {kind} {id}")).await?;
+        self.check_upgraded("Archiving").await?;
+        self.apply_request(id, LifecycleInput::ArchiveAsked(is_archived)).await?;
         self.instance(caller, id).await
     }
 

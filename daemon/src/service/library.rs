@@ -1,12 +1,14 @@
 //! A user's library: the cTrader accounts that bots log in to, and the uploaded cBots.
 
 use cfleet_api_types::{Account, AccountId, Cbot, CbotId, NewAccount, NewCbot, Page, PageQuery, Scope};
-use cfleet_types::{Fingerprint, Secret};
+use cfleet_types::{Fingerprint, Name, Secret, did_you_mean};
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::store::Addition;
 
 const LONGEST_PASSWORD: usize = 1024;
+/// The fewest characters of an id or a digest that name a version.
+const SHORTEST_VERSION: usize = 4;
 
 impl Service {
     pub async fn accounts(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Account>> {
@@ -71,9 +73,45 @@ impl Service {
         Ok(self.store.cbots(caller.id(), page_cursor(page)?).await?)
     }
 
-    /// Finds a cBot by its id, or its latest version by its name.
+    /// Finds a version of a cBot by its id or as `name@version`, or else the version that the name means.
     pub async fn cbot(&self, caller: &Caller, called: &str) -> Result<Cbot> {
-        self.store.find_cbot(caller.id(), called).await?.ok_or_else(|| Error::no_such("cBot", called))
+        if let Some(cbot) = self.store.find_cbot(caller.id(), called).await? {
+            return Ok(cbot);
+        }
+        let names = self.store.cbot_names(caller.id()).await?;
+        let versioned = called.rsplit_once('@');
+        let is_known =
+            |name: &str| names.iter().any(|known| known.as_str().to_lowercase() == name.to_lowercase());
+        let Some((name, version)) = versioned.filter(|(name, _)| is_known(name)) else {
+            let hint =
+                did_you_mean(versioned.map_or(called, |(name, _)| name), names.iter().map(Name::as_str));
+            return Err(Error::no_such("cBot", format_args!("{called}{hint}")));
+        };
+        match <[Cbot; 1]>::try_from(self.store.find_versions(caller.id(), name, version).await?) {
+            Ok([cbot]) if version.len() >= SHORTEST_VERSION => Ok(cbot),
+            Err(none) if none.is_empty() => {
+                Err(Error::NotFound(format!("{name} has no version {version}; see `cfleet cbot list`")))
+            }
+            _ => Err(Error::Invalid(format!("cbot: {called} is too short to name one version"))),
+        }
+    }
+
+    /// Makes a cBot's name mean this version, whatever is uploaded later. The name decides what later runs trade, so
+    /// this needs the right to trade.
+    pub async fn pin_cbot(&self, caller: &Caller, called: &str) -> Result<Cbot> {
+        let cbot = self.cbot(caller, called).await?;
+        self.permit(caller, Scope::Trade, format!("Pin the cBot {} to {}", cbot.name, cbot.id.short()))
+            .await?;
+        self.check_upgraded("Pinning a version").await?;
+        self.store.pin_cbot(caller.id(), &cbot.name, Some(cbot.id)).await?;
+        self.cbot(caller, &cbot.id.to_string()).await
+    }
+
+    /// Lets the next upload move the cBot's name again.
+    pub async fn unpin_cbot(&self, caller: &Caller, called: &str) -> Result<()> {
+        let name = self.cbot(caller, called).await?.name;
+        self.permit(caller, Scope::Trade, format!("Unpin the cBot {name}")).await?;
+        Ok(self.store.pin_cbot(caller.id(), &name, None).await?)
     }
 
     /// Stores a version of a cBot. This needs no idempotency key, because the same name and content are stored only
@@ -85,9 +123,10 @@ impl Service {
         if request.content.is_empty() {
             return Err(Error::Invalid("content: the file is empty".into()));
         }
-        let stored = self.store.find_cbot(caller.id(), request.name.as_str()).await?;
+        let digest = Fingerprint::of(&request.content).to_string();
+        let stored = self.store.find_versions(caller.id(), request.name.as_str(), &digest).await?;
         // Every start from a file uploads it again, which adds nothing.
-        if stored.is_none_or(|stored| stored.sha256 != Fingerprint::of(&request.content)) {
+        if stored.is_empty() {
             self.check_quota(caller, request.content.len()).await?;
         }
         Ok(self.store.add_cbot(caller.id(), CbotId::random(), &request).await?)
@@ -96,6 +135,11 @@ impl Service {
     pub async fn delete_cbot(&self, caller: &Caller, called: &str) -> Result<()> {
         let cbot = self.cbot(caller, called).await?;
         self.permit(caller, Scope::Backtest, format!("Delete the cBot {} ({})", cbot.name, cbot.id)).await?;
+        if cbot.is_pinned {
+            return Err(Error::Conflict(
+                "This version is pinned; unpin it, or pin another one, first".into(),
+            ));
+        }
         if !self.store.delete_cbot(cbot.id).await? {
             return Err(in_use("cBot"));
         }
@@ -115,5 +159,5 @@ fn check_password(password: &Secret) -> Result<()> {
 }
 
 fn in_use(what: &str) -> Error {
-    Error::Conflict(format!("An unfinished instance or sweep uses this {what}; stop it first"))
+    Error::Conflict(format!("An unfinished instance, sweep or rollout uses this {what}; stop it first"))
 }

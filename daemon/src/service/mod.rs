@@ -1,7 +1,9 @@
 //! The use cases and their authorization. Every front end goes through here.
 
 mod auth;
+mod batches;
 mod caller;
+mod changes;
 mod cluster;
 mod copy;
 mod error;
@@ -14,6 +16,7 @@ mod nodes;
 mod notifications;
 mod parameter_sets;
 mod registration;
+mod rollouts;
 mod storage;
 mod submission;
 mod sweeps;
@@ -96,6 +99,16 @@ impl Service {
 
     fn linked_accounts(&self) -> LinkedAccounts<'_> {
         LinkedAccounts { brokers: &self.context.brokers, store: &self.store }
+    }
+
+    /// Refuses a feature that a replica of the first release would ignore, while such a replica is running.
+    async fn check_upgraded(&self, feature: &str) -> Result<()> {
+        if self.store.has_replica_of_first_release().await? {
+            return Err(Error::Conflict(format!(
+                "{feature} needs release 0.2.0 on every replica; finish the upgrade first"
+            )));
+        }
+        Ok(())
     }
 
     /// Returns the id for what `request` creates. The id is the same each time that the request comes with the same

@@ -96,13 +96,23 @@ impl Service {
         self.user(caller, id).await
     }
 
-    /// Stops the instances, profiles and sweeps of a user who has left. Each stop is in the audit trail under the
-    /// caller's name.
+    /// Stops the instances, profiles and sweeps of the caller, or of a user who has left. Each stop is in the audit
+    /// trail under the caller's name.
     pub async fn stop_work_of(&self, caller: &Caller, id: UserId) -> Result<()> {
-        let user = self.user(caller, id).await?;
-        self.permit_over(caller, user.role, Scope::Admin.into(), format!("Stop all work of {}", user.email))
+        let as_user = if id == caller.id() {
+            self.permit(caller, Scope::Trade, "Stop all work").await?;
+            caller.with_all_scopes()
+        } else {
+            let user = self.user(caller, id).await?;
+            self.permit_over(
+                caller,
+                user.role,
+                Scope::Admin.into(),
+                format!("Stop all work of {}", user.email),
+            )
             .await?;
-        let as_user = caller.acting_as(id);
+            caller.acting_as(id)
+        };
         for instance in self.store.unfinished_instances(id).await? {
             self.stop(&as_user, instance).await?;
         }

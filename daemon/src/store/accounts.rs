@@ -126,7 +126,7 @@ impl Store {
         Ok(id)
     }
 
-    /// Deletes an account, or returns false if an unfinished instance or sweep uses it.
+    /// Deletes an account, or returns false if an unfinished instance, sweep or rollout uses it.
     ///
     /// A cTID and its password are deleted with its last account.
     pub async fn delete_account(&self, user: UserId, id: AccountId) -> Result<bool> {
@@ -136,7 +136,8 @@ impl Store {
             sql!("select from accounts where id = @id for update", id).execute(&session).await?;
             let uses = sql!(
                 "select from instances where account_id = @id and ended_at is null
-                 union all select from sweeps where account_id = @id and ended_at is null limit 1",
+                 union all select from sweeps where account_id = @id and ended_at is null
+                 union all select from rollout_steps where is_open and @id = any(uses) limit 1",
                 id,
             );
             if uses.count_changes(&session).await? > 0 {

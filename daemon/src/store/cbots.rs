@@ -2,16 +2,16 @@
 
 use cfleet_api_types::{Cbot, CbotId, NewCbot, Page};
 use cfleet_ctrader_cli::Metadata;
-use cfleet_types::{Fingerprint, InstanceId, UserId};
+use cfleet_types::{Fingerprint, InstanceId, Name, UserId};
 use postgres_types::Json;
 
 use super::database::{Session, from_row, sql};
 use super::{PageCursor, Result, Store};
 
-from_row!(Cbot { id, name, size_bytes, sha256, uploaded_at });
+from_row!(Cbot { id, name, size_bytes, sha256, uploaded_at, is_pinned });
 
 /// The columns of a [`Cbot`]. They leave out the file, which can be large.
-const COLUMNS: &str = "id, seq, name, size_bytes, sha256, uploaded_at";
+const COLUMNS: &str = "id, seq, name, size_bytes, sha256, uploaded_at, is_pinned";
 
 impl Store {
     pub async fn cbots(&self, user: UserId, cursor: PageCursor) -> Result<Page<Cbot>> {
@@ -27,11 +27,11 @@ impl Store {
         cursor.page(rows)
     }
 
-    /// Returns the user's cBot with this id, or the latest version with this name.
+    /// Returns the user's cBot with this id, or the version that this name means: the pinned one, or else the latest.
     pub async fn find_cbot(&self, user: UserId, reference: &str) -> Result<Option<Cbot>> {
         sql!(
             "select {COLUMNS} from cbots where user_id = @user and lower(@reference) in (id::text, lower(name))
-             order by seq desc limit 1" with [COLUMNS],
+             order by is_pinned desc, seq desc limit 1" with [COLUMNS],
             user,
             reference,
         )
@@ -39,12 +39,32 @@ impl Store {
         .await
     }
 
-    /// Stores a version of a cBot. A file that is stored under this name already just becomes the latest version again.
-    pub async fn add_cbot(&self, user: UserId, id: CbotId, cbot: &NewCbot) -> Result<Cbot> {
+    /// Returns the versions of the cBot with this name whose id or digest starts with `prefix`.
+    pub async fn find_versions(&self, user: UserId, name: &str, prefix: &str) -> Result<Vec<Cbot>> {
         sql!(
+            "select {COLUMNS} from cbots
+             where user_id = @user and lower(name) = lower(@name)
+               and (starts_with(id::text, lower(@prefix)) or starts_with(encode(sha256, 'hex'), lower(@prefix)))"
+                with [COLUMNS],
+            user,
+            name,
+            prefix,
+        )
+        .all(&self.db)
+        .await
+    }
+
+    pub async fn cbot_names(&self, user: UserId) -> Result<Vec<Name>> {
+        sql!("select distinct name from cbots where user_id = @user", user).column(&self.db).await
+    }
+
+    /// Stores a version of a cBot. A file that is stored under this name already just becomes the latest version again,
+    /// and keeps its date.
+    pub async fn add_cbot(&self, user: UserId, id: CbotId, cbot: &NewCbot) -> Result<Cbot> {
+        let added = sql!(
             "insert into cbots (id, user_id, name, sha256, size_bytes, sealed_content)
              values (@id, @user, @name, @sha256, @size_bytes, @sealed_content)
-             on conflict (user_id, lower(name), sha256) do update set seq = default, uploaded_at = now()
+             on conflict (user_id, lower(name), sha256) do update set seq = default
              returning {COLUMNS}" with [COLUMNS],
             id,
             user,
@@ -54,17 +74,47 @@ impl Store {
             sealed_content = self.keyring.seal(id.0, &cbot.content),
         )
         .one(&self.db.for_bytes(cbot.content.len()))
-        .await
+        .await?;
+        // The CLI of release 0.1.0 takes the first version in the list for the one that a name means.
+        sql!(
+            "update cbots set seq = default where user_id = @user and lower(name) = lower(@name) and is_pinned",
+            user,
+            name = cbot.name,
+        )
+        .execute(&self.db)
+        .await?;
+        Ok(added)
     }
 
-    /// Deletes a version of a cBot, or returns false if an unfinished instance or sweep uses it.
+    /// Makes the name mean the version `pinned` until further notice. Without one, the name goes on meaning the version
+    /// that was pinned until the next upload.
+    pub async fn pin_cbot(&self, user: UserId, name: &Name, pinned: Option<CbotId>) -> Result<()> {
+        let pin = |session: Session| async move {
+            // The lock on the user's row makes two pins happen one after the other.
+            sql!("select from users where id = @user for no key update", user).execute(&session).await?;
+            sql!(
+                "update cbots set is_pinned = false where user_id = @user and lower(name) = lower(@name) and is_pinned",
+                user,
+                name,
+            )
+            .execute(&session)
+            .await?;
+            sql!("update cbots set is_pinned = true, seq = default where id = @pinned", pinned)
+                .execute(&session)
+                .await
+        };
+        self.db.transaction(pin).await
+    }
+
+    /// Deletes a version of a cBot, or returns false if an unfinished instance, sweep or rollout uses it.
     pub async fn delete_cbot(&self, id: CbotId) -> Result<bool> {
         let delete = |session: Session| async move {
             // This waits for a submission that is under way, so the next statement sees it.
             sql!("select from cbots where id = @id for update", id).execute(&session).await?;
             let uses = sql!(
                 "select from instances where cbot_id = @id and ended_at is null
-                 union all select from sweeps where cbot_id = @id and ended_at is null limit 1",
+                 union all select from sweeps where cbot_id = @id and ended_at is null
+                 union all select from rollout_steps where is_open and @id = any(uses) limit 1",
                 id,
             );
             if uses.count_changes(&session).await? > 0 {

@@ -12,7 +12,7 @@ use super::{Lock, Result, Store};
 use crate::decide::drain::{self, LeavingRun};
 use crate::decide::placement::Requirements;
 
-from_row!(LeavingRun { attempt, instance, avoided, move_to, is_moving } with |row| {
+from_row!(LeavingRun { attempt, instance, avoided, move_to, is_moving, planned_stop } with |row| {
     requirements: Requirements::from_row(row)?.with_home(row.try_get("has_home")?),
 });
 

@@ -31,7 +31,8 @@ impl Store {
             (
                 "instances",
                 sql!(
-                    "sweep_id is null and ended_at < now() - @history and {HAS_NO_CONTAINER}" with [HAS_NO_CONTAINER],
+                    "sweep_id is null and ended_at < now() - @history and {HAS_NO_CONTAINER}
+                     and not exists (select from rollout_steps where instance_id = instances.id and is_open)" with [HAS_NO_CONTAINER],
                     history,
                 ),
             ),
@@ -50,6 +51,7 @@ impl Store {
                     history,
                 ),
             ),
+            ("rollouts", sql!("ended_at < now() - @history", history)),
             ("audit", sql!("at < now() - @history", history)),
             ("notifications", sql!("at < now() - @history", history)),
             ("news", sql!("told_at < now() - @day", day)),

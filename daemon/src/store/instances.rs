@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use cfleet_api_types::{
-    Attempt, AttemptNumber, CbotDetails, Event, EventKind, HandlerCrashes, Instance, InstanceFilter, Page,
-    State, SweepState,
+    AccountId, Attempt, AttemptNumber, CbotDetails, Event, EventKind, HandlerCrashes, Instance,
+    InstanceFilter, Page, ScheduledAction, ScheduledChange, State, SweepState,
 };
 use cfleet_protocol::container_name;
 use cfleet_runtime::work_on_bytes;
-use cfleet_types::{AttemptId, InstanceId, Kind, UserId};
+use cfleet_types::{AttemptId, InstanceId, Kind, Name, Schedule, UserId};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use tokio_postgres::Row;
@@ -19,10 +19,12 @@ use super::database::{FromRow, json, optional_json, sql};
 use super::events::StoredEvent;
 use super::queue::lane_of;
 use super::set_aside::SET_ASIDE;
+use super::snapshots::window_in;
 use super::{PageCursor, Result, Store};
+use crate::decide::definition::{Definition, Submission};
 use crate::decide::placement::{Requirements, market_data};
-use crate::decide::snapshot::Policy;
-use crate::decide::spec::{Spec, Submission};
+use crate::decide::snapshot::{Policy, Trial};
+use crate::decide::spec::Spec;
 
 /// An instance, with what is needed to say why it is queued.
 pub struct InstanceRow {
@@ -35,6 +37,7 @@ pub struct InstanceRow {
     pub sweep_state: Option<SweepState>,
     /// The latest failure for which a node is set aside for such work.
     pub failed_start: Option<String>,
+    pub trial: Option<Trial>,
 }
 
 /// Selects the instances of the parameter `user`. A statement that uses it also needs [`SET_ASIDE`].
@@ -48,6 +51,7 @@ impl FromRow for InstanceRow {
         let events = Vec::from_iter(events.into_iter().map(Event::from));
         let crash_count: Option<i32> = row.try_get("handler_crashes")?;
         let crashes = crash_count.zip(row.try_get("latest_handler_crash")?);
+        let schedule: Option<Schedule> = optional_json(row, "schedule")?;
         let instance = Instance {
             id: row.try_get("id")?,
             name: row.try_get("name")?,
@@ -65,6 +69,14 @@ impl FromRow for InstanceRow {
             time_limit,
             priority: row.try_get("priority")?,
             labels: requirements.labels.clone(),
+            parameters: None,
+            revision: row.try_get("revision")?,
+            rollout_id: row.try_get("rollout_id")?,
+            group: row.try_get("group_name")?,
+            time_zone: schedule.as_ref().map(|schedule| schedule.zone),
+            schedule: schedule.map(|schedule| schedule.times),
+            next_change: next_change_in(row)?,
+            is_archived: row.try_get("is_archived")?,
             sweep_id: row.try_get("sweep_id")?,
             member: row.try_get("member")?,
             activity: row.try_get::<_, Option<&str>>("activity")?.and_then(|word| word.parse().ok()),
@@ -83,10 +95,23 @@ impl FromRow for InstanceRow {
             instance,
             requirements: requirements.with_home(row.try_get("has_home")?),
             failed_start: row.try_get("failed_start")?,
+            trial: row.try_get("trial")?,
             paused_until: row.try_get("paused_until")?,
             sweep_state: row.try_get("sweep_state")?,
         })
     }
+}
+
+fn next_change_in(row: &Row) -> Result<Option<ScheduledChange>> {
+    let now: DateTime<Utc> = row.try_get("now")?;
+    let has_ended = row.try_get::<_, State>("state")?.has_ended();
+    Ok(window_in(row)?.filter(|_| !has_ended).map(|window| {
+        if now < window.start {
+            ScheduledChange { action: ScheduledAction::Start, at: window.start }
+        } else {
+            ScheduledChange { action: ScheduledAction::Stop, at: window.end }
+        }
+    }))
 }
 
 /// Returns the instance's attempts, each with the name of its container.
@@ -110,18 +135,9 @@ fn current_warnings(events: &[Event]) -> Vec<String> {
 impl Store {
     /// Queues an instance. It does nothing if an instance has the id already.
     pub async fn submit(&self, id: InstanceId, submission: Submission) -> Result<()> {
-        let Submission {
-            user_id,
-            name,
-            requirements,
-            priority,
-            policy,
-            cbot,
-            spec,
-            is_forced,
-            is_internal,
-            warnings,
-        } = submission;
+        let Submission { user_id, author_id, name, definition, is_forced, is_internal, warnings } =
+            submission;
+        let Definition { requirements, priority, policy, cbot, spec, schedule, group } = definition;
         let sealed_spec = work_on_bytes(spec.file_bytes(), || self.keyring.seal_json(id.0, &spec));
         // A spec can contain large files, which should not stay in memory twice while Postgres is written to.
         drop(spec);
@@ -146,6 +162,9 @@ impl Store {
             sealed_spec,
             is_forced,
             is_internal,
+            author_id,
+            group,
+            schedule = schedule.as_ref().map(Json),
             warnings,
         )
         .prepared()
@@ -187,21 +206,35 @@ impl Store {
     }
 
     pub async fn instance(&self, user: UserId, id: InstanceId) -> Result<Option<InstanceRow>> {
-        sql!("{INSTANCES} and i.id = @id" with [INSTANCES, SET_ASIDE], user, id)
+        let row = sql!("{INSTANCES} and i.id = @id" with [INSTANCES, SET_ASIDE], user, id)
             .prepared()
             .first(&self.db)
-            .await
+            .await?;
+        row.map(|row| self.instance_in(&row)).transpose()
     }
 
-    /// Lists the user's instances that match the filter, newest first.
+    /// Reads a row of [`INSTANCES`]. A spec that cannot be opened must not keep a user from seeing and stopping a run.
+    fn instance_in(&self, row: &Row) -> Result<InstanceRow> {
+        let mut found = InstanceRow::from_row(row)?;
+        let sealed: Option<&[u8]> = row.try_get("sealed_spec")?;
+        let spec = sealed.and_then(|sealed| self.keyring.open_json::<Spec>(found.instance.id.0, sealed).ok());
+        found.instance.parameters = spec.and_then(|spec| spec.masked_parameters());
+        Ok(found)
+    }
+
+    /// Lists the user's instances that match the filter, newest first. `account` is the one that the filter names.
     pub async fn instances(
         &self,
         user: UserId,
         filter: &InstanceFilter,
+        account: Option<AccountId>,
         cursor: PageCursor,
     ) -> Result<Page<InstanceRow>> {
-        let InstanceFilter { state, kind, node, search } = filter;
+        let InstanceFilter { state, kind, node, search, exact, name, account: _, group, current, archived } =
+            filter;
         let ids = search.as_ref().and_then(|search| ids_starting_with(search.as_str()));
+        let is_exact = *exact == Some(true);
+        let finds_archived = is_exact && search.is_some();
         let rows = sql!(
             file "sql/instances/list_instances.sql" with [INSTANCES, SET_ASIDE],
             user,
@@ -211,12 +244,18 @@ impl Store {
             kind,
             node,
             search,
+            is_exact,
+            name_pattern = name.as_ref().map(like_pattern),
+            account = account.map(|id| id.to_string()),
+            group,
+            is_current = *current == Some(true),
+            archived = archived.or((!finds_archived).then_some(false)),
             lowest_id = ids.as_ref().map(|ids| *ids.start()),
             highest_id = ids.as_ref().map(|ids| *ids.end()),
         )
         .all(&self.db)
         .await?;
-        cursor.page(rows)
+        cursor.page_with(rows, |row| self.instance_in(row))
     }
 
     /// Returns the user's unfinished runs and then their unfinished backtests, without the members of sweeps.
@@ -248,6 +287,12 @@ impl Store {
             .first(&self.db)
             .await
     }
+}
+
+/// Turns a pattern with `*` and `?` into one for SQL's `like`, in which nothing else has a meaning.
+fn like_pattern(pattern: &Name) -> String {
+    let escaped = pattern.as_str().replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+    escaped.replace('*', "%").replace('?', "_")
 }
 
 /// Returns the ids that begin with the first 8 characters of the text, if those are hexadecimal digits.

@@ -50,8 +50,8 @@ from_row!(QueueGroup { user_id, sweep_id, priority, share_limit, avoided } with 
 /// The decision to start an attempt of an instance on a node.
 struct Placement {
     instance: InstanceId,
-    /// The revision that the instance had when the queue was read.
-    revision: Uuid,
+    /// The version that the instance's row had when the queue was read.
+    row_version: Uuid,
     node: NodeId,
     attempt: AttemptId,
 }
@@ -87,12 +87,14 @@ impl Store {
     }
 
     /// Returns whether anything is queued while the cluster is not held, and how long it is until the next pause
-    /// before a restart, or the next back-off of a node, is over.
+    /// before a restart or back-off of a node is over, or the next window of a schedule begins.
     pub async fn queue_status(&self) -> Result<(bool, Option<Duration>)> {
         let (is_queued, now, due): (_, _, Option<DateTime<Utc>>) = sql!(
             "select exists (select from unfinished, cluster where state = {State::Queued} and held_since is null),
                     now(),
                     least((select min(not_before) from instances where not_before > now()),
+                          (select min(window_starts_at) from instances
+                           where ended_at is null and window_ends_at is not null and window_starts_at > now()),
                           (select min(until) from set_aside_nodes where until > now()))"
         )
         .prepared()
@@ -139,7 +141,7 @@ async fn plan_placements(session: &Session, limits: UserLimits) -> Result<Vec<Pl
     let scheduled = Scheduler { groups, node_pool, warm, limits }.take(MAX_PLACEMENTS as usize);
     let placements = scheduled.map(|(queued, node)| Placement {
         instance: queued.id,
-        revision: queued.revision,
+        row_version: queued.row_version,
         node,
         attempt: AttemptId::random(),
     });
@@ -194,7 +196,7 @@ async fn write_placements(session: &Session, placements: &[Placement]) -> Result
     sql!(
         file "sql/queue/write_placements.sql",
         instances = Vec::from_iter(placements.iter().map(|placement| placement.instance)),
-        revisions = Vec::from_iter(placements.iter().map(|placement| placement.revision)),
+        row_versions = Vec::from_iter(placements.iter().map(|placement| placement.row_version)),
         nodes = Vec::from_iter(placements.iter().map(|placement| placement.node)),
         attempts = Vec::from_iter(placements.iter().map(|placement| placement.attempt)),
         claim_duration = Interval(CLAIM_DURATION),

@@ -8,13 +8,16 @@ use super::{Result, Store};
 /// Every encrypted column, each after the name of its table.
 ///
 /// The key check comes last, so that a replica without the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 12] = [
+const SEALED: [(&str, &str); 15] = [
     ("homes", "sealed_archive"),
     ("broker_links", "sealed_tokens"),
     ("nodes", "sealed_secret"),
     ("ctids", "sealed_password"),
     ("cbots", "sealed_content"),
     ("instance_specs", "sealed_spec"),
+    ("revisions", "sealed_definition"),
+    ("revisions", "sealed_options"),
+    ("rollout_steps", "sealed_definition"),
     ("sweeps", "sealed_blueprint"),
     ("parameter_sets", "sealed_set"),
     ("webhooks", "sealed_target"),

@@ -40,6 +40,7 @@ pub struct Signals {
     queue: watch::Sender<()>,
     nodes: watch::Sender<()>,
     copy: watch::Sender<()>,
+    rollouts: watch::Sender<()>,
     instances: Vec<watch::Sender<()>>,
     /// The state of the connection that listens.
     pub(super) connection: watch::Sender<ConnectionState>,
@@ -52,6 +53,7 @@ impl Signals {
             queue: watch::Sender::default(),
             nodes: watch::Sender::default(),
             copy: watch::Sender::default(),
+            rollouts: watch::Sender::default(),
             instances,
             connection: watch::Sender::default(),
         }
@@ -72,6 +74,11 @@ impl Signals {
         Signal(self.copy.subscribe())
     }
 
+    /// Returns a signal that wakes when a person has begun or changed a rollout through this replica.
+    pub fn rollouts(&self) -> Signal {
+        Signal(self.rollouts.subscribe())
+    }
+
     /// Returns a signal that wakes when this instance has changed, or another one that shares its stripe.
     pub fn instance(&self, id: InstanceId) -> Signal {
         Signal(self.stripe(id).subscribe())
@@ -87,6 +94,10 @@ impl Signals {
 
     pub(super) fn wake_copy(&self) {
         self.copy.send_replace(());
+    }
+
+    pub(super) fn wake_rollouts(&self) {
+        self.rollouts.send_replace(());
     }
 
     pub(super) fn wake_instance(&self, id: InstanceId) {

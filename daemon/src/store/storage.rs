@@ -96,6 +96,14 @@ impl Store {
                 age,
                 largest_without_files = LARGEST_SPEC_WITHOUT_FILES,
             ),
+            // The earlier revisions of a run whose files are gone have copies of those files.
+            sql!(
+                "delete from revisions
+                 where instance_id in ({ENDED_INSTANCES}) and not exists (select from instance_specs where id = instance_id)"
+                    with [ENDED_INSTANCES],
+                user,
+                age,
+            ),
         ];
         for batch in batches {
             while batch.count_changes(&self.db).await? > 0 {}

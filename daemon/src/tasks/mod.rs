@@ -7,6 +7,8 @@ mod monitor;
 mod notifier;
 mod prober;
 mod refresher;
+mod rollouts;
+mod schedules;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -43,6 +45,8 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     loops.spawn(LISTENER_HEARTBEAT, None, monitor::record_listening);
     loops.spawn(LoopSpec::named("monitor"), Some(signals.nodes()), monitor::check);
     loops.spawn(LoopSpec::named("drainer"), Some(signals.nodes()), drainer::drain);
+    loops.spawn(LoopSpec::named("rollout runner"), Some(signals.rollouts()), rollouts::carry_on);
+    loops.spawn(LoopSpec::named("schedule keeper"), None, schedules::close_windows);
     loops.spawn(LoopSpec::named("lock watcher"), None, disconnect_frozen_replicas);
     loops.spawn(LoopSpec::named("alerter"), None, alerts::report_trouble);
     loops.spawn(LoopSpec::named("quota checker"), None, alerts::check_quotas);

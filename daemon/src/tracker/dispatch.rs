@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cfleet_api_types::{CbotId, ContainerState, State};
 use cfleet_ctrader_cli::{ALGO, metadata_arguments};
 use cfleet_protocol::{CtraderOptions, Fault, INSTANCE_LABEL, NAME_LABEL, Refusal, Start, StartExtras};
-use cfleet_types::{AttemptId, Blob, Capability, FileName, Fingerprint, Invalid, Text};
+use cfleet_types::{AttemptId, Blob, Capability, FileName, Fingerprint, Invalid, NodeId, Text};
 use reqwest::StatusCode;
 
 use super::step::Next;
@@ -200,16 +200,39 @@ impl Tracker {
             return Ok(None);
         }
         let Some(cbot) = start_spec.cbot() else { return Ok(None) };
+        self.ensure_uploaded(attempt.node_id, agent, cbot).await.map(Some)
+    }
+
+    /// Puts a cBot into a node's cache ahead of a start. The inner error says why that has not worked.
+    pub async fn preload_cbot(
+        &self,
+        node: NodeId,
+        agent: &Agent,
+        cbot: CbotId,
+    ) -> store::Result<std::result::Result<(), Refusal>> {
+        match self.ensure_uploaded(node, agent, cbot).await {
+            Ok(_) => Ok(Ok(())),
+            Err(StartNotSent::Refused(refusal)) => Ok(Err(refusal)),
+            Err(StartNotSent::Store(error)) => Err(error),
+        }
+    }
+
+    async fn ensure_uploaded(
+        &self,
+        node: NodeId,
+        agent: &Agent,
+        cbot: CbotId,
+    ) -> std::result::Result<Fingerprint, StartNotSent> {
         let (bytes, digest) = self.store.algo_size_and_digest(cbot).await?.ok_or_else(deleted)?;
         if agent.has_file(digest).await? {
-            return Ok(Some(digest));
+            return Ok(digest);
         }
-        let _upload_permit = self.uploads.take((attempt.node_id, digest)).await;
+        let _upload_permit = self.uploads.take((node, digest)).await;
         if !agent.has_file(digest).await? {
             let _memory = self.memory.reserve(bytes).await;
             agent.keep_file(digest, self.algo(cbot).await?).await?;
         }
-        Ok(Some(digest))
+        Ok(digest)
     }
 
     async fn algo(&self, cbot: CbotId) -> std::result::Result<Vec<u8>, StartNotSent> {

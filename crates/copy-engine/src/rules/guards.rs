@@ -5,12 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use cfleet_types::{HumanDuration, Invalid, json_as_text, keyword};
+use cfleet_types::{HumanDuration, Invalid, TimeOfDay, Zone, json_as_text, keyword};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{TimeOfDay, Zone, require};
+use super::require;
 
 /// This limit keeps all arithmetic on amounts far from overflowing.
 const LARGEST_AMOUNT: i64 = 1_000_000_000_000_000;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::guards::{Guard, Guards, Limit};
-pub use self::hours::{Hours, TimeOfDay, Zone};
+pub use self::hours::Hours;
 pub use self::timeout::Timeout;
 use crate::{OrderType, Side};
 

@@ -227,10 +227,12 @@ const unconfirmed = new WeakMap();
  * Sends a form to the API. A creation whose answer is lost is sent again under the same idempotency key, so it takes
  * effect once. Anything else is sent once, since a late repeat could undo what was done in between.
  * @param {HTMLFormElement} form
+ * @param {Json} body
+ * @param {string} [route]
  * @returns {Promise<Json>}
  */
-async function send(form) {
-  const json = JSON.stringify(await bodyOf(form));
+async function send(form, body, route = form.dataset.route ?? "") {
+  const json = JSON.stringify(body);
   const last = unconfirmed.get(form);
   const key = last?.json === json ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
   unconfirmed.set(form, { json, key });
@@ -239,7 +241,7 @@ async function send(form) {
   for (let left = form.hasAttribute("data-creates") ? MAX_TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
     const signal = AbortSignal.timeout(SENDING_TIMEOUT_MS);
     const request = { method: form.dataset.method, headers, body: json, signal };
-    const reply = await fetch(withValues(form, form.dataset.route ?? ""), request).catch(() => null);
+    const reply = await fetch(withValues(form, route), request).catch(() => null);
     const answer = reply?.status === 204 ? {} : await reply?.json().catch(() => null);
     if (answer && reply?.ok) return answer;
     if (answer?.detail && reply?.status !== 503) throw new Error(answer.detail);
@@ -302,6 +304,20 @@ function withShown(form, text) {
 }
 
 /**
+ * Returns the form's request, tied to a plan that the user has agreed to. It returns null if they do not agree.
+ * @param {HTMLFormElement} form
+ * @param {string} yes
+ * @returns {Promise<Json | null>}
+ */
+async function agreedBodyOf(form, yes) {
+  const body = await bodyOf(form);
+  if (!form.dataset.plan) return body;
+  const plan = await send(form, body, form.dataset.plan);
+  const hasChanges = plan.changes.some((/** @type {Json} */ change) => change.effect !== "none");
+  return (await ask(plan.summary, hasChanges ? { yes } : {})) ? { ...body, basedOn: plan.fingerprint } : null;
+}
+
+/**
  * Asks for confirmation if the form wants it, sends the form, and shows the outcome.
  * @param {HTMLFormElement} form
  * @returns {Promise<void>}
@@ -315,8 +331,11 @@ async function submit(form) {
   form.ariaBusy = "true";
   if (notice) notice.hidden = true;
   try {
-    const answer = await send(form);
+    const body = await agreedBodyOf(form, button.textContent ?? "");
+    if (!body) return void (form.ariaBusy = null);
+    const answer = await send(form, body);
     unconfirmed.delete(form);
+    if (answer.refusals?.length) await ask(answer.refusals.join("\n"));
     // The form stays busy, so that a second click cannot start the same thing again.
     if (then) return location.assign(then.replace("{id}", answer.id));
     form.reset();

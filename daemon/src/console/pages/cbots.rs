@@ -7,25 +7,32 @@ use maud::html;
 use crate::console::forms::{Form, InputKind, field};
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
-use crate::console::widgets::{Column, Initially, collapsible, second_line, short, table, text, time};
+use crate::console::widgets::{Column, Initially, Tone, badge, collapsible, second_line, table, text, time};
 
 pub async fn page(view: View) -> Response {
     let may_change = view.caller.may(Scope::Backtest);
+    let may_pin = view.caller.may(Scope::Trade);
     let row = |cbot: Cbot| {
-        let name = url::form_urlencoded::byte_serialize(cbot.name.as_str().as_bytes()).collect::<String>();
+        let pin = format!("/api/cbots/{}/pin", cbot.id);
         let delete = Form::delete(format!("/api/cbots/{}", cbot.id))
             .confirming(format!("Delete this version of {}?", cbot.name));
         let actions = html! {
             @if may_change {
                 div.row {
-                    a.button href={ "/instances/new?cbot=" (name) } { "Backtest" }
-                    a.button href={ "/sweeps/new?cbot=" (name) } { "Sweep" }
+                    a.button href={ "/instances/new?cbot=" (cbot.id) } { "Backtest" }
+                    a.button href={ "/sweeps/new?cbot=" (cbot.id) } { "Sweep" }
+                    @if may_pin && cbot.is_pinned { (Form::delete(&pin).button("Unpin")) }
+                    @else if may_pin { (Form::put(&pin).button("Pin")) }
                     (delete.button("Delete"))
                 }
             }
         };
         [
-            html! { (cbot.name.as_str()) (second_line(Some(short(cbot.sha256)))) },
+            html! {
+                (cbot.name.as_str())
+                @if cbot.is_pinned { " " (badge(Tone::Good, "pinned")) }
+                (second_line(Some(cbot.id.short())))
+            },
             text(format!("{} KiB", cbot.size_bytes.unsigned_abs().div_ceil(1024))),
             time(cbot.uploaded_at),
             actions,

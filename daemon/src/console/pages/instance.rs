@@ -1,7 +1,7 @@
 //! One instance: its state, its result, its log and its timeline.
 
 use axum::response::Response;
-use cfleet_api_types::{Instance, OnNodeLoss, State, WaitQuery};
+use cfleet_api_types::{BatchAction, Instance, OnNodeLoss, PageQuery, Revision, State, WaitQuery};
 use cfleet_ctrader_cli::Trade;
 use cfleet_runtime::http::Path;
 use cfleet_sweep::Metric;
@@ -9,18 +9,20 @@ use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::instances::{name, progress, status_badge, work};
+use super::instances::{progress, status_badge, work};
+use super::selection::rollout_form;
 use crate::console::chart;
 use crate::console::forms::Form;
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Column, Tone, badge, card, facts, joined, link, metric_name, metric_value, notice, or_dash, table, text,
-    tiles, time, timeline,
+    Column, Tone, badge, card, facts, joined, link, metric_name, metric_value, notice, or_dash, second_line,
+    short, table, text, tiles, time, timeline,
 };
 use crate::service::Result;
 
 const MAX_TRADES: usize = 500;
+const MAX_REVISIONS: u32 = 50;
 
 pub async fn page(view: View, Path(id): Path<String>) -> Response {
     let content = async {
@@ -29,12 +31,13 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         let body = html! {
             (view.rendered_part("standing", refresh, summary(instance)).await)
             (view.part("result", refresh, result(&view, instance)).await)
+            @if instance.kind == Kind::Run { (view.part("history", refresh, history(&view, instance)).await) }
             (view.rendered_part("log", refresh, log(instance)).await)
             (view.rendered_part("timeline", refresh, card("Timeline", timeline(instance.events.iter().rev())))
                 .await)
         };
         let title =
-            format!("{} {}", if instance.kind == Kind::Run { "Run" } else { "Backtest" }, name(instance));
+            format!("{} {}", if instance.kind == Kind::Run { "Run" } else { "Backtest" }, instance.label());
         Ok(Content::new(title, body)
             .with_actions(view.rendered_part("actions", refresh, actions(&view, instance)).await))
     };
@@ -63,6 +66,14 @@ fn actions(view: &View, instance: &Instance) -> Markup {
             a.button href=(home) download { "Home folder" }
             @if instance.state.has_ended() { (reset_home.button("Reset home folder")) }
         }
+        @if is_run && view.caller.may(Kind::Run) {
+            @if !instance.is_archived { a.button href={ "/rollouts/new?search=" (id) } { "Update" } }
+            @for (action, label) in [(BatchAction::Archive, "Archive"), (BatchAction::Unarchive, "Unarchive")] {
+                @if instance.can_take(action) {
+                    (Form::post("/api/instances/batch").with(json!({"action": action, "instances": [id]})).button(label))
+                }
+            }
+        }
         @match instance.state {
             _ if !view.caller.may(instance.kind) => {}
             State::Stopping => {}
@@ -70,7 +81,7 @@ fn actions(view: &View, instance: &Instance) -> Markup {
                 (stop.confirming("Stop this run? Its positions stay open.").button("Stop"))
             }
             state if !state.has_ended() => (stop.button("Stop")),
-            _ if instance.sweep_id.is_some() => {}
+            _ if instance.sweep_id.is_some() || instance.is_archived => {}
             _ if may_still_run => {
                 (start.with(json!({"force": true})).confirming(warning).button("Force a start"))
             }
@@ -86,12 +97,15 @@ fn summary(instance: &Instance) -> Markup {
     let dates = cbot
         .and_then(|cbot| cbot.backtest.as_ref())
         .map(|options| text(format!("{} to {}", options.from, options.to)));
+    let schedule = instance.schedule.as_ref().zip(instance.time_zone).map(|(times, zone)| {
+        html! { (times) " " (zone) (second_line(instance.next_change_in_words().map(|change| format!("It {change}")))) }
+    });
     let membership = instance.sweep_id.zip(instance.member).map(|(sweep, member)| {
         link(format!("/sweeps/{sweep}/members/{member}"), format!("Member #{member}"))
     });
     html! {
         (notice(Tone::Bad, instance.failure_reason.as_ref()))
-        (notice(Tone::Warn, instance.wait_reason.as_ref()))
+        (notice(if instance.is_outside_schedule() { Tone::Plain } else { Tone::Warn }, instance.wait_reason.as_ref()))
         (notice(Tone::Warn, instance.ended_early.as_ref().map(|cause| format!("It ended early: {cause}"))))
         (notice(Tone::Warn, instance.handler_crashes.as_ref().map(ToString::to_string)))
         @for warning in &instance.warnings { (notice(Tone::Warn, Some(warning))) }
@@ -101,6 +115,11 @@ fn summary(instance: &Instance) -> Markup {
                 ("Progress", progress(instance)),
                 (if cbot.is_some() { "cBot" } else { "Image" }, Some(text(work(instance)))),
                 ("Account", cbot.map(|cbot| text(cbot.account))),
+                ("Revision", instance.revision.map(text)),
+                ("Rollout", instance.rollout_id.map(|id| link(format!("/rollouts/{id}"), short(id)))),
+                ("Group", instance.group.as_ref().map(text)),
+                ("Schedule", schedule),
+                ("Parameters", instance.parameters_in_words().map(text)),
                 ("Dates", dates),
                 ("Sweep", membership),
                 ("Node", instance.node.as_ref().map(text)),
@@ -110,6 +129,22 @@ fn summary(instance: &Instance) -> Markup {
             ]))
         }
     }
+}
+
+async fn history(view: &View, run: &Instance) -> Result<Markup> {
+    let latest = PageQuery { limit: Some(MAX_REVISIONS), cursor: None };
+    let revisions = view.service.revisions(&view.caller, run.id, &latest).await?.items;
+    let row = |Revision { number, at, author, cause, restores, differences }| {
+        let go_back = rollout_form(std::slice::from_ref(run), json!({"rollback": {"revision": number}}));
+        [
+            html! { (number) ": " (cause.in_words(restores)) small { (author) ", " (time(at)) } },
+            html! { div.differences { @for difference in differences { (difference) "\n" } } },
+            html! { @if view.caller.may(Kind::Run) && Some(number) != run.revision { (go_back.button("Roll back")) } },
+        ]
+    };
+    let rows =
+        table([Column::text("Revision"), Column::text("Changes"), Column::BUTTONS], revisions, "", row);
+    Ok(card("History", html! { div.limited { (rows) } }))
 }
 
 async fn result(view: &View, instance: &Instance) -> Result<Markup> {

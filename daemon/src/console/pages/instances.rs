@@ -5,14 +5,17 @@ use std::fmt::Display;
 use axum::response::Response;
 use cfleet_api_types::{Instance, InstanceFilter, State};
 use cfleet_sweep::Metric;
-use cfleet_types::{Activity, Kind};
+use cfleet_types::{Activity, Kind, shortened};
 use maud::{Markup, html};
 
+use serde_json::json;
+
+use super::selection;
 use crate::console::forms::{Choice, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Column, Tone, ago, badge, link, meter, metric_value, or_dash, second_line, short, table,
+    Column, Tone, ago, badge, link, meter, metric_value, or_dash, second_line, table,
 };
 
 pub async fn page(view: View) -> Response {
@@ -20,7 +23,7 @@ pub async fn page(view: View) -> Response {
         let filter: InstanceFilter = view.query()?;
         let list = async {
             let page = view.service.instances(&view.caller, &filter, &view.paging()?).await?;
-            let is_filtered = filter.state.is_some() || filter.kind.is_some() || filter.search.is_some();
+            let is_filtered = json!(filter) != json!(InstanceFilter::default());
             let if_empty = html! {
                 @if is_filtered {
                     "No instance matches."
@@ -36,11 +39,16 @@ pub async fn page(view: View) -> Response {
         let body = html! {
             section.card {
                 form.filter {
-                    (field("search", "Name or id", InputKind::Text).value(filter.search.as_ref()))
+                    (field("search", "Search", InputKind::Text).value(filter.search.as_ref()).example("A part of a name or a symbol"))
+                    (field("name", "Name", InputKind::Text).value(filter.name.as_ref()).example("trend-*"))
+                    (field("account", "Account", InputKind::Text).value(filter.account.as_ref()))
+                    (field("group", "Group", InputKind::Text).value(filter.group.as_ref()))
                     (choice("kind", "Kind", any_or(Kind::ALL)).value(filter.kind))
                     (choice("state", "State", any_or(State::ALL)).value(filter.state))
+                    (choice("archived", "Archived", [Choice::new("", "no"), Choice::new(true, "yes")]).value(filter.archived))
                     button { "Filter" }
                 }
+                (view.part("selection", Refresh::Live, selection::buttons(&view, &filter)).await)
                 (view.part("list", Refresh::Live, list).await)
             }
         };
@@ -62,16 +70,11 @@ pub fn start_buttons(view: &View) -> Markup {
     }
 }
 
-pub fn name(instance: &Instance) -> String {
-    instance.name.as_ref().map_or_else(|| short(instance.id), ToString::to_string)
-}
-
-/// Names what the instance runs: a cBot with its symbol and period, or the image of a plain container.
+/// Names what the instance runs: a cBot with its version, symbol and period, or the image of a plain container.
 pub fn work(instance: &Instance) -> String {
-    instance
-        .cbot
-        .as_ref()
-        .map_or(instance.image.to_string(), |cbot| format!("{} · {} {}", cbot.name, cbot.symbol, cbot.period))
+    instance.cbot.as_ref().map_or(instance.image.to_string(), |cbot| {
+        format!("{}@{} · {} {}", cbot.name, cbot.id.short(), cbot.symbol, cbot.period)
+    })
 }
 
 /// Renders the instance's state or, for a running cBot, what it is really doing.
@@ -86,6 +89,10 @@ pub fn status_badge(instance: &Instance) -> Markup {
             badge(Tone::Warn, activity.in_words())
         }
         Some(activity) => badge(Tone::Busy, activity.in_words()),
+        None if instance.is_archived => badge(Tone::Plain, "archived"),
+        None if instance.is_outside_schedule() && instance.state == State::Queued => {
+            badge(Tone::Plain, "scheduled")
+        }
         None if instance.ended_early.is_some() => badge(Tone::Warn, "ended early"),
         None => badge(instance.state, instance.state),
     }
@@ -111,12 +118,15 @@ pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
             let reasons = [&instance.failure_reason, &instance.wait_reason, &instance.ended_early];
             let crashes = instance.handler_crashes.as_ref().map(ToString::to_string);
             let reason = reasons.into_iter().find_map(Option::clone).or(crashes);
+            let reason = reason.or(instance.next_change_in_words().map(|change| format!("It {change}")));
+            let parameters = instance.parameters_in_words().filter(|_| instance.kind == Kind::Run);
             let profit =
                 metric_value(Metric::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
             [
                 html! {
-                    (link(format!("/instances/{}", instance.id), name(instance)))
+                    (link(format!("/instances/{}", instance.id), instance.label()))
                     (second_line(Some(work(instance))))
+                    (second_line(parameters.map(|all| shortened(&all, 60))))
                 },
                 html! { (instance.kind.as_str()) },
                 html! { (status_badge(instance)) (second_line(reason)) },

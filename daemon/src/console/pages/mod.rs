@@ -11,7 +11,9 @@ mod notifications;
 mod overview;
 mod preview;
 mod profiles;
+mod rollouts;
 mod rules;
+mod selection;
 mod start;
 mod start_fields;
 mod sweep;
@@ -19,6 +21,7 @@ mod sweeps;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod update;
 mod users;
 
 use std::sync::Arc;
@@ -57,6 +60,9 @@ pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
         .route("/instances", get(instances::page))
         .route("/instances/new", get(start::instance))
         .route("/instances/{id}", get(instance::page))
+        .route("/rollouts", get(rollouts::list))
+        .route("/rollouts/new", get(update::page))
+        .route("/rollouts/{id}", get(rollouts::one))
         .route("/sweeps", get(sweeps::page))
         .route("/sweeps/new", get(start::sweep))
         .route("/sweeps/{id}", get(sweep::page))

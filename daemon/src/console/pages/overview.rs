@@ -1,7 +1,7 @@
 //! The first page, which shows what needs attention and then what is running.
 
 use axum::response::Response;
-use cfleet_api_types::{Instance, InstanceFilter, PageQuery, State, SweepState};
+use cfleet_api_types::{Instance, InstanceFilter, PageQuery, RolloutState, State, SweepState};
 use cfleet_copy_engine::Mode;
 use cfleet_types::Kind;
 use chrono::{TimeDelta, Utc};
@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use super::{ALL, instances, nodes, profiles, sweeps};
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
-use crate::console::widgets::{Tone, card, text, tiles};
+use crate::console::widgets::{Tone, card, short, text, tiles};
 use crate::service::Result;
 
 const FEW: &PageQuery = &PageQuery { limit: Some(8), cursor: None };
@@ -86,6 +86,7 @@ async fn attention(view: &View) -> Result<Markup> {
         .into_iter()
         .flatten()
         .filter(|instance| instance.ended_at.is_none_or(|end| end > yesterday))
+        .filter(|instance| !(instance.is_outside_schedule() && instance.state == State::Queued))
     {
         let unhealthy = match instance.activity {
             Some(activity) if instance.is_unhealthy => {
@@ -94,16 +95,23 @@ async fn attention(view: &View) -> Result<Markup> {
             _ => None,
         };
         let tone = if instance.kind == Kind::Run { Tone::Bad } else { Tone::Warn };
-        let subject = format!(
-            "{} {}",
-            if instance.kind == Kind::Run { "Run" } else { "Backtest" },
-            instances::name(&instance)
-        );
+        let subject =
+            format!("{} {}", if instance.kind == Kind::Run { "Run" } else { "Backtest" }, instance.label());
         note(
             tone,
             format!("/instances/{}", instance.id),
             subject,
             unhealthy.or(instance.failure_reason).or(instance.wait_reason),
+        );
+    }
+    for rollout in service.rollouts(caller, FEW).await?.items {
+        let paused = (rollout.state == RolloutState::Paused).then(|| "It is paused".to_owned());
+        let failed = rollout.failure_reason.filter(|_| rollout.ended_at.is_none_or(|end| end > yesterday));
+        note(
+            Tone::Warn,
+            format!("/rollouts/{}", rollout.id),
+            format!("Rollout {}", short(rollout.id)),
+            failed.or(paused),
         );
     }
     for sweep in service.sweeps(caller, None, FEW).await?.items {

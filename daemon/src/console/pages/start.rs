@@ -1,7 +1,7 @@
 //! The pages that start a backtest, a run or a sweep.
 
 use axum::response::Response;
-use cfleet_api_types::Account;
+use cfleet_api_types::{Account, Cbot};
 use cfleet_types::{Kind, Name};
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -51,15 +51,26 @@ pub async fn sweep(view: View) -> Response {
 }
 
 async fn library(view: &View) -> Result<Library> {
-    // The list has an item for each version, and the form offers each name once.
+    // A link names one version by its id, or a cBot by its name.
+    let chosen_cbot = match view.query::<FormQuery>()?.cbot {
+        Some(called) => Some(view.service.cbot(&view.caller, called.as_str()).await?.id),
+        None => None,
+    };
+    Ok(Library { cbots: cbots(view).await?, accounts: accounts(view).await?, chosen_cbot })
+}
+
+/// Returns a choice for each version of the caller's cBots. Of each cBot, the version that its name means comes first.
+pub async fn cbots(view: &View) -> Result<Vec<Choice>> {
     let mut cbots = view.service.cbots(&view.caller, ALL).await?.items;
-    cbots.sort_by_key(|cbot| cbot.name.as_str().to_lowercase());
-    cbots.dedup_by_key(|cbot| cbot.name.as_str().to_lowercase());
-    Ok(Library {
-        cbots: cbots.iter().map(|cbot| Choice::plain(&cbot.name)).collect(),
-        accounts: accounts(view).await?,
-        chosen_cbot: view.query::<FormQuery>()?.cbot,
-    })
+    cbots.sort_by_key(|cbot| (cbot.name.as_str().to_lowercase(), !cbot.is_pinned));
+    let to_choice = |cbot: &Cbot| {
+        let pinned = if cbot.is_pinned { " · pinned" } else { "" };
+        Choice::new(
+            cbot.id,
+            format!("{} · {} · {}{pinned}", cbot.name, cbot.id.short(), cbot.uploaded_at.format("%F")),
+        )
+    };
+    Ok(cbots.iter().map(to_choice).collect())
 }
 
 /// Renders the form, unless the user must first upload a cBot or store an account.

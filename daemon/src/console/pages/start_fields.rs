@@ -1,12 +1,12 @@
-//! The fields of the forms that start a backtest, a run or a sweep.
+//! The fields of the forms that start a backtest, a run or a sweep, and of the one that updates runs.
 //!
 //! Every field of [`NewInstance`](cfleet_api_types::NewInstance) must be on a form, unless the tests beside this
 //! file list it with a reason.
 
-use cfleet_api_types::OnNodeLoss;
+use cfleet_api_types::{CbotId, OnNodeLoss};
 use cfleet_ctrader_cli::{CommissionType, DataMode};
 use cfleet_sweep::Metric;
-use cfleet_types::Name;
+
 use maud::{Markup, html};
 
 use crate::console::forms::{Choice, Field, InputKind, choice, field, more_options};
@@ -15,13 +15,16 @@ use crate::console::widgets::metric_name;
 /// A sweep's request has the options of its backtests under this path.
 const SWEEP_PREFIX: &str = "backtest.";
 
+/// An update has the options that it changes under this path.
+const UPDATE_PREFIX: &str = "set.";
+
 /// The cBots and accounts that a form offers.
 #[derive(Default)]
 pub struct Library {
     pub cbots: Vec<Choice>,
     pub accounts: Vec<Choice>,
     /// The cBot that is selected when the page loads.
-    pub chosen_cbot: Option<Name>,
+    pub chosen_cbot: Option<CbotId>,
 }
 
 /// Renders the fields of a new backtest.
@@ -48,7 +51,35 @@ pub fn run(library: &Library) -> Markup {
         (parameters(""))
         (unchecked())
         (run_options())
-        (more_options(html! { (restart_delay()) (common_options("")) (force) }))
+        (schedule_and_group(""))
+        (more_options(html! { (restart_delay("restart.delay")) (common_options("")) (force) }))
+    }
+}
+
+/// Renders the fields of an update. Each is empty at first, which leaves its option as each run has it.
+pub fn update(library: &Library) -> Markup {
+    let or_unchanged = |choices: &[Choice]| [&[Choice::new("", "unchanged")], choices].concat();
+    let on_node_loss = Vec::from_iter(on_node_loss_choices());
+    html! {
+        (choice("set.cbot", "cBot", or_unchanged(&library.cbots)))
+        (field("set.cbotset", "Parameter file", InputKind::File(".cbotset")).hint("Each run keeps its symbol and period"))
+        (parameters(UPDATE_PREFIX))
+        (schedule_and_group(UPDATE_PREFIX))
+        (field("unset", "Options to take away", InputKind::List).example("schedule, parameters.Fast").hint("As the history spells them"))
+        h3 { "Rollout" }
+        (field("options.maxParallel", "Runs at once", InputKind::Integer).example("1"))
+        (field("options.minHealthy", "Each must trade for", InputKind::Text).example("10s"))
+        (field("options.healthyDeadline", "And begin to within", InputKind::Text).example("1m"))
+        (more_options(html! {
+            (choice("set.account", "Account", or_unchanged(&library.accounts)))
+            (field("set.symbol", "Symbol", InputKind::Text))
+            (field("set.period", "Period", InputKind::Text))
+            (choice("set.onNodeLoss", "If its node is lost", or_unchanged(&on_node_loss)))
+            (restart_options(UPDATE_PREFIX))
+            (restart_delay("set.restart.delay"))
+            (common_options(UPDATE_PREFIX))
+            (unchecked())
+        }))
     }
 }
 
@@ -88,7 +119,7 @@ pub fn member_run(accounts: Vec<Choice>) -> Markup {
         (choice("account", "Account", accounts).required())
         (run_name())
         (run_options())
-        (more_options(html! { (restart_delay()) (node_labels("labels")) }))
+        (more_options(html! { (restart_delay("restart.delay")) (node_labels("labels")) }))
     }
 }
 
@@ -190,21 +221,43 @@ fn rare_backtest_options(prefix: &str) -> Markup {
 }
 
 fn run_options() -> Markup {
-    let on_node_loss = OnNodeLoss::ALL.iter().map(|policy| match policy {
-        OnNodeLoss::Fail => Choice::new(policy, "It fails, and waits for me"),
-        OnNodeLoss::Failover => Choice::new(policy, "It moves to another"),
-    });
     html! {
         h3 { "When things go wrong" }
-        (choice("onNodeLoss", "If its node is lost", on_node_loss))
-        (field("restart.limit", "Restarts after crashes", InputKind::Integer).hint("The most in a row"))
-        (field("restart.whenUnhealthy", "Also when it cannot trade", InputKind::Flag)
+        (choice("onNodeLoss", "If its node is lost", on_node_loss_choices()))
+        (restart_options(""))
+    }
+}
+
+fn on_node_loss_choices() -> impl Iterator<Item = Choice> {
+    OnNodeLoss::ALL.iter().map(|policy| match policy {
+        OnNodeLoss::Fail => Choice::new(policy, "It fails, and waits for me"),
+        OnNodeLoss::Failover => Choice::new(policy, "It moves to another"),
+    })
+}
+
+fn restart_options(prefix: &str) -> Markup {
+    let name = |field| format!("{prefix}restart.{field}");
+    html! {
+        (field(&name("limit"), "Restarts after crashes", InputKind::Integer).hint("The most in a row"))
+        (field(&name("whenUnhealthy"), "Also when it cannot trade", InputKind::Flag)
             .hint("It needs a number of restarts"))
     }
 }
 
-fn restart_delay() -> Field<'static> {
-    field("restart.delay", "Pause before a restart", InputKind::Text)
+fn schedule_and_group(prefix: &str) -> Markup {
+    let name = |field| format!("{prefix}{field}");
+    html! {
+        h3 { "Schedule and group" }
+        (field(&name("schedule"), "Schedule", InputKind::Text)
+            .example("Sun 22:05-Fri 20:55")
+            .hint("It runs only at these times. Separate several with commas"))
+        (field(&name("timeZone"), "Time zone", InputKind::Text).example("Europe/London").hint("The default is UTC"))
+        (field(&name("group"), "Group", InputKind::Text).hint("To select it together with others"))
+    }
+}
+
+fn restart_delay(name: &str) -> Field<'_> {
+    field(name, "Pause before a restart", InputKind::Text)
         .example("5s")
         .hint("It doubles with each crash in a row, and needs a number of restarts")
 }

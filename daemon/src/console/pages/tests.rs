@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cfleet_api_types::{MemberRun, NewInstance, NewSweep};
+use cfleet_api_types::{MemberRun, NewInstance, NewRollout, NewSweep};
 use cfleet_copy_engine::Rules;
 use cfleet_json_schema::{Omission, assert_offers_every_field};
 use maud::{Markup, html};
@@ -71,6 +71,22 @@ fn the_sweep_form_can_set_every_option_of_a_sweep_and_of_its_backtests() {
             "The backtest's form has `{name}`, but the sweep's form lacks `backtest.{name}`. {advice}"
         );
     }
+}
+
+#[test]
+fn the_update_form_can_change_every_option_of_a_cbot() {
+    assert_offers_every_field::<NewRollout>(
+        &names_in(&start_fields::update(&Library::default())),
+        &[
+            Omission { fields: &["instances", "basedOn"], reason: "The page and its script send them." },
+            Omission { fields: &["rollback"], reason: "It has buttons of its own." },
+            Omission {
+                fields: &["set.image", "set.args", "set.files"],
+                reason: "The console starts no plain container.",
+            },
+        ],
+        "Add a field for each to `update` in daemon/src/console/pages/start_fields.rs.",
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use cfleet_protocol::{Exit, ExitCause, Fault, Refusal};
 use cfleet_types::{Backoff, HumanDuration, Kind};
 
 use super::{Change, Loss};
-use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, between};
+use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, PlannedStop, between};
 use crate::decide::verdict::{Failure, FailureKind, Verdict};
 
 const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
@@ -39,10 +39,10 @@ impl Change {
                 };
                 self.end(attempt, State::Completed, message);
             }
-            _ if self.is_stop_asked() && is_run => {
+            _ if self.instance.is_stop_asked() && is_run => {
                 self.end(attempt, State::Stopped, format!("Stopped on request; {OPEN_POSITIONS}"));
             }
-            _ if self.is_stop_asked() => self.end(attempt, State::Stopped, "Stopped on request"),
+            _ if self.instance.is_stop_asked() => self.end(attempt, State::Stopped, "Stopped on request"),
             Verdict::Finished(_) if is_run => {
                 self.log_own_stop();
                 self.end(attempt, State::Completed, "Completed");
@@ -60,16 +60,16 @@ impl Change {
         }
     }
 
-    /// Handles a container that was stopped without a person's request: by a drain, a health check, its fence, or an
+    /// Handles a container that was stopped without a person's request: by plan, by a health check or its fence, or by an
     /// interruption on its node.
     fn stopped_from_outside(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit) {
-        let InstanceSnapshot { kind, policy, is_moving, .. } = self.instance;
+        let InstanceSnapshot { kind, policy, planned_stop, .. } = self.instance;
         let interrupted = format!(
             "Interrupted: a reboot, a restart of Docker or a Docker command stopped the container on {}",
             attempt.node
         );
-        if is_moving {
-            self.moved(attempt);
+        if let Some(plan) = planned_stop {
+            self.stopped_by_plan(attempt, plan);
         } else if let Some(reason) = self.instance.cut_short.clone() {
             self.crashed(attempt, &reason);
         } else if exit.cause == ExitCause::Fenced {
@@ -92,6 +92,15 @@ impl Change {
             FailureKind::Login if self.instance.is_member => {
                 self.requeue(attempt, State::Failed, reason, "it runs again when its sweep is resumed");
             }
+            FailureKind::Login if self.fail_trial(attempt, reason) => {}
+            // Its revision is being replaced or its window has ended, so the crash no longer matters.
+            FailureKind::Crash
+                if let Some(plan @ (PlannedStop::Update | PlannedStop::Schedule)) =
+                    self.instance.planned_stop =>
+            {
+                self.log(EventKind::InstanceNote, format!("It crashed while it was being stopped: {reason}"));
+                self.stopped_by_plan(attempt, plan);
+            }
             FailureKind::Login | FailureKind::Unexplained => self.end(attempt, State::Failed, reason),
             FailureKind::Transient => self.retry(attempt, reason),
             FailureKind::Crash => self.crashed(attempt, reason),
@@ -100,6 +109,9 @@ impl Change {
 
     /// Restarts a run if its policy has a restart left, and otherwise fails the instance.
     fn crashed(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
+        if self.fail_trial(attempt, reason) {
+            return;
+        }
         let Some(policy) = self.instance.policy.restart else {
             return self.end(attempt, State::Failed, reason);
         };
@@ -173,12 +185,14 @@ impl Change {
                 EventKind::InstanceNote,
                 format!("{} confirmed that the container never ran", attempt.node),
             );
-        } else if self.is_stop_asked() {
+        } else if self.instance.is_stop_asked() {
             self.end(attempt, State::Stopped, "Stopped on request before it started");
-        } else if self.instance.is_moving {
-            self.moved(attempt);
+        } else if let Some(plan) = self.instance.planned_stop {
+            self.stopped_by_plan(attempt, plan);
         } else if refusal.blame == Fault::Instance {
-            self.end(attempt, State::Failed, &refusal.reason);
+            if !self.fail_trial(attempt, &refusal.reason) {
+                self.end(attempt, State::Failed, &refusal.reason);
+            }
         } else {
             self.requeue(attempt, State::Failed, &refusal.reason, "it never started, so it is queued again");
             if refusal.blame == Fault::Nobody {
@@ -206,7 +220,7 @@ impl Change {
             }
         };
         let fails_over = attempt.is_fenced && self.instance.policy.on_node_loss == OnNodeLoss::Failover;
-        let is_stop_asked = self.is_stop_asked();
+        let is_stop_asked = self.instance.is_stop_asked();
         if fails_over && is_stop_asked {
             self.end(attempt, State::Stopped, "Stopped by the end of its lease");
         } else if fails_over {
@@ -219,16 +233,8 @@ impl Change {
         self.mark_requeue_as(EventKind::InstanceReclaimed);
     }
 
-    /// Queues a run again after it was stopped for a drain.
-    fn moved(&mut self, attempt: &mut AttemptSnapshot) {
-        let reason = format!("Stopped to drain {}", attempt.node);
-        self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
-        self.requeue(attempt, State::Stopped, &reason, "starting elsewhere");
-        self.mark_requeue_as(EventKind::InstanceRestarting);
-    }
-
     /// Gives the event that queued the instance again a kind that its user is notified of.
-    fn mark_requeue_as(&mut self, kind: EventKind) {
+    pub(super) fn mark_requeue_as(&mut self, kind: EventKind) {
         if self.instance.state == State::Queued
             && let Some(entry) = self.entries.last_mut()
         {

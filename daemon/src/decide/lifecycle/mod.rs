@@ -4,16 +4,18 @@
 //! is a backtest whose user asked for retries.
 
 mod exits;
+mod planned;
 #[cfg(test)]
 mod tests;
 
-use cfleet_api_types::{AttemptNumber, ContainerState, EventKind, State};
+use cfleet_api_types::{AttemptNumber, ContainerState, EventKind, RevisionNumber, State};
 use cfleet_protocol::{Exit, Refusal};
 use cfleet_types::Kind;
 use chrono::{DateTime, Utc};
 
 use self::exits::OPEN_POSITIONS;
-use super::snapshot::{AttemptSnapshot, FailureCounts, InstanceSnapshot, Snapshot};
+pub use self::planned::NewRevision;
+use super::snapshot::{AttemptSnapshot, FailureCounts, InstanceSnapshot, PlannedStop, Snapshot};
 use super::verdict::Verdict;
 
 /// The one reason for stopping a backtest after which its report still counts. It is stored and later compared, so
@@ -26,8 +28,8 @@ pub const HUNG_AFTER_REPORT: &str = "The backtest hung after writing its report"
 pub enum LifecycleInput {
     /// The instance's user, or its sweep, asks for it to stop.
     StopAsked,
-    /// An admin stops the work of another user.
-    StopAskedByAdmin,
+    /// Someone stops the work of another user. The text names them, and begins a sentence.
+    StopAskedBy(String),
     /// A person has stopped this attempt on its node, and the coordinators had given it up by then.
     StoppedOnLostNode(AttemptNumber),
     /// A person starts an ended instance again. With `force`, they accept that its earlier container may still be
@@ -35,6 +37,14 @@ pub enum LifecycleInput {
     StartAsked { force: bool },
     /// The instance's sweep is retrying the members that failed before this time.
     RetryAsked { before: DateTime<Utc> },
+    /// A person puts an ended run away or, with `false`, takes it out again.
+    ArchiveAsked(bool),
+    /// A rollout gives the run a new revision.
+    Revised(Box<NewRevision>),
+    /// The rollout that gave the run this revision no longer watches it.
+    TrialEnded(RevisionNumber),
+    /// The window that is stored for the run's schedule may have ended.
+    ScheduleDue,
     /// The run's node is draining, and another node keeps a slot for it.
     DrainAsked,
     /// The attempt is waiting for what the text says, such as the pull of its image.
@@ -110,7 +120,9 @@ pub fn decide(before: &Snapshot, input: &LifecycleInput) -> Result<Option<Change
     let mut change = Change { now, is_held, instance, attempt: None, entries: Vec::new(), loss: None };
     change.attempt = match (input, attempt) {
         (LifecycleInput::StopAsked, attempt) => change.stop(attempt, None),
-        (LifecycleInput::StopAskedByAdmin, attempt) => change.stop(attempt, Some("An admin has stopped it")),
+        (LifecycleInput::StopAskedBy(who), attempt) => {
+            change.stop(attempt, Some(&format!("{who} has stopped it")))
+        }
         (LifecycleInput::StoppedOnLostNode(number), attempt)
             if change.instance.setbacks.since_attempt < number.0 =>
         {
@@ -134,6 +146,22 @@ pub fn decide(before: &Snapshot, input: &LifecycleInput) -> Result<Option<Change
             change.start_again(*force, latest)?;
             attempt
         }
+        (LifecycleInput::ArchiveAsked(is_archived), attempt) => {
+            change.archive(*is_archived)?;
+            attempt
+        }
+        (LifecycleInput::Revised(revision), mut attempt) => {
+            change.revise(attempt.as_mut(), revision);
+            attempt
+        }
+        (LifecycleInput::TrialEnded(revision), attempt) if *revision == change.instance.revision => {
+            change.end_trial(attempt.as_ref());
+            attempt
+        }
+        (LifecycleInput::ScheduleDue, mut attempt) => {
+            change.follow_schedule(attempt.as_mut());
+            attempt
+        }
         (_, Some(mut attempt)) => {
             change.follow(&mut attempt, input);
             Some(attempt)
@@ -148,7 +176,7 @@ impl Change {
     /// Stops the instance, at once if it is queued. `alert` is the notification for a stop that the instance's user
     /// did not ask for.
     fn stop(&mut self, mut attempt: Option<AttemptSnapshot>, alert: Option<&str>) -> Option<AttemptSnapshot> {
-        if self.instance.state.has_ended() || self.is_stop_asked() {
+        if self.instance.is_stopped() {
             return attempt;
         }
         if self.instance.kind == Kind::Run
@@ -156,8 +184,9 @@ impl Change {
         {
             self.log(EventKind::InstanceEnded, format!("{alert}; {OPEN_POSITIONS}"));
         }
-        // A person's stop overrules a drain or a restart, so that nothing is queued afterwards.
-        self.instance.is_moving = false;
+        // A person's stop overrules a planned stop or a restart, so that nothing is queued afterwards.
+        self.instance.planned_stop = None;
+        self.instance.trial = None;
         self.instance.cut_short = None;
         match attempt.as_mut().filter(|attempt| !attempt.state.has_ended()) {
             Some(attempt) => self.advance(attempt, State::Stopping, "Stop requested"),
@@ -173,6 +202,11 @@ impl Change {
                 return Err(InvalidTransition(format!(
                     "The instance is {state}; only one that has ended can start again"
                 )));
+            }
+            _ if self.instance.is_archived => {
+                return Err(InvalidTransition(
+                    "The run is archived; take it out with `cfleet unarchive` first".into(),
+                ));
             }
             (_, Some(node)) if !force => {
                 return Err(InvalidTransition(format!(
@@ -190,6 +224,24 @@ impl Change {
         self.instance.ended_early = None;
         self.instance.is_forced = force;
         self.enter(State::Queued, message);
+        self.follow_schedule(None);
+        Ok(())
+    }
+
+    /// Puts a run away or takes it out again. Lists hide an archived run, so it must be certain not to be trading.
+    fn archive(&mut self, is_archived: bool) -> Result<(), InvalidTransition> {
+        let InstanceSnapshot { kind, state, .. } = self.instance;
+        if self.instance.is_archived == is_archived {
+            return Ok(());
+        } else if kind != Kind::Run {
+            return Err(InvalidTransition("Only a run can be archived".into()));
+        } else if is_archived && !state.has_ended() {
+            return Err(InvalidTransition(format!("The run is {state}; stop it first")));
+        } else if is_archived && let Some(node) = &self.instance.unconfirmed_on {
+            return Err(InvalidTransition(format!("Its container on {node} is not confirmed dead")));
+        }
+        self.instance.is_archived = is_archived;
+        self.log(EventKind::InstanceNote, if is_archived { "Archived" } else { "Taken out of the archive" });
         Ok(())
     }
 
@@ -200,9 +252,8 @@ impl Change {
         let may_be_alive = attempt.container.may_be_alive();
         match input {
             LifecycleInput::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
-                self.instance.is_moving = true;
                 let message = format!("Stopping in order to leave {}, which is draining", attempt.node);
-                self.advance(attempt, State::Stopping, message);
+                self.stop_by_plan(attempt, PlannedStop::Drain, message);
             }
             LifecycleInput::Waiting(note) if !attempt.state.has_ended() => {
                 attempt.note = Some(note.clone());
@@ -290,13 +341,6 @@ impl Change {
         self.instance.cut_short.as_deref() == Some(HUNG_AFTER_REPORT)
     }
 
-    /// Whether the instance is stopping on request, and not for a drain or a reason of the coordinator's.
-    fn is_stop_asked(&self) -> bool {
-        self.instance.state == State::Stopping
-            && !self.instance.is_moving
-            && self.instance.cut_short.is_none()
-    }
-
     /// Ends the attempt and the instance alike.
     fn end(&mut self, attempt: &mut AttemptSnapshot, state: State, reason: impl Into<String>) {
         let reason = reason.into();
@@ -316,7 +360,7 @@ impl Change {
         attempt.ended_at = Some(self.now);
         attempt.note = None;
         attempt.reason = (state != State::Completed).then(|| reason.to_owned());
-        self.instance.is_moving = false;
+        self.instance.planned_stop = None;
         self.instance.cut_short = None;
     }
 
@@ -331,6 +375,7 @@ impl Change {
         let message = message.into();
         self.instance.state = state;
         self.instance.not_before = None;
+        self.instance.trial = self.instance.trial.filter(|_| !state.has_ended());
         self.instance.failure_reason = (state == State::Failed).then(|| message.clone());
         let kind = match state {
             State::Queued => EventKind::InstanceQueued,

@@ -1,6 +1,6 @@
 //! Tests of the lifecycle, which give an instance inputs and look at the state that it ends in.
 
-use cfleet_api_types::{OnNodeLoss, RestartPolicy};
+use cfleet_api_types::{OnNodeLoss, RestartPolicy, RevisionNumber};
 use cfleet_protocol::{ExitCause, Fault};
 use cfleet_types::{AttemptId, InstanceId};
 
@@ -16,13 +16,18 @@ const LOST: LifecycleInput = LifecycleInput::Lost(Loss::NodeUnreachable { since:
 fn placed(kind: Kind, policy: Policy) -> Snapshot {
     let instance = InstanceSnapshot {
         id: InstanceId::random(),
-        revision: uuid::Uuid::nil(),
+        row_version: uuid::Uuid::nil(),
+        revision: RevisionNumber::FIRST,
+        trial: None,
+        schedule: None,
+        window: None,
+        is_archived: false,
         kind,
         policy,
         state: State::Queued,
         is_member: false,
         cut_short: None,
-        is_moving: false,
+        planned_stop: None,
         setbacks: FailureCounts::default(),
         not_before: None,
         failure_reason: None,
@@ -40,6 +45,7 @@ fn place(mut snapshot: Snapshot) -> Snapshot {
     snapshot.attempt = Some(AttemptSnapshot {
         id: AttemptId::random(),
         number: AttemptNumber(1),
+        revision: snapshot.instance.revision,
         node: "n1".parse().unwrap(),
         is_fenced: snapshot.instance.policy.on_node_loss == OnNodeLoss::Failover,
         is_unhealthy: false,

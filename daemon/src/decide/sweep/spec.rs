@@ -10,9 +10,10 @@ use cfleet_sweep::{Axis, Dates, Filter, MemberNumber, Metric, Plan, Values, Walk
 use cfleet_types::{Invalid, Kind, Name};
 use serde::{Deserialize, Serialize};
 
+use crate::decide::definition::Definition;
 use crate::decide::placement::Requirements;
 use crate::decide::snapshot::Policy;
-use crate::decide::spec::{Spec, Submission, Work};
+use crate::decide::spec::{Spec, Work};
 
 const DEFAULT_RETRIES: u16 = 2;
 /// The most symbols, and also the most periods, that a sweep may list.
@@ -69,8 +70,8 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
 
 impl SweepSpec {
     /// Builds the plan and checks it. `backtest` is the result of [`complete_backtest`] after it has been checked.
-    pub fn new(request: &NewSweep, backtest: Submission) -> Result<Self, Invalid> {
-        let Submission { requirements, priority, policy, cbot, mut spec, .. } = backtest;
+    pub fn new(request: &NewSweep, backtest: Definition) -> Result<Self, Invalid> {
+        let Definition { requirements, priority, policy, cbot, mut spec, .. } = backtest;
         let work =
             std::mem::replace(&mut spec.work, Work::Plain { args: Vec::new(), files: BTreeMap::new() });
         let (Some(cbot), Work::Cbot(job @ Job { backtest: Some(options), .. })) = (cbot, &work) else {

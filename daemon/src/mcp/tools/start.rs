@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cfleet_api_types::{NewInstance, NewSweep, OnNodeLoss, RestartPolicy, WaitQuery};
 use cfleet_ctrader_cli::{CommissionType, DataMode, Moment, ParameterName, Parameters, Period, Symbol};
 use cfleet_sweep::{Filter, Metric, Sample, Values, WalkForward};
-use cfleet_types::{Blob, HumanDuration, Kind, Label, Name};
+use cfleet_types::{Blob, HumanDuration, Kind, Label, Name, WeeklyTimes, Zone};
 use rust_decimal::Decimal;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -208,6 +208,12 @@ pub struct Run {
     on_node_loss: Option<OnNodeLoss>,
     /// Starts the run again after a crash or a reboot. Without it, a crash fails the run.
     restart: Option<RestartPolicy>,
+    /// The times of the week at which it is to run, such as `Sun 22:05-Fri 20:55`. By default it runs at all times.
+    schedule: Option<WeeklyTimes>,
+    /// The time zone of `schedule`, such as Europe/London. The default is UTC.
+    time_zone: Option<Zone>,
+    /// A group, by which the user can select the run together with others.
+    group: Option<Name>,
 }
 
 impl Run {
@@ -231,6 +237,9 @@ impl Run {
             full_access: self.full_access,
             on_node_loss: self.on_node_loss,
             restart: self.restart,
+            schedule: self.schedule,
+            time_zone: self.time_zone,
+            group: self.group,
             ..NewInstance::of_kind(Kind::Run)
         }
     }

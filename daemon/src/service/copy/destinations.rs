@@ -123,16 +123,6 @@ impl Service {
         self.destination_alone(caller, id, destination_id).await
     }
 
-    /// Refuses a feature that a replica of the first release would ignore, while such a replica is running.
-    async fn check_upgraded(&self, feature: &str) -> Result<()> {
-        if self.store.has_replica_of_first_release().await? {
-            return Err(Error::Conflict(format!(
-                "{feature} needs release 0.2.0 on every replica; finish the upgrade first"
-            )));
-        }
-        Ok(())
-    }
-
     /// Replaces the destination's symbol map and multipliers with those of a CSV file.
     pub async fn import_symbols(
         &self,

@@ -22,6 +22,8 @@ pub enum Error {
          its node to return, or make sure that it is off and force the start (--force)"
     )]
     RunNameUnconfirmed,
+    #[error("One of the runs has just become a part of another rollout; see `cfleet rollout list`")]
+    RunInRollout,
     /// The failure is permanent, so another try would fail too.
     #[error("Postgres failed: {0}")]
     Failed(String),
@@ -69,6 +71,7 @@ impl From<tokio_postgres::Error> for Error {
                 Some("unconfirmed") => Self::RunNameUnconfirmed,
                 _ => Self::RunNameTaken,
             },
+            _ if reported.constraint() == Some("rollout_steps_one_for_a_run") => Self::RunInRollout,
             _ => Self::Failed(message),
         }
     }

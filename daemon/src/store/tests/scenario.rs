@@ -13,10 +13,11 @@ use tokio_postgres::Client;
 
 use super::fixture::Fixture;
 use crate::decide::admission::Admission;
+use crate::decide::definition::{Definition, Submission};
 use crate::decide::lifecycle::{LifecycleInput, Loss};
 use crate::decide::placement::Requirements;
 use crate::decide::snapshot::Policy;
-use crate::decide::spec::{Spec, Submission, Work};
+use crate::decide::spec::{Spec, Work};
 use crate::settings::UserLimits;
 use crate::store::registration::HeartbeatResult;
 use crate::store::{Outcome, Store};
@@ -114,9 +115,7 @@ impl Scenario {
     }
 
     pub fn submission(&self, kind: Kind) -> Submission {
-        Submission {
-            user_id: self.user,
-            name: None,
+        let definition = Definition {
             requirements: Requirements {
                 kind,
                 image: "example/bot:1".parse().unwrap(),
@@ -134,17 +133,17 @@ impl Scenario {
                 pull: false,
                 secret_parameters: BTreeSet::new(),
             },
-            is_forced: false,
-            is_internal: false,
-            warnings: Vec::new(),
-        }
+            schedule: None,
+            group: None,
+        };
+        Submission::new(self.user, definition)
     }
 
     /// Returns a run that is fenced, and starts elsewhere if its node is lost.
     pub fn failover_run(&self) -> Submission {
         let mut submission = self.submission(Kind::Run);
-        submission.requirements.needs.push(Capability::Fence);
-        submission.policy.on_node_loss = OnNodeLoss::Failover;
+        submission.definition.requirements.needs.push(Capability::Fence);
+        submission.definition.policy.on_node_loss = OnNodeLoss::Failover;
         submission
     }
 

@@ -6,8 +6,8 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::scenario::Scenario;
+use crate::decide::definition::Submission;
 use crate::decide::lifecycle::LifecycleInput;
-use crate::decide::spec::Submission;
 use crate::store::{Error, Outcome, PageCursor, Result};
 
 fn named(scenario: &Scenario, name: &str) -> Submission {
@@ -104,11 +104,14 @@ async fn a_list_leaves_out_members_and_internal_instances_unless_they_are_asked_
         "symbol": "EURUSD", "period": "h1",
     }))
     .unwrap();
-    let run = scenario.submit(Submission { cbot: Some(cbot.clone()), ..named(&scenario, "grid") }).await;
+    let mut submission = named(&scenario, "grid");
+    submission.definition.cbot = Some(cbot.clone());
+    let run = scenario.submit(submission).await;
     assert!(scenario.store.similar_runs(user, run, &cbot).await.unwrap().is_empty());
 
     let list = async |filter: InstanceFilter| {
-        let page = scenario.store.instances(user, &filter, PageCursor { before: i64::MAX, limit: 10 }).await;
+        let page =
+            scenario.store.instances(user, &filter, None, PageCursor { before: i64::MAX, limit: 10 }).await;
         Vec::from_iter(page.unwrap().items.iter().map(|row| row.instance.id))
     };
     let search =

@@ -9,7 +9,8 @@ use serde_json::json;
 use super::fixture::Fixture;
 use super::observer::Observer;
 use super::sample_data::{FIRST_PAGE, HOUR, add_account, add_cbot, add_user, from_json, name};
-use crate::decide::spec::{self, Submission, Work};
+use crate::decide::definition::{Definition, Submission};
+use crate::decide::spec::{self, Work};
 use crate::decide::sweep::{SweepSpec, complete_backtest};
 use crate::store::{Ranking, SweepCommand};
 
@@ -26,7 +27,8 @@ fn sweep_spec(cbot: &Cbot, account: &Account) -> SweepSpec {
     let Work::Cbot(job) = &checked.spec.work else { panic!("a sweep is of a cBot") };
     let details = CbotDetails::new(cbot, account, job);
     let base = Submission::inspecting(UserId::random(), cbot, "image:1".parse().unwrap());
-    SweepSpec::new(&request, Submission { cbot: Some(details), spec: checked.spec, ..base }).unwrap()
+    SweepSpec::new(&request, Definition { cbot: Some(details), spec: checked.spec, ..base.definition })
+        .unwrap()
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! The enums whose variants a statement can name, as in `{State::Queued}`.
 
-use cfleet_api_types::{ContainerState, EventKind, Intake, Origin, Role, State, SweepState};
+use cfleet_api_types::{ContainerState, EventKind, Intake, Origin, Role, State, StepState, SweepState};
 use cfleet_copy_engine as copy;
 use cfleet_types::{Activity, Capability, Kind};
+
+use crate::decide::snapshot::Trial;
 
 /// Each variant's name in Rust, with the keyword that is stored for it.
 pub type Variants = &'static [(&'static str, &'static str)];
@@ -23,5 +25,7 @@ pub const ENUMS: &[(&str, Variants)] = &[
     ("Role", Role::VARIANTS),
     ("Side", copy::Side::VARIANTS),
     ("State", State::VARIANTS),
+    ("StepState", StepState::VARIANTS),
     ("SweepState", SweepState::VARIANTS),
+    ("Trial", Trial::VARIANTS),
 ];

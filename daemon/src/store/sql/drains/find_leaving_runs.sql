@@ -1,6 +1,6 @@
--- Lists the runs that are to leave a draining node, or are stopping in order to, oldest first.
-select a.id as attempt, i.id as instance, move_to, is_moving,
-       kind, image, needs, i.labels, i.memory_mib,
+-- Lists the runs that are to leave a draining node, or are stopping in order to, oldest first. A run that is stopping
+-- for an update is among them, since a node keeps a slot for it too.
+select a.id as attempt, i.id as instance, move_to, is_moving, planned_stop, kind, image, needs, i.labels, i.memory_mib,
        array(select node_id from {SET_ASIDE} s where lane = i.lane) as avoided,
        exists (select from homes where id = i.id and sealed_archive is not null) as has_home
 from attempts a join instances i on i.id = a.instance_id

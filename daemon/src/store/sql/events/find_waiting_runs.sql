@@ -1,5 +1,7 @@
 -- Finds the runs that have been waiting to start for too long, and whose users have not been notified of this wait.
-select i.id, i.user_id, queued.id as since_event
+select i.id, i.user_id,
+       greatest(queued.id, (select max(id) from events where instance_id = i.id and at < window_starts_at))
+           as since_event
 from instances i, lateral (
     -- The wait began when the run was first queued after it last ran or ended, so a failed start does not reset it.
     select id, at from events
@@ -14,9 +16,11 @@ from instances i, lateral (
     limit 1
 ) queued
 where ended_at is null and state in ({State::Queued}, {State::Starting}) and i.kind = {Kind::Run}
-  and queued.at < now() - @longest_wait
+  -- A scheduled run waits only from the start of its window.
+  and greatest(queued.at, window_starts_at) < now() - @longest_wait and coalesce(window_ends_at > now(), true)
   -- A run is not reported while it is in a pause that it was given.
   and coalesce(not_before < now(), true)
   and not exists (
-      select from events where instance_id = i.id and id > queued.id and exact_kind = {EventKind::InstanceWaiting})
+      select from events where instance_id = i.id and id > queued.id and exact_kind = {EventKind::InstanceWaiting}
+        and at >= coalesce(window_starts_at, at))
 limit 100

@@ -2,6 +2,11 @@
 -- to narrow them down.
 select i.id, i.seq, i.name, i.kind, i.state, i.image, i.needs, i.labels, i.memory_mib, i.priority, i.policy, i.cbot,
        i.sweep_id, i.member, i.failure_reason, i.summary, i.ended_early, i.created_at, i.ended_at,
+       i.group_name, i.is_archived, i.schedule, i.window_starts_at, i.window_ends_at, i.trial, now(),
+       case when i.kind = {Kind::Run} then i.run_revision end as revision,
+       (select rollout_id from rollout_steps where instance_id = i.id and is_open) as rollout_id,
+       -- The parameters are in the spec. A large one is left out, so that the memory which a list takes is bounded.
+       (select sealed_spec from instance_specs where id = i.id and i.cbot is not null and length(sealed_spec) <= 65536),
 
        -- These describe the latest attempt.
        n.name as node, latest.exit_code, latest.handler_crashes, latest.latest_handler_crash,
@@ -34,7 +39,8 @@ select i.id, i.seq, i.name, i.kind, i.state, i.image, i.needs, i.labels, i.memor
        (select coalesce(json_agg(json_build_array(a.id, json_build_object(
             'number', number, 'node', nodes.name, 'state', state, 'exitCode', exit_code, 'reason', reason,
             'container', container, 'containerName', '',
-            'placedAt', placed_at, 'startedAt', started_at, 'endedAt', ended_at
+            'placedAt', placed_at, 'startedAt', started_at, 'endedAt', ended_at,
+                   'revision', case when is_run then a.run_revision end
         )) order by number), '[]')
         from attempts a join nodes on nodes.id = node_id
         where instance_id = i.id) as attempts,

@@ -7,8 +7,7 @@ with added as (
         id, user_id, name, kind, image, needs, labels, memory_mib,
         priority, lane, market_data, policy, cbot,
         cbot_id,
-        account_id,
-        is_forced, is_internal
+        account_id, is_forced, is_internal, author_id, group_name, schedule, window_starts_at, window_ends_at
     )
     values (
         @id, @user_id, @name, @kind, @image, @needs, @labels, @memory_mib,
@@ -17,7 +16,9 @@ with added as (
         -- break the foreign key. The locks keep them from being deleted until the commit.
         (select id from cbots where id = @cbot_id for key share),
         (select id from accounts where id = @account_id for key share),
-        @is_forced, @is_internal
+        @is_forced, @is_internal, @author_id, @group, @schedule,
+        -- An empty window keeps a scheduled run from being placed until its real window has been worked out.
+        case when @schedule is not null then now() end, case when @schedule is not null then now() end
     )
     -- A second try finds the row of the first, and then nothing below is written again either.
     on conflict (id) do nothing

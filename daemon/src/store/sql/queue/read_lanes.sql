@@ -30,8 +30,9 @@ left join sweeps s on s.id = lanes.sweep_id,
 lateral (
     select coalesce(jsonb_agg(first order by not is_due, move_to is null, not is_restart, seq), '[]') as queued
     from (
-        select id, revision, seq, encode(market_data, 'hex') as market_data,
-               coalesce(not_before <= now(), true)
+        select id, revision as row_version, seq, encode(market_data, 'hex') as market_data,
+               coalesce(greatest(not_before, window_starts_at) <= now(), true)
+                   and trial is distinct from {Trial::Failed}
                    and (kind <> {Kind::Run} or is_forced or not exists ({BEING_COLLECTED})) as is_due,
                kind = {Kind::Run}
                    and (not_before is not null or latest_attempt > coalesce((setbacks->>'since_attempt')::int, 0))
@@ -46,6 +47,9 @@ lateral (
         where state = {State::Queued} and lane between lanes.lane and lanes.lane
           -- A run that is not due is read too, because it keeps backtests out of the slot that it will need.
           and (kind = {Kind::Run} or coalesce(not_before <= now(), true))
+              -- A scheduled run does so only in the last hour before its window. One whose window has passed is left
+              -- alone until its next one has been stored.
+              and coalesce(window_starts_at < now() + interval '1 hour' and window_ends_at > now(), true)
         order by lane, seq
         limit case when lanes.kind = {Kind::Run} then null else @depth end
     ) first

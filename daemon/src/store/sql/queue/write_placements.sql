@@ -3,21 +3,21 @@
 with placed as (
     update instances i
     set state = {State::Starting}, revision = gen_random_uuid(), latest_attempt = latest_attempt + 1, not_before = null
-    from unnest(@instances, @revisions, @nodes, @attempts) as plan (id, revision, node_id, attempt_id)
+    from unnest(@instances, @row_versions, @nodes, @attempts) as plan (id, revision, node_id, attempt_id)
     -- A stop does not take the placement lock. An instance that has changed since it was read is left as it is.
     where i.id = plan.id and i.revision = plan.revision
-    returning i.id, user_id, sweep_id, market_data, latest_attempt, needs, kind, memory_mib, node_id, attempt_id
+    returning i.id, user_id, sweep_id, market_data, latest_attempt, needs, kind, memory_mib, run_revision,
+              node_id, attempt_id
 ),
 
 -- The attempt takes its slot: a trigger adds it to the node's row of `loads`.
 attempted as (
     insert into attempts (
         id, instance_id, number, node_id, agent_id,
-        is_fenced, is_run, reserved_mib,
-        placed_at, check_at
+        is_fenced, is_run, reserved_mib, run_revision, placed_at, check_at
     )
     select attempt_id, placed.id, latest_attempt, node_id, n.agent_id,
-           {Capability::Fence} = any(needs), kind = {Kind::Run}, placed.memory_mib,
+           {Capability::Fence} = any(needs), kind = {Kind::Run}, placed.memory_mib, run_revision,
            -- The replica that places an attempt owns its first claim.
            clock_timestamp(), clock_timestamp() + @claim_duration
     from placed join nodes n on n.id = node_id

@@ -6,7 +6,7 @@
 --
 --   1. A loss is never written while the attempt has a lease, since its container may run until the lease ends.
 --   2. A loss that rests on a node's silence is never written once that node has been heard from again.
---   3. A change is written only on top of the revision that it was decided on.
+--   3. A change is written only on top of the row version that it was decided on.
 --
 -- It locks the node, the attempt and the instance, in that order. A heartbeat locks the first two in the same order
 -- (see registration/record_heartbeat.sql), so the two statements cannot deadlock, and one of them goes first. If that
@@ -38,9 +38,11 @@ permitted as materialized (
 -- This update decides. The two writes after it happen only if it has changed the row.
 instance as (
     update instances
-    set revision = @new_revision,
+    set revision = @new_version,
         state = @instance_state,
-        is_moving = @is_moving,
+        is_moving = @planned_stop is not null,
+        planned_stop = @planned_stop, run_revision = @revision, trial = @trial, is_archived = @is_archived,
+        schedule = @schedule, window_starts_at = @window_starts_at, window_ends_at = @window_ends_at,
         setbacks = @failure_counts,
         not_before = @not_before,
         failure_reason = @failure_reason,
@@ -51,8 +53,8 @@ instance as (
         -- An instance keeps the time at which it ended until it is started again.
         ended_at = case when @has_instance_ended then coalesce(ended_at, now()) end
     where id = @instance_id
-      -- Invariant 3. Whatever changes the state of the instance or of an attempt also sets a new revision.
-      and revision = @read_revision
+      -- Invariant 3. Whatever changes the state of the instance or of an attempt also sets a new row version.
+      and revision = @read_version
       -- Invariants 1 and 2. An instance that has never been placed has no attempt to check.
       and (@attempt_id is null or exists (select from permitted))
     returning id
@@ -78,7 +80,7 @@ attempt as (
 -- Each entry is [[kind, exact kind], message]. The events get their ids in the order of the entries.
 logged as (
     insert into events (kind, exact_kind, message, instance_id, attempt, node_id, revision)
-    select entry->0->>0, entry->0->>1, entry->>1, instance.id, number, node_id, @new_revision
+    select entry->0->>0, entry->0->>1, entry->>1, instance.id, number, node_id, @new_version
     from instance
     left join attempt on true,
          jsonb_array_elements(@entries) with ordinality as entries (entry, place)
@@ -86,6 +88,6 @@ logged as (
 )
 
 -- If the reply to the commit is lost, the statement runs again and invariant 3 stops it. The events of the first try
--- carry the new revision, which shows that the change has been written all the same.
+-- carry the new row version, which shows that the change has been written all the same.
 select exists (select from instance)
-    or exists (select from events where instance_id = @instance_id and revision = @new_revision)
+    or exists (select from events where instance_id = @instance_id and revision = @new_version)

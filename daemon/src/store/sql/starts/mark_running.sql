@@ -17,7 +17,7 @@ attempt as (
     returning id, instance_id, number, node_id
 ),
 
--- The new revision voids any change that has been decided on the earlier state.
+-- The new row version voids any change that has been decided on the earlier state.
 instance as (
     update instances
     set state = {State::Running}, revision = gen_random_uuid(), setbacks = setbacks - 'refusals'

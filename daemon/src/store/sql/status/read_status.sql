@@ -8,10 +8,21 @@ unpaused as (
        or not exists (select from sweeps where id = sweep_id and state <> {SweepState::Running})
 ),
 
--- This is the earliest submission among the instances that are waiting.
+-- These runs are queued only because they are outside their schedules.
+off_schedule as (
+    select id from instances
+    where ended_at is null and window_ends_at is not null and window_starts_at > now() and state = {State::Queued}
+),
+-- This is the earliest submission among the instances that are waiting. Such a run can be the first of its lane.
 first as (
-    select id from lanes
-    where not exists (select from sweeps where id = sweep_id and state <> {SweepState::Running})
+    select id, window_starts_at from instances
+    where id in (
+        select id from lanes
+        where not exists (select from sweeps where id = sweep_id and state <> {SweepState::Running})
+        union all
+        select i.id from lanes join instances i on i.lane = lanes.lane and i.state = {State::Queued}
+        where lanes.id in (select id from off_schedule))
+      and id not in (select id from off_schedule)
     order by seq limit 1
 )
 
@@ -20,14 +31,16 @@ select held_since,
 
        (select jsonb_build_object(
             -- The candidates of a running sweep count as queued before they have become instances.
-            'queued', coalesce(sum(count) filter (where state = {State::Queued}), 0) + (
+            'queued', coalesce(sum(count) filter (where state = {State::Queued}), 0)
+                      - (select count(*) from off_schedule) + (
                 select coalesce(sum(candidates - fed), 0) from sweeps
                 where ended_at is null and state = {SweepState::Running}),
             'starting', coalesce(sum(count) filter (where state = {State::Starting}), 0),
             'running', coalesce(sum(count) filter (where state = {State::Running}), 0),
             'stopping', coalesce(sum(count) filter (where state = {State::Stopping}), 0),
             'longestWaitSeconds', coalesce((
-                select extract(epoch from now() - max(at))::bigint from events
+                select extract(epoch from now() - greatest(max(at), (select window_starts_at from first)))::bigint
+                from events
                 where instance_id = (select id from first)), 0),
             'unhealthy', (select count(*) from attempts where ended_at is null and (is_unhealthy or is_unknown)),
             'leased', (select count(*) from attempts where ended_at is null and is_fenced and lease_expires_at > now()))

@@ -10,7 +10,8 @@ select
         + (select coalesce(sum(length(sealed_set)), 0) from parameter_sets where user_id = @user)
         as library_bytes,
     (select coalesce(sum(length(sealed_spec)), 0) from instance_specs join own using (id))
-        + (select coalesce(sum(length(sealed_blueprint)), 0) from sweeps where user_id = @user)
+        + (select coalesce(sum(length(sealed_definition)), 0) from revisions join own on own.id = instance_id)
+       + (select coalesce(sum(length(sealed_blueprint)), 0) from sweeps where user_id = @user)
         as input_bytes,
     (select coalesce(sum(length(content)), 0) from outputs join own_attempts on id = attempt_id)
         + (select coalesce(sum(length(content)), 0) from log_pieces join own_attempts on id = attempt_id)

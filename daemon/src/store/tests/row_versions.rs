@@ -1,4 +1,4 @@
-//! A change is written only on top of the revision that it was decided on.
+//! A change is written only on top of the version of its row that it was decided on.
 
 use cfleet_api_types::{ContainerState, EventKind, State};
 use cfleet_types::Kind;

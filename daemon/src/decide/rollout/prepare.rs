@@ -1,0 +1,72 @@
+//! Where a run's next container is to start, so that the node can be made ready while the present one still runs.
+
+use std::time::Duration;
+
+use cfleet_api_types::Node;
+use cfleet_types::{HumanDuration, NodeId};
+
+use super::START_TIMEOUT;
+use super::verify::Progress;
+use crate::decide::placement::{NodePool, Preferences, Requirements, is_suitable};
+use crate::decide::waiting::explain_wait;
+
+/// How long a node may take to pull an image.
+const PULL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// Why a run cannot be restarted yet.
+#[derive(Debug, PartialEq)]
+pub enum Obstruction {
+    /// The node of this name is pulling the image.
+    Pulling(String),
+    /// Something is in the way that may pass.
+    Blocked(String),
+    /// Something is in the way that waiting will not mend.
+    Impossible(String),
+}
+
+impl Obstruction {
+    /// Says what this means for a step that has been preparing for so long.
+    pub fn after(self, waited: Duration) -> Progress {
+        let (note, timeout) = match self {
+            Self::Pulling(node) => (format!("{node} is pulling the image"), PULL_TIMEOUT),
+            Self::Blocked(reason) => (reason, START_TIMEOUT),
+            Self::Impossible(reason) => return Progress::Failed(reason),
+        };
+        if waited < timeout {
+            Progress::Waiting(note)
+        } else {
+            Progress::Failed(format!("No node was ready for it within {}. {note}", HumanDuration(timeout)))
+        }
+    }
+}
+
+/// Whether any node could take a queued run with these requirements now.
+pub fn can_be_placed(nodes: Vec<Node>, requirements: &Requirements) -> bool {
+    NodePool::on(nodes).has_prospects(requirements)
+}
+
+/// Chooses the node for a run that is on `present` with the requirements `old`. It stays there if it can.
+pub fn choose_node(
+    mut nodes: Vec<Node>,
+    present: NodeId,
+    old: &Requirements,
+    new: &Requirements,
+) -> Result<Node, Obstruction> {
+    if !nodes.iter().any(|node| is_suitable(node, new)) {
+        return Err(Obstruction::Impossible(explain_wait(&nodes, new, &[])));
+    }
+    if let Some(node) = nodes.iter_mut().find(|node| node.id == present) {
+        if !node.is_reachable {
+            return Err(Obstruction::Blocked(format!(
+                "{} is unreachable, so the run cannot be stopped",
+                node.name
+            )));
+        }
+        // The old container is dead before the new one is placed, so what it takes is free by then.
+        node.active_instances = (node.active_instances - 1).max(0);
+        node.reserved_mib = (node.reserved_mib - old.memory_mib).max(0);
+    }
+    let mut pool = NodePool::on(nodes);
+    let node = pool.reserve(new, Preferences { chosen: Some(present), ..Preferences::default() }).cloned();
+    node.ok_or_else(|| Obstruction::Blocked(explain_wait(pool.nodes(), new, &[])))
+}
