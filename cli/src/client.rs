@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::Retryable;
-use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER, Page};
+use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, DESK_HEADER, IDEMPOTENCY_KEY_HEADER, Page};
 use cfleet_command_line::SavedLogin;
 use cfleet_http_client::{Trust, detail_of, explain_failure, is_problem, load_authorities};
-use cfleet_types::{Backoff, BaseUrl, Name, Secret};
+use cfleet_types::{Backoff, BaseUrl, Name, Secret, UserId};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -37,6 +37,8 @@ pub enum Error {
 pub struct Client {
     http: reqwest::Client,
     pub login: SavedLogin,
+    /// The desk that requests are about, if the user has chosen one.
+    pub desk: Option<UserId>,
     /// Until the coordinator has answered once, silence more likely means a wrong URL than a restart, so an
     /// unanswered request is not retried.
     has_answered: AtomicBool,
@@ -49,7 +51,7 @@ impl Client {
             (None, Some(path)) => Trust::Authorities(load_authorities(path)?),
             (None, None) => Trust::System,
         };
-        Ok(Self { http: trust.http_client().build()?, login, has_answered: false.into() })
+        Ok(Self { http: trust.http_client().build()?, login, desk: None, has_answered: false.into() })
     }
 
     /// Makes a client from `CFLEET_TOKEN` or the saved login. The saved token is sent only to the URL that it
@@ -142,10 +144,15 @@ impl Client {
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
-        self.http
+        let request = self
+            .http
             .request(method, self.login.url.join(route))
             .bearer_auth(self.login.token.expose())
-            .header(API_VERSION_HEADER, ApiVersion::LATEST.0)
+            .header(API_VERSION_HEADER, ApiVersion::LATEST.0);
+        match self.desk {
+            Some(desk) => request.header(DESK_HEADER, desk.to_string()),
+            None => request,
+        }
     }
 
     async fn send_with_retries(&self, request: impl Fn() -> RequestBuilder) -> Result<Response, Error> {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cfleet_api_types::{Credentials, Token};
+use cfleet_api_types::{CODE_NEEDED, Credentials, Token};
 use cfleet_command_line::{SavedLogin, ask_secret};
 use cfleet_types::{BaseUrl, Fingerprint, Name};
 use reqwest::Method;
@@ -14,7 +14,9 @@ use crate::output::Output;
 
 /// The arguments of `cfleet login`.
 #[derive(clap::Args)]
-#[command(after_help = "The password is asked for, or read from standard input.")]
+#[command(
+    after_help = "The password, and then the code of any second factor, is asked for or read from standard input."
+)]
 pub struct Login {
     /// The coordinator's URL, such as `https://fleet.example.com:7400`. The default is that of --url
     #[arg(value_name = "URL")]
@@ -51,9 +53,15 @@ impl Login {
             Some(email) => email,
             None => ask("E-mail address")?.parse()?,
         };
-        let credentials = Credentials { email, password: ask_secret("Password")? };
+        let mut credentials = Credentials { email, password: ask_secret("Password")?, code: None };
         let client = Client::new(SavedLogin { url, token: "none".into(), ca_file, fingerprint })?;
-        let token: Token = client.post("/api/auth/token", &credentials).await?;
+        let token: Token = match client.post("/api/auth/token", &credentials).await {
+            Err(refusal) if refusal.to_string() == CODE_NEEDED => {
+                credentials.code = Some(ask_secret("The code of your app, or a recovery code")?);
+                client.post("/api/auth/token", &credentials).await?
+            }
+            outcome => outcome?,
+        };
         let login = SavedLogin { token: token.token.clone(), ..client.login };
         login.save().context("cannot save the login")?;
         out.show(&token, format!("Logged in to {} as {}.", login.url, credentials.email))

@@ -19,7 +19,9 @@ mod output;
 mod params;
 mod progress;
 mod rollouts;
+mod second_factor;
 mod selection;
+mod shares;
 mod status;
 mod storage;
 mod submit;
@@ -35,7 +37,7 @@ use std::io;
 use std::process::ExitCode;
 
 use cfleet_command_line::Manual;
-use cfleet_types::BaseUrl;
+use cfleet_types::{BaseUrl, Name};
 use clap::{CommandFactory, Parser};
 
 use crate::client::Client;
@@ -57,6 +59,9 @@ struct Arguments {
     /// `http://127.0.0.1:7400`
     #[arg(long, global = true, env = "CFLEET_URL", help_heading = "Global options")]
     url: Option<BaseUrl>,
+    /// Work on the desk of the colleague with this e-mail address, who shares it with you
+    #[arg(long, global = true, env = "CFLEET_DESK", value_name = "EMAIL", help_heading = "Global options")]
+    desk: Option<Name>,
     /// Print JSON in place of tables
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
@@ -146,6 +151,17 @@ enum Request {
     Tokens(tokens::Command),
     #[command(flatten)]
     Users(users::Command),
+    /// Share your desk, which is all your work, with colleagues. Without a subcommand, list the shares
+    #[command(alias = "shares")]
+    Share {
+        #[command(subcommand)]
+        command: Option<shares::Command>,
+    },
+    /// Make your login need a code from an authenticator app. Without a subcommand, say whether it does
+    SecondFactor {
+        #[command(subcommand)]
+        command: Option<second_factor::Command>,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -159,7 +175,7 @@ async fn main() -> ExitCode {
     error.downcast_ref::<watch::WorkFailed>().map_or(ExitCode::FAILURE, watch::WorkFailed::exit_code)
 }
 
-async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> {
+async fn run(Arguments { url, desk, json, command }: Arguments) -> anyhow::Result<()> {
     let out = Output { json };
     let request = match command {
         Command::Login(login) => return login.run(url, out).await,
@@ -174,7 +190,16 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         }
         _ => {}
     }
-    let client = &Client::configured(url)?;
+    let mut client = Client::configured(url)?;
+    // These commands are about the user, and must work while a required second factor is missing.
+    let is_personal =
+        matches!(request, Request::Logout | Request::SecondFactor { .. } | Request::Share { .. });
+    if let Some(desk) = desk
+        && !is_personal
+    {
+        client.desk = Some(shares::find_desk(&client, &desk).await?);
+    }
+    let client = &client;
     match request {
         Request::Logout => login::log_out(client, out).await,
         Request::Status => status::show(client, out).await,
@@ -200,6 +225,10 @@ async fn run(Arguments { url, json, command }: Arguments) -> anyhow::Result<()> 
         Request::Notifications(command) => command.run(client, out).await,
         Request::Tokens(command) => command.run(client, out).await,
         Request::Users(command) => command.run(client, out).await,
+        Request::Share { command } => command.unwrap_or(shares::Command::List).run(client, out).await,
+        Request::SecondFactor { command } => {
+            command.unwrap_or(second_factor::Command::Show).run(client, out).await
+        }
         Request::Cluster(command) => command.run(client, out).await,
     }
 }

@@ -19,7 +19,7 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<UserCommand>,
     },
-    /// Show the audit trail: who asked for which change, when, and from which address
+    /// Show the audit trail: who asked for which change, when and from where, and what came of it
     Audit {
         /// Show only the actions of the user with this e-mail address
         #[arg(long, value_name = "EMAIL")]
@@ -60,6 +60,11 @@ pub enum UserCommand {
         /// The user's e-mail address
         email: Name,
     },
+    /// Remove the second factor of a user who has lost it, and revoke their logins and tokens
+    RemoveSecondFactor {
+        /// The user's e-mail address
+        email: Name,
+    },
     /// Lock a user out. Their runs and copy profiles carry on
     Disable {
         /// The user's e-mail address
@@ -85,17 +90,30 @@ impl Command {
                 let filter = AuditFilter { user_id: find_if_given(client, user).await? };
                 let mut entries: Vec<AuditEntry> = client.list("/api/audit", &filter, limit).await?;
                 entries.reverse();
-                out.list(&entries, "No entries.", ["TIME", "USER", "TOKEN", "FROM", "REQUEST"], |entry| {
-                    let action =
-                        format!("{}{}", if entry.is_refused { "Refused: " } else { "" }, entry.action);
-                    [
-                        time(entry.at),
-                        cell(entry.email.as_ref()),
-                        cell(entry.token.as_ref()),
-                        cell(entry.address.as_ref()),
-                        action,
-                    ]
-                })
+                out.list(
+                    &entries,
+                    "No entries.",
+                    ["TIME", "USER", "TOKEN", "FROM", "OUTCOME", "REQUEST"],
+                    |entry| {
+                        let refused = if entry.is_refused { "Refused: " } else { "" };
+                        let desk = entry
+                            .desk
+                            .as_ref()
+                            .map(|desk| format!(", on the desk of {desk}"))
+                            .unwrap_or_default();
+                        let problem =
+                            entry.problem.as_ref().map(|problem| format!(" ({problem})")).unwrap_or_default();
+                        let action = format!("{refused}{}{desk}{problem}", entry.action);
+                        [
+                            time(entry.at),
+                            cell(entry.email.as_ref()),
+                            cell(entry.token.as_ref()),
+                            cell(entry.address.as_ref()),
+                            entry.outcome.to_string(),
+                            action,
+                        ]
+                    },
+                )
             }
         }
     }
@@ -113,16 +131,24 @@ impl UserCommand {
         match self {
             Self::List => {
                 let users = all(client).await?;
-                out.list(&users, "No users.", ["EMAIL", "ROLE", "WATCHES", "STATUS"], |user| {
-                    let watched =
-                        users.iter().find(|other| Some(other.id) == user.watches).map(|other| &other.email);
-                    [
-                        user.email.to_string(),
-                        user.role.to_string(),
-                        cell(watched),
-                        if user.is_disabled { "disabled" } else { "active" }.into(),
-                    ]
-                })
+                out.list(
+                    &users,
+                    "No users.",
+                    ["EMAIL", "ROLE", "WATCHES", "STATUS", "SECOND FACTOR"],
+                    |user| {
+                        let watched = users
+                            .iter()
+                            .find(|other| Some(other.id) == user.watches)
+                            .map(|other| &other.email);
+                        [
+                            user.email.to_string(),
+                            user.role.to_string(),
+                            cell(watched),
+                            if user.is_disabled { "disabled" } else { "active" }.into(),
+                            cell(user.has_second_factor.then_some("on")),
+                        ]
+                    },
+                )
             }
             Self::Add { email, role, watches } => {
                 let watches = find_if_given(client, watches).await?;
@@ -134,6 +160,9 @@ impl UserCommand {
             Self::Role { email, role } => change(email, UserChange { role: Some(role), ..unchanged }).await,
             Self::Password { email } => {
                 change(email, UserChange { password: Some(ask_secret("New password")?), ..unchanged }).await
+            }
+            Self::RemoveSecondFactor { email } => {
+                change(email, UserChange { remove_second_factor: true, ..unchanged }).await
             }
             Self::Disable { email } => {
                 change(email, UserChange { is_disabled: Some(true), ..unchanged }).await

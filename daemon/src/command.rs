@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::replica::{self, Replica, ServeMode};
 use crate::settings::Settings;
-use crate::store::{Actor, Permission, Store};
+use crate::store::{Actor, Store};
 use crate::{dev, limits, setup};
 
 /// The settings that a reload applies. All others need a restart.
@@ -118,8 +118,8 @@ impl AdminCommand {
             }
             Self::Reseal => {
                 let store = Store::open(&settings.database, &settings.secret_keys, None).await?;
-                store.audit(Actor::default(), "Encrypt all secrets anew", Permission::Granted).await?;
-                let count = store.reseal().await?;
+                let count =
+                    store.audited(Actor::default(), "Encrypt all secrets anew", store.reseal()).await?;
                 println!("Encrypted {count} values anew. Everything is now under `secret_key`.");
             }
         }
@@ -141,9 +141,7 @@ enum Placement {
 
 /// Holds placement and copying on behalf of whoever runs this command on the coordinator's machine.
 async fn hold_cluster(store: &Store) -> anyhow::Result<()> {
-    store.audit(Actor::default(), "Hold placement", Permission::Granted).await?;
-    store.set_held(true).await?;
-    Ok(())
+    Ok(store.audited(Actor::default(), "Hold placement", store.set_held(true)).await?)
 }
 
 /// Runs a replica until shutdown, and meanwhile reloads settings on request and reports to systemd.

@@ -17,6 +17,8 @@ mod library;
 mod nodes;
 mod notifications;
 mod rollouts;
+mod second_factors;
+mod shares;
 mod status;
 mod storage;
 mod sweeps;
@@ -34,7 +36,9 @@ pub use library::*;
 pub use nodes::*;
 pub use notifications::*;
 pub use rollouts::*;
+pub use second_factors::*;
 use serde::{Deserialize, Serialize};
+pub use shares::*;
 pub use status::*;
 pub use storage::*;
 pub use sweeps::*;
@@ -87,6 +91,9 @@ pub struct Version {
 pub struct Cluster {
     /// When the hold began. It is absent while the cluster is not held.
     pub held_since: Option<DateTime<Utc>>,
+    /// Whether the owner requires every user to have a second factor.
+    #[serde(default)]
+    pub requires_second_factor: bool,
 }
 
 /// A value that JSON may give with or without quotes, such as the number of an account.

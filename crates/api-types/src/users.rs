@@ -15,7 +15,7 @@ id! {
 keyword! {
     /// What a user may do. The roles are in rising order of power, so they can be compared.
     Role {
-        /// A viewer sees the work of one user, and changes nothing but their own password and tokens.
+        /// A viewer sees the work of one user, and changes nothing but their own login, tokens and webhooks.
         Viewer = "viewer",
         /// A user may do anything with their own work.
         User = "user",
@@ -53,6 +53,9 @@ pub struct User {
     pub watches: Option<UserId>,
     /// Whether the user is locked out. Their work carries on.
     pub is_disabled: bool,
+    /// Whether the user's login needs a code as well as the password.
+    #[serde(default)]
+    pub has_second_factor: bool,
 }
 
 /// A request to add a user.
@@ -79,6 +82,9 @@ pub struct UserChange {
     pub password: Option<Secret>,
     /// Whether the user is locked out. A disabled user cannot log in, and their work carries on.
     pub is_disabled: Option<bool>,
+    /// Whether to remove the second factor of a user who has lost it. This ends their logins and revokes their tokens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub remove_second_factor: bool,
 }
 
 /// What a user logs in with.
@@ -89,6 +95,9 @@ pub struct Credentials {
     pub email: Name,
     /// The user's password for cfleet, which is not that of a cTID.
     pub password: Secret,
+    /// The code of the user's authenticator app, or a recovery code. Only a user with a second factor needs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Secret>,
 }
 
 /// A request to change your own password, which ends your other logins.
@@ -141,7 +150,27 @@ pub struct NewApiToken {
     pub expires_in: Option<HumanDuration>,
 }
 
-/// One action in the audit trail. The entry is written before the action, which may then have failed.
+keyword! {
+    /// What came of an action in the audit trail.
+    AuditOutcome {
+        /// It was carried out.
+        Done = "done",
+        /// The caller had no right to it.
+        Refused = "refused",
+        /// It was allowed, and did not work.
+        Failed = "failed",
+        /// It is under way, or nobody has recorded how it ended.
+        Unknown = "unknown",
+    }
+}
+
+impl AuditOutcome {
+    fn unknown() -> Self {
+        Self::Unknown
+    }
+}
+
+/// One action in the audit trail. The entry is written before the action, and gets its outcome afterwards.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuditEntry {
@@ -157,6 +186,14 @@ pub struct AuditEntry {
     pub action: String,
     /// Whether the action was refused, as for a wrong password or a lack of rights.
     pub is_refused: bool,
+    /// It is `done`, `refused` or `failed`. It is `unknown` while the action is under way, if its replica or Postgres
+    /// failed meanwhile, and in the entries of release 0.1.0.
+    #[serde(default = "AuditOutcome::unknown")]
+    pub outcome: AuditOutcome,
+    /// Why the action was not done. Only the user who asked, and the user whose desk it was, see this.
+    pub problem: Option<String>,
+    /// The e-mail address of the user whose desk a colleague acted on. It is absent for a user's own desk.
+    pub desk: Option<Name>,
 }
 
 /// Which entries of the audit trail to list.

@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Response};
 use cfleet_types::{MIB, Problem, Secret, json_error_message};
 use serde::de::DeserializeOwned;
 
-/// An error reply, which is sent as a problem document.
-#[derive(Debug)]
+/// An error reply, which is sent as a problem document. A middleware finds it among the response's extensions.
+#[derive(Debug, Clone)]
 pub struct Rejection {
     /// The reply's status, which also gives the problem its title.
     pub status: StatusCode,
@@ -42,7 +42,7 @@ impl IntoResponse for Rejection {
             kind: "about:blank".into(),
             title: self.status.canonical_reason().unwrap_or_default().into(),
             status: self.status.as_u16(),
-            detail: self.detail,
+            detail: self.detail.clone(),
         };
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
@@ -52,7 +52,7 @@ impl IntoResponse for Rejection {
             _ => None,
         };
         let content_type = [(header::CONTENT_TYPE, "application/problem+json")];
-        (self.status, content_type, advice, axum::Json(problem)).into_response()
+        (self.status, content_type, advice, axum::Extension(self), axum::Json(problem)).into_response()
     }
 }
 

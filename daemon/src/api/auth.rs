@@ -11,7 +11,7 @@ use cfleet_runtime::http::{Path, Query, Rejection};
 use utoipa_axum::routes;
 
 use super::body::Input;
-use super::extract::Address;
+use super::extract::{Address, Unenrolled};
 use super::{Reply, Routes, Shared, session};
 use crate::service::Caller;
 
@@ -26,6 +26,8 @@ pub fn routes() -> Routes {
 }
 
 /// Exchanges an e-mail address and a password for a bearer token.
+///
+/// A user with a second factor must also send `code`. Without it, the reply is a 401 whose detail starts with `code:`.
 #[utoipa::path(
     post,
     path = "/api/auth/token",
@@ -43,7 +45,7 @@ async fn log_in(
 
 /// Revokes the token that this request carries.
 #[utoipa::path(delete, path = "/api/auth/token", responses((status = NO_CONTENT)))]
-async fn log_out(State(service): Shared, caller: Caller) -> Reply<StatusCode> {
+async fn log_out(State(service): Shared, Unenrolled(caller): Unenrolled) -> Reply<StatusCode> {
     service.log_out(&caller).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -74,14 +76,14 @@ async fn open_session(
 
 /// Ends the session, and deletes its cookie.
 #[utoipa::path(delete, path = "/api/auth/session", responses((status = NO_CONTENT)))]
-async fn close_session(State(service): Shared, caller: Caller) -> Reply<impl IntoResponse> {
+async fn close_session(State(service): Shared, Unenrolled(caller): Unenrolled) -> Reply<impl IntoResponse> {
     service.log_out(&caller).await?;
     Ok((StatusCode::NO_CONTENT, session::set_cookie(None, service.settings())))
 }
 
 /// Returns the user that the token belongs to.
 #[utoipa::path(get, path = "/api/auth/me", responses((status = OK, body = User)))]
-async fn me(caller: Caller) -> Json<User> {
+async fn me(Unenrolled(caller): Unenrolled) -> Json<User> {
     Json(caller.user)
 }
 

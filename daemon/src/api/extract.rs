@@ -6,15 +6,55 @@ use std::sync::Arc;
 use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, IDEMPOTENCY_KEY_HEADER};
+use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, DESK_HEADER, IDEMPOTENCY_KEY_HEADER};
 use cfleet_runtime::http::{Rejection, bearer};
 use cfleet_types::Secret;
 use utoipa::IntoParams;
 
 use super::{Reply, session};
-use crate::service::{Caller, IdempotencyKey, NodeCredential, Service};
+use crate::service::{Caller, Error, IdempotencyKey, NodeCredential, Service};
+
+/// The cookie in which the console keeps the desk that it shows.
+const DESK_COOKIE: &str = "desk";
 
 impl FromRequestParts<Arc<Service>> for Caller {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Reply<Self> {
+        let Unenrolled(caller) = Unenrolled::from_request_parts(parts, service).await?;
+        if caller.lacks_second_factor {
+            let refusal = "The owner requires a second factor; set one up with `cfleet second-factor enable`";
+            return Err(Rejection::new(StatusCode::FORBIDDEN, refusal));
+        }
+        // All of a browser's tabs share the cookie, so it never decides which desk is changed.
+        let remembered = session::cookie(&parts.headers, DESK_COOKIE).filter(|_| parts.method.is_safe());
+        match remembered
+            .and_then(|desk| desk.parse().ok())
+            .filter(|_| !parts.headers.contains_key(DESK_HEADER))
+        {
+            Some(desk) => match service.on_desk(&caller, &desk).await {
+                // The cookie can outlast its share, or be from another user's login.
+                Err(Error::Forbidden(_)) => Ok(caller),
+                outcome => Ok(outcome?),
+            },
+            None => on_named_desk(service, caller, &parts.headers).await,
+        }
+    }
+}
+
+/// Puts the caller on the desk that the request's header names, if it has one.
+pub async fn on_named_desk(service: &Service, caller: Caller, headers: &HeaderMap) -> Reply<Caller> {
+    let Some(desk) = headers.get(DESK_HEADER) else { return Ok(caller) };
+    let desk = String::from_utf8_lossy(desk.as_bytes()).parse();
+    let desk = desk.map_err(|invalid| Rejection::bad_request(format!("Cfleet-Desk: {invalid}")))?;
+    Ok(service.on_desk(&caller, &desk).await?)
+}
+
+/// A caller who may have yet to set up a second factor that the owner requires. Only the routes for doing that, and for
+/// logging out, take one.
+pub struct Unenrolled(pub Caller);
+
+impl FromRequestParts<Arc<Service>> for Unenrolled {
     type Rejection = Rejection;
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Reply<Self> {
@@ -35,10 +75,11 @@ impl FromRequestParts<Arc<Service>> for Caller {
             }
             (bearer, session) => bearer.or(session),
         };
-        let caller = service.authenticate(token, from).await?.with_version(api_version(headers)?);
+        let mut caller = service.authenticate(token, from).await?.with_version(api_version(headers)?);
+        caller.open_entries = parts.extensions.get().cloned().unwrap_or_default();
         // `Input` finds the user here, in order to apply that user's limits to the body.
         parts.extensions.insert(caller.user.id);
-        Ok(caller)
+        Ok(Self(caller))
     }
 }
 

@@ -168,7 +168,9 @@ async fn logs(
     Ok(untrusted("text/plain; charset=utf-8", Body::from_stream(service.logs(caller, id, query).await?)))
 }
 
-/// Returns a backtest's report as JSON, exactly as its container wrote it.
+/// Returns a backtest's report as JSON, as its container wrote it.
+///
+/// For a viewer or an operator, the values of secret parameters and of variables are masked.
 #[utoipa::path(
     get,
     path = "/api/instances/{id}/report.json",
@@ -184,7 +186,9 @@ async fn json_report(
     Ok(report(ReportFormat::Json, service.report(&caller, id, query.attempt, ReportFormat::Json).await?))
 }
 
-/// Returns a backtest's report as a web page, exactly as its container wrote it.
+/// Returns a backtest's report as a web page, as its container wrote it.
+///
+/// For a viewer or an operator, the values of secret parameters and of variables are masked.
 #[utoipa::path(
     get,
     path = "/api/instances/{id}/report.html",

@@ -11,9 +11,12 @@ mod library;
 mod links;
 mod nodes;
 mod notifications;
+mod outcomes;
 mod profiles;
 mod rollouts;
+mod second_factors;
 pub mod session;
+mod shares;
 mod storage;
 mod sweeps;
 mod users;
@@ -34,7 +37,8 @@ use utoipa::openapi::{Content, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::body::parse_strictly;
-pub use self::extract::{Address, api_version};
+pub use self::extract::{Address, Unenrolled, api_version, on_named_desk};
+pub use self::outcomes::record_outcome;
 use crate::service::{Error, IdempotencyKey, Service};
 use crate::settings::NodesUi;
 use crate::{brokers, store};
@@ -50,7 +54,8 @@ type Reply<T> = Result<T, Rejection>;
     info(
         title = "cfleet",
         description = "Runs cBots and backtests on a cluster. Send `Cfleet-Api-Version: 2` to get every value that is \
-                       listed here. Without it, newer keywords are replaced by the nearest ones of version 1."
+                       listed here. Without it, newer keywords are replaced by the nearest ones of version 1. \
+                       To act on a desk that is shared with you, send its user's e-mail address as `Cfleet-Desk`."
     ),
     components(schemas(
         Problem,
@@ -75,6 +80,8 @@ fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
         sweeps::routes(),
         nodes::routes(nodes_ui),
         users::routes(),
+        shares::routes(),
+        second_factors::routes(),
         notifications::routes(),
         cluster::probes(),
         links::routes(),
@@ -93,6 +100,7 @@ pub fn routes(service: Arc<Service>) -> Router {
     let document = Arc::new(document);
     router
         .layer(axum::middleware::from_fn(body::keep_permits_until_handled))
+        .layer(axum::middleware::from_fn_with_state(service.clone(), outcomes::record))
         .route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document))))
         .with_state(service)
 }

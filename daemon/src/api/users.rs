@@ -89,7 +89,7 @@ async fn stop_work(State(service): Shared, caller: Caller, Path(id): Path<UserId
 
 /// Lists the audit trail, newest first.
 ///
-/// Admins read everyone's entries, and other users read their own.
+/// Admins read everyone's entries, and other users read their own and those of colleagues on their desk.
 #[utoipa::path(
     get,
     path = "/api/audit",

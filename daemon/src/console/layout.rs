@@ -38,6 +38,7 @@ pub enum Section {
     Accounts,
     Nodes,
     Notifications,
+    Sharing,
     Users,
     Audit,
     Settings,
@@ -45,7 +46,7 @@ pub enum Section {
 
 impl Section {
     /// The sections in the order of the menu.
-    const MENU: [Self; 12] = [
+    const MENU: [Self; 13] = [
         Self::Overview,
         Self::Instances,
         Self::Rollouts,
@@ -55,6 +56,7 @@ impl Section {
         Self::Accounts,
         Self::Nodes,
         Self::Notifications,
+        Self::Sharing,
         Self::Users,
         Self::Audit,
         Self::Settings,
@@ -71,6 +73,7 @@ impl Section {
             Self::Accounts => "/accounts",
             Self::Nodes => "/nodes",
             Self::Notifications => "/notifications",
+            Self::Sharing => "/sharing",
             Self::Users => "/users",
             Self::Audit => "/audit",
             Self::Settings => "/settings",
@@ -88,6 +91,7 @@ impl Section {
             Self::Accounts => "Accounts",
             Self::Nodes => "Nodes",
             Self::Notifications => "Notifications",
+            Self::Sharing => "Shared desks",
             Self::Users => "Users",
             Self::Audit => "Audit trail",
             Self::Settings => "Password and tokens",
@@ -106,6 +110,9 @@ impl Section {
             Self::Accounts => "M3 6h18v13H3zM3 10h18M7 15h4",
             Self::Nodes => "M4 4h16v7H4zM4 13h16v7H4zM7.5 7.5h1M7.5 16.5h1",
             Self::Notifications => "M4 17h16l-2-3v-4a6 6 0 0 0-12 0v4zM10 20.5h4",
+            Self::Sharing => {
+                "M9 5a3 3 0 1 0 0 6a3 3 0 0 0 0-6M3 19c0-7 12-7 12 0M16 5c4 0 4 6 0 6M18 14c2 1 3 2 3 5"
+            }
             Self::Users => "M12 4a4 4 0 1 0 0 8a4 4 0 0 0 0-8M4 21c0-8 16-8 16 0",
             Self::Audit => "M6 3h12v18H6zM9 8h6M9 12h6M9 16h3",
             Self::Settings => "M8 11a4.5 4.5 0 1 0 0 9a4.5 4.5 0 0 0 0-9M11.5 12.5L20 4M16 8l3 3",
@@ -176,7 +183,13 @@ impl Frame {
                     }
                 }
             }
-            main #main tabindex="-1" { header { h1 { (title) } div.row { (actions) } } (body) }
+            main #main tabindex="-1" data-desk=(menu.caller.id().to_string()) {
+                @if let Some(share) = &menu.caller.share {
+                    p.notice.warn {
+                        span { "This is the desk of " strong { (share.desk) } ", and you are its " (share.role) "." }
+                        a href="/sharing" { "Change desk" }
+                    }
+                } header { h1 { (title) } div.row { (actions) } } (body) }
         };
         self.document(&title, whole)
     }

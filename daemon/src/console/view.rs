@@ -14,11 +14,13 @@ use maud::{Markup, html};
 use serde::de::DeserializeOwned;
 
 use super::layout::{Content, Frame, Menu, Section};
-use crate::api::session;
+use crate::api::{Unenrolled, session};
 use crate::service::{Caller, Error, Result, Service};
 
 /// The header in which the script names the parts that it wants, separated by commas.
 const PARTS_HEADER: &str = "x-parts";
+/// The only page that a user who lacks a required second factor can open.
+pub const SECOND_FACTOR_PAGE: &str = "/second-factor";
 const PAGE_LENGTH: u32 = 50;
 
 /// A logged-in user's request for a page. Every page's handler takes one, and renders through it.
@@ -55,7 +57,10 @@ impl FromRequestParts<Arc<Service>> for View {
         let csrf = session::token(&parts.headers, service.settings()).as_ref().map(session::csrf_token);
         let frame = Frame::new(service, &parts.headers, csrf.unwrap_or(Secret::from("")));
         let wanted = parts.headers.get(PARTS_HEADER).and_then(|value| value.to_str().ok()).map(str::to_owned);
-        match Caller::from_request_parts(parts, service).await {
+        match caller_of(parts, service).await {
+            Ok(caller) if caller.lacks_second_factor && parts.uri.path() != SECOND_FACTOR_PAGE => {
+                Err(Redirect::to(SECOND_FACTOR_PAGE).into_response())
+            }
             Ok(caller) => {
                 let caller = caller.with_version(cfleet_api_types::ApiVersion::LATEST);
                 Ok(Self { service: service.clone(), caller, frame, uri: parts.uri.clone(), wanted })
@@ -74,6 +79,26 @@ impl FromRequestParts<Arc<Service>> for View {
             }
         }
     }
+}
+
+/// Returns the caller of a page, on the desk that its address names if it does, as a notification's link can.
+async fn caller_of(parts: &mut Parts, service: &Arc<Service>) -> std::result::Result<Caller, Rejection> {
+    let caller = match Caller::from_request_parts(parts, service).await {
+        Ok(caller) => caller,
+        Err(refusal) => match Unenrolled::from_request_parts(parts, service).await {
+            Ok(Unenrolled(caller)) if caller.lacks_second_factor => return Ok(caller),
+            _ => return Err(refusal),
+        },
+    };
+    match query_field(&parts.uri, "desk") {
+        Some(desk) => Ok(service.on_desk(&caller, &desk.parse().map_err(Error::from)?).await?),
+        None => Ok(caller),
+    }
+}
+
+fn query_field(uri: &Uri, name: &str) -> Option<String> {
+    let mut fields = url::form_urlencoded::parse(uri.query()?.as_bytes());
+    fields.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }
 
 impl View {
@@ -142,8 +167,7 @@ impl View {
 
     /// Returns one field of the address's query, as it was typed.
     pub fn query_field(&self, name: &str) -> Option<String> {
-        let mut fields = url::form_urlencoded::parse(self.uri.query()?.as_bytes());
-        fields.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        query_field(&self.uri, name)
     }
 
     /// Returns whether the browser wants the whole page. Otherwise the script wants only some parts.

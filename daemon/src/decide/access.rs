@@ -1,6 +1,8 @@
 //! Who may do what. The API, the console and MCP all come through here.
 
-use cfleet_api_types::{Role, Scope};
+use cfleet_api_types::{Role, Scope, ShareRole};
+
+use cfleet_copy_engine::Mode;
 
 use crate::settings::{Branding, NodesUi};
 
@@ -9,6 +11,8 @@ use crate::settings::{Branding, NodesUi};
 pub enum Need {
     /// The action changes something that an API token needs this scope for.
     Scope(Scope),
+    /// The action only stops, pauses or flattens such a thing, which an operator may do too.
+    Stop(Scope),
     /// The action changes where notifications go. No API token may redirect them.
     Webhooks,
     /// The action changes the caller's own password or tokens. It needs a login, since an API token could otherwise
@@ -16,18 +20,46 @@ pub enum Need {
     Login,
 }
 
-/// Returns why the caller is refused, if they are. `scopes` are those of an API token, and absent for a login.
-pub fn check(need: Need, role: Role, scopes: Option<&[Scope]>) -> Result<(), String> {
+impl Need {
+    /// Whether the action is about the work on a desk, and not about the caller or the cluster.
+    pub fn is_on_desk(self) -> bool {
+        matches!(self, Self::Scope(Scope::Backtest | Scope::Trade) | Self::Stop(_))
+    }
+
+    /// Returns the right that is needed to put a copy profile or a destination into this mode.
+    pub fn for_mode(mode: Mode) -> Self {
+        if mode == Mode::Running { Self::Scope(Scope::Trade) } else { Self::Stop(Scope::Trade) }
+    }
+
+    /// Returns the right that is needed to stop what this right could start.
+    pub fn to_stop(self) -> Self {
+        if let Self::Scope(scope) = self { Self::Stop(scope) } else { self }
+    }
+}
+
+/// Returns why the caller is refused, if they are. `share` is their role on a colleague's desk, and absent on their
+/// own. `scopes` are those of an API token, and absent for a login.
+pub fn check(
+    need: Need,
+    role: Role,
+    share: Option<ShareRole>,
+    scopes: Option<&[Scope]>,
+) -> Result<(), String> {
     match (need, scopes) {
-        (Need::Login, None) => Ok(()),
-        (Need::Scope(Scope::Admin), _) if role < Role::Admin => {
-            Err("Only admins and the owner may do this".into())
-        }
-        _ if role == Role::Viewer => Err("A viewer changes nothing".into()),
+        (Need::Login | Need::Webhooks, None) => Ok(()),
         (Need::Login | Need::Webhooks, Some(_)) => {
             Err("An API token cannot do this; log in with the password".into())
         }
-        (Need::Scope(scope), Some(scopes)) if !scopes.contains(&scope) => {
+        (Need::Scope(Scope::Admin), _) if role < Role::Admin => {
+            Err("Only admins and the owner may do this".into())
+        }
+        _ if need.is_on_desk() && (role == Role::Viewer || share == Some(ShareRole::Viewer)) => {
+            Err("A viewer changes nothing".into())
+        }
+        (Need::Scope(_), _) if need.is_on_desk() && share == Some(ShareRole::Operator) => {
+            Err("An operator may only stop, pause and flatten".into())
+        }
+        (Need::Scope(scope) | Need::Stop(scope), Some(scopes)) if !scopes.contains(&scope) => {
             Err(format!("This needs a token with the scope `{scope}`"))
         }
         _ => Ok(()),

@@ -71,6 +71,7 @@ async fn authenticate(
     if !caller.has_api_token() {
         return Err(refusal());
     }
+    let caller = api::on_named_desk(&service, caller, request.headers()).await?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
@@ -108,14 +109,15 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = request.arguments.unwrap_or_default().into();
-        let result = match tools::call(&self.0, caller_in(&context)?, &request.name, arguments).await {
-            None => {
-                return Err(ErrorData::invalid_params(format!("There is no tool {}", request.name), None));
-            }
-            Some(Ok(value)) => CallToolResult::structured(value),
-            Some(Err(error)) => {
-                CallToolResult::error(vec![ContentBlock::text(Rejection::from(error).detail)])
-            }
+        let caller = caller_in(&context)?;
+        let Some(outcome) = tools::call(&self.0, caller, &request.name, arguments).await else {
+            return Err(ErrorData::invalid_params(format!("There is no tool {}", request.name), None));
+        };
+        let outcome = outcome.map_err(Rejection::from);
+        api::record_outcome(&self.0, &caller.open_entries, outcome.as_ref().err()).await;
+        let result = match outcome {
+            Ok(value) => CallToolResult::structured(value),
+            Err(rejection) => CallToolResult::error(vec![ContentBlock::text(rejection.detail)]),
         };
         Ok(result.into())
     }

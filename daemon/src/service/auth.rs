@@ -3,8 +3,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use cfleet_api_types::{ApiToken, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token, TokenId};
-use cfleet_types::{Fingerprint, Secret, UserId};
+use cfleet_api_types::{
+    ApiToken, AuditOutcome, CODE_NEEDED, Credentials, NewApiToken, Page, PageQuery, PasswordChange, Token,
+    TokenId,
+};
+use cfleet_types::{Fingerprint, Name, Secret, UserId};
 
 use super::{Caller, Error, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::decide::access::Need;
@@ -22,9 +25,18 @@ fn new_token() -> Secret {
 }
 
 impl Service {
-    /// Exchanges an e-mail address and a password for a token that lasts for `lifetime`.
+    /// Exchanges an e-mail address, a password and any second factor for a token that lasts for `lifetime`.
     pub async fn log_in(&self, credentials: Credentials, from: IpAddr, lifetime: Duration) -> Result<Token> {
-        let (user, hash) = self.verify(credentials, from).await?.ok_or(WRONG_PASSWORD)?;
+        let Credentials { email, password, code } = credentials;
+        let (user, hash) = self.verify(&email, password, from).await?.ok_or(WRONG_PASSWORD)?;
+        if self.store.user(user).await?.is_some_and(|user| user.has_second_factor) {
+            let code = code.ok_or(Error::Unauthenticated(CODE_NEEDED))?;
+            if !self.accept_code(user, &code, from).await? {
+                return Err(Error::Unauthenticated(
+                    "code: is wrong, or has been used; wait for the next one",
+                ));
+            }
+        }
         self.create_login(user, &hash, Some(from), lifetime).await
     }
 
@@ -43,13 +55,13 @@ impl Service {
         address: Option<IpAddr>,
         lifetime: Duration,
     ) -> Result<Token> {
-        self.store
-            .audit(Actor { user: Some(user), token: None, address }, "Log in", Permission::Granted)
-            .await?;
+        let actor = Actor { user: Some(user), address, ..Actor::default() };
+        let entry = self.store.audit(actor, "Log in", Permission::Granted).await?;
         let token = new_token();
-        let expires_at =
-            self.store.add_login(user, hash, token.fingerprint(), lifetime).await?.ok_or(WRONG_PASSWORD)?;
-        Ok(Token { token, expires_at })
+        let expires_at = self.store.add_login(user, hash, token.fingerprint(), lifetime).await?;
+        let outcome = if expires_at.is_some() { AuditOutcome::Done } else { AuditOutcome::Failed };
+        self.store.record_outcome(&[entry], outcome, None).await;
+        Ok(Token { token, expires_at: expires_at.ok_or(WRONG_PASSWORD)? })
     }
 
     pub async fn log_out(&self, caller: &Caller) -> Result<()> {
@@ -64,13 +76,11 @@ impl Service {
         PasswordChange { current, new }: PasswordChange,
     ) -> Result<()> {
         self.permit(caller, Need::Login, "Change the password").await?;
-        let credentials = Credentials { email: caller.user.email.clone(), password: current };
-        let wrong = || Error::Invalid("current: is wrong".into());
-        let (user, old) = self.verify(credentials, caller.address).await?.ok_or_else(wrong)?;
+        let old = self.verify_own_password(caller, "current", current).await?;
         let new = self.hash_new("new", new).await?;
-        if !self.store.change_password(user, &old, &new, caller.token).await? {
+        if !self.store.change_password(caller.user.id, &old, &new, caller.token).await? {
             // The password has been changed since it was verified.
-            return Err(wrong());
+            return Err(Error::Invalid("current: is wrong".into()));
         }
         Ok(())
     }
@@ -87,7 +97,7 @@ impl Service {
         let listed = scopes.iter().fold("read".to_owned(), |all, scope| format!("{all}, {scope}"));
         // A caller who may not make tokens at all is refused below, where the refusal is audited.
         if caller.may(Need::Login)
-            && let Some(scope) = scopes.iter().find(|scope| !caller.may(**scope))
+            && let Some(scope) = scopes.iter().find(|scope| !caller.may_give(**scope))
         {
             return Err(Error::Invalid(format!(
                 "scopes: the role {} cannot have `{scope}`",
@@ -129,19 +139,26 @@ impl Service {
         Ok(self.hashing.run(move || hash_password(&password)).await?)
     }
 
+    /// Checks the caller's password, and returns its hash. `field` names it in an error.
+    pub(super) async fn verify_own_password(
+        &self,
+        caller: &Caller,
+        field: &str,
+        password: Secret,
+    ) -> Result<String> {
+        let verified = self.verify(&caller.user.email, password, caller.address).await?;
+        verified.map(|(_, hash)| hash).ok_or_else(|| Error::Invalid(format!("{field}: is wrong")))
+    }
+
     /// Returns the user and their password's hash if the credentials are right. It limits how often a caller may try,
     /// and audits a wrong password.
-    async fn verify(
-        &self,
-        Credentials { email, password }: Credentials,
-        from: IpAddr,
-    ) -> Result<Option<(UserId, String)>> {
+    async fn verify(&self, email: &Name, password: Secret, from: IpAddr) -> Result<Option<(UserId, String)>> {
         self.context.rate_limiter.admit(RateLimitKey::Login, from)?;
         let caller = Fingerprint::of(format!("{from} {}", email.as_str().to_lowercase()).as_bytes());
         if self.store.is_locked_out(caller, FREE_TRIES, PAUSE_BETWEEN_TRIES).await? {
             return Err(Error::Throttled);
         }
-        let known = self.store.password_hash(&email).await?;
+        let known = self.store.password_hash(email).await?;
         let user = known.as_ref().map(|(user, _)| *user);
         let verify = move || match known {
             Some((user, hash)) => is_password(&password, &hash).then_some((user, hash)),
@@ -159,7 +176,7 @@ impl Service {
         if user.is_some() && verified.is_none() {
             self.store
                 .audit(
-                    Actor { user, token: None, address: Some(from) },
+                    Actor { user, address: Some(from), ..Actor::default() },
                     "Use a wrong password",
                     Permission::Refused,
                 )

@@ -20,13 +20,15 @@ impl Service {
         }
         let mut result = BatchResult::default();
         for id in instances {
-            let outcome = match action {
-                BatchAction::Stop => self.stop(caller, id).await,
-                BatchAction::Start => self.start_again(caller, id, false).await,
-                BatchAction::Archive => self.set_archived(caller, id, true).await,
-                BatchAction::Unarchive => self.set_archived(caller, id, false).await,
+            let outcome = async {
+                match action {
+                    BatchAction::Stop => self.stop(caller, id).await,
+                    BatchAction::Start => self.start_again(caller, id, false).await,
+                    BatchAction::Archive => self.set_archived(caller, id, true).await,
+                    BatchAction::Unarchive => self.set_archived(caller, id, false).await,
+                }
             };
-            match outcome {
+            match self.audited_apart(caller, outcome).await {
                 Ok(instance) => result.items.push(instance),
                 Err(refusal) if refusal.is_conflict() => {
                     result.refusals.push(format!("{}: {refusal}", self.instance(caller, id).await?.label()));

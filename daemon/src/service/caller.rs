@@ -1,22 +1,27 @@
-//! Who is calling, and the checks through which every change is permitted and audited.
+//! Who is calling, on whose desk, and with which rights.
 
 use std::net::IpAddr;
 
-use cfleet_api_types::{ApiVersion, Role, Scope, User};
+use cfleet_api_types::{ApiVersion, Role, Scope, Share, ShareRole, User};
 use cfleet_types::{Fingerprint, Kind, Name, Secret, UserId};
 
-use super::{Error, Result, Service};
+use super::{Error, OpenEntries, Result, Service};
 use crate::decide::access::{self, Need, NodeAccess};
-use crate::store::{Action, Actor, Bearer, Permission};
+use crate::store::Bearer;
 
 /// An authenticated user, with the limits of the token that they sent.
 #[derive(Clone)]
 pub struct Caller {
     pub user: User,
-    /// The user whose accounts, cBots, instances and profiles the caller sees. For a viewer, that is another user.
+    /// The user whose accounts, cBots, instances and profiles the caller sees. That can be a colleague.
     visible_user: UserId,
+    /// The caller's share in the desk that the request is about. It is absent on their own desk.
+    pub share: Option<Share>,
+    /// Whether this is the login of a user who must set up a second factor before doing anything else.
+    pub lacks_second_factor: bool,
+    pub open_entries: OpenEntries,
     pub(super) token: Fingerprint,
-    token_name: Option<Name>,
+    pub(super) token_name: Option<Name>,
     /// The scopes of an API token. They are absent for a login, which has all the rights of its user.
     scopes: Option<Vec<Scope>>,
     pub(super) address: IpAddr,
@@ -25,14 +30,14 @@ pub struct Caller {
 
 impl Caller {
     /// Returns the user whose work the request is about, who is not always the one that made it.
-    pub(super) fn id(&self) -> UserId {
+    pub fn id(&self) -> UserId {
         self.visible_user
     }
 
     /// Returns a caller who sees `user`'s work, and is not limited by scopes. This is only for an admin who has been
     /// permitted to act on all of that work.
     pub(super) fn acting_as(&self, user: UserId) -> Self {
-        Self { visible_user: user, scopes: None, ..self.clone() }
+        Self { visible_user: user, share: None, scopes: None, ..self.clone() }
     }
 
     /// Returns the same caller without the limits of their API token, for an action that has been permitted as a whole.
@@ -48,6 +53,13 @@ impl Caller {
         self.user.role >= Role::Admin
     }
 
+    /// Whether the caller may see the desk's secrets where they stand in a report.
+    pub(super) fn sees_secrets(&self) -> bool {
+        self.share
+            .as_ref()
+            .is_none_or(|share| share.role == ShareRole::Trader && self.user.role > Role::Viewer)
+    }
+
     pub fn has_api_token(&self) -> bool {
         self.scopes.is_some()
     }
@@ -58,6 +70,11 @@ impl Caller {
         self.check(need.into()).is_ok()
     }
 
+    /// Returns whether the caller's role allows a token with this scope. A token is tied to no desk.
+    pub fn may_give(&self, scope: Scope) -> bool {
+        access::check(scope.into(), self.user.role, None, None).is_ok()
+    }
+
     /// Fails unless the caller has a right. This is for reading, and so audits nothing.
     pub(super) fn require(&self, need: impl Into<Need>) -> Result<()> {
         self.check(need.into()).map_err(Error::Forbidden)
@@ -65,11 +82,16 @@ impl Caller {
 
     /// Checks the caller's role alone. Reading needs no scope, so any token of an admin passes.
     pub(super) fn must_be_admin(&self) -> Result<()> {
-        access::check(Scope::Admin.into(), self.user.role, None).map_err(Error::Forbidden)
+        access::check(Scope::Admin.into(), self.user.role, None, None).map_err(Error::Forbidden)
     }
 
     fn check(&self, need: Need) -> std::result::Result<(), String> {
-        access::check(need, self.user.role, self.scopes.as_deref())
+        access::check(
+            need,
+            self.user.role,
+            self.share.as_ref().map(|share| share.role),
+            self.scopes.as_deref(),
+        )
     }
 }
 
@@ -79,7 +101,7 @@ impl From<Scope> for Need {
     }
 }
 
-/// Gives the right that is needed to start or stop an instance of that kind.
+/// Gives the right that is needed to start an instance of that kind.
 impl From<Kind> for Need {
     fn from(kind: Kind) -> Self {
         Self::Scope(if kind == Kind::Run { Scope::Trade } else { Scope::Backtest })
@@ -87,49 +109,45 @@ impl From<Kind> for Need {
 }
 
 impl Service {
-    /// Finds the caller that a login token or an API token belongs to.
+    /// Finds the caller that a login token or an API token belongs to. They are on their own desk or, as a viewer, on
+    /// the one that they watch.
     pub async fn authenticate(&self, token: Option<Secret>, address: IpAddr) -> Result<Caller> {
         let missing =
             Error::Unauthenticated("Send `Authorization: Bearer` with a token from POST /api/auth/token");
         let token = token.ok_or(missing)?.fingerprint();
         let unknown = Error::Unauthenticated("The token is unknown or has expired; log in again");
-        let Bearer { user, name, scopes } = self.store.bearer(token).await?.ok_or(unknown)?;
-        Ok(Caller {
-            visible_user: user.watches.unwrap_or(user.id),
+        let Bearer { user, name, scopes, requires_second_factor } =
+            self.store.bearer(token).await?.ok_or(unknown)?;
+        let watched = user.watches.map(|watched| watched.to_string().parse()).transpose()?;
+        let caller = Caller {
+            visible_user: user.id,
+            share: None,
+            lacks_second_factor: requires_second_factor && !user.has_second_factor && scopes.is_none(),
+            open_entries: OpenEntries::default(),
             user,
             token,
             token_name: name,
             scopes,
             address,
             version: ApiVersion::FIRST,
-        })
-    }
-
-    /// Checks the caller's right to an action and records it, so nothing is done that is not in the audit trail.
-    pub(super) async fn permit(
-        &self,
-        caller: &Caller,
-        need: impl Into<Need>,
-        action: impl Into<Action>,
-    ) -> Result<()> {
-        self.audit(caller, caller.check(need.into()).map_err(Error::Forbidden), action).await
-    }
-
-    /// Audits an action that has been allowed or refused already, and returns that `verdict`.
-    pub(super) async fn audit(
-        &self,
-        caller: &Caller,
-        verdict: Result<()>,
-        action: impl Into<Action>,
-    ) -> Result<()> {
-        let actor = Actor {
-            user: Some(caller.user.id),
-            token: caller.token_name.as_ref(),
-            address: Some(caller.address),
         };
-        let permission = if verdict.is_ok() { Permission::Granted } else { Permission::Refused };
-        self.store.audit(actor, action, permission).await?;
-        verdict
+        match watched {
+            Some(desk) => self.on_desk(&caller, &desk).await,
+            None => Ok(caller),
+        }
+    }
+
+    /// Returns the same caller on the desk of the user with this id or e-mail address.
+    pub async fn on_desk(&self, caller: &Caller, desk: &Name) -> Result<Caller> {
+        let user = &caller.user;
+        let typed = desk.as_str().to_lowercase();
+        if typed == user.id.to_string() || typed == user.email.as_str().to_lowercase() {
+            return Ok(Caller { visible_user: user.id, share: None, ..caller.clone() });
+        }
+        let share = self.store.share_in(user.id, desk).await?;
+        let share =
+            share.ok_or_else(|| Error::Forbidden(format!("The desk of {desk} is not shared with you")))?;
+        Ok(Caller { visible_user: share.desk_id, share: Some(share), ..caller.clone() })
     }
 
     pub fn node_access(&self, caller: &Caller) -> NodeAccess {

@@ -5,19 +5,15 @@ use std::time::Duration;
 use cfleet_api_types::{
     ApiVersion, AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
 };
-use cfleet_ctrader_cli::Performance;
-use cfleet_protocol::ReportFormat;
-use cfleet_runtime::blocking;
+
 use cfleet_types::{HumanDuration, InstanceId, Kind};
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tokio_util::io::SyncIoBridge;
 
 use super::submission::in_field;
 use super::{Caller, Error, Result, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::decide::lifecycle::{InvalidTransition, LifecycleInput};
-use crate::store::{Outcome, OutputName, OutputReader};
+use crate::store::Outcome;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// How long a change can go unseen when every notification is lost.
@@ -85,10 +81,14 @@ impl Service {
     /// Asks for the instance to be stopped, and returns without waiting for that.
     pub async fn stop(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
         let (kind, _) = self.kind_of(caller, id).await?;
-        self.permit(caller, kind, format!("Stop the {kind} {id}")).await?;
-        let is_own = caller.id() == caller.user.id;
-        let input =
-            if is_own { LifecycleInput::StopAsked } else { LifecycleInput::StopAskedBy("An admin".into()) };
+        self.permit(caller, Need::from(kind).to_stop(), format!("Stop the {kind} {id}")).await?;
+        let input = if caller.share.is_some() {
+            LifecycleInput::StopAskedBy(caller.user.email.to_string())
+        } else if caller.id() != caller.user.id {
+            LifecycleInput::StopAskedBy("An admin".into())
+        } else {
+            LifecycleInput::StopAsked
+        };
         self.apply_request(id, input).await?;
         let (_, latest) = self.instance_state(caller, id).await?;
         if let Some((attempt, _)) = self.store.numbered_attempt(id, latest).await? {
@@ -136,39 +136,6 @@ impl Service {
         self.check_upgraded("Archiving").await?;
         self.apply_request(id, LifecycleInput::ArchiveAsked(is_archived)).await?;
         self.instance(caller, id).await
-    }
-
-    /// Opens the stored report of an attempt, which is by default the latest one.
-    pub async fn report(
-        &self,
-        caller: &Caller,
-        id: InstanceId,
-        attempt: Option<AttemptNumber>,
-        format: ReportFormat,
-    ) -> Result<OutputReader> {
-        let (state, latest) = self.instance_state(caller, id).await?;
-        let report =
-            self.store.open_output(id, attempt.unwrap_or(latest), OutputName::Report(format)).await?;
-        report.ok_or_else(|| {
-            if state.has_ended() || attempt.is_some() {
-                Error::NotFound(format!(
-                    "The attempt left no {format}, or that is past `storage.output_retention`"
-                ))
-            } else {
-                Error::NotFound(format!("There is no {format} yet: the instance is {state}"))
-            }
-        })
-    }
-
-    /// Returns the equity curve and the trades from a cBot backtest's report.
-    pub async fn performance(&self, caller: &Caller, id: InstanceId) -> Result<Performance> {
-        // A report can be huge, so one is in memory at a time.
-        static READERS: Semaphore = Semaphore::const_new(1);
-        let permit = READERS.acquire().await;
-        let report = SyncIoBridge::new(self.report(caller, id, None, ReportFormat::Json).await?.content);
-        // The permit moves to the reading thread, since that does not stop when the caller hangs up.
-        let (read, _) = blocking(move || (Performance::read(report), permit)).await;
-        read.map_err(|invalid| Error::Conflict(format!("The report {invalid}")))
     }
 
     /// Returns the instance's state and the number of its latest attempt. It fails for another user's instance, so it

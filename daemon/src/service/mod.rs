@@ -1,5 +1,6 @@
 //! The use cases and their authorization. Every front end goes through here.
 
+mod audit;
 mod auth;
 mod batches;
 mod caller;
@@ -16,7 +17,10 @@ mod nodes;
 mod notifications;
 mod parameter_sets;
 mod registration;
+mod reports;
 mod rollouts;
+mod second_factors;
+mod shares;
 mod storage;
 mod submission;
 mod sweeps;
@@ -29,6 +33,7 @@ use cfleet_types::{Fingerprint, UserId};
 use serde::Serialize;
 use uuid::Uuid;
 
+pub use self::audit::OpenEntries;
 pub use self::caller::Caller;
 pub use self::error::{Error, Result};
 pub use self::registration::NodeCredential;
@@ -120,7 +125,11 @@ impl Service {
         request: &impl Serialize,
     ) -> Result<Uuid> {
         let Some(key) = key else { return Ok(Uuid::new_v4()) };
-        let digest = Fingerprint::of_written(|hasher| serde_json::to_writer(hasher, request));
+        // The same request on another desk is another request.
+        let digest = Fingerprint::of_written(|hasher| match &caller.share {
+            Some(share) => serde_json::to_writer(hasher, &(share.desk_id, request)),
+            None => serde_json::to_writer(hasher, request),
+        });
         let digest = digest.expect("requests have only text keys");
         self.store.id_for_key(caller.user.id, key.as_str(), digest).await?.ok_or(Error::KeyReused)
     }

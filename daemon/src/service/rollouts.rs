@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::changes::{RunChange, Wanted, warn_of_duplicates};
 use super::{Caller, Error, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
+use crate::decide::access::Need;
 use crate::decide::options;
 use crate::decide::rollout::{Pace, RolloutCommand, RolloutSnapshot};
 use crate::store::{CheckedRollout, StoredRun};
@@ -76,7 +77,12 @@ impl Service {
             RolloutCommand::Resume => "Resume",
             RolloutCommand::Cancel => "Cancel",
         };
-        self.permit(caller, Scope::Trade, format!("{verb} the rollout {id}")).await?;
+        let need = if command == RolloutCommand::Resume {
+            Need::Scope(Scope::Trade)
+        } else {
+            Need::Stop(Scope::Trade)
+        };
+        self.permit(caller, need, format!("{verb} the rollout {id}")).await?;
         loop {
             let before = rollout.state;
             rollout.obey(command).map_err(Error::Conflict)?;

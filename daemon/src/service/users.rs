@@ -1,6 +1,6 @@
-//! Managing users, and reading what they have done.
+//! Managing users.
 
-use cfleet_api_types::{AuditEntry, NewUser, Page, PageQuery, Role, Scope, SweepState, User, UserChange};
+use cfleet_api_types::{NewUser, Page, PageQuery, Role, Scope, SweepState, User, UserChange};
 use cfleet_copy_engine::Mode;
 use cfleet_types::UserId;
 
@@ -55,7 +55,17 @@ impl Service {
         let hash = self.hash_new("password", request.password.clone()).await?;
         let id = UserId(self.id_for(caller, key.as_ref(), &request).await?);
         self.store
-            .add_user(&User { id, email: request.email.clone(), role, watches, is_disabled: false }, &hash)
+            .add_user(
+                &User {
+                    id,
+                    email: request.email.clone(),
+                    role,
+                    watches,
+                    is_disabled: false,
+                    has_second_factor: false,
+                },
+                &hash,
+            )
             .await?;
         self.store
             .user(id)
@@ -67,12 +77,13 @@ impl Service {
         &self,
         caller: &Caller,
         id: UserId,
-        UserChange { role, password, is_disabled }: UserChange,
+        UserChange { role, password, is_disabled, remove_second_factor }: UserChange,
     ) -> Result<User> {
         let user = self.user(caller, id).await?;
         let changes = [
             role.map(|role| format!("the role {role}")),
             password.as_ref().map(|_| "a new password".to_owned()),
+            remove_second_factor.then(|| "no second factor".to_owned()),
             is_disabled.map(|is_disabled| if is_disabled { "disabled" } else { "enabled" }.to_owned()),
         ];
         let action =
@@ -82,14 +93,24 @@ impl Service {
             Some(watched) => Some(self.user(caller, watched).await?.role),
             None => None,
         };
-        let need = if password.is_some() { Need::Login } else { Scope::Admin.into() };
-        let highest_role = [role, watched].into_iter().flatten().fold(user.role, Role::max);
+        // The same goes for every desk that is shared with that user.
+        let opens_login = password.is_some() || remove_second_factor;
+        let shared =
+            if opens_login { self.store.roles_behind_shares(id, caller.user.id).await? } else { Vec::new() };
+        let need = if opens_login { Need::Login } else { Scope::Admin.into() };
+        let highest_role = [role, watched].into_iter().flatten().chain(shared).fold(user.role, Role::max);
         self.permit_over(caller, highest_role, need, action).await?;
         let password_hash = match password {
             Some(password) => Some(self.hash_new("password", password).await?),
             None => None,
         };
-        let patch = UserPatch { email: None, role, password_hash, is_disabled };
+        let patch = UserPatch {
+            email: None,
+            role,
+            password_hash,
+            is_disabled,
+            removes_second_factor: remove_second_factor,
+        };
         if !self.store.update_user(&user, &patch).await? {
             return Err(Error::Conflict("The user's role has just been changed; try again".into()));
         }
@@ -100,7 +121,7 @@ impl Service {
     /// trail under the caller's name.
     pub async fn stop_work_of(&self, caller: &Caller, id: UserId) -> Result<()> {
         let as_user = if id == caller.id() {
-            self.permit(caller, Scope::Trade, "Stop all work").await?;
+            self.permit(caller, Need::Stop(Scope::Trade), "Stop all work").await?;
             caller.with_all_scopes()
         } else {
             let user = self.user(caller, id).await?;
@@ -114,14 +135,17 @@ impl Service {
             caller.acting_as(id)
         };
         for instance in self.store.unfinished_instances(id).await? {
-            self.stop(&as_user, instance).await?;
+            self.audited_apart(caller, self.stop(&as_user, instance)).await?;
         }
         for row in self.store.profiles(id, None, ALL).await?.items {
-            self.set_mode(&as_user, row.profile.id, Mode::Stopped).await?;
+            self.audited_apart(caller, self.set_mode(&as_user, row.profile.id, Mode::Stopped)).await?;
         }
         for sweep in self.store.sweeps(id, None, ALL).await?.items {
             if matches!(sweep.state, SweepState::Running | SweepState::Paused) {
-                match self.control_sweep(&as_user, sweep.id, SweepCommand::Cancel).await {
+                match self
+                    .audited_apart(caller, self.control_sweep(&as_user, sweep.id, SweepCommand::Cancel))
+                    .await
+                {
                     // A conflict means that the sweep has just ended.
                     Ok(_) | Err(Error::Conflict(_)) => {}
                     Err(error) => return Err(error),
@@ -129,20 +153,6 @@ impl Service {
             }
         }
         Ok(())
-    }
-
-    /// Lists audit entries. Admins read everyone's, and other users read their own.
-    pub async fn audit_trail(
-        &self,
-        caller: &Caller,
-        user: Option<UserId>,
-        page: &PageQuery,
-    ) -> Result<Page<AuditEntry>> {
-        if user.is_some_and(|user| user != caller.user.id) {
-            caller.must_be_admin()?;
-        }
-        let user = if caller.is_admin() { user } else { Some(caller.user.id) };
-        Ok(self.store.audit_trail(user, self.node_access(caller).sees_nodes(), page_cursor(page)?).await?)
     }
 
     /// Permits an action on a user whose role is `other`. Only an admin of a higher role may take it.

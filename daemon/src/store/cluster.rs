@@ -7,11 +7,11 @@ use uuid::Uuid;
 use super::database::{from_row, sql};
 use super::{Result, Store};
 
-from_row!(Cluster { held_since });
+from_row!(Cluster { held_since, requires_second_factor });
 
 impl Store {
     pub async fn cluster(&self) -> Result<Cluster> {
-        sql!("select held_since from cluster").prepared().one(&self.db).await
+        sql!("select held_since, requires_second_factor from cluster").prepared().one(&self.db).await
     }
 
     /// Holds or resumes the cluster. Once a hold has returned, no replica places work.

@@ -37,7 +37,9 @@ mod revisions;
 mod rollouts;
 mod runs;
 mod schedules;
+mod second_factors;
 mod set_aside;
+mod shares;
 mod signals;
 mod snapshots;
 mod starts;
@@ -56,7 +58,7 @@ use cfleet_types::Secret;
 
 pub use self::accounts::Addition;
 pub use self::attempts::{CLAIM_DURATION, TrackedAttempt};
-pub use self::audit::{Action, Actor, Permission};
+pub use self::audit::{Action, Actor, AuditEntryId, AuditReader, Permission};
 pub use self::copy::{
     AssignedDestination, Assignment, ChangeRefusal, DestinationChange, DestinationStatus, Grant, Lease,
     LeaseOverview, LeaseToken, ProfileRow, Report, StoredTokens, UnreadableLink,
@@ -74,6 +76,7 @@ pub use self::outputs::{Output, OutputName, OutputReader};
 pub use self::paging::PageCursor;
 pub use self::rollouts::{CheckedRollout, NewStep};
 pub use self::runs::StoredRun;
+pub use self::second_factors::Proof;
 pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
 use self::starts::StartBatchers;

@@ -8,7 +8,8 @@ use super::{Result, Store};
 /// Every encrypted column, each after the name of its table.
 ///
 /// The key check comes last, so that a replica without the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 15] = [
+const SEALED: [(&str, &str); 16] = [
+    ("second_factors", "sealed_key"),
     ("homes", "sealed_archive"),
     ("broker_links", "sealed_tokens"),
     ("nodes", "sealed_secret"),

@@ -9,6 +9,7 @@ use cfleet_types::{Fingerprint, Name, UserId};
 use chrono::{DateTime, Utc};
 
 use super::database::{Interval, Session, from_row, sql};
+use super::users::USERS;
 use super::{PageCursor, Result, Store};
 
 /// The user that a valid token belongs to, and what the token may do.
@@ -18,17 +19,20 @@ pub struct Bearer {
     pub name: Option<Name>,
     /// The API token's scopes. This is `None` for a login, which has every scope.
     pub scopes: Option<Vec<Scope>>,
+    /// Whether the owner requires every user to have a second factor.
+    pub requires_second_factor: bool,
 }
 
-from_row!(Bearer { name, scopes } with |row| { user: User::from_row(row)? });
+from_row!(Bearer { name, scopes, requires_second_factor } with |row| { user: User::from_row(row)? });
 from_row!(ApiToken { id, name, scopes, created_at, expires_at });
 
 impl Store {
     /// Returns `None` if the token is unknown or has expired, or if its user is disabled.
     pub async fn bearer(&self, token: Fingerprint) -> Result<Option<Bearer>> {
         sql!(
-            "select u.id, email, role, watches, is_disabled, name, scopes from tokens join users u on u.id = user_id
-             where fingerprint = @token and expires_at > now() and not is_disabled",
+            "select u.id, email, role, watches, is_disabled, has_second_factor, name, scopes, requires_second_factor
+             from tokens join {USERS} on u.id = user_id, cluster
+             where fingerprint = @token and expires_at > now() and not is_disabled" with [USERS],
             token,
         )
         .prepared()

@@ -8,7 +8,12 @@ use cfleet_types::{Fingerprint, Name, UserId};
 use super::database::{Interval, Session, from_row, sql};
 use super::{PageCursor, Result, Store};
 
-from_row!(User { id, email, role, watches, is_disabled });
+from_row!(User { id, email, role, watches, is_disabled, has_second_factor });
+
+/// The table of users, with the column that a [`User`] has beside those.
+pub(super) const USERS: &str = "(
+    select *, exists (select from second_factors f where f.id = users.id and pending_login is null) as has_second_factor
+    from users) u";
 
 /// A change to a user. A field that is `None` stays as it is.
 #[derive(Default)]
@@ -17,12 +22,13 @@ pub struct UserPatch<'a> {
     pub role: Option<Role>,
     pub password_hash: Option<String>,
     pub is_disabled: Option<bool>,
+    pub removes_second_factor: bool,
 }
 
 impl Store {
     pub async fn users(&self, cursor: PageCursor) -> Result<Page<User>> {
         let rows = sql!(
-            "select * from users where seq < @before order by seq desc limit @limit",
+            "select * from {USERS} where seq < @before order by seq desc limit @limit" with [USERS],
             before = cursor.before,
             limit = cursor.fetch_limit(),
         )
@@ -32,11 +38,17 @@ impl Store {
     }
 
     pub async fn user(&self, id: UserId) -> Result<Option<User>> {
-        sql!("select * from users where id = @id", id).first(&self.db).await
+        sql!("select * from {USERS} where id = @id" with [USERS], id).first(&self.db).await
+    }
+
+    pub async fn user_with_email(&self, email: &Name) -> Result<Option<User>> {
+        sql!("select * from {USERS} where lower(email) = lower(@email)" with [USERS], email)
+            .first(&self.db)
+            .await
     }
 
     pub async fn owner(&self) -> Result<Option<User>> {
-        sql!("select * from users where role = {Role::Owner}").first(&self.db).await
+        sql!("select * from {USERS} where role = {Role::Owner}" with [USERS]).first(&self.db).await
     }
 
     /// Adds a user. It does nothing if the id or the e-mail address is taken.
@@ -56,9 +68,9 @@ impl Store {
 
     /// Changes a user. It does nothing and returns false if their role is no longer the one in `user`.
     ///
-    /// Setting a new password, or disabling the user, revokes all of their tokens.
+    /// Setting a new password, removing the second factor or disabling the user revokes all of their tokens.
     pub async fn update_user(&self, user: &User, patch: &UserPatch<'_>) -> Result<bool> {
-        let UserPatch { email, role, password_hash, is_disabled } = patch;
+        let UserPatch { email, role, password_hash, is_disabled, removes_second_factor } = patch;
         let update = |session: Session| async move {
             let updated = sql!(
                 file "sql/users/update.sql",
@@ -74,7 +86,10 @@ impl Store {
             if updated == 0 {
                 return Ok(false);
             }
-            if password_hash.is_some() || *is_disabled == Some(true) {
+            if *removes_second_factor {
+                sql!("delete from second_factors where id = @id", id = user.id).execute(&session).await?;
+            }
+            if password_hash.is_some() || *removes_second_factor || *is_disabled == Some(true) {
                 sql!("delete from tokens where user_id = @id", id = user.id).execute(&session).await?;
             }
             Ok(true)

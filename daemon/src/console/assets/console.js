@@ -18,6 +18,20 @@ const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 /** @param {string} selector @param {ParentNode} [within] @returns {HTMLElement[]} */
 const all = (selector, within = document) => /** @type {HTMLElement[]} */ ([...within.querySelectorAll(selector)]);
 
+// Desks
+
+/** Each request names the desk that this page shows, since another tab may show another one. */
+const desk = all("[data-desk]")[0]?.dataset.desk;
+/** @type {Record<string, string>} */
+const deskHeader = desk ? { "Cfleet-Desk": desk } : {};
+
+/** A link can send no header, so the cookie keeps the next page on this desk. @returns {void} */
+function rememberDesk() {
+  if (desk) document.cookie = `desk=${desk}; Path=/; SameSite=Lax`;
+}
+
+for (const event of ["focus", "pointerdown", "keydown"]) addEventListener(event, rememberDesk, true);
+
 // Parts
 
 /** The HTML that the server last sent for each part. The page itself may differ, since logs are streamed into it. */
@@ -34,7 +48,7 @@ async function renew(selector) {
   if (ids.length === 0) return;
   const renewal = ++latestRenewal;
   const fetchParts = async () => {
-    const headers = { "X-Parts": ids.join() };
+    const headers = { "X-Parts": ids.join(), ...deskHeader };
     const reply = await fetch(location.href, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (reply.status >= 500) throw new Error(reply.statusText);
     if (!reply.ok) location.reload();
@@ -93,7 +107,7 @@ async function follow(box) {
   const text = box.appendChild(new Text());
   for (let shown = 0; box.isConnected; await sleep(RETRY_MS * 2)) {
     try {
-      const reply = await fetch(box.dataset.log ?? "");
+      const reply = await fetch(box.dataset.log ?? "", { headers: deskHeader });
       if (reply.status >= 500 || !reply.body) continue;
       if (!reply.ok) return;
       const reader = reply.body.getReader();
@@ -237,7 +251,7 @@ async function send(form, body, route = form.dataset.route ?? "") {
   const key = last?.json === json ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
   unconfirmed.set(form, { json, key });
   const csrf = all("meta[name=csrf-token]")[0].getAttribute("content") ?? "";
-  const headers = { "X-CSRF-Token": csrf, "Idempotency-Key": key, "Cfleet-Api-Version": "2" };
+  const headers = { "X-CSRF-Token": csrf, "Idempotency-Key": key, "Cfleet-Api-Version": "2", ...deskHeader };
   for (let left = form.hasAttribute("data-creates") ? MAX_TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
     const signal = AbortSignal.timeout(SENDING_TIMEOUT_MS);
     const request = { method: form.dataset.method, headers, body: json, signal };
@@ -340,8 +354,8 @@ async function submit(form) {
     if (then) return location.assign(then.replace("{id}", answer.id));
     form.reset();
     if (reveal) {
-      const what = reveal === "secret" ? "signing secret" : reveal;
-      await ask(`Copy its ${what} now. It is not shown again.`, { secret: answer[reveal] });
+      const what = { secret: "its signing secret", recoveryCodes: "your recovery codes" }[reveal] ?? `its ${reveal}`;
+      await ask(`Copy ${what} now. There is no later chance.`, { secret: [answer[reveal]].flat().join(" ") });
     } else if (notice && form.dataset.method === "PUT") {
       await ask("It is changed.");
     }

@@ -16,6 +16,7 @@ use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
     Column, Initially, Tone, card, collapsible, facts, link, notice, second_line, table, text, time,
 };
+use crate::decide::access::Need;
 use crate::service::Result;
 
 /// The query of a page that can suggest symbols.
@@ -86,7 +87,7 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
             .then(&back)
             .confirming("Remove this destination? Its open copies stay open.");
         let actions = html! {
-            @if may_lock { (state_buttons(destination, &route)) }
+            @if view.caller.may(Need::Stop(Scope::Trade)) { (state_buttons(&view, destination, &route)) }
             @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) }
         };
         let actions = view.rendered_part("actions", Refresh::Live, actions).await;
@@ -96,13 +97,14 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
 }
 
 /// Renders the buttons that start, pause and flatten this one destination.
-fn state_buttons(Destination { account, state, .. }: &Destination, route: &str) -> Markup {
+fn state_buttons(view: &View, Destination { account, state, .. }: &Destination, route: &str) -> Markup {
     let post_action = |action| Form::post(format!("{route}/{action}"));
     let start = post_action("start").confirming(format!("Copy to {account} again from now on?"));
     let flatten = post_action("flatten")
         .confirming(format!("Close all of this profile's copies on {account} at market?"));
     html! {
-        @if *state == Mode::Running { (post_action("pause").button("Pause")) } @else { (start.button("Start")) }
+        @if *state == Mode::Running { (post_action("pause").button("Pause")) }
+        @else if view.caller.may(Scope::Trade) { (start.button("Start")) }
         @if *state != Mode::Flattened { (flatten.button("Flatten")) }
     }
 }

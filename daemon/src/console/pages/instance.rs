@@ -19,6 +19,7 @@ use crate::console::widgets::{
     Column, Tone, badge, card, facts, joined, link, metric_name, metric_value, notice, or_dash, second_line,
     short, table, text, tiles, time, timeline,
 };
+use crate::decide::access::Need;
 use crate::service::Result;
 
 const MAX_TRADES: usize = 500;
@@ -75,13 +76,13 @@ fn actions(view: &View, instance: &Instance) -> Markup {
             }
         }
         @match instance.state {
-            _ if !view.caller.may(instance.kind) => {}
+            _ if !view.caller.may(Need::from(instance.kind).to_stop()) => {}
             State::Stopping => {}
             state if !state.has_ended() && is_run => {
                 (stop.confirming("Stop this run? Its positions stay open.").button("Stop"))
             }
             state if !state.has_ended() => (stop.button("Stop")),
-            _ if instance.sweep_id.is_some() || instance.is_archived => {}
+            _ if instance.sweep_id.is_some() || instance.is_archived || !view.caller.may(instance.kind) => {}
             _ if may_still_run => {
                 (start.with(json!({"force": true})).confirming(warning).button("Force a start"))
             }

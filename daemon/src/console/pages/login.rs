@@ -29,6 +29,7 @@ pub async fn page(
     let fields = html! {
         (field("email", "E-mail address", InputKind::Text).required())
         (field("password", "Password", InputKind::Password).required())
+        (field("code", "Code", InputKind::Text).hint("Only with a second factor: your app's code, or a recovery code"))
     };
     let body = html! { section.card { h1 { "Log in" } (form.fields("Log in", fields)) } };
     Html(Frame::new(&service, &headers, "none".into()).bare("Log in", body).0)

@@ -13,7 +13,9 @@ mod preview;
 mod profiles;
 mod rollouts;
 mod rules;
+mod second_factor;
 mod selection;
+mod sharing;
 mod start;
 mod start_fields;
 mod sweep;
@@ -34,7 +36,7 @@ use cfleet_api_types::PageQuery;
 use cfleet_runtime::http::Rejection;
 
 use super::layout::Section;
-use super::view::View;
+use super::view::{SECOND_FACTOR_PAGE, View};
 use crate::service::{Error, Service};
 use crate::settings::NodesUi;
 
@@ -78,6 +80,8 @@ pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
         .route("/users/{id}", get(users::one))
         .route("/audit", get(users::audit))
         .route("/settings", get(tokens::page))
+        .route(SECOND_FACTOR_PAGE, get(second_factor::page))
+        .route("/sharing", get(sharing::page))
         .route("/{*unknown}", any(unknown));
     match nodes_ui {
         NodesUi::Hidden => pages,

@@ -1,7 +1,7 @@
 //! The caller's notifications and webhooks.
 
 use axum::response::Response;
-use cfleet_api_types::{Webhook, WebhookFormat};
+use cfleet_api_types::{Notification, Webhook, WebhookFormat};
 use maud::{Markup, html};
 use serde_json::json;
 
@@ -56,13 +56,22 @@ async fn list(view: &View) -> Result<Markup> {
                 @for notification in &page.items {
                     li.unread[!notification.is_read] {
                         (ago(notification.at))
-                        a href=(notification.path) { (notification.message) }
+                        a href=(link_to(notification, view)) { (notification.message) }
                     }
                 }
             }
             (view.next_page_link(page.next.as_deref()))
         }
     })
+}
+
+/// Returns the page of a notification. One that names no desk is about the caller's own, whichever is shown now.
+fn link_to(Notification { path, .. }: &Notification, view: &View) -> String {
+    if view.caller.share.is_none() || path.contains('?') {
+        path.clone()
+    } else {
+        format!("{path}?desk={}", view.caller.user.id)
+    }
 }
 
 async fn webhooks(view: &View) -> Result<Markup> {

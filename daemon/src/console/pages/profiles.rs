@@ -19,6 +19,7 @@ use crate::console::widgets::{
     Column, Initially, Tone, badge, card, collapsible, dash, empty, facts, joined, link, notice, or_dash,
     second_line, table, text, time,
 };
+use crate::decide::access::Need;
 use crate::service::Result;
 
 pub async fn list(view: View) -> Response {
@@ -85,7 +86,7 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         };
         let buttons = html! {
             a.button href=(format!("/copy/{}/preview", profile.id)) { "Preview" }
-            @if may_change { (actions(profile)) }
+            @if view.caller.may(Need::Stop(Scope::Trade)) { (actions(&view, profile)) }
         };
         let actions = view.rendered_part("actions", Refresh::Live, buttons).await;
         Ok(Content::new(format!("Profile {}", profile.name), body).with_actions(actions))
@@ -161,12 +162,13 @@ fn status_badge(profile: &Profile) -> Markup {
     badge(tone, profile.state)
 }
 
-fn actions(profile: &Profile) -> Markup {
+fn actions(view: &View, profile: &Profile) -> Markup {
+    let may_change = view.caller.may(Scope::Trade);
     let route = format!("/api/copy/profiles/{}", profile.id);
     let state = profile.state;
     let post_action = |action| Form::post(format!("{route}/{action}"));
     html! {
-        @if state != Mode::Running {
+        @if may_change && state != Mode::Running {
             (post_action("start")
                 .confirming(format!("Copy the trades of {} from now on?", profile.source))
                 .button("Start"))
@@ -182,7 +184,7 @@ fn actions(profile: &Profile) -> Markup {
                 .confirming(format!("Close all copies of {} at market, on every destination?", profile.name))
                 .button("Flatten"))
         }
-        @if state == Mode::Stopped {
+        @if may_change && state == Mode::Stopped {
             (Form::delete(&route)
                 .then("/copy")
                 .confirming("Delete this profile and its journal?")

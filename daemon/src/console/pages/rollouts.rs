@@ -13,6 +13,8 @@ use crate::console::widgets::{
     time,
 };
 
+use crate::decide::access::Need;
+
 pub async fn list(view: View) -> Response {
     let row = |rollout: Rollout| {
         [
@@ -78,7 +80,7 @@ fn actions(view: &View, rollout: &Rollout) -> Markup {
         @if view.caller.may(Scope::Trade) && rollout.state == RolloutState::Paused {
             (post_action("resume").button("Resume"))
         }
-        @if view.caller.may(Scope::Trade) && !rollout.state.has_ended() {
+        @if view.caller.may(Need::Stop(Scope::Trade)) && !rollout.state.has_ended() {
             @if rollout.state == RolloutState::Running { (post_action("pause").button("Pause")) }
             (cancel.button("Cancel rollout"))
         }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::ALL;
 use crate::console::forms::Form;
 use crate::console::view::View;
+use crate::decide::access::Need;
 use crate::service::{Error, Result};
 
 /// Returns the runs that a selection with this filter acts on, by name.
@@ -27,7 +28,7 @@ pub async fn selected_runs(view: &View, filter: InstanceFilter) -> Result<Vec<In
 
 /// Renders the buttons that act on all the runs which the page's filter selects.
 pub async fn buttons(view: &View, filter: &InstanceFilter) -> Result<Markup> {
-    if filter.kind == Some(Kind::Backtest) || !view.caller.may(Scope::Trade) {
+    if filter.kind == Some(Kind::Backtest) || !view.caller.may(Need::Stop(Scope::Trade)) {
         return Ok(html! {});
     }
     let runs = selected_runs(view, filter.clone()).await?;

@@ -1,7 +1,7 @@
 //! One sweep: its progress, its ranking, a heat map, and its walk forward.
 
 use axum::response::Response;
-use cfleet_api_types::{Member, MemberFilter, PageQuery, RankingQuery, State, Sweep, SweepState};
+use cfleet_api_types::{Member, MemberFilter, PageQuery, RankingQuery, Scope, State, Sweep, SweepState};
 use cfleet_ctrader_cli::ParameterName;
 use cfleet_runtime::http::Path;
 use cfleet_sweep::Metric;
@@ -19,6 +19,7 @@ use crate::console::widgets::{
     Column, Tone, card, dash, empty, facts, joined, link, metric_name, metric_value, notice, or_dash,
     second_line, table, text,
 };
+use crate::decide::access::Need;
 use crate::service::Result;
 
 /// The heat map of a larger sweep reads too much to be renewed every few seconds.
@@ -115,8 +116,10 @@ fn actions(view: &View, sweep: &Sweep) -> Markup {
         }
         @if view.caller.may(Kind::Backtest) && sweep.state != SweepState::Cancelled {
             @if sweep.members.failed > 0 { (post_action("retry").button("Retry failures")) }
-            @if sweep.state == SweepState::Running { (post_action("pause").button("Pause")) }
             @if sweep.state == SweepState::Paused { (post_action("resume").button("Resume")) }
+        }
+        @if view.caller.may(Need::Stop(Scope::Backtest)) && sweep.state != SweepState::Cancelled {
+            @if sweep.state == SweepState::Running { (post_action("pause").button("Pause")) }
             @if sweep.ended_at.is_none() {
                 (post_action("cancel")
                     .confirming("Cancel this sweep for good? The results so far are kept.")

@@ -7,7 +7,7 @@ use maud::html;
 use super::ALL;
 use crate::console::forms::{Choice, Field, Form, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
-use crate::console::view::{Refresh, View};
+use crate::console::view::{Refresh, SECOND_FACTOR_PAGE, View};
 use crate::console::widgets::{Column, Initially, card, collapsible, joined, table, text, time};
 
 /// Renders the checkbox that gives a new token a scope.
@@ -59,7 +59,7 @@ pub async fn page(view: View) -> Response {
         (field("name", "Name", InputKind::Text).required())
         (choice("expiresIn", "Expires in", lifetimes).value(Some("90d")))
         h3 { "Besides reading, it may" }
-        @for scope in Scope::ALL { @if view.caller.may(*scope) { (scope_field(*scope)) } }
+        @for scope in Scope::ALL { @if view.caller.may_give(*scope) { (scope_field(*scope)) } }
     };
     let password = html! {
         (field("current", "Current password", InputKind::Password).required())
@@ -80,5 +80,6 @@ pub async fn page(view: View) -> Response {
             Form::put("/api/auth/password").fields("Change", password),
         ))
     };
-    view.page(Section::Settings, Ok(Content::new("Password and tokens", body))).await
+    let actions = html! { a.button href=(SECOND_FACTOR_PAGE) { "Second factor" } };
+    view.page(Section::Settings, Ok(Content::new("Password and tokens", body).with_actions(actions))).await
 }

@@ -1,7 +1,7 @@
 //! Users, and the audit trail.
 
 use axum::response::Response;
-use cfleet_api_types::{AuditEntry, AuditFilter, Role, User};
+use cfleet_api_types::{AuditEntry, AuditFilter, AuditOutcome, Role, User};
 use cfleet_runtime::http::Path;
 use cfleet_types::UserId;
 use maud::{Markup, html};
@@ -67,7 +67,11 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
                 .hint("Optional. It revokes their logins and tokens"))
         };
         let here = format!("/users/{}", user.id);
-        let summary = facts([("Role", Some(text(user.role))), ("Status", Some(status_badge(&user)))]);
+        let summary = facts([
+            ("Role", Some(text(user.role))),
+            ("Status", Some(status_badge(&user))),
+            ("Second factor", Some(text(if user.has_second_factor { "on" } else { "off" }))),
+        ]);
         let actions_taken = async { Ok(card("Actions", trail(&view, Some(user.id)).await?)) };
         let body = html! {
             (view.rendered_part("standing", Refresh::Final, html! { section.card { (summary) } }).await)
@@ -88,6 +92,12 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
                         .with(json!({"isDisabled": true}))
                         .confirming("Lock this user out? Their work carries on.")
                         .button("Disable"))
+                }
+                @if user.has_second_factor {
+                    (change()
+                        .with(json!({"removeSecondFactor": true}))
+                        .confirming("Remove their second factor? This revokes their logins and tokens.")
+                        .button("Remove second factor"))
                 }
                 (Form::post(format!("{route}/stop-work"))
                     .confirming("Stop all their runs, backtests and copying? Positions stay open.")
@@ -110,14 +120,21 @@ pub async fn audit(view: View) -> Response {
 /// Renders a page of the audit trail, for one user or for all that the caller may see.
 async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {
     let page = view.service.audit_trail(&view.caller, user, &view.paging()?).await?;
-    let row = |AuditEntry { at, email, token, address, action, is_refused }| {
+    let row = |AuditEntry { at, email, token, address, action, outcome, problem, desk, .. }| {
+        let tone = match outcome {
+            AuditOutcome::Done => Tone::Good,
+            AuditOutcome::Refused | AuditOutcome::Failed => Tone::Bad,
+            AuditOutcome::Unknown => Tone::Plain,
+        };
         [
             html! {
-                @if is_refused { (badge(Tone::Bad, "refused")) " " } (action)
+                (badge(tone, outcome)) " " (action)
                 small {
                     (email.map_or(text("On a coordinator's machine"), text))
                     @if let Some(name) = token { ", with the token " (name) }
+                    @if let Some(desk) = desk { ", on the desk of " (desk) }
                 }
+                (second_line(problem))
             },
             time(at),
             or_dash(address),
@@ -130,7 +147,6 @@ async fn trail(view: &View, user: Option<UserId>) -> Result<Markup> {
         row,
     );
     Ok(html! {
-        p.faint { "A request is recorded before it is carried out, so it may have failed or been a repeat." }
         (rows)
         (view.next_page_link(page.next.as_deref()))
     })

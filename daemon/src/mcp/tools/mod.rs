@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use self::start::{Backtest, Run, Sweep};
+use crate::decide::access::Need;
 use crate::service::{Caller, Error, Result, Service};
 use crate::store::SweepCommand;
 
@@ -26,7 +27,7 @@ use crate::store::SweepCommand;
 const TIMEOUT: HumanDuration = HumanDuration(Duration::from_secs(45));
 const MAX_LOG_BYTES: usize = 64 * 1024;
 
-/// Declares the tools, each with its name, the type of its arguments, and the scopes that can use it.
+/// Declares the tools, each with its name, the type of its arguments, and the rights that can use it.
 macro_rules! tools {
     ($($name:literal: $arguments:ty, $scope:expr;)+) => {
         /// Lists the tools that the caller's token can use.
@@ -55,21 +56,21 @@ tools! {
     "logs": Logs, &[];
     "rank": Rank, &[];
     "cluster_status": ClusterStatus, &[];
-    "backtest": Backtest, &[Scope::Backtest];
-    "sweep": Sweep, &[Scope::Backtest];
-    "run": Run, &[Scope::Trade];
-    "stop": Stop, &[Scope::Backtest, Scope::Trade];
+    "backtest": Backtest, &[Need::Scope(Scope::Backtest)];
+    "sweep": Sweep, &[Need::Scope(Scope::Backtest)];
+    "run": Run, &[Need::Scope(Scope::Trade)];
+    "stop": Stop, &[Need::Stop(Scope::Backtest), Need::Stop(Scope::Trade)];
 }
 
-/// Describes a tool, unless the token has none of its `scopes`. A tool without scopes only reads.
-fn describe<T: ToSchema>(name: &'static str, scopes: &[Scope], caller: &Caller) -> Option<Tool> {
-    if !scopes.is_empty() && !scopes.iter().any(|scope| caller.may(*scope)) {
+/// Describes a tool, unless the caller has none of its `needs`. A tool without any only reads.
+fn describe<T: ToSchema>(name: &'static str, needs: &[Need], caller: &Caller) -> Option<Tool> {
+    if !needs.is_empty() && !needs.iter().any(|need| caller.may(*need)) {
         return None;
     }
     let mut schema = cfleet_json_schema::inlined::<T>();
     let description = schema.remove("description")?.as_str()?.replace('\n', " ");
-    let annotations =
-        ToolAnnotations::new().read_only(scopes.is_empty()).destructive(scopes.contains(&Scope::Trade));
+    let changes_trading = needs.iter().any(|need| need.to_stop() == Need::Stop(Scope::Trade));
+    let annotations = ToolAnnotations::new().read_only(needs.is_empty()).destructive(changes_trading);
     Some(Tool::new(name, description, schema).with_annotations(annotations))
 }
 

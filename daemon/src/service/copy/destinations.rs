@@ -14,6 +14,7 @@ use cfleet_types::{Fingerprint, HumanDuration, Name};
 use chrono::{DateTime, Utc};
 
 use crate::brokers;
+use crate::decide::access::Need;
 use crate::limits::RateLimitKey;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::store::{ChangeRefusal, DestinationChange};
@@ -109,12 +110,14 @@ impl Service {
         destination_id: DestinationId,
         mode: Mode,
     ) -> Result<Destination> {
-        self.permit_on_destination(caller, id, destination_id, &format!("set to {mode} the destination"))
-            .await?;
+        let account = self.destination_alone(caller, id, destination_id).await?.account;
+        let profile = self.profile(caller, id).await?;
+        let action = format!("Profile {}: set to {mode} the destination {account}", profile.name);
+        self.permit(caller, Need::for_mode(mode), action).await?;
         if mode != Mode::Running {
             self.check_upgraded("Pausing or flattening one destination").await?;
         }
-        if mode == Mode::Flattened && self.profile(caller, id).await?.state == Mode::Stopped {
+        if mode == Mode::Flattened && profile.state == Mode::Stopped {
             return Err(Error::Conflict(
                 "The profile is stopped, so nothing would close the copies; pause it first".into(),
             ));

@@ -8,6 +8,7 @@ use cfleet_copy_engine::Mode;
 use chrono::{SecondsFormat, Utc};
 
 use super::destinations::locked;
+use crate::decide::access::Need;
 use crate::service::{Caller, Error, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::store::{DestinationStatus, ProfileRow};
 
@@ -60,7 +61,8 @@ impl Service {
     }
 
     pub async fn set_mode(&self, caller: &Caller, id: ProfileId, mode: Mode) -> Result<Profile> {
-        self.permit_on_profile(caller, id, &format!("set it to {mode}")).await?;
+        let name = self.profile(caller, id).await?.name;
+        self.permit(caller, Need::for_mode(mode), format!("Profile {name}: set it to {mode}")).await?;
         self.store.set_mode(id, mode).await?;
         self.profile(caller, id).await
     }

@@ -11,6 +11,7 @@ use cfleet_types::{HumanDuration, Name};
 pub use self::export::ExportFormat;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
+use crate::decide::access::Need;
 use crate::decide::snapshot::between;
 use crate::decide::sweep::{SweepSpec, complete_backtest, eta_seconds, with_unqueued_members};
 use crate::store::{StoredSweep, SweepCommand};
@@ -69,13 +70,13 @@ impl Service {
             SweepCommand::RetryFailures => "Retry",
             SweepCommand::Cancel => "Cancel",
         };
-        let scope = match command {
+        let need = match command {
             SweepCommand::Resume | SweepCommand::RetryFailures => {
-                scope_to_start(&self.sweep_spec(caller, id).await?)
+                scope_to_start(&self.sweep_spec(caller, id).await?).into()
             }
-            SweepCommand::Pause | SweepCommand::Cancel => Scope::Backtest,
+            SweepCommand::Pause | SweepCommand::Cancel => Need::Stop(Scope::Backtest),
         };
-        self.permit(caller, scope, format!("{verb} the sweep {id}")).await?;
+        self.permit(caller, need, format!("{verb} the sweep {id}")).await?;
         match (command, state) {
             (SweepCommand::Cancel, SweepState::Cancelled) => {}
             (_, SweepState::Cancelled)

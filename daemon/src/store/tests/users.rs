@@ -68,7 +68,8 @@ async fn changes_failed_logins_and_requests_of_a_user_are_recorded() {
         .audit(Actor { user: Some(user.id), ..Actor::default() }, "Log in", Permission::Refused)
         .await
         .unwrap();
-    assert!(store.audit_trail(Some(user.id), false, FIRST_PAGE).await.unwrap().items[0].is_refused);
+    let reader = crate::store::AuditReader { user: user.id, sees_all: false, sees_nodes: false };
+    assert!(store.audit_trail(reader, None, FIRST_PAGE).await.unwrap().items[0].is_refused);
 
     let id_for = async |request| store.id_for_key(user.id, "key", Fingerprint::of(request)).await.unwrap();
     let id = id_for(b"one").await.unwrap();

@@ -1,6 +1,8 @@
 //! The enums whose variants a statement can name, as in `{State::Queued}`.
 
-use cfleet_api_types::{ContainerState, EventKind, Intake, Origin, Role, State, StepState, SweepState};
+use cfleet_api_types::{
+    AuditOutcome, ContainerState, EventKind, Intake, Origin, Role, RolloutState, State, StepState, SweepState,
+};
 use cfleet_copy_engine as copy;
 use cfleet_types::{Activity, Capability, Kind};
 
@@ -12,6 +14,7 @@ pub type Variants = &'static [(&'static str, &'static str)];
 /// Each enum's name in a statement, with its variants.
 pub const ENUMS: &[(&str, Variants)] = &[
     ("Activity", Activity::VARIANTS),
+    ("AuditOutcome", AuditOutcome::VARIANTS),
     ("Capability", Capability::VARIANTS),
     ("ContainerState", ContainerState::VARIANTS),
     ("EventKind", EventKind::VARIANTS),
@@ -23,6 +26,7 @@ pub const ENUMS: &[(&str, Variants)] = &[
     ("Origin", Origin::VARIANTS),
     ("ProfileMode", copy::Mode::VARIANTS),
     ("Role", Role::VARIANTS),
+    ("RolloutState", RolloutState::VARIANTS),
     ("Side", copy::Side::VARIANTS),
     ("State", State::VARIANTS),
     ("StepState", StepState::VARIANTS),

@@ -14,13 +14,18 @@ with chosen as (
       and n.event_id not in (select event_id from chosen)
 ), notified as (
     insert into notifications (user_id, at, kind, exact_kind, message, path)
-    select u.id, e.at, e.kind, e.exact_kind, t.message, path
+    select u.id, e.at, e.kind, e.exact_kind,
+           -- A colleague is told whose desk it is about, and is led to that desk.
+           case when u.id <> desk.id then '[' || desk.email || '] ' || t.message else t.message end,
+           case when u.id <> desk.id then path || '?desk=' || desk.id else path end
     from chosen t
+    left join users desk on desk.id = t.user_id
     join events e on e.id = event_id
-    join users u on not is_disabled and case
+    join users u on not u.is_disabled and case
         when t.user_id is not null then u.id = t.user_id
-        when is_of_node then role = any(@node_roles)
-        else role in ({Role::Admin}, {Role::Owner})
+            or u.id in (select colleague_id from shares where desk_id = t.user_id and is_notified)
+        when is_of_node then u.role = any(@node_roles)
+        else u.role in ({Role::Admin}, {Role::Owner})
     end
     order by event_id
     returning id, seq, user_id

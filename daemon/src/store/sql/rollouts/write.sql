@@ -4,6 +4,16 @@ with rollout as (
     set version = version + 1, state = @state, failure_reason = @failure_reason,
         ended_at = case when @has_ended then coalesce(ended_at, now()) end
     where id = @id
+    returning user_id, author_id
+),
+-- The request that began the rollout was over long before it, so its end has an entry of its own.
+audited as (
+    insert into audit (id, user_id, desk_id, action, is_on_node, is_refused, outcome, problem)
+    select @id, author_id, nullif(user_id, author_id), 'Carry out the rollout ' || @id, false, false,
+           case when @state = {RolloutState::Completed} then {AuditOutcome::Done} else {AuditOutcome::Failed} end,
+           case when @state = {RolloutState::Cancelled} then 'It was cancelled' else @failure_reason end
+    from rollout where @has_ended
+    on conflict do nothing
 ),
 steps as (
     update rollout_steps s
