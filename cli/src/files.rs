@@ -18,6 +18,14 @@ pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads a text file. It is UTF-8, or UTF-16 with a byte order mark, as PowerShell writes it.
+pub fn read_text(path: &Path, limit: usize) -> Result<String> {
+    let bytes = read_file(path, limit)?;
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!has_errors, "{} is not text in UTF-8; save it in that encoding", path.display());
+    Ok(text.into_owned())
+}
+
 /// Reads the files for a plain container, which knows each by its name without the folder.
 pub fn read_container_files(paths: &[PathBuf]) -> Result<BTreeMap<FileName, Blob>> {
     let mut files = BTreeMap::new();

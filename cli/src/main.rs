@@ -8,6 +8,7 @@ mod cluster;
 mod confirm;
 mod copy;
 mod describe;
+mod desk;
 mod files;
 mod instances;
 mod login;
@@ -76,6 +77,11 @@ enum Command {
     Login(login::Login),
     #[command(flatten)]
     Request(Box<Request>),
+    /// Show what applying a desk file would change, and which runs would restart. The exit code is 0 if nothing would
+    /// change, 1 if something would, and 2 for an error
+    Diff(desk::Arguments),
+    /// Print the JSON Schema of a desk file, for an editor
+    DeskSchema,
     #[command(flatten)]
     Manual(Manual),
 }
@@ -103,6 +109,8 @@ enum Request {
     Batch(batch::Command),
     #[command(flatten)]
     Update(update::Command),
+    #[command(flatten)]
+    Desk(desk::Command),
     /// Watch, pause or cancel rollouts, which update runs. Without a subcommand, list them
     #[command(alias = "rollouts")]
     Rollout {
@@ -166,7 +174,16 @@ enum Request {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse()).await else { return ExitCode::SUCCESS };
+    let arguments = Arguments::parse();
+    let is_diff = matches!(arguments.command, Command::Diff(_));
+    let error = match run(arguments).await {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
+    if is_diff {
+        eprintln!("error: {error:#}");
+        return ExitCode::from(desk::HAS_CHANGES + 1);
+    }
     // A reader that closes the pipe early, as `head` does, is not a failure.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -175,13 +192,31 @@ async fn main() -> ExitCode {
     error.downcast_ref::<watch::WorkFailed>().map_or(ExitCode::FAILURE, watch::WorkFailed::exit_code)
 }
 
-async fn run(Arguments { url, desk, json, command }: Arguments) -> anyhow::Result<()> {
+async fn run(Arguments { url, desk, json, command }: Arguments) -> anyhow::Result<ExitCode> {
     let out = Output { json };
-    let request = match command {
-        Command::Login(login) => return login.run(url, out).await,
-        Command::Manual(manual) => return manual.write(Arguments::command()),
-        Command::Request(request) => *request,
-    };
+    match command {
+        Command::Login(login) => login.run(url, out).await?,
+        Command::Manual(manual) => manual.write(Arguments::command())?,
+        Command::DeskSchema => desk::print_schema()?,
+        Command::Request(request) => send(*request, url, desk, out).await?,
+        Command::Diff(arguments) => {
+            if arguments.diff(&connect(url, desk).await?, out).await? {
+                return Ok(desk::HAS_CHANGES.into());
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn connect(url: Option<BaseUrl>, desk: Option<Name>) -> anyhow::Result<Client> {
+    let mut client = Client::configured(url)?;
+    if let Some(desk) = desk {
+        client.desk = Some(shares::find_desk(&client, &desk).await?);
+    }
+    Ok(client)
+}
+
+async fn send(request: Request, url: Option<BaseUrl>, desk: Option<Name>, out: Output) -> anyhow::Result<()> {
     // These commands only read a local file, so they must work without a login.
     match &request {
         Request::Params(params::Command::Show { file }) => return params::show(file, out),
@@ -190,16 +225,10 @@ async fn run(Arguments { url, desk, json, command }: Arguments) -> anyhow::Resul
         }
         _ => {}
     }
-    let mut client = Client::configured(url)?;
     // These commands are about the user, and must work while a required second factor is missing.
     let is_personal =
         matches!(request, Request::Logout | Request::SecondFactor { .. } | Request::Share { .. });
-    if let Some(desk) = desk
-        && !is_personal
-    {
-        client.desk = Some(shares::find_desk(&client, &desk).await?);
-    }
-    let client = &client;
+    let client = &connect(url, desk.filter(|_| !is_personal)).await?;
     match request {
         Request::Logout => login::log_out(client, out).await,
         Request::Status => status::show(client, out).await,
@@ -212,6 +241,7 @@ async fn run(Arguments { url, desk, json, command }: Arguments) -> anyhow::Resul
         Request::Batch(command) => command.run(client, out).await,
         Request::Update(command) => command.run(client, out).await,
         Request::Rollout { command } => command.unwrap_or(rollouts::Command::List).run(client, out).await,
+        Request::Desk(command) => command.run(client, out).await,
         Request::Home(command) => command.run(client, out).await,
         Request::Storage { command } => {
             command.unwrap_or(storage::StorageCommand::Show).run(client, out).await

@@ -35,10 +35,12 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 
 #[test]
 fn no_line_is_too_long_to_read() {
-    // A released migration is never edited, and the OpenAPI document is generated.
+    // A released migration is never edited, and the OpenAPI document and the desk file's schema are generated.
     let is_exempt = |path: &Path| {
         let name = path.file_name().unwrap().to_string_lossy();
-        name == "openapi.json" || path.starts_with(root().join("migrations")) && *name < *"0008"
+        name == "openapi.json"
+            || name == "desk.schema.json"
+            || path.starts_with(root().join("migrations")) && *name < *"0008"
     };
     let mut too_long = Vec::new();
     for (path, text) in text_files(root()).iter().filter(|(path, _)| !is_exempt(path)) {

@@ -10,6 +10,7 @@
 
 mod changes;
 mod copy;
+mod desk;
 mod destinations;
 mod events;
 mod instances;
@@ -29,6 +30,7 @@ use cfleet_types::Name;
 pub use changes::*;
 use chrono::{DateTime, Utc};
 pub use copy::*;
+pub use desk::*;
 pub use destinations::*;
 pub use events::*;
 pub use instances::*;

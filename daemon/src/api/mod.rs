@@ -3,6 +3,7 @@
 mod auth;
 mod body;
 mod cluster;
+mod desk;
 mod destinations;
 mod extract;
 mod instances;
@@ -75,6 +76,7 @@ fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
         cluster::routes(),
         instances::routes(),
         rollouts::routes(),
+        desk::routes(),
         library::routes(),
         storage::routes(),
         sweeps::routes(),

@@ -4,6 +4,7 @@ pub mod access;
 pub mod admission;
 pub mod balance;
 pub mod definition;
+pub mod desk;
 pub mod doctor;
 pub mod drain;
 pub mod egress;

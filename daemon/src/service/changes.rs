@@ -170,7 +170,7 @@ impl Service {
                 "Positions that {} has opened in {} on account {} stay open",
                 old.name, old.symbol, old.account
             ));
-            warnings.extend(self.duplicate_run_warnings(caller, run.id, new).await?);
+            warnings.extend(self.duplicate_run_warnings(caller, &[run.id], new).await?);
         }
         if let Some(rollout) = run.rollout_id
             && effect != Effect::None

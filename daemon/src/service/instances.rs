@@ -118,7 +118,7 @@ impl Service {
         if kind == Kind::Run
             && let Some(cbot) = instance.cbot
         {
-            self.store.add_warnings(id, &self.duplicate_run_warnings(caller, id, &cbot).await?).await?;
+            self.store.add_warnings(id, &self.duplicate_run_warnings(caller, &[id], &cbot).await?).await?;
         }
         self.instance(caller, id).await
     }

@@ -7,6 +7,7 @@ mod caller;
 mod changes;
 mod cluster;
 mod copy;
+mod desk;
 mod error;
 mod homes;
 mod inspection;

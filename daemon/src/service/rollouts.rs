@@ -136,7 +136,9 @@ impl Service {
             steps: steps.collect(),
         };
         if !self.store.add_rollout(&rollout).await? {
-            return Err(Error::Conflict(CHANGED_SINCE_PLAN.into()));
+            return Err(Error::Conflict(
+                "A run has just been changed, so no rollout began; look at the plan again".into(),
+            ));
         }
         self.rollout(caller, id).await
     }

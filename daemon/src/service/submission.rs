@@ -46,7 +46,7 @@ impl Service {
         if kind == Kind::Run
             && let Some(cbot) = &definition.cbot
         {
-            warnings.extend(self.duplicate_run_warnings(caller, id, cbot).await?);
+            warnings.extend(self.duplicate_run_warnings(caller, &[id], cbot).await?);
         }
         let submission = Submission {
             name,
@@ -87,11 +87,11 @@ impl Service {
         self.instance(caller, id).await
     }
 
-    /// Returns a warning for each of the user's other live runs that may place the same trades as this one.
+    /// Returns a warning for each of the user's live runs, `except` these, that may place the same trades as `cbot`.
     pub(super) async fn duplicate_run_warnings(
         &self,
         caller: &Caller,
-        run: InstanceId,
+        except: &[InstanceId],
         cbot: &CbotDetails,
     ) -> Result<Vec<String>> {
         let warn = |other| {
@@ -99,7 +99,7 @@ impl Service {
                 "The run {other} has the same cBot, account, symbol and period, so both may place the same trades"
             )
         };
-        Ok(self.store.similar_runs(caller.id(), run, cbot).await?.into_iter().map(warn).collect())
+        Ok(self.store.similar_runs(caller.id(), except, cbot).await?.into_iter().map(warn).collect())
     }
 
     /// Checks the request, and looks up what it names.

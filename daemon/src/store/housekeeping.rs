@@ -32,7 +32,9 @@ impl Store {
                 "instances",
                 sql!(
                     "sweep_id is null and ended_at < now() - @history and {HAS_NO_CONTAINER}
-                     and not exists (select from rollout_steps where instance_id = instances.id and is_open)" with [HAS_NO_CONTAINER],
+                     and not exists (select from rollout_steps where instance_id = instances.id and is_open)
+                     -- If a desk file's stopped run were deleted, the next apply would start it as a new one.
+                     and not exists (select from managed_items where id = instances.id)" with [HAS_NO_CONTAINER],
                     history,
                 ),
             ),
@@ -52,6 +54,7 @@ impl Store {
                 ),
             ),
             ("rollouts", sql!("ended_at < now() - @history", history)),
+            ("managed_items", sql!(file "sql/housekeeping/is_unused_managed_item.sql")),
             ("audit", sql!("at < now() - @history", history)),
             ("notifications", sql!("at < now() - @history", history)),
             ("news", sql!("told_at < now() - @day", day)),

@@ -189,14 +189,12 @@ impl Store {
     pub async fn similar_runs(
         &self,
         user: UserId,
-        run: InstanceId,
+        except: &[InstanceId],
         cbot: &CbotDetails,
     ) -> Result<Vec<String>> {
         sql!(
             file "sql/instances/find_similar_runs.sql" with [MAY_BE_ALIVE],
-            user,
-            run,
-            account = cbot.account_id,
+            user, except, account = cbot.account_id,
             cbot_name = cbot.name,
             symbol = cbot.symbol,
             period = cbot.period,

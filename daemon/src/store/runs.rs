@@ -5,7 +5,8 @@ use cfleet_types::{InstanceId, Name, UserId};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use super::database::{FromRow, json, optional_json, sql};
+use super::attempts::MAY_BE_ALIVE;
+use super::database::{FromRow, from_row, json, optional_json, sql};
 use super::{Result, Store};
 use crate::decide::definition::Definition;
 use crate::decide::placement::Requirements;
@@ -32,7 +33,23 @@ impl StoredRun {
     }
 }
 
+/// A run that is unfinished, or is the one that its name means.
+pub struct CurrentRun {
+    pub id: InstanceId,
+    pub name: Option<Name>,
+    pub is_archived: bool,
+    /// Whether it is unfinished, or has a container that is not known to be dead.
+    pub may_trade: bool,
+}
+
+from_row!(CurrentRun { id, name, is_archived, may_trade });
+
 impl Store {
+    /// Returns the user's current runs, in the order of their names.
+    pub async fn current_runs(&self, user: UserId) -> Result<Vec<CurrentRun>> {
+        sql!(file "sql/runs/list_current.sql" with [MAY_BE_ALIVE], user).all(&self.db).await
+    }
+
     /// Returns `None` unless the user has such a run, and its files have not been cleared away.
     pub async fn run(&self, user: UserId, id: InstanceId) -> Result<Option<StoredRun>> {
         let row: Option<Row> = sql!(file "sql/runs/read_run.sql", user, id).first(&self.db).await?;

@@ -19,7 +19,7 @@ use crate::limits::RateLimitKey;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
 use crate::store::{ChangeRefusal, DestinationChange};
 
-const MOST_DESTINATIONS: usize = 200;
+pub(in crate::service) const MOST_DESTINATIONS: usize = 200;
 /// Nobody can lift a lock, so a slip of the finger must not last for years.
 const LONGEST_LOCK: HumanDuration = HumanDuration(Duration::from_secs(90 * 24 * 3600));
 /// The period that a destination's report covers unless the request names one.
@@ -45,22 +45,16 @@ impl Service {
         let rules = self.checked_rules(caller, request.rules.clone(), source, &account).await?;
         let watch = self.store.inherited_guard_state(&profile, account.id).await?;
         self.check_guards_not_reached(&account, watch, &Guards::default(), &rules.guards).await?;
-        self.check_not_locked_elsewhere(caller, id, &account).await?;
+        self.check_not_locked_elsewhere(caller, Some(id), &account).await?;
         let destination = DestinationId(self.id_for(caller, key.as_ref(), &(id, request)).await?);
         match self.store.add_destination(&profile, destination, account.id, &rules).await? {
             Ok(()) => self.destination_alone(caller, id, destination).await,
-            Err(PathError::Loop) => {
-                Err(Error::Conflict(format!("Copying {source} to {account} would make a loop")))
-            }
             Err(PathError::SecondPath)
                 if profile.destinations.iter().any(|known| known.account.id == account.id) =>
             {
                 Err(Error::Conflict(format!("{account} is a destination of this profile already")))
             }
-            Err(PathError::SecondPath) => Err(Error::Conflict(format!(
-                "Copying {source} to {account} would make a second path between two accounts, and double \
-                 their trades"
-            ))),
+            Err(error) => Err(path_refusal(error, source, &account)),
         }
     }
 
@@ -267,7 +261,7 @@ impl Service {
     }
 
     /// Checks the rules against both brokers, and returns them as they are to be stored.
-    async fn checked_rules(
+    pub(in crate::service) async fn checked_rules(
         &self,
         caller: &Caller,
         rules: Rules,
@@ -299,7 +293,7 @@ impl Service {
     }
 
     /// Refuses a new limit that is reached already, since a mistyped one would close all copies at once.
-    async fn check_guards_not_reached(
+    pub(in crate::service) async fn check_guards_not_reached(
         &self,
         account: &BrokerAccount,
         mut watch: GuardState,
@@ -335,10 +329,10 @@ impl Service {
 
     /// Refuses an account that is locked out, or has locked settings, in another profile. A second profile must not
     /// be a way round a lock.
-    async fn check_not_locked_elsewhere(
+    pub(in crate::service) async fn check_not_locked_elsewhere(
         &self,
         caller: &Caller,
-        id: ProfileId,
+        id: Option<ProfileId>,
         account: &BrokerAccount,
     ) -> Result<()> {
         let is_locked = |one: &Destination| {
@@ -346,7 +340,7 @@ impl Service {
                 && (one.settings_locked_until.is_some() || !one.watch.lock_outs.is_empty())
         };
         let profiles = self.profiles(caller, &PageQuery::LARGEST).await?.items;
-        match profiles.iter().find(|other| other.id != id && other.destinations.iter().any(is_locked)) {
+        match profiles.iter().find(|other| Some(other.id) != id && other.destinations.iter().any(is_locked)) {
             Some(other) => Err(Error::Conflict(format!(
                 "{account} is locked out, or has locked settings, in the profile {}",
                 other.name
@@ -381,6 +375,18 @@ fn refusal(refusal: ChangeRefusal) -> Error {
     }
 }
 
-pub(super) fn locked(until: DateTime<Utc>) -> Error {
+pub(in crate::service) fn path_refusal(
+    error: PathError,
+    source: &BrokerAccount,
+    account: &BrokerAccount,
+) -> Error {
+    let harm = match error {
+        PathError::Loop => "a loop",
+        PathError::SecondPath => "a second path between two accounts, and double their trades",
+    };
+    Error::Conflict(format!("Copying {source} to {account} would make {harm}"))
+}
+
+pub(in crate::service) fn locked(until: DateTime<Utc>) -> Error {
     Error::Conflict(format!("The destination's settings are locked until {}", until.format("%F %T UTC")))
 }

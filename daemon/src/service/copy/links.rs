@@ -85,7 +85,7 @@ impl Service {
 
     /// Finds a linked account by its number or id, and refuses one that copying does not support. `field` names it in
     /// an error.
-    pub(super) async fn broker_account(
+    pub(in crate::service) async fn broker_account(
         &self,
         caller: &Caller,
         field: &str,

@@ -1,6 +1,6 @@
 //! The use cases that set up and control copy trading.
 
-mod destinations;
+pub(super) mod destinations;
 mod links;
 mod preview;
 mod profiles;

@@ -107,7 +107,7 @@ async fn a_list_leaves_out_members_and_internal_instances_unless_they_are_asked_
     let mut submission = named(&scenario, "grid");
     submission.definition.cbot = Some(cbot.clone());
     let run = scenario.submit(submission).await;
-    assert!(scenario.store.similar_runs(user, run, &cbot).await.unwrap().is_empty());
+    assert!(scenario.store.similar_runs(user, &[run], &cbot).await.unwrap().is_empty());
 
     let list = async |filter: InstanceFilter| {
         let page =
