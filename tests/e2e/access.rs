@@ -25,12 +25,17 @@ enum Access {
     AdminRead,
     /// The route needs a login. An API token will not do.
     Login,
-    /// The route needs a login, of any role but the viewer's.
-    Webhooks,
-    /// The route is closed to viewers, and an API token needs the scope `backtest`.
+
+    /// The route is closed to viewers and operators, and an API token needs the scope `backtest`.
     Backtest,
-    /// The route is closed to viewers, and an API token needs the scope `trade`.
+    /// The route is closed to viewers and operators, and an API token needs the scope `trade`.
     Trade,
+    /// The route is like one of `Backtest`, and open to operators too.
+    StopBacktest,
+    /// The route is like one of `Trade`, and open to operators too.
+    StopTrading,
+    /// The route needs the owner's login.
+    OwnerWrite,
     /// The route needs an admin's login.
     AdminWrite,
     /// The route ends the caller's own login or token.
@@ -65,6 +70,8 @@ const ROUTES: &[(Access, &[&str])] = &[
             "GET /api/webhooks",
             "GET /api/instances",
             "GET /api/sweeps",
+            "GET /api/rollouts",
+            "GET /api/shares",
             "GET /api/accounts",
             "GET /api/cbots",
             "GET /api/storage",
@@ -78,6 +85,8 @@ const ROUTES: &[(Access, &[&str])] = &[
         &[
             "GET /api/instances/{id}",
             "GET /api/instances/{id}/logs",
+            "GET /api/instances/{id}/revisions",
+            "GET /api/rollouts/{id}",
             "GET /api/instances/{id}/report.json",
             "GET /api/instances/{id}/report.html",
             "GET /api/sweeps/{id}",
@@ -115,19 +124,53 @@ const ROUTES: &[(Access, &[&str])] = &[
             "GET /api/users/{id}",
         ],
     ),
-    (Access::Login, &["PUT /api/auth/password", "POST /api/tokens", "DELETE /api/tokens/{id}"]),
-    (Access::Webhooks, &["POST /api/webhooks", "POST /api/webhooks/{id}/test", "DELETE /api/webhooks/{id}"]),
+    (
+        Access::Login,
+        &[
+            "PUT /api/auth/password",
+            "POST /api/tokens",
+            "DELETE /api/tokens/{id}",
+            "POST /api/auth/second-factor",
+            "POST /api/auth/second-factor/confirm",
+            "POST /api/auth/second-factor/remove",
+            "POST /api/shares",
+            "PATCH /api/shares/{id}",
+            "DELETE /api/shares/{id}",
+            "POST /api/webhooks",
+            "POST /api/webhooks/{id}/test",
+            "DELETE /api/webhooks/{id}",
+        ],
+    ),
+    (Access::OwnerWrite, &["PUT /api/cluster/second-factor"]),
+    (
+        Access::StopBacktest,
+        &[
+            "POST /api/instances/{id}/stop",
+            "POST /api/instances/batch",
+            "POST /api/sweeps/{id}/pause",
+            "POST /api/sweeps/{id}/cancel",
+        ],
+    ),
+    (
+        Access::StopTrading,
+        &[
+            "POST /api/rollouts/{id}/pause",
+            "POST /api/rollouts/{id}/cancel",
+            "POST /api/copy/profiles/{id}/pause",
+            "POST /api/copy/profiles/{id}/destinations/{destination}/pause",
+            "POST /api/copy/profiles/{id}/destinations/{destination}/flatten",
+            "POST /api/copy/profiles/{id}/flatten",
+            "POST /api/copy/profiles/{id}/stop",
+        ],
+    ),
     (
         Access::Backtest,
         &[
             "POST /api/instances",
             "POST /api/instances/{id}/start",
-            "POST /api/instances/{id}/stop",
             "POST /api/sweeps",
-            "POST /api/sweeps/{id}/pause",
             "POST /api/sweeps/{id}/resume",
             "POST /api/sweeps/{id}/retry",
-            "POST /api/sweeps/{id}/cancel",
             "POST /api/cbots",
             "PUT /api/cbots/{id}/parameter-sets/{name}",
             "DELETE /api/cbots/{id}/parameter-sets/{name}",
@@ -139,6 +182,14 @@ const ROUTES: &[(Access, &[&str])] = &[
             "GET /api/instances/{id}/home",
             "DELETE /api/instances/{id}/home",
             "POST /api/storage/clear",
+            "POST /api/rollouts/plan",
+            "POST /api/rollouts",
+            "POST /api/rollouts/{id}/resume",
+            "GET /api/desk",
+            "POST /api/desk/plan",
+            "POST /api/desk/apply",
+            "PUT /api/cbots/{id}/pin",
+            "DELETE /api/cbots/{id}/pin",
             "POST /api/sweeps/{id}/members/{number}/run",
             "POST /api/accounts",
             "PUT /api/accounts/{id}/password",
@@ -152,13 +203,8 @@ const ROUTES: &[(Access, &[&str])] = &[
             "PUT /api/copy/profiles/{id}/destinations/{destination}/symbols",
             "POST /api/copy/profiles/{id}/destinations/{destination}/reset-guards",
             "POST /api/copy/profiles/{id}/destinations/{destination}/lock",
-            "POST /api/copy/profiles/{id}/destinations/{destination}/pause",
-            "POST /api/copy/profiles/{id}/destinations/{destination}/flatten",
             "POST /api/copy/profiles/{id}/destinations/{destination}/start",
             "POST /api/copy/profiles/{id}/start",
-            "POST /api/copy/profiles/{id}/pause",
-            "POST /api/copy/profiles/{id}/flatten",
-            "POST /api/copy/profiles/{id}/stop",
             "DELETE /api/copy/profiles/{id}/destinations/{destination}",
             "DELETE /api/copy/profiles/{id}",
             "DELETE /api/copy/links/{id}",
@@ -192,6 +238,10 @@ enum Caller {
     Nobody,
     /// This viewer may read the owner's work.
     Viewer,
+    /// These three are users with a share in the owner's desk, and name that desk.
+    DeskViewer,
+    Operator,
+    Trader,
     User,
     /// This is an API token of the owner's that has no scope.
     ReadToken,
@@ -214,7 +264,11 @@ impl Caller {
     }
 
     fn is_below_admin(self) -> bool {
-        matches!(self, Self::Viewer | Self::User)
+        self.is_colleague() || self == Self::User
+    }
+
+    fn is_colleague(self) -> bool {
+        matches!(self, Self::Viewer | Self::DeskViewer | Self::Operator | Self::Trader)
     }
 }
 
@@ -270,13 +324,13 @@ impl Route {
             Access::LogOut if is_for_browsers => UNAUTHORIZED,
             Access::AdminRead | Access::AdminWrite if caller.is_below_admin() => FORBIDDEN,
             Access::AdminWrite if caller.is_token() => FORBIDDEN,
-            Access::AdminRead | Access::AdminWrite | Access::AnyUser | Access::LogOut => Expected::Allowed,
-            Access::ReadWork
-            | Access::CheckWork
-            | Access::Login
-            | Access::Webhooks
-            | Access::Backtest
-            | Access::Trade => self.expected_for_owned_things(caller, target),
+            Access::OwnerWrite if caller != Caller::Owner => FORBIDDEN,
+            Access::AdminRead
+            | Access::AdminWrite
+            | Access::OwnerWrite
+            | Access::AnyUser
+            | Access::LogOut => Expected::Allowed,
+            _ => self.expected_for_owned_things(caller, target),
         }
     }
 
@@ -298,21 +352,26 @@ impl Route {
 
     /// Returns whether the path names something of the owner's that the caller may not know of.
     fn is_hidden_from(&self, caller: Caller) -> bool {
-        let names_one_thing = self.path.contains('{');
-        // A viewer sees the owner's work, but not the owner's tokens and webhooks.
-        let is_personal = matches!(self.access, Access::Login | Access::Webhooks);
-        names_one_thing && (caller.is_stranger() || (is_personal && caller == Caller::Viewer))
+        let names_it_in_the_body =
+            ["/api/instances/batch", "/api/rollouts", "/api/rollouts/plan"].contains(&self.path);
+        let names_one_thing = self.path.contains('{') || names_it_in_the_body;
+        // A colleague sees the owner's work, but not the owner's tokens, webhooks and other shares.
+        names_one_thing && (caller.is_stranger() || (self.access == Access::Login && caller.is_colleague()))
     }
 
     /// Returns whether the caller's role and scopes are enough for the route.
     fn is_permitted_to(&self, caller: Caller) -> bool {
         match (self.access, caller) {
-            (Access::Webhooks | Access::Backtest | Access::Trade, Caller::Viewer) => false,
-            (Access::Backtest, Caller::BacktestToken) | (Access::Trade, Caller::TradeToken) => true,
+            (Access::ReadWork | Access::CheckWork, _) => true,
+            (Access::Login, Caller::Viewer) => self.path != "/api/shares",
+            (Access::Login, _) => !caller.is_token(),
+            (_, Caller::Viewer | Caller::DeskViewer) => false,
+            (_, Caller::Operator) => matches!(self.access, Access::StopBacktest | Access::StopTrading),
+            (Access::Backtest | Access::StopBacktest, Caller::BacktestToken) => true,
+            (Access::Trade | Access::StopTrading, Caller::TradeToken) => true,
             // Either scope is enough to upload a cBot.
             (Access::Backtest, Caller::TradeToken) => self.path == "/api/cbots",
-            (Access::Login | Access::Webhooks | Access::Backtest | Access::Trade, _) => !caller.is_token(),
-            _ => true,
+            _ => !caller.is_token(),
         }
     }
 
@@ -356,13 +415,22 @@ fn query(route: &str) -> &'static str {
 }
 
 /// Returns a body that is valid enough to reach the access check. `nowhere` is a URL that nothing listens at.
-fn body(route: &str, nowhere: &str) -> Value {
+fn body(route: &str, ids: &Value, nowhere: &str) -> Value {
     let backtest = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1",
         "from": "2025-01-01", "to": "2025-01-02"});
     match route.rsplit('/').next().unwrap() {
         "token" | "session" => json!({"email": "owner@example.com", "password": PASSWORD}),
         "password" if route.contains("auth") => json!({"current": "not it", "new": PASSWORD}),
         "password" => json!({"password": "new"}),
+        "second-factor" if route.contains("cluster") => json!({"isRequired": false}),
+        "second-factor" => json!({"password": PASSWORD}),
+        "confirm" => json!({"code": "wrong"}),
+        "remove" => json!({"password": PASSWORD, "code": "wrong"}),
+        "shares" => json!({"email": "nobody@example.com", "role": "viewer"}),
+        "{id}" if route.contains("shares") => json!({"isNotified": true}),
+        "batch" => json!({"action": "stop", "instances": [ids["instances"]]}),
+        "plan" | "apply" if route.contains("desk") => json!({"file": "made", "desk": {}}),
+        "plan" | "rollouts" => json!({"instances": [ids["instances"]], "set": {}}),
         "read" => json!({"upTo": uuid::Uuid::nil()}),
         "tokens" => json!({"name": "made"}),
         "webhooks" => json!({"name": "made", "format": "json", "url": nowhere}),
@@ -422,7 +490,7 @@ async fn check_route(
     let mut target = Target::Exists;
     let mut failures = Vec::new();
     for (caller, api) in callers {
-        let reply = api.call(method, &address, &body(path, nowhere)).await;
+        let reply = api.call(method, &address, &body(path, &cluster.ids, nowhere)).await;
         let is_as_expected = match route.expected(*caller, target) {
             Expected::Allowed => was_let_in(&reply, target),
             Expected::Refused(statuses) => statuses.contains(&reply.status),
@@ -430,7 +498,7 @@ async fn check_route(
         if !is_as_expected {
             failures.push(format!("{method} {path} as {caller:?}: {} {:.120}", reply.status, reply.text));
         }
-        if method == "DELETE" && reply.status == 204 {
+        if method == "DELETE" && reply.status == 204 && !path.ends_with("/pin") {
             target = Target::Deleted;
         }
         if route.must_hide_ids_from(*caller) {
@@ -455,6 +523,9 @@ async fn every_route_lets_in_only_whom_it_should() {
     let callers = [
         (Caller::Nobody, Api::new(&owner.url, "wrong")),
         (Caller::Viewer, owner.add_user("viewer", "viewer").await),
+        (Caller::DeskViewer, owner.add_colleague("viewer").await),
+        (Caller::Operator, owner.add_colleague("operator").await),
+        (Caller::Trader, owner.add_colleague("trader").await),
         (Caller::User, owner.add_user("user", "user").await),
         (Caller::ReadToken, owner.with_token("reads", &[]).await),
         (Caller::BacktestToken, owner.with_token("backtest", &["backtest"]).await),
@@ -526,7 +597,15 @@ async fn schemathesis_finds_no_server_error() {
     let Populated { api, rig, .. } = &cluster;
     // Made-up instances must not run, nor may made-up requests end the hold or the login.
     api.post("/api/cluster/hold", json!({})).await.ok();
-    let excluded = ["add_node", "add_webhook", "resume", "log_out", "close_session", "inspect_cbot"];
+    let excluded = [
+        "add_node",
+        "add_webhook",
+        "resume",
+        "log_out",
+        "close_session",
+        "inspect_cbot",
+        "require_second_factor",
+    ];
     let excluded = String::from_iter(excluded.map(|id| format!(" --exclude-operation-id {id}")));
     let examples = std::env::var("EXAMPLES").unwrap_or("10".into());
     let mut settings = String::new();

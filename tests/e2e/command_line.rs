@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use cfleet_tests::{OWNER, PASSWORD, Rig, Settings};
+use cfleet_tests::{OWNER, PASSWORD, Rig, Settings, text};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
@@ -22,14 +22,24 @@ impl Ran {
         self.out
     }
 
+    /// Asserts that the command has failed, and that its error contains `naming`.
+    #[track_caller]
+    pub fn assert_failed(self, naming: &str) {
+        assert!(
+            self.code != 0 && self.err.contains(naming),
+            "expected a failure naming {naming:?}: {self:?}"
+        );
+    }
+
     #[track_caller]
     pub fn json(self) -> Value {
         serde_json::from_str(&self.ok()).unwrap()
     }
 }
 
+/// Runs a command line, in which single quotes keep words together.
 pub async fn cfleet(rig: &Rig, line: &str, input: &str) -> Ran {
-    let mut command = tokio::process::Command::from(rig.cfleet(&line.split(' ').collect::<Vec<_>>(), &[]));
+    let mut command = tokio::process::Command::from(rig.cfleet(&words(line), &[]));
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).await.ok();
@@ -39,6 +49,34 @@ pub async fn cfleet(rig: &Rig, line: &str, input: &str) -> Ran {
         out: String::from_utf8(output.stdout).unwrap(),
         err: String::from_utf8(output.stderr).unwrap(),
     }
+}
+
+fn words(mut line: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    loop {
+        let quoted = line
+            .strip_prefix('\'')
+            .and_then(|rest| rest.split_once("' ").or(rest.strip_suffix('\'').zip(Some(""))));
+        let (word, rest) = quoted.or(line.split_once(' ')).unwrap_or((line, ""));
+        words.push(word);
+        if rest.is_empty() {
+            return words;
+        }
+        line = rest;
+    }
+}
+
+/// Writes a file into the rig's folder, and returns its path.
+pub fn write(rig: &Rig, name: &str, content: &str) -> String {
+    std::fs::write(rig.path(name), content).unwrap();
+    rig.path(name).display().to_string()
+}
+
+/// Starts a run of the cBot `trend` on the account 123 with these flags, and returns its route.
+pub async fn start_trend(rig: &Rig, name: &str, flags: &str) -> String {
+    let file = write(rig, "trend.algo", "the first version");
+    let line = format!("run {file} --account 123 --symbol EURUSD --period h1 --json --name {name} {flags}");
+    format!("/api/instances/{}", text(&cfleet(rig, line.trim(), "").await.json()["id"]))
 }
 
 /// Starts a cluster of one node, logs the command line in, and stores the account 123.

@@ -6,15 +6,20 @@ use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balan
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::SingleNode;
 use crate::populated::{MARKUP, Populated};
+use crate::second_factors::code;
 
 /// Every page of the console that needs a login. [`Populated::path`] fills in the placeholders.
-pub const PAGES: [&str; 22] = [
+pub const PAGES: [&str; 27] = [
     "/",
     "/instances",
     "/instances/new",
     "/instances/new?kind=run",
     "/instances/{id}",
+    "/rollouts",
+    "/rollouts/new",
+    "/rollouts/{id}",
     "/sweeps",
     "/sweeps/new",
     "/sweeps/{id}",
@@ -32,6 +37,8 @@ pub const PAGES: [&str; 22] = [
     "/users/{id}",
     "/audit",
     "/settings",
+    "/second-factor",
+    "/sharing",
 ];
 
 async fn log_in(browser: &Browser, path: &str) {
@@ -295,4 +302,59 @@ async fn a_cookie_changes_nothing_without_its_pages_token_and_is_secure_under_tl
     hold("any").await.assert_refused(403, "out of date");
     assert!(items(&api.get("/api/events").await.ok()).is_empty());
     hold(csrf).await.ok();
+}
+
+#[tokio::test]
+async fn a_trader_updates_rolls_back_and_stops_a_colleagues_runs_and_sets_up_a_second_factor() {
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
+    api.add_cbot().await;
+    let mut routes = Vec::new();
+    for name in ["trend-eu", "trend-us", "scalper"] {
+        routes.push(api.act("run", "normal", json!({"name": name})).await);
+        api.until_trading(routes.last().unwrap()).await;
+    }
+    api.add_colleague("trader").await;
+    let browser = Browser::start(rig, &api.url).await;
+    browser.open("/sharing").await;
+    browser.fill("email", "desk-trader@example.com").await;
+    browser.fill("password", &format!("{PASSWORD}\u{e007}")).await;
+    browser.click(OWNER).await;
+    browser.click("Instances").await;
+    browser.fill("search", "trend\u{e007}").await;
+    browser.click("Update 2").await;
+    browser.fill("set.parameters", "Fast=4").await;
+    browser.fill("options.minHealthy", "1s").await;
+    browser.click("Update").await;
+    browser.until_shown("dialog", "2 to restart").await;
+    browser.click("Update").await;
+    browser.until_shown("#standing", "completed").await;
+    browser.click("trend-eu").await;
+    browser.until_shown("main", "parameters.Fast").await;
+    browser.click("Roll back").await;
+    browser.until_shown("dialog", "- parameters.Fast: 4").await;
+    browser.click("Roll back").await;
+    browser.until_shown("#standing", "completed").await;
+    browser.open("/instances?search=trend").await;
+    browser.click("Stop 2").await;
+    browser.until_shown("dialog", "trend-us").await;
+    browser.click("Stop 2").await;
+    for (route, state, revision) in [(0, "stopped", 3), (1, "stopped", 2), (2, "running", 1)] {
+        assert_eq!(api.until_state(&routes[route], state).await["revision"], revision);
+    }
+
+    browser.open("/second-factor").await;
+    browser.fill("password", &format!("{PASSWORD}\u{e007}")).await;
+    browser.until_shown("#factor", "Scan this").await;
+    let key = browser.evaluate("document.querySelector('#key').innerText").await;
+    browser.fill("code", &format!("{}\u{e007}", code(text(&key), 0).await)).await;
+    browser.until_shown("dialog", "recovery codes").await;
+    browser.click("Close").await;
+    browser.click("Log out").await;
+    browser.until_shown("h1", "Log in").await;
+    browser.fill("email", "desk-trader@example.com").await;
+    browser.fill("password", &format!("{PASSWORD}\u{e007}")).await;
+    browser.until_shown(".submit .notice", "Code: is needed").await;
+    browser.fill("code", &format!("{}\u{e007}", code(text(&key), 30).await)).await;
+    browser.until_shown("aside", "desk-trader").await;
+    assert_eq!(browser.errors().await, Vec::<Value>::new());
 }

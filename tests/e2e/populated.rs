@@ -48,7 +48,14 @@ impl Populated {
         let colleague = api.add_user("colleague", "user").await.get("/api/auth/me").await.ok();
         let profile = api.get(&profile).await.ok();
         let webhook = json!({"name": MARKUP, "format": "slack", "url": format!("http://{hook}/")});
+        // Its label is on no node, so the run never starts.
+        let run =
+            make("/api/instances", json!({"kind": "run", "image": "localhost/none", "labels": ["none"]}))
+                .await;
+        let rollout = make("/api/rollouts", json!({"instances": [run], "set": {"group": MARKUP}})).await;
         let ids = json!({
+            "rollouts": rollout,
+            "shares": make("/api/shares", json!({"email": colleague["email"], "role": "viewer"})).await,
             "instances": instance,
             "sweeps": sweep,
             "members": "1",

@@ -79,6 +79,21 @@ impl Api {
         Self { http: client(HeaderMap::from_iter([version])), ..self.clone() }
     }
 
+    /// Returns the same caller on the desk of the user with this address.
+    pub fn on_desk(&self, email: &str) -> Self {
+        let desk = (HeaderName::from_static("cfleet-desk"), email.parse().unwrap());
+        Self { http: client(HeaderMap::from_iter([desk])), ..self.clone() }
+    }
+
+    /// Adds a user with a share of this role in the owner's desk, and returns them on that desk.
+    pub async fn add_colleague(&self, role: &str) -> Self {
+        let colleague = self.add_user(&format!("desk-{role}"), "user").await;
+        self.post("/api/shares", json!({"email": format!("desk-{role}@example.com"), "role": role}))
+            .await
+            .ok();
+        colleague.on_desk(OWNER)
+    }
+
     /// Waits for the replica to come up, and logs in as the owner.
     pub async fn log_in(url: &str) -> Self {
         let anonymous = Self::new(url, "");

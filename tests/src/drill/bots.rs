@@ -83,6 +83,15 @@ impl Bots {
         }
     }
 
+    /// Returns the ids of the bots that keep their instance for the whole drill.
+    pub fn lasting(&self) -> Vec<String> {
+        self.bots
+            .iter()
+            .filter(|bot| bot.recovery != Recovery::Never)
+            .map(|bot| bot.instances[0].clone())
+            .collect()
+    }
+
     /// Returns the names of the bots that have no live container.
     pub fn down(&self, lifetimes: &[Lifetime]) -> Vec<&str> {
         let is_up = |bot: &Bot| {

@@ -30,9 +30,13 @@ impl Client {
         self.call(Method::POST, route, None).await
     }
 
-    /// Submits an instance. Each try carries the same idempotency key.
     pub async fn submit(&mut self, key: &str, request: &Value) -> Reply {
-        self.call(Method::POST, "/api/instances", Some((key, request))).await
+        self.create("/api/instances", key, request).await
+    }
+
+    /// Creates something. Each try carries the same idempotency key.
+    pub async fn create(&mut self, route: &str, key: &str, request: &Value) -> Reply {
+        self.call(Method::POST, route, Some((key, request))).await
     }
 
     /// Returns the items of every page of a list.

@@ -3,6 +3,7 @@
 
 mod backtests;
 mod bots;
+mod changes;
 mod client;
 mod cluster;
 mod faults;
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::backtests::Backtests;
 use self::bots::Bots;
+use self::changes::Changes;
 use self::client::Client;
 use self::cluster::{Cluster, SLOTS};
 use self::faults::FaultSchedule;
@@ -59,6 +61,7 @@ pub async fn run(seed: u64, faults: usize) -> Report {
     let mut injected = BTreeMap::new();
     let began = Instant::now();
     let mut violations = await_bots(&mut bots, &mut client, &cluster).await;
+    let mut changes = Changes::start(&mut client, bots.lasting(), faults).await;
     while injected.values().sum::<usize>() < faults {
         let faults_ended = CancellationToken::new();
         let injection = async {
@@ -79,6 +82,7 @@ pub async fn run(seed: u64, faults: usize) -> Report {
         let work = async {
             while !faults_ended.is_cancelled() {
                 backtests.top_up(&mut client).await;
+                changes.top_up(&mut client).await;
                 bots.recover(&mut client).await;
                 sleep(POLL).await;
             }
@@ -87,17 +91,20 @@ pub async fn run(seed: u64, faults: usize) -> Report {
         violations.extend(await_bots(&mut bots, &mut client, &cluster).await);
     }
 
+    changes.finish_rollouts(&mut client).await;
     let stopped_at = Utc::now();
+    changes.stop(&mut client).await;
     let instances = settle(&bots, &mut client).await;
     violations
         .extend(instances.iter().filter(|one| !is_settled(one)).map(|one| format!("never settled: {one}")));
     let lifetimes = cluster.lifetimes().await;
     violations.extend(judge::violations(&lifetimes, &instances, SLOTS));
     violations.extend(judge::unreported_ends(
-        &lifetimes,
+        &changes::unplanned(&lifetimes, &instances),
         &client.all("/api/notifications").await,
         stopped_at,
     ));
+    violations.extend(changes.violations(&mut client, &lifetimes, stopped_at).await);
     violations.extend(bots.violations(&mut client, &lifetimes).await);
     violations.extend(backtests.violations(&mut client, &instances).await);
     violations.extend(cluster.database.primary.miscount().await);

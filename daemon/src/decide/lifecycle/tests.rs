@@ -5,7 +5,7 @@ use cfleet_protocol::{ExitCause, Fault};
 use cfleet_types::{AttemptId, InstanceId};
 
 use super::*;
-use crate::decide::snapshot::{Policy, between};
+use crate::decide::snapshot::{Policy, Trial, between};
 use crate::decide::verdict::{Evidence, judge};
 
 const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None, time_limit: None };
@@ -76,6 +76,18 @@ fn exit(code: i32, cause: ExitCause) -> LifecycleInput {
 fn exit_with(code: i32, cause: ExitCause, evidence: Evidence) -> LifecycleInput {
     let exit = Exit::new(Some(code), cause);
     LifecycleInput::Exited(exit.clone(), judge(&exit, evidence))
+}
+
+/// Returns the second revision, which needs a restart. The tests' clock stands at midnight on a Thursday.
+fn revised(times: Option<&str>) -> LifecycleInput {
+    LifecycleInput::Revised(Box::new(NewRevision {
+        number: RevisionNumber(2),
+        description: String::new(),
+        schedule: times
+            .map(|times| cfleet_types::Schedule { times: times.parse().unwrap(), zone: Default::default() }),
+        needs_restart: true,
+        is_on_trial: true,
+    }))
 }
 
 /// Lets each attempt end in the same way, and returns the pauses between them in seconds.
@@ -169,6 +181,9 @@ fn no_order_of_inputs_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
         exit(0, ExitCause::Interrupted),
         exit(0, ExitCause::StoppedOnNode),
         LifecycleInput::Lost(Loss::ContainerUnconfirmed),
+        revised(None),
+        LifecycleInput::ScheduleDue,
+        LifecycleInput::TrialEnded(RevisionNumber(2)),
     ];
     let restarting =
         Policy { restart: Some(RestartPolicy { limit: 2, delay: None, when_unhealthy: false }), ..PLAIN };
@@ -192,8 +207,13 @@ fn no_order_of_inputs_queues_a_run_that_may_be_alive_or_ends_one_in_silence() {
                 let notifying =
                     [EventKind::InstanceFailed, EventKind::InstanceReclaimed, EventKind::InstanceUnhealthy];
                 let notifies = |entry: &Entry| notifying.contains(&entry.kind.in_first_release());
+                // A rollout reports a revision that fails its trial.
+                let is_planned = snapshot.instance.planned_stop == Some(PlannedStop::Update)
+                    || change.instance.trial == Some(Trial::Failed);
                 assert!(
-                    change.entries.iter().any(notifies) || matches!(input, LifecycleInput::Refused(_)),
+                    change.entries.iter().any(notifies)
+                        || is_planned
+                        || matches!(input, LifecycleInput::Refused(_)),
                     "{change:?}"
                 );
             }
@@ -245,4 +265,25 @@ fn an_unhealthy_run_restarts_only_once_it_is_dead_and_never_against_a_stop() {
     let queued = after(stopping, &[exit(0, ExitCause::Halted)]);
     assert_eq!(queued.instance.state, State::Queued);
     assert_eq!(after(place(queued), &unhealthy).instance.state, State::Running);
+}
+
+#[test]
+fn no_revision_or_schedule_revives_a_run_that_has_been_stopped() {
+    let halted = exit(0, ExitCause::Halted);
+    let open = revised(Some("Wed 22:00-Thu 02:00"));
+    let running = after(placed(Kind::Run, FAILOVER), &[LifecycleInput::Running]);
+    assert_eq!(after(running.clone(), &[open.clone(), halted.clone()]).instance.state, State::Queued);
+    for inputs in [
+        [LifecycleInput::StopAsked, open.clone(), halted.clone()],
+        [open.clone(), LifecycleInput::StopAsked, halted.clone()],
+        [LifecycleInput::StopAsked, halted.clone(), open.clone()],
+        [revised(Some("Fri 08:00-09:00")), halted.clone(), LifecycleInput::StopAsked],
+        // The bot, or a person on its node, has stopped it just before the update could.
+        [open.clone(), exit(0, ExitCause::Own), LifecycleInput::Removed],
+        [open.clone(), exit(0, ExitCause::StoppedOnNode), LifecycleInput::Removed],
+    ] {
+        let instance = after(after(running.clone(), &inputs), &[LifecycleInput::ScheduleDue]).instance;
+        assert!(instance.state.has_ended(), "{inputs:?} leave it {}", instance.state);
+        assert_eq!(instance.revision, RevisionNumber(2));
+    }
 }
