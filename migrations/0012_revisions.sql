@@ -19,7 +19,8 @@ alter table instances
     add planned_stop text,
     -- This is set while a rollout verifies the run's new revision, or has yet to undo one that failed.
     add trial text;
-create index instances_by_window_end on instances (window_ends_at) where ended_at is null and window_ends_at is not null;
+create index instances_by_window_end on instances (window_ends_at)
+    where ended_at is null and window_ends_at is not null;
 create index instances_on_trial on instances (id) where trial is not null;
 create index instances_runs_by_name on instances (user_id, lower(name), seq) where kind = 'run';
 

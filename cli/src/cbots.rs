@@ -37,7 +37,8 @@ pub enum CbotCommand {
         #[arg(long)]
         name: Option<Name>,
     },
-    /// Make a cBot's name mean one version, whatever is uploaded or backtested later. Runs keep the version that they have
+    /// Make a cBot's name mean one version, whatever is uploaded or backtested later. Runs keep the version that they
+    /// have
     Pin {
         /// The version as NAME@VERSION, or the name alone for the version that it means now
         cbot: Name,
@@ -152,7 +153,8 @@ pub async fn send(client: &Client, upload: &NewCbot) -> Result<Cbot> {
             eprintln!("This file is {name}@{version}. The name {name} stays pinned to {}.", short(former.id));
         }
         Some(former) => eprintln!(
-            "The name {name} now means this file, version {version}, and no longer {}. `cfleet cbot pin` keeps a name where it is.",
+            "The name {name} now means this file, version {version}, and no longer {}. \
+             `cfleet cbot pin` keeps a name where it is.",
             short(former.id)
         ),
         None => {}

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use backon::Retryable;
 use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, DESK_HEADER, IDEMPOTENCY_KEY_HEADER, Page};
 use cfleet_command_line::SavedLogin;
-use cfleet_http_client::{Trust, detail_of, explain_failure, is_problem, load_authorities};
+use cfleet_http_client::{Trust, detail_lines_of, detail_of, explain_failure, is_problem, load_authorities};
 use cfleet_types::{Backoff, BaseUrl, Name, Secret, UserId};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
@@ -181,7 +181,7 @@ impl Client {
             StatusCode::BAD_GATEWAY => !is_problem(&response),
             status => status == StatusCode::SERVICE_UNAVAILABLE,
         };
-        Err(Error::Refused { detail: detail_of(response).await, is_transient })
+        Err(Error::Refused { detail: detail_lines_of(response).await.join("\n"), is_transient })
     }
 
     /// Tells the user why the first request is slow, and never returns. A coordinator makes requests wait

@@ -19,8 +19,8 @@ pub enum Command {
     Add {
         /// The e-mail address of the colleague's user
         email: Name,
-        /// Their role: viewer (only reads), operator (may also stop, pause and flatten) or trader (may change anything).
-        /// Only a trader sees secrets
+        /// Their role: viewer (only reads), operator (may also stop, pause and flatten) or trader (may change
+        /// anything). Only a trader sees secrets
         #[arg(long)]
         role: ShareRole,
     },

@@ -163,7 +163,7 @@ async fn a_file_sets_up_copying_changes_its_rules_and_prunes_it() {
         broker.link(&api, ctid).await;
     }
     cfleet(rig, &format!("login {} --email {OWNER}", api.url), PASSWORD).await.ok();
-    let looping = format!("{COPYING}[profile.back]\nsource = 2001\ndestination.1001.template = 'pairs'");
+    let looping = format!("{COPYING}[profile.back]\nsource = 2001\ndestination.1001.symbols = 'EURUSD.b'");
     on_file(rig, "apply --yes", &looping)
         .await
         .assert_failed("profile.back.destination.1001: Copying 2001 to 1001");

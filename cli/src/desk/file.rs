@@ -85,7 +85,7 @@ impl DeskFile {
                     .mistake(path.as_deref().unwrap_or(entry), problem.unwrap_or(&line[entry.len() + 2..])),
             )
         };
-        let text = format!("{refusal:#}");
+        let text = format!("{refusal:#}").replace("use --unchecked", "set `unchecked = true`");
         let lines =
             text.lines().map(|line| located(line).map_or(line.to_owned(), |mistake| mistake.to_string()));
         anyhow!(Vec::from_iter(lines).join("\n"))
@@ -201,7 +201,7 @@ fn merge(base: &mut Map<String, Value>, layer: Map<String, Value>) {
     for (key, value) in layer {
         match (base.get_mut(&key), value) {
             (Some(Value::Object(old)), Value::Object(new)) if MERGED.contains(&key.as_str()) => {
-                // The names of parameters and symbols count in any letter case, and those of variables and files do not.
+                // Letter case counts only in the names of variables and files.
                 if !["env", "files"].contains(&key.as_str()) {
                     old.retain(|name, _| !new.keys().any(|other| other.eq_ignore_ascii_case(name)));
                 }

@@ -43,7 +43,7 @@ pub fn file() -> Value {
             "description": "What identifies this file, so that --prune knows what it manages. The default is its path.",
             "type": "string",
         },
-        "template": tables("The keys that several runs or destinations share.", json!({"anyOf": [run(), destination()]})),
+        "template": tables("Keys that runs or destinations share.", json!({"anyOf": [run(), destination()]})),
         "run": tables("The runs, by their names.", run()),
         "profile": tables("The copy profiles, by their names.", profile()),
     }})

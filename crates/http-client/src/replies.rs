@@ -6,8 +6,13 @@ use reqwest::header;
 /// Reading an error reply stops once this much of it has arrived.
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 
-/// Returns the reason in an error reply: the `detail` of its problem document, or else its status.
-pub async fn detail_of(mut response: reqwest::Response) -> String {
+/// Returns the reason in an error reply as one line: the `detail` of its problem document, or else its status.
+pub async fn detail_of(response: reqwest::Response) -> String {
+    one_line(&detail_lines_of(response).await.join(" "))
+}
+
+/// Returns the reason in an error reply line by line, for a reply that can list several mistakes.
+pub async fn detail_lines_of(mut response: reqwest::Response) -> Vec<String> {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
@@ -15,8 +20,8 @@ pub async fn detail_of(mut response: reqwest::Response) -> String {
         body.extend_from_slice(&chunk);
     }
     match serde_json::from_slice::<Problem>(&body) {
-        Ok(problem) if !problem.detail.is_empty() => one_line(&problem.detail),
-        _ => response.status().to_string(),
+        Ok(problem) if !problem.detail.is_empty() => problem.detail.lines().map(one_line).collect(),
+        _ => vec![response.status().to_string()],
     }
 }
 

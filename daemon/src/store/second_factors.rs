@@ -82,7 +82,8 @@ impl Store {
     }
 
     /// Counts a try at a code, and returns the key with the time by Postgres's clock. After `limit` wrong codes in a
-    /// row, it returns `None` for all but one try in each `pause`. Counting comes first, so parallel tries gain nothing.
+    /// row, it returns `None` for all but one try in each `pause`. Counting comes first, so parallel tries gain
+    /// nothing.
     pub async fn try_second_factor(
         &self,
         user: UserId,

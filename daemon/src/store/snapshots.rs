@@ -25,7 +25,8 @@ pub enum Outcome {
 }
 
 from_row!(InstanceSnapshot {
-    row_version, kind, is_member, trial, is_archived, cut_short, not_before, failure_reason, unconfirmed_on, ended_early, is_forced,
+    row_version, kind, is_member, trial, is_archived, cut_short, not_before, failure_reason,
+    unconfirmed_on, ended_early, is_forced,
 } with |row| {
     id: row.try_get("instance_id")?,
     state: row.try_get("instance_state")?,

@@ -99,7 +99,8 @@ impl Store {
             // The earlier revisions of a run whose files are gone have copies of those files.
             sql!(
                 "delete from revisions
-                 where instance_id in ({ENDED_INSTANCES}) and not exists (select from instance_specs where id = instance_id)"
+                 where instance_id in ({ENDED_INSTANCES})
+                   and not exists (select from instance_specs where id = instance_id)"
                     with [ENDED_INSTANCES],
                 user,
                 age,

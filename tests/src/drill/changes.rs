@@ -47,7 +47,9 @@ impl Changes {
             return;
         }
         let number = self.rollouts.len().to_string();
-        let request = json!({"instances": self.runs, "set": {"env": {"ROLLOUT": number}}, "options": {"minHealthy": "3s"}});
+        let request = json!({
+            "instances": self.runs, "set": {"env": {"ROLLOUT": number}}, "options": {"minHealthy": "3s"},
+        });
         let rollout = client.create("/api/rollouts", &format!("rollout-{number}"), &request).await.ok();
         self.rollouts.push(format!("/api/rollouts/{}", text(&rollout["id"])));
     }

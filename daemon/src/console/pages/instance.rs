@@ -71,7 +71,9 @@ fn actions(view: &View, instance: &Instance) -> Markup {
             @if !instance.is_archived { a.button href={ "/rollouts/new?search=" (id) } { "Update" } }
             @for (action, label) in [(BatchAction::Archive, "Archive"), (BatchAction::Unarchive, "Unarchive")] {
                 @if instance.can_take(action) {
-                    (Form::post("/api/instances/batch").with(json!({"action": action, "instances": [id]})).button(label))
+                    (Form::post("/api/instances/batch")
+                        .with(json!({"action": action, "instances": [id]}))
+                        .button(label))
                 }
             }
         }

@@ -39,13 +39,16 @@ pub async fn page(view: View) -> Response {
         let body = html! {
             section.card {
                 form.filter {
-                    (field("search", "Search", InputKind::Text).value(filter.search.as_ref()).example("A part of a name or a symbol"))
+                    (field("search", "Search", InputKind::Text)
+                        .value(filter.search.as_ref())
+                        .example("A part of a name or a symbol"))
                     (field("name", "Name", InputKind::Text).value(filter.name.as_ref()).example("trend-*"))
                     (field("account", "Account", InputKind::Text).value(filter.account.as_ref()))
                     (field("group", "Group", InputKind::Text).value(filter.group.as_ref()))
                     (choice("kind", "Kind", any_or(Kind::ALL)).value(filter.kind))
                     (choice("state", "State", any_or(State::ALL)).value(filter.state))
-                    (choice("archived", "Archived", [Choice::new("", "no"), Choice::new(true, "yes")]).value(filter.archived))
+                    (choice("archived", "Archived", [Choice::new("", "no"), Choice::new(true, "yes")])
+                        .value(filter.archived))
                     button { "Filter" }
                 }
                 (view.part("selection", Refresh::Live, selection::buttons(&view, &filter)).await)

@@ -35,10 +35,11 @@ pub async fn list(view: View) -> Response {
             Column::text("Runs"),
             Column::text("Began").hidden_on_phones(),
         ];
-        let if_empty = html! { "No run has been updated yet. Select some among the " a href="/instances?kind=run" { "instances" } "." };
-        Ok(
-            html! { section.card { (table(columns, page.items, if_empty, row)) (view.next_page_link(page.next.as_deref())) } },
-        )
+        let if_empty = html! {
+            "No run has been updated yet. Select some among the " a href="/instances?kind=run" { "instances" } "."
+        };
+        let rows = table(columns, page.items, if_empty, row);
+        Ok(html! { section.card { (rows) (view.next_page_link(page.next.as_deref())) } })
     };
     view.page(Section::Rollouts, Ok(Content::new("Rollouts", view.part("list", Refresh::Live, list).await)))
         .await

@@ -24,7 +24,9 @@ pub async fn page(view: View) -> Response {
         (view.part("shares", Refresh::Final, lists(&view)).await)
         @if user.role > Role::Viewer { (card("Share your desk, or change a role", share.fields("Share", fields))) }
     };
-    let back = html! { @if view.caller.share.is_some() { a.button href=(format!("/?desk={}", user.id)) { "My desk" } } };
+    let back = html! {
+        @if view.caller.share.is_some() { a.button href=(format!("/?desk={}", user.id)) { "My desk" } }
+    };
     view.page(Section::Sharing, Ok(Content::new("Shared desks", body).with_actions(back))).await
 }
 

@@ -62,10 +62,13 @@ pub fn update(library: &Library) -> Markup {
     let on_node_loss = Vec::from_iter(on_node_loss_choices());
     html! {
         (choice("set.cbot", "cBot", or_unchanged(&library.cbots)))
-        (field("set.cbotset", "Parameter file", InputKind::File(".cbotset")).hint("Each run keeps its symbol and period"))
+        (field("set.cbotset", "Parameter file", InputKind::File(".cbotset"))
+            .hint("Each run keeps its symbol and period"))
         (parameters(UPDATE_PREFIX))
         (schedule_and_group(UPDATE_PREFIX))
-        (field("unset", "Options to take away", InputKind::List).example("schedule, parameters.Fast").hint("As the history spells them"))
+        (field("unset", "Options to take away", InputKind::List)
+            .example("schedule, parameters.Fast")
+            .hint("As the history spells them"))
         h3 { "Rollout" }
         (field("options.maxParallel", "Runs at once", InputKind::Integer).example("1"))
         (field("options.minHealthy", "Each must trade for", InputKind::Text).example("10s"))

@@ -20,10 +20,11 @@ pub async fn page(view: View) -> Response {
             accounts: start::accounts(&view).await?,
             chosen_cbot: None,
         };
+        let form = rollout_form(&runs, json!({})).fields("Update", start_fields::update(&library));
         let body = html! {
             (card("The selected runs", instances::rows(&runs, html! { "No run is selected." })))
             @if view.caller.may(Scope::Trade) && !runs.is_empty() {
-                (card("What to change", rollout_form(&runs, json!({})).fields("Update", start_fields::update(&library))))
+                (card("What to change", form))
             }
         };
         Ok(Content::new("Update", body))

@@ -60,8 +60,8 @@ impl Change {
         }
     }
 
-    /// Handles a container that was stopped without a person's request: by plan, by a health check or its fence, or by an
-    /// interruption on its node.
+    /// Handles a container that was stopped without a person's request: by plan, by a health check or its fence, or by
+    /// an interruption on its node.
     fn stopped_from_outside(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit) {
         let InstanceSnapshot { kind, policy, planned_stop, .. } = self.instance;
         let interrupted = format!(

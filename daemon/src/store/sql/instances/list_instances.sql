@@ -14,18 +14,20 @@
   and (@kind is null or i.kind = @kind)
   and (@node is null or n.name = @node)
   and (@search is null or lower(i.name) = lower(@search) or starts_with(i.id::text, lower(@search))
-     or not @is_exact and (
-         strpos(lower(concat_ws(chr(10), i.name, i.group_name, i.cbot->>'name', i.cbot->>'account', i.cbot->>'symbol')),
-                lower(@search)) > 0
-         or i.account_id in (select id from accounts where user_id = @user and strpos(lower(name), lower(@search)) > 0)))
-and (@name_pattern is null or lower(i.name) like lower(@name_pattern))
-and (@account is null or i.cbot->>'accountId' = @account)
-and (@group is null or lower(i.group_name) = lower(@group))
-and (@archived is null or i.is_archived = @archived)
--- Of the runs that have had one name, only the last to be live counts. The others were discarded for it.
-and (not @is_current or i.ended_at is null or i.kind = {Kind::Run} and not exists (
-    select from instances other
-    where other.user_id = @user and other.kind = {Kind::Run} and lower(other.name) = lower(i.name)
-      and (other.ended_at is null or other.ended_at > i.ended_at)))
+       or not @is_exact and (
+           strpos(
+               lower(concat_ws(chr(10), i.name, i.group_name, i.cbot->>'name', i.cbot->>'account', i.cbot->>'symbol')),
+               lower(@search)) > 0
+           or i.account_id in (
+               select id from accounts where user_id = @user and strpos(lower(name), lower(@search)) > 0)))
+  and (@name_pattern is null or lower(i.name) like lower(@name_pattern))
+  and (@account is null or i.cbot->>'accountId' = @account)
+  and (@group is null or lower(i.group_name) = lower(@group))
+  and (@archived is null or i.is_archived = @archived)
+  -- Of the runs that have had one name, only the last to be live counts. The others were discarded for it.
+  and (not @is_current or i.ended_at is null or i.kind = {Kind::Run} and not exists (
+      select from instances other
+      where other.user_id = @user and other.kind = {Kind::Run} and lower(other.name) = lower(i.name)
+        and (other.ended_at is null or other.ended_at > i.ended_at)))
 order by i.seq desc
 limit @limit

@@ -40,7 +40,7 @@ select i.id, i.seq, i.name, i.kind, i.state, i.image, i.needs, i.labels, i.memor
             'number', number, 'node', nodes.name, 'state', state, 'exitCode', exit_code, 'reason', reason,
             'container', container, 'containerName', '',
             'placedAt', placed_at, 'startedAt', started_at, 'endedAt', ended_at,
-                   'revision', case when is_run then a.run_revision end
+            'revision', case when is_run then a.run_revision end
         )) order by number), '[]')
         from attempts a join nodes on nodes.id = node_id
         where instance_id = i.id) as attempts,
