@@ -216,6 +216,16 @@ impl Cluster {
         let new = &self.apis[0];
         let released = &self.apis[1];
         new.get(&format!("{}/home", contents.failover_run)).await.assert_refused(409, "finish the upgrade");
+        let update = json!({"instances": [contents.failover_run.rsplit('/').next()], "set": {"group": "fx"}});
+        for (route, request) in [
+            ("/api/rollouts", update),
+            ("/api/instances", json!({"kind": "run", "image": BUSYBOX, "schedule": "Mon 08:00-09:00"})),
+            ("/api/desk/apply", json!({"file": "desk", "desk": {}})),
+            ("/api/shares", json!({"email": "user@example.com", "role": "operator"})),
+            ("/api/auth/second-factor", json!({"password": crate::PASSWORD})),
+        ] {
+            new.post(route, request).await.assert_refused(409, "finish the upgrade");
+        }
         // Only the new replica makes this kind of event.
         new.submit("run", "true", json!({"name": "waits", "labels": ["nowhere"]})).await;
         released.until_notified(&["waits", "waiting to start"]).await;
@@ -270,6 +280,22 @@ impl Cluster {
         // The container from before the upgrade had no home folder that is kept.
         api.until_logged(route, "This is start number 2.").await;
         assert!(!api.log(route).await.contains("a secret"));
+        let desk = api.get("/api/desk").await.ok()["desk"].take();
+        let plan = api.post("/api/desk/plan", json!({"file": "desk", "desk": desk})).await.ok();
+        assert!(text(&plan["summary"]).ends_with("No changes."), "{plan:#}");
+        let update = json!({
+            "instances": [route.rsplit('/').next()],
+            "set": {"parameters": {"Fast": 7}},
+            "options": {"minHealthy": "1s"},
+        });
+        let rollout = api.post("/api/rollouts", update).await.ok();
+        api.until_state(&format!("/api/rollouts/{}", text(&rollout["id"])), "completed").await;
+        api.until_logged(route, "This is start number 3.").await;
+        assert_eq!(
+            api.get(route).await.ok()["parameters"],
+            json!({"Act": "normal", "Fast": "7", "Note": "***"})
+        );
+        assert_eq!(api.all("/api/shares", "").await[0]["colleague"], "viewer@example.com");
         api.post(&format!("{}/resume", contents.paused_sweep), json!({})).await.ok();
         api.once(&contents.paused_sweep, "ends", |sweep| sweep["members"]["completed"] == 4).await;
         assert!(self.released_cli(api, "notifications").await.contains("Interrupted"));
