@@ -87,3 +87,13 @@ create table rollout_steps (
 );
 create unique index rollout_steps_one_for_a_run on rollout_steps (instance_id) where is_open;
 create index rollout_steps_by_instance on rollout_steps (instance_id);
+
+-- A replica of release 0.1.0 that was frozen while these features came into use would place any queued run.
+create function keep_run_queued() returns trigger language plpgsql as $$
+begin
+    return null;
+end $$;
+create trigger not_due before update of state on instances for each row when (
+    old.state = 'queued' and new.state = 'starting'
+    and (old.window_starts_at > clock_timestamp() or old.window_ends_at <= clock_timestamp() or old.trial = 'failed')
+) execute function keep_run_queued();

@@ -103,7 +103,8 @@ impl Arguments {
                 action != BatchAction::Archive || others.iter().all(|one| one.state.has_ended()),
                 "only a run that has ended can be archived; stop it first"
             );
-            return out.show(&chosen, format!("There is nothing to {action}."));
+            let hint = crate::shares::other_desks_hint(client).await?;
+            return out.show(&chosen, format!("There is nothing to {action}.{hint}"));
         }
         out.preview(describe::listing(&chosen))?;
         let count = chosen.len();

@@ -105,6 +105,23 @@ pub async fn find_desk(client: &Client, email: &Name) -> Result<UserId> {
     if is_same_name(&me.email, email) { Ok(me.id) } else { Ok(share_in(client, email).await?.desk_id) }
 }
 
+/// Returns a sentence that names the desks that are shared with the caller, who may have forgotten `--desk`. It is
+/// empty if there are none, or if one has been chosen.
+pub async fn other_desks_hint(client: &Client) -> Result<String> {
+    if client.desk.is_some() {
+        return Ok(String::new());
+    }
+    let me = me(client).await?;
+    // A replica of release 0.1.0 has no such route, and no shared desks.
+    let received =
+        shares(client).await.unwrap_or_default().into_iter().filter(|share| share.colleague_id == me.id);
+    let flags =
+        received.map(|share| format!("--desk {}", share.desk)).reduce(|all, flag| format!("{all} or {flag}"));
+    Ok(flags
+        .map(|flags| format!(" This is your own desk; for a shared one, add {flags}."))
+        .unwrap_or_default())
+}
+
 async fn share_in(client: &Client, email: &Name) -> Result<Share> {
     let me = me(client).await?;
     let mut received = shares(client).await?;

@@ -140,6 +140,8 @@ async fn only_prune_stops_runs_and_only_those_of_its_file_and_no_apply_revives_o
     assert_eq!(named(api, "uk").await["state"], "running");
 
     on_file(rig, "apply --yes --prune", &RUNS.replace("[run.uk]", "[run.gb]")).await.ok();
+    cfleet(rig, "start uk", "").await.assert_failed("archived");
+    cfleet(rig, "unarchive uk", "").await.ok();
     let (old, new) = (named(api, "uk").await, named(api, "gb").await);
     assert_eq!(old["state"], "stopped");
     assert!(
@@ -169,6 +171,8 @@ async fn a_file_sets_up_copying_changes_its_rules_and_prunes_it() {
         .assert_failed("profile.back.destination.1001: Copying 2001 to 1001");
     assert!(api.all("/api/copy/profiles", "").await.is_empty());
 
+    // An apply that was cut short can leave the profile like this.
+    cfleet(rig, "copy create main --source 1001", "").await.ok();
     apply(rig, COPYING).await;
     let route = format!("/api/copy/profiles/{}", text(&api.all("/api/copy/profiles", "").await[0]["id"]));
     api.until_hosted(&route, |_| true).await;
@@ -189,6 +193,9 @@ async fn a_file_sets_up_copying_changes_its_rules_and_prunes_it() {
     cfleet(rig, "copy pause main", "").await.ok();
     assert!(apply(rig, COPYING).await.contains("only `cfleet copy start` starts it"));
     assert_eq!(api.get(&route).await.ok()["state"], "paused");
-    on_file(rig, "apply --yes --prune", "").await.ok();
-    assert_eq!(api.get(&route).await.ok()["state"], "stopped");
+    let other = "[profile.other]\nsource = 1002\ndestination.2002.symbols = 'EURUSD'";
+    on_file(rig, "apply --yes --prune", other).await.ok();
+    apply(rig, COPYING).await;
+    let states = api.all("/api/copy/profiles", "").await.into_iter().map(|profile| profile["state"].clone());
+    assert_eq!(Vec::from_iter(states), ["running", "stopped"]);
 }

@@ -93,3 +93,16 @@ async fn one_command_gives_runs_a_schedule_and_an_update_outside_it_starts_nothi
     cfleet(rig, "update a --unset schedule --yes", "").await.ok();
     assert_eq!(api.until_trading(&route).await["parameters"]["Fast"], "3");
 }
+
+#[tokio::test]
+async fn a_run_that_an_update_starts_is_verified_and_one_without_its_cbot_is_not_left_to_fail_later() {
+    let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
+    start_trend(rig, "trend", "").await;
+    let later = (Utc::now() + TimeDelta::days(3)).format("%a");
+    cfleet(rig, &format!("update trend --schedule '{later} 08:00-09:00' -p Act=crash --yes"), "").await.ok();
+    cfleet(rig, "update trend --unset schedule --yes", "").await.assert_failed("acted out");
+
+    cfleet(rig, "stop trend", "").await.ok();
+    cfleet(rig, "cbot delete trend", "").await.ok();
+    cfleet(rig, "start trend", "").await.assert_failed("The cBot of this run has been deleted");
+}

@@ -186,7 +186,7 @@ keyword! {
         InPlace = "inPlace",
         /// It is not running, and stays that way. The change is stored for its next start.
         Store = "store",
-        /// It starts, because its new schedule is open.
+        /// It starts, because its new schedule is open, or because it is a profile that has never been started.
         Start = "start",
         /// It stops, because its new schedule is closed or its desk file no longer names it.
         Stop = "stop",

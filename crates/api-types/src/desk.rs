@@ -50,7 +50,7 @@ pub struct DeskProfile {
     /// Its destinations, with all their rules.
     #[serde(default)]
     pub destinations: Vec<NewDestination>,
-    /// Whether the profile is started when it is created. The default is true. One that exists keeps its state.
+    /// Whether the profile is started, if it never has been. The default is true. Any other keeps its state.
     pub start: Option<bool>,
 }
 

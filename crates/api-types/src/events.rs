@@ -89,6 +89,8 @@ keyword! {
         SweepCancelled = "sweep.cancelled",
         /// The mode of a copy profile, or of one of its destinations, has been changed.
         CopyChanged = "copy.changed",
+        /// A colleague has stopped, paused or flattened a copy profile, or one of its destinations.
+        CopyChangedByColleague = "copy.changedByColleague",
         /// A copied order got no answer, and the broker has no trace of it. A person has to check it.
         CopyInDoubt = "copy.inDoubt",
         /// The broker has refused to close a copy.
@@ -153,9 +155,11 @@ impl EventKind {
             | Self::RolloutFailed
             | Self::InstanceAlert => Self::InstanceUnhealthy,
             Self::InstanceWarning | Self::InstanceRevised | Self::Other => Self::InstanceNote,
-            Self::CopyUnhosted | Self::CopyMismatch | Self::CopyUnreadable | Self::CopyRecovered => {
-                Self::CopyWarning
-            }
+            Self::CopyChangedByColleague
+            | Self::CopyUnhosted
+            | Self::CopyMismatch
+            | Self::CopyUnreadable
+            | Self::CopyRecovered => Self::CopyWarning,
             Self::StorageFull => Self::SweepPaused,
             released => released,
         }

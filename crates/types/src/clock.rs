@@ -74,7 +74,10 @@ impl FromStr for Zone {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let found = TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(text.trim()));
         found.map(Self).ok_or_else(|| {
-            Invalid::value(text, format_args!("{ZONE}{}", did_you_mean(text, TZ_VARIANTS.map(Tz::name))))
+            // The name that is nearest to an offset such as UTC+2 belongs to a zone with another offset.
+            let is_offset = text.contains(|c: char| c.is_ascii_digit());
+            let hint = if is_offset { String::new() } else { did_you_mean(text, TZ_VARIANTS.map(Tz::name)) };
+            Invalid::value(text, format_args!("{ZONE}{hint}"))
         })
     }
 }

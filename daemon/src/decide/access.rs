@@ -26,9 +26,13 @@ impl Need {
         matches!(self, Self::Scope(Scope::Backtest | Scope::Trade) | Self::Stop(_))
     }
 
-    /// Returns the right that is needed to put a copy profile or a destination into this mode.
-    pub fn for_mode(mode: Mode) -> Self {
-        if mode == Mode::Running { Self::Scope(Scope::Trade) } else { Self::Stop(Scope::Trade) }
+    /// Returns the right that is needed to change the mode of a copy profile or a destination. What is paused still
+    /// follows its source, so pausing what is stopped or flattened is a start.
+    pub fn for_mode(from: Mode, to: Mode) -> Self {
+        match (from, to) {
+            (_, Mode::Running) | (Mode::Stopped | Mode::Flattened, Mode::Paused) => Self::Scope(Scope::Trade),
+            _ => Self::Stop(Scope::Trade),
+        }
     }
 
     /// Returns the right that is needed to stop what this right could start.

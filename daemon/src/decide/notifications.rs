@@ -65,6 +65,7 @@ impl NotificationRule {
             CopyInDoubt | CopyCloseRefused | CopyWarning | CopyLockedOut | CopyRefreshFailed => Self::Always,
             CopyNameShared | CopyUnhosted | CopyMismatch | CopyUnreadable | CopyRecovered => Self::Always,
             CopyChanged => Self::Never,
+            CopyChangedByColleague => Self::Always,
 
             StorageFull => Self::Always,
             ClusterHeld | ClusterResumed | WebhookTest | Other => Self::Never,

@@ -54,6 +54,8 @@ pub struct Queued {
     /// A run is not due while it pauses before a restart or its last container is being collected. It then keeps
     /// backtests out of the slot that it will need.
     pub is_due: bool,
+    /// A run whose new revision has failed is not due either, and keeps other runs out of its slot as well.
+    pub awaits_rollback: bool,
     /// A run that is restarting or moving goes before runs that are new.
     pub is_restart: bool,
     /// Whether it is a run with a saved home folder.
@@ -93,7 +95,7 @@ impl Turn {
     fn of(group: &QueueGroup, first: &Queued) -> Self {
         Self {
             is_backtest: group.requirements.kind != Kind::Run,
-            is_pausing: !first.is_due,
+            is_pausing: !first.is_due && !first.awaits_rollback,
             lacks_prepared_node: first.move_to.is_none(),
             is_new: !first.is_restart,
             user: group.user,
@@ -198,6 +200,7 @@ mod tests {
                     seq: name as i64 * 10 + seq,
                     is_due: true,
                     is_restart: false,
+                    awaits_rollback: false,
                     has_home: false,
                     move_to: None,
                     market_data: None,

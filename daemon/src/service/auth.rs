@@ -29,7 +29,10 @@ impl Service {
     pub async fn log_in(&self, credentials: Credentials, from: IpAddr, lifetime: Duration) -> Result<Token> {
         let Credentials { email, password, code } = credentials;
         let (user, hash) = self.verify(&email, password, from).await?.ok_or(WRONG_PASSWORD)?;
-        if self.store.user(user).await?.is_some_and(|user| user.has_second_factor) {
+        let needs_code =
+            async || Result::Ok(self.store.user(user).await?.is_some_and(|user| user.has_second_factor));
+        let gives_code = needs_code().await?;
+        if gives_code {
             let code = code.ok_or(Error::Unauthenticated(CODE_NEEDED))?;
             if !self.accept_code(user, &code, from).await? {
                 return Err(Error::Unauthenticated(
@@ -37,7 +40,13 @@ impl Service {
                 ));
             }
         }
-        self.create_login(user, &hash, Some(from), lifetime).await
+        let login = self.create_login(user, &hash, Some(from), lifetime).await?;
+        // Another login may have turned the second factor on meanwhile.
+        if !gives_code && needs_code().await? {
+            self.store.delete_token(login.token.fingerprint()).await?;
+            return Err(Error::Unauthenticated(CODE_NEEDED));
+        }
+        Ok(login)
     }
 
     /// Logs in as the owner without a password. Only `cfleetd dev` calls this, on behalf of whoever can read the

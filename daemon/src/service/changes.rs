@@ -122,13 +122,27 @@ impl Service {
             )));
         };
         if let Some(cbot) = &definition.cbot {
-            let deleted = |what| Error::Conflict(format!("the {what} of revision {number} has been deleted"));
-            self.store.find_cbot(caller.id(), &cbot.id.to_string()).await?.ok_or_else(|| deleted("cBot"))?;
-            let accounts = self.store.find_accounts(caller.id(), &cbot.account_id.to_string()).await?;
-            accounts.first().ok_or_else(|| deleted("account"))?;
+            self.check_not_deleted(caller, cbot, &format!("revision {number}")).await?;
         }
         definition.keep_secrets_of(&run.definition);
         Ok(Some((number, definition)))
+    }
+
+    /// Refuses a cBot or an account that has been deleted since `subject`, a run or a revision, came to use it.
+    pub(super) async fn check_not_deleted(
+        &self,
+        caller: &Caller,
+        cbot: &CbotDetails,
+        subject: &str,
+    ) -> Result<()> {
+        let deleted = |what| {
+            Error::Conflict(format!(
+                "The {what} of {subject} has been deleted; `cfleet update` can name another"
+            ))
+        };
+        self.store.find_cbot(caller.id(), &cbot.id.to_string()).await?.ok_or_else(|| deleted("cBot"))?;
+        let accounts = self.store.find_accounts(caller.id(), &cbot.account_id.to_string()).await?;
+        accounts.first().map(drop).ok_or_else(|| deleted("account"))
     }
 
     /// Plans the change of one run.

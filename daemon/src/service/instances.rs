@@ -113,6 +113,12 @@ impl Service {
                 "Its files were deleted by `cfleet storage clear`; submit it anew".into(),
             ));
         }
+        // A run with a schedule would otherwise fail only when its next window opens.
+        if kind == Kind::Run
+            && let Some(cbot) = self.instance(caller, id).await?.cbot
+        {
+            self.check_not_deleted(caller, &cbot, "this run").await?;
+        }
         self.apply_request(id, LifecycleInput::StartAsked { force }).await?;
         let instance = self.instance(caller, id).await?;
         if kind == Kind::Run

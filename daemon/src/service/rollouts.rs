@@ -200,6 +200,9 @@ impl Service {
             }
         }
         let options = request.set.clone().unwrap_or_default();
+        if let (Some(cbot), None, None) = (&run.definition.cbot, &options.cbot, &options.account) {
+            self.check_not_deleted(caller, cbot, "this run").await?;
+        }
         let typed = (!request.unchecked).then(|| options.parameters.clone().unwrap_or_default());
         let definition = self.with_options(caller, present, options, None).await?;
         self.plan_change(caller, run, Wanted { definition, typed }).await

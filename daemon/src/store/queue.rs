@@ -33,11 +33,13 @@ const NO_SWEEP: Uuid = Uuid::nil();
 pub(super) const LANES: &str = include_str!("sql/queue/lanes.sql");
 const BEING_COLLECTED: &str = include_str!("sql/queue/being_collected.sql");
 
-/// Counts the instances that are on nodes, and the runs that are pausing before a restart.
+/// Counts the instances that are on nodes, and the runs that are pausing before a restart or a rollback.
 const ACTIVE: &str = "
     select user_id, kind, sweep_id, count from unfinished where state <> {State::Queued}
     union all
-    select user_id, kind, null, 1 from instances where not_before > now() and kind = {Kind::Run}";
+    select user_id, kind, null, 1 from instances where not_before > now() and kind = {Kind::Run}
+    union all
+    select user_id, kind, null, 1 from instances where trial = {Trial::Failed}";
 
 from_row!(Requirements { kind, image, needs, labels, memory_mib });
 from_row!(QueueGroup { user_id, sweep_id, priority, share_limit, avoided } with |row| {

@@ -106,7 +106,7 @@ impl Store {
             return Ok(None);
         };
         self.announce(&switch.run);
-        Ok(Some(RolloutSnapshot { version: rollout.version + 1, ..switch.rollout }))
+        Ok(Some(RolloutSnapshot { version: rollout.version + 1, alerts: Vec::new(), ..switch.rollout }))
     }
 
     fn seal_revision(&self, definition: &Definition) -> SealedRevision {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::{Page, RevisionCause, RevisionNumber, RolloutId};
+use cfleet_api_types::{Effect, Page, RevisionCause, RevisionNumber, RolloutId};
 use cfleet_runtime::work_on_bytes;
 use cfleet_types::{AttemptId, InstanceId, UserId};
 use postgres_types::Json;
@@ -13,7 +13,7 @@ use postgres_types::Json;
 use super::database::{Interval, Session, from_row, json, sql};
 use super::{PageCursor, Result, Store, StoredRun};
 use crate::decide::definition::Definition;
-use crate::decide::revisions::OptionList;
+use crate::decide::revisions::{OptionList, effect};
 use crate::decide::rollout::{Pace, RolloutSnapshot, Step, StepId};
 
 /// If no replica has looked at a rollout for this long, its steps' waiting starts afresh.
@@ -166,11 +166,13 @@ impl Store {
 /// Describes a step as `add.sql` takes it.
 fn step_as_json(NewStep { run, target, restores }: &NewStep) -> serde_json::Value {
     let cbots = [&run.definition.cbot, &target.cbot].into_iter().flatten();
+    // A run that a change of its schedule starts has a new container too, which must prove itself.
+    let starts = effect(&run.definition, target, run.is_stopped, run.now) == Effect::Start;
     serde_json::json!({
         "instance_id": run.id,
         "old_revision": run.revision,
         "restores": restores,
-        "needs_restart": OptionList::of(&run.definition).needs_restart_for(&OptionList::of(target)),
+        "needs_restart": starts || OptionList::of(&run.definition).needs_restart_for(&OptionList::of(target)),
         "uses": Vec::from_iter(cbots.flat_map(|cbot| [cbot.id.0, cbot.account_id.0])),
     })
 }

@@ -57,6 +57,8 @@ impl Store {
         recovery_codes: &[Fingerprint],
     ) -> Result<bool> {
         let confirm = |session: Session| async move {
+            // A login that is being added waits for this lock, and then finds that it needs a code.
+            sql!("select from users where id = @user for no key update", user).execute(&session).await?;
             // A retry finds the codes that its earlier try has stored.
             let update = sql!(
                 "update second_factors set pending_login = null, last_step = @step, recovery_codes = @recovery_codes

@@ -44,7 +44,17 @@ struct Ready {
 pub async fn carry_on(context: Arc<Context>) -> Result<Duration> {
     let store = &context.store;
     let rollouts = store.attend_rollouts().await?;
-    let pauses = join_all(rollouts.into_iter().map(|rollout| advance(&context, rollout))).await;
+    // Slow nodes can make a pass long, which must not look like a time in which no replica was working.
+    let keep_attending = async {
+        loop {
+            tokio::time::sleep(CALL_TIMEOUT).await;
+            store.attend_rollouts().await.ok();
+        }
+    };
+    let pauses = tokio::select! {
+        pauses = join_all(rollouts.into_iter().map(|rollout| advance(&context, rollout))) => pauses,
+        never = keep_attending => never,
+    };
     for (run, revision) in store.ended_trials().await? {
         store.record(run, None, &LifecycleInput::TrialEnded(revision)).await?;
     }
@@ -206,7 +216,7 @@ async fn preload(
 ) -> Result<Option<Obstruction>> {
     let name = &node.name;
     let blocked = |problem: &dyn std::fmt::Display| {
-        Some(Obstruction::Blocked(one_line(&format!("{name} cannot be made ready: {problem}"))))
+        Some(Obstruction::Unanswered(one_line(&format!("{name} cannot be made ready: {problem}"))))
     };
     let Some(endpoint) = context.store.endpoint(node.id).await? else {
         return Ok(blocked(&"it has been deleted"));

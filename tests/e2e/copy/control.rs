@@ -38,6 +38,16 @@ async fn pause_blocks_opens_alone_and_stop_leaves_positions_as_they_are() {
 }
 
 #[tokio::test]
+async fn an_operator_cannot_revive_a_stopped_profile_by_pausing_it_and_the_desk_hears_of_their_stop() {
+    let fixture = CopyFixture::start(&[]).await;
+    let route = fixture.copy_to_beta().await;
+    let operator = fixture.api.add_colleague("operator").await;
+    operator.command_profile(&route, "stop").await;
+    operator.post(&format!("{route}/pause"), json!({})).await.assert_refused(403, "An operator may only");
+    fixture.api.until_notified(&["operator@example.com has set it to stopped"]).await;
+}
+
+#[tokio::test]
 async fn flatten_survives_a_crash() {
     let mut fixture = CopyFixture::start(FAST_LEASES).await;
     let route = fixture.copy_to_beta().await;

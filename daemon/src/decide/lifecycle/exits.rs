@@ -93,13 +93,10 @@ impl Change {
                 self.requeue(attempt, State::Failed, reason, "it runs again when its sweep is resumed");
             }
             FailureKind::Login if self.fail_trial(attempt, reason) => {}
-            // Its revision is being replaced or its window has ended, so the crash no longer matters.
-            FailureKind::Crash
-                if let Some(plan @ (PlannedStop::Update | PlannedStop::Schedule)) =
-                    self.instance.planned_stop =>
-            {
-                self.log(EventKind::InstanceNote, format!("It crashed while it was being stopped: {reason}"));
-                self.stopped_by_plan(attempt, plan);
+            // The revision that has crashed is being replaced, perhaps for that very reason.
+            FailureKind::Crash if self.instance.planned_stop == Some(PlannedStop::Update) => {
+                self.log(EventKind::InstanceAlert, format!("It crashed just before its update: {reason}"));
+                self.stopped_by_plan(attempt, PlannedStop::Update);
             }
             FailureKind::Login | FailureKind::Unexplained => self.end(attempt, State::Failed, reason),
             FailureKind::Transient => self.retry(attempt, reason),

@@ -63,10 +63,9 @@ impl Change {
         }
     }
 
-    /// A run whose revision has crashed, and will not be undone, fails unless its policy restarts it.
+    /// A run whose new revision has crashed, and will not be undone, fails whatever its policy.
     pub(super) fn end_trial(&mut self, attempt: Option<&AttemptSnapshot>) {
-        let restarts = self.instance.policy.restart.is_some_and(|policy| policy.limit > 0);
-        if self.instance.trial.take() == Some(Trial::Failed) && !restarts {
+        if self.instance.trial.take() == Some(Trial::Failed) {
             let reason = attempt.and_then(|attempt| attempt.reason.as_deref());
             self.enter(State::Failed, reason.unwrap_or("Its new revision failed"));
         }
@@ -82,16 +81,19 @@ impl Change {
         let window = self.instance.schedule.as_ref().map(|schedule| schedule.current_or_next(self.now));
         let former = std::mem::replace(&mut self.instance.window, window);
         let attempt = attempt.filter(|attempt| matches!(attempt.state, State::Starting | State::Running));
-        let Some(attempt) = attempt.filter(|_| !self.is_meant_to_run()) else { return };
-
-        let delay = former.map_or(Duration::ZERO, |former| between(former.end, self.now));
+        let Some(attempt) = attempt else { return };
+        // The run was out of its schedule until now, or until a later window began.
+        let opened_at = self.instance.window.as_ref().map_or(self.now, |window| window.start.min(self.now));
+        let delay = former.map_or(Duration::ZERO, |former| between(former.end, opened_at));
         if delay > LATE_STOP {
             let delay = HumanDuration::rounded(delay);
             let message =
                 format!("It ran on for {delay} after its schedule closed, since no coordinator was working");
             self.log(EventKind::InstanceAlert, message);
         }
-        self.stop_by_plan(attempt, PlannedStop::Schedule, "Stopping, since its schedule has closed");
+        if !self.is_meant_to_run() {
+            self.stop_by_plan(attempt, PlannedStop::Schedule, "Stopping, since its schedule has closed");
+        }
     }
 
     pub(super) fn stop_by_plan(

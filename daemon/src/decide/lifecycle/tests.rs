@@ -287,3 +287,39 @@ fn no_revision_or_schedule_revives_a_run_that_has_been_stopped() {
         assert_eq!(instance.revision, RevisionNumber(2));
     }
 }
+
+/// Returns a run that has been running since the tests' midnight, in a window that ends an hour later.
+fn scheduled(policy: Policy, hours_later: i64) -> Snapshot {
+    let mut run = after(placed(Kind::Run, policy), &[LifecycleInput::Running]);
+    let times = "Thu 00:00-01:00, Thu 03:00-05:00".parse().unwrap();
+    run.instance.schedule = Some(cfleet_types::Schedule { times, zone: Default::default() });
+    let run = after(run, &[LifecycleInput::ScheduleDue]);
+    Snapshot { now: run.now + chrono::TimeDelta::hours(hours_later), ..run }
+}
+
+#[test]
+fn a_crash_that_is_seen_only_after_its_window_has_closed_still_fails_the_run() {
+    let ended = after(scheduled(PLAIN, 1), &[LifecycleInput::ScheduleDue, exit(1, ExitCause::Own)]);
+    assert_eq!(ended.instance.state, State::Failed);
+}
+
+#[test]
+fn a_run_that_went_on_outside_its_schedule_is_reported_even_if_the_next_window_is_open() {
+    for (hours_later, state, alerts) in
+        [(1, State::Stopping, 0), (2, State::Stopping, 1), (4, State::Running, 1)]
+    {
+        let change = decide(&scheduled(PLAIN, hours_later), &LifecycleInput::ScheduleDue).unwrap().unwrap();
+        let count = change.entries.iter().filter(|entry| entry.kind == EventKind::InstanceAlert).count();
+        assert_eq!((change.instance.state, count), (state, alerts), "{hours_later} hours later");
+    }
+}
+
+#[test]
+fn a_revision_that_failed_its_trial_and_is_not_rolled_back_fails_its_run() {
+    let restart = Some(RestartPolicy { limit: 3, delay: None, when_unhealthy: false });
+    let switched =
+        after(placed(Kind::Run, Policy { restart, ..PLAIN }), &[revised(None), exit(0, ExitCause::Halted)]);
+    let parked = after(place(switched), &[exit(1, ExitCause::Own)]);
+    assert_eq!((parked.instance.state, parked.instance.trial), (State::Queued, Some(Trial::Failed)));
+    assert_eq!(after(parked, &[LifecycleInput::TrialEnded(RevisionNumber(2))]).instance.state, State::Failed);
+}

@@ -28,6 +28,8 @@ const DEFAULT_HEALTHY_DEADLINE: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// How long a step waits for a node, and then for the old container to stop and the new one to start.
 const START_TIMEOUT: Duration = Duration::from_secs(180);
+/// How often it is recorded that a step's new container is still running.
+const SIGHTING_INTERVAL: Duration = Duration::from_secs(10);
 
 id! {
     /// The id of one run's step in a rollout.
@@ -112,7 +114,7 @@ pub struct Step {
     /// The run's name, or the start of its id.
     pub name: String,
     pub state: StepState,
-    /// When it entered its state.
+    /// When it entered its state or, while it is verified, when its container was last seen running.
     pub since: DateTime<Utc>,
     pub is_rollback: bool,
     pub note: Option<String>,
@@ -182,6 +184,11 @@ impl RolloutSnapshot {
         let step = &mut self.steps[index];
         match progress {
             Progress::Waiting(note) => step.note = Some(note),
+            // A drain or a failover late in a long verification gets the whole time to start the run again.
+            Progress::Running(note) if between(step.since, self.now) > SIGHTING_INTERVAL => {
+                step.enter(step.state, Some(note), self.now);
+            }
+            Progress::Running(note) => step.note = Some(note),
             Progress::Done(note) => step.enter(StepState::Done, Some(note), self.now),
             Progress::Failed(reason) if step.is_rollback => {
                 let what = match step.state {
@@ -248,6 +255,13 @@ impl RolloutSnapshot {
                         }
                         StepState::Done | StepState::Skipped | StepState::Failed => continue,
                     };
+                    if state == StepState::Failed {
+                        self.alerts.push((
+                            step.instance_id,
+                            "Its rollback was cancelled, so it keeps the revision of the rollout that failed"
+                                .into(),
+                        ));
+                    }
                     step.enter(state, Some(note.into()), self.now);
                 }
             }

@@ -18,6 +18,8 @@ const PULL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 pub enum Obstruction {
     /// The node of this name is pulling the image.
     Pulling(String),
+    /// A call to the node has failed, and the node may be pulling the image all the same.
+    Unanswered(String),
     /// Something is in the way that may pass.
     Blocked(String),
     /// Something is in the way that waiting will not mend.
@@ -29,6 +31,7 @@ impl Obstruction {
     pub fn after(self, waited: Duration) -> Progress {
         let (note, timeout) = match self {
             Self::Pulling(node) => (format!("{node} is pulling the image"), PULL_TIMEOUT),
+            Self::Unanswered(reason) => (reason, PULL_TIMEOUT),
             Self::Blocked(reason) => (reason, START_TIMEOUT),
             Self::Impossible(reason) => return Progress::Failed(reason),
         };

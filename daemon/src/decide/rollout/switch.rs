@@ -75,6 +75,11 @@ impl RolloutSnapshot {
         } else {
             None
         };
+        if step.is_rollback && prepared == Prepared::NoRoom {
+            let alert =
+                "It has its earlier revision again, but no node has room for it, so it is not trading";
+            rollout.alerts.push((step.instance_id, alert.into()));
+        }
         step.new_revision = Some(number);
         let state = if outcome.is_some() { StepState::Done } else { StepState::Verifying };
         step.enter(state, outcome.map(str::to_owned), run.now);

@@ -13,6 +13,8 @@ use crate::decide::snapshot::{Snapshot, Trial, between};
 #[derive(Debug, Clone, PartialEq)]
 pub enum Progress {
     Waiting(String),
+    /// The step is waiting too, and its new container has just been seen running.
+    Running(String),
     Done(String),
     Failed(String),
 }
@@ -28,7 +30,7 @@ pub enum Observed {
     Cbot { report: ActivityReport, crashed_before: bool },
 }
 
-/// Judges a run that was given `revision` so long ago.
+/// Judges a run that was given `revision`, or was last seen running with it, so long ago.
 pub fn verify(
     run: &Snapshot,
     revision: RevisionNumber,
@@ -74,7 +76,7 @@ pub fn verify(
         Observed::Running if running_for >= min_healthy.0 => {
             Progress::Done(format!("It has been running for {min_healthy}"))
         }
-        Observed::Running => Progress::Waiting(format!("It is running, and must do so for {min_healthy}")),
+        Observed::Running => Progress::Running(format!("It is running, and must do so for {min_healthy}")),
         Observed::Cbot { report, crashed_before } => verify_cbot(&report, crashed_before, running_for, pace),
         Observed::Nothing if waited < START_TIMEOUT + healthy_deadline.0 + min_healthy.0 => {
             Progress::Waiting("Waiting for its node to say what it is doing".into())
@@ -102,8 +104,8 @@ fn verify_cbot(report: &ActivityReport, crashed_before: bool, running_for: Durat
             "The cBot did not start trading steadily within {healthy_deadline}: it {now}"
         ))
     } else if is_trading {
-        Progress::Waiting(format!("It is trading, and must do so for {min_healthy}"))
+        Progress::Running(format!("It is trading, and must do so for {min_healthy}"))
     } else {
-        Progress::Waiting(format!("It is {doing}"))
+        Progress::Running(format!("It is {doing}"))
     }
 }

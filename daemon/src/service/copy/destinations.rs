@@ -104,10 +104,10 @@ impl Service {
         destination_id: DestinationId,
         mode: Mode,
     ) -> Result<Destination> {
-        let account = self.destination_alone(caller, id, destination_id).await?.account;
+        let Destination { account, state, .. } = self.destination_alone(caller, id, destination_id).await?;
         let profile = self.profile(caller, id).await?;
         let action = format!("Profile {}: set to {mode} the destination {account}", profile.name);
-        self.permit(caller, Need::for_mode(mode), action).await?;
+        self.permit(caller, Need::for_mode(state, mode), action).await?;
         if mode != Mode::Running {
             self.check_upgraded("Pausing or flattening one destination").await?;
         }
@@ -117,6 +117,7 @@ impl Service {
             ));
         }
         self.store.set_destination_mode(id, destination_id, mode).await?;
+        self.report_colleague_change(caller, id, &format!("account {account}"), state, mode).await?;
         self.destination_alone(caller, id, destination_id).await
     }
 

@@ -61,10 +61,28 @@ impl Service {
     }
 
     pub async fn set_mode(&self, caller: &Caller, id: ProfileId, mode: Mode) -> Result<Profile> {
-        let name = self.profile(caller, id).await?.name;
-        self.permit(caller, Need::for_mode(mode), format!("Profile {name}: set it to {mode}")).await?;
+        let Profile { name, state, .. } = self.profile(caller, id).await?;
+        self.permit(caller, Need::for_mode(state, mode), format!("Profile {name}: set it to {mode}")).await?;
         self.store.set_mode(id, mode).await?;
+        self.report_colleague_change(caller, id, "it", state, mode).await?;
         self.profile(caller, id).await
+    }
+
+    /// Notifies the desk if a colleague has stopped, paused or flattened `what`.
+    pub(super) async fn report_colleague_change(
+        &self,
+        caller: &Caller,
+        id: ProfileId,
+        what: &str,
+        from: Mode,
+        to: Mode,
+    ) -> Result<()> {
+        if caller.share.is_some() && to != from && to != Mode::Running {
+            self.store
+                .report_colleague_change(id, &format!("{} has set {what} to {to}", caller.user.email))
+                .await?;
+        }
+        Ok(())
     }
 
     pub async fn journal(

@@ -19,7 +19,7 @@ pub(super) enum CopyStep {
     AddDestination(ProfileId, NewDestination),
     SetRules { profile: ProfileId, destination: DestinationId, rules: Rules, based_on: Fingerprint },
     PauseDestination(ProfileId, DestinationId),
-    StopProfile(ProfileId),
+    SetMode(ProfileId, Mode),
 }
 
 /// What is needed to plan one profile's destinations.
@@ -47,15 +47,19 @@ impl Service {
         for wanted in &findings.request.desk.profiles {
             let entry = format!("profile.{}", wanted.name);
             let known = profiles.iter().find(|profile| folded(&profile.name) == folded(&wanted.name));
-            let source = self.plan_profile(caller, wanted, known, findings).await;
-            let Some(source) = findings.note(&entry, source)? else { continue };
+            let outcome = self.plan_profile(caller, wanted, known, findings).await;
+            let Some((source, effect)) = findings.note(&entry, outcome)? else { continue };
             let mut plan = ProfilePlan { wanted, known, source, paths: &mut paths, steps: &mut steps };
             for destination in &wanted.destinations {
                 let outcome = self.plan_destination(caller, &mut plan, destination, findings).await;
                 findings.note(&format!("{entry}.destination.{}", destination.account), outcome)?;
             }
-            if known.is_none() {
-                steps.push(CopyStep::AddProfile(wanted.clone()));
+            match known {
+                None => steps.push(CopyStep::AddProfile(wanted.clone())),
+                Some(known) if effect == Effect::Start => {
+                    steps.push(CopyStep::SetMode(known.id, Mode::Running))
+                }
+                Some(_) => {}
             }
         }
         // Stopping comes first, so that an account never gets new copies from the old settings and the new at once.
@@ -63,14 +67,14 @@ impl Service {
         Ok(stops.into_iter().chain(steps).collect())
     }
 
-    /// Plans the profile itself, and returns its source.
+    /// Plans the profile itself, and returns its source and what happens to it.
     async fn plan_profile(
         &self,
         caller: &Caller,
         wanted: &DeskProfile,
         known: Option<&Profile>,
         findings: &mut Findings<'_>,
-    ) -> Result<BrokerAccount> {
+    ) -> Result<(BrokerAccount, Effect)> {
         let source = self.broker_account(caller, "source", wanted.source.as_str()).await?;
         let starts = wanted.start != Some(false);
         let mut planned = unchanged(format!("profile {}", wanted.name));
@@ -88,10 +92,16 @@ impl Service {
             }
             Some(known) => {
                 planned.warnings.extend(findings.claim(known.id.0));
-                if starts && known.state != Mode::Running {
+                // An apply that was cut short may have created the profile, and not have started it.
+                if starts && known.state == Mode::Stopped && self.store.is_profile_untouched(known.id).await?
+                {
+                    planned.effect = Effect::Start;
+                } else if starts && known.state != Mode::Running {
                     planned
                         .warnings
                         .push(format!("It is {}, and only `cfleet copy start` starts it", known.state));
+                } else if !starts && known.state == Mode::Running {
+                    planned.warnings.push("It is running, and `start = false` stops nothing".into());
                 }
             }
             None => {
@@ -102,13 +112,15 @@ impl Service {
                     vec![added("source", source.to_string()), added("start", starts.to_string())];
             }
         }
+        let effect = planned.effect;
         findings.basis.push(json!([
             known.map(|known| (known.id, known.state)),
             planned.differences,
-            source.id
+            source.id,
+            effect
         ]));
         findings.changes.push(planned);
-        Ok(source)
+        Ok((source, effect))
     }
 
     async fn plan_destination(
@@ -222,7 +234,7 @@ impl Service {
             CopyStep::PauseDestination(profile, destination) => {
                 self.set_destination_mode(caller, profile, destination, Mode::Paused).await.map(drop)
             }
-            CopyStep::StopProfile(profile) => self.set_mode(caller, profile, Mode::Stopped).await.map(drop),
+            CopyStep::SetMode(profile, mode) => self.set_mode(caller, profile, mode).await.map(drop),
         }
     }
 }
@@ -237,7 +249,7 @@ fn prune(profile: &Profile, findings: &mut Findings<'_>) -> Vec<CopyStep> {
         let is_active = matches!(profile.state, Mode::Running | Mode::Paused);
         let consequence = "Its copies stay open, and no longer follow the source";
         if findings.prune(profile.id.0, format!("profile {}", profile.name), is_active, consequence) {
-            steps.push(CopyStep::StopProfile(profile.id));
+            steps.push(CopyStep::SetMode(profile.id, Mode::Stopped));
         }
     }
     for Destination { id, account, state, .. } in &profile.destinations {

@@ -53,10 +53,16 @@ impl Service {
             findings.note(&format!("run.{}", wanted.name), outcome)?;
             check_file_bytes(&steps.changes)?;
         }
-        for CurrentRun { id, name, may_trade, .. } in unnamed_by_file.into_values() {
+        for CurrentRun { id, name, may_trade, is_archived } in unnamed_by_file.into_values() {
+            let is_left_to_prune = may_trade || (findings.request.prune && !is_archived);
             if findings.manages(id.0)
                 && let Some(name) = name
-                && findings.prune(id.0, format!("run {name}"), may_trade, "Its positions stay open")
+                && findings.prune(
+                    id.0,
+                    format!("run {name}"),
+                    is_left_to_prune,
+                    "It is archived; positions stay open",
+                )
             {
                 steps.pruned.push(id);
             }
@@ -81,6 +87,9 @@ impl Service {
     ) -> Result<RunChange> {
         let run = self.stored_run(caller, id).await?;
         let state = match (run.is_archived, run.is_stopped) {
+            (_, false) if wanted.start == Some(false) => {
+                Some("It is not stopped, and `start = false` stops nothing")
+            }
             _ if wanted.start == Some(false) => None,
             (true, _) => Some("It is archived, and stays that way"),
             (false, true) => Some("It is stopped, and only `cfleet start` starts it"),
@@ -89,9 +98,23 @@ impl Service {
         let (definition, version) = self.wanted_definition(caller, wanted, Some(&run)).await?;
         let typed = (!wanted.unchecked).then(|| wanted.options.parameters.clone().unwrap_or_default());
         let mut change = self.plan_change(caller, run, Wanted { definition, typed }).await?;
+        if change.planned.differences.iter().any(|one| one.option == "cbot") {
+            change.planned.warnings.extend(self.moving_name_warning(caller, wanted).await?);
+        }
         change.planned.warnings.extend(state.map(str::to_owned).into_iter().chain(findings.claim(id.0)));
         findings.basis.push(json!([change.basis, version]));
         Ok(change)
+    }
+
+    /// Warns if the file gives its cBot by a name that any upload moves, such as that of an experiment's backtest.
+    async fn moving_name_warning(&self, caller: &Caller, wanted: &DeskRun) -> Result<Option<String>> {
+        let Some(name) = wanted.options.cbot.as_ref().filter(|_| wanted.cbot_sha256.is_none()) else {
+            return Ok(None);
+        };
+        let meant = self.store.find_cbot(caller.id(), name.as_str()).await?;
+        Ok(meant.filter(|cbot| !cbot.is_pinned && folded(&cbot.name) == folded(name)).map(|_| {
+            format!("`{name}` means its latest upload, even one for a backtest; name a version, or pin one")
+        }))
     }
 
     async fn plan_new_run(
@@ -175,7 +198,8 @@ impl Service {
         }
     }
 
-    /// Stops the runs, and fails unless they are all known to be dead in time.
+    /// Stops the runs, and fails unless they are all known to be dead in time. It then archives them, so that no
+    /// selection starts one beside the run that replaces it.
     pub(super) async fn stop_pruned_runs(
         &self,
         caller: &Caller,
@@ -187,17 +211,18 @@ impl Service {
         let query = WaitQuery { wait: Some(STOP_WAIT), while_state: None };
         try_join_all(pruned.iter().map(|id| self.instance_after(caller, *id, query.clone()))).await?;
         let current = self.store.current_runs(caller.id()).await?;
-        match current
-            .into_iter()
-            .find(|run| run.may_trade && pruned.contains(&run.id))
-            .and_then(|run| run.name)
+        if let Some(name) =
+            current.into_iter().find(|run| run.may_trade && pruned.contains(&run.id)).and_then(|run| run.name)
         {
-            Some(name) => Err(Error::Conflict(format!(
+            return Err(Error::Conflict(format!(
                 "The run {name} is not known to be dead, so nothing new was started; \
                  wait for its node, or apply without --prune"
-            ))),
-            None => Ok(()),
+            )));
         }
+        for id in pruned {
+            self.audited_apart(caller, self.set_archived(caller, *id, true)).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn create_runs(

@@ -110,6 +110,30 @@ impl Store {
         sql!(file "../sql/copy_profiles/delete.sql", id).value(&self.db).await
     }
 
+    /// Whether the profile has never had a host, and nobody has ever set its state.
+    pub async fn is_profile_untouched(&self, id: ProfileId) -> Result<bool> {
+        let untouched = sql!(
+            "select from copy_profiles where id = @id and generation = 0 and not exists (
+                 select from events
+                 where instance_id is null and profile_id = @id and kind = {EventKind::CopyChanged})",
+            id,
+        );
+        Ok(untouched.count_changes(&self.db).await? > 0)
+    }
+
+    /// Tells the profile's user that a colleague has done this to it.
+    pub async fn report_colleague_change(&self, id: ProfileId, change: &str) -> Result<()> {
+        sql!(
+            "insert into events (kind, message, user_id, profile_id)
+             select {EventKind::CopyChangedByColleague}, format('Profile %s: %s', name, @change::text), user_id, id
+             from copy_profiles where id = @id",
+            id,
+            change,
+        )
+        .execute(&self.db)
+        .await
+    }
+
     /// Starts, pauses, flattens or stops the profile. Whatever the source has opened before a start predates it.
     pub async fn set_mode(&self, id: ProfileId, mode: Mode) -> Result<()> {
         sql!(file "../sql/copy_profiles/set_mode.sql", id, mode).execute(&self.db).await?;

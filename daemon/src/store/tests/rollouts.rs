@@ -91,3 +91,34 @@ async fn a_run_is_in_one_rollout_at_a_time_and_a_plan_for_an_older_revision_is_r
     assert!(!scenario.store.add_rollout(&stale).await.unwrap());
     assert_eq!(scenario.value::<i64>("select count(*) from rollouts").await, 1);
 }
+
+#[tokio::test]
+async fn a_run_that_waits_to_be_rolled_back_keeps_its_slot() {
+    let scenario = Scenario::start().await;
+    scenario.add_node("a", 1).await;
+    let waiting = scenario.submit(scenario.submission(Kind::Run)).await;
+    let parked = scenario.submit(scenario.submission(Kind::Run)).await;
+    scenario
+        .execute(&format!("update instances set trial = 'failed', latest_attempt = 1 where id = '{parked}'"))
+        .await;
+    assert_eq!(scenario.place().await, []);
+    scenario.execute("update instances set trial = null").await;
+    scenario.place().await;
+    assert_eq!(scenario.instance(waiting).await.state, State::Queued);
+    assert_eq!(scenario.instance(parked).await.state, State::Starting);
+}
+
+#[tokio::test]
+async fn a_replica_that_knows_no_schedules_cannot_place_a_run_outside_its_window() {
+    let scenario = Scenario::start().await;
+    let run = scenario.submit(scenario.submission(Kind::Run)).await;
+    for (start, state) in [("now() + '1h'", State::Queued), ("now()", State::Starting)] {
+        scenario
+            .execute(&format!(
+                "update instances set window_starts_at = {start}, window_ends_at = now() + '2h'"
+            ))
+            .await;
+        scenario.execute("update instances set state = 'starting'").await;
+        assert_eq!(scenario.instance(run).await.state, state);
+    }
+}

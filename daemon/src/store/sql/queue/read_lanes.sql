@@ -28,12 +28,15 @@ left join sweeps s on s.id = lanes.sweep_id,
 
 -- This is the head of the lane, in the order in which its instances are to be placed.
 lateral (
-    select coalesce(jsonb_agg(first order by not is_due, move_to is null, not is_restart, seq), '[]') as queued
+    select coalesce(
+        jsonb_agg(first order by not (is_due or awaits_rollback), move_to is null, not is_restart, seq), '[]'
+    ) as queued
     from (
         select id, revision as row_version, seq, encode(market_data, 'hex') as market_data,
                coalesce(greatest(not_before, window_starts_at) <= now(), true)
                    and trial is distinct from {Trial::Failed}
                    and (kind <> {Kind::Run} or is_forced or not exists ({BEING_COLLECTED})) as is_due,
+               trial is not distinct from {Trial::Failed} as awaits_rollback,
                kind = {Kind::Run}
                    and (not_before is not null or latest_attempt > coalesce((setbacks->>'since_attempt')::int, 0))
                    as is_restart,
@@ -48,8 +51,8 @@ lateral (
           -- A run that is not due is read too, because it keeps backtests out of the slot that it will need.
           and (kind = {Kind::Run} or coalesce(not_before <= now(), true))
               -- A scheduled run does so only in the last hour before its window. One whose window has passed is left
-              -- alone until its next one has been stored.
-              and coalesce(window_starts_at < now() + interval '1 hour' and window_ends_at > now(), true)
+          -- alone until its next one has been stored.
+          and coalesce(window_starts_at < now() + interval '1 hour' and window_ends_at > now(), true)
         order by lane, seq
         limit case when lanes.kind = {Kind::Run} then null else @depth end
     ) first

@@ -24,7 +24,8 @@ steps as (
     from jsonb_to_recordset(@steps)
          as new (id uuid, state text, since timestamptz, is_rollback boolean, note text, new_revision int)
     where s.id = new.id
-      and (@has_ended or (s.state, s.is_rollback, s.note) is distinct from (new.state, new.is_rollback, new.note))
+      and (@has_ended or (s.state, s.since, s.is_rollback, s.note)
+                         is distinct from (new.state, new.since, new.is_rollback, new.note))
 )
 -- Each alert is [run, message].
 insert into events (kind, exact_kind, message, instance_id)
