@@ -156,7 +156,6 @@ const ROUTES: &[(Access, &[&str])] = &[
         &[
             "POST /api/rollouts/{id}/pause",
             "POST /api/rollouts/{id}/cancel",
-            "POST /api/copy/profiles/{id}/pause",
             "POST /api/copy/profiles/{id}/destinations/{destination}/pause",
             "POST /api/copy/profiles/{id}/destinations/{destination}/flatten",
             "POST /api/copy/profiles/{id}/flatten",
@@ -204,6 +203,8 @@ const ROUTES: &[(Access, &[&str])] = &[
             "POST /api/copy/profiles/{id}/destinations/{destination}/reset-guards",
             "POST /api/copy/profiles/{id}/destinations/{destination}/lock",
             "POST /api/copy/profiles/{id}/destinations/{destination}/start",
+            // The profile is not running, so pausing it is a start.
+            "POST /api/copy/profiles/{id}/pause",
             "POST /api/copy/profiles/{id}/start",
             "DELETE /api/copy/profiles/{id}/destinations/{destination}",
             "DELETE /api/copy/profiles/{id}",

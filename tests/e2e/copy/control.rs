@@ -42,6 +42,7 @@ async fn an_operator_cannot_revive_a_stopped_profile_by_pausing_it_and_the_desk_
     let fixture = CopyFixture::start(&[]).await;
     let route = fixture.copy_to_beta().await;
     let operator = fixture.api.add_colleague("operator").await;
+    operator.command_profile(&route, "pause").await;
     operator.command_profile(&route, "stop").await;
     operator.post(&format!("{route}/pause"), json!({})).await.assert_refused(403, "An operator may only");
     fixture.api.until_notified(&["operator@example.com has set it to stopped"]).await;

@@ -24,7 +24,7 @@ async fn a_wrong_password_is_tried_once_and_the_sweep_resumes_with_the_right_one
     let paused = api.once(&route, "is at rest", |sweep| sweep["members"]["running"] == 0).await;
     assert_eq!(paused["state"], "paused");
     assert_eq!(paused["members"]["waiting"], 6);
-    assert!(cfleet(rig, "account delete 123", "").await.err.contains("sweep uses"));
+    assert!(cfleet(rig, "account delete 123", "").await.err.contains("sweep or rollout uses"));
 
     cfleet(rig, "account password 123", "the-right-one").await.ok();
     cfleet(rig, "sweep resume typo", "").await.ok();
