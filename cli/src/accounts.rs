@@ -44,11 +44,14 @@ pub enum AccountCommand {
         /// The account's number or name, or the start of its id
         account: Name,
     },
+    #[command(flatten)]
+    Linked(Box<crate::watched_accounts::Command>),
 }
 
 impl AccountCommand {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
+            Self::Linked(command) => command.run(client, out).await,
             Self::List => {
                 let if_empty = "No accounts yet. Store one with `cfleet account add NUMBER --ctid CTID`.";
                 out.list(

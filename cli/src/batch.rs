@@ -19,6 +19,9 @@ pub enum Command {
     Stop {
         #[command(flatten)]
         arguments: Arguments,
+        /// Then close the positions and cancel the orders that are attributed to each bot, and say what stays open
+        #[arg(long)]
+        close_positions: bool,
         /// Return at once, without waiting for the containers to stop
         #[arg(long, short)]
         detach: bool,
@@ -53,7 +56,10 @@ pub struct Arguments {
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
-            Self::Stop { arguments, detach } => match arguments.selection.single(client).await? {
+            Self::Stop { arguments, close_positions: true, detach } => {
+                arguments.stop_and_close(client, Wait::unless(detach), out).await
+            }
+            Self::Stop { arguments, detach, .. } => match arguments.selection.single(client).await? {
                 Some(instance) => stop_one(client, &instance, Wait::unless(detach), out).await,
                 None => arguments.act(client, BatchAction::Stop, Wait::unless(detach), out).await,
             },
@@ -85,6 +91,48 @@ async fn stop_one(client: &Client, instance: &Instance, wait: Wait, out: Output)
 }
 
 impl Arguments {
+    /// Stops the selected bots and closes their positions. One that has ended already may still have some.
+    async fn stop_and_close(self, client: &Client, wait: Wait, out: Output) -> Result<()> {
+        let runs = match self.selection.single(client).await? {
+            Some(run) => {
+                self.confirmation.ask_on_terminal(&format!(
+                    "This stops {} and closes its positions at market.",
+                    run.label()
+                ))?;
+                vec![run]
+            }
+            None => {
+                let mut runs = self
+                    .selection
+                    .current(client, InstanceFilter { kind: Some(Kind::Run), ..Default::default() })
+                    .await?;
+                runs.retain(|run| run.cbot.is_some());
+                ensure!(
+                    !runs.is_empty(),
+                    "the selection has no cBot{}",
+                    crate::shares::other_desks_hint(client).await?
+                );
+                out.preview(describe::listing(&runs))?;
+                self.confirmation
+                    .ask(&format!("This stops these {} and closes their positions at market.", runs.len()))?;
+                runs
+            }
+        };
+        let mut flattenings = Vec::new();
+        let mut refusals = Vec::new();
+        for run in runs {
+            match client.create(&format!("/api/instances/{}/flatten", run.id), &()).await {
+                Ok(flattening) => flattenings.push(flattening),
+                Err(error) => refusals.push(format!("{}: {error}", run.label())),
+            }
+        }
+        ensure!(!flattenings.is_empty(), "{}", refusals.join("\n"));
+        crate::output::warn(&refusals);
+        crate::flatten::follow(client, flattenings, wait, out).await?;
+        ensure!(refusals.is_empty(), "not all of the bots were stopped");
+        Ok(())
+    }
+
     /// Shows what the selection matches, asks, and then acts on exactly what was shown.
     async fn act(self, client: &Client, action: BatchAction, wait: Wait, out: Output) -> Result<()> {
         let filter = InstanceFilter {

@@ -161,6 +161,7 @@ pub fn in_full(instance: &Instance) -> String {
         ("Revision", text(instance.revision)),
         ("Rollout", instance.rollout_id.map(short)),
         ("Group", text(instance.group.as_ref())),
+        ("Trade label", text(instance.cbot.as_ref().and_then(|cbot| cbot.trade_label.as_ref()))),
         (
             "Schedule",
             instance.schedule.as_ref().zip(instance.time_zone).map(|(times, zone)| format!("{times} {zone}")),

@@ -9,9 +9,13 @@ mod confirm;
 mod copy;
 mod describe;
 mod desk;
+mod drift;
 mod files;
+mod flatten;
+mod guards;
 mod instances;
 mod login;
+mod money;
 mod names;
 mod nodes;
 mod notifications;
@@ -33,6 +37,7 @@ mod tokens;
 mod update;
 mod users;
 mod watch;
+mod watched_accounts;
 
 use std::io;
 use std::process::ExitCode;
@@ -111,6 +116,18 @@ enum Request {
     Update(update::Command),
     #[command(flatten)]
     Desk(desk::Command),
+    #[command(flatten)]
+    Money(money::Command),
+    /// Backtest a run's own revisions over the time in which they were live, and compare the trades
+    Drift(drift::Arguments),
+    /// Flatten every linked account, and stop the cBots on all other accounts
+    Panic(flatten::Flags),
+    /// Follow or cancel flattenings, which close positions. Without a subcommand, list them
+    #[command(alias = "flattenings")]
+    Flattening {
+        #[command(subcommand)]
+        command: Option<flatten::Command>,
+    },
     /// Watch, pause or cancel rollouts, which update runs. Without a subcommand, list them
     #[command(alias = "rollouts")]
     Rollout {
@@ -131,7 +148,8 @@ enum Request {
         #[command(subcommand)]
         command: Option<nodes::Command>,
     },
-    /// Store the trading accounts that cBots log in to. Without a subcommand, list them
+    /// Store the accounts that cBots log in to, and watch, guard or flatten linked ones. Without a subcommand, list
+    /// the stored accounts
     #[command(alias = "accounts")]
     Account {
         #[command(subcommand)]
@@ -241,6 +259,10 @@ async fn send(request: Request, url: Option<BaseUrl>, desk: Option<Name>, out: O
         Request::Batch(command) => command.run(client, out).await,
         Request::Update(command) => command.run(client, out).await,
         Request::Rollout { command } => command.unwrap_or(rollouts::Command::List).run(client, out).await,
+        Request::Money(command) => command.run(client, out).await,
+        Request::Drift(arguments) => arguments.run(client, out).await,
+        Request::Panic(flags) => flags.panic(client, out).await,
+        Request::Flattening { command } => command.unwrap_or(flatten::Command::List).run(client, out).await,
         Request::Desk(command) => command.run(client, out).await,
         Request::Home(command) => command.run(client, out).await,
         Request::Storage { command } => {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use chrono::{DateTime, Local, Utc};
 use comfy_table::{Table, presets};
+use rust_decimal::{Decimal, RoundingStrategy};
 use serde::Serialize;
 
 /// The form in which a command prints its result.
@@ -84,6 +85,21 @@ pub fn text(value: Option<impl Display>) -> Option<String> {
 /// Turns a value into a table's cell, which is a dash if the value is absent.
 pub fn cell(value: Option<impl Display>) -> String {
     text(value).unwrap_or_else(|| "-".to_owned())
+}
+
+/// Rounds an amount of money to cents for a table. JSON and CSV keep every digit.
+pub fn amount(amount: Decimal) -> String {
+    format!("{:.2}", amount.round_dp_with_strategy(2, RoundingStrategy::MidpointAwayFromZero).normalize())
+}
+
+/// Prints a header and rows as CSV, in which text stays text for a spreadsheet.
+pub fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(header)?;
+    for row in rows {
+        writer.write_record(row.map(cfleet_types::escape_formula))?;
+    }
+    Ok(io::stdout().write_all(&writer.into_inner()?)?)
 }
 
 /// Shortens an id or a hash to its first 8 characters.

@@ -53,6 +53,9 @@ pub struct RolloutFlags {
     /// How long a restarted bot may take to start trading before the rollout is rolled back. The default is 1m
     #[arg(long, value_name = "DURATION")]
     healthy_deadline: Option<HumanDuration>,
+    /// Restart each bot only once it has no open position, however long that takes. Its account must be watched
+    #[arg(long)]
+    when_flat: bool,
     /// Return as soon as the rollout has begun
     #[arg(long, short)]
     pub detach: bool,
@@ -66,6 +69,7 @@ impl RolloutFlags {
             max_parallel: self.max_parallel,
             min_healthy: self.min_healthy,
             healthy_deadline: self.healthy_deadline,
+            when_flat: self.when_flat,
         }
     }
 

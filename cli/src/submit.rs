@@ -35,6 +35,9 @@ pub struct Run {
     /// Put the run into this group, by which other commands can select it
     #[arg(long, help_heading = "Run")]
     group: Option<Name>,
+    /// The label that the cBot gives its orders. Positions that have it count as this run's
+    #[arg(long, value_name = "LABEL", help_heading = "Run")]
+    trade_label: Option<Name>,
     /// Reuse the name of an ended run even if its container is not confirmed dead. The cBot may then trade twice
     #[arg(long, requires = "name", help_heading = "Run")]
     force: bool,
@@ -105,6 +108,7 @@ impl Run {
             schedule: self.schedule.times()?,
             time_zone: self.schedule.time_zone,
             group: self.group,
+            trade_label: self.trade_label,
             ..self.flags.request()
         })
     }

@@ -86,6 +86,9 @@ pub struct ChangeFlags {
     /// Put the runs into this group
     #[arg(long, value_name = "GROUP")]
     set_group: Option<Name>,
+    /// The label that the cBot gives its orders. Positions that have it count as the run's
+    #[arg(long, value_name = "LABEL")]
+    trade_label: Option<Name>,
     /// The symbol to trade
     #[arg(long)]
     symbol: Option<Symbol>,
@@ -219,6 +222,7 @@ impl ChangeFlags {
             schedule: self.schedule.times()?,
             time_zone: self.schedule.time_zone,
             group: self.set_group,
+            trade_label: self.trade_label,
             ..self.container.given()
         })
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cfleet_api_types::BrokerAccount;
 use cfleet_runtime::loops::Loops;
 use cfleet_types::NodeId;
 use tokio_util::sync::CancellationToken;
@@ -10,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::agents::{Agents, Endpoint};
-use crate::brokers::Brokers;
+use crate::brokers::{Brokers, Figures};
 use crate::limits::{MemoryBudget, RateLimiter};
 use crate::metrics::Metrics;
 use crate::node_secrets::NodeSecrets;
@@ -80,6 +81,27 @@ impl Context {
             Ok(info) => self.store.record_answer(node, info.cfleet.as_ref()).await,
             Err(error) => self.store.record_fault(node, &format!("Calling {url} failed: {error}")).await,
         }
+    }
+
+    pub fn figures<'a>(&'a self, account: &'a BrokerAccount) -> Figures<'a> {
+        Figures { brokers: &self.brokers, store: &self.store, account }
+    }
+
+    /// Refreshes the figures of these accounts where they are older than `max_age`. It waits no longer than `patience`,
+    /// and the readings then go on in the background.
+    pub async fn refresh_figures(
+        self: &Arc<Self>,
+        accounts: Vec<BrokerAccount>,
+        max_age: Duration,
+        patience: Duration,
+    ) {
+        let refresh = |account: BrokerAccount| {
+            let context = self.clone();
+            tokio::spawn(async move { context.figures(&account).refresh(max_age).await })
+        };
+        tokio::time::timeout(patience, futures_util::future::join_all(accounts.into_iter().map(refresh)))
+            .await
+            .ok();
     }
 
     /// Describes this replica's state in a few words, for `systemctl status`.

@@ -1,11 +1,12 @@
 //! Describes profiles, destinations and journals in text for people.
 
 use anyhow::Result;
-use cfleet_api_types::{Destination, DestinationReport, JournalEntry, PreviewResult, Profile};
+use cfleet_api_types::{Destination, DestinationReport, Follower, JournalEntry, PreviewResult, Profile};
 use cfleet_copy_engine::Rules;
 use serde_json::{Value, json};
 
-use crate::output::{Output, cell, facts, joined, short, table, text, time};
+use crate::guards::nearest_limit;
+use crate::output::{Output, amount, cell, facts, joined, short, table, text, time};
 
 const MAX_SYMBOLS_SHOWN: usize = 8;
 
@@ -51,6 +52,25 @@ pub fn profile(profile: &Profile, out: Output) -> Result<()> {
         all => destinations(all),
     };
     out.show(profile, format!("{head}\n\n{rest}"))
+}
+
+pub fn followers(followers: &[Follower], out: Output) -> Result<()> {
+    let header =
+        ["ACCOUNT", "KIND", "CURRENCY", "EQUITY", "TODAY", "FLOATING", "COPIES", "HEADROOM", "STATUS"];
+    out.list(followers, "It has no destination yet; see `cfleet copy add`.", header, |one| {
+        let sync = one.out_of_sync.clone().unwrap_or("In sync".into());
+        [
+            one.account.to_string(),
+            one.account.live_or_demo().into(),
+            one.account.currency.clone(),
+            cell(one.equity.map(amount)),
+            cell(one.today.map(|today| amount(today.realized))),
+            cell(one.today.map(|today| amount(today.floating))),
+            cell(one.open_copies),
+            nearest_limit(&one.headroom),
+            one.staleness.iter().fold(sync, |text, staleness| format!("{text}. {staleness}")),
+        ]
+    })
 }
 
 pub fn destination(destination: &Destination, out: Output) -> Result<()> {

@@ -34,6 +34,12 @@ pub enum Command {
         /// The profile's name, or the start of its id
         profile: Name,
     },
+    /// Show one row for each of a profile's followers: whether it is in sync, its equity, today's profit and its
+    /// headroom
+    Status {
+        /// The profile's name, or the start of its id. It can be left out if you have only one
+        profile: Option<Name>,
+    },
     /// Make a profile, which copies one source account to its destinations. It copies nothing until you start it
     Create {
         /// The name to give the profile
@@ -92,6 +98,19 @@ impl Command {
             Self::Link(command) => command.run(client, out).await,
             Self::List => describe::profiles(&client.list(PROFILES, &(), usize::MAX).await?, out),
             Self::Show { profile } => describe::profile(&find_profile(client, &profile).await?, out),
+            Self::Status { profile } => {
+                let profile = match profile {
+                    Some(name) => find_profile(client, &name).await?,
+                    None => match <[Profile; 1]>::try_from(client.list(PROFILES, &(), 2).await?) {
+                        Ok([only]) => only,
+                        Err(_) => anyhow::bail!("name a profile from `cfleet copy list`"),
+                    },
+                };
+                describe::followers(
+                    &client.list(&format!("{}/status", profile_route(&profile)), &(), usize::MAX).await?,
+                    out,
+                )
+            }
             Self::Create { name, source } => {
                 let profile: Profile = client.create(PROFILES, &NewProfile { name, source }).await?;
                 out.show(

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cfleet_copy_engine::{Aspect, Guard, Guards, Hours, Limit, OrderType, Rules, Side, Sizing, Timeout};
+use cfleet_copy_engine::{Aspect, Guard, Guards, Hours, OrderType, Rules, Side, Sizing, Timeout};
 use cfleet_ctrader_cli::Symbol;
-use cfleet_types::{HumanDuration, Text, TimeOfDay, Zone};
+use cfleet_types::{HumanDuration, Text};
 use rust_decimal::Decimal;
 
 use super::files::{read_rules, read_sheet};
+use crate::guards::LimitFlags;
 use crate::options::pair;
 
 /// A flag for every field of [`Rules`].
@@ -157,41 +158,13 @@ struct BehaviourFlags {
 /// A flag for every field of [`Guards`].
 #[derive(Clone, clap::Args)]
 struct GuardFlags {
-    /// Lock out when equity falls to this amount in the destination's currency, until `cfleet copy
-    /// reset-guards`
-    #[arg(long, value_name = "AMOUNT")]
-    equity_floor: Option<Option<Decimal>>,
-    /// Lock out when equity rises to this amount in the destination's currency, until `cfleet copy
-    /// reset-guards`
-    #[arg(long, value_name = "AMOUNT")]
-    equity_ceiling: Option<Option<Decimal>>,
-    /// Lock out for the rest of the day when equity is this far under the day's first, such as 5% or 2500.
-    /// Without % it is an amount of money
-    #[arg(long, value_name = "LIMIT")]
-    daily_loss: Option<Option<Limit>>,
-    /// Lock out when equity is this far under its highest, such as 8% or 2500, until `cfleet copy
-    /// reset-guards`. Without % it is an amount of money
-    #[arg(long, value_name = "LIMIT")]
-    drawdown: Option<Option<Limit>>,
-    /// Warn when equity is this far over the day's first, such as 2% or 1000, for a prop firm's consistency
-    /// rule. It never locks out
-    #[arg(long, value_name = "LIMIT")]
-    daily_profit: Option<Option<Limit>>,
-    /// Make these guards only stop opening, and leave the open copies: equityFloor, equityCeiling, dailyLoss
-    /// or drawdown, separated by commas. By default, each closes all copies too
+    #[command(flatten)]
+    limits: LimitFlags,
+    /// Make these guards only stop opening, and leave the open copies: equityFloor, equityCeiling, dailyLoss,
+    /// drawdown, trailingFloor or flatDuring, separated by commas. By default, each closes all copies too
     #[arg(long, value_name = "GUARDS", value_delimiter = ',', num_args = 0..=1)]
     keep_copies_on: Option<Vec<Guard>>,
-    /// Warn when equity has gone this percentage of the way to a guard's limit. The default is 80
-    #[arg(long, value_name = "PERCENT")]
-    warn_at: Option<Decimal>,
-    /// The time in --time-zone at which a day starts for the daily limits, such as 17:00. The default is
-    /// 00:00
-    #[arg(long, value_name = "TIME")]
-    day_start: Option<TimeOfDay>,
-    /// The time zone of --day-start, such as Europe/Prague. Use the one in your prop firm's rules. The
-    /// default is UTC
-    #[arg(long, value_name = "ZONE")]
-    time_zone: Option<Zone>,
+
     /// Stop opening for --breaker-pause after the broker has rejected this many new copies in a row. By
     /// default there is no limit
     #[arg(long, value_name = "COUNT")]
@@ -204,13 +177,7 @@ struct GuardFlags {
 impl RuleFlags {
     /// Returns the loss limits among the flags that look like a percentage without its sign.
     pub fn doubtful_limits(&self) -> Guards {
-        let is_doubtful =
-            |limit: &Limit| matches!(limit, Limit::Amount(amount) if *amount <= Decimal::ONE_HUNDRED);
-        Guards {
-            daily_loss: self.guards.daily_loss.flatten().filter(is_doubtful),
-            drawdown: self.guards.drawdown.flatten().filter(is_doubtful),
-            ..Guards::default()
-        }
+        self.guards.limits.doubtful_limits()
     }
 
     /// Returns `old` with the rules changed that the flags name.
@@ -267,18 +234,12 @@ impl SizeFlags {
 
 impl GuardFlags {
     fn apply_to(self, old: Guards) -> Guards {
+        let old = self.limits.apply_to(old);
         Guards {
-            equity_floor: self.equity_floor.unwrap_or(old.equity_floor),
-            equity_ceiling: self.equity_ceiling.unwrap_or(old.equity_ceiling),
-            daily_loss: self.daily_loss.unwrap_or(old.daily_loss),
-            drawdown: self.drawdown.unwrap_or(old.drawdown),
-            daily_profit: self.daily_profit.unwrap_or(old.daily_profit),
             keep_copies_on: self.keep_copies_on.map_or(old.keep_copies_on, BTreeSet::from_iter),
-            warn_at: self.warn_at.unwrap_or(old.warn_at),
-            day_start: self.day_start.unwrap_or(old.day_start),
-            time_zone: self.time_zone.unwrap_or(old.time_zone),
             max_rejections: self.max_rejections.unwrap_or(old.max_rejections),
             breaker_pause: self.breaker_pause.unwrap_or(old.breaker_pause),
+            ..old
         }
     }
 }

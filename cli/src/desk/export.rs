@@ -1,6 +1,6 @@
 //! Writes a desk as a desk file.
 
-use cfleet_api_types::Desk;
+use cfleet_api_types::{Desk, WatchSettings};
 use cfleet_copy_engine::Rules;
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
@@ -18,6 +18,10 @@ const LEADING_KEYS: [&str; 8] = ["cbot", "image", "args", "account", "symbol", "
 
 pub fn to_toml(desk: &Desk) -> String {
     let mut document = DocumentMut::new();
+    for account in &desk.accounts {
+        let changed = without_defaults(json!(account.watch), &json!(WatchSettings::default()));
+        section(&mut document, "account")[account.account.as_str()] = table(&changed, &schema::account());
+    }
     let run_schema = schema::run();
     for run in &desk.runs {
         let changed = without_defaults(json!(RunTable::from(run.clone())), &json!(RunTable::default()));

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry as MapEntry;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow};
-use cfleet_api_types::{Desk, DeskProfile, DeskRun, NewCbot, NewDestination};
+use cfleet_api_types::{Desk, DeskAccount, DeskProfile, DeskRun, NewCbot, NewDestination, WatchSettings};
 use cfleet_copy_engine::Rules;
 use cfleet_types::{Fingerprint, MIB, Name, Text, did_you_mean};
 use serde::de::DeserializeOwned;
@@ -49,6 +49,7 @@ impl DeskFile {
             templates: section("template")?,
             run_schema: schema::run(),
             destination_schema: schema::destination(),
+            account_schema: schema::account(),
             cbots: BTreeMap::new(),
         };
         let mut mistakes = Vec::new();
@@ -57,6 +58,10 @@ impl DeskFile {
         let profiles = section("profile")?
             .iter()
             .filter_map(|one| reader.profile(one).map_err(&mut note).ok())
+            .collect();
+        let accounts = section("account")?
+            .iter()
+            .filter_map(|one| reader.account(one).map_err(&mut note).ok())
             .collect();
         if mistakes.is_empty() {
             mistakes.extend(
@@ -67,7 +72,7 @@ impl DeskFile {
         mistakes.dedup();
         anyhow::ensure!(mistakes.is_empty(), mistakes.join("\n"));
         let cbots = reader.cbots;
-        Ok(Self { identity: identity.parse()?, desk: Desk { runs, profiles }, cbots, document })
+        Ok(Self { identity: identity.parse()?, desk: Desk { runs, profiles, accounts }, cbots, document })
     }
 
     /// Adds the file's lines to the coordinator's refusal, each line of which starts with an entry and often a key.
@@ -99,6 +104,7 @@ struct Reader<'a> {
     templates: Vec<Entry<'a>>,
     run_schema: Value,
     destination_schema: Value,
+    account_schema: Value,
     cbots: BTreeMap<PathBuf, NewCbot>,
 }
 
@@ -155,6 +161,13 @@ impl Reader<'_> {
         })
     }
 
+    fn account(&self, entry: &Entry<'_>) -> Result<DeskAccount> {
+        Ok(DeskAccount {
+            account: name_of(self.document, entry)?,
+            watch: self.with_templates(entry, &self.account_schema)?,
+        })
+    }
+
     /// Reads a table on top of the templates that it names.
     fn with_templates<T: DeserializeOwned>(&self, table: &Entry<'_>, schema: &Value) -> Result<T> {
         let mut own = self.layer::<T>(table, schema)?;
@@ -184,16 +197,18 @@ impl Reader<'_> {
     /// Converts one table, and checks its values while it is still known where each is written.
     fn layer<T: DeserializeOwned>(&self, table: &Entry<'_>, schema: &Value) -> Result<Map<String, Value>> {
         self.document.entries(table, schema)?;
-        let json = self.document.json(table, schema)?;
-        deserialize::<T>(self.document, &table.path, &json)?;
-        Ok(serde_json::from_value(json)?)
+        let keys: Map<String, Value> = serde_json::from_value(self.document.json(table, schema)?)?;
+        let own = keys.clone().into_iter().filter(|(key, _)| key != "template");
+        deserialize::<T>(self.document, &table.path, &own.collect())?;
+        Ok(keys)
     }
 
     /// Checks a template that perhaps nothing uses yet.
     fn check_template(&self, template: &Entry<'_>) -> Result<()> {
         let as_run = self.layer::<RunTable>(template, &self.run_schema);
         let as_destination = self.layer::<Rules>(template, &self.destination_schema);
-        as_destination.or(as_run).map(drop)
+        let as_account = self.layer::<WatchSettings>(template, &self.account_schema);
+        as_account.or(as_destination).or(as_run).map(drop)
     }
 }
 

@@ -70,6 +70,8 @@ pub struct RunTable {
     time_zone: Option<Zone>,
     /// The group by which commands can select it.
     group: Option<Name>,
+    /// The label that the cBot gives its orders. Positions that have it count as this run's.
+    trade_label: Option<Name>,
     /// Whether the run is created if it does not exist. The default is true. A stopped run is never started.
     start: Option<bool>,
 }
@@ -163,6 +165,7 @@ impl RunTable {
             schedule: schedule.transpose().context("schedule")?,
             time_zone: self.time_zone,
             group: self.group,
+            trade_label: self.trade_label,
         };
         let mut keep = Vec::new();
         for (name, setting) in self.parameters {
@@ -238,6 +241,7 @@ impl From<DeskRun> for RunTable {
             schedule: options.schedule.iter().map(ToString::to_string).collect(),
             time_zone: options.time_zone,
             group: options.group,
+            trade_label: options.trade_label,
             start,
         }
     }

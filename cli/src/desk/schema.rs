@@ -1,5 +1,6 @@
 //! The schema of a desk file. Reading a file, exporting one and the schema for editors all go by it.
 
+use cfleet_api_types::WatchSettings;
 use cfleet_copy_engine::Rules;
 use cfleet_json_schema::inlined;
 use heck::ToSnakeCase;
@@ -15,6 +16,11 @@ pub fn run() -> Value {
 /// Returns the schema of a destination's table.
 pub fn destination() -> Value {
     with_template(inlined::<Rules>())
+}
+
+/// Returns the schema of a watched account's table.
+pub fn account() -> Value {
+    with_template(inlined::<WatchSettings>())
 }
 
 fn with_template(schema: Map<String, Value>) -> Value {
@@ -43,7 +49,8 @@ pub fn file() -> Value {
             "description": "What identifies this file, so that --prune knows what it manages. The default is its path.",
             "type": "string",
         },
-        "template": tables("Keys that runs or destinations share.", json!({"anyOf": [run(), destination()]})),
+        "template": tables("Keys that several tables share.", json!({"anyOf": [run(), destination(), account()]})),
+        "account": tables("The watched accounts, by their numbers.", account()),
         "run": tables("The runs, by their names.", run()),
         "profile": tables("The copy profiles, by their names.", profile()),
     }})

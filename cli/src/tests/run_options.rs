@@ -65,6 +65,7 @@ fn examples() -> Vec<Example> {
         ),
         example("timeZone", RUN, "--time-zone Europe/London", json!("Europe/London")),
         example("group", RUN, "--group fx", json!("fx")),
+        example("tradeLabel", RUN, "--trade-label trend", json!("trend")),
         example("from", BACKTEST, "", json!("2025-01-01")),
         example("to", BACKTEST, "", json!("2025-02-01")),
         example("dataMode", BACKTEST, "--data-mode ticks", json!("ticks")),
@@ -129,7 +130,7 @@ fn each_flag_of_an_instance_sets_its_field_and_no_other() {
 #[test]
 fn the_flags_of_update_reach_every_option_of_a_run() {
     let line = "cfleet update trend --cbot bot --cbotset src/tests/example.cbotset --set tuned --set-account 123 \
-        --set-group fx --symbol EURUSD --period h1 -p Fast=12 --secret Key --tag 5 --full-access \
+        --set-group fx --trade-label a --symbol EURUSD --period h1 -p Fast=12 --secret Key --tag 5 --full-access \
         --failover --restart 3 \
         --restart-unhealthy --restart-delay 1m --schedule 08:00-17:00 --time-zone UTC --priority 1 --label fast \
         --memory-mib 512 --pull -e A=b --image busybox --file src/tests/example.cbotset -- echo";

@@ -68,6 +68,8 @@ pub struct RunOptions {
     pub time_zone: Option<Zone>,
     /// The group that the run is in.
     pub group: Option<Name>,
+    /// The label that the cBot gives its orders.
+    pub trade_label: Option<Name>,
 }
 
 /// The parts of a run's restart policy.

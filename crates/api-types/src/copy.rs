@@ -42,7 +42,7 @@ pub struct Link {
 }
 
 /// A linked trading account, which a copy profile can use as its source or as a destination.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerAccount {
     /// The id that cfleet gives the account.
@@ -63,6 +63,13 @@ pub struct BrokerAccount {
     /// Whether cfleet can send orders to the account, as a destination needs. It cannot if the account is linked for
     /// viewing only, is restricted, or needs guaranteed stops.
     pub can_trade: bool,
+}
+
+impl BrokerAccount {
+    /// Returns `live` or `demo`.
+    pub fn live_or_demo(&self) -> &'static str {
+        if self.is_live { "live" } else { "demo" }
+    }
 }
 
 impl std::fmt::Display for BrokerAccount {

@@ -1,12 +1,12 @@
-//! A desk as a file describes it: its runs and its copy profiles.
+//! A desk as a file describes it: its runs, its copy profiles and its watched accounts.
 
 use cfleet_types::{Fingerprint, Name, Text};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Instance, NewDestination, Plan, Rollout, RolloutOptions, RunOptions};
+use crate::{Instance, NewDestination, Plan, Rollout, RolloutOptions, RunOptions, WatchSettings};
 
-/// The runs and copy profiles that a user wants to have.
+/// The runs, copy profiles and watched accounts that a user wants to have.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Desk {
@@ -16,6 +16,21 @@ pub struct Desk {
     /// Up to 1,000 copy profiles.
     #[serde(default)]
     pub profiles: Vec<DeskProfile>,
+    /// Up to 1,000 watched accounts.
+    #[serde(default)]
+    pub accounts: Vec<DeskAccount>,
+}
+
+/// One watched account of a [`Desk`].
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeskAccount {
+    /// The number or id of the linked account.
+    #[serde(deserialize_with = "crate::text_or_number")]
+    pub account: Name,
+    /// All its settings. One that is left out has its default.
+    #[serde(default)]
+    pub watch: WatchSettings,
 }
 
 /// One run of a [`Desk`].

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{AttemptNumber, ProfileId, SweepId};
+use crate::{AttemptNumber, BrokerAccountId, ProfileId, SweepId};
 
 keyword! {
     /// What an event is about. The part of its name before the dot names the subject.
@@ -113,6 +113,22 @@ keyword! {
         CopyUnreadable = "copy.unreadable",
         /// An account can be read again, or a profile has a host again.
         CopyRecovered = "copy.recovered",
+        /// A watched account's guard has raised a warning.
+        AccountWarning = "account.warning",
+        /// A guard has locked a watched account out, and flattens it.
+        AccountLockedOut = "account.lockedOut",
+        /// A watched account's guards have been unable to judge it for 30 seconds.
+        AccountUnguarded = "account.unguarded",
+        /// The guards of such an account can judge it again.
+        AccountRecovered = "account.recovered",
+        /// A flattening has been asked for, or cancelled.
+        AccountFlattening = "account.flattening",
+        /// A flattening is unfinished after 30 seconds.
+        AccountNotFlat = "account.notFlat",
+        /// A flattening has completed.
+        AccountFlat = "account.flat",
+        /// A watched account's day has ended, and its user has asked for a summary.
+        AccountSummary = "account.summary",
         /// A user's backtests wait because of `storage.max_user_mib`.
         StorageFull = "storage.full",
         /// This is never sent. It stands for a kind that a later release has added.
@@ -161,6 +177,14 @@ impl EventKind {
             | Self::CopyUnreadable
             | Self::CopyRecovered => Self::CopyWarning,
             Self::StorageFull => Self::SweepPaused,
+            Self::AccountLockedOut => Self::CopyLockedOut,
+            Self::AccountWarning
+            | Self::AccountUnguarded
+            | Self::AccountRecovered
+            | Self::AccountFlattening
+            | Self::AccountNotFlat
+            | Self::AccountFlat
+            | Self::AccountSummary => Self::CopyWarning,
             released => released,
         }
     }
@@ -194,6 +218,8 @@ pub struct Event {
     pub profile_id: Option<ProfileId>,
     /// The sweep that it is about, if any.
     pub sweep_id: Option<SweepId>,
+    /// The linked account that it is about, if any.
+    pub account_id: Option<BrokerAccountId>,
 }
 
 /// Narrows a list of events. An event must match every field that is given.

@@ -196,6 +196,9 @@ pub struct NewInstance {
     /// A group of your own choosing, by which you can select the run together with others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<Name>,
+    /// The label that a live cBot gives its orders. Positions that have it are attributed to the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trade_label: Option<Name>,
 }
 
 impl NewInstance {
@@ -238,6 +241,7 @@ impl NewInstance {
             schedule: None,
             time_zone: None,
             group: None,
+            trade_label: None,
         }
     }
 }
@@ -421,6 +425,9 @@ pub struct CbotDetails {
     pub period: Period,
     /// The dates and trading conditions of a backtest. It is absent for a run.
     pub backtest: Option<cfleet_ctrader_cli::BacktestOptions>,
+    /// The label that the run declares for its positions, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trade_label: Option<Name>,
 }
 
 impl CbotDetails {
@@ -434,6 +441,7 @@ impl CbotDetails {
             symbol: job.symbol.clone(),
             period: job.period.clone(),
             backtest: job.backtest.clone(),
+            trade_label: None,
         }
     }
 }

@@ -24,6 +24,9 @@ pub struct RolloutOptions {
     /// How long a cBot may take from the start of its container until it trades. The default is 1m, or the setting
     /// `health.unhealthy_after` if that is shorter.
     pub healthy_deadline: Option<HumanDuration>,
+    /// Whether each cBot is restarted only once it has no open position. Its account must be watched.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub when_flat: bool,
 }
 
 /// A request to change runs in place, by new options or by a rollback.

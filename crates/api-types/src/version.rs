@@ -63,7 +63,12 @@ impl Versioned for Instance {
 impl Versioned for Destination {
     fn in_first_version(self) -> Self {
         let rules = self.rules.in_first_release();
-        Self { rules_fingerprint: Some(rules.fingerprint()), rules, ..self }
+        Self {
+            rules_fingerprint: Some(rules.fingerprint()),
+            rules,
+            watch: self.watch.in_first_release(),
+            ..self
+        }
     }
 }
 

@@ -15,7 +15,7 @@
 
 mod book;
 mod engine;
-mod guard_state;
+mod guards;
 mod journal;
 mod market;
 pub mod paths;
@@ -31,12 +31,12 @@ pub use engine::{
     Alert, AlertKind, Batch, Command, Destination, Engine, GuardStateChange, HypotheticalTrade, Input,
     OpenPosition, Party, Plan, Preview, Query, ReadRequest, RequestId, Snapshot,
 };
-pub use guard_state::{Alarm, BalanceGap, Day, GuardState, LockOut};
+pub use guards::{Alarm, BalanceGap, Day, EquityBand, GuardMonitor, GuardState, Headroom, Holdings, LockOut};
 pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTag, Status};
 pub use market::{Balance, Quote, Spot};
 pub use ratio::Ratio;
 pub use request::{Answer, Range, Rejection, Request};
-pub use rules::{Aspect, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, Timeout};
+pub use rules::{Aspect, DailyLossFrom, Guard, Guards, Hours, Limit, Mode, Rules, Sizing, Timeout};
 pub use symbols::{Catalog, SymbolInfo};
 pub use trading::{
     Deal, Distances, Event, Order, OrderStatus, OrderType, Pending, Position, StopLevels, Transfer, Trigger,

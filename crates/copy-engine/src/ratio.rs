@@ -32,6 +32,11 @@ impl Ratio {
         self.inverse().times(divisor).map(Self::inverse)
     }
 
+    /// Scales an amount by it. Returns `None` if that overflows.
+    pub fn of(self, amount: Decimal) -> Option<Decimal> {
+        amount.checked_mul(self.0)?.checked_div(self.1)
+    }
+
     /// Swaps the numerator and the denominator.
     pub fn inverse(self) -> Self {
         Self(self.1, self.0)

@@ -16,6 +16,7 @@ mod output;
 mod parameters;
 mod performance;
 mod report;
+mod trade_line;
 mod validation;
 
 pub use cbotset::CbotSet;
@@ -32,4 +33,5 @@ pub use output::{Ending, OutputState, handler_crash};
 pub use parameters::{ParameterName, Parameters};
 pub use performance::{EquityPoint, Performance, Trade};
 pub use report::Summary;
+pub use trade_line::{Opened, TradeLine};
 pub use validation::ParameterCheck;

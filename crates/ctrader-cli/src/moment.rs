@@ -40,7 +40,8 @@ impl Moment {
         self.time.is_none().then_some(self.day)
     }
 
-    pub(crate) fn first_minute(self) -> NaiveDateTime {
+    /// Returns the minute with which it begins.
+    pub fn first_minute(self) -> NaiveDateTime {
         self.day.and_time(self.time.unwrap_or_default())
     }
 
@@ -59,7 +60,8 @@ impl Moment {
         format!("{}{time}", self.day.format(day))
     }
 
-    fn at(time: NaiveDateTime) -> Self {
+    /// Returns the moment of this time in UTC, which must be a whole minute.
+    pub fn at(time: NaiveDateTime) -> Self {
         Self { day: time.date(), time: Some(time.time()) }
     }
 

@@ -37,6 +37,8 @@ pub struct EquityPoint {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trade {
+    /// The symbol, if the report gives it.
+    pub symbol: Option<String>,
     /// Whether the trade bought or sold, in the report's own word.
     pub direction: String,
     /// When the position was opened.

@@ -1,11 +1,8 @@
 //! One trading account, logged in on a connection.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cfleet_copy_engine::{
-    Answer, Input, Order, OrderStatus, PositionId, Query, ReadRequest, Request, Snapshot, Time, TraderId,
-};
+use cfleet_copy_engine::{Answer, Input, PositionId, Query, ReadRequest, Request, Snapshot, Time, TraderId};
 use cfleet_types::{Secret, one_line};
 use chrono::{TimeDelta, Utc};
 use tokio::sync::mpsc;
@@ -17,7 +14,7 @@ use crate::{Connection, Error, Permit, Result, orders, translate};
 
 /// How far a history window reaches into the future, in case the broker's clock is ahead.
 pub(crate) const CLOCK_ALLOWANCE: TimeDelta = TimeDelta::hours(1);
-const MAX_HISTORY_REQUESTS: usize = 200;
+
 const NETTED: &str =
     "it is netted: its trades in one symbol merge into one position, which cannot be copied trade by trade";
 
@@ -89,11 +86,12 @@ impl Account {
         })
     }
 
-    async fn snapshot(&self, history_since: Option<Time>) -> Result<Snapshot> {
+    /// Reads what the account has open and, given a time, the orders that have ended since then.
+    pub async fn snapshot(&self, history_since: Option<Time>) -> Result<Snapshot> {
         let catalog = self.catalog().await?;
         // History is read first, so that no order in it has ended after the open positions were read.
         let history = match history_since {
-            Some(since) => self.history(since).await?,
+            Some(since) => self.orders_since(since).await?.items,
             None => Vec::new(),
         };
         let book: wire::ReconcileRes =
@@ -145,28 +143,6 @@ impl Account {
         let reply: wire::TraderRes =
             self.ask(Priority::Read, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
         Ok(reply.trader)
-    }
-
-    /// Reads the orders that have ended since then. The list has no cursor, so a window that overflows is halved, and
-    /// the older half is read first.
-    async fn history(&self, since: Time) -> Result<Vec<Order>> {
-        let mut windows = vec![(since.timestamp_millis(), (Utc::now() + CLOCK_ALLOWANCE).timestamp_millis())];
-        let mut orders = BTreeMap::new();
-        for _ in 0..MAX_HISTORY_REQUESTS {
-            let Some((from_timestamp, to_timestamp)) = windows.pop() else { break };
-            let request =
-                wire::OrderListReq { ctid_trader_account_id: self.id.0, from_timestamp, to_timestamp };
-            let list: wire::OrderListRes = self.ask(Priority::History, &request).await?;
-            orders.extend(list.order.iter().filter_map(translate::order).map(|order| (order.id, order)));
-            // The stretch that lies in the future is likely to be empty.
-            let now = Utc::now().timestamp_millis();
-            let end = if now > from_timestamp + 1000 { now.min(to_timestamp) } else { to_timestamp };
-            let middle = from_timestamp.midpoint(end);
-            if list.has_more && from_timestamp < middle {
-                windows.extend([(middle, to_timestamp), (from_timestamp, middle)]);
-            }
-        }
-        Ok(orders.into_values().filter(|order| order.status != OrderStatus::Working).collect())
     }
 
     pub(crate) async fn ask<R: Payload>(&self, priority: Priority, request: &impl Payload) -> Result<R> {

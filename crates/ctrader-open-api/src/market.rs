@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cfleet_copy_engine::{AssetId, Balance, BalanceVersion, Quote, Spot, SymbolId, Time, Transfer};
+use cfleet_copy_engine::{
+    AssetId, Balance, BalanceVersion, PositionId, Quote, Spot, SymbolId, Time, Transfer,
+};
 use cfleet_runtime::lock;
 use chrono::{TimeDelta, Utc};
 use futures_util::future::try_join_all;
+use rust_decimal::Decimal;
 use tokio::time::timeout;
 
 use crate::account::CLOCK_ALLOWANCE;
@@ -20,6 +23,14 @@ const MAX_READS_OF_FUNDS: usize = 4;
 /// One request for the cash flow spans a week at most.
 const CASH_FLOW_WINDOW: TimeDelta = TimeDelta::weeks(1);
 const MAX_CASH_FLOW_WINDOWS: usize = 26;
+
+/// An account's funds, with the profits that its equity includes.
+pub struct Valuation {
+    /// The balance and the equity.
+    pub funds: Balance,
+    /// The net profit of each open position.
+    pub profits: BTreeMap<PositionId, Decimal>,
+}
 
 impl Account {
     /// Reads a symbol's prices, and the rate from its quote asset to the deposit currency.
@@ -37,10 +48,15 @@ impl Account {
     }
 
     /// Reads the balance and the equity.
+    pub async fn funds(&self) -> Result<Balance> {
+        Ok(self.valuation().await?.funds)
+    }
+
+    /// Reads the funds, and the profit of each position.
     ///
     /// The broker reports no equity, so it is the balance plus the open positions' net profit. A close between the two
     /// reads would count twice or not at all, so the balance must be the same before and after.
-    pub async fn funds(&self) -> Result<Balance> {
+    pub async fn valuation(&self) -> Result<Valuation> {
         let request = wire::GetPositionUnrealizedPnLReq { ctid_trader_account_id: self.id.0 };
         let mut before = self.market(|market| market.balance);
         for _ in 0..MAX_READS_OF_FUNDS {
@@ -49,17 +65,22 @@ impl Account {
             let after = RawBalance { amount: trader.balance, version: trader.balance_version };
             self.market(|market| market.balance = Some(after));
             if before.replace(after) == Some(after) {
-                let profits =
-                    open.position_unrealized_pn_l.iter().map(|position| position.net_unrealized_pn_l);
-                let profit = translate::money(profits.fold(0, i64::saturating_add), Some(open.money_digits));
-                let funds = translate::money(trader.balance, trader.money_digits).zip(profit);
-                let balance_version = trader.balance_version.map(BalanceVersion);
-                let funds = funds.map(|(balance, profit)| Balance {
-                    balance,
-                    equity: balance + profit,
-                    balance_version,
-                });
-                return funds.ok_or_else(|| Error::Unanswered("its `moneyDigits` make no sense".into()));
+                let valuation = || {
+                    let profit = |one: &wire::PositionUnrealizedPnL| {
+                        Some((
+                            PositionId(one.position_id),
+                            translate::money(one.net_unrealized_pn_l, Some(open.money_digits))?,
+                        ))
+                    };
+                    let profits: BTreeMap<_, _> =
+                        open.position_unrealized_pn_l.iter().map(profit).collect::<Option<_>>()?;
+                    let balance = translate::money(trader.balance, trader.money_digits)?;
+                    let equity = profits.values().fold(balance, |sum, profit| sum.saturating_add(*profit));
+                    let balance_version = trader.balance_version.map(BalanceVersion);
+                    Some(Valuation { funds: Balance { balance, equity, balance_version }, profits })
+                };
+                return valuation()
+                    .ok_or_else(|| Error::Unanswered("its `moneyDigits` make no sense".into()));
             }
         }
         Err(Error::Unanswered("the balance keeps changing".into()))

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::cache::{Market, Symbols};
 use crate::rate_limiter::Priority;
 use crate::wire::{self, Frame, Payload};
-use crate::{Error, Permit, Result, translate};
+use crate::{AccountDeal, Error, Permit, Result, translate};
 
 /// An order that opens is decided anew if the rate limit has delayed it for this long.
 const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
@@ -22,6 +22,8 @@ const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
 pub enum Notice {
     /// A position, an order or the balance has changed.
     Event(Event),
+    /// An order has filled. This follows the [`Notice::Event`] of the same fill.
+    Deal(Box<AccountDeal>),
     /// Some symbols have changed, and the next [`Account::catalog`](crate::Account::catalog) reads them again.
     SymbolsChanged,
 }
@@ -121,6 +123,9 @@ impl Session {
     pub fn apply_event(&self, frame: &Frame) -> Result<()> {
         if let Some((account, event)) = translate::event(frame) {
             self.notify(account, &Notice::Event(event));
+            if let Some(deal) = translate::reported_deal(frame) {
+                self.notify(account, &Notice::Deal(Box::new(deal)));
+            }
         } else if let Some(spot) = frame.open::<wire::SpotEvent>() {
             lock(&self.markets)
                 .entry(TraderId(spot.ctid_trader_account_id))

@@ -7,7 +7,8 @@ use cfleet_copy_engine::{
 };
 use rust_decimal::Decimal;
 
-use crate::wire::{self, ChangeBalanceType, ExecutionType, Frame, OrderType, TradeSide};
+use crate::wire::{self, ChangeBalanceType, DealStatus, ExecutionType, Frame, OrderType, TradeSide};
+use crate::{AccountDeal, Closing};
 
 /// Spots and relative levels are in units of 1/100000, whatever the symbol's digits.
 pub(crate) const RELATIVE_DIGITS: u32 = 5;
@@ -181,6 +182,38 @@ pub fn deal(raw: &wire::Deal) -> Option<Deal> {
         at: time(Some(raw.execution_timestamp)),
         balance_version: balance_version.map(BalanceVersion),
     })
+}
+
+/// Converts a deal for an account's books. Returns `None` unless it has filled.
+pub fn account_deal(raw: &wire::Deal) -> Option<AccountDeal> {
+    let status = DealStatus::try_from(raw.deal_status).ok()?;
+    let fill = deal(raw).filter(|_| matches!(status, DealStatus::Filled | DealStatus::PartiallyFilled))?;
+    let closing = |detail: &wire::ClosePositionDetail| {
+        let amount = |amount| money(amount, detail.money_digits.or(raw.money_digits));
+        Some(Closing {
+            entry_price: price(Some(detail.entry_price)),
+            gross: amount(detail.gross_profit)?,
+            swap: amount(detail.swap)?,
+            commission: amount(detail.commission)?,
+            conversion_fee: amount(detail.pnl_conversion_fee())?,
+        })
+    };
+    Some(AccountDeal {
+        fill,
+        order: OrderId(raw.order_id),
+        ordered: Volume(raw.volume),
+        position: PositionId(raw.position_id),
+        symbol: SymbolId(raw.symbol_id),
+        label: None,
+        closing: raw.close_position_detail.as_ref().and_then(closing),
+    })
+}
+
+/// Returns the deal that a frame reports, if any.
+pub(crate) fn reported_deal(frame: &Frame) -> Option<AccountDeal> {
+    let execution: wire::ExecutionEvent = frame.open()?;
+    let label = execution.position.map(|position| position.trade_data.label().to_owned());
+    Some(AccountDeal { label, ..account_deal(&execution.deal?)? })
 }
 
 /// Converts a change of the balance, if it has a version. Brokers may or may not give a withdrawal a negative `delta`,

@@ -1,6 +1,7 @@
 //! Times of day, and the zones that they are meant in.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use chrono::{DateTime, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Utc};
@@ -56,6 +57,13 @@ impl Zone {
         let mut minutes = (0..=24 * 60).map(|minutes| local + TimeDelta::minutes(minutes));
         let moment = minutes.find_map(|local| self.0.from_local_datetime(&local).earliest());
         moment.map_or(local.and_utc(), |moment| moment.to_utc())
+    }
+
+    /// Returns the day that contains `now`, if days start at this time in this zone.
+    pub fn day_around(self, start: TimeOfDay, now: Time) -> Range<Time> {
+        let starts =
+            std::iter::successors(Some(now - TimeDelta::days(2)), |earlier| Some(self.next(start, *earlier)));
+        starts.take_while(|start| *start <= now).last().unwrap_or(now)..self.next(start, now)
     }
 
     /// Returns the first moment after `now` when a day starts in this zone. A start that the clocks skip comes an hour

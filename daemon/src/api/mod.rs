@@ -6,6 +6,7 @@ mod cluster;
 mod desk;
 mod destinations;
 mod extract;
+mod flattenings;
 mod instances;
 mod json_shape;
 mod library;
@@ -20,6 +21,7 @@ pub mod session;
 mod shares;
 mod storage;
 mod sweeps;
+mod trading;
 mod users;
 
 use std::sync::Arc;
@@ -62,6 +64,8 @@ type Reply<T> = Result<T, Rejection>;
         Problem,
         IdempotencyKey,
         cfleet_api_types::EventKind,
+        cfleet_api_types::Breakdown,
+        cfleet_api_types::Since,
         cfleet_types::HumanDuration, cfleet_types::Name,
         cfleet_sweep::Filter
     )),
@@ -89,6 +93,8 @@ fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
         links::routes(),
         profiles::routes(),
         destinations::routes(),
+        trading::routes(),
+        flattenings::routes(),
     ];
     let whole =
         parts.into_iter().fold(Routes::with_openapi(<Preamble as utoipa::OpenApi>::openapi()), Routes::merge);

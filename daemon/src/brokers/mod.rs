@@ -1,15 +1,19 @@
 //! This replica's two connections to cTrader. Each is opened when it is first needed.
 
+mod figures;
 mod links;
 
 use std::sync::{Arc, OnceLock};
 
-use cfleet_api_types::BrokerAccount;
+use cfleet_api_types::{BrokerAccount, BrokerAccountId};
+use cfleet_ctrader_open_api::wire::ClientPermissionScope;
 use cfleet_ctrader_open_api::{Account, Application, Connection, Endpoint, Notice};
 use cfleet_types::Secret;
 use tokio::sync::mpsc;
 
+pub use self::figures::Figures;
 pub use self::links::{LinkError, LinkedAccounts};
+use crate::limits::KeyedSemaphore;
 use crate::settings::Settings;
 
 /// Why something could not be asked of cTrader.
@@ -28,11 +32,13 @@ pub struct Brokers {
     settings: Arc<Settings>,
     live: OnceLock<Connection>,
     demo: OnceLock<Connection>,
+    /// Lets one reading of each account's figures go on at a time.
+    readings: KeyedSemaphore<BrokerAccountId, 1>,
 }
 
 impl Brokers {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, live: OnceLock::new(), demo: OnceLock::new() }
+        Self { settings, live: OnceLock::new(), demo: OnceLock::new(), readings: KeyedSemaphore::default() }
     }
 
     /// Returns the Open API application from the settings, if one is configured.
@@ -60,6 +66,12 @@ impl Brokers {
     ) -> Result<&'a Connection, Error> {
         let application = self.application()?;
         Ok(slot.get_or_init(|| Connection::open(endpoint.clone(), application.clone())))
+    }
+
+    /// Whether a token's consent allows trading, and not only viewing.
+    pub async fn allows_trading(&self, token: &Secret) -> Result<bool, Error> {
+        let listed = self.demo_connection()?.accounts(token).await?;
+        Ok(listed.permission_scope != Some(ClientPermissionScope::View.into()))
     }
 
     /// Logs an account in, and returns it with the channel of its events.

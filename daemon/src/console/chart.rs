@@ -1,6 +1,11 @@
-//! The equity chart and the heat map. A chart stretches to any width, so its labels are HTML beside the SVG.
+//! Curves, sparklines and the heat map. A chart stretches to any width, so its labels are HTML beside the SVG.
 
+use cfleet_copy_engine::Time;
 use cfleet_ctrader_cli::EquityPoint;
+use chrono::TimeDelta;
+use serde_json::json;
+
+use super::money::in_cents;
 use cfleet_sweep::{HeatMap, Metric};
 use maud::{Markup, html};
 use rust_decimal::Decimal;
@@ -8,6 +13,9 @@ use rust_decimal::prelude::ToPrimitive;
 
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 100.0;
+
+/// The crosshair stops at no more places than this.
+const MAX_READINGS: usize = 1000;
 /// The number of shades that the style sheet has for gains, and again for losses.
 const SHADES: f64 = 5.0;
 
@@ -53,44 +61,155 @@ impl Scale {
                 svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label=(label) {
                     @for tick in self.ticks() { path.grid d=(format!("M0 {:.2}H{WIDTH}", self.y(tick))) {} }
                     (lines)
+                    path.crosshair {}
                 }
             }
         }
     }
 }
 
-/// Draws a backtest's equity and balance, with its drawdown below them.
-pub fn equity(curve: &[EquityPoint]) -> Markup {
-    let (Some(first), Some(last)) = (curve.first(), curve.last()) else { return html! {} };
-    let duration = last.at - first.at;
-    let path = |scale: &Scale, value: fn(&EquityPoint) -> f64| {
-        let x = |point: &EquityPoint| {
-            WIDTH * (point.at - first.at).as_seconds_f64() / duration.as_seconds_f64().max(1.0)
-        };
-        let points = curve.iter().map(|point| format!("{:.1} {:.2}", x(point), scale.y(value(point))));
-        format!("M{}", Vec::from_iter(points).join("L"))
-    };
-    let money = Scale::around(curve.iter().flat_map(|point| [point.equity, point.balance]), 5.0);
-    let fall = Scale::around(curve.iter().map(|point| -point.drawdown_percent).chain([0.0, -0.1]), 2.0);
-    let equity = path(&money, |point| point.equity);
-    let drawdown = path(&fall, |point| -point.drawdown_percent);
-    html! {
-        figure.chart {
-            figcaption {
-                span.key.equity { "Equity" }
-                span.key.balance { "Balance" }
-                span.key.drawdown { "Drawdown" }
+/// One line of a chart.
+pub struct Curve {
+    name: &'static str,
+    /// Its values, oldest first.
+    points: Vec<(Time, f64)>,
+    /// Whether a value lasts until the next point, as a sum of closed trades does.
+    is_stepped: bool,
+}
+
+impl Curve {
+    pub fn sampled(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
+        let points = points.into_iter().filter_map(|(at, value)| Some((at, value.to_f64()?))).collect();
+        Self { name, points, is_stepped: false }
+    }
+
+    pub fn stepped(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
+        Self { is_stepped: true, ..Self::sampled(name, points) }
+    }
+
+    fn values(&self) -> impl Iterator<Item = f64> + Clone {
+        self.points.iter().map(|(_, value)| *value)
+    }
+
+    fn value_at(&self, at: Time) -> Option<f64> {
+        self.points[..self.points.partition_point(|(time, _)| *time <= at)].last().map(|(_, value)| *value)
+    }
+
+    fn path(&self, axis: &TimeAxis, scale: &Scale) -> String {
+        let step = |(index, (at, value)): (usize, &(Time, f64))| {
+            let (x, y) = (WIDTH * axis.share(*at), scale.y(*value));
+            match index {
+                0 => format!("M{x:.1} {y:.2}"),
+                _ if self.is_stepped => format!("H{x:.1}V{y:.2}"),
+                _ => format!("L{x:.1} {y:.2}"),
             }
-            (money.frame("tall", &format!("Equity, from {:.2} to {:.2}", first.equity, last.equity), "", html! {
-                path.area.equity d={ (equity) "V" (HEIGHT) "H0Z" } {}
-                path.line.balance d=(path(&money, |point| point.balance)) {}
-                path.line.equity d=(equity) {}
+        };
+        self.points.iter().enumerate().map(step).collect()
+    }
+}
+
+/// A horizontal axis.
+struct TimeAxis {
+    start: Time,
+    length: TimeDelta,
+}
+
+impl TimeAxis {
+    /// Returns how far along the axis this time lies, from 0 to 1.
+    fn share(&self, at: Time) -> f64 {
+        (at - self.start).as_seconds_f64() / self.length.as_seconds_f64().max(1.0)
+    }
+
+    fn label(&self, at: Time) -> String {
+        let format = match self.length.num_hours() {
+            0 => "%H:%M:%S",
+            1..120 => "%b %-d, %H:%M",
+            _ => "%Y-%m-%d",
+        };
+        at.format(format).to_string()
+    }
+}
+
+/// Draws one or two curves of money. The first one stands out.
+pub fn curves(curves: &[Curve]) -> Markup {
+    figure(curves, None)
+}
+
+/// Draws a backtest's equity and balance, with its drawdown below them.
+pub fn equity(points: &[EquityPoint]) -> Markup {
+    let curve = |name, value: fn(&EquityPoint) -> f64| Curve {
+        name,
+        points: points.iter().map(|point| (point.at, value(point))).collect(),
+        is_stepped: false,
+    };
+    let money = [curve("Equity", |point| point.equity), curve("Balance", |point| point.balance)];
+    figure(&money, Some(&curve("Drawdown", |point| -point.drawdown_percent)))
+}
+
+fn figure(curves: &[Curve], drawdown: Option<&Curve>) -> Markup {
+    let mut times = Vec::from_iter(curves.iter().flat_map(|curve| &curve.points).map(|(at, _)| *at));
+    times.sort_unstable();
+    times.dedup();
+    let (Some(start), Some(end), Some(main)) = (times.first(), times.last(), curves.first()) else {
+        return html! {};
+    };
+    let axis = TimeAxis { start: *start, length: *end - *start };
+    let money = Scale::around(curves.iter().flat_map(Curve::values), 5.0);
+
+    // The script shows the last of these that lies left of the pointer.
+    let reading = |at: &Time| {
+        let amounts = curves.iter().map(|curve| {
+            curve.value_at(*at).and_then(|value| Decimal::try_from(value).ok()).map_or("–".into(), in_cents)
+        });
+        let fall =
+            drawdown.and_then(|curve| curve.value_at(*at)).map(|percent| format!("{:.2}%", percent.abs()));
+        let texts = Vec::from_iter(amounts.chain(fall).chain([at.format("%Y-%m-%d %H:%M:%S").to_string()]));
+        ((axis.share(*at) * 1e4).round() / 1e4, texts)
+    };
+    let readings =
+        Vec::from_iter(times.iter().step_by(times.len().div_ceil(MAX_READINGS)).chain([end]).map(reading));
+    let (_, latest) = reading(end);
+    let keys = curves.iter().zip(["equity", "balance"]).chain(drawdown.zip(Some("drawdown")));
+
+    html! {
+        figure.chart data-readings=(json!(readings).to_string()) {
+            figcaption {
+                @for ((curve, pen), value) in keys.zip(&latest) {
+                    span.key.(pen) { (curve.name) " " output { (value) } }
+                }
+                output.when { (end.format("%Y-%m-%d %H:%M:%S")) }
+            }
+            (money.frame("tall", main.name, "", html! {
+                path.area.equity d={ (main.path(&axis, &money)) "V" (HEIGHT) "H0Z" } {}
+                @for other in curves.iter().skip(1) { path.line.balance d=(other.path(&axis, &money)) {} }
+                path.line.equity d=(main.path(&axis, &money)) {}
             }))
-            (fall.frame("low", "Drawdown", "%", html! {
-                path.area.drawdown d={ (drawdown) "V0H0Z" } {}
-                path.line.drawdown d=(drawdown) {}
-            }))
-            div.dates { @for third in 0..=3 { span { ((first.at + duration / 3 * third).format("%Y-%m-%d")) } } }
+            @if let Some(drawdown) = drawdown {
+                @let fall = Scale::around(drawdown.values().chain([0.0, -0.1]), 2.0);
+                (fall.frame("low", drawdown.name, "%", html! {
+                    path.area.drawdown d={ (drawdown.path(&axis, &fall)) "V0H0Z" } {}
+                    path.line.drawdown d=(drawdown.path(&axis, &fall)) {}
+                }))
+            }
+            div.dates { @for third in 0..=3 { span { (axis.label(axis.start + axis.length / 3 * third)) } } }
+        }
+    }
+}
+
+/// Draws values at equal distances, without axes, in the colour of a gain or a loss.
+pub fn sparkline(values: &[Decimal]) -> Markup {
+    let values = Vec::from_iter(values.iter().filter_map(Decimal::to_f64));
+    let [first, .., last] = values[..] else { return html! {} };
+    let least = values.iter().copied().fold(first, f64::min);
+    let height = (values.iter().copied().fold(first, f64::max) - least).max(0.01);
+    let points = values
+        .iter()
+        .enumerate()
+        .map(|(index, value)| format!("{index},{:.3}", 1.0 - (value - least) / height));
+    html! {
+        svg.sparkline.gain[last >= first].loss[last < first] viewBox={ "0 0 " (values.len() - 1) " 1" }
+            preserveAspectRatio="none" aria-hidden="true" {
+            polyline points=(Vec::from_iter(points).join(" ")) {}
         }
     }
 }

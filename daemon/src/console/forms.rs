@@ -19,6 +19,7 @@ pub struct Form<'a> {
     question: Option<String>,
     reveals: Option<&'a str>,
     plan_route: Option<&'a str>,
+    takes_ticked_runs: bool,
 }
 
 impl<'a> Form<'a> {
@@ -71,6 +72,11 @@ impl<'a> Form<'a> {
         Self { plan_route: Some(route), ..self }
     }
 
+    /// Has the request's `instances` be the runs that are ticked on the page, which the question then lists.
+    pub fn for_ticked_runs(self) -> Self {
+        Self { takes_ticked_runs: true, ..self }
+    }
+
     /// Names the field of the reply that is a secret, which is then shown once.
     pub fn revealing(self, field: &'a str) -> Self {
         Self { reveals: Some(field), ..self }
@@ -79,6 +85,11 @@ impl<'a> Form<'a> {
     /// Renders the form as a single button.
     pub fn button(self, label: &str) -> Markup {
         self.around("action", html! { button { (label) } })
+    }
+
+    /// Renders the form as a single button that stands out, for a kill switch.
+    pub fn alarm_button(self, label: &str) -> Markup {
+        self.around("action", html! { button.alarm { (label) } })
     }
 
     /// Renders the form with these fields, a place for its error, and a button with this label.
@@ -101,7 +112,8 @@ impl<'a> Form<'a> {
                 data-then=[self.then]
                 data-fixed=[self.fixed.as_ref().map(Value::to_string)]
                 data-confirm=[&self.question]
-                data-reveal=[self.reveals] data-plan=[self.plan_route] {
+                data-reveal=[self.reveals] data-plan=[self.plan_route]
+                data-ticked[self.takes_ticked_runs] {
                 (content)
             }
         }
@@ -201,6 +213,11 @@ impl Choice {
     }
 }
 
+/// Returns the choices of a filter: no restriction, or one of the values.
+pub fn any_or(values: &[impl Display]) -> impl Iterator<Item = Choice> {
+    [Choice::new("", "any")].into_iter().chain(values.iter().map(Choice::plain))
+}
+
 /// One labelled field of a form.
 pub struct Field<'a> {
     name: &'a str,
@@ -212,6 +229,7 @@ pub struct Field<'a> {
     is_required: bool,
     is_on: bool,
     choices: Option<Vec<Choice>>,
+    renews: Option<&'a str>,
 }
 
 /// Makes a field whose `name` is its path in the request's JSON, such as `guards.dailyLoss`.
@@ -226,6 +244,7 @@ pub fn field<'a>(name: &'a str, label: &'a str, kind: InputKind) -> Field<'a> {
         is_required: false,
         is_on: false,
         choices: None,
+        renews: None,
     }
 }
 
@@ -276,6 +295,11 @@ impl<'a> Field<'a> {
         Self { hint: Some(hint), ..self }
     }
 
+    /// Has a change of this drop-down list put its value into this field of the address, and renew the form's parts.
+    pub fn kept_in_query(self, key: &'a str) -> Self {
+        Self { renews: Some(key), ..self }
+    }
+
     /// Sets the placeholder that an empty field shows.
     pub fn example(self, example: &'a str) -> Self {
         Self { example: Some(example), ..self }
@@ -285,7 +309,7 @@ impl<'a> Field<'a> {
 impl Field<'_> {
     fn select(&self, choices: &[Choice]) -> Markup {
         html! {
-            select name=(self.name) required[self.is_required] {
+            select name=(self.name) required[self.is_required] data-query=[self.renews] {
                 @for Choice { value, label } in choices {
                     option value=(value) selected[Some(value) == self.value.as_ref()] { (label) }
                 }

@@ -11,6 +11,8 @@ use crate::service::{Caller, Service};
 /// What one page has of its own.
 pub struct Content {
     title: String,
+    /// What follows the title in its heading.
+    mark: Markup,
     /// The buttons that stand beside the title.
     actions: Markup,
     body: Markup,
@@ -18,7 +20,11 @@ pub struct Content {
 
 impl Content {
     pub fn new(title: impl ToString, body: Markup) -> Self {
-        Self { title: title.to_string(), actions: html! {}, body }
+        Self { title: title.to_string(), mark: html! {}, actions: html! {}, body }
+    }
+
+    pub fn marked(self, mark: Markup) -> Self {
+        Self { mark, ..self }
     }
 
     pub fn with_actions(self, actions: Markup) -> Self {
@@ -155,7 +161,7 @@ impl Frame {
     }
 
     /// Renders a whole page with its menu.
-    pub fn page(&self, menu: &Menu, Content { title, actions, body }: Content) -> Markup {
+    pub fn page(&self, menu: &Menu, Content { title, mark, actions, body }: Content) -> Markup {
         let user = &menu.caller.user;
         let whole = html! {
             a.skip href="#main" { "Skip to the content" }
@@ -189,7 +195,7 @@ impl Frame {
                         span { "This is the desk of " strong { (share.desk) } ", and you are its " (share.role) "." }
                         a href="/sharing" { "Change desk" }
                     }
-                } header { h1 { (title) } div.row { (actions) } } (body) }
+                } header { h1 { (title) (mark) } div.row { (actions) } } (body) }
         };
         self.document(&title, whole)
     }

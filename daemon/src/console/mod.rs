@@ -6,6 +6,7 @@
 mod chart;
 mod forms;
 mod layout;
+mod money;
 mod pages;
 mod view;
 mod widgets;

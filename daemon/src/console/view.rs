@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::layout::{Content, Frame, Menu, Section};
 use crate::api::{Unenrolled, session};
-use crate::service::{Caller, Error, Result, Service};
+use crate::service::{Caller, Error, Freshness, Result, Service};
 
 /// The header in which the script names the parts that it wants, separated by commas.
 const PARTS_HEADER: &str = "x-parts";
@@ -138,11 +138,16 @@ impl View {
         refresh: Refresh,
         render: impl Future<Output = Result<Markup>>,
     ) -> Markup {
-        if self.wanted.as_ref().is_some_and(|wanted| !wanted.split(',').any(|other| other == id)) {
+        if !self.wants(id) {
             return html! {};
         }
         let markup = render.await.unwrap_or_else(|error| failure_notice(&error.into()));
         html! { div.part id=(id) data-live[refresh == Refresh::Live] { (markup) } }
+    }
+
+    /// Returns whether the part with this id is to be rendered.
+    pub fn wants(&self, id: &str) -> bool {
+        self.wanted.as_ref().is_none_or(|wanted| wanted.split(',').any(|other| other == id))
     }
 
     /// Renders a part that is slow to compute. The page comes without it, and the script then asks for it.
@@ -168,6 +173,17 @@ impl View {
     /// Returns one field of the address's query, as it was typed.
     pub fn query_field(&self, name: &str) -> Option<String> {
         query_field(&self.uri, name)
+    }
+
+    /// Returns every value that the address's query has for one field.
+    pub fn query_fields(&self, name: &str) -> Vec<String> {
+        let fields = url::form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
+        fields.filter(|(key, _)| key == name).map(|(_, value)| value.into_owned()).collect()
+    }
+
+    /// Returns how fresh an account's figures are to be. A page first shows without waiting long for the broker.
+    pub fn freshness(&self) -> Freshness {
+        if self.wants_whole_page() { Freshness::AtAGlance } else { Freshness::Current }
     }
 
     /// Returns whether the browser wants the whole page. Otherwise the script wants only some parts.

@@ -154,7 +154,7 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> 
 }
 
 /// Renders a row of large numbers with their labels.
-pub fn tiles<'a>(tiles: impl IntoIterator<Item = (&'a str, Markup)>) -> Markup {
+pub fn tiles(tiles: impl IntoIterator<Item = (impl Render, Markup)>) -> Markup {
     html! { dl.tiles { @for (label, value) in tiles { div { dt { (label) } dd { (value) } } } } }
 }
 

@@ -1,16 +1,15 @@
-//! Keeps one account of a profile logged in, and passes its events to the host.
+//! Keeps one account logged in, and passes its events to a host.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::BrokerAccount;
-use cfleet_copy_engine::{Input, Party};
+
 use cfleet_ctrader_open_api::{Account, Notice};
 use cfleet_types::Backoff;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::mailbox::{Mailbox, Message};
 use crate::brokers::Error;
 use crate::context::Context;
 use crate::store::{self, StoredTokens};
@@ -18,33 +17,37 @@ use crate::store::{self, StoredTokens};
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LOGIN_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), LONGEST_PAUSE);
 
-/// Logs the account in, again and again, until it is dropped. `tokens` are those that were read with the profile.
+/// What a feed tells its host.
+pub enum News {
+    /// The account is logged in, and from now on none of its notices is missed.
+    LoggedIn(Account),
+    /// The account is not logged in, for this reason.
+    LoggedOut(String),
+    Notice(Notice),
+}
+
+/// Logs the account in, again and again, until it is dropped. `tokens` are those that the host has read.
 ///
 /// Refreshing the tokens logs the account out, but leaves the connection open. The new token is then read from the
 /// store and used on the same connection. The store is asked only after a refusal, so a reconnect needs no Postgres.
 pub async fn feed(
     context: Arc<Context>,
-    party: Party,
     account: BrokerAccount,
     tokens: store::Result<StoredTokens>,
-    host: Mailbox,
+    tell: impl Fn(News),
 ) {
     let mut stored =
-        until_readable(&context, &account, tokens, |problem| host.post(Message::LoggedOut(party, problem)))
-            .await;
+        until_readable(&context, &account, tokens, |problem| tell(News::LoggedOut(problem))).await;
     let mut failures: u32 = 0;
     loop {
         let began = Instant::now();
         match start_up(&context, &account, &stored).await {
             Ok((session, mut notices)) => {
-                host.post(Message::LoggedIn(party, session));
+                tell(News::LoggedIn(session));
                 while let Some(notice) = notices.recv().await {
-                    host.post(Message::Input(match notice {
-                        Notice::Event(event) => Input::Event(party, event),
-                        Notice::SymbolsChanged => Input::SymbolsChanged(party),
-                    }));
+                    tell(News::Notice(notice));
                 }
-                host.post(Message::LoggedOut(party, "Logging in again".into()));
+                tell(News::LoggedOut("Logging in again".into()));
                 if began.elapsed() > LONGEST_PAUSE {
                     failures = 0;
                 }
@@ -55,17 +58,14 @@ pub async fn feed(
                         stored = newer;
                         failures = 0;
                     }
-                    _ if !error.is_bad_token() => host.post(Message::LoggedOut(party, error.to_string())),
+                    _ if !error.is_bad_token() => tell(News::LoggedOut(error.to_string())),
                     _ => {
-                        host.post(Message::LoggedOut(
-                            party,
-                            format!("{error}; if this lasts, link the account again"),
-                        ));
+                        tell(News::LoggedOut(format!("{error}; if this lasts, link the account again")));
                         context.store.refresh_refused_tokens(&stored).await.ok();
                     }
                 }
             }
-            Err(error) => host.post(Message::LoggedOut(party, error.to_string())),
+            Err(error) => tell(News::LoggedOut(error.to_string())),
         }
         // The first login after a logout is immediate.
         if let Some(earlier_failures) = failures.checked_sub(1) {

@@ -8,19 +8,19 @@ use std::time::Duration;
 
 use cfleet_api_types::ProfileId;
 use cfleet_copy_engine::{
-    Answer, Command, DestinationId, Engine, Entry, Input, Key, Mode, Party, ReadRequest, Rejection, Request,
-    RequestId,
+    Answer, Command, DestinationId, Engine, Entry, EquityBand, Input, Key, Mode, Party, Query, ReadRequest,
+    Rejection, Request, RequestId,
 };
-use cfleet_ctrader_open_api::{Account, Permit};
+use cfleet_ctrader_open_api::{Account, Notice, Permit};
 use chrono::Utc;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 use uuid::Uuid;
 
-use super::feed::feed;
+use super::feed::{News, feed};
 use super::mailbox::{Failure, Mailbox, Message, Settings, Write};
 use super::records;
 use crate::context::Context;
@@ -71,6 +71,10 @@ struct Member {
     removal: CancellationToken,
     /// Cancelling this withdraws the account's requests that wait for the rate limit.
     withdrawal: CancellationToken,
+    /// What the destination's guards want followed from price ticks.
+    band: watch::Sender<Option<EquityBand>>,
+    /// Dropping this ends the task that follows the band in the present session.
+    following: Option<DropGuard>,
 }
 
 impl Member {
@@ -132,6 +136,10 @@ impl Host {
             let now = Utc::now();
             let plan = self.engine.decide(now);
             plan.commands.into_iter().for_each(|command| self.carry_out(command));
+            for (party, member) in &self.members {
+                let Party::Destination(id) = party else { continue };
+                member.band.send_replace(self.engine.equity_band(*id, now));
+            }
             if give_up_at.is_some_and(|deadline| self.engine.is_at_rest() || deadline <= Instant::now()) {
                 return Ok(());
             }
@@ -176,14 +184,7 @@ impl Host {
         let now = Utc::now();
         match message {
             Message::Input(input) => self.engine.take(input, now),
-            Message::LoggedIn(party, session) => {
-                self.members.entry(party).and_modify(|member| member.session = Some(session));
-                self.engine.take(Input::Connected(party), now);
-            }
-            Message::LoggedOut(party, problem) => {
-                self.members.entry(party).and_modify(|member| member.session = None);
-                self.engine.take(Input::Disconnected(party, problem), now);
-            }
+            Message::News(party, news) => self.hear(party, news),
             Message::Settings(settings) => self.apply(*settings),
             Message::Outdated(write) if write.revision == self.revision => {
                 self.outdated = Some(write);
@@ -193,6 +194,42 @@ impl Host {
             Message::Failed(failure) => return Err(failure),
         }
         Ok(())
+    }
+
+    fn hear(&mut self, party: Party, news: News) {
+        let input = match news {
+            News::LoggedIn(session) => {
+                self.follow_equity(party, session.clone());
+                self.members.entry(party).and_modify(|member| member.session = Some(session));
+                Input::Connected(party)
+            }
+            News::LoggedOut(problem) => {
+                self.members
+                    .entry(party)
+                    .and_modify(|member| (member.session, member.following) = (None, None));
+                Input::Disconnected(party, problem)
+            }
+            News::Notice(Notice::Event(event)) => Input::Event(party, event),
+            News::Notice(Notice::SymbolsChanged) => Input::SymbolsChanged(party),
+            News::Notice(Notice::Deal(_)) => return,
+        };
+        self.engine.take(input, Utc::now());
+    }
+
+    /// Starts the task that reads the account's funds when ticks have moved its equity out of the band.
+    fn follow_equity(&mut self, party: Party, session: Account) {
+        let Some(member) = self.members.get_mut(&party) else { return };
+        let end = member.removal.child_token();
+        member.following = Some(end.clone().drop_guard());
+        let band = member.band.subscribe();
+        let mailbox = self.mailbox.clone();
+        let report = move |funds: cfleet_ctrader_open_api::Result<_>| {
+            mailbox.post(Message::Input(match funds {
+                Ok(funds) => Input::Balance(party, funds),
+                Err(error) => Input::NoAnswer(Query::Balance(party), error.to_string()),
+            }));
+        };
+        self.spawn_until(end, async move { match session.follow_equity(band, report).await {} });
     }
 
     /// Takes the profile as it now is. The accounts that it had before stay logged in.
@@ -208,7 +245,10 @@ impl Host {
             .for_each(|(_, gone)| gone.removal.cancel());
         for (party, (account, tokens)) in accounts {
             if !self.members.contains_key(&party) {
-                let feed = feed(self.context.clone(), party, account, tokens, self.mailbox.clone());
+                let mailbox = self.mailbox.clone();
+                let feed = feed(self.context.clone(), account, tokens, move |news| {
+                    mailbox.post(Message::News(party, news))
+                });
                 let removal = self.members.entry(party).or_default().removal.clone();
                 self.spawn_until(removal, feed);
             }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use cfleet_api_types::BrokerAccount;
 use cfleet_copy_engine::{Batch, Destination, Entry, Input, Mode, Party};
-use cfleet_ctrader_open_api::Account;
+
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
+use super::feed::News;
 use crate::store::{self, ConnectionState, StoredTokens};
 
 /// Why a host has ended without being asked to.
@@ -37,9 +38,7 @@ impl Failure {
 /// What a host's tasks report to it.
 pub enum Message {
     Input(Input),
-    LoggedIn(Party, Account),
-    /// The account is not logged in, for this reason.
-    LoggedOut(Party, String),
+    News(Party, News),
     /// The profile has been read again.
     Settings(Box<Settings>),
     /// The write was refused because the profile has been changed.

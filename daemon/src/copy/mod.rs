@@ -1,5 +1,6 @@
-//! The I/O around the copy engine: the leases on profiles, and the host that runs each leased profile.
+//! The I/O around the copy engine: the leases on profiles and watched accounts, and the hosts that run those.
 
+mod account;
 mod feed;
 mod host;
 mod mailbox;

@@ -1,11 +1,13 @@
-//! Claims and renews leases, and runs a host for each profile whose lease it owns.
+//! Claims and renews leases, and runs a host for each lease that it owns.
+//!
+//! A lease is on a profile or on a watched account. The two are treated alike here, and are both called profiles.
 
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cfleet_api_types::ProfileId;
+use cfleet_api_types::{BrokerAccountId, ProfileId};
 use cfleet_ctrader_open_api::Permit;
 use cfleet_runtime::loops::{Loop, LoopSpec};
 use cfleet_types::{Backoff, one_line};
@@ -19,10 +21,10 @@ use uuid::Uuid;
 
 use super::host::{Controls, host};
 use super::mailbox::Failure;
-use super::peers;
+use super::{account, peers};
 use crate::context::Context;
 use crate::decide::balance::{Load, fair_share};
-use crate::store::{self, Lease, LeaseOverview, Result, Signal};
+use crate::store::{self, Lease, LeaseId, LeaseOverview, Result, Signal};
 
 /// A cycle asks for a pause of this many times `copy.reconcile_interval`, and the jitter takes up to the excess off.
 const LONGEST_INTERVAL_FACTOR: f32 = 1.2;
@@ -41,7 +43,7 @@ const AVOIDANCE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), LONGEST_
 
 /// A host that has ended.
 struct Ended {
-    profile: ProfileId,
+    profile: LeaseId,
     /// Why it could not host the profile, if a new host here would probably fail in the same way.
     permanent_failure: Option<String>,
 }
@@ -66,9 +68,9 @@ struct Supervisor {
     context: Arc<Context>,
     /// Leases name the process, so two supervisors with one name never share one.
     id: Uuid,
-    hosts: HashMap<ProfileId, Running>,
+    hosts: HashMap<LeaseId, Running>,
     tasks: JoinSet<Ended>,
-    avoided: HashMap<ProfileId, Avoided>,
+    avoided: HashMap<LeaseId, Avoided>,
     changes: Signal,
     /// When this supervisor last gave up profiles over its quota, by Postgres's clock. It gives up more only for
     /// supervisors that have been seen since.
@@ -167,7 +169,7 @@ impl Supervisor {
         if overview.free > 0 && !is_releasing {
             let others: Vec<_> = overview.others.iter().map(|(load, _)| *load).collect();
             let fair_share = if own.cap == 0 { i32::MAX } else { fair_share(own, &others, overview.free) };
-            leases.extend(store.claim_profiles(self.id, settings, fair_share, &avoided).await?);
+            leases.extend(store.claim_leases(self.id, settings, fair_share, &avoided).await?);
         }
         self.host_exactly(&leases, deadline);
         if is_releasing {
@@ -189,12 +191,12 @@ impl Supervisor {
     }
 
     /// Releases the profiles whose hosts have failed, and returns those that are not to be claimed yet.
-    async fn give_up_unhostable(&mut self) -> Result<Vec<ProfileId>> {
+    async fn give_up_unhostable(&mut self) -> Result<Vec<LeaseId>> {
         let name = &self.context.settings.copy.node_name;
         for (profile, avoided) in &mut self.avoided {
             if let Some(reason) = &avoided.unreported_reason {
                 let problem = one_line(&format!("{name} cannot host it, and has given it up: {reason}"));
-                self.context.store.give_up_profile(self.id, *profile, &problem).await?;
+                self.context.store.give_up_lease(self.id, *profile, &problem).await?;
                 avoided.unreported_reason = None;
             }
         }
@@ -238,12 +240,17 @@ impl Supervisor {
                 Some(_) => {}
             }
         }
-        for (profile, revision) in revisions {
+        for &Lease { id: profile, is_account, revision, .. } in leases {
             self.hosts.entry(profile).or_insert_with(|| {
                 let permit = Permit::until(deadline);
                 let drain = self.shutdown.child_token();
                 let controls = Controls { permit, reload: Arc::default(), drain };
-                let hosting = host(self.context.clone(), self.id, profile, controls.clone());
+                let context = self.context.clone();
+                let hosting = if is_account {
+                    account::host(context, self.id, BrokerAccountId(profile.0), controls.clone()).boxed()
+                } else {
+                    host(context, self.id, ProfileId(profile.0), controls.clone()).boxed()
+                };
                 let failures = self.context.metrics.failed_hosts.clone();
                 let work = async move {
                     let outcome =

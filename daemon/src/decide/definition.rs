@@ -48,6 +48,7 @@ impl Definition {
                 request.cbot = Some(cbot.id.to_string().parse()?);
                 request.account = Some(cbot.account_id.to_string().parse()?);
                 request.tag = requirements.image.tag().map(str::parse).transpose()?;
+                request.trade_label = cbot.trade_label;
                 request.symbol = Some(job.symbol);
                 request.period = Some(job.period);
                 request.parameters = Some(job.parameters);

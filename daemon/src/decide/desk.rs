@@ -79,6 +79,7 @@ pub fn exported(run: NewInstance) -> Result<(RunOptions, Vec<Text>), Invalid> {
         schedule: run.schedule,
         time_zone: run.time_zone,
         group: run.group,
+        trade_label: run.trade_label,
     };
     Ok((options, keep.iter().map(|option| option.parse()).collect::<Result<_, _>>()?))
 }

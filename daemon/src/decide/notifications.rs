@@ -68,6 +68,10 @@ impl NotificationRule {
             CopyChangedByColleague => Self::Always,
 
             StorageFull => Self::Always,
+            AccountWarning | AccountLockedOut | AccountUnguarded | AccountRecovered | AccountSummary => {
+                Self::Always
+            }
+            AccountFlattening | AccountNotFlat | AccountFlat => Self::Always,
             ClusterHeld | ClusterResumed | WebhookTest | Other => Self::Never,
         }
     }
@@ -146,6 +150,8 @@ fn console_path(event: &Event) -> String {
         format!("/instances/{id}")
     } else if let Some(id) = event.sweep_id {
         format!("/sweeps/{id}")
+    } else if let Some(id) = event.account_id {
+        format!("/trading-accounts/{id}")
     } else if let Some(id) = event.profile_id {
         format!("/copy/{id}")
     } else if let Some(id) = event.node_id

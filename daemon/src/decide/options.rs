@@ -5,7 +5,7 @@ use cfleet_ctrader_cli::ParameterName;
 use cfleet_types::{EnvName, FileName, Invalid, did_you_mean};
 
 /// The options that a run can do without, apart from single parameters, variables and files.
-const REMOVABLE: [&str; 15] = [
+const REMOVABLE: [&str; 16] = [
     "args",
     "env",
     "failover",
@@ -21,6 +21,7 @@ const REMOVABLE: [&str; 15] = [
     "schedule",
     "tag",
     "time_zone",
+    "trade_label",
 ];
 
 /// Puts the options into the request, and leaves the rest of it as it is.
@@ -59,6 +60,7 @@ pub fn set(request: &mut NewInstance, options: RunOptions) -> Result<(), Invalid
         schedule,
         time_zone,
         group,
+        trade_label,
     } = options;
     replace(&mut request.cbot, cbot);
     replace(&mut request.account, account);
@@ -83,6 +85,7 @@ pub fn set(request: &mut NewInstance, options: RunOptions) -> Result<(), Invalid
     replace(&mut request.schedule, schedule);
     replace(&mut request.time_zone, time_zone);
     replace(&mut request.group, group);
+    replace(&mut request.trade_label, trade_label);
     Ok(())
 }
 
@@ -127,6 +130,7 @@ pub fn unset(request: &mut NewInstance, option: &str) -> Result<bool, Invalid> {
         "schedule" => (request.schedule, request.time_zone) = (None, None),
         "tag" => request.tag = None,
         "time_zone" => request.time_zone = None,
+        "trade_label" => request.trade_label = None,
         _ => return Err(not_removable(option)),
     }
     Ok(true)
@@ -213,7 +217,7 @@ mod tests {
     #[test]
     fn every_option_that_the_error_lists_can_be_taken_away() {
         let mut request = NewInstance::of_kind(Kind::Run);
-        assert_eq!(REMOVABLE.map(|option| unset(&mut request, option)), [const { Ok(true) }; 15]);
+        assert_eq!(REMOVABLE.map(|option| unset(&mut request, option)), [const { Ok(true) }; 16]);
         assert!(unset(&mut request, "shedule").unwrap_err().0.contains("did you mean `schedule`"));
     }
 }

@@ -12,8 +12,16 @@ use super::definition::Definition;
 use super::spec::Work;
 
 /// These options do not reach the container, so changing them restarts nothing.
-const WITHOUT_RESTART: [&str; 7] =
-    ["group", "priority", "restart", "restart_delay", "restart_unhealthy", "schedule", "time_zone"];
+const WITHOUT_RESTART: [&str; 8] = [
+    "group",
+    "priority",
+    "restart",
+    "restart_delay",
+    "restart_unhealthy",
+    "schedule",
+    "time_zone",
+    "trade_label",
+];
 
 /// A run's options as a flat list, by the names that a desk file has for them. An option at its default is left out.
 ///
@@ -38,6 +46,7 @@ impl OptionList {
             let version = if cbot.id.0.is_nil() { "(new upload)".to_owned() } else { cbot.id.short() };
             list.add_as("cbot", cbot.id.0.as_bytes(), Some(format!("{}@{version}", cbot.name)));
             list.add_as("account", cbot.account_id.0.as_bytes(), Some(cbot.account.to_string()));
+            list.add("trade_label", cbot.trade_label.as_ref());
         }
         match &spec.work {
             Work::Cbot(job) => {

@@ -244,6 +244,7 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
             ("group", request.group.is_some()),
         ],
     )?;
+    only_for(is_run && is_cbot, "runs of a `cbot`", &[("tradeLabel", request.trade_label.is_some())])?;
     only_for(
         request.schedule.is_some(),
         "runs with a `schedule`",

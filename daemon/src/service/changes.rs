@@ -177,6 +177,9 @@ impl Service {
             target.keep_secrets_of(old);
         }
         let effect = effect(old, &target, run.is_stopped, run.now);
+        if matches!(effect, Effect::Start | Effect::Restart) {
+            self.check_may_trade(caller, &target).await?;
+        }
         if let Some((old, new)) = old.cbot.as_ref().zip(target.cbot.as_ref())
             && trading_key(old) != trading_key(new)
         {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::{ApiVersion, Cbot, Inspection, Scope, State, WaitQuery};
+use cfleet_api_types::{ApiVersion, Cbot, CbotId, Inspection, Scope, State, WaitQuery};
 use cfleet_ctrader_cli::{Metadata, Parameters, explain_exit};
 use cfleet_types::{HumanDuration, Image, InstanceId, Name};
 
@@ -28,6 +28,11 @@ impl Service {
         let cbot = self.cbot(caller, called).await?;
         let submission = Submission::inspecting(caller.id(), &cbot, self.ctrader_cli_image(tag)?);
         self.inspect(caller, &cbot, submission, max_wait).await
+    }
+
+    /// Returns the cBot's parameters if they are known, and starts no inspection.
+    pub async fn known_metadata(&self, caller: &Caller, id: CbotId) -> Result<Option<Metadata>> {
+        Ok(self.store.metadata(self.cbot(caller, &id.to_string()).await?.id).await?)
     }
 
     /// Checks a run's or a backtest's parameters against its cBot's, and returns the warnings. That the check cannot be

@@ -114,10 +114,12 @@ impl Service {
             ));
         }
         // A run with a schedule would otherwise fail only when its next window opens.
-        if kind == Kind::Run
-            && let Some(cbot) = self.instance(caller, id).await?.cbot
+        if let Some(run) = self.store.run(caller.id(), id).await?
+            && let Some(cbot) = &run.definition.cbot
         {
-            self.check_not_deleted(caller, &cbot, "this run").await?;
+            self.check_not_deleted(caller, cbot, "this run").await?;
+            self.check_may_trade(caller, &run.definition).await?;
+            self.check_not_being_closed(caller, id, cbot).await?;
         }
         self.apply_request(id, LifecycleInput::StartAsked { force }).await?;
         let instance = self.instance(caller, id).await?;

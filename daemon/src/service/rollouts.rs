@@ -9,7 +9,7 @@ use cfleet_types::{Fingerprint, InstanceId, MIB};
 use serde_json::{Value, json};
 
 use super::changes::{RunChange, Wanted, warn_of_duplicates};
-use super::{Caller, Error, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
+use super::{Caller, Error, Freshness, IdempotencyKey, Result, SINGLE_ITEM, Service, page_cursor};
 use crate::decide::access::Need;
 use crate::decide::options;
 use crate::decide::rollout::{Pace, RolloutCommand, RolloutSnapshot};
@@ -51,7 +51,7 @@ impl Service {
         let pace = self.pace(request.options)?;
         let changes = self.changes_for(caller, &request).await?;
         check_plan_is_current(request.based_on, &plan_of(&changes))?;
-        self.check_rollout(caller, &changes).await?;
+        self.check_rollout(caller, &changes, pace).await?;
         self.begin_rollout(caller, id, cause, pace, changes).await
     }
 
@@ -98,8 +98,26 @@ impl Service {
     }
 
     /// Refuses changes that cannot be rolled out now.
-    pub(super) async fn check_rollout(&self, caller: &Caller, changes: &[RunChange]) -> Result<()> {
+    pub(super) async fn check_rollout(
+        &self,
+        caller: &Caller,
+        changes: &[RunChange],
+        pace: Pace,
+    ) -> Result<()> {
         self.check_upgraded("Changing a run").await?;
+        for RunChange { step, .. } in
+            changes.iter().filter(|change| pace.when_flat && change.planned.effect == Effect::Restart)
+        {
+            let Some(cbot) = &step.run.definition.cbot else { continue };
+            let account = self.trading_account_of(caller, cbot, Freshness::Stored).await?;
+            if !account.is_some_and(|account| account.watch.is_some() && account.account.unfit.is_none()) {
+                return Err(Error::Invalid(format!(
+                    "whenFlat: nothing shows what {} holds, unless its account {} is watched and hedged",
+                    step.run.label(),
+                    cbot.account
+                )));
+            }
+        }
         let steps =
             changes.iter().filter(|change| change.planned.effect != Effect::None).map(|change| &change.step);
         if let Some((run, other)) = steps.clone().find_map(|step| Some((&step.run, step.run.rollout_id?))) {

@@ -30,6 +30,7 @@ impl Service {
         if key.is_some() && self.store.instance_state(caller.id(), id).await?.is_some() {
             return self.instance(caller, id).await;
         }
+        self.check_may_trade(caller, &definition).await?;
         let file_bytes = definition.spec.file_bytes();
         // A full quota never keeps a bot from trading.
         if kind == Kind::Backtest || file_bytes > 0 {
@@ -125,7 +126,13 @@ impl Service {
                     None => self.cbot(caller, cbot.as_str()).await.map_err(in_field("cbot"))?,
                 };
                 let account = self.account(caller, account.as_str()).await.map_err(in_field("account"))?;
-                (self.ctrader_cli_image(tag.as_ref())?, Some(CbotDetails::new(&cbot, &account, job)))
+                (
+                    self.ctrader_cli_image(tag.as_ref())?,
+                    Some(CbotDetails {
+                        trade_label: request.trade_label,
+                        ..CbotDetails::new(&cbot, &account, job)
+                    }),
+                )
             }
             (Source::Library { tag, .. }, _) => (self.ctrader_cli_image(tag.as_ref())?, None),
             (Source::Image(image), _) => (image, None),

@@ -13,7 +13,7 @@ use tokio_postgres::Row;
 use super::database::{Interval, Session, from_row, sql};
 use super::{Lock, PageCursor, Result, Store};
 
-from_row!(Event { id, at, message, instance_id, attempt, node_id, profile_id, sweep_id } with |row| {
+from_row!(Event { id, at, message, instance_id, attempt, node_id, profile_id, sweep_id, account_id } with |row| {
     kind: kind_in(row)?,
 });
 

@@ -54,6 +54,7 @@ impl Store {
                 ),
             ),
             ("rollouts", sql!("ended_at < now() - @history", history)),
+            ("flattenings", sql!("ended_at < now() - @history", history)),
             ("managed_items", sql!(file "sql/housekeeping/is_unused_managed_item.sql")),
             ("audit", sql!("at < now() - @history", history)),
             ("notifications", sql!("at < now() - @history", history)),
@@ -78,6 +79,7 @@ impl Store {
         for (table, condition) in rules {
             self.delete_in_batches(table, condition).await?;
         }
+        self.thin_equity_history().await?;
         sql!(file "sql/housekeeping/merge_counts.sql").execute(&self.db).await
     }
 

@@ -14,6 +14,7 @@ mod database;
 mod degraded_nodes;
 mod doctor;
 mod drains;
+mod drift;
 mod events;
 mod homes;
 mod housekeeping;
@@ -50,6 +51,7 @@ mod sweeps;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod trading;
 mod users;
 mod webhooks;
 
@@ -62,7 +64,7 @@ pub use self::attempts::{CLAIM_DURATION, TrackedAttempt};
 pub use self::audit::{Action, Actor, AuditEntryId, AuditReader, Permission};
 pub use self::copy::{
     AssignedDestination, Assignment, ChangeRefusal, DestinationChange, DestinationStatus, Grant, Lease,
-    LeaseOverview, LeaseToken, ProfileRow, Report, StoredTokens, UnreadableLink,
+    LeaseId, LeaseOverview, LeaseToken, ProfileRow, Report, StoredTokens, UnreadableLink,
 };
 use self::database::Database;
 pub use self::database::{ConnectionState, Error, Result};
@@ -84,6 +86,10 @@ use self::starts::StartBatchers;
 pub use self::starts::StartSpec;
 pub use self::sweeps::{MemberRow, Ranking, StoredSweep, SweepCommand};
 pub use self::tokens::Bearer;
+pub use self::trading::{
+    AccountRow, DayWindows, FigureState, FlatteningOrder, NewFlattening, Reading, StoredDeal, StoredPosition,
+    WatchAssignment, WatchToken,
+};
 pub use self::users::UserPatch;
 pub use self::webhooks::Delivery;
 use crate::settings::{self, DatabaseUrl};

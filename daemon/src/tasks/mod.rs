@@ -3,6 +3,7 @@
 mod alerts;
 mod drainer;
 mod feeder;
+mod flattener;
 mod monitor;
 mod notifier;
 mod prober;
@@ -57,6 +58,8 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     loops.spawn(LoopSpec::named("pruner"), None, prune);
     loops.spawn(REPLICA_HEARTBEAT, None, record_replica);
     loops.spawn(LoopSpec::named("profile alerter"), None, report_unattended_profiles);
+    loops.spawn(LoopSpec::named("flattener"), Some(signals.copy()), flattener::stop_trading);
+    loops.spawn(LoopSpec::named("guard alerter"), None, flattener::report_unguarded_accounts);
     loops.spawn(LoopSpec::named("token refresher"), Some(signals.copy()), refresher::refresh_due);
     loops.tasks
 }

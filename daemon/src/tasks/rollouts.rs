@@ -16,8 +16,10 @@ use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::revisions::effect;
 use crate::decide::rollout::{
     Observed, Obstruction, Prepared, Progress, RolloutSnapshot, Step, can_be_placed, choose_node, verify,
+    why_not_flat,
 };
-use crate::store::{Result, StoredRun};
+use crate::decide::snapshot::between;
+use crate::store::{AccountRow, Result, StoredRun};
 
 /// A rollout that another replica has taken in is seen within this time.
 const IDLE_POLL: Duration = Duration::from_secs(2);
@@ -26,6 +28,8 @@ const ACTIVE_POLL: Duration = Duration::from_millis(250);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(40);
 const STEPS_AT_ONCE: usize = 16;
+/// How old an account's positions may be while a step waits for its bot to be flat. It reads them anew before it acts.
+const POSITIONS_AGE: Duration = Duration::from_secs(5);
 
 /// What one look at a step in progress has found.
 enum Finding {
@@ -62,7 +66,7 @@ pub async fn carry_on(context: Arc<Context>) -> Result<Duration> {
 }
 
 /// Advances one rollout, and returns how soon it needs another look.
-async fn advance(context: &Context, read: RolloutSnapshot) -> Result<Duration> {
+async fn advance(context: &Arc<Context>, read: RolloutSnapshot) -> Result<Duration> {
     let in_progress =
         Vec::from_iter((0..read.steps.len()).filter(|index| read.steps[*index].is_in_progress()));
     let looks = Vec::from_iter(in_progress.iter().map(|index| look(context, &read, &read.steps[*index])));
@@ -112,7 +116,7 @@ async fn advance(context: &Context, read: RolloutSnapshot) -> Result<Duration> {
     })
 }
 
-async fn look(context: &Context, rollout: &RolloutSnapshot, step: &Step) -> Result<Finding> {
+async fn look(context: &Arc<Context>, rollout: &RolloutSnapshot, step: &Step) -> Result<Finding> {
     let gone = || Finding::Progress(Progress::Failed("The run, or its files, have been deleted".into()));
     let Some(snapshot) = context.store.snapshot(step.instance_id, None).await? else { return Ok(gone()) };
     let attempt = snapshot.attempt.as_ref();
@@ -158,7 +162,36 @@ async fn look(context: &Context, rollout: &RolloutSnapshot, step: &Step) -> Resu
         }
         None => Prepared::Nothing,
     };
+    if rollout.pace.when_flat && !step.is_rollback && matches!(prepared, Prepared::Node { .. }) {
+        for max_age in [POSITIONS_AGE, Duration::ZERO] {
+            if let Some(reason) = open_positions_in_words(context, rollout, &run, max_age).await? {
+                return Ok(Finding::Progress(Progress::Running(reason)));
+            }
+        }
+    }
     Ok(Finding::Ready(Box::new(Ready { run, target, prepared })))
+}
+
+/// Says why the run is not known to be flat, by figures that are no older than `max_age`.
+async fn open_positions_in_words(
+    context: &Arc<Context>,
+    rollout: &RolloutSnapshot,
+    run: &StoredRun,
+    max_age: Duration,
+) -> Result<Option<String>> {
+    let Some(cbot) = &run.definition.cbot else { return Ok(None) };
+    let store = &context.store;
+    let ids = store.linked_accounts_of(cbot.account_id).await?;
+    let before = store.trading_accounts(rollout.user_id, Some(&ids)).await?;
+    let Some(asked_at) = before.first().map(|row| row.now) else {
+        return Ok(Some("Its account is no longer linked, so nothing shows whether it is flat".into()));
+    };
+    context.refresh_figures(before.into_iter().map(|row| row.account).collect(), max_age, CALL_TIMEOUT).await;
+    let reason = |row: AccountRow| match row.read_at.filter(|at| between(*at, asked_at) <= max_age) {
+        Some(_) => why_not_flat(&row.positions, run.id, &run.label(), row.now),
+        None => Some(row.problem.unwrap_or("Waiting for the broker to say what is open".into())),
+    };
+    Ok(store.trading_accounts(rollout.user_id, Some(&ids)).await?.into_iter().find_map(reason))
 }
 
 /// Asks the attempt's node what its container is doing now.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::time::Duration;
 
+use cfleet_ctrader_cli::TradeLine;
 use cfleet_runtime::blocking;
 use cfleet_types::Kind;
 use flate2::Compression;
@@ -43,6 +44,7 @@ impl Step<'_> {
         let mut text =
             if tail.bytes.is_empty() && outcome.is_err() { Vec::new() } else { self.store_log(tail).await? };
         if is_run {
+            self.store_trade_lines(&text).await?;
             text = text.split_off(text.len().saturating_sub(JUDGED_BYTES_OF_A_RUN));
         }
         self.unless_lost(outcome, "whole log").await?;
@@ -53,7 +55,7 @@ impl Step<'_> {
     pub(super) async fn store_log_so_far(&self) -> Result<()> {
         let mut tail = self.empty_tail(0);
         let outcome = self.read_log(&mut tail, LIVE_READING_TIME).await;
-        self.store_log(tail).await?;
+        self.store_trade_lines(&self.store_log(tail).await?).await?;
         outcome?;
         Ok(())
     }
@@ -72,10 +74,23 @@ impl Step<'_> {
         let time = if self.attempt.agent_id.is_some() { READING_TIMEOUT } else { LIVE_READING_TIME };
         let outcome = self.read_log(&mut tail, time).await;
         if !tail.bytes.is_empty() {
-            let piece = blocking(move || tail.compress().1).await;
+            let (text, piece) = blocking(move || tail.compress()).await;
+            // The lines go first, since a piece that is stored is not read again.
+            self.store_trade_lines(&text).await?;
             store.save_log_piece(self.attempt.id, &piece, limit).await?;
         }
         outcome?;
+        Ok(())
+    }
+
+    /// Stores what a part of a live cBot's log says that it has opened.
+    async fn store_trade_lines(&self, log: &[u8]) -> Result<()> {
+        if self.attempt.kind == Kind::Run && self.attempt.is_cbot {
+            let lines = TradeLine::all_in(&String::from_utf8_lossy(log));
+            if !lines.is_empty() {
+                self.tracker.store.record_trade_lines(self.attempt.id, &lines).await?;
+            }
+        }
         Ok(())
     }
 

@@ -27,6 +27,10 @@ pub struct Conditions {
     pub slippage_points: i64,
     /// How long a market order that comes over the API stays accepted before anything more happens to it.
     pub fill_delay: Millis,
+    /// The commission for opening a lot, and again for closing it, in cents.
+    pub commission_per_lot: i64,
+    /// The fee on a profit or loss that is not in the deposit currency, in hundredths of a percent.
+    pub conversion_fee: i64,
 }
 
 /// One choice for each point on which recordings, documentation and users' reports allow two behaviours.
@@ -61,6 +65,8 @@ pub struct Variant {
     pub omits_working_orders: bool,
     /// The bid and the ask come in separate events.
     pub has_one_sided_spots: bool,
+    /// Amounts of money have 8 digits after the point, and not 2.
+    pub has_eight_money_digits: bool,
     /// How long after a fill the protective order appears.
     pub protection_delay: Millis,
     /// How long a deal is missing from the history.
@@ -86,6 +92,7 @@ impl Variant {
             has_one_sided_spots: random.bool(),
             protection_delay: if random.bool() { 0 } else { random.i64(1..500) },
             history_delay: if random.bool() { 0 } else { random.i64(1..3000) },
+            has_eight_money_digits: random.bool(),
         }
     }
 }

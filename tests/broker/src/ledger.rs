@@ -3,14 +3,20 @@
 use cfleet_ctrader_open_api::wire::{OrderStatus, TradeSide};
 use serde::{Deserialize, Serialize};
 
-use crate::Account;
 use crate::account::{is_pending, is_protective};
+use crate::{Account, Millis};
 
 /// All that has happened in one account.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ledger {
     /// Every position that there has been, oldest first, and the placeholders of pending orders.
     pub holdings: Vec<Holding>,
+    /// The balance, in cents.
+    pub balance: i64,
+    /// The balance with the net profit of the open positions, in cents.
+    pub equity: i64,
+    /// When each closing deal was made, and by how many cents it moved the balance.
+    pub results: Vec<(Millis, i64)>,
 }
 
 /// A position, open or not, with its orders. Volumes are in hundredths of a unit.
@@ -71,6 +77,11 @@ pub struct Instruction {
 }
 
 impl Ledger {
+    /// Returns the sum of the results from that time on, in cents.
+    pub fn realized_since(&self, since: Millis) -> i64 {
+        self.results.iter().filter(|(at, _)| *at >= since).map(|(_, cents)| cents).sum()
+    }
+
     pub fn open(&self) -> impl Iterator<Item = &Holding> {
         self.holdings.iter().filter(|holding| holding.volume > 0 || holding.pending().is_some())
     }
@@ -128,6 +139,6 @@ impl Account {
                 price: order.limit_price.or(order.stop_price).filter(|_| is_pending(order)),
             });
         }
-        Ledger { holdings }
+        Ledger { holdings, balance: self.balance, equity: self.equity(), results: self.results.clone() }
     }
 }

@@ -11,6 +11,7 @@ mod conditions;
 mod ledger;
 mod owner;
 pub mod server;
+mod waves;
 
 pub use account::Account;
 pub use conditions::{Conditions, Variant};

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::act::Act;
+use crate::clock::ClockStrategy;
 use crate::command::{Backtest, Command};
 use crate::output::{log, log_instance, log_progress};
 use crate::{Exit, hang, market, report};
@@ -18,7 +19,8 @@ pub fn perform(command: &Command, backtest: &Backtest, act: Act) -> Result<(), E
         return Err(aborted());
     };
     log_progress(&format!("Loading {}, {}", command.symbol, command.period), 100.0);
-    if act == Act::NoData || bars.is_empty() {
+    let by_clock = ClockStrategy::of(command)?;
+    if act == Act::NoData || bars.is_empty() && by_clock.is_none() {
         return Err(aborted());
     }
     log_instance(command, "Info", "started.");
@@ -48,8 +50,9 @@ pub fn perform(command: &Command, backtest: &Backtest, act: Act) -> Result<(), E
         log_instance(command, "Info", "stopped.");
     }
 
-    let outcome = match act {
-        Act::ZeroedReport => market::Outcome::default(),
+    let outcome = match (act, by_clock) {
+        (Act::ZeroedReport, _) => market::Outcome::default(),
+        (_, Some(strategy)) => strategy.backtest(backtest),
         _ => market::cross_averages(&bars, command, backtest)?,
     };
     let report = report::json(command, backtest, &outcome);

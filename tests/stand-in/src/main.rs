@@ -2,16 +2,21 @@
 //!
 //! It is strict about the documented command line and prints the documented lines. Whatever the
 //! `.algo` file contains, it trades a moving-average cross on made-up prices. The parameter `Act`
-//! makes it simulate one of the cTrader CLI's known failures; see [`Act`].
+//! makes it simulate one of the cTrader CLI's known failures; see [`Act`]. With `TradeMillis` it trades by
+//! the clock instead, and a run then sends its orders to the simulated broker.
 
 mod act;
 mod backtest;
+mod clock;
 mod command;
 mod market;
 mod metadata;
+mod orders;
 mod output;
 mod report;
 mod run;
+#[path = "../../broker/src/waves.rs"]
+mod waves;
 
 use std::process::ExitCode;
 use std::thread::{park, sleep};

@@ -18,6 +18,9 @@ pub fn print(algo: &str) -> Result<(), Exit> {
         {"PropertyName": "Note", "FriendlyName": "Note", "Type": "String", "DefaultValue": "none"},
         {"PropertyName": "Act", "FriendlyName": "Failure to act out", "Type": "String", "DefaultValue": "normal"},
         {"PropertyName": "StepMillis", "FriendlyName": "Pause in each tenth", "Type": "Integer", "DefaultValue": 0},
+        {"PropertyName": "TradeMillis", "FriendlyName": "Time between trades", "Type": "Integer", "DefaultValue": 0},
+        {"PropertyName": "Hold", "FriendlyName": "Positions to keep", "Type": "Integer", "DefaultValue": 0},
+        {"PropertyName": "Label", "FriendlyName": "Label of its orders", "Type": "String", "DefaultValue": "none"},
     ]);
     println!(
         "{:#}",

@@ -1,14 +1,16 @@
 //! The `run` command, after the login.
 
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::act::Act;
+use crate::clock::ClockStrategy;
 use crate::command::Command;
 use crate::output::{log, log_connection, log_instance};
-use crate::{Exit, market};
+use crate::{Exit, market, orders};
 
 const LOST: &str = "The connection has been lost. Reconnecting...";
 const RESTORED: &str = "The connection has been restored.";
@@ -18,7 +20,7 @@ pub async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
     let mut terminate = signal(SignalKind::terminate())?;
     println!("Starting cBot...");
     // An unknown symbol leaves the cTrader CLI running, with no error.
-    if act == Act::NeverStart || !market::is_known(&command.symbol) {
+    if act == Act::NeverStart || !market::is_known(command.symbol.trim_end_matches(".b")) {
         terminate.recv().await;
         return Err(Exit(143, String::new()));
     }
@@ -35,7 +37,19 @@ pub async fn trade(command: &Command, act: Act) -> Result<(), Exit> {
     if matches!(act, Act::Crash | Act::StopItself) && command.exit_on_stop {
         return Ok(());
     }
-    while tokio::time::timeout(Duration::from_secs(1), terminate.recv()).await.is_err() {
+    let strategy = ClockStrategy::of(command)?;
+    let mut trading = pin!(async {
+        match strategy {
+            Some(strategy) => orders::trade(command, strategy).await,
+            None => std::future::pending().await,
+        }
+    });
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            never = &mut trading => match never {},
+            () = tokio::time::sleep(Duration::from_secs(1)) => {}
+        }
         match act {
             Act::LoginLoop => {
                 println!("Login failed. Retrying in 1 seconds...");

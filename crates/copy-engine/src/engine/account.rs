@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
-use rust_decimal::Decimal;
 
 use super::{Command, Party, Query, ReadRequest, RequestId, Snapshot, Tick};
 use crate::{
-    Balance, BalanceGap, BalanceVersion, Book, Catalog, DestinationId, Event, Order, OrderStatus, Quote,
-    Spot, SymbolId, Time, Transfer, Volume,
+    Balance, Book, Catalog, DestinationId, Event, Order, OrderStatus, Quote, Spot, SymbolId, Time, Volume,
 };
 
 /// How often a snapshot is read as a safety net. Events alone should keep the book current.
@@ -21,8 +19,6 @@ const RECHECK_PAUSE: TimeDelta = TimeDelta::seconds(2);
 const FUNDS_LIFETIME: TimeDelta = TimeDelta::seconds(10);
 /// How old a price may be when it sizes or checks a copy.
 const QUOTE_LIFETIME: TimeDelta = TimeDelta::milliseconds(250);
-/// How many changes of the balance are remembered for the guards.
-const MAX_BALANCE_CHANGES: usize = 4096;
 
 /// The book, symbols, funds and prices of the source or of one destination.
 #[derive(Default)]
@@ -54,10 +50,6 @@ pub struct Account {
     funds: Option<(Balance, Time)>,
     quotes: BTreeMap<SymbolId, (Quote, Time)>,
     spots: BTreeMap<SymbolId, (Spot, Time)>,
-    /// How much each change of the balance has deposited or withdrawn, which is nothing for a deal.
-    balance_changes: BTreeMap<BalanceVersion, Decimal>,
-    /// The latest gap for which the cash flow has been read.
-    searched_gap: Option<BalanceGap>,
 }
 
 /// A snapshot that has been asked for and has not arrived.
@@ -108,8 +100,8 @@ impl Account {
 
     /// Forgets all that is valid only while the account is logged in.
     pub fn disconnect(&mut self, problem: Option<String>) {
-        let Self { book, balance_changes, funds_problem, .. } = std::mem::take(self);
-        *self = Self { book, balance_changes, funds_problem, problem, ..Self::default() };
+        let Self { book, funds_problem, .. } = std::mem::take(self);
+        *self = Self { book, funds_problem, problem, ..Self::default() };
     }
 
     /// Applies an event to the book, and schedules a snapshot if the event leaves something unclear.
@@ -119,20 +111,12 @@ impl Account {
             self.mark_stale();
         }
         self.book.apply(&event, now);
-        match &event {
-            Event::Transfer(transfer) => self.note_balance_change(*transfer),
-            Event::Order { order, position } => {
-                if let Some(balance_version) =
-                    position.as_ref().and_then(|position| position.deal?.balance_version)
-                {
-                    self.note_balance_change(Transfer { balance_version, amount: Decimal::ZERO });
-                }
-                // The broker may say no more about the rest of the order.
-                if order.status == OrderStatus::Working && order.filled > Volume::ZERO {
-                    self.recheck(now);
-                }
-            }
-            _ => {}
+        // The broker may say no more about the rest of an order that has filled in part.
+        if let Event::Order { order, .. } = &event
+            && order.status == OrderStatus::Working
+            && order.filled > Volume::ZERO
+        {
+            self.recheck(now);
         }
         if let Some(fetch) = &mut self.fetch {
             fetch.events.push((event, now));
@@ -203,10 +187,6 @@ impl Account {
         self.funds_problem = None;
     }
 
-    pub fn funds_read_at(&self) -> Option<Time> {
-        self.funds.map(|(_, at)| at)
-    }
-
     /// Returns the funds if they are fresh, and otherwise asks for them.
     pub fn funds(&self, party: Party, tick: &mut Tick) -> Option<Balance> {
         let fresh = self.funds.filter(|(_, at)| tick.now - *at < FUNDS_LIFETIME);
@@ -239,34 +219,6 @@ impl Account {
     /// Returns the latest price that has been read, however old, and when it was read.
     pub fn latest_spot(&self, symbol: SymbolId) -> Option<(Spot, Time)> {
         self.spots.get(&symbol).copied()
-    }
-
-    /// Takes the cash flow that has been read for the gap.
-    pub fn set_transfers(&mut self, gap: BalanceGap, transfers: Vec<Transfer>) {
-        transfers.into_iter().for_each(|transfer| self.note_balance_change(transfer));
-        self.searched_gap = Some(gap);
-        self.transfers_problem = None;
-    }
-
-    /// Whether each change in the gap has had an event, or lies in a stretch for which the cash flow has been read.
-    pub fn knows_transfers(&self, gap: BalanceGap) -> bool {
-        let searched = self.searched_gap.filter(|searched| searched.after == gap.after);
-        let rest = BalanceGap { after: searched.map_or(gap.after, |searched| searched.up_to), ..gap };
-        let received = self.balance_changes.keys().filter(|version| rest.contains(**version)).count();
-        received as i64 >= rest.up_to.0.saturating_sub(rest.after.0)
-    }
-
-    /// Returns the deposits less the withdrawals in the gap, and forgets all changes up to its end.
-    pub fn take_transfers(&mut self, gap: BalanceGap) -> Decimal {
-        let past = self.balance_changes.extract_if(..=gap.up_to, |_, _| true);
-        gap.net_amount(past.map(|(balance_version, amount)| Transfer { balance_version, amount }))
-    }
-
-    fn note_balance_change(&mut self, Transfer { balance_version, amount }: Transfer) {
-        self.balance_changes.insert(balance_version, amount);
-        if self.balance_changes.len() > MAX_BALANCE_CHANGES {
-            self.balance_changes.pop_first();
-        }
     }
 }
 

@@ -6,16 +6,16 @@ use super::account::{Account, LookUp};
 use super::alerts::{self, Difference, Finding, Problems, Spacing, Topic};
 use super::correction::Correction;
 use super::exposure::Exposure;
-use super::guard_monitor::GuardMonitor;
+
 use super::trade::Trade;
 use super::view::View;
 use super::{
-    Alert, Destination, GuardStateChange, OpenPosition, Party, RequestId, Snapshot, Tick, reconcile, shadow,
-    step,
+    Alert, Destination, GuardStateChange, OpenPosition, Party, Query, RequestId, Snapshot, Tick, reconcile,
+    shadow, step,
 };
 use crate::{
-    Action, Answer, Balance, Book, Cause, Entry, Event, Label, Mode, Order, Position, PositionId, Rejection,
-    Status, Time, Volume,
+    Action, Answer, Balance, BalanceGap, Book, Cause, Entry, EquityBand, Event, GuardMonitor, Label, Mode,
+    Order, Position, PositionId, Rejection, Status, Time, Transfer, Volume,
 };
 
 /// How many of a destination's notes wait for Postgres before the oldest are dropped.
@@ -26,6 +26,8 @@ pub struct DestinationState {
     destination: Destination,
     pub account: Account,
     guard_monitor: GuardMonitor,
+    /// How many changes of the guard state have been submitted for saving.
+    guard_revision: i64,
     /// The trades, by the id of the source's position.
     trades: BTreeMap<PositionId, Trade>,
     /// The notes that wait to be saved. A note is an entry without a key.
@@ -41,6 +43,7 @@ impl DestinationState {
     pub fn new(mut destination: Destination) -> Self {
         Self {
             guard_monitor: GuardMonitor::new(std::mem::take(&mut destination.watch)),
+            guard_revision: 0,
             destination,
             account: Account::default(),
             trades: BTreeMap::new(),
@@ -60,7 +63,9 @@ impl DestinationState {
     pub fn reconfigure(&mut self, mut new: Destination) -> bool {
         let watch = std::mem::take(&mut new.watch);
         if new.watch_epoch != self.destination.watch_epoch {
-            self.guard_monitor.reset(watch);
+            self.guard_monitor = GuardMonitor::new(watch);
+        } else if new.rules.guards != self.destination.rules.guards {
+            self.guard_monitor.forget_funds();
         }
         let has_changed = new != self.destination;
         self.destination = new;
@@ -77,6 +82,7 @@ impl DestinationState {
 
     pub fn connect(&mut self, now: Time) {
         self.account.connect(now);
+        self.guard_monitor.forget_funds();
         self.trades.values_mut().for_each(|trade| trade.retry_now(now));
     }
 
@@ -87,12 +93,44 @@ impl DestinationState {
                 self.note_close(closed, source, now);
             }
         }
+        self.guard_monitor.see_event(&event, now);
         self.account.apply_event(event, now);
     }
 
     pub fn see_funds(&mut self, funds: Balance, now: Time) {
         self.account.set_funds(funds, now);
-        self.guard_monitor.see_funds(funds);
+        self.guard_monitor.see_funds(funds, now);
+    }
+
+    pub fn see_transfers(&mut self, gap: BalanceGap, transfers: Vec<Transfer>) {
+        self.account.transfers_problem = None;
+        self.guard_monitor.see_transfers(gap, transfers);
+    }
+
+    pub fn equity_band(&self, now: Time) -> Option<EquityBand> {
+        self.guard_monitor.band(
+            &self.destination.rules.guards,
+            || self.account.book.positions.values().collect(),
+            now,
+        )
+    }
+
+    /// Lets the guards judge, and asks for what they need.
+    fn consult_guards(&mut self, tick: &mut Tick) {
+        let Destination { id, rules, .. } = &self.destination;
+        for is_rejected in self.trades.values_mut().flat_map(Trade::take_outcomes) {
+            self.guard_monitor.see_outcome(&rules.guards, is_rejected, tick.now);
+        }
+        if let Some(gap) = self.guard_monitor.judge(&rules.guards, tick.now) {
+            tick.ask(Query::Transfers(*id, gap));
+        }
+        if let Some(window) = rules.guards.flat_window(tick.now) {
+            tick.is_due(window.start);
+        }
+        let may_read = self.account.catalog().is_some() && !tick.is_draining;
+        if may_read && self.guard_monitor.funds_due(&rules.guards).is_some_and(|due| tick.is_due(due)) {
+            tick.ask(Query::Balance(Party::Destination(*id)));
+        }
     }
 
     pub fn refresh(&mut self, request_id: RequestId, snapshot: Result<Snapshot, String>, now: Time) {
@@ -112,10 +150,7 @@ impl DestinationState {
 
     /// Lets the guards judge, follows every trade, and asks for a snapshot if one is due.
     pub fn decide(&mut self, source: &Account, tick: &mut Tick) {
-        for is_rejected in self.trades.values_mut().flat_map(Trade::take_outcomes) {
-            self.guard_monitor.see_outcome(&self.destination.rules.guards, is_rejected, tick.now);
-        }
-        self.guard_monitor.judge(&self.destination, &mut self.account, tick);
+        self.consult_guards(tick);
         // A difference lasts until a comparison shows that it is gone, however often a connection breaks meanwhile.
         let mut differences = self.follow_trades(source, tick);
         if source.catalog().is_none() {
@@ -123,7 +158,6 @@ impl DestinationState {
         }
         if self.account.catalog().is_some() {
             self.differences.update(differences, tick.now);
-            GuardMonitor::poll(&self.destination, &self.account, tick);
         }
         let look_ups = self.trades.values().filter_map(Trade::look_up);
         let look_up = look_ups.reduce(|a, b| LookUp { due: a.due.min(b.due), since: a.since.min(b.since) });
@@ -138,7 +172,7 @@ impl DestinationState {
         let copies = Exposure::at_destination(&self.account.book, self.destination.path, is_superseded);
         let originals = Exposure::at_source(&source.book);
         let mut common = View {
-            lock_out: self.guard_monitor.watch.lock_out(tick.now),
+            lock_out: self.guard_monitor.state().lock_out(tick.now),
             are_guards_behind: self.guard_monitor.is_behind(),
             is_sending: self.trades.values().any(Trade::is_sending),
             ..View::new(&self.destination, source, &self.account)
@@ -206,7 +240,21 @@ impl DestinationState {
     }
 
     pub fn take_unsaved_guard_state(&mut self) -> Option<GuardStateChange> {
-        self.guard_monitor.take_unsaved(&self.destination)
+        let (watch, mut alarms) = self.guard_monitor.take_unsaved()?;
+        for alarm in
+            alarms.iter_mut().filter(|alarm| alarm.lock_out.as_ref().is_some_and(|one| one.closes_copies))
+        {
+            alarm.message += ". Its copies are being closed";
+        }
+        self.guard_revision += 1;
+        let Destination { id, watch_epoch, .. } = self.destination;
+        Some(GuardStateChange {
+            destination: id,
+            epoch: watch_epoch,
+            revision: self.guard_revision,
+            watch,
+            alarms,
+        })
     }
 
     /// Returns the first decision about a trade.

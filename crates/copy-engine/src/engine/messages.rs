@@ -67,7 +67,7 @@ pub enum Input {
     SymbolsChanged(Party),
     /// The answer to a [`ReadRequest::Snapshot`], or the reason why it failed.
     Snapshot(Party, RequestId, Result<Snapshot, String>),
-    /// The answer to a [`Query::Balance`].
+    /// The answer to a [`Query::Balance`], or funds that were read because prices have moved.
     Balance(Party, Balance),
     /// The answer to a [`Query::Quote`].
     Quote(DestinationId, SymbolId, Quote),

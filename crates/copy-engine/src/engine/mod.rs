@@ -11,7 +11,7 @@ mod destination;
 mod entry_price;
 mod exposure;
 mod filter;
-mod guard_monitor;
+
 mod levels;
 mod messages;
 mod preview;
@@ -41,7 +41,7 @@ pub use self::messages::{
 };
 pub use self::preview::{HypotheticalTrade, Preview};
 use self::tick::Tick;
-use crate::{DestinationId, Entry, Mode, Status, Time};
+use crate::{DestinationId, Entry, EquityBand, Mode, Status, Time};
 
 const PAUSE_BEFORE_ASKING_AGAIN: TimeDelta = TimeDelta::seconds(1);
 
@@ -161,7 +161,7 @@ impl Engine {
             }
             Input::Transfers(id, gap, transfers) => {
                 self.asked.remove(&Query::Transfers(id, gap));
-                self.with_destination(id, |state| state.account.set_transfers(gap, transfers));
+                self.with_destination(id, |state| state.see_transfers(gap, transfers));
             }
             Input::Deals { position, deals, is_complete } => {
                 self.ask_again_later(Query::Deals(position), now);
@@ -256,6 +256,11 @@ impl Engine {
             }
             Party::Destination(id) => self.destinations.get(&id)?.positions(),
         }
+    }
+
+    /// Returns what the host is to follow for a destination's guards. It reports with [`Input::Balance`].
+    pub fn equity_band(&self, id: DestinationId, now: Time) -> Option<EquityBand> {
+        self.destinations.get(&id)?.equity_band(now)
     }
 
     fn ask_again_later(&mut self, query: Query, now: Time) {

@@ -13,7 +13,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::guards::{Guard, Guards, Limit};
+pub use self::guards::{DailyLossFrom, Guard, Guards, Limit};
 pub use self::hours::Hours;
 pub use self::timeout::Timeout;
 use crate::{OrderType, Side};
@@ -223,7 +223,13 @@ impl Rules {
 
     /// Returns only the rules that release 0.1.0 has.
     pub fn in_first_release(self) -> Self {
-        Self { close_beyond_stop: None, ..self }
+        Self { close_beyond_stop: None, guards: self.guards.in_first_release(), ..self }
+    }
+
+    /// Returns these rules, with those that release 0.1.0 does not have taken from `other` where they are not set.
+    pub fn with_newer_rules_of(self, other: &Self) -> Self {
+        let close_beyond_stop = self.close_beyond_stop.or(other.close_beyond_stop);
+        Self { close_beyond_stop, guards: self.guards.with_newer_guards_of(&other.guards), ..self }
     }
 
     /// Returns a hash of the rules, which changes whenever they do.

@@ -190,6 +190,18 @@ messages! {
         #[prost(string, required, tag = 2)] error_code: String,
         #[prost(string, optional, tag = 7)] description: Option<String>,
     }
+    /// Asks for the deals of a window of time.
+    DealListReq = 2133 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(int64, required, tag = 3)] from_timestamp: i64,
+        #[prost(int64, required, tag = 4)] to_timestamp: i64,
+    }
+    /// Lists deals, including those that never filled. With `has_more`, the list was cut short.
+    DealListRes = 2134 {
+        #[prost(int64, required, tag = 2)] ctid_trader_account_id: i64,
+        #[prost(message, repeated, tag = 3)] deal: Vec<Deal>,
+        #[prost(bool, required, tag = 4)] has_more: bool,
+    }
     /// Refuses any request. `retry_after` is in seconds.
     ErrorRes = 2142 {
         #[prost(int64, optional, tag = 2)] ctid_trader_account_id: Option<i64>,

@@ -59,7 +59,9 @@ messages! {
         #[prost(double, optional, tag = 10)] execution_price: Option<f64>,
         #[prost(enumeration = "TradeSide", required, tag = 11)] trade_side: i32,
         #[prost(enumeration = "DealStatus", required, tag = 12)] deal_status: i32,
+        #[prost(int64, optional, tag = 14)] commission: Option<i64>,
         #[prost(message, optional, tag = 16)] close_position_detail: Option<ClosePositionDetail>,
+        #[prost(uint32, optional, tag = 17)] money_digits: Option<u32>,
     }
     /// The result of a deal that closed volume, and the balance after it.
     ClosePositionDetail {
@@ -69,6 +71,8 @@ messages! {
         #[prost(int64, required, tag = 4)] commission: i64,
         #[prost(int64, required, tag = 5)] balance: i64,
         #[prost(int64, optional, tag = 8)] balance_version: Option<i64>,
+        #[prost(uint32, optional, tag = 9)] money_digits: Option<u32>,
+        #[prost(int64, optional, tag = 10)] pnl_conversion_fee: Option<i64>,
     }
     /// A change of the balance that is not a deal.
     DepositWithdraw {
@@ -158,7 +162,7 @@ enumerations! {
     /// Whether a position is open. `Created` is the placeholder of an unfilled order.
     PositionStatus { Open = 1, Closed = 2, Created = 3 }
     /// How much of a deal has filled.
-    DealStatus { Filled = 2, PartiallyFilled = 3, Rejected = 4 }
+    DealStatus { Filled = 2, PartiallyFilled = 3, Rejected = 4, InternallyRejected = 5, Error = 6, Missed = 7 }
     /// Whether an account's trades in one symbol stay apart, as they do in a hedged one.
     AccountType { Hedged = 0, Netted = 1, SpreadBetting = 2 }
     /// What the broker lets an account do.

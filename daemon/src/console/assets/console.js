@@ -36,7 +36,9 @@ for (const event of ["focus", "pointerdown", "keydown"]) addEventListener(event,
 
 /** The HTML that the server last sent for each part. The page itself may differ, since logs are streamed into it. */
 const sent = new Map(all(".part").map((part) => [part.id, part.innerHTML]));
-let latestRenewal = 0;
+/** The number of the latest request for each part. @type {Map<string, number>} */
+const latestRenewals = new Map();
+let renewals = 0;
 
 /**
  * Asks the server for the parts that match, and shows them.
@@ -46,7 +48,8 @@ let latestRenewal = 0;
 async function renew(selector) {
   const ids = all(selector).map((part) => part.id);
   if (ids.length === 0) return;
-  const renewal = ++latestRenewal;
+  const renewal = ++renewals;
+  for (const id of ids) latestRenewals.set(id, renewal);
   const fetchParts = async () => {
     const headers = { "X-Parts": ids.join(), ...deskHeader };
     const reply = await fetch(location.href, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
@@ -57,13 +60,31 @@ async function renew(selector) {
   // One failure may only be a replica that has just died.
   const page = await fetchParts().catch(fetchParts).catch(() => null);
   // A slow reply must not overwrite a newer one.
-  if (renewal !== latestRenewal) return;
-  byId("offline").hidden = page !== null;
-  for (const fresh of page ? all(".part", page) : []) swap(byId(fresh.id), fresh);
+  const current = ids.filter((id) => latestRenewals.get(id) === renewal);
+  if (current.length > 0) byId("offline").hidden = page !== null;
+  for (const fresh of page ? all(".part", page) : []) if (current.includes(fresh.id)) swap(byId(fresh.id), fresh);
 }
 
 /**
- * Replaces a part's content, and keeps the focus and the scrolling. A part with selected text is left alone.
+ * Notes what the user has typed, ticked and opened in a part, and returns a function that puts it back.
+ * @param {HTMLElement} part
+ * @returns {() => void}
+ */
+function keepInput(part) {
+  const fields = () => /** @type {HTMLInputElement[]} */ (all("[name]", part));
+  const details = () => /** @type {HTMLDetailsElement[]} */ (all("details[id]", part));
+  /** @param {HTMLInputElement} field @returns {string} */
+  const key = (field) => (field.type === "checkbox" ? `${field.name}=${field.value}` : field.name);
+  const entered = new Map(fields().map((field) => [key(field), { value: field.value, checked: field.checked }]));
+  const opened = new Map(details().map((box) => [box.id, box.open]));
+  return () => {
+    for (const field of fields()) Object.assign(field, entered.get(key(field)));
+    for (const box of details()) box.open = opened.get(box.id) ?? box.open;
+  };
+}
+
+/**
+ * Replaces a part's content, and keeps the focus, the input and the scrolling. A part with selected text is left alone.
  * @param {HTMLElement | null} part
  * @param {HTMLElement} fresh
  * @returns {void}
@@ -74,13 +95,19 @@ function swap(part, fresh) {
   part.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
   if (sent.get(part.id) === fresh.innerHTML) return;
   sent.set(part.id, fresh.innerHTML);
-  const focusable = () => all("a, button, [tabindex]", part);
+  const focusable = () => all("a, button, input, summary, [tabindex]", part);
   /** @param {Element | null} element @returns {string} */
   const identity = (element) =>
-    element?.getAttribute("href") ?? element?.closest("form")?.dataset.route ?? element?.className ?? "";
+    element?.getAttribute("href") ?? element?.getAttribute("value") ?? element?.getAttribute("name") ??
+    (element?.matches("button") ? `${element.closest("form")?.dataset.route} ${element.textContent}` : null) ??
+    element?.closest("details")?.id ?? element?.className ?? "";
   const focused = part.contains(document.activeElement) ? identity(document.activeElement) : null;
   const scrolled = all(".scroll", part).map((box) => [box.scrollLeft, box.scrollTop]);
+  const restoreInput = keepInput(part);
   part.replaceChildren(...fresh.childNodes);
+  restoreInput();
+  all(".chart:hover", part).forEach(showReading);
+  all("[data-inspect]", part).forEach(inspect);
   all(".scroll", part).forEach((box, index) => box.scrollTo(scrolled[index]?.[0] ?? 0, scrolled[index]?.[1] ?? 0));
   focusable().find((element) => identity(element) === focused)?.focus({ preventScroll: true });
   all("[data-log]", part).forEach(follow);
@@ -93,6 +120,34 @@ async function keepRenewing() {
     await sleep(RENEW_MS);
     if (!document.hidden) await renew(".part[data-live]");
   }
+}
+
+// Charts
+
+let pointerX = 0;
+
+/**
+ * Moves a chart's crosshair to the pointer, and shows the values there. Away from the chart, it shows the latest.
+ * @param {HTMLElement} chart
+ * @returns {void}
+ */
+function showReading(chart) {
+  /** @type {[number, string[]][]} */
+  const readings = JSON.parse(chart.dataset.readings ?? "[]");
+  const plot = all("svg", chart)[0].getBoundingClientRect();
+  const isPointedAt = chart.matches(":hover");
+  const place = isPointedAt ? Math.min(1, Math.max(0, (pointerX - plot.left) / plot.width)) : 1;
+  const [, texts] = readings.findLast(([share]) => share <= place) ?? readings[0];
+  all("output", chart).forEach((output, index) => (output.textContent = texts[index]));
+  for (const line of all(".crosshair", chart)) line.setAttribute("d", isPointedAt ? `M${place * 1000} 0V100` : "");
+}
+
+for (const type of ["pointermove", "pointerdown", "pointerout"]) {
+  document.addEventListener(type, (event) => {
+    pointerX = /** @type {PointerEvent} */ (event).clientX;
+    const chart = /** @type {HTMLElement} */ (event.target).closest?.(".chart");
+    if (chart instanceof HTMLElement) showReading(chart);
+  });
 }
 
 // Logs
@@ -219,16 +274,43 @@ async function bodyOf(form) {
   const file = /** @type {HTMLInputElement | undefined} */ (all("[data-as=body]", form)[0])?.files?.[0];
   /** @type {Json} */
   const body = JSON.parse((await file?.text()) ?? form.dataset.fixed ?? "{}");
+  for (const field of fields) clear(body, field);
+  if (form.hasAttribute("data-ticked")) body.instances = tickedRuns().map((box) => box.value);
   for (const field of fields) {
-    clear(body, field);
     const value = await valueOf(field);
     if (value === undefined) continue;
     const path = withValues(form, field.name).split(".");
     const key = path.pop() ?? "";
     const parent = path.reduce((outer, name) => (outer[name] ??= {}), body);
-    parent[key] = field.dataset.as === "item" ? [...(parent[key] ?? []), value] : value;
+    if (field.dataset.as === "item") parent[key] = [...(parent[key] ?? []), value];
+    // The fields of single parameters come first, and win over the text with all of them.
+    else if (field.dataset.as === "pairs") parent[key] = Object.assign({}, value, parent[key]);
+    else parent[key] = value;
   }
   return body;
+}
+
+/** @returns {HTMLInputElement[]} */
+const tickedRuns = () => /** @type {HTMLInputElement[]} */ (all("[name=run]:checked"));
+
+/** @returns {Record<string, string>} */
+function apiHeaders() {
+  const csrf = all("meta[name=csrf-token]")[0].getAttribute("content") ?? "";
+  return { "X-CSRF-Token": csrf, "Cfleet-Api-Version": "2", ...deskHeader };
+}
+
+/**
+ * Has cTrader describe a cBot whose parameters are not known yet, and then shows their fields.
+ * @param {HTMLElement} note
+ * @returns {Promise<void>}
+ */
+async function inspect(note) {
+  const request = { method: "POST", headers: apiHeaders(), body: JSON.stringify({ wait: "10s" }) };
+  for (; note.isConnected; await sleep(RENEW_MS)) {
+    const answer = await fetch(note.dataset.inspect ?? "", request).then((reply) => reply.json()).catch(() => ({}));
+    if (answer.metadata) await renew("#declared");
+    if (answer.detail) return void (note.textContent = `${answer.detail}. Type them under “More options”.`);
+  }
 }
 
 /**
@@ -250,8 +332,7 @@ async function send(form, body, route = form.dataset.route ?? "") {
   const last = unconfirmed.get(form);
   const key = last?.json === json ? last.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
   unconfirmed.set(form, { json, key });
-  const csrf = all("meta[name=csrf-token]")[0].getAttribute("content") ?? "";
-  const headers = { "X-CSRF-Token": csrf, "Idempotency-Key": key, "Cfleet-Api-Version": "2", ...deskHeader };
+  const headers = { "Idempotency-Key": key, ...apiHeaders() };
   for (let left = form.hasAttribute("data-creates") ? MAX_TRIES : 1; left > 0; left--, await sleep(RETRY_MS)) {
     const signal = AbortSignal.timeout(SENDING_TIMEOUT_MS);
     const request = { method: form.dataset.method, headers, body: json, signal };
@@ -341,7 +422,9 @@ async function submit(form) {
   const [notice] = all(".submit .notice", form);
   const { confirm, reveal, then } = form.dataset;
   if (form.ariaBusy) return;
-  if (confirm && !(await ask(withShown(form, confirm), { yes: button.textContent ?? "" }))) return;
+  const names = form.hasAttribute("data-ticked") ? ["", ...tickedRuns().map((box) => box.ariaLabel)] : [];
+  const question = confirm && [withShown(form, confirm), ...names].join("\n");
+  if (question && !(await ask(question, { yes: button.textContent ?? "" }))) return;
   form.ariaBusy = "true";
   if (notice) notice.hidden = true;
   try {
@@ -349,7 +432,8 @@ async function submit(form) {
     if (!body) return void (form.ariaBusy = null);
     const answer = await send(form, body);
     unconfirmed.delete(form);
-    if (answer.refusals?.length) await ask(answer.refusals.join("\n"));
+    const shortfalls = answer.refusals ?? answer.omissions ?? [];
+    if (shortfalls.length > 0) await ask(shortfalls.join("\n"));
     // The form stays busy, so that a second click cannot start the same thing again.
     if (then) return location.assign(then.replace("{id}", answer.id));
     form.reset();
@@ -370,6 +454,10 @@ async function submit(form) {
 
 document.addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
+  if (form.hasAttribute("data-ticked") && tickedRuns().length === 0) {
+    event.preventDefault();
+    return void ask("First tick the bots that you mean.");
+  }
   if (!form.dataset.route) return;
   event.preventDefault();
   submit(form);
@@ -377,6 +465,16 @@ document.addEventListener("submit", (event) => {
 
 // The browser cannot point at an invalid field that is hidden, so it would refuse the form without a word.
 document.addEventListener("invalid", (event) => openAround(/** @type {HTMLElement} */ (event.target)), true);
+
+// Choosing another version of a cBot brings up the fields for its parameters.
+document.addEventListener("change", (event) => {
+  const { dataset, value } = /** @type {Field} */ (event.target);
+  if (!dataset.query) return;
+  const address = new URL(location.href);
+  address.searchParams.set(dataset.query, value);
+  history.replaceState(null, "", address);
+  renew("#declared");
+});
 
 // A cBot is named after its file, unless it is given another name.
 document.addEventListener("change", (event) => {
@@ -396,6 +494,10 @@ document.addEventListener("click", (event) => {
     const isDark = root.dataset.theme ? root.dataset.theme === "dark" : prefersDark;
     root.dataset.theme = isDark ? "light" : "dark";
     document.cookie = `theme=${root.dataset.theme}; Path=/; Max-Age=31536000; SameSite=Lax`;
+  } else if (button?.hasAttribute("data-tick-all")) {
+    const boxes = /** @type {HTMLInputElement[]} */ (all("[name=run]"));
+    const checked = boxes.some((box) => !box.checked);
+    for (const box of boxes) box.checked = checked;
   } else if (button?.dataset.save) {
     const href = URL.createObjectURL(new Blob([button.dataset.save]));
     Object.assign(document.createElement("a"), { href, download: button.dataset.name }).click();
@@ -410,4 +512,5 @@ document.addEventListener("click", (event) => {
 addEventListener("pageshow", () => all("form").forEach((form) => (form.ariaBusy = null)));
 
 all("[data-log]").forEach(follow);
+all("[data-inspect]").forEach(inspect);
 keepRenewing();

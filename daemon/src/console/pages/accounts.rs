@@ -1,4 +1,4 @@
-//! The accounts that cBots log in to, and those that are linked for copy trading.
+//! The accounts that cBots log in to, and those that are linked at their brokers.
 
 use axum::response::Response;
 use cfleet_api_types::{Account, BrokerAccount, Link, Scope};
@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{ALL, start};
 use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
+use crate::console::money;
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
     Column, Initially, Tone, ago, badge, card, collapsible, joined, notice, or_dash, second_line, table, text,
@@ -85,7 +86,7 @@ async fn links(view: &View, may_change: bool) -> Result<Markup> {
         let unlink = Form::delete(format!("/api/copy/links/{id}"))
             .confirming(format!("Unlink {}?", joined(&accounts)));
         [
-            html! { @for account in &accounts { (linked_account(account)) } },
+            html! { div.linked { @for account in &accounts { (linked_account(account)) } } },
             html! {
                 (if problem.is_some() { badge(Tone::Bad, "failing") } else { badge(Tone::Good, "linked") })
                 (second_line(problem))
@@ -96,7 +97,7 @@ async fn links(view: &View, may_change: bool) -> Result<Markup> {
     };
     let links = view.service.links(&view.caller, ALL).await?.items;
     Ok(card(
-        "For copy trading",
+        "Linked, for profit, guards and copying",
         table(
             [
                 Column::text("Accounts"),
@@ -105,16 +106,15 @@ async fn links(view: &View, may_change: bool) -> Result<Markup> {
                 Column::BUTTONS,
             ],
             links,
-            "None yet. Copying needs your consent at cTrader, and no password.",
+            "None yet. Linking needs your consent at cTrader, and no password.",
             row,
         ),
     ))
 }
 
 fn linked_account(account: &BrokerAccount) -> Markup {
-    let kind = if account.is_live { badge(Tone::Warn, "live") } else { badge(Tone::Plain, "demo") };
     let broker = account.broker.as_ref().map(|broker| format!("{broker} · {}", account.currency));
-    html! { p { (text(account)) " " (kind) (second_line(account.unfit.clone().or(broker))) } }
+    html! { p { (money::account(account)) (second_line(account.unfit.clone().or(broker))) } }
 }
 
 /// Renders the two ways to link accounts. `code` is present when cTrader has just sent the user back here.

@@ -1,7 +1,9 @@
 //! One instance: its state, its result, its log and its timeline.
 
 use axum::response::Response;
-use cfleet_api_types::{BatchAction, Instance, OnNodeLoss, PageQuery, Revision, State, WaitQuery};
+use cfleet_api_types::{
+    BatchAction, Instance, OnNodeLoss, PageQuery, Revision, State, TradingAccount, WaitQuery,
+};
 use cfleet_ctrader_cli::Trade;
 use cfleet_runtime::http::Path;
 use cfleet_sweep::Metric;
@@ -11,14 +13,15 @@ use serde_json::json;
 
 use super::instances::{progress, status_badge, work};
 use super::selection::rollout_form;
-use crate::console::chart;
+use super::{linked, run_money};
 use crate::console::forms::Form;
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Column, Tone, badge, card, facts, joined, link, metric_name, metric_value, notice, or_dash, second_line,
-    short, table, text, tiles, time, timeline,
+    Column, Tone, badge, card, facts, joined, link, metric_name, metric_value, notice, second_line, short,
+    table, text, tiles, time, timeline,
 };
+use crate::console::{chart, money};
 use crate::decide::access::Need;
 use crate::service::Result;
 
@@ -29,8 +32,18 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
     let content = async {
         let instance = &view.service.instance_after(&view.caller, id.parse()?, WaitQuery::default()).await?;
         let refresh = Refresh::until(instance.state.has_ended());
+        let account = match instance.cbot.as_ref().filter(|_| instance.kind == Kind::Run) {
+            Some(cbot) => view.service.trading_account_of(&view.caller, cbot, view.freshness()).await?,
+            None => None,
+        };
+        let account = account.as_ref();
         let body = html! {
-            (view.rendered_part("standing", refresh, summary(instance)).await)
+            (view.rendered_part("standing", refresh, summary(instance, account)).await)
+            @if let Some(account) = account {
+                (view.part("money", Refresh::Live, run_money::figures(&view, instance, account)).await)
+                (run_money::drift_part(&view, instance).await)
+            }
+            (view.rendered_part("parameters", refresh, parameters(instance)).await)
             (view.part("result", refresh, result(&view, instance)).await)
             @if instance.kind == Kind::Run { (view.part("history", refresh, history(&view, instance)).await) }
             (view.rendered_part("log", refresh, log(instance)).await)
@@ -39,8 +52,11 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         };
         let title =
             format!("{} {}", if instance.kind == Kind::Run { "Run" } else { "Backtest" }, instance.label());
+        let actions = html! { (actions(&view, instance)) (kill_switch(&view, instance, account)) };
+        let mark = html! { @if let Some(linked) = account { (money::live_or_demo(linked.account.is_live)) } };
         Ok(Content::new(title, body)
-            .with_actions(view.rendered_part("actions", refresh, actions(&view, instance)).await))
+            .marked(mark)
+            .with_actions(view.rendered_part("actions", refresh, actions).await))
     };
     view.page(Section::Instances, content.await).await
 }
@@ -94,7 +110,27 @@ fn actions(view: &View, instance: &Instance) -> Markup {
     }
 }
 
-fn summary(instance: &Instance) -> Markup {
+fn kill_switch(view: &View, run: &Instance, account: Option<&TradingAccount>) -> Markup {
+    let has_work = |account| !run.state.has_ended() || !linked::positions_of(run, account).is_empty();
+    let form = Form::post(format!("/api/instances/{}/flatten", run.id)).confirming(
+        "Stop this run, and then close the positions that are attributed to it at market? Others stay open.",
+    );
+    html! {
+        @if account.is_some_and(has_work) && view.caller.may(Need::from(Kind::Run).to_stop()) {
+            (form.alarm_button("Stop and close"))
+        }
+    }
+}
+
+fn parameters(instance: &Instance) -> Markup {
+    let Some(parameters) = instance.parameters.as_ref().filter(|all| !all.is_empty()) else {
+        return html! {};
+    };
+    card("Parameters", facts(parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value))))))
+}
+
+fn summary(instance: &Instance, linked: Option<&TradingAccount>) -> Markup {
+    let account = linked.map(|linked| money::account(&linked.account));
     let cbot = instance.cbot.as_ref();
     let is_failover = instance.on_node_loss == OnNodeLoss::Failover;
     let dates = cbot
@@ -117,12 +153,12 @@ fn summary(instance: &Instance) -> Markup {
                 ("State", Some(status_badge(instance))),
                 ("Progress", progress(instance)),
                 (if cbot.is_some() { "cBot" } else { "Image" }, Some(text(work(instance)))),
-                ("Account", cbot.map(|cbot| text(cbot.account))),
+                ("Account", account.or(cbot.map(|cbot| text(cbot.account)))),
+                ("Label of its trades", cbot.and_then(|cbot| cbot.trade_label.as_ref()).map(text)),
                 ("Revision", instance.revision.map(text)),
                 ("Rollout", instance.rollout_id.map(|id| link(format!("/rollouts/{id}"), short(id)))),
                 ("Group", instance.group.as_ref().map(text)),
                 ("Schedule", schedule),
-                ("Parameters", instance.parameters_in_words().map(text)),
                 ("Dates", dates),
                 ("Sweep", membership),
                 ("Node", instance.node.as_ref().map(text)),
@@ -183,15 +219,13 @@ async fn result(view: &View, instance: &Instance) -> Result<Markup> {
 }
 
 fn trade(trade: &Trade) -> [Markup; 7] {
-    let tidy =
-        |number: Option<rust_decimal::Decimal>| or_dash(number.map(|number| number.round_dp(8).normalize()));
     [
         time(trade.close_time),
         badge(Tone::Plain, &trade.direction),
-        tidy(trade.quantity),
+        money::price(trade.quantity),
         time(trade.entry_time),
-        tidy(trade.entry_price),
-        tidy(trade.close_price),
+        money::price(trade.entry_price),
+        money::price(trade.close_price),
         metric_value(Metric::NetProfit, Some(trade.net)),
     ]
 }

@@ -1,18 +1,19 @@
 //! The list of instances.
 
-use std::fmt::Display;
-
+use crate::service::Result;
 use axum::response::Response;
-use cfleet_api_types::{Instance, InstanceFilter, State};
+use cfleet_api_types::{Instance, InstanceFilter, PageQuery, State};
 use cfleet_sweep::Metric;
 use cfleet_types::{Activity, Kind, shortened};
 use maud::{Markup, html};
 
 use serde_json::json;
 
+use super::linked::Linked;
 use super::selection;
-use crate::console::forms::{Choice, InputKind, choice, field};
+use crate::console::forms::{Choice, InputKind, any_or, choice, field};
 use crate::console::layout::{Content, Section};
+use crate::console::money;
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
     Column, Tone, ago, badge, link, meter, metric_value, or_dash, second_line, table,
@@ -33,7 +34,8 @@ pub async fn page(view: View) -> Response {
                     "."
                 }
             };
-            Ok(html! { (rows(&page.items, if_empty)) (view.next_page_link(page.next.as_deref())) })
+            let linked = Linked::read(&view).await?;
+            Ok(html! { (rows(&page.items, &linked, if_empty)) (view.next_page_link(page.next.as_deref())) })
         };
 
         let body = html! {
@@ -58,11 +60,6 @@ pub async fn page(view: View) -> Response {
         Ok(Content::new("Instances", body).with_actions(start_buttons(&view)))
     };
     view.page(Section::Instances, content.await).await
-}
-
-/// Returns the choices of a filter: no restriction, or one of the values.
-fn any_or(values: &[impl Display]) -> impl Iterator<Item = Choice> {
-    [Choice::new("", "any")].into_iter().chain(values.iter().map(Choice::plain))
 }
 
 /// Renders the buttons that lead to a new run and a new backtest.
@@ -105,7 +102,15 @@ pub fn progress(instance: &Instance) -> Option<Markup> {
     instance.progress_percent.map(|percent| meter(percent, 100, format!("{percent}%")))
 }
 
-pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
+/// Says why the instance is in its state, or what its schedule does next.
+pub fn status_reason(instance: &Instance) -> Option<String> {
+    let reasons = [&instance.failure_reason, &instance.wait_reason, &instance.ended_early];
+    let crashes = instance.handler_crashes.as_ref().map(ToString::to_string);
+    let next_change = instance.next_change_in_words().map(|change| format!("It {change}"));
+    reasons.into_iter().find_map(Option::clone).or(crashes).or(next_change)
+}
+
+pub fn rows(instances: &[Instance], linked: &Linked, if_empty: Markup) -> Markup {
     table(
         [
             Column::text("Instance"),
@@ -118,11 +123,11 @@ pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
         instances,
         if_empty,
         |instance| {
-            let reasons = [&instance.failure_reason, &instance.wait_reason, &instance.ended_early];
-            let crashes = instance.handler_crashes.as_ref().map(ToString::to_string);
-            let reason = reasons.into_iter().find_map(Option::clone).or(crashes);
-            let reason = reason.or(instance.next_change_in_words().map(|change| format!("It {change}")));
-            let parameters = instance.parameters_in_words().filter(|_| instance.kind == Kind::Run);
+            let is_run = instance.kind == Kind::Run;
+            let today = linked.standing(instance).filter(|_| is_run).map(|standing| {
+                html! { (money::profit(Some(standing.today))) small { (standing.currency) " today" } }
+            });
+            let parameters = instance.parameters_in_words().filter(|_| is_run);
             let profit =
                 metric_value(Metric::NetProfit, instance.summary.as_ref().map(|summary| summary.net_profit));
             [
@@ -131,12 +136,25 @@ pub fn rows(instances: &[Instance], if_empty: Markup) -> Markup {
                     (second_line(Some(work(instance))))
                     (second_line(parameters.map(|all| shortened(&all, 60))))
                 },
-                html! { (instance.kind.as_str()) },
-                html! { (status_badge(instance)) (second_line(reason)) },
-                progress(instance).unwrap_or(profit),
+                html! { (instance.kind.as_str()) @if is_run { small { (linked.account_cell(instance)) } } },
+                html! { (status_badge(instance)) (second_line(status_reason(instance))) },
+                progress(instance).or(today).unwrap_or(profit),
                 or_dash(instance.node.as_ref()),
                 ago(instance.created_at),
             ]
         },
     )
+}
+
+pub async fn find(
+    view: &View,
+    kind: Option<Kind>,
+    state: Option<State>,
+    page: &PageQuery,
+) -> Result<Vec<Instance>> {
+    Ok(view
+        .service
+        .instances(&view.caller, &InstanceFilter { kind, state, ..Default::default() }, page)
+        .await?
+        .items)
 }

@@ -1,18 +1,25 @@
 //! The pages, a file for each subject.
 
+mod account;
 mod accounts;
+mod attention;
+mod bots;
 mod cbots;
 mod destination;
 mod instance;
 mod instances;
+mod journal;
+mod linked;
 mod login;
 mod nodes;
 mod notifications;
 mod overview;
+mod parameters;
 mod preview;
 mod profiles;
 mod rollouts;
 mod rules;
+mod run_money;
 mod second_factor;
 mod selection;
 mod sharing;
@@ -43,6 +50,9 @@ use crate::settings::NodesUi;
 /// The largest page of a list, for the lists that the console shows whole.
 const ALL: &PageQuery = &PageQuery::LARGEST;
 
+/// The page of a list of which the overview shows only the latest.
+const FEW: &PageQuery = &PageQuery { limit: Some(8), cursor: None };
+
 /// Answers an unknown address with a page for a browser, and with the API's JSON error for a program.
 async fn unknown(headers: HeaderMap, view: Result<View, Response>) -> Response {
     let is_browser =
@@ -71,6 +81,7 @@ pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
         .route("/sweeps/{id}/members/{number}", get(sweeps::member))
         .route("/cbots", get(cbots::page))
         .route("/accounts", get(accounts::page))
+        .route("/trading-accounts/{login}", get(account::page))
         .route("/copy", get(profiles::list))
         .route("/copy/{id}", get(profiles::one))
         .route("/copy/{id}/destinations/{destination}", get(destination::page))

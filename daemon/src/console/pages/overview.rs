@@ -1,154 +1,114 @@
-//! The first page, which shows what needs attention and then what is running.
+//! The first page. It leads with money, and goes on to the bots and then to the rest of the work.
 
 use axum::response::Response;
-use cfleet_api_types::{Instance, InstanceFilter, PageQuery, RolloutState, State, SweepState};
+use cfleet_api_types::{InstanceFilter, Scope, State, SweepState, TradingAccount};
 use cfleet_copy_engine::Mode;
 use cfleet_types::Kind;
-use chrono::{TimeDelta, Utc};
 use maud::{Markup, html};
+use rust_decimal::Decimal;
 
-use super::{ALL, instances, nodes, profiles, sweeps};
+use super::account::flattening_notice;
+use super::instances::find;
+use super::linked::Linked;
+use super::selection::selected_runs;
+use super::{ALL, FEW, attention, bots, instances};
+use crate::console::forms::Form;
 use crate::console::layout::{Content, Section};
+use crate::console::money;
 use crate::console::view::{Refresh, View};
-use crate::console::widgets::{Tone, card, short, text, tiles};
+use crate::console::widgets::{Column, Tone, badge, card, joined, table, text, tiles};
+use crate::decide::access::Need;
 use crate::service::Result;
-
-const FEW: &PageQuery = &PageQuery { limit: Some(8), cursor: None };
-const SOME: &PageQuery = &PageQuery { limit: Some(50), cursor: None };
-const MAX_CONCERNS: usize = 12;
-
-/// One line of the list of what needs attention.
-struct Concern {
-    tone: Tone,
-    path: String,
-    subject: String,
-    reason: String,
-}
 
 pub async fn page(view: View) -> Response {
     let content = async {
-        let (attention, counts, runs, latest) = tokio::join!(
-            view.part("attention", Refresh::Live, attention(&view)),
+        let linked = &Linked::read(&view).await?;
+        let (totals, attention, accounts, runs, counts, latest) = tokio::join!(
+            view.rendered_part("totals", Refresh::Live, totals(&view, linked)),
+            view.part("attention", Refresh::Live, attention::card(&view, linked)),
+            view.rendered_part("accounts", Refresh::Live, accounts(linked)),
+            view.part("runs", Refresh::Live, runs(&view, linked)),
             view.part("counts", Refresh::Live, counts(&view)),
-            view.part("runs", Refresh::Live, runs(&view)),
-            view.part("latest", Refresh::Live, latest(&view)),
+            view.part("latest", Refresh::Live, latest(&view, linked)),
         );
-        Ok(Content::new("Overview", html! { (attention) (counts) (runs) (latest) })
-            .with_actions(instances::start_buttons(&view)))
+        let body = html! { (totals) (attention) (accounts) (runs) (counts) (latest) };
+        let actions = html! { (instances::start_buttons(&view)) (panic_button(&view, linked)) };
+        Ok(Content::new("Overview", body).with_actions(actions))
     };
     view.page(Section::Overview, content.await).await
 }
 
-async fn find(
-    view: &View,
-    kind: Option<Kind>,
-    state: Option<State>,
-    page: &PageQuery,
-) -> Result<Vec<Instance>> {
-    Ok(view
-        .service
-        .instances(&view.caller, &InstanceFilter { kind, state, ..Default::default() }, page)
-        .await?
-        .items)
+fn panic_button(view: &View, linked: &Linked) -> Markup {
+    let names = linked.accounts.iter().map(|one| format!("{} ({})", one.account, one.account.live_or_demo()));
+    let form = Form::post("/api/panic").confirming(format!(
+        "This stops all your cBots and copying. It closes all positions, including your followers' copies and your \
+         own trades, and cancels all orders on these accounts: {}.",
+        joined(names)
+    ));
+    html! {
+        @if !linked.accounts.is_empty() && view.caller.may(Need::Stop(Scope::Trade)) {
+            (form.alarm_button("Flatten all"))
+        }
+    }
 }
 
-async fn attention(view: &View) -> Result<Markup> {
-    let View { service, caller, .. } = view;
-    let mut concerns = Vec::new();
-    let mut note = |tone, path: String, subject: String, reason: Option<String>| {
-        concerns.extend(reason.map(|reason| Concern { tone, path, subject, reason }))
-    };
-    let held = service
-        .cluster(caller)
-        .await?
-        .held_since
-        .map(|_| "Nothing starts or is copied until an admin runs `cfleet cluster resume`".into());
-    note(Tone::Bad, "/".into(), "Placement is held".into(), held);
-    for profile in service.profiles(caller, ALL).await?.items {
-        note(
-            Tone::Bad,
-            format!("/copy/{}", profile.id),
-            format!("Profile {}", profile.name),
-            profiles::problem(&profile),
-        );
-    }
-    for link in service.links(caller, ALL).await?.items {
-        note(Tone::Bad, "/accounts".into(), "A broker link".into(), link.problem);
-    }
-    let run = Some(Kind::Run);
-    let yesterday = Utc::now() - TimeDelta::days(1);
-    let (running, queued, failed) = tokio::try_join!(
-        find(view, run, Some(State::Running), ALL),
-        find(view, run, Some(State::Queued), SOME),
-        find(view, None, Some(State::Failed), SOME)
-    )?;
-    for instance in [running, queued, failed]
-        .into_iter()
-        .flatten()
-        .filter(|instance| instance.ended_at.is_none_or(|end| end > yesterday))
-        .filter(|instance| !(instance.is_outside_schedule() && instance.state == State::Queued))
-    {
-        let unhealthy = match instance.activity {
-            Some(activity) if instance.is_unhealthy => {
-                Some(format!("It is not trading, but {}", activity.in_words()))
-            }
-            _ => None,
+/// Renders the equity and the day's profit for each currency, with live and demo accounts apart.
+fn totals(view: &View, linked: &Linked) -> Markup {
+    let mut accounts = Vec::from_iter(linked.watched().filter(|one| one.equity.is_some()));
+    let group = |one: &TradingAccount| (!one.account.is_live, one.account.currency.clone());
+    accounts.sort_by_key(|one| group(one));
+    let figures = accounts.chunk_by(|one, next| group(one) == group(next)).flat_map(|accounts| {
+        let first = &accounts[0].account;
+        let sum = |value: fn(&TradingAccount) -> Option<Decimal>| {
+            accounts.iter().filter_map(|one| value(one)).reduce(Decimal::saturating_add)
         };
-        let tone = if instance.kind == Kind::Run { Tone::Bad } else { Tone::Warn };
-        let subject =
-            format!("{} {}", if instance.kind == Kind::Run { "Run" } else { "Backtest" }, instance.label());
-        note(
-            tone,
-            format!("/instances/{}", instance.id),
-            subject,
-            unhealthy.or(instance.failure_reason).or(instance.wait_reason),
-        );
+        let tile = |title: &str, amount: Markup| {
+            let is_stale = accounts.iter().any(|one| one.problem.is_some());
+            let label = html! {
+                (title) " " (money::live_or_demo(first.is_live)) @if is_stale { " " (badge(Tone::Warn, "stale")) }
+            };
+            (label, html! { (amount) " " small { (first.currency) } })
+        };
+        [
+            tile("Equity", money::amount(sum(|one| one.equity))),
+            tile("Today", money::profit(sum(|one| Some(one.today?.total())))),
+        ]
+    });
+    html! {
+        @if !accounts.is_empty() { (tiles(figures)) }
+        @for flattening in linked.watched().flat_map(|one| &one.flattenings) { (flattening_notice(view, flattening)) }
     }
-    for rollout in service.rollouts(caller, FEW).await?.items {
-        let paused = (rollout.state == RolloutState::Paused).then(|| "It is paused".to_owned());
-        let failed = rollout.failure_reason.filter(|_| rollout.ended_at.is_none_or(|end| end > yesterday));
-        note(
-            Tone::Warn,
-            format!("/rollouts/{}", rollout.id),
-            format!("Rollout {}", short(rollout.id)),
-            failed.or(paused),
-        );
-    }
-    for sweep in service.sweeps(caller, None, FEW).await?.items {
-        note(
-            Tone::Warn,
-            format!("/sweeps/{}", sweep.id),
-            format!("Sweep {}", sweeps::name(&sweep)),
-            sweep.pause_reason,
-        );
-    }
-    if service.node_access(caller).sees_nodes() {
-        for node in service.nodes(caller, ALL.clone()).await?.items {
-            note(
-                Tone::Bad,
-                format!("/nodes/{}", node.id),
-                format!("Node {}", node.name),
-                nodes::problem(&node),
-            );
-        }
-    }
-    concerns.sort_by_key(|concern| concern.tone);
-    Ok(html! {
-        @if concerns.is_empty() { p.notice.good { span { "Nothing needs your attention." } } }
-        @else {
-            (card("Needs attention", html! {
-                ul.concerns {
-                    @for concern in concerns.iter().take(MAX_CONCERNS) {
-                        li.(concern.tone.class()) {
-                            a href=(concern.path) { (concern.subject) }
-                            span { (concern.reason) }
-                        }
-                    }
-                    @if concerns.len() > MAX_CONCERNS { li { "And " (concerns.len() - MAX_CONCERNS) " more" } }
-                }
-            }))
-        }
-    })
+}
+
+fn accounts(linked: &Linked) -> Markup {
+    let columns = [
+        Column::text("Account"),
+        Column::number("Equity"),
+        Column::number("Today"),
+        Column::number("Open").hidden_on_phones(),
+        Column::text("Headroom"),
+    ];
+    let if_empty = html! {
+        "To see your equity and each bot's profit here, " a href="/accounts" { "link an account" } " and watch it."
+    };
+    let row = |one: &TradingAccount| {
+        [
+            money::account(&one.account),
+            html! { (money::amount(one.equity)) " " span.faint.extra { (one.account.currency) } },
+            money::profit(one.today.map(|today| today.total())),
+            text(one.positions.len()),
+            match one.lock_out() {
+                Some(_) => badge(Tone::Bad, "locked out"),
+                None => money::headroom(one.watch.as_ref().map_or(&[], |watch| &watch.headroom)),
+            },
+        ]
+    };
+    card("Accounts", html! { div.limited { (table(columns, linked.watched(), if_empty, row)) } })
+}
+
+async fn runs(view: &View, linked: &Linked) -> Result<Markup> {
+    let runs = selected_runs(view, InstanceFilter::default()).await?;
+    Ok(card("Bots", bots::with_actions(view, &runs, linked, html! { "No cBot has been started." })))
 }
 
 async fn counts(view: &View) -> Result<Markup> {
@@ -184,12 +144,7 @@ async fn counts(view: &View) -> Result<Markup> {
     Ok(tiles(counts))
 }
 
-async fn runs(view: &View) -> Result<Markup> {
-    let runs = find(view, Some(Kind::Run), Some(State::Running), SOME).await?;
-    Ok(card("Live runs", instances::rows(&runs, html! { "No cBot is trading." })))
-}
-
-async fn latest(view: &View) -> Result<Markup> {
+async fn latest(view: &View, linked: &Linked) -> Result<Markup> {
     let first_steps = html! {
         "No backtests yet. "
         a href="/accounts" { "Store an account" }
@@ -200,6 +155,6 @@ async fn latest(view: &View) -> Result<Markup> {
     };
     Ok(card(
         "Latest backtests",
-        instances::rows(&find(view, Some(Kind::Backtest), None, FEW).await?, first_steps),
+        instances::rows(&find(view, Some(Kind::Backtest), None, FEW).await?, linked, first_steps),
     ))
 }

@@ -1,26 +1,25 @@
 //! The list of copy profiles, and the page of one profile.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use axum::response::Response;
-use cfleet_api_types::{
-    BrokerAccount, Destination, JournalEntry, JournalFilter, Profile, Scope, size_in_words,
-};
+use cfleet_api_types::{BrokerAccount, Destination, Follower, Profile, Scope, size_in_words};
 use cfleet_copy_engine::symbols::Suggestion;
-use cfleet_copy_engine::{Mode, OpenPosition, Rules, Status};
+use cfleet_copy_engine::{Mode, OpenPosition, Rules};
 use cfleet_runtime::http::Path;
 use maud::{Markup, html};
 
-use super::{ALL, destination, rules};
+use super::{ALL, destination, journal, rules};
 use crate::console::forms::{Choice, Form, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
+use crate::console::money;
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Column, Initially, Tone, badge, card, collapsible, dash, empty, facts, joined, link, notice, or_dash,
+    Column, Initially, Tone, badge, card, collapsible, empty, facts, joined, link, notice, or_dash,
     second_line, table, text, time,
 };
 use crate::decide::access::Need;
-use crate::service::Result;
+use crate::service::{Freshness, Result};
 
 pub async fn list(view: View) -> Response {
     let content = async {
@@ -44,7 +43,7 @@ pub async fn list(view: View) -> Response {
                     [
                         html! {
                             (link(format!("/copy/{}", profile.id), &profile.name))
-                            (second_line(Some(format!("from {}", profile.source))))
+                            small { "from " (money::account(&profile.source)) }
                         },
                         html! { (status_badge(profile)) (second_line(problem(profile))) },
                         text(joined(profile.destinations.iter().map(|destination| &destination.account))),
@@ -79,10 +78,10 @@ pub async fn one(view: View, Path(id): Path<String>) -> Response {
         let (suggested, remark) = destination::suggestions(&view, profile).await?;
         let body = html! {
             (view.rendered_part("standing", Refresh::Live, summary(profile)).await)
+            (view.part("destinations", Refresh::Live, followers(&view, profile)).await)
             (view.rendered_part("positions", Refresh::Live, card("Open positions", positions(profile))).await)
-            (view.rendered_part("destinations", Refresh::Live, destinations(profile)).await)
             @if may_change { (new_destination(&view, profile, accounts, &suggested, remark)) }
-            (view.part("journal", Refresh::Live, journal(&view, profile, may_change)).await)
+            (journal::card(&view, profile).await?)
         };
         let buttons = html! {
             a.button href=(format!("/copy/{}/preview", profile.id)) { "Preview" }
@@ -182,7 +181,7 @@ fn actions(view: &View, profile: &Profile) -> Markup {
         @if state != Mode::Flattened {
             (post_action("flatten")
                 .confirming(format!("Close all copies of {} at market, on every destination?", profile.name))
-                .button("Flatten"))
+                .alarm_button("Flatten"))
         }
         @if may_change && state == Mode::Stopped {
             (Form::delete(&route)
@@ -199,7 +198,7 @@ fn summary(profile: &Profile) -> Markup {
         section.card {
             (facts([
                 ("State", Some(status_badge(profile))),
-                ("Source", Some(html! { (text(&profile.source)) (second_line(profile.source.broker.as_ref())) })),
+                ("Source", Some(html! { (money::account(&profile.source)) (second_line(profile.source.broker.as_ref())) })),
                 ("Host", Some(or_dash(profile.host.as_ref()))),
                 ("Lease until", profile.lease_expires_at.map(time)),
                 ("Generation", Some(text(profile.generation))),
@@ -208,138 +207,83 @@ fn summary(profile: &Profile) -> Markup {
     }
 }
 
-/// Renders a row for each of the source's trades, with its copy on each destination beside it.
+/// Renders a row for each of the source's trades, and names the followers that have no copy of it.
 fn positions(profile: &Profile) -> Markup {
-    let copies =
-        profile.destinations.iter().map(|destination| (&destination.account, &destination.positions));
-    let accounts: Vec<_> = [(&profile.source, &profile.positions)].into_iter().chain(copies).collect();
-    let trades = BTreeSet::from_iter(
-        accounts.iter().flat_map(|(_, all)| all.iter().flatten()).map(|position| position.source_position),
-    );
-    let show = |position: &OpenPosition| {
-        html! {
-            (position.side.as_str()) " " (size_in_words(position.lots, position.volume)) " " (position.symbol)
-            @if position.is_pending { small { "pending" } }
-        }
+    let Some(originals) = &profile.positions else {
+        return empty("Positions show while a host is connected to the source.");
     };
-    // An account whose positions are `None` could not be read, which is not the same as having none.
-    let cell = |positions: &Option<Vec<OpenPosition>>, trade| match positions {
-        None => text("unknown"),
-        Some(all) => all.iter().find(|position| position.source_position == trade).map_or_else(dash, show),
-    };
-    html! {
-        @if profile.positions.is_none() { (empty("Positions show while a host is connected to the source.")) }
-        @else if trades.is_empty() { (empty("Nothing is open.")) }
-        @else {
-            div.scroll tabindex="0" {
-                table {
-                    thead {
-                        tr {
-                            th.extra { "Position" }
-                            @for (index, (account, _)) in accounts.iter().enumerate() {
-                                th { @if index == 0 { "Source " } (text(account)) }
-                            }
-                        }
-                    }
-                    tbody {
-                        @for trade in trades {
-                            tr {
-                                td.extra { (trade.0) }
-                                @for (_, positions) in &accounts { td { (cell(positions, trade)) } }
-                            }
-                        }
-                    }
-                }
-            }
-        }
-    }
-}
-
-fn destinations(profile: &Profile) -> Markup {
-    let row = |destination: &Destination| {
-        let rules = &destination.rules;
-        [
-            html! {
-                (link(format!("/copy/{}/destinations/{}", profile.id, destination.id), &destination.account))
-                @if let Some(state) = destination.own_state() { " " (badge(Tone::Warn, state)) }
-                (second_line(destination.trouble()))
-            },
-            html! {
-                (text(rules.sizing))
-                (second_line(Some(joined(rules.mode_flags())).filter(|all| !all.is_empty())))
-            },
-            text(if rules.symbols.is_empty() { "All".into() } else { joined(&rules.symbols) }),
-            html! {
-                (or_dash(destination.open_copies))
-                @if destination.in_doubt > 0 {
-                    " "
-                    (badge(Tone::Bad, format!("{} in doubt", destination.in_doubt)))
-                }
-            },
-        ]
-    };
-    card(
-        "Destinations",
-        table(
-            [
-                Column::text("Account"),
-                Column::text("Sizing"),
-                Column::text("Symbols").hidden_on_phones(),
-                Column::number("Open"),
-            ],
-            &profile.destinations,
-            "It copies to no account yet.",
-            row,
-        ),
-    )
-}
-
-async fn journal(view: &View, profile: &Profile, may_change: bool) -> Result<Markup> {
-    let page = view
-        .service
-        .journal(&view.caller, profile.id, &view.query::<JournalFilter>()?, &view.paging()?)
-        .await?;
-    let row = |entry: JournalEntry| {
-        let tone = match entry.status {
-            Status::Copied => Tone::Good,
-            Status::Rejected | Status::InDoubt => Tone::Bad,
-            Status::Sending | Status::Replacing => Tone::Busy,
-            _ => Tone::Plain,
+    // A copy can outlive its original.
+    let copies = profile.destinations.iter().flat_map(|one| one.positions.iter().flatten());
+    let trades = BTreeMap::from_iter(copies.chain(originals).map(|one| (one.source_position, one)));
+    let row = |(id, trade): (_, &OpenPosition)| {
+        let is_in = |positions: &Vec<OpenPosition>| positions.iter().any(|one| one.source_position == id);
+        // An account whose positions are `None` could not be read, which is not the same as having none.
+        let accounts_with = |answer| {
+            let found =
+                profile.destinations.iter().filter(move |one| one.positions.as_ref().map(is_in) == answer);
+            Some(joined(found.map(|one| &one.account))).filter(|names| !names.is_empty())
         };
-        let resolve = Form::post(format!("/api/copy/profiles/{}/journal/{}/resolve", profile.id, entry.id));
-        let resolve = resolve
-            .confirming("Have you checked at the broker that this order does not exist?")
-            .button("Resolve");
+        let copied =
+            profile.destinations.iter().filter(|one| one.positions.as_ref().is_some_and(is_in)).count();
+        let is_open = is_in(originals);
         [
-            time(entry.at),
-            or_dash(entry.account),
-            text(format!("{} {}", entry.action, entry.order_in_words())),
+            text(id.0),
             html! {
-                div.row {
-                    (badge(tone, entry.status))
-                    @if may_change && entry.status == Status::InDoubt { (resolve) }
-                }
-                (second_line(entry.reason))
+                @if is_open { (trade.side) " " (size_in_words(trade.lots, trade.volume)) " " }
+                (trade.symbol)
+                @if !is_open { small { "closed at the source" } } @else if trade.is_pending { small { "pending" } }
             },
-            or_dash(entry.latency_ms.map(|millis| format!("{millis} ms"))),
-            or_dash(entry.slippage),
+            html! {
+                (copied) " of " (profile.destinations.len())
+                @if is_open { (second_line(accounts_with(Some(false)).map(|names| format!("Not on {names}")))) }
+                @else { (second_line(accounts_with(Some(true)).map(|names| format!("Still on {names}")))) }
+                (second_line(accounts_with(None).map(|names| format!("Unknown on {names}"))))
+            },
         ]
     };
-    let rows = table(
+    let columns =
+        [Column::text("Position").hidden_on_phones(), Column::text("Source"), Column::text("Copies")];
+    table(columns, trades, "Nothing is open.", row)
+}
+
+async fn followers(view: &View, profile: &Profile) -> Result<Markup> {
+    let followers = view.service.followers(&view.caller, profile.id, Freshness::AtAGlance).await?.items;
+    let row = |follower: &Follower| {
+        let Follower { destination_id, account, out_of_sync, equity, today, headroom, staleness, .. } =
+            follower;
+        let destination = profile.destinations.iter().find(|one| one.id == *destination_id);
+        let status = match out_of_sync {
+            None => badge(Tone::Good, "in sync"),
+            Some(reason) => html! { (badge(Tone::Warn, "not in sync")) small { (reason) } },
+        };
         [
-            Column::text("Time").hidden_on_phones(),
-            Column::text("Account"),
-            Column::text("Order"),
-            Column::text("Status"),
-            Column::number("Latency").hidden_on_phones(),
-            Column::number("Slippage").hidden_on_phones(),
-        ],
-        page.items,
-        "Every decision will be listed here.",
-        row,
-    );
-    let has_doubts = profile.destinations.iter().any(|destination| destination.in_doubt > 0);
-    let only_doubts = view.link_with(&[("status", "inDoubt"), ("cursor", "")]);
-    let in_doubt = html! { @if has_doubts { p { (link(only_doubts, "Show only the orders in doubt")) } } };
-    Ok(card("Journal", html! { (in_doubt) (rows) (view.next_page_link(page.next.as_deref())) }))
+            html! {
+                (link(format!("/copy/{}/destinations/{destination_id}", profile.id), account))
+                " " (money::live_or_demo(account.is_live))
+                div.on-phones { (status) }
+            },
+            html! { (status) (second_line(staleness.as_ref())) },
+            or_dash(destination.map(|one| {
+                joined(
+                    [one.rules.sizing.to_string()]
+                        .into_iter()
+                        .chain(one.rules.mode_flags().into_iter().map(|flag| flag.to_string())),
+                )
+            })),
+            html! { (money::amount(*equity)) " " span.faint.extra { (account.currency) } },
+            money::profit(today.map(|today| today.total())),
+            money::headroom(&headroom[..headroom.len().min(1)]),
+        ]
+    };
+    let columns = [
+        Column::text("Account"),
+        Column::text("Status").hidden_on_phones(),
+        Column::text("Sizing").hidden_on_phones(),
+        Column::number("Equity"),
+        Column::number("Today"),
+        Column::text("Headroom"),
+    ];
+    let in_sync = followers.iter().filter(|follower| follower.out_of_sync.is_none()).count();
+    let title = format!("Followers: {in_sync} of {} in sync", followers.len());
+    Ok(card(&title, table(columns, &followers, "It copies to no account yet.", row)))
 }

@@ -1,7 +1,7 @@
 //! A destination's rules as a form.
 
 use cfleet_copy_engine::symbols::Suggestion;
-use cfleet_copy_engine::{Aspect, Guard, Guards, OrderType, Rules, Side, Sizing};
+use cfleet_copy_engine::{Aspect, DailyLossFrom, Guard, Guards, OrderType, Rules, Side, Sizing};
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 use serde_json::json;
@@ -68,6 +68,8 @@ fn closing_guard_label(guard: Guard) -> Option<&'static str> {
         Guard::EquityCeiling => Some("Ceiling"),
         Guard::DailyLoss => Some("Daily loss"),
         Guard::Drawdown => Some("Drawdown"),
+        Guard::TrailingFloor => Some("Trailing floor"),
+        Guard::FlatDuring => Some("Time to be flat"),
         Guard::DailyProfit | Guard::Breaker => None,
     }
 }
@@ -182,28 +184,52 @@ pub fn fields(prefix: &str, rules: &Rules, suggested: &[Suggestion]) -> Markup {
     }
 }
 
+/// Renders the fields of the guards that destinations and watched accounts both have.
+pub fn limits(prefix: &str, guards: &Guards) -> Markup {
+    let name = |field| format!("{prefix}{field}");
+    let baselines = DailyLossFrom::ALL.iter().map(|baseline| match baseline {
+        DailyLossFrom::Equity => Choice::new(baseline, "The day's first equity"),
+        DailyLossFrom::Balance => Choice::new(baseline, "The balance that the day began with"),
+        DailyLossFrom::Higher => Choice::new(baseline, "The higher of the two"),
+    });
+    html! {
+        (field(&name("dailyLoss"), "Daily loss", InputKind::Text)
+            .value(guards.daily_loss)
+            .hint("An amount, or a percentage such as 5%"))
+        (choice(&name("dailyLossFrom"), "Measured from", baselines).value(Some(guards.daily_loss_from)))
+        (field(&name("initialCapital"), "Initial capital", InputKind::Decimal)
+            .value(guards.initial_capital)
+            .hint("If it is given, every percentage is taken of it"))
+        (field(&name("equityFloor"), "Equity floor", InputKind::Decimal).value(guards.equity_floor))
+        (field(&name("drawdown"), "Trailing drawdown", InputKind::Text)
+            .value(guards.drawdown)
+            .hint("From the highest equity. Without % it is an amount"))
+        (field(&name("trailingFloor"), "Trailing floor", InputKind::Text)
+            .value(guards.trailing_floor)
+            .hint("From the highest balance that a day has ended with"))
+        (field(&name("equityCeiling"), "Equity ceiling", InputKind::Decimal).value(guards.equity_ceiling))
+        (field(&name("dailyProfit"), "Daily profit", InputKind::Text)
+            .value(guards.daily_profit)
+            .hint("It only warns, for a consistency rule"))
+        (field(&name("warnAt"), "Warn at", InputKind::Decimal)
+            .value(Some(guards.warn_at))
+            .hint("Percent of the way to a limit"))
+        (field(&name("flatDuring"), "Be flat during", InputKind::Text)
+            .value(guards.flat_during.as_ref())
+            .example("Fri 20:55-Sun 22:05"))
+        (field(&name("dayStart"), "The day starts at", InputKind::Text).value(Some(guards.day_start)))
+        (field(&name("timeZone"), "Time zone", InputKind::Text)
+            .value(Some(guards.time_zone))
+            .hint("Such as Europe/Prague"))
+    }
+}
+
 fn guards(prefix: &str, guards: &Guards) -> Markup {
     let name = |field| format!("{prefix}{field}");
     let closing = Guard::ALL.iter().filter_map(|guard| Some((*guard, closing_guard_label(*guard)?)));
     html! {
         h3 { "Guards" }
-        (field(&name("equityFloor"), "Equity floor", InputKind::Decimal).value(guards.equity_floor))
-        (field(&name("equityCeiling"), "Equity ceiling", InputKind::Decimal).value(guards.equity_ceiling))
-        (field(&name("warnAt"), "Warn at", InputKind::Decimal)
-            .value(Some(guards.warn_at))
-            .hint("Percent of the way to a limit"))
-        (field(&name("dailyLoss"), "Daily loss", InputKind::Text)
-            .value(guards.daily_loss)
-            .hint("An amount, or a percentage such as 5%"))
-        (field(&name("drawdown"), "Trailing drawdown", InputKind::Text).value(guards.drawdown)
-            .hint("From the highest equity. Without % it is an amount"))
-        (field(&name("dailyProfit"), "Daily profit", InputKind::Text)
-            .value(guards.daily_profit)
-            .hint("It only warns, for a consistency rule"))
-        (field(&name("dayStart"), "The day starts at", InputKind::Text).value(Some(guards.day_start)))
-        (field(&name("timeZone"), "Time zone", InputKind::Text)
-            .value(Some(guards.time_zone))
-            .hint("Such as Europe/Prague"))
+        (limits(prefix, guards))
         (checkboxes(
             &name("keepCopiesOn"),
             "These only stop opening; the others close all copies too",

@@ -56,15 +56,19 @@ pub fn rollout_form(runs: &[Instance], mut request: Value) -> Form<'static> {
     Form::create("/api/rollouts").with(request).planning_at("/api/rollouts/plan").then("/rollouts/{id}")
 }
 
-/// Renders a button that does something to those of the runs that it applies to, after naming them.
-fn batch_button(runs: &[Instance], action: BatchAction) -> Markup {
-    let chosen = Vec::from_iter(runs.iter().filter(|run| run.can_take(action)));
-    let (verb, consequence) = match action {
+pub fn verb_and_consequence(action: BatchAction) -> (&'static str, &'static str) {
+    match action {
         BatchAction::Stop => ("Stop", "Their positions stay open."),
         BatchAction::Start => ("Start", "They will trade again."),
         BatchAction::Archive => ("Archive", "Nothing starts them while they are archived."),
         BatchAction::Unarchive => ("Unarchive", "They stay stopped."),
-    };
+    }
+}
+
+/// Renders a button that does something to those of the runs that it applies to, after naming them.
+fn batch_button(runs: &[Instance], action: BatchAction) -> Markup {
+    let chosen = Vec::from_iter(runs.iter().filter(|run| run.can_take(action)));
+    let (verb, consequence) = verb_and_consequence(action);
     let names = Vec::from_iter(chosen.iter().map(|run| run.label())).join("\n");
     let form = Form::post("/api/instances/batch")
         .with(json!({"action": action, "instances": Vec::from_iter(chosen.iter().map(|run| run.id))}))

@@ -1,19 +1,20 @@
 //! The pages that start a backtest, a run or a sweep.
 
 use axum::response::Response;
-use cfleet_api_types::{Account, Cbot};
+use cfleet_api_types::{Account, Cbot, CbotId};
 use cfleet_types::{Kind, Name};
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::ALL;
+use super::parameters::Declared;
 use super::start_fields::{self, Library};
 use crate::console::forms::{Choice, Form};
 use crate::console::layout::{Content, Section};
 use crate::console::view::View;
 use crate::console::widgets::empty;
-use crate::service::Result;
+use crate::service::{Freshness, Result};
 
 /// What the link to a form has chosen in advance.
 #[derive(Deserialize)]
@@ -51,16 +52,20 @@ pub async fn sweep(view: View) -> Response {
 }
 
 async fn library(view: &View) -> Result<Library> {
-    // A link names one version by its id, or a cBot by its name.
-    let chosen_cbot = match view.query::<FormQuery>()?.cbot {
-        Some(called) => Some(view.service.cbot(&view.caller, called.as_str()).await?.id),
-        None => None,
-    };
-    Ok(Library { cbots: cbots(view).await?, accounts: accounts(view).await?, chosen_cbot })
+    let (ids, cbots): (Vec<_>, _) = cbots(view).await?.into_iter().unzip();
+    let chosen_cbot = chosen_cbot(view).await?.or(ids.first().copied());
+    let declared = Declared::read(view, chosen_cbot).await?;
+    Ok(Library { cbots, accounts: accounts(view).await?, chosen_cbot, declared })
+}
+
+/// Returns the version that the address names by its id, or by its cBot's name.
+pub async fn chosen_cbot(view: &View) -> Result<Option<CbotId>> {
+    let Some(called) = view.query::<FormQuery>()?.cbot else { return Ok(None) };
+    Ok(Some(view.service.cbot(&view.caller, called.as_str()).await?.id))
 }
 
 /// Returns a choice for each version of the caller's cBots. Of each cBot, the version that its name means comes first.
-pub async fn cbots(view: &View) -> Result<Vec<Choice>> {
+pub async fn cbots(view: &View) -> Result<Vec<(CbotId, Choice)>> {
     let mut cbots = view.service.cbots(&view.caller, ALL).await?.items;
     cbots.sort_by_key(|cbot| (cbot.name.as_str().to_lowercase(), !cbot.is_pinned));
     let to_choice = |cbot: &Cbot| {
@@ -70,7 +75,7 @@ pub async fn cbots(view: &View) -> Result<Vec<Choice>> {
             format!("{} · {} · {}{pinned}", cbot.name, cbot.id.short(), cbot.uploaded_at.format("%F")),
         )
     };
-    Ok(cbots.iter().map(to_choice).collect())
+    Ok(cbots.iter().map(|cbot| (cbot.id, to_choice(cbot))).collect())
 }
 
 /// Renders the form, unless the user must first upload a cBot or store an account.
@@ -90,8 +95,15 @@ fn form_or_first_step(library: &Library, form: Markup) -> Markup {
 /// Returns a choice for each of the caller's stored accounts.
 pub async fn accounts(view: &View) -> Result<Vec<Choice>> {
     let accounts = view.service.accounts(&view.caller, ALL).await?.items;
+    let links = view.service.account_links(&view.caller).await?;
+    let linked = view.service.listed_accounts(&view.caller, true, Freshness::Stored).await?;
     let to_choice = |account: Account| {
-        Choice::new(account.id, format!("{} · {}", account.number, account.name.unwrap_or(account.ctid)))
+        let found = linked.iter().find(|one| links.get(&account.id) == Some(&one.account.id));
+        let kind = found.map_or(String::new(), |one| format!(" ({})", one.account.live_or_demo()));
+        Choice::new(
+            account.id,
+            format!("{}{kind} · {}", account.number, account.name.unwrap_or(account.ctid)),
+        )
     };
     Ok(accounts.into_iter().map(to_choice).collect())
 }

@@ -9,6 +9,7 @@ use cfleet_sweep::Metric;
 
 use maud::{Markup, html};
 
+use super::parameters::Declared;
 use crate::console::forms::{Choice, Field, InputKind, choice, field, more_options};
 use crate::console::widgets::metric_name;
 
@@ -25,6 +26,7 @@ pub struct Library {
     pub accounts: Vec<Choice>,
     /// The cBot that is selected when the page loads.
     pub chosen_cbot: Option<CbotId>,
+    pub declared: Declared,
 }
 
 /// Renders the fields of a new backtest.
@@ -33,10 +35,14 @@ pub fn backtest(library: &Library) -> Markup {
         (cbot_and_account("", library))
         (chart())
         (field("name", "Name", InputKind::Text).hint("Optional"))
-        (parameters(""))
-        (unchecked())
         (backtest_options(""))
-        (more_options(html! { (rare_backtest_options("")) (common_options("")) }))
+        (parameters("", library))
+        (more_options(html! {
+            (typed_parameters(""))
+            (unchecked())
+            (rare_backtest_options(""))
+            (common_options(""))
+        }))
     }
 }
 
@@ -48,11 +54,17 @@ pub fn run(library: &Library) -> Markup {
         (cbot_and_account("", library))
         (chart())
         (run_name())
-        (parameters(""))
-        (unchecked())
+        (parameters("", library))
         (run_options())
         (schedule_and_group(""))
-        (more_options(html! { (restart_delay("restart.delay")) (common_options("")) (force) }))
+        (more_options(html! {
+            (typed_parameters(""))
+            (unchecked())
+            (trade_label("tradeLabel"))
+            (restart_delay("restart.delay"))
+            (common_options(""))
+            (force)
+        }))
     }
 }
 
@@ -61,10 +73,10 @@ pub fn update(library: &Library) -> Markup {
     let or_unchanged = |choices: &[Choice]| [&[Choice::new("", "unchanged")], choices].concat();
     let on_node_loss = Vec::from_iter(on_node_loss_choices());
     html! {
-        (choice("set.cbot", "cBot", or_unchanged(&library.cbots)))
+        (choice("set.cbot", "cBot", or_unchanged(&library.cbots)).value(library.chosen_cbot).kept_in_query("cbot"))
         (field("set.cbotset", "Parameter file", InputKind::File(".cbotset"))
             .hint("Each run keeps its symbol and period"))
-        (parameters(UPDATE_PREFIX))
+        (parameters(UPDATE_PREFIX, library))
         (schedule_and_group(UPDATE_PREFIX))
         (field("unset", "Options to take away", InputKind::List)
             .example("schedule, parameters.Fast")
@@ -73,7 +85,11 @@ pub fn update(library: &Library) -> Markup {
         (field("options.maxParallel", "Runs at once", InputKind::Integer).example("1"))
         (field("options.minHealthy", "Each must trade for", InputKind::Text).example("10s"))
         (field("options.healthyDeadline", "And begin to within", InputKind::Text).example("1m"))
+        (field("options.whenFlat", "Wait until each holds no position", InputKind::Flag)
+            .hint("Its account must be linked"))
         (more_options(html! {
+            (typed_parameters(UPDATE_PREFIX))
+            (trade_label("set.tradeLabel"))
             (choice("set.account", "Account", or_unchanged(&library.accounts)))
             (field("set.symbol", "Symbol", InputKind::Text))
             (field("set.period", "Period", InputKind::Text))
@@ -93,10 +109,10 @@ pub fn sweep(library: &Library) -> Markup {
         (field("symbols", "Symbols", InputKind::List).example("EURUSD, GBPUSD"))
         (field("periods", "Periods", InputKind::List).example("h1"))
         (field("name", "Name", InputKind::Text).hint("Optional"))
-        (field("vary", "Parameters to vary", InputKind::Pairs)
-            .example("Fast=5..50:5\nMode=Trend,Reverse")
-            .hint("One on each line: a range with its step, or a list"))
         (backtest_options(SWEEP_PREFIX))
+        h3 { "Parameters to vary" }
+        p.wide.faint { "Give a range with its step, such as 5..50:5, or a list, such as 10,20." }
+        (library.declared.ranges(SWEEP_PREFIX))
         h3 { "Ranking" }
         (choice("rank", "Rank by", metric_choices()))
         (field("filter", "Keep only", InputKind::Text).example("trades>=30,drawdown<20"))
@@ -104,7 +120,10 @@ pub fn sweep(library: &Library) -> Markup {
         (field("walkForward.train", "Walk forward: train on", InputKind::Text).example("3mo").hint("Optional"))
         (field("walkForward.test", "Then test on", InputKind::Text).example("1mo"))
         (more_options(html! {
-            (parameters(SWEEP_PREFIX))
+            (field("vary", "Parameters to vary, as text", InputKind::Pairs)
+                .example("Fast=5..50:5\nMode=Trend,Reverse")
+                .hint("One on each line"))
+            (typed_parameters(SWEEP_PREFIX))
             (unchecked())
             (field("sample.seed", "Seed of the sample", InputKind::Integer)
                 .example("0")
@@ -134,7 +153,7 @@ pub fn metric_choices() -> impl Iterator<Item = Choice> {
 fn cbot_and_account(prefix: &str, library: &Library) -> Markup {
     let name = |field| format!("{prefix}{field}");
     html! {
-        (choice(&name("cbot"), "cBot", library.cbots.clone()).value(library.chosen_cbot.as_ref()))
+        (choice(&name("cbot"), "cBot", library.cbots.clone()).value(library.chosen_cbot).kept_in_query("cbot"))
         (choice(&name("account"), "Account", library.accounts.clone()))
         (field(&name("cbotset"), "Parameter file", InputKind::File(".cbotset"))
             .hint("Optional. It can give the symbol and period too"))
@@ -148,10 +167,21 @@ fn chart() -> Markup {
     }
 }
 
-fn parameters(prefix: &str) -> Markup {
+fn parameters(prefix: &str, library: &Library) -> Markup {
+    html! {
+        h3 { "Parameters" }
+        (library.declared.values(prefix))
+    }
+}
+
+fn trade_label(name: &str) -> Field<'_> {
+    field(name, "Label of its trades", InputKind::Text).hint("Positions with this label count as this bot's")
+}
+
+fn typed_parameters(prefix: &str) -> Markup {
     let name = |field| format!("{prefix}{field}");
     html! {
-        (field(&name("parameters"), "Parameters", InputKind::Pairs)
+        (field(&name("parameters"), "Parameters, as text", InputKind::Pairs)
             .example("Fast=12")
             .hint("One on each line. They override the file's"))
         (field(&name("secretParameters"), "Secret parameters", InputKind::List)
@@ -164,8 +194,6 @@ fn parameters(prefix: &str) -> Markup {
 fn common_options(prefix: &str) -> Markup {
     let name = |field| format!("{prefix}{field}");
     html! {
-        (field(&name("parameterSet"), "Saved parameter set", InputKind::Text)
-            .hint("A name from “cfleet params save”. The file and the fields above override it"))
         (field(&name("priority"), "Priority", InputKind::Integer)
             .example("0")
             .hint("From -100 to 100. Of your queued work, the highest starts first"))

@@ -150,7 +150,8 @@ fn unusual_rules() -> Rules {
             "dayStart": "17:00",
             "timeZone": "Europe/Prague",
             "maxRejections": 3,
-            "breakerPause": "1h",
+            "breakerPause": "1h", "initialCapital": "10000", "dailyLossFrom": "higher", "trailingFloor": "10%",
+            "flatDuring": "Fri 20:55-Sun 22:05",
         },
     });
     serde_json::from_value(rules).unwrap()

@@ -18,7 +18,7 @@ use cfleet_types::{HumanDuration, InstanceId, Invalid, Name, UserId, id};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-pub use self::prepare::{Obstruction, can_be_placed, choose_node};
+pub use self::prepare::{Obstruction, can_be_placed, choose_node, why_not_flat};
 pub use self::switch::{Prepared, Switch};
 pub use self::verify::{Observed, Progress, verify};
 use super::snapshot::between;
@@ -42,6 +42,8 @@ pub struct Pace {
     pub max_parallel: u16,
     pub min_healthy: HumanDuration,
     pub healthy_deadline: HumanDuration,
+    #[serde(default)]
+    pub when_flat: bool,
 }
 
 impl Pace {
@@ -51,6 +53,7 @@ impl Pace {
             max_parallel: options.max_parallel.unwrap_or(1),
             min_healthy: options.min_healthy.unwrap_or(HumanDuration(DEFAULT_MIN_HEALTHY)),
             healthy_deadline: options.healthy_deadline.unwrap_or(default_deadline),
+            when_flat: options.when_flat,
         };
         if pace.max_parallel == 0 {
             Err(Invalid("maxParallel: must be 1 or more".into()))

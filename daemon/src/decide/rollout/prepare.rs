@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::Node;
-use cfleet_types::{HumanDuration, NodeId};
+use cfleet_api_types::{AccountPosition, Node};
+use cfleet_types::{HumanDuration, InstanceId, NodeId};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use super::START_TIMEOUT;
 use super::verify::Progress;
@@ -12,6 +13,31 @@ use crate::decide::waiting::explain_wait;
 
 /// How long a node may take to pull an image.
 const PULL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// The log that shows whose a position is has been read within this time.
+const ATTRIBUTION_DELAY: TimeDelta = TimeDelta::seconds(70);
+
+/// Says why the run with this id and label may hold one of its account's positions.
+pub fn why_not_flat(
+    positions: &[AccountPosition],
+    run: InstanceId,
+    label: &str,
+    now: DateTime<Utc>,
+) -> Option<String> {
+    let is_own = |position: &&AccountPosition| {
+        position.attribution.as_ref().is_some_and(|owner| owner.is_of_run(run, label))
+    };
+    let is_undecided = |position: &AccountPosition| {
+        position.attribution.is_none() && now - position.opened_at < ATTRIBUTION_DELAY
+    };
+    match positions.iter().filter(is_own).count() {
+        0 => positions
+            .iter()
+            .any(is_undecided)
+            .then(|| "Waiting to see whether a new position is its own".into()),
+        count => Some(format!("Waiting until it is flat. Open positions: {count}")),
+    }
+}
 
 /// Why a run cannot be restarted yet.
 #[derive(Debug, PartialEq)]

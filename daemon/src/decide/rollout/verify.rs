@@ -13,7 +13,8 @@ use crate::decide::snapshot::{Snapshot, Trial, between};
 #[derive(Debug, Clone, PartialEq)]
 pub enum Progress {
     Waiting(String),
-    /// The step is waiting too, and its new container has just been seen running.
+    /// The step is waiting too, and that uses up no timeout: its container has just been seen running, or is to go on
+    /// until it is flat.
     Running(String),
     Done(String),
     Failed(String),

@@ -1,5 +1,6 @@
 //! The tools. Each is a type of arguments, whose doc comment is what a model reads.
 
+mod money;
 mod start;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use self::money::{Positions, Profit};
 use self::start::{Backtest, Run, Sweep};
 use crate::decide::access::Need;
 use crate::service::{Caller, Error, Result, Service};
@@ -56,6 +58,8 @@ tools! {
     "logs": Logs, &[];
     "rank": Rank, &[];
     "cluster_status": ClusterStatus, &[];
+    "pnl": Profit, &[];
+    "positions": Positions, &[];
     "backtest": Backtest, &[Need::Scope(Scope::Backtest)];
     "sweep": Sweep, &[Need::Scope(Scope::Backtest)];
     "run": Run, &[Need::Scope(Scope::Trade)];

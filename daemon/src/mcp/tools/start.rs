@@ -214,6 +214,8 @@ pub struct Run {
     time_zone: Option<Zone>,
     /// A group, by which the user can select the run together with others.
     group: Option<Name>,
+    /// The label that the cBot gives its orders. Positions that have it are attributed to the run.
+    trade_label: Option<Name>,
 }
 
 impl Run {
@@ -240,6 +242,7 @@ impl Run {
             schedule: self.schedule,
             time_zone: self.time_zone,
             group: self.group,
+            trade_label: self.trade_label,
             ..NewInstance::of_kind(Kind::Run)
         }
     }

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use cfleet_api_types::{
     ApiVersion, BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
+    Scope,
 };
 use cfleet_copy_engine::paths::PathError;
 use cfleet_copy_engine::symbols::{self, Sheet, Suggestion, Unlisted};
-use cfleet_copy_engine::{Catalog, DestinationId, Guard, GuardState, Guards, Mode, Rules};
-use cfleet_ctrader_open_api::Account;
+use cfleet_copy_engine::{Catalog, DestinationId, GuardState, Guards, Mode, Rules};
+use cfleet_ctrader_open_api::{Account, Valuation};
 use cfleet_types::{Fingerprint, HumanDuration, Name};
 use chrono::{DateTime, Utc};
 
@@ -74,7 +75,7 @@ impl Service {
             self.permit_on_destination(caller, id, destination_id, "change the rules of").await?;
         // A client of the first version cannot see the newer rules, so it does not mean to take them away.
         if caller.version == ApiVersion::FIRST {
-            rules.close_beyond_stop = rules.close_beyond_stop.or(old.rules.close_beyond_stop);
+            rules = rules.with_newer_rules_of(&old.rules);
         }
         let new = &self.checked_rules(caller, rules, &source, &old.account).await?;
         let seen = if caller.version == ApiVersion::FIRST {
@@ -108,6 +109,9 @@ impl Service {
         let profile = self.profile(caller, id).await?;
         let action = format!("Profile {}: set to {mode} the destination {account}", profile.name);
         self.permit(caller, Need::for_mode(state, mode), action).await?;
+        if Need::for_mode(state, mode) == Need::Scope(Scope::Trade) {
+            self.check_account_open(caller, account.id, None).await?;
+        }
         if mode != Mode::Running {
             self.check_upgraded("Pausing or flattening one destination").await?;
         }
@@ -274,6 +278,9 @@ impl Service {
         if rules.close_beyond_stop.is_some() {
             self.check_upgraded("closeBeyondStop: this rule").await?;
         }
+        if rules.clone().in_first_release().guards != rules.guards {
+            self.check_upgraded("guards: one of these").await?;
+        }
         if !account.can_trade {
             return Err(Error::Invalid(format!(
                 "account: {account} cannot take orders: it is linked for viewing only, is restricted, or \
@@ -301,27 +308,29 @@ impl Service {
         old: &Guards,
         new: &Guards,
     ) -> Result<()> {
-        let changed = Guards {
-            equity_floor: if_changed(old.equity_floor, new.equity_floor),
-            equity_ceiling: if_changed(old.equity_ceiling, new.equity_ceiling),
-            daily_loss: if_changed(old.daily_loss, new.daily_loss),
-            drawdown: if_changed(old.drawdown, new.drawdown),
-            daily_profit: None,
-            ..new.clone()
-        };
-        if !changed.needs_equity() {
+        let changed = new.changed_from(old);
+        let now = Utc::now();
+        let is_flat_time = changed.flat_window(now).is_some_and(|window| window.contains(&now));
+        if !changed.needs_equity() && !is_flat_time {
             return Ok(());
         }
         let session = self.session(account).await?;
-        let funds = session.funds().await.map_err(brokers::Error::from)?;
+        let Valuation { funds, profits } = session.valuation().await.map_err(brokers::Error::from)?;
+        if is_flat_time && !profits.is_empty() {
+            return Err(Error::Invalid(
+                "guards.flatDuring: that time is now, and positions are open; close them first".into(),
+            ));
+        }
         if let Some(gap) = watch.balance_gap(funds) {
             let transfers = session.transfers(gap.since).await.map_err(brokers::Error::from)?;
             watch.allow_for_transfer(gap.net_amount(transfers), new, funds);
         }
-        let Some(breach) = watch.lock_outs_under(&changed, funds, Utc::now()).pop() else { return Ok(()) };
-        let is_measured = matches!(breach.guard, Guard::DailyLoss | Guard::Drawdown);
-        let advice =
-            if is_measured { "; to measure from the present equity, reset the guards first" } else { "" };
+        let Some(breach) = watch.lock_outs_under(&changed, funds, now).pop() else { return Ok(()) };
+        let advice = if breach.guard.has_baseline() {
+            "; to measure from the present equity, reset the guards first"
+        } else {
+            ""
+        };
         Err(Error::Invalid(format!(
             "guards.{}: is reached already: {} {}{advice}",
             breach.guard, breach.reason, account.currency
@@ -336,6 +345,7 @@ impl Service {
         id: Option<ProfileId>,
         account: &BrokerAccount,
     ) -> Result<()> {
+        self.check_account_open(caller, account.id, None).await?;
         let is_locked = |one: &Destination| {
             one.account.id == account.id
                 && (one.settings_locked_until.is_some() || !one.watch.lock_outs.is_empty())
@@ -360,11 +370,6 @@ impl Service {
         let (session, _) = self.context.brokers.log_in(account, &token).await?;
         Ok(session)
     }
-}
-
-/// Returns the new limit, unless it is the same as the old one.
-fn if_changed<T: PartialEq>(old: Option<T>, new: Option<T>) -> Option<T> {
-    if new == old { None } else { new }
 }
 
 fn refusal(refusal: ChangeRefusal) -> Error {

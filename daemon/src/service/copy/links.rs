@@ -76,10 +76,8 @@ impl Service {
     pub async fn delete_link(&self, caller: &Caller, id: LinkId) -> Result<()> {
         self.link(caller, id).await?;
         self.permit(caller, Scope::Trade, format!("Delete the link {id}")).await?;
-        self.store.delete_link(id).await?.map_err(|profile| {
-            Error::Conflict(format!(
-                "The profile {profile} uses one of the accounts that were linked together"
-            ))
+        self.store.delete_link(id).await?.map_err(|user| {
+            Error::Conflict(format!("{user} uses one of the accounts that were linked together"))
         })
     }
 

@@ -61,8 +61,11 @@ impl Service {
     }
 
     pub async fn set_mode(&self, caller: &Caller, id: ProfileId, mode: Mode) -> Result<Profile> {
-        let Profile { name, state, .. } = self.profile(caller, id).await?;
+        let Profile { name, state, source, .. } = self.profile(caller, id).await?;
         self.permit(caller, Need::for_mode(state, mode), format!("Profile {name}: set it to {mode}")).await?;
+        if Need::for_mode(state, mode) == Need::Scope(Scope::Trade) {
+            self.check_account_open(caller, source.id, None).await?;
+        }
         self.store.set_mode(id, mode).await?;
         self.report_colleague_change(caller, id, "it", state, mode).await?;
         self.profile(caller, id).await

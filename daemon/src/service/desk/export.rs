@@ -1,8 +1,8 @@
 //! Describes the desk as it is, in the form that a desk file has.
 
 use cfleet_api_types::{
-    ApiVersion, BrokerAccount, CbotDetails, Desk, DeskProfile, DeskRun, Export, NewDestination, PageQuery,
-    Profile, Scope,
+    ApiVersion, BrokerAccount, CbotDetails, Desk, DeskAccount, DeskProfile, DeskRun, Export, NewDestination,
+    PageQuery, Profile, Scope, WatchSettings,
 };
 use cfleet_copy_engine::Mode;
 use cfleet_types::{InstanceId, Name};
@@ -32,6 +32,15 @@ impl Service {
         }
         for profile in self.profiles(caller, &PageQuery::LARGEST).await?.items.into_iter().rev() {
             export.desk.profiles.push(self.export_profile(caller, profile).await?);
+        }
+        for row in
+            self.store.trading_accounts(caller.id(), None).await?.into_iter().filter(|row| row.is_watched)
+        {
+            let watch = WatchSettings { guards: row.guards, daily_summary: row.daily_summary };
+            export
+                .desk
+                .accounts
+                .push(DeskAccount { account: self.name_of(caller, &row.account).await?, watch });
         }
         Ok(export)
     }

@@ -3,6 +3,7 @@
 //! Applying makes the whole plan first, and changes nothing unless all of it is sound. Each of its steps is atomic, and
 //! the next plan has only those that are left, so an apply that is cut short is finished by applying again.
 
+mod accounts;
 mod export;
 mod profiles;
 mod runs;
@@ -16,6 +17,7 @@ use cfleet_types::{Fingerprint, Name, Text};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use self::accounts::WatchStep;
 use self::profiles::CopyStep;
 use self::runs::RunSteps;
 use super::rollouts::check_plan_is_current;
@@ -97,6 +99,7 @@ struct DeskPlan<'a> {
     plan: Plan,
     runs: RunSteps,
     copying: Vec<CopyStep>,
+    watching: Vec<WatchStep>,
     findings: Findings<'a>,
 }
 
@@ -115,12 +118,16 @@ impl Service {
         self.permit(caller, Scope::Trade, action).await?;
         self.check_upgraded("A desk file").await?;
         let pace = self.pace(request.options)?;
-        let DeskPlan { plan, runs, copying, findings } = self.desk_plan(caller, request).await?;
+        let DeskPlan { plan, runs, copying, watching, findings } = self.desk_plan(caller, request).await?;
         check_plan_is_current(request.based_on, &plan)?;
-        self.check_run_steps(caller, &runs).await?;
+        self.check_run_steps(caller, &runs, pace).await?;
 
         self.store.manage(caller.id(), file, &findings.named).await?;
         let steps = async {
+            // Guards are in place before anything new trades.
+            for step in watching {
+                self.audited_apart(caller, self.take_watch_step(caller, file, step)).await?;
+            }
             // What a new run replaces must be dead before it starts.
             self.stop_pruned_runs(caller, &runs).await?;
             for step in copying {
@@ -154,6 +161,7 @@ impl Service {
             basis: Vec::new(),
             mistakes: Vec::new(),
         };
+        let watching = self.plan_accounts(caller, &mut findings).await?;
         let runs = self.plan_runs(caller, &mut findings).await?;
         let copying = self.plan_profiles(caller, &mut findings).await?;
         if !findings.mistakes.is_empty() {
@@ -164,6 +172,7 @@ impl Service {
             plan: Plan::new(std::mem::take(&mut findings.changes), fingerprint),
             runs,
             copying,
+            watching,
             findings,
         })
     }
@@ -180,6 +189,7 @@ fn check_shape(Apply { file, desk, .. }: &Apply) -> Result<()> {
         return Err(Error::Invalid(format!("file: must have from 1 to {LONGEST_FILE_NAME} bytes")));
     }
     check_names("run", desk.runs.iter().map(|run| &run.name))?;
+    check_names("account", desk.accounts.iter().map(|account| &account.account))?;
     check_names("profile", desk.profiles.iter().map(|profile| &profile.name))
 }
 

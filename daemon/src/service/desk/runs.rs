@@ -14,6 +14,7 @@ use super::{Findings, folded};
 use crate::decide::definition::{Definition, Submission};
 use crate::decide::desk::keep_stored;
 use crate::decide::revisions::OptionList;
+use crate::decide::rollout::Pace;
 use crate::service::changes::{RunChange, Wanted, warn_of_duplicates};
 use crate::service::rollouts::check_file_bytes;
 use crate::service::{Caller, Error, Result, Service};
@@ -136,6 +137,7 @@ impl Service {
             return Ok(None);
         }
         let (mut definition, version) = self.wanted_definition(caller, wanted, None).await?;
+        self.check_may_trade(caller, &definition).await?;
         let options_of =
             |definition: &Definition| OptionList::default().differences_to(&OptionList::of(definition), &[]);
         // The id of a cBot is left out of the basis, since a file has none until it has been uploaded.
@@ -182,7 +184,7 @@ impl Service {
     }
 
     /// Refuses steps that are sound, and cannot be taken now.
-    pub(super) async fn check_run_steps(&self, caller: &Caller, steps: &RunSteps) -> Result<()> {
+    pub(super) async fn check_run_steps(&self, caller: &Caller, steps: &RunSteps, pace: Pace) -> Result<()> {
         let new = steps.new.iter().map(|run| &run.definition);
         let mut cbots = new
             .clone()
@@ -191,7 +193,7 @@ impl Service {
         if let Some(cbot) = cbots.find(|cbot| cbot.id.0.is_nil()) {
             return Err(Error::Invalid(format!("cbotSha256: upload this version of {} first", cbot.name)));
         }
-        self.check_rollout(caller, &steps.changes).await?;
+        self.check_rollout(caller, &steps.changes, pace).await?;
         match new.map(|definition| definition.spec.file_bytes()).sum() {
             0 => Ok(()),
             bytes => self.check_quota(caller, bytes).await,

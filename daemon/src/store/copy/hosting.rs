@@ -12,7 +12,7 @@ use super::ACCOUNT;
 use crate::store::database::{from_row, json, sql};
 use crate::store::{Result, Store};
 
-/// The number of a profile's host. It rises with each claim and each start of a host, and only the latest counts.
+/// The number of a lease's host. It rises with each claim and each start of a host, and only the latest counts.
 #[derive(Debug, Clone, Copy)]
 pub struct Generation(i64);
 

@@ -1,11 +1,10 @@
-//! The leases that decide which supervisor hosts which profile.
+//! The leases that decide which supervisor hosts which profile, and which watched account.
 //!
 //! Each replica that copies runs one supervisor, whose id is the replica's. Leases are written on the reserved
 //! connections, so that a burst of other work cannot make them expire.
 
 use std::time::Duration;
 
-use cfleet_api_types::ProfileId;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use tokio_postgres::Row;
@@ -22,16 +21,23 @@ use crate::store::{Lock, Result, Store};
 /// How long a free profile is left to the supervisors that are under their quota, before any other may claim it.
 const QUOTA_HEAD_START: Duration = Duration::from_millis(700);
 
+cfleet_types::id! {
+    /// The id of the profile or the account that a lease is on.
+    LeaseId
+}
+
 /// A lease that a supervisor owns.
 pub struct Lease {
-    pub id: ProfileId,
+    pub id: LeaseId,
+    /// Whether it is on a watched account. Otherwise it is on a profile.
+    pub is_account: bool,
     /// The profile's revision, which rises with each change that its host must act on.
     pub revision: i64,
     /// Whether the profile should still have a host. If it should not, the supervisor releases the lease.
     pub is_wanted: bool,
 }
 
-from_row!(Lease { id, revision, is_wanted });
+from_row!(Lease { id, is_account, revision, is_wanted });
 
 /// What a supervisor needs to know of the others in order to work out its share of the profiles.
 pub struct LeaseOverview {
@@ -110,12 +116,12 @@ impl Store {
     /// Claims free profiles, other than those in `except`, until the supervisor owns `quota` leases.
     ///
     /// Beyond its quota, and up to its cap, it also claims the profiles that the others have left unclaimed.
-    pub async fn claim_profiles(
+    pub async fn claim_leases(
         &self,
         supervisor: Uuid,
         settings: &CopySettings,
         quota: i32,
-        except: &[ProfileId],
+        except: &[LeaseId],
     ) -> Result<Vec<Lease>> {
         sql!(
             file "../sql/copy_leases/claim.sql" with [IS_WANTED],
@@ -132,9 +138,9 @@ impl Store {
     }
 
     /// Releases all of the supervisor's leases, apart from those on the profiles in `kept`.
-    pub async fn release_leases_except(&self, supervisor: Uuid, kept: &[ProfileId]) -> Result<()> {
+    pub async fn release_leases_except(&self, supervisor: Uuid, kept: &[LeaseId]) -> Result<()> {
         sql!(
-            "update copy_profiles set {END_LEASE} where holder = @supervisor and id <> all(@kept)" with [END_LEASE],
+            "update leases set {END_LEASE} where holder = @supervisor and id <> all(@kept)" with [END_LEASE],
             supervisor,
             kept,
         )
@@ -143,7 +149,7 @@ impl Store {
     }
 
     /// Releases the lease on a profile that the supervisor cannot host, and notifies its user unless they know.
-    pub async fn give_up_profile(&self, supervisor: Uuid, profile: ProfileId, problem: &str) -> Result<()> {
+    pub async fn give_up_lease(&self, supervisor: Uuid, profile: LeaseId, problem: &str) -> Result<()> {
         sql!(file "../sql/copy_leases/give_up.sql" with [END_LEASE], supervisor, profile, problem)
             .execute(&self.reserved)
             .await

@@ -152,18 +152,24 @@ impl Store {
         Ok(claimed.iter().filter_map(|row| self.tokens_in(row).ok()).collect())
     }
 
-    /// Deletes the link with its accounts. If a profile uses one of them, the inner error is that profile's name.
+    /// Deletes the link with its accounts. If one of them is in use, the inner error names what uses it.
     pub async fn delete_link(&self, id: LinkId) -> Result<std::result::Result<(), String>> {
         let delete = |session: Session| async move {
             Lock::CopyPaths.take(&session).await?;
-            let dependent_profile = sql!(
-                "select p.name from copy_profiles p
+            let dependent = sql!(
+                "select 'The profile ' || p.name from copy_profiles p
                  left join copy_destinations d on profile_id = p.id and deleted_at is null
                  join broker_accounts a on a.id in (source_id, account_id)
-                 where link_id = @id limit 1",
+                 where link_id = @id
+                 union all
+                 select format('The watch or the flattening of account %s', number)
+                 from watched_accounts w join broker_accounts a using (id)
+                 where link_id = @id and (state <> {ProfileMode::Stopped}
+                     or exists (select from flattenings where account_id = w.id and ended_at is null))
+                 limit 1",
                 id,
             );
-            if let Some(name) = dependent_profile.optional_value(&session).await? {
+            if let Some(name) = dependent.optional_value(&session).await? {
                 return Ok(Err(name));
             }
             sql!("delete from broker_links where id = @id", id).execute(&session).await?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use cfleet_api_types::EventKind;
 use cfleet_copy_engine::{
-    Action, Alarm, Alert, AlertKind, Batch, Entry, GuardState, GuardStateChange, Mode, Party, Status,
+    Action, Alarm, Alert, AlertKind, Batch, Entry, Guard, GuardState, GuardStateChange, LockOut, Mode, Party,
+    Status, Time,
 };
 use serde_json::json;
 use uuid::Uuid;
@@ -106,12 +107,19 @@ async fn a_repeated_write_does_nothing_twice() {
     let CopySetup { store, observer, destination, .. } = &setup;
     let token = setup.new_host().await;
     let refused_close = Entry { key: None, action: Action::Close, ..setup.entry(2, 1, Status::Rejected) };
+    let reached = LockOut {
+        guard: Guard::Drawdown,
+        reason: "It lost too much".into(),
+        since: Time::UNIX_EPOCH,
+        until: None,
+        closes_copies: true,
+    };
     let lock_out = |revision| GuardStateChange {
         destination: *destination,
         epoch: 0,
         revision,
         watch: GuardState::default(),
-        alarms: vec![Alarm { is_lock_out: true, message: "It lost too much".into() }],
+        alarms: vec![Alarm { lock_out: Some(reached.clone()), message: "It lost too much".into() }],
     };
     let batch = Batch {
         entries: vec![setup.entry(1, 1, Status::InDoubt), refused_close],

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::copy_setup::CopySetup;
 use super::observer::until;
+use crate::store::LeaseId;
 
 #[tokio::test]
 async fn two_supervisors_never_both_claim_a_profile() {
@@ -21,7 +22,9 @@ async fn two_supervisors_never_both_claim_a_profile() {
 
     setup.expire_lease().await;
     let settings = &setup.fixture.settings.copy;
-    assert!(setup.store.claim_profiles(second, settings, 1, &[setup.profile]).await.unwrap().is_empty());
+    assert!(
+        setup.store.claim_leases(second, settings, 1, &[LeaseId(setup.profile.0)]).await.unwrap().is_empty()
+    );
     assert!(setup.claim(second).await);
     assert_eq!(setup.read_profile().await.generation, 2);
 }
@@ -39,8 +42,8 @@ async fn a_former_owner_can_neither_renew_nor_release_a_lease() {
 
     assert!(store.renew_leases(former, settings).await.unwrap().is_empty());
     store.release_leases_except(former, &[]).await.unwrap();
-    store.give_up_profile(former, *profile, "It is broken").await.unwrap();
-    store.release_leases_except(owner, &[*profile]).await.unwrap();
+    store.give_up_lease(former, LeaseId(profile.0), "It is broken").await.unwrap();
+    store.release_leases_except(owner, &[LeaseId(profile.0)]).await.unwrap();
     assert_eq!(observer.value::<String>(whole_row).await, before);
 
     assert!(store.renew_leases(owner, settings).await.unwrap()[0].is_wanted);
@@ -51,7 +54,7 @@ async fn a_former_owner_can_neither_renew_nor_release_a_lease() {
     assert!(overview.next_claim_in.unwrap() <= settings.lease_ttl);
     assert!(overview.has_duplicate_name);
 
-    store.give_up_profile(owner, *profile, "It is broken").await.unwrap();
+    store.give_up_lease(owner, LeaseId(profile.0), "It is broken").await.unwrap();
     assert_eq!(observer.events(EventKind::CopyUnhosted).await, ["Profile desk is not copying. It is broken"]);
     store.retire_supervisor(owner).await.unwrap();
     let overview = store.lease_overview(former, settings).await.unwrap();

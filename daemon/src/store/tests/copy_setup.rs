@@ -71,7 +71,7 @@ impl CopySetup {
 
     /// Returns whether the supervisor got the profile's lease.
     pub async fn claim(&self, supervisor: Uuid) -> bool {
-        let claimed = self.store.claim_profiles(supervisor, &self.fixture.settings.copy, 1, &[]).await;
+        let claimed = self.store.claim_leases(supervisor, &self.fixture.settings.copy, 1, &[]).await;
         !claimed.unwrap().is_empty()
     }
 

@@ -71,17 +71,9 @@ impl Account {
     fn fill(&mut self, mut order: wire::Order, volume: i64) {
         let price = self.fill_price(&order);
         let before = self.positions[&order.position_id()].clone();
-        let close_position_detail = is_against(&order, &before).then(|| {
-            let gross_profit = self.profit(&before, volume.min(before.trade_data.volume), price);
-            self.change_balance(gross_profit);
-            wire::ClosePositionDetail {
-                entry_price: before.price(),
-                gross_profit,
-                balance: self.balance,
-                balance_version: Some(self.balance_version),
-                ..Default::default()
-            }
-        });
+        let closed = if is_against(&order, &before) { volume.min(before.trade_data.volume) } else { 0 };
+        let close_position_detail = is_against(&order, &before).then(|| self.realize(&before, closed, price));
+        self.charge_opening(&before, volume - closed);
         let position = self.after_fill(&before, &order, volume, price);
         self.positions.insert(position.position_id, position.clone());
 
@@ -89,22 +81,31 @@ impl Account {
         order.execution_price = Some(price);
         let is_whole = order.executed_volume() == order.trade_data.volume;
         let deal = wire::Deal {
-            deal_id: self.next_id(),
-            order_id: order.order_id,
-            position_id: position.position_id,
-            volume: order.trade_data.volume,
             filled_volume: volume,
-            symbol_id: order.trade_data.symbol_id,
-            create_timestamp: self.now,
-            execution_timestamp: self.now,
             execution_price: Some(price),
-            trade_side: order.trade_data.trade_side,
-            deal_status: if is_whole { DealStatus::Filled } else { DealStatus::PartiallyFilled }.into(),
+            commission: Some(self.on_wire(self.commission(order.trade_data.symbol_id, volume))),
             close_position_detail,
+            ..self.new_deal(&order, if is_whole { DealStatus::Filled } else { DealStatus::PartiallyFilled })
         };
         self.deals.push(deal.clone());
         self.announce_fill(order.clone(), deal);
         self.follow_fill(&before, &order, price);
+    }
+
+    fn new_deal(&mut self, order: &wire::Order, status: DealStatus) -> wire::Deal {
+        wire::Deal {
+            deal_id: self.next_id(),
+            order_id: order.order_id,
+            position_id: order.position_id(),
+            volume: order.trade_data.volume,
+            symbol_id: order.trade_data.symbol_id,
+            create_timestamp: self.now,
+            execution_timestamp: self.now,
+            trade_side: order.trade_data.trade_side,
+            deal_status: status.into(),
+            money_digits: Some(self.money_digits()),
+            ..Default::default()
+        }
     }
 
     /// Returns the position after a fill. An order against it that is larger than it turns it round, under the same id.
@@ -135,8 +136,9 @@ impl Account {
         }
         let symbol = data.symbol_id;
         let left = data.volume;
-        position.used_margin =
-            Some(self.in_cents(symbol, position.price() * left as f64 / LEVERAGE).unsigned_abs());
+        let margin = self.in_cents(symbol, position.price() * left as f64 / LEVERAGE);
+        position.used_margin = Some(self.on_wire(margin).unsigned_abs());
+        position.money_digits = Some(self.money_digits());
         position.set_position_status(if left > 0 { PositionStatus::Open } else { PositionStatus::Closed });
         position.utc_last_update_timestamp = Some(self.now);
         position
@@ -173,6 +175,8 @@ impl Account {
     fn reject(&mut self, id: i64, code: &str) {
         let origin = self.origins.get(&id).cloned();
         let event = self.record_end(id, OrderStatus::Rejected);
+        let deal = self.new_deal(&self.orders[&id].clone(), DealStatus::Rejected);
+        self.unfilled_deals.push(deal);
         if self.variant.rejects_by_error && origin.is_some() {
             self.events.push(Frame { client_msg_id: origin, ..self.refusal(code) });
         } else {

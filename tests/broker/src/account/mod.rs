@@ -12,6 +12,7 @@ use cfleet_ctrader_open_api::wire::{
     self, AccountType, ExecutionType, Frame, OrderStatus, OrderType, TradeSide,
 };
 
+use self::money::Costs;
 use self::protection::Levels;
 use crate::brokers::{Broker, Listing, OPENING_PRICES};
 use crate::{Conditions, History, Millis, Refusal, Variant};
@@ -20,8 +21,6 @@ use crate::{Conditions, History, Millis, Refusal, Variant};
 const ID_OFFSET: i64 = 40_000_000;
 /// Relative levels are in these fractions of a price, whatever the symbol's digits.
 pub(crate) const RELATIVE_SCALE: f64 = 100_000.0;
-
-const MONEY_DIGITS: u32 = 2;
 
 /// One account at a simulated broker, with its own prices and clock.
 pub struct Account {
@@ -46,6 +45,12 @@ pub struct Account {
     pub(crate) full_closes: BTreeSet<i64>,
     pub(crate) orders: BTreeMap<i64, wire::Order>,
     pub(crate) deals: Vec<wire::Deal>,
+    /// The deals that never filled, which are listed all the same.
+    unfilled_deals: Vec<wire::Deal>,
+    /// What each open position has cost so far.
+    costs: BTreeMap<i64, Costs>,
+    /// When each closing deal was made, and by how many cents it moved the balance.
+    pub(crate) results: Vec<(Millis, i64)>,
     /// The `clientMsgId` behind each order that came over the API.
     pub(crate) origins: BTreeMap<i64, String>,
     events: Vec<Frame>,
@@ -74,6 +79,9 @@ impl Account {
             full_closes: BTreeSet::new(),
             orders: BTreeMap::new(),
             deals: Vec::new(),
+            unfilled_deals: Vec::new(),
+            costs: BTreeMap::new(),
+            results: Vec::new(),
             origins: BTreeMap::new(),
             events: Vec::new(),
             now,

@@ -2,7 +2,7 @@
 
 use cfleet_ctrader_open_api::wire::{self, Frame, OrderStatus, PositionStatus};
 
-use super::{Account, MONEY_DIGITS, RELATIVE_SCALE, is_market, is_pending};
+use super::{Account, RELATIVE_SCALE, is_market, is_pending};
 use crate::brokers::{Listing, asset_id};
 
 /// How many items a history list contains before it says that there are more.
@@ -19,6 +19,14 @@ impl Account {
         } else if let Some(window) = request.open::<wire::OrderListReq>() {
             let (order, has_more) = self.page(self.history(window.from_timestamp, window.to_timestamp));
             Frame::of(&wire::OrderListRes { ctid_trader_account_id, order, has_more })
+        } else if let Some(wanted) = request.open::<wire::DealListReq>() {
+            let window =
+                wanted.from_timestamp..=wanted.to_timestamp.min(self.now - self.variant.history_delay);
+            let mut deals = Vec::from_iter(self.deals.iter().chain(&self.unfilled_deals));
+            deals.retain(|deal| window.contains(&deal.execution_timestamp));
+            deals.sort_by_key(|deal| deal.deal_id);
+            let (deal, has_more) = self.page(deals.into_iter());
+            Frame::of(&wire::DealListRes { ctid_trader_account_id, deal, has_more })
         } else if let Some(wanted) = request.open::<wire::DealListByPositionIdReq>() {
             let window = wanted.from_timestamp..=wanted.to_timestamp;
             let deals = self.deals_of(wanted.position_id);
@@ -37,18 +45,15 @@ impl Account {
         } else if request.open::<wire::TraderReq>().is_some() {
             Frame::of(&wire::TraderRes { ctid_trader_account_id, trader: self.trader() })
         } else if request.open::<wire::GetPositionUnrealizedPnLReq>().is_some() {
-            let profits = self.open_positions().map(|position| {
-                let profit = self.open_profit(position);
-                wire::PositionUnrealizedPnL {
-                    position_id: position.position_id,
-                    gross_unrealized_pn_l: profit,
-                    net_unrealized_pn_l: profit,
-                }
+            let profits = self.open_positions().map(|position| wire::PositionUnrealizedPnL {
+                position_id: position.position_id,
+                gross_unrealized_pn_l: self.on_wire(self.open_profit(position)),
+                net_unrealized_pn_l: self.on_wire(self.net_profit(position)),
             });
             Frame::of(&wire::GetPositionUnrealizedPnLRes {
                 ctid_trader_account_id,
                 position_unrealized_pn_l: profits.collect(),
-                money_digits: MONEY_DIGITS,
+                money_digits: self.money_digits(),
             })
         } else if request.open::<wire::AssetListReq>().is_some() {
             let asset = vec![wire::Asset { asset_id: asset_id(self.currency), name: self.currency.into() }];
@@ -127,13 +132,13 @@ impl Account {
     fn trader(&self) -> wire::Trader {
         wire::Trader {
             ctid_trader_account_id: self.id,
-            balance: self.balance,
+            balance: self.on_wire(self.balance),
             balance_version: Some(self.balance_version),
             deposit_asset_id: asset_id(self.currency),
             trader_login: Some(self.number),
             account_type: Some(self.kind.into()),
             broker_name: Some(self.broker.name.into()),
-            money_digits: Some(MONEY_DIGITS),
+            money_digits: Some(self.money_digits()),
             ..Default::default()
         }
     }

@@ -1,5 +1,6 @@
 //! The simulator's sockets and clock.
 
+mod bots;
 mod oauth;
 mod simulator;
 mod web;
@@ -60,6 +61,12 @@ pub struct Options {
     /// Makes account 1001 trade at random, this often
     #[arg(long)]
     trade_millis: Option<u64>,
+    /// Moves the prices with the time. Otherwise they change only when a test sets them
+    #[arg(long)]
+    moving_prices: bool,
+    /// An agent's data folder, in which stand-ins for the cTrader CLI leave their orders
+    #[arg(long)]
+    agent_data: Vec<PathBuf>,
     /// Draws each account's behaviour with this seed, wherever real brokers may differ
     #[arg(long)]
     seed: Option<u64>,
@@ -124,6 +131,12 @@ pub async fn serve(options: Options) -> Result<()> {
         simulator.review_logins(now());
         simulator.settle(now());
     });
+    if options.moving_prices {
+        simulator.every(TICK * 5, |simulator| simulator.move_prices(now()));
+    }
+    for folder in options.agent_data {
+        simulator.every(TICK, move |simulator| bots::serve_orders(simulator, &folder, now()));
+    }
     if let Some(period) = options.trade_millis {
         let mut random = fastrand::Rng::new();
         simulator.every(Duration::from_millis(period), move |simulator| {

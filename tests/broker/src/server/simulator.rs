@@ -10,7 +10,8 @@ use tokio::sync::mpsc;
 
 use super::oauth::Authority;
 use super::{CLIENT_ID, CLIENT_SECRET};
-use crate::{Account, Millis, Refusal};
+use crate::brokers::OPENING_PRICES;
+use crate::{Account, Millis, Refusal, waves};
 
 const REQUESTS_PER_SECOND: usize = 50;
 const HISTORY_REQUESTS_PER_SECOND: usize = 5;
@@ -153,6 +154,15 @@ impl Simulator {
                 }
             }
         }
+    }
+
+    /// Gives every account the made-up prices of this moment.
+    pub fn move_prices(&mut self, now: Millis) {
+        for (market, opening) in OPENING_PRICES {
+            let price = opening * waves::factor(market, now);
+            self.accounts.iter_mut().for_each(|account| account.at(now).set_price(market, price));
+        }
+        self.settle(now);
     }
 
     pub fn send_heartbeats(&self) {
@@ -323,6 +333,7 @@ impl Client {
     fn admits(&mut self, request: &Frame, now: Millis) -> bool {
         let is_history = [
             wire::OrderListReq::KIND,
+            wire::DealListReq::KIND,
             wire::DealListByPositionIdReq::KIND,
             wire::CashFlowHistoryListReq::KIND,
         ]

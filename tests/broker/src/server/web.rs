@@ -37,6 +37,7 @@ pub fn routes(simulator: Shared) -> Router {
         .route("/accounts/{number}/variant", post(set_variant))
         .route("/accounts/{number}/balance", post(set_balance))
         .route("/accounts/{number}/transfers", post(transfer))
+        .route("/accounts/{number}/swaps", post(charge_swap))
         .route("/accounts/{number}/quotes", post(quote))
         .with_state(simulator)
 }
@@ -146,13 +147,21 @@ async fn transfer(
     on_account(&simulator, number, |account| account.transfer(cents))
 }
 
-/// Sets the balance. The difference counts as a result of trading.
+async fn charge_swap(
+    State(simulator): State<Shared>,
+    Path(number): Path<i64>,
+    Json(cents): Json<i64>,
+) -> Response {
+    on_account(&simulator, number, |account| account.charge_swap(cents))
+}
+
+/// Sets the balance. The difference counts as a fee or a dividend, and so as a loss or a profit.
 async fn set_balance(
     State(simulator): State<Shared>,
     Path(number): Path<i64>,
     Json(cents): Json<i64>,
 ) -> Response {
-    on_account(&simulator, number, |account| account.change_balance(cents - account.balance))
+    on_account(&simulator, number, |account| account.adjust_balance(cents - account.balance))
 }
 
 async fn quote(

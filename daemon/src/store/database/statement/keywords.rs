@@ -1,7 +1,8 @@
 //! The enums whose variants a statement can name, as in `{State::Queued}`.
 
 use cfleet_api_types::{
-    AuditOutcome, ContainerState, EventKind, Intake, Origin, Role, RolloutState, State, StepState, SweepState,
+    AuditOutcome, ContainerState, EventKind, Evidence, FlatteningState, Intake, Origin, Role, RolloutState,
+    State, StepState, SweepState,
 };
 use cfleet_copy_engine as copy;
 use cfleet_types::{Activity, Capability, Kind};
@@ -18,6 +19,8 @@ pub const ENUMS: &[(&str, Variants)] = &[
     ("Capability", Capability::VARIANTS),
     ("ContainerState", ContainerState::VARIANTS),
     ("EventKind", EventKind::VARIANTS),
+    ("Evidence", Evidence::VARIANTS),
+    ("FlatteningState", FlatteningState::VARIANTS),
     ("Intake", Intake::VARIANTS),
     ("JournalAction", copy::Action::VARIANTS),
     ("JournalStatus", copy::Status::VARIANTS),

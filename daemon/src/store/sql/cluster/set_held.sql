@@ -4,6 +4,9 @@ with changed as (
     -- A repeated request keeps the time of the first, and writes no second event.
     where (held_since is not null) <> @is_held
     returning id
+), announced as (
+    -- The host of an account stays through a hold, and has to learn of it.
+    update watched_accounts set revision = revision + 1 from changed
 )
 insert into events (kind, message)
 select case when @is_held then {EventKind::ClusterHeld} else {EventKind::ClusterResumed} end,

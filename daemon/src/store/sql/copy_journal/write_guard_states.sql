@@ -15,7 +15,7 @@ guard_states as (
 ), guard_alarms as (
     insert into events (kind, message, user_id, profile_id)
     select
-        case when (alarm->'isLockOut')::boolean then {EventKind::CopyLockedOut} else {EventKind::CopyWarning} end,
+        case when alarm->>'lockOut' is not null then {EventKind::CopyLockedOut} else {EventKind::CopyWarning} end,
         format('Profile %s, account %s: %s', permitted.name, a.number, alarm->>'message'),
         permitted.user_id,
         permitted.id

@@ -1,10 +1,10 @@
 -- Gives a supervisor the leases on free profiles. No two supervisors ever own the same profile's lease.
 with own as materialized (
-    select count(*) as leases from copy_profiles where holder = @supervisor
+    select count(*) as leases from leases where holder = @supervisor
 ), free as materialized (
     -- From the time `due`, any supervisor may take the profile, whatever its quota.
     select id, coalesce(lease_expires_at, free_since + @head_start) as due
-    from copy_profiles
+    from leases
     where {IS_WANTED}
       -- A lease that has not expired is never taken.
       and coalesce(lease_expires_at <= clock_timestamp(), true)
@@ -20,7 +20,7 @@ with own as materialized (
     from (select *, row_number() over (order by due) as place from free) ranked, own
     where leases + place <= @quota or due <= now()
 )
-update copy_profiles p
+update leases p
 set holder = @supervisor,
     holder_name = @name,
     lease_expires_at = clock_timestamp() + @lease_ttl,
@@ -29,4 +29,4 @@ set holder = @supervisor,
     report = null
 from chosen
 where p.id = chosen.id
-returning p.id, revision, true as is_wanted
+returning p.id, is_account, revision, true as is_wanted

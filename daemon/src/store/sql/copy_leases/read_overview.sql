@@ -5,7 +5,7 @@ select
         select coalesce(jsonb_agg(jsonb_build_object(
             'id', id,
             'cap', cap,
-            'leases', (select count(*) from copy_profiles where holder = s.id and {IS_WANTED}),
+            'leases', (select count(*) from leases where holder = s.id and {IS_WANTED}),
             'seen_at', seen_at
         )), '[]')
         from copy_supervisors s
@@ -13,12 +13,12 @@ select
         where id <> @supervisor and seen_at > now() - @longest_renewal_gap
     ) as others,
     (
-        select count(*)::int from copy_profiles
+        select count(*)::int from leases
         where {IS_WANTED} and coalesce(lease_expires_at <= now(), true)
     ) as free,
     -- This is the next moment at which a claim could get a profile that it cannot get now.
     (
-        select min(due) from copy_profiles, coalesce(lease_expires_at, free_since + @head_start) due
+        select min(due) from leases, coalesce(lease_expires_at, free_since + @head_start) due
         where {IS_WANTED} and holder is distinct from @supervisor and due > now()
     ) as due,
     -- A row with the same name that has not been seen since this supervisor started is only its earlier process.

@@ -12,7 +12,7 @@ with seen as (
     on conflict (id) do update
     set seen_at = now(), overdue_at = excluded.overdue_at, locked_on_server = excluded.locked_on_server
 )
-update copy_profiles set lease_expires_at = clock_timestamp() + @lease_ttl
+update leases set lease_expires_at = clock_timestamp() + @lease_ttl
 -- A lease that another supervisor has claimed is not renewed. One that has expired but is still unclaimed is.
 where holder = @supervisor
-returning id, revision, {IS_WANTED} as is_wanted
+returning id, is_account, revision, {IS_WANTED} as is_wanted

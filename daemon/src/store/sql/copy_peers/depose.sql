@@ -9,7 +9,7 @@ with deposed as (
       and (select pg_try_advisory_xact_lock(@lock_class, hashtext(@supervisor::text)))
     returning id, name
 )
-update copy_profiles
+update leases
 -- The new generation makes the lease tokens of the supervisor's hosts stale.
 set {END_LEASE}, generation = generation + 1
 from deposed

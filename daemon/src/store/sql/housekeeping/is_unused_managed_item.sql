@@ -1,5 +1,5 @@
 -- The condition that a managed item has been deleted, or is a run whose name has gone to a later one.
-not exists (select from copy_profiles where id = managed_items.id)
+not exists (select from leases where id = managed_items.id)
 and not exists (select from copy_destinations where id = managed_items.id and deleted_at is null)
 and not exists (
     select from instances i where id = managed_items.id and not exists (

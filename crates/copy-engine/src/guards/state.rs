@@ -1,4 +1,4 @@
-//! What a destination's guards remember, and how equity and rejections change that.
+//! What an account's guards remember, and how equity, time and rejections change that.
 
 use std::collections::BTreeSet;
 
@@ -7,12 +7,13 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::thresholds::Threshold;
 use crate::{Balance, BalanceVersion, Guard, Guards, Limit, Time, Transfer};
 
 /// No day is longer than this, whatever its time zone does.
 const LONGEST_DAY: TimeDelta = TimeDelta::hours(48);
 
-/// What a destination's guards remember. It is stored, so that no restart or takeover resets it.
+/// What an account's guards remember. It is stored, so that no restart or takeover resets it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schema(as = Watch)]
@@ -21,6 +22,9 @@ pub struct GuardState {
     pub peak: Option<Decimal>,
     /// The lowest equity so far.
     pub trough: Option<Decimal>,
+    /// The highest balance that an earlier day has begun with. It is kept only for `trailingFloor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_balance: Option<Decimal>,
     /// The day that the daily limits are measured in. It is absent until equity has been read.
     pub day: Option<Day>,
     /// The latest lock-out of each guard that has been reached.
@@ -61,13 +65,21 @@ impl BalanceGap {
 pub struct Day {
     /// The first equity that was read in the day, adjusted for deposits and withdrawals since.
     pub equity: Decimal,
+    /// The balance that the day began with, adjusted in the same way. It is kept only if a guard needs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub balance: Option<Decimal>,
+    /// This is present while `balance` is merely the first that was read in the day, and gives its version. A watched
+    /// account then takes off the profit of the day's earlier deals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub balance_read_at: Option<BalanceVersion>,
     /// When the day ends. It is stored, so that changing the time zone does not start a new day.
     pub ends_at: DateTime<Utc>,
     /// The guards that have warned already. Each warns once a day.
     pub warned: BTreeSet<Guard>,
 }
 
-/// The consequence of reaching a guard's limit. While it is in force, no copy opens or grows.
+/// The consequence of reaching a guard's limit. While it is in force, no copy opens or grows, and no bot of a watched
+/// account starts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LockOut {
@@ -79,7 +91,7 @@ pub struct LockOut {
     pub since: DateTime<Utc>,
     /// When it ends. Without a time, it lasts until a person resets the guards.
     pub until: Option<DateTime<Utc>>,
-    /// Whether the destination's copies are closed too.
+    /// Whether the destination's copies are closed too. A watched account's positions always are.
     pub closes_copies: bool,
 }
 
@@ -87,21 +99,10 @@ pub struct LockOut {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Alarm {
-    /// Whether a limit has been reached. Otherwise this is a warning.
-    pub is_lock_out: bool,
+    /// The lock-out that has begun. Without one, this is a warning.
+    pub lock_out: Option<LockOut>,
     /// The text for the user.
     pub message: String,
-}
-
-/// The equity at which one guard locks the destination out.
-struct Threshold {
-    guard: Guard,
-    /// What messages call the level.
-    name: &'static str,
-    /// The equity from which the way to the level is measured for the warning.
-    baseline: Decimal,
-    /// This is `None` if the guard is not set.
-    level: Option<Decimal>,
 }
 
 impl LockOut {
@@ -140,7 +141,9 @@ impl GuardState {
         let moved = |baseline: Decimal, limit: Option<Limit>| {
             let before = Some(after.equity.saturating_sub(amount)).filter(|equity| *equity > Decimal::ZERO);
             let in_proportion = || baseline.checked_mul(after.equity)?.checked_div(before?);
-            let is_share = amount < Decimal::ZERO && matches!(limit, Some(Limit::Percent(_)));
+            let is_share = amount < Decimal::ZERO
+                && matches!(limit, Some(Limit::Percent(_)))
+                && guards.initial_capital.is_none();
             match in_proportion() {
                 Some(scaled) if is_share => scaled.round_dp(after.equity.scale()),
                 _ => baseline.saturating_add(amount),
@@ -150,13 +153,15 @@ impl GuardState {
         self.trough = self.trough.map(|trough| moved(trough, None));
         if let Some(day) = &mut self.day {
             day.equity = moved(day.equity, guards.daily_loss);
+            day.balance = day.balance.map(|balance| moved(balance, guards.daily_loss));
         }
+        self.peak_balance = self.peak_balance.map(|peak| moved(peak, guards.trailing_floor));
     }
 
     /// Judges the funds by the limits that need no baseline, and changes none.
     pub(crate) fn see_floor_and_ceiling(&mut self, guards: &Guards, funds: Balance, now: Time) -> Vec<Alarm> {
-        let mut reached =
-            self.lock_outs_under(&Guards { daily_loss: None, drawdown: None, ..guards.clone() }, funds, now);
+        let fixed = Guards { daily_loss: None, drawdown: None, trailing_floor: None, ..guards.clone() };
+        let mut reached = self.lock_outs_under(&fixed, funds, now);
         reached.retain(|lock_out| !self.is_locked_by(lock_out.guard, now));
         reached.into_iter().map(|lock_out| self.lock(lock_out)).collect()
     }
@@ -169,83 +174,100 @@ impl GuardState {
         trial.lock_outs
     }
 
+    /// Locks out if the time has come at which the account is to be flat.
+    pub(crate) fn see_time(&mut self, guards: &Guards, now: Time) -> Option<Alarm> {
+        let guard = Guard::FlatDuring;
+        let window = guards
+            .flat_window(now)
+            .filter(|window| window.contains(&now) && !self.is_locked_by(guard, now))?;
+        Some(self.lock(LockOut {
+            guard,
+            reason: format!("it is to be flat during {}", guards.flat_during.as_ref()?),
+            since: now,
+            until: Some(window.end),
+            closes_copies: !guards.keep_copies_on.contains(&guard),
+        }))
+    }
+
     /// Updates the baselines, judges the funds by every guard, and returns the new warnings and lock-outs.
     pub(crate) fn see_funds(&mut self, guards: &Guards, funds: Balance, now: Time) -> Vec<Alarm> {
+        let day_end = self.update_baselines(guards, funds, now);
         let equity = funds.equity;
-        self.balance_version = funds.balance_version;
-        let peak = *self.peak.insert(self.peak.map_or(equity, |peak| peak.max(equity)));
-        let trough = *self.trough.insert(self.trough.map_or(equity, |trough| trough.min(equity)));
-        let mut day = self.day.take().filter(|day| now < day.ends_at).unwrap_or_else(|| Day {
-            equity,
-            ends_at: guards.time_zone.next(guards.day_start, now),
-            warned: BTreeSet::new(),
-        });
-        let thresholds = [
-            Threshold {
-                guard: Guard::EquityFloor,
-                name: "floor",
-                baseline: peak,
-                level: guards.equity_floor,
-            },
-            Threshold {
-                guard: Guard::EquityCeiling,
-                name: "ceiling",
-                baseline: trough,
-                level: guards.equity_ceiling,
-            },
-            Threshold {
-                guard: Guard::DailyLoss,
-                name: "daily loss limit",
-                baseline: day.equity,
-                level: guards.daily_loss.map(|loss| day.equity - loss.of(day.equity)),
-            },
-            Threshold {
-                guard: Guard::Drawdown,
-                name: "drawdown limit",
-                baseline: peak,
-                level: guards.drawdown.map(|loss| peak - loss.of(peak)),
-            },
-        ];
-        let mut alarms = Vec::new();
         let shown_equity = equity.normalize();
-        for Threshold { guard, name, baseline, level } in thresholds {
+        let mut alarms = Vec::new();
+        for threshold in self.thresholds(guards) {
+            let Threshold { guard, baseline, level } = threshold;
             // An account from which everything has been withdrawn has lost nothing.
-            let is_emptied =
-                baseline.is_zero() && equity.is_zero() && matches!(guard, Guard::DailyLoss | Guard::Drawdown);
-            let Some(level) = level else { continue };
+            let is_emptied = baseline.is_zero() && equity.is_zero() && guard.has_baseline();
             if is_emptied || self.is_locked_by(guard, now) {
                 continue;
             }
-            let has_reached =
-                |level| if guard == Guard::EquityCeiling { equity >= level } else { equity <= level };
-            let limit = format!("the {name} of {}", level.round_dp(2).normalize());
+            let has_reached = |level| threshold.distance(equity, level) <= Decimal::ZERO;
+            let limit = format!("the {} of {}", guard.in_words(), level.round_dp(2).normalize());
             if has_reached(level) {
                 alarms.push(self.lock(LockOut {
                     guard,
                     reason: format!("equity was {shown_equity}, which reached {limit}"),
                     since: now,
-                    until: (guard == Guard::DailyLoss).then_some(day.ends_at),
+                    until: (guard == Guard::DailyLoss).then_some(day_end),
                     closes_copies: !guards.keep_copies_on.contains(&guard),
                 }));
-            } else if has_reached(baseline + (level - baseline) * guards.warn_at / Decimal::ONE_HUNDRED)
-                && day.warned.insert(guard)
-            {
-                alarms.push(Alarm {
-                    is_lock_out: false,
-                    message: format!("Equity is {shown_equity}, which is near {limit}"),
-                });
+            } else if has_reached(threshold.warning_level(guards)) {
+                alarms.extend(self.warn(guard, format!("Equity is {shown_equity}, which is near {limit}")));
             }
         }
-        let profit = (equity - day.equity).normalize();
-        if let Some(limit) = guards.daily_profit.filter(|limit| profit >= limit.of(day.equity))
-            && day.warned.insert(Guard::DailyProfit)
+        if let (Some(day), Some(limit)) = (&self.day, guards.daily_profit)
+            && self.daily_profit_level(guards).is_some_and(|level| equity >= level)
         {
+            let profit = (equity - day.equity).normalize();
             let message =
                 format!("The day's profit is {profit}, which has reached the consistency limit of {limit}");
-            alarms.push(Alarm { is_lock_out: false, message });
+            alarms.extend(self.warn(Guard::DailyProfit, message));
         }
-        self.day = Some(day);
         alarms
+    }
+
+    /// Takes the funds into the peaks, and begins a new day if the last has ended. Returns when the day ends.
+    fn update_baselines(&mut self, guards: &Guards, funds: Balance, now: Time) -> Time {
+        let Balance { balance, equity, balance_version } = funds;
+        self.balance_version = balance_version;
+        self.peak = self.peak.max(Some(equity));
+        self.trough = Some(self.trough.map_or(equity, |trough| trough.min(equity)));
+        let ended_day = self.day.take_if(|day| day.ends_at <= now);
+        self.peak_balance = self
+            .peak_balance
+            .max(ended_day.and_then(|day| day.balance))
+            .filter(|_| guards.trailing_floor.is_some());
+        let day = self.day.get_or_insert_with(|| Day {
+            equity,
+            balance: None,
+            balance_read_at: None,
+            ends_at: guards.day_around(now).end,
+            warned: BTreeSet::new(),
+        });
+        if day.balance.is_none() && guards.needs_opening_balance() {
+            day.balance = Some(balance);
+            day.balance_read_at = balance_version;
+        }
+        day.ends_at
+    }
+
+    /// Returns a warning, unless the guard has given one today.
+    fn warn(&mut self, guard: Guard, message: String) -> Option<Alarm> {
+        self.day.as_mut()?.warned.insert(guard).then_some(Alarm { lock_out: None, message })
+    }
+
+    /// Puts the nearest guard of release 0.1.0 in the place of each newer one, and leaves out what only those need.
+    pub fn in_first_release(mut self) -> Self {
+        self.peak_balance = None;
+        self.day = self.day.map(|day| Day {
+            balance: None,
+            balance_read_at: None,
+            warned: day.warned.into_iter().map(Guard::in_first_release).collect(),
+            ..day
+        });
+        self.lock_outs.iter_mut().for_each(|lock_out| lock_out.guard = lock_out.guard.in_first_release());
+        self
     }
 
     /// Counts an order that has filled or been rejected, and trips the breaker after too many rejections in a row.
@@ -270,82 +292,13 @@ impl GuardState {
         }))
     }
 
-    fn is_locked_by(&self, guard: Guard, now: Time) -> bool {
+    pub(super) fn is_locked_by(&self, guard: Guard, now: Time) -> bool {
         self.lock_outs.iter().any(|lock_out| lock_out.guard == guard && lock_out.is_in_force(now))
     }
 
     fn lock(&mut self, lock_out: LockOut) -> Alarm {
-        let message = format!(
-            "{lock_out}{}",
-            if lock_out.closes_copies { ". Its copies are being closed" } else { "" }
-        );
         self.lock_outs.retain(|old| old.guard != lock_out.guard);
-        self.lock_outs.push(lock_out);
-        Alarm { is_lock_out: true, message }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, from_value, json};
-
-    use super::*;
-
-    /// Shows the guards one equity an hour, from 20:00 UTC on a winter day. Returns a letter for each: `w` for a
-    /// warning, `L` for a lock-out and `.` for nothing.
-    fn answers(guards: Value, equities: &[i64]) -> (String, GuardState) {
-        let guards = from_value(guards).unwrap();
-        let mut state = GuardState::default();
-        let mut now: Time = "2025-01-15T19:00:00Z".parse().unwrap();
-        let answers = equities.iter().map(|equity| {
-            now += TimeDelta::hours(1);
-            let funds = Balance { equity: (*equity).into(), ..Balance::default() };
-            let is_warned = state.see_funds(&guards, funds, now).iter().any(|alarm| !alarm.is_lock_out);
-            state = from_value(json!(state)).unwrap();
-            if state.lock_out(now).is_some() {
-                'L'
-            } else if is_warned {
-                'w'
-            } else {
-                '.'
-            }
-        });
-        (answers.collect(), state)
-    }
-
-    #[test]
-    fn a_floor_and_a_ceiling_warn_at_four_fifths_of_the_way_and_then_lock_out() {
-        // From 10,000 to 9,000 the warning is at 9,200, and to 11,000 it is at 10,800.
-        let (floor, state) = answers(json!({"equityFloor": 9000}), &[10_000, 9201, 9200, 9001, 9000, 12_000]);
-        assert_eq!((&*floor, state.lock_outs[0].closes_copies), ("..w.LL", true));
-        let guards = json!({"equityCeiling": 11_000, "keepCopiesOn": ["equityCeiling"]});
-        let (ceiling, state) = answers(guards, &[10_000, 10_799, 10_800, 11_000, 5000]);
-        assert_eq!((&*ceiling, state.lock_outs[0].closes_copies), ("..wLL", false));
-    }
-
-    #[test]
-    fn a_daily_loss_ends_at_the_firms_midnight() {
-        // Prague's day starts at 23:00 UTC, the fourth reading. 5% of 100,000 is 5,000, and of 95,500 it is 4,775.
-        let guards = json!({"dailyLoss": "5%", "timeZone": "Europe/Prague"});
-        assert_eq!(answers(guards, &[100_000, 96_000, 95_000, 95_500, 90_726, 90_725, 99_000]).0, ".wL.wLL");
-        // In UTC it starts an hour later.
-        assert_eq!(
-            answers(json!({"dailyLoss": "5000"}), &[100_000, 96_001, 95_000, 95_500, 90_726]).0,
-            "..LL."
-        );
-    }
-
-    #[test]
-    fn a_drawdown_trails_the_peak_across_days() {
-        // 10% under the peak of 12,000 is 10,800, and the warning is at 11,040.
-        let equities = [10_000, 12_000, 11_041, 11_500, 11_040, 10_801, 10_800, 13_000];
-        assert_eq!(answers(json!({"drawdown": "10%"}), &equities).0, "....w.LL");
-    }
-
-    #[test]
-    fn a_days_profit_warns_once_and_locks_nothing() {
-        // 2% of 50,000 is 1,000. The next day starts at 52,000, so it is 1,040.
-        let equities = [50_000, 50_999, 51_000, 52_000, 52_000, 53_039, 53_040];
-        assert_eq!(answers(json!({"dailyProfit": "2%"}), &equities).0, "..w...w");
+        self.lock_outs.push(lock_out.clone());
+        Alarm { message: lock_out.to_string(), lock_out: Some(lock_out) }
     }
 }

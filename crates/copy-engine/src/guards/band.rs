@@ -1,0 +1,53 @@
+//! Estimates from price ticks when an account's equity is worth reading again.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use rust_decimal::Decimal;
+
+use crate::{Position, Quote, Side, SymbolId, Volume};
+
+/// The open volume of an account, by symbol and side.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Holdings(BTreeMap<(SymbolId, Side), Volume>);
+
+impl<'a> FromIterator<&'a Position> for Holdings {
+    fn from_iter<I: IntoIterator<Item = &'a Position>>(positions: I) -> Self {
+        let mut volumes = BTreeMap::<_, Volume>::new();
+        for position in positions {
+            let volume = volumes.entry((position.symbol, position.side)).or_default();
+            *volume = *volume + position.volume;
+        }
+        Self(volumes)
+    }
+}
+
+impl Holdings {
+    /// Yields the symbols that are held. One that is held on both sides comes twice.
+    pub fn symbols(&self) -> impl Iterator<Item = SymbolId> {
+        self.0.keys().map(|(symbol, _)| *symbol)
+    }
+
+    /// Returns what the holdings gain, in the deposit currency, when the prices go from `before` to `after`. It is
+    /// `None` if a price is missing.
+    pub fn gain(
+        &self,
+        before: &BTreeMap<SymbolId, Quote>,
+        after: &BTreeMap<SymbolId, Quote>,
+    ) -> Option<Decimal> {
+        self.0.iter().try_fold(Decimal::ZERO, |sum, ((symbol, side), volume)| {
+            let (before, after) = before.get(symbol).zip(after.get(symbol))?;
+            let rise = after.spot.price(side.opposite()).checked_sub(before.spot.price(side.opposite()))?;
+            sum.checked_add(after.rate.of(side.signed(rise).checked_mul(volume.units())?)?)
+        })
+    }
+}
+
+/// What to follow, so that the guards see every equity that matters to them.
+#[derive(Debug, Clone, PartialEq)]
+pub struct EquityBand {
+    /// The positions whose prices move the equity.
+    pub holdings: Holdings,
+    /// While the estimate stays in this range, the broker need not be asked.
+    pub quiet: RangeInclusive<Decimal>,
+}

@@ -1,0 +1,104 @@
+//! Keeps a watched account's stored figures current, and sums up each day.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use cfleet_api_types::Breakdown;
+use cfleet_copy_engine::Time;
+use cfleet_runtime::lock;
+use cfleet_types::one_line;
+use chrono::{TimeDelta, Utc};
+use rust_decimal::Decimal;
+use tokio::time::{sleep, timeout};
+
+use super::Host;
+use super::guarding::GuardInput;
+use crate::decide::profit::{AccountDays, break_down, date_of, day_in_words};
+use crate::decide::snapshot::between;
+use crate::store::{self, DayWindows, Reading};
+
+/// How often the figures are read while nothing happens. Each reading is a sample of the equity history.
+const QUIET_INTERVAL: Duration = Duration::from_secs(60);
+const PAUSE_WHILE_INCOMPLETE: Duration = Duration::from_secs(3);
+/// Events come in bursts, and one reading serves all of a burst.
+const BURST: Duration = Duration::from_millis(300);
+/// A busy account is read no more often than this, which leaves the connection's rate limit to copying.
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
+
+impl Host {
+    pub(super) async fn keep_books(&self) -> Infallible {
+        let mut settings = self.settings.subscribe();
+        loop {
+            settings.wait_for(|settings| settings.is_watched).await.ok();
+            let pause = match self.read_figures().await {
+                Ok(reading) => self.after_reading(&reading).await.unwrap_or_else(|error| {
+                    tracing::warn!("cannot sum up an account's deals: {error}");
+                    PAUSE_WHILE_INCOMPLETE
+                }),
+                Err(problem) => {
+                    self.context
+                        .store
+                        .record_failed_reading(self.account.id, Utc::now(), &one_line(&problem))
+                        .await
+                        .ok();
+                    PAUSE_WHILE_INCOMPLETE
+                }
+            };
+            sleep(LEAST_PAUSE).await;
+            timeout(pause.saturating_sub(LEAST_PAUSE), self.changed.notified()).await.ok();
+            sleep(BURST).await;
+        }
+    }
+
+    async fn read_figures(&self) -> Result<Reading, String> {
+        let mut session = self.session.subscribe();
+        timeout(PAUSE_WHILE_INCOMPLETE, session.wait_for(Result::is_ok)).await.map(drop).ok();
+        let session =
+            session.borrow().clone().map_err(|problem| format!("The account is not logged in: {problem}"))?;
+        let reported = lock(&self.reported_deals).clone();
+        let reading = self
+            .context
+            .figures(&self.account)
+            .read(&session, &reported)
+            .await
+            .map_err(|error| error.to_string())?;
+        lock(&self.reported_deals).drain(..reported.len());
+        Ok(reading)
+    }
+
+    /// Does what needs a complete history, and returns how long the next reading may wait.
+    async fn after_reading(&self, reading: &Reading) -> store::Result<Duration> {
+        if reading.problem.is_some() {
+            return Ok(PAUSE_WHILE_INCOMPLETE);
+        }
+        let settings = self.settings.borrow().clone();
+        let today = settings.guards.day_around(reading.at);
+        if let Some(up_to) = settings.guard_state.day.and_then(|day| day.balance_read_at)
+            && Some(up_to) <= reading.funds.balance_version
+        {
+            // After a reset, the day is measured from the balance of that moment.
+            let since = today.start.max(settings.guards_reset_at.unwrap_or_default());
+            let windows = [DayWindows { account: self.account.id, starts: vec![since], up_to: Some(up_to) }];
+            let profit = self.context.store.realized(&windows).await?.iter().map(|sum| sum.profit).sum();
+            self.guard_inputs.send(GuardInput::EarlierProfit(up_to, profit)).ok();
+        }
+        if settings.summarized_until.is_some_and(|until| until < today.start) {
+            self.report_day(today.start, reading.funds.equity).await?;
+        }
+        Ok(QUIET_INTERVAL.min(between(reading.at, today.end)))
+    }
+
+    async fn report_day(&self, end: Time, equity: Decimal) -> store::Result<()> {
+        let store = &self.context.store;
+        let guards = self.settings.borrow().guards.clone();
+        let start = guards.day_around(end - TimeDelta::seconds(1)).start;
+        let mut sums = store
+            .realized(&[DayWindows { account: self.account.id, starts: vec![start, end], up_to: None }])
+            .await?;
+        sums.retain(|sum| sum.window == 0);
+        let date = date_of(&guards, start);
+        let day = AccountDays { account: &self.account, days: vec![(date, start)], positions: &[] };
+        let summary = day_in_words(date, &self.account, equity, &break_down(Breakdown::Bot, &[day], &sums));
+        store.report_day(self.account.id, end, &summary).await
+    }
+}

@@ -1,0 +1,181 @@
+//! Cancels an account's orders and closes its positions, until nothing is left and nothing could open more.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use cfleet_api_types::FlatteningProgress;
+use cfleet_copy_engine::{Answer, PositionId, Rejection};
+use cfleet_runtime::lock;
+use cfleet_types::{Backoff, InstanceId, one_line};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Host;
+use crate::decide::flattening::{Sweep, Traders};
+use crate::store::FlatteningOrder;
+
+/// The pause between two passes grows while the broker refuses the same positions.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+/// An order that a bot sent as it was stopped may not show at once, so the account must stay flat for this long.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// A bot's positions are closed after it has stopped, or after this time if it does not.
+const WAIT_FOR_BOT: Duration = Duration::from_secs(15);
+/// Closing does not wait longer than this for Postgres.
+const STORE_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Host {
+    /// Carries out the flattenings that are due. One of the whole account leaves nothing for those of its runs.
+    pub(super) async fn flatten(&self) -> Infallible {
+        let mut settings = self.settings.subscribe();
+        let mut unstored = self.has_unstored_lock_out.subscribe();
+        loop {
+            let is_unstored = *unstored.borrow_and_update();
+            let due = settings.borrow_and_update().flattenings.clone();
+            let of_account = due.iter().find(|order| order.run_id.is_none());
+            let work = async {
+                match of_account {
+                    Some(order) => self.carry_out(order).await,
+                    None if is_unstored => self.close_without_order().await,
+                    None => drop(join_all(due.iter().map(|order| self.carry_out(order))).await),
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = work => {}
+                _ = async { settings.wait_for(|settings| settings.flattenings != due).await.map(drop) } => {}
+                _ = unstored.changed(), if of_account.is_none() => {}
+            }
+        }
+    }
+
+    /// Closes all for a lock-out that Postgres does not have yet.
+    async fn close_without_order(&self) {
+        for passes in 0.. {
+            self.sweep(None).await.ok();
+            sleep(BACKOFF.pause(passes)).await;
+        }
+    }
+
+    async fn carry_out(&self, order: &FlatteningOrder) {
+        let store = &self.context.store;
+        let began = Instant::now();
+        let mut open = BTreeSet::<PositionId>::new();
+        let mut closed = 0;
+        let mut flat_since = None;
+        let mut fruitless_passes = 0;
+        loop {
+            // What could still trade is read before the account is, so that nothing opens in between unseen.
+            let traders = match timeout(STORE_TIMEOUT, store.traders_under(self.token, order.id)).await {
+                Ok(Ok(None)) => {
+                    // It has ended or is no longer due, and the settings will soon say so.
+                    sleep(SETTLING_TIME).await;
+                    continue;
+                }
+                Ok(Ok(traders)) => traders,
+                Ok(Err(_)) | Err(_) => None,
+            };
+            closed = closed.max(traders.as_ref().map_or(0, |traders| traders.closed));
+            let is_bot_alive = traders.as_ref().is_none_or(|traders| !traders.runs.is_empty());
+            let swept = if order.run_id.is_some() && is_bot_alive && began.elapsed() < WAIT_FOR_BOT {
+                Err("Waiting for the bot to stop".into())
+            } else {
+                self.sweep(order.run_id).await
+            };
+            let mut obstacle = traders.as_ref().and_then(Traders::obstacle);
+            let mut progress = None;
+            let mut is_flat = false;
+            match swept {
+                Err(problem) => obstacle = Some(problem),
+                Ok((sweep, refusal)) => {
+                    is_flat = sweep.is_flat();
+                    fruitless_passes =
+                        if is_flat || sweep.positions != open { 0 } else { fruitless_passes + 1 };
+                    closed += open.difference(&sweep.positions).count();
+                    open = sweep.positions;
+                    obstacle = refusal.map(|reason| format!("It is tried again: {reason}")).or(obstacle);
+                    progress = Some(FlatteningProgress {
+                        positions: open.len(),
+                        orders: sweep.orders,
+                        closed,
+                        left_open: sweep.left_open,
+                    });
+                }
+            }
+            let obstacle = obstacle.as_deref().map(one_line);
+            let record = store.record_flattening_progress(
+                self.token,
+                order.id,
+                progress.as_ref(),
+                obstacle.as_deref(),
+            );
+            let is_recorded = matches!(timeout(STORE_TIMEOUT, record).await, Ok(Ok(())));
+            let is_settled = is_flat && traders.is_some() && obstacle.is_none();
+            if is_recorded
+                && is_settled
+                && flat_since.is_some_and(|since: Instant| since.elapsed() >= SETTLING_TIME)
+            {
+                let message = completion_in_words(order, &progress.unwrap_or_default());
+                timeout(STORE_TIMEOUT, store.complete_flattening(self.token, order, &message)).await.ok();
+            }
+            flat_since = flat_since.or(Some(Instant::now())).filter(|_| is_settled);
+            sleep(if open.is_empty() { SETTLING_TIME } else { BACKOFF.pause(fruitless_passes) }).await;
+        }
+    }
+
+    /// Reads what is open, and sends a request for each position and order of the account or the run. Returns what it
+    /// found, with one of the broker's refusals if there were any.
+    async fn sweep(&self, run: Option<InstanceId>) -> Result<(Sweep, Option<String>), String> {
+        let session = self
+            .session
+            .borrow()
+            .clone()
+            .map_err(|problem| format!("The account is not logged in: {problem}"))?;
+        let mut run_trades = None;
+        if let Some(run) = run {
+            let reading = self
+                .context
+                .figures(&self.account)
+                .read(&session, &[])
+                .await
+                .map_err(|error| error.to_string())?;
+            // A late deal can only be a closing one, which says nothing of whose a position is.
+            if let Some(problem) = reading.problem.filter(|_| !reading.history.lacks_a_deal()) {
+                return Err(problem);
+            }
+            run_trades = Some(
+                self.context
+                    .store
+                    .trades_of_run(self.account.id, run)
+                    .await
+                    .map_err(|error| error.to_string())?,
+            );
+        }
+        let snapshot =
+            session.snapshot(None).await.map_err(|error| format!("The account cannot be read: {error}"))?;
+        let sweep = Sweep::of(&snapshot, run_trades.as_ref());
+        let failed_close = lock(&self.failed_close).take().filter(|_| !sweep.is_flat());
+        let answers =
+            join_all(sweep.requests.iter().map(|request| session.send(request, self.permit.clone()))).await;
+        let refusal = answers.into_iter().find_map(|answer| match answer {
+            Answer::Accepted | Answer::Rejected(Rejection::Gone, _) => None,
+            Answer::Rejected(_, reason) | Answer::Unknown(reason) => Some(reason),
+        });
+        Ok((sweep, refusal.or(failed_close)))
+    }
+}
+
+fn completion_in_words(
+    order: &FlatteningOrder,
+    FlatteningProgress { closed, left_open, .. }: &FlatteningProgress,
+) -> String {
+    let Some(run) = &order.run_name else {
+        return format!("It is flat, and its bots and copying are stopped. Positions closed: {closed}");
+    };
+    let rest = if left_open.is_empty() {
+        "Nothing else is open".into()
+    } else {
+        format!("Left open: {}", left_open.join(", "))
+    };
+    format!("The run {run} is stopped. Its positions closed: {closed}. {rest}")
+}

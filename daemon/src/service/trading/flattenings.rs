@@ -1,0 +1,163 @@
+//! The kill switch. A flattening is stored before it is acknowledged, and the coordinators carry it out from there.
+
+use cfleet_api_types::{
+    BrokerAccount, CbotDetails, Flattening, FlatteningId, FlatteningState, InstanceFilter, Page, PageQuery,
+    Panic, Scope,
+};
+use cfleet_types::{InstanceId, Kind};
+
+use super::Freshness;
+use crate::decide::access::Need;
+use crate::service::{Caller, Error, Result, SINGLE_ITEM, Service, page_cursor};
+use crate::store::NewFlattening;
+
+const NEED: Need = Need::Stop(Scope::Trade);
+
+impl Service {
+    /// Stops the account's bots and copying, cancels its orders and closes all its positions.
+    pub async fn flatten_account(&self, caller: &Caller, login: &str) -> Result<Flattening> {
+        let account = self.linked_account(caller, login).await?;
+        self.permit(caller, NEED, format!("Flatten the account {account}")).await?;
+        self.begin_flattening(caller, &account, None).await
+    }
+
+    /// Stops a run, and then closes the positions and cancels the orders that are attributed to it.
+    pub async fn flatten_run(&self, caller: &Caller, id: InstanceId) -> Result<Flattening> {
+        let run = self.instance(caller, id).await?;
+        self.permit(caller, NEED, format!("Stop the run {} and close its positions", run.label())).await?;
+        let refusal = |cause: &str| {
+            Error::Conflict(format!("{cause}, so nothing was done; a plain stop leaves its positions open"))
+        };
+        let cbot = run
+            .cbot
+            .as_ref()
+            .filter(|_| run.kind == Kind::Run)
+            .ok_or_else(|| refusal("It is not a live cBot"))?;
+        let linked = self.trading_account_of(caller, cbot, Freshness::Stored).await?;
+        let account = linked
+            .ok_or_else(|| refusal(&format!("No one linked account has the number {}", cbot.account)))?
+            .account;
+        if account.unfit.is_some() {
+            return Err(refusal(&format!("The positions of account {account} cannot be told apart by bot")));
+        }
+        let flattening = self.begin_flattening(caller, &account, Some((id, run.label()))).await?;
+        self.audited_apart(caller, self.stop(caller, id)).await?;
+        Ok(flattening)
+    }
+
+    /// Flattens every linked account that cfleet can close positions on, and stops the bots on all others.
+    pub async fn panic(&self, caller: &Caller) -> Result<Panic> {
+        self.permit(caller, NEED, "Flatten all accounts").await?;
+        self.check_upgraded("Flattening an account").await?;
+        let mut rows = self.store.trading_accounts(caller.id(), None).await?;
+        // The others need a question to the broker, which must not delay these.
+        rows.sort_by_key(|row| !row.account.can_trade);
+        let (certain, doubtful) = rows.split_at(rows.partition_point(|row| row.account.can_trade));
+        let mut panic = Panic::default();
+        for row in certain {
+            panic.flattenings.push(self.begin_flattening(caller, &row.account, None).await?);
+        }
+        let links = self.store.account_links(caller.id()).await?;
+        let mut page = PageQuery::LARGEST;
+        let filter = InstanceFilter { kind: Some(Kind::Run), current: Some(true), ..Default::default() };
+        loop {
+            let Page { items, next } = self.instances(caller, &filter, &page).await?;
+            for run in items.iter().filter(|run| !run.state.has_ended()) {
+                let Some(cbot) = &run.cbot else { continue };
+                let linked = Vec::from_iter(
+                    links.iter().filter(|(login, _)| *login == cbot.account_id).map(|(_, id)| *id),
+                );
+                if !certain.iter().any(|row| linked.contains(&row.account.id)) {
+                    self.audited_apart(caller, self.stop(caller, run.id)).await?;
+                }
+                if linked.is_empty() {
+                    panic.omissions.push(format!(
+                        "Account {} is not linked, so the positions of {} stay open",
+                        cbot.account,
+                        run.label()
+                    ));
+                }
+            }
+            let Some(cursor) = next else { break };
+            page.cursor = Some(cursor);
+        }
+        let attempts = doubtful.iter().map(|row| self.begin_flattening(caller, &row.account, None));
+        for (row, outcome) in doubtful.iter().zip(futures_util::future::join_all(attempts).await) {
+            match outcome {
+                Ok(flattening) => panic.flattenings.push(flattening),
+                Err(error) => panic
+                    .omissions
+                    .push(format!("The positions of account {} stay open. {error}", row.account)),
+            }
+        }
+        Ok(panic)
+    }
+
+    pub async fn flattenings(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Flattening>> {
+        Ok(self.store.flattenings(caller.id(), None, page_cursor(page)?).await?)
+    }
+
+    pub async fn flattening(&self, caller: &Caller, id: FlatteningId) -> Result<Flattening> {
+        self.store
+            .flattenings(caller.id(), Some(id), SINGLE_ITEM)
+            .await?
+            .items
+            .pop()
+            .ok_or_else(|| Error::no_such("flattening", id))
+    }
+
+    /// Ends a flattening. What it has stopped stays stopped. This leaves money at risk, so an operator may not do it.
+    pub async fn cancel_flattening(&self, caller: &Caller, id: FlatteningId) -> Result<Flattening> {
+        let flattening = self.flattening(caller, id).await?;
+        let subject = flattening.subject();
+        self.permit(caller, Scope::Trade, format!("Cancel the flattening of {subject}")).await?;
+        if flattening.state == FlatteningState::Completed {
+            return Err(Error::Conflict("The flattening is completed".into()));
+        }
+        let message = format!(
+            "{} has cancelled the flattening of {subject}, so positions may stay open",
+            caller.user.email
+        );
+        self.store.cancel_flattening(flattening.account.id, id, &message).await?;
+        self.flattening(caller, id).await
+    }
+
+    /// Refuses to start a run whose positions are being closed, since that would stop it again.
+    pub(in crate::service) async fn check_not_being_closed(
+        &self,
+        caller: &Caller,
+        run: InstanceId,
+        cbot: &CbotDetails,
+    ) -> Result<()> {
+        let account = self.trading_account_of(caller, cbot, Freshness::Stored).await?;
+        if account.is_some_and(|account| account.flattenings.iter().any(|one| one.run_id == Some(run))) {
+            return Err(Error::Conflict(
+                "Its positions are being closed; wait for that, or cancel it".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    async fn begin_flattening(
+        &self,
+        caller: &Caller,
+        account: &BrokerAccount,
+        run: Option<(InstanceId, String)>,
+    ) -> Result<Flattening> {
+        self.check_upgraded("Flattening an account").await?;
+        if !self.may_close(account).await? {
+            return Err(Error::Conflict(format!(
+                "Account {account} is linked for viewing only, so cfleet cannot close its positions"
+            )));
+        }
+        let new = NewFlattening {
+            id: FlatteningId::random(),
+            account: account.id,
+            run,
+            reason: format!("{} has asked for it", caller.user.email),
+            is_by_guard: false,
+            spares_from: None,
+        };
+        self.flattening(caller, self.store.add_flattening(&new).await?).await
+    }
+}

@@ -1,0 +1,13 @@
+-- Reads what the next reading of an account goes on from.
+select jsonb_build_object(
+    'now', now(),
+    'read_at', (select read_at from account_figures where account_id = @account),
+    'history', (select history from account_figures where account_id = @account),
+    'open_positions', array(select id from account_positions where account_id = @account and present is not null),
+    'copying', array(
+        select jsonb_build_array(p.id, p.name, source.trader_id)
+        from copy_destinations d
+        join copy_profiles p on p.id = profile_id
+        join broker_accounts source on source.id = source_id
+        where d.account_id = @account
+        order by d.seq desc))

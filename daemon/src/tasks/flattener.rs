@@ -1,0 +1,43 @@
+//! Stops the bots and the copying of accounts that are being flattened, and reports accounts that are in trouble.
+//!
+//! The positions are closed by each account's host. This part needs no connection to a broker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::context::Context;
+use crate::decide::lifecycle::LifecycleInput;
+use crate::store::Result;
+
+const ACTIVE_POLL: Duration = Duration::from_secs(1);
+/// A new flattening announces itself, so this is only a fallback.
+const IDLE_POLL: Duration = Duration::from_secs(5);
+/// How long guards may be blind, and a flattening unfinished, before their user is notified.
+const TOLERANCE: Duration = Duration::from_secs(30);
+const ALERT_POLL: Duration = Duration::from_secs(2);
+
+pub async fn stop_trading(context: Arc<Context>) -> Result<Duration> {
+    let store = &context.store;
+    if !store.is_any_account_closed_to_trading().await? {
+        return Ok(IDLE_POLL);
+    }
+    store.flatten_copying().await?;
+    for (run, is_by_guard) in store.runs_to_stop().await? {
+        let input = if is_by_guard {
+            LifecycleInput::StopAskedBy("A guard of its account".into())
+        } else {
+            LifecycleInput::StopAsked
+        };
+        store.record(run, None, &input).await?;
+        if let Some(attempt) = store.snapshot(run, None).await?.and_then(|snapshot| snapshot.attempt) {
+            context.tracker.check(attempt.id);
+        }
+    }
+    store.report_delayed_flattenings(TOLERANCE).await?;
+    Ok(ACTIVE_POLL)
+}
+
+pub async fn report_unguarded_accounts(context: Arc<Context>) -> Result<Duration> {
+    context.store.report_unguarded_accounts(TOLERANCE).await?;
+    Ok(ALERT_POLL)
+}
