@@ -11,7 +11,7 @@ use crate::populated::{MARKUP, Populated};
 use crate::second_factors::code;
 
 /// Every page of the console that needs a login. [`Populated::path`] fills in the placeholders.
-pub const PAGES: [&str; 27] = [
+pub const PAGES: [&str; 28] = [
     "/",
     "/instances",
     "/instances/new",
@@ -26,6 +26,7 @@ pub const PAGES: [&str; 27] = [
     "/sweeps/{id}/members/{number}",
     "/cbots",
     "/accounts",
+    "/trading-accounts/{login}",
     "/copy",
     "/copy/{id}",
     "/copy/{id}/destinations/{destination}",
@@ -41,7 +42,7 @@ pub const PAGES: [&str; 27] = [
     "/sharing",
 ];
 
-async fn log_in(browser: &Browser, path: &str) {
+pub async fn log_in(browser: &Browser, path: &str) {
     browser.open(path).await;
     browser.fill("email", OWNER).await;
     // The last key is Enter.
@@ -76,7 +77,7 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     browser.click("Backtest").await;
     browser.fill("cbotset", &stand_in("demo.cbotset")).await;
     for (name, keys) in
-        [("name", MARKUP), ("parameters", "StepMillis = 1000"), ("from", "02012025"), ("to", "01012025")]
+        [("name", MARKUP), ("parameters.StepMillis", "1000"), ("from", "02012025"), ("to", "01012025")]
     {
         browser.fill(name, keys).await;
     }
@@ -97,7 +98,8 @@ async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_kille
     }
     browser.until_shown("#result", "Equity and drawdown").await;
     browser.until_shown(".log", "Fitness").await;
-    let all = api.all("/api/instances", "").await;
+    let mut all = api.all("/api/instances", "").await;
+    all.retain(|instance| instance["name"] != "parameters of demo");
     let route = format!("/api/instances/{}", text(&all[0]["id"]));
     assert_eq!(all.len(), 1);
     assert_eq!(
@@ -194,7 +196,7 @@ async fn start_copying_and_see_a_copy(browser: &Browser, cluster: &Populated) {
     browser.until_shown("#positions", "Nothing is open").await;
     api.until_hosted(&cluster.path("/api/copy/profiles/{id}"), |_| true).await;
     broker.open(1001, "EURUSD", 100_000).await;
-    browser.until_shown("#positions", "buy 0.01 lots EURUSD\tbuy 2 lots EURUSD").await;
+    browser.until_shown("#positions", "buy 0.01 lots EURUSD\t1 of 1").await;
 }
 
 /// Takes a picture of each page at a phone's width and at a desktop's, and checks its layout.
@@ -240,7 +242,8 @@ async fn run_a_walk_forward_and_sort_it(browser: &Browser) {
     for (name, keys) in [
         ("symbols", "EURUSD"),
         ("periods", "h4"),
-        ("vary", "Fast=2..3\nMode=Trend,Reverse"),
+        ("vary.Fast", "2..3"),
+        ("vary.Mode", "Trend,Reverse"),
         ("backtest.from", "01012025"),
         ("backtest.to", "02282025"),
         ("walkForward.train", "1mo"),
@@ -323,7 +326,7 @@ async fn a_trader_updates_rolls_back_and_stops_a_colleagues_runs_and_sets_up_a_s
     browser.click("Instances").await;
     browser.fill("search", "trend\u{e007}").await;
     browser.click("Update 2").await;
-    browser.fill("set.parameters", "Fast=4").await;
+    browser.fill("set.parameters.Fast", "4").await;
     browser.fill("options.minHealthy", "1s").await;
     browser.click("Update").await;
     browser.until_shown("dialog", "2 to restart").await;

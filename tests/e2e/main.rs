@@ -27,6 +27,7 @@ mod isolation;
 mod logs;
 mod mcp;
 mod migrations;
+mod money;
 mod nodes;
 mod notifications;
 mod operations;

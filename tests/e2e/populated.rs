@@ -53,7 +53,11 @@ impl Populated {
             make("/api/instances", json!({"kind": "run", "image": "localhost/none", "labels": ["none"]}))
                 .await;
         let rollout = make("/api/rollouts", json!({"instances": [run], "set": {"group": MARKUP}})).await;
+        api.put("/api/trading-accounts/1002/watch", json!({"guards": {"dailyLoss": "5%"}})).await.ok();
+        let flattening = make("/api/trading-accounts/2002/flatten", json!({})).await;
         let ids = json!({
+            "trading-accounts": "1002",
+            "flattenings": flattening,
             "rollouts": rollout,
             "shares": make("/api/shares", json!({"email": colleague["email"], "role": "viewer"})).await,
             "instances": instance,

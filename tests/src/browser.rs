@@ -95,6 +95,17 @@ impl Browser {
         self.act(&xpath, "click", json!({})).await;
     }
 
+    /// Moves the mouse to the middle of an element, which must be in the viewport.
+    pub async fn point_at(&self, selector: &str) {
+        let area = self
+            .evaluate(&format!("document.querySelector({}).getBoundingClientRect()", json!(selector)))
+            .await;
+        let middle =
+            |start: &str, length: &str| area[start].as_f64().unwrap() + area[length].as_f64().unwrap() / 2.0;
+        let event = json!({"type": "mouseMoved", "x": middle("x", "width"), "y": middle("y", "height")});
+        self.devtools("Input.dispatchMouseEvent", event).await;
+    }
+
     /// Sets the size of the viewport, in pixels.
     pub async fn resize(&self, width: u32, height: u64) {
         self.devtools(

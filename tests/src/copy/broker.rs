@@ -118,7 +118,12 @@ impl Broker {
         self.control(account, "transfers", cents).await
     }
 
-    /// Sets the balance. The difference counts as a result of trading, and not as a transfer.
+    /// Adds a swap of that many cents to each open position.
+    pub async fn charge_swap(&self, account: i64, cents: i64) {
+        self.control(account, "swaps", cents).await
+    }
+
+    /// Sets the balance. The difference counts as a fee or a dividend, and not as a transfer.
     pub async fn set_balance(&self, account: i64, cents: i64) {
         self.control(account, "balance", cents).await
     }

@@ -17,8 +17,10 @@ use super::judge::{Verdict, Violation};
 use super::lock_out::LockOut;
 use super::review::{Profile, Reviewer};
 use super::trouble::{refusing_broker, rough_market};
+use super::watched::Guarded;
 use super::{Broker, RandomRules};
 use crate::{Postgres, Rig};
+use serde_json::json;
 
 /// The number of kinds of fault, a broker's outage included.
 pub const KINDS: usize = ALL.len() + 1;
@@ -26,6 +28,9 @@ pub const KINDS: usize = ALL.len() + 1;
 const SOURCES: Range<i64> = 1001..1005;
 /// The number of the destination that a guard locks out at the start.
 const LOCKED_OUT: i64 = 2005;
+/// The watched accounts whose guards are tried in each round. They take no part in copying.
+const GUARDED: Guarded = Guarded { losing: 3005, surviving: 1005 };
+
 const FAULTS_PER_ROUND: usize = 4;
 /// An order that was decided this long before a fault may still be caught by it.
 const FLIGHT_TIME: TimeDelta = TimeDelta::seconds(1);
@@ -49,6 +54,10 @@ pub struct Report {
     pub crash_reports: Vec<String>,
     /// The number of orders that the lock-out has skipped. It is absent if the lock-out did not last.
     pub skipped_by_lock_out: Option<u64>,
+    /// How often a watched account has passed its limit during a fault.
+    pub guard_trips: usize,
+    /// A line for each watched account whose figures were wrong, and for each guard that acted wrongly.
+    pub wrong_accounts: Vec<String>,
 }
 
 /// Runs the drill until there have been both that many trades and that many faults.
@@ -78,6 +87,12 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
     }
     let lock_out = LockOut::trigger(LOCKED_OUT, &profiles[0].route, broker, &mut replicas).await;
 
+    let api = replicas[0].api.clone();
+    let watched = Vec::from_iter(accounts());
+    for account in &watched {
+        api.put(&format!("/api/trading-accounts/{account}/watch"), json!({})).await.ok();
+    }
+    GUARDED.watch(&api, broker).await;
     let mut reviewer = Reviewer { broker, api, profiles, fault_windows: Vec::new() };
     let mut report = Report::default();
     let mut remaining = Vec::new();
@@ -93,9 +108,12 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
             refuse_accounts(&reviewer, &mut random, &mut report).await;
             *report.faults.entry("Outage".into()).or_default() += 1;
         }
+        GUARDED.arm(&reviewer.api, broker).await;
         let trading = trade(broker, random.fork());
         let round = async {
-            for fault in remaining.drain(..FAULTS_PER_ROUND.min(remaining.len())) {
+            let count = FAULTS_PER_ROUND.min(remaining.len());
+            let tripping = random.usize(..count);
+            for (index, fault) in remaining.drain(..count).enumerate() {
                 let target = random.usize(..replicas.len());
                 let length = Duration::from_millis(random.u64(300..5000));
                 println!("{:>5}s  {fault:?} on r{target} for {length:?}", began.elapsed().as_secs());
@@ -107,7 +125,13 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
                 let start = Utc::now();
                 let targets =
                     Targets { replica: &mut replicas[target], postgres: &mut postgres, broker, link };
-                fault.inject(targets, length).await;
+                let trip = async {
+                    if index == tripping {
+                        sleep(length / 10).await;
+                        GUARDED.trip(broker).await;
+                    }
+                };
+                tokio::join!(fault.inject(targets, length), trip);
                 if fault.can_catch_orders() {
                     reviewer.fault_windows.push(start - FLIGHT_TIME..Utc::now());
                 }
@@ -118,6 +142,10 @@ pub async fn run(seed: u64, trades: usize, faults: usize) -> Report {
         tokio::select! { () = round => {}, () = trading => {} }
         restore_accounts(broker).await;
         reviewer.review(&mut report).await;
+        report.guard_trips += 1;
+        report
+            .wrong_accounts
+            .extend(GUARDED.review(&reviewer.api, broker, &watched, report.guard_trips).await);
     }
     report.skipped_by_lock_out = lock_out.review(&reviewer.api, broker).await;
     report.crash_reports = replicas.iter_mut().filter_map(|replica| replica.process.crash_report()).collect();
@@ -147,6 +175,7 @@ async fn trade(broker: &Broker, mut random: Rng) {
                 broker.set_conditions(account, refusing_broker(&mut random)).await
             }
             8 => broker.transfer(account, random.i64(-2000..2000)).await,
+            9 => broker.charge_swap(account, random.i64(-50..20)).await,
             _ => broker.random_action(source, random.u64(..)).await,
         }
         sleep(Duration::from_millis(random.u64(..160))).await;
@@ -188,7 +217,10 @@ async fn restore_accounts(broker: &Broker) {
 impl Report {
     /// Returns whether the drill has passed.
     pub fn is_clean(&self) -> bool {
-        self.violations.is_empty() && self.crash_reports.is_empty() && self.skipped_by_lock_out.is_some()
+        self.violations.is_empty()
+            && self.crash_reports.is_empty()
+            && self.wrong_accounts.is_empty()
+            && self.skipped_by_lock_out.is_some()
     }
 }
 
@@ -198,7 +230,7 @@ impl fmt::Display for Report {
             writeln!(f, "\n{} {title}", counts.values().sum::<usize>())?;
             counts.iter().try_for_each(|(what, count)| writeln!(f, "{count:>6}  {what}"))?;
         }
-        self.crash_reports.iter().try_for_each(|crash_report| writeln!(f, "{crash_report}"))?;
+        self.crash_reports.iter().chain(&self.wrong_accounts).try_for_each(|line| writeln!(f, "{line}"))?;
         for (account, Violation { verdict, trade, how }) in &self.violations {
             writeln!(f, "{account}: {verdict:?}: position {trade}: {how}")?;
         }
@@ -210,6 +242,12 @@ impl fmt::Display for Report {
             )?,
             None => writeln!(f, "\nThe lock-out of {LOCKED_OUT} did not hold")?,
         }
+        writeln!(
+            f,
+            "{} guards tripped during a fault, {} wrong accounts",
+            self.guard_trips,
+            self.wrong_accounts.len()
+        )?;
         let faults = self.faults.values().sum::<usize>();
         write!(f, "{} trades, {faults} faults, {} in doubt", self.trades, self.in_doubt)?;
         for verdict in

@@ -72,7 +72,8 @@ impl Replica {
             ("database.url", &*Postgres::url_via(&[postgres.address])),
             ("copy.demo_endpoint", &*brokers[0].address.to_string()),
             ("copy.live_endpoint", &*brokers[1].address.to_string()),
-            ("copy.max_profiles_per_node", "4"),
+            // One replica can host all four profiles and all 14 watched accounts, but not many more.
+            ("copy.max_profiles_per_node", "18"),
             ("copy.request_timeout", "2s"),
             ("copy.silence_timeout", "2s"),
         ];

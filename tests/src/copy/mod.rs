@@ -10,6 +10,7 @@ mod profiles;
 pub mod review;
 mod rules;
 pub mod trouble;
+pub mod watched;
 
 pub use self::broker::{Broker, FAST_LEASES, SLOW_LEASES};
 pub use self::profiles::{beta_rules, gamma_rules};

@@ -19,6 +19,8 @@ pub fn rough_market(random: &mut Rng) -> Conditions {
         cancels_the_rest: random.u8(..4) == 0,
         fill_delay: if random.u8(..4) == 0 { random.i64(0..5000) } else { 0 },
         spread_points: random.i64(0..4),
+        commission_per_lot: random.i64(0..400),
+        conversion_fee: random.i64(0..100),
         slippage_points: if random.u8(..4) == 0 { random.i64(0..30) } else { 0 },
         ..Conditions::default()
     }

@@ -40,6 +40,8 @@ pub enum Fault {
     ListOutage,
     /// Every account gets an event for each of its symbols, saying that it has changed.
     ChangeSymbols,
+    /// From now on, every price that is sent is a tenth of the true one.
+    BadTicks,
     /// Ends the faults that last or have not struck yet.
     Heal,
 }
@@ -134,12 +136,13 @@ impl Simulator {
 
     /// Executes what is due, and sends every client its accounts' events.
     pub fn settle(&mut self, now: Millis) {
+        let divisor = if self.tally.armed.contains(&Fault::BadTicks) { 10 } else { 1 };
         let copies = 1 + usize::from(self.tally.armed.contains(&Fault::RepeatEvents));
         for account in &mut self.accounts {
             while account.at(now).execute() {}
             let events = account.take_events();
             for client in self.clients.values_mut().filter(|client| client.logins.contains_key(&account.id)) {
-                client.quote(account);
+                client.quote(account, divisor);
                 events
                     .iter()
                     .cycle()
@@ -311,9 +314,14 @@ impl Client {
     }
 
     /// Sends the client the prices that have changed.
-    fn quote(&mut self, account: &Account) {
+    fn quote(&mut self, account: &Account, divisor: u64) {
+        let divided = |spot: wire::SpotEvent| wire::SpotEvent {
+            bid: spot.bid.map(|bid| bid / divisor),
+            ask: spot.ask.map(|ask| ask / divisor),
+            ..spot
+        };
         let subscribed = self.spots.iter_mut().filter(|((id, _), _)| *id == account.id);
-        let spots = subscribed.map(|((_, symbol), last_sent)| (account.spot(*symbol), last_sent));
+        let spots = subscribed.map(|((_, symbol), last_sent)| (divided(account.spot(*symbol)), last_sent));
         let changed: Vec<_> = spots
             .filter_map(|(spot, last_sent)| {
                 (last_sent.replace(spot.clone()).as_ref() != Some(&spot)).then_some(spot)

@@ -1,0 +1,125 @@
+//! The kill switch.
+
+use cfleet_broker_simulator::{Act, Conditions, Trigger};
+use cfleet_tests::copy::{FAST_LEASES, beta_rules};
+use cfleet_tests::{items, text};
+use serde_json::{Value, json};
+
+use super::{Desk, LOT};
+
+fn closed_market() -> Conditions {
+    Conditions { refusal: Some("MARKET_CLOSED".into()), ..Conditions::default() }
+}
+
+impl Desk {
+    /// Asks for the account to be flattened, and returns the flattening's route.
+    async fn flatten(&self, account: i64) -> String {
+        let flattening =
+            self.api.post(&format!("/api/trading-accounts/{account}/flatten"), json!({})).await.ok();
+        format!("/api/flattenings/{}", text(&flattening["id"]))
+    }
+}
+
+#[tokio::test]
+async fn a_flattening_outlasts_a_closed_market_and_a_crash_and_takes_bots_orders_and_followers_with_it() {
+    let mut desk = Desk::start(FAST_LEASES).await;
+    let profile = desk.api.profile(1001, &[(2001, beta_rules())]).await;
+    desk.api.command_profile(&profile, "start").await;
+    let bot = desk.bot("trend", 1001, 2).await;
+    let bystander = desk.bot("other", 1002, 1).await;
+    let place = Act::Place {
+        symbol: "EURUSD".into(),
+        volume: LOT,
+        trigger: Trigger::Limit,
+        price: 1.0,
+        stop_loss: None,
+        expires_at: None,
+    };
+    desk.broker.act(1001, place).await;
+    desk.until_open(2001, 3).await;
+    desk.broker.open(2001, "GOLD", 1000).await;
+    desk.broker.set_conditions(1001, closed_market()).await;
+
+    desk.cfleet("account flatten 1001").await.assert_failed("followers are closed too: 2001");
+    let flattening = desk.flatten(1001).await;
+    desk.api.until_waiting(&flattening, "MARKET_CLOSED").await;
+    desk.api.until_state(&bot, "stopped").await;
+    desk.api.post(&format!("{bot}/start"), json!({})).await.assert_refused(409, "being flattened");
+    desk.replica.kill().await;
+    desk.broker.set_conditions(1001, Conditions::default()).await;
+    desk.restart_replica().await;
+
+    assert!(desk.cfleet("flattening wait 1001").await.ok().contains("Flat. Positions closed: 2"));
+    assert_eq!(
+        [desk.open_count(1001).await, desk.open_count(2001).await, desk.open_count(1002).await],
+        [0, 1, 1]
+    );
+    assert_eq!(desk.api.get(&bystander).await.ok()["state"], "running");
+    assert_eq!(desk.api.get(&profile).await.ok()["state"], "flattened");
+    desk.api.until_notified(&["Account 1001", "It is flat"]).await;
+}
+
+#[tokio::test]
+async fn what_a_bot_that_cannot_be_stopped_opens_is_closed_until_the_flattening_is_cancelled() {
+    let mut desk = Desk::start(&[]).await;
+    let bot = desk.bot("runaway", 1001, 10_000).await;
+    desk.api.until_logged(&bot, "SUCCEEDED").await;
+    desk.agent.freeze();
+    let flattening = desk.flatten(1001).await;
+    desk.api.until_waiting(&flattening, "not known to have stopped").await;
+    let closed = |one: &Value| one["progress"]["closed"].as_u64().unwrap_or(0);
+    let before = closed(&desk.api.get(&flattening).await.ok());
+    desk.api.once(&flattening, "keeps closing", |one| closed(one) > before + 10).await;
+
+    desk.cfleet("flattening cancel").await.ok();
+    desk.api.until_notified(&["cancelled the flattening"]).await;
+    cfleet_tests::until("positions stay open", async || desk.open_count(1001).await > 20).await;
+    desk.agent.unfreeze();
+    desk.api.until_state(&bot, "stopped").await;
+}
+
+#[tokio::test]
+async fn a_flattening_from_before_a_hold_waits_and_one_that_is_asked_for_during_it_does_not() {
+    let desk = Desk::start(&[]).await;
+    for account in [1001, 1002] {
+        desk.broker.open(account, "EURUSD", LOT).await;
+    }
+    desk.broker.set_conditions(1001, closed_market()).await;
+    let old = desk.flatten(1001).await;
+    desk.api.until_waiting(&old, "MARKET_CLOSED").await;
+    desk.api.post("/api/cluster/hold", json!({})).await.ok();
+    desk.api.until_waiting(&old, "before the cluster was held").await;
+
+    desk.api.until_state(&desk.flatten(1002).await, "completed").await;
+    desk.broker.set_conditions(1001, Conditions::default()).await;
+    desk.broker.open(1002, "EURUSD", LOT).await;
+    desk.api.until_state(&desk.flatten(1002).await, "completed").await;
+    assert_eq!([desk.open_count(1001).await, desk.open_count(1002).await], [1, 0]);
+
+    desk.api.post("/api/cluster/resume", json!({})).await.ok();
+    desk.api.until_state(&old, "completed").await;
+    assert_eq!(desk.open_count(1001).await, 0);
+}
+
+#[tokio::test]
+async fn panic_flattens_every_linked_account_and_names_those_that_it_cannot() {
+    let desk = Desk::start(&[]).await;
+    let unlinked = desk.api.act("run", "normal", json!({"name": "elsewhere"})).await;
+    let linked = desk.bot("trend", 1001, 1).await;
+    desk.api.until_trading(&unlinked).await;
+    desk.until_open(1001, 1).await;
+    for (account, symbol) in [(2002, "EURUSD.b"), (3999, "EURUSD")] {
+        desk.broker.open(account, symbol, LOT).await;
+    }
+
+    let ran = desk.cfleet("panic --yes --json").await;
+    let flattenings: Value = serde_json::from_str(&ran.out).unwrap();
+    assert!(items(&flattenings).iter().all(|one| one["state"] == "completed"), "{flattenings}");
+    ran.assert_failed("Account 123 is not linked, so the positions of elsewhere stay open");
+    for account in [1001, 2002, 3999] {
+        assert_eq!(desk.open_count(account).await, 0);
+    }
+    for route in [unlinked, linked] {
+        desk.api.until_state(&route, "stopped").await;
+    }
+}
