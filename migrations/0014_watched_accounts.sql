@@ -82,7 +82,8 @@ where lower(a.broker) = lower(b.broker)
    or not exists (select from broker_accounts other
                   where (other.user_id, other.number, lower(other.broker)) = (a.user_id, a.number, lower(a.broker)))
       and not exists (select from accounts other
-                      where (other.user_id, other.number, lower(other.broker)) = (b.user_id, b.number, lower(b.broker)));
+                      where (other.user_id, other.number, lower(other.broker)) = (b.user_id, b.number,
+                          lower(b.broker)));
 create index instances_runs_by_account on instances (account_id) where kind = 'run';
 
 create table account_figures (

@@ -1,6 +1,6 @@
 //! `cfleet account`: the trading accounts that cBots log in to.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cfleet_api_types::{Account, NewAccount, NewPassword};
 use cfleet_command_line::ask_secret;
 use cfleet_ctrader_cli::AccountNumber;
@@ -8,7 +8,7 @@ use cfleet_types::Name;
 use reqwest::Method;
 
 use crate::client::Client;
-use crate::names::{at_most_one, is_id_prefix, is_same_name};
+use crate::names::{find_account, is_same_name};
 use crate::output::{Output, cell, short};
 
 /// The subcommands of `cfleet account`.
@@ -93,24 +93,6 @@ impl AccountCommand {
             }
         }
     }
-}
-
-/// Finds a stored account by its number or name, or else by the start of its id.
-pub async fn find_account(client: &Client, typed: &Name) -> Result<Account> {
-    let has_number_or_name = |account: &Account| {
-        account.number.to_string() == typed.as_str()
-            || account.name.as_ref().is_some_and(|name| is_same_name(name, typed))
-    };
-    let mut candidates = accounts(client).await?;
-    // A mistyped number must never pick another account by the start of its id.
-    let is_number = typed.as_str().parse::<AccountNumber>().is_ok();
-    if is_number || candidates.iter().any(has_number_or_name) {
-        candidates.retain(has_number_or_name);
-    } else {
-        candidates.retain(|account| is_id_prefix(account.id, typed));
-    }
-    at_most_one(candidates, "account", typed)?
-        .with_context(|| format!("there is no account {typed}; store it with `cfleet account add`"))
 }
 
 async fn accounts(client: &Client) -> Result<Vec<Account>> {

@@ -103,7 +103,9 @@ fn kind(row: &ProfitRow) -> String {
 /// Makes a table in which each currency's rows are followed by their total.
 fn profit_table(by: Breakdown, rows: &[ProfitRow]) -> String {
     if rows.is_empty() {
-        return "No watched account has closed a trade in that time, or has one open. See `cfleet account status`.".into();
+        return "No watched account has closed a trade in that time, or has one open. \
+                See `cfleet account status`."
+            .into();
     }
     let line = |row: &ProfitRow| {
         let [realized, floating, total, costs] =

@@ -1,7 +1,8 @@
 //! Matching what the user typed against names and ids.
 
 use anyhow::{Context, Result, bail};
-use cfleet_api_types::{Instance, InstanceFilter};
+use cfleet_api_types::{Account, Instance, InstanceFilter};
+use cfleet_ctrader_cli::AccountNumber;
 use cfleet_types::{Kind, Name};
 
 use crate::client::Client;
@@ -65,4 +66,22 @@ fn with_name(found: Vec<Instance>, typed: &Name) -> Vec<Instance> {
         instance.ended_at.filter(|_| instance.kind == Kind::Run).unwrap_or(instance.created_at)
     };
     Vec::from_iter(ended.into_iter().max_by_key(recency))
+}
+
+/// Finds a stored account by its number or name, or else by the start of its id.
+pub async fn find_account(client: &Client, typed: &Name) -> Result<Account> {
+    let has_number_or_name = |account: &Account| {
+        account.number.to_string() == typed.as_str()
+            || account.name.as_ref().is_some_and(|name| is_same_name(name, typed))
+    };
+    let mut candidates = client.list::<Account>("/api/accounts", &(), usize::MAX).await?;
+    // A mistyped number must never pick another account by the start of its id.
+    let is_number = typed.as_str().parse::<AccountNumber>().is_ok();
+    if is_number || candidates.iter().any(has_number_or_name) {
+        candidates.retain(has_number_or_name);
+    } else {
+        candidates.retain(|account| is_id_prefix(account.id, typed));
+    }
+    at_most_one(candidates, "account", typed)?
+        .with_context(|| format!("there is no account {typed}; store it with `cfleet account add`"))
 }

@@ -10,10 +10,10 @@ use cfleet_types::{
 };
 use rust_decimal::Decimal;
 
-use crate::accounts::find_account;
 use crate::cbots::{find_cbot, is_algo_file, upload};
 use crate::client::Client;
 use crate::files::has_extension;
+use crate::names::find_account;
 
 /// The arguments that choose a cBot, its parameters and its account.
 #[derive(clap::Args)]

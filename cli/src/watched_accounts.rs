@@ -60,7 +60,7 @@ pub async fn login_of(client: &Client, typed: &Name) -> Result<Name> {
     if typed.as_str().parse::<i64>().is_ok() || typed.as_str().parse::<uuid::Uuid>().is_ok() {
         return Ok(typed.clone());
     }
-    Ok(crate::accounts::find_account(client, typed).await?.number.to_string().parse()?)
+    Ok(crate::names::find_account(client, typed).await?.number.to_string().parse()?)
 }
 
 async fn route_of(client: &Client, typed: &Name) -> Result<String> {
@@ -75,7 +75,8 @@ pub async fn selected(client: &Client, account: Option<&Name>) -> Result<Vec<Tra
     }
 }
 
-pub const NONE_WATCHED: &str = "No account is watched. Link one with `cfleet copy link`, and watch it with `cfleet account watch NUMBER`.";
+pub const NONE_WATCHED: &str = "No account is watched. Link one with `cfleet copy link`, \
+    and watch it with `cfleet account watch NUMBER`.";
 
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {

@@ -16,6 +16,7 @@ name = "main"
 account = 123
 period = "h1"
 failover = true
+trade_label = "trend"
 parameters = { Fast = 12, Lots = 0.10 }
 
 [template.careful]

@@ -13,9 +13,9 @@ use cfleet_api_types::{
 use cfleet_sweep::{Filter, Metric};
 use cfleet_types::{Label, Name};
 
-use crate::accounts::find_account;
 use crate::client::{Client, download};
 use crate::files::{has_extension, write_file};
+use crate::names::find_account;
 use crate::names::{at_most_one, is_id_prefix, is_same_name};
 use crate::options::RunFlags;
 use crate::output::Output;

@@ -34,7 +34,7 @@ impl TradeLine {
 
     /// Reads a line such as `Executing Market Order to Buy 2000 GBPCHF (SL: 15) SUCCEEDED, Position PID501`.
     fn parse(line: &str) -> Option<Self> {
-        let line = Some(Line::parse(line)).filter(|line| line.level == "Trade")?;
+        let line = Some(Line::parse(line.trim())).filter(|line| line.level == "Trade")?;
         let (request, result) = line.text.rsplit_once(" SUCCEEDED")?;
         let (action, order) = request.split_once(" Order to ")?;
         if !action.contains("Executing") && !action.contains("Placing") {
@@ -60,7 +60,8 @@ impl TradeLine {
 fn only_an_opening_order_that_the_cli_reports_as_successful_counts() {
     let log = "\
         02/01/2025 09:00:00.000 | Trade | Executing Market Order to Buy 2000 GBPCHF (SL: 15, TP: 30)
-        02/01/2025 09:00:00.100 | Trade | → Executing Market Order to Buy 2000 GBPCHF (SL: 15) SUCCEEDED, Position PID501
+        02/01/2025 09:00:00.100 | Trade | → Executing Market Order to Buy 2000 GBPCHF (SL: 15) \
+            SUCCEEDED, Position PID501
         Trade | Placing Stop Limit Order to Sell 0.5 US 30 (Price: 1.1) SUCCEEDED, PendingOrder OID902\r
         Trade | → Executing Market Order to Buy 2000 GBPCHF FAILED with error \"NoMoney\"
         Trade | → Closing position PID777 SUCCEEDED, Position PID777

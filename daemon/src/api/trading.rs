@@ -29,7 +29,12 @@ pub fn routes() -> Routes {
 }
 
 /// Lists the caller's accounts that are watched or being flattened, with their figures and positions.
-#[utoipa::path(get, path = "/api/trading-accounts", params(TradingAccountFilter), responses((status = OK, body = Page<TradingAccount>)))]
+#[utoipa::path(
+    get,
+    path = "/api/trading-accounts",
+    params(TradingAccountFilter),
+    responses((status = OK, body = Page<TradingAccount>))
+)]
 async fn trading_accounts(
     State(service): Shared,
     caller: Caller,
@@ -53,7 +58,12 @@ async fn trading_account(
 /// Watches a linked account, or replaces the settings of its watch.
 ///
 /// A new limit that is reached already is refused.
-#[utoipa::path(put, path = "/api/trading-accounts/{login}/watch", request_body = WatchSettings, responses((status = OK, body = TradingAccount)))]
+#[utoipa::path(
+    put,
+    path = "/api/trading-accounts/{login}/watch",
+    request_body = WatchSettings,
+    responses((status = OK, body = TradingAccount))
+)]
 async fn watch_account(
     State(service): Shared,
     caller: Caller,
@@ -77,7 +87,11 @@ async fn unwatch_account(
 }
 
 /// Lifts a watched account's lock-outs, and measures its losses from the present funds.
-#[utoipa::path(post, path = "/api/trading-accounts/{login}/reset-guards", responses((status = OK, body = TradingAccount)))]
+#[utoipa::path(
+    post,
+    path = "/api/trading-accounts/{login}/reset-guards",
+    responses((status = OK, body = TradingAccount))
+)]
 async fn reset_account_guards(
     State(service): Shared,
     caller: Caller,
@@ -87,7 +101,12 @@ async fn reset_account_guards(
 }
 
 /// Lists an account's stored closing deals, newest first.
-#[utoipa::path(get, path = "/api/trading-accounts/{login}/trades", params(TradeFilter, PageQuery), responses((status = OK, body = Page<ClosedTrade>)))]
+#[utoipa::path(
+    get,
+    path = "/api/trading-accounts/{login}/trades",
+    params(TradeFilter, PageQuery),
+    responses((status = OK, body = Page<ClosedTrade>))
+)]
 async fn closed_trades(
     State(service): Shared,
     caller: Caller,
@@ -99,7 +118,12 @@ async fn closed_trades(
 }
 
 /// Returns up to about 600 samples of an account's equity, oldest first.
-#[utoipa::path(get, path = "/api/trading-accounts/{login}/equity", params(HistoryQuery), responses((status = OK, body = Page<EquitySample>)))]
+#[utoipa::path(
+    get,
+    path = "/api/trading-accounts/{login}/equity",
+    params(HistoryQuery),
+    responses((status = OK, body = Page<EquitySample>))
+)]
 async fn equity_history(
     State(service): Shared,
     caller: Caller,
@@ -141,7 +165,12 @@ async fn drift(
 }
 
 /// Queues a backtest of each of a run's revisions, over the time in which it was live.
-#[utoipa::path(post, path = "/api/instances/{id}/drift", request_body = NewDrift, responses((status = OK, body = Drift)))]
+#[utoipa::path(
+    post,
+    path = "/api/instances/{id}/drift",
+    request_body = NewDrift,
+    responses((status = OK, body = Drift))
+)]
 async fn begin_drift(
     State(service): Shared,
     caller: Caller,

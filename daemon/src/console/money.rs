@@ -41,7 +41,7 @@ pub fn account(account: &BrokerAccount) -> Markup {
     html! { (link(format!("/trading-accounts/{}", account.id), account)) " " (live_or_demo(account.is_live)) }
 }
 
-/// Renders a bar for each limit, which fills as the equity comes nearer to that.
+/// Renders a bar for each limit, which empties as the equity comes nearer to that.
 pub fn headroom(all: &[Headroom]) -> Markup {
     let tone = |used| match used {
         ALARM_PERCENT.. => Tone::Bad,
@@ -49,12 +49,12 @@ pub fn headroom(all: &[Headroom]) -> Markup {
         _ => Tone::Good,
     };
     html! {
-        @if all.is_empty() { span.faint { "No limits" } }
+        @if all.is_empty() { (dash()) }
         div.headroom {
             @for Headroom { guard, level, amount, used_percent } in all {
                 label.(tone(*used_percent).class()) title={ "It acts at an equity of " (in_cents(*level)) } {
                     span { strong { (in_cents(*amount)) } " " small { "to the " (guard.in_words()) } }
-                    progress value=(used_percent) max="100" {}
+                    progress value=(100u8.saturating_sub(*used_percent)) max="100" {}
                 }
             }
         }

@@ -29,7 +29,8 @@ impl Store {
 
     pub async fn drift_backtests(&self, run: InstanceId) -> Result<Vec<DriftBacktest>> {
         sql!(
-            "select id, d.revision, starts_at, ends_at, state, failure_reason from drift_backtests d join instances using (id)
+            "select id, d.revision, starts_at, ends_at, state, failure_reason
+             from drift_backtests d join instances using (id)
              where run_id = @run order by starts_at",
             run,
         )

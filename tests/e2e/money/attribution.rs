@@ -66,7 +66,7 @@ async fn a_position_is_attributed_by_the_log_then_by_a_label_then_as_a_copy_and_
 async fn an_update_that_is_to_wait_until_the_bot_is_flat_does() {
     let desk = Desk::start(&[]).await;
     desk.watch(1001, "").await;
-let route = desk.bot("holder", 1001, 1).await;
+    let route = desk.bot("holder", 1001, 1).await;
     let account = desk.until_owned_by(1001, &["holder"]).await;
     let update = "update holder -p TradeMillis=0 --when-flat --min-healthy 1s --yes --detach --json";
     let rollout = format!("/api/rollouts/{}", text(&desk.cfleet(update).await.json()["id"]));

@@ -1,7 +1,7 @@
 //! The console's pages about money, with 10 bots and 20 followers, in a real Chromium.
 
 use cfleet_tests::copy::{beta_rules, gamma_rules};
-use cfleet_tests::{Browser, program, text, until};
+use cfleet_tests::{Browser, items, program, text, until};
 use serde_json::{Value, json};
 
 use super::Desk;
@@ -27,11 +27,19 @@ async fn a_busy_desk_fits_a_phone_and_its_bulk_actions_and_kill_switch_work() {
         let (account, symbol) = [(1001, "EURUSD"), (2001, "EURUSD.b"), (1001, "USDJPY")][index % 3];
         let account = if index == 0 { 1002 } else { account };
         let parameters = json!({"TradeMillis": 3000 + 200 * index, "Fast": 5 + index, "Lots": 0.5});
-        let run = json!({"name": format!("bot-{index}"), "account": account, "symbol": symbol, "parameters": parameters});
+        let run = json!({
+            "name": format!("bot-{index}"),
+            "account": account,
+            "symbol": symbol,
+            "parameters": parameters,
+        });
         runs.push(api.act("run", "normal", run).await);
     }
     until("the bots have traded", async || api.all("/api/trading-accounts/2001/trades", "").await.len() > 9)
         .await;
+
+    let is_read = |page: &Value| items(page).iter().all(|follower| follower["headroom"][0].is_object());
+    api.once(&format!("{profile}/status"), "has every follower's figures", is_read).await;
 
     let browser = Browser::start(rig, &api.url).await;
     log_in(&browser, "/").await;

@@ -100,7 +100,8 @@ async fn old_equity_is_thinned_to_its_extremes_and_a_day_is_summed_up_once() {
         .await;
     desk.restart_replica().await;
 
-    let old = "select string_agg(equity::text, ' ' order by at) from equity_samples where at < now() - interval '1 day'";
+    let old = "select string_agg(equity::text, ' ' order by at)
+               from equity_samples where at < now() - interval '1 day'";
     until("the history is thinned", async || desk.rig.postgres.query(old).await == "1 999 100").await;
     assert!(items(&desk.api.get("/api/trading-accounts/1001/equity").await.ok()).len() >= 4);
     desk.api.until_notified(&["Account 1001 (demo)", "realized +0.00 USD"]).await;
@@ -115,7 +116,8 @@ async fn a_desk_file_watches_accounts_and_its_export_changes_nothing() {
     let on_file = async |command, content: &str| {
         desk.cfleet(&format!("{command} {}", write(&desk.rig, "desk.toml", content))).await
     };
-    let file = "[account.1001]\nguards = { daily_loss = \"5%\", initial_capital = 100000, daily_loss_from = \"balance\" }\n";
+    let file = "[account.1001]\n\
+        guards = { daily_loss = \"5%\", initial_capital = 100000, daily_loss_from = \"balance\" }\n";
     on_file("apply --yes", file).await.ok();
     let account = desk.account_once(1001, "is guarded", |one| one["watch"]["headroom"][0].is_object()).await;
     assert_eq!(cents(&account["watch"]["headroom"][0]["level"]), 9_500_000);

@@ -1,4 +1,4 @@
-//! Watched accounts: real replicas, Postgres and Docker, with the simulated broker and the stand-in for the cTrader CLI.
+//! Watched accounts, on real replicas, Postgres and Docker. The broker and the cTrader CLI are simulated.
 
 mod attribution;
 mod console;

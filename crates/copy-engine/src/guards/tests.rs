@@ -81,7 +81,14 @@ fn levels(guards: Value, days: &[(i64, i64)]) -> Vec<i64> {
 fn a_daily_loss_can_be_a_share_of_the_initial_capital_under_the_balance_at_midnight() {
     // A floating loss of 2,000 is carried over midnight, and later a floating profit of 3,000.
     let days = [(100_000, 98_000), (110_000, 113_000)];
-    let guards = |from| json!({"dailyLoss": "5%", "initialCapital": 100_000, "dailyLossFrom": from, "timeZone": "Europe/Prague"});
+    let guards = |from| {
+        json!({
+            "dailyLoss": "5%",
+            "initialCapital": 100_000,
+            "dailyLossFrom": from,
+            "timeZone": "Europe/Prague",
+        })
+    };
     assert_eq!(levels(guards("balance"), &days), [95_000, 105_000]);
     assert_eq!(levels(guards("higher"), &days), [95_000, 108_000]);
     assert_eq!(levels(guards("equity"), &days), [93_000, 108_000]);

@@ -30,10 +30,11 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 pub async fn page(view: View, Path(login): Path<String>) -> Response {
     let content = async {
         let account = &view.service.trading_account(&view.caller, &login, view.freshness()).await?;
+        let positions = card("Open positions", money::positions(&account.positions));
         let body = html! {
             (view.rendered_part("standing", Refresh::Live, standing(&view, account)).await)
             (view.part("curve", Refresh::Live, curve(&view, &login)).await)
-            (view.rendered_part("positions", Refresh::Live, card("Open positions", money::positions(&account.positions))).await)
+            (view.rendered_part("positions", Refresh::Live, positions).await)
             (view.part("profit", Refresh::Live, profit_by_bot(&view, account)).await)
             (view.part("trades", Refresh::Live, trades(&view, &login)).await)
             @if view.caller.may(Scope::Trade) { (guards_form(account)) }

@@ -81,7 +81,10 @@ fn trade(view: &View, profile: &Profile, entries: &[&JournalEntry], is_alone: bo
     html! {
         details.trade #{ "trade-" (position) } open[is_alone || count(Status::InDoubt) > 0] {
             summary {
-                span { (latest.symbol) " " span.faint { "last: " (latest.action) ", " (ago(latest.at)) } }
+                span {
+                    (latest.symbol) " "
+                    span.faint { span.extra { "position " (position) " · " } (latest.action) " " (ago(latest.at)) }
+                }
                 span.row {
                     @for status in Status::ALL.iter().filter(|status| count(**status) > 0) {
                         (badge(tone(*status), format!("{} {status}", count(*status))))

@@ -127,7 +127,7 @@ async fn counts(view: &View) -> Result<Markup> {
         .into_iter()
         .filter(|profile| profile.state == Mode::Running);
     let mut counts = vec![
-        ("Live runs", text(runs.len())),
+        ("Bots running", text(runs.len())),
         ("Profiles copying", text(copying.count())),
         ("Sweeps running", text(sweeps.count())),
     ];

@@ -193,12 +193,13 @@ fn actions(view: &View, profile: &Profile) -> Markup {
 }
 
 fn summary(profile: &Profile) -> Markup {
+    let source = &profile.source;
     html! {
         (notice(Tone::Warn, profile.wait_reason.as_ref()))
         section.card {
             (facts([
                 ("State", Some(status_badge(profile))),
-                ("Source", Some(html! { (money::account(&profile.source)) (second_line(profile.source.broker.as_ref())) })),
+                ("Source", Some(html! { (money::account(source)) (second_line(source.broker.as_ref())) })),
                 ("Host", Some(or_dash(profile.host.as_ref()))),
                 ("Lease until", profile.lease_expires_at.map(time)),
                 ("Generation", Some(text(profile.generation))),
@@ -263,13 +264,12 @@ async fn followers(view: &View, profile: &Profile) -> Result<Markup> {
                 div.on-phones { (status) }
             },
             html! { (status) (second_line(staleness.as_ref())) },
-            or_dash(destination.map(|one| {
-                joined(
-                    [one.rules.sizing.to_string()]
-                        .into_iter()
-                        .chain(one.rules.mode_flags().into_iter().map(|flag| flag.to_string())),
-                )
-            })),
+            html! {
+                @if let Some(Destination { rules, .. }) = destination {
+                    (text(rules.sizing))
+                    (second_line(Some(joined(rules.mode_flags())).filter(|all| !all.is_empty())))
+                }
+            },
             html! { (money::amount(*equity)) " " span.faint.extra { (account.currency) } },
             money::profit(today.map(|today| today.total())),
             money::headroom(&headroom[..headroom.len().min(1)]),

@@ -41,17 +41,19 @@ pub async fn figures(view: &View, run: &Instance, account: &TradingAccount) -> R
     let is_today_cut = is_cut
         && trades.last().zip(account.today).is_some_and(|(first, today)| first.closed_at >= today.since);
     let wins = trades.iter().filter(|trade| trade.profit > Decimal::ZERO).count();
-    let total = if is_cut { "Realized by these trades" } else { "Realized in all" };
+    let (total, count) =
+        if is_cut { ("Realized by these trades", "Latest trades") } else { ("Realized in all", "Trades") };
+    let today = money::profit(today.filter(|_| !is_today_cut));
     Ok(html! {
         @for flattening in account.flattenings.iter().filter(|one| one.run_id.is_none_or(|id| id == run.id)) {
             (flattening_notice(view, flattening))
         }
         (notice(Tone::Warn, account.staleness()))
         (tiles([
-            ("Realized today", html! { (money::profit(today.filter(|_| !is_today_cut))) " " small { (account.account.currency) } }),
+            ("Realized today", html! { (today) " " small { (account.account.currency) } }),
             ("Floating", money::profit(account.equity.map(|_| linked::floating(&open)))),
             (total, money::profit(curve.last().map(|point| point.profit))),
-            (if is_cut { "Latest trades" } else { "Trades" }, html! { (trades.len()) " " small { (wins) " won" } }),
+            (count, html! { (trades.len()) " " small { "of which " (wins) " won" } }),
         ]))
         @if !trades.is_empty() { (card("Realized profit", chart::curves(&[stepped("Profit", &curve)]))) }
         (card("Open positions", money::positions(open)))
@@ -126,7 +128,10 @@ fn row(trade: &ComparedTrade) -> [Markup; 6] {
     let tone = if trade.outcome == Comparison::Matched { Tone::Good } else { Tone::Warn };
     [
         html! { @if let Some(one) = trade.either() { (time(one.opened_at)) } },
-        html! { @if let Some(one) = trade.either() { (one.side) " " (one.symbol) " " } (badge(tone, trade.outcome.in_words())) },
+        html! {
+            @if let Some(one) = trade.either() { (one.side) " " (one.symbol) " " }
+            (badge(tone, trade.outcome.in_words()))
+        },
         profit(&trade.live),
         profit(&trade.backtest),
         or_dash(trade.entry_slippage_pips),

@@ -115,7 +115,8 @@ impl Host {
                     follower.shutdown().await;
                     if let Ok(account) = guarding.session.clone() {
                         let (band, reporter) = (band.subscribe(), reporter.clone());
-                        follower.spawn(async move { account.follow_equity(band, |funds| drop(reporter.send(funds))).await });
+                        let report = move |funds| drop(reporter.send(funds));
+                        follower.spawn(async move { account.follow_equity(band, report).await });
                     }
                 }
                 Some(input) = inputs.recv() => guarding.take(input, Utc::now()),

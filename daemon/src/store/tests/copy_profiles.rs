@@ -62,7 +62,7 @@ async fn a_destination_that_is_added_again_inherits_the_unfinished_trades() {
     add().await.unwrap();
     assert_eq!(setup.open_entries().await[0].destination, successor);
 
-    assert_eq!(store.delete_link(setup.link).await.unwrap(), Err("desk".into()));
+    assert_eq!(store.delete_link(setup.link).await.unwrap(), Err("The profile desk".into()));
     store.set_mode(profile.id, Mode::Stopped).await.unwrap();
     assert!(!store.delete_profile(profile.id).await.unwrap(), "a profile with a host was deleted");
     store.release_leases_except(token.holder, &[]).await.unwrap();

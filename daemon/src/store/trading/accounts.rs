@@ -48,7 +48,8 @@ impl Store {
         only: Option<&[BrokerAccountId]>,
     ) -> Result<Vec<AccountRow>> {
         let rows = sql!(
-            file "../sql/trading/list_accounts.sql" with [ACCOUNT, ATTRIBUTION, FLATTENING, RUN_LABEL, WHY_UNHOSTED, WHY_WAITING],
+            file "../sql/trading/list_accounts.sql"
+                with [ACCOUNT, ATTRIBUTION, FLATTENING, RUN_LABEL, WHY_UNHOSTED, WHY_WAITING],
             user,
             only,
         )
@@ -57,14 +58,18 @@ impl Store {
         Ok(rows.into_iter().map(|Json(row)| row).collect())
     }
 
-    /// Returns the linked accounts that an account of bots may be. There are several only if their numbers are the same.
+    /// Returns the linked accounts that an account of bots may be. There are several only if their numbers are the
+    /// same.
     pub async fn linked_accounts_of(&self, login: AccountId) -> Result<Vec<BrokerAccountId>> {
         sql!("select account_id from account_links where login_id = @login", login).column(&self.db).await
     }
 
     /// Returns each of the user's accounts of bots that is a linked account, with that account.
     pub async fn account_links(&self, user: UserId) -> Result<Vec<(AccountId, BrokerAccountId)>> {
-        sql!("select login_id, account_id from account_links join accounts on id = login_id where user_id = @user", user)
+        sql!(
+            "select login_id, account_id from account_links join accounts on id = login_id where user_id = @user",
+            user,
+        )
             .all(&self.db)
             .await
     }

@@ -21,7 +21,13 @@ impl Store {
         let row = |TradeLine { opened, is_buy, units, symbol }: &TradeLine| {
             let (Opened::Position(id) | Opened::Order(id)) = opened;
             let side = if *is_buy { Side::Buy } else { Side::Sell };
-            json!({"is_order": matches!(opened, Opened::Order(_)), "broker_id": id, "symbol": symbol, "side": side, "volume": units})
+            json!({
+                "is_order": matches!(opened, Opened::Order(_)),
+                "broker_id": id,
+                "symbol": symbol,
+                "side": side,
+                "volume": units,
+            })
         };
         let lines = Json(Vec::from_iter(lines.iter().map(row)));
         for account in

@@ -127,9 +127,15 @@ impl Store {
             .count_changes(&session)
             .await?
                 > 0;
-            sql!(file "../sql/trading/write_positions.sql", account, is_latest, positions = Json(positions), deals = Json(deals))
-                .execute(&session)
-                .await
+            sql!(
+                file "../sql/trading/write_positions.sql",
+                account,
+                is_latest,
+                positions = Json(positions),
+                deals = Json(deals),
+            )
+            .execute(&session)
+            .await
         };
         self.db.transaction(write).await?;
         self.attribute_positions(account).await
@@ -143,7 +149,8 @@ impl Store {
         problem: &str,
     ) -> Result<()> {
         sql!(
-            "insert into account_figures as f (account_id, problem) select id, @problem from broker_accounts where id = @account
+            "insert into account_figures as f (account_id, problem) select id, @problem from broker_accounts
+             where id = @account
              on conflict (account_id) do update set problem = @problem where coalesce(f.read_at <= @at, true)",
             account,
             at,
@@ -159,9 +166,14 @@ impl Store {
         account: BrokerAccountId,
         last: Duration,
     ) -> Result<Vec<EquitySample>> {
-        let samples = sql!(file "../sql/trading/read_equity.sql", account, last = Interval(last), stretches = STRETCHES_SHOWN)
-            .column(&self.db)
-            .await?;
+        let samples = sql!(
+            file "../sql/trading/read_equity.sql",
+            account,
+            last = Interval(last),
+            stretches = STRETCHES_SHOWN,
+        )
+        .column(&self.db)
+        .await?;
         Ok(samples.into_iter().map(|Json(sample)| sample).collect())
     }
 

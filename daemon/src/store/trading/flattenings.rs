@@ -53,7 +53,18 @@ pub(super) async fn insert_flattening(
     .execute(session)
     .await?;
     let (run_id, run_name) = run.clone().unzip();
-    sql!(file "../sql/trading/add_flattening.sql", id, account, run_id, run_name, reason, is_by_guard, spares_from).one(session).await
+    sql!(
+        file "../sql/trading/add_flattening.sql",
+        id,
+        account,
+        run_id,
+        run_name,
+        reason,
+        is_by_guard,
+        spares_from,
+    )
+    .one(session)
+    .await
 }
 
 impl Store {
@@ -110,7 +121,8 @@ impl Store {
                 .execute(&session)
                 .await?;
             let cancelled = sql!(
-                "update flattenings set state = {FlatteningState::Cancelled}, ended_at = now() where id = @id and ended_at is null",
+                "update flattenings set state = {FlatteningState::Cancelled}, ended_at = now()
+                 where id = @id and ended_at is null",
                 id,
             );
             if cancelled.count_changes(&session).await? > 0 {

@@ -73,9 +73,15 @@ impl Store {
     /// Watches the account with these settings. What its guards remember stays.
     pub async fn watch_account(&self, account: BrokerAccountId, settings: &WatchSettings) -> Result<()> {
         let WatchSettings { guards, daily_summary } = settings;
-        sql!(file "../sql/trading/watch.sql", account, guards = Json(guards), has_limits = guards.has_limits(), daily_summary)
-            .execute(&self.db)
-            .await
+        sql!(
+            file "../sql/trading/watch.sql",
+            account,
+            guards = Json(guards),
+            has_limits = guards.has_limits(),
+            daily_summary,
+        )
+        .execute(&self.db)
+        .await
     }
 
     /// Ends the watch and forgets its guards, and returns true. It does neither while the account is locked out.
@@ -92,9 +98,13 @@ impl Store {
 
     /// Lifts the account's lock-outs, and has its guards measure from the present funds.
     pub async fn reset_account_guards(&self, account: BrokerAccountId) -> Result<()> {
-        sql!("update watched_accounts set {RESET_GUARDS}, guards_reset_at = now() where id = @account" with [RESET_GUARDS], account)
-            .execute(&self.db)
-            .await
+        sql!(
+            "update watched_accounts set {RESET_GUARDS}, guards_reset_at = now()
+             where id = @account" with [RESET_GUARDS],
+            account,
+        )
+        .execute(&self.db)
+        .await
     }
 
     /// Issues a token that makes those of all earlier hosts stale. Returns `None` if `holder` does not own the lease.
@@ -113,9 +123,14 @@ impl Store {
     /// Returns the account's settings, or `None` if the token is stale.
     pub async fn watch_assignment(&self, token: WatchToken) -> Result<Option<WatchAssignment>> {
         let WatchToken { account, holder, generation } = token;
-        let found = sql!(file "../sql/trading/read_assignment.sql" with [ACCOUNT, MATCHES_TOKEN], account, holder, generation)
-            .optional_value(&self.db)
-            .await?;
+        let found = sql!(
+            file "../sql/trading/read_assignment.sql" with [ACCOUNT, MATCHES_TOKEN],
+            account,
+            holder,
+            generation,
+        )
+        .optional_value(&self.db)
+        .await?;
         Ok(found.map(|Json(assignment)| assignment))
     }
 
@@ -195,7 +210,8 @@ impl Store {
     pub async fn report_day(&self, account: BrokerAccountId, day_end: Time, summary: &str) -> Result<()> {
         let report = |session: Session| async move {
             let claimed = sql!(
-                "update watched_accounts set summarized_until = @day_end where id = @account and summarized_until < @day_end",
+                "update watched_accounts set summarized_until = @day_end
+                 where id = @account and summarized_until < @day_end",
                 account,
                 day_end,
             );
@@ -210,8 +226,12 @@ impl Store {
     /// Notifies of the accounts whose guards have been unable to judge for `tolerance`, and of those that can again.
     pub async fn report_unguarded_accounts(&self, tolerance: Duration) -> Result<()> {
         let report = |session: Session| async move {
-            let changes: Vec<(BrokerAccountId, Option<String>)> =
-                sql!(file "../sql/trading/mark_unguarded.sql" with [WHY_UNHOSTED], tolerance = Interval(tolerance)).all(&session).await?;
+            let changes: Vec<(BrokerAccountId, Option<String>)> = sql!(
+                file "../sql/trading/mark_unguarded.sql" with [WHY_UNHOSTED],
+                tolerance = Interval(tolerance),
+            )
+            .all(&session)
+            .await?;
             for (account, problem) in changes {
                 let (kind, message) = match problem {
                     Some(problem) => (

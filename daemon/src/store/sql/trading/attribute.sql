@@ -8,9 +8,11 @@ with logins as materialized (
     select * from account_positions
     where account_id = @account and id in (
         select id from account_positions where account_id = @account and present is not null
-        union select id from account_positions where account_id = @account and recorded_at > now() - interval '10 minutes'
+        union select id from account_positions
+            where account_id = @account and recorded_at > now() - interval '10 minutes'
         union select broker_id from new_lines where not is_order
-        union select position_id from new_lines join account_deals on account_id = @account and order_id = broker_id and is_order)
+        union select position_id
+            from new_lines join account_deals on account_id = @account and order_id = broker_id and is_order)
 ), judged as (
     select p.id, by_log.claims, by_log.runs as log_runs, by_label.runs as label_runs
     from candidates p

@@ -2,7 +2,8 @@
 with accounts as materialized (
     select account_id from due_flattenings where run_id is null
 ), concerned as materialized (
-    select id, source_id in (select * from accounts) and state in ({ProfileMode::Running}, {ProfileMode::Paused}) as is_source
+    select id, source_id in (select *
+        from accounts) and state in ({ProfileMode::Running}, {ProfileMode::Paused}) as is_source
     from copy_profiles p
     where source_id in (select * from accounts) and state in ({ProfileMode::Running}, {ProfileMode::Paused})
        or exists (

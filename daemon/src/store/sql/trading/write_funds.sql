@@ -4,7 +4,8 @@ with stored as (
     values (@account, @at, @balance::numeric, @equity::numeric, @balance_version, @history, @problem)
     on conflict (account_id) do update
     set (read_at, balance, equity, balance_version, history, problem) = (
-        excluded.read_at, excluded.balance, excluded.equity, excluded.balance_version, excluded.history, excluded.problem)
+        excluded.read_at, excluded.balance, excluded.equity, excluded.balance_version, excluded.history,
+            excluded.problem)
     where coalesce(f.read_at <= excluded.read_at, true)
     returning account_id, read_at, balance, equity
 )
