@@ -171,6 +171,8 @@ create table trade_lines (
 );
 create index trade_lines_by_run on trade_lines (run_id);
 create index trade_lines_by_age on trade_lines (login_id, recorded_at);
+-- The lines that a running cBot had logged by this time are stored.
+alter table attempts add log_read_at timestamptz;
 
 -- The backtests that a run was last compared with.
 create table drift_backtests (

@@ -158,15 +158,21 @@ pub async fn follow(
     let total = flattenings.len();
     let until_ended = async {
         let progress = Progress::new();
-        for (index, flattening) in flattenings.iter_mut().enumerate() {
-            while wait == Wait::ForResult && flattening.state == FlatteningState::Running {
-                progress.set_percent((100 * index / total) as u64);
-                progress.set_message(format!(
-                    "Flattening {}. {}",
-                    flattening.subject(),
-                    flattening.status_in_words()
-                ));
-                tokio::time::sleep(POLL).await;
+        let is_running = |one: &Flattening| one.state == FlatteningState::Running;
+        while let Some(first) = flattenings.iter().find(|one| wait == Wait::ForResult && is_running(one)) {
+            let flat =
+                Vec::from_iter(flattenings.iter().filter(|one| one.state == FlatteningState::Completed));
+            let done =
+                joined(flat.iter().map(|one| &one.account)).map(|accounts| format!("Flat: {accounts}. "));
+            progress.set_percent((100 * flat.len() / total) as u64);
+            progress.set_message(format!(
+                "{}Flattening {}. {}",
+                done.unwrap_or_default(),
+                first.subject(),
+                first.status_in_words()
+            ));
+            tokio::time::sleep(POLL).await;
+            for flattening in flattenings.iter_mut().filter(|one| is_running(one)) {
                 *flattening = client
                     .get(&format!("/api/flattenings/{}", flattening.id), &())
                     .await

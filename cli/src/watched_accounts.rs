@@ -122,14 +122,11 @@ impl Command {
                 out.list(&selected(client, None).await?, NONE_WATCHED, header, row)
             }
             Self::ResetGuards(Which { account }) => {
-                let reset: TradingAccount =
-                    client.post(&format!("{}/reset-guards", route_of(client, &account).await?), &()).await?;
-                out.show(
-                    &reset,
-                    format!(
-                        "The guards of account {account} start afresh. Its bots and copying stay as they are."
-                    ),
-                )
+                let route = route_of(client, &account).await?;
+                let reset = client.post(&format!("{route}/reset-guards"), &()).await?;
+                let reset = until_hosted(client, &route, reset).await?;
+                let note = "Its bots and copying stay as they are. The guards start afresh, but a firm's limits do not.";
+                out.show(&reset, format!("{}\n\n{note}", in_full(&reset)))
             }
             Self::Flatten { which, flags } => {
                 flags.flatten(client, login_of(client, &which.account).await?.as_str(), out).await
@@ -166,7 +163,7 @@ fn row(one: &TradingAccount) -> [String; 9] {
         one.account.live_or_demo().into(),
         one.account.currency.clone(),
         cell(one.equity.map(amount)),
-        cell(one.today.map(|today| amount(today.realized))),
+        cell(one.today.map(|today| amount(today.total()))),
         cell(one.today.map(|today| amount(today.floating))),
         one.positions.len().to_string(),
         nearest_limit(one.watch.as_ref().map_or(&[], |watch| &watch.headroom)),
@@ -188,7 +185,7 @@ fn in_full(one: &TradingAccount) -> String {
         ("Floating", today.map(|today| format!("{} in {} open", amount(today.floating), positions.len()))),
         ("Bots", joined(&one.bots)),
         ("Stale", one.staleness()),
-        ("Locked out", text(one.lock_out())),
+        ("Guards", text(one.lock_out())),
     ];
     all.extend(one.flattenings.iter().map(|one| ("Flattening", Some(one.status_in_words()))));
     let Some(watch) = watch else { return facts(all.into_iter().chain([("Watched", Some("no".into()))])) };
@@ -209,6 +206,7 @@ fn in_full(one: &TradingAccount) -> String {
         "Flat during",
         guards.flat_during.as_ref().map(|times| format!("{times} in {}", guards.time_zone)),
     ));
+    all.push(("Day starts", Some(format!("{} in {}", guards.day_start, guards.time_zone))));
     all.push(("Daily summary", watch.daily_summary.then(|| "yes".into())));
     guards.in_words(&account.currency).into_iter().fold(facts(all), |text, line| format!("{text}\n{line}"))
 }

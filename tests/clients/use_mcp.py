@@ -35,7 +35,8 @@ async def refusal(client, tool, arguments):
 
 async def test(client):
     tools = {tool.name for tool in (await client.list_tools()).tools}
-    assert tools == {"list", "inspect", "logs", "rank", "cluster_status", "backtest", "sweep", "stop"}, tools
+    reading = {"list", "inspect", "logs", "rank", "cluster_status", "pnl", "positions"}
+    assert tools == reading | {"backtest", "sweep", "stop"}, tools
     assert [cbot["name"] for cbot in (await call(client, "list", {"what": "cbots"}))["items"]] == ["demo"]
     assert "Fast" in str(await call(client, "inspect", {"cbot": "demo"}))
     assert (await call(client, "cluster_status", {}))["nodes"]

@@ -516,7 +516,7 @@ async fn check_route(
         if !is_as_expected {
             failures.push(format!("{method} {path} as {caller:?}: {} {:.120}", reply.status, reply.text));
         }
-        if method == "DELETE" && reply.status == 204 && !path.ends_with("/pin") {
+        if method == "DELETE" && reply.status == 204 && !path.ends_with("/pin") && !path.ends_with("/watch") {
             target = Target::Deleted;
         }
         if route.must_hide_ids_from(*caller) {

@@ -64,7 +64,7 @@ pub fn followers(followers: &[Follower], out: Output) -> Result<()> {
             one.account.live_or_demo().into(),
             one.account.currency.clone(),
             cell(one.equity.map(amount)),
-            cell(one.today.map(|today| amount(today.realized))),
+            cell(one.today.map(|today| amount(today.total()))),
             cell(one.today.map(|today| amount(today.floating))),
             cell(one.open_copies),
             nearest_limit(&one.headroom),

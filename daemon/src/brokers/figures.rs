@@ -103,7 +103,7 @@ impl Figures<'_> {
             problem: None,
         };
         // An opening deal leaves the balance as it is, and is needed to tell whose the position is.
-        let has_new_position = positions.iter().any(|position| !state.open_positions.contains(&position.id));
+        let has_new_position = positions.iter().any(|position| !state.known_positions.contains(&position.id));
         if (has_new_position || !history.cursor.covers(version))
             && let Err(error) = self.read_history(session, &mut history, &positions, version, state.now).await
         {

@@ -159,12 +159,14 @@ impl Supervisor {
         let renewed_count = leases.len();
         let overview = store.lease_overview(self.id, settings).await?;
         leases.retain(|lease| lease.is_wanted);
+        let urgent = Vec::from_iter(leases.extract_if(.., |lease| lease.is_urgent));
         let own = Load {
             supervisor: self.id,
             cap: settings.max_profiles,
             held: leases.len().try_into().unwrap_or(i32::MAX),
         };
         let has_shed = self.shed(&mut leases, own, &overview);
+        leases.extend(urgent);
         let is_releasing = has_shed || leases.len() < renewed_count;
         if overview.free > 0 && !is_releasing {
             let others: Vec<_> = overview.others.iter().map(|(load, _)| *load).collect();

@@ -44,6 +44,8 @@ pub struct RunTrades {
     positions: BTreeSet<PositionId>,
     /// The pending orders that its log has, each with its symbol, its side and its units.
     orders: Vec<(OrderId, String, Side, Decimal)>,
+    /// The pending orders that other bots' logs have, which counts for more than a label.
+    orders_of_others: BTreeSet<OrderId>,
     /// The label that it alone declares.
     label: Option<String>,
 }
@@ -54,7 +56,9 @@ impl RunTrades {
             (*id, *side, *units) == (order.id, order.side, order.volume.units())
                 && symbol.is_some_and(|symbol| symbol.eq_ignore_ascii_case(name))
         };
-        self.label.as_ref() == Some(&order.label) || self.orders.iter().any(is_logged)
+        let is_labelled =
+            self.label.as_ref() == Some(&order.label) && !self.orders_of_others.contains(&order.id);
+        is_labelled || self.orders.iter().any(is_logged)
     }
 }
 

@@ -29,9 +29,9 @@ impl Service {
     /// secret parameters, so this needs the right to trade.
     pub async fn begin_drift(&self, caller: &Caller, id: InstanceId, request: NewDrift) -> Result<Drift> {
         let caller = &caller.clone().with_version(ApiVersion::LATEST);
+        let label = self.instance(caller, id).await?.label();
+        self.permit(caller, Scope::Trade, format!("Compare the run {label} with its backtest")).await?;
         let run = self.stored_run(caller, id).await?;
-        self.permit(caller, Scope::Trade, format!("Compare the run {} with its backtest", run.label()))
-            .await?;
         let account = self.account_for_drift(caller, &run, Freshness::Current).await?;
         let known_from =
             account.history_from.ok_or_else(|| Error::Conflict(account.staleness().unwrap_or_default()))?;

@@ -119,7 +119,7 @@ impl Service {
         {
             self.check_not_deleted(caller, cbot, "this run").await?;
             self.check_may_trade(caller, &run.definition).await?;
-            self.check_not_being_closed(caller, id, cbot).await?;
+            self.check_not_being_closed(caller, &run.label(), &run.definition).await?;
         }
         self.apply_request(id, LifecycleInput::StartAsked { force }).await?;
         let instance = self.instance(caller, id).await?;

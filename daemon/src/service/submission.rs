@@ -31,6 +31,9 @@ impl Service {
             return self.instance(caller, id).await;
         }
         self.check_may_trade(caller, &definition).await?;
+        if let Some(name) = &name {
+            self.check_not_being_closed(caller, name.as_str(), &definition).await?;
+        }
         let file_bytes = definition.spec.file_bytes();
         // A full quota never keeps a bot from trading.
         if kind == Kind::Backtest || file_bytes > 0 {

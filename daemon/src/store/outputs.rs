@@ -133,6 +133,16 @@ impl Store {
         Ok(Some(OutputReader { span: range, content: Box::pin(GzipDecoder::new(StreamReader::new(slices))) }))
     }
 
+    /// Records that all that a running container had logged by `at` has been read.
+    pub async fn record_log_read(&self, attempt: AttemptId, at: chrono::DateTime<chrono::Utc>) -> Result<()> {
+        sql!("update attempts set log_read_at = @at where id = @attempt", attempt, at).execute(&self.db).await
+    }
+
+    /// Returns the latest time that [`Self::record_log_read`] has recorded.
+    pub async fn log_read_at(&self, attempt: AttemptId) -> Result<Option<chrono::DateTime<chrono::Utc>>> {
+        sql!("select max(log_read_at) from attempts where id = @attempt", attempt).value(&self.db).await
+    }
+
     /// Returns the offset up to which the log of a running container has been saved in pieces.
     pub async fn saved_log_end(&self, attempt: AttemptId) -> Result<u64> {
         let end = sql!(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use cfleet_api_types::{Effect, Node, State, StepState};
 use cfleet_protocol::{Fault, Prefetched, Status};
 use cfleet_types::{AttemptId, Capability, one_line};
+use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
@@ -162,9 +163,16 @@ async fn look(context: &Arc<Context>, rollout: &RolloutSnapshot, step: &Step) ->
         }
         None => Prepared::Nothing,
     };
-    if rollout.pace.when_flat && !step.is_rollback && matches!(prepared, Prepared::Node { .. }) {
+    if rollout.pace.when_flat && !step.is_rollback && restarts && step.needs_restart {
+        // The whole log of an attempt is read as it ends.
+        let log_read_at = match attempt.filter(|attempt| !attempt.state.has_ended()) {
+            Some(attempt) => context.store.log_read_at(attempt.id).await?,
+            None => Some(DateTime::<Utc>::MAX_UTC),
+        };
         for max_age in [POSITIONS_AGE, Duration::ZERO] {
-            if let Some(reason) = open_positions_in_words(context, rollout, &run, max_age).await? {
+            if let Some(reason) =
+                open_positions_in_words(context, rollout, &run, log_read_at, max_age).await?
+            {
                 return Ok(Finding::Progress(Progress::Running(reason)));
             }
         }
@@ -177,6 +185,7 @@ async fn open_positions_in_words(
     context: &Arc<Context>,
     rollout: &RolloutSnapshot,
     run: &StoredRun,
+    log_read_at: Option<DateTime<Utc>>,
     max_age: Duration,
 ) -> Result<Option<String>> {
     let Some(cbot) = &run.definition.cbot else { return Ok(None) };
@@ -188,7 +197,7 @@ async fn open_positions_in_words(
     };
     context.refresh_figures(before.into_iter().map(|row| row.account).collect(), max_age, CALL_TIMEOUT).await;
     let reason = |row: AccountRow| match row.read_at.filter(|at| between(*at, asked_at) <= max_age) {
-        Some(_) => why_not_flat(&row.positions, run.id, &run.label(), row.now),
+        Some(_) => why_not_flat(&row.positions, run.id, &run.label(), log_read_at),
         None => Some(row.problem.unwrap_or("Waiting for the broker to say what is open".into())),
     };
     Ok(store.trading_accounts(rollout.user_id, Some(&ids)).await?.into_iter().find_map(reason))

@@ -223,8 +223,12 @@ impl Step<'_> {
         let Tracker { store, settings, .. } = self.tracker;
         store.schedule_save(self.attempt.id, settings.timers.save_interval()).await?;
         let (home, log) = tokio::join!(self.store_home(Save::Periodic), self.store_new_log_piece(log_end));
-        if let Err(error) = log {
-            tracing::warn!("cannot save its log so far: {error}");
+        match log {
+            Ok(()) if self.attempt.is_cbot => {
+                store.record_log_read(self.attempt.id, self.attempt.now).await?
+            }
+            Ok(()) => {}
+            Err(error) => tracing::warn!("cannot save its log so far: {error}"),
         }
         match home {
             Err(Error::Agent(error)) if self.attempt.unconfirmed.is_none() => {

@@ -109,3 +109,18 @@ async fn drift_matches_a_runs_trades_with_its_backtests_and_gives_their_slippage
     }
     assert!(desk.cfleet("drift clock --last").await.ok().contains("* live   . backtest"));
 }
+
+#[tokio::test]
+async fn an_opening_deal_that_was_missed_is_read_later() {
+    let desk = Desk::start(&[]).await;
+    desk.broker.close(1001, desk.broker.open(1001, "EURUSD", LOT).await).await;
+    let position = desk.broker.open(1001, "EURUSD", LOT).await;
+    desk.cfleet("account status 1001").await.ok();
+    let deals = format!("account_deals where position_id = {position}");
+    desk.rig.postgres.query(&format!("delete from {deals}")).await;
+    until("the deal is read again", async || {
+        desk.api.get("/api/trading-accounts/1001").await.ok();
+        desk.rig.postgres.query(&format!("select count(*) from {deals}")).await == "1"
+    })
+    .await;
+}

@@ -123,3 +123,54 @@ async fn panic_flattens_every_linked_account_and_names_those_that_it_cannot() {
         desk.api.until_state(&route, "stopped").await;
     }
 }
+
+#[tokio::test]
+async fn no_run_trades_under_a_name_whose_positions_are_being_closed() {
+    let desk = Desk::start(&[]).await;
+    desk.watch(1001, "").await;
+    let old = desk.bot("trend", 1001, 1).await;
+    desk.until_owned_by(1001, &["trend"]).await;
+    desk.broker.set_conditions(1001, closed_market()).await;
+    desk.cfleet("stop trend --close-positions --yes --detach").await.ok();
+    desk.api.until_state(&old, "stopped").await;
+    let run = "run demo --name TREND --account 1001 --symbol EURUSD --period h1";
+    desk.cfleet(run).await.assert_failed("are being closed");
+
+    desk.cfleet("flattening cancel").await.ok();
+    desk.bot("trend", 1001, 1).await;
+    desk.api.post(&format!("{old}/flatten"), json!({})).await.assert_refused(409, "has its name");
+}
+
+#[tokio::test]
+async fn a_bot_is_spared_by_a_flattening_only_until_its_window_opens() {
+    let desk = Desk::start(&[]).await;
+    let bot = desk.api.act("run", "normal", json!({"name": "weekdays", "account": 1001})).await;
+    desk.api.until_trading(&bot).await;
+    desk.watch(1001, "").await;
+    // This is a flattening from before the weekend that has outlasted it.
+    desk.rig
+        .postgres
+        .query(
+            "update instances set window_starts_at = now() - interval '1 minute';
+             insert into flattenings (id, account_id, reason, is_by_guard, spares_from)
+             select gen_random_uuid(), id, 'The weekend', true, now() - interval '1 hour' from watched_accounts;
+             update watched_accounts set revision = revision + 1",
+        )
+        .await;
+    desk.api.until_state(&bot, "stopped").await;
+}
+
+#[tokio::test]
+async fn the_kill_switch_works_on_a_replica_that_hosts_all_that_it_may() {
+    let desk = Desk::start(&[("copy.max_profiles_per_node", "1")]).await;
+    desk.watch(1002, "").await;
+    desk.broker.open(1001, "EURUSD", LOT).await;
+    desk.api.until_state(&desk.flatten(1001).await, "completed").await;
+    assert_eq!(desk.open_count(1001).await, 0);
+    let hosts_so_far = "select generation from watched_accounts where state = 'running'";
+    assert_eq!(
+        desk.rig.postgres.query(hosts_so_far).await,
+        "2",
+        "a claim and a host have raised it once each"
+    );
+}

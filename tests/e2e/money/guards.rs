@@ -137,3 +137,32 @@ async fn a_link_for_viewing_gives_figures_but_no_guards_and_no_kill_switch() {
     desk.broker.open(1001, "EURUSD", LOT).await;
     desk.until_equal_to_the_ledger(1001).await;
 }
+
+#[tokio::test]
+async fn the_days_opening_balance_decides_and_not_the_first_that_is_read() {
+    let mut desk = Desk::start(FAST_LEASES).await;
+    let day_start = (Utc::now() + TimeDelta::hours(2)).format("%H:00");
+    let flags =
+        format!("--initial-capital 100000 --daily-loss-from balance --day-start {day_start} --daily-loss");
+    let earlier = desk.broker.open(1001, "EURUSD", LOT).await;
+    desk.broker.quote(1001, "EURUSD", 1.13).await;
+    desk.broker.close(1001, earlier).await;
+    desk.broker.open(1001, "EURUSD", LOT).await;
+    desk.broker.quote(1001, "EURUSD", 1.08).await;
+    // The day has made 3,000 and is 5,000 down on an open position, so it has lost 2,000.
+    desk.watch(1001, &format!("{flags} 4.5%")).await;
+    desk.replica.kill().await;
+    desk.rig.postgres.query("update watched_accounts set guard_state = '{}'").await;
+    desk.restart_replica().await;
+    desk.account_once(1001, "has 2,500 left", |one| {
+        let amount = &one["watch"]["headroom"][0]["amount"];
+        amount.is_string() && cents(amount) == 250_000
+    })
+    .await;
+    assert_eq!(desk.api.count_events("account.lockedOut").await, 0);
+
+    let earlier = desk.broker.open(1002, "EURUSD", LOT).await;
+    desk.broker.quote(1002, "EURUSD", 1.0).await;
+    desk.broker.close(1002, earlier).await;
+    desk.cfleet(&format!("account watch 1002 {flags} 4.5%")).await.assert_failed("is reached already");
+}

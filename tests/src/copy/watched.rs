@@ -97,6 +97,7 @@ impl Guarded {
 
     async fn wrong_guards(&self, api: &Api, broker: &Broker, trips: usize) -> Vec<String> {
         let losing = api.get(&format!("/api/trading-accounts/{}", self.losing)).await.ok();
+        let reported = api.clone().in_version_2().count_events("account.lockedOut").await;
         let checks = [
             (broker.ledger(self.losing).await.open().count() == 0, "the account past its limit is not flat"),
             (losing["watch"]["lockOut"].is_object(), "the account past its limit is not locked out"),
@@ -105,10 +106,7 @@ impl Guarded {
                 broker.ledger(self.surviving).await.open().count() == 1,
                 "the account within its limit was closed",
             ),
-            (
-                api.count_events("account.lockedOut").await == trips,
-                "not every lock-out was reported exactly once",
-            ),
+            (reported == trips, &format!("{trips} lock-outs were reported {reported} times")),
         ];
         checks.into_iter().filter(|(is_right, _)| !is_right).map(|(_, flaw)| flaw.to_owned()).collect()
     }

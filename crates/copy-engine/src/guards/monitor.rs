@@ -32,12 +32,21 @@ pub struct GuardMonitor {
     balance_changes: BTreeMap<BalanceVersion, Decimal>,
     /// The latest gap for which the cash flow has been read.
     searched_gap: Option<BalanceGap>,
+    /// How long the limits that have a baseline wait for [`Self::see_earlier_profit`].
+    wait_for_earlier_profit: TimeDelta,
+    /// Since when they have been waiting for it.
+    waiting_since: Option<Time>,
 }
 
 impl GuardMonitor {
     /// Starts from the stored state.
     pub fn new(state: GuardState) -> Self {
         Self { submitted: state.clone(), state, ..Self::default() }
+    }
+
+    /// Makes the guards wait this long for [`Self::see_earlier_profit`] before they judge by the day's first reading.
+    pub fn waiting_for_earlier_profit(self, wait: TimeDelta) -> Self {
+        Self { wait_for_earlier_profit: wait, ..self }
     }
 
     /// Returns the state as it now stands.
@@ -117,7 +126,16 @@ impl GuardMonitor {
                 gap.net_amount(past.map(|(balance_version, amount)| Transfer { balance_version, amount }));
             self.state.allow_for_transfer(amount, guards, funds);
         }
-        self.alarms.extend(self.state.see_funds(guards, funds, now));
+        self.state.update_baselines(guards, funds, now);
+        self.waiting_since = self.waiting_since.or(Some(now)).filter(|_| self.state.lacks_opening_balance());
+        self.is_behind = self
+            .waiting_since
+            .is_some_and(|since| (since..since + self.wait_for_earlier_profit).contains(&now));
+        self.alarms.extend(if self.is_behind {
+            self.state.see_floor_and_ceiling(guards, funds, now)
+        } else {
+            self.state.see_funds(guards, funds, now)
+        });
         None
     }
 

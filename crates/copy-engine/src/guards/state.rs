@@ -158,6 +158,21 @@ impl GuardState {
         self.peak_balance = self.peak_balance.map(|peak| moved(peak, guards.trailing_floor));
     }
 
+    /// Takes the funds into the baselines. If the day's first balance is merely one that was read, `opening` replaces
+    /// it.
+    pub fn see_opening_balance(&mut self, opening: Decimal, guards: &Guards, funds: Balance, now: Time) {
+        self.update_baselines(guards, funds, now);
+        if let Some(day) = self.day.as_mut().filter(|day| day.balance_read_at.is_some()) {
+            day.balance = Some(opening);
+            day.balance_read_at = None;
+        }
+    }
+
+    /// Whether the day's first balance is merely the first that was read.
+    pub fn lacks_opening_balance(&self) -> bool {
+        self.day.as_ref().is_some_and(|day| day.balance_read_at.is_some())
+    }
+
     /// Judges the funds by the limits that need no baseline, and changes none.
     pub(crate) fn see_floor_and_ceiling(&mut self, guards: &Guards, funds: Balance, now: Time) -> Vec<Alarm> {
         let fixed = Guards { daily_loss: None, drawdown: None, trailing_floor: None, ..guards.clone() };
@@ -228,7 +243,7 @@ impl GuardState {
     }
 
     /// Takes the funds into the peaks, and begins a new day if the last has ended. Returns when the day ends.
-    fn update_baselines(&mut self, guards: &Guards, funds: Balance, now: Time) -> Time {
+    pub(super) fn update_baselines(&mut self, guards: &Guards, funds: Balance, now: Time) -> Time {
         let Balance { balance, equity, balance_version } = funds;
         self.balance_version = balance_version;
         self.peak = self.peak.max(Some(equity));

@@ -176,7 +176,8 @@ impl Guards {
         self.needs_equity() || self.flat_during.is_some()
     }
 
-    pub(crate) fn needs_opening_balance(&self) -> bool {
+    /// Whether a limit is measured from the balance that a day has begun with.
+    pub fn needs_opening_balance(&self) -> bool {
         self.daily_loss_from != DailyLossFrom::Equity || self.trailing_floor.is_some()
     }
 

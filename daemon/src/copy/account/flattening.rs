@@ -64,6 +64,7 @@ impl Host {
         let mut closed = 0;
         let mut flat_since = None;
         let mut fruitless_passes = 0;
+        let mut is_reopened_from_outside = false;
         loop {
             // What could still trade is read before the account is, so that nothing opens in between unseen.
             let traders = match timeout(STORE_TIMEOUT, store.traders_under(self.token, order.id)).await {
@@ -102,7 +103,11 @@ impl Host {
                     });
                 }
             }
-            let obstacle = obstacle.as_deref().map(one_line);
+            let is_settled = is_flat && traders.is_some() && obstacle.is_none();
+            is_reopened_from_outside |= flat_since.is_some() && !open.is_empty();
+            let outside =
+                is_reopened_from_outside.then_some("Something outside cfleet goes on opening positions");
+            let obstacle = obstacle.as_deref().or(outside).map(one_line);
             let record = store.record_flattening_progress(
                 self.token,
                 order.id,
@@ -110,7 +115,6 @@ impl Host {
                 obstacle.as_deref(),
             );
             let is_recorded = matches!(timeout(STORE_TIMEOUT, record).await, Ok(Ok(())));
-            let is_settled = is_flat && traders.is_some() && obstacle.is_none();
             if is_recorded
                 && is_settled
                 && flat_since.is_some_and(|since: Instant| since.elapsed() >= SETTLING_TIME)
@@ -124,7 +128,7 @@ impl Host {
     }
 
     /// Reads what is open, and sends a request for each position and order of the account or the run. Returns what it
-    /// found, with one of the broker's refusals if there were any.
+    /// found, with one of the broker's refusals or another reason why that may not have been all.
     async fn sweep(&self, run: Option<InstanceId>) -> Result<(Sweep, Option<String>), String> {
         let session = self
             .session
@@ -132,6 +136,7 @@ impl Host {
             .clone()
             .map_err(|problem| format!("The account is not logged in: {problem}"))?;
         let mut run_trades = None;
+        let mut history_problem = None;
         if let Some(run) = run {
             let reading = self
                 .context
@@ -140,9 +145,7 @@ impl Host {
                 .await
                 .map_err(|error| error.to_string())?;
             // A late deal can only be a closing one, which says nothing of whose a position is.
-            if let Some(problem) = reading.problem.filter(|_| !reading.history.lacks_a_deal()) {
-                return Err(problem);
-            }
+            history_problem = reading.problem.filter(|_| !reading.history.lacks_a_deal());
             run_trades = Some(
                 self.context
                     .store
@@ -161,7 +164,7 @@ impl Host {
             Answer::Accepted | Answer::Rejected(Rejection::Gone, _) => None,
             Answer::Rejected(_, reason) | Answer::Unknown(reason) => Some(reason),
         });
-        Ok((sweep, refusal.or(failed_close)))
+        Ok((sweep, refusal.or(failed_close).or(history_problem)))
     }
 }
 

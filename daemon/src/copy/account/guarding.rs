@@ -27,6 +27,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: TimeDelta = TimeDelta::seconds(1);
 /// The guards count as blind once a reading has been under way for this long.
 const SLOW_ANSWER: TimeDelta = TimeDelta::seconds(3);
+/// If the day's deals cannot be read in this time, a limit that may be off is better than none.
+const WAIT_FOR_EARLIER_PROFIT: TimeDelta = TimeDelta::seconds(30);
 
 /// What the host's other jobs tell the guards.
 pub(super) enum GuardInput {
@@ -155,7 +157,7 @@ impl Host {
             if change.has_lock_out() && lock_outs_unsaved.fetch_sub(1, Relaxed) == 1 {
                 self.has_unstored_lock_out.send_replace(false);
             }
-            if change.state.day.is_some_and(|day| day.balance_read_at.is_some()) {
+            if change.state.lacks_opening_balance() {
                 self.changed.notify_one();
             }
         }
@@ -169,10 +171,14 @@ impl Change {
     }
 }
 
+fn monitor_for(settings: &WatchAssignment) -> GuardMonitor {
+    GuardMonitor::new(settings.guard_state.clone()).waiting_for_earlier_profit(WAIT_FOR_EARLIER_PROFIT)
+}
+
 impl Guarding {
     fn new(settings: &WatchAssignment) -> Self {
         Self {
-            monitor: GuardMonitor::new(settings.guard_state.clone()),
+            monitor: monitor_for(settings),
             epoch: settings.guard_epoch,
             guards: settings.guards.clone(),
             is_held: settings.is_held,
@@ -190,7 +196,7 @@ impl Guarding {
 
     fn reconfigure(&mut self, settings: &WatchAssignment) {
         if settings.guard_epoch != self.epoch {
-            self.monitor = GuardMonitor::new(settings.guard_state.clone());
+            self.monitor = monitor_for(settings);
         } else if settings.guards != self.guards || settings.is_held != self.is_held {
             self.monitor.forget_funds();
         }
@@ -301,10 +307,13 @@ impl Guarding {
         } else {
             let is_slow = self.checking_since.is_some_and(|since| now - since > SLOW_ANSWER);
             let slow = is_slow.then(|| "The broker does not answer".into());
-            self.funds_problem
-                .clone()
-                .or(slow)
-                .or(self.transfers_problem.clone().filter(|_| self.monitor.is_behind()))
+            let transfers = self.transfers_problem.clone().filter(|_| self.monitor.is_behind());
+            let deals = self
+                .monitor
+                .state()
+                .lacks_opening_balance()
+                .then(|| "The day's deals have yet to show which balance it began with".into());
+            self.funds_problem.clone().or(slow).or(transfers).or(deals)
         }
     }
 }

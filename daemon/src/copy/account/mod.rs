@@ -28,6 +28,8 @@ use crate::store::{WatchAssignment, WatchToken};
 /// How often the settings are read, and the guards' condition is stored, without any other occasion.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// How long a host that is asked to drain goes on if it has a lock-out that is not stored yet.
+const WAIT_FOR_LOCK_OUT: Duration = Duration::from_secs(5);
 
 /// What the jobs of one host share.
 struct Host {
@@ -53,7 +55,7 @@ struct Host {
 
 /// Hosts the account until it is asked to drain. `owner` is the supervisor that owns the lease.
 ///
-/// Nothing is left to settle then, since each of its requests is safe for the next host to send again.
+/// Only a lock-out is left to store then, since each of its requests is safe for the next host to send again.
 pub async fn host(
     context: Arc<Context>,
     owner: Uuid,
@@ -61,6 +63,12 @@ pub async fn host(
     controls: Controls,
 ) -> Result<(), Failure> {
     let Controls { permit, reload, drain } = controls;
+    let has_unstored_lock_out = watch::Sender::new(false);
+    let mut unstored = has_unstored_lock_out.subscribe();
+    let drained = async {
+        drain.cancelled().await;
+        timeout(WAIT_FOR_LOCK_OUT, unstored.wait_for(|is_unstored| !is_unstored)).await.map(drop).ok();
+    };
     let work = async {
         let store = &context.store;
         let token = store.begin_watching(owner, id).await?.ok_or(Failure::Superseded)?;
@@ -75,7 +83,7 @@ pub async fn host(
             session: watch::Sender::new(Err("Connecting".into())),
             guard_inputs,
             guard_problem: Mutex::new(Some("Connecting".into())),
-            has_unstored_lock_out: watch::Sender::new(false),
+            has_unstored_lock_out,
             reported_deals: Mutex::default(),
             changed: Notify::new(),
             failed_close: Mutex::default(),
@@ -92,7 +100,7 @@ pub async fn host(
     };
     tokio::select! {
         biased;
-        () = drain.cancelled() => Ok(()),
+        () = drained => Ok(()),
         () = permit.lapsed() => Err(Failure::LeaseLapsed),
         outcome = work => outcome,
     }

@@ -14,21 +14,22 @@ use crate::decide::waiting::explain_wait;
 /// How long a node may take to pull an image.
 const PULL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-/// The log that shows whose a position is has been read within this time.
-const ATTRIBUTION_DELAY: TimeDelta = TimeDelta::seconds(70);
+/// A bot logs a position within this time after the broker has opened it, which allows for their clocks too.
+const LOGGING_DELAY: TimeDelta = TimeDelta::seconds(10);
 
-/// Says why the run with this id and label may hold one of its account's positions.
+/// Says why the run with this id and label may hold one of its account's positions. Its log has been read as far as
+/// `log_read_at`.
 pub fn why_not_flat(
     positions: &[AccountPosition],
     run: InstanceId,
     label: &str,
-    now: DateTime<Utc>,
+    log_read_at: Option<DateTime<Utc>>,
 ) -> Option<String> {
     let is_own = |position: &&AccountPosition| {
         position.attribution.as_ref().is_some_and(|owner| owner.is_of_run(run, label))
     };
     let is_undecided = |position: &AccountPosition| {
-        position.attribution.is_none() && now - position.opened_at < ATTRIBUTION_DELAY
+        position.attribution.is_none() && log_read_at.is_none_or(|at| at - position.opened_at < LOGGING_DELAY)
     };
     match positions.iter().filter(is_own).count() {
         0 => positions

@@ -304,6 +304,19 @@ impl Service {
     pub(in crate::service) async fn check_guards_not_reached(
         &self,
         account: &BrokerAccount,
+        watch: GuardState,
+        old: &Guards,
+        new: &Guards,
+    ) -> Result<()> {
+        self.check_guards_not_reached_from(None, account, watch, old, new).await
+    }
+
+    /// Does as [`Self::check_guards_not_reached`] does, for an account whose day may be known to have begun with
+    /// `opening_balance`.
+    pub(in crate::service) async fn check_guards_not_reached_from(
+        &self,
+        opening_balance: Option<rust_decimal::Decimal>,
+        account: &BrokerAccount,
         mut watch: GuardState,
         old: &Guards,
         new: &Guards,
@@ -324,6 +337,9 @@ impl Service {
         if let Some(gap) = watch.balance_gap(funds) {
             let transfers = session.transfers(gap.since).await.map_err(brokers::Error::from)?;
             watch.allow_for_transfer(gap.net_amount(transfers), new, funds);
+        }
+        if let Some(opening) = opening_balance {
+            watch.see_opening_balance(opening, new, funds, now);
         }
         let Some(breach) = watch.lock_outs_under(&changed, funds, now).pop() else { return Ok(()) };
         let advice = if breach.guard.has_baseline() {

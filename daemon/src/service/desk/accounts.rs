@@ -67,7 +67,7 @@ impl Service {
             differences.push(cfleet_api_types::Difference { option: "daily_summary".into(), from, to });
         }
         if effect != Effect::None {
-            self.check_watch(&row, new).await?;
+            self.check_watch(caller, &row, new).await?;
         }
         findings.basis.push(json!([account.id, effect, old, new]));
         findings.changes.push(PlannedChange {

@@ -138,6 +138,7 @@ impl Service {
         }
         let (mut definition, version) = self.wanted_definition(caller, wanted, None).await?;
         self.check_may_trade(caller, &definition).await?;
+        self.check_not_being_closed(caller, name.as_str(), &definition).await?;
         let options_of =
             |definition: &Definition| OptionList::default().differences_to(&OptionList::of(definition), &[]);
         // The id of a cBot is left out of the basis, since a file has none until it has been uploaded.

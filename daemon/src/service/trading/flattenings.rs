@@ -1,15 +1,15 @@
 //! The kill switch. A flattening is stored before it is acknowledged, and the coordinators carry it out from there.
 
 use cfleet_api_types::{
-    BrokerAccount, CbotDetails, Flattening, FlatteningId, FlatteningState, InstanceFilter, Page, PageQuery,
-    Panic, Scope,
+    BrokerAccount, Flattening, FlatteningId, FlatteningState, InstanceFilter, Page, PageQuery, Panic, Scope,
 };
 use cfleet_types::{InstanceId, Kind};
 
 use super::Freshness;
 use crate::decide::access::Need;
+use crate::decide::definition::Definition;
 use crate::service::{Caller, Error, Result, SINGLE_ITEM, Service, page_cursor};
-use crate::store::NewFlattening;
+use crate::store::{CurrentRun, NewFlattening};
 
 const NEED: Need = Need::Stop(Scope::Trade);
 
@@ -39,6 +39,14 @@ impl Service {
             .account;
         if account.unfit.is_some() {
             return Err(refusal(&format!("The positions of account {account} cannot be told apart by bot")));
+        }
+        let is_namesake = |other: &CurrentRun| {
+            other.may_trade
+                && other.id != id
+                && other.name.as_ref().is_some_and(|name| is_same_name(name.as_str(), &run.label()))
+        };
+        if self.store.current_runs(caller.id()).await?.iter().any(is_namesake) {
+            return Err(refusal("A run that may be trading has its name, and counts as the same bot"));
         }
         let flattening = self.begin_flattening(caller, &account, Some((id, run.label()))).await?;
         self.audited_apart(caller, self.stop(caller, id)).await?;
@@ -122,18 +130,21 @@ impl Service {
         self.flattening(caller, id).await
     }
 
-    /// Refuses to start a run whose positions are being closed, since that would stop it again.
+    /// Refuses to start a run under a name whose positions are being closed, since its own would be closed too.
     pub(in crate::service) async fn check_not_being_closed(
         &self,
         caller: &Caller,
-        run: InstanceId,
-        cbot: &CbotDetails,
+        name: &str,
+        run: &Definition,
     ) -> Result<()> {
+        let Some(cbot) = run.cbot.as_ref().filter(|cbot| cbot.backtest.is_none()) else { return Ok(()) };
+        let is_of_run =
+            |one: &Flattening| one.run_name.as_ref().is_some_and(|closed| is_same_name(closed, name));
         let account = self.trading_account_of(caller, cbot, Freshness::Stored).await?;
-        if account.is_some_and(|account| account.flattenings.iter().any(|one| one.run_id == Some(run))) {
-            return Err(Error::Conflict(
-                "Its positions are being closed; wait for that, or cancel it".into(),
-            ));
+        if account.is_some_and(|account| account.flattenings.iter().any(is_of_run)) {
+            return Err(Error::Conflict(format!(
+                "The positions of {name} are being closed; wait for that, or cancel it"
+            )));
         }
         Ok(())
     }
@@ -160,4 +171,8 @@ impl Service {
         };
         self.flattening(caller, self.store.add_flattening(&new).await?).await
     }
+}
+
+fn is_same_name(one: &str, other: &str) -> bool {
+    one.to_lowercase() == other.to_lowercase()
 }

@@ -69,7 +69,7 @@ fn why_out_of_sync(profile: &Profile, destination: &Destination) -> Option<Strin
         return Some(reason);
     }
     if let Some(state) = destination.own_state() {
-        return Some(format!("It is {state}"));
+        return Some(format!("It is {state}, and copies nothing new until it is started"));
     }
     if destination.in_doubt > 0 {
         return Some("An order is in doubt; see the journal".into());

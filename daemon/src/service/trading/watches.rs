@@ -1,13 +1,17 @@
 //! Watching accounts, and the guards on them.
 
+use std::time::Duration;
+
 use cfleet_api_types::{BrokerAccount, BrokerAccountId, Scope, TradingAccount, WatchSettings};
 use cfleet_copy_engine::Guards;
 use cfleet_types::Schedule;
+use rust_decimal::Decimal;
 
 use super::Freshness;
+use super::accounts::PATIENCE;
 use crate::decide::definition::Definition;
 use crate::service::{Caller, Error, Result, Service};
-use crate::store::AccountRow;
+use crate::store::{AccountRow, DayWindows};
 
 impl Service {
     /// Watches a linked account, or replaces the settings of its watch.
@@ -19,7 +23,7 @@ impl Service {
     ) -> Result<TradingAccount> {
         let account = self.linked_account(caller, login).await?;
         self.permit(caller, Scope::Trade, format!("Watch the account {account}")).await?;
-        self.check_watch(&self.account_row(caller, account.id).await?, &settings).await?;
+        self.check_watch(caller, &self.account_row(caller, account.id).await?, &settings).await?;
         self.store.watch_account(account.id, &settings).await?;
         self.trading_account(caller, &account.id.to_string(), Freshness::AtAGlance).await
     }
@@ -52,6 +56,7 @@ impl Service {
     /// Refuses settings that are wrong, that the account cannot carry out, or that would flatten it at once.
     pub(in crate::service) async fn check_watch(
         &self,
+        caller: &Caller,
         row: &AccountRow,
         WatchSettings { guards, .. }: &WatchSettings,
     ) -> Result<()> {
@@ -72,7 +77,35 @@ impl Service {
                 row.account
             )));
         }
-        self.check_guards_not_reached(&row.account, row.guard_state.clone(), &row.guards, guards).await
+        let opening = self.opening_balance(caller, &row.account, guards).await?;
+        self.check_guards_not_reached_from(
+            opening,
+            &row.account,
+            row.guard_state.clone(),
+            &row.guards,
+            guards,
+        )
+        .await
+    }
+
+    /// Works out from its deals which balance the account's day began with, if these guards need that.
+    async fn opening_balance(
+        &self,
+        caller: &Caller,
+        account: &BrokerAccount,
+        guards: &Guards,
+    ) -> Result<Option<Decimal>> {
+        if !guards.needs_opening_balance() {
+            return Ok(None);
+        }
+        self.context.refresh_figures(vec![account.clone()], Duration::ZERO, PATIENCE).await;
+        let row = self.account_row(caller, account.id).await?;
+        let since = guards.day_around(row.now).start.max(row.guards_reset_at.unwrap_or_default());
+        let sums = self
+            .store
+            .realized(&[DayWindows { account: account.id, starts: vec![since], up_to: row.balance_version }])
+            .await?;
+        Ok(row.balance.map(|balance| sums.iter().fold(balance, |rest, sum| rest.saturating_sub(sum.profit))))
     }
 
     /// Whether the account's link lets cfleet close positions. An account that may open none can often still do that.

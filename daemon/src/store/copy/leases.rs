@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{END_LEASE, IS_WANTED, REPLICA_LOCKS};
+use super::{END_LEASE, IS_URGENT, IS_WANTED, REPLICA_LOCKS};
 use crate::decide::balance::Load;
 use crate::decide::snapshot::between;
 use crate::settings::CopySettings;
@@ -35,9 +35,11 @@ pub struct Lease {
     pub revision: i64,
     /// Whether the profile should still have a host. If it should not, the supervisor releases the lease.
     pub is_wanted: bool,
+    /// Whether it is on an account that is being flattened. It then counts towards no cap, and is not shed.
+    pub is_urgent: bool,
 }
 
-from_row!(Lease { id, is_account, revision, is_wanted });
+from_row!(Lease { id, is_account, revision, is_wanted, is_urgent });
 
 /// What a supervisor needs to know of the others in order to work out its share of the profiles.
 pub struct LeaseOverview {
@@ -89,7 +91,7 @@ impl Store {
     /// Records that the supervisor is alive, renews all of its leases, and returns them.
     pub async fn renew_leases(&self, supervisor: Uuid, settings: &CopySettings) -> Result<Vec<Lease>> {
         sql!(
-            file "../sql/copy_leases/renew.sql" with [IS_WANTED, REPLICA_LOCKS],
+            file "../sql/copy_leases/renew.sql" with [IS_URGENT, IS_WANTED, REPLICA_LOCKS],
             supervisor,
             name = settings.node_name,
             cap = settings.max_profiles,
@@ -124,7 +126,7 @@ impl Store {
         except: &[LeaseId],
     ) -> Result<Vec<Lease>> {
         sql!(
-            file "../sql/copy_leases/claim.sql" with [IS_WANTED],
+            file "../sql/copy_leases/claim.sql" with [IS_URGENT, IS_WANTED],
             supervisor,
             name = settings.node_name,
             cap = settings.max_profiles,

@@ -31,6 +31,8 @@ const IS_WANTED: &str = "case
     else state = {ProfileMode::Flattened} and id in (
         select p.id from copy_profiles p join due_flattenings f on f.account_id = p.source_id and f.run_id is null)
     end";
+/// The condition that a row of `leases` is an account that is being flattened, which no cap may keep waiting.
+const IS_URGENT: &str = "(is_account and id in (select account_id from due_flattenings))";
 
 /// The assignments that end the lease on a row of `leases`.
 const END_LEASE: &str =

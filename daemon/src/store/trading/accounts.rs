@@ -31,6 +31,7 @@ pub struct AccountRow {
     pub is_watched: bool,
     pub guards: Guards,
     pub guard_state: GuardState,
+    pub guards_reset_at: Option<DateTime<Utc>>,
     pub daily_summary: bool,
     pub host: Option<Name>,
     pub wait_reason: Option<String>,

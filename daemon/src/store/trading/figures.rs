@@ -33,7 +33,8 @@ pub struct FigureState {
     pub now: Time,
     pub read_at: Option<Time>,
     pub history: Option<HistoryCursor>,
-    pub open_positions: Vec<PositionId>,
+    /// The open positions whose opening deal is stored, or is too old to be read.
+    pub known_positions: Vec<PositionId>,
     /// The profiles that copy to the account or have done so, latest first, each with its name and its source.
     pub copying: Vec<(ProfileId, String, TraderId)>,
 }

@@ -15,4 +15,4 @@ with seen as (
 update leases set lease_expires_at = clock_timestamp() + @lease_ttl
 -- A lease that another supervisor has claimed is not renewed. One that has expired but is still unclaimed is.
 where holder = @supervisor
-returning id, is_account, revision, {IS_WANTED} as is_wanted
+returning id, is_account, revision, {IS_WANTED} as is_wanted, {IS_URGENT} as is_urgent

@@ -13,6 +13,7 @@ join instances i on i.account_id = login_id and kind = {Kind::Run} and ended_at 
 where coalesce(c.run_id = i.id, true)
   -- A run that is stopping for good needs nothing more.
   and not (state = {State::Stopping} and not is_moving and cut_short is null)
-  -- A run whose window has just ended is judged once it has its next one.
-  and not coalesce(spares_from is not null and (window_starts_at >= spares_from or window_ends_at <= now()), false)
+  -- A run is spared only until its window opens. One whose window has just ended is judged once it has its next one.
+  and not coalesce(
+      spares_from is not null and (window_starts_at >= greatest(spares_from, now()) or window_ends_at <= now()), false)
 group by i.id

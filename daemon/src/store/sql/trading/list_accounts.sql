@@ -14,6 +14,7 @@ select jsonb_build_object(
     'is_watched', coalesce(w.state <> {ProfileMode::Stopped}, false),
     'guards', coalesce(guards, '{}'),
     'guard_state', coalesce(guard_state, '{}'),
+    'guards_reset_at', guards_reset_at,
     'daily_summary', summarized_until is not null,
     'host', case when lease_expires_at > now() then holder_name end,
     'wait_reason', coalesce({WHY_UNHOSTED}, guard_problem),

@@ -12,6 +12,10 @@ select jsonb_build_object(
         select jsonb_build_array(broker_id, symbol, side, volume::text) from trade_lines
         where run_id in (select id from namesakes) and is_order
           and login_id in (select login_id from account_links where account_id = @account)),
+    'orders_of_others', array(
+        select broker_id from trade_lines
+        where run_id not in (select id from namesakes) and is_order
+          and login_id in (select login_id from account_links where account_id = @account)),
     -- A label that another unfinished run on the account declares too shows nothing.
     'label', (
         select cbot->>'tradeLabel' from instances run
