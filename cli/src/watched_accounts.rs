@@ -125,7 +125,7 @@ impl Command {
                 let route = route_of(client, &account).await?;
                 let reset = client.post(&format!("{route}/reset-guards"), &()).await?;
                 let reset = until_hosted(client, &route, reset).await?;
-                let note = "Its bots and copying stay as they are. The guards start afresh, but a firm's limits do not.";
+                let note = "Its bots and copying stay as they are. A firm's own limits have not been reset.";
                 out.show(&reset, format!("{}\n\n{note}", in_full(&reset)))
             }
             Self::Flatten { which, flags } => {

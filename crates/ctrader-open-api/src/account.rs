@@ -126,7 +126,7 @@ impl Account {
 
     /// Reads the account's broker, currency and rights.
     pub async fn describe(&self) -> Result<Description> {
-        let trader = self.trader().await?;
+        let trader = self.trader(Priority::Read).await?;
         let assets: wire::AssetListRes =
             self.ask(Priority::Read, &wire::AssetListReq { ctid_trader_account_id: self.id.0 }).await?;
         let currency = assets.asset.iter().find(|asset| asset.asset_id == trader.deposit_asset_id);
@@ -139,9 +139,9 @@ impl Account {
         })
     }
 
-    pub(crate) async fn trader(&self) -> Result<wire::Trader> {
+    pub(crate) async fn trader(&self, priority: Priority) -> Result<wire::Trader> {
         let reply: wire::TraderRes =
-            self.ask(Priority::Read, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
+            self.ask(priority, &wire::TraderReq { ctid_trader_account_id: self.id.0 }).await?;
         Ok(reply.trader)
     }
 

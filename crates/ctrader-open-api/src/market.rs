@@ -19,7 +19,9 @@ use crate::{Account, Error, Result, translate, wire};
 
 /// The latest price follows a subscription at once, even if the market is closed.
 const FIRST_SPOT_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_READS_OF_FUNDS: usize = 4;
+const MAX_READS_OF_FUNDS: usize = 6;
+/// Only this many of those wait behind other requests. The first often just learns the balance.
+const READS_IN_TURN: usize = 2;
 /// One request for the cash flow spans a week at most.
 const CASH_FLOW_WINDOW: TimeDelta = TimeDelta::weeks(1);
 const MAX_CASH_FLOW_WINDOWS: usize = 26;
@@ -59,9 +61,11 @@ impl Account {
     pub async fn valuation(&self) -> Result<Valuation> {
         let request = wire::GetPositionUnrealizedPnLReq { ctid_trader_account_id: self.id.0 };
         let mut before = self.market(|market| market.balance);
-        for _ in 0..MAX_READS_OF_FUNDS {
-            let open: wire::GetPositionUnrealizedPnLRes = self.ask(Priority::Read, &request).await?;
-            let trader = self.trader().await?;
+        for tries in 0..MAX_READS_OF_FUNDS {
+            // While requests queue for seconds, a busy account's balance changes between any two that wait their turn.
+            let priority = if tries < READS_IN_TURN { Priority::Read } else { Priority::Close };
+            let open: wire::GetPositionUnrealizedPnLRes = self.ask(priority, &request).await?;
+            let trader = self.trader(priority).await?;
             let after = RawBalance { amount: trader.balance, version: trader.balance_version };
             self.market(|market| market.balance = Some(after));
             if before.replace(after) == Some(after) {
@@ -135,7 +139,7 @@ impl Account {
             return Ok(known);
         }
         let first_asset_id = from.0;
-        let last_asset_id = self.trader().await?.deposit_asset_id;
+        let last_asset_id = self.trader(Priority::Read).await?.deposit_asset_id;
         let mut chain = Vec::new();
         if first_asset_id != last_asset_id {
             let request = wire::SymbolsForConversionReq {
