@@ -138,35 +138,35 @@ fn a_mistake_gets_its_line_its_key_and_a_hint() {
         (
             "[run.trend-eu]",
             "[runs.trend-eu]",
-            "desk.toml:14: runs: there is no such key (did you mean `run`?)",
+            "desk.toml:15: runs: there is no such key (did you mean `run`?)",
         ),
         (
             "= \"eu\"",
             "= \"ue\"",
-            "desk.toml:15: run.trend-eu.template: there is no template ue (did you mean `eu`?)",
+            "desk.toml:16: run.trend-eu.template: there is no template ue (did you mean `eu`?)",
         ),
         ("\"h1\"", "\"hourly\"", "desk.toml:6: template.eu.period: \"hourly\" is not"),
-        ("restart = 3", "restart = true", "desk.toml:24: run.trend-eu.restart: must be a whole number"),
-        ("trend.algo", "gone.algo", "desk.toml:16: run.trend-eu.cbot: cannot read bots/gone.algo"),
-        ("Thu 01", "Thx 01", "desk.toml:31: run.trend-eu.schedule: "),
+        ("restart = 3", "restart = true", "desk.toml:25: run.trend-eu.restart: must be a whole number"),
+        ("trend.algo", "gone.algo", "desk.toml:17: run.trend-eu.cbot: cannot read bots/gone.algo"),
+        ("Thu 01", "Thx 01", "desk.toml:32: run.trend-eu.schedule: "),
         (
             "{ file = \"key.txt\" }",
             "{ env = \"NO_SUCH\" }",
-            ":18: run.trend-eu.parameters.Key: the environment variable",
+            ":19: run.trend-eu.parameters.Key: the environment variable",
         ),
         ("\"Licence\"", "\"Lots\"", "run.trend-eu.parameters.Lots: is secret"),
         (
             "daily_loss",
             "dayly_loss",
-            "desk.toml:12: template.careful.guards.dayly_loss: there is no such key (did",
+            "desk.toml:13: template.careful.guards.dayly_loss: there is no such key (did",
         ),
         (
             "lot_multiplier = 1.50",
             "lot_multiplier = 1, fixed_lots = 1",
-            ":46: profile.gold.destination.2001.sizing",
+            ":47: profile.gold.destination.2001.sizing",
         ),
-        ("source = 1001", "", "desk.toml:41: profile.gold: has no `source`"),
-        ("0.10", "0,10", "desk.toml:8: this is not valid TOML"),
+        ("source = 1001", "", "desk.toml:42: profile.gold: has no `source`"),
+        ("0.10", "0,10", "desk.toml:9: this is not valid TOML"),
     ] {
         let error = read(WHOLE.replace(right, wrong)).err().unwrap();
         assert!(error.contains(expected), "{error}\nlacks {expected}");
