@@ -100,6 +100,7 @@ impl CopyFixture {
 
     pub fn quote(&mut self, accounts: &[usize], price: f64) {
         accounts.iter().for_each(|account| self.world.accounts[*account].set_price("EURUSD", price));
+        self.world.follow_equity();
         self.wait();
     }
 

@@ -89,7 +89,31 @@ pub fn time(millis: Millis) -> Time {
     Time::from_timestamp_millis(millis).unwrap()
 }
 
+fn funds_of(account: &Account) -> Balance {
+    let [balance, equity] =
+        [account.balance, account.equity()].map(|cents| translate::money(cents, None).unwrap());
+    Balance { balance, equity, balance_version: Some(BalanceVersion(account.balance_version)) }
+}
+
 impl World {
+    /// Does what a host does on price ticks: it reads the funds of each destination that has left its quiet range.
+    pub fn follow_equity(&mut self) {
+        for host in 0..self.hosts.len() {
+            for index in 0..self.destinations.len() {
+                let id = self.destinations[index].id;
+                let funds = funds_of(&self.accounts[index + 1]);
+                let band = self.hosts[host]
+                    .engine
+                    .as_ref()
+                    .and_then(|engine| engine.equity_band(id, time(self.now)));
+                if band.is_some_and(|band| !band.quiet.contains(&funds.equity)) {
+                    let input = Some(Input::Balance(Party::Destination(id), funds));
+                    self.plan(self.now, Event::Delivery { host, input });
+                }
+            }
+        }
+    }
+
     /// Creates a world with a host that is about to start. `rules` are those of each account after the first.
     pub fn new(random: Rng, accounts: Vec<Account>, rules: &[Value]) -> Self {
         let destinations = (1..).zip(rules).map(|(index, rules)| Destination {
@@ -369,13 +393,7 @@ impl World {
                 Input::Snapshot(party, request_id, Ok(snapshot))
             }
             Command::Read(ReadRequest::Ask(Query::Balance(party))) => {
-                let [balance, equity] =
-                    [account.balance, account.equity()].map(|cents| translate::money(cents, None).unwrap());
-                let balance_version = Some(BalanceVersion(account.balance_version));
-                Input::Balance(
-                    party,
-                    self.fixed_funds.unwrap_or(Balance { balance, equity, balance_version }),
-                )
+                Input::Balance(party, self.fixed_funds.unwrap_or(funds_of(account)))
             }
             Command::Read(ReadRequest::Ask(Query::Spot(id, symbol))) => {
                 Input::Spot(id, symbol, translate::spot(&account.spot(symbol.0)).unwrap())

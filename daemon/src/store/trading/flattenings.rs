@@ -8,7 +8,8 @@ use cfleet_types::{InstanceId, UserId};
 use postgres_types::Json;
 use serde::Deserialize;
 
-use super::watches::{WatchToken, add_event};
+use super::events::add_event;
+use super::token::WatchToken;
 use super::{FLATTENING, MATCHES_TOKEN, RUN_LABEL, WHY_UNHOSTED, WHY_WAITING};
 use crate::decide::flattening::Traders;
 use crate::store::attempts::MAY_BE_ALIVE;

@@ -4,16 +4,19 @@
 
 mod accounts;
 mod attribution;
+mod events;
 mod figures;
 mod flattenings;
 mod profit;
+mod token;
 mod watches;
 
 pub use self::accounts::AccountRow;
 pub use self::figures::{FigureState, Reading, StoredDeal, StoredPosition};
 pub use self::flattenings::{FlatteningOrder, NewFlattening};
 pub use self::profit::DayWindows;
-pub use self::watches::{WatchAssignment, WatchToken};
+pub use self::token::WatchToken;
+pub use self::watches::WatchAssignment;
 
 /// The row `p` of `account_positions`, as the JSON of an optional [`cfleet_api_types::Attribution`].
 const ATTRIBUTION: &str = "case when p.evidence is not null then jsonb_build_object(

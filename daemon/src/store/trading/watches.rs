@@ -10,24 +10,17 @@ use postgres_types::Json;
 use serde::Deserialize;
 use uuid::Uuid;
 
+use super::events::add_event;
 use super::flattenings::{FlatteningOrder, NewFlattening, insert_flattening};
+use super::token::WatchToken;
 use super::{MATCHES_TOKEN, WHY_UNHOSTED};
-use crate::store::copy::{ACCOUNT, Generation};
-use crate::store::database::{Executor, Interval, Session, sql};
-use crate::store::events::kind_columns;
+use crate::store::copy::ACCOUNT;
+use crate::store::database::{Interval, Session, sql};
 use crate::store::{Result, Store};
 
 /// The assignments that make the guards of a row of `watched_accounts` start afresh.
 const RESET_GUARDS: &str =
     "guard_state = '{}', guard_epoch = guard_epoch + 1, locked_until = null, revision = revision + 1";
-
-/// A host's proof that it is the latest one of its account. Its writes carry this, and do nothing once it is stale.
-#[derive(Clone, Copy)]
-pub struct WatchToken {
-    pub account: BrokerAccountId,
-    pub(super) holder: Uuid,
-    pub(super) generation: Generation,
-}
 
 /// An account's settings and orders, as its host needs them.
 #[derive(Clone, PartialEq, Deserialize)]
@@ -44,29 +37,6 @@ pub struct WatchAssignment {
     pub summarized_until: Option<Time>,
     /// The flattenings that are to be carried out now. One of the whole account comes first.
     pub flattenings: Vec<FlatteningOrder>,
-}
-
-/// Adds an event about an account, whose message is prefixed with the account's number.
-pub(super) async fn add_event(
-    executor: &impl Executor,
-    account: BrokerAccountId,
-    kind: EventKind,
-    message: &str,
-) -> Result<()> {
-    let (kind, exact_kind) = kind_columns(kind);
-    sql!(
-        "insert into events (kind, exact_kind, message, user_id, account_id)
-         select @kind, @exact_kind,
-                format('Account %s (%s): %s', number, case when is_live then 'live' else 'demo' end, @message::text),
-                user_id, id
-         from broker_accounts where id = @account",
-        account,
-        kind,
-        exact_kind,
-        message,
-    )
-    .execute(executor)
-    .await
 }
 
 impl Store {
