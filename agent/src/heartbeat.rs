@@ -97,22 +97,22 @@ impl Loop for HeartbeatSender {
 }
 
 impl HeartbeatSender {
-    pub fn new(node: Arc<Node>, registration: Registration) -> reqwest::Result<Self> {
+    pub fn new(node: Arc<Node>, registration: Registration, http: reqwest::Client) -> Self {
         for url in registration.coordinators.iter().filter(|url| url.is_exposed()) {
             tracing::warn!(
                 "{url} is plain HTTP off loopback: this node's secret crosses the network unencrypted"
             );
         }
-        Ok(Self {
+        Self {
             node,
-            http: registration.trust.http_client().build()?,
+            http,
             preferred: 0,
             interval: registration.interval,
             registration,
             coordinator_is_cfleet: false,
             is_uncallable: false,
             sent_at: Instant::now(),
-        })
+        }
     }
 
     /// Sends heartbeats until the returned future is dropped.
@@ -151,6 +151,10 @@ impl HeartbeatSender {
                 if extras.rotate_secret || has_become_uncallable {
                     self.node.machine.wake_heartbeat.notify_one();
                 }
+                let secret = Some(auth.new_secret.as_ref().unwrap_or(&auth.bearer).clone());
+                self.node
+                    .registered_secret
+                    .send_if_modified(|known| std::mem::replace(known, secret) != *known);
                 let saved = self.node.credentials.acknowledged(auth, extras.rotate_secret);
                 (Duration::from_millis(extras.interval_ms), saved)
             }

@@ -26,6 +26,7 @@ mod settings;
 pub mod setup;
 mod stats;
 mod trash;
+mod tunnels;
 
 use std::io::ErrorKind;
 use std::sync::{Arc, Mutex};
@@ -94,6 +95,7 @@ impl Agent {
             session: SessionId::random(),
             version: VERSION.parse()?,
             credentials,
+            registered_secret: Default::default(),
             certificate,
             machine,
             attempt_table,
@@ -121,9 +123,16 @@ impl Agent {
         loops.spawn(prune::keep_pruning(node.clone()));
         loops.spawn(trash::keep_empty(node.machine.clone()));
         if let Some(registration) = node.settings.registration.clone() {
-            match HeartbeatSender::new(node.clone(), registration) {
-                Ok(sender) => {
-                    loops.spawn(sender.keep_sending());
+            match registration.http_client().build() {
+                Ok(http) => {
+                    if registration.is_outbound() {
+                        loops.spawn(tunnels::keep_open(
+                            node.clone(),
+                            http.clone(),
+                            registration.coordinators.clone(),
+                        ));
+                    }
+                    loops.spawn(HeartbeatSender::new(node.clone(), registration, http).keep_sending());
                 }
                 Err(error) => tracing::error!("cannot send heartbeats: {error}"),
             }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use cfleet_protocol::AgentProfile;
-use cfleet_types::{Capability, Fingerprint, Name, SessionId};
+use cfleet_types::{Capability, Fingerprint, Name, Secret, SessionId};
+use tokio::sync::watch;
 
 use crate::attempt_table::AttemptTable;
 use crate::credentials::Credentials;
@@ -18,6 +19,8 @@ pub struct Node {
     pub session: SessionId,
     pub version: Name,
     pub credentials: Credentials,
+    /// The secret by which the coordinators know this process. It is absent until they have accepted a heartbeat.
+    pub registered_secret: watch::Sender<Option<Secret>>,
     /// The fingerprint of the self-signed certificate, if there is one.
     pub certificate: Option<Fingerprint>,
     pub machine: Arc<Machine>,

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use cfleet_http_client::Trust;
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
+use cfleet_protocol::tunnel::{OUTBOUND_URL, is_outbound};
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result, Sources};
 use cfleet_runtime::tls::{self, ServerTls};
-use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret};
+use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret, keyword};
 
 use crate::stats;
 
@@ -44,11 +45,19 @@ pub struct Settings {
 pub(crate) struct Registration {
     pub coordinators: Vec<BaseUrl>,
     pub trust: Trust,
+    /// The HTTP proxy through which the coordinators are reached. Its URL may contain a password.
+    pub proxy: Option<reqwest::Proxy>,
+    /// For an outbound agent, this is [`OUTBOUND_URL`].
     pub advertise_url: BaseUrl,
     pub name: Name,
     pub mode: Mode,
     pub max_instances: i32,
     pub interval: Duration,
+}
+
+keyword! {
+    /// Which side opens the connections over which the coordinators call the agent.
+    Connect { Inbound = "inbound", Outbound = "outbound" }
 }
 
 /// The limits and options that every container gets.
@@ -137,12 +146,28 @@ impl Settings {
 }
 
 impl Registration {
+    pub fn is_outbound(&self) -> bool {
+        is_outbound(&self.advertise_url)
+    }
+
+    /// Prepares a client for the coordinators.
+    pub fn http_client(&self) -> reqwest::ClientBuilder {
+        self.proxy.iter().cloned().fold(self.trust.http_client(), reqwest::ClientBuilder::proxy)
+    }
+
     fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
         let coordinators = settings.list("main_url")?;
         let authorities = tls::read_trust(settings, "tls.ca_file")?;
         let trust =
             settings.optional::<Fingerprint>("tls.main_fingerprint")?.map_or(authorities, Trust::Pinned);
-        let advertise_url = settings.optional("advertise_url")?;
+        let proxy = settings.secret("proxy_url")?.map(|url| reqwest::Proxy::all(url.expose())).transpose();
+        let proxy =
+            proxy.map_err(|_| settings.error("proxy_url", "it must be a URL such as http://proxy:3128"))?;
+        let given_url = settings.optional("advertise_url")?;
+        let advertise_url = match settings.or("connect", "inbound")? {
+            Connect::Inbound => given_url,
+            Connect::Outbound => OUTBOUND_URL.parse().ok(),
+        };
         let name = settings.or("node_name", &host_name())?;
         let mode = settings.or("mode", "Mixed")?;
         let max_instances = settings.number("max_instances", DEFAULT_MAX_INSTANCES, 1..=10_000)?;
@@ -150,10 +175,13 @@ impl Registration {
         if coordinators.is_empty() {
             return Ok(Ok(None));
         }
-        let advertise_url =
-            settings.require("advertise_url", advertise_url, "where coordinators reach this agent");
+        let advertise_url = settings.require(
+            "advertise_url",
+            advertise_url,
+            "where coordinators reach this agent, unless `connect` is `outbound`",
+        );
         Ok(advertise_url.map(|advertise_url| {
-            Some(Self { coordinators, trust, advertise_url, name, mode, max_instances, interval })
+            Some(Self { coordinators, trust, proxy, advertise_url, name, mode, max_instances, interval })
         }))
     }
 }

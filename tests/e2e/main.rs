@@ -31,6 +31,7 @@ mod money;
 mod nodes;
 mod notifications;
 mod operations;
+mod outbound;
 mod populated;
 mod queue;
 mod rollouts;

@@ -24,6 +24,9 @@ async fn the_official_client_backtests_and_sweeps_on_two_processes_and_trades_on
     }
     let tester = api.with_token("tester", &["backtest"]).await;
     let trader = api.with_token("trader", &["trade"]).await;
+    let from_a_page = Api::new(&url, &tester.token).request(reqwest::Method::POST, "/mcp");
+    let from_a_page = from_a_page.header("origin", "https://example.com").json(&json!({}));
+    cfleet_tests::Reply::to(from_a_page).await.unwrap().assert_refused(403, "Origin");
     shell(&format!(
         "{}/bin/python clients/use_mcp.py {url}/mcp {} {}",
         tool("clients").display(),

@@ -126,3 +126,35 @@ async fn a_flapping_node_is_reported_three_times_and_then_once_more_and_a_reclai
         "The run bot: Node unreachable - instance reclaimed; its lease has ended, so it fails over in 1s";
     until("its user is told", async || user.notifications().await == [reclaimed]).await;
 }
+
+#[tokio::test]
+async fn a_refusal_by_telegram_is_shown_with_its_reason_and_loses_no_alert() {
+    let rig = Rig::new().await;
+    let address = rig.address();
+    let hook = Fake::start(address, async |call| {
+        let (status, body) = match call.repeats {
+            0 => {
+                (StatusCode::BAD_REQUEST, json!({"ok": false, "description": "Bad Request: chat not found"}))
+            }
+            _ => (
+                StatusCode::TOO_MANY_REQUESTS,
+                json!({"description": "Too Many", "parameters": {"retry_after": 500}}),
+            ),
+        };
+        (status, axum::Json(body)).into_response()
+    })
+    .await;
+    let (_replica, api) =
+        rig.replica(&[("notifications.allowed_networks", &*format!("{}/32", address.ip()))]).await;
+    let request =
+        json!({"name": "chat", "format": "telegram", "chatId": "7", "url": format!("{}/send", hook.url)});
+    let id = api.post("/api/webhooks", request).await.ok()["id"].take();
+    api.post(&format!("/api/webhooks/{}/test", text(&id)), json!({})).await.ok();
+    let is_limited = |list: &serde_json::Value| {
+        list["items"][0]["problem"].as_str().is_some_and(|why| why.ends_with("Too Many"))
+    };
+    assert_eq!(api.once("/api/webhooks", "has tried again", is_limited).await["items"][0]["pending"], 1);
+    assert_eq!(rig.postgres.query("select due_at > now() + interval '400 s' from outbox").await, "t");
+    assert!(hook.calls("send")[0].headers["user-agent"].to_str().unwrap().starts_with("cfleet/"));
+    assert!(api.get("/").await.text.contains("Webhook chat"));
+}

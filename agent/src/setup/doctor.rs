@@ -87,9 +87,10 @@ fn space(folder: &Path, settings: &Settings) -> Finding {
 fn interpret(url: &BaseUrl, registration: &Registration, reply: CheckupReply) -> Vec<Finding> {
     let Registration { name, advertise_url, .. } = registration;
     let call = match reply.call_problem {
+        None if registration.is_outbound() => Severity::Fine.on("Coordinator", format!("{url} answers")),
         None => Severity::Fine.on("Coordinator", format!("{url} answers, and reaches {advertise_url}")),
         Some(problem) => {
-            let advice = "open that port to it, or correct `advertise_url`";
+            let advice = "open that port to it, correct `advertise_url`, or join with --outbound";
             Severity::Problem
                 .on("Coordinator", format!("{url} cannot reach {advertise_url}: {problem}; {advice}"))
         }
@@ -117,7 +118,7 @@ impl JoinCheck {
         let stored: Option<Identity> = disk::load_json(&layout::certificate(&settings.data_root))?;
         let certificate = if matches!(settings.tls, ServerTls::SelfSigned) { stored } else { None };
         Ok(Self {
-            http: registration.trust.http_client().timeout(TIMEOUT).build()?,
+            http: registration.http_client().timeout(TIMEOUT).build()?,
             bearers: own.flatten().into_iter().chain([settings.jwt_secret.clone()]).collect(),
             checkup: Checkup {
                 name: registration.name.clone(),

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::doctor::{JoinCheck, examine};
 use crate::Settings;
+use crate::settings::Connect;
 
 const DEFAULT_PORT: u16 = 7401;
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,6 +37,9 @@ pub struct Join {
     /// The URL at which the coordinators reach this agent [default: port 7401 of this machine's address towards them]
     #[arg(long, value_name = "URL")]
     advertise_url: Option<BaseUrl>,
+    /// Dial out to the coordinators, so that this machine needs no open port and no fixed address
+    #[arg(long, conflicts_with = "advertise_url")]
+    outbound: bool,
     /// The node's name [default: this machine's name]
     #[arg(long)]
     name: Option<Name>,
@@ -90,6 +94,25 @@ impl Join {
         let urls = self.coordinators.iter().map(BaseUrl::as_str).collect();
         let mut changes =
             vec![("main_url", toml_edit::Value::Array(urls)), ("jwt_secret", token.expose().trim().into())];
+        let connect = current.optional::<Connect>("connect")?;
+        if self.outbound {
+            changes.push(("connect", Connect::Outbound.as_str().into()));
+        } else if self.advertise_url.is_some() || connect != Some(Connect::Outbound) {
+            changes.extend(connect.map(|_| ("connect", Connect::Inbound.as_str().into())));
+            changes.extend(self.inbound_settings(&mut current).await?);
+        }
+        // The machine's name may change at the next boot, and the node's name must not.
+        let name = self.name.as_ref().map(ToString::to_string).or(current.optional("node_name")?);
+        changes.push(("node_name", name.unwrap_or_else(cfleet_runtime::process::host_name).into()));
+        changes.extend(self.fingerprint.map(|pin| ("tls.main_fingerprint", pin.to_string().into())));
+        changes.extend(self.mode.map(|mode| ("mode", mode.as_str().into())));
+        changes.extend(self.max_instances.map(|slots| ("max_instances", i64::from(slots).into())));
+        with_settings(old, changes)
+    }
+
+    /// Returns the settings with which the coordinators can call this machine.
+    async fn inbound_settings(&self, current: &mut Reader) -> Result<Vec<(&'static str, toml_edit::Value)>> {
+        let mut changes = Vec::new();
         let mut setting = |key| current.optional::<String>(key);
         let listen = setting("listen")?;
         let has_certificate = setting("tls.cert_file")?.is_some();
@@ -112,13 +135,7 @@ impl Join {
         if !has_certificate && setting("tls.self_signed")?.is_none() {
             changes.push(("tls.self_signed", (advertise_url.scheme() == "https").into()));
         }
-        // The machine's name may change at the next boot, and the node's name must not.
-        let name = self.name.as_ref().map(ToString::to_string).or(setting("node_name")?);
-        changes.push(("node_name", name.unwrap_or_else(cfleet_runtime::process::host_name).into()));
-        changes.extend(self.fingerprint.map(|pin| ("tls.main_fingerprint", pin.to_string().into())));
-        changes.extend(self.mode.map(|mode| ("mode", mode.as_str().into())));
-        changes.extend(self.max_instances.map(|slots| ("max_instances", i64::from(slots).into())));
-        with_settings(old, changes)
+        Ok(changes)
     }
 
     /// Returns the address from which this machine reaches the first coordinator.

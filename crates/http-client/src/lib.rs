@@ -11,7 +11,7 @@ mod trust;
 use std::time::Duration;
 
 pub use failures::{explain_failure, root_cause};
-pub use replies::{detail_lines_of, detail_of, is_problem};
+pub use replies::{detail_lines_of, detail_of, error_body_of, is_problem};
 pub use trust::{CRYPTO, Trust, load_authorities};
 
 /// How long cfleet's servers let a peer take over a handshake or a request's headers, or stay idle between requests.

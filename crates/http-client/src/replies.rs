@@ -1,7 +1,7 @@
 //! Turns a peer's error reply into text that can be shown to a user.
 
 use cfleet_types::{Problem, one_line};
-use reqwest::header;
+use reqwest::{StatusCode, header};
 
 /// Reading an error reply stops once this much of it has arrived.
 const MAX_ERROR_BYTES: usize = 64 * 1024;
@@ -11,17 +11,28 @@ pub async fn detail_of(response: reqwest::Response) -> String {
     one_line(&detail_lines_of(response).await.join(" "))
 }
 
-/// Returns the reason in an error reply line by line, for a reply that can list several mistakes.
-pub async fn detail_lines_of(mut response: reqwest::Response) -> Vec<String> {
+/// Reads as much of an error reply's body as a reason can take.
+pub async fn error_body_of(mut response: reqwest::Response) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
         body.extend_from_slice(&chunk);
     }
-    match serde_json::from_slice::<Problem>(&body) {
+    body
+}
+
+/// Returns the reason in an error reply line by line, for a reply that can list several mistakes.
+pub async fn detail_lines_of(response: reqwest::Response) -> Vec<String> {
+    let status = response.status();
+    match serde_json::from_slice::<Problem>(&error_body_of(response).await) {
         Ok(problem) if !problem.detail.is_empty() => problem.detail.lines().map(one_line).collect(),
-        _ => vec![response.status().to_string()],
+        _ if status == StatusCode::PAYLOAD_TOO_LARGE => {
+            vec![
+                "A proxy has refused the request as too large; in nginx, raise `client_max_body_size`".into(),
+            ]
+        }
+        _ => vec![status.to_string()],
     }
 }
 

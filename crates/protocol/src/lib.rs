@@ -15,6 +15,7 @@ mod exit;
 mod heartbeat;
 
 pub mod token;
+pub mod tunnel;
 
 pub use activity::*;
 pub use checkup::*;

@@ -15,6 +15,7 @@ pub mod server;
 pub mod settings;
 pub mod systemd;
 pub mod tls;
+pub mod tunnel;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -169,12 +169,16 @@ impl Connection {
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades();
         if self.shutdown.run_until_cancelled(&mut connection).await.is_none() {
             std::pin::Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await.ok();
         }
-        linger(connection.into_parts().io.into_inner()).await;
+        // A connection that has become a tunnel lives on, and has no parts left.
+        if let Some(parts) = connection.into_parts() {
+            linger(parts.io.into_inner()).await;
+        }
     }
 }
 

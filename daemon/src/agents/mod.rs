@@ -1,12 +1,14 @@
 //! The client for the agents' HTTP API. Each route uses one of the policies in [`policy`].
 
 mod policy;
+mod tunnels;
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cfleet_http_client::{Trust, explain_failure};
+use cfleet_protocol::tunnel::is_outbound;
 use cfleet_protocol::{
     HOME_DIGEST_HEADER, HOME_LEFT_OUT_HEADER, HaltQuery, HomeQuery, Info, LOG_OFFSET_HEADER, LogQuery,
     MachineStats, Phase, Prefetch, Prefetched, ReportFormat, Start, Status, StatusQuery, VERSION,
@@ -16,7 +18,9 @@ use cfleet_runtime::lock;
 use cfleet_types::{BaseUrl, Fingerprint, HumanDuration, Image, Secret, UserId};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 
+use self::policy::Transport;
 pub use self::policy::{Error, Result, next_chunk};
+use self::tunnels::Tunnels;
 
 /// How long an agent may wait for a change of phase. This must be shorter than the timeout of one try of a read.
 const LONG_POLL: Duration = Duration::from_secs(8);
@@ -34,6 +38,7 @@ pub struct Endpoint {
 
 /// Makes clients for agents, and shares their connections between callers.
 pub struct Agents {
+    pub tunnels: Arc<Tunnels>,
     trust: Trust,
     /// There is one client for each pinned certificate, and one for all agents that have none.
     clients: Mutex<HashMap<Option<Fingerprint>, reqwest::Client>>,
@@ -41,14 +46,19 @@ pub struct Agents {
 
 impl Agents {
     pub fn new(trust: Trust) -> Self {
-        Self { trust, clients: Mutex::default() }
+        Self { tunnels: Arc::default(), trust, clients: Mutex::default() }
     }
 
     /// Returns a client for the agent at `endpoint`.
     pub fn at(&self, endpoint: Endpoint) -> Agent {
         let certificate = endpoint.certificate;
         let http = lock(&self.clients).entry(certificate).or_insert_with(|| self.client(certificate)).clone();
-        Agent { http, endpoint }
+        let transport = if is_outbound(&endpoint.base_url) {
+            Transport::Tunnel(self.tunnels.clone(), endpoint.secret.fingerprint())
+        } else {
+            Transport::Direct
+        };
+        Agent { http, endpoint, transport }
     }
 
     /// Checks that an agent answers at `base_url`. The address comes from a caller, so nothing of a reply's body is
@@ -75,6 +85,7 @@ impl Agents {
 pub struct Agent {
     http: reqwest::Client,
     endpoint: Endpoint,
+    transport: Transport,
 }
 
 /// How far to read a container's log.
@@ -108,45 +119,49 @@ fn header<T: std::str::FromStr>(response: &Response, name: &str) -> Option<T> {
 
 impl Agent {
     pub async fn info(&self) -> Result<Info> {
-        policy::read(|| self.request(Method::GET, "/api/info"), policy::json).await
+        self.transport.read(|| self.request(Method::GET, "/api/info"), policy::json).await
     }
 
     pub async fn stats(&self) -> Result<MachineStats> {
-        policy::read(|| self.request(Method::GET, "/api/node/stats"), policy::json).await
+        self.transport.read(|| self.request(Method::GET, "/api/node/stats"), policy::json).await
     }
 
     /// Returns the container's status. With `while_phase`, a cfleet agent waits some seconds for another phase before
     /// it answers.
     pub async fn status(&self, container: &str, while_phase: Option<Phase>) -> Result<Status> {
         let query = StatusQuery { wait: while_phase.map(|_| HumanDuration(LONG_POLL)), while_phase };
-        policy::read(
-            || Ok(self.container_request(container, Method::GET, "status")?.query(&query)),
-            policy::json,
-        )
-        .await
+        self.transport
+            .read(
+                || Ok(self.container_request(container, Method::GET, "status")?.query(&query)),
+                policy::json,
+            )
+            .await
     }
 
     /// A report can be large, so the read's deadline covers only the start of the reply.
     pub async fn report(&self, container: &str, format: ReportFormat) -> Result<Response> {
-        policy::read(
-            || self.container_request(container, Method::GET, format.route()),
-            |response| async { Ok(response) },
-        )
-        .await
+        self.transport
+            .read(
+                || self.container_request(container, Method::GET, format.route()),
+                |response| async { Ok(response) },
+            )
+            .await
     }
 
     /// Opens the container's log at `offset`. A legacy agent ignores the query, and follows the log from its start.
     pub async fn log(&self, container: &str, offset: u64, mode: LogRead) -> Result<LogStream> {
         let query = LogQuery { offset: Some(offset), follow: Some(mode == LogRead::Follow) };
-        let body =
-            policy::stream(self.container_request(container, Method::GET, "logs")?.query(&query)).await?;
+        let body = self
+            .transport
+            .stream(self.container_request(container, Method::GET, "logs")?.query(&query))
+            .await?;
         Ok(LogStream { offset: header(&body, LOG_OFFSET_HEADER).unwrap_or(0), body })
     }
 
     /// Returns `None` if the container has no home folder.
     pub async fn home(&self, container: &str, query: &HomeQuery) -> Result<Option<HomeReply>> {
         let request = self.container_request(container, Method::GET, "home")?.query(query);
-        let reply = match policy::read_slowly(request).await {
+        let reply = match self.transport.read_slowly(request).await {
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => return Ok(None),
             other => other?,
         };
@@ -161,7 +176,7 @@ impl Agent {
     pub async fn prefetch(&self, image: &Image) -> Result<Prefetched> {
         let request =
             || Ok(self.request(Method::POST, "/api/images")?.json(&Prefetch { image: image.clone() }));
-        policy::read(request, policy::json).await
+        self.transport.read(request, policy::json).await
     }
 
     /// Asks the agent to start a container. A cfleet agent answers with the container's status, and a legacy agent
@@ -172,13 +187,13 @@ impl Agent {
         let request = cfleet_runtime::work_on_bytes(file_bytes, || request.json(&start));
         // The files can be large, and the request has its own copy of them by now.
         drop(start);
-        policy::write_with_reply(request).await
+        self.transport.write_with_reply(request).await
     }
 
     /// Returns whether the agent has the file with this digest in its cache.
     pub async fn has_file(&self, digest: Fingerprint) -> Result<bool> {
         let request = || self.request(Method::HEAD, &format!("/api/files/{digest}"));
-        match policy::read(request, |_| async { Ok(true) }).await {
+        match self.transport.read(request, |_| async { Ok(true) }).await {
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(false),
             other => other,
         }
@@ -186,22 +201,22 @@ impl Agent {
 
     /// Uploads a file to the agent's cache, so that later starts can name it by its digest.
     pub async fn keep_file(&self, digest: Fingerprint, content: Vec<u8>) -> Result<()> {
-        policy::write(self.request(Method::PUT, &format!("/api/files/{digest}"))?.body(content)).await
+        self.transport.write(self.request(Method::PUT, &format!("/api/files/{digest}"))?.body(content)).await
     }
 
     /// Ends the container, or rules out its start, and keeps its log and reports.
     pub async fn halt(&self, container: &str, query: HaltQuery) -> Result<()> {
-        policy::write(self.container_request(container, Method::POST, "halt")?.query(&query)).await
+        self.transport.write(self.container_request(container, Method::POST, "halt")?.query(&query)).await
     }
 
     /// Stops the container if need be, and removes it with its log and reports.
     pub async fn remove(&self, container: &str) -> Result<()> {
-        policy::write(self.container_request(container, Method::POST, "stop")?).await
+        self.transport.write(self.container_request(container, Method::POST, "stop")?).await
     }
 
     /// Deletes the node's market-data caches, of one user or of all.
     pub async fn clean(&self, user: Option<UserId>) -> Result<()> {
-        policy::write(self.request(Method::POST, "/api/node/clean")?.query(&[("userId", user)])).await
+        self.transport.write(self.request(Method::POST, "/api/node/clean")?.query(&[("userId", user)])).await
     }
 
     /// Begins a request to one of a container's routes.

@@ -1,14 +1,17 @@
 //! The timeouts and retries of calls to agents. Reads are retried, writes never are, and streams have no timeout.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::Retryable;
 use bytes::Bytes;
 use cfleet_http_client::{detail_of, is_problem, root_cause};
-use cfleet_types::{Backoff, HumanDuration, MIB, one_line};
+use cfleet_types::{Backoff, Fingerprint, HumanDuration, MIB, one_line};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
+
+use super::tunnels::{self, Tunnels};
 
 const READ_RETRIES: u32 = 3;
 const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(1));
@@ -59,37 +62,70 @@ impl From<reqwest::Error> for Error {
     }
 }
 
-/// Sends a request that is safe to repeat, and retries it after transient errors. `consume` reads the reply within
-/// the same timeout.
-pub async fn read<T, F: Future<Output = Result<T>>>(
-    request: impl Fn() -> Result<RequestBuilder>,
-    consume: impl Fn(Response) -> F,
-) -> Result<T> {
-    let once = || within(READ_TRY_TIMEOUT, async { consume(send(request()?).await?).await });
-    let pauses = READ_BACKOFF.jittered_pauses(READ_RETRIES);
-    within(READ_TOTAL_TIMEOUT, once.retry(pauses).when(Error::is_transient)).await
+impl From<tunnels::Error> for Error {
+    fn from(error: tunnels::Error) -> Self {
+        match error {
+            tunnels::Error::Closed => Self::NotSent(error.to_string()),
+            tunnels::Error::Broken(cause) => Self::Unanswered(one_line(&cause)),
+        }
+    }
 }
 
-/// Sends a read once, with a long timeout, because the agent may take long to prepare the reply.
-pub async fn read_slowly(request: RequestBuilder) -> Result<Response> {
-    within(READ_TOTAL_TIMEOUT, send(request)).await
+/// The way by which requests reach an agent.
+pub enum Transport {
+    /// The replica connects to the agent's URL.
+    Direct,
+    /// The replica uses the tunnel that was opened with the secret of this fingerprint.
+    Tunnel(Arc<Tunnels>, Fingerprint),
 }
 
-/// Sends a request once, because the agent may have acted even if no reply arrives.
-pub async fn write(request: RequestBuilder) -> Result<()> {
-    within(WRITE_TIMEOUT, send(request)).await?;
-    Ok(())
-}
+impl Transport {
+    /// Sends a request that is safe to repeat, and retries it after transient errors. `consume` reads the reply within
+    /// the same timeout.
+    pub async fn read<T, F: Future<Output = Result<T>>>(
+        &self,
+        request: impl Fn() -> Result<RequestBuilder>,
+        consume: impl Fn(Response) -> F,
+    ) -> Result<T> {
+        let once = || within(READ_TRY_TIMEOUT, async { consume(self.send(request()?).await?).await });
+        let pauses = READ_BACKOFF.jittered_pauses(READ_RETRIES);
+        within(READ_TOTAL_TIMEOUT, once.retry(pauses).when(Error::is_transient)).await
+    }
 
-/// Works like [`write()`], and returns the reply if that can be read. The write has gone through even if it cannot.
-pub async fn write_with_reply<T: DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
-    let response = within(WRITE_TIMEOUT, send(request)).await?;
-    Ok(within(READ_TRY_TIMEOUT, json(response)).await.ok())
-}
+    /// Sends a read once, with a long timeout, because the agent may take long to prepare the reply.
+    pub async fn read_slowly(&self, request: RequestBuilder) -> Result<Response> {
+        within(READ_TOTAL_TIMEOUT, self.send(request)).await
+    }
 
-/// Sends a request without a timeout, for a reply that may go on for ever.
-pub async fn stream(request: RequestBuilder) -> Result<Response> {
-    send(request).await
+    /// Sends a request once, because the agent may have acted even if no reply arrives.
+    pub async fn write(&self, request: RequestBuilder) -> Result<()> {
+        within(WRITE_TIMEOUT, self.send(request)).await?;
+        Ok(())
+    }
+
+    /// Works like [`Self::write`], and returns the reply if that can be read. The write has gone through even if it cannot.
+    pub async fn write_with_reply<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Option<T>> {
+        let response = within(WRITE_TIMEOUT, self.send(request)).await?;
+        Ok(within(READ_TRY_TIMEOUT, json(response)).await.ok())
+    }
+
+    /// Sends a request without a timeout, for a reply that may go on for ever.
+    pub async fn stream(&self, request: RequestBuilder) -> Result<Response> {
+        self.send(request).await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = match self {
+            Self::Direct => request.send().await?,
+            Self::Tunnel(tunnels, secret) => tunnels.send(*secret, request.build()?).await?,
+        };
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let is_problem = is_problem(&response);
+        Err(Error::Rejected { status, detail: detail_of(response).await, is_problem })
+    }
 }
 
 /// Parses a reply. It stops reading after about 1 MiB, so that a faulty agent cannot fill the replica's memory.
@@ -107,16 +143,6 @@ pub async fn json<T: DeserializeOwned>(mut response: Response) -> Result<T> {
 /// Returns the next piece of a body that is not expected to pause, and fails if it does pause.
 pub async fn next_chunk(response: &mut Response) -> Result<Option<Bytes>> {
     within(READ_TRY_TIMEOUT, async { Ok(response.chunk().await?) }).await
-}
-
-async fn send(request: RequestBuilder) -> Result<Response> {
-    let response = request.send().await?;
-    let status = response.status();
-    if status.is_success() {
-        return Ok(response);
-    }
-    let is_problem = is_problem(&response);
-    Err(Error::Rejected { status, detail: detail_of(response).await, is_problem })
 }
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {

@@ -116,7 +116,7 @@ impl FromRequestParts<Arc<Service>> for Address {
             parts.headers.get_all("x-forwarded-for").into_iter().filter_map(|value| value.to_str().ok());
         let mut hops =
             headers.flat_map(|value| value.split(',')).rev().map_while(|hop| hop.trim().parse().ok());
-        while service.settings().trusted_proxies.contains(&address)
+        while service.settings().trusted_proxies.iter().any(|proxies| proxies.0.contains(&address))
             && let Some(hop) = hops.next()
         {
             address = hop;

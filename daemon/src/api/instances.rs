@@ -250,6 +250,8 @@ fn untrusted(content_type: &'static str, body: Body) -> Response {
         (header::CONTENT_TYPE, content_type),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CONTENT_SECURITY_POLICY, "sandbox allow-scripts"),
+        // nginx would otherwise keep back the lines of a followed log.
+        (header::HeaderName::from_static("x-accel-buffering"), "no"),
     ];
     (headers, body).into_response()
 }

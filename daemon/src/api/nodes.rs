@@ -3,9 +3,13 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use cfleet_api_types::{Force, Intake, NewNode, Node, Page, PageQuery, RotateSecret};
+use cfleet_protocol::tunnel::{REPLICA_HEADER, TUNNEL_ROUTE, TunnelQuery};
 use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatReply, MachineStats, VERSION};
 use cfleet_runtime::http::{Body, Path, Query};
+use cfleet_runtime::tunnel::Offer;
 use cfleet_types::{NodeId, UserId};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -19,7 +23,8 @@ use crate::settings::NodesUi;
 
 /// Returns the routes. Hidden ones are left out altogether, so that not even a bad request gives them away.
 pub fn routes(shown: NodesUi) -> Routes {
-    let for_agents = Routes::new().routes(routes!(register)).routes(routes!(check));
+    let for_agents =
+        Routes::new().routes(routes!(register)).routes(routes!(check)).route(TUNNEL_ROUTE, get(open_tunnel));
     if shown == NodesUi::Hidden {
         return for_agents;
     }
@@ -77,6 +82,19 @@ async fn check(
     body: Body,
 ) -> Reply<Json<CheckupReply>> {
     Ok(Json(service.check_agent(credential, body.json()?, from).await?))
+}
+
+/// Opens an outbound agent's tunnel. OpenAPI cannot describe that, so only `docs/node-protocol.md` does.
+async fn open_tunnel(
+    State(service): Shared,
+    credential: NodeCredential,
+    Query(query): Query<TunnelQuery>,
+    offer: Offer,
+) -> Reply<Response> {
+    let granted = offer.reply();
+    let is_accepted = service.accept_tunnel(credential, query, offer).await?;
+    let reply = if is_accepted { granted } else { StatusCode::NO_CONTENT.into_response() };
+    Ok(([(REPLICA_HEADER, service.replica_id().to_string())], reply).into_response())
 }
 
 /// Lists the nodes in order of name.

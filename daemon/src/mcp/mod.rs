@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use cfleet_runtime::VERSION;
@@ -59,6 +59,19 @@ async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Rejection> {
+    // Only a browser sends an origin, and no other site's page may use the tools.
+    let own =
+        url::Url::parse(service.settings().public_url.as_str()).map(|url| url.origin().ascii_serialization());
+    if request
+        .headers()
+        .get(header::ORIGIN)
+        .is_some_and(|origin| own.as_deref().ok() != origin.to_str().ok().or(Some("")))
+    {
+        return Err(Rejection::new(
+            StatusCode::FORBIDDEN,
+            "The request's `Origin` is not that of `public_url`",
+        ));
+    }
     let refusal = || {
         Rejection::new(
             StatusCode::UNAUTHORIZED,

@@ -27,6 +27,7 @@ mod storage;
 mod submission;
 mod sweeps;
 mod trading;
+mod tunnels;
 mod users;
 
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use cfleet_protocol::tunnel::is_outbound;
 use cfleet_protocol::{Checkup, CheckupReply, Heartbeat, HeartbeatExtras, HeartbeatReply, ReplyExtras};
 use cfleet_types::{Fingerprint, NodeId, Secret};
 use tokio::time::timeout;
@@ -21,7 +22,7 @@ const MAX_TRIES: usize = 4;
 /// A bearer token that has been found to be the join token or some node's secret.
 pub struct NodeCredential {
     bearer: Secret,
-    kind: CredentialKind,
+    pub(super) kind: CredentialKind,
 }
 
 impl Service {
@@ -159,7 +160,12 @@ impl Service {
     ) -> Result<CheckupReply> {
         self.context.rate_limiter.admit(RateLimitKey::Registration, from)?;
         self.check_readiness().await?;
-        let call_problem = self.context.agents.probe(&checkup.base_url, checkup.certificate).await.err();
+        let call_problem = if is_outbound(&checkup.base_url) {
+            self.check_upgraded("An outbound agent").await?;
+            None
+        } else {
+            self.context.agents.probe(&checkup.base_url, checkup.certificate).await.err()
+        };
         let holder = self.store.find_node(&checkup.name).await?;
         let is_holder = holder
             .as_ref()

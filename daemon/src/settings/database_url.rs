@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use cfleet_http_client::{Trust, load_authorities};
+use cfleet_http_client::{Trust, load_authorities, root_cause};
 use cfleet_runtime::process::host_name;
 use cfleet_types::Invalid;
 use tokio_postgres::Config;
@@ -39,8 +39,13 @@ impl FromStr for DatabaseUrl {
         let text = text.trim();
         let (rest, tls) = if text.contains("://") { split_url(text) } else { split_pairs(text) };
         let example = "is not a URL such as postgres://cfleet:password@db/cfleet";
-        let config: Config =
-            rest.parse().map_err(|_| Invalid(format!("{example}, or has an unknown option")))?;
+        let config: Config = rest.parse().map_err(|error: tokio_postgres::Error| {
+            // These two causes quote only an option's name.
+            let cause = root_cause(&error);
+            let names_option =
+                ["unknown option", "invalid value for option"].iter().any(|start| cause.starts_with(start));
+            Invalid(if names_option { format!("has an {cause}") } else { example.to_owned() })
+        })?;
         if config.get_hosts().is_empty() {
             return Err(Invalid(format!("{example}: it names no host")));
         }
@@ -198,5 +203,15 @@ mod tests {
         ] {
             assert!(!text.parse::<DatabaseUrl>().unwrap_err().0.contains("hunter2"));
         }
+    }
+}
+
+#[test]
+fn a_refused_option_is_named_and_the_password_is_not() {
+    for (url, expected) in [
+        ("postgres://cfleet:hidden@db/cfleet?pool_max_conns=5", "has an unknown option `pool_max_conns`"),
+        ("Host=db;Password=hidden;Port=many", "has an invalid value for option `port`"),
+    ] {
+        assert_eq!(url.parse::<DatabaseUrl>().unwrap_err().0, expected);
     }
 }

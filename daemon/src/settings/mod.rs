@@ -38,7 +38,7 @@ pub struct Settings {
     /// The authorities to trust for agents whose certificates the operator has provided.
     pub trust: Trust,
     /// The addresses whose `X-Forwarded-For` header is believed.
-    pub trusted_proxies: Vec<IpAddr>,
+    pub trusted_proxies: Vec<Network>,
     pub database: Database,
     /// The keys for the secrets in Postgres. The first one encrypts, and all of them decrypt.
     pub secret_keys: Vec<Secret>,
@@ -55,6 +55,21 @@ pub struct Settings {
     pub ping: Option<Ping>,
     pub storage: Storage,
     pub copy: CopySettings,
+}
+
+/// A range of addresses, which may be written as a single address.
+#[derive(Debug)]
+pub struct Network(pub ipnet::IpNet);
+
+impl std::str::FromStr for Network {
+    type Err = cfleet_types::Invalid;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let range = text.parse().ok().or_else(|| Some(text.parse::<IpAddr>().ok()?.into()));
+        range
+            .map(Self)
+            .ok_or_else(|| cfleet_types::Invalid::value(text, "an address, or a range such as 10.0.0.0/8"))
+    }
 }
 
 /// The `database.*` settings.

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use cfleet_protocol::{AgentProfile, Heartbeat, LEEWAY, Phase};
-use cfleet_types::{AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret, one_line};
+use cfleet_types::{
+    AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret, SessionId, one_line,
+};
 use chrono::Utc;
 use postgres_types::Json;
 
@@ -106,6 +108,18 @@ impl Store {
                 .column(&self.db)
                 .await?;
         Ok(names.pop())
+    }
+
+    /// Whether this is the agent process that has last registered with the secret, for a node that is not revoked.
+    pub async fn is_registered_session(&self, secret: Fingerprint, session: SessionId) -> Result<bool> {
+        sql!(
+            "select exists (select from nodes where secret_fingerprint = @secret and session_id = @session
+                                                and deleted_at is null and intake <> {Intake::Revoked})",
+            secret,
+            session,
+        )
+        .value(&self.db)
+        .await
     }
 
     /// Returns the fingerprints of all nodes' own secrets.

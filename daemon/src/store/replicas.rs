@@ -48,6 +48,11 @@ impl Store {
         Ok(replicas.into_iter().map(|Json(replica)| replica).collect())
     }
 
+    /// Returns the ids of the replicas that are running.
+    pub async fn replica_ids(&self) -> Result<Vec<Uuid>> {
+        sql!("select id from replicas where seen_at > now() - interval '15 seconds'").column(&self.db).await
+    }
+
     pub async fn has_replica_of_first_release(&self) -> Result<bool> {
         sql!("select {HAS_FIRST_RELEASE}" with [HAS_FIRST_RELEASE]).value(&self.db).await
     }

@@ -26,6 +26,8 @@ use crate::tracker::TrackedAttempts;
 /// Work waits at most this long when every notification from Postgres is lost.
 const QUEUE_POLL: Duration = Duration::from_secs(2);
 const REPLICA_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// A replica that has just started is without tunnels for about this long.
+const REPLICA_POLL: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 const LOCK_WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// A profile without a living host is reported after twice this time, plus at most two of [`HOST_POLL`].
@@ -53,6 +55,7 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     loops.spawn(LoopSpec::named("quota checker"), None, alerts::check_quotas);
     loops.spawn(PINGER, None, alerts::ping);
     loops.spawn(LoopSpec::named("prober"), None, prober::probe_due);
+    loops.spawn(LoopSpec::named("replica announcer"), None, announce_replicas);
     loops.spawn(ATTEMPT_CLAIMER, None, claim_attempts);
     loops.spawn(LoopSpec::named("notifier"), None, notifier::notify);
     loops.spawn(LoopSpec::named("pruner"), None, prune);
@@ -153,6 +156,15 @@ async fn record_replica(context: Arc<Context>) -> Result<Duration> {
         .record_replica(context.replica_id, &context.settings.as_replica(), &context.loops.statuses())
         .await?;
     Ok(REPLICA_HEARTBEAT_INTERVAL)
+}
+
+/// Tells outbound agents which replicas are running, so that they open a tunnel to each.
+async fn announce_replicas(context: Arc<Context>) -> Result<Duration> {
+    let tunnels = &context.agents.tunnels;
+    if tunnels.forget_unused() {
+        tunnels.set_replicas(context.store.replica_ids().await?.into_iter().collect());
+    }
+    Ok(REPLICA_POLL)
 }
 
 async fn report_unattended_profiles(context: Arc<Context>) -> Result<Duration> {

@@ -4,10 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use cfleet_api_types::{Notification, WebhookFormat};
-use cfleet_http_client::{Trust, root_cause};
-use cfleet_types::{HumanDuration, Invalid, Secret};
+use cfleet_http_client::{Trust, error_body_of, root_cause};
+use cfleet_runtime::VERSION;
+use cfleet_types::{HumanDuration, Invalid, Secret, one_line};
 use ipnet::IpNet;
-use reqwest::{StatusCode, header};
+use reqwest::{Response, StatusCode, header};
+use serde::Deserialize;
 use tokio::time::timeout;
 use url::{Host, Url};
 
@@ -89,28 +91,52 @@ async fn post(
     let id = notification.id.to_string();
     let timestamp = chrono::Utc::now().timestamp();
     let request = async {
-        let request = client.build()?.post(url).header(header::CONTENT_TYPE, "application/json");
+        let request = client
+            .user_agent(format!("cfleet/{VERSION}"))
+            .build()?
+            .post(url)
+            .header(header::CONTENT_TYPE, "application/json");
         let request = request.header("webhook-signature", target.signature(&id, timestamp, &body));
         request.header("webhook-id", id).header("webhook-timestamp", timestamp).body(body).send().await
     };
     let reply = request
         .await
         .map_err(|error| transient(format!("Cannot deliver: {}", root_cause(&error.without_url()))))?;
-    let seconds =
+    if reply.status().is_success() { Ok(()) } else { Err(refusal_in(reply, format).await) }
+}
+
+/// What Discord and Telegram put in the body of a refusal.
+#[derive(Default, Deserialize)]
+struct Refusal {
+    #[serde(alias = "message")]
+    description: Option<String>,
+    retry_after: Option<f64>,
+    /// Telegram gives its `retry_after` in here.
+    parameters: Option<Box<Refusal>>,
+}
+
+async fn refusal_in(reply: Response, format: WebhookFormat) -> Failure {
+    let status = reply.status();
+    let in_header =
         reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    match reply.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(Failure {
-            reason: format!("It answered {status}"),
-            // These statuses reject this particular message, so the next one must not wait behind it.
-            is_transient: ![
-                StatusCode::BAD_REQUEST,
-                StatusCode::PAYLOAD_TOO_LARGE,
-                StatusCode::UNPROCESSABLE_ENTITY,
-            ]
-            .contains(&status),
-            retry_after: Duration::from_secs(seconds.unwrap_or(0)),
-        }),
+    let body: Refusal = serde_json::from_slice(&error_body_of(reply).await).unwrap_or_default();
+    let seconds = body.retry_after.or(body.parameters.and_then(|inner| inner.retry_after)).or(in_header);
+    // These statuses reject this particular message, so the next one must not wait behind it. Telegram also answers 400
+    // for a chat that it does not find, and every message would then be lost.
+    let is_about_message = matches!(status, StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY)
+        || status == StatusCode::BAD_REQUEST && format != WebhookFormat::Telegram;
+    // Any other receiver may quote its URL.
+    let said =
+        body.description.filter(|_| matches!(format, WebhookFormat::Discord | WebhookFormat::Telegram));
+    Failure {
+        reason: format!(
+            "It answered {status}{}",
+            said.map(|said| format!(": {}", one_line(&said))).unwrap_or_default()
+        ),
+        is_transient: !is_about_message,
+        retry_after: seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or_default(),
     }
 }
 

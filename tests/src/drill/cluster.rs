@@ -10,6 +10,8 @@ pub const SIZE: usize = 3;
 /// Each node runs at most this many containers.
 pub const SLOTS: usize = 3;
 
+/// This node's calls come through the connections that it opens itself.
+const OUTBOUND_NODE: &str = "n2";
 /// The protection against floods is all but off, so that each end can be matched with its notification.
 const UNLIMITED_NOTIFICATIONS: Settings = &[("notifications.quiet_period", "1s")];
 
@@ -117,6 +119,7 @@ impl Node {
             ("advertise_url", &*to_agent.url()),
             ("max_instances", &*SLOTS.to_string()),
             ("min_free_disk_mib", "4"),
+            ("connect", if name == OUTBOUND_NODE { "outbound" } else { "inbound" }),
             ("DOCKER_HOST", &*engine.docker_host()),
         ];
         let agent = rig.agent_at(&name, address, &main_url, &settings);

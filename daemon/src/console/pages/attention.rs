@@ -55,6 +55,9 @@ pub async fn card(view: &View, linked: &Linked) -> Result<Markup> {
     for link in service.links(caller, ALL).await?.items {
         note(Tone::Bad, "/accounts".into(), "A broker link".into(), link.problem);
     }
+    for webhook in service.webhooks(caller, ALL).await?.items {
+        note(Tone::Bad, "/notifications".into(), format!("Webhook {}", webhook.name), webhook.problem);
+    }
     let run = Some(Kind::Run);
     let yesterday = Utc::now() - TimeDelta::days(1);
     let (running, queued, failed) = tokio::try_join!(
