@@ -77,7 +77,12 @@ impl Replica {
             }
         };
         let address = if mode == ServeMode::Mcp { settings.mcp_listen } else { settings.listen };
-        let server = Server::bind(address, identity.as_ref()).await?;
+        let mut server = Server::bind(address, identity.as_ref()).await?;
+        if matches!(settings.tls, ServerTls::Provided(_))
+            && let Some(self_signed) = store.stored_identity().await?
+        {
+            server.keep_serving(&self_signed)?;
+        }
         let context = Context::new(id, settings, store, shutdown.clone());
         Ok(Self {
             mode,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use failures::{explain_failure, root_cause};
 pub use replies::{detail_lines_of, detail_of, error_body_of, is_problem};
-pub use trust::{CRYPTO, Trust, load_authorities};
+pub use trust::{CRYPTO, Trust, load_authorities, pin_protocol};
 
 /// How long cfleet's servers let a peer take over a handshake or a request's headers, or stay idle between requests.
 /// A client closes its idle connections well before that.

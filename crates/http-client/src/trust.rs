@@ -48,6 +48,11 @@ pub fn load_authorities(path: &Path) -> anyhow::Result<Vec<CertificateDer<'stati
     Ok(certificates)
 }
 
+/// Returns the ALPN protocol by which a client asks for the certificate that it has pinned. No server selects it.
+pub fn pin_protocol(pin: Fingerprint) -> Vec<u8> {
+    format!("cfleet-pin-{pin}").into_bytes()
+}
+
 impl Trust {
     /// Returns a TLS configuration that checks servers in this way, and presents no client certificate.
     pub fn client_config(&self) -> ClientConfig {
@@ -61,8 +66,12 @@ impl Trust {
 
     /// Prepares an HTTP client that sends each request once, and only to the URL that it was given.
     pub fn http_client(&self) -> reqwest::ClientBuilder {
+        let mut config = self.client_config();
+        if let Self::Pinned(pin) = self {
+            config.alpn_protocols = vec![b"http/1.1".to_vec(), pin_protocol(*pin)];
+        }
         reqwest::Client::builder()
-            .tls_backend_preconfigured(self.client_config())
+            .tls_backend_preconfigured(config)
             .retry(reqwest::retry::never())
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()

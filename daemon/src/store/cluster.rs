@@ -19,6 +19,12 @@ impl Store {
         self.execute_between_placements(sql!(file "sql/cluster/set_held.sql", is_held)).await
     }
 
+    /// Returns the self-signed identity that replicas have served, if any has.
+    pub async fn stored_identity(&self) -> Result<Option<Identity>> {
+        let sealed: Option<Vec<u8>> = sql!("select sealed_identity from cluster").value(&self.db).await?;
+        sealed.map(|sealed| self.keyring.open_json(Uuid::nil(), &sealed)).transpose()
+    }
+
     /// Returns the TLS identity that all replicas share, which is the one that the first replica to ask has offered.
     pub async fn shared_identity(&self, offered: &Identity) -> Result<Identity> {
         let sealed: Vec<u8> = sql!(

@@ -51,8 +51,9 @@ async fn a_node_behind_nat_and_nginx_sweeps_and_trades_while_a_replica_dies_and_
     nat.change_address().await;
     assert_eq!(sweeps::until_ended(&api, &disturbed).await["members"]["completed"], 12);
     let summaries = async |sweep: &str| {
-        let members = api.all(&format!("{sweep}/members"), "").await;
-        Vec::from_iter(members.iter().map(|member| member["summary"]["netProfit"].as_f64().unwrap()))
+        let ranking = api.all(&format!("{sweep}/ranking"), "").await;
+        assert!(ranking.len() == 12 && ranking[0]["summary"].is_object(), "{ranking:?}");
+        Vec::from_iter(ranking.iter().map(|member| member["summary"].clone()))
     };
     assert_eq!(summaries(&disturbed).await, summaries(&undisturbed).await);
 
