@@ -103,7 +103,8 @@ impl Transport {
         Ok(())
     }
 
-    /// Works like [`Self::write`], and returns the reply if that can be read. The write has gone through even if it cannot.
+    /// Works like [`Self::write`], and returns the reply if that can be read. The write has gone through even if it
+    /// cannot.
     pub async fn write_with_reply<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Option<T>> {
         let response = within(WRITE_TIMEOUT, self.send(request)).await?;
         Ok(within(READ_TRY_TIMEOUT, json(response)).await.ok())
