@@ -232,6 +232,10 @@ impl Trade {
             entry.mirrored = latest.mirrored;
             entry.levels = latest.levels.clone();
         }
+        // This is saved before the order is sent, so no later host takes the levels that it brings for the owner's.
+        if entry.action == Action::Open && entry.status == Status::Sending {
+            entry.mirrored = None;
+        }
         let is_same = |tracked: &mut TrackedEntry| tracked.entry.key == entry.key;
         let replaced = self
             .since_reversal
