@@ -31,6 +31,10 @@ pub fn wanted(trade: &mut Trade, view: &View, tick: &mut Tick) -> Option<Wanted>
         mirrored = mirrored.with_stop_of(source);
         state.is_stop_changing = false;
     }
+    // The first level of an ignored trailing stop has come from the source, so it goes when the source's stop does.
+    if view.keeps_own_stop() && state.is_stop_changing {
+        mirrored = mirrored.with_stop_of(source);
+    }
     let follows_stop = !view.keeps_own_stop() && (state.is_stop_changing || !mirrored.has_stop_of(source));
     let follows_target = !view.destination.rules.ignores(Aspect::TakeProfit)
         && (state.is_target_changing || mirrored.take_profit != source.take_profit);
