@@ -93,10 +93,16 @@ impl Store {
         Ok(sql!(file "sql/homes/reset_home.sql", id).count_changes(&self.db).await? > 0)
     }
 
-    /// Returns the number of the latest attempt whose container has run.
+    /// Returns the number of the latest attempt whose container has run, or may have run unseen.
     pub async fn last_started_attempt(&self, id: InstanceId) -> Result<Option<AttemptNumber>> {
-        sql!("select max(number) from attempts where instance_id = @id and started_at is not null", id)
-            .value(&self.db)
-            .await
+        sql!(
+            "select max(number) from attempts
+             where instance_id = @id and ended_at is not null
+               and (started_at is not null or exit_code is not null
+                    or container in ({ContainerState::Pending}, {ContainerState::Missing}))",
+            id
+        )
+        .value(&self.db)
+        .await
     }
 }

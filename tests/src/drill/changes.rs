@@ -118,12 +118,17 @@ impl Changes {
     }
 }
 
-/// Leaves out the containers that an update or a schedule has stopped, since nobody needs to be told of those.
-pub fn unplanned(lifetimes: &[Lifetime], instances: &[Value]) -> Vec<Lifetime> {
+/// Leaves out the containers that an update or a schedule has stopped, since nobody needs to be told of those, and
+/// those that crashed during an update, if a notification of the failed update gives that reason.
+pub fn unplanned(lifetimes: &[Lifetime], instances: &[Value], notifications: &[Value]) -> Vec<Lifetime> {
     let is_planned = |instance: &Value, attempt: &Value| match attempt["reason"].as_str() {
         Some("Stopped for a new revision") => attempt["revision"].as_i64() < instance["revision"].as_i64(),
         Some("Stopped by its schedule") => instance["schedule"].is_string(),
-        _ => false,
+        Some(reason) => notifications.iter().any(|notification| {
+            text(&notification["path"]).ends_with(text(&instance["id"]))
+                && text(&notification["message"]).contains(&format!("Its update failed. {reason}"))
+        }),
+        None => false,
     };
     let mut lifetimes = lifetimes.to_vec();
     for instance in instances {

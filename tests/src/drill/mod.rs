@@ -27,7 +27,7 @@ use self::client::Client;
 use self::cluster::{Cluster, SLOTS};
 use self::faults::FaultSchedule;
 pub use self::faults::KINDS;
-use crate::{Rig, items};
+use crate::{Rig, items, text};
 
 /// After this many rounds of faults, every bot must come back. Until then, faults also happen during recoveries.
 const ROUNDS_IN_A_ROW: usize = 4;
@@ -99,20 +99,33 @@ pub async fn run(seed: u64, faults: usize) -> Report {
         .extend(instances.iter().filter(|one| !is_settled(one)).map(|one| format!("never settled: {one}")));
     let lifetimes = cluster.lifetimes().await;
     violations.extend(judge::violations(&lifetimes, &instances, SLOTS));
-    violations.extend(judge::unreported_ends(
-        &changes::unplanned(&lifetimes, &instances),
-        &client.all("/api/notifications").await,
-        stopped_at,
-    ));
+    let notifications = client.all("/api/notifications").await;
+    let unplanned = changes::unplanned(&lifetimes, &instances, &notifications);
+    violations.extend(judge::unreported_ends(&unplanned, &notifications, stopped_at));
     violations.extend(changes.violations(&mut client, &lifetimes, stopped_at).await);
     violations.extend(bots.violations(&mut client, &lifetimes).await);
     violations.extend(backtests.violations(&mut client, &instances).await);
     violations.extend(cluster.database.primary.miscount().await);
     violations.extend(cluster.crash_reports());
     if !violations.is_empty() {
+        print_timelines(&mut client, &instances, &violations.join("\n")).await;
         rig.keep_logs().await;
     }
     Report { faults: injected, containers: lifetimes.len(), endings: judge::endings(&instances), violations }
+}
+
+/// Prints the timeline of each instance that the violations name, or of which they name a container.
+async fn print_timelines(client: &mut Client, instances: &[Value], violations: &str) {
+    for instance in instances {
+        let containers = items(&instance["attempts"]).iter().map(|attempt| &attempt["containerName"]);
+        if containers.chain([&instance["id"]]).any(|name| violations.contains(text(name))) {
+            let shown = client.get(&format!("/api/instances/{}", text(&instance["id"]))).await.ok();
+            println!("\n{}: {}", shown["name"], shown["attempts"]);
+            for event in items(&shown["events"]) {
+                println!("{} {} {}", event["at"], event["attempt"], event["message"]);
+            }
+        }
+    }
 }
 
 /// Waits until Docker has a live container for every bot, and returns a violation for each that gets none.

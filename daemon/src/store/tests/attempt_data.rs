@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use cfleet_api_types::AttemptNumber;
-use cfleet_protocol::ActivityReport;
+use cfleet_protocol::{ActivityReport, Exit, ExitCause, Fault, Refusal};
 use cfleet_types::{Activity, Fingerprint, HumanDuration, Kind};
 use chrono::{TimeDelta, Utc};
 use flate2::Compression;
@@ -13,6 +13,7 @@ use tokio::io::AsyncReadExt;
 
 use super::scenario::{Placed, Scenario, TestNode};
 use crate::decide::lifecycle::{LifecycleInput, Loss};
+use crate::decide::verdict::Verdict;
 use crate::store::{HomeCopy, Output, OutputName};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -99,11 +100,27 @@ async fn a_copy_of_a_home_folder_replaces_neither_a_later_one_nor_a_reset() {
     assert!(!store.save_home(run.instance, HomeCopy { archive: None, ..copy(4, b"other") }).await.unwrap());
     assert_eq!(stored().await.unwrap(), b"later");
     assert_eq!(store.home_size_and_digest(run.instance).await.unwrap().1, Some(Fingerprint::of(b"later")));
-    assert_eq!(store.last_started_attempt(run.instance).await.unwrap(), Some(AttemptNumber(1)));
 
     assert!(!store.reset_home(run.instance).await.unwrap(), "the run has not ended");
     scenario.record(run, LifecycleInput::Lost(Loss::NodeDeleted)).await;
     assert!(store.reset_home(run.instance).await.unwrap());
     store.save_home(run.instance, HomeCopy { is_final: true, ..copy(5, b"collected late") }).await.unwrap();
     assert_eq!(stored().await, None);
+}
+
+#[tokio::test]
+async fn a_container_that_was_never_seen_running_may_still_have_stored_something() {
+    let scenario = Scenario::start().await;
+    let _node = scenario.add_node("a", 3).await;
+    let halted = LifecycleInput::Exited(Exit::new(Some(0), ExitCause::Halted), Verdict::Stopped);
+    let refused = LifecycleInput::Refused(Refusal::new(Fault::Nobody, "The start was called off"));
+    for (end, may_have_run) in
+        [(halted, true), (refused, false), (LifecycleInput::Lost(Loss::NodeDeleted), true)]
+    {
+        let run = scenario.submit_and_place(scenario.submission(Kind::Run)).await;
+        scenario.record(run, LifecycleInput::StopAsked).await;
+        scenario.record(run, end).await;
+        let last = scenario.store.last_started_attempt(run.instance).await.unwrap();
+        assert_eq!(last, may_have_run.then_some(AttemptNumber(1)));
+    }
 }
