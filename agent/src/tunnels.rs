@@ -19,7 +19,7 @@ use futures_util::future::join_all;
 use reqwest::{Response, StatusCode};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use crate::api;
@@ -28,6 +28,8 @@ use crate::node::Node;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(3));
+/// A tunnel that ends sooner is not replaced sooner, so a proxy that drops each one at once causes no flood of dials.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// After this many pauses, they begin again with the shortest.
 const PAUSES_IN_A_ROW: u32 = 1000;
 
@@ -129,8 +131,10 @@ impl Dialler {
 
 async fn serve(granted: Response, routes: Router, replica: Uuid, coverage: watch::Sender<Coverage>) {
     tracing::info!(%replica, "a tunnel is open");
+    let earliest_redial = Instant::now() + SHORTEST_LIFE;
     let cause = tunnel::serve(granted, routes).await.err().map(|error| root_cause(error.as_ref()));
     tracing::info!(%replica, "a tunnel has ended: {}", cause.as_deref().unwrap_or("the replica has closed it"));
+    sleep_until(earliest_redial).await;
     coverage.send_modify(|coverage| {
         if let Some(index) = coverage.held.iter().position(|held| *held == replica) {
             coverage.held.swap_remove(index);

@@ -40,6 +40,8 @@ async def test(client):
     assert [cbot["name"] for cbot in (await call(client, "list", {"what": "cbots"}))["items"]] == ["demo"]
     assert "Fast" in str(await call(client, "inspect", {"cbot": "demo"}))
     assert (await call(client, "cluster_status", {}))["nodes"]
+    assert (await call(client, "pnl", {"by": "symbol"}))["rows"] == []
+    assert (await call(client, "positions", {}))["accounts"] == []
 
     backtest = await call(client, "backtest", BACKTEST | {"parameters": {"Fast": 7}})
     assert backtest["state"] == "completed" and backtest["summary"]["trades"] > 0, backtest

@@ -20,6 +20,7 @@ mod diagnostics;
 mod docker;
 mod endings;
 mod failover;
+mod fuzzing;
 mod health;
 mod homes;
 mod installed;

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::database::{Interval, Session, sql};
+use super::tokens::end_other_logins;
 use super::{Result, Store};
 use crate::decide::totp::TotpKey;
 
@@ -71,13 +72,7 @@ impl Store {
             if update.count_changes(&session).await? == 0 {
                 return Ok(false);
             }
-            sql!(
-                "delete from tokens where user_id = @user and name is null and fingerprint <> @login",
-                user,
-                login
-            )
-            .execute(&session)
-            .await?;
+            end_other_logins(&session, user, login).await?;
             Ok(true)
         };
         self.db.transaction(confirm).await

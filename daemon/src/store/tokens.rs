@@ -9,8 +9,12 @@ use cfleet_types::{Fingerprint, Name, UserId};
 use chrono::{DateTime, Utc};
 
 use super::database::{Interval, Session, from_row, sql};
-use super::users::USERS;
 use super::{PageCursor, Result, Store};
+
+/// The table of users, with the column that a [`User`] has beside those.
+pub(super) const USERS: &str = "(
+    select *, exists (select from second_factors f where f.id = users.id and pending_login is null) as has_second_factor
+    from users) u";
 
 /// The user that a valid token belongs to, and what the token may do.
 pub struct Bearer {
@@ -25,6 +29,13 @@ pub struct Bearer {
 
 from_row!(Bearer { name, scopes, requires_second_factor } with |row| { user: User::from_row(row)? });
 from_row!(ApiToken { id, name, scopes, created_at, expires_at });
+
+/// Ends all of the user's logins but `login`. Their API tokens stay.
+pub(super) async fn end_other_logins(session: &Session, user: UserId, login: Fingerprint) -> Result<()> {
+    sql!("delete from tokens where user_id = @user and name is null and fingerprint <> @login", user, login)
+        .execute(session)
+        .await
+}
 
 impl Store {
     /// Returns `None` if the token is unknown or has expired, or if its user is disabled.

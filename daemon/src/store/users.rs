@@ -6,14 +6,10 @@ use cfleet_api_types::{Page, Role, User};
 use cfleet_types::{Fingerprint, Name, UserId};
 
 use super::database::{Interval, Session, from_row, sql};
+use super::tokens::{USERS, end_other_logins};
 use super::{PageCursor, Result, Store};
 
 from_row!(User { id, email, role, watches, is_disabled, has_second_factor });
-
-/// The table of users, with the column that a [`User`] has beside those.
-pub(super) const USERS: &str = "(
-    select *, exists (select from second_factors f where f.id = users.id and pending_login is null) as has_second_factor
-    from users) u";
 
 /// A change to a user. A field that is `None` stays as it is.
 #[derive(Default)]
@@ -119,13 +115,7 @@ impl Store {
             if update.count_changes(&session).await? == 0 {
                 return Ok(false);
             }
-            sql!(
-                "delete from tokens where user_id = @user and name is null and fingerprint <> @login",
-                user,
-                login
-            )
-            .execute(&session)
-            .await?;
+            end_other_logins(&session, user, login).await?;
             Ok(true)
         };
         self.db.transaction(change).await

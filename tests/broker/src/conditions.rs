@@ -17,6 +17,8 @@ pub struct Conditions {
     pub is_disabled: bool,
     /// Its requests vanish, while the connection serves other accounts.
     pub is_deaf: bool,
+    /// Its list of deals cannot be read.
+    pub fails_to_list_deals: bool,
     /// An order fills in two deals, if it can be split.
     pub fills_in_parts: bool,
     /// What is left after an order's first deal is cancelled.

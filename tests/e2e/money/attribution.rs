@@ -81,6 +81,35 @@ async fn an_update_that_is_to_wait_until_the_bot_is_flat_does() {
 }
 
 #[tokio::test]
+async fn a_label_does_not_let_a_bot_close_what_another_bots_log_says_that_it_ordered() {
+    let desk = Desk::start(&[]).await;
+    desk.watch(1001, "").await;
+    let quiet =
+        desk.api.act("run", "normal", json!({"name": "quiet", "account": 1001, "tradeLabel": "mine"})).await;
+    let loud = desk.api.act("run", "normal", json!({"name": "loud", "account": 1001})).await;
+    for run in [quiet, loud] {
+        desk.api.until_trading(&run).await;
+    }
+    let position = desk.broker.act(1001, labelled("mine")).await;
+    desk.until_owned_by(1001, &["quiet"]).await;
+    let deals = format!("account_deals where position_id = {position}");
+    let postgres = &desk.rig.postgres;
+    until("its deal is stored", async || {
+        postgres.query(&format!("select count(*) from {deals}")).await == "1"
+    })
+    .await;
+    postgres
+        .query(&format!(
+            "insert into trade_lines (run_id, login_id, is_order, broker_id, symbol, side, volume)
+             select i.id, i.account_id, true, order_id, 'EURUSD', 'buy', ordered_volume from instances i, {deals}
+             and i.name = 'loud'"
+        ))
+        .await;
+    assert!(desk.cfleet("stop quiet --close-positions --yes").await.ok().contains("Positions closed: 0"));
+    desk.until_owned_by(1001, &["loud"]).await;
+}
+
+#[tokio::test]
 async fn drift_matches_a_runs_trades_with_its_backtests_and_gives_their_slippage() {
     let desk = Desk::with_broker("--moving-prices", &[]).await;
     desk.watch(1001, "").await;

@@ -5,7 +5,10 @@ use cfleet_tests::{Browser, items, program, text, until};
 use serde_json::{Value, json};
 
 use super::Desk;
-use crate::console::log_in;
+use crate::console::{PAGES, log_in};
+
+/// The themes, and the widths of a desktop and a phone.
+const LOOKS: [(&str, u32); 4] = [("light", 1280), ("dark", 1280), ("light", 390), ("dark", 390)];
 
 /// This leaves a picture of each page in `target/screenshots`, at both widths and in both themes.
 #[tokio::test]
@@ -54,7 +57,7 @@ async fn a_busy_desk_fits_a_phone_and_its_bulk_actions_and_kill_switch_work() {
     std::fs::create_dir_all(&folder).unwrap();
     for (name, path) in pages {
         browser.open(&path).await;
-        for (theme, width) in [("light", 1280), ("dark", 1280), ("light", 390), ("dark", 390)] {
+        for (theme, width) in LOOKS {
             browser.evaluate(&format!("document.documentElement.dataset.theme = '{theme}'")).await;
             browser.screenshot(width, &folder.join(format!("money-{name}-{theme}-{width}.png"))).await;
             let too_wide = "[document.documentElement, ...document.querySelectorAll('.scroll')]\
@@ -64,6 +67,23 @@ async fn a_busy_desk_fits_a_phone_and_its_bulk_actions_and_kill_switch_work() {
             assert_eq!(browser.evaluate(kill_switch).await, true, "{name} at {width}");
         }
     }
+    let followed = desk.api.get(&profile).await.ok();
+    let follower =
+        format!("/copy/{}/destinations/{}", id(&profile), text(&followed["destinations"][0]["id"]));
+    let others = PAGES.into_iter().filter(|page| !page.contains('{') && *page != "/").chain([&*follower]);
+    for (index, path) in others.enumerate() {
+        browser.open(path).await;
+        for (theme, width) in LOOKS {
+            browser.evaluate(&format!("document.documentElement.dataset.theme = '{theme}'")).await;
+            browser.screenshot(width, &folder.join(format!("busy-{index}-{theme}-{width}.png"))).await;
+            assert_eq!(
+                browser.evaluate("document.documentElement.scrollWidth > innerWidth").await,
+                false,
+                "{path}"
+            );
+        }
+    }
+    browser.open(&format!("/copy/{}", id(&profile))).await;
     browser.resize(1280, 1400).await;
     browser.until_shown("#destinations", "20 of 20 in sync").await;
 

@@ -174,3 +174,15 @@ async fn the_kill_switch_works_on_a_replica_that_hosts_all_that_it_may() {
         "a claim and a host have raised it once each"
     );
 }
+
+#[tokio::test]
+async fn a_bots_positions_are_closed_also_while_the_broker_cannot_list_deals() {
+    let desk = Desk::start(&[]).await;
+    desk.watch(1001, "").await;
+    desk.bot("trend", 1001, 1).await;
+    desk.until_owned_by(1001, &["trend"]).await;
+    desk.broker.set_conditions(1001, Conditions { fails_to_list_deals: true, ..Conditions::default() }).await;
+    desk.broker.close(1001, desk.broker.open(1001, "EURUSD", LOT).await).await;
+    desk.cfleet("stop trend --close-positions --yes --detach").await.ok();
+    desk.until_open(1001, 0).await;
+}

@@ -5,8 +5,10 @@ use cfleet_broker_simulator::server::Fault;
 use cfleet_ctrader_open_api::wire::{GetPositionUnrealizedPnLReq, Payload};
 use cfleet_tests::copy::FAST_LEASES;
 use cfleet_tests::copy::watched::cents;
-use cfleet_tests::until;
+use cfleet_tests::{Reply, until};
 use chrono::{TimeDelta, Utc};
+use reqwest::Method;
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Desk, LOT};
@@ -165,4 +167,23 @@ async fn the_days_opening_balance_decides_and_not_the_first_that_is_read() {
     desk.broker.quote(1002, "EURUSD", 1.0).await;
     desk.broker.close(1002, earlier).await;
     desk.cfleet(&format!("account watch 1002 {flags} 4.5%")).await.assert_failed("is reached already");
+}
+
+#[tokio::test]
+async fn a_replica_that_is_shut_down_stores_its_lock_out_first() {
+    let mut desk = Desk::start(&[]).await;
+    desk.broker.open(1001, "EURUSD", LOT).await;
+    desk.watch(1001, "--drawdown 1000").await;
+    let blocker = desk.rig.postgres.connect().await;
+    blocker.batch_execute("begin; lock table flattenings in exclusive mode").await.unwrap();
+    desk.broker.quote(1001, "EURUSD", 1.08).await;
+    desk.until_open(1001, 0).await;
+
+    desk.replica.signal(Signal::TERM);
+    let is_ready =
+        async || Reply::to(desk.api.request(Method::GET, "/health")).await.is_ok_and(|one| one.status == 200);
+    until("the replica is shutting down", async || !is_ready().await).await;
+    blocker.batch_execute("commit").await.unwrap();
+    desk.replica.exit().await;
+    assert_eq!(desk.rig.postgres.query("select count(*) from flattenings where is_by_guard").await, "1");
 }

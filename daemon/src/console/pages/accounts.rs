@@ -5,6 +5,7 @@ use cfleet_api_types::{Account, BrokerAccount, Link, Scope};
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::linked::Linked;
 use super::{ALL, start};
 use crate::console::forms::{Form, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
@@ -54,11 +55,14 @@ pub async fn page(view: View) -> Response {
 }
 
 async fn accounts(view: &View, may_change: bool) -> Result<Markup> {
+    let linked = Linked::read(view).await?;
     let row = |account: Account| {
+        let number =
+            linked.linked_to(account.id).map_or(text(account.number), |one| money::account(&one.account));
         let delete = Form::delete(format!("/api/accounts/{}", account.id))
             .confirming(format!("Forget the account {}?", account.number));
         [
-            html! { (text(account.number)) (second_line(account.name)) },
+            html! { (number) (second_line(account.name)) },
             text(account.ctid),
             or_dash(account.broker),
             html! { @if may_change { (delete.button("Delete")) } },

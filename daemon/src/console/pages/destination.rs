@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::rules;
 use crate::console::forms::{Form, InputKind, field};
 use crate::console::layout::{Content, Section};
+use crate::console::money;
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
     Column, Initially, Tone, card, collapsible, facts, link, notice, second_line, table, text, time,
@@ -91,7 +92,9 @@ pub async fn page(view: View, Path((id, destination)): Path<(String, Destination
             @if may_change { (reset.button("Reset the guards")) (remove.button("Remove")) }
         };
         let actions = view.rendered_part("actions", Refresh::Live, actions).await;
-        Ok(Content::new(format!("Destination {}", destination.account), body).with_actions(actions))
+        Ok(Content::new(format!("Destination {}", destination.account), body)
+            .marked(money::live_or_demo(destination.account.is_live))
+            .with_actions(actions))
     };
     view.page(Section::Copy, content.await).await
 }
@@ -105,7 +108,7 @@ fn state_buttons(view: &View, Destination { account, state, .. }: &Destination, 
     html! {
         @if *state == Mode::Running { (post_action("pause").button("Pause")) }
         @else if view.caller.may(Scope::Trade) { (start.button("Start")) }
-        @if *state != Mode::Flattened { (flatten.button("Flatten")) }
+        @if *state != Mode::Flattened { (flatten.alarm_button("Flatten")) }
     }
 }
 

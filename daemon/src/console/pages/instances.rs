@@ -133,10 +133,11 @@ pub fn rows(instances: &[Instance], linked: &Linked, if_empty: Markup) -> Markup
             [
                 html! {
                     (link(format!("/instances/{}", instance.id), instance.label()))
+                    @if is_run { " " (linked.account_cell(instance)) }
                     (second_line(Some(work(instance))))
                     (second_line(parameters.map(|all| shortened(&all, 60))))
                 },
-                html! { (instance.kind.as_str()) @if is_run { small { (linked.account_cell(instance)) } } },
+                html! { (instance.kind.as_str()) },
                 html! { (status_badge(instance)) (second_line(status_reason(instance))) },
                 progress(instance).or(today).unwrap_or(profit),
                 or_dash(instance.node.as_ref()),

@@ -46,7 +46,12 @@ impl Linked {
     }
 
     fn account_of(&self, run: &Instance) -> Option<&TradingAccount> {
-        let id = self.links.get(&run.cbot.as_ref()?.account_id)?;
+        self.linked_to(run.cbot.as_ref()?.account_id)
+    }
+
+    /// Returns the linked account that a stored login is for.
+    pub fn linked_to(&self, login: AccountId) -> Option<&TradingAccount> {
+        let id = self.links.get(&login)?;
         self.accounts.iter().find(|one| one.account.id == *id)
     }
 

@@ -21,6 +21,8 @@ use crate::console::widgets::{
 use crate::decide::access::Need;
 use crate::service::{Freshness, Result};
 
+const MAX_NAMED_FOLLOWERS: usize = 4;
+
 pub async fn list(view: View) -> Response {
     let content = async {
         let list = async {
@@ -46,7 +48,7 @@ pub async fn list(view: View) -> Response {
                             small { "from " (money::account(&profile.source)) }
                         },
                         html! { (status_badge(profile)) (second_line(problem(profile))) },
-                        text(joined(profile.destinations.iter().map(|destination| &destination.account))),
+                        followers_in_brief(profile),
                         or_dash(profile.host.as_ref()),
                     ]
                 },
@@ -63,6 +65,19 @@ pub async fn list(view: View) -> Response {
         Ok(Content::new("Copy trading", body))
     };
     view.page(Section::Copy, content.await).await
+}
+
+/// Names a profile's few followers, or counts its many.
+fn followers_in_brief(profile: &Profile) -> Markup {
+    let accounts = Vec::from_iter(profile.destinations.iter().map(|destination| &destination.account));
+    let live = accounts.iter().filter(|account| account.is_live).count();
+    html! {
+        @if accounts.len() <= MAX_NAMED_FOLLOWERS {
+            @for account in accounts { (money::account(account)) " " }
+        } @else {
+            (live) " " (money::live_or_demo(true)) " " (accounts.len() - live) " " (money::live_or_demo(false))
+        }
+    }
 }
 
 pub async fn one(view: View, Path(id): Path<String>) -> Response {

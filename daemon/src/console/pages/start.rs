@@ -94,12 +94,16 @@ fn form_or_first_step(library: &Library, form: Markup) -> Markup {
 
 /// Returns a choice for each of the caller's stored accounts.
 pub async fn accounts(view: &View) -> Result<Vec<Choice>> {
-    let accounts = view.service.accounts(&view.caller, ALL).await?.items;
+    let mut accounts = view.service.accounts(&view.caller, ALL).await?.items;
     let links = view.service.account_links(&view.caller).await?;
     let linked = view.service.listed_accounts(&view.caller, true, Freshness::Stored).await?;
+    let link_of = |account: &Account| {
+        linked.iter().map(|one| &one.account).find(|one| links.get(&account.id) == Some(&one.id))
+    };
+    // A form preselects its first choice, which must not be a live account by chance.
+    accounts.sort_by_key(|account| link_of(account).map_or(1, |link| if link.is_live { 2 } else { 0 }));
     let to_choice = |account: Account| {
-        let found = linked.iter().find(|one| links.get(&account.id) == Some(&one.account.id));
-        let kind = found.map_or(String::new(), |one| format!(" ({})", one.account.live_or_demo()));
+        let kind = link_of(&account).map_or(String::new(), |link| format!(" ({})", link.live_or_demo()));
         Choice::new(
             account.id,
             format!("{}{kind} · {}", account.number, account.name.unwrap_or(account.ctid)),

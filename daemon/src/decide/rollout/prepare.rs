@@ -100,3 +100,15 @@ pub fn choose_node(
     let node = pool.reserve(new, Preferences { chosen: Some(present), ..Preferences::default() }).cloned();
     node.ok_or_else(|| Obstruction::Blocked(explain_wait(pool.nodes(), new, &[])))
 }
+
+#[test]
+fn a_new_position_without_an_owner_counts_until_the_log_has_been_read_past_it() {
+    let opened_at = DateTime::UNIX_EPOCH;
+    let position = serde_json::json!({
+        "id": 1, "symbol": "EURUSD", "side": "buy", "volume": "1000", "openedAt": opened_at, "label": "", "profit": "0",
+    });
+    let positions = [serde_json::from_value(position).unwrap()];
+    let waits = |log_read_at| why_not_flat(&positions, InstanceId::random(), "trend", log_read_at).is_some();
+    assert!(waits(None) && waits(Some(opened_at + LOGGING_DELAY / 2)));
+    assert!(!waits(Some(opened_at + LOGGING_DELAY)));
+}

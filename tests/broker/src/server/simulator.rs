@@ -259,6 +259,9 @@ impl Simulator {
             client.spots.extend(symbol_id.into_iter().map(|symbol| ((account.id, symbol), None)));
             return Ok(Some(Frame::of(&wire::SubscribeSpotsRes { ctid_trader_account_id })));
         }
+        if account.conditions.fails_to_list_deals && request.open::<wire::DealListReq>().is_some() {
+            return Err("TIMEOUT_ERROR");
+        }
         match account.at(now).read(request) {
             None if consent.can_trade => Ok(self.trade(id, index, request)),
             None => Err("TRADING_NOT_ALLOWED"),
