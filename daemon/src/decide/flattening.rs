@@ -119,3 +119,34 @@ impl Sweep {
         self.positions.is_empty() && self.orders == 0
     }
 }
+
+#[test]
+fn another_bots_log_counts_for_more_than_the_label_of_an_order() {
+    use cfleet_copy_engine::{OrderStatus, OrderType, SymbolId, Time, Volume};
+
+    let order = |id| Order {
+        id: OrderId(id),
+        kind: OrderType::Limit,
+        position: None,
+        symbol: SymbolId(1),
+        side: Side::Buy,
+        volume: Volume::ZERO,
+        filled: Volume::ZERO,
+        fill_price: None,
+        status: OrderStatus::Working,
+        error_code: None,
+        is_closing: false,
+        label: "mine".into(),
+        distances: Default::default(),
+        pending: None,
+        created_at: Time::default(),
+        updated_at: Time::default(),
+    };
+    let trades = RunTrades {
+        positions: BTreeSet::new(),
+        orders: Vec::new(),
+        orders_of_others: [OrderId(2)].into(),
+        label: Some("mine".into()),
+    };
+    assert_eq!([1, 2].map(|id| trades.has_order(&order(id), None)), [true, false]);
+}
