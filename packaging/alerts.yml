@@ -73,3 +73,18 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has under 2 GiB free"}
+      - alert: CfleetImageDiskLow
+        expr: 'cfleet_agent_image_disk_free_bytes < 2 * 1024 ^ 3'
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Docker's disk on {{ $labels.instance }} has under 2 GiB free"}
+      - alert: CfleetCertificateExpiring
+        expr: '{__name__=~"cfleet(_agent)?_certificate_expiry_timestamp_seconds"} - time() < 14 * 86400'
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The certificate of {{ $labels.instance }} expires within two weeks"}
+      - alert: CfleetNodePoolProblem
+        expr: 'max by (pool) (cfleet_node_pool_problem) == 1'
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The pool {{ $labels.pool }} cannot follow the queue; see cfleet node pools"}

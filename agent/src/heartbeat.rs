@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cfleet_http_client::{detail_of, explain_failure, root_cause};
@@ -18,14 +19,14 @@ use reqwest::StatusCode;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::coordinators::Coordinators;
 use crate::credentials::AuthAttempt;
 use crate::lease::BootTime;
 use crate::node::Node;
-use crate::settings::Registration;
 
 /// What the operator is told when the coordinator refuses every secret.
-pub const WRONG_TOKEN: &str =
-    "the join token was refused; `jwt_secret` must equal the coordinator's `discovery.join_token`";
+pub const WRONG_TOKEN: &str = "the join token was refused; `jwt_secret` must equal the coordinator's \
+     `discovery.join_token`, or be a token from `cfleet node token` that has not expired or been used up";
 /// The settings that an error about the coordinator's certificate points to.
 pub const HOW_TO_TRUST: &str = "`tls.main_fingerprint` or `tls.ca_file`";
 const LONGEST_REPLY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,8 +41,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// The loop that sends heartbeats and acts on their replies.
 pub struct HeartbeatSender {
     node: Arc<Node>,
-    registration: Registration,
-    http: reqwest::Client,
+    coordinators: Arc<Coordinators>,
     /// The index of the coordinator that answered last.
     preferred: usize,
     /// The configured interval, or the coordinator's suggestion if that is shorter.
@@ -76,7 +76,7 @@ impl Loop for HeartbeatSender {
             return Err(format!("cannot register: {reason}"));
         }
         if earlier != Some(Ok(())) {
-            tracing::info!("registered as {}", self.registration.name);
+            tracing::info!("registered as {}", self.coordinators.registration.name);
         }
         Ok(self.current_interval().saturating_sub(self.sent_at.elapsed()))
     }
@@ -97,7 +97,8 @@ impl Loop for HeartbeatSender {
 }
 
 impl HeartbeatSender {
-    pub fn new(node: Arc<Node>, registration: Registration, http: reqwest::Client) -> Self {
+    pub fn new(node: Arc<Node>, coordinators: Arc<Coordinators>) -> Self {
+        let registration = &coordinators.registration;
         for url in registration.coordinators.iter().filter(|url| url.is_exposed()) {
             tracing::warn!(
                 "{url} is plain HTTP off loopback: this node's secret crosses the network unencrypted"
@@ -105,10 +106,9 @@ impl HeartbeatSender {
         }
         Self {
             node,
-            http,
             preferred: 0,
             interval: registration.interval,
-            registration,
+            coordinators,
             coordinator_is_cfleet: false,
             is_uncallable: false,
             sent_at: Instant::now(),
@@ -151,6 +151,11 @@ impl HeartbeatSender {
                 if extras.rotate_secret || has_become_uncallable {
                     self.node.machine.wake_heartbeat.notify_one();
                 }
+                if let Some(Err(error)) =
+                    extras.main_certificate.map(|new| self.coordinators.follow_rotation(new))
+                {
+                    tracing::warn!("cannot pin the coordinators' new certificate yet: {error}");
+                }
                 let secret = Some(auth.new_secret.as_ref().unwrap_or(&auth.bearer).clone());
                 self.node
                     .registered_secret
@@ -164,14 +169,14 @@ impl HeartbeatSender {
             }
         };
         if !suggested.is_zero() {
-            self.interval = suggested.min(self.registration.interval);
+            self.interval = suggested.min(self.coordinators.registration.interval);
         }
         saved.map_err(|error| format!("cannot store this node's secret: {error}"))
     }
 
     /// Asks the coordinators in turn until one accepts. A frozen one delays the next only by [`HEDGE_DELAY`].
     async fn first_reply(&self) -> Result<Accepted, String> {
-        let urls = &self.registration.coordinators;
+        let urls = &self.coordinators.registration.coordinators;
         // Each failure adds a permit, which lets the next request go without waiting for its turn.
         let failures = Semaphore::new(0);
         let mut tries: FuturesUnordered<_> = (0..urls.len())
@@ -204,9 +209,13 @@ impl HeartbeatSender {
     /// Sends the heartbeat to one coordinator, with each of the node's secrets until one is accepted.
     async fn send_to(&self, url: &BaseUrl) -> Result<(AuthAttempt, HeartbeatReply), String> {
         let reply_timeout = (self.interval * 2).clamp(Duration::from_secs(1), LONGEST_REPLY_TIMEOUT);
+        let own_url =
+            self.coordinators.registration.address.url_for(url).await.map_err(|error| error.to_string())?;
         for auth in self.node.credentials.auth_attempts() {
-            let request = self.http.post(url.join("/api/nodes/register")).timeout(reply_timeout);
-            let request = request.bearer_auth(auth.bearer.expose()).json(&self.message(&auth));
+            let request =
+                self.coordinators.http().post(url.join("/api/nodes/register")).timeout(reply_timeout);
+            let request =
+                request.bearer_auth(auth.bearer.expose()).json(&self.message(&auth, own_url.clone()));
             let response = request.send().await.map_err(|error| explain_failure(&error, HOW_TO_TRUST))?;
             match response.status() {
                 StatusCode::OK => {
@@ -219,18 +228,20 @@ impl HeartbeatSender {
         Err(WRONG_TOKEN.into())
     }
 
-    fn message(&self, auth: &AuthAttempt) -> Heartbeat {
+    fn message(&self, auth: &AuthAttempt, base_url: BaseUrl) -> Heartbeat {
         Heartbeat {
-            name: self.registration.name.clone(),
-            base_url: self.registration.advertise_url.clone(),
-            mode: self.registration.mode,
-            max_instances: self.registration.max_instances,
+            name: self.coordinators.registration.name.clone(),
+            base_url,
+            mode: self.coordinators.registration.mode,
+            max_instances: self.coordinators.registration.max_instances,
             data_dir_path: Some(self.node.machine.layout.root().display().to_string()),
             protocol_version: VERSION,
             cfleet: Some(HeartbeatExtras {
                 agent: self.node.profile(),
                 new_secret: auth.new_secret.clone(),
                 certificate: self.node.certificate,
+                main_certificate: self.coordinators.pin(),
+                has_spot_notice: self.node.has_spot_notice.load(Relaxed),
                 inventory: self.node.attempt_table.inventory(),
                 pulses: self.node.attempt_table.activities(),
                 unconfirmed: Some(self.node.attempt_table.unconfirmed()),

@@ -9,6 +9,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cfleet_runtime::disk;
 use cfleet_types::{AttemptId, Fingerprint, Text, UserId};
@@ -25,9 +26,14 @@ impl Layout {
     pub fn claim(root: &Path) -> io::Result<Self> {
         disk::create_private_dir(root)?;
         let layout = Self { root: root.canonicalize()?, claim: disk::claim_dir(root)? };
-        for folder in
-            [layout.attempts(), layout.tombstones(), layout.caches(), layout.kept_files(), layout.trash()]
-        {
+        for folder in [
+            layout.attempts(),
+            layout.tombstones(),
+            layout.caches(),
+            layout.kept_files(),
+            layout.pulled_images(),
+            layout.trash(),
+        ] {
             disk::create_private_dir(&folder)?;
         }
         layout.check_unmoved()?;
@@ -92,6 +98,11 @@ impl Layout {
         self.kept_files().join(digest.to_string())
     }
 
+    /// Returns the folder that has an empty file for each image that this agent has pulled.
+    pub fn pulled_images(&self) -> PathBuf {
+        self.root.join("images")
+    }
+
     /// Returns the folder of market data, which has a folder for each user.
     pub fn caches(&self) -> PathBuf {
         self.root.join("caches")
@@ -112,6 +123,11 @@ pub fn credentials(root: &Path) -> PathBuf {
 /// Returns the file of the self-signed certificate, which may be read without claiming the folder.
 pub fn certificate(root: &Path) -> PathBuf {
     root.join("certificate.json")
+}
+
+/// Returns the file of the coordinators' latest fingerprint, which may be read without claiming the folder.
+pub fn main_certificate(root: &Path) -> PathBuf {
+    root.join("main-certificate.json")
 }
 
 /// The folder with all of one attempt's files.
@@ -175,4 +191,11 @@ pub fn create_mounted_part(folder: &Path) -> io::Result<()> {
 /// Returns the paths of everything that is directly in a folder.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Whether a file or a folder was last changed longer ago than `age`.
+pub fn is_older(path: &Path, age: Duration) -> bool {
+    path.metadata()
+        .and_then(|metadata| metadata.modified())
+        .is_ok_and(|at| at.elapsed().is_ok_and(|since| since > age))
 }

@@ -5,10 +5,12 @@
 
 #![warn(missing_docs)]
 
+mod address;
 mod api;
 mod attempt;
 mod attempt_table;
 mod container_init;
+mod coordinators;
 mod credentials;
 mod docker;
 mod heartbeat;
@@ -21,9 +23,11 @@ mod metrics;
 mod node;
 mod prefetch;
 mod prune;
+mod pulled_images;
 mod resync;
 mod settings;
 pub mod setup;
+mod spot;
 mod stats;
 mod trash;
 mod tunnels;
@@ -34,7 +38,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, anyhow};
 use cfleet_protocol::Phase;
 use cfleet_runtime::loops::Loops;
-use cfleet_runtime::server::{Certificate, Server};
+use cfleet_runtime::server::Server;
 use cfleet_runtime::settings::SettingsError;
 use cfleet_runtime::tls::{Identity, ServerTls};
 use cfleet_runtime::{VERSION, disk, lock, logging};
@@ -43,6 +47,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt_table::AttemptTable;
+use crate::coordinators::Coordinators;
 use crate::credentials::Credentials;
 use crate::heartbeat::HeartbeatSender;
 use crate::layout::Layout;
@@ -55,14 +60,14 @@ pub use crate::settings::Settings;
 pub struct Agent {
     node: Arc<Node>,
     server: Server,
+    /// This is absent for a manual node.
+    coordinators: Option<Arc<Coordinators>>,
 }
 
 /// A handle with which the process reloads and watches an agent while that is serving.
 pub struct Controls {
     node: Arc<Node>,
     url: String,
-    /// The certificate that a reload replaces. It is present only if the operator provides one.
-    certificate: Option<Certificate>,
 }
 
 impl Agent {
@@ -87,6 +92,9 @@ impl Agent {
         };
         let server = Server::bind(settings.listen, identity.as_ref()).await?;
         let credentials = Credentials::load(layout::credentials(layout.root()), &settings)?;
+        let coordinators =
+            settings.registration.as_ref().map(|given| Coordinators::new(given, layout.root()));
+        let coordinators = coordinators.transpose()?.map(Arc::new);
         let machine = Arc::new(Machine::new(layout, &settings));
         let attempt_table =
             AttemptTable::restore(machine.clone()).context("cannot read the stored attempts")?;
@@ -97,45 +105,37 @@ impl Agent {
             credentials,
             registered_secret: Default::default(),
             certificate,
+            certificates: server.certificates(),
+            has_spot_notice: false.into(),
             machine,
             attempt_table,
             prefetches: Prefetches::default(),
             last_heartbeat: Mutex::default(),
         };
-        Ok(Self { node: Arc::new(node), server })
+        Ok(Self { node: Arc::new(node), server, coordinators })
     }
 
     /// Returns a handle that stays usable after [`Self::serve`] has taken the agent.
     pub fn controls(&self) -> Controls {
-        Controls {
-            node: self.node.clone(),
-            url: self.server.url(),
-            certificate: self.server.renewable(&self.node.settings.tls),
-        }
+        Controls { node: self.node.clone(), url: self.server.url() }
     }
 
     /// Serves until `shutdown`. Containers keep running afterwards.
     pub async fn serve(self, shutdown: CancellationToken) {
-        let Self { node, server } = self;
+        let Self { node, server, coordinators } = self;
         tracing::info!("cfleet-agent {VERSION} is listening on {}", server.url());
         let mut loops = JoinSet::new();
         loops.spawn(resync::keep_in_sync(node.clone()));
         loops.spawn(prune::keep_pruning(node.clone()));
         loops.spawn(trash::keep_empty(node.machine.clone()));
-        if let Some(registration) = node.settings.registration.clone() {
-            match registration.http_client().build() {
-                Ok(http) => {
-                    if registration.is_outbound() {
-                        loops.spawn(tunnels::keep_open(
-                            node.clone(),
-                            http.clone(),
-                            registration.coordinators.clone(),
-                        ));
-                    }
-                    loops.spawn(HeartbeatSender::new(node.clone(), registration, http).keep_sending());
-                }
-                Err(error) => tracing::error!("cannot send heartbeats: {error}"),
+        if let Some(service) = node.settings.spot_metadata_url.clone() {
+            loops.spawn(spot::keep_asking(node.clone(), service));
+        }
+        if let Some(coordinators) = coordinators {
+            if coordinators.registration.address.is_outbound() {
+                loops.spawn(tunnels::keep_open(node.clone(), coordinators.clone()));
             }
+            loops.spawn(HeartbeatSender::new(node.clone(), coordinators).keep_sending());
         }
         server.serve(api::routes(node), shutdown).await;
     }
@@ -149,8 +149,8 @@ impl Controls {
 
     /// Applies the new log level, certificate and tokens. Any other change needs a restart.
     pub fn reload(&self, settings: &Settings) -> anyhow::Result<()> {
-        if let Some(certificate) = &self.certificate {
-            certificate.renew(&settings.tls)?;
+        if let Some(certificates) = &self.node.certificates {
+            certificates.reload(&self.node.settings.tls, &settings.tls)?;
         }
         self.node.credentials.reload(settings);
         logging::set_level(settings.log_level);

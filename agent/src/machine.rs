@@ -53,7 +53,7 @@ impl Machine {
 
     /// Says why this node can take no work at present, or returns `None` if it can.
     pub fn problem(&self) -> Option<String> {
-        self.visibility_problem().or_else(|| self.disk_shortage(1))
+        self.visibility_problem().or_else(|| self.disk_shortage(1)).or_else(|| self.image_disk_shortage(1))
     }
 
     /// Says why this node cannot tell what its containers are doing, or returns `None` if it can.
@@ -72,20 +72,36 @@ impl Machine {
         self.disk_shortage(2).is_some()
     }
 
+    /// Whether the same is true of the disk on which Docker keeps images, and containers' own files and logs.
+    pub fn is_image_disk_nearly_full(&self) -> bool {
+        self.image_disk_shortage(2).is_some()
+    }
+
+    /// Returns the space on Docker's disk. That is unknown to an agent that is itself in a container.
+    pub fn image_disk(&self) -> Option<DiskSpace> {
+        DiskSpace::at(&self.docker.image_folder()?).ok()
+    }
+
+    fn image_disk_shortage(&self, margin: u64) -> Option<String> {
+        self.shortage_of(&self.image_disk()?, margin)
+            .map(|lack| format!("the disk of Docker's images {lack}"))
+    }
+
     /// Says what the disk lacks, if it is to have `margin` times the least that a node needs.
     fn disk_shortage(&self, margin: u64) -> Option<String> {
         match DiskSpace::at(self.layout.root()) {
             Err(error) => Some(format!("its data folder is unusable: {error}")),
-            Ok(space) if space.available / (MIB as u64) < self.min_free_disk_mib * margin => {
-                Some(format!("its disk has less than {} MiB free", self.min_free_disk_mib))
-            }
-            Ok(DiskSpace { inodes: Some(inodes), .. })
-                if inodes.available < MIN_FREE_INODES.min(inodes.total / 20) * margin =>
-            {
-                Some("its disk has run out of inodes".to_owned())
-            }
-            Ok(_) => None,
+            Ok(space) => self.shortage_of(&space, margin).map(|lack| format!("its disk {lack}")),
         }
+    }
+
+    fn shortage_of(&self, space: &DiskSpace, margin: u64) -> Option<String> {
+        if space.available / (MIB as u64) < self.min_free_disk_mib * margin {
+            return Some(format!("has less than {} MiB free", self.min_free_disk_mib));
+        }
+        let inodes = space.inodes?;
+        (inodes.available < MIN_FREE_INODES.min(inodes.total / 20) * margin)
+            .then(|| "has run out of inodes".into())
     }
 
     /// Finds what would make any start fail.

@@ -3,6 +3,7 @@
 use cfleet_protocol::Phase;
 use cfleet_runtime::lock;
 use cfleet_runtime::metrics::{gauge, gauges};
+use cfleet_runtime::tls::ServerTls;
 use prometheus_client::registry::Registry;
 
 use crate::node::Node;
@@ -23,6 +24,12 @@ pub fn gather(node: &Node) -> Registry {
     );
     if let Ok(space) = DiskSpace::at(node.machine.layout.root()) {
         registry.register("disk_free_bytes", "Free space under data_root", gauge(space.available));
+    }
+    if let Some(space) = node.machine.image_disk() {
+        registry.register("image_disk_free_bytes", "Free space for Docker's images", gauge(space.available));
+    }
+    if let (ServerTls::Provided(_), Some(certificates)) = (&node.settings.tls, &node.certificates) {
+        certificates.register(&mut registry);
     }
     if node.settings.registration.is_some() {
         let is_registered = matches!(*lock(&node.last_heartbeat), Some(Ok(())));

@@ -1,8 +1,10 @@
 //! The state of a running agent, which its routes and loops share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use cfleet_protocol::AgentProfile;
+use cfleet_runtime::certificates::Certificates;
 use cfleet_types::{Capability, Fingerprint, Name, Secret, SessionId};
 use tokio::sync::watch;
 
@@ -23,6 +25,10 @@ pub struct Node {
     pub registered_secret: watch::Sender<Option<Secret>>,
     /// The fingerprint of the self-signed certificate, if there is one.
     pub certificate: Option<Fingerprint>,
+    /// What the agent serves with, unless it speaks plain HTTP.
+    pub certificates: Option<Certificates>,
+    /// Whether the cloud has given notice that it is about to take the machine away.
+    pub has_spot_notice: AtomicBool,
     pub machine: Arc<Machine>,
     pub attempt_table: Arc<AttemptTable>,
     pub prefetches: Prefetches,

@@ -38,7 +38,7 @@ impl Prefetches {
     }
 
     async fn pull(self, machine: Arc<Machine>, image: Image) {
-        match machine.docker.pull(&image, |_mib| {}).await {
+        match machine.pull(&image, |_mib| {}).await {
             Ok(()) => lock(&self.0).remove(&image),
             Err(refusal) => lock(&self.0).insert(image, Prefetched::Failed(refusal)),
         };

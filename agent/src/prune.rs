@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,14 +10,17 @@ use cfleet_runtime::{blocking, disk};
 use cfleet_types::AttemptId;
 
 use crate::attempt::tombstone;
-use crate::layout::entries;
+use crate::layout::{entries, is_older};
 use crate::node::Node;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// A file's age may be downtime or a jump of the clock, so the coordinators get this long to collect.
 const COLLECTION_GRACE: Duration = Duration::from_secs(3600);
 
-/// The loop that deletes old caches, kept files, uncollected attempts and tombstones.
+/// While the disk is nearly full, an unused image is kept only this long, which covers the pause before a restart.
+const SHORT_IMAGE_RETENTION: Duration = Duration::from_secs(2 * 3600);
+
+/// The loop that deletes old caches, kept files, images, uncollected attempts and tombstones.
 struct Pruner<'a> {
     node: &'a Node,
     /// When this process first saw that each attempt had ended.
@@ -39,6 +41,7 @@ impl Loop for Pruner<'_> {
         self.prune_uncollected_attempts().await?;
         let machine = self.node.machine.clone();
         blocking(move || tombstone::prune(&machine.layout)).await?;
+        self.prune_images().await?;
         Ok(self.interval())
     }
 
@@ -53,7 +56,17 @@ impl Loop for Pruner<'_> {
 
 impl Pruner<'_> {
     fn interval(&self) -> Duration {
-        INTERVAL.min(self.node.settings.cache_retention).min(self.node.settings.work_retention)
+        let settings = &self.node.settings;
+        INTERVAL.min(settings.cache_retention).min(settings.work_retention).min(settings.image_retention)
+    }
+
+    async fn prune_images(&self) -> anyhow::Result<()> {
+        let Node { settings, machine, .. } = self.node;
+        if machine.docker.problem().is_some() {
+            return Ok(());
+        }
+        let longest = if machine.is_image_disk_nearly_full() { SHORT_IMAGE_RETENTION } else { Duration::MAX };
+        machine.prune_images(settings.image_retention.min(longest)).await
     }
 
     async fn prune_caches(&self) -> anyhow::Result<()> {
@@ -91,10 +104,4 @@ impl Pruner<'_> {
         }
         Ok(())
     }
-}
-
-fn is_older(path: &Path, age: Duration) -> bool {
-    path.metadata()
-        .and_then(|metadata| metadata.modified())
-        .is_ok_and(|at| at.elapsed().is_ok_and(|since| since > age))
 }

@@ -31,7 +31,7 @@ impl Loop for Resync<'_> {
     async fn pass(&mut self) -> docker::Result<Duration> {
         let compared = self.node.attempt_table.resync().await;
         let machine = &self.node.machine;
-        if machine.is_disk_nearly_full() {
+        if machine.is_disk_nearly_full() || machine.is_image_disk_nearly_full() {
             machine.wake_pruner.notify_one();
         }
         let problem = machine.problem();

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use cfleet_http_client::Trust;
 use cfleet_protocol::DEFAULT_MAX_INSTANCES;
-use cfleet_protocol::tunnel::{OUTBOUND_URL, is_outbound};
+use cfleet_protocol::tunnel::OUTBOUND_URL;
 use cfleet_runtime::process::host_name;
 use cfleet_runtime::settings::{Reader, Result, Sources};
 use cfleet_runtime::tls::{self, ServerTls};
 use cfleet_types::{BaseUrl, Fingerprint, ImagePrefix, Label, Mode, Name, Secret, keyword};
 
+use crate::address::Address;
 use crate::stats;
 
 /// The agent's settings, once they have been read and checked.
@@ -36,6 +37,9 @@ pub struct Settings {
     pub(crate) min_free_disk_mib: u64,
     pub(crate) cache_retention: Duration,
     pub(crate) work_retention: Duration,
+    pub(crate) image_retention: Duration,
+    /// The cloud's metadata service, if the agent is to ask that for a spot notice.
+    pub(crate) spot_metadata_url: Option<BaseUrl>,
     pub(crate) container: ContainerLimits,
     pub(crate) registry: Option<RegistryLogin>,
 }
@@ -47,8 +51,7 @@ pub(crate) struct Registration {
     pub trust: Trust,
     /// The HTTP proxy through which the coordinators are reached. Its URL may contain a password.
     pub proxy: Option<reqwest::Proxy>,
-    /// For an outbound agent, this is [`OUTBOUND_URL`].
-    pub advertise_url: BaseUrl,
+    pub address: Address,
     pub name: Name,
     pub mode: Mode,
     pub max_instances: i32,
@@ -93,7 +96,7 @@ impl Settings {
         let listen = settings.address("listen", "127.0.0.1:7401")?;
         let log_level = settings.or("log_level", "info")?;
         let tls = ServerTls::read(settings)?;
-        let registration = Registration::read(settings)?;
+        let registration = Registration::read(settings, listen, &tls)?;
         let jwt_secret = settings.strong_secret("jwt_secret")?;
         let previous_jwt_secret = settings.strong_secret("previous_jwt_secret")?;
         let mut image_prefixes = settings.list("allowed_image_prefix")?;
@@ -106,6 +109,8 @@ impl Settings {
         let min_free_disk_mib = settings.number("min_free_disk_mib", 100, 0..=1 << 30)?;
         let cache_retention = settings.duration("cache_retention", "30d")?;
         let work_retention = settings.duration("work_retention", "30d")?;
+        let image_retention = settings.duration("image_retention", "30d")?;
+        let spot_metadata_url = settings.optional("spot.metadata_url")?;
         let container = ContainerLimits::read(settings)?;
         let registry = RegistryLogin::read(settings)?;
 
@@ -118,7 +123,8 @@ impl Settings {
             let registration = registration?;
             if let (Some(registration), ServerTls::SelfSigned | ServerTls::Provided(_)) =
                 (&registration, &tls)
-                && !registration.advertise_url.as_str().starts_with("https:")
+                && let Address::Fixed(url) = &registration.address
+                && !url.as_str().starts_with("https:")
             {
                 return Err(
                     settings.error("advertise_url", "it must start with https://, since TLS is set up")
@@ -138,6 +144,8 @@ impl Settings {
                 min_free_disk_mib,
                 cache_retention,
                 work_retention,
+                image_retention,
+                spot_metadata_url,
                 container,
                 registry: registry?,
             })
@@ -146,16 +154,7 @@ impl Settings {
 }
 
 impl Registration {
-    pub fn is_outbound(&self) -> bool {
-        is_outbound(&self.advertise_url)
-    }
-
-    /// Prepares a client for the coordinators.
-    pub fn http_client(&self) -> reqwest::ClientBuilder {
-        self.proxy.iter().cloned().fold(self.trust.http_client(), reqwest::ClientBuilder::proxy)
-    }
-
-    fn read(settings: &mut Reader) -> Result<Result<Option<Self>>> {
+    fn read(settings: &mut Reader, listen: SocketAddr, serving: &ServerTls) -> Result<Result<Option<Self>>> {
         let coordinators = settings.list("main_url")?;
         let authorities = tls::read_trust(settings, "tls.ca_file")?;
         let trust =
@@ -164,9 +163,11 @@ impl Registration {
         let proxy =
             proxy.map_err(|_| settings.error("proxy_url", "it must be a URL such as http://proxy:3128"))?;
         let given_url = settings.optional("advertise_url")?;
-        let advertise_url = match settings.or("connect", "inbound")? {
-            Connect::Inbound => given_url,
-            Connect::Outbound => OUTBOUND_URL.parse().ok(),
+        let own = Address::Own { listen, has_tls: !matches!(serving, ServerTls::Plain) };
+        let address = match settings.or("connect", "inbound")? {
+            // An agent that listens on loopback by default has not been told how it is to be reached.
+            Connect::Inbound => given_url.map(Address::Fixed).or((!listen.ip().is_loopback()).then_some(own)),
+            Connect::Outbound => OUTBOUND_URL.parse().ok().map(Address::Fixed),
         };
         let name = settings.or("node_name", &host_name())?;
         let mode = settings.or("mode", "Mixed")?;
@@ -175,13 +176,11 @@ impl Registration {
         if coordinators.is_empty() {
             return Ok(Ok(None));
         }
-        let advertise_url = settings.require(
-            "advertise_url",
-            advertise_url,
-            "where coordinators reach this agent, unless `connect` is `outbound`",
-        );
-        Ok(advertise_url.map(|advertise_url| {
-            Some(Self { coordinators, trust, proxy, advertise_url, name, mode, max_instances, interval })
+        let what =
+            "where coordinators reach this agent, unless `connect` is `outbound` or `listen` is off loopback";
+        let address = settings.require("advertise_url", address, what);
+        Ok(address.map(|address| {
+            Some(Self { coordinators, trust, proxy, address, name, mode, max_instances, interval })
         }))
     }
 }

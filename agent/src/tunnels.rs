@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use crate::api;
+use crate::coordinators::Coordinators;
 use crate::heartbeat::HOW_TO_TRUST;
 use crate::node::Node;
 
@@ -50,13 +51,14 @@ impl Coverage {
 /// Opens the tunnels of one of the node's secrets.
 struct Dialler {
     node: Arc<Node>,
-    http: reqwest::Client,
+    coordinators: Arc<Coordinators>,
     secret: Secret,
     coverage: watch::Sender<Coverage>,
 }
 
 /// Keeps the tunnels open until the returned future is dropped.
-pub async fn keep_open(node: Arc<Node>, http: reqwest::Client, urls: Vec<BaseUrl>) -> Infallible {
+pub async fn keep_open(node: Arc<Node>, coordinators: Arc<Coordinators>) -> Infallible {
+    let urls = &coordinators.registration.coordinators;
     let mut secrets = node.registered_secret.subscribe();
     loop {
         // Replicas know a tunnel by its secret, so a new secret needs new tunnels.
@@ -64,7 +66,8 @@ pub async fn keep_open(node: Arc<Node>, http: reqwest::Client, urls: Vec<BaseUrl
         let dialling = async {
             if let Some(secret) = secret {
                 let coverage = watch::Sender::default();
-                let dialler = Dialler { node: node.clone(), http: http.clone(), secret, coverage };
+                let dialler =
+                    Dialler { node: node.clone(), coordinators: coordinators.clone(), secret, coverage };
                 join_all(urls.iter().map(|url| dialler.keep_dialling(url))).await;
             }
             std::future::pending::<Infallible>().await
@@ -107,7 +110,7 @@ impl Dialler {
     /// Returns the replica that has granted a tunnel, with its reply, or `None` if that replica has one already.
     async fn dial(&self, url: &BaseUrl) -> Result<Option<(Uuid, Response)>> {
         let held = Vec::from_iter(self.coverage.borrow().held.iter().map(Uuid::to_string)).join(",");
-        let request = self.http.get(url.join(TUNNEL_ROUTE)).bearer_auth(self.secret.expose());
+        let request = self.coordinators.http().get(url.join(TUNNEL_ROUTE)).bearer_auth(self.secret.expose());
         let request = tunnel::ask(request.query(&TunnelQuery { session: self.node.session, held }));
         let reply = request.send().await.map_err(|error| anyhow!(explain_failure(&error, HOW_TO_TRUST)))?;
         match reply.status() {

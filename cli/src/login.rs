@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use cfleet_api_types::{CODE_NEEDED, Credentials, Token};
 use cfleet_command_line::{SavedLogin, ask_secret};
+use cfleet_http_client::Trust;
 use cfleet_types::{BaseUrl, Fingerprint, Name};
 use reqwest::Method;
 
@@ -38,13 +39,16 @@ impl Login {
         let (url, saved) = Client::url_and_login(self.coordinator.or(url))?;
         let mut ca_file = self.ca_file.map(std::path::absolute).transpose()?;
         let mut fingerprint = self.fingerprint;
-        // A new login to the same coordinator trusts it as before, unless the flags say otherwise.
+        // A new login to the same coordinator trusts it as before, unless the flags say otherwise. A pin is
+        // dropped once the coordinator has a certificate that needs none.
         if let Some(saved) = saved
             && ca_file.is_none()
             && fingerprint.is_none()
         {
             ca_file = saved.ca_file;
-            fingerprint = saved.fingerprint;
+            if saved.fingerprint.is_some() && !Trust::System.accepts(&url.join("/alive")).await {
+                fingerprint = saved.fingerprint;
+            }
         }
         if url.is_exposed() {
             eprintln!("warning: {url} is plain HTTP, so the password crosses the network unencrypted");

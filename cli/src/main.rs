@@ -22,6 +22,7 @@ mod notifications;
 mod options;
 mod output;
 mod params;
+mod pools;
 mod progress;
 mod rollouts;
 mod second_factor;

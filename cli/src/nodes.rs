@@ -11,6 +11,7 @@ use reqwest::Method;
 use crate::client::Client;
 use crate::names::{at_most_one, is_id_prefix};
 use crate::output::{Output, cell, facts, joined, short, table, text, time};
+use crate::pools::{self, TokenCommand};
 use crate::progress::Progress;
 
 const DRAIN_POLL: Duration = Duration::from_millis(500);
@@ -86,6 +87,14 @@ pub enum Command {
         /// The node's name, or the start of its id
         node: Name,
     },
+    /// Show the pools of disposable backtest nodes, with their sizes and the reason for each change
+    Pools,
+    /// Manage join tokens, which can expire and can fix what their nodes may do. Without a subcommand, list them
+    #[command(alias = "tokens")]
+    Token {
+        #[command(subcommand)]
+        command: Option<TokenCommand>,
+    },
 }
 
 impl Command {
@@ -128,6 +137,8 @@ impl Command {
                 client.execute(Method::DELETE, &format!("/api/nodes/{id}?force={force}"), &()).await?;
                 out.done(format!("Deleted {name}."))
             }
+            Self::Pools => pools::show(client, out).await,
+            Self::Token { command } => command.unwrap_or(TokenCommand::List).run(client, out).await,
             Self::Cordon { node } => show(act(client, &node, "cordon").await?),
             Self::Uncordon { node } => show(act(client, &node, "uncordon").await?),
             Self::Revoke { node } => show(act(client, &node, "revoke").await?),
@@ -224,6 +235,7 @@ fn describe(node: &Node, events: Vec<Event>) -> String {
         ("URL", text(Some(&node.base_url))),
         ("Origin", text(Some(node.origin))),
         ("Mode", text(Some(node.mode))),
+        ("Pool", text(node.pool.as_ref())),
         ("Slots", Some(slots(node))),
         ("Memory", node.memory_mib.map(|all| format!("{} of {all} MiB reserved", node.reserved_mib))),
         ("Labels", joined(&node.labels)),

@@ -74,6 +74,9 @@ enum AdminCommand {
     },
     /// Encrypt everything under `secret_key`, so that `other_secret_key` can be removed
     Reseal,
+    /// Show or replace the self-signed certificate that all replicas share
+    #[command(subcommand)]
+    Certificate(setup::CertificateCommand),
 }
 
 /// Runs the command that the process's arguments name.
@@ -111,6 +114,9 @@ impl AdminCommand {
             Self::Invite => setup::invite(&settings, &mut reader).await?,
             Self::Doctor => setup::doctor(installation, &settings).await?,
             Self::Check => {}
+            Self::Certificate(command) => {
+                command.run(&settings, &replica::open_store(&settings).await?).await?
+            }
             Self::ResetOwner { email } => setup::reset_owner(&settings, email.as_ref()).await?,
             Self::Hold => {
                 hold_cluster(&replica::open_store(&settings).await?).await?;
@@ -157,7 +163,6 @@ async fn serve(
     let opening = systemd::extending_start(Replica::open(settings, mode, shutdown.clone()));
     let Some(replica) = shutdown.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
     let context = replica.context.clone();
-    let certificate = replica.certificate();
     let url = replica.url();
     if placement == Placement::Hold {
         hold_cluster(&context.store).await?;
@@ -165,8 +170,8 @@ async fn serve(
     }
     let reload = || {
         let (settings, reader) = load(config)?;
-        if let Some(certificate) = &certificate {
-            certificate.renew(&settings.tls)?;
+        if let Some(served) = &context.certificates.served {
+            served.reload(&context.settings.tls, &settings.tls)?;
         }
         context.node_secrets.set_join_tokens(settings.discovery.join_tokens);
         logging::set_level(settings.log_level);

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::agents::{Agents, Endpoint};
 use crate::brokers::{Brokers, Figures};
+use crate::certificates::ServedCertificates;
 use crate::limits::{MemoryBudget, RateLimiter};
 use crate::metrics::Metrics;
 use crate::node_secrets::NodeSecrets;
@@ -37,6 +38,7 @@ pub struct Context {
     pub tracker: Arc<Tracker>,
     pub wait_reasons: WaitReasons,
     pub node_secrets: NodeSecrets,
+    pub certificates: ServedCertificates,
     pub rate_limiter: RateLimiter,
     pub memory: MemoryBudget,
     /// The token refreshes in flight. Their new tokens must be stored before the process ends.
@@ -51,6 +53,7 @@ impl Context {
         replica_id: Uuid,
         settings: Settings,
         store: Arc<Store>,
+        certificates: ServedCertificates,
         shutdown: CancellationToken,
     ) -> Arc<Self> {
         let settings = Arc::new(settings);
@@ -68,6 +71,7 @@ impl Context {
             loops: Loops::new(PASS_TIMEOUT.max(settings.database.statement_timeout * STATEMENTS_PER_PASS)),
             settings,
             store,
+            certificates,
             agents,
             memory,
             shutdown,

@@ -14,11 +14,13 @@ mod decide;
 
 // Each of these modules talks to one kind of peer.
 mod agents;
+mod providers;
 mod webhooks;
 
 mod store;
 
 mod brokers;
+mod certificates;
 mod node_cache;
 mod node_secrets;
 mod tracker;

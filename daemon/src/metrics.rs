@@ -1,6 +1,6 @@
 //! Prometheus metrics. `packaging/alerts.yml` has rules for them.
 
-use cfleet_api_types::ClusterStatus;
+use cfleet_api_types::{ClusterStatus, Pool};
 use cfleet_runtime::metrics::{durations, gauge, gauges};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
@@ -93,4 +93,21 @@ pub fn register_cluster(status: ClusterStatus, dead_rows: Vec<(String, i64)>, re
         gauge(profiles.orders_in_doubt),
     );
     registry.register("dead_rows", "Rows that await vacuum", gauges("table", dead_rows));
+}
+
+/// Adds the sizes of the pools of nodes to `registry`. An outside autoscaler goes by the first.
+pub fn register_pools(pools: &[Pool], registry: &mut Registry) {
+    let by_pool =
+        |figure: fn(&Pool) -> u32| gauges("pool", pools.iter().map(|pool| (&pool.name, figure(pool))));
+    registry.register(
+        "node_pool_wanted_nodes",
+        "Nodes that the pool should have",
+        by_pool(|pool| pool.wanted),
+    );
+    registry.register("node_pool_machines", "Machines that the pool has", by_pool(|pool| pool.size));
+    registry.register(
+        "node_pool_problem",
+        "1 while the pool has a problem",
+        by_pool(|pool| pool.problem.is_some().into()),
+    );
 }

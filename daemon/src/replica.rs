@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use cfleet_runtime::server::{Certificate, Server};
+use cfleet_runtime::server::Server;
 use cfleet_runtime::tls::{Identity, ServerTls};
 use cfleet_runtime::{VERSION, blocking};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::certificates::ServedCertificates;
 use crate::context::Context;
 use crate::passwords::hash_password;
 use crate::service::Service;
@@ -68,7 +69,8 @@ impl Replica {
             ServerTls::Plain => None,
             ServerTls::Provided(identity) => Some(identity.clone()),
             ServerTls::SelfSigned => {
-                let identity = store.shared_identity(&Identity::self_signed()?).await?;
+                let identity =
+                    store.shared_identity(&Identity::self_signed_for(settings.own_hosts())?).await?;
                 tracing::info!(
                     "serving with a self-signed certificate; pin its fingerprint, {}",
                     identity.fingerprint()?
@@ -77,13 +79,10 @@ impl Replica {
             }
         };
         let address = if mode == ServeMode::Mcp { settings.mcp_listen } else { settings.listen };
-        let mut server = Server::bind(address, identity.as_ref()).await?;
-        if matches!(settings.tls, ServerTls::Provided(_))
-            && let Some(self_signed) = store.stored_identity().await?
-        {
-            server.keep_serving(&self_signed)?;
-        }
-        let context = Context::new(id, settings, store, shutdown.clone());
+        let server = Server::bind(address, identity.as_ref()).await?;
+        let certificates = ServedCertificates::new(server.certificates());
+        certificates.load(&store, &settings.tls).await?;
+        let context = Context::new(id, settings, store, certificates, shutdown.clone());
         Ok(Self {
             mode,
             service: Service::new(context.clone()),
@@ -98,15 +97,11 @@ impl Replica {
         self.server.url()
     }
 
-    /// Returns the handle through which a reload replaces the certificate, if that comes from the operator's files.
-    pub fn certificate(&self) -> Option<Certificate> {
-        self.server.renewable(&self.context.settings.tls)
-    }
-
     /// Serves until shutdown. Containers keep running afterwards.
     pub async fn serve(self) -> anyhow::Result<()> {
         tracing::info!("cfleetd {VERSION} is listening on {}", self.url());
         if self.mode == ServeMode::Mcp {
+            let _loops = tasks::spawn_for_mcp(&self.context);
             self.server.serve(mcp::routes(self.service), self.shutdown).await;
             return Ok(());
         }

@@ -25,6 +25,10 @@ impl Populated {
         let hook = rig.address();
         let own = [
             ("copy.redirect_uri", "http://localhost/"),
+            ("pool.spare.provider", "metric"),
+            ("pool.spare.min_nodes", "1"),
+            ("pool.spare.max_nodes", "4"),
+            ("pool.spare.max_node_hours_a_day", "20"),
             ("notifications.allowed_networks", &*format!("{}/32", hook.ip())),
         ];
         let (replica, api) = broker.replica(&rig, "r0", &[&own, settings].concat()).await;
@@ -58,6 +62,7 @@ impl Populated {
         let ids = json!({
             "trading-accounts": "1002",
             "flattenings": flattening,
+            "join-tokens": make("/api/join-tokens", json!({"name": MARKUP, "pool": "spare", "maxUses": 3})).await,
             "rollouts": rollout,
             "shares": make("/api/shares", json!({"email": colleague["email"], "role": "viewer"})).await,
             "instances": instance,

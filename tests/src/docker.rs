@@ -53,8 +53,24 @@ impl Engine {
 
     /// Starts an engine that keeps its data in `folder` and has the image [`BUSYBOX`].
     pub async fn start(folder: &Path) -> Self {
+        Self::start_by(Command::new("unshare"), folder, "{}").await
+    }
+
+    /// Starts an engine whose containers' users are all unprivileged on the machine.
+    pub async fn start_with_remapped_users(folder: &Path) -> Self {
+        let ranges = folder.with_extension("ranges");
+        std::fs::write(&ranges, "nobody:500000:65536\nnogroup:500000:65536\n").unwrap();
+        // Only the engine's own mount namespace sees these ranges of ids.
+        let script = r#"mount --bind "$0" /etc/subuid; mount --bind "$0" /etc/subgid; exec unshare "$@""#;
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", script]).arg(ranges);
+        Self::start_by(command, folder, r#"{"userns-remap": "nobody:nogroup"}"#).await
+    }
+
+    /// `command` is given the arguments of `unshare`.
+    async fn start_by(mut command: Command, folder: &Path, settings: &str) -> Self {
         std::fs::create_dir_all(folder).unwrap();
-        std::fs::write(folder.join("daemon.json"), "{}").unwrap();
+        std::fs::write(folder.join("daemon.json"), settings).unwrap();
         let path = folder.display();
         let namespace = uuid::Uuid::new_v4().simple();
         // In a network namespace of its own, it leaves the machine's bridge alone.
@@ -63,7 +79,6 @@ impl Engine {
              --pidfile {path}/pid -H unix://{path}/engine.sock --iptables=false --bridge=none \
              --containerd-namespace {namespace}"
         );
-        let mut command = Command::new("unshare");
         command.args(arguments.split_whitespace());
         let engine = Self {
             folder: folder.to_owned(),

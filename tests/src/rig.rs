@@ -78,6 +78,21 @@ impl Rig {
 
     /// Starts `cfleetd`, and does not wait for it. `settings` override the rig's defaults.
     pub fn cfleetd(&self, arguments: &[&str], address: SocketAddr, settings: Settings) -> Process {
+        let command = self.cfleetd_command(arguments, address, settings);
+        Process::spawn(command, &self.path(&format!("replica-{}.log", address.port())))
+    }
+
+    /// Runs a subcommand of `cfleetd` with a replica's settings, and returns what it prints.
+    pub async fn on_replica(
+        &self,
+        arguments: &[&str],
+        address: SocketAddr,
+        settings: Settings<'_>,
+    ) -> Result<String, String> {
+        output_of(self.cfleetd_command(arguments, address, settings).into()).await
+    }
+
+    fn cfleetd_command(&self, arguments: &[&str], address: SocketAddr, settings: Settings) -> Command {
         let defaults = [
             ("listen", &*address.to_string()),
             ("database.url", &*self.postgres.url()),
@@ -89,8 +104,7 @@ impl Rig {
             ("console.image", STAND_IN),
             ("console.tag", "test"),
         ];
-        let command = self.command("cfleetd", arguments, "CFLEETD_", &[&defaults, settings].concat());
-        Process::spawn(command, &self.path(&format!("replica-{}.log", address.port())))
+        self.command("cfleetd", arguments, "CFLEETD_", &[&defaults, settings].concat())
     }
 
     /// Starts a replica, waits until it answers, and returns it with the owner logged in.
@@ -131,9 +145,7 @@ impl Rig {
         let service = self.agent_command(name, self.address(), "", settings);
         let mut command = tokio::process::Command::new(service.get_program());
         command.args(arguments).env_clear().envs(variables_of(&service));
-        let output = command.output().await.unwrap();
-        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        if output.status.success() { Ok(text) } else { Err(text) }
+        output_of(command).await
     }
 
     /// Starts an agent that listens at `address` and reports to `main_url`, and does not wait for it.
@@ -186,6 +198,13 @@ impl Rig {
         }
         command
     }
+}
+
+/// Runs a command, and returns all that it prints. That is the error if it fails.
+async fn output_of(mut command: tokio::process::Command) -> Result<String, String> {
+    let output = command.output().await.unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(text) } else { Err(text) }
 }
 
 impl Drop for Rig {

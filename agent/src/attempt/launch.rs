@@ -63,9 +63,8 @@ fn write_files(machine: &Machine, start: &Start) -> io::Result<()> {
     File::open(cache)?.set_modified(SystemTime::now())?;
     for (name, content) in &start.files {
         let mut file = File::create_new(folder.work().join(name.as_str()))?;
-        // A `.pwd` file contains a password.
-        let mode = if name.as_str().ends_with(".pwd") { 0o600 } else { 0o644 };
-        file.set_permissions(Permissions::from_mode(mode))?;
+        // The container's user may be any. The attempt's own folder keeps the machine's other users from a password.
+        file.set_permissions(Permissions::from_mode(0o644))?;
         file.write_all(content)?;
     }
     for (name, digest) in start.cfleet.iter().flat_map(|extras| &extras.kept_files) {
@@ -90,17 +89,22 @@ fn write_files(machine: &Machine, start: &Start) -> io::Result<()> {
 
 /// Returns the image's configuration. It pulls the image first if that is missing or the start asks for a pull.
 async fn find_image(attempt: &Attempt, start: &Start) -> Result<ImageConfig, Refusal> {
-    let docker = &attempt.machine.docker;
+    let machine = &attempt.machine;
     let image = &start.image;
     let look = async || {
-        docker.image(image.as_str()).await.map_err(|error| docker_failure("look up the image", &error))
+        let found = machine.docker.image(image.as_str()).await;
+        let Some(found) = found.map_err(|error| docker_failure("look up the image", &error))? else {
+            return Ok(None);
+        };
+        machine.record_use_of_image(&found.id).map_err(disk_failure)?;
+        Ok::<_, Refusal>(Some(found.config))
     };
     let must_pull = start.cfleet.as_ref().is_some_and(|extras| extras.pull);
     if !must_pull && let Some(config) = look().await? {
         return Ok(config);
     }
     attempt.set_preparing(format!("Pulling {image}"));
-    docker.pull(image, |mib| attempt.set_preparing(format!("Pulling {image}: {mib} MiB so far"))).await?;
+    machine.pull(image, |mib| attempt.set_preparing(format!("Pulling {image}: {mib} MiB so far"))).await?;
     look()
         .await?
         .ok_or_else(|| Refusal::new(Fault::Node, format!("The pull of {image} ended without an image")))

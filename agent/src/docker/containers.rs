@@ -14,7 +14,7 @@ use cfleet_types::{AttemptId, InstanceId, Kind};
 use chrono::{DateTime, Utc};
 use futures_util::{Stream, StreamExt};
 
-use super::spec::{ATTEMPT_LABEL, CTRADER_LABEL, CtraderLabel, KIND_LABEL, OWNER_LABEL};
+use super::spec::{ATTEMPT_LABEL, CTRADER_LABEL, CtraderLabel, KIND_LABEL, OWNER_LABEL, relabelling_mounts};
 use super::{ContainerSpec, Engine, Error, Result, WRITE_TIMEOUT, if_exists};
 
 /// What an inspection says about a container.
@@ -70,7 +70,10 @@ impl Engine {
     /// Returns the container's id.
     pub async fn create(&self, name: &str, spec: &ContainerSpec<'_>) -> Result<String> {
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        let body = spec.body(&self.owner);
+        let mut body = spec.body(&self.owner);
+        if self.connection().await?.description.has_selinux {
+            body.host_config = body.host_config.map(relabelling_mounts);
+        }
         Ok(self.write(|docker| async move { docker.create_container(Some(options), body).await }).await?.id)
     }
 

@@ -1,11 +1,11 @@
-//! Finding and pulling images.
+//! Finding, pulling and removing images.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
 use bollard::models::ImageConfig;
-use bollard::query_parameters::CreateImageOptions;
+use bollard::query_parameters::{CreateImageOptions, ListContainersOptions, RemoveImageOptions};
 use cfleet_protocol::{Fault, Refusal};
 use cfleet_types::{Image, MIB, one_line};
 use futures_util::TryStreamExt;
@@ -15,11 +15,56 @@ use super::{Engine, Error, Result, if_exists, within};
 /// Docker reports a pull's progress many times a second, so this long a silence means that it hangs.
 const PULL_SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// An image that the machine has.
+pub struct LocalImage {
+    pub id: String,
+    pub config: ImageConfig,
+}
+
 impl Engine {
-    /// Returns an image's configuration, or `None` if the machine does not have the image.
-    pub async fn image(&self, image: &str) -> Result<Option<ImageConfig>> {
+    /// Returns the image of this name, or `None` if the machine does not have it.
+    pub async fn image(&self, image: &str) -> Result<Option<LocalImage>> {
         let found = if_exists(self.read(|docker| async move { docker.inspect_image(image).await }).await)?;
-        Ok(found.map(|found| found.config.unwrap_or_default()))
+        Ok(found.map(|found| LocalImage {
+            id: found.id.unwrap_or_default(),
+            config: found.config.unwrap_or_default(),
+        }))
+    }
+
+    /// Whether any container, running or not, has been made from the image.
+    pub async fn is_image_in_use(&self, id: &str) -> Result<bool> {
+        let filters = HashMap::from([("ancestor".to_owned(), vec![id.to_owned()])]);
+        let options = &ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let found =
+            self.read(|docker| async move { docker.list_containers(Some(options.clone())).await }).await;
+        Ok(if_exists(found)?.is_some_and(|containers| !containers.is_empty()))
+    }
+
+    /// Removes an image, and returns whether it is gone. Docker keeps one that is in use or has been tagged again.
+    pub async fn remove_image(&self, id: &str) -> Result<bool> {
+        let remove = |docker: bollard::Docker| async move {
+            docker.remove_image(id, Some(RemoveImageOptions::default()), None).await
+        };
+        match if_exists(self.write(remove).await) {
+            Err(Error::Refused { status: 409, .. }) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// Makes an image without any files, unless one has this name.
+    pub async fn ensure_empty_image(&self, name: &str, user: Option<&str>) -> anyhow::Result<()> {
+        if self.image(name).await?.is_some() {
+            return Ok(());
+        }
+        let options = CreateImageOptions {
+            from_src: Some("-".into()),
+            repo: Some(name.into()),
+            changes: user.iter().map(|user| format!("USER {user}")).collect(),
+            ..Default::default()
+        };
+        let nothing = bollard::body_full(tar::Builder::new(Vec::new()).into_inner()?.into());
+        self.client().await?.create_image(Some(options), Some(nothing), None).try_collect::<Vec<_>>().await?;
+        Ok(())
     }
 
     /// Pulls an image, and calls `report` with the MiB downloaded so far.

@@ -3,13 +3,14 @@
 //! A read is retried. A write has a deadline and is sent once: if no answer comes, the caller must
 //! look before acting again. A stream has no deadline.
 
+mod connection;
 mod containers;
 mod images;
 mod privileged;
 mod spec;
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use backon::Retryable;
@@ -20,6 +21,8 @@ use cfleet_runtime::lock;
 use cfleet_types::{Backoff, one_line};
 use tokio::time::timeout;
 
+use self::connection::Connection;
+pub use self::connection::Description;
 pub use self::containers::{ContainerState, ContainerSummary, LogRecord};
 pub use self::spec::{ContainerSpec, CtraderLabel, HOME_MOUNT};
 use crate::settings::RegistryLogin;
@@ -28,10 +31,6 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_RETRIES: u32 = 3;
 const READ_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-/// A stream's reply may begin arbitrarily late, but bollard insists on some limit.
-const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// The oldest version of Docker's API that works, which is that of Engine 20.10.
-const OLDEST_API: (usize, usize) = (1, 41);
 
 /// Why a call to Docker failed.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -98,7 +97,7 @@ pub struct Engine {
     registry: Option<RegistryLogin>,
     /// The client, or why the last call failed. A failure drops the client, so each new connection negotiates the
     /// version again.
-    connection: Mutex<Option<Result<Docker>>>,
+    connection: Mutex<Option<Result<Arc<Connection>>>>,
 }
 
 impl Engine {
@@ -111,10 +110,13 @@ impl Engine {
         lock(&self.connection).as_ref()?.as_ref().err().map(Error::to_string)
     }
 
-    /// Returns the engine's version, and the folder of its images.
-    pub async fn describe(&self) -> Result<(String, Option<PathBuf>)> {
-        let info = self.read(async |docker| docker.info().await).await?;
-        Ok((info.server_version.unwrap_or_default(), info.docker_root_dir.map(PathBuf::from)))
+    pub async fn describe(&self) -> Result<Description> {
+        Ok(self.connection().await?.description.clone())
+    }
+
+    /// Returns the folder in which Docker keeps its images, if it is connected.
+    pub fn image_folder(&self) -> Option<PathBuf> {
+        lock(&self.connection).as_ref()?.as_ref().ok()?.description.image_folder.clone()
     }
 
     /// Whether Docker says that it has no such network. Its built-in names, and `container:…`, are not looked up.
@@ -125,10 +127,14 @@ impl Engine {
     }
 
     async fn client(&self) -> Result<Docker> {
-        if let Some(Ok(docker)) = &*lock(&self.connection) {
-            return Ok(docker.clone());
+        Ok(self.connection().await?.docker.clone())
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>> {
+        if let Some(Ok(connection)) = &*lock(&self.connection) {
+            return Ok(connection.clone());
         }
-        let connection = within(READ_TIMEOUT, connect()).await;
+        let connection = within(READ_TIMEOUT, Connection::open()).await.map(Arc::new);
         *lock(&self.connection) = Some(connection.clone());
         connection
     }
@@ -172,15 +178,4 @@ async fn within<T, E: Into<Error>>(
         Ok(outcome) => outcome.map_err(Into::into),
         Err(_) => Err(Error::Unreachable(format!("no answer within {} s", limit.as_secs()))),
     }
-}
-
-async fn connect() -> Result<Docker> {
-    let docker = Docker::connect_with_defaults()?.with_timeout(NO_TIMEOUT).negotiate_version().await?;
-    let version = docker.client_version();
-    if (version.major_version, version.minor_version) < OLDEST_API {
-        return Err(Error::Unsupported(format!(
-            "its API version is {version}; install Engine 20.10 or later"
-        )));
-    }
-    Ok(docker)
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use bollard::body_full;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
-    CreateContainerOptions, CreateImageOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+    CreateContainerOptions, DownloadFromContainerOptions, UploadToContainerOptions,
 };
 use cfleet_runtime::blocking;
 use cfleet_types::Fingerprint;
@@ -88,19 +88,7 @@ impl Engine {
 
     /// Creates a container that mounts `target`, only so that Docker can be asked to unpack into it. Returns its name.
     async fn create_helper(&self, target: &Path) -> anyhow::Result<String> {
-        if self.image(EMPTY_IMAGE).await?.is_none() {
-            let options = CreateImageOptions {
-                from_src: Some("-".into()),
-                repo: Some(EMPTY_IMAGE.into()),
-                ..Default::default()
-            };
-            let nothing = body_full(tar::Builder::new(Vec::new()).into_inner()?.into());
-            self.client()
-                .await?
-                .create_image(Some(options), Some(nothing), None)
-                .try_collect::<Vec<_>>()
-                .await?;
-        }
+        self.ensure_empty_image(EMPTY_IMAGE, None).await?;
         // The name is fixed, so a helper left behind by a crash is found and replaced.
         let name = format!("cfleet-cleanup-{:.16}", Fingerprint::of(self.owner.as_bytes()).to_string());
         self.remove(&name).await?;

@@ -192,3 +192,14 @@ pub fn bind(source: &Path, target: &str, access: Access) -> Mount {
         ..Default::default()
     }
 }
+
+/// Has Docker label the mounted files for SELinux, which only its older way of naming mounts can ask for. The label is
+/// the shared one, since containers share the cache and the container init.
+pub(super) fn relabelling_mounts(mut config: HostConfig) -> HostConfig {
+    let as_bind = |mount: Mount| {
+        let access = if mount.read_only == Some(true) { "ro" } else { "rw" };
+        format!("{}:{}:{access},z", mount.source.unwrap_or_default(), mount.target.unwrap_or_default())
+    };
+    config.binds = config.mounts.take().map(|mounts| mounts.into_iter().map(as_bind).collect());
+    config
+}

@@ -1,4 +1,4 @@
-//! Checks whether this machine is fit to be a node. It changes nothing, and works while the agent runs.
+//! Checks whether this machine is fit to be a node. It touches none of the node's work, and works while the agent runs.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,13 +13,14 @@ use cfleet_runtime::disk;
 use cfleet_runtime::installation::Installation;
 use cfleet_runtime::server::Server;
 use cfleet_runtime::tls::{Identity, ServerTls};
-use cfleet_types::{BaseUrl, MIB, Secret};
+use cfleet_types::{AgentId, BaseUrl, Fingerprint, MIB, Secret};
 use chrono::Utc;
 use reqwest::StatusCode;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::docker::Engine;
+use crate::coordinators::Coordinators;
+use crate::docker::{Description, Engine};
 use crate::heartbeat::{HOW_TO_TRUST, WRONG_TOKEN};
 use crate::settings::Registration;
 use crate::stats::DiskSpace;
@@ -33,6 +34,7 @@ const COMFORTABLE_DISK_MIB: u64 = 2048;
 pub async fn doctor(installation: &Installation, settings: &Settings) -> Result<()> {
     let mut findings = examine(settings).await?;
     findings.insert(0, checkup::settings(installation));
+    findings.push(super::trial_run::examine(settings).await);
     findings.extend(super::loops::examine(settings).await);
     checkup::conclude(&findings)
 }
@@ -42,9 +44,15 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let mut findings =
         vec![checkup::certificate(&settings.tls, settings.listen), space(&settings.data_root, settings)];
     match Engine::new(&settings.data_root, None).describe().await {
-        Ok((version, root)) => {
-            findings.push(Severity::Fine.on("Docker", format!("Engine {version}")));
-            findings.extend(root.map(|root| space(&root, settings)));
+        Ok(Description { version, image_folder, has_live_restore, .. }) => {
+            findings.push(if has_live_restore {
+                Severity::Fine.on("Docker", format!("Engine {version}, with live-restore"))
+            } else {
+                let advice =
+                    "set \"live-restore\": true in its daemon.json, or every restart of it stops the bots";
+                Severity::Warning.on("Docker", format!("Engine {version}; {advice}"))
+            });
+            findings.extend(image_folder.map(|folder| space(&folder, settings)));
         }
         Err(error) => {
             let advice = "it must be running, and the agent's user must be in the group `docker`";
@@ -60,7 +68,7 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let _stand_in = check.answer_in_place_of_the_agent(settings).await?;
     for url in &registration.coordinators {
         findings.extend(match check.ask(url).await {
-            Ok(reply) => interpret(url, registration, reply),
+            Ok((own_url, reply)) => interpret(url, &own_url, registration, reply),
             Err(error) => vec![Severity::Problem.on("Coordinator", format!("{url}: {error}"))],
         });
     }
@@ -84,10 +92,17 @@ fn space(folder: &Path, settings: &Settings) -> Finding {
 }
 
 /// Turns one coordinator's reply into findings about the way back to the agent, the name and the clock.
-fn interpret(url: &BaseUrl, registration: &Registration, reply: CheckupReply) -> Vec<Finding> {
-    let Registration { name, advertise_url, .. } = registration;
+fn interpret(
+    url: &BaseUrl,
+    advertise_url: &BaseUrl,
+    registration: &Registration,
+    reply: CheckupReply,
+) -> Vec<Finding> {
+    let name = &registration.name;
     let call = match reply.call_problem {
-        None if registration.is_outbound() => Severity::Fine.on("Coordinator", format!("{url} answers")),
+        None if registration.address.is_outbound() => {
+            Severity::Fine.on("Coordinator", format!("{url} answers"))
+        }
         None => Severity::Fine.on("Coordinator", format!("{url} answers, and reaches {advertise_url}")),
         Some(problem) => {
             let advice = "open that port to it, correct `advertise_url`, or join with --outbound";
@@ -106,10 +121,12 @@ fn interpret(url: &BaseUrl, registration: &Registration, reply: CheckupReply) ->
 
 /// Asks coordinators whether this agent could join.
 pub(super) struct JoinCheck {
-    http: reqwest::Client,
+    coordinators: Coordinators,
     /// The tokens to try in order: the node's own secret if it has one, and then the join token.
     bearers: Vec<Secret>,
-    checkup: Checkup,
+    /// The fingerprint of the self-signed certificate that is served on the agent's port.
+    certificate: Option<Fingerprint>,
+    agent_id: Option<AgentId>,
 }
 
 impl JoinCheck {
@@ -118,14 +135,10 @@ impl JoinCheck {
         let stored: Option<Identity> = disk::load_json(&layout::certificate(&settings.data_root))?;
         let certificate = if matches!(settings.tls, ServerTls::SelfSigned) { stored } else { None };
         Ok(Self {
-            http: registration.http_client().timeout(TIMEOUT).build()?,
+            coordinators: Coordinators::new(registration, &settings.data_root)?,
             bearers: own.flatten().into_iter().chain([settings.jwt_secret.clone()]).collect(),
-            checkup: Checkup {
-                name: registration.name.clone(),
-                base_url: registration.advertise_url.clone(),
-                certificate: certificate.map(|identity| identity.fingerprint()).transpose()?,
-                agent_id,
-            },
+            certificate: certificate.map(|identity| identity.fingerprint()).transpose()?,
+            agent_id,
         })
     }
 
@@ -149,11 +162,11 @@ impl JoinCheck {
             ServerTls::Provided(identity) => Some(identity.clone()),
         };
         let server = match Server::bind(settings.listen, identity.as_ref()).await {
-            Err(_) if self.checkup.agent_id.is_some() => return Ok(None),
+            Err(_) if self.agent_id.is_some() => return Ok(None),
             bound => bound?,
         };
         let pinned = if matches!(settings.tls, ServerTls::SelfSigned) { identity } else { None };
-        self.checkup.certificate = pinned.map(|identity| identity.fingerprint()).transpose()?;
+        self.certificate = pinned.map(|identity| identity.fingerprint()).transpose()?;
         // A coordinator would take a 404 to mean that its containers are gone.
         let routes =
             Router::new().route("/health", get("")).route("/{*other}", any(StatusCode::SERVICE_UNAVAILABLE));
@@ -161,13 +174,26 @@ impl JoinCheck {
         Ok(Some(AbortOnDropHandle::new(tokio::spawn(serving))))
     }
 
-    pub async fn ask(&self, coordinator: &BaseUrl) -> Result<CheckupReply> {
+    /// Returns the URL that the agent has given as its own, and the coordinator's reply.
+    pub async fn ask(&self, coordinator: &BaseUrl) -> Result<(BaseUrl, CheckupReply)> {
+        let Registration { name, address, .. } = &self.coordinators.registration;
+        let checkup = Checkup {
+            name: name.clone(),
+            base_url: address.url_for(coordinator).await?,
+            certificate: self.certificate,
+            agent_id: self.agent_id,
+        };
         for bearer in &self.bearers {
-            let request = self.http.post(coordinator.join("/api/nodes/check")).bearer_auth(bearer.expose());
-            let response = request.json(&self.checkup).send().await;
+            let request = self
+                .coordinators
+                .http()
+                .post(coordinator.join("/api/nodes/check"))
+                .timeout(TIMEOUT)
+                .bearer_auth(bearer.expose());
+            let response = request.json(&checkup).send().await;
             let response = response.map_err(|error| anyhow!(explain_failure(&error, HOW_TO_TRUST)))?;
             match response.status() {
-                StatusCode::OK => return Ok(response.json().await?),
+                StatusCode::OK => return Ok((checkup.base_url, response.json().await?)),
                 StatusCode::UNAUTHORIZED => {}
                 _ => bail!(detail_of(response).await),
             }

@@ -1,6 +1,7 @@
 //! Makes this machine a node: checks first, then writes the settings and starts the service.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -8,13 +9,14 @@ use cfleet_command_line::ask_secret;
 use cfleet_runtime::checkup;
 use cfleet_runtime::installation::{Installation, with_settings};
 use cfleet_runtime::settings::Reader;
+use cfleet_runtime::tls::read_trust;
 use cfleet_types::{BaseUrl, Fingerprint, Mode, Name};
 use reqwest::Url;
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::doctor::{JoinCheck, examine};
 use crate::Settings;
+use crate::address::source_address;
 use crate::settings::Connect;
 
 const DEFAULT_PORT: u16 = 7401;
@@ -34,7 +36,10 @@ pub struct Join {
     /// The fingerprint of the coordinators' self-signed certificate
     #[arg(long)]
     fingerprint: Option<Fingerprint>,
-    /// The URL at which the coordinators reach this agent [default: port 7401 of this machine's address towards them]
+    /// The PEM file of the private authority that has signed the coordinators' certificate
+    #[arg(long, value_name = "FILE", conflicts_with = "fingerprint")]
+    ca_file: Option<PathBuf>,
+    /// The URL at which the coordinators reach this agent [default: port 7401 of whatever address this machine has]
     #[arg(long, value_name = "URL")]
     advertise_url: Option<BaseUrl>,
     /// Dial out to the coordinators, so that this machine needs no open port and no fixed address
@@ -76,7 +81,8 @@ impl Join {
             return Ok(());
         }
         let registered = async {
-            while !JoinCheck::new(&settings, registration)?.ask(&self.coordinators[0]).await?.is_registered {
+            while !JoinCheck::new(&settings, registration)?.ask(&self.coordinators[0]).await?.1.is_registered
+            {
                 sleep(Duration::from_millis(300)).await;
             }
             println!("\nThis machine has joined as {}.", registration.name);
@@ -104,47 +110,59 @@ impl Join {
         // The machine's name may change at the next boot, and the node's name must not.
         let name = self.name.as_ref().map(ToString::to_string).or(current.optional("node_name")?);
         changes.push(("node_name", name.unwrap_or_else(cfleet_runtime::process::host_name).into()));
-        changes.extend(self.fingerprint.map(|pin| ("tls.main_fingerprint", pin.to_string().into())));
+        changes.extend(self.trust_settings(&mut current).await?);
         changes.extend(self.mode.map(|mode| ("mode", mode.as_str().into())));
         changes.extend(self.max_instances.map(|slots| ("max_instances", i64::from(slots).into())));
         with_settings(old, changes)
     }
 
-    /// Returns the settings with which the coordinators can call this machine.
-    async fn inbound_settings(&self, current: &mut Reader) -> Result<Vec<(&'static str, toml_edit::Value)>> {
-        let mut changes = Vec::new();
-        let mut setting = |key| current.optional::<String>(key);
-        let listen = setting("listen")?;
-        let has_certificate = setting("tls.cert_file")?.is_some();
-        let advertise_url = match (&self.advertise_url, setting("advertise_url")?) {
-            (Some(given), _) => Url::parse(given.as_str())?,
-            (None, Some(known)) => Url::parse(&known).context("setting `advertise_url`")?,
-            (None, None) => {
-                let port = listen.as_ref().and_then(|listen| listen.rsplit_once(':')?.1.parse().ok());
-                let own = SocketAddr::new(self.own_address().await?.ip(), port.unwrap_or(DEFAULT_PORT));
-                Url::parse(&format!("https://{own}"))?
-            }
-        };
-        changes.push(("advertise_url", advertise_url.as_str().trim_end_matches('/').into()));
-        if listen.is_none() {
-            let is_v6 = advertise_url.host_str().is_some_and(|host| host.starts_with('['));
-            let any = if is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-            let address = SocketAddr::new(any, advertise_url.port().unwrap_or(DEFAULT_PORT));
-            changes.push(("listen", address.to_string().into()));
+    /// Returns the settings that say which certificate the coordinators must have. A pin from an earlier join is
+    /// dropped once they have a certificate that needs none.
+    async fn trust_settings(&self, current: &mut Reader) -> Result<Vec<(&'static str, toml_edit::Value)>> {
+        const PIN: &str = "tls.main_fingerprint";
+        if let Some(pin) = self.fingerprint {
+            return Ok(vec![(PIN, pin.to_string().into())]);
         }
-        if !has_certificate && setting("tls.self_signed")?.is_none() {
-            changes.push(("tls.self_signed", (advertise_url.scheme() == "https").into()));
+        let is_pinned = current.optional::<Fingerprint>(PIN)?.is_some();
+        let mut changes = Vec::new();
+        if let Some(file) = &self.ca_file {
+            changes.push(("tls.ca_file", std::path::absolute(file)?.display().to_string().into()));
+        }
+        let authorities = read_trust(current, "tls.ca_file")?;
+        if is_pinned
+            && (self.ca_file.is_some() || authorities.accepts(&self.coordinators[0].join("/alive")).await)
+        {
+            changes.push((PIN, "".into()));
         }
         Ok(changes)
     }
 
-    /// Returns the address from which this machine reaches the first coordinator.
-    async fn own_address(&self) -> Result<SocketAddr> {
-        let url = Url::parse(self.coordinators[0].as_str())?;
-        let connect = async { TcpStream::connect(&*url.socket_addrs(|| None)?).await?.local_addr() };
-        let address = timeout(TIMEOUT, connect).await.unwrap_or(Err(std::io::ErrorKind::TimedOut.into()));
-        address.with_context(|| {
-            format!("cannot reach {}; is its port open to this machine?", self.coordinators[0])
-        })
+    /// Returns the settings with which the coordinators can call this machine. Without an `advertise_url`, the agent
+    /// gives whatever address the machine has at each heartbeat.
+    async fn inbound_settings(&self, current: &mut Reader) -> Result<Vec<(&'static str, toml_edit::Value)>> {
+        let mut changes =
+            Vec::from_iter(self.advertise_url.iter().map(|url| ("advertise_url", url.as_str().into())));
+        let given = self.advertise_url.clone().or(current.optional("advertise_url")?);
+        let given = given.map(|url| Url::parse(url.as_str())).transpose()?;
+        let mut is_set = |key| current.optional::<String>(key).map(|value| value.is_some());
+        if !is_set("listen")? {
+            let is_v6 = match &given {
+                Some(url) => url.host_str().is_some_and(|host| host.starts_with('[')),
+                None => {
+                    let coordinator = &self.coordinators[0];
+                    source_address(coordinator)
+                        .await
+                        .with_context(|| format!("cannot reach {coordinator}"))?
+                        .is_ipv6()
+                }
+            };
+            let any = if is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+            let port = given.as_ref().and_then(Url::port).unwrap_or(DEFAULT_PORT);
+            changes.push(("listen", SocketAddr::new(any, port).to_string().into()));
+        }
+        if !is_set("tls.cert_file")? && !is_set("tls.self_signed")? {
+            changes.push(("tls.self_signed", given.is_none_or(|url| url.scheme() == "https").into()));
+        }
+        Ok(changes)
     }
 }

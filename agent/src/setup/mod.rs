@@ -4,6 +4,7 @@ mod doctor;
 mod join;
 mod loops;
 mod stop;
+mod trial_run;
 
 use std::path::Path;
 

@@ -35,6 +35,8 @@ keyword! {
         NodeAiling = "node.ailing",
         /// A node that was degraded takes work again.
         NodeRecovered = "node.recovered",
+        /// A pool's provider fails, one of its machines has not joined, or it has used up the day's node-hours.
+        NodePoolAlert = "node.poolAlert",
         /// The whole cluster has been put on hold.
         ClusterHeld = "cluster.held",
         /// The hold on the cluster has been lifted.
@@ -153,6 +155,7 @@ impl EventKind {
                 | Self::NodeDeleted
                 | Self::NodeAiling
                 | Self::NodeRecovered
+                | Self::NodePoolAlert
         )
     }
 
@@ -161,7 +164,7 @@ impl EventKind {
     /// Replicas and clients of that release cannot read other kinds, so each kind that is added needs an arm here.
     pub fn in_first_release(self) -> Self {
         match self {
-            Self::NodeAiling => Self::NodeOffline,
+            Self::NodeAiling | Self::NodePoolAlert => Self::NodeOffline,
             Self::NodeRecovered => Self::NodeOnline,
             Self::InstanceRestarting => Self::InstanceReclaimed,
             Self::InstanceEnded

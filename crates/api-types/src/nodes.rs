@@ -1,7 +1,8 @@
 //! Nodes, which are the machines that run an agent and its containers.
 
 use cfleet_types::{
-    AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Label, Mode, Name, NodeId, Secret, keyword,
+    AttemptId, BaseUrl, Capability, Fingerprint, ImagePrefix, Label, Mode, Name, NodeId, PoolName, Secret,
+    keyword,
 };
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -101,6 +102,8 @@ pub struct Node {
     /// Running containers that the database has no record of, as after a restore. They are left
     /// alone. Each id is the container's `app.instance` label.
     pub stray_containers: Vec<AttemptId>,
+    /// The pool that it belongs to, if any.
+    pub pool: Option<PoolName>,
 }
 
 impl Node {

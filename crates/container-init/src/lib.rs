@@ -9,6 +9,8 @@ use std::time::Duration;
 
 /// Where the container init's executable is mounted in the container.
 pub const INIT_PATH: &str = "/.cfleet-guard";
+/// With this as its first argument, the executable is a command that tries a container's files, and is no init.
+pub const SELF_TEST_FLAG: &str = "--cfleet-self-test";
 /// The read-only file that contains the container's [`Lease`]. Only the container of a failover run has it.
 pub const LEASE_PATH: &str = "/.cfleet-lease";
 /// The file in which the container init records an [`EndReason`], as the file's length.

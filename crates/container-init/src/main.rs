@@ -14,7 +14,9 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use cfleet_container_init::{EndReason, LEASE_PATH, Lease, OWN_STOP_SIGNAL_VARIABLE, VERDICT_PATH};
+use cfleet_container_init::{
+    EndReason, LEASE_PATH, Lease, OWN_STOP_SIGNAL_VARIABLE, SELF_TEST_FLAG, VERDICT_PATH,
+};
 
 /// Sleeps do not count a suspend, so they are kept short while there is a lease.
 const LONGEST_LEASED_SLEEP: Duration = Duration::from_millis(250);
@@ -27,7 +29,18 @@ const TERMINATED: u8 = 128 + 15;
 const CANNOT_RUN: u8 = 127;
 
 fn main() -> ExitCode {
-    ExitCode::from(run().unwrap_or_else(cannot_run))
+    let is_self_test = std::env::args_os().nth(1).is_some_and(|argument| argument == SELF_TEST_FLAG);
+    ExitCode::from(if is_self_test { self_test() } else { run() }.unwrap_or_else(cannot_run))
+}
+
+/// Acts as the command of the container that `cfleet-agent doctor` runs. It prints the file that its first argument
+/// names, and copies that to each of the others.
+fn self_test() -> io::Result<u8> {
+    let mut paths = std::env::args_os().skip(2);
+    let content = std::fs::read(paths.next().unwrap_or_default())?;
+    paths.try_for_each(|path| std::fs::write(path, &content))?;
+    io::stdout().write_all(&content)?;
+    Ok(0)
 }
 
 /// Prints why the command cannot run, and returns the exit status for that.

@@ -64,6 +64,14 @@ impl Trust {
             .with_no_client_auth()
     }
 
+    /// Whether the server at this URL answers over TLS, with a certificate that is accepted.
+    pub async fn accepts(&self, url: &str) -> bool {
+        let Ok(http) = self.http_client().https_only(true).timeout(HEADER_TIMEOUT).build() else {
+            return false;
+        };
+        http.get(url).send().await.is_ok()
+    }
+
     /// Prepares an HTTP client that sends each request once, and only to the URL that it was given.
     pub fn http_client(&self) -> reqwest::ClientBuilder {
         let mut config = self.client_config();

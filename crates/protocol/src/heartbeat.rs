@@ -63,6 +63,11 @@ pub struct HeartbeatExtras {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = Object)]
     pub ends: BTreeMap<AttemptId, Progress>,
+    /// The fingerprint of the coordinators' certificate, if the agent has pinned one.
+    pub main_certificate: Option<Fingerprint>,
+    /// Whether the cloud has given notice that it is about to take the machine away.
+    #[serde(default)]
+    pub has_spot_notice: bool,
 }
 
 impl HeartbeatExtras {
@@ -143,6 +148,9 @@ pub struct ReplyExtras {
     /// Whether the coordinators' calls to this agent fail, in which case its heartbeats should carry `ends`.
     #[serde(default)]
     pub is_uncallable: bool,
+    /// The fingerprint of the self-signed certificate that all replicas serve. An agent that has pinned an earlier
+    /// one is to pin this one instead.
+    pub main_certificate: Option<Fingerprint>,
 }
 
 /// How long a granted attempt may run, counted from when the heartbeat was sent.

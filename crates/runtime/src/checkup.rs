@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use cfleet_types::HumanDuration;
+use chrono::{TimeDelta, Utc};
 
 use crate::installation::Installation;
 use crate::loops::LoopStatus;
 use crate::tls::ServerTls;
 
 /// A certificate that expires within this time gets a warning.
-const EXPIRY_NOTICE: Duration = Duration::from_secs(14 * 24 * 3600);
+pub const EXPIRY_NOTICE: TimeDelta = TimeDelta::days(14);
 /// Clocks may differ by this much, which is well short of the difference at which a node gets no work.
 const TOLERABLE_SKEW: Duration = Duration::from_secs(5);
 
@@ -86,15 +87,18 @@ pub fn certificate(tls: &ServerTls, listen: SocketAddr) -> Finding {
             Severity::Warning.on(SUBJECT, text)
         }
         ServerTls::SelfSigned => {
-            Severity::Fine.on(SUBJECT, "It is self-signed and pinned, so it does not expire")
+            Severity::Fine.on(SUBJECT, "It is self-signed, and those who pin it accept it at any age")
         }
         ServerTls::Provided(identity) => {
-            let Some(left) = identity.remaining_life() else {
+            let now = Utc::now();
+            let Some(left) =
+                identity.validity().ok().filter(|time| time.contains(&now)).map(|time| time.end - now)
+            else {
                 let text = "It has expired or is not valid yet; replace `tls.cert_file`, and reload";
                 return Severity::Problem.on(SUBJECT, text);
             };
             let severity = if left < EXPIRY_NOTICE { Severity::Warning } else { Severity::Fine };
-            severity.on(SUBJECT, format!("It expires in {} days", left.as_secs() / 86_400))
+            severity.on(SUBJECT, format!("It expires in {} days", left.num_days()))
         }
     }
 }

@@ -2,11 +2,13 @@
 
 #![warn(missing_docs)]
 
+pub mod certificates;
 pub mod checkup;
 pub mod cipher;
 pub mod disk;
 pub mod http;
 pub mod installation;
+pub mod instance_metadata;
 pub mod logging;
 pub mod loops;
 pub mod metrics;

@@ -3,18 +3,16 @@
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::anyhow;
 use axum::Router;
 use axum::extract::ConnectInfo;
-use cfleet_http_client::{HEADER_TIMEOUT, pin_protocol};
+use cfleet_http_client::HEADER_TIMEOUT;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -25,10 +23,10 @@ use tokio_util::task::TaskTracker;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 use tracing::Instrument;
 
+use crate::certificates::Certificates;
 use crate::http::{no_such_method, no_such_route};
-use crate::lock;
 use crate::settings::SettingsError;
-use crate::tls::{Identity, ServerTls};
+use crate::tls::Identity;
 
 /// Each reply names the id that its request has in the log.
 const REQUEST_ID_HEADER: &str = "x-request-id";
@@ -42,30 +40,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    tls: Option<Certificate>,
-    former: Option<FormerCertificate>,
-}
-
-/// A certificate that is served only to the clients that ask for it, because they have pinned it.
-#[derive(Clone)]
-struct FormerCertificate {
-    pin_protocol: Arc<[u8]>,
-    config: Arc<ServerConfig>,
-}
-
-/// A handle to the certificate that new connections are served with, through which it can be replaced.
-#[derive(Clone)]
-pub struct Certificate(Arc<Mutex<Arc<ServerConfig>>>);
-
-impl Certificate {
-    /// Switches to the certificate that the operator's files now contain. A change to or from such files needs a
-    /// restart.
-    pub fn renew(&self, serving: &ServerTls) -> anyhow::Result<()> {
-        if let ServerTls::Provided(identity) = serving {
-            *lock(&self.0) = Arc::new(identity.server_config()?);
-        }
-        Ok(())
-    }
+    tls: Option<Certificates>,
 }
 
 impl Server {
@@ -78,31 +53,19 @@ impl Server {
                 anyhow!("cannot listen on {address}; free it or change the setting `listen`: {error}");
             if is_transient { error } else { SettingsError::permanent(error) }
         })?;
-        let tls = identity.map(Identity::server_config).transpose()?;
-        let tls = tls.map(|config| Certificate(Arc::new(Mutex::new(Arc::new(config)))));
+        let tls = identity.map(Certificates::new).transpose()?;
         if tls.is_none() && !address.ip().is_loopback() {
             tracing::warn!(
                 "serving plain HTTP on {address}, off loopback: set up TLS, or a TLS proxy in front"
             );
         }
         raise_descriptor_limit();
-        Ok(Self { address: listener.local_addr()?, listener, tls, former: None })
+        Ok(Self { address: listener.local_addr()?, listener, tls })
     }
 
-    /// Goes on serving `former` to the clients that have pinned it, so that a new certificate cuts none of them off.
-    pub fn keep_serving(&mut self, former: &Identity) -> anyhow::Result<()> {
-        let pin_protocol = pin_protocol(former.fingerprint()?).into();
-        self.former = Some(FormerCertificate { pin_protocol, config: Arc::new(former.server_config()?) });
-        Ok(())
-    }
-
-    /// Returns the handle to the certificate if the operator provides it. A self-signed one must never be replaced,
-    /// because peers have pinned it.
-    pub fn renewable(&self, serving: &ServerTls) -> Option<Certificate> {
-        match serving {
-            ServerTls::Provided(_) => self.tls.clone(),
-            ServerTls::Plain | ServerTls::SelfSigned => None,
-        }
+    /// Returns the handle through which the certificates are replaced, unless the server speaks plain HTTP.
+    pub fn certificates(&self) -> Option<Certificates> {
+        self.tls.clone()
     }
 
     /// Returns the URL of the bound address, with the port that the system chose if 0 was asked for.
@@ -121,8 +84,7 @@ impl Server {
             match accepted {
                 Ok((socket, peer)) => {
                     let connection = Connection { peer, routes: routes.clone(), shutdown: shutdown.clone() };
-                    let config = self.tls.as_ref().map(|tls| lock(&tls.0).clone());
-                    connections.spawn(connection.open(socket, config, self.former.clone()));
+                    connections.spawn(connection.open(socket, self.tls.clone()));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -154,27 +116,14 @@ struct Connection {
 }
 
 impl Connection {
-    async fn open(
-        self,
-        socket: TcpStream,
-        tls: Option<Arc<ServerConfig>>,
-        former: Option<FormerCertificate>,
-    ) {
+    async fn open(self, socket: TcpStream, tls: Option<Certificates>) {
         socket.set_nodelay(true).ok();
         // A log follower is silent for hours; only keep-alive probes reveal one that is gone.
         rustix::net::sockopt::set_socket_keepalive(&socket, true).ok();
         let Some(tls) = tls else { return self.serve(socket).await };
         let handshake = async {
             let begun = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
-            let is_asked_for = |former: &FormerCertificate| {
-                begun
-                    .client_hello()
-                    .alpn()
-                    .into_iter()
-                    .flatten()
-                    .any(|offered| *offered == *former.pin_protocol)
-            };
-            let config = former.filter(is_asked_for).map_or(tls, |former| former.config);
+            let config = tls.config_for(&begun.client_hello());
             begun.into_stream(config).await
         };
         if let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, handshake).await {

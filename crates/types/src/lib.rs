@@ -26,7 +26,7 @@ pub use clock::{TimeOfDay, Zone};
 pub use duration::HumanDuration;
 pub use image::{Image, ImagePrefix};
 pub use messages::{json_error_message, one_line, shortened};
-pub use names::{BaseUrl, EnvName, FileName, Label, Name, Text};
+pub use names::{BaseUrl, EnvName, FileName, Label, Name, PoolName, Text};
 pub use problem::Problem;
 pub use schedule::{Schedule, WeeklyTimes, Window};
 pub use secret::{Fingerprint, Secret, random_bytes};

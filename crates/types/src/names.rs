@@ -25,6 +25,16 @@ checked_text! {
 }
 
 checked_text! {
+    /// The name of a pool of nodes. It is part of the keys of settings, so letter case and `_` do not count.
+    PoolName, "a pool's name of 1 to 63 letters, digits and `-`",
+    |text| {
+        let name = text.trim().replace('_', "").to_lowercase();
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        (plain && (1..=63).contains(&name.len())).then_some(name)
+    }
+}
+
+checked_text! {
     /// An argument or an environment value, which may be anything that `execve` can carry.
     Text, "text of at most 32 KiB without NUL characters",
     |text| (text.len() <= 32 * 1024 && !text.contains('\0')).then(|| text.to_owned())
@@ -64,6 +74,12 @@ impl BaseUrl {
     /// Returns the URL of a route, which must start with a slash.
     pub fn join(&self, route: &str) -> String {
         format!("{}{route}", self.0)
+    }
+
+    /// Returns the host's name, or its address without brackets.
+    pub fn host(&self) -> String {
+        let url = Url::parse(&self.0).ok();
+        url.as_ref().and_then(Url::host_str).unwrap_or_default().trim_matches(['[', ']']).to_owned()
     }
 
     /// Whether requests to this URL cross a network unencrypted.

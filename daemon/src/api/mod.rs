@@ -14,6 +14,7 @@ mod links;
 mod nodes;
 mod notifications;
 mod outcomes;
+mod pools;
 mod profiles;
 mod rollouts;
 mod second_factors;
@@ -85,6 +86,7 @@ fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
         storage::routes(),
         sweeps::routes(),
         nodes::routes(nodes_ui),
+        pools::routes(nodes_ui),
         users::routes(),
         shares::routes(),
         second_factors::routes(),

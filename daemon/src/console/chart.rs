@@ -75,16 +75,26 @@ pub struct Curve {
     points: Vec<(Time, f64)>,
     /// Whether a value lasts until the next point, as a sum of closed trades does.
     is_stepped: bool,
+    /// Whether its values are whole numbers, and not money.
+    is_count: bool,
 }
 
 impl Curve {
     pub fn sampled(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
         let points = points.into_iter().filter_map(|(at, value)| Some((at, value.to_f64()?))).collect();
-        Self { name, points, is_stepped: false }
+        Self { name, points, is_stepped: false, is_count: false }
     }
 
     pub fn stepped(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
         Self { is_stepped: true, ..Self::sampled(name, points) }
+    }
+
+    pub fn of_counts(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
+        Self { is_count: true, ..Self::stepped(name, points) }
+    }
+
+    fn show(&self, value: Decimal) -> String {
+        if self.is_count { value.to_string() } else { in_cents(value) }
     }
 
     fn values(&self) -> impl Iterator<Item = f64> + Clone {
@@ -141,6 +151,7 @@ pub fn equity(points: &[EquityPoint]) -> Markup {
         name,
         points: points.iter().map(|point| (point.at, value(point))).collect(),
         is_stepped: false,
+        is_count: false,
     };
     let money = [curve("Equity", |point| point.equity), curve("Balance", |point| point.balance)];
     figure(&money, Some(&curve("Drawdown", |point| -point.drawdown_percent)))
@@ -154,12 +165,17 @@ fn figure(curves: &[Curve], drawdown: Option<&Curve>) -> Markup {
         return html! {};
     };
     let axis = TimeAxis { start: *start, length: *end - *start };
-    let money = Scale::around(curves.iter().flat_map(Curve::values), 5.0);
+    // A range from 0 to at least 5 has no ticks between whole numbers.
+    let least_range = [0.0, 5.0].into_iter().filter(|_| main.is_count);
+    let money = Scale::around(curves.iter().flat_map(Curve::values).chain(least_range), 5.0);
 
     // The script shows the last of these that lies left of the pointer.
     let reading = |at: &Time| {
         let amounts = curves.iter().map(|curve| {
-            curve.value_at(*at).and_then(|value| Decimal::try_from(value).ok()).map_or("–".into(), in_cents)
+            curve
+                .value_at(*at)
+                .and_then(|value| Decimal::try_from(value).ok())
+                .map_or("–".into(), |value| curve.show(value))
         });
         let fall =
             drawdown.and_then(|curve| curve.value_at(*at)).map(|percent| format!("{:.2}%", percent.abs()));

@@ -1,6 +1,6 @@
 //! Whether the agent that sends a heartbeat may use the node name that it gives.
 
-use cfleet_api_types::{Intake, Origin};
+use cfleet_api_types::{Intake, JoinTokenId, Origin};
 use cfleet_protocol::Heartbeat;
 use cfleet_types::{AgentId, Fingerprint, Mode, Name, NodeId, SessionId};
 
@@ -16,12 +16,17 @@ pub struct NameOwner {
     pub secret_fingerprint: Option<Fingerprint>,
     pub agent_id: Option<AgentId>,
     pub session_id: Option<SessionId>,
+    pub is_evicting: bool,
 }
 
 /// What the heartbeat's bearer token is.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CredentialKind {
+    /// It is a join token from the settings, which sets no limits.
     JoinToken,
+    /// It is a join token that an admin has made. It enrols only new nodes, since a node that exists may take more
+    /// kinds of work than the token allows.
+    StoredToken(JoinTokenId),
     NodeSecret(Fingerprint),
 }
 
@@ -57,12 +62,14 @@ pub fn admit(
     // lost, it sends the same again, and is recognised by it.
     let shown = match credential {
         CredentialKind::NodeSecret(fingerprint) => Some(fingerprint),
-        CredentialKind::JoinToken => {
+        CredentialKind::JoinToken | CredentialKind::StoredToken(_) => {
             extras.and_then(|extras| Some(extras.new_secret.as_ref()?.fingerprint()))
         }
     };
     let is_holder = shown == holder.secret_fingerprint;
-    if credential != CredentialKind::JoinToken && !(is_holder && extras.is_some()) {
+    if let Some(reason) = credential.refusal_reason(&heartbeat.name, is_holder) {
+        Err(RegistrationRefusal::Taken(reason))
+    } else if credential != CredentialKind::JoinToken && !(is_holder && extras.is_some()) {
         Err(RegistrationRefusal::NotItsSecret)
     } else if let Some(reason) = holder.refusal_reason(&heartbeat.name, is_holder, AgentKind::of(heartbeat)) {
         Err(RegistrationRefusal::Taken(reason))
@@ -72,6 +79,15 @@ pub fn admit(
         Ok(Admission::Refresh)
     } else {
         Ok(Admission::Restart)
+    }
+}
+
+impl CredentialKind {
+    /// Returns why this credential cannot be used for a name that a node has, if it cannot.
+    pub fn refusal_reason(self, name: &Name, is_holder: bool) -> Option<String> {
+        (matches!(self, Self::StoredToken(_)) && !is_holder).then(|| {
+            format!("The name {name} is taken, and this token enrols only new nodes; choose another, or delete that node")
+        })
     }
 }
 

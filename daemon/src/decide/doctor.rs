@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use cfleet_api_types::{Node, Replica};
 use cfleet_copy_engine::Rules;
-use cfleet_runtime::checkup::{self, Finding, Severity};
+use cfleet_runtime::checkup::{self, EXPIRY_NOTICE, Finding, Severity};
 use cfleet_runtime::loops::LoopStatus;
+use cfleet_types::BaseUrl;
 use cfleet_types::{HumanDuration, Image};
+use chrono::TimeDelta;
 
 use super::placement::allows;
 
@@ -103,7 +105,8 @@ pub fn nodes(nodes: &[Node]) -> Finding {
             .on("Nodes", "There are none yet; `cfleetd invite` prints the line that adds one");
     }
     let describe = |node: &Node| Some(format!("{}: {}", node.name, problem_of(node)?));
-    let problems: Vec<_> = nodes.iter().filter_map(describe).take(MAX_NAMED).collect();
+    let problems: Vec<_> =
+        nodes.iter().filter(|node| node.pool.is_none()).filter_map(describe).take(MAX_NAMED).collect();
     if problems.is_empty() {
         Severity::Fine.on("Nodes", format!("All {} are well", nodes.len()))
     } else {
@@ -121,6 +124,21 @@ fn problem_of(node: &Node) -> Option<&str> {
     } else {
         None
     }
+}
+
+/// Warns if a browser would refuse the self-signed certificate, which has these hosts and so long left.
+pub fn self_signed(hosts: &BTreeSet<String>, left: TimeDelta, console: &BaseUrl) -> Option<Finding> {
+    let fault = if !hosts.contains(&console.host()) {
+        format!("It does not name {}", console.host())
+    } else if left < EXPIRY_NOTICE {
+        format!("It has {} days left", left.num_days().max(0))
+    } else {
+        return None;
+    };
+    Some(
+        Severity::Warning
+            .on("Certificate", format!("{fault}, which browsers mind; run `cfleetd certificate rotate`")),
+    )
 }
 
 /// Checks that the cluster is not held, and that some node may run the image of the cTrader CLI.

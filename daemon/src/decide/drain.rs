@@ -3,7 +3,7 @@
 use cfleet_api_types::Node;
 use cfleet_types::{AttemptId, InstanceId, NodeId};
 
-use super::placement::{NodePool, Preferences, Requirements};
+use super::placement::{Preferences, RankedNodes, Requirements};
 use super::snapshot::PlannedStop;
 use super::waiting::explain_wait;
 
@@ -24,15 +24,15 @@ pub struct LeavingRun {
 
 /// Finds a node for each run, or the reason why there is none. A run keeps its node for as long as that fits.
 pub fn plan(mut runs: Vec<LeavingRun>, nodes: Vec<Node>) -> Vec<(LeavingRun, Result<Node, String>)> {
-    let mut pool = NodePool::on(nodes);
+    let mut ranked = RankedNodes::on(nodes);
     // A rollout has chosen the node for a run that it is restarting, and made it ready.
     runs.retain(|run| run.planned_stop != Some(PlannedStop::Update) || !run.is_moving);
     // Runs that are stopping already choose first, and then those that have a node, so that no other takes its slot.
     runs.sort_by_key(|run| (!run.is_moving, run.move_to.is_none()));
     let find_node = |run: LeavingRun| {
         let preferences = Preferences { avoided: &run.avoided, chosen: run.move_to, warm: None };
-        let node = pool.reserve(&run.requirements, preferences).cloned();
-        let node = node.ok_or_else(|| explain_wait(pool.nodes(), &run.requirements, &run.avoided));
+        let node = ranked.reserve(&run.requirements, preferences).cloned();
+        let node = node.ok_or_else(|| explain_wait(ranked.nodes(), &run.requirements, &run.avoided));
         (run, node)
     };
     runs.into_iter().map(find_node).collect()

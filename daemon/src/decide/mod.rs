@@ -18,6 +18,7 @@ pub mod notifications;
 pub mod observation;
 pub mod options;
 pub mod placement;
+pub mod pool;
 pub mod profit;
 pub mod queue;
 pub mod refusal;

@@ -45,7 +45,7 @@ impl NotificationRule {
         match kind {
             NodeOffline | NodeOnline => limited(Subject::Node, None),
             NodeAiling | NodeRecovered => limited(Subject::Node, Some("ailing")),
-            NodeRegistered | NodeReenrolled | NodeRevoked | NodeDeleted => Self::Always,
+            NodeRegistered | NodeReenrolled | NodeRevoked | NodeDeleted | NodePoolAlert => Self::Always,
             NodeCordoned | NodeDraining | NodeUncordoned | NodeSecretRotated => Self::Never,
 
             InstanceUnhealthy | InstanceUnknown | InstanceHealthy => limited(Subject::Instance, None),
@@ -158,6 +158,8 @@ fn console_path(event: &Event) -> String {
         && event.kind != EventKind::NodeDeleted
     {
         format!("/nodes/{id}")
+    } else if event.kind == EventKind::NodePoolAlert {
+        "/nodes".into()
     } else if event.kind == EventKind::CopyRefreshFailed {
         "/accounts".into()
     } else {

@@ -131,7 +131,7 @@ struct Rank {
     /// The share of its slots in use, with enough binary places to tell any two apart.
     load: i128,
     slots: Reverse<i32>,
-    /// The node's index in [`NodePool::nodes`], which also breaks ties.
+    /// The node's index in [`RankedNodes::nodes`], which also breaks ties.
     index: usize,
 }
 
@@ -143,12 +143,12 @@ impl Rank {
 }
 
 /// Nodes in the order of their load, so that a placement need not look at them all.
-pub struct NodePool {
+pub struct RankedNodes {
     nodes: Vec<Node>,
     ranks: BTreeSet<Rank>,
 }
 
-impl NodePool {
+impl RankedNodes {
     pub fn on(nodes: Vec<Node>) -> Self {
         let ranks = nodes.iter().enumerate().map(|(index, node)| Rank::of(index, node)).collect();
         Self { nodes, ranks }
@@ -231,24 +231,24 @@ pub(super) mod tests {
 
     #[test]
     fn work_goes_to_the_least_loaded_node_that_fits_until_all_are_full() {
-        let mut pool = NodePool::on(vec![
+        let mut ranked = RankedNodes::on(vec![
             node("runs", "Run", 0, 9),
             node("small", "Mixed", 1, 2),
             node("big", "Backtest", 1, 4),
         ]);
         let chosen = std::iter::from_fn(|| {
-            Some(pool.reserve(&backtest("a/b"), Preferences::default())?.name.to_string())
+            Some(ranked.reserve(&backtest("a/b"), Preferences::default())?.name.to_string())
         });
         assert_eq!(chosen.collect::<Vec<_>>(), ["big", "big", "small", "big"]);
     }
 
     #[test]
     fn a_warm_cache_decides_only_between_equally_loaded_nodes() {
-        let mut pool = NodePool::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
-        let warm = [pool.nodes[1].id].into();
+        let mut ranked = RankedNodes::on(vec![node("cold", "Mixed", 0, 4), node("warm", "Mixed", 0, 2)]);
+        let warm = [ranked.nodes[1].id].into();
         let preferences = Preferences { warm: Some(&warm), ..Preferences::default() };
         let chosen =
-            std::iter::from_fn(|| Some(pool.reserve(&backtest("a/b"), preferences)?.name.to_string()));
+            std::iter::from_fn(|| Some(ranked.reserve(&backtest("a/b"), preferences)?.name.to_string()));
         assert_eq!(chosen.collect::<Vec<_>>(), ["warm", "cold", "cold", "warm", "cold", "cold"]);
     }
 }

@@ -11,7 +11,7 @@ use cfleet_api_types::SweepId;
 use cfleet_types::{Fingerprint, InstanceId, Kind, NodeId, UserId};
 use uuid::Uuid;
 
-use super::placement::{NodePool, Preferences, Requirements};
+use super::placement::{Preferences, RankedNodes, Requirements};
 use crate::settings::UserLimits;
 
 /// Queued instances that have the same user, sweep, priority and requirements, so that placement cannot tell them
@@ -72,7 +72,7 @@ pub type WarmCaches = HashMap<Fingerprint, HashSet<NodeId>>;
 /// An iterator that yields each instance with its node, in the order of the queue, until nothing more fits.
 pub struct Scheduler {
     pub groups: Vec<QueueGroup>,
-    pub node_pool: NodePool,
+    pub ranked_nodes: RankedNodes,
     pub warm: WarmCaches,
     pub limits: UserLimits,
 }
@@ -151,13 +151,13 @@ impl Iterator for Scheduler {
             let warm = queued.market_data.and_then(|data| self.warm.get(&data));
             let preferences = Preferences { avoided: &group.avoided, chosen: queued.move_to, warm };
             let needed = group.requirements.clone().with_home(queued.has_home);
-            let Some(node) = self.node_pool.reserve(&needed, preferences).map(|node| node.id) else {
-                self.node_pool.reserve_for_large_job(&needed);
+            let Some(node) = self.ranked_nodes.reserve(&needed, preferences).map(|node| node.id) else {
+                self.ranked_nodes.reserve_for_large_job(&needed);
                 // The rest of the group would fail in the same way, unless they need no home folder and this one did.
                 group.queued.retain(|other| queued.has_home && !other.has_home);
                 // One pass drops all groups that no node can take, of which there may be thousands.
                 self.groups.retain(|group| {
-                    !group.queued.is_empty() && self.node_pool.has_prospects(&group.requirements)
+                    !group.queued.is_empty() && self.ranked_nodes.has_prospects(&group.requirements)
                 });
                 continue;
             };
@@ -175,14 +175,14 @@ impl Iterator for Scheduler {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use cfleet_api_types::Node;
 
     use super::*;
     use crate::decide::placement::tests::{backtest, node};
 
     /// Returns a group of nine backtests whose id is the character `name`, so that a schedule reads as a string.
-    fn group(name: char, user: u128, sweep: Option<u128>) -> QueueGroup {
+    pub fn group(name: char, user: u128, sweep: Option<u128>) -> QueueGroup {
         let id = InstanceId(Uuid::from_u128(name as u128));
         QueueGroup {
             user_id: UserId(Uuid::from_u128(user)),
@@ -212,7 +212,7 @@ mod tests {
     fn schedule<const N: usize>(groups: [QueueGroup; N], node: Node, limits: UserLimits) -> String {
         let scheduler = Scheduler {
             groups: groups.into(),
-            node_pool: NodePool::on(vec![node]),
+            ranked_nodes: RankedNodes::on(vec![node]),
             warm: WarmCaches::new(),
             limits,
         };

@@ -79,15 +79,20 @@ impl Service {
         let mut registry = Registry::with_prefix("cfleet");
         self.context.loops.register(&mut registry);
         self.context.metrics.register(self.store.pool_status(), &mut registry);
-        let cluster_status =
-            async { tokio::try_join!(self.cluster_status(), self.store.dead_rows_by_table()) };
+        if let Some(certificates) = &self.context.certificates.served {
+            certificates.register(&mut registry);
+        }
+        let cluster_status = async {
+            tokio::try_join!(self.cluster_status(), self.store.dead_rows_by_table(), self.pool_states())
+        };
         let cluster_status = timeout(CHECK_TIMEOUT, cluster_status).await.ok().and_then(store::Result::ok);
         registry.register(
             "postgres_up",
             "Whether Postgres answers this replica",
             gauge(cluster_status.is_some()),
         );
-        if let Some((status, dead_rows)) = cluster_status {
+        if let Some((status, dead_rows, pools)) = cluster_status {
+            metrics::register_pools(&pools, &mut registry);
             metrics::register_cluster(status, dead_rows, &mut registry);
         }
         registry

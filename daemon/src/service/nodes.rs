@@ -152,7 +152,12 @@ impl Service {
     }
 
     /// Permits an action on a node. Its audit entry is shown only to those who see nodes.
-    async fn permit_on_nodes(&self, caller: &Caller, least: NodeAccess, description: String) -> Result<()> {
+    pub(super) async fn permit_on_nodes(
+        &self,
+        caller: &Caller,
+        least: NodeAccess,
+        description: String,
+    ) -> Result<()> {
         let action = crate::store::Action { description, is_on_node: true };
         match self.require_nodes(caller, least) {
             Ok(()) => self.permit(caller, Scope::Admin, action).await,

@@ -13,7 +13,8 @@ use super::{Error, Result, Service};
 use crate::decide::admission::{Admission, AgentKind, CredentialKind, NameOwner, RegistrationRefusal, admit};
 use crate::limits::RateLimitKey;
 
-const WRONG_TOKEN: Error = Error::Unauthenticated("The token is neither the join token nor a node's secret");
+const WRONG_TOKEN: Error =
+    Error::Unauthenticated("The token is neither a valid join token nor a node's secret");
 /// How long an agent's earlier process gets to show that it is still there.
 const EARLIER_PROCESS_TIMEOUT: Duration = Duration::from_millis(500);
 /// How many times a heartbeat is tried. A try is lost only to another change of the same node.
@@ -45,6 +46,9 @@ impl Service {
         let fingerprint = bearer.fingerprint();
         if !self.context.node_secrets.is_known(fingerprint) {
             self.context.rate_limiter.admit(RateLimitKey::Registration, from)?;
+            if let Some(id) = self.store.valid_join_token(fingerprint).await? {
+                return Ok(NodeCredential { bearer, kind: CredentialKind::StoredToken(id) });
+            }
             self.store.node_with_secret(fingerprint).await?.ok_or(WRONG_TOKEN)?;
         }
         Ok(NodeCredential { bearer, kind: CredentialKind::NodeSecret(fingerprint) })
@@ -59,13 +63,16 @@ impl Service {
         let secret = self.next_secret(&credential, &heartbeat)?;
         for _ in 0..MAX_TRIES {
             let (holder, admission) = match (self.store.find_node(&heartbeat.name).await?, credential.kind) {
-                (None, CredentialKind::JoinToken) => {
-                    self.store.register(&heartbeat, &secret).await?;
-                    warn_if_exposed(&heartbeat.name, &heartbeat.base_url);
-                    continue;
-                }
                 (None, CredentialKind::NodeSecret(fingerprint)) => {
                     return Err(self.wrong_name_error(fingerprint).await);
+                }
+                (None, kind) => {
+                    let token = if let CredentialKind::StoredToken(id) = kind { Some(id) } else { None };
+                    if !self.store.register(&heartbeat, &secret, token).await? {
+                        return Err(WRONG_TOKEN);
+                    }
+                    warn_if_exposed(&heartbeat.name, &heartbeat.base_url);
+                    continue;
                 }
                 (Some(holder), kind) => match admit(&holder, &heartbeat, kind) {
                     Ok(admission) => (holder, admission),
@@ -90,7 +97,7 @@ impl Service {
             else {
                 continue;
             };
-            if holder.mode != heartbeat.mode {
+            if holder.mode != heartbeat.mode && admission != Admission::Refresh {
                 let name = &heartbeat.name;
                 let announced = heartbeat.mode;
                 let fixed = holder.mode;
@@ -109,12 +116,18 @@ impl Service {
                 if recorded.is_uncallable {
                     self.spawn_recording_ends(extras);
                 }
+                if extras.has_spot_notice && !holder.is_evicting {
+                    self.spawn_eviction(holder.id);
+                }
             }
             let interval_seconds = timers.heartbeat_interval.as_secs().max(1);
             return Ok(HeartbeatReply {
                 node_id: holder.id,
                 heartbeat_interval_seconds: interval_seconds.try_into().unwrap_or(u32::MAX),
-                cfleet: heartbeat.cfleet.map(|_| ReplyExtras {
+                cfleet: heartbeat.cfleet.map(|extras| ReplyExtras {
+                    main_certificate: extras
+                        .main_certificate
+                        .and_then(|pin| self.context.certificates.successor_of(pin)),
                     interval_ms: timers.heartbeat_interval.as_millis().try_into().unwrap_or(u64::MAX),
                     granted: recorded.granted,
                     lease: timers.lease(),
@@ -125,6 +138,11 @@ impl Service {
             });
         }
         Err(Error::Conflict(format!("Several agents are registering as {} at once", heartbeat.name)))
+    }
+
+    fn spawn_eviction(&self, node: NodeId) {
+        let store = self.store.clone();
+        tokio::spawn(async move { store.evict_node(node, "it has a spot notice").await.ok() });
     }
 
     /// Records what the node's containers are doing.
@@ -176,6 +194,7 @@ impl Service {
             CredentialKind::NodeSecret(secret) if !has_secret(secret) => {
                 Some(self.wrong_name_error(secret).await.to_string())
             }
+            kind if holder.is_some() => kind.refusal_reason(&checkup.name, is_holder),
             _ => None,
         };
         Ok(CheckupReply {
@@ -189,10 +208,12 @@ impl Service {
 
     /// Returns the secret that the node is to have after this heartbeat.
     fn next_secret(&self, credential: &NodeCredential, heartbeat: &Heartbeat) -> Result<Secret> {
-        let is_enrolling = matches!(credential.kind, CredentialKind::JoinToken);
+        let is_enrolling = !matches!(credential.kind, CredentialKind::NodeSecret(_));
+        let may_share =
+            self.settings.discovery.allow_shared_secret && credential.kind == CredentialKind::JoinToken;
         let Some(extras) = &heartbeat.cfleet else {
             // A legacy agent has no secret of its own, and goes on using the join token.
-            if is_enrolling && !self.settings.discovery.allow_shared_secret {
+            if is_enrolling && !may_share {
                 return Err(Error::Forbidden(
                     "Only agents that enrol with a secret of their own may join \
                      (`discovery.allow_shared_secret`)"
@@ -206,7 +227,10 @@ impl Service {
                 Err(Error::Invalid("cfleet.newSecret: is needed in order to enrol".into()))
             }
             None => Ok(credential.bearer.clone()),
-            Some(secret) if self.context.node_secrets.is_join_token(&secret) => {
+            Some(secret)
+                if self.context.node_secrets.is_join_token(&secret)
+                    || is_enrolling && secret == credential.bearer =>
+            {
                 Err(Error::Invalid("cfleet.newSecret: must not be the join token".into()))
             }
             Some(secret) => {

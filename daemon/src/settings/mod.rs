@@ -3,9 +3,11 @@
 mod branding;
 mod copy;
 mod database_url;
+mod pools;
 mod timers;
 mod work;
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -20,6 +22,7 @@ use cfleet_types::{BaseUrl, Image, MIB, Name, Secret};
 pub use self::branding::{Branding, Colour, NodesUi};
 pub use self::copy::CopySettings;
 pub use self::database_url::DatabaseUrl;
+pub use self::pools::{AwsCredentials, AwsGroup, NodeShape, PoolLimits, PoolSettings, ProviderSettings};
 pub use self::timers::Timers;
 pub use self::work::{HealthThresholds, UserLimits};
 use crate::passwords::check_new_password;
@@ -55,6 +58,7 @@ pub struct Settings {
     pub ping: Option<Ping>,
     pub storage: Storage,
     pub copy: CopySettings,
+    pub pools: Vec<PoolSettings>,
 }
 
 /// A range of addresses, which may be written as a single address.
@@ -163,6 +167,20 @@ impl Settings {
         }
     }
 
+    /// Returns the names and addresses by which this replica is reached.
+    pub fn own_hosts(&self) -> BTreeSet<String> {
+        [
+            self.advertise_url.host(),
+            self.public_url.host(),
+            host_name(),
+            "localhost".into(),
+            "127.0.0.1".into(),
+        ]
+        .into_iter()
+        .filter(|host| host.is_ascii())
+        .collect()
+    }
+
     /// Returns how long a node may be unable to see its containers, or be uncallable, before that is reported.
     pub fn alert_delay(&self) -> Duration {
         self.timers.heartbeat_ttl.min(self.health.unhealthy_after)
@@ -200,6 +218,7 @@ impl Settings {
         let ping = Ping::read(settings)?;
         let storage = Storage::read(settings)?;
         let copy = CopySettings::read(settings)?;
+        let pools = PoolSettings::read_all(settings, &ctrader_cli.image)?;
 
         Ok(database.and_then(|database| {
             let secret_key = settings.require(
@@ -231,6 +250,7 @@ impl Settings {
                 ping,
                 storage,
                 copy: copy?,
+                pools: pools?,
             })
         }))
     }
@@ -398,13 +418,14 @@ mod tests {
 
     #[test]
     fn every_setting_is_in_the_reference() {
-        let mut coordinator = Reader::default();
+        let mut coordinator = Reader::from_toml("test.toml", "pool.name.provider = 'aws'").unwrap();
         let mut agent = Reader::default();
         Settings::read(&mut coordinator).unwrap().unwrap_err();
         cfleet_agent::Settings::read(&mut agent).unwrap().unwrap_err();
         let keys = [coordinator.known_keys(), agent.known_keys()].concat();
         let reference = include_str!("../../../docs/settings.md");
-        let is_listed = |key: &str| reference.contains(&format!("`{key}`"));
+        let is_listed =
+            |key: &str| reference.contains(&format!("`{}`", key.trim_start_matches("pool.name.")));
         let missing: Vec<_> = keys
             .iter()
             .filter(|key| !is_listed(key) && !key.strip_suffix("_file").is_some_and(is_listed))

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::installation::Installation;
+use cfleet_runtime::tls::ServerTls;
 use chrono::Utc;
 use tokio::time::timeout;
 
@@ -52,6 +53,14 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             &settings.ctrader_cli.tagged(&settings.ctrader_cli.tag)?,
         ),
     ];
+    if let (ServerTls::SelfSigned, Some(identity)) = (&settings.tls, store.shared_identities().await?.current)
+    {
+        findings.extend(doctor::self_signed(
+            &identity.hosts,
+            identity.validity()?.end - Utc::now(),
+            &settings.public_url,
+        ));
+    }
     for (replica, loops) in store.replica_loops().await? {
         let is_this_one = replica.url == settings.advertise_url && replica.name == settings.copy.node_name;
         if is_this_one {

@@ -42,7 +42,10 @@ pub async fn invite(settings: &Settings, reader: &mut Reader) -> Result<()> {
         ServerTls::SelfSigned => {
             format!(
                 " --fingerprint {}",
-                store.shared_identity(&Identity::self_signed()?).await?.fingerprint()?
+                store
+                    .shared_identity(&Identity::self_signed_for(settings.own_hosts())?)
+                    .await?
+                    .fingerprint()?
             )
         }
         ServerTls::Plain | ServerTls::Provided(_) => String::new(),

@@ -1,10 +1,12 @@
 //! `cfleetd init`, `invite`, `reset-owner` and `doctor`.
 
+mod certificate;
 mod doctor;
 mod init;
 mod invite;
 mod owner;
 
+pub use self::certificate::CertificateCommand;
 pub use self::doctor::doctor;
 pub use self::init::Init;
 pub use self::invite::invite;

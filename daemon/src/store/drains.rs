@@ -1,7 +1,7 @@
-//! Moving runs off draining nodes.
+//! Moving work off draining nodes.
 
 use cfleet_api_types::Node;
-use cfleet_types::{AttemptId, NodeId};
+use cfleet_types::{AttemptId, InstanceId, NodeId};
 use postgres_types::Json;
 use serde_json::json;
 
@@ -22,6 +22,23 @@ pub(super) async fn leaving_runs(session: &Session) -> Result<Vec<LeavingRun>> {
 }
 
 impl Store {
+    /// Drains the node, and has its backtests start again elsewhere. `cause` completes "Node n1 is draining, since".
+    pub async fn evict_node(&self, id: NodeId, cause: &str) -> Result<()> {
+        self.execute_between_placements(sql!(file "sql/drains/evict_node.sql", id, cause)).await?;
+        self.signals.wake_nodes();
+        Ok(())
+    }
+
+    pub async fn backtests_to_evict(&self) -> Result<Vec<(InstanceId, AttemptId)>> {
+        sql!(
+            "select instance_id, a.id from nodes n join attempts a on a.node_id = n.id
+             where is_evicting and intake = {Intake::Draining} and container <> {ContainerState::Removed}
+               and not is_run and state in ({State::Starting}, {State::Running})"
+        )
+        .prepared()
+        .all(&self.db)
+        .await
+    }
     /// Keeps a slot for each run on a draining node, and returns those that have one and have yet to be stopped, each
     /// with the node that it goes to. Returns `None` if no draining node has a run, or the cluster is held.
     pub async fn plan_moves(&self) -> Result<Option<Vec<(LeavingRun, Node)>>> {

@@ -70,6 +70,8 @@ impl Store {
                 ),
             ),
             ("copy_journal", sql!("is_retired and at < now() - @history", history)),
+            ("pool_changes", sql!("at < now() - @history", history)),
+            ("join_tokens", sql!("expires_at < now() - @month", month)),
             ("copy_supervisors", sql!("seen_at < now() - @day", day)),
             ("replicas", sql!("seen_at < now() - @day", day)),
             ("tokens", sql!("expires_at < now()")),

@@ -39,7 +39,7 @@ from_row!(Node {
     agent_version,
     image_prefixes,
     is_rotating_secret,
-    stray_containers,
+    stray_containers, pool,
 } with |row| { capabilities: capabilities_in(row)? });
 
 /// A node that an admin adds by its address. It sends no heartbeats, and is probed instead.

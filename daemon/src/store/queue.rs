@@ -14,12 +14,12 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::attempts::CLAIM_DURATION;
-use super::database::{Interval, Session, from_row, json, sql};
+use super::database::{Executor, Interval, Session, from_row, json, sql};
 use super::drains::leaving_runs;
 use super::nodes::NODES;
 use super::set_aside::SET_ASIDE;
 use super::{Lock, Result, Store};
-use crate::decide::placement::{NodePool, Preferences, Requirements};
+use crate::decide::placement::{Preferences, RankedNodes, Requirements};
 use crate::decide::queue::{QueueGroup, Scheduler, Usage, WarmCaches};
 use crate::decide::snapshot::between;
 use crate::settings::UserLimits;
@@ -138,9 +138,9 @@ async fn plan_placements(session: &Session, limits: UserLimits) -> Result<Vec<Pl
     if groups.is_empty() {
         return Ok(Vec::new());
     }
-    let node_pool = node_pool(session, nodes).await?;
+    let ranked_nodes = ranked_nodes(session, nodes).await?;
     let warm = warm_caches(session, &groups).await?;
-    let scheduled = Scheduler { groups, node_pool, warm, limits }.take(MAX_PLACEMENTS as usize);
+    let scheduled = Scheduler { groups, ranked_nodes, warm, limits }.take(MAX_PLACEMENTS as usize);
     let placements = scheduled.map(|(queued, node)| Placement {
         instance: queued.id,
         row_version: queued.row_version,
@@ -151,22 +151,26 @@ async fn plan_placements(session: &Session, limits: UserLimits) -> Result<Vec<Pl
 }
 
 /// Returns the room on the nodes, less the slots that they keep for runs which are leaving draining nodes.
-async fn node_pool(session: &Session, nodes: Vec<Node>) -> Result<NodePool> {
-    let mut pool = NodePool::on(nodes);
+async fn ranked_nodes(session: &Session, nodes: Vec<Node>) -> Result<RankedNodes> {
+    let mut ranked = RankedNodes::on(nodes);
     let moves = sql!("select from attempts where ended_at is null and move_to is not null limit 1")
         .prepared()
         .count_changes(session)
         .await?;
     if moves > 0 {
         for run in leaving_runs(session).await?.iter().filter(|run| run.move_to.is_some()) {
-            pool.reserve(&run.requirements, Preferences { chosen: run.move_to, ..Preferences::default() });
+            ranked.reserve(&run.requirements, Preferences { chosen: run.move_to, ..Preferences::default() });
         }
     }
-    Ok(pool)
+    Ok(ranked)
 }
 
 /// Reads all the runs of each lane, or its first `depth` backtests.
-async fn read_lanes(session: &Session, depth: i32, labels_on_offer: &[&Label]) -> Result<Vec<QueueGroup>> {
+pub(super) async fn read_lanes(
+    session: &impl Executor,
+    depth: i32,
+    labels_on_offer: &[&Label],
+) -> Result<Vec<QueueGroup>> {
     sql!(
         file "sql/queue/read_lanes.sql" with [LANES, ACTIVE, SET_ASIDE, BEING_COLLECTED],
         depth,

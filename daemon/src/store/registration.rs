@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use cfleet_api_types::JoinTokenId;
 use cfleet_protocol::{AgentProfile, Heartbeat, LEEWAY, Phase};
 use cfleet_types::{
     AttemptId, Capability, Fingerprint, ImagePrefix, Label, Name, NodeId, Secret, SessionId, one_line,
@@ -12,11 +13,22 @@ use postgres_types::Json;
 
 use super::attempts::MAY_BE_ALIVE;
 use super::database::{Interval, from_row, sql};
+use super::join_tokens::IS_VALID_TOKEN;
 use super::nodes::capacity;
 use super::{Result, Store};
 use crate::decide::admission::{Admission, NameOwner};
 
-from_row!(NameOwner { id, origin, intake, mode, is_reachable, secret_fingerprint, agent_id, session_id });
+from_row!(NameOwner {
+    is_evicting,
+    id,
+    origin,
+    intake,
+    mode,
+    is_reachable,
+    secret_fingerprint,
+    agent_id,
+    session_id
+});
 
 /// What a recorded heartbeat has earned, and what it has brought to light.
 pub struct HeartbeatResult {
@@ -92,7 +104,8 @@ impl Store {
     pub async fn find_node(&self, name: &Name) -> Result<Option<NameOwner>> {
         sql!(
             "select id, origin, intake, mode, unreachable_since is null as is_reachable,
-                    secret_fingerprint, agent_id, session_id
+                    secret_fingerprint,
+                    agent_id, session_id, is_evicting
              from nodes where name = @name and deleted_at is null",
             name,
         )
@@ -134,14 +147,20 @@ impl Store {
 
     /// Adds the node that has sent this heartbeat, unless its name is taken. If it had been deleted before, it inherits
     /// the containers that it left then, so that they get stopped.
-    pub async fn register(&self, heartbeat: &Heartbeat, secret: &Secret) -> Result<()> {
+    ///
+    /// It uses up one use of `token`, and returns false if that is no longer valid.
+    pub async fn register(
+        &self,
+        heartbeat: &Heartbeat,
+        secret: &Secret,
+        token: Option<JoinTokenId>,
+    ) -> Result<bool> {
         let id = NodeId::random();
         let extras = heartbeat.cfleet.as_ref();
         let profile = extras.map(|extras| &extras.agent);
         let agent = AgentColumns::of(profile);
         sql!(
-            file "sql/registration/register_node.sql",
-            id,
+            file "sql/registration/register_node.sql" with [IS_VALID_TOKEN], token, id,
             name = heartbeat.name,
             base_url = heartbeat.base_url,
             mode = heartbeat.mode,
@@ -159,7 +178,7 @@ impl Store {
             memory_mib = agent.memory_mib,
             added_capabilities = agent.added_capabilities,
         )
-        .execute(&self.reserved)
+        .value(&self.reserved)
         .await
     }
 
@@ -201,6 +220,7 @@ impl Store {
             labels = agent.labels,
             memory_mib = agent.memory_mib,
             added_capabilities = agent.added_capabilities,
+            main_certificate = extras.and_then(|extras| extras.main_certificate),
             // These concern the node's attempts.
             inventory = attempts_in_phase(heartbeat, |_| true),
             running = attempts_in_phase(heartbeat, |phase| phase == Phase::Running),

@@ -8,7 +8,7 @@ use super::{Result, Store};
 /// Every encrypted column, each after the name of its table.
 ///
 /// The key check comes last, so that a replica without the old key is refused until nothing else needs that key.
-const SEALED: [(&str, &str); 16] = [
+const SEALED: [(&str, &str); 17] = [
     ("second_factors", "sealed_key"),
     ("homes", "sealed_archive"),
     ("broker_links", "sealed_tokens"),
@@ -24,6 +24,7 @@ const SEALED: [(&str, &str); 16] = [
     ("webhooks", "sealed_target"),
     ("idempotency_keys", "sealed_request"),
     ("cluster", "sealed_identity"),
+    ("cluster", "sealed_former_identities"),
     ("cluster", "sealed_key_check"),
 ];
 

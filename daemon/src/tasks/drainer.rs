@@ -1,4 +1,5 @@
 //! Moves runs off draining nodes. A run is stopped only once another node has a slot and its image.
+//! Backtests finish where they are, unless their node's machine is about to go.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,6 +20,10 @@ const DRAIN_POLL: Duration = Duration::from_secs(1);
 
 /// Advances every move that a draining node needs.
 pub async fn drain(context: Arc<Context>) -> Result<Duration> {
+    for (instance, attempt) in context.store.backtests_to_evict().await? {
+        context.store.record(instance, Some(attempt), &LifecycleInput::Evicted).await?;
+        context.tracker.check(attempt);
+    }
     let Some(moves) = context.store.plan_moves().await? else {
         return Ok(context.settings.timers.check_interval());
     };

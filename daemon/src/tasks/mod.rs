@@ -9,6 +9,7 @@ mod notifier;
 mod prober;
 mod refresher;
 mod rollouts;
+mod scaler;
 mod schedules;
 
 use std::convert::Infallible;
@@ -64,6 +65,17 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     loops.spawn(LoopSpec::named("flattener"), Some(signals.copy()), flattener::stop_trading);
     loops.spawn(LoopSpec::named("guard alerter"), None, flattener::report_unguarded_accounts);
     loops.spawn(LoopSpec::named("token refresher"), Some(signals.copy()), refresher::refresh_due);
+    if !context.settings.pools.is_empty() {
+        loops.spawn(LoopSpec::named("scaler"), None, scaler::scale_pools);
+    }
+    loops.spawn_certificate_loader();
+    loops.tasks
+}
+
+/// Starts the one loop that `cfleetd mcp` needs.
+pub fn spawn_for_mcp(context: &Arc<Context>) -> JoinSet<Infallible> {
+    let mut loops = Spawner { context, tasks: JoinSet::new() };
+    loops.spawn_certificate_loader();
     loops.tasks
 }
 
@@ -74,6 +86,11 @@ struct Spawner<'a> {
 }
 
 impl Spawner<'_> {
+    fn spawn_certificate_loader(&mut self) {
+        if self.context.certificates.served.is_some() {
+            self.spawn(LoopSpec::named("certificate loader"), None, load_certificates);
+        }
+    }
     /// Starts a loop. Each call of `pass` returns the longest pause before the next one, which `signal` can cut
     /// short.
     fn spawn<F: Future<Output = Result<Duration>> + Send + 'static>(
@@ -140,6 +157,11 @@ async fn claim_attempts(context: Arc<Context>) -> Result<Duration> {
         context.tracker.check(attempt);
     }
     Ok(CLAIM_DURATION / 3)
+}
+
+async fn load_certificates(context: Arc<Context>) -> Result<Duration> {
+    context.certificates.load(&context.store, &context.settings.tls).await?;
+    Ok(crate::certificates::LOAD_INTERVAL)
 }
 
 async fn disconnect_frozen_replicas(context: Arc<Context>) -> Result<Duration> {

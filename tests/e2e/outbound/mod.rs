@@ -2,7 +2,7 @@
 
 mod network;
 
-use cfleet_tests::{Api, Process, ProxyMode, Rig, Settings, items, text, until};
+use cfleet_tests::{Api, FAST_TIMERS, Process, ProxyMode, Rig, Settings, items, text, until};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -150,4 +150,36 @@ async fn join_with_outbound_writes_no_address() {
             "{written}"
         );
     }
+}
+
+#[tokio::test]
+async fn an_inbound_node_without_a_set_address_follows_its_machines() {
+    let rig = Rig::new().await;
+    let nat = Nat::create().await;
+    let address = (nat.outside, 7400).into();
+    let _replica = rig.cfleetd(&["serve"], address, FAST_TIMERS);
+    let api = Api::log_in(&format!("http://{address}")).await;
+    let settings = [("advertise_url", ""), ("tls.self_signed", "true")];
+    let command = rig.agent_command("n1", ([0, 0, 0, 0], 7401).into(), &api.url, &settings);
+    let _agent = Process::spawn(nat.on_router(&command), &rig.path("n1.log"));
+    let (bot, _) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
+
+    nat.change_address().await;
+    api.once(&api.node("n1").await, "has its new address", |node| {
+        text(&node["baseUrl"]).ends_with(".3:7401")
+    })
+    .await;
+    api.until_state(&api.submit("backtest", "true", json!({})).await, "completed").await;
+    assert_eq!(api.get(&bot).await.ok()["attempts"][0]["state"], "running");
+}
+
+#[tokio::test]
+async fn behind_nginx_a_large_cbot_is_stored_and_a_trusted_range_shows_the_callers_address() {
+    let rig = Rig::new().await;
+    let (_replica, direct) = rig.replica(&[("trusted_proxies", "127.0.0.0/8")]).await;
+    let (_nginx, api) = nginx(&rig, rig.address(), [&direct, &direct]).await;
+    api.post("/api/cbots", json!({"name": "large", "content": "QUJD".repeat(1_000_000)})).await.ok();
+    let forwarded = direct.request(Method::POST, "/api/cluster/hold").header("x-forwarded-for", "192.0.2.7");
+    assert!(forwarded.send().await.unwrap().status().is_success());
+    assert!(api.get("/api/audit?limit=1").await.text.contains("192.0.2.7"));
 }

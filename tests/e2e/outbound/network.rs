@@ -46,8 +46,17 @@ impl Nat {
 
     /// Returns the same command, to be run behind the router.
     pub fn inside(&self, command: &Command) -> Command {
+        self.within("node", command)
+    }
+
+    /// Returns the same command, to be run on the router, which this machine can call.
+    pub fn on_router(&self, command: &Command) -> Command {
+        self.within("router", command)
+    }
+
+    fn within(&self, namespace: &str, command: &Command) -> Command {
         let mut inside = Command::new("nsenter");
-        inside.arg(format!("--net=/run/netns/{}-node", self.name)).arg(command.get_program());
+        inside.arg(format!("--net=/run/netns/{}-{namespace}", self.name)).arg(command.get_program());
         inside.args(command.get_args()).env_clear().envs(variables_of(command));
         inside
     }

@@ -2,7 +2,7 @@
 
 mod control;
 mod results;
-mod scale;
+pub mod scale;
 
 use cfleet_tests::{Api, items, text};
 use serde_json::{Value, json};

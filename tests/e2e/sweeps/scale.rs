@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{request, start, until_ended};
 use crate::SingleNode;
 
-async fn ranking(api: &Api, route: &str) -> Vec<Value> {
+pub async fn ranking(api: &Api, route: &str) -> Vec<Value> {
     let members = api.all(&format!("{route}/ranking"), "").await;
     members
         .iter()

@@ -122,6 +122,8 @@ impl Fleet {
                 data_dir_path: None,
                 protocol_version: cfleet_protocol::VERSION,
                 cfleet: Some(HeartbeatExtras {
+                    main_certificate: None,
+                    has_spot_notice: false,
                     agent: profile,
                     new_secret: new_secret.clone(),
                     certificate: None,

@@ -7,7 +7,7 @@ mod sources;
 mod tests;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use cfleet_types::did_you_mean;
@@ -88,6 +88,13 @@ impl Reader {
                 SettingsError(format!("setting `{key}` (or the variable {variable}): {problem}"))
             }
         }
+    }
+
+    /// Returns the names of the tables under `key`, in their normal form: `[pool.Spot]` gives `spot` for `pool`.
+    pub fn tables(&self, key: &str) -> BTreeSet<String> {
+        let prefix = format!("{}.", normal_form(key));
+        let name_in = |entry: &String| Some(entry.strip_prefix(&prefix)?.split_once('.')?.0.to_owned());
+        self.entries.keys().filter_map(name_in).collect()
     }
 
     /// Returns every key that the service has asked for.

@@ -23,6 +23,15 @@ pub struct Sources {
     pub env_aliases: &'static [(&'static str, &'static str)],
 }
 
+impl Sources {
+    /// Whether the environment variable of this name is one of the service's.
+    pub fn owns(&self, variable: &str) -> bool {
+        let variable = variable.to_uppercase();
+        let mut starts = self.env_prefixes.iter().chain(self.env_aliases.iter().map(|(alias, _)| alias));
+        starts.any(|start| variable.starts_with(&start.to_uppercase()))
+    }
+}
+
 impl Reader {
     /// Reads `file`, or the default file if there is one, and then the environment.
     pub fn load(sources: &Sources, file: Option<&Path>) -> Result<Self> {

@@ -106,7 +106,12 @@ pub async fn card(view: &View, linked: &Linked) -> Result<Markup> {
         );
     }
     if service.node_access(caller).sees_nodes() {
-        for node in service.nodes(caller, ALL.clone()).await?.items {
+        for pool in service.pools(caller).await?.items {
+            note(Tone::Warn, "/nodes".into(), format!("Pool {}", pool.name), pool.problem);
+        }
+        for node in
+            service.nodes(caller, ALL.clone()).await?.items.into_iter().filter(|node| node.pool.is_none())
+        {
             note(
                 Tone::Bad,
                 format!("/nodes/{}", node.id),

@@ -15,6 +15,7 @@ mod nodes;
 mod notifications;
 mod overview;
 mod parameters;
+mod pools;
 mod preview;
 mod profiles;
 mod rollouts;

@@ -6,6 +6,7 @@ use cfleet_runtime::http::Path;
 use cfleet_types::{MIB, Mode};
 use maud::{Markup, html};
 
+use super::pools;
 use crate::console::forms::{Choice, Form, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
@@ -36,7 +37,9 @@ pub async fn list(view: View) -> Response {
             if_empty,
             |node| {
                 let labels = node.labels.iter().map(|label| label.as_str());
-                let mode_and_labels = joined([node.mode.as_str()].into_iter().chain(labels));
+                let pool = node.pool.as_ref().map(|pool| format!("pool {pool}"));
+                let mode_and_labels =
+                    joined([node.mode.as_str()].into_iter().chain(pool.as_deref()).chain(labels));
                 [
                     html! {
                         (link(format!("/nodes/{}", node.id), &node.name))
@@ -65,7 +68,10 @@ pub async fn list(view: View) -> Response {
             (view.rendered_part("list", Refresh::Live, html! {
                 section.card { (rows) (view.next_page_link(page.next.as_deref())) }
             }).await)
+            (view.part("pools", Refresh::Live, pools::cards(&view)).await)
+            (view.part("join-tokens", Refresh::Live, pools::join_tokens(&view)).await)
             @if may_add_and_delete(&view) {
+                (pools::new_join_token(&view))
                 (collapsible(
                     "Add a node by hand",
                     Initially::Closed,
@@ -151,6 +157,7 @@ fn summary(node: &Node) -> Markup {
                 ("Memory reserved", memory(node)),
                 ("Heartbeat", node.last_seen_at.map(ago)),
                 ("Mode", Some(text(node.mode))),
+                ("Pool", node.pool.as_ref().map(text)),
                 ("Labels", (!node.labels.is_empty()).then(|| text(joined(&node.labels)))),
                 ("URL", Some(text(&node.base_url))),
                 ("Agent", Some(html! { (or_dash(node.agent_version.as_ref())) ", " (node.origin.as_str()) })),

@@ -205,6 +205,9 @@ impl Change {
     /// Gives up an attempt whose container is not known to be dead. Only a backtest or a fenced run is queued again.
     pub(super) fn lost(&mut self, attempt: &mut AttemptSnapshot, loss: Loss) {
         self.loss = Some(loss);
+        if self.instance.kind == Kind::Backtest && self.instance.planned_stop == Some(PlannedStop::Drain) {
+            return self.stopped_by_plan(attempt, PlannedStop::Drain);
+        }
         let reason = match loss {
             Loss::NodeUnreachable { .. } => "Node unreachable - instance reclaimed",
             Loss::NodeDeleted => "Node deleted - instance reclaimed",

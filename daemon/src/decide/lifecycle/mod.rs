@@ -47,6 +47,8 @@ pub enum LifecycleInput {
     ScheduleDue,
     /// The run's node is draining, and another node keeps a slot for it.
     DrainAsked,
+    /// The backtest's node is about to go, so it is to start again elsewhere. That uses up no retry.
+    Evicted,
     /// The attempt is waiting for what the text says, such as the pull of its image.
     Waiting(String),
     /// The node reports that the container is running.
@@ -253,6 +255,10 @@ impl Change {
         match input {
             LifecycleInput::DrainAsked if is_wanted && self.instance.kind == Kind::Run => {
                 let message = format!("Stopping in order to leave {}, which is draining", attempt.node);
+                self.stop_by_plan(attempt, PlannedStop::Drain, message);
+            }
+            LifecycleInput::Evicted if is_wanted && self.instance.kind == Kind::Backtest => {
+                let message = format!("Stopping, since the machine of {} is about to go", attempt.node);
                 self.stop_by_plan(attempt, PlannedStop::Drain, message);
             }
             LifecycleInput::Waiting(note) if !attempt.state.has_ended() => {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use cfleet_api_types::{EventKind, RevisionNumber, State};
-use cfleet_types::{HumanDuration, Schedule};
+use cfleet_types::{HumanDuration, Kind, Schedule};
 
 use super::Change;
 use super::exits::OPEN_POSITIONS;
@@ -114,7 +114,9 @@ impl Change {
             PlannedStop::Drain => {
                 let reason = format!("Stopped to drain {}", attempt.node);
                 self.requeue(attempt, State::Stopped, &reason, "starting elsewhere");
-                self.mark_requeue_as(EventKind::InstanceRestarting);
+                if self.instance.kind == Kind::Run {
+                    self.mark_requeue_as(EventKind::InstanceRestarting);
+                }
             }
             PlannedStop::Update => {
                 let next = format!("revision {} is next", self.instance.revision);

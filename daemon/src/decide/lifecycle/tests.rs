@@ -323,3 +323,12 @@ fn a_revision_that_failed_its_trial_and_is_not_rolled_back_fails_its_run() {
     assert_eq!((parked.instance.state, parked.instance.trial), (State::Queued, Some(Trial::Failed)));
     assert_eq!(after(parked, &[LifecycleInput::TrialEnded(RevisionNumber(2))]).instance.state, State::Failed);
 }
+
+#[test]
+fn an_evicted_backtest_needs_no_retry_whether_it_stops_or_its_node_vanishes() {
+    for end in [exit(0, ExitCause::Halted), exit(143, ExitCause::Interrupted), LOST] {
+        let inputs = [LifecycleInput::Running, LifecycleInput::Evicted, end];
+        let InstanceSnapshot { state, setbacks, .. } = after(placed(Kind::Backtest, PLAIN), &inputs).instance;
+        assert_eq!((state, setbacks.losses), (State::Queued, 0));
+    }
+}

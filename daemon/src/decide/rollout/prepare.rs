@@ -8,7 +8,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 use super::START_TIMEOUT;
 use super::verify::Progress;
-use crate::decide::placement::{NodePool, Preferences, Requirements, is_suitable};
+use crate::decide::placement::{Preferences, RankedNodes, Requirements, is_suitable};
 use crate::decide::waiting::explain_wait;
 
 /// How long a node may take to pull an image.
@@ -72,7 +72,7 @@ impl Obstruction {
 
 /// Whether any node could take a queued run with these requirements now.
 pub fn can_be_placed(nodes: Vec<Node>, requirements: &Requirements) -> bool {
-    NodePool::on(nodes).has_prospects(requirements)
+    RankedNodes::on(nodes).has_prospects(requirements)
 }
 
 /// Chooses the node for a run that is on `present` with the requirements `old`. It stays there if it can.
@@ -96,9 +96,9 @@ pub fn choose_node(
         node.active_instances = (node.active_instances - 1).max(0);
         node.reserved_mib = (node.reserved_mib - old.memory_mib).max(0);
     }
-    let mut pool = NodePool::on(nodes);
-    let node = pool.reserve(new, Preferences { chosen: Some(present), ..Preferences::default() }).cloned();
-    node.ok_or_else(|| Obstruction::Blocked(explain_wait(pool.nodes(), new, &[])))
+    let mut ranked = RankedNodes::on(nodes);
+    let node = ranked.reserve(new, Preferences { chosen: Some(present), ..Preferences::default() }).cloned();
+    node.ok_or_else(|| Obstruction::Blocked(explain_wait(ranked.nodes(), new, &[])))
 }
 
 #[test]

@@ -78,7 +78,7 @@ async fn a_heartbeat_counts_only_for_the_node_that_it_was_admitted_for() {
     let scenario = Scenario::start().await;
     let store = &scenario.store;
     let mut node = scenario.add_node("a", 2).await;
-    store.register(&node.heartbeat, &node.secret).await.unwrap();
+    store.register(&node.heartbeat, &node.secret, None).await.unwrap();
     assert_eq!(scenario.count_events(EventKind::NodeRegistered).await, 1);
     let name = node.heartbeat.name.clone();
     let before_rotation = store.find_node(&name).await.unwrap().unwrap();

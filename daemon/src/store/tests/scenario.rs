@@ -92,7 +92,7 @@ impl Scenario {
         }))
         .unwrap();
         let secret = Secret::from(format!("the secret of {name}").as_str());
-        self.store.register(&heartbeat, &secret).await.unwrap();
+        self.store.register(&heartbeat, &secret, None).await.unwrap();
         let id = self.store.find_node(&heartbeat.name).await.unwrap().unwrap().id;
         TestNode { id, heartbeat, secret }
     }

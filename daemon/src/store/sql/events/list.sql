@@ -3,7 +3,7 @@ select e.*, e.id as seq
 from events e left join instances i on i.id = e.instance_id
 -- An event belongs to its instance's user, or else to the user that it names. Any other is a node's or the cluster's.
 where coalesce(i.user_id = @user, e.user_id = @user,
-               case when e.node_id is null then @with_cluster else @with_nodes end)
+               case when e.node_id is null and e.kind not like 'node.%' then @with_cluster else @with_nodes end)
   and e.id < @before
   and (@kind is null or @kind = case when @has_exact_kinds then coalesce(exact_kind, e.kind) else e.kind end)
   -- A node's events do not include those of the instances that ran on it.

@@ -5,7 +5,7 @@ select id, name, base_url, mode, max_instances, origin, intake, last_seen_at, ag
        unreachable_since is null as is_reachable,
        -- Placement avoids a node that has any of these three.
        coalesce(problem, fault, set_aside.reason) as problem,
-       labels, memory_mib,
+       labels, memory_mib, pool,
        -- A run that has nowhere to go explains a drain's wait better than one that is about to move.
        case when intake = {Intake::Draining} then (
            select move_note from attempts

@@ -1,7 +1,7 @@
 -- Opens, cordons, drains or revokes a node. The caller has the placement lock.
 with changed as (
     update nodes
-    set intake = @intake,
+    set intake = @intake, is_evicting = false,
         -- A revoked node's heartbeats are refused, so it is unreachable from now on.
         unreachable_since = coalesce(unreachable_since, case when @intake = {Intake::Revoked} then now() end)
     where id = @id and deleted_at is null

@@ -21,7 +21,8 @@ node as (
         sealed_secret = @sealed_secret, secret_fingerprint = @secret_fingerprint, certificate = @certificate,
         agent_id = @agent_id, session_id = @session_id, agent_version = @agent_version,
         capabilities = @capabilities, image_prefixes = @image_prefixes,
-        problem = @problem, labels = @labels, memory_mib = @memory_mib, added_capabilities = @added_capabilities,
+        problem = @problem, memory_mib = @memory_mib, added_capabilities = @added_capabilities,
+        labels = coalesce(fixed_labels, @labels), main_certificate = @main_certificate,
         -- Clearing `unreachable_since` voids any loss that has been decided on the node's silence.
         last_seen_at = clock_timestamp(), unreachable_since = null,
         -- A failed call says nothing about an agent that has restarted or has another address since.

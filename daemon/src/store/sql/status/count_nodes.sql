@@ -3,6 +3,8 @@ with sorted as (
     select *,
            case
                when intake = {Intake::Revoked} then 'closed'
+               -- A pool's nodes come and go, and the pool itself reports what goes wrong with them.
+               when pool is not null and (not is_reachable or problem is not null) then 'closed'
                when not is_reachable then 'unreachable'
                when problem is not null then 'degraded'
                when intake = {Intake::Open} then 'ready'

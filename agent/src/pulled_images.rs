@@ -1,0 +1,57 @@
+//! Remembers which images this agent has pulled, so that it prunes those and never anyone else's.
+//!
+//! Each has an empty file that is named after its id, and whose time is that of its last use.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use cfleet_protocol::Refusal;
+use cfleet_runtime::disk;
+use cfleet_types::Image;
+
+use crate::layout::{entries, is_older};
+use crate::machine::Machine;
+
+impl Machine {
+    /// Pulls an image, and calls `report` with the MiB downloaded so far.
+    pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> Result<(), Refusal> {
+        let id = async || self.docker.image(image.as_str()).await.map(|found| found.map(|found| found.id));
+        let before = id().await;
+        self.docker.pull(image, report).await?;
+        if let (Ok(before), Ok(Some(after))) = (before, id().await)
+            && before.as_ref() != Some(&after)
+            && let Err(error) = File::create(self.record_of(&after))
+        {
+            tracing::warn!("{image} will not be pruned, since its pull cannot be recorded: {error}");
+        }
+        Ok(())
+    }
+
+    /// Restarts the retention of the image with this id, if this agent has pulled it.
+    pub fn record_use_of_image(&self, id: &str) -> io::Result<()> {
+        let touched =
+            File::open(self.record_of(id)).and_then(|record| record.set_modified(SystemTime::now()));
+        disk::if_found(touched).map(drop)
+    }
+
+    /// Removes the pulled images that have not been used for this long.
+    pub async fn prune_images(&self, retention: Duration) -> anyhow::Result<()> {
+        for record in entries(&self.layout.pulled_images())? {
+            let Some(id) = record.file_name().and_then(|name| name.to_str()) else { continue };
+            // A bot may trade for longer than the retention, and needs its image for a restart.
+            if self.docker.is_image_in_use(id).await? {
+                self.record_use_of_image(id)?;
+            } else if is_older(&record, retention) && self.docker.remove_image(id).await? {
+                tracing::info!("removed the image {id}, which was no longer used");
+                fs::remove_file(&record)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record_of(&self, id: &str) -> PathBuf {
+        self.layout.pulled_images().join(id.replace('/', ""))
+    }
+}
