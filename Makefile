@@ -1,5 +1,5 @@
 .PHONY: demo tutorial check generate test test-e2e test-upgrade
-.PHONY: drill drill-copy bench release packages image test-release
+.PHONY: drill drill-copy bench release packages image test-release test-platforms
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -76,13 +76,27 @@ test-upgrade:
 	cargo build --locked --workspace --bins
 	cargo run --locked --bin drill -- upgrade --from $(RELEASED)
 
+# On an amd64 machine, `make packages ARCH=arm64` cross-builds.
+ifeq ($(ARCH)-$(shell uname -m),arm64-x86_64)
+CROSS := aarch64-unknown-linux-gnu
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER := aarch64-linux-gnu-gcc
+endif
+
 release:
 	@packaging/prerequisites packages
-	cargo build --locked --release $(PROGRAMS:%=--package %)
+	$(if $(CROSS),@packaging/prerequisites cross)
+	cargo build --locked --release $(CROSS:%=--target %) $(PROGRAMS:%=--package %)
 
 packages: release
-	rm -rf $(TARGET)/packages
-	packaging/build $(TARGET)/release $(TARGET)/packages
+	rm -rf $(TARGET)/packages$(CROSS:%=-arm64)
+	packaging/build $(TARGET)/$(CROSS)/release $(TARGET)/packages$(CROSS:%=-arm64)
+
+# Runs the arm64 packages' programs under qemu, and type-checks the command line for Windows and macOS.
+test-platforms:
+	@packaging/prerequisites test
+	$(MAKE) packages ARCH=arm64
+	cargo build --locked --workspace --bins --test e2e
+	tests/release/platforms $(TARGET)/packages-arm64
 
 image: release
 	mkdir -p $(TARGET)/image

@@ -7,7 +7,7 @@ tests:
       - {series: 'cfleet_copy_orders_in_doubt{instance="b"}', values: 0 2x5}
       - {series: 'cfleet_queue_wait_seconds{instance="a"}', values: 1000x60}
       - {series: 'cfleet_placements_total{instance="a"}', values: 0+1x30 30x30}
-    - {series: 'cfleet_certificate_expiry_timestamp_seconds{instance="a"}', values: 1210800x60}
+      - {series: 'cfleet_certificate_expiry_timestamp_seconds{instance="a"}', values: 1210800x60}
     alert_rule_test:
       - {eval_time: 25m, alertname: CfleetCertificateExpiring, exp_alerts: []}
       - eval_time: 35m

@@ -149,7 +149,12 @@ async fn sighup_renews_the_certificate_the_join_token_and_the_log_level() {
 async fn the_alert_rules_are_valid_and_name_metrics_that_move() {
     let rig = Rig::new().await;
     let broker = Broker::start(&rig, "").await;
-    let (_replica, api) = broker.replica(&rig, "r0", &[]).await;
+    let pool = [
+        ("pool.spot.provider", "metric"),
+        ("pool.spot.max_nodes", "1"),
+        ("pool.spot.max_node_hours_a_day", "1"),
+    ];
+    let (_replica, api) = broker.replica(&rig, "r0", &pool).await;
     let waiting = api.submit("backtest", "true", json!({})).await;
     assert!(api.get("/metrics").await.text.contains("cfleet_instances{state=\"queued\"} 1"));
     let _agent = rig.agent("n1", &api, &[]).await;

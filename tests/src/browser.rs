@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -19,20 +20,21 @@ pub struct Browser {
 impl Browser {
     /// Starts a browser for the console at the URL `site`. It resolves no host names.
     pub async fn start(rig: &Rig, site: &str) -> Self {
+        // Left to itself, the driver takes a port that is free for IPv6, and exits if it is not free for IPv4 too.
+        // These ports are below those that the kernel gives to outgoing connections.
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(19_000);
+        let port = std::iter::repeat_with(|| NEXT_PORT.fetch_add(1, Ordering::Relaxed))
+            .find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok())
+            .unwrap();
         // With a process namespace of its own, the browser ends with its driver.
         let mut command = Command::new("unshare");
         command
-            .args(["--pid", "--kill-child", "--mount-proc", "chromedriver", "--port=0"])
+            .args(["--pid", "--kill-child", "--mount-proc", "chromedriver", &format!("--port={port}")])
             .env("HOME", rig.path("browser"))
             .env("TMPDIR", rig.path(""));
         let _process = Process::spawn(command, &rig.path("chromedriver.log"));
-        let port = async || {
-            Some(_process.log().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
-        };
-        let mut driver = Api::new(
-            &format!("http://127.0.0.1:{}/session", eventually("the driver listens", port).await),
-            "",
-        );
+        crate::until("the driver listens", async || _process.log().contains("successfully on port")).await;
+        let mut driver = Api::new(&format!("http://127.0.0.1:{port}/session"), "");
         let flags = [
             "--headless",
             "--no-sandbox",

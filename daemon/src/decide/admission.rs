@@ -86,7 +86,7 @@ impl CredentialKind {
     /// Returns why this credential cannot be used for a name that a node has, if it cannot.
     pub fn refusal_reason(self, name: &Name, is_holder: bool) -> Option<String> {
         (matches!(self, Self::StoredToken(_)) && !is_holder).then(|| {
-            format!("The name {name} is taken, and this token enrols only new nodes; choose another, or delete that node")
+            format!("The name {name} is taken, and this token enrols only new nodes; choose another name")
         })
     }
 }

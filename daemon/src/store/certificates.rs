@@ -57,7 +57,8 @@ impl Store {
     pub async fn forget_identities(&self, also_current: bool) -> Result<()> {
         sql!(
             "update cluster
-             set sealed_former_identities = null, sealed_identity = case when not @also_current then sealed_identity end",
+             set sealed_former_identities = null,
+                 sealed_identity = case when not @also_current then sealed_identity end",
             also_current
         )
         .execute(&self.db)

@@ -52,7 +52,6 @@ async fn a_sweep_grows_a_pool_from_nothing_and_back_through_a_spot_notice_and_ra
     let run = api.submit("run", "sleep 999", json!({})).await;
     let mut sweep = request(json!({"StepMillis": 300}), json!({"Fast": "2..13"}));
     sweep["backtest"]["retries"] = json!(0);
-    let disturbed = start(&api, sweep).await;
 
     let mut machines = BTreeMap::new();
     let mut step = async || {
@@ -65,6 +64,14 @@ async fn a_sweep_grows_a_pool_from_nothing_and_back_through_a_spot_notice_and_ra
         }
         assert_eq!(pool(&api).await["problem"], Value::Null);
     };
+    // The sweep is accepted once its cBot has been inspected, for which the pool starts its first machine.
+    let (disturbed, ()) = tokio::join!(
+        start(&api, sweep),
+        until("a node has joined", async || {
+            step().await;
+            pool(&api).await["joined"] == 1
+        })
+    );
     for wanted in ["nodes", "sweep", "nothing"] {
         until(&format!("the pool has come as far as its {wanted}"), async || {
             step().await;
