@@ -18,7 +18,7 @@ write_files:
       echo 'spot.metadata_url = "http://169.254.169.254"' >>/etc/cfleet/agent.toml
       # The node must have its instance's id as its name, since the instance is terminated by that.
       for try in 1 2 3 4 5; do
-          echo POOL_TOKEN | cfleet-agent join COORDINATOR_URLS --fingerprint FINGERPRINT --outbound \
+          echo POOL_TOKEN | cfleet-agent join COORDINATOR_URLS --fingerprint FINGERPRINT --outbound --mode Backtest \
               --max-instances SLOTS --name "$(cat /var/lib/cloud/data/instance-id)" && exit
           sleep $((try * 10))
       done

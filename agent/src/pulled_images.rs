@@ -1,6 +1,7 @@
 //! Remembers which images this agent has pulled, so that it prunes those and never anyone else's.
 //!
-//! Each has an empty file that is named after its id, and whose time is that of its last use.
+//! Each has a file that is named after its id. The file lists the tags that the image had when it was pulled, and its
+//! time is that of the image's last use.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,12 +18,11 @@ use crate::machine::Machine;
 impl Machine {
     /// Pulls an image, and calls `report` with the MiB downloaded so far.
     pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> Result<(), Refusal> {
-        let id = async || self.docker.image(image.as_str()).await.map(|found| found.map(|found| found.id));
-        let before = id().await;
+        let before = self.docker.image(image.as_str()).await.map(|found| found.map(|found| found.id));
         self.docker.pull(image, report).await?;
-        if let (Ok(before), Ok(Some(after))) = (before, id().await)
-            && before.as_ref() != Some(&after)
-            && let Err(error) = File::create(self.record_of(&after))
+        if let (Ok(before), Ok(Some(after))) = (before, self.docker.image(image.as_str()).await)
+            && before.as_ref() != Some(&after.id)
+            && let Err(error) = fs::write(self.record_of(&after.id), after.tags.join("\n"))
         {
             tracing::warn!("{image} will not be pruned, since its pull cannot be recorded: {error}");
         }
@@ -43,12 +43,22 @@ impl Machine {
             // A bot may trade for longer than the retention, and needs its image for a restart.
             if self.docker.is_image_in_use(id).await? {
                 self.record_use_of_image(id)?;
-            } else if is_older(&record, retention) && self.docker.remove_image(id).await? {
+            } else if is_older(&record, retention)
+                && !self.has_new_tag(id).await?
+                && self.docker.remove_image(id).await?
+            {
                 tracing::info!("removed the image {id}, which was no longer used");
                 fs::remove_file(&record)?;
             }
         }
         Ok(())
+    }
+
+    /// Whether someone has tagged the image since it was pulled, which says that they want to keep it.
+    async fn has_new_tag(&self, id: &str) -> anyhow::Result<bool> {
+        let pulled = fs::read_to_string(self.record_of(id))?;
+        let tags = self.docker.image(id).await?.map(|image| image.tags).unwrap_or_default();
+        Ok(tags.iter().any(|tag| pulled.lines().all(|known| known != tag)))
     }
 
     fn record_of(&self, id: &str) -> PathBuf {

@@ -129,4 +129,9 @@ async fn the_self_signed_certificate_is_rotated_under_a_running_bot_and_satisfie
         metrics.lines().find_map(|line| line.strip_prefix("cfleet_certificate_expiry_timestamp_seconds "));
     let days_left = (expiry.unwrap().parse::<i64>().unwrap() - chrono::Utc::now().timestamp()) / 86_400;
     assert!((818..=820).contains(&days_left), "{days_left}");
+
+    let trusted = rig.path("trusted.pem").display().to_string();
+    let _unpinned = rig.agent_at("n2", rig.address(), &urls[0], &[("tls.ca_file", &trusted), on_node[1]]);
+    until("it has joined", async || api.all("/api/nodes", "").await.len() == 2).await;
+    assert!(certificate("rotate").await.unwrap_err().ends_with("of its own: n2\n"));
 }

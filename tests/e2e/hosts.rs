@@ -78,7 +78,7 @@ async fn only_unused_images_that_the_agent_has_pulled_are_pruned() {
     command.arg("serve").arg(rig.path("registry.yml"));
     let registry = Process::spawn(command, &rig.path("registry.log"));
     registry.until_logged("listening on").await;
-    for tag in ["done", "trading", "own"] {
+    for tag in ["done", "trading", "own", "liked"] {
         let image = format!("{host}/bot:{tag}");
         shell(&format!(
             "source=$(docker create {BUSYBOX} {tag}); docker commit $source {image}; docker rm $source
@@ -89,11 +89,16 @@ async fn only_unused_images_that_the_agent_has_pulled_are_pruned() {
     let (_replica, api) = rig.replica(&[]).await;
     let _agent = rig.agent("n1", &api, &[("allowed_image_prefix", &host), ("image_retention", "3s")]).await;
     api.run_bot(json!({"image": format!("{host}/bot:trading")})).await;
+    let (liked, _) = api.run_bot(json!({"image": format!("{host}/bot:liked")})).await;
+    docker(&format!("tag {host}/bot:liked {host}/bot:kept")).await;
+    docker(&format!("rmi {host}/bot:liked")).await;
+    api.post(&format!("{liked}/stop"), json!({})).await.ok();
+    api.until_state(&liked, "stopped").await;
     for tag in ["own", "done"] {
         let options = json!({"image": format!("{host}/bot:{tag}"), "pull": true});
         api.until_state(&api.submit("backtest", "true", options).await, "completed").await;
     }
     let listing = format!("images {host}/bot --format '{{{{.Tag}}}}' | sort | xargs");
-    until("one image is pruned", async || docker(&listing).await == "own trading").await;
-    docker(&format!("rmi -f {host}/bot:own {host}/bot:trading")).await;
+    until("one image is pruned", async || docker(&listing).await == "kept own trading").await;
+    docker(&format!("rmi -f {host}/bot:own {host}/bot:kept {host}/bot:trading")).await;
 }

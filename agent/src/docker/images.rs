@@ -18,6 +18,7 @@ const PULL_SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 /// An image that the machine has.
 pub struct LocalImage {
     pub id: String,
+    pub tags: Vec<String>,
     pub config: ImageConfig,
 }
 
@@ -27,6 +28,7 @@ impl Engine {
         let found = if_exists(self.read(|docker| async move { docker.inspect_image(image).await }).await)?;
         Ok(found.map(|found| LocalImage {
             id: found.id.unwrap_or_default(),
+            tags: found.repo_tags.unwrap_or_default(),
             config: found.config.unwrap_or_default(),
         }))
     }
@@ -40,7 +42,7 @@ impl Engine {
         Ok(if_exists(found)?.is_some_and(|containers| !containers.is_empty()))
     }
 
-    /// Removes an image, and returns whether it is gone. Docker keeps one that is in use or has been tagged again.
+    /// Removes an image, and returns whether it is gone. Docker keeps one that is in use.
     pub async fn remove_image(&self, id: &str) -> Result<bool> {
         let remove = |docker: bollard::Docker| async move {
             docker.remove_image(id, Some(RemoveImageOptions::default()), None).await

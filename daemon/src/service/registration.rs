@@ -114,7 +114,7 @@ impl Service {
             if let Some(extras) = &heartbeat.cfleet {
                 self.spawn_recording_activity(holder.id, extras);
                 if recorded.is_uncallable {
-                    self.spawn_recording_ends(extras);
+                    self.spawn_recording_ends(holder.id, extras);
                 }
                 if extras.has_spot_notice && !holder.is_evicting {
                     self.spawn_eviction(holder.id);
@@ -156,13 +156,13 @@ impl Service {
     }
 
     /// Records the ends that a heartbeat reports, because the tracker cannot ask an uncallable node about them.
-    fn spawn_recording_ends(&self, extras: &HeartbeatExtras) {
+    fn spawn_recording_ends(&self, node: NodeId, extras: &HeartbeatExtras) {
         let tracker = self.context.tracker.clone();
         let agent = extras.agent.agent_id;
         let ends = extras.ends.clone();
         tokio::spawn(async move {
             for (attempt, end) in ends {
-                if let Err(error) = tracker.record_reported_end(agent, attempt, end).await {
+                if let Err(error) = tracker.record_reported_end(node, agent, attempt, end).await {
                     tracing::warn!(%attempt, "its end will be recorded at a later heartbeat: {error}");
                 }
             }

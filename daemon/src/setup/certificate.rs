@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use cfleet_runtime::tls::{Identity, ServerTls};
-use cfleet_types::{Fingerprint, Name};
+use cfleet_types::Name;
 
 use crate::settings::Settings;
 use crate::store::{Actor, Store};
@@ -18,6 +18,9 @@ pub enum CertificateCommand {
         /// A further name or address for the certificate, beside those of the running replicas and the console
         #[arg(long = "host", value_name = "HOST")]
         hosts: Vec<String>,
+        /// Do so although some nodes have no pin. Those that trust the former certificate itself are cut off
+        #[arg(long)]
+        force: bool,
     },
     /// Stop serving the former self-signed certificates, once no node needs them
     Forget {
@@ -35,13 +38,18 @@ impl CertificateCommand {
             Self::Show => {
                 print!("{}", shared.current.context("there is no self-signed certificate")?.chain())
             }
-            Self::Rotate { hosts } => {
+            Self::Rotate { hosts, force } => {
                 ensure!(
                     is_self_signed,
                     "`tls.self_signed` is not set; to renew your own certificate, reload"
                 );
                 ensure!(!store.has_replica_of_first_release().await?, "upgrade all replicas first");
-                check_no_node_pins(store, &[], "upgrade them first").await?;
+                refuse_to_cut_off(&store.nodes_that_may_pin(&[]).await?, "upgrade them first")?;
+                if !force {
+                    let advice = "run `cfleet-agent join --fingerprint` on them first, or give --force if they \
+                                  connect through a proxy that has a certificate of its own";
+                    refuse_to_cut_off(&store.nodes_without_pin().await?, advice)?;
+                }
                 let mut hosts = BTreeSet::from_iter(hosts);
                 hosts.extend(settings.own_hosts());
                 hosts.extend(store.replicas().await?.iter().map(|replica| replica.url.host()));
@@ -64,7 +72,7 @@ impl CertificateCommand {
                     } else {
                         "run `cfleet-agent join` on them again"
                     };
-                    check_no_node_pins(store, &unwanted, advice).await?;
+                    refuse_to_cut_off(&store.nodes_that_may_pin(&unwanted).await?, advice)?;
                 }
                 let forget = store.forget_identities(!is_self_signed);
                 store.audited(Actor::default(), "Forget the former certificates", forget).await?;
@@ -75,8 +83,7 @@ impl CertificateCommand {
     }
 }
 
-async fn check_no_node_pins(store: &Store, certificates: &[Fingerprint], advice: &str) -> Result<()> {
-    let nodes = store.nodes_that_may_pin(certificates).await?;
+fn refuse_to_cut_off(nodes: &[Name], advice: &str) -> Result<()> {
     let names = Vec::from_iter(nodes.iter().map(Name::as_str)).join(", ");
     ensure!(nodes.is_empty(), "that would cut off these nodes, so {advice}: {names}");
     Ok(())

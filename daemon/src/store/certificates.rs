@@ -78,6 +78,18 @@ impl Store {
         .await
     }
 
+    /// Returns the nodes whose agents have pinned no certificate, and so cannot follow a rotation.
+    pub async fn nodes_without_pin(&self) -> Result<Vec<Name>> {
+        sql!(
+            "select name from nodes
+             where deleted_at is null and origin = {Origin::Discovered} and intake <> {Intake::Revoked}
+               and main_certificate is null
+             order by name"
+        )
+        .column(&self.db)
+        .await
+    }
+
     async fn read_identities(&self, executor: &impl Executor) -> Result<SharedIdentities> {
         let (current, former, seconds): (Option<Vec<u8>>, Option<Vec<u8>>, Option<i64>) = sql!(
             "select sealed_identity, sealed_former_identities, extract(epoch from now() - identity_rotated_at)::bigint

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cfleet_api_types::{PoolChange, SweepId};
-use cfleet_types::{Label, PoolName};
+use cfleet_types::{Label, Name, PoolName};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
 use uuid::Uuid;
@@ -19,7 +19,7 @@ use crate::settings::UserLimits;
 const QUEUE_DEPTH: i32 = 10_000;
 
 from_row!(PoolChange { at, size, reason });
-from_row!(PoolNode { id, name, intake, is_reachable, problem, has_containers, is_evicting });
+from_row!(PoolNode { id, name, intake, is_reachable, problem, has_containers, is_outsider, is_evicting });
 
 /// The right to make one pass over a pool.
 pub struct PoolClaim {
@@ -77,14 +77,15 @@ impl Store {
         .await
     }
 
-    pub async fn pool_nodes(&self, name: &PoolName) -> Result<Vec<PoolNode>> {
+    /// Returns the pool's nodes, and any other node that has the name of one of its machines.
+    pub async fn pool_nodes(&self, name: &PoolName, machines: &[&Name]) -> Result<Vec<PoolNode>> {
         sql!(
             "select id, name, intake, unreachable_since is null as is_reachable, is_evicting,
-                    coalesce(problem, fault) as problem,
+                    coalesce(problem, fault) as problem, pool is distinct from @name as is_outsider,
                     exists (select from attempts where node_id = nodes.id and container <> {ContainerState::Removed})
                         as has_containers
-             from nodes where pool = @name and deleted_at is null",
-            name
+             from nodes where (pool = @name or name = any(@machines)) and deleted_at is null",
+            name, machines
         )
         .all(&self.db)
         .await

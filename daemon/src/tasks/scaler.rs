@@ -55,7 +55,8 @@ async fn pass(
         Err(error) => return Ok(Err(error)),
     };
     // A node that joins between these two readings counts twice as room, and never as a reason to grow.
-    let nodes = store.pool_nodes(&pool.name).await?;
+    let names = Vec::from_iter(machines.iter().flat_map(|machines| &machines.names));
+    let nodes = store.pool_nodes(&pool.name, &names).await?;
     let demand = demand(context, pool).await?;
     let plan = claim.state.plan(&pool.limits, Observation { now: claim.now, machines, nodes, demand });
     for node in &plan.drain {

@@ -2,7 +2,7 @@
 
 use cfleet_api_types::State;
 use cfleet_protocol::{Exit, ExitCause, Fault, Progress, Refusal};
-use cfleet_types::{AgentId, AttemptId, Kind, one_line};
+use cfleet_types::{AgentId, AttemptId, Kind, NodeId, one_line};
 
 use super::Tracker;
 use crate::decide::lifecycle::LifecycleInput;
@@ -13,9 +13,15 @@ use crate::store::{Result, TrackedAttempt};
 impl Tracker {
     /// Records an end that the heartbeat of an uncallable node has reported. What the container left is collected
     /// once the node can be called again.
-    pub async fn record_reported_end(&self, agent: AgentId, id: AttemptId, end: Progress) -> Result<()> {
+    pub async fn record_reported_end(
+        &self,
+        node: NodeId,
+        agent: AgentId,
+        id: AttemptId,
+        end: Progress,
+    ) -> Result<()> {
         let Some((attempt, _)) = self.store.attempt(id).await? else { return Ok(()) };
-        if attempt.agent_id != Some(agent) {
+        if attempt.node_id != node || attempt.agent_id != Some(agent) {
             return Ok(());
         }
         match end {

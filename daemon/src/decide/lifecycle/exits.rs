@@ -98,6 +98,13 @@ impl Change {
                 self.log(EventKind::InstanceAlert, format!("It crashed just before its update: {reason}"));
                 self.stopped_by_plan(attempt, PlannedStop::Update);
             }
+            // An evicted backtest may seem to have failed only because its node could not give the report.
+            FailureKind::Crash | FailureKind::Transient
+                if self.instance.kind == Kind::Backtest
+                    && self.instance.planned_stop == Some(PlannedStop::Drain) =>
+            {
+                self.stopped_by_plan(attempt, PlannedStop::Drain);
+            }
             FailureKind::Login | FailureKind::Unexplained => self.end(attempt, State::Failed, reason),
             FailureKind::Transient => self.retry(attempt, reason),
             FailureKind::Crash => self.crashed(attempt, reason),

@@ -326,7 +326,8 @@ fn a_revision_that_failed_its_trial_and_is_not_rolled_back_fails_its_run() {
 
 #[test]
 fn an_evicted_backtest_needs_no_retry_whether_it_stops_or_its_node_vanishes() {
-    for end in [exit(0, ExitCause::Halted), exit(143, ExitCause::Interrupted), LOST] {
+    let unread = exit_with(0, ExitCause::Own, Evidence::unread(Kind::Backtest, true));
+    for end in [exit(0, ExitCause::Halted), exit(143, ExitCause::Interrupted), unread, LOST] {
         let inputs = [LifecycleInput::Running, LifecycleInput::Evicted, end];
         let InstanceSnapshot { state, setbacks, .. } = after(placed(Kind::Backtest, PLAIN), &inputs).instance;
         assert_eq!((state, setbacks.losses), (State::Queued, 0));

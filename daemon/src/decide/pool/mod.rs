@@ -37,11 +37,13 @@ pub struct PoolNode {
     /// Whether it has a container whose results may not be stored yet.
     pub has_containers: bool,
     pub is_evicting: bool,
+    /// Whether it has the name of one of the pool's machines without belonging to the pool, so that it may have runs.
+    pub is_outsider: bool,
 }
 
 impl PoolNode {
     fn takes_work(&self) -> bool {
-        self.is_reachable && self.intake == Intake::Open && self.problem.is_none()
+        self.is_reachable && self.intake == Intake::Open && self.problem.is_none() && !self.is_outsider
     }
 
     fn is_busy(&self) -> bool {
@@ -82,6 +84,10 @@ enum Fate {
     Evict(NodeId),
     Terminate(String),
     FailedToJoin(String),
+    /// Its node has joined with another token than the pool's.
+    Outsider(NodeId),
+    /// Its node does not give up its containers.
+    Stuck,
 }
 
 impl PoolState {
@@ -97,7 +103,10 @@ impl PoolState {
             target: None,
         });
         self.observe(limits, now, &machines, &nodes, is_managed);
-        let is_gone = |node: &&PoolNode| !node.is_reachable && !machines.names.contains(&node.name);
+        // A revoked node is kept, since its agent could otherwise enrol again.
+        let is_gone = |node: &&PoolNode| {
+            !node.is_reachable && node.intake != Intake::Revoked && !machines.names.contains(&node.name)
+        };
         let mut plan =
             Plan { delete: nodes.iter().filter(is_gone).map(|node| node.id).collect(), ..Plan::default() };
         if is_managed {
@@ -131,6 +140,19 @@ impl PoolState {
                 }
                 Fate::Evict(id) => plan.evict.push(id),
                 Fate::Terminate(reason) => plan.terminate.push((name, reason)),
+                Fate::Outsider(id) => {
+                    failure = Some(format!(
+                        "The machine {name} has joined without the pool's token. It is drained, and runs on at your \
+                         cost until all its work has left"
+                    ));
+                    plan.drain.push(id);
+                }
+                Fate::Stuck => {
+                    self.alerts.push(format!(
+                        "The machine {name} does not give up its backtests, and is terminated"
+                    ));
+                    plan.terminate.push((name, "has not given up its backtests".into()));
+                }
                 Fate::FailedToJoin(reason) => {
                     failure = Some(format!("The machine {name} {reason}"));
                     plan.terminate.push((name, reason));
@@ -196,6 +218,10 @@ impl PoolState {
                 _ if is_idle => format!("has been idle for {}", HumanDuration(limits.idle_time)),
                 _ => "is drained".into(),
             })
+        } else if node.is_outsider {
+            if is_leaving { Fate::Waiting } else { Fate::Outsider(node.id) }
+        } else if machine.evicted_at.is_some_and(|at| between(at, self.observed_at) >= limits.boot_time) {
+            Fate::Stuck
         } else if is_spent && !node.is_evicting {
             Fate::Evict(node.id)
         } else if is_leaving {

@@ -52,6 +52,8 @@ pub(super) struct MachineState {
     pub has_joined: bool,
     /// When its node was last seen with a container, or else when it joined.
     pub busy_at: DateTime<Utc>,
+    /// When its node was first seen to be giving its backtests back.
+    pub evicted_at: Option<DateTime<Utc>>,
     /// A provider may go on listing a machine for a moment after this.
     terminated_at: Option<DateTime<Utc>>,
 }
@@ -165,12 +167,20 @@ impl PoolState {
                 self.requested = self.requested.saturating_sub(1);
                 self.requested_at = now;
             }
-            let new = MachineState { listed_at: now, has_joined: false, busy_at: now, terminated_at: None };
+            let new = MachineState {
+                listed_at: now,
+                has_joined: false,
+                busy_at: now,
+                evicted_at: None,
+                terminated_at: None,
+            };
             let machine = self.machines.entry(name.clone()).or_insert(new);
-            // A machine that stays although it was terminated is terminated again.
-            machine.terminated_at.take_if(|at| between(*at, now) >= limits.boot_time);
+            if machine.terminated_at.take_if(|at| between(*at, now) >= limits.boot_time).is_some() {
+                self.alerts.push(format!("The machine {name} is still listed after it was terminated"));
+            }
             let Some(node) = nodes.iter().find(|node| node.name == *name) else { continue };
-            if !machine.has_joined && (node.takes_work() || node.is_busy()) {
+            machine.evicted_at = node.is_evicting.then(|| machine.evicted_at.unwrap_or(now));
+            if !machine.has_joined && !node.is_outsider && (node.takes_work() || node.is_busy()) {
                 machine.has_joined = true;
                 machine.busy_at = now;
                 self.boot_failures = 0;
@@ -208,8 +218,9 @@ impl PoolState {
         self.used_today += elapsed * listed.max(self.machines.len()) as u32;
         self.observed_at = now;
         if self.is_spent(limits) && !was_spent {
-            self.alerts
-                .push("It has used up the day's node-hours, and stays empty until midnight UTC".into());
+            let alert = "It has used up the day's node-hours, and stays empty until midnight UTC. Its unfinished \
+                         backtests will start again from their beginning";
+            self.alerts.push(alert.into());
         }
     }
 }

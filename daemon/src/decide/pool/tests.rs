@@ -43,16 +43,19 @@ impl World {
         }
     }
 
-    /// Makes a pass in each of so many minutes, in which the queue calls for `needed` more nodes.
+    /// Plans the next minute's pass, in which the queue calls for `needed` more nodes.
+    fn plan(&mut self, needed: u32) -> Plan {
+        self.now += MINUTE;
+        let machines = Some(Machines { names: self.machines.clone(), target: None });
+        let demand = Demand { nodes: needed, backtests: needed as usize };
+        self.state
+            .plan(&self.limits, Observation { now: self.now, machines, nodes: self.nodes.clone(), demand })
+    }
+
+    /// Plans a pass in each of so many minutes, and carries it out.
     fn pass(&mut self, minutes: u32, needed: u32) {
         for _ in 0..minutes {
-            self.now += MINUTE;
-            let machines = Some(Machines { names: self.machines.clone(), target: None });
-            let demand = Demand { nodes: needed, backtests: needed as usize };
-            let plan = self.state.plan(
-                &self.limits,
-                Observation { now: self.now, machines, nodes: self.nodes.clone(), demand },
-            );
+            let plan = self.plan(needed);
             self.apply(plan);
             assert!(self.machines.len() as u32 <= self.limits.max_nodes);
         }
@@ -91,6 +94,7 @@ impl World {
             problem: None,
             has_containers,
             is_evicting: false,
+            is_outsider: false,
         };
         self.nodes = self.machines.iter().map(node).collect();
     }
@@ -148,6 +152,45 @@ fn the_days_node_hours_empty_a_busy_pool_until_midnight() {
     assert!(world.state.used_today <= 66 * MINUTE && world.state.problem(&limits).is_some());
     world.pass(60, 3);
     assert_eq!(world.machines.len(), 3);
+}
+
+fn world_with_a_busy_node() -> World {
+    let mut world = World::new(LIMITS);
+    world.pass(1, 1);
+    world.join_all(true);
+    world
+}
+
+#[test]
+fn an_evicted_node_that_keeps_its_containers_is_terminated_and_a_machine_that_stays_is_reported() {
+    let mut world = world_with_a_busy_node();
+    (world.nodes[0].is_evicting, world.nodes[0].intake) = (true, Intake::Draining);
+    let (name, reason) = (0..12).find_map(|_| world.plan(0).terminate.pop()).unwrap();
+    world.state.record_termination(&name, &reason);
+    assert!((0..12).any(|_| !world.plan(0).terminate.is_empty()));
+    assert!(
+        world.state.alerts[0].contains("does not give up") && world.state.alerts[1].contains("still listed")
+    );
+}
+
+#[test]
+fn a_machine_that_has_joined_outside_the_pool_is_drained_and_never_terminated_under_its_runs() {
+    let mut world = world_with_a_busy_node();
+    world.nodes[0].is_outsider = true;
+    world.pass(60, 0);
+    assert_eq!((world.machines.len(), world.nodes[0].intake), (1, Intake::Draining));
+    assert!(matches!(&world.state.alerts[..], [only] if only.contains("without the pool's token")));
+    world.nodes[0].has_containers = false;
+    world.pass(1, 0);
+    assert!(world.machines.is_empty());
+}
+
+#[test]
+fn a_revoked_node_is_not_deleted() {
+    let mut world = world_with_a_busy_node();
+    (world.nodes[0].is_reachable, world.nodes[0].intake) = (false, Intake::Revoked);
+    world.machines.clear();
+    assert_eq!(world.plan(0).delete, []);
 }
 
 #[test]
