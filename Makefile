@@ -111,13 +111,24 @@ test-release: packages
 	tests/release/chart
 	tests/release/cargo-install
 
-PARTS ?= containers copying scale growth soak
+PARTS ?= containers copying scale growth soak search verdicts
+RESEARCH := $(filter search verdicts,$(PARTS))
+CLUSTER := $(filter-out $(RESEARCH),$(PARTS))
+
+$(TARGET)/tools/optuna:
+	python3 -m venv $@ && $@/bin/pip install --quiet optuna==5.1.0 || { rm -rf $@; exit 1; }
 
 # In a network namespace with no route out, so that Nomad can call nobody.
-bench:
+bench: $(if $(filter search,$(PARTS)),$(TARGET)/tools/optuna)
+ifneq ($(CLUSTER),)
 	@packaging/prerequisites bench
 	cargo build --locked --release --workspace --bins
-	$(SUDO) unshare --net sh -c 'ip link set lo up && exec $(TARGET)/release/bench $(PARTS)'
+	$(SUDO) unshare --net sh -c 'ip link set lo up && exec $(TARGET)/release/bench $(CLUSTER)'
+endif
+ifneq ($(RESEARCH),)
+	PYTHON=$(abspath $(TARGET))/tools/optuna/bin/python \
+	env $(RUNNER:%=--unset %) cargo bench --locked --package cfleet-sweep --bench research -- $(RESEARCH)
+endif
 
 SEED ?= 1
 TRADES ?= 1000

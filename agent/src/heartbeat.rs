@@ -26,7 +26,7 @@ use crate::node::Node;
 
 /// What the operator is told when the coordinator refuses every secret.
 pub const WRONG_TOKEN: &str = "the join token was refused; `jwt_secret` must equal the coordinator's \
-     `discovery.join_token`, or be a token from `cfleet node token` that has not expired or been used up";
+     `discovery.join_token`, or be a token from `cfleet node token` that is not expired, used up or revoked";
 /// The settings that an error about the coordinator's certificate points to.
 pub const HOW_TO_TRUST: &str = "`tls.main_fingerprint` or `tls.ca_file`";
 const LONGEST_REPLY_TIMEOUT: Duration = Duration::from_secs(5);

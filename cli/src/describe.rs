@@ -226,6 +226,9 @@ pub fn figures(summary: &Summary) -> String {
         ("Ending equity", summary.ending_equity.map(money)),
         ("Max drawdown", shown(Metric::Drawdown)),
         ("Profit factor", shown(Metric::ProfitFactor)),
+        ("Sharpe ratio", shown(Metric::Sharpe)),
+        ("Sortino ratio", shown(Metric::Sortino)),
+        ("Fitness", shown(Metric::Fitness)),
         ("Trades", text(summary.trades)),
         ("Winning trades", text(summary.winning_trades)),
     ])

@@ -7,15 +7,12 @@ use cfleet_api_types::{
 use cfleet_ctrader_cli::{CommissionType, DataMode};
 use cfleet_types::{HumanDuration, Name};
 use rust_decimal::Decimal;
-use rust_decimal::prelude::ToPrimitive;
 
+use crate::chart::{self, Curve};
 use crate::client::Client;
 use crate::names::find_instance;
 use crate::output::{Output, amount, cell, facts, short, table, time, warn};
 use crate::watch::wait_until;
-
-const CHART_COLUMNS: i32 = 72;
-const CHART_ROWS: usize = 12;
 
 /// The arguments of `cfleet drift`.
 #[derive(clap::Args)]
@@ -142,35 +139,9 @@ fn row(trade: &ComparedTrade) -> [String; 10] {
 
 /// Draws both curves of profit in one chart of characters.
 fn overlay(Drift { live_curve, backtest_curve, .. }: &Drift) -> String {
-    let Some((first, last)) = live_curve.first().zip(live_curve.last()) else { return String::new() };
-    let profits = || live_curve.iter().chain(backtest_curve).map(|point| point.profit);
-    let (low, high) = (profits().min().unwrap_or_default(), profits().max().unwrap_or_default());
-    let row_at = |curve: &[ProfitPoint], column: i32| {
-        let at = last.at - (last.at - first.at) / (CHART_COLUMNS - 1) * (CHART_COLUMNS - 1 - column);
-        let profit = curve.iter().rfind(|point| point.at <= at)?.profit;
-        ((high - profit).checked_div(high - low).unwrap_or_default() * Decimal::from(CHART_ROWS - 1))
-            .round()
-            .to_usize()
+    let curve = |name, points: &[ProfitPoint]| Curve {
+        name,
+        points: points.iter().map(|point| (point.at, point.profit)).collect(),
     };
-    let rows = Vec::from_iter(
-        (0..CHART_COLUMNS).map(|column| [row_at(live_curve, column), row_at(backtest_curve, column)]),
-    );
-    let line = |row: usize| {
-        let mark = |[live, tested]: &[Option<usize>; 2]| match (*live == Some(row), *tested == Some(row)) {
-            (true, true) => '#',
-            (true, false) => '*',
-            (false, true) => '.',
-            (false, false) => ' ',
-        };
-        let label = [(0, high), (CHART_ROWS - 1, low)]
-            .into_iter()
-            .find(|(at, _)| *at == row)
-            .map(|(_, profit)| amount(profit));
-        format!(
-            "{:>12} |{}\n",
-            label.unwrap_or_default(),
-            String::from_iter(rows.iter().map(mark)).trim_end()
-        )
-    };
-    format!("{}{:>14}* live   . backtest   # both", String::from_iter((0..CHART_ROWS).map(line)), "")
+    chart::overlay(&[curve("live", live_curve), curve("backtest", backtest_curve)])
 }

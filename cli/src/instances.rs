@@ -70,6 +70,9 @@ pub enum Command {
         /// Print cTrader's HTML report
         #[arg(long)]
         html: bool,
+        /// Print the result of the Monte Carlo test that --mc-method has asked for, as JSON
+        #[arg(long, conflicts_with = "html")]
+        monte_carlo: bool,
         /// Write the whole report to this file: as HTML with --html or if the name ends in .html, and
         /// otherwise as JSON
         #[arg(long, short, value_name = "FILE")]
@@ -117,9 +120,10 @@ impl Command {
                 let ended = watch::wait_until(client, instance, |_| false).await?;
                 watch::report_result(&ended, out)
             }
-            Self::Report { instance, html, output, attempt } => {
+            Self::Report { instance, html, monte_carlo, output, attempt } => {
                 let instance = find_instance(client, &instance).await?;
-                let wants_whole_report = html || out.json || output.is_some() || attempt.is_some();
+                let wants_whole_report =
+                    html || monte_carlo || out.json || output.is_some() || attempt.is_some();
                 if let Some(summary) = &instance.summary
                     && !wants_whole_report
                 {
@@ -127,11 +131,12 @@ impl Command {
                     return out.show(summary, describe::figures(summary));
                 }
                 let is_html = html || output.as_ref().is_some_and(|path| has_extension(path, "html"));
-                let route = format!(
-                    "/api/instances/{}/report.{}",
-                    instance.id,
-                    if is_html { "html" } else { "json" }
-                );
+                let file = match is_html {
+                    _ if monte_carlo => "monte-carlo.json",
+                    true => "report.html",
+                    false => "report.json",
+                };
+                let route = format!("/api/instances/{}/{file}", instance.id);
                 let report = client
                     .open(&route, &OutputQuery { attempt: attempt.map(AttemptNumber), follow: None })
                     .await?;

@@ -3,8 +3,10 @@
 mod accounts;
 mod batch;
 mod cbots;
+mod chart;
 mod client;
 mod cluster;
+mod compare;
 mod confirm;
 mod copy;
 mod describe;
@@ -104,6 +106,8 @@ enum Request {
     /// Backtest a cBot with many sets of parameters, and rank the results. The subcommands manage sweeps that
     /// exist
     Sweep(Box<sweep::Arguments>),
+    /// Set backtests side by side: what differs between them, their figures and their curves
+    Compare(compare::Arguments),
     /// List your sweeps
     #[command(hide = true)]
     Sweeps,
@@ -253,6 +257,7 @@ async fn send(request: Request, url: Option<BaseUrl>, desk: Option<Name>, out: O
         Request::Status => status::show(client, out).await,
         Request::Backtest(backtest) => backtest.run(client, out).await,
         Request::Sweep(sweep) => sweep.run(client, out).await,
+        Request::Compare(arguments) => arguments.run(client, out).await,
         Request::Sweeps => sweep::list(client, 50, out).await,
         Request::Params(command) => command.run(client, out).await,
         Request::Run(run) => run.run(client, out).await,

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cfleet_api_types::{NewInstance, OnNodeLoss, RestartOptions, RestartPolicy, RunOptions};
-use cfleet_ctrader_cli::{CbotSet, CommissionType, DataMode, Moment, ParameterName};
+use cfleet_ctrader_cli::{
+    CbotSet, CommissionType, DataMode, EquityAxis, Moment, MonteCarlo, MonteCarloMethod, ParameterName,
+};
 use cfleet_types::{
     Blob, EnvName, HumanDuration, Invalid, Kind, Label, Name, Text, WeeklyTimes, Zone, did_you_mean,
 };
@@ -68,6 +70,28 @@ pub struct BacktestFlags {
     /// The spread to test with, in pips. Without it, cTrader's default applies
     #[arg(long, allow_negative_numbers = true)]
     spread: Option<Decimal>,
+    /// Charge the symbol's own commission, in place of --commission
+    #[arg(long)]
+    commission_auto: bool,
+    /// Convert profits at historical exchange rates
+    #[arg(long)]
+    precise_conversion: bool,
+    /// Download the market data even if the node has it. A sweep cannot
+    #[arg(long)]
+    redownload_data: bool,
+    /// What the equity chart of cTrader's report runs along: Time or Trades
+    #[arg(long, value_name = "AXIS")]
+    equity_x_axis: Option<EquityAxis>,
+    /// Have cTrader make a Monte Carlo test: reshuffle, bootstrap, block, stationary or synthetic. `cfleet report
+    /// --monte-carlo` prints its result
+    #[arg(long, value_name = "METHOD")]
+    mc_method: Option<MonteCarloMethod>,
+    /// The number of iterations of the Monte Carlo test
+    #[arg(long, value_name = "COUNT", requires = "mc_method")]
+    mc_iterations: Option<u32>,
+    /// The seed of the Monte Carlo test
+    #[arg(long, value_name = "SEED", requires = "mc_method")]
+    mc_seed: Option<u32>,
     /// How many times to try again after a lost node, a reboot or a timeout in cTrader. The default is 0, or 2
     /// in a sweep
     #[arg(long)]
@@ -226,18 +250,22 @@ impl CbotFlags {
 impl BacktestFlags {
     /// Starts a request for a backtest with these options.
     pub fn request(self) -> NewInstance {
-        let Self { from, to, data_mode, balance, commission, commission_type, spread, retries, time_limit } =
-            self;
+        let monte_carlo = |method| MonteCarlo { method, iterations: self.mc_iterations, seed: self.mc_seed };
         NewInstance {
-            from,
-            to,
-            data_mode,
-            balance,
-            commission,
-            commission_type,
-            spread,
-            retries,
-            time_limit,
+            from: self.from,
+            to: self.to,
+            data_mode: self.data_mode,
+            balance: self.balance,
+            commission: self.commission,
+            commission_type: self.commission_type,
+            spread: self.spread,
+            commission_auto: self.commission_auto.then_some(true),
+            precise_conversion: self.precise_conversion.then_some(true),
+            redownload_data: self.redownload_data.then_some(true),
+            equity_x_axis: self.equity_x_axis,
+            monte_carlo: self.mc_method.map(monte_carlo),
+            retries: self.retries,
+            time_limit: self.time_limit,
             ..NewInstance::of_kind(Kind::Backtest)
         }
     }

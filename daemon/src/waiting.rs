@@ -36,7 +36,13 @@ impl WaitReasons {
         let store = &self.store;
         let (cluster, nodes, active) =
             tokio::try_join!(store.cluster(), self.nodes.get(store), store.active_by_kind(user))?;
+        let pools = &self.settings.pools;
+        let states = if pools.is_empty() { HashMap::new() } else { store.pool_states().await? };
+        let prospects = pools.iter().filter_map(|pool| {
+            Some(format!(". The pool {} {}", pool.name, states.get(&pool.name)?.prospect(&pool.limits)?))
+        });
         Ok(WaitExplainer {
+            pool_prospects: prospects.collect(),
             is_over_quota: self.settings.storage.max_user_bytes.is_some()
                 && store.is_over_quota(user).await?,
             is_held: cluster.held_since.is_some(),

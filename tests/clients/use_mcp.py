@@ -35,8 +35,8 @@ async def refusal(client, tool, arguments):
 
 async def test(client):
     tools = {tool.name for tool in (await client.list_tools()).tools}
-    reading = {"list", "inspect", "logs", "rank", "cluster_status", "pnl", "positions"}
-    assert tools == reading | {"backtest", "sweep", "stop"}, tools
+    reading = {"list", "inspect", "logs", "rank", "verdict", "cluster_status", "pnl", "positions"}
+    assert tools == reading | {"backtest", "sweep", "extend_sweep", "stop"}, tools
     assert [cbot["name"] for cbot in (await call(client, "list", {"what": "cbots"}))["items"]] == ["demo"]
     assert "Fast" in str(await call(client, "inspect", {"cbot": "demo"}))
     assert (await call(client, "cluster_status", {}))["nodes"]
@@ -54,6 +54,14 @@ async def test(client):
             await asyncio.sleep(0.1)
     by_fast = {row["parameters"]["Fast"]: row["summary"] for row in ranked["ranking"]}
     assert by_fast.keys() == {"6", "7", "8"} and by_fast["7"] == backtest["summary"], ranked
+
+    search = {"backtest": BACKTEST, "vary": {"Fast": "2..20"}, "search": "guided", "budget": 2, "idempotencyKey": "a"}
+    guided = {"sweep": (await call(client, "sweep", search))["id"]}
+    assert (await call(client, "sweep", search))["id"] == guided["sweep"]
+    assert "key" in (await refusal(client, "sweep", search | {"budget": 9})).lower()
+    assert (await call(client, "extend_sweep", guided | {"budget": 3}))["members"]["total"] == 3
+    verdict = await call(client, "verdict", {"sweep": sweep["id"]})
+    assert verdict["rating"] == "tooLittleData" and verdict["evidence"]["trials"] == 3, verdict
 
 
 async def main():

@@ -11,7 +11,7 @@ use crate::populated::{MARKUP, Populated};
 use crate::second_factors::code;
 
 /// Every page of the console that needs a login. [`Populated::path`] fills in the placeholders.
-pub const PAGES: [&str; 28] = [
+pub const PAGES: [&str; 29] = [
     "/",
     "/instances",
     "/instances/new",
@@ -22,6 +22,7 @@ pub const PAGES: [&str; 28] = [
     "/rollouts/{id}",
     "/sweeps",
     "/sweeps/new",
+    "/compare",
     "/sweeps/{id}",
     "/sweeps/{id}/members/{number}",
     "/cbots",

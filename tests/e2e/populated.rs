@@ -38,6 +38,7 @@ impl Populated {
         let first = async |route| api.all(route, "").await[0]["id"].clone();
 
         let backtest = json!({"kind": "backtest", "cbot": "demo", "account": 123, "symbol": "EURUSD", "period": "h1",
+            "monteCarlo": {"method": "block"},
             "from": "2025-01-01", "to": "2025-03-31", "parameters": {"Mode": 1}});
         let instance = make("/api/instances", backtest.clone()).await;
         let sweep =

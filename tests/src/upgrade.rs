@@ -298,6 +298,11 @@ impl Cluster {
         assert_eq!(api.all("/api/shares", "").await[0]["colleague"], "viewer@example.com");
         api.post(&format!("{}/resume", contents.paused_sweep), json!({})).await.ok();
         api.once(&contents.paused_sweep, "ends", |sweep| sweep["members"]["completed"] == 4).await;
+        for sweep in api.all("/api/sweeps", "").await {
+            let ranking =
+                format!("/api/sweeps/{}/ranking?filter=sharpe%3E-99,fitness%3E-99", text(&sweep["id"]));
+            api.once(&ranking, "has the new figures", |ranked| ranked["items"][3].is_object()).await;
+        }
         assert!(self.released_cli(api, "notifications").await.contains("Interrupted"));
         let destination = api.get(&contents.profile).await.ok()["destinations"][0]["id"].take();
         let destination = format!("{}/destinations/{}", contents.profile, text(&destination));

@@ -29,6 +29,7 @@ pub fn routes(node: Arc<Node>) -> Router {
         .route("/api/containers/{id}/status", get(containers::status))
         .route("/api/containers/{id}/report", get(outputs::json_report))
         .route("/api/containers/{id}/report-html", get(outputs::html_report))
+        .route("/api/containers/{id}/monte-carlo", get(outputs::monte_carlo))
         .route("/api/containers/{id}/logs", get(outputs::logs))
         .route("/api/containers/{id}/home", get(outputs::home_archive))
         .route("/api/containers/{id}/halt", post(containers::halt))

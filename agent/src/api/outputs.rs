@@ -33,6 +33,10 @@ pub async fn html_report(State(node): Shared, Path(id): Path<String>) -> Reply {
     report(&node, &id, ReportFormat::Html).await
 }
 
+pub async fn monte_carlo(State(node): Shared, Path(id): Path<String>) -> Reply {
+    report(&node, &id, ReportFormat::MonteCarlo).await
+}
+
 async fn report(node: &Node, id: &str, format: ReportFormat) -> Reply {
     let attempt = find(node, id)?;
     match attempt.open_report(format).await {

@@ -1,10 +1,13 @@
 //! Describes sweeps and their members in text for people.
 
-use cfleet_api_types::{FoldResult, Member, MemberCounts, RankingQuery, Sweep, WalkForwardResult};
+use cfleet_api_types::{
+    FoldResult, Member, MemberCounts, RankingQuery, Sweep, SweepVerdict, WalkForwardResult,
+};
 use cfleet_ctrader_cli::Summary;
-use cfleet_sweep::{Dates, Metric};
+use cfleet_sweep::{Analysis, Dates, Metric};
 use cfleet_types::HumanDuration;
 
+use crate::chart::{Curve, overlay};
 use crate::output::{cell, joined, short, time, wide_table};
 
 /// Returns a sentence such as "Sweep 1a2b3c4d is running: 40 of 200 done, 9 running, about 3m left".
@@ -31,12 +34,51 @@ pub fn status_line(sweep: &Sweep) -> String {
 /// Describes the sweep's progress, and what it tests.
 pub fn in_full(sweep: &Sweep) -> String {
     let Sweep { cbot, symbols, periods, from, to, .. } = sweep;
+    let holdout =
+        sweep.holdout.map(|length| format!(", with the last {length} held out")).unwrap_or_default();
+    let search = sweep.search_in_words().map(|search| format!(" {search}.")).unwrap_or_default();
     format!(
-        "{}\n{cbot} on {}; {}; {from} to {to}.",
+        "{}\n{cbot} on {}; {}; {from} to {to}{holdout}.{search}",
         status_line(sweep),
         cell(joined(symbols)),
         cell(joined(periods))
     )
+}
+
+/// Gives the verdict with its evidence, the two members that it suggests, and the parameters that matter.
+pub fn verdict(
+    sweep: &Sweep,
+    SweepVerdict { verdict, leader_member, plateau_member }: &SweepVerdict,
+    analysis: &Analysis,
+) -> String {
+    let findings = String::from_iter(verdict.findings.iter().map(|finding| format!("\n- {finding}")));
+    let metrics = sweep.rank.with_usual();
+    let header = ["CHOICE", "MEMBER"]
+        .map(str::to_owned)
+        .into_iter()
+        .chain(point_header(sweep))
+        .chain(metrics.clone().map(title));
+    let choices = [("highest peak", leader_member), ("best plateau", plateau_member)];
+    let rows = choices.into_iter().filter_map(|(choice, member)| {
+        let member = member.as_ref()?;
+        let figures = metrics.clone().map(|metric| value(metric, member.summary.as_ref()));
+        Some(
+            [choice.into(), format!("#{}", member.number)]
+                .into_iter()
+                .chain(point(sweep, member))
+                .chain(figures)
+                .collect(),
+        )
+    });
+    let shares = analysis.importance.iter().map(|one| format!("{} {:.0}%", one.name, 100.0 * one.share));
+    let parts = [
+        Some(format!("{}. {}{findings}", verdict.rating.in_words(), verdict.reason)),
+        leader_member.as_ref().map(|_| wide_table([header.collect()].into_iter().chain(rows))),
+        joined(shares)
+            .filter(|_| sweep.members.completed > 1)
+            .map(|all| format!("Share of the ranking that each explains: {all}.")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
 }
 
 /// Makes the sweep's row in `cfleet sweep list`.
@@ -67,12 +109,13 @@ pub fn ranking(sweep: &Sweep, query: &RankingQuery, members: &[Member]) -> Strin
     let dates = sweep.walk_forward.map(|_| "FROM".to_owned());
     let header =
         ["PLACE", "MEMBER"].map(str::to_owned).into_iter().chain(dates.clone()).chain(point_header(sweep));
-    let header = header.chain(Metric::ALL.iter().map(|metric| title(*metric))).chain(["INSTANCE".to_owned()]);
+    let metrics = query.rank.unwrap_or(sweep.rank).with_usual();
+    let header = header.chain(metrics.clone().map(title)).chain(["INSTANCE".to_owned()]);
     let row = |(place, member): (u32, &Member)| {
         let head = [place.to_string(), format!("#{}", member.number)]
             .into_iter()
             .chain(dates.as_ref().map(|_| member.from.to_string()));
-        let figures = Metric::ALL.iter().map(|metric| value(*metric, member.summary.as_ref()));
+        let figures = metrics.clone().map(|metric| value(metric, member.summary.as_ref()));
         head.chain(point(sweep, member)).chain(figures).chain([short(member.instance_id)]).collect()
     };
     format!(
@@ -117,11 +160,22 @@ pub fn walk_forward(sweep: &Sweep, result: &WalkForwardResult) -> String {
     let efficiency = result
         .efficiency_percent
         .map(|percent| format!("\nDay for day, the tests made {percent}% of what their trainings did."));
+    let by_market = result.markets.iter().filter(|_| result.markets.len() > 1).map(|one| {
+        let share = one
+            .efficiency_percent
+            .map_or("its trainings made no profit".into(), |percent| format!("{percent}%"));
+        format!("\n  {} {}: {share}", one.symbol, one.period)
+    });
+    let curve = (!result.curve.is_empty()).then(|| {
+        format!("\n\n{}", overlay(&[Curve::of_returns("the tests' return, in percent", &result.curve)]))
+    });
     format!(
-        "The best of each window by {}, as training → test:\n{}{}",
+        "The best of each window by {}, as training → test:\n{}{}{}{}",
         criterion(sweep, &RankingQuery::default()),
         wide_table([header.collect()].into_iter().chain(result.folds.iter().map(row))),
-        efficiency.unwrap_or_default()
+        efficiency.unwrap_or_default(),
+        String::from_iter(by_market),
+        curve.unwrap_or_default()
     )
 }
 
@@ -147,7 +201,7 @@ pub fn members(sweep: &Sweep, members: &[Member]) -> String {
         .chain(["RESULT".to_owned()]);
     let row = |member: &Member| {
         let figures = member.summary.as_ref().and_then(|summary| {
-            joined(Metric::ALL.iter().map(|metric| format!("{metric} {}", value(*metric, Some(summary)))))
+            joined(sweep.rank.with_usual().map(|metric| format!("{metric} {}", value(metric, Some(summary)))))
         });
         let figures = figures.map(|figures| match &member.ended_early {
             Some(cause) => format!("ended early: {cause}; {figures}"),

@@ -8,16 +8,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cfleet_api_types::{
-    Instance, Member, MemberFilter, MemberRun, NewInstance, RankingQuery, State, Sweep, SweepFilter,
+    Instance, Member, MemberFilter, MemberRun, NewInstance, Page, PageQuery, RankingQuery, State, Sweep,
+    SweepExtension, SweepFilter, SweepVerdict,
 };
-use cfleet_sweep::{Filter, Metric};
-use cfleet_types::{Label, Name};
+use cfleet_ctrader_cli::{ParameterName, Parameters};
+use cfleet_sweep::{Analysis, Filter, Metric};
+use cfleet_types::{InstanceId, Label, Name};
 
 use crate::client::{Client, download};
 use crate::files::{has_extension, write_file};
 use crate::names::find_account;
 use crate::names::{at_most_one, is_id_prefix, is_same_name};
-use crate::options::RunFlags;
+use crate::options::{RunFlags, pair};
 use crate::output::Output;
 use crate::params;
 use crate::watch::Wait;
@@ -42,12 +44,13 @@ struct SweepName {
 /// The flags that say how a sweep's members are ranked.
 #[derive(clap::Args)]
 struct RankFlags {
-    /// The metric to rank by: net-profit, roi, drawdown, profit-factor or trades. The default is the one that
-    /// the sweep was started with, or else net-profit
+    /// The metric to rank by: net-profit, roi, drawdown, profit-factor, trades, sharpe, sortino,
+    /// return-over-drawdown or fitness. The default is the one that the sweep was started with, or else net-profit
     #[arg(long)]
     rank: Option<Metric>,
-    /// Rank only the members that meet all these conditions on the metrics, such as `'trades>=30,drawdown<20'`.
-    /// roi and drawdown are in percent. The default is the filter that the sweep was started with, if any
+    /// Rank only the members that meet all these conditions on metrics, the symbol, the period or parameters, such as
+    /// `'trades>=30,drawdown<20,symbol=EURUSD,Fast<20'`. roi and drawdown are in percent. A guided search steers by
+    /// them. The default is the filter that the sweep was started with, if any
     #[arg(long, value_name = "CONDITIONS")]
     filter: Vec<Filter>,
 }
@@ -66,6 +69,16 @@ enum Command {
     Show(SweepName),
     /// Show a sweep's progress until it ends, and then its results
     Watch(SweepName),
+    /// Say whether a sweep's best member looks robust, doubtful or overfitted, and why
+    Verdict(SweepName),
+    /// Give a guided sweep more budget, and have it go on
+    Extend {
+        #[command(flatten)]
+        sweep: SweepName,
+        /// The new budget, which includes what has been spent
+        #[arg(long)]
+        budget: u32,
+    },
     /// List a sweep's completed members, best first
     Rank {
         #[command(flatten)]
@@ -125,6 +138,9 @@ enum Command {
         /// a name
         #[arg(long)]
         name: Option<Name>,
+        /// Change one of the member's parameters, such as Lots=0.5. Repeat the flag for more
+        #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = pair::<ParameterName, String>)]
+        parameters: Vec<(ParameterName, String)>,
         /// Use only nodes that have this label. Separate several labels with commas; a node needs them all
         #[arg(long = "label", value_name = "LABEL", value_delimiter = ',')]
         labels: Vec<Label>,
@@ -164,6 +180,17 @@ impl Command {
             Self::List { limit } => list(client, limit, out).await,
             Self::Show(sweep) => watch::show(client, &sweep.find(client).await?, out).await,
             Self::Watch(sweep) => watch::until_ended(client, sweep.find(client).await?, out).await,
+            Self::Verdict(sweep) => {
+                let sweep = sweep.find(client).await?;
+                let verdict: SweepVerdict = client.get(&route(&sweep, "/verdict"), &()).await?;
+                let analysis: Analysis = client.get(&route(&sweep, "/analysis"), &()).await?;
+                out.show(&verdict, describe::verdict(&sweep, &verdict, &analysis))
+            }
+            Self::Extend { sweep, budget } => {
+                let route = route(&sweep.find(client).await?, "/extend");
+                let sweep: Sweep = client.post(&route, &SweepExtension { budget }).await?;
+                out.show(&sweep, describe::status_line(&sweep))
+            }
             Self::Rank { sweep, ranking, limit } => {
                 let sweep = sweep.find(client).await?;
                 let query = ranking.query();
@@ -186,13 +213,17 @@ impl Command {
                 let route = route(&sweep.find(client).await?, &format!("/members/{member}/parameters"));
                 params::export(client.get(&route, &()).await?, output.as_deref())
             }
-            Self::Run { sweep, member, account, name, labels, flags, detach } => {
+            Self::Run { sweep, member, account, name, parameters, labels, flags, detach } => {
                 // Real money is at stake, so a name that several sweeps have had is refused even if they have ended.
                 let sweep = sweep.find_among(client, |_| true).await?;
                 let route = route(&sweep, &format!("/members/{member}/run"));
                 let account = find_account(client, &account).await?.id.to_string().parse()?;
                 let NewInstance { on_node_loss, restart, .. } = flags.request();
-                let run = MemberRun { account, name, on_node_loss, restart, labels: Some(labels) };
+                let mut changes = Parameters::default();
+                changes.extend(parameters);
+                let parameters = Some(changes).filter(|changes| !changes.is_empty());
+                let run =
+                    MemberRun { parameters, account, name, on_node_loss, restart, labels: Some(labels) };
                 let instance: Instance = client.create(&route, &run).await?;
                 crate::watch::wait_and_report(client, instance, Wait::unless(detach), out).await
             }
@@ -207,6 +238,15 @@ impl Command {
 pub async fn list(client: &Client, limit: usize, out: Output) -> Result<()> {
     let header = ["ID", "NAME", "CBOT", "STATE", "DONE", "FAILED", "CREATED"];
     out.list(&client.list("/api/sweeps", &(), limit).await?, "No sweeps yet.", header, describe::row)
+}
+
+/// Returns the instance of a sweep's member, if that has been queued.
+pub async fn find_member(client: &Client, sweep: Name, number: u32) -> Result<Option<InstanceId>> {
+    let route = route(&SweepName { sweep }.find(client).await?, "/members");
+    // The members are listed by falling number, and the cursor is the number before which a page starts.
+    let page = PageQuery { limit: Some(1), cursor: Some((u64::from(number) + 1).to_string()) };
+    let Page::<Member> { items, .. } = client.get(&route, &page).await?;
+    Ok(items.first().filter(|member| member.number.0 == number).map(|member| member.instance_id))
 }
 
 impl SweepName {

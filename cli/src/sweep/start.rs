@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use cfleet_api_types::{NewInstance, NewSweep, RankingQuery, Sweep, SweepSize};
+use cfleet_api_types::{NewInstance, NewSweep, RankingQuery, SearchMethod, Sweep, SweepSize};
 use cfleet_ctrader_cli::{CbotSet, ParameterName, Period, Symbol};
 use cfleet_sweep::{CalendarLength, OptSet, Sample, Values, WalkForward};
 use cfleet_types::Name;
@@ -31,15 +31,30 @@ pub struct Start {
     #[arg(long = "period", value_name = "PERIODS", value_delimiter = ',')]
     periods: Vec<Period>,
     /// The values to try for a parameter: a range with its step (Fast=5..50:5), a list (Mode=a,b) or one
-    /// fixed value (Lots=0.2). Repeat the flag for more parameters. Every combination is backtested
+    /// fixed value (Lots=0.2). Repeat the flag for more parameters. Together they make the grid
     #[arg(long = "param", short, value_name = "NAME=VALUES", value_parser = pair::<ParameterName, Values>)]
     parameters: Vec<(ParameterName, Values)>,
     /// Backtest only this many of the combinations, picked at random. The default is all of them
     #[arg(long, value_name = "SIZE")]
     sample: Option<u32>,
-    /// A whole number that decides which combinations --sample picks. The same seed picks the same ones
-    #[arg(long, requires = "sample", default_value_t = 0)]
-    seed: u32,
+    /// How to choose the combinations: grid, which is the default, or guided, which chooses each by the results so far
+    #[arg(long, value_name = "METHOD", conflicts_with = "sample")]
+    search: Option<SearchMethod>,
+    /// The number of backtests that a guided search spends, in each window of a walk forward
+    #[arg(long, value_name = "BACKTESTS", requires = "search")]
+    budget: Option<u32>,
+    /// Stop a guided search once this many backtests in a row have brought no new best
+    #[arg(long, value_name = "BACKTESTS", requires = "budget")]
+    patience: Option<u32>,
+    /// A whole number that decides the random choices of --sample or of a guided search. The default is 0
+    #[arg(long)]
+    seed: Option<u32>,
+    /// Keep this much of the end of the dates from the search, such as 3mo, and then test the best member on it
+    #[arg(long, value_name = "LENGTH", conflicts_with = "train")]
+    holdout: Option<CalendarLength>,
+    /// Keep cTrader's reports only for this many of the best members, and for those that fail or end early
+    #[arg(long, value_name = "COUNT")]
+    keep_reports: Option<u32>,
     /// Walk forward: choose the best parameters on each window of this length, such as 3mo
     #[arg(long, requires = "test", value_name = "LENGTH")]
     train: Option<CalendarLength>,
@@ -72,6 +87,10 @@ pub struct Start {
 impl Start {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         self.cbot.refuse_mistyped(super::Command::augment_subcommands(clap::Command::new("sweep")))?;
+        ensure!(
+            self.seed.is_none() || self.sample.or(self.budget).is_some(),
+            "--seed needs --sample or --budget"
+        );
         let mut backtest = NewInstance {
             symbol: self.symbols.first().cloned(),
             period: self.periods.first().cloned(),
@@ -113,7 +132,13 @@ impl Start {
             symbols: self.symbols,
             periods: self.periods,
             vary,
-            sample: self.sample.map(|size| Sample { size, seed: self.seed }),
+            sample: self.sample.map(|size| Sample { size, seed: self.seed.unwrap_or(0) }),
+            search: self.search,
+            budget: self.budget,
+            seed: self.seed.filter(|_| self.sample.is_none()),
+            patience: self.patience,
+            holdout: self.holdout,
+            keep_reports: self.keep_reports,
             walk_forward: self.train.zip(self.test).map(|(train, test)| WalkForward { train, test }),
             rank,
             filter,
@@ -130,7 +155,10 @@ impl Start {
         let size: SweepSize = client.create("/api/sweeps/check", &request).await?;
         warn(&size.warnings);
         if self.dry_run {
-            let sample = request.sample.map(|_| format!(", from a grid of {}", size.grid));
+            let sample = self.sample.or(self.budget).map(|_| match size.grid {
+                u64::MAX => ", from a grid too large to count".into(),
+                grid => format!(", from a grid of {grid}"),
+            });
             let windows =
                 request.walk_forward.map(|_| format!(", in {} windows and with their tests", size.windows));
             return out.show(

@@ -100,6 +100,9 @@ pub async fn show(client: &Client, sweep: &Sweep, out: Output) -> Result<()> {
     let parts = [
         Some(describe::in_full(sweep)),
         Some(results),
+        sweep
+            .holdout
+            .map(|_| format!("`cfleet sweep verdict {}` has the result on the holdout.", short(sweep.id))),
         describe::early_ends(sweep, &early),
         describe::failures(sweep, &failures),
     ];

@@ -16,6 +16,8 @@ const BACKTEST: &str =
     "backtest bot --account 123 --symbol EURUSD --period h1 --from 2025-01-01 --to 2025-02-01";
 const CHARGED_BACKTEST: &str = "backtest bot --account 123 --symbol EURUSD --period h1 \
     --from 2025-01-01 --to 2025-02-01 --commission 30";
+const TESTED_BACKTEST: &str = "backtest bot --account 123 --symbol EURUSD --period h1 \
+                               --from 2025-01-01 --to 2025-02-01 --mc-method block";
 const PLAIN_CONTAINER: &str = "run --image busybox";
 
 /// Adding `flags` to `command` must set `field` to `value`, and change nothing else. Without flags, the command
@@ -73,6 +75,13 @@ fn examples() -> Vec<Example> {
         example("commission", BACKTEST, "--commission 30", json!("30")),
         example("commissionType", CHARGED_BACKTEST, "--commission-type UsdPerOneLot", json!("UsdPerOneLot")),
         example("spread", BACKTEST, "--spread 1.5", json!("1.5")),
+        example("commissionAuto", BACKTEST, "--commission-auto", json!(true)),
+        example("preciseConversion", BACKTEST, "--precise-conversion", json!(true)),
+        example("redownloadData", BACKTEST, "--redownload-data", json!(true)),
+        example("equityXAxis", BACKTEST, "--equity-x-axis trades", json!("Trades")),
+        example("monteCarlo.method", BACKTEST, "--mc-method block", json!("block")),
+        example("monteCarlo.iterations", TESTED_BACKTEST, "--mc-iterations 9", json!(9)),
+        example("monteCarlo.seed", TESTED_BACKTEST, "--mc-seed 9", json!(9)),
         example("retries", BACKTEST, "--retries 2", json!(2)),
         example("timeLimit", BACKTEST, "--time-limit 30m", json!("30m")),
         example("image", PLAIN_CONTAINER, "", json!("busybox")),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cfleet_ctrader_cli::{
-    AccountNumber, CommissionType, DataMode, Job, Moment, ParameterName, Parameters, Period, Summary, Symbol,
+    AccountNumber, CommissionType, DataMode, EquityAxis, Job, Moment, MonteCarlo, ParameterName, Parameters,
+    Period, Summary, Symbol,
 };
 use cfleet_sweep::MemberNumber;
 use cfleet_types::{
@@ -180,6 +181,21 @@ pub struct NewInstance {
     pub commission_type: Option<CommissionType>,
     /// A backtest's spread, in pips. Tick data has its own spread, and cannot be given one.
     pub spread: Option<Decimal>,
+    /// Whether a backtest charges the symbol's own commission, in place of `commission`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commission_auto: Option<bool>,
+    /// Whether a backtest converts its profits at historical exchange rates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precise_conversion: Option<bool>,
+    /// Whether a backtest downloads its market data even if the node has it. A sweep cannot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redownload_data: Option<bool>,
+    /// Whether the equity chart of cTrader's report runs along the `Time` or the `Trades`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub equity_x_axis: Option<EquityAxis>,
+    /// A Monte Carlo test for cTrader to make after a backtest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monte_carlo: Option<MonteCarlo>,
 
     /// Whether to leave out the check of the parameters against those that the cBot declares.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -236,6 +252,11 @@ impl NewInstance {
             commission: None,
             commission_type: None,
             spread: None,
+            commission_auto: None,
+            precise_conversion: None,
+            redownload_data: None,
+            equity_x_axis: None,
+            monte_carlo: None,
             unchecked: None,
             force: None,
             schedule: None,

@@ -9,6 +9,7 @@
 #![warn(missing_docs)]
 
 mod changes;
+mod comparison;
 mod copy;
 mod desk;
 mod destinations;
@@ -34,6 +35,7 @@ mod version;
 use cfleet_types::Name;
 pub use changes::*;
 use chrono::{DateTime, Utc};
+pub use comparison::*;
 pub use copy::*;
 pub use desk::*;
 pub use destinations::*;

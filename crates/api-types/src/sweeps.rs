@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use cfleet_ctrader_cli::{AccountNumber, Moment, ParameterName, Parameters, Period, Summary, Symbol};
-use cfleet_sweep::{Dates, Filter, MemberNumber, Metric, Sample, Values, WalkForward};
+use cfleet_sweep::{
+    CalendarLength, Dates, Filter, Guided, MemberNumber, Metric, Sample, Values, Verdict, WalkForward,
+};
 use cfleet_types::{InstanceId, Label, Name, id, keyword};
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{NewInstance, OnNodeLoss, RestartPolicy, State};
+use crate::{NewInstance, OnNodeLoss, RestartPolicy, ReturnPoint, State};
 
 id! {
     /// The id of a [`Sweep`].
@@ -28,6 +30,16 @@ keyword! {
         Completed = "completed",
         /// A person has stopped it for good. The results so far are kept.
         Cancelled = "cancelled",
+    }
+}
+
+keyword! {
+    /// How a sweep chooses its members.
+    SearchMethod {
+        /// It tries every point of the grid, or a sample of them.
+        Grid = "grid",
+        /// It chooses each member by the results so far.
+        Guided = "guided",
     }
 }
 
@@ -51,6 +63,25 @@ pub struct NewSweep {
     pub vary: BTreeMap<ParameterName, Values>,
     /// Tries only a sample of the grid. Without it, every point is tried.
     pub sample: Option<Sample>,
+    /// With `guided`, each member is chosen by the results so far. The default is `grid`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<SearchMethod>,
+    /// How many members a guided search tries in each window. The symbols and periods share them equally.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<u32>,
+    /// The seed of a guided search's random choices. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u32>,
+    /// A guided search stops once this many members in a row have brought no new best.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patience: Option<u32>,
+    /// Keeps this much of the end of the dates from all members, and then tests the best of each market on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holdout: Option<CalendarLength>,
+    /// Keeps cTrader's reports only for this many of the best members, for tests, and for members that fail or end
+    /// early. Figures, logs and daily returns are kept for all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_reports: Option<u32>,
     /// Cuts the dates into windows, and tests the best member of each on the dates that follow. Without it, every
     /// member covers all the dates.
     pub walk_forward: Option<WalkForward>,
@@ -63,6 +94,27 @@ pub struct NewSweep {
     /// Whether to leave out the check of the parameters against those that the cBot declares.
     #[serde(default)]
     pub unchecked: bool,
+}
+
+/// A request to give a guided sweep more budget.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SweepExtension {
+    /// The new budget, which includes what has been spent. So repeating the request does no harm.
+    pub budget: u32,
+}
+
+/// A sweep's verdict, with the members that it names.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SweepVerdict {
+    /// The verdict itself.
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    /// The member whose number is `leader`.
+    pub leader_member: Option<Member>,
+    /// The member whose number is `plateau`.
+    pub plateau_member: Option<Member>,
 }
 
 /// How large a sweep would be, as a dry run finds.
@@ -115,6 +167,15 @@ pub struct Sweep {
     pub vary: BTreeMap<ParameterName, Values>,
     /// The sample that it takes of the grid. It is absent if every point is tried.
     pub sample: Option<Sample>,
+    /// The settings of its guided search, with the budget as it stands. They are absent for a grid or a sample.
+    pub guided: Option<Guided>,
+    /// Whether its guided search has given up the rest of its budget, because it no longer improved.
+    #[serde(default)]
+    pub has_converged: bool,
+    /// How much of the end of its dates is kept from the search, if any.
+    pub holdout: Option<CalendarLength>,
+    /// How many of its best members keep their reports. It is absent if all do.
+    pub keep_reports: Option<u32>,
     /// The lengths of its trainings and tests. It is absent unless the sweep walks forward.
     pub walk_forward: Option<WalkForward>,
     /// The metric that its members are ranked by, unless a request names another.
@@ -125,6 +186,17 @@ pub struct Sweep {
     pub created_at: DateTime<Utc>,
     /// When the last member of a completed or cancelled sweep ended. It is absent until then.
     pub ended_at: Option<DateTime<Utc>>,
+}
+
+impl Sweep {
+    /// Describes its guided search, if it has one.
+    pub fn search_in_words(&self) -> Option<String> {
+        let Guided { budget, seed, .. } = self.guided?;
+        Some(match self.has_converged {
+            true => format!("Guided, and stopped after {budget} members because it no longer improved"),
+            false => format!("Guided, with a budget of {budget} and the seed {seed}"),
+        })
+    }
 }
 
 /// Which sweeps to list.
@@ -224,6 +296,26 @@ pub struct WalkForwardResult {
     /// The tests' net profit a day, as a percentage of their trainings'. Far below 100 is the mark of overfitting. It
     /// is absent unless the trainings made a profit.
     pub efficiency_percent: Option<Decimal>,
+    /// The return of the tests, one after the other, with the capital shared equally among the markets.
+    #[serde(default)]
+    pub curve: Vec<ReturnPoint>,
+    /// The same for each symbol and period by itself.
+    #[serde(default)]
+    pub markets: Vec<MarketResult>,
+}
+
+/// How the tests of one symbol and period fared in a walk forward.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MarketResult {
+    /// The symbol.
+    pub symbol: Symbol,
+    /// The period.
+    pub period: Period,
+    /// Its tests' net profit a day, as a percentage of their trainings'. It is absent unless those made a profit.
+    pub efficiency_percent: Option<Decimal>,
+    /// The return of its tests, one after the other.
+    pub curve: Vec<ReturnPoint>,
 }
 
 /// The training and the test of one window, for one symbol and period.
@@ -258,6 +350,9 @@ pub struct MemberRun {
     pub on_node_loss: Option<OnNodeLoss>,
     /// How the run is started again after a crash or an interruption. Without it, a crash ends the run.
     pub restart: Option<RestartPolicy>,
+    /// Values that replace the member's, such as those of the lots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<Parameters>,
     /// The labels that a node must all have to be given the run.
     pub labels: Option<Vec<Label>>,
 }

@@ -2,7 +2,7 @@
 
 use cfleet_types::Activity;
 
-use crate::{Destination, Event, Instance, Node, Notification, Profile};
+use crate::{Destination, Event, Instance, Node, Notification, Profile, Sweep};
 
 /// A request names its version in this header. Without it, the request is of version 1.
 pub const API_VERSION_HEADER: &str = "cfleet-api-version";
@@ -75,6 +75,13 @@ impl Versioned for Destination {
 impl Versioned for Profile {
     fn in_first_version(self) -> Self {
         Self { destinations: self.destinations.in_first_version(), ..self }
+    }
+}
+
+impl Versioned for Sweep {
+    fn in_first_version(self) -> Self {
+        let rank = if self.rank.is_in_first_release() { self.rank } else { cfleet_sweep::Metric::NetProfit };
+        Self { rank, filter: self.filter.in_first_release(), ..self }
     }
 }
 

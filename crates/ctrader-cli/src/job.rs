@@ -57,6 +57,43 @@ keyword! {
     }
 }
 
+keyword! {
+    /// What the equity chart of cTrader's report runs along, spelled as the cTrader CLI spells it.
+    EquityAxis {
+        /// The chart runs along the time.
+        Time = "Time",
+        /// The chart has one step for each trade.
+        Trades = "Trades",
+    }
+}
+
+keyword! {
+    /// How cTrader's Monte Carlo test makes its variations of a backtest.
+    MonteCarloMethod {
+        /// It puts the trades in another order.
+        Reshuffle = "reshuffle",
+        /// It draws trades at random.
+        Bootstrap = "bootstrap",
+        /// It draws blocks of trades.
+        Block = "block",
+        /// It draws blocks of random length.
+        Stationary = "stationary",
+        /// It makes trades up.
+        Synthetic = "synthetic",
+    }
+}
+
+/// A Monte Carlo test that cTrader makes after a backtest. Its result is kept beside the report.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct MonteCarlo {
+    /// How the variations are made.
+    pub method: MonteCarloMethod,
+    /// How many variations to make. Without it, cTrader's default applies.
+    pub iterations: Option<u32>,
+    /// The seed of the random choices.
+    pub seed: Option<u32>,
+}
+
 /// The dates and trading conditions of a cBot backtest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -76,6 +113,19 @@ pub struct BacktestOptions {
     pub commission_type: Option<CommissionType>,
     /// The spread, in pips. If it is absent, the tick data's own spread or cTrader's default applies.
     pub spread: Option<Decimal>,
+    /// Whether the symbol's own commission is charged.
+    #[serde(default)]
+    pub commission_auto: bool,
+    /// Whether profits are converted at historical exchange rates.
+    #[serde(default)]
+    pub precise_conversion: bool,
+    /// Whether the market data is downloaded even if the node has it.
+    #[serde(default)]
+    pub redownload_data: bool,
+    /// What the equity chart of cTrader's report runs along. If it is absent, cTrader's default applies.
+    pub equity_x_axis: Option<EquityAxis>,
+    /// The Monte Carlo test that cTrader is to make, if any.
+    pub monte_carlo: Option<MonteCarlo>,
 }
 
 impl BacktestOptions {
@@ -97,10 +147,32 @@ impl BacktestOptions {
             "spread: tick data has its own; leave it out"
         } else if self.commission_type.is_some() && self.commission.is_none() {
             "commissionType: needs a `commission`"
+        } else if self.commission_auto && self.commission.is_some() {
+            "commissionAuto: takes the symbol's own commission; leave `commission` out"
+        } else if self.monte_carlo.is_some_and(|test| test.iterations == Some(0)) {
+            "monteCarlo.iterations: must be 1 or more"
         } else {
             return Ok(());
         };
         Err(Invalid(problem.into()))
+    }
+
+    /// Returns the flags that release 0.1.0 does not pass on.
+    pub fn newer_flags(&self) -> Vec<String> {
+        let switches = [
+            (self.commission_auto, "--commission-auto"),
+            (self.precise_conversion, "--precise-conversion"),
+            (self.redownload_data, "--redownload-data"),
+        ];
+        let mut flags =
+            Vec::from_iter(switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag.into()));
+        flags.extend(self.equity_x_axis.map(|axis| format!("--equity-x-axis={axis}")));
+        if let Some(MonteCarlo { method, iterations, seed }) = self.monte_carlo {
+            flags.extend([format!("--mc-method={method}"), "--mc-output=/mnt/work/monte-carlo.json".into()]);
+            flags.extend(iterations.map(|count| format!("--mc-iterations={count}")));
+            flags.extend(seed.map(|seed| format!("--mc-seed={seed}")));
+        }
+        flags
     }
 }
 
@@ -161,6 +233,7 @@ impl Job {
             words.extend(backtest.commission.map(|amount| format!("--commission={amount}")));
             words.extend(backtest.commission_type.map(|unit| format!("--commission-type={unit}")));
             words.extend(backtest.spread.map(|pips| format!("--spread={pips}")));
+            words.extend(backtest.newer_flags());
             words.extend(
                 [
                     "--data-dir=/mnt/data",

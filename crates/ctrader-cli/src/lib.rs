@@ -16,6 +16,7 @@ mod output;
 mod parameters;
 mod performance;
 mod report;
+mod returns;
 mod trade_line;
 mod validation;
 
@@ -24,7 +25,10 @@ pub use failure::{
     explain_early_end, explain_exit, explain_missing_report, has_timed_out, is_expired_token,
     is_login_failure,
 };
-pub use job::{ALGO, BacktestOptions, CommissionType, DataMode, Job, Login, metadata_arguments};
+pub use job::{
+    ALGO, BacktestOptions, CommissionType, DataMode, EquityAxis, Job, Login, MonteCarlo, MonteCarloMethod,
+    metadata_arguments,
+};
 pub use line::is_table_row;
 pub use market::{AccountNumber, Period, Symbol};
 pub use metadata::{Declaration, Metadata};
@@ -33,5 +37,6 @@ pub use output::{Ending, OutputState, handler_crash};
 pub use parameters::{ParameterName, Parameters};
 pub use performance::{EquityPoint, Performance, Trade};
 pub use report::Summary;
+pub use returns::{DAYS_A_YEAR, Returns, compounded, pack_returns, unpack_returns};
 pub use trade_line::{Opened, TradeLine};
 pub use validation::ParameterCheck;

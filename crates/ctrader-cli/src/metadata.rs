@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{ParameterName, Period};
+use crate::{ParameterName, Parameters, Period};
 
 /// What a cBot declares about its parameters. Their defaults are left out, since they may be secrets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -75,6 +75,16 @@ impl Metadata {
         Ok(Self { parameters: printed.parameters.into_iter().map(declare).collect() })
     }
 
+    /// Returns the parameters with each enum's name in place of its number.
+    pub fn with_enum_names(&self, parameters: &Parameters) -> Parameters {
+        let mut named = Parameters::default();
+        named.extend(parameters.iter().map(|(name, value)| {
+            let choice = self.find(name).ok().and_then(|declared| declared.name_of(value));
+            (name.clone(), choice.unwrap_or(value).to_owned())
+        }));
+        named
+    }
+
     /// Finds the parameter of exactly this name, or else one that differs only in letter case. The error suggests a
     /// similar name.
     pub fn find(&self, name: &ParameterName) -> Result<&Declaration, Invalid> {
@@ -98,6 +108,12 @@ impl Declaration {
                 .map(|(_, number)| number)
         };
         self.choices.get(value).or_else(similar).copied()
+    }
+
+    /// Returns the name of one of an enum's values, which is given by its number or by its name in any letter case.
+    pub fn name_of(&self, value: &str) -> Option<&str> {
+        let number = self.number_of(value).or_else(|| value.trim().parse().ok())?;
+        self.choices.iter().find(|(_, other)| **other == number).map(|(name, _)| name.as_str())
     }
 
     /// Returns a text that is the same for all spellings of one value, such as `1` and `1.0`, or an enum's name and

@@ -303,6 +303,8 @@ keyword! {
         Json = "report.json",
         /// The report for people to view in a browser.
         Html = "report.html",
+        /// The result of cTrader's Monte Carlo test, if one was asked for.
+        MonteCarlo = "monte-carlo.json",
     }
 }
 
@@ -315,13 +317,14 @@ impl ReportFormat {
         match self {
             Self::Json => "report",
             Self::Html => "report-html",
+            Self::MonteCarlo => "monte-carlo",
         }
     }
 
     /// Returns the value of the `Content-Type` header that the report is served with.
     pub fn content_type(self) -> &'static str {
         match self {
-            Self::Json => "application/json",
+            Self::Json | Self::MonteCarlo => "application/json",
             Self::Html => "text/html; charset=utf-8",
         }
     }

@@ -5,8 +5,9 @@
 //!
 //! Numbers count through the windows, then the symbols, the periods and the parameters. A walk-forward sweep's test
 //! of member `n` is member `n + candidates`, and exists only if `n` wins. Stored sweeps depend on this order and on
-//! the sample's arithmetic, so neither may change.
+//! the sample's arithmetic, so neither may change. A guided sweep has [an order of its own](crate::guided).
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -15,7 +16,8 @@ use cfleet_types::{Invalid, sql_as};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Dates, Values, Window};
+use crate::guided::TEST_OFFSET;
+use crate::{Coordinates, Dates, Guided, Space, Values, Window};
 
 /// The most members that a sweep may have, not counting the tests of a walk forward.
 pub const MAX_MEMBERS: u32 = 250_000;
@@ -67,6 +69,14 @@ pub struct Plan {
     pub axes: Vec<Axis>,
     /// The part of the grid to try. Without it, every point is tried.
     pub sample: Option<Sample>,
+    /// The guided search that chooses the points, if there is one.
+    pub guided: Option<Guided>,
+    /// The number of a guided sweep's candidates as it stands, which changes if the sweep is extended or stops early.
+    #[serde(skip)]
+    pub present_candidates: Option<u32>,
+    /// The points that a guided search has chosen so far.
+    #[serde(skip)]
+    pub proposals: BTreeMap<MemberNumber, Coordinates>,
 }
 
 /// What sets one member apart from the others.
@@ -82,6 +92,13 @@ pub struct Point<'a> {
     pub values: Vec<(&'a ParameterName, String)>,
 }
 
+/// A candidate's place in its plan, as indexes.
+pub(crate) struct Position {
+    pub window: usize,
+    pub market: u64,
+    pub coordinates: Coordinates,
+}
+
 /// The members among which a walk-forward sweep chooses one: those of one window, symbol and period.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Fold<'a> {
@@ -91,8 +108,18 @@ pub struct Fold<'a> {
     pub symbol: &'a Symbol,
     /// The period that all the candidates have.
     pub period: &'a Period,
-    /// The numbers of the members that compete. There is at least one.
+    /// The numbers among which the members that compete lie. The first is one of them.
     pub candidates: RangeInclusive<MemberNumber>,
+    /// The distance from one of their numbers to the next.
+    pub stride: u32,
+}
+
+impl Fold<'_> {
+    /// Whether this member competes in the fold.
+    pub fn has(&self, member: MemberNumber) -> bool {
+        self.candidates.contains(&member)
+            && (member.0 - self.candidates.start().0).is_multiple_of(self.stride)
+    }
 }
 
 impl Plan {
@@ -107,6 +134,9 @@ impl Plan {
                 "walkForward: the limit is {MAX_FOLDS} windows, counting each symbol and period"
             ));
         }
+        if let Some(guided) = self.guided {
+            return self.check_guided(guided);
+        }
         let Some(grid) = self.checked_grid() else {
             return refuse("The grid is too large to count; narrow its ranges".into());
         };
@@ -114,7 +144,7 @@ impl Plan {
             0 => refuse("The sweep has no members".into()),
             count if count > MAX_MEMBERS.into() => refuse(format!(
                 "The sweep has {count} members, and the limit is {MAX_MEMBERS}; \
-                 take larger steps, or a sample (--sample)"
+                 take larger steps, a sample (--sample) or a guided search (--search guided)"
             )),
             _ => Ok(()),
         }
@@ -132,7 +162,26 @@ impl Plan {
 
     /// Returns how many members run whatever the results, which is all but the tests.
     pub fn candidates(&self) -> u32 {
-        self.per_window() * self.windows.len() as u32
+        match self.guided {
+            Some(guided) => self.present_candidates.or(self.candidates_for(guided.budget).ok()).unwrap_or(0),
+            None => self.per_window() * self.windows.len() as u32,
+        }
+    }
+
+    /// Returns the shape of one market's grid.
+    pub fn space(&self) -> Space {
+        Space(self.axes.iter().map(|axis| axis.values.dimension()).collect())
+    }
+
+    fn test_offset(&self) -> u32 {
+        if self.guided.is_some() { TEST_OFFSET } else { self.candidates() }
+    }
+
+    /// Returns the member itself or, for a test, the member that it tests.
+    pub fn candidate_of(&self, member: MemberNumber) -> MemberNumber {
+        MemberNumber(
+            member.0.checked_sub(self.test_offset()).filter(|number| *number > 0).unwrap_or(member.0),
+        )
     }
 
     /// Returns how many members there can be: the candidates, and one test for each fold.
@@ -142,20 +191,15 @@ impl Plan {
 
     /// Returns the number of the member that tests a fold's winner.
     pub fn test_of(&self, winner: MemberNumber) -> MemberNumber {
-        MemberNumber(winner.0 + self.candidates())
+        MemberNumber(winner.0 + self.test_offset())
     }
 
     /// Works out a member from its number. It returns `None` for a number that the plan does not have.
     pub fn point(&self, member: MemberNumber) -> Option<Point<'_>> {
-        let index = member.0.checked_sub(1)?;
-        let candidates = self.candidates();
-        let window = self.windows[(index % candidates / self.per_window()) as usize];
-        let dates = match index / candidates {
-            0 => window.training,
-            1 => window.test?,
-            _ => return None,
-        };
-        let (market, coordinates) = self.coordinates(member);
+        let candidate = self.candidate_of(member);
+        let Position { window, market, coordinates } = self.position(candidate)?;
+        let window = self.windows[window];
+        let dates = if candidate == member { window.training } else { window.test? };
         let (symbol, period) = self.market(market);
         let values = self
             .axes
@@ -166,21 +210,29 @@ impl Plan {
         Some(Point { dates, symbol, period, values })
     }
 
-    /// Returns the index of a member's market, and the index of its value on each axis.
-    pub(crate) fn coordinates(&self, member: MemberNumber) -> (u64, Vec<u64>) {
-        let mut rest = self.grid_index(member.0.saturating_sub(1) % self.per_window());
+    /// Returns where a candidate lies, or `None` if the plan has no such candidate.
+    pub(crate) fn position(&self, candidate: MemberNumber) -> Option<Position> {
+        let index = candidate.0.checked_sub(1).filter(|index| *index < self.candidates())?;
+        if self.guided.is_some() {
+            let (window, market) = self.search_of(candidate);
+            return Some(Position { window, market, coordinates: self.proposals.get(&candidate)?.clone() });
+        }
+        let mut rest = self.grid_index(index % self.per_window());
         let mut coordinates = vec![0; self.axes.len()];
         for (coordinate, axis) in coordinates.iter_mut().zip(&self.axes).rev() {
             *coordinate = rest % axis.values.count();
             rest /= axis.values.count();
         }
-        (rest, coordinates)
+        Some(Position { window: (index / self.per_window()) as usize, market: rest, coordinates })
     }
 
     /// Returns the folds in the order of their members. There are none unless the sweep walks forward.
     pub fn folds(&self) -> Vec<Fold<'_>> {
         if !self.walks_forward() {
             return Vec::new();
+        }
+        if self.guided.is_some() {
+            return self.guided_folds();
         }
         let per_market = self.grid() / self.markets();
         let indexes = Vec::from_iter(0..self.per_window());
@@ -198,17 +250,17 @@ impl Plan {
                 }
                 let candidates = MemberNumber(before + start + 1)..=MemberNumber(before + end);
                 let (symbol, period) = self.market(market);
-                folds.push(Fold { window, symbol, period, candidates });
+                folds.push(Fold { window, symbol, period, candidates, stride: 1 });
             }
         }
         folds
     }
 
-    fn markets(&self) -> u64 {
+    pub(crate) fn markets(&self) -> u64 {
         self.symbols.len() as u64 * self.periods.len() as u64
     }
 
-    fn market(&self, index: u64) -> (&Symbol, &Period) {
+    pub(crate) fn market(&self, index: u64) -> (&Symbol, &Period) {
         let periods = self.periods.len();
         (&self.symbols[index as usize / periods], &self.periods[index as usize % periods])
     }
@@ -272,6 +324,9 @@ pub(crate) mod tests {
             periods: vec!["h1".parse().unwrap()],
             axes: axes.iter().enumerate().map(axis).collect(),
             sample,
+            guided: None,
+            present_candidates: None,
+            proposals: BTreeMap::new(),
         }
     }
 

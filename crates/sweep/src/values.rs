@@ -70,6 +70,18 @@ impl Values {
         }
     }
 
+    /// Returns how these values lie in a grid. A list is ordered only if it has numbers that rise or fall.
+    pub(crate) fn dimension(&self) -> crate::Dimension {
+        let is_ordered = match self {
+            Self::Range { .. } => true,
+            Self::List(values) => {
+                let numbers: Result<Vec<Decimal>, _> = values.iter().map(|value| value.parse()).collect();
+                numbers.is_ok_and(|numbers| numbers.is_sorted() || numbers.iter().rev().is_sorted())
+            }
+        };
+        crate::Dimension { count: self.count(), is_ordered }
+    }
+
     /// Returns values that stand for all: if these fit a parameter's type and limits, so do the others.
     pub fn representative(&self) -> Vec<String> {
         match self {

@@ -93,6 +93,31 @@ pub struct Window {
     pub test: Option<Dates>,
 }
 
+impl Window {
+    /// Cuts the last `holdout` off the dates, for a test that the search never sees.
+    pub fn holding_out(dates: Dates, holdout: CalendarLength) -> Result<Self, Invalid> {
+        let (Some(start), Some(end)) = (dates.from.whole_day(), dates.to.whole_day()) else {
+            return Err(Invalid("holdout: `from` and `to` must be days, without a time".into()));
+        };
+        let cut = || {
+            let months_before = end.succ_opt()?.checked_sub_months(Months::new(holdout.months()))?;
+            let test_start = months_before.checked_sub_days(Days::new(holdout.days().into()))?;
+            let training_end = test_start.pred_opt().filter(|last| *last >= start)?;
+            let test = Dates { from: test_start.into(), ..dates };
+            Some(Self { training: Dates { to: training_end.into(), ..dates }, test: Some(test) })
+        };
+        cut().ok_or_else(|| Invalid(format!("holdout: {holdout} leaves nothing of {start} to {end}")))
+    }
+}
+
+impl Dates {
+    /// Returns the first day that they touch, and how many days they touch.
+    pub fn days(self) -> (NaiveDate, usize) {
+        let [first, last] = [self.from, self.to].map(|moment| moment.first_minute().date());
+        (first, usize::try_from((last - first).num_days() + 1).unwrap_or(0))
+    }
+}
+
 impl WalkForward {
     /// Returns every whole window within `dates`, and fails if not even one fits. The tests follow each other without
     /// gap or overlap.

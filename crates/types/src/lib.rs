@@ -131,13 +131,15 @@ keyword! {
         Home = "home",
         /// The agent pulls an image ahead of a start.
         Prefetch = "prefetch",
+        /// The agent serves the result of cTrader's Monte Carlo test.
+        MonteCarlo = "monteCarlo",
     }
 }
 
 impl Capability {
     /// Whether release 0.1.0 can read this value.
     pub fn is_in_first_release(self) -> bool {
-        !matches!(self, Self::Home | Self::Prefetch)
+        !matches!(self, Self::Home | Self::Prefetch | Self::MonteCarlo)
     }
 }
 

@@ -6,8 +6,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use cfleet_api_types::{
-    Batch, BatchResult, Force, Instance, InstanceFilter, NewInstance, OutputQuery, Page, PageQuery, Revision,
-    WaitQuery,
+    BacktestComparison, Batch, BatchResult, ComparisonQuery, Force, Instance, InstanceFilter, NewInstance,
+    OutputQuery, Page, PageQuery, Revision, WaitQuery,
 };
 use cfleet_protocol::{MAX_START_BYTES, ReportFormat};
 use cfleet_runtime::http::{Path, Query};
@@ -35,6 +35,8 @@ pub fn routes() -> Routes {
         .routes(routes!(home, reset_home))
         .routes(routes!(json_report))
         .routes(routes!(html_report))
+        .routes(routes!(monte_carlo))
+        .routes(routes!(comparison))
 }
 
 /// Lists the caller's instances, newest first.
@@ -184,6 +186,38 @@ async fn json_report(
     Query(query): Query<OutputQuery>,
 ) -> Reply<Response> {
     Ok(report(ReportFormat::Json, service.report(&caller, id, query.attempt, ReportFormat::Json).await?))
+}
+
+/// Returns the result of the Monte Carlo test that a backtest asked cTrader for, as its container wrote it.
+#[utoipa::path(
+    get,
+    path = "/api/instances/{id}/monte-carlo.json",
+    params(OutputQuery),
+    responses((status = OK, body = Object))
+)]
+async fn monte_carlo(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<InstanceId>,
+    Query(query): Query<OutputQuery>,
+) -> Reply<Response> {
+    let format = ReportFormat::MonteCarlo;
+    Ok(report(format, service.report(&caller, id, query.attempt, format).await?))
+}
+
+/// Sets completed cBot backtests side by side: their figures, what differs between them, and their curves.
+#[utoipa::path(
+    get,
+    path = "/api/comparison",
+    params(ComparisonQuery),
+    responses((status = OK, body = BacktestComparison))
+)]
+async fn comparison(
+    State(service): Shared,
+    caller: Caller,
+    Query(query): Query<ComparisonQuery>,
+) -> Reply<Json<BacktestComparison>> {
+    Ok(Json(service.compare(&caller, &query.ids().map_err(crate::service::Error::from)?).await?))
 }
 
 /// Returns a backtest's report as a web page, as its container wrote it.

@@ -6,10 +6,10 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use cfleet_api_types::{
     Instance, Member, MemberFilter, MemberRun, NewSweep, Page, PageQuery, ParameterSet, RankingQuery, Sweep,
-    SweepFilter, SweepId, SweepSize, WalkForwardResult,
+    SweepExtension, SweepFilter, SweepId, SweepSize, SweepVerdict, WalkForwardResult,
 };
 use cfleet_runtime::http::{Path, Query};
-use cfleet_sweep::MemberNumber;
+use cfleet_sweep::{Analysis, MemberNumber};
 use cfleet_types::MIB;
 use utoipa_axum::routes;
 
@@ -30,6 +30,9 @@ pub fn routes() -> Routes {
         .routes(routes!(resume_sweep))
         .routes(routes!(retry_sweep))
         .routes(routes!(cancel_sweep))
+        .routes(routes!(extend_sweep))
+        .routes(routes!(verdict))
+        .routes(routes!(analysis))
         .routes(routes!(ranking))
         .routes(routes!(csv_ranking))
         .routes(routes!(json_ranking))
@@ -122,6 +125,48 @@ async fn cancel_sweep(State(service): Shared, caller: Caller, Path(id): Path<Swe
     Ok(Json(service.control_sweep(&caller, id, SweepCommand::Cancel).await?))
 }
 
+/// Raises a guided sweep's budget, and has it run again if it was paused or complete.
+#[utoipa::path(
+    post,
+    path = "/api/sweeps/{id}/extend",
+    request_body = SweepExtension,
+    responses((status = OK, body = Sweep))
+)]
+async fn extend_sweep(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+    Input(extension): Input<SweepExtension>,
+) -> Reply<Json<Sweep>> {
+    Ok(Json(service.extend_sweep(&caller, id, extension.budget).await?))
+}
+
+/// Says whether a sweep's best member looks robust, doubtful or overfitted, and why.
+#[utoipa::path(get, path = "/api/sweeps/{id}/verdict", responses((status = OK, body = SweepVerdict)))]
+async fn verdict(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+) -> Reply<Json<SweepVerdict>> {
+    Ok(Json(service.verdict(&caller, id).await?))
+}
+
+/// Returns how a sweep's best result has risen, and which parameters matter.
+#[utoipa::path(
+    get,
+    path = "/api/sweeps/{id}/analysis",
+    params(RankingQuery),
+    responses((status = OK, body = Analysis))
+)]
+async fn analysis(
+    State(service): Shared,
+    caller: Caller,
+    Path(id): Path<SweepId>,
+    Query(query): Query<RankingQuery>,
+) -> Reply<Json<Analysis>> {
+    Ok(Json(service.analysis(&caller, id, &query).await?))
+}
+
 /// Lists a sweep's completed members, best first.
 ///
 /// While the sweep runs, members move between pages.
@@ -181,7 +226,7 @@ async fn json_ranking(
 
 /// Returns a walk-forward sweep's winner for each fold, with its results on the training and the test dates.
 ///
-/// A sweep that does not walk forward gets 404.
+/// A holdout counts as one window. A sweep that has neither gets 404.
 #[utoipa::path(
     get,
     path = "/api/sweeps/{id}/walk-forward",

@@ -1,12 +1,13 @@
 //! Curves, sparklines and the heat map. A chart stretches to any width, so its labels are HTML beside the SVG.
 
+use cfleet_api_types::ReturnPoint;
 use cfleet_copy_engine::Time;
 use cfleet_ctrader_cli::EquityPoint;
-use chrono::TimeDelta;
+use chrono::{DateTime, NaiveTime, TimeDelta};
 use serde_json::json;
 
 use super::money::in_cents;
-use cfleet_sweep::{HeatMap, Metric};
+use cfleet_sweep::{HeatMap, MemberNumber, Metric};
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
@@ -18,6 +19,11 @@ const HEIGHT: f64 = 100.0;
 const MAX_READINGS: usize = 1000;
 /// The number of shades that the style sheet has for gains, and again for losses.
 const SHADES: f64 = 5.0;
+
+/// The classes that colour a value and its reference, such as the equity and the balance.
+const MAIN_AND_REFERENCE: &[&str] = &["equity", "balance"];
+/// The classes that colour curves of equal standing.
+const PEERS: &[&str] = &["equity", "second", "third", "fourth", "fifth", "sixth"];
 
 /// A vertical axis, which goes from one round number to another in equal steps.
 struct Scale {
@@ -70,19 +76,45 @@ impl Scale {
 
 /// One line of a chart.
 pub struct Curve {
-    name: &'static str,
-    /// Its values, oldest first.
-    points: Vec<(Time, f64)>,
+    name: String,
+    /// Its values from left to right, each with its place in the unit of `along`.
+    points: Vec<(i64, f64)>,
+    along: Unit,
     /// Whether a value lasts until the next point, as a sum of closed trades does.
     is_stepped: bool,
     /// Whether its values are whole numbers, and not money.
     is_count: bool,
 }
 
+/// What the horizontal axis counts.
+#[derive(Clone, Copy)]
+enum Unit {
+    UnixMillis,
+    Backtests,
+}
+
 impl Curve {
-    pub fn sampled(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
-        let points = points.into_iter().filter_map(|(at, value)| Some((at, value.to_f64()?))).collect();
-        Self { name, points, is_stepped: false, is_count: false }
+    fn new(name: &str, along: Unit, points: impl Iterator<Item = (i64, f64)>) -> Self {
+        Self { name: name.to_owned(), points: points.collect(), along, is_stepped: false, is_count: false }
+    }
+
+    pub fn sampled(name: &str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
+        let points =
+            points.into_iter().filter_map(|(at, value)| Some((at.timestamp_millis(), value.to_f64()?)));
+        Self::new(name, Unit::UnixMillis, points)
+    }
+
+    pub fn of_returns(name: &str, points: &[ReturnPoint]) -> Self {
+        Self::sampled(
+            name,
+            points.iter().map(|point| (point.day.and_time(NaiveTime::MIN).and_utc(), point.percent)),
+        )
+    }
+
+    /// Makes a curve of a value that changes with some members of a sweep.
+    pub fn by_member(name: &str, points: impl Iterator<Item = (MemberNumber, Decimal)>) -> Self {
+        let points = points.filter_map(|(member, value)| Some((member.0.into(), value.to_f64()?)));
+        Self { is_stepped: true, ..Self::new(name, Unit::Backtests, points) }
     }
 
     pub fn stepped(name: &'static str, points: impl IntoIterator<Item = (Time, Decimal)>) -> Self {
@@ -101,12 +133,12 @@ impl Curve {
         self.points.iter().map(|(_, value)| *value)
     }
 
-    fn value_at(&self, at: Time) -> Option<f64> {
+    fn value_at(&self, at: i64) -> Option<f64> {
         self.points[..self.points.partition_point(|(time, _)| *time <= at)].last().map(|(_, value)| *value)
     }
 
-    fn path(&self, axis: &TimeAxis, scale: &Scale) -> String {
-        let step = |(index, (at, value)): (usize, &(Time, f64))| {
+    fn path(&self, axis: &Axis, scale: &Scale) -> String {
+        let step = |(index, (at, value)): (usize, &(i64, f64))| {
             let (x, y) = (WIDTH * axis.share(*at), scale.y(*value));
             match index {
                 0 => format!("M{x:.1} {y:.2}"),
@@ -119,58 +151,78 @@ impl Curve {
 }
 
 /// A horizontal axis.
-struct TimeAxis {
-    start: Time,
-    length: TimeDelta,
+struct Axis {
+    unit: Unit,
+    start: i64,
+    length: i64,
 }
 
-impl TimeAxis {
-    /// Returns how far along the axis this time lies, from 0 to 1.
-    fn share(&self, at: Time) -> f64 {
-        (at - self.start).as_seconds_f64() / self.length.as_seconds_f64().max(1.0)
+impl Axis {
+    /// Returns how far along the axis this place lies, from 0 to 1.
+    fn share(&self, at: i64) -> f64 {
+        (at - self.start) as f64 / self.length.max(1) as f64
     }
 
-    fn label(&self, at: Time) -> String {
-        let format = match self.length.num_hours() {
+    fn label(&self, at: i64) -> String {
+        let format = match TimeDelta::milliseconds(self.length).num_hours() {
             0 => "%H:%M:%S",
             1..120 => "%b %-d, %H:%M",
             _ => "%Y-%m-%d",
         };
-        at.format(format).to_string()
+        self.show(at, format)
+    }
+
+    fn exactly(&self, at: i64) -> String {
+        self.show(at, "%Y-%m-%d %H:%M:%S")
+    }
+
+    fn show(&self, at: i64, time_format: &str) -> String {
+        match self.unit {
+            Unit::UnixMillis => {
+                DateTime::from_timestamp_millis(at).unwrap_or_default().format(time_format).to_string()
+            }
+            Unit::Backtests => format!("#{at}"),
+        }
     }
 }
 
 /// Draws one or two curves of money. The first one stands out.
 pub fn curves(curves: &[Curve]) -> Markup {
-    figure(curves, None)
+    figure(curves, MAIN_AND_REFERENCE, None)
+}
+
+/// Draws up to six curves, each in a colour of its own.
+pub fn overlay(curves: &[Curve]) -> Markup {
+    figure(&curves[..curves.len().min(PEERS.len())], PEERS, None)
 }
 
 /// Draws a backtest's equity and balance, with its drawdown below them.
 pub fn equity(points: &[EquityPoint]) -> Markup {
-    let curve = |name, value: fn(&EquityPoint) -> f64| Curve {
-        name,
-        points: points.iter().map(|point| (point.at, value(point))).collect(),
-        is_stepped: false,
-        is_count: false,
+    let curve = |name, value: fn(&EquityPoint) -> f64| {
+        Curve::new(
+            name,
+            Unit::UnixMillis,
+            points.iter().map(|point| (point.at.timestamp_millis(), value(point))),
+        )
     };
     let money = [curve("Equity", |point| point.equity), curve("Balance", |point| point.balance)];
-    figure(&money, Some(&curve("Drawdown", |point| -point.drawdown_percent)))
+    figure(&money, MAIN_AND_REFERENCE, Some(&curve("Drawdown", |point| -point.drawdown_percent)))
 }
 
-fn figure(curves: &[Curve], drawdown: Option<&Curve>) -> Markup {
+fn figure(curves: &[Curve], pens: &[&str], drawdown: Option<&Curve>) -> Markup {
     let mut times = Vec::from_iter(curves.iter().flat_map(|curve| &curve.points).map(|(at, _)| *at));
     times.sort_unstable();
     times.dedup();
     let (Some(start), Some(end), Some(main)) = (times.first(), times.last(), curves.first()) else {
         return html! {};
     };
-    let axis = TimeAxis { start: *start, length: *end - *start };
+    let axis = Axis { unit: main.along, start: *start, length: *end - *start };
     // A range from 0 to at least 5 has no ticks between whole numbers.
     let least_range = [0.0, 5.0].into_iter().filter(|_| main.is_count);
     let money = Scale::around(curves.iter().flat_map(Curve::values).chain(least_range), 5.0);
 
     // The script shows the last of these that lies left of the pointer.
-    let reading = |at: &Time| {
+    let reading = |at: &i64| {
         let amounts = curves.iter().map(|curve| {
             curve
                 .value_at(*at)
@@ -179,13 +231,13 @@ fn figure(curves: &[Curve], drawdown: Option<&Curve>) -> Markup {
         });
         let fall =
             drawdown.and_then(|curve| curve.value_at(*at)).map(|percent| format!("{:.2}%", percent.abs()));
-        let texts = Vec::from_iter(amounts.chain(fall).chain([at.format("%Y-%m-%d %H:%M:%S").to_string()]));
+        let texts = Vec::from_iter(amounts.chain(fall).chain([axis.exactly(*at)]));
         ((axis.share(*at) * 1e4).round() / 1e4, texts)
     };
     let readings =
         Vec::from_iter(times.iter().step_by(times.len().div_ceil(MAX_READINGS)).chain([end]).map(reading));
     let (_, latest) = reading(end);
-    let keys = curves.iter().zip(["equity", "balance"]).chain(drawdown.zip(Some("drawdown")));
+    let keys = curves.iter().zip(pens.iter().copied()).chain(drawdown.zip(Some("drawdown")));
 
     html! {
         figure.chart data-readings=(json!(readings).to_string()) {
@@ -193,21 +245,25 @@ fn figure(curves: &[Curve], drawdown: Option<&Curve>) -> Markup {
                 @for ((curve, pen), value) in keys.zip(&latest) {
                     span.key.(pen) { (curve.name) " " output { (value) } }
                 }
-                output.when { (end.format("%Y-%m-%d %H:%M:%S")) }
+                output.when { (axis.exactly(*end)) }
             }
-            (money.frame("tall", main.name, "", html! {
-                path.area.equity d={ (main.path(&axis, &money)) "V" (HEIGHT) "H0Z" } {}
-                @for other in curves.iter().skip(1) { path.line.balance d=(other.path(&axis, &money)) {} }
+            (money.frame("tall", &main.name, "", html! {
+                @if pens == MAIN_AND_REFERENCE {
+                    path.area.equity d={ (main.path(&axis, &money)) "V" (HEIGHT) "H0Z" } {}
+                }
+                @for (other, pen) in curves.iter().zip(pens).skip(1) {
+                    path.line.(pen) d=(other.path(&axis, &money)) {}
+                }
                 path.line.equity d=(main.path(&axis, &money)) {}
             }))
             @if let Some(drawdown) = drawdown {
                 @let fall = Scale::around(drawdown.values().chain([0.0, -0.1]), 2.0);
-                (fall.frame("low", drawdown.name, "%", html! {
+                (fall.frame("low", &drawdown.name, "%", html! {
                     path.area.drawdown d={ (drawdown.path(&axis, &fall)) "V0H0Z" } {}
                     path.line.drawdown d=(drawdown.path(&axis, &fall)) {}
                 }))
             }
-            div.dates { @for third in 0..=3 { span { (axis.label(axis.start + axis.length / 3 * third)) } } }
+            div.dates { @for third in 0..=3 { span { (axis.label(axis.start + axis.length * third / 3)) } } }
         }
     }
 }
@@ -233,12 +289,15 @@ pub fn sparkline(values: &[Decimal]) -> Markup {
 /// Draws a sweep's heat map. A cell's shade says how far its value is from breaking even or, for a metric
 /// without such a point, from the worst value.
 pub fn heat_map(map: &HeatMap, metric: Metric, across: &str, down: &str) -> Markup {
-    // A merit is a value with its sign turned so that more is better.
-    let sign = if metric.is_less_better() { -1.0 } else { 1.0 };
-    let merit = |value: &Decimal| sign * value.to_f64().unwrap_or(0.0);
+    let merit = |value: &Decimal| metric.merit(*value);
     let merits = map.cells.iter().flatten().flatten().map(merit);
     let even = match metric {
-        Metric::NetProfit | Metric::Roi => 0.0,
+        Metric::NetProfit
+        | Metric::Roi
+        | Metric::Sharpe
+        | Metric::Sortino
+        | Metric::ReturnOverDrawdown
+        | Metric::Fitness => 0.0,
         Metric::ProfitFactor => 1.0,
         Metric::Drawdown | Metric::Trades => merits.clone().fold(f64::MAX, f64::min),
     };

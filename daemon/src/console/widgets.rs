@@ -206,6 +206,10 @@ pub fn metric_name(metric: Metric) -> &'static str {
         Metric::Drawdown => "Drawdown",
         Metric::ProfitFactor => "Profit factor",
         Metric::Trades => "Trades",
+        Metric::Sharpe => "Sharpe",
+        Metric::Sortino => "Sortino",
+        Metric::ReturnOverDrawdown => "Return over drawdown",
+        Metric::Fitness => "Fitness",
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod admission;
 pub mod balance;
+pub mod comparison;
 pub mod definition;
 pub mod desk;
 pub mod doctor;

@@ -184,6 +184,11 @@ mod tests {
             "commission",
             "commissionType",
             "spread",
+            "commissionAuto",
+            "preciseConversion",
+            "redownloadData",
+            "equityXAxis",
+            "monteCarlo",
         ];
         assert_offers_every_field::<NewInstance>(
             &field_paths::<RunOptions>(),

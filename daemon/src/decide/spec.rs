@@ -179,6 +179,9 @@ pub(super) fn needed_capabilities(spec: &Spec, policy: Policy) -> Vec<Capability
     if policy.on_node_loss == OnNodeLoss::Failover {
         needs.push(Capability::Fence);
     }
+    if let Work::Cbot(Job { backtest: Some(BacktestOptions { monte_carlo: Some(_), .. }), .. }) = spec.work {
+        needs.push(Capability::MonteCarlo);
+    }
     needs
 }
 
@@ -193,6 +196,11 @@ fn job(request: &NewInstance) -> Result<Job, Invalid> {
             commission: request.commission,
             commission_type: request.commission_type,
             spread: request.spread,
+            commission_auto: request.commission_auto == Some(true),
+            precise_conversion: request.precise_conversion == Some(true),
+            redownload_data: request.redownload_data == Some(true),
+            equity_x_axis: request.equity_x_axis,
+            monte_carlo: request.monte_carlo,
         }),
     };
     if let Some(options) = &backtest {
@@ -287,6 +295,11 @@ fn check_fields(request: &NewInstance) -> Result<(), Invalid> {
             ("commission", request.commission.is_some()),
             ("commissionType", request.commission_type.is_some()),
             ("spread", request.spread.is_some()),
+            ("commissionAuto", request.commission_auto == Some(true)),
+            ("preciseConversion", request.precise_conversion == Some(true)),
+            ("redownloadData", request.redownload_data == Some(true)),
+            ("equityXAxis", request.equity_x_axis.is_some()),
+            ("monteCarlo", request.monte_carlo.is_some()),
         ],
     )
 }

@@ -20,6 +20,8 @@ pub struct WaitExplainer {
     /// How many instances of each kind count against the user's limits.
     pub active: HashMap<Kind, i32>,
     pub limits: UserLimits,
+    /// A sentence on each pool that is growing or cannot grow, each with a full stop before it.
+    pub pool_prospects: String,
 }
 
 impl WaitExplainer {
@@ -35,7 +37,8 @@ impl WaitExplainer {
             let setting = format!("queue.max_{kind}s_per_user");
             format!("Waiting for one of your {active} {kind}s to end: that is the limit (`{setting}`)")
         } else {
-            explain_wait(&self.nodes, requirements, &[])
+            let reason = explain_wait(&self.nodes, requirements, &[]);
+            if kind == Kind::Backtest && reason != ITS_TURN { reason + &self.pool_prospects } else { reason }
         }
     }
 }

@@ -6,6 +6,7 @@ mod batches;
 mod caller;
 mod changes;
 mod cluster;
+mod comparison;
 mod copy;
 mod desk;
 mod drift;

@@ -35,7 +35,8 @@ impl Service {
             Some(report) if caller.sees_secrets() => Ok(report),
             Some(report) => Ok(masked(report, self.masker_for(caller, id).await?)),
             None if state.has_ended() || attempt.is_some() => Err(Error::NotFound(format!(
-                "The attempt left no {format}, or that is past `storage.output_retention`"
+                "The attempt left no {format}, or that is past `storage.output_retention`, or its sweep keeps only the \
+                 best members' reports"
             ))),
             None => Err(Error::NotFound(format!("There is no {format} yet: the instance is {state}"))),
         }
@@ -56,9 +57,7 @@ impl Service {
     async fn masker_for(&self, caller: &Caller, id: InstanceId) -> Result<Masker> {
         let instance = self.instance(caller, id).await?;
         let spec = match instance.sweep_id.zip(instance.member) {
-            Some((sweep, member)) => {
-                self.store.sweep_spec(None, sweep).await?.and_then(|sweep| sweep.spec(member))
-            }
+            Some((sweep, member)) => self.store.member_spec(sweep, member).await?,
             None => self.store.spec(id).await?,
         };
         let refusal =

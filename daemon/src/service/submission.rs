@@ -42,6 +42,10 @@ impl Service {
         if definition.schedule.is_some() {
             self.check_upgraded("schedule: this option").await?;
         }
+        let options = definition.cbot.as_ref().and_then(|cbot| cbot.backtest.as_ref());
+        if let Some(flag) = options.and_then(|options| options.newer_flags().into_iter().next()) {
+            self.check_upgraded(&flag).await?;
+        }
         let mut warnings = Vec::new();
         if unchecked != Some(true) {
             warnings =

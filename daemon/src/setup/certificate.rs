@@ -36,6 +36,10 @@ impl CertificateCommand {
         let shared = store.shared_identities().await?;
         match self {
             Self::Show => {
+                ensure!(
+                    is_self_signed,
+                    "`tls.self_signed` is not set; your own certificate is in `tls.cert_file`"
+                );
                 print!("{}", shared.current.context("there is no self-signed certificate")?.chain())
             }
             Self::Rotate { hosts, force } => {

@@ -61,6 +61,16 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             &settings.public_url,
         ));
     }
+    let states = store.pool_states().await?;
+    for pool in &settings.pools {
+        let problem = states.get(&pool.name).and_then(|state| state.problem(&pool.limits));
+        let closed =
+            (!settings.discovery.enabled).then(|| "No machine can join without `discovery.enabled`".into());
+        findings.push(match closed.or(problem) {
+            Some(problem) => Severity::Problem.on("Pool", format!("{}: {problem}", pool.name)),
+            None => Severity::Fine.on("Pool", format!("{} reports no problem", pool.name)),
+        });
+    }
     for (replica, loops) in store.replica_loops().await? {
         let is_this_one = replica.url == settings.advertise_url && replica.name == settings.copy.node_name;
         if is_this_one {

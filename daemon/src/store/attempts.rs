@@ -37,6 +37,8 @@ pub struct TrackedAttempt {
     pub is_cbot: bool,
     /// Whether the instance is a member of a sweep.
     pub is_member: bool,
+    /// Whether cTrader is to leave the result of a Monte Carlo test.
+    pub has_monte_carlo: bool,
     pub time_limit: Option<HumanDuration>,
     pub is_unhealthy: bool,
     pub started_at: Option<DateTime<Utc>>,
@@ -69,6 +71,7 @@ pub struct TrackedAttempt {
 from_row!(TrackedAttempt {
     id, instance_id, kind, is_cbot, is_member, is_unhealthy, started_at, state, container, container_since, now,
     is_fenced, agent_id, node_id, is_reachable, reports_exits, unconfirmed, is_uncollected, save_at, number,
+    has_monte_carlo,
 } with |row| {
     capabilities: capabilities_in(row)?,
     time_limit: json::<Policy>(row, "policy")?.time_limit,

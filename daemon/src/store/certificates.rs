@@ -70,7 +70,8 @@ impl Store {
         sql!(
             "select name from nodes
              where deleted_at is null and origin = {Origin::Discovered} and intake <> {Intake::Revoked}
-               and (main_certificate = any(@certificates) or agent_version like '0.1.%')
+               and (pool is null or unreachable_since is null)
+and (main_certificate = any(@certificates) or agent_version like '0.1.%')
              order by name",
             certificates
         )

@@ -86,7 +86,7 @@ impl Store {
     }
 
     /// Deletes the rows that meet the condition, a few at a time, so that no statement has many locks or times out.
-    async fn delete_in_batches(&self, table: &str, condition: Statement<'_>) -> Result<()> {
+    pub(super) async fn delete_in_batches(&self, table: &str, condition: Statement<'_>) -> Result<()> {
         // A table's name cannot be a parameter, so this text is built at run time. `ctid` is Postgres's address of a
         // row, which every table has whatever its key.
         let text = format!(

@@ -38,6 +38,7 @@ mod queue;
 mod registration;
 mod replicas;
 mod reseal;
+mod returns;
 mod revisions;
 mod rollouts;
 mod runs;
@@ -89,7 +90,7 @@ pub use self::signals::{Signal, Signals};
 pub use self::snapshots::Outcome;
 use self::starts::StartBatchers;
 pub use self::starts::StartSpec;
-pub use self::sweeps::{MemberRow, Ranking, StoredSweep, SweepCommand};
+pub use self::sweeps::{MemberRow, StoredSweep, SweepCommand};
 pub use self::tokens::Bearer;
 pub use self::trading::{
     AccountRow, DayWindows, FigureState, FlatteningOrder, NewFlattening, Reading, StoredDeal, StoredPosition,

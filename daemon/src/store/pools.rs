@@ -19,7 +19,17 @@ use crate::settings::UserLimits;
 const QUEUE_DEPTH: i32 = 10_000;
 
 from_row!(PoolChange { at, size, reason });
-from_row!(PoolNode { id, name, intake, is_reachable, problem, has_containers, is_outsider, is_evicting });
+from_row!(PoolNode {
+    id,
+    name,
+    intake,
+    is_reachable,
+    problem,
+    has_containers,
+    has_worked,
+    is_outsider,
+    is_evicting
+});
 
 /// The right to make one pass over a pool.
 pub struct PoolClaim {
@@ -61,6 +71,12 @@ impl Store {
         .await
     }
 
+    /// Forgets the pools that are not in these settings and that no replica has sized for a minute. It reports those
+    /// that still had machines.
+    pub async fn forget_other_pools(&self, configured: &[&PoolName]) -> Result<()> {
+        sql!(file "sql/pools/forget_others.sql", configured).execute(&self.db).await
+    }
+
     pub async fn pool_states(&self) -> Result<HashMap<PoolName, PoolState>> {
         let rows = sql!("select name, state from pools").all(&self.db).await?;
         Ok(rows.into_iter().map(|(name, Json(state))| (name, state)).collect())
@@ -83,7 +99,8 @@ impl Store {
             "select id, name, intake, unreachable_since is null as is_reachable, is_evicting,
                     coalesce(problem, fault) as problem, pool is distinct from @name as is_outsider,
                     exists (select from attempts where node_id = nodes.id and container <> {ContainerState::Removed})
-                        as has_containers
+                        as has_containers,
+                    exists (select from attempts where node_id = nodes.id) as has_worked
              from nodes where (pool = @name or name = any(@machines)) and deleted_at is null",
             name, machines
         )

@@ -91,7 +91,7 @@ impl Store {
         let sweep: Option<SweepId> = row.try_get("sweep_id")?;
         let member: Option<MemberNumber> = row.try_get("member")?;
         if let (Some(sweep), Some(member)) = (sweep, member) {
-            let spec = self.sweep_spec(None, sweep).await?.and_then(|sweep_spec| sweep_spec.spec(member));
+            let spec = self.member_spec(sweep, member).await?;
             return spec.map(Some).ok_or_else(|| Error::Failed(format!("a sweep has no member {member}")));
         }
         let sealed: Option<&[u8]> = row.try_get("sealed_spec")?;

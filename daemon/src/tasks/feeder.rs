@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cfleet_api_types::SweepId;
 use cfleet_sweep::MemberNumber;
 
 use super::QUEUE_POLL;
 use crate::context::Context;
 use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::sweep::{SweepAction, SweepSpec, SweepStatus};
-use crate::store::{Error, Ranking, Result, Store};
+use crate::store::{Error, Result, Store};
 
 /// Takes the next action for each unfinished sweep. Whatever an action changes also wakes this loop, so one action in
 /// each pass is enough.
@@ -32,7 +33,7 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
         store.sweep_spec(None, sweep.id).await?.ok_or_else(|| Error::Failed("a sweep has gone".into()))
     };
     match sweep.next_action() {
-        SweepAction::Wait => {}
+        SweepAction::Wait | SweepAction::Propose(_) => {}
         SweepAction::Enqueue(numbers) => {
             let members: Vec<_> = numbers.map(|number| MemberNumber(number.cast_unsigned())).collect();
             store.enqueue_members(sweep, &sweep_spec().await?, &members).await?;
@@ -45,7 +46,7 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
         SweepAction::Conclude => {
             let sweep_spec = sweep_spec().await?;
             match &missing_tests(store, sweep, &sweep_spec).await?[..] {
-                [] => store.end_sweep(sweep).await?,
+                [] => end(store, sweep).await?,
                 tests => store.enqueue_members(sweep, &sweep_spec, tests).await?,
             }
         }
@@ -57,9 +58,24 @@ async fn advance(context: &Context, sweep: &SweepStatus) -> Result<()> {
                 }
             }
         }
-        SweepAction::End => store.end_sweep(sweep).await?,
+        SweepAction::End => end(store, sweep).await?,
     }
     Ok(())
+}
+
+async fn end(store: &Store, sweep: &SweepStatus) -> Result<()> {
+    delete_lesser_reports(store, sweep.id).await?;
+    store.end_sweep(sweep).await
+}
+
+/// Deletes the reports that the sweep is not to keep. A member that is not among the best so far never will be.
+pub async fn delete_lesser_reports(store: &Store, sweep: SweepId) -> Result<()> {
+    match store.sweep_spec(None, sweep).await? {
+        Some(sweep_spec @ SweepSpec { keep_reports: Some(kept), .. }) => {
+            store.delete_lesser_reports(sweep, &sweep_spec.own_ranking(), kept).await
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Returns the members that are to test each fold's winner on unseen dates, and that have not been queued yet.
@@ -68,8 +84,8 @@ async fn missing_tests(
     sweep: &SweepStatus,
     sweep_spec: &SweepSpec,
 ) -> Result<Vec<MemberNumber>> {
-    let SweepSpec { plan, rank, filter, .. } = sweep_spec;
-    let winners = store.winners(sweep.id, &plan.folds(), Ranking { by: *rank, filter }).await?;
+    let plan = &sweep_spec.plan;
+    let winners = store.winners(sweep.id, &plan.folds(), &sweep_spec.own_ranking()).await?;
     let mut tests: Vec<_> = winners.iter().map(|winner| plan.test_of(winner.member)).collect();
     let existing = store.numbered_members(sweep.id, &tests).await?;
     tests.retain(|test| existing.iter().all(|known| known.member != *test));

@@ -6,11 +6,13 @@ mod feeder;
 mod flattener;
 mod monitor;
 mod notifier;
+mod old_reports;
 mod prober;
 mod refresher;
 mod rollouts;
 mod scaler;
 mod schedules;
+mod searcher;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -46,6 +48,8 @@ pub fn spawn(context: &Arc<Context>) -> JoinSet<Infallible> {
     let mut loops = Spawner { context, tasks: JoinSet::new() };
     loops.spawn(LoopSpec::named("scheduler"), Some(signals.queue()), schedule);
     loops.spawn(LoopSpec::named("feeder"), Some(signals.queue()), feeder::feed_sweeps);
+    loops.spawn(LoopSpec::named("searcher"), Some(signals.queue()), searcher::propose_members);
+    loops.spawn(LoopSpec::named("old report reader"), None, old_reports::read_old_report);
     loops.spawn(LISTENER_HEARTBEAT, None, monitor::record_listening);
     loops.spawn(LoopSpec::named("monitor"), Some(signals.nodes()), monitor::check);
     loops.spawn(LoopSpec::named("drainer"), Some(signals.nodes()), drainer::drain);
@@ -199,5 +203,12 @@ async fn prune(context: Arc<Context>) -> Result<Duration> {
     let storage = &context.settings.storage;
     context.rate_limiter.forget_idle_callers();
     context.store.prune(storage).await?;
+    context
+        .store
+        .forget_other_pools(&Vec::from_iter(context.settings.pools.iter().map(|pool| &pool.name)))
+        .await?;
+    for sweep in context.store.sweep_statuses().await? {
+        feeder::delete_lesser_reports(&context.store, sweep.id).await?;
+    }
     Ok(PRUNE_INTERVAL.min(storage.output_retention).min(storage.history_retention))
 }

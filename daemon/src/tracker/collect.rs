@@ -9,6 +9,7 @@ use cfleet_protocol::{Exit, ExitCause, ReportFormat};
 use cfleet_runtime::blocking;
 use cfleet_types::{HumanDuration, Kind, MIB, one_line};
 use flate2::read::GzDecoder;
+use futures_util::future::OptionFuture;
 use reqwest::StatusCode;
 use tokio::time::{Instant, timeout};
 
@@ -44,7 +45,9 @@ impl Step<'_> {
     pub(super) async fn collect(&self, log_end: Option<u64>) -> Result<Collected> {
         self.task.collecting_since.get_or_init(Instant::now);
         // One failure must not cut the other readings short, or those would never count as failed.
-        let (log, report, html, home) = tokio::join!(
+        let monte_carlo = self.attempt.has_monte_carlo.then(|| self.store_report(ReportFormat::MonteCarlo));
+        let (monte_carlo, log, report, html, home) = tokio::join!(
+            OptionFuture::from(monte_carlo),
             self.store_whole_log(log_end),
             self.store_report(ReportFormat::Json),
             self.store_report(ReportFormat::Html),
@@ -53,15 +56,18 @@ impl Step<'_> {
         let is_folder_lost = matches!(&report, Err(super::Error::Agent(error)) if is_gone(error));
         let [report, html] =
             [report, html].map(|outcome| if is_folder_lost { Ok(Err("is lost".into())) } else { outcome });
-        let collected =
-            home.and(html).and_then(|_| Ok(Collected { log: log?, report: report?, is_folder_lost }));
+        let monte_carlo = monte_carlo.filter(|_| !is_folder_lost).transpose();
+        let collected = home
+            .and(html)
+            .and(monte_carlo)
+            .and_then(|_| Ok(Collected { log: log?, report: report?, is_folder_lost }));
         if matches!(collected, Err(super::Error::Agent(_))) {
             self.task.failed_collections.fetch_add(1, Relaxed);
         }
         collected
     }
 
-    /// Decides how the attempt ended, and warns if a backtest's event handlers crashed.
+    /// Decides how the attempt ended. It stores a backtest's returns first, and warns if its event handlers crashed.
     pub(super) async fn judge(&self, exit: &Exit, collected: Collected) -> Result<Verdict> {
         let Collected { log, report, is_folder_lost } = collected;
         if is_folder_lost && exit.cause == ExitCause::Own {
@@ -69,10 +75,14 @@ impl Step<'_> {
         }
         let exit = exit.clone();
         let TrackedAttempt { kind, is_cbot, .. } = self.attempt;
-        let (verdict, crashes) = blocking(move || {
+        let (verdict, crashes, returns) = blocking(move || {
+            let mut returns = None;
             let log = &String::from_utf8_lossy(&log);
             let summary = |report: Output| {
-                Summary::read(GzDecoder::new(&report.gzipped[..])).map_err(|invalid| invalid.0)
+                let read =
+                    Summary::read(GzDecoder::new(&report.gzipped[..]), log).map_err(|invalid| invalid.0)?;
+                returns = read.1;
+                Ok(read.0)
             };
             let (evidence, crashes) = match kind {
                 _ if !is_cbot => (Evidence::Plain { log }, None),
@@ -81,9 +91,12 @@ impl Step<'_> {
                     (Evidence::CbotBacktest { log, report: report.and_then(summary) }, describe_crashes(log))
                 }
             };
-            (judge(&exit, evidence), crashes)
+            (judge(&exit, evidence), crashes, returns)
         })
         .await;
+        if let Some(returns) = returns {
+            self.tracker.store.save_returns(self.attempt.id, &returns).await?;
+        }
         if let Some(crashes) = crashes {
             self.tracker.store.add_event_once(self.attempt.id, EventKind::InstanceWarning, &crashes).await?;
         }

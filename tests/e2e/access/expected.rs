@@ -106,9 +106,10 @@ impl Route {
 
     /// Returns whether the path names something of the owner's that the caller may not know of.
     fn is_hidden_from(&self, caller: Caller) -> bool {
-        let names_it_in_the_body =
-            ["/api/instances/batch", "/api/rollouts", "/api/rollouts/plan"].contains(&self.path);
-        let names_one_thing = self.path.contains('{') || names_it_in_the_body;
+        let names_it_elsewhere =
+            ["/api/comparison", "/api/instances/batch", "/api/rollouts", "/api/rollouts/plan"]
+                .contains(&self.path);
+        let names_one_thing = self.path.contains('{') || names_it_elsewhere;
         // A colleague sees the owner's work, but not the owner's tokens, webhooks and other shares.
         names_one_thing && (caller.is_stranger() || (self.access == Access::Login && caller.is_colleague()))
     }

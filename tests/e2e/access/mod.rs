@@ -48,7 +48,7 @@ async fn check_route(
     nowhere: &str,
 ) -> Vec<String> {
     let Route { method, path, .. } = *route;
-    let address = cluster.path(path) + query(path);
+    let address = cluster.path(path) + &query(path, &cluster.ids);
     let mut target = Target::Exists;
     let mut failures = Vec::new();
     for (caller, api) in callers {

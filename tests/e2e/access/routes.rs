@@ -87,6 +87,10 @@ const ROUTES: &[(Access, &[&str])] = &[
             "GET /api/rollouts/{id}",
             "GET /api/instances/{id}/report.json",
             "GET /api/instances/{id}/report.html",
+            "GET /api/instances/{id}/monte-carlo.json",
+            "GET /api/comparison",
+            "GET /api/sweeps/{id}/verdict",
+            "GET /api/sweeps/{id}/analysis",
             "GET /api/sweeps/{id}",
             "GET /api/sweeps/{id}/ranking",
             "GET /api/sweeps/{id}/ranking.csv",
@@ -179,6 +183,7 @@ const ROUTES: &[(Access, &[&str])] = &[
             "POST /api/sweeps",
             "POST /api/sweeps/{id}/resume",
             "POST /api/sweeps/{id}/retry",
+            "POST /api/sweeps/{id}/extend",
             "POST /api/cbots",
             "PUT /api/cbots/{id}/parameter-sets/{name}",
             "DELETE /api/cbots/{id}/parameter-sets/{name}",
@@ -268,11 +273,12 @@ pub fn routes() -> Vec<Route> {
 }
 
 /// Returns the query that the route requires, if any.
-pub fn query(route: &str) -> &'static str {
+pub fn query(route: &str, ids: &Value) -> String {
     match route.rsplit('/').next().unwrap() {
-        "preview" => "?symbol=EURUSD",
-        "symbol-suggestions" => "?account=2001",
-        _ => "",
+        "preview" => "?symbol=EURUSD".into(),
+        "symbol-suggestions" => "?account=2001".into(),
+        "comparison" => format!("?instances={}", cfleet_tests::text(&ids["instances"])),
+        _ => String::new(),
     }
 }
 
@@ -300,6 +306,7 @@ pub fn body(route: &str, ids: &Value, nowhere: &str) -> Value {
         "sweeps" | "check" => json!({"backtest": backtest}),
         "cbots" => json!({"name": "made", "content": "aGk="}),
         "{name}" => json!({"parameters": {}}),
+        "extend" => json!({"budget": 9}),
         "run" => json!({"account": 123}),
         "accounts" => json!({"number": 7, "ctid": "made", "password": "p"}),
         "profiles" => json!({"name": "made", "source": 1001}),

@@ -140,6 +140,17 @@ async fn a_machine_that_never_joins_is_terminated_and_a_provider_that_fails_is_r
     std::fs::write(rig.path("broken"), "").unwrap();
     api.until_notified(&["Pool spot", "Its provider fails", "Out of credit"]).await;
     assert!(api.get("/").await.text.contains("Out of credit"));
+    api.until_waiting(&api.submit("backtest", "true", json!({})).await, "The pool spot cannot grow").await;
+    let found = rig.on_replica(&["doctor"], rig.address(), &settings).await.unwrap_err();
+    assert!(found.contains("Out of credit"), "{found}");
+
+    let state = json!({"machines": {"m1": {"listed_at": "2025-01-01T00:00:00Z", "busy_at": "2025-01-01T00:00:00Z",
+                                           "has_joined": true, "terminated_at": null}}});
+    rig.postgres
+        .query(&format!("insert into pools (name, state, due_at) values ('old', '{state}', '2025-01-01')"))
+        .await;
+    let _pruning_at_its_start = rig.replica(&[]).await;
+    api.until_notified(&["Pool old", "end its machines yourself: m1"]).await;
 }
 
 #[tokio::test]
@@ -169,4 +180,18 @@ async fn the_metric_follows_the_queue_and_an_evicted_backtest_needs_no_retry() {
     agent.kill().await;
     until("the node is deleted", async || api.all("/api/nodes", "").await.is_empty()).await;
     assert_eq!(api.notifications().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_spot_notice_warns_the_user_of_a_run_that_has_nowhere_to_go() {
+    let rig = Rig::new().await;
+    let (_replica, api) = rig.replica(FAST_TIMERS).await;
+    let address = rig.address();
+    let _agent = rig.agent("n1", &api, &[("spot.metadata_url", &format!("http://{address}"))]).await;
+    api.run_bot(json!({})).await;
+    let notice =
+        axum::Router::new().fallback(async || r#"{"action": "terminate", "time": "2027-01-01T00:00:00Z"}"#);
+    let listener = tokio::net::TcpListener::bind(address).await.unwrap();
+    tokio::spawn(axum::serve(listener, notice).into_future());
+    api.until_notified(&["Its node n1 is about to go", "spot notice"]).await;
 }

@@ -1,6 +1,8 @@
 //! Tests sweeps, on the stand-in for the cTrader CLI.
 
 mod control;
+mod guided;
+mod research;
 mod results;
 pub mod scale;
 

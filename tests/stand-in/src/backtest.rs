@@ -63,6 +63,7 @@ pub fn perform(command: &Command, backtest: &Backtest, act: Act) -> Result<(), E
     if act != Act::NoReport {
         backtest.json_path.iter().try_for_each(|path| std::fs::write(path, &text))?;
         backtest.html_path.iter().try_for_each(|path| std::fs::write(path, report::html(&text)))?;
+        backtest.monte_carlo.iter().try_for_each(|(path, result)| std::fs::write(path, result))?;
     }
     println!("{}", report::summary(&report));
     if act == Act::ThrowAfterReport {

@@ -8,7 +8,8 @@ use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 
 use crate::Exit;
 
-const SWITCHES: [&str; 4] = ["exit-on-stop", "full-access", "commission-auto", "precise-conversion"];
+const SWITCHES: [&str; 5] =
+    ["exit-on-stop", "full-access", "commission-auto", "precise-conversion", "redownload-data"];
 const COMMISSION_TYPES: [&str; 4] =
     ["UsdPerMillionUsdVolume", "UsdPerOneLot", "PercentageOfTradingVolume", "QuoteCurrencyPerOneLot"];
 
@@ -37,6 +38,8 @@ pub struct Backtest {
     pub cache_path: Option<String>,
     pub json_path: Option<String>,
     pub html_path: Option<String>,
+    /// The path for the result of a Monte Carlo test, and what to write there. cTrader's own layout is not known.
+    pub monte_carlo: Option<(String, String)>,
 }
 
 /// Flags are taken out as they are understood. Any that remain are unknown.
@@ -53,6 +56,13 @@ impl Flags {
 
     fn number(&mut self, name: &str) -> Result<Option<f64>, Exit> {
         self.optional(name).map(|text| text.parse().map_err(|_| invalid(name, &text))).transpose()
+    }
+
+    fn one_of(&mut self, name: &str, allowed: &[&str]) -> Result<Option<String>, Exit> {
+        match self.optional(name) {
+            Some(other) if !allowed.contains(&other.as_str()) => Err(invalid(name, &other)),
+            value => Ok(value),
+        }
     }
 
     /// A bare day is moved on by `day_offset`, since an end includes its day.
@@ -153,6 +163,14 @@ impl Backtest {
         }
         flags.optional("commission-auto");
         flags.optional("precise-conversion");
+        flags.optional("redownload-data");
+        flags.one_of("equity-x-axis", &["Time", "Trades"])?;
+        let method =
+            flags.one_of("mc-method", &["reshuffle", "bootstrap", "block", "stationary", "synthetic"])?;
+        let asked = serde_json::json!({
+            "standIn": true, "method": method, "iterations": flags.number("mc-iterations")?,
+            "seed": flags.number("mc-seed")?,
+        });
         Ok(Self {
             start: flags.date("start", 0)?,
             end: flags.date("end", 1)?,
@@ -164,6 +182,7 @@ impl Backtest {
             cache_path,
             json_path: flags.optional("report-json"),
             html_path: flags.optional("report"),
+            monte_carlo: flags.optional("mc-output").zip(method.map(|_| asked.to_string())),
         })
     }
 }

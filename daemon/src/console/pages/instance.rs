@@ -2,9 +2,9 @@
 
 use axum::response::Response;
 use cfleet_api_types::{
-    BatchAction, Instance, OnNodeLoss, PageQuery, Revision, State, TradingAccount, WaitQuery,
+    BatchAction, Instance, OnNodeLoss, PageQuery, ReturnPoint, Revision, State, TradingAccount, WaitQuery,
 };
-use cfleet_ctrader_cli::Trade;
+use cfleet_ctrader_cli::{Returns, Trade, compounded};
 use cfleet_runtime::http::Path;
 use cfleet_sweep::Metric;
 use cfleet_types::Kind;
@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::instances::{progress, status_badge, work};
 use super::selection::rollout_form;
-use super::{linked, run_money};
+use super::{compare, linked, run_money};
+use crate::console::chart::Curve;
 use crate::console::forms::Form;
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
@@ -43,7 +44,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
                 (view.part("money", Refresh::Live, run_money::figures(&view, instance, account)).await)
                 (run_money::drift_part(&view, instance).await)
             }
-            (view.rendered_part("parameters", refresh, parameters(instance)).await)
+            (view.part("parameters", refresh, parameters(&view, instance)).await)
             (view.part("result", refresh, result(&view, instance)).await)
             @if instance.kind == Kind::Run { (view.part("history", refresh, history(&view, instance)).await) }
             (view.rendered_part("log", refresh, log(instance)).await)
@@ -78,6 +79,10 @@ fn actions(view: &View, instance: &Instance) -> Markup {
                 "cTrader's report"
             }
             a.button href={ "/api/instances/" (id) "/report.json" } download { "JSON" }
+            @if instance.cbot.iter().flat_map(|cbot| &cbot.backtest).any(|options| options.monte_carlo.is_some()) {
+                a.button href={ "/api/instances/" (id) "/monte-carlo.json" } download { "Monte Carlo" }
+            }
+            a.button href=(compare::address([id])) { "Compare" }
         }
         @if is_run && view.caller.may(Kind::Run) && !instance.attempts.is_empty() {
             a.button href=(home) download { "Home folder" }
@@ -122,11 +127,30 @@ fn kill_switch(view: &View, run: &Instance, account: Option<&TradingAccount>) ->
     }
 }
 
-fn parameters(instance: &Instance) -> Markup {
-    let Some(parameters) = instance.parameters.as_ref().filter(|all| !all.is_empty()) else {
-        return html! {};
+async fn parameters(view: &View, instance: &Instance) -> Result<Markup> {
+    let parameters = view.service.shown_parameters(&view.caller, instance).await?;
+    let values = facts(parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))));
+    Ok(html! { @if !parameters.is_empty() { (card("Parameters", values)) } })
+}
+
+fn monthly_returns(returns: &Returns) -> Markup {
+    let months = returns.monthly();
+    let mut years = Vec::from_iter(months.keys().map(|(year, _)| *year));
+    years.dedup();
+    let titles =
+        ["Year", "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec", "All"];
+    let percent = |change: Option<f64>| {
+        metric_value(Metric::Roi, change.and_then(|change| (100.0 * change).try_into().ok()))
     };
-    card("Parameters", facts(parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value))))))
+    let row = |year: i32| {
+        let of_month = |month: usize| months.get(&(year, month as u32)).copied();
+        std::array::from_fn(|column| match column {
+            0 => text(year),
+            1..=12 => percent(of_month(column)),
+            _ => percent(Some(compounded((1..=12).filter_map(of_month)))),
+        })
+    };
+    card("Monthly returns", table(titles.map(Column::number), years, "", row))
 }
 
 fn summary(instance: &Instance, linked: Option<&TradingAccount>) -> Markup {
@@ -191,11 +215,19 @@ async fn result(view: &View, instance: &Instance) -> Result<Markup> {
     let figures = tiles(
         Metric::ALL.iter().map(|metric| (metric_name(*metric), metric_value(*metric, metric.of(summary)))),
     );
+    let returns = view.service.returns(&view.caller, instance.id).await?;
+    let months = returns.as_ref().map(monthly_returns).unwrap_or_default();
     let performance = match view.service.performance(&view.caller, instance.id).await {
         Ok(performance) => performance,
         // A failure of the database is transient, so it gets a button to retry. Any other is permanent.
         Err(error @ crate::service::Error::Store(_)) => return Err(error),
-        Err(error) => return Ok(html! { (figures) (notice(Tone::Warn, Some(error.to_string()))) }),
+        Err(error) => {
+            let curve =
+                returns.as_ref().map(|returns| Curve::of_returns("Return", &ReturnPoint::curve(returns)));
+            let curve =
+                curve.map(|curve| card("Return, in percent", chart::curves(&[curve]))).unwrap_or_default();
+            return Ok(html! { (figures) (curve) (months) (notice(Tone::Warn, Some(error.to_string()))) });
+        }
     };
     let count = performance.trades.len();
     let currency = summary.currency.as_ref().map(|code| format!(", in {code}")).unwrap_or_default();
@@ -214,6 +246,7 @@ async fn result(view: &View, instance: &Instance) -> Result<Markup> {
     Ok(html! {
         (figures)
         (card(&format!("Equity and drawdown{currency}"), chart::equity(&performance.curve)))
+        (months)
         (card(&title, html! { div.limited { (trades) } }))
     })
 }

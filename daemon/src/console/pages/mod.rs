@@ -5,6 +5,7 @@ mod accounts;
 mod attention;
 mod bots;
 mod cbots;
+mod compare;
 mod destination;
 mod instance;
 mod instances;
@@ -27,6 +28,7 @@ mod sharing;
 mod start;
 mod start_fields;
 mod sweep;
+mod sweep_findings;
 mod sweeps;
 #[cfg(test)]
 mod tests;
@@ -80,6 +82,7 @@ pub fn routes(nodes_ui: NodesUi) -> Router<Arc<Service>> {
         .route("/sweeps/new", get(start::sweep))
         .route("/sweeps/{id}", get(sweep::page))
         .route("/sweeps/{id}/members/{number}", get(sweeps::member))
+        .route("/compare", get(compare::page))
         .route("/cbots", get(cbots::page))
         .route("/accounts", get(accounts::page))
         .route("/trading-accounts/{login}", get(account::page))

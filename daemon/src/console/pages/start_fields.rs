@@ -3,8 +3,8 @@
 //! Every field of [`NewInstance`](cfleet_api_types::NewInstance) must be on a form, unless the tests beside this
 //! file list it with a reason.
 
-use cfleet_api_types::{CbotId, OnNodeLoss};
-use cfleet_ctrader_cli::{CommissionType, DataMode};
+use cfleet_api_types::{CbotId, OnNodeLoss, SearchMethod};
+use cfleet_ctrader_cli::{CommissionType, DataMode, EquityAxis, MonteCarloMethod};
 use cfleet_sweep::Metric;
 
 use maud::{Markup, html};
@@ -41,6 +41,7 @@ pub fn backtest(library: &Library) -> Markup {
             (typed_parameters(""))
             (unchecked())
             (rare_backtest_options(""))
+            (field("redownloadData", "Download the market data again", InputKind::Flag))
             (common_options(""))
         }))
     }
@@ -105,34 +106,43 @@ pub fn update(library: &Library) -> Markup {
 /// Renders the fields of a new sweep.
 pub fn sweep(library: &Library) -> Markup {
     html! {
-        (cbot_and_account(SWEEP_PREFIX, library))
-        (field("symbols", "Symbols", InputKind::List).example("EURUSD, GBPUSD"))
-        (field("periods", "Periods", InputKind::List).example("h1"))
-        (field("name", "Name", InputKind::Text).hint("Optional"))
-        (backtest_options(SWEEP_PREFIX))
-        h3 { "Parameters to vary" }
-        p.wide.faint { "Give a range with its step, such as 5..50:5, or a list, such as 10,20." }
-        (library.declared.ranges(SWEEP_PREFIX))
-        h3 { "Ranking" }
-        (choice("rank", "Rank by", metric_choices()))
-        (field("filter", "Keep only", InputKind::Text).example("trades>=30,drawdown<20"))
-        (field("sample.size", "Sample", InputKind::Integer).hint("Optional: try only this many points"))
-        (field("walkForward.train", "Walk forward: train on", InputKind::Text).example("3mo").hint("Optional"))
-        (field("walkForward.test", "Then test on", InputKind::Text).example("1mo"))
-        (more_options(html! {
-            (field("vary", "Parameters to vary, as text", InputKind::Pairs)
-                .example("Fast=5..50:5\nMode=Trend,Reverse")
-                .hint("One on each line"))
-            (typed_parameters(SWEEP_PREFIX))
-            (unchecked())
-            (field("sample.seed", "Seed of the sample", InputKind::Integer)
-                .example("0")
-                .hint("The same seed picks the same points. It needs a sample"))
-            (field("maxParallel", "Most backtests at once", InputKind::Integer).hint("Empty means no limit"))
-            (rare_backtest_options(SWEEP_PREFIX))
-            (common_options(SWEEP_PREFIX))
-        }))
-    }
+            (cbot_and_account(SWEEP_PREFIX, library))
+            (field("symbols", "Symbols", InputKind::List).example("EURUSD, GBPUSD"))
+            (field("periods", "Periods", InputKind::List).example("h1"))
+            (field("name", "Name", InputKind::Text).hint("Optional"))
+            (backtest_options(SWEEP_PREFIX))
+            h3 { "Parameters to vary" }
+            p.wide.faint { "Give a range with its step, such as 5..50:5, or a list, such as 10,20." }
+            (library.declared.ranges(SWEEP_PREFIX))
+            h3 { "Search" }
+            (choice("search", "Method", optional(&[SearchMethod::Guided], "every combination")))
+            (field("budget", "Budget", InputKind::Integer).example("300").hint("The backtests of a guided search"))
+            (field("holdout", "Holdout", InputKind::Text).example("3mo").hint("Optional: an end that no member sees"))
+    h3 { "Ranking" }
+            (choice("rank", "Rank by", metric_choices()))
+            (field("filter", "Keep only", InputKind::Text).example("trades>=30,drawdown<20"))
+            (field("sample.size", "Sample", InputKind::Integer).hint("Optional: try only this many points"))
+            (field("walkForward.train", "Walk forward: train on", InputKind::Text).example("3mo").hint("Optional"))
+            (field("walkForward.test", "Then test on", InputKind::Text).example("1mo"))
+            (more_options(html! {
+                (field("vary", "Parameters to vary, as text", InputKind::Pairs)
+                    .example("Fast=5..50:5\nMode=Trend,Reverse")
+                    .hint("One on each line"))
+                (typed_parameters(SWEEP_PREFIX))
+                (unchecked())
+                (field("sample.seed", "Seed of the sample", InputKind::Integer)
+                    .example("0")
+                    .hint("The same seed picks the same points. It needs a sample"))
+                (field("seed", "Seed of the guided search", InputKind::Integer).example("0"))
+                (field("patience", "Patience", InputKind::Integer)
+                    .hint("A guided search stops after so many members without a new best"))
+                (field("keepReports", "Reports to keep", InputKind::Integer)
+                    .hint("Of the best members. Empty means all"))
+    (field("maxParallel", "Most backtests at once", InputKind::Integer).hint("Empty means no limit"))
+                (rare_backtest_options(SWEEP_PREFIX))
+                (common_options(SWEEP_PREFIX))
+            }))
+        }
 }
 
 /// Renders the fields of a run that takes its cBot and parameters from a member of a sweep.
@@ -140,6 +150,7 @@ pub fn member_run(accounts: Vec<Choice>) -> Markup {
     html! {
         (choice("account", "Account", accounts).required())
         (run_name())
+        (field("parameters", "Parameters to change", InputKind::Pairs).example("Lots=0.5").hint("One on each line"))
         (run_options())
         (more_options(html! { (restart_delay("restart.delay")) (node_labels("labels")) }))
     }
@@ -243,12 +254,22 @@ fn commission_units() -> impl Iterator<Item = Choice> {
 fn rare_backtest_options(prefix: &str) -> Markup {
     let name = |field| format!("{prefix}{field}");
     html! {
-        (field(&name("retries"), "Retries", InputKind::Integer)
-            .hint("After a lost node, a reboot or a timeout in cTrader. Empty means 0, or 2 in a sweep"))
-        (field(&name("timeLimit"), "Time limit", InputKind::Text)
-            .example("30m")
-            .hint("A backtest fails once it has run this long. Empty means no limit"))
-    }
+            (field(&name("commissionAuto"), "Charge the symbol's own commission", InputKind::Flag))
+            (field(&name("preciseConversion"), "Convert at historical exchange rates", InputKind::Flag))
+            (choice(&name("equityXAxis"), "cTrader's chart runs along", optional(EquityAxis::ALL, "cTrader's default")))
+            (choice(&name("monteCarlo.method"), "Monte Carlo test", optional(MonteCarloMethod::ALL, "none")))
+            (field(&name("monteCarlo.iterations"), "Its iterations", InputKind::Integer))
+            (field(&name("monteCarlo.seed"), "Its seed", InputKind::Integer))
+    (field(&name("retries"), "Retries", InputKind::Integer)
+                .hint("After a lost node, a reboot or a timeout in cTrader. Empty means 0, or 2 in a sweep"))
+            (field(&name("timeLimit"), "Time limit", InputKind::Text)
+                .example("30m")
+                .hint("A backtest fails once it has run this long. Empty means no limit"))
+        }
+}
+
+fn optional(values: &[impl std::fmt::Display], otherwise: &str) -> impl Iterator<Item = Choice> {
+    [Choice::new("", otherwise)].into_iter().chain(values.iter().map(Choice::plain))
 }
 
 fn run_options() -> Markup {

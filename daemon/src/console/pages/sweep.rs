@@ -1,22 +1,24 @@
-//! One sweep: its progress, its ranking, a heat map, and its walk forward.
+//! One sweep: its progress, its ranking, and a heat map.
 
 use axum::response::Response;
-use cfleet_api_types::{Member, MemberFilter, PageQuery, RankingQuery, Scope, State, Sweep, SweepState};
+use cfleet_api_types::{MemberFilter, PageQuery, RankingQuery, Scope, State, Sweep, SweepState};
 use cfleet_ctrader_cli::ParameterName;
 use cfleet_runtime::http::Path;
-use cfleet_sweep::Metric;
+use cfleet_sweep::{CellFigure, Metric};
 use cfleet_types::Kind;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::compare;
 use super::start_fields::metric_choices;
-use super::sweeps::{name, progress, status_badge};
+use super::sweep_findings::{analysis, verdict, walk_forward};
+use super::sweeps::{member_link, metric_of, name, point, progress, status_badge};
 use crate::console::chart;
 use crate::console::forms::{Choice, Form, InputKind, choice, field};
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Column, Tone, card, dash, empty, facts, joined, link, metric_name, metric_value, notice, or_dash,
+    Column, Initially, Tone, card, collapsible, empty, facts, joined, link, metric_name, notice, or_dash,
     second_line, table, text,
 };
 use crate::decide::access::Need;
@@ -30,12 +32,14 @@ const LARGEST_LIVE_MAP: u32 = 10_000;
 struct AxesQuery {
     across: Option<ParameterName>,
     down: Option<ParameterName>,
+    cell: Option<CellFigure>,
 }
 
-/// The two parameters that the heat map shows.
+/// The two parameters that the heat map shows, and what it shows of each cell.
 struct Axes {
     across: ParameterName,
     down: ParameterName,
+    cell: CellFigure,
 }
 
 impl Axes {
@@ -48,7 +52,7 @@ impl Axes {
         };
         let across = asked.across.or_else(|| largest_except(None))?;
         let down = asked.down.or_else(|| largest_except(Some(&across)))?;
-        Some(Self { across, down })
+        Some(Self { across, down, cell: asked.cell.unwrap_or(CellFigure::Median) })
     }
 }
 
@@ -66,29 +70,34 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         let map_refresh = if sweep.members.total > LARGEST_LIVE_MAP { Refresh::Final } else { refresh };
         let parameters = || sweep.vary.keys().map(Choice::plain);
         let body = html! {
-            (view.rendered_part("standing", refresh, summary(sweep)).await)
-            @if sweep.walk_forward.is_some() { (view.part("walk", refresh, walk_forward(&view, sweep)).await) }
-            (notice(Tone::Warn, query_error))
-            form.filter.card {
-                (choice("rank", "Rank by", metric_choices()).value(Some(rank)))
-                (field("filter", "Keep only", InputKind::Text)
-                    .value(Some(filter))
-                    .example("trades>=30,drawdown<20"))
-                @if let Some(axes) = &axes {
-                    @if sweep.vary.len() > 2 {
-                        (choice("across", "Map across", parameters()).value(Some(&axes.across)))
-                        (choice("down", "Map down", parameters()).value(Some(&axes.down)))
+                    // A verdict takes too long to be renewed every few seconds.
+                    (view.deferred_part("verdict", verdict(&view, sweep)).await)
+        (view.rendered_part("standing", refresh, summary(sweep)).await)
+                    @if sweep.walk_forward.is_some() { (view.part("walk", refresh, walk_forward(&view, sweep)).await) }
+                    (notice(Tone::Warn, query_error))
+                    form.filter.card {
+                        (choice("rank", "Rank by", metric_choices()).value(Some(rank)))
+                        (field("filter", "Keep only", InputKind::Text)
+                            .value(Some(filter))
+                            .example("trades>=30,drawdown<20"))
+                        @if let Some(axes) = &axes {
+                            @if sweep.vary.len() > 2 {
+                                (choice("across", "Map across", parameters()).value(Some(&axes.across)))
+                                (choice("down", "Map down", parameters()).value(Some(&axes.down)))
+                            }
+                        (choice("cell", "Map shows", CellFigure::ALL.iter().map(Choice::plain)).value(Some(axes.cell)))
+        }
+                        button { "Apply" }
                     }
-                }
-                button { "Apply" }
-            }
-            @if let Some(axes) = &axes {
-                (view.part("map", map_refresh, heat_map(&view, sweep, query, axes)).await)
-            }
-            (view.part("ranking", refresh, ranking(&view, sweep, query)).await)
-            (view.part("early", refresh, early_ends(&view, sweep)).await)
-            (view.part("failures", refresh, failures(&view, sweep)).await)
-        };
+                    @if let Some(axes) = &axes {
+                        (view.part("map", map_refresh, heat_map(&view, sweep, query, axes)).await)
+                    }
+                    (view.part("analysis", map_refresh, analysis(&view, sweep, query)).await)
+        (view.part("ranking", refresh, ranking(&view, sweep, query)).await)
+                    (view.part("early", refresh, early_ends(&view, sweep)).await)
+                    (view.part("failures", refresh, failures(&view, sweep)).await)
+                    (extension(&view, sweep))
+                };
         Ok(Content::new(format!("Sweep {}", name(sweep)), body)
             .with_actions(view.rendered_part("actions", refresh, actions(&view, sweep)).await))
     };
@@ -96,16 +105,27 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
 }
 
 async fn heat_map(view: &View, sweep: &Sweep, query: &RankingQuery, axes: &Axes) -> Result<Markup> {
-    let Axes { across, down } = axes;
+    let Axes { across, down, cell } = axes;
     let rank = query.rank.unwrap_or(sweep.rank);
-    let map = view.service.heat_map(&view.caller, sweep.id, query, [across, down]).await?;
-    let title = format!("Best {} by {across} and {down}", metric_name(rank).to_lowercase());
+    let map = view.service.heat_map(&view.caller, sweep.id, query, [across, down], *cell).await?;
+    let title = format!("{} by {across} and {down}: the {cell} of each cell", metric_name(rank));
     Ok(card(&title, chart::heat_map(&map, rank, across.as_str(), down.as_str())))
+}
+
+fn extension(view: &View, sweep: &Sweep) -> Markup {
+    let budget =
+        field("budget", "New budget", InputKind::Integer).required().hint("It includes what has been spent");
+    let form = Form::post(format!("/api/sweeps/{}/extend", sweep.id)).then("/sweeps/{id}");
+    html! {
+        @if sweep.guided.is_some() && view.caller.may(Kind::Backtest) && sweep.state != SweepState::Cancelled {
+            (collapsible("Search on", Initially::Closed, form.fields("Extend", html! { (budget) })))
+        }
+    }
 }
 
 fn actions(view: &View, sweep: &Sweep) -> Markup {
     let post_action = |action| Form::post(format!("/api/sweeps/{}/{action}", sweep.id));
-    let here = view.link_with(&[("cursor", ""), ("across", ""), ("down", "")]);
+    let here = view.link_with(&[("cursor", ""), ("across", ""), ("down", ""), ("cell", "")]);
     // The downloads have the ranking and the filter that the page shows.
     let query = here.split_once('?').map_or("", |(_, query)| query);
     html! {
@@ -140,23 +160,11 @@ fn summary(sweep: &Sweep) -> Markup {
                 ("cBot", Some(text(&sweep.cbot))),
                 ("Markets", Some(text(format!("{} · {}", joined(&sweep.symbols), joined(&sweep.periods))))),
                 ("Dates", Some(text(format!("{} to {}", sweep.from, sweep.to)))),
+                ("Holdout", sweep.holdout.map(|length| text(format!("The last {length}")))),
+                ("Search", sweep.search_in_words().map(text)),
             ]))
         }
     }
-}
-
-fn member_link(sweep: &Sweep, member: &Member) -> Markup {
-    link(format!("/sweeps/{}/members/{}", sweep.id, member.number), format!("#{}", member.number))
-}
-
-/// Renders a member's point in the grid: its symbol, its period and the parameters that vary.
-fn point(member: &Member) -> Markup {
-    let values = joined(member.parameters.iter().map(|(name, value)| format!("{name} {value}")));
-    html! { (member.symbol.as_str()) " " (member.period.as_str()) (second_line(Some(values))) }
-}
-
-fn metric_of(metric: Metric, member: Option<&Member>) -> Markup {
-    metric_value(metric, member.and_then(|member| metric.of(member.summary.as_ref()?)))
 }
 
 async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Markup> {
@@ -172,88 +180,55 @@ async fn ranking(view: &View, sweep: &Sweep, query: &RankingQuery) -> Result<Mar
     let has_one_market = sweep.symbols.len() * sweep.periods.len() <= 1;
     let ranked_by = |metric: Metric| view.link_with(&[("rank", metric.as_str()), ("cursor", "")]);
     let rows = html! {
-        @if page.items.is_empty() { (empty(if_empty)) }
-        @else {
-            div.scroll tabindex="0" {
-                table {
-                    thead {
-                        tr {
-                            th { "Member" }
-                            th.extra[has_one_market] { "Market" }
-                            @if is_walk_forward { th { "From" } }
-                            @for name in sweep.vary.keys() { th { (name.as_str()) } }
-                            @for metric in Metric::ALL {
-                                th.number aria-sort=[(*metric == rank).then_some(order)] {
-                                    (link(ranked_by(*metric), metric_name(*metric)))
+            @if page.items.is_empty() { (empty(if_empty)) }
+            @else {
+                div.scroll tabindex="0" {
+                    table {
+                        thead {
+                            tr {
+                                th { "Member" }
+                                th.extra[has_one_market] { "Market" }
+                                @if is_walk_forward { th { "From" } }
+                                @for name in sweep.vary.keys() { th { (name.as_str()) } }
+                                @for metric in rank.with_usual() {
+                                    th.number aria-sort=[(metric == rank).then_some(order)] {
+                                        (link(ranked_by(metric), metric_name(metric)))
+                                    }
                                 }
+                                th {}
                             }
-                            th {}
                         }
-                    }
-                    tbody {
-                        @for member in &page.items {
-                            tr.tight {
-                                td { (member_link(sweep, member)) }
-                                td.extra[has_one_market] {
-                                    (member.symbol.as_str())
-                                    " "
-                                    (member.period.as_str())
-                                }
-                                @if is_walk_forward { td { (text(member.from)) } }
-                                @for (_, value) in member.parameters.iter() { td { (value) } }
-                                @for metric in Metric::ALL { td.number { (metric_of(*metric, Some(member))) } }
-                                td {
-                                    (link(format!("/instances/{}", member.instance_id), "Chart"))
-                                    (second_line(member.warnings.first()))
+                        tbody {
+                            @for member in &page.items {
+                                tr.tight {
+                                    td { (member_link(sweep, member)) }
+                                    td.extra[has_one_market] {
+                                        (member.symbol.as_str())
+                                        " "
+                                        (member.period.as_str())
+                                    }
+                                    @if is_walk_forward { td { (text(member.from)) } }
+                                    @for (_, value) in member.parameters.iter() { td { (value) } }
+                                    @for metric in rank.with_usual() {
+                                        td.number { (metric_of(metric, Some(member))) }
+                                    }
+                                    td {
+                                        (link(format!("/instances/{}", member.instance_id), "Chart"))
+                                        (second_line(member.warnings.first()))
+                                    }
                                 }
                             }
                         }
                     }
                 }
             }
-        }
-        (view.next_page_link(page.next.as_deref()))
-    };
+            @if page.items.len() > 1 {
+                @let first = page.items.iter().take(5).map(|member| member.instance_id);
+                p.more { (link(compare::address(first), "Compare the first of these")) }
+            }
+    (view.next_page_link(page.next.as_deref()))
+        };
     Ok(card(if is_walk_forward { "Ranking of the trainings" } else { "Ranking" }, rows))
-}
-
-async fn walk_forward(view: &View, sweep: &Sweep) -> Result<Markup> {
-    let result = view.service.walk_forward(&view.caller, sweep.id).await?;
-    let columns = [
-        Column::text("Tested on"),
-        Column::text("Chosen"),
-        Column::text(""),
-        Column::number("Training profit"),
-        Column::number("Test profit"),
-        Column::number("Training drawdown"),
-        Column::number("Test drawdown"),
-    ];
-    let rows = table(columns, &result.folds, "", |fold| {
-        let training = fold.training.as_ref();
-        let test = fold.test.as_ref();
-        let dates = format!("{} to {}", fold.test_dates.from, fold.test_dates.to);
-        let early_end =
-            test.and_then(|test| test.ended_early.as_ref()).map(|cause| format!("Ended early: {cause}"));
-        [
-            test.map_or_else(
-                || text(&dates),
-                |test| link(format!("/instances/{}", test.instance_id), &dates),
-            ),
-            training.map_or_else(dash, |member| member_link(sweep, member)),
-            training.map_or_else(|| text(&fold.symbol), point),
-            metric_of(Metric::NetProfit, training),
-            html! { (metric_of(Metric::NetProfit, test)) (second_line(early_end)) },
-            metric_of(Metric::Drawdown, training),
-            metric_of(Metric::Drawdown, test),
-        ]
-    });
-    let efficiency = result.efficiency_percent.map(|percent| {
-        format!(
-            "Day for day, the tests made {percent}% of what their trainings did. \
-             Far below 100% is the mark of overfitting."
-        )
-    });
-    Ok(card("Walk forward", html! { (notice(Tone::Plain, efficiency)) (rows) }))
 }
 
 async fn failures(view: &View, sweep: &Sweep) -> Result<Markup> {

@@ -1,10 +1,10 @@
 //! The list of sweeps, and one member of a sweep.
 
 use axum::response::Response;
-use cfleet_api_types::{Sweep, SweepState};
+use cfleet_api_types::{Member, Sweep, SweepState};
 use cfleet_ctrader_cli::CbotSet;
 use cfleet_runtime::http::Path;
-use cfleet_sweep::MemberNumber;
+use cfleet_sweep::{MemberNumber, Metric};
 use cfleet_types::{HumanDuration, Kind};
 use maud::{Markup, html};
 
@@ -13,8 +13,8 @@ use crate::console::forms::Form;
 use crate::console::layout::{Content, Section};
 use crate::console::view::{Refresh, View};
 use crate::console::widgets::{
-    Column, Initially, Tone, ago, badge, card, collapsible, facts, joined, link, meter, notice, second_line,
-    short, table, text,
+    Column, Initially, Tone, ago, badge, card, collapsible, facts, joined, link, meter, metric_value, notice,
+    second_line, short, table, text,
 };
 
 pub async fn page(view: View) -> Response {
@@ -71,7 +71,8 @@ pub async fn member(view: View, Path((id, number)): Path<(String, MemberNumber)>
         let run = Form::create(format!("/api/sweeps/{}/members/{number}/run", sweep.id))
             .then("/instances/{id}")
             .confirming(format!("{} will trade on the account {{account}}. Start it?", sweep.cbot));
-        let values = facts(set.parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))));
+        let named = view.service.named_member_parameters(&view.caller, sweep.id, number).await?;
+        let values = facts(named.iter().map(|(name, value)| (name.as_str(), Some(text(value)))));
         let fields = start_fields::member_run(start::accounts(&view).await?);
         let body = html! {
             section.card { (facts(chart)) }
@@ -117,4 +118,18 @@ pub fn progress(sweep: &Sweep) -> Markup {
         .map(|seconds| format!(", about {} left", HumanDuration::roughly(seconds)))
         .unwrap_or_default();
     meter(done, total, format!("{done} of {total}{left}"))
+}
+
+pub fn member_link(sweep: &Sweep, member: &Member) -> Markup {
+    link(format!("/sweeps/{}/members/{}", sweep.id, member.number), format!("#{}", member.number))
+}
+
+/// Renders a member's point in the grid: its symbol, its period and the parameters that vary.
+pub fn point(member: &Member) -> Markup {
+    let values = joined(member.parameters.iter().map(|(name, value)| format!("{name} {value}")));
+    html! { (member.symbol.as_str()) " " (member.period.as_str()) (second_line(Some(values))) }
+}
+
+pub fn metric_of(metric: Metric, member: Option<&Member>) -> Markup {
+    metric_value(metric, member.and_then(|member| metric.of(member.summary.as_ref()?)))
 }

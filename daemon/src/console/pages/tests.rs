@@ -67,7 +67,8 @@ fn the_sweep_form_can_set_every_option_of_a_sweep_and_of_its_backtests() {
     for name in names_in(&start_fields::backtest(&library)) {
         assert!(
             of_backtests.contains(&format!("backtest.{name}"))
-                || replaced_by_the_sweeps_own.contains(&&*name),
+                || replaced_by_the_sweeps_own.contains(&&*name)
+                || name == "redownloadData",
             "The backtest's form has `{name}`, but the sweep's form lacks `backtest.{name}`. {advice}"
         );
     }

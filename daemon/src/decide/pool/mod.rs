@@ -36,6 +36,8 @@ pub struct PoolNode {
     pub problem: Option<String>,
     /// Whether it has a container whose results may not be stored yet.
     pub has_containers: bool,
+    /// Whether it has ever been given work.
+    pub has_worked: bool,
     pub is_evicting: bool,
     /// Whether it has the name of one of the pool's machines without belonging to the pool, so that it may have runs.
     pub is_outsider: bool,
@@ -173,6 +175,9 @@ impl PoolState {
         self.wanted = self.within(limits, working + demand.nodes);
         let lacking = self.wanted.saturating_sub(working + booting);
         let remaining = self.live_machines().count() as u32 - plan.terminate.len() as u32;
+        if remaining == 0 && plan.terminate.iter().any(|(name, _)| self.machines[name].has_joined) {
+            self.record_emptying(limits);
+        }
         let allowed =
             lacking.min(limits.max_nodes.saturating_sub(remaining)).min(self.growth_allowed(booting));
         if allowed > self.requested {

@@ -32,6 +32,9 @@ pub struct PoolState {
     boot_failures: u32,
     boot_problem: Option<String>,
     paused_until: DateTime<Utc>,
+    /// Whether a node has been given work since the pool was last empty, and how often in a row none has.
+    has_worked: bool,
+    idle_rounds: u32,
     /// How many passes in a row the provider has failed, and how the latest did.
     provider_failures: u32,
     provider_problem: Option<String>,
@@ -75,6 +78,15 @@ impl PoolState {
         failing
             .or(spent)
             .or(self.boot_problem.clone().filter(|_| self.wanted > 0 || self.observed_at < self.paused_until))
+    }
+
+    /// Says what the pool means for a backtest that waits, in words that any user may read.
+    pub fn prospect(&self, limits: &PoolLimits) -> Option<&'static str> {
+        match self.problem(limits) {
+            _ if self.is_spent(limits) => Some("has used up its node-hours until midnight UTC"),
+            Some(_) => Some("cannot grow; an admin sees why with `cfleet node pools`"),
+            None => (self.size() > self.joined()).then_some("is starting machines"),
+        }
     }
 
     /// Whether the provider should now be told again to wait for `empty_after` before it ends all machines.
@@ -130,8 +142,8 @@ impl PoolState {
     /// Returns how many machines may be asked for. After a failure, one must join before any other is tried.
     pub(super) fn growth_allowed(&self, booting: u32) -> u32 {
         match self.boot_failures {
-            0 => u32::MAX,
             _ if self.observed_at < self.paused_until => 0,
+            0 => u32::MAX,
             _ => 1u32.saturating_sub(booting),
         }
     }
@@ -148,6 +160,18 @@ impl PoolState {
         self.alerts
             .push(format!("{problem}. One machine is tried again in {}", HumanDuration::rounded(pause)));
         self.boot_problem = Some(problem);
+    }
+
+    /// Pauses the growth of a pool that has grown for nothing twice, as it does if its settings promise too much.
+    pub(super) fn record_emptying(&mut self, limits: &PoolLimits) {
+        self.idle_rounds =
+            if std::mem::take(&mut self.has_worked) { 0 } else { self.idle_rounds.saturating_add(1) };
+        if let Some(earlier) = self.idle_rounds.checked_sub(2) {
+            self.boot_failures = earlier;
+            let problem = "Its machines join and get no work; check that their memory, labels and images are as the \
+                           pool's settings say";
+            self.pause_growth(limits, problem.into());
+        }
     }
 
     /// Takes in the provider's machines and the pool's nodes, and counts the time since the last pass.
@@ -179,6 +203,7 @@ impl PoolState {
                 self.alerts.push(format!("The machine {name} is still listed after it was terminated"));
             }
             let Some(node) = nodes.iter().find(|node| node.name == *name) else { continue };
+            self.has_worked |= node.has_worked && machine.terminated_at.is_none();
             machine.evicted_at = node.is_evicting.then(|| machine.evicted_at.unwrap_or(now));
             if !machine.has_joined && !node.is_outsider && (node.takes_work() || node.is_busy()) {
                 machine.has_joined = true;

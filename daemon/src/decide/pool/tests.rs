@@ -95,6 +95,7 @@ impl World {
             has_containers,
             is_evicting: false,
             is_outsider: false,
+            has_worked: has_containers,
         };
         self.nodes = self.machines.iter().map(node).collect();
     }
@@ -183,6 +184,18 @@ fn a_machine_that_has_joined_outside_the_pool_is_drained_and_never_terminated_un
     world.nodes[0].has_containers = false;
     world.pass(1, 0);
     assert!(world.machines.is_empty());
+}
+
+#[test]
+fn a_pool_whose_machines_cannot_take_the_work_is_reported_and_grows_ever_more_rarely() {
+    let mut world = World::new(LIMITS);
+    for _ in 0..12 * 60 {
+        world.pass(1, u32::from(world.machines.is_empty()));
+        if world.nodes.len() != world.machines.len() {
+            world.join_all(false);
+        }
+    }
+    assert!(world.started <= 9 && world.state.alerts[0].contains("get no work"), "{:?}", world.state);
 }
 
 #[test]

@@ -1,9 +1,8 @@
-//! How far a sweep has come, and what its walk forward shows.
+//! How far a sweep has come.
 
 use std::time::Duration;
 
-use cfleet_api_types::{FoldResult, Member, MemberCounts, SweepState};
-use rust_decimal::Decimal;
+use cfleet_api_types::{MemberCounts, SweepState};
 
 /// Adds the members that are not instances yet to the counts of those that are.
 pub fn with_unqueued_members(mut counts: MemberCounts, planned: u32, state: SweepState) -> MemberCounts {
@@ -27,25 +26,6 @@ pub fn eta_seconds(counts: MemberCounts, ended: u32, elapsed: Duration) -> Optio
     let done = u128::from(2 * ended + counts.running);
     let left = u128::from(2 * counts.waiting + counts.running);
     Some((elapsed.as_millis() * left / done).div_ceil(1000) as u64)
-}
-
-/// Returns the tests' net profit a day as a percentage of the trainings', over the folds that have both results. It
-/// returns `None` unless those trainings made a profit.
-pub fn efficiency_percent(folds: &[FoldResult]) -> Option<Decimal> {
-    let profit_and_days = |member: &Option<Member>| {
-        let Member { summary, from, to, .. } = member.as_ref()?;
-        Some((summary.as_ref()?.net_profit, (to.whole_day()? - from.whole_day()?).num_days() + 1))
-    };
-    let (trainings, tests): (Vec<_>, Vec<_>) = folds
-        .iter()
-        .filter_map(|fold| profit_and_days(&fold.training).zip(profit_and_days(&fold.test)))
-        .unzip();
-    let per_day = |results: Vec<(Decimal, i64)>| {
-        let profit = results.iter().try_fold(Decimal::ZERO, |sum, (profit, _)| sum.checked_add(*profit))?;
-        profit.checked_div(results.iter().map(|(_, days)| days).sum::<i64>().into())
-    };
-    let trained = per_day(trainings).filter(|profit| *profit > Decimal::ZERO)?;
-    Some(per_day(tests)?.checked_div(trained)?.checked_mul(Decimal::ONE_HUNDRED)?.round_dp(1))
 }
 
 #[test]

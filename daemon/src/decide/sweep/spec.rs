@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
 
-use cfleet_api_types::{CbotDetails, MemberRun, NewInstance, NewSweep, ParameterSet};
+use cfleet_api_types::{CbotDetails, MemberRun, NewInstance, NewSweep, ParameterSet, SearchMethod};
 use cfleet_ctrader_cli::{DataMode, Job, Metadata, ParameterName, Parameters};
-use cfleet_sweep::{Axis, Dates, Filter, MemberNumber, Metric, Plan, Values, WalkForward, Window};
+use cfleet_sweep::{
+    Axis, CalendarLength, Dates, Filter, Guided, MemberNumber, Metric, Plan, Values, WalkForward, Window,
+};
 use cfleet_types::{Invalid, Kind, Name};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +30,9 @@ pub struct SweepSpec {
     /// The dates of the whole sweep, which the plan may have cut into windows.
     pub dates: Dates,
     pub walk_forward: Option<WalkForward>,
+    pub holdout: Option<CalendarLength>,
+    /// How many of the best members keep their reports. Without it, all do.
+    pub keep_reports: Option<u32>,
     pub rank: Metric,
     pub filter: Filter,
     #[serde(rename = "demand")]
@@ -53,6 +58,11 @@ pub fn complete_backtest(request: &NewSweep) -> Result<NewInstance, Invalid> {
     }
     if request.max_parallel == Some(0) {
         return Err(Invalid("maxParallel: must be 1 or more".into()));
+    }
+    if backtest.redownload_data == Some(true) {
+        return Err(Invalid(
+            "redownloadData: every member would download it again; use a single backtest".into(),
+        ));
     }
     let periods = if request.periods.is_empty() { backtest.period.as_slice() } else { &request.periods };
     Ok(NewInstance {
@@ -80,9 +90,13 @@ impl SweepSpec {
         let dates = Dates { from: options.from, to: options.to };
         let axes =
             request.vary.iter().map(|(name, values)| Axis { name: name.clone(), values: values.clone() });
-        let windows = match request.walk_forward {
-            Some(walk) => walk.windows(dates)?,
-            None => vec![Window { training: dates, test: None }],
+        let windows = match (request.walk_forward, request.holdout) {
+            (Some(_), Some(_)) => {
+                return Err(Invalid("holdout: a walk forward tests on unseen dates already".into()));
+            }
+            (Some(walk), None) => walk.windows(dates)?,
+            (None, Some(holdout)) => vec![Window::holding_out(dates, holdout)?],
+            (None, None) => vec![Window { training: dates, test: None }],
         };
         let plan = Plan {
             windows,
@@ -90,6 +104,9 @@ impl SweepSpec {
             periods: listed("periods", &request.periods, &job.period)?,
             axes: axes.collect(),
             sample: request.sample,
+            guided: guided(request)?,
+            present_candidates: None,
+            proposals: BTreeMap::new(),
         };
         plan.check()?;
         let lower = |name: &ParameterName| name.as_str().to_lowercase();
@@ -106,6 +123,8 @@ impl SweepSpec {
             plan,
             dates,
             walk_forward: request.walk_forward,
+            holdout: request.holdout,
+            keep_reports: request.keep_reports,
             rank: request.rank.unwrap_or(Metric::NetProfit),
             filter: request.filter.clone().unwrap_or_default(),
             requirements,
@@ -119,11 +138,21 @@ impl SweepSpec {
         })
     }
 
+    /// Whether a replica of release 0.1.0 would fail to read this, or would run it wrongly.
+    pub fn is_new_to_first_release(&self) -> bool {
+        self.plan.guided.is_some()
+            || self.keep_reports.is_some()
+            || !self.rank.is_in_first_release()
+            || self.filter.in_first_release() != self.filter
+            || self.job.backtest.as_ref().is_some_and(|options| !options.newer_flags().is_empty())
+    }
+
     pub fn needs_trade_scope(&self) -> bool {
         Spec { work: Work::Cbot(self.job.clone()), ..self.spec.clone() }.needs_trade_scope()
     }
 
-    /// Checks every name and value, spells the names as the cBot does, and returns the warnings.
+    /// Checks every name and value, spells the names of parameters and of enums' values as the cBot does, and
+    /// returns the warnings.
     ///
     /// `typed` are the fixed parameters that did not come from a file or a saved set.
     pub fn validate_parameters(
@@ -135,11 +164,18 @@ impl SweepSpec {
             self.job.parameters.remove(name);
             let declared = metadata.find(name)?;
             *name = declared.name.clone();
-            for value in values.representative() {
-                declared.check_value(&value)?;
-                if let Some(number) = declared.number_of(&value) {
-                    self.enum_numbers.entry(name.clone()).or_default().insert(value, number);
+            values.representative().iter().try_for_each(|value| declared.check_value(value))?;
+            // A range with more values than the enum has contains one that the enum lacks.
+            if !declared.choices.is_empty() {
+                let mut names = Vec::new();
+                for value in
+                    (0..values.count().min(declared.choices.len() as u64 + 1)).map(|index| values.get(index))
+                {
+                    declared.check_value(&value)?;
+                    names.push(declared.name_of(&value).unwrap_or(&value).to_owned());
                 }
+                *values = Values::List(names);
+                self.enum_numbers.insert(name.clone(), declared.choices.clone());
             }
             if let Values::List(list) = values {
                 distinct(name.as_str(), list.iter().map(|value| declared.meaning(value)))?;
@@ -193,8 +229,12 @@ impl SweepSpec {
 
     /// Returns the request that starts a member trading, with the very version of the cBot that was tested.
     pub fn run(&self, member: MemberNumber, run: MemberRun) -> Option<NewInstance> {
-        let set = self.parameter_set(member)?;
-        let MemberRun { account, name, on_node_loss, restart, labels } = run;
+        let mut set = self.parameter_set(member)?;
+        let MemberRun { account, name, on_node_loss, restart, labels, parameters } = run;
+        let changes = parameters.unwrap_or_default();
+        // The sweep has checked its own parameters, or was asked not to.
+        let unchecked = Some(changes.is_empty());
+        set.parameters.extend(changes);
         Some(NewInstance {
             name,
             on_node_loss,
@@ -209,10 +249,25 @@ impl SweepSpec {
             secret_parameters: Some(set.secret_parameters),
             full_access: Some(self.job.full_access),
             env: Some(self.spec.env.clone()),
-            // The sweep has checked the parameters, or was asked not to.
-            unchecked: Some(true),
+            unchecked,
             ..NewInstance::of_kind(Kind::Run)
         })
+    }
+}
+
+/// Returns the settings of the guided search, if the request asks for one.
+fn guided(NewSweep { search, budget, seed, patience, .. }: &NewSweep) -> Result<Option<Guided>, Invalid> {
+    match (search, budget) {
+        (Some(SearchMethod::Guided), &Some(budget)) => {
+            Ok(Some(Guided { budget, seed: seed.unwrap_or(0), patience: *patience }))
+        }
+        (Some(SearchMethod::Guided), None) => {
+            Err(Invalid("budget: is missing, and a guided search needs it".into()))
+        }
+        _ if budget.or(*seed).or(*patience).is_some() => {
+            Err(Invalid("search: `budget`, `seed` and `patience` are only for the search `guided`".into()))
+        }
+        _ => Ok(None),
     }
 }
 

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use self::money::{Positions, Profit};
-use self::start::{Backtest, Run, Sweep};
+use self::start::{Backtest, ExtendSweep, Run, Sweep};
 use crate::decide::access::Need;
 use crate::service::{Caller, Error, Result, Service};
 use crate::store::SweepCommand;
@@ -57,12 +57,14 @@ tools! {
     "inspect": Inspect, &[];
     "logs": Logs, &[];
     "rank": Rank, &[];
-    "cluster_status": ClusterStatus, &[];
+    "verdict": Verdict, &[];
+"cluster_status": ClusterStatus, &[];
     "pnl": Profit, &[];
     "positions": Positions, &[];
     "backtest": Backtest, &[Need::Scope(Scope::Backtest)];
     "sweep": Sweep, &[Need::Scope(Scope::Backtest)];
-    "run": Run, &[Need::Scope(Scope::Trade)];
+    "extend_sweep": ExtendSweep, &[Need::Scope(Scope::Backtest)];
+"run": Run, &[Need::Scope(Scope::Trade)];
     "stop": Stop, &[Need::Stop(Scope::Backtest), Need::Stop(Scope::Trade)];
 }
 
@@ -197,8 +199,33 @@ impl Rank {
         let ranking = service.ranking(caller, sweep.id, &query, &first_page(self.limit)).await?.items;
         let mut reply = json!({"state": sweep.state, "members": sweep.members, "ranking": ranking});
         if sweep.walk_forward.is_some() {
-            reply["walkForward"] = json!(service.walk_forward(caller, sweep.id).await?);
+            // The curves are long, and say little to a model.
+            let mut result = service.walk_forward(caller, sweep.id).await?;
+            result
+                .markets
+                .iter_mut()
+                .map(|market| &mut market.curve)
+                .chain([&mut result.curve])
+                .for_each(Vec::clear);
+            reply["walkForward"] = json!(result);
         }
+        Ok(reply)
+    }
+}
+
+/// Says whether a sweep's best member looks robust, doubtful or overfitted, with the evidence and the parameters that
+/// matter. Ask for it before you recommend a member.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Verdict {
+    sweep: SweepId,
+}
+
+impl Verdict {
+    async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let mut reply = json!(service.verdict(caller, self.sweep).await?);
+        reply["importance"] =
+            json!(service.analysis(caller, self.sweep, &RankingQuery::default()).await?.importance);
         Ok(reply)
     }
 }

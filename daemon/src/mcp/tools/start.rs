@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cfleet_api_types::{NewInstance, NewSweep, OnNodeLoss, RestartPolicy, WaitQuery};
-use cfleet_ctrader_cli::{CommissionType, DataMode, Moment, ParameterName, Parameters, Period, Symbol};
-use cfleet_sweep::{Filter, Metric, Sample, Values, WalkForward};
+use cfleet_api_types::{NewInstance, NewSweep, OnNodeLoss, RestartPolicy, SearchMethod, SweepId, WaitQuery};
+use cfleet_ctrader_cli::{
+    CommissionType, DataMode, EquityAxis, Moment, MonteCarlo, ParameterName, Parameters, Period, Symbol,
+};
+use cfleet_sweep::{CalendarLength, Filter, Metric, Sample, Values, WalkForward};
 use cfleet_types::{Blob, HumanDuration, Kind, Label, Name, WeeklyTimes, Zone};
 use rust_decimal::Decimal;
 use serde::Deserialize;
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::TIMEOUT;
-use crate::service::{Caller, Result, Service};
+use crate::service::{Caller, IdempotencyKey, Result, Service};
 
 /// Backtests a cBot, and waits up to 45 seconds for its summary. If it has not ended by then, `inspect` it.
 #[derive(Deserialize, ToSchema)]
@@ -68,6 +70,17 @@ pub struct Backtest {
     commission_type: Option<CommissionType>,
     /// The spread, in pips.
     spread: Option<Decimal>,
+    /// Charges the symbol's own commission, in place of `commission`.
+    commission_auto: Option<bool>,
+    /// Converts profits at historical exchange rates.
+    precise_conversion: Option<bool>,
+    /// Downloads the market data even if the node has it. A sweep cannot.
+    redownload_data: Option<bool>,
+    /// What the equity chart of cTrader's report runs along.
+    equity_x_axis: Option<EquityAxis>,
+    monte_carlo: Option<MonteCarlo>,
+    /// A text of your choice. Repeating the call with the same key and arguments starts nothing new.
+    idempotency_key: Option<IdempotencyKey>,
     /// How many times to try again after a lost node or a timeout in cTrader. The default is 0, or 2 in a sweep.
     retries: Option<u16>,
     /// The backtest fails once it has run this long, such as `30m`.
@@ -100,6 +113,11 @@ impl Backtest {
             commission: self.commission,
             commission_type: self.commission_type,
             spread: self.spread,
+            commission_auto: self.commission_auto,
+            precise_conversion: self.precise_conversion,
+            redownload_data: self.redownload_data,
+            equity_x_axis: self.equity_x_axis,
+            monte_carlo: self.monte_carlo,
             retries: self.retries,
             time_limit: self.time_limit,
             ..NewInstance::of_kind(Kind::Backtest)
@@ -107,13 +125,15 @@ impl Backtest {
     }
 
     pub async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        let id = service.submit(caller, self.request(), None).await?.id;
+        let key = self.idempotency_key.clone();
+        let id = service.submit(caller, self.request(), key).await?.id;
         let query = WaitQuery { wait: Some(TIMEOUT), while_state: None };
         Ok(json!(service.instance_after(caller, id, query).await?))
     }
 }
 
-/// Starts a sweep: one backtest for each point of a grid of parameters. Follow it with `rank`.
+/// Starts a sweep: one backtest for each point of a grid of parameters or, with the search `guided`, for the most
+/// promising points. Follow it with `rank`, and judge it with `verdict`.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Sweep {
@@ -131,6 +151,20 @@ pub struct Sweep {
     #[serde(default)]
     periods: Vec<Period>,
     sample: Option<Sample>,
+    /// With `guided`, each member is chosen by the results so far, and the grid may have any size.
+    search: Option<SearchMethod>,
+    /// How many members a guided search tries.
+    budget: Option<u32>,
+    /// The seed of a guided search.
+    seed: Option<u32>,
+    /// A guided search stops once this many members in a row have brought no new best.
+    patience: Option<u32>,
+    /// Keeps this much of the end of the dates from the search, and tests the best member on it.
+    holdout: Option<CalendarLength>,
+    /// Keeps cTrader's reports only for this many of the best members, and for failures.
+    keep_reports: Option<u32>,
+    /// A text of your choice. Repeating the call with the same key and arguments starts nothing new.
+    idempotency_key: Option<IdempotencyKey>,
     walk_forward: Option<WalkForward>,
     /// The metric to rank by. The default is `net-profit`.
     rank: Option<Metric>,
@@ -147,7 +181,14 @@ pub struct Sweep {
 
 impl Sweep {
     pub async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        let key = self.idempotency_key.or(self.backtest.idempotency_key.clone());
         let request = NewSweep {
+            search: self.search,
+            budget: self.budget,
+            seed: self.seed,
+            patience: self.patience,
+            holdout: self.holdout,
+            keep_reports: self.keep_reports,
             name: self.name,
             backtest: self.backtest.request(),
             symbols: self.symbols,
@@ -163,7 +204,22 @@ impl Sweep {
         if self.dry_run {
             return Ok(json!(service.check_sweep(caller, &request).await?));
         }
-        Ok(json!(service.add_sweep(caller, request, None).await?))
+        Ok(json!(service.add_sweep(caller, request, key).await?))
+    }
+}
+
+/// Gives a guided sweep more budget, and has it go on.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExtendSweep {
+    sweep: SweepId,
+    /// The new budget, which includes what has been spent.
+    budget: u32,
+}
+
+impl ExtendSweep {
+    pub async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
+        Ok(json!(service.extend_sweep(caller, self.sweep, self.budget).await?))
     }
 }
 
@@ -216,6 +272,8 @@ pub struct Run {
     group: Option<Name>,
     /// The label that the cBot gives its orders. Positions that have it are attributed to the run.
     trade_label: Option<Name>,
+    /// A text of your choice. Repeating the call with the same key and arguments starts nothing new.
+    idempotency_key: Option<IdempotencyKey>,
 }
 
 impl Run {
@@ -248,6 +306,7 @@ impl Run {
     }
 
     pub async fn call(self, service: &Service, caller: &Caller) -> Result<Value> {
-        Ok(json!(service.submit(caller, self.request(), None).await?))
+        let key = self.idempotency_key.clone();
+        Ok(json!(service.submit(caller, self.request(), key).await?))
     }
 }

@@ -27,7 +27,8 @@ const NOT_OFFERED: &[Omission] = &[
 
 #[test]
 fn the_tools_can_set_every_option_of_an_instance() {
-    let offered = &field_paths::<Backtest>() | &field_paths::<Run>();
+    let mut offered = &field_paths::<Backtest>() | &field_paths::<Run>();
+    offered.remove("idempotencyKey");
     assert_offers_every_field::<NewInstance>(
         &offered,
         NOT_OFFERED,
@@ -39,8 +40,8 @@ fn the_tools_can_set_every_option_of_an_instance() {
 #[test]
 fn the_sweep_tool_can_set_every_option_of_a_sweep() {
     let mut offered = field_paths::<Sweep>();
-    // A dry run is another route of the API, and not a field.
-    offered.retain(|path| path != "dryRun" && !path.starts_with("backtest."));
+    // A dry run is another route of the API and the key is a header, so neither is a field.
+    offered.retain(|path| path != "dryRun" && path != "idempotencyKey" && !path.starts_with("backtest."));
     assert_offers_every_field::<NewSweep>(
         &offered,
         &[Omission { fields: &["backtest"], reason: "It has the arguments of the tool `backtest`." }],

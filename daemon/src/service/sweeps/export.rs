@@ -1,7 +1,7 @@
 //! Writes a sweep's ranking as a file.
 
 use cfleet_api_types::Member;
-use cfleet_sweep::Axis;
+use cfleet_sweep::{Axis, Metric};
 use cfleet_types::escape_formula;
 use rust_decimal::Decimal;
 use serde::Serializer;
@@ -37,6 +37,10 @@ fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Me
         "winning trades",
         "deposit currency",
         "instance id",
+        "sharpe",
+        "sortino",
+        "return over drawdown",
+        "fitness",
     ];
     let names = axes.iter().map(|axis| axis.name.as_str());
     csv.write_record(
@@ -68,7 +72,9 @@ fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Me
             summary.winning_trades.map(Decimal::from),
         ];
         let figures = figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
-        let tail = [summary.currency.unwrap_or_default(), instance_id.to_string()];
+        let ratios = [Metric::Sharpe, Metric::Sortino, Metric::ReturnOverDrawdown, Metric::Fitness]
+            .map(|metric| metric.of(&summary).map(|ratio| ratio.to_string()).unwrap_or_default());
+        let tail = [summary.currency.unwrap_or_default(), instance_id.to_string()].into_iter().chain(ratios);
         csv.write_record(head.into_iter().chain(values).chain(figures).chain(tail).map(escape_formula))?;
     }
     Ok(csv.flush()?)

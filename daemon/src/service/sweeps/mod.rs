@@ -2,10 +2,12 @@
 
 mod export;
 mod results;
+mod verdict;
 
 use std::time::Duration;
 
-use cfleet_api_types::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState};
+use cfleet_api_types::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState, Versioned};
+use cfleet_sweep::Guided;
 use cfleet_types::{HumanDuration, Name};
 
 pub use self::export::ExportFormat;
@@ -41,6 +43,9 @@ impl Service {
         )
         .await?;
         self.check_quota(caller, 0).await?;
+        if sweep_spec.is_new_to_first_release() {
+            self.check_upgraded("An option of this sweep").await?;
+        }
         let name = request.name.as_ref().or(request.backtest.name.as_ref());
         self.store.add_sweep(id, caller.id(), name, request.max_parallel.map(i32::from), &sweep_spec).await?;
         self.sweep(caller, id).await
@@ -91,6 +96,32 @@ impl Service {
         self.sweep(caller, id).await
     }
 
+    /// Raises a guided sweep's budget to this total.
+    pub async fn extend_sweep(&self, caller: &Caller, id: SweepId, budget: u32) -> Result<Sweep> {
+        let sweep_spec = self.sweep_spec(caller, id).await?;
+        self.permit(caller, scope_to_start(&sweep_spec), format!("Extend the sweep {id} to {budget}"))
+            .await?;
+        let Sweep { state, guided, .. } = self.sweep(caller, id).await?;
+        let refusal = match guided {
+            None => "Only a guided sweep can be extended".into(),
+            Some(_) if state == SweepState::Cancelled => "The sweep is cancelled".into(),
+            Some(present) if budget < present.budget => {
+                format!("The sweep has a budget of {} already; give the new total", present.budget)
+            }
+            Some(present)
+                if budget > present.budget && u64::from(present.budget) >= sweep_spec.plan.grid() =>
+            {
+                "The sweep's budget covers its whole grid already".into()
+            }
+            Some(_) => {
+                self.check_quota(caller, 0).await?;
+                self.store.extend_sweep(id, sweep_spec.plan.candidates_for(budget)?).await?;
+                return self.sweep(caller, id).await;
+            }
+        };
+        Err(Error::Conflict(refusal))
+    }
+
     /// Checks a request, and returns its spec and its warnings. Whatever can be refused without the cBot's metadata
     /// is refused before that is waited for.
     async fn build_spec(&self, caller: &Caller, request: &NewSweep) -> Result<(SweepSpec, Vec<String>)> {
@@ -111,6 +142,7 @@ impl Service {
             warnings =
                 sweep_spec.validate_parameters(inspection.metadata.as_ref().ok_or_else(waiting)?, &typed)?;
         }
+        sweep_spec.filter.check(&sweep_spec.plan)?;
         Ok((sweep_spec, warnings))
     }
 
@@ -141,8 +173,14 @@ impl Service {
             } else {
                 None
             };
-            let SweepSpec { plan, dates, walk_forward, rank, filter, cbot, .. } = sweep.sweep_spec;
+            let SweepSpec { plan, dates, walk_forward, holdout, keep_reports, rank, filter, cbot, .. } =
+                sweep.sweep_spec;
+            let budget = plan.candidates().div_ceil(plan.windows.len() as u32);
             Sweep {
+                guided: plan.guided.map(|guided| Guided { budget, ..guided }),
+                has_converged: sweep.has_converged,
+                holdout,
+                keep_reports,
                 id: sweep.id,
                 name: sweep.name,
                 state: sweep.state,
@@ -165,7 +203,7 @@ impl Service {
                 ended_at: sweep.ended_at,
             }
         };
-        Ok(sweeps.into_iter().map(describe).collect())
+        Ok(Vec::from_iter(sweeps.into_iter().map(describe)).in_version(caller.version))
     }
 }
 

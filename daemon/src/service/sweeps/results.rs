@@ -1,17 +1,20 @@
 //! What a sweep has found, and putting a member to use.
 
+use std::collections::HashMap;
+
 use cfleet_api_types::{
     FoldResult, Instance, Member, MemberFilter, MemberRun, Page, PageQuery, ParameterSet, RankingQuery,
     SweepId, WalkForwardResult,
 };
-use cfleet_ctrader_cli::{ParameterName, Parameters};
+use cfleet_ctrader_cli::{ParameterName, Parameters, Returns};
 use cfleet_runtime::blocking;
-use cfleet_sweep::{Fold, HeatMap, MemberNumber, Plan};
+use cfleet_sweep::{Analysis, CellFigure, Fold, HeatMap, MemberNumber, Plan};
+use cfleet_types::InstanceId;
 
 use super::ExportFormat;
-use crate::decide::sweep::{SweepSpec, efficiency_percent};
+use crate::decide::sweep::{SweepSpec, walk_forward_result};
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
-use crate::store::{MemberRow, PageCursor, Ranking};
+use crate::store::{MemberRow, PageCursor};
 
 impl Service {
     /// Lists the members that reached the end of their dates and pass the filter, best first. A walk-forward sweep's
@@ -27,7 +30,8 @@ impl Service {
         let PageCursor { before, limit } = page_cursor(page)?;
         // A ranking has no stable key to page by, so its cursor is the number of members to skip.
         let skip = if page.cursor.is_some() { before.clamp(0, i32::MAX.into()) } else { 0 };
-        let mut rows = self.ranked(id, &sweep_spec, query, skip, limit as i64 + 1).await?;
+        let mut rows =
+            self.store.ranked_members(id, &sweep_spec.ranking(query)?, skip, limit as i64 + 1).await?;
         let next = (rows.len() > limit).then(|| (skip + limit as i64).to_string());
         rows.truncate(limit);
         Ok(Page { items: self.with_warnings(members(&sweep_spec.plan, rows)).await?, next })
@@ -42,7 +46,7 @@ impl Service {
         format: ExportFormat,
     ) -> Result<Vec<u8>> {
         let sweep_spec = self.sweep_spec(caller, id).await?;
-        let rows = self.ranked(id, &sweep_spec, query, 0, i64::MAX).await?;
+        let rows = self.store.ranked_members(id, &sweep_spec.ranking(query)?, 0, i64::MAX).await?;
         Ok(blocking(move || format.write(&sweep_spec.plan.axes, members(&sweep_spec.plan, rows))).await)
     }
 
@@ -53,14 +57,18 @@ impl Service {
         id: SweepId,
         query: &RankingQuery,
         axes: [&ParameterName; 2],
+        figure: CellFigure,
     ) -> Result<HeatMap> {
         let sweep_spec = self.sweep_spec(caller, id).await?;
-        let ranked = self
-            .store
-            .ranked_values(id, MemberNumber(sweep_spec.plan.candidates()), ranking_of(&sweep_spec, query))
-            .await?;
+        let ranked = self.store.ranked_values(id, &sweep_spec.ranking(query)?).await?;
         let axes = axes.map(Clone::clone);
-        Ok(blocking(move || HeatMap::of(&sweep_spec.plan, &axes, ranked)).await?)
+        Ok(blocking(move || HeatMap::of(&sweep_spec.plan, &axes, ranked, figure)).await?)
+    }
+
+    pub async fn analysis(&self, caller: &Caller, id: SweepId, query: &RankingQuery) -> Result<Analysis> {
+        let sweep_spec = self.sweep_spec(caller, id).await?;
+        let ranked = self.store.ranked_values(id, &sweep_spec.ranking(query)?).await?;
+        Ok(blocking(move || Analysis::of(&sweep_spec.plan, &ranked)).await)
     }
 
     pub async fn members(
@@ -77,17 +85,28 @@ impl Service {
 
     /// Returns each fold's winner on its training dates, beside its result on the test dates.
     pub async fn walk_forward(&self, caller: &Caller, id: SweepId) -> Result<WalkForwardResult> {
-        let SweepSpec { plan, rank, filter, .. } = &self.sweep_spec(caller, id).await?;
-        if !plan.walks_forward() {
+        let sweep_spec = self.sweep_spec(caller, id).await?;
+        if !sweep_spec.plan.walks_forward() {
             return Err(Error::NotFound("The sweep does not walk forward".into()));
         }
+        let (folds, returns) = self.fold_results(id, &sweep_spec).await?;
+        Ok(walk_forward_result(folds, &returns))
+    }
+
+    /// Returns each fold's result, and the returns of the tests.
+    pub(super) async fn fold_results(
+        &self,
+        id: SweepId,
+        sweep_spec: &SweepSpec,
+    ) -> Result<(Vec<FoldResult>, HashMap<InstanceId, Returns>)> {
+        let plan = &sweep_spec.plan;
         let folds = plan.folds();
         let winners: Vec<_> =
-            members(plan, self.store.winners(id, &folds, Ranking { by: *rank, filter }).await?).collect();
+            members(plan, self.store.winners(id, &folds, &sweep_spec.own_ranking()).await?).collect();
         let tests: Vec<_> = winners.iter().map(|winner| plan.test_of(winner.number)).collect();
         let tests: Vec<_> = members(plan, self.store.numbered_members(id, &tests).await?).collect();
-        let result = |Fold { window, symbol, period, candidates }: Fold| {
-            let training = winners.iter().find(|winner| candidates.contains(&winner.number));
+        let result = |fold @ Fold { window, symbol, period, .. }: Fold| {
+            let training = winners.iter().find(|winner| fold.has(winner.number));
             let test = training
                 .and_then(|winner| tests.iter().find(|test| test.number == plan.test_of(winner.number)));
             Some(FoldResult {
@@ -99,8 +118,9 @@ impl Service {
                 test: test.cloned(),
             })
         };
-        let folds: Vec<_> = folds.into_iter().filter_map(result).collect();
-        Ok(WalkForwardResult { efficiency_percent: efficiency_percent(&folds), folds })
+        let returns =
+            self.store.returns_of(&Vec::from_iter(tests.iter().map(|test| test.instance_id))).await?;
+        Ok((folds.into_iter().filter_map(result).collect(), returns))
     }
 
     pub async fn member_parameters(
@@ -111,6 +131,17 @@ impl Service {
     ) -> Result<ParameterSet> {
         let set = self.spec_with_member(caller, id, member).await?.parameter_set(member);
         set.map(ParameterSet::without_secrets).ok_or_else(|| Error::no_such("member", member))
+    }
+
+    /// Returns a member's parameters as people read them: without secrets, and with enums by name.
+    pub async fn named_member_parameters(
+        &self,
+        caller: &Caller,
+        id: SweepId,
+        member: MemberNumber,
+    ) -> Result<Parameters> {
+        let cbot = self.sweep_spec(caller, id).await?.cbot.id;
+        self.with_enum_names(cbot, self.member_parameters(caller, id, member).await?.parameters).await
     }
 
     /// Starts a live run with a member's parameters.
@@ -164,31 +195,9 @@ impl Service {
         }
         Ok(sweep_spec)
     }
-
-    async fn ranked(
-        &self,
-        id: SweepId,
-        sweep_spec: &SweepSpec,
-        query: &RankingQuery,
-        skip: i64,
-        take: i64,
-    ) -> Result<Vec<MemberRow>> {
-        let ranking = ranking_of(sweep_spec, query);
-        Ok(self
-            .store
-            .ranked_members(id, MemberNumber(sweep_spec.plan.candidates()), ranking, skip, take)
-            .await?)
-    }
 }
 
-fn ranking_of<'a>(sweep_spec: &'a SweepSpec, query: &'a RankingQuery) -> Ranking<'a> {
-    Ranking {
-        by: query.rank.unwrap_or(sweep_spec.rank),
-        filter: query.filter.as_ref().unwrap_or(&sweep_spec.filter),
-    }
-}
-
-fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
+pub(super) fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
     rows.into_iter().filter_map(|MemberRow { id, member, state, summary, ended_early, failure_reason }| {
         let point = plan.point(member)?;
         let mut parameters = Parameters::default();

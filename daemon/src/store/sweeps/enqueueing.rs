@@ -3,7 +3,7 @@
 //! A write that was decided from a [`SweepStatus`] names its revision, and does nothing if the sweep has changed since.
 
 use cfleet_api_types::{CbotDetails, SweepId};
-use cfleet_sweep::MemberNumber;
+use cfleet_sweep::{Coordinates, MemberNumber};
 use cfleet_types::{AttemptId, Fingerprint, InstanceId};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
@@ -16,11 +16,24 @@ use crate::store::database::{from_row, sql};
 use crate::store::queue::lane_of;
 use crate::store::{Result, Store};
 
-from_row!(SweepStatus { id, user_id, revision, state, candidates, fed, queued, unfinished, retry_before });
+from_row!(SweepStatus {
+    id,
+    user_id,
+    revision,
+    state,
+    candidates,
+    fed,
+    is_guided,
+    extended_after,
+    queued,
+    unfinished,
+    retry_before
+});
 
 /// What differs from one member's instance to the next, in the form that `enqueue_members.sql` reads.
 #[derive(Debug, Serialize)]
-struct NewMember {
+struct NewMember<'a> {
+    proposal: Option<(u32, &'a Coordinates)>,
     number: MemberNumber,
     market_data: Option<Fingerprint>,
     cbot: CbotDetails,
@@ -30,6 +43,32 @@ impl Store {
     /// Returns the status of each sweep that has not ended, or that still has an unfinished member.
     pub async fn sweep_statuses(&self) -> Result<Vec<SweepStatus>> {
         sql!(file "../sql/sweeps/read_statuses.sql").prepared().all(&self.db).await
+    }
+
+    /// Whether a running guided sweep has budget left. This is cheaper to ask than the statuses.
+    pub async fn is_any_sweep_searching(&self) -> Result<bool> {
+        sql!(
+            "select exists (
+                 select from sweeps
+                 where ended_at is null and is_guided and state = {SweepState::Running} and fed < candidates)"
+        )
+        .prepared()
+        .value(&self.db)
+        .await
+    }
+
+    /// Gives up the rest of a guided sweep's budget.
+    pub async fn record_convergence(&self, sweep: &SweepStatus) -> Result<()> {
+        sql!(
+            "update sweeps set candidates = fed, has_converged = true, revision = gen_random_uuid()
+             where id = @sweep and revision = @revision",
+            sweep = sweep.id,
+            revision = sweep.revision,
+        )
+        .execute(&self.db)
+        .await?;
+        self.signals.wake_queue();
+        Ok(())
     }
 
     /// Lets the members of a sweep run side by side once one of them has got past its login.
@@ -50,7 +89,12 @@ impl Store {
     ) -> Result<()> {
         let describe = |&number: &MemberNumber| {
             let cbot = sweep_spec.details(number)?;
-            Some(NewMember { number, market_data: market_data(&cbot), cbot })
+            Some(NewMember {
+                proposal: sweep_spec.plan.proposal(number),
+                number,
+                market_data: market_data(&cbot),
+                cbot,
+            })
         };
         let new_members = Vec::from_iter(members.iter().filter_map(describe));
         let SweepSpec { requirements, priority, policy, .. } = sweep_spec;

@@ -6,13 +6,16 @@ mod enqueueing;
 mod ranking;
 
 use cfleet_api_types::{MemberCounts, Page, SweepId, SweepState};
+use cfleet_sweep::{Coordinates, MemberNumber};
 use cfleet_types::{AttemptId, Name, UserId};
 use chrono::{DateTime, Utc};
+use postgres_types::Json;
 use tokio_postgres::Row;
 
-pub use self::ranking::{MemberRow, Ranking};
+pub use self::ranking::MemberRow;
 use super::database::{json, sql};
 use super::{PageCursor, Result, Store};
+use crate::decide::spec::Spec;
 use crate::decide::sweep::SweepSpec;
 
 /// A sweep, with the counts from which its progress is worked out.
@@ -24,6 +27,9 @@ pub struct StoredSweep {
     pub pause_reason: Option<String>,
     /// Whether a member has got past its login since `resumed_at`. Until one has, members run one at a time.
     pub has_logged_in: bool,
+    /// Whether a guided search has stopped short of its budget.
+    pub has_converged: bool,
+    /// Its spec, without any proposals.
     pub sweep_spec: SweepSpec,
     /// The counts of those members that have become instances.
     pub tally: MemberCounts,
@@ -69,16 +75,17 @@ impl Store {
         sweep_spec: &SweepSpec,
     ) -> Result<()> {
         sql!(
-            file "../sql/sweeps/add.sql" with [RECORD_CHANGE],
-            id,
-            user,
-            name,
-            max_parallel,
-            candidates = sweep_spec.plan.candidates().cast_signed(),
-            sealed_spec = self.keyring.seal_json(id.0, sweep_spec),
-            cbot = sweep_spec.cbot.id,
-            account = sweep_spec.cbot.account_id,
-        )
+                    file "../sql/sweeps/add.sql" with [RECORD_CHANGE],
+                    id,
+                    user,
+                    name,
+                    max_parallel,
+                    candidates = sweep_spec.plan.candidates().cast_signed(),
+                    is_guided = sweep_spec.plan.guided.is_some(),
+        sealed_spec = self.keyring.seal_json(id.0, sweep_spec),
+                    cbot = sweep_spec.cbot.id,
+                    account = sweep_spec.cbot.account_id,
+                )
         .execute(&self.db)
         .await?;
         self.signals.wake_queue();
@@ -119,16 +126,71 @@ impl Store {
         cursor.page_with(rows, |row| self.sweep_in(row))
     }
 
-    /// Returns the sweep's spec. If a user is given, the sweep must be theirs.
+    /// Returns the sweep's spec, with all proposals so far. If a user is given, the sweep must be theirs.
     pub async fn sweep_spec(&self, user: Option<UserId>, id: SweepId) -> Result<Option<SweepSpec>> {
-        let sealed: Option<Vec<u8>> = sql!(
-            "select sealed_blueprint from sweeps where id = @id and user_id = coalesce(@user, user_id)",
+        let Some(mut sweep_spec) = self.spec_without_proposals(user, id).await? else { return Ok(None) };
+        self.add_proposals(id, &mut sweep_spec, None).await?;
+        Ok(Some(sweep_spec))
+    }
+
+    /// Works out what one member is to run.
+    pub async fn member_spec(&self, id: SweepId, member: MemberNumber) -> Result<Option<Spec>> {
+        let Some(mut sweep_spec) = self.spec_without_proposals(None, id).await? else { return Ok(None) };
+        let candidate = sweep_spec.plan.candidate_of(member);
+        self.add_proposals(id, &mut sweep_spec, Some(candidate)).await?;
+        Ok(sweep_spec.spec(member))
+    }
+
+    async fn spec_without_proposals(&self, user: Option<UserId>, id: SweepId) -> Result<Option<SweepSpec>> {
+        let row = sql!(
+            "select id, sealed_blueprint, candidates from sweeps where id = @id and user_id = coalesce(@user, user_id)",
             id,
             user,
         )
-        .optional_value(&self.db)
+        .first(&self.db)
         .await?;
-        sealed.map(|sealed| self.keyring.open_json(id.0, &sealed)).transpose()
+        row.map(|row| self.spec_in(&row)).transpose()
+    }
+
+    async fn add_proposals(
+        &self,
+        id: SweepId,
+        sweep_spec: &mut SweepSpec,
+        only: Option<MemberNumber>,
+    ) -> Result<()> {
+        if sweep_spec.plan.guided.is_some() {
+            let rows: Vec<(MemberNumber, Json<Coordinates>)> = sql!(
+                "select member, coordinates from proposals where sweep_id = @id and (@only is null or member = @only)",
+                id,
+                only,
+            )
+            .all(&self.db)
+            .await?;
+            sweep_spec.plan.proposals = rows.into_iter().map(|(member, point)| (member, point.0)).collect();
+        }
+        Ok(())
+    }
+
+    fn spec_in(&self, row: &Row) -> Result<SweepSpec> {
+        let mut sweep_spec: SweepSpec =
+            self.keyring.open_json(row.try_get("id")?, row.try_get("sealed_blueprint")?)?;
+        sweep_spec.plan.present_candidates = row.try_get::<_, i32>("candidates")?.try_into().ok();
+        Ok(sweep_spec)
+    }
+
+    /// Raises the number of a guided sweep's candidates, and has it run again if it was paused or complete.
+    pub async fn extend_sweep(&self, id: SweepId, candidates: u32) -> Result<()> {
+        let statement = sql!(
+            "with changed as (
+                 update sweeps
+                 set candidates = @candidates, extended_after = fed, has_converged = false, {RESTART}, {ON_COMMAND}
+                 where id = @id and is_guided and candidates < @candidates and state <> {SweepState::Cancelled}
+                 returning *
+             ) {RECORD_CHANGE}" with [RESTART, ON_COMMAND, RECORD_CHANGE],
+            id,
+            candidates = candidates.cast_signed(),
+        );
+        self.execute_between_placements(statement).await
     }
 
     /// Applies the command. It does nothing to a sweep in a state that the command does not apply to.
@@ -184,7 +246,8 @@ impl Store {
             state: row.try_get("state")?,
             pause_reason: row.try_get("pause_reason")?,
             has_logged_in: row.try_get("has_logged_in")?,
-            sweep_spec: self.keyring.open_json(id.0, row.try_get("sealed_blueprint")?)?,
+            has_converged: row.try_get("has_converged")?,
+            sweep_spec: self.spec_in(row)?,
             tally: json(row, counts_column)?,
             resumed_at: row.try_get("resumed_at")?,
             ended_since_resumed: ended_since_resumed.try_into().unwrap_or(u32::MAX),

@@ -1,12 +1,13 @@
-//! A sweep's members, and their ranking by a metric. Each metric is a column that Postgres fills from the summary.
+//! A sweep's members, and their ranking by a metric.
 
 use cfleet_api_types::{MemberFilter, Page, State, SweepId};
 use cfleet_ctrader_cli::Summary;
-use cfleet_sweep::{Condition, Filter, Fold, MemberNumber, Metric};
+use cfleet_sweep::{Fold, MemberNumber, Metric, MetricCondition};
 use cfleet_types::InstanceId;
 use postgres_types::Json;
 use rust_decimal::Decimal;
 
+use crate::decide::sweep::Ranking;
 use crate::store::database::{FromRow, Statement, from_row, optional_json, sql};
 use crate::store::{PageCursor, Result, Store};
 
@@ -28,84 +29,107 @@ from_row!(MemberRow { id, member, state, failure_reason, ended_early } with |row
 /// The columns of a [`MemberRow`].
 const COLUMNS: &str = "id, member, state, summary, ended_early, failure_reason";
 
-/// The last condition of a query that ranks members, and its order. [`Ranking::fill_in`] replaces the `<markers>`.
+/// The last condition of a query that ranks members, and its order. [`fill_in`] replaces the `<markers>`.
 ///
 /// A tie goes to the lower number, so the order does not depend on when members ran.
 const RANKED: &str = "
-    state = {State::Completed} and ended_early is null <conditions>
+    member <= @last and (@admitted is null or member = any(@admitted))
+    and state = {State::Completed} and ended_early is null <conditions>
     order by <metric> <direction> nulls last, member";
 
-/// Which members are ranked, and by what.
-#[derive(Clone, Copy)]
-pub struct Ranking<'a> {
-    pub by: Metric,
-    pub filter: &'a Filter,
+/// Replaces the markers of [`RANKED`] in a statement's text.
+///
+/// Columns, operators and a direction cannot be parameters, so this text is built at run time. Only keywords and
+/// decimals go into it, and never a user's own text.
+fn fill_in(ranking: &Ranking, text: &str) -> String {
+    let condition = |MetricCondition { metric, comparison, bound }: &MetricCondition| {
+        format!(" and {} {comparison} ({bound})", expression_for(*metric))
+    };
+    text.replace("<metric>", expression_for(ranking.by))
+        .replace("<direction>", if ranking.by.is_less_better() { "asc" } else { "desc" })
+        .replace("<conditions>", &String::from_iter(ranking.conditions.iter().map(condition)))
 }
 
-impl Ranking<'_> {
-    /// Replaces the markers of [`RANKED`] in a statement's text.
-    ///
-    /// Columns, operators and a direction cannot be parameters, so this text is built at run time. Only keywords and
-    /// decimals go into it, and never a user's own text.
-    fn fill_in(self, text: &str) -> String {
-        let condition = |Condition { figure, comparison, bound }: &Condition| {
-            format!(" and {} {comparison} ({bound})", column_of(*figure))
-        };
-        let conditions = String::from_iter(self.filter.0.iter().map(condition));
-        let direction = if self.by.is_less_better() { "asc" } else { "desc" };
-        text.replace("<metric>", &column_of(self.by))
-            .replace("<direction>", direction)
-            .replace("<conditions>", &conditions)
+/// The first five are columns that Postgres fills from the summary. Adding more would rewrite the whole table.
+fn expression_for(metric: Metric) -> &'static str {
+    match metric {
+        Metric::NetProfit => "net_profit",
+        Metric::Roi => "roi",
+        Metric::Drawdown => "drawdown",
+        Metric::ProfitFactor => "profit_factor",
+        Metric::Trades => "trades",
+        Metric::Sharpe => "(summary->>'sharpe')::numeric",
+        Metric::Sortino => "(summary->>'sortino')::numeric",
+        Metric::ReturnOverDrawdown => "round(roi / nullif(drawdown, 0), 8)",
+        Metric::Fitness => "(summary->>'fitness')::numeric",
     }
-}
-
-fn column_of(metric: Metric) -> String {
-    metric.as_str().replace('-', "_")
 }
 
 impl Store {
     /// Runs a statement that contains [`RANKED`].
-    async fn ranked<T: FromRow>(&self, ranking: Ranking<'_>, statement: Statement<'_>) -> Result<Vec<T>> {
-        let text = ranking.fill_in(statement.text);
+    async fn ranked<T: FromRow>(&self, ranking: &Ranking, statement: Statement<'_>) -> Result<Vec<T>> {
+        let text = fill_in(ranking, statement.text);
         Statement { text: &text, ..statement }.all(&self.db).await
     }
 
-    /// Ranks as [`Self::ranked_members`] does, but returns every member, with only the value that it is ranked by.
+    /// Returns every ranked member that has the metric, the best first, with its value.
     pub async fn ranked_values(
         &self,
         sweep: SweepId,
-        last: MemberNumber,
-        ranking: Ranking<'_>,
+        ranking: &Ranking,
     ) -> Result<Vec<(MemberNumber, Decimal)>> {
         let statement = sql!(
-            "select member, <metric>::text as figure from instances
-             where sweep_id = @sweep and member <= @last and {RANKED}" with [RANKED],
+            "select member, <metric>::text as figure from instances where sweep_id = @sweep and {RANKED}" with [RANKED],
             sweep,
-            last,
+            last = ranking.last,
+            admitted = ranking.admitted,
         );
         let rows: Vec<(MemberNumber, Option<String>)> = self.ranked(ranking, statement).await?;
         Ok(rows.into_iter().filter_map(|(member, value)| Some((member, value?.parse().ok()?))).collect())
     }
 
-    /// Ranks the members with numbers up to `last`, the best first, and returns `take` of them after the first `skip`.
+    /// Ranks the members, the best first, and returns `take` of them after the first `skip`.
     pub async fn ranked_members(
         &self,
         sweep: SweepId,
-        last: MemberNumber,
-        ranking: Ranking<'_>,
+        ranking: &Ranking,
         skip: i64,
         take: i64,
     ) -> Result<Vec<MemberRow>> {
         let statement = sql!(
-            "select {COLUMNS} from instances
-             where sweep_id = @sweep and member <= @last and {RANKED}
+            "select {COLUMNS} from instances where sweep_id = @sweep and {RANKED}
              offset @skip limit @take" with [COLUMNS, RANKED],
             sweep,
-            last,
+            last = ranking.last,
+            admitted = ranking.admitted,
             skip,
             take,
         );
         self.ranked(ranking, statement).await
+    }
+
+    /// Deletes the reports of the candidates that reached the end of their dates, except those of the best `kept`.
+    /// Ranking and deleting are one statement, so a member that has just completed is never mistaken for a worse one.
+    pub async fn delete_lesser_reports(&self, sweep: SweepId, ranking: &Ranking, kept: u32) -> Result<()> {
+        let condition = sql!(
+            "name <> 'log' and attempt_id in (
+                 select a.id from attempts a join instances i on i.id = instance_id
+                 where sweep_id = @sweep and member <= @last and i.state = {State::Completed} and ended_early is null
+                   and i.id not in (select id from instances where sweep_id = @sweep and {RANKED} limit @kept))"
+                with [RANKED],
+            sweep,
+            last = ranking.last,
+            admitted = ranking.admitted,
+            kept = i64::from(kept),
+        );
+        self.delete_in_batches("outputs", Statement { text: &fill_in(ranking, condition.text), ..condition })
+            .await
+    }
+
+    pub async fn ended_members(&self, sweep: SweepId) -> Result<Vec<MemberRow>> {
+        sql!("select {COLUMNS} from instances where sweep_id = @sweep and ended_at is not null" with [COLUMNS], sweep)
+            .all(&self.db)
+            .await
     }
 
     /// Lists the members that have become instances, the highest number first.
@@ -147,16 +171,20 @@ impl Store {
         &self,
         sweep: SweepId,
         folds: &[Fold<'_>],
-        ranking: Ranking<'_>,
+        ranking: &Ranking,
     ) -> Result<Vec<MemberRow>> {
+        let numbers = |fold: &Fold| [fold.candidates.start().0, fold.candidates.end().0, fold.stride];
         let statement = sql!(
-            "select best.* from jsonb_array_elements(@candidate_ranges) fold, lateral (
+            "select best.* from jsonb_array_elements(@folds) fold, lateral (
                  select {COLUMNS} from instances
-                 where sweep_id = @sweep and member between (fold->>'start')::int and (fold->>'end')::int and {RANKED}
+                 where sweep_id = @sweep and member between (fold->>0)::int and (fold->>1)::int
+                   and (member - (fold->>0)::int) % (fold->>2)::int = 0 and {RANKED}
                  limit 1
              ) best" with [COLUMNS, RANKED],
             sweep,
-            candidate_ranges = Json(Vec::from_iter(folds.iter().map(|fold| &fold.candidates))),
+            last = ranking.last,
+            admitted = ranking.admitted,
+            folds = Json(Vec::from_iter(folds.iter().map(numbers))),
         );
         self.ranked(ranking, statement).await
     }

@@ -1,7 +1,7 @@
 //! A sweep from its creation until it is pruned.
 
 use cfleet_api_types::{Account, Cbot, CbotDetails, EventKind, Role, SweepId, SweepState};
-use cfleet_sweep::{Fold, MemberNumber, Metric};
+use cfleet_sweep::{Fold, MemberNumber};
 use cfleet_types::{AttemptId, UserId};
 use chrono::Utc;
 use serde_json::json;
@@ -12,7 +12,7 @@ use super::sample_data::{FIRST_PAGE, HOUR, add_account, add_cbot, add_user, from
 use crate::decide::definition::{Definition, Submission};
 use crate::decide::spec::{self, Work};
 use crate::decide::sweep::{SweepSpec, complete_backtest};
-use crate::store::{Ranking, SweepCommand};
+use crate::store::SweepCommand;
 
 /// Returns the spec of a sweep with three members.
 fn sweep_spec(cbot: &Cbot, account: &Account) -> SweepSpec {
@@ -74,19 +74,20 @@ async fn a_sweep_is_queued_once_controlled_ranked_ended_and_pruned() {
                  summary = jsonb_build_object('netProfit', member * 10, 'trades', member)",
         )
         .await;
-    let all = Ranking { by: Metric::NetProfit, filter: &Default::default() };
-    let figures = store.ranked_values(id, members[2], all).await.unwrap();
+    let all = &spec.own_ranking();
+    let figures = store.ranked_values(id, all).await.unwrap();
     assert_eq!(figures, [(members[1], 20.into()), (members[0], 10.into())]);
-    let filtered = Ranking { filter: &"trades<2".parse().unwrap(), ..all };
-    assert_eq!(store.ranked_values(id, members[2], filtered).await.unwrap(), [(members[0], 10.into())]);
+    let filtered = &spec.ranking(&from_json(json!({"filter": "trades<2,symbol!=USDJPY"}))).unwrap();
+    assert_eq!(store.ranked_values(id, filtered).await.unwrap(), [(members[0], 10.into())]);
     // These summaries have only the ranked fields, so they are removed before whole rows are read.
     observer.run("update instances set summary = null").await;
-    assert_eq!(store.ranked_members(id, members[2], all, 1, 5).await.unwrap()[0].member, members[1]);
+    assert_eq!(store.ranked_members(id, all, 1, 5).await.unwrap()[0].member, members[1]);
     let fold = Fold {
         window: spec.plan.windows[0],
         symbol: &spec.plan.symbols[0],
         period: &spec.plan.periods[0],
         candidates: members[1]..=members[2],
+        stride: 1,
     };
     assert_eq!(store.winners(id, &[fold], all).await.unwrap()[0].member, members[1]);
     assert_eq!(store.numbered_members(id, &members[..1]).await.unwrap().len(), 1);

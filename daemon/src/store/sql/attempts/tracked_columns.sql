@@ -3,6 +3,7 @@
 now(), a.id, instance_id, a.state, container, container_since, is_fenced, a.agent_id, node_id,
 is_unhealthy, started_at,
 i.kind, i.cbot is not null as is_cbot, i.sweep_id is not null as is_member, i.policy,
+'monteCarlo' = any(i.needs) as has_monte_carlo,
 a.number, unconfirmed, is_uncollected, save_at,
 n.capabilities || n.added_capabilities as capabilities,
 n.base_url, n.sealed_secret, n.certificate,

@@ -4,8 +4,8 @@
 with replaced as (
     delete from log_pieces where attempt_id = @attempt and @name = 'log' and end_offset <= @end
 )
-insert into outputs (attempt_id, name, start_offset, end_offset, content)
-values (@attempt, @name, @start, @end, @content)
+insert into outputs (attempt_id, name, start_offset, end_offset, content, lacks_returns)
+values (@attempt, @name, @start, @end, @content, false)
 on conflict (attempt_id, name) do update
 set start_offset = @start, end_offset = @end, content = @content, stored_at = now()
 -- Of two readings of one output, the one that reaches further is kept.

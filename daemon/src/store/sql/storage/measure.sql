@@ -15,5 +15,6 @@ select
         as input_bytes,
     (select coalesce(sum(length(content)), 0) from outputs join own_attempts on id = attempt_id)
         + (select coalesce(sum(length(content)), 0) from log_pieces join own_attempts on id = attempt_id)
+        + (select coalesce(sum(length(daily) + length(trades)), 0) from returns join own_attempts on id = attempt_id)
         as output_bytes,
     (select coalesce(sum(length(sealed_archive)), 0) from homes join own using (id)) as home_bytes

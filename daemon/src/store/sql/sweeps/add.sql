@@ -1,8 +1,8 @@
 -- Adds a sweep, and records that it is running.
 with changed as (
-    insert into sweeps (id, user_id, name, max_parallel, candidates, sealed_blueprint, cbot_id, account_id)
+    insert into sweeps (id, user_id, name, max_parallel, candidates, is_guided, sealed_blueprint, cbot_id, account_id)
     values (
-        @id, @user, @name, @max_parallel, @candidates, @sealed_spec,
+        @id, @user, @name, @max_parallel, @candidates, @is_guided, @sealed_spec,
         -- These locks make a deletion of the cBot or the account wait, and then see that the sweep uses it.
         (select id from cbots where id = @cbot for key share),
         (select id from accounts where id = @account for key share)

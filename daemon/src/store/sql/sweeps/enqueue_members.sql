@@ -6,6 +6,12 @@ with sweep as (
     -- Nothing is added if a user or another replica has changed the sweep since it was read.
     where id = @sweep and revision = @revision
     returning id, user_id
+), proposed as (
+    insert into proposals (sweep_id, member, search, coordinates)
+    select sweep.id, (member->>'number')::int, (member->'proposal'->>0)::int, member->'proposal'->1
+    from sweep, jsonb_array_elements(@members) member
+    where member->'proposal' <> 'null'
+    on conflict (sweep_id, member) do nothing
 ), added as (
     insert into instances (
         id, user_id, sweep_id,

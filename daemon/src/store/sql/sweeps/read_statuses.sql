@@ -7,7 +7,7 @@ with members as materialized (
     group by sweep_id
 )
 select
-    user_id, id, revision, state, candidates, fed,
+    user_id, id, revision, state, candidates, fed, is_guided, extended_after,
     coalesce(queued, 0)::int as queued,
     coalesce(count, 0)::int as unfinished,
     -- This is null once no member is left to retry.
