@@ -90,7 +90,9 @@ impl CbotCommand {
                             declared.kind.clone(),
                             cell(declared.min),
                             cell(declared.max),
-                            cell(joined(declared.choices.keys())),
+                            cell(joined(
+                                declared.choices.iter().map(|(name, number)| format!("{name} ({number})")),
+                            )),
                         ]
                     },
                 )

@@ -74,9 +74,7 @@ pub fn verdict(
     let parts = [
         Some(format!("{}. {}{findings}", verdict.rating.in_words(), verdict.reason)),
         leader_member.as_ref().map(|_| wide_table([header.collect()].into_iter().chain(rows))),
-        joined(shares)
-            .filter(|_| sweep.members.completed > 1)
-            .map(|all| format!("Share of the ranking that each explains: {all}.")),
+        joined(shares).map(|all| format!("Share of the ranking that each explains by itself: {all}.")),
     ];
     Vec::from_iter(parts.into_iter().flatten()).join("\n\n")
 }

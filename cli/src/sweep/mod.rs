@@ -141,6 +141,9 @@ enum Command {
         /// Change one of the member's parameters, such as Lots=0.5. Repeat the flag for more
         #[arg(long = "param", short, value_name = "NAME=VALUE", value_parser = pair::<ParameterName, String>)]
         parameters: Vec<(ParameterName, String)>,
+        /// Do not check the changed parameters against those that the cBot declares
+        #[arg(long, requires = "parameters")]
+        unchecked: bool,
         /// Use only nodes that have this label. Separate several labels with commas; a node needs them all
         #[arg(long = "label", value_name = "LABEL", value_delimiter = ',')]
         labels: Vec<Label>,
@@ -213,7 +216,7 @@ impl Command {
                 let route = route(&sweep.find(client).await?, &format!("/members/{member}/parameters"));
                 params::export(client.get(&route, &()).await?, output.as_deref())
             }
-            Self::Run { sweep, member, account, name, parameters, labels, flags, detach } => {
+            Self::Run { sweep, member, account, name, parameters, unchecked, labels, flags, detach } => {
                 // Real money is at stake, so a name that several sweeps have had is refused even if they have ended.
                 let sweep = sweep.find_among(client, |_| true).await?;
                 let route = route(&sweep, &format!("/members/{member}/run"));
@@ -222,8 +225,15 @@ impl Command {
                 let mut changes = Parameters::default();
                 changes.extend(parameters);
                 let parameters = Some(changes).filter(|changes| !changes.is_empty());
-                let run =
-                    MemberRun { parameters, account, name, on_node_loss, restart, labels: Some(labels) };
+                let run = MemberRun {
+                    parameters,
+                    unchecked: unchecked.then_some(true),
+                    account,
+                    name,
+                    on_node_loss,
+                    restart,
+                    labels: Some(labels),
+                };
                 let instance: Instance = client.create(&route, &run).await?;
                 crate::watch::wait_and_report(client, instance, Wait::unless(detach), out).await
             }

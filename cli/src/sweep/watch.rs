@@ -102,6 +102,7 @@ pub async fn show(client: &Client, sweep: &Sweep, out: Output) -> Result<()> {
         Some(results),
         sweep
             .holdout
+            .filter(|_| value["leaders"][0].is_object())
             .map(|_| format!("`cfleet sweep verdict {}` has the result on the holdout.", short(sweep.id))),
         describe::early_ends(sweep, &early),
         describe::failures(sweep, &failures),

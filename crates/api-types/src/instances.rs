@@ -303,8 +303,9 @@ pub struct Instance {
     pub priority: i32,
     /// The labels that its node must have.
     pub labels: Vec<Label>,
-    /// The values that its cBot is given, with `***` for each secret one. They are absent for a plain container, for
-    /// a member of a sweep, and if they are larger than 64 KiB.
+    /// The values that its cBot is given, with `***` for each secret one. Reading or listing instances gives enums by
+    /// name. They are absent for a plain container, for a member of a sweep in a list, and if they are larger than
+    /// 64 KiB.
     pub parameters: Option<Parameters>,
     /// The number of the run's present revision. It is absent for a backtest.
     pub revision: Option<RevisionNumber>,

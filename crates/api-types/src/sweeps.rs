@@ -182,6 +182,12 @@ pub struct Sweep {
     pub rank: Metric,
     /// The conditions that a member must meet to be ranked. It is empty if there are none.
     pub filter: Filter,
+    /// The true `rank`, in a reply of API version 1 that has another in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact_rank: Option<Metric>,
+    /// The true `filter`, in a reply of API version 1 that lacks some of its conditions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact_filter: Option<Filter>,
     /// When the sweep was submitted.
     pub created_at: DateTime<Utc>,
     /// When the last member of a completed or cancelled sweep ended. It is absent until then.
@@ -353,6 +359,9 @@ pub struct MemberRun {
     /// Values that replace the member's, such as those of the lots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters: Option<Parameters>,
+    /// Whether to leave out the check of those values against what the cBot declares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<bool>,
     /// The labels that a node must all have to be given the run.
     pub labels: Option<Vec<Label>>,
 }

@@ -81,7 +81,15 @@ impl Versioned for Profile {
 impl Versioned for Sweep {
     fn in_first_version(self) -> Self {
         let rank = if self.rank.is_in_first_release() { self.rank } else { cfleet_sweep::Metric::NetProfit };
-        Self { rank, filter: self.filter.in_first_release(), ..self }
+        let filter = self.filter.in_first_release();
+        let exact_filter = Some(self.filter).filter(|exact| *exact != filter);
+        Self {
+            rank,
+            filter,
+            exact_rank: Some(self.rank).filter(|exact| *exact != rank),
+            exact_filter,
+            ..self
+        }
     }
 }
 

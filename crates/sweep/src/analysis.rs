@@ -11,6 +11,7 @@ use crate::{Dimension, MemberNumber, Plan};
 
 /// The values of a number are put into at most this many groups, so that each has several members.
 const MAX_GROUPS: u64 = 8;
+const MIN_MEMBERS: usize = 12;
 
 /// What a sweep's ranking says about its search and its parameters.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -18,7 +19,8 @@ pub struct Analysis {
     /// Each member that was better than all before it, in the order of their numbers. A walk forward has none, since
     /// its members have different dates.
     pub records: Vec<Record>,
-    /// The parameters that vary, and the market if that does, the most important first.
+    /// The parameters that vary, and the market if that does, the most important first. It is empty unless at
+    /// least 12 members are ranked.
     pub importance: Vec<Importance>,
 }
 
@@ -68,7 +70,7 @@ impl Analysis {
         });
         let of_market =
             (plan.markets() > 1).then(|| importance("Symbol and period", &|position| position.market));
-        let mut importance = Vec::from_iter(of_axes.chain(of_market));
+        let mut importance = Vec::from_iter(of_axes.chain(of_market).filter(|_| placed.len() >= MIN_MEMBERS));
         importance.sort_by(|one, other| other.share.total_cmp(&one.share));
         Self { records, importance }
     }

@@ -161,6 +161,11 @@ impl Filter {
         })
     }
 
+    /// Whether a condition is about the symbol or the period.
+    pub fn is_about_markets(&self) -> bool {
+        self.on_points().any(|condition| matches!(condition.subject, Subject::Symbol | Subject::Period))
+    }
+
     /// Refuses a condition on a symbol, a period or a parameter that does not fit the plan.
     pub fn check(&self, plan: &Plan) -> Result<(), Invalid> {
         self.on_points()

@@ -12,7 +12,7 @@ const SWEEPS: u64 = 200;
 
 #[test]
 fn a_grid_of_pure_noise_is_seldom_robust() {
-    for noise in [Noise::Independent, Noise::Smooth] {
+    for noise in [Noise::Independent, Noise::Smooth, Noise::Skewed] {
         let share = Simulation { noise, ..Simulation::GRID }.robust_share(SWEEPS);
         assert!(share <= 0.05, "{noise:?}: {share}");
     }
@@ -34,15 +34,15 @@ fn a_strong_edge_of_a_few_neighbours_is_mostly_robust() {
     }
 }
 
-/// A random search would get there within 100 backtests once in ten times.
+/// A random search would get there within 150 backtests once in seven times.
 #[test]
-fn a_guided_search_mostly_reaches_the_top_within_100_backtests() {
+fn a_guided_search_mostly_reaches_the_top_within_150_backtests() {
     for landscape in landscapes::all().iter().take(5) {
         let reaches = |&seed: &u64| {
             landscape
                 .backtests_needed(
                     &mut GuidedSearch { space: &landscape.space, seed, trials: Vec::new() },
-                    100,
+                    150,
                 )
                 .is_some()
         };

@@ -19,7 +19,7 @@ pub enum Verdict {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BacktestResult {
-    pub summary: Summary,
+    pub summary: Box<Summary>,
     /// Why it did not reach the end of its dates.
     pub ended_early: Option<String>,
 }
@@ -60,7 +60,7 @@ pub enum Evidence<'a> {
     /// A cBot's run has the log of the cTrader CLI.
     CbotRun { log: &'a str },
     /// A cBot's backtest also has a report. The error completes the sentence "The report …".
-    CbotBacktest { log: &'a str, report: Result<Summary, String> },
+    CbotBacktest { log: &'a str, report: Result<Box<Summary>, String> },
 }
 
 impl<'a> Evidence<'a> {
@@ -139,7 +139,7 @@ fn judge_backtest(
     exit: &Exit,
     ending: Option<Ending>,
     log: &str,
-    report: Result<Summary, String>,
+    report: Result<Box<Summary>, String>,
 ) -> Verdict {
     let verdict = by_cause(exit).or((ending == Some(Ending::Signalled)).then_some(Verdict::Stopped));
     match (report, verdict) {

@@ -1,5 +1,6 @@
 //! Watching, stopping and starting instances.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
 use cfleet_api_types::{
@@ -37,10 +38,26 @@ impl Service {
         let filter = InstanceFilter { exact, ..filter.clone() };
         let Page { items, next } =
             self.store.instances(caller.id(), &filter, account, page_cursor(page)?).await?;
-        Ok(Page {
-            items: self.context.wait_reasons.explained(caller.id(), items).await?.in_version(caller.version),
-            next,
-        })
+        let mut items =
+            self.context.wait_reasons.explained(caller.id(), items).await?.in_version(caller.version);
+        self.name_enums(&mut items).await?;
+        Ok(Page { items, next })
+    }
+
+    /// Puts each enum's name in the place of its number in the instances' parameters.
+    async fn name_enums(&self, instances: &mut [Instance]) -> Result<()> {
+        let mut known = HashMap::new();
+        for Instance { cbot, parameters, .. } in instances {
+            let (Some(cbot), Some(parameters)) = (cbot, parameters) else { continue };
+            let metadata = match known.entry(cbot.id) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(self.store.metadata(cbot.id).await?),
+            };
+            if let Some(metadata) = metadata {
+                *parameters = metadata.with_enum_names(parameters);
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn instance(&self, caller: &Caller, id: InstanceId) -> Result<Instance> {
@@ -75,7 +92,13 @@ impl Service {
             }
             changes.wait(INSTANCE_POLL.min(deadline - Instant::now())).await;
         }
-        self.instance(caller, id).await
+        let mut instance = self.instance(caller, id).await?;
+        if let Some((sweep, member)) = instance.sweep_id.zip(instance.member) {
+            instance.parameters =
+                self.store.member_spec(sweep, member).await?.and_then(|spec| spec.masked_parameters());
+        }
+        self.name_enums(std::slice::from_mut(&mut instance)).await?;
+        Ok(instance)
     }
 
     /// Asks for the instance to be stopped, and returns without waiting for that.

@@ -15,6 +15,7 @@ use tokio_postgres::Row;
 use tokio_util::io::StreamReader;
 
 use super::database::{Database, from_row, sql};
+use super::replicas::HAS_FIRST_RELEASE;
 use super::{Result, Store};
 
 /// How much of a stored output is read at a time, and so how much memory a slow reader costs.
@@ -92,7 +93,7 @@ impl Store {
     pub async fn save_output(&self, attempt: AttemptId, name: OutputName, output: &Output) -> Result<()> {
         let db = self.db.for_bytes(output.gzipped.len());
         sql!(
-            file "sql/outputs/save_output.sql",
+            file "sql/outputs/save_output.sql" with [HAS_FIRST_RELEASE],
             attempt,
             name = name.as_str(),
             start = as_bigint(output.span.start),

@@ -72,7 +72,9 @@ async fn end(store: &Store, sweep: &SweepStatus) -> Result<()> {
 pub async fn delete_lesser_reports(store: &Store, sweep: SweepId) -> Result<()> {
     match store.sweep_spec(None, sweep).await? {
         Some(sweep_spec @ SweepSpec { keep_reports: Some(kept), .. }) => {
-            store.delete_lesser_reports(sweep, &sweep_spec.own_ranking(), kept).await
+            store
+                .delete_lesser_reports(sweep, &sweep_spec.plan.folds(), &sweep_spec.own_ranking(), kept)
+                .await
         }
         _ => Ok(()),
     }

@@ -49,6 +49,8 @@ async fn propose(store: &Store, sweep: &SweepStatus, numbers: RangeInclusive<u32
     });
     match proposed.await {
         Some((sweep_spec, members)) => store.enqueue_members(sweep, &sweep_spec, &members).await,
+        // A member that has yet to end may still improve on the best.
+        None if sweep.unfinished > 0 => Ok(()),
         None => store.record_convergence(sweep).await,
     }
 }

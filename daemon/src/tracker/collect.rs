@@ -82,7 +82,7 @@ impl Step<'_> {
                 let read =
                     Summary::read(GzDecoder::new(&report.gzipped[..]), log).map_err(|invalid| invalid.0)?;
                 returns = read.1;
-                Ok(read.0)
+                Ok(Box::new(read.0))
             };
             let (evidence, crashes) = match kind {
                 _ if !is_cbot => (Evidence::Plain { log }, None),

@@ -92,6 +92,28 @@ async fn a_search_stops_when_it_no_longer_improves_and_goes_on_with_more_budget(
 }
 
 #[tokio::test]
+async fn each_markets_best_report_is_kept_and_a_holdout_that_ends_early_or_is_tried_again_is_named() {
+    let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
+    let sweep = format!(
+        "{SWEEP} --to 2025-06-30 --symbol EURUSD,GBPUSD -p Fast=4,8 --holdout 1mo --keep-reports 1 --name kept --json"
+    );
+    let route = format!("/api/sweeps/{}", text(&cfleet(rig, &sweep, "").await.json()["id"]));
+    assert_eq!(rig.postgres.query("select count(*) from outputs where name = 'report.json'").await, "4");
+
+    // The leader's test is made to have ended early, and the other market's test to be of the leader's rival.
+    let leader = api.get(&format!("{route}/verdict")).await.ok()["leader"].as_u64().unwrap();
+    let (test, rival) = (leader + 4, ((leader - 1) ^ 1) + 5);
+    let change = format!(
+        "update instances set member = {rival} where member > 4 and member <> {test};
+         update instances set ended_early = 'a stop-out' where member = {test}"
+    );
+    rig.postgres.query(&change).await;
+    let verdict = cfleet(rig, "sweep verdict kept", "").await.ok();
+    assert!(!verdict.starts_with("Robust") && verdict.contains("ended early: a stop-out"), "{verdict}");
+    assert!(verdict.contains("tried with 2 leaders"), "{verdict}");
+}
+
+#[tokio::test]
 async fn a_guided_walk_forward_searches_each_window_and_symbol_and_stitches_their_tests() {
     let SingleNode { rig, .. } = &logged_in(&[], &[]).await;
     let sweep = format!(

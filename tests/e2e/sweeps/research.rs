@@ -127,6 +127,8 @@ async fn members_are_ranked_by_ratios_filtered_by_their_points_compared_and_run_
     );
     let run = cfleet(rig, "sweep run grid 8 --account 123 -p lots=0.5 --json", "").await.json();
     assert_eq!((&run["parameters"]["Lots"], &run["parameters"]["Fast"]), (&json!("0.5"), &json!("10")));
+    let shown = cfleet(rig, &format!("show {} --json", text(&run["id"])), "").await.json();
+    assert_eq!(shown["parameters"]["Mode"], "Reverse");
 
     // This leaves the members as release 0.1.0 stores them.
     let before = rank("--rank sharpe").await;
@@ -167,13 +169,15 @@ async fn a_verdict_reads_ten_thousand_members_of_five_years_and_counts_those_wit
     until_ended(api, &route).await;
     let made_up = "
         delete from instances where sweep_id is not null;
-        insert into instances (id, user_id, sweep_id, member, kind, image, needs, policy, lane, state, ended_at, summary)
+        insert into instances (id, user_id, sweep_id, member, kind, image, needs, policy, lane, state, ended_at,
+                               summary)
         select gen_random_uuid(), i.user_id, s.id, n, kind, image, needs, policy, lane, 'completed', now(),
                jsonb_build_object('netProfit', n)
         from instances i, sweeps s, generate_series(1, 10000) n;
-        insert into attempts (id, instance_id, number, node_id, is_fenced, state, container, check_at, ended_at)
-        select i.id, i.id, 1, n.id, false, 'completed', 'removed', now(), now() from instances i, nodes n
-        where member > 7;
+        insert into attempts (id, instance_id, number, node_id, is_fenced, state, container, check_at, ended_at,
+                              reserved_mib, is_run)
+        select i.id, i.id, 1, n.id, false, 'completed', 'removed', now(), now(), 0, false
+        from instances i, nodes n where member > 7;
         insert into returns
         select a.id, '2020-01-01', bytes, substr(bytes, 1, 200) from attempts a, lateral (
             select decode('bd37 8634', 'hex') || string_agg(sha512((a.id::text || n)::bytea), '') as bytes

@@ -16,7 +16,7 @@ use self::sweeps::{Noise, Simulation};
 
 const SEEDS: u64 = 100;
 const MOST_BACKTESTS: usize = 300;
-const SWEEPS: u64 = 400;
+const SWEEPS: u64 = 200;
 
 struct Optuna(ChildStdin, BufReader<ChildStdout>);
 
@@ -94,20 +94,17 @@ fn verdicts() {
         let shares = simulations.iter().map(|one| format!("{:.1}%", 100.0 * one.robust_share(SWEEPS)));
         println!("| {label} | {} |", Vec::from_iter(shares).join(" | "));
     };
-    println!("\n| Without an edge | Independent | Smooth | Additive |\n|---|---|---|---|");
+    println!("\n| Without an edge | Independent | Smooth | Additive | Skewed |\n|---|---|---|---|---|");
     let guided = |parameters| Simulation { parameters, budget: Some(120), ..Simulation::GRID };
     for (label, simulation) in [
         ("Grid of 100", Simulation::GRID),
         ("Grid of 100, half a year", Simulation { days: 183, ..Simulation::GRID }),
         ("Guided, 120 members in 4 parameters", guided(4)),
-        (
-            "Guided, 120 members in 12 parameters, with a holdout",
-            Simulation { holdout_days: 91, ..guided(12) },
-        ),
+        ("Guided, 120 members in 8 parameters, with a holdout", Simulation { holdout_days: 91, ..guided(8) }),
     ] {
         row(
             label.into(),
-            &[Noise::Independent, Noise::Smooth, Noise::Additive]
+            &[Noise::Independent, Noise::Smooth, Noise::Additive, Noise::Skewed]
                 .map(|noise| Simulation { noise, ..simulation }),
         );
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cfleet_ctrader_cli::{DAYS_A_YEAR, Returns};
-use cfleet_sweep::{Coordinates, MemberNumber, Outcome, Outcomes, Plan, Rating, Trials, Verdict};
+use cfleet_sweep::{Coordinates, MemberNumber, Outcome, Outcomes, Plan, Rating, Trials, Unseen, Verdict};
 use chrono::{Days, NaiveDate};
 use fastrand::Rng;
 use serde_json::json;
@@ -22,6 +22,8 @@ pub enum Noise {
     Smooth,
     /// Each value of each parameter brings its own, which lets a guided search pile luck upon luck.
     Additive,
+    /// Each member has its own, with a small gain on most days and a large loss on one day in 60.
+    Skewed,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -52,8 +54,10 @@ impl Simulation {
     }
 
     fn plan(self, seed: u64, first_day: NaiveDate) -> Plan {
-        let dates = |start: usize, days: usize| let [from, to] = [start, start + days - 1].map(|day| first_day + Days::new(day as u64));
-            json!({"from": from, "to": to});
+        let dates = |start: usize, days: usize| {
+            let [from, to] = [start, start + days - 1].map(|day| first_day + Days::new(day as u64));
+            json!({"from": from, "to": to})
+        };
         let test = (self.holdout_days > 0).then(|| dates(self.days, self.holdout_days));
         let axes = (0..self.parameters).map(|index| json!({"name": format!("P{index}"), "values": "0..9"}));
         let plan = json!({
@@ -73,7 +77,7 @@ impl Simulation {
             if is_stormy { 1.6_f64.sqrt() } else { 0.4_f64.sqrt() }
         }));
         let count = match self.noise {
-            Noise::Independent => 0,
+            Noise::Independent | Noise::Skewed => 0,
             Noise::Smooth => 32,
             Noise::Additive => 10 * self.parameters,
         };
@@ -92,7 +96,10 @@ impl Simulation {
             let own_weight = if count == 0 { 1.0 } else { 0.5_f64 };
             let mut own =
                 Rng::with_seed(point.iter().fold(seed + 1, |seed, at| seed.wrapping_mul(1009) + at));
-            let mut luck = Vec::from_iter((0..days).map(|_| own_weight * shock(&mut own)));
+            let mut luck = Vec::from_iter((0..days).map(|_| match self.noise {
+                Noise::Skewed => (if own.u32(..60) == 0 { -59.0 } else { 1.0 }) / 59_f64.sqrt(),
+                _ => own_weight * shock(&mut own),
+            }));
             let mut variance = own_weight.powi(2);
             for (index, (shocks, wave)) in sources.iter().enumerate() {
                 let weight = weight(index, wave);
@@ -139,9 +146,8 @@ impl Simulation {
         profits.sort_by(|one, other| other.0.total_cmp(&one.0));
         let ranked = Vec::from_iter(profits.into_iter().map(|(_, number)| number));
         let daily = market(&plan.proposals[&ranked[0]]);
-        let returns =
-            |daily: &[f64]| Returns { first_day, daily: daily.to_vec(), trades: daily[..40].to_vec() };
-        let holdout = (self.holdout_days > 0).then(|| returns(&daily[self.days..]));
-        Verdict::of(&plan, &trials, &ranked, &returns(&daily[..self.days]), holdout.as_ref())
+        let returns = |daily: &[f64]| Returns { first_day, daily: daily.to_vec(), trades: daily.to_vec() };
+        let holdout = (self.holdout_days > 0).then(|| Unseen::of(&returns(&daily[self.days..]), 1));
+        Verdict::of(&plan, &trials, &ranked, &returns(&daily[..self.days]), holdout)
     }
 }

@@ -27,6 +27,8 @@ pub struct Evidence {
     pub days: usize,
     /// The number of the leader's trades, or of all tests' trades in a walk forward.
     pub trades: usize,
+    /// How many of those trades lost.
+    pub losing_trades: usize,
     /// The leader's return on the dates of the search, in percent.
     pub return_percent: Option<f64>,
     /// The leader's Sharpe ratio on those dates.
@@ -82,24 +84,35 @@ pub struct Unseen {
     pub days: usize,
     /// The number of trades on them.
     pub trades: usize,
+    /// How many of those lost.
+    pub losing_trades: usize,
+    /// How many leaders have been tested on those days. There are several if the sweep went on after a test.
+    pub looks: usize,
     /// The return on them, in percent.
     pub return_percent: f64,
     /// The Sharpe ratio on them.
     pub sharpe: Option<f64>,
-    /// The chance of doing as well there without an edge.
+    /// The chance that one of those leaders does as well there without an edge.
     pub chance_of_luck: f64,
 }
 
 impl Unseen {
-    pub(super) fn of(returns: &Returns) -> Self {
+    /// Sums up the returns of the last of so many `looks` at these days.
+    pub fn of(returns: &Returns, looks: usize) -> Self {
         Self {
+            looks,
+            losing_trades: losing_trades(returns),
             days: returns.daily.len(),
             trades: returns.trades.len(),
             return_percent: 100.0 * compounded(returns.daily.iter().copied()),
             sharpe: returns.sharpe(),
-            chance_of_luck: chance_for_one(&returns.daily),
+            chance_of_luck: (chance_for_one(&returns.daily) * looks as f64).min(1.0),
         }
     }
+}
+
+fn losing_trades(returns: &Returns) -> usize {
+    returns.trades.iter().filter(|profit| **profit < 0.0).count()
 }
 
 impl DrawdownRange {
@@ -162,6 +175,7 @@ impl Evidence {
             independent_trials: Some(trials.independent_count()),
             days,
             trades: returns.trades.len(),
+            losing_trades: losing_trades(returns),
             return_percent: Some(100.0 * compounded(daily)),
             sharpe: returns.sharpe(),
             chance_of_luck: Some(chance_of_luck),

@@ -45,13 +45,22 @@ fn scaled_blocks(daily: &[f64]) -> impl Iterator<Item = f32> {
     blocks.into_iter().map(move |block| (block / length) as f32)
 }
 
+/// Lowers a t statistic for returns that are skewed towards losses. With rare large losses, a lucky stretch hides
+/// its own risk as well, and so looks more certain than it is. This is the transformation of Hall (1992).
+fn allowing_for_skew(t: f64, daily: &[f64]) -> f64 {
+    let skew = Moments::of(daily).map_or(0.0, |moments| moments.skewness.min(0.0) / moments.periods.sqrt());
+    t + skew * t.powi(2) / 3.0 + skew.powi(2) * t.powi(3) / 27.0 + skew / 6.0
+}
+
 /// Returns the chance that one strategy without an edge, which was not picked from many, does this well.
 pub fn chance_for_one(daily: &[f64]) -> f64 {
     let blocks = blocks(daily);
     let count = blocks.len() as f64;
     let t = (&blocks).mean() / (&blocks).std_dev() * count.sqrt();
     match StudentsT::new(0.0, 1.0, count - 1.0) {
-        Ok(distribution) if t.is_finite() && count >= 4.0 => distribution.sf(t),
+        Ok(distribution) if t.is_finite() && count >= 4.0 => {
+            distribution.sf(allowing_for_skew(t, daily).min(t))
+        }
         _ => 1.0,
     }
 }
@@ -97,6 +106,7 @@ impl Trials {
     /// Returns the chance that the luckiest of these members, if none had an edge, would do as well as the leader.
     pub(super) fn chance_of_luck(&self, leader: &[f64]) -> f64 {
         let strength: f32 = scaled_blocks(leader).sum();
+        let strength = strength.min(allowing_for_skew(strength.into(), leader) as f32);
         let as_good = self.luckiest.iter().filter(|highest| **highest >= strength - 1e-4).count();
         (1 + as_good) as f64 / (1 + HISTORIES) as f64
     }

@@ -22,7 +22,8 @@ impl Evidence {
         });
         let luck = self.chance_of_luck.map(|chance| {
             format!(
-                "The chance that these {trials} backtests find as good a leader by luck alone is {}.",
+                "The chance that a search like this one of {trials} backtests finds as good a leader by luck alone \
+                 is {}.",
                 percent(chance)
             )
         });
@@ -55,6 +56,11 @@ impl Evidence {
                 percent(*chance_of_luck)
             )
         });
+        let looks = self.unseen.as_ref().map(|unseen| unseen.looks).filter(|looks| *looks > 1).map(|looks| {
+            format!(
+                "The holdout has now been tried with {looks} leaders, and its chance of luck allows for that."
+            )
+        });
         let drawdowns = self.drawdowns.as_ref().map(|range| {
             let DrawdownRange { low_percent, median_percent, high_percent, chance_of_loss } = range;
             format!(
@@ -63,7 +69,7 @@ impl Evidence {
                 percent(*chance_of_loss)
             )
         });
-        [leader, luck, deflated, too_short, overfitting, neighbours, unseen, drawdowns]
+        [leader, luck, deflated, too_short, overfitting, neighbours, unseen, looks, drawdowns]
             .into_iter()
             .flatten()
             .collect()

@@ -44,7 +44,7 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
                 (view.part("money", Refresh::Live, run_money::figures(&view, instance, account)).await)
                 (run_money::drift_part(&view, instance).await)
             }
-            (view.part("parameters", refresh, parameters(&view, instance)).await)
+            (view.rendered_part("parameters", refresh, parameters(instance)).await)
             (view.part("result", refresh, result(&view, instance)).await)
             @if instance.kind == Kind::Run { (view.part("history", refresh, history(&view, instance)).await) }
             (view.rendered_part("log", refresh, log(instance)).await)
@@ -127,10 +127,11 @@ fn kill_switch(view: &View, run: &Instance, account: Option<&TradingAccount>) ->
     }
 }
 
-async fn parameters(view: &View, instance: &Instance) -> Result<Markup> {
-    let parameters = view.service.shown_parameters(&view.caller, instance).await?;
-    let values = facts(parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value)))));
-    Ok(html! { @if !parameters.is_empty() { (card("Parameters", values)) } })
+fn parameters(instance: &Instance) -> Markup {
+    let Some(parameters) = instance.parameters.as_ref().filter(|all| !all.is_empty()) else {
+        return html! {};
+    };
+    card("Parameters", facts(parameters.iter().map(|(name, value)| (name.as_str(), Some(text(value))))))
 }
 
 fn monthly_returns(returns: &Returns) -> Markup {

@@ -152,7 +152,7 @@ pub fn member_run(accounts: Vec<Choice>) -> Markup {
         (run_name())
         (field("parameters", "Parameters to change", InputKind::Pairs).example("Lots=0.5").hint("One on each line"))
         (run_options())
-        (more_options(html! { (restart_delay("restart.delay")) (node_labels("labels")) }))
+        (more_options(html! { (restart_delay("restart.delay")) (node_labels("labels")) (unchecked()) }))
     }
 }
 

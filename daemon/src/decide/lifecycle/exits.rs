@@ -31,7 +31,7 @@ impl Change {
         match verdict {
             // A backtest that cfleet halted may leave a report of only a part of its dates, which must not count.
             Verdict::Finished(result) if !is_run && (!was_halted || self.is_stopping_because_it_hung()) => {
-                self.instance.summary = result.as_ref().map(|result| result.summary.clone());
+                self.instance.summary = result.as_ref().map(|result| *result.summary.clone());
                 self.instance.ended_early = result.as_ref().and_then(|result| result.ended_early.clone());
                 let message = match &self.instance.ended_early {
                     Some(cause) => format!("Completed, but ended early: {cause}"),

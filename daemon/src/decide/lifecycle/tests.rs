@@ -239,7 +239,8 @@ fn a_backtest_that_is_cut_short_completes_only_with_a_report_from_before() {
     assert_eq!(failed.failure_reason.as_deref(), Some("It stalled"));
     assert_eq!(after(stopping.clone(), &[exit(0, ExitCause::Halted)]).instance.state, State::Failed);
 
-    let report = Ok(cfleet_ctrader_cli::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..], "").unwrap().0);
+    let report =
+        Ok(cfleet_ctrader_cli::Summary::read(&br#"{"main": {"netProfit": 1}}"#[..], "").unwrap().0.into());
     let reported = exit_with(137, ExitCause::Halted, Evidence::CbotBacktest { log: "", report });
     assert_eq!(after(stopping.clone(), std::slice::from_ref(&reported)).instance.state, State::Failed);
     let hung = [LifecycleInput::Running, LifecycleInput::Overdue(HUNG_AFTER_REPORT.into()), reported.clone()];

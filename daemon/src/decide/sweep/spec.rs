@@ -109,6 +109,11 @@ impl SweepSpec {
             proposals: BTreeMap::new(),
         };
         plan.check()?;
+        if plan.guided.is_some() && request.filter.as_ref().is_some_and(Filter::is_about_markets) {
+            let advice =
+                "filter: each symbol and period gets a share of the budget, so list only those that you want";
+            return Err(Invalid(advice.into()));
+        }
         let lower = |name: &ParameterName| name.as_str().to_lowercase();
         distinct("vary", request.vary.keys().map(lower))?;
         for Axis { name, values } in &plan.axes {
@@ -230,10 +235,10 @@ impl SweepSpec {
     /// Returns the request that starts a member trading, with the very version of the cBot that was tested.
     pub fn run(&self, member: MemberNumber, run: MemberRun) -> Option<NewInstance> {
         let mut set = self.parameter_set(member)?;
-        let MemberRun { account, name, on_node_loss, restart, labels, parameters } = run;
+        let MemberRun { account, name, on_node_loss, restart, labels, parameters, unchecked } = run;
         let changes = parameters.unwrap_or_default();
         // The sweep has checked its own parameters, or was asked not to.
-        let unchecked = Some(changes.is_empty());
+        let unchecked = Some(changes.is_empty() || unchecked == Some(true));
         set.parameters.extend(changes);
         Some(NewInstance {
             name,

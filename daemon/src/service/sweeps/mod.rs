@@ -178,6 +178,8 @@ impl Service {
             let budget = plan.candidates().div_ceil(plan.windows.len() as u32);
             Sweep {
                 guided: plan.guided.map(|guided| Guided { budget, ..guided }),
+                exact_rank: None,
+                exact_filter: None,
                 has_converged: sweep.has_converged,
                 holdout,
                 keep_reports,

@@ -140,8 +140,9 @@ impl Service {
         id: SweepId,
         member: MemberNumber,
     ) -> Result<Parameters> {
-        let cbot = self.sweep_spec(caller, id).await?.cbot.id;
-        self.with_enum_names(cbot, self.member_parameters(caller, id, member).await?.parameters).await
+        let metadata = self.store.metadata(self.sweep_spec(caller, id).await?.cbot.id).await?;
+        let parameters = self.member_parameters(caller, id, member).await?.parameters;
+        Ok(metadata.map(|known| known.with_enum_names(&parameters)).unwrap_or(parameters))
     }
 
     /// Starts a live run with a member's parameters.

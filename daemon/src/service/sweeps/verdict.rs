@@ -1,13 +1,14 @@
 //! Gathers what a sweep's verdict rests on.
 
-use cfleet_api_types::{Member, SweepId, SweepVerdict};
+use cfleet_api_types::{Member, MemberFilter, SweepId, SweepVerdict};
 use cfleet_runtime::blocking;
-use cfleet_sweep::{MemberNumber, Plan, Trials, Verdict};
+use cfleet_sweep::{MemberNumber, Plan, Trials, Unseen, Verdict};
 use tokio::sync::Semaphore;
 
 use super::results::members;
 use crate::decide::sweep::{SweepSpec, stitched_returns};
 use crate::service::{Caller, Result, Service};
+use crate::store::PageCursor;
 
 /// The returns of this many members are in memory at a time.
 const MEMBERS_AT_ONCE: u32 = 250;
@@ -39,11 +40,9 @@ impl Service {
             return Ok(Verdict::without_data("No test has daily returns yet."));
         };
         let missing = folds.iter().filter(|fold| fold.training.is_some()).count() - returns.len();
-        Ok(blocking(move || Verdict::of_walk_forward(&tests)).await.with_missing(
-            missing,
-            folds.len(),
-            "tests",
-        ))
+        let verdict = blocking(move || Verdict::of_walk_forward(&tests)).await;
+        let verdict = verdict.with_missing(missing, folds.len(), "tests");
+        Ok(with_early_end(verdict, folds.iter().filter_map(|fold| fold.test.as_ref())))
     }
 
     async fn judge_leader(&self, id: SweepId, sweep_spec: &SweepSpec) -> Result<Verdict> {
@@ -52,13 +51,15 @@ impl Service {
         let ranked = self.store.ranked_values(id, &ranking).await?;
         let ranked = Vec::from_iter(ranked.into_iter().map(|(number, _)| number));
         let Some(&leader) = ranked.first() else { return Ok(Verdict::without_data("No member is ranked.")) };
-        let mut both = [None, None];
-        for (returns, number) in both.iter_mut().zip([leader, plan.test_of(leader)]) {
-            let ids =
-                Vec::from_iter(self.member(id, &plan, Some(number)).await?.map(|member| member.instance_id));
-            *returns = self.store.returns_of(&ids).await?.into_values().next();
-        }
-        let [Some(returns), holdout] = both else {
+        let own = self.member(id, &plan, Some(leader)).await?;
+        let test = self.member(id, &plan, Some(plan.test_of(leader))).await?;
+        let ids = Vec::from_iter(own.iter().chain(&test).map(|member| member.instance_id));
+        let mut stored = self.store.returns_of(&ids).await?;
+        let holdout = match test.as_ref().and_then(|test| stored.remove(&test.instance_id)) {
+            Some(returns) => Some(Unseen::of(&returns, self.looks_at_holdout(id, &plan, leader).await?)),
+            None => None,
+        };
+        let Some(returns) = own.and_then(|own| stored.remove(&own.instance_id)) else {
             return Ok(Verdict::without_data(
                 "The leader has no daily returns: its report is gone, or has no equity curve.",
             ));
@@ -80,12 +81,33 @@ impl Service {
             })
             .await;
         }
-        let verdict =
-            blocking(move || Verdict::of(&plan, &trials, &ranked, &returns, holdout.as_ref())).await;
-        Ok(verdict.with_missing(missing, completed, "members"))
+        let verdict = blocking(move || Verdict::of(&plan, &trials, &ranked, &returns, holdout)).await;
+        Ok(with_early_end(verdict.with_missing(missing, completed, "members"), test.iter()))
+    }
+
+    /// Counts the members of the leader's market that have been tested on the holdout. Tests have the highest numbers.
+    async fn looks_at_holdout(&self, id: SweepId, plan: &Plan, leader: MemberNumber) -> Result<usize> {
+        let folds = plan.folds();
+        let highest = PageCursor { before: i64::MAX, limit: folds.len() + 1000 };
+        let rows = self.store.members(id, &MemberFilter::default(), highest).await?.items;
+        let tested = rows
+            .iter()
+            .filter(|row| row.member.0 > plan.candidates())
+            .map(|row| plan.candidate_of(row.member));
+        let own_fold = folds.iter().find(|fold| fold.has(leader));
+        Ok(tested.filter(|candidate| own_fold.is_some_and(|fold| fold.has(*candidate))).count().max(1))
     }
 
     async fn member(&self, id: SweepId, plan: &Plan, number: Option<MemberNumber>) -> Result<Option<Member>> {
         Ok(members(plan, self.store.numbered_members(id, number.as_slice()).await?).next())
+    }
+}
+
+fn with_early_end<'a>(verdict: Verdict, mut tests: impl Iterator<Item = &'a Member>) -> Verdict {
+    match tests.find_map(|test| Some((test.from, test.ended_early.as_ref()?))) {
+        Some((from, cause)) => {
+            verdict.with_doubt(format!("The test on unseen dates from {from} ended early: {cause}"))
+        }
+        None => verdict,
     }
 }

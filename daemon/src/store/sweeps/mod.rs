@@ -10,6 +10,7 @@ use cfleet_sweep::{Coordinates, MemberNumber};
 use cfleet_types::{AttemptId, Name, UserId};
 use chrono::{DateTime, Utc};
 use postgres_types::Json;
+use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
 pub use self::ranking::MemberRow;
@@ -41,6 +42,13 @@ pub struct StoredSweep {
     pub ended_at: Option<DateTime<Utc>>,
     /// When this was read, by Postgres's clock.
     pub now: DateTime<Utc>,
+}
+
+/// The form in which a guided sweep's spec is stored. Release 0.1.0 cannot read it, and so cannot mistake the members
+/// for those of a grid.
+#[derive(Serialize, Deserialize)]
+struct GuidedSpec<T> {
+    guided: T,
 }
 
 const COUNT_MEMBERS: &str = include_str!("../sql/sweeps/count_members.sql");
@@ -82,7 +90,10 @@ impl Store {
                     max_parallel,
                     candidates = sweep_spec.plan.candidates().cast_signed(),
                     is_guided = sweep_spec.plan.guided.is_some(),
-        sealed_spec = self.keyring.seal_json(id.0, sweep_spec),
+        sealed_spec = match sweep_spec.plan.guided {
+                Some(_) => self.keyring.seal_json(id.0, &GuidedSpec { guided: sweep_spec }),
+                None => self.keyring.seal_json(id.0, sweep_spec),
+            },
                     cbot = sweep_spec.cbot.id,
                     account = sweep_spec.cbot.account_id,
                 )
@@ -143,7 +154,8 @@ impl Store {
 
     async fn spec_without_proposals(&self, user: Option<UserId>, id: SweepId) -> Result<Option<SweepSpec>> {
         let row = sql!(
-            "select id, sealed_blueprint, candidates from sweeps where id = @id and user_id = coalesce(@user, user_id)",
+            "select id, sealed_blueprint, candidates, is_guided from sweeps
+             where id = @id and user_id = coalesce(@user, user_id)",
             id,
             user,
         )
@@ -172,8 +184,11 @@ impl Store {
     }
 
     fn spec_in(&self, row: &Row) -> Result<SweepSpec> {
-        let mut sweep_spec: SweepSpec =
-            self.keyring.open_json(row.try_get("id")?, row.try_get("sealed_blueprint")?)?;
+        let (id, sealed) = (row.try_get("id")?, row.try_get("sealed_blueprint")?);
+        let mut sweep_spec: SweepSpec = match row.try_get("is_guided")? {
+            true => self.keyring.open_json::<GuidedSpec<_>>(id, sealed)?.guided,
+            false => self.keyring.open_json(id, sealed)?,
+        };
         sweep_spec.plan.present_candidates = row.try_get::<_, i32>("candidates")?.try_into().ok();
         Ok(sweep_spec)
     }

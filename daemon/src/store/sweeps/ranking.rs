@@ -37,6 +37,14 @@ const RANKED: &str = "
     and state = {State::Completed} and ended_early is null <conditions>
     order by <metric> <direction> nulls last, member";
 
+/// The condition that a member competes in `fold`, which is one element of [`numbers_of`].
+const IN_FOLD: &str =
+    "member between (fold->>0)::int and (fold->>1)::int and (member - (fold->>0)::int) % (fold->>2)::int = 0";
+
+fn numbers_of(folds: &[Fold]) -> Json<Vec<[u32; 3]>> {
+    Json(folds.iter().map(|fold| [fold.candidates.start().0, fold.candidates.end().0, fold.stride]).collect())
+}
+
 /// Replaces the markers of [`RANKED`] in a statement's text.
 ///
 /// Columns, operators and a direction cannot be parameters, so this text is built at run time. Only keywords and
@@ -108,16 +116,26 @@ impl Store {
         self.ranked(ranking, statement).await
     }
 
-    /// Deletes the reports of the candidates that reached the end of their dates, except those of the best `kept`.
-    /// Ranking and deleting are one statement, so a member that has just completed is never mistaken for a worse one.
-    pub async fn delete_lesser_reports(&self, sweep: SweepId, ranking: &Ranking, kept: u32) -> Result<()> {
+    /// Deletes the reports of the candidates that reached the end of their dates, except those of the best `kept` in
+    /// each fold, or in all if there are no folds. Ranking and deleting are one statement, so a member that has just
+    /// completed is never mistaken for a worse one.
+    pub async fn delete_lesser_reports(
+        &self,
+        sweep: SweepId,
+        folds: &[Fold<'_>],
+        ranking: &Ranking,
+        kept: u32,
+    ) -> Result<()> {
         let condition = sql!(
             "name <> 'log' and attempt_id in (
                  select a.id from attempts a join instances i on i.id = instance_id
                  where sweep_id = @sweep and member <= @last and i.state = {State::Completed} and ended_early is null
-                   and i.id not in (select id from instances where sweep_id = @sweep and {RANKED} limit @kept))"
-                with [RANKED],
+                   and i.id not in (
+                       select best.id from jsonb_array_elements(@folds) fold, lateral (
+                           select id from instances where sweep_id = @sweep and {IN_FOLD} and {RANKED} limit @kept
+                       ) best))" with [IN_FOLD, RANKED],
             sweep,
+            folds = if folds.is_empty() { Json(vec![[1, ranking.last.0, 1]]) } else { numbers_of(folds) },
             last = ranking.last,
             admitted = ranking.admitted,
             kept = i64::from(kept),
@@ -173,18 +191,16 @@ impl Store {
         folds: &[Fold<'_>],
         ranking: &Ranking,
     ) -> Result<Vec<MemberRow>> {
-        let numbers = |fold: &Fold| [fold.candidates.start().0, fold.candidates.end().0, fold.stride];
         let statement = sql!(
             "select best.* from jsonb_array_elements(@folds) fold, lateral (
                  select {COLUMNS} from instances
-                 where sweep_id = @sweep and member between (fold->>0)::int and (fold->>1)::int
-                   and (member - (fold->>0)::int) % (fold->>2)::int = 0 and {RANKED}
+                 where sweep_id = @sweep and {IN_FOLD} and {RANKED}
                  limit 1
-             ) best" with [COLUMNS, RANKED],
+             ) best" with [COLUMNS, IN_FOLD, RANKED],
             sweep,
             last = ranking.last,
             admitted = ranking.admitted,
-            folds = Json(Vec::from_iter(folds.iter().map(numbers))),
+            folds = numbers_of(folds),
         );
         self.ranked(ranking, statement).await
     }

@@ -5,7 +5,8 @@ with replaced as (
     delete from log_pieces where attempt_id = @attempt and @name = 'log' and end_offset <= @end
 )
 insert into outputs (attempt_id, name, start_offset, end_offset, content, lacks_returns)
-values (@attempt, @name, @start, @end, @content, false)
+-- A replica of release 0.1.0 may yet judge the attempt or rewrite its result, so the report is then read again later.
+values (@attempt, @name, @start, @end, @content, @name = 'report.json' and {HAS_FIRST_RELEASE})
 on conflict (attempt_id, name) do update
 set start_offset = @start, end_offset = @end, content = @content, stored_at = now()
 -- Of two readings of one output, the one that reaches further is kept.
