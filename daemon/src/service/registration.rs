@@ -97,7 +97,10 @@ impl Service {
             else {
                 continue;
             };
-            if holder.mode != heartbeat.mode && admission != Admission::Refresh {
+            // An agent's mode changes only with its process, and a legacy agent does not say when that is new.
+            if holder.mode != heartbeat.mode
+                && (admission != Admission::Refresh || heartbeat.cfleet.is_none())
+            {
                 let name = &heartbeat.name;
                 let announced = heartbeat.mode;
                 let fixed = holder.mode;
