@@ -282,6 +282,15 @@ pub struct RankingQuery {
     pub filter: Option<Filter>,
 }
 
+/// Which columns a ranking's CSV file has.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct CsvQuery {
+    /// Whether it ends with `sharpe`, `sortino`, `return-over-drawdown` and `fitness`. The default is true, except in
+    /// API version 1.
+    pub ratios: Option<bool>,
+}
+
 /// Which members of a sweep to list. A member must match all that is given.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]

@@ -5,8 +5,8 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use cfleet_api_types::{
-    Instance, Member, MemberFilter, MemberRun, NewSweep, Page, PageQuery, ParameterSet, RankingQuery, Sweep,
-    SweepExtension, SweepFilter, SweepId, SweepSize, SweepVerdict, WalkForwardResult,
+    CsvQuery, Instance, Member, MemberFilter, MemberRun, NewSweep, Page, PageQuery, ParameterSet,
+    RankingQuery, Sweep, SweepExtension, SweepFilter, SweepId, SweepSize, SweepVerdict, WalkForwardResult,
 };
 use cfleet_runtime::http::{Path, Query};
 use cfleet_sweep::{Analysis, MemberNumber};
@@ -190,7 +190,7 @@ async fn ranking(
 #[utoipa::path(
     get,
     path = "/api/sweeps/{id}/ranking.csv",
-    params(RankingQuery),
+    params(RankingQuery, CsvQuery),
     responses((status = OK, body = String, content_type = "text/csv"))
 )]
 async fn csv_ranking(
@@ -198,10 +198,12 @@ async fn csv_ranking(
     caller: Caller,
     Path(id): Path<SweepId>,
     Query(query): Query<RankingQuery>,
+    Query(columns): Query<CsvQuery>,
 ) -> Reply<impl IntoResponse> {
+    let has_ratios = columns.ratios.unwrap_or(!caller.is_of_first_version());
     Ok((
         [(header::CONTENT_TYPE, "text/csv; charset=utf-8")],
-        service.export(&caller, id, &query, ExportFormat::Csv).await?,
+        service.export(&caller, id, &query, ExportFormat::Csv { has_ratios }).await?,
     ))
 }
 

@@ -49,6 +49,10 @@ impl Caller {
         Self { version, ..self }
     }
 
+    pub fn is_of_first_version(&self) -> bool {
+        self.version == ApiVersion::FIRST
+    }
+
     pub fn is_admin(&self) -> bool {
         self.user.role >= Role::Admin
     }

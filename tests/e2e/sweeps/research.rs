@@ -113,6 +113,13 @@ async fn members_are_ranked_by_ratios_filtered_by_their_points_compared_and_run_
     assert!(items(&rank("--rank return-over-drawdown").await).is_sorted_by_key(|one| -ratio(one)));
     assert_eq!(column(&rank("--filter symbol=gbpusd,fast>5,Mode=reverse").await, "/number"), [8]);
 
+    assert!(
+        cfleet(rig, "sweep export grid", "")
+            .await
+            .ok()
+            .contains("id,sharpe,sortino,return-over-drawdown,fitness\n")
+    );
+
     let compared = cfleet(rig, "compare grid#1 grid#8 --json", "").await.json();
     assert_eq!(
         compared["differences"],

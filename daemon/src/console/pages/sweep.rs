@@ -125,7 +125,8 @@ fn extension(view: &View, sweep: &Sweep) -> Markup {
 
 fn actions(view: &View, sweep: &Sweep) -> Markup {
     let post_action = |action| Form::post(format!("/api/sweeps/{}/{action}", sweep.id));
-    let here = view.link_with(&[("cursor", ""), ("across", ""), ("down", ""), ("cell", "")]);
+    let here =
+        view.link_with(&[("cursor", ""), ("across", ""), ("down", ""), ("cell", ""), ("ratios", "true")]);
     // The downloads have the ranking and the filter that the page shows.
     let query = here.split_once('?').map_or("", |(_, query)| query);
     html! {

@@ -11,7 +11,10 @@ const IN_MEMORY: &str = "a Vec takes any write";
 /// The file formats in which a ranking can be downloaded.
 #[derive(Debug, Clone, Copy)]
 pub enum ExportFormat {
-    Csv,
+    /// Release 0.1.0 has no columns for the ratios, so a client must be able to go without them.
+    Csv {
+        has_ratios: bool,
+    },
     Json,
 }
 
@@ -19,14 +22,21 @@ impl ExportFormat {
     pub(super) fn write(self, axes: &[Axis], members: impl Iterator<Item = Member>) -> Vec<u8> {
         let mut file = Vec::new();
         match self {
-            Self::Csv => write_csv(&mut file, axes, members).expect(IN_MEMORY),
+            Self::Csv { has_ratios } => write_csv(&mut file, axes, has_ratios, members).expect(IN_MEMORY),
             Self::Json => serde_json::Serializer::new(&mut file).collect_seq(members).expect(IN_MEMORY),
         }
         file
     }
 }
 
-fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Member>) -> csv::Result<()> {
+fn write_csv(
+    file: &mut Vec<u8>,
+    axes: &[Axis],
+    has_ratios: bool,
+    members: impl Iterator<Item = Member>,
+) -> csv::Result<()> {
+    let ratios = [Metric::Sharpe, Metric::Sortino, Metric::ReturnOverDrawdown, Metric::Fitness];
+    let ratios = if has_ratios { &ratios[..] } else { &[] };
     let mut csv = csv::Writer::from_writer(file);
     let figures = [
         "net profit",
@@ -37,11 +47,8 @@ fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Me
         "winning trades",
         "deposit currency",
         "instance id",
-        "sharpe",
-        "sortino",
-        "return over drawdown",
-        "fitness",
     ];
+    let figures = figures.into_iter().chain(ratios.iter().map(|ratio| ratio.as_str()));
     let names = axes.iter().map(|axis| axis.name.as_str());
     csv.write_record(
         ["place", "member", "symbol", "period", "from", "to"].into_iter().chain(names).chain(figures),
@@ -72,9 +79,11 @@ fn write_csv(file: &mut Vec<u8>, axes: &[Axis], members: impl Iterator<Item = Me
             summary.winning_trades.map(Decimal::from),
         ];
         let figures = figures.map(|figure| figure.map(|figure| figure.to_string()).unwrap_or_default());
-        let ratios = [Metric::Sharpe, Metric::Sortino, Metric::ReturnOverDrawdown, Metric::Fitness]
+        let ratios = ratios
+            .iter()
             .map(|metric| metric.of(&summary).map(|ratio| ratio.to_string()).unwrap_or_default());
-        let tail = [summary.currency.unwrap_or_default(), instance_id.to_string()].into_iter().chain(ratios);
+        let tail =
+            [summary.currency.clone().unwrap_or_default(), instance_id.to_string()].into_iter().chain(ratios);
         csv.write_record(head.into_iter().chain(values).chain(figures).chain(tail).map(escape_formula))?;
     }
     Ok(csv.flush()?)
