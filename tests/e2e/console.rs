@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balance, items, program, text};
+use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balance, items, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -139,8 +139,7 @@ async fn every_page_fits_a_desktop_and_a_phone_and_its_forms_work() {
     let cluster = Populated::start(&[("health.unhealthy_after", "1s")]).await;
     add_healthy_and_failing_work(&cluster.api).await;
     let browser = Browser::start(&cluster.rig, &cluster.api.url).await;
-    let folder = program("cfleetd").with_file_name("../screenshots");
-    std::fs::create_dir_all(&folder).unwrap();
+    let folder = Browser::screenshot_folder();
     browser.open("/login").await;
     browser.screenshot(390, &folder.join("login-390.png")).await;
     browser.screenshot(1280, &folder.join("login-1280.png")).await;

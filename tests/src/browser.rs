@@ -117,6 +117,13 @@ impl Browser {
         .await;
     }
 
+    /// Returns `target/screenshots`, where tests leave pictures for people to look at, and makes it if need be.
+    pub fn screenshot_folder() -> std::path::PathBuf {
+        let folder = crate::program("cfleetd").with_file_name("../screenshots");
+        std::fs::create_dir_all(&folder).unwrap();
+        folder
+    }
+
     /// Writes a PNG picture of the whole page, at this width in pixels.
     pub async fn screenshot(&self, width: u32, file: &Path) {
         self.resize(width, 600).await;

@@ -1,7 +1,7 @@
 //! The console's pages about money, with 10 bots and 20 followers, in a real Chromium.
 
 use cfleet_tests::copy::{beta_rules, gamma_rules};
-use cfleet_tests::{Browser, items, program, text, until};
+use cfleet_tests::{Browser, items, text, until};
 use serde_json::{Value, json};
 
 use super::Desk;
@@ -53,8 +53,7 @@ async fn a_busy_desk_fits_a_phone_and_its_bulk_actions_and_kill_switch_work() {
         ("run", format!("/instances/{}", id(&runs[3]))),
         ("profile", format!("/copy/{}", id(&profile))),
     ];
-    let folder = program("cfleetd").with_file_name("../screenshots");
-    std::fs::create_dir_all(&folder).unwrap();
+    let folder = Browser::screenshot_folder();
     for (name, path) in pages {
         browser.open(&path).await;
         for (theme, width) in LOOKS {

@@ -93,8 +93,7 @@ async fn a_sweep_grows_a_pool_from_nothing_and_back_through_a_spot_notice_and_ra
     let browser = cfleet_tests::Browser::start(&rig, &api.url).await;
     crate::console::log_in(&browser, "/nodes").await;
     browser.until_shown("main", "has had a spot notice").await;
-    let folder = cfleet_tests::program("cfleetd").with_file_name("../screenshots");
-    std::fs::create_dir_all(&folder).unwrap();
+    let folder = cfleet_tests::Browser::screenshot_folder();
     browser.screenshot(1280, &folder.join("pool.png")).await;
     assert_eq!(api.get(&run).await.ok()["state"], "queued");
     assert!(matches!(&api.notifications().await[..], [only] if only.contains("is completed")));

@@ -2,34 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use cfleet_tests::{Engine, FAST_TIMERS, Rig, items, text};
-use futures_util::future::join_all;
+use cfleet_tests::{items, text};
 use serde_json::json;
 
-use super::{SWEEP, request, start, until_ended};
+use super::{SWEEP, ThreeNodes, request, start, until_ended};
 use crate::SingleNode;
 use crate::command_line::{cfleet, logged_in};
 
 #[tokio::test]
 async fn a_guided_sweep_that_loses_an_agent_and_a_replica_spends_exactly_its_budget_and_repeats_no_point() {
-    let rig = Rig::new().await;
-    let engine = Engine::start(&rig.path("docker")).await;
-    engine.load_stand_in().await;
-    let (mut doomed, first) = rig.replica(FAST_TIMERS).await;
-    let (_survivor, api) = rig.replica(FAST_TIMERS).await;
-    let settings = [
-        ("max_instances", "2"),
-        ("DOCKER_HOST", &*engine.docker_host()),
-        Engine::NETWORK,
-        ("main_url", &*format!("{},{}", first.url, api.url)),
-    ];
-    let mut agents =
-        join_all(["n0", "n1", "n2"].map(async |name| rig.agent(name, &api, &settings).await)).await;
-    api.add_cbot().await;
+    let ThreeNodes { agents, doomed, first, api, rig, .. } = &mut ThreeNodes::start().await;
     let vary = json!({"Fast": "2..20", "Slow": "21..60", "Mode": "Trend,Reverse", "Act": "normal,no-report"});
     let mut sweep = request(json!({"StepMillis": 50}), vary);
     (sweep["search"], sweep["budget"]) = (json!("guided"), json!(80));
-    let route = start(&first, sweep).await;
+    let route = start(first, sweep).await;
     for done in [20, 40] {
         api.once(&route, "advances", |sweep| {
             sweep["members"]["running"] == 6 && sweep["members"]["waiting"].as_u64() <= Some(80 - done)
@@ -39,7 +25,7 @@ async fn a_guided_sweep_that_loses_an_agent_and_a_replica_spends_exactly_its_bud
     agents[0].kill().await;
     doomed.kill().await;
 
-    let counts = until_ended(&api, &route).await["members"].take();
+    let counts = until_ended(api, &route).await["members"].take();
     let members = api.all(&format!("{route}/members"), "").await;
     let points = BTreeSet::from_iter(members.iter().map(|member| member["parameters"].to_string()));
     assert_eq!((members.len(), points.len(), &counts["total"]), (80, 80, &json!(80)));

@@ -1,6 +1,6 @@
 //! Verdicts, the newer figures, comparisons, and what is kept of reports.
 
-use cfleet_tests::{Browser, items, program, text, until};
+use cfleet_tests::{Browser, items, text, until};
 use serde_json::{Value, json};
 
 use super::{SWEEP, column, request, start, until_ended};
@@ -61,8 +61,7 @@ async fn a_verdict_tests_the_leader_on_its_holdout_and_outlives_the_reports() {
     let browser = Browser::start(rig, &api.url).await;
     crate::console::log_in(&browser, "/sweeps").await;
     browser.until_shown("main", "judged").await;
-    let folder = program("cfleetd").with_file_name("../screenshots");
-    std::fs::create_dir_all(&folder).unwrap();
+    let folder = Browser::screenshot_folder();
     let ids = Vec::from_iter([0, 4, 9].map(|place| text(&leaders[place]["instanceId"])));
     for (name, page, wanted) in [
         (

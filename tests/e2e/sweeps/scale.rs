@@ -1,10 +1,9 @@
 //! Large sweeps, and one that loses a node and a replica.
 
-use cfleet_tests::{Api, Engine, FAST_TIMERS, Rig, text};
-use futures_util::future::join_all;
+use cfleet_tests::{Api, text};
 use serde_json::{Value, json};
 
-use super::{request, start, until_ended};
+use super::{ThreeNodes, request, start, until_ended};
 use crate::SingleNode;
 
 pub async fn ranking(api: &Api, route: &str) -> Vec<Value> {
@@ -17,36 +16,23 @@ pub async fn ranking(api: &Api, route: &str) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_sweep_that_loses_an_agent_and_a_replica_half_way_ranks_as_an_undisturbed_one() {
-    let rig = Rig::new().await;
-    let engine = Engine::start(&rig.path("docker")).await;
-    engine.load_stand_in().await;
-    let (mut doomed, first) = rig.replica(FAST_TIMERS).await;
-    let (_survivor, api) = rig.replica(FAST_TIMERS).await;
-    let settings = [
-        ("max_instances", "2"),
-        ("DOCKER_HOST", &*engine.docker_host()),
-        Engine::NETWORK,
-        ("main_url", &*format!("{},{}", first.url, api.url)),
-    ];
-    let mut agents =
-        join_all(["n0", "n1", "n2"].map(async |name| rig.agent(name, &api, &settings).await)).await;
-    api.add_cbot().await;
+    let ThreeNodes { agents, doomed, first, api, rig, .. } = &mut ThreeNodes::start().await;
     let mut sweep = request(json!({}), json!({"Fast": "2..26", "Slow": "30,40", "Mode": "Trend,Reverse"}));
     (sweep["symbols"], sweep["rank"]) = (json!(["EURUSD", "GBPUSD"]), json!("profit-factor"));
 
-    let undisturbed = start(&api, sweep.clone()).await;
-    until_ended(&api, &undisturbed).await;
-    let disturbed = start(&first, sweep).await;
+    let undisturbed = start(api, sweep.clone()).await;
+    until_ended(api, &undisturbed).await;
+    let disturbed = start(first, sweep).await;
     for share in [33, 66, 100] {
         api.once(&disturbed, "advances", |sweep| sweep["members"]["completed"].as_u64() >= Some(share)).await;
     }
     agents[0].kill().await;
     doomed.kill().await;
-    let ended = until_ended(&api, &disturbed).await;
+    let ended = until_ended(api, &disturbed).await;
 
     assert_eq!(ended["members"]["total"], 200);
     assert_eq!(ended["members"]["completed"], 200);
-    assert_eq!(ranking(&api, &disturbed).await, ranking(&api, &undisturbed).await);
+    assert_eq!(ranking(api, &disturbed).await, ranking(api, &undisturbed).await);
     let setbacks = "select count(*) > 0 from attempts where state = 'failed'";
     assert_eq!(rig.postgres.query(setbacks).await, "t");
     assert_eq!(
