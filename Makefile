@@ -111,7 +111,7 @@ test-release: packages
 	tests/release/chart
 	tests/release/cargo-install
 
-PARTS ?= containers copying scale growth soak search verdicts
+PARTS ?= containers copying takeovers guards reports scale history growth soak search verdicts
 RESEARCH := $(filter search verdicts,$(PARTS))
 CLUSTER := $(filter-out $(RESEARCH),$(PARTS))
 

@@ -25,6 +25,7 @@ use tracing::Instrument;
 
 use crate::certificates::Certificates;
 use crate::http::{no_such_method, no_such_route};
+use crate::process::raise_descriptor_limit;
 use crate::settings::SettingsError;
 use crate::tls::Identity;
 
@@ -95,16 +96,6 @@ impl Server {
         drop(self.listener);
         connections.close();
         timeout(DRAIN_TIMEOUT, connections.wait()).await.ok();
-    }
-}
-
-/// Raises the limit on open files, since the usual soft limit of 1024 would let a few idle peers lock everyone else
-/// out.
-fn raise_descriptor_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }
 

@@ -3,18 +3,22 @@
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bollard::Docker;
+use bollard::query_parameters::EventsOptions;
 use futures_util::{StreamExt, stream};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::nomad::Nomad;
-use super::runners::Runner;
+use super::runners::{Cfleet, Runner};
+use super::samples::{Samples, heading};
 use super::usage::Usage;
-use super::{Samples, heading, keeping_connections, rig};
-use crate::Api;
+use super::{keeping_connections, rig};
+use crate::text;
 
 const STARTS: usize = 30;
 const LOG_ROUNDS: usize = 4;
-const BATCH_ROUNDS: usize = 2;
+const BATCH_ROUNDS: usize = 3;
+const UPDATES: usize = 20;
 const STALLED_READERS: usize = 20;
 const IDLE_CONTAINERS: usize = 30;
 const IDLE_TIME: Duration = Duration::from_secs(60);
@@ -34,32 +38,38 @@ struct Timings {
 pub async fn containers() {
     let rig = rig().await;
     let (replica, api) = rig.replica(&[]).await;
-    let agent = rig.agent("n1", &api, &[("max_instances", "40")]).await;
-    let api = keeping_connections(api);
+    let agent = rig.agent("n1", &api, &[("max_instances", "40"), ("labels", "inbound")]).await;
+    let outbound_agent = rig.agent("n2", &api, &[("connect", "outbound"), ("labels", "outbound")]).await;
+    let api = &keeping_connections(api);
+    let [cfleet, outbound] = ["inbound", "outbound"].map(|label| Cfleet { api, label });
     let docker = Docker::connect_with_defaults().unwrap().negotiate_version().await.unwrap();
     let nomad = Nomad::start(&rig).await;
-    let mut floor = Timings::default();
-    let mut own = Timings::default();
-    let mut of_nomad = Timings::default();
+    let [mut floor, mut own, mut of_outbound, mut of_nomad] = <[Timings; 4]>::default();
     macro_rules! in_turn {
         ($rounds:expr, $measure:ident) => {
             for _ in 0..$rounds {
                 floor.$measure(&docker).await;
-                own.$measure(&api).await;
+                own.$measure(&cfleet).await;
                 of_nomad.$measure(&nomad).await;
             }
         };
     }
-    in_turn!(STARTS, start_and_exit);
+    for _ in 0..STARTS {
+        in_turn!(1, start_and_exit);
+        of_outbound.start_and_exit(&outbound).await;
+    }
+    // Two agents would share the pages of their program, and so each would seem to take less memory.
+    drop(outbound_agent);
+    let [update_floor, update] = updates(&docker, &cfleet).await;
     in_turn!(LOG_ROUNDS, follow);
 
     let services = [replica.id(), agent.id()];
     let postgres = rig.postgres.id();
-    let [services, whole] = idle(&api, [&services, &[services[0], services[1], postgres]]).await;
+    let [services, whole] = idle(&cfleet, [&services, &[services[0], services[1], postgres]]).await;
     let [nomads] = idle(&nomad, [&[nomad.process.id()]]).await;
     in_turn!(BATCH_ROUNDS, short_jobs);
-    let alone = after_flood(&api, 0).await.percentile(50);
-    let beside_stalled = after_flood(&api, STALLED_READERS).await.percentile(50);
+    let alone = after_flood(&cfleet, 0).await.percentile(50);
+    let beside_stalled = after_flood(&cfleet, STALLED_READERS).await.percentile(50);
 
     heading(&["p50", "Docker", "cfleet", "Nomad"]);
     let rows = [&floor, &own, &of_nomad]
@@ -69,12 +79,15 @@ pub async fn containers() {
             .iter()
             .enumerate()
     {
-        let [floor, own, of_nomad] = rows.map(|samples| samples[index].percentile(50));
-        println!(
-            "| {measure} | {floor:.1} ms | {own:.1} ms, {:.2} × | {of_nomad:.1} ms, {:.2} × |",
-            own / floor,
-            of_nomad / floor
-        );
+        let [floor, own, of_nomad] = rows.map(|samples| samples[index]);
+        let [own, of_nomad] = [own, of_nomad].map(|samples| samples.against(floor, 50));
+        println!("| {measure} | {} | {own} | {of_nomad} |", floor.in_words(50));
+    }
+    for (measure, floor, own) in [
+        ("Submit → running, outbound", &floor.start, &of_outbound.start),
+        ("Update: old container dead → new one running", &update_floor, &update),
+    ] {
+        println!("| {measure} | {} | {} | |", floor.in_words(50), own.against(floor, 50));
     }
     println!(
         "\nA line after a flood: {alone:.1} ms alone, {beside_stalled:.1} ms beside {STALLED_READERS} \
@@ -133,14 +146,45 @@ impl Timings {
     }
 }
 
+/// Updates a bot again and again. Returns how long Docker takes to create and start a container, and the time from the
+/// old container's end to the new one's start by Docker's events.
+async fn updates(docker: &Docker, cfleet: &Cfleet<'_>) -> [Samples; 2] {
+    let Cfleet { api, label } = cfleet;
+    let (route, run) = api.run_bot(json!({"labels": [label]})).await;
+    let [mut floor, mut gaps] = <[Samples; 2]>::default();
+    for update in 0..UPDATES {
+        let began = Instant::now();
+        let job = docker.start("sleep 60").await;
+        floor.0.push(began.elapsed());
+        docker.clean_up(&job).await;
+        sleep(CLEANUP_PAUSE).await;
+
+        let label = format!("cfleet.instance={}", text(&run["id"]));
+        let filters = [("label", vec![label]), ("event", vec!["die".into(), "start".into()])];
+        let filters = filters.into_iter().map(|(name, values)| (name.to_owned(), values)).collect();
+        let events = docker.events(Some(EventsOptions { filters: Some(filters), ..Default::default() }));
+        let times = events.take(2).map(|event| event.unwrap().time_nano.unwrap()).collect::<Vec<_>>();
+        let request = json!({
+            "instances": [run["id"]], "set": {"env": {"UPDATE": update.to_string()}}, "options": {"minHealthy": "1s"},
+        });
+        let (times, rollout) = tokio::join!(times, api.post("/api/rollouts", request));
+        gaps.0.push(Duration::from_nanos(times[1].abs_diff(times[0])));
+        let rollout = format!("/api/rollouts/{}", text(&rollout.ok()["id"]));
+        crate::until("the rollout has ended", async || api.get(&rollout).await.ok()["endedAt"].is_string())
+            .await;
+    }
+    cfleet.end(&route).await;
+    [floor, gaps]
+}
+
 /// Measures the delay of lines that follow more output than any socket on the way can buffer.
-async fn after_flood(api: &Api, stalled_readers: usize) -> Samples {
+async fn after_flood(cfleet: &Cfleet<'_>, stalled_readers: usize) -> Samples {
     let flood = "yes $(printf %01000d 0) | head -n 7000";
-    let job = api
+    let job = cfleet
         .start(&format!("{flood}; sleep 5; for _ in $(seq 50); do echo $EPOCHREALTIME; sleep 0.13; done"))
         .await;
-    let _stalled: Vec<_> = stream::iter(0..stalled_readers).then(|_| api.follow(&job)).collect().await;
-    let lines = api.follow(&job).await.skip(7000);
+    let _stalled: Vec<_> = stream::iter(0..stalled_readers).then(|_| cfleet.follow(&job)).collect().await;
+    let lines = cfleet.follow(&job).await.skip(7000);
     Samples(lines.map(|line| since(&line, SystemTime::now())).collect().await)
 }
 

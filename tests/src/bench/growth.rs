@@ -1,44 +1,35 @@
 //! What a backtest costs from its placement to its removal, as history, logs and reports grow tenfold.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::sleep;
 
-use super::fleet::{Fleet, FleetSpec};
+use super::fleet::{Connect, Fleet, FleetSpec};
+use super::outputs::Outputs;
+use super::samples::heading;
 use super::usage::Usage;
-use super::{heading, keeping_connections, rig, submit};
+use super::{keeping_connections, rig, submit, until_at_last};
 use crate::{Api, Rig};
 
-const SMALL: FleetSpec =
-    FleetSpec { nodes: 50, slots: 4, lifetime: Some(Duration::from_millis(100)), log_kib: 1, report_kib: 1 };
+const SMALL: Case = Case { history: 0, backtests: 400, log_kib: 1, report_kib: 1 };
 
 #[derive(Clone, Copy)]
 struct Case {
     history: usize,
     backtests: usize,
-    spec: FleetSpec,
+    log_kib: usize,
+    report_kib: usize,
 }
 
 /// Prints how the cost of a backtest changes when the history, its log or its report is ten times as large.
 pub async fn growth() {
     heading(&["Simulated backtests with", "CPU for each", "At ten times", "Ratio", "Peak memory of cfleetd"]);
-    let with_history = |history| Case { history, backtests: 3000, spec: SMALL };
+    let with_history = |history| Case { history, backtests: 3000, ..SMALL };
     compare("a history of 10,000", [10_000, 100_000].map(with_history), 1.0).await;
-    let with = |spec| Case { history: 0, backtests: 400, spec };
-    compare(
-        "logs of 0.5 MiB, per MiB",
-        [512, 5120].map(|log_kib| with(FleetSpec { log_kib, ..SMALL })),
-        10.0,
-    )
-    .await;
-    compare(
-        "reports of 1 MiB, per MiB",
-        [1024, 10_240].map(|report_kib| with(FleetSpec { report_kib, ..SMALL })),
-        10.0,
-    )
-    .await;
+
+    compare("logs of 0.5 MiB, per MiB", [512, 5120].map(|log_kib| Case { log_kib, ..SMALL }), 10.0).await;
+    compare("reports of 1 MiB, per MiB", [1024, 10_240].map(|report_kib| Case { report_kib, ..SMALL }), 10.0)
+        .await;
 }
 
 /// What one case has cost.
@@ -60,16 +51,20 @@ async fn compare(what: &str, [small, large]: [Case; 2], items: f64) {
     );
 }
 
-async fn measure(Case { history, backtests, spec }: Case) -> Cost {
+async fn measure(Case { history, backtests, log_kib, report_kib }: Case) -> Cost {
+    let spec = FleetSpec {
+        nodes: 50,
+        slots: 4,
+        connect: Connect::Inbound,
+        lifetime: Some(Duration::from_millis(100)),
+        outputs: Outputs::new(log_kib, report_kib),
+    };
     let rig = rig().await;
     let (replica, api) = rig.replica(&[("log_level", "warn")]).await;
     let api = &keeping_connections(api);
     let (fleet, _agents) = Fleet::start(&rig, api, spec).await;
-    let until_removed = async |count| {
-        while fleet.removed.load(Ordering::Relaxed) < count {
-            sleep(Duration::from_millis(100)).await;
-        }
-    };
+    let until_removed =
+        async |count| until_at_last("all are removed", async || fleet.removed() >= count).await;
     submit(api, 1).await;
     until_removed(1).await;
     hold_with_history(&rig, api, history).await;

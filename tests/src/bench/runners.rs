@@ -71,23 +71,30 @@ impl Runner for Docker {
     }
 }
 
-impl Runner for Api {
+/// A cluster that runs each job on the node with this label.
+pub struct Cfleet<'a> {
+    pub api: &'a Api,
+    pub label: &'a str,
+}
+
+impl Runner for Cfleet<'_> {
     async fn start(&self, script: &str) -> String {
-        let route = self.submit("backtest", script, json!({})).await;
+        let route = self.api.submit("backtest", script, json!({"labels": [self.label]})).await;
         for state in ["queued", "starting"] {
-            self.get(&format!("{route}?wait=5m&whileState={state}")).await.ok();
+            self.api.get(&format!("{route}?wait=5m&whileState={state}")).await.ok();
         }
         route
     }
 
     async fn wait(&self, job: &str) {
-        let ended = self.get(&format!("{job}?wait=5m")).await.ok();
+        let ended = self.api.get(&format!("{job}?wait=5m")).await.ok();
         assert!(ended["state"] == "completed" || ended["state"] == "stopped", "{ended:#}");
     }
 
     async fn follow(&self, job: &str) -> Lines {
         lines(
-            self.request(Method::GET, &format!("{job}/logs?follow=true"))
+            self.api
+                .request(Method::GET, &format!("{job}/logs?follow=true"))
                 .send()
                 .await
                 .unwrap()
@@ -96,7 +103,7 @@ impl Runner for Api {
     }
 
     async fn end(&self, job: &str) {
-        self.post(&format!("{job}/stop"), json!({})).await.ok();
+        self.api.post(&format!("{job}/stop"), json!({})).await.ok();
         self.wait(job).await;
     }
 }

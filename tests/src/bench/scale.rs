@@ -1,94 +1,92 @@
-//! One replica with thousands of simulated agents and a long queue, and with a tenth of both.
+//! One replica with thousands of simulated agents and a long queue.
 
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tokio::runtime::Builder;
-use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::fleet::{Fleet, FleetSpec};
+use super::fleet::{Connect, Fleet, FleetSpec};
+use super::outputs::Outputs;
+use super::reader::read_during;
+use super::samples::{heading, spread};
 use super::usage::Usage;
-use super::{Samples, count, heading, keeping_connections, rig, submit};
+use super::{keeping_connections, resume_until_running, rig, submit, until_at_last};
 use crate::Api;
 
-const SLOTS: usize = 20;
-const TIME_AT_REST: Duration = Duration::from_secs(20);
+const NODES: usize = 5000;
+/// The queue is started in this many bursts, each of which gives every node this many backtests.
+const BURSTS: usize = 3;
+const STARTS_PER_NODE: usize = 7;
+/// Every node sends a heartbeat in this time.
+const TIME_AT_REST: Duration = Duration::from_secs(30);
 const READS: [&str; 3] = ["/api/status", "/api/instances?limit=50", "/api/nodes?limit=50"];
 
-/// Prints how fast one replica starts a long queue on 500 and on 5,000 nodes, and how quickly it answers meanwhile.
+/// Prints how fast one replica starts a long queue on 5,000 nodes, and how quickly it answers meanwhile.
 pub async fn scale() {
-    heading(&[
-        "Simulated nodes, queued",
-        "Starts a second",
-        "CPU for each: cfleetd, Postgres",
-        "Status, instances, nodes at p99: all queued",
-        "While starting",
-        "All running",
-        "Falsely unreachable",
-        "Peak memory of cfleetd",
-    ]);
-    for nodes in [500, 5000] {
-        measure(nodes).await;
+    for connect in [Connect::Inbound, Connect::Outbound] {
+        heading(&[&format!("{NODES} simulated nodes"), &format!("{connect:?}")]);
+        measure(connect).await;
     }
 }
 
-async fn measure(nodes: usize) {
+async fn measure(connect: Connect) {
     let rig = rig().await;
-    let queued = nodes * SLOTS;
-    let (replica, api) = rig.replica(&[("log_level", "warn")]).await;
-    let api = &keeping_connections(api);
-    api.post("/api/cluster/hold", json!({})).await.ok();
-    submit(api, queued).await;
-    let spec = FleetSpec { nodes, slots: SLOTS as i32, lifetime: None, log_kib: 0, report_kib: 0 };
-    let (fleet, _agents) = Fleet::start(&rig, api, spec).await;
-    let all_queued = read_during(api, sleep(TIME_AT_REST)).await;
-
+    let address = rig.address();
+    let has_tls = connect == Connect::Outbound;
+    let settings = [("log_level", "warn"), ("tls.self_signed", &has_tls.to_string())];
+    let replica = rig.cfleetd(&["serve"], address, &settings);
+    let scheme = if has_tls { "https" } else { "http" };
+    let api = &keeping_connections(Api::log_in(&format!("{scheme}://{address}")).await);
+    let memory_mib = || Usage::of(&[replica.id()]).pss_mib;
     let cpu = || [replica.id(), rig.postgres.id()].map(|root| Usage::of(&[root]).cpu_seconds);
-    let before = cpu();
-    let began = Instant::now();
-    api.post("/api/cluster/resume", json!({})).await.ok();
-    let all_run = async {
-        while count(api, &["running"]).await < queued {
-            sleep(Duration::from_millis(200)).await;
-        }
-    };
-    let while_starting = read_during(api, all_run).await;
-    let rate = queued as f64 / began.elapsed().as_secs_f64();
-    let after = cpu();
-    let [own, postgres] = [0, 1].map(|index| (after[index] - before[index]) * 1000.0 / queued as f64);
+    let memory_without_nodes = memory_mib();
+    let slots = (BURSTS * STARTS_PER_NODE) as i32;
+    let spec = FleetSpec { nodes: NODES, slots, connect, lifetime: None, outputs: Outputs::new(0, 0) };
+    let (fleet, _agents) = Fleet::start(&rig, api, spec).await;
 
-    let all_running = read_during(api, sleep(TIME_AT_REST)).await;
-    let offline = api.count_events("node.offline").await;
-    let peak = Usage::of(&[replica.id()]).peak_mib;
-    fleet.assert_no_heartbeat_failed();
+    let starts = NODES * STARTS_PER_NODE;
+    let mut rates = Vec::new();
+    let mut cpu_seconds = [0.0; 2];
+    let mut latencies = String::new();
+    for burst in 1..=BURSTS {
+        api.post("/api/cluster/hold", json!({})).await.ok();
+        submit(api, starts).await;
+        let before = cpu();
+        let began = Instant::now();
+        latencies = latencies_during(api, resume_until_running(api, starts * burst)).await;
+        rates.push(starts as f64 / began.elapsed().as_secs_f64());
+        cpu().iter().enumerate().for_each(|(index, after)| cpu_seconds[index] += after - before[index]);
+    }
+    let rate = BURSTS as f64 / rates.iter().map(|rate| rate.recip()).sum::<f64>();
+    println!("| Starts a second | {rate:.0} ({}) |", spread(&rates, 0));
+    let [own, postgres] = cpu_seconds.map(|seconds| seconds * 1000.0 / (starts * BURSTS) as f64);
+    println!("| CPU time for each start: cfleetd, Postgres | {own:.2}, {postgres:.2} ms |");
+    println!("| Status, instances and nodes at p99, in the last burst | {latencies} |");
+    println!("| The same at rest | {} |", latencies_during(api, sleep(TIME_AT_REST)).await);
     println!(
-        "| {nodes}, {queued} | {rate:.0} | {own:.2}, {postgres:.2} ms | {all_queued} | {while_starting} \
-         | {all_running} | {offline} | {peak:.0} MiB |"
+        "| cfleetd's memory for each node | {:.0} KiB |",
+        (memory_mib() - memory_without_nodes) * 1024.0 / NODES as f64
     );
+
+    if connect == Connect::Outbound {
+        let began = Instant::now();
+        fleet.cut_tunnels();
+        until_at_last("all have dialled again", async || fleet.tunnels_opened() >= 2 * NODES).await;
+        println!("| Time for all to dial again at once | {:.1} s |", began.elapsed().as_secs_f64());
+        sleep(TIME_AT_REST).await;
+    }
+    let troubled = "select count(*) from nodes where fault is not null or probed_at is not null";
+    let offline = api.count_events("node.offline").await;
+    println!(
+        "| Nodes marked as unreachable, and as failing calls | {offline}, {} |",
+        rig.postgres.query(troubled).await
+    );
+    println!("| Peak memory of cfleetd | {:.0} MiB |", Usage::of(&[replica.id()]).peak_mib);
+    fleet.assert_no_heartbeat_failed();
 }
 
-/// Times each of [`READS`] until `period` ends, and returns their 99th percentiles. The reader has a thread of its own,
-/// so that it does not queue behind the simulated agents' tasks.
-async fn read_during(api: &Api, period: impl Future<Output = ()>) -> String {
-    let api = keeping_connections(api.clone());
-    // The reader goes on until the sender is dropped.
-    let (keep_reading, watcher) = watch::channel(());
-    let reading = async move {
-        let mut samples = <[Samples; READS.len()]>::default();
-        for index in (0..READS.len()).cycle().take_while(|_| watcher.has_changed().is_ok()) {
-            let began = Instant::now();
-            api.get(READS[index]).await.ok();
-            samples[index].0.push(began.elapsed());
-            sleep(Duration::from_millis(50)).await;
-        }
-        samples
-    };
-    let reader =
-        spawn_blocking(|| Builder::new_current_thread().enable_all().build().unwrap().block_on(reading));
-    period.await;
-    drop(keep_reading);
-    let samples = reader.await.unwrap();
-    samples.map(|samples| format!("{:.0}", samples.percentile(99))).join(", ") + " ms"
+/// Returns the 99th percentile of each of [`READS`] until `period` ends.
+async fn latencies_during(api: &Api, period: impl Future<Output = ()>) -> String {
+    let samples = read_during(api, &READS.map(str::to_owned), Duration::from_millis(50), period).await;
+    Vec::from_iter(samples.iter().map(|samples| format!("{:.0}", samples.percentile(99)))).join(", ") + " ms"
 }

@@ -14,7 +14,11 @@ struct Arguments {
 enum Part {
     Containers,
     Copying,
+    Takeovers,
+    Guards,
+    Reports,
     Scale,
+    History,
     Growth,
     Soak,
 }
@@ -22,11 +26,17 @@ enum Part {
 #[tokio::main]
 async fn main() {
     let Arguments { parts } = Arguments::parse();
+    // Each simulated agent has connections of its own.
+    cfleet_runtime::process::raise_descriptor_limit();
     for part in parts {
         match part {
             Part::Containers => bench::containers().await,
             Part::Copying => bench::copying().await,
+            Part::Takeovers => bench::takeovers().await,
+            Part::Guards => bench::guards().await,
+            Part::Reports => bench::reports().await,
             Part::Scale => bench::scale().await,
+            Part::History => bench::history().await,
             Part::Growth => bench::growth().await,
             Part::Soak => bench::soak().await,
         }

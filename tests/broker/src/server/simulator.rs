@@ -1,6 +1,6 @@
 //! All accounts and connections: logins, rate limits, the spreading of events, and faults.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use cfleet_ctrader_open_api::wire::{self, ClientPermissionScope, Frame, Payload};
@@ -58,7 +58,7 @@ pub struct Tally {
     pub denials: usize,
     /// The faults that wait for their occasion, or that last.
     pub armed: Vec<Fault>,
-    /// The times from an owner's latest action to the first new order that followed it.
+    /// The time from the latest act or quote of a test to each order that has come since, whether it opens or closes.
     pub reactions: Vec<Duration>,
 }
 
@@ -81,7 +81,10 @@ pub struct Simulator {
     pub accounts: Vec<Account>,
     pub authority: Authority,
     pub tally: Tally,
-    pub acted_at: Option<Instant>,
+    /// The numbers of the accounts whose prices a test has set. They no longer move with the time.
+    pub quoted_accounts: BTreeSet<i64>,
+    /// When the clock for [`Tally::reactions`] was last started.
+    acted_at: Option<Instant>,
     /// The open connections. Dropping one closes it.
     clients: BTreeMap<usize, Client>,
     /// The orders that `HoldOrder` has delayed, each with the index of its account.
@@ -101,6 +104,7 @@ impl Simulator {
             accounts,
             authority,
             tally: Tally::default(),
+            quoted_accounts: BTreeSet::new(),
             acted_at: None,
             clients: BTreeMap::new(),
             delayed_orders: Vec::new(),
@@ -131,39 +135,47 @@ impl Simulator {
         if let Some((client, reply)) = self.clients.get(&client).zip(reply) {
             client.send(Frame { client_msg_id: request.client_msg_id.clone(), ..reply });
         }
-        self.settle(now);
+        if let Ok(index) = self.addressed_by(request) {
+            self.settle_account(index, now);
+        }
+    }
+
+    /// Measures [`Tally::reactions`] from now on.
+    pub fn start_timing(&mut self) {
+        self.tally.reactions.clear();
+        self.acted_at = Some(Instant::now());
     }
 
     /// Executes what is due, and sends every client its accounts' events.
     pub fn settle(&mut self, now: Millis) {
+        (0..self.accounts.len()).for_each(|index| self.settle_account(index, now));
+    }
+
+    /// Does that for the account with this index alone.
+    pub fn settle_account(&mut self, index: usize, now: Millis) {
         let divisor = if self.tally.armed.contains(&Fault::BadTicks) { 10 } else { 1 };
         let copies = 1 + usize::from(self.tally.armed.contains(&Fault::RepeatEvents));
-        for account in &mut self.accounts {
-            while account.at(now).execute() {}
-            let events = account.take_events();
-            for client in self.clients.values_mut().filter(|client| client.logins.contains_key(&account.id)) {
-                client.quote(account, divisor);
-                events
-                    .iter()
-                    .cycle()
-                    .take(events.len() * copies)
-                    .for_each(|event| client.send(event.clone()));
-                if account.conditions.is_disabled {
-                    client.logins.remove(&account.id);
-                    client.spots.retain(|(id, _), _| *id != account.id);
-                    client.send(Frame::of(&wire::AccountDisconnectEvent {
-                        ctid_trader_account_id: account.id,
-                    }));
-                }
+        let account = &mut self.accounts[index];
+        while account.at(now).execute() {}
+        let events = account.take_events();
+        for client in self.clients.values_mut().filter(|client| client.logins.contains_key(&account.id)) {
+            client.quote(account, divisor);
+            events.iter().cycle().take(events.len() * copies).for_each(|event| client.send(event.clone()));
+            if account.conditions.is_disabled {
+                client.logins.remove(&account.id);
+                client.spots.retain(|(id, _), _| *id != account.id);
+                client.send(Frame::of(&wire::AccountDisconnectEvent { ctid_trader_account_id: account.id }));
             }
         }
     }
 
-    /// Gives every account the made-up prices of this moment.
+    /// Gives the accounts the made-up prices of this moment.
     pub fn move_prices(&mut self, now: Millis) {
         for (market, opening) in OPENING_PRICES {
             let price = opening * waves::factor(market, now);
-            self.accounts.iter_mut().for_each(|account| account.at(now).set_price(market, price));
+            let moving =
+                self.accounts.iter_mut().filter(|account| !self.quoted_accounts.contains(&account.number));
+            moving.for_each(|account| account.at(now).set_price(market, price));
         }
         self.settle(now);
     }
@@ -210,7 +222,17 @@ impl Simulator {
         Some(self.tally.armed.remove(index))
     }
 
+    /// Returns the index of the account that a request is about.
+    fn addressed_by(&self, request: &Frame) -> Result<usize, Refusal> {
+        let addressed = Addressed::decode(request.payload()).map_err(|_| "INVALID_REQUEST")?.account;
+        self.accounts
+            .iter()
+            .position(|account| account.id == addressed)
+            .ok_or("CH_CTID_TRADER_ACCOUNT_NOT_FOUND")
+    }
+
     fn answer(&mut self, id: usize, request: &Frame, now: Millis) -> Result<Option<Frame>, Refusal> {
+        let addressed = self.addressed_by(request);
         let Some(client) = self.clients.get_mut(&id) else { return Ok(None) };
         if !client.admits(request, now) {
             self.tally.over_limit += 1;
@@ -230,9 +252,7 @@ impl Simulator {
         if let Some(wire::GetAccountListByAccessTokenReq { access_token }) = request.open() {
             return self.account_list(access_token, now).map(Some);
         }
-        let addressed = Addressed::decode(request.payload()).map_err(|_| "INVALID_REQUEST")?.account;
-        let index = self.accounts.iter().position(|account| account.id == addressed);
-        let index = index.ok_or("CH_CTID_TRADER_ACCOUNT_NOT_FOUND")?;
+        let index = addressed?;
         let account = &mut self.accounts[index];
         if account.conditions.is_deaf {
             return Ok(None);
@@ -270,10 +290,9 @@ impl Simulator {
     }
 
     fn trade(&mut self, client: usize, account: usize, request: &Frame) -> Option<Frame> {
-        let is_new_order = request.payload_type == wire::NewOrderReq::KIND;
-        self.tally.reactions.extend(self.acted_at.take_if(|_| is_new_order).map(|at| at.elapsed()));
         let is_order =
             [wire::NewOrderReq::KIND, wire::ClosePositionReq::KIND].contains(&request.payload_type);
+        self.tally.reactions.extend(self.acted_at.filter(|_| is_order).map(|at| at.elapsed()));
         let fault = is_order
             .then(|| self.take_armed(&[Fault::LoseReply, Fault::LoseOrder, Fault::HoldOrder]))
             .flatten();
@@ -323,7 +342,7 @@ impl Client {
             ask: spot.ask.map(|ask| ask / divisor),
             ..spot
         };
-        let subscribed = self.spots.iter_mut().filter(|((id, _), _)| *id == account.id);
+        let subscribed = self.spots.range_mut((account.id, i64::MIN)..=(account.id, i64::MAX));
         let spots = subscribed.map(|((_, symbol), last_sent)| (divided(account.spot(*symbol)), last_sent));
         let changed: Vec<_> = spots
             .filter_map(|(spot, last_sent)| {

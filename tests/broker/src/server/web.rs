@@ -109,7 +109,7 @@ async fn ledger(State(simulator): State<Shared>, Path(number): Path<i64>) -> Res
 }
 
 async fn act(State(simulator): State<Shared>, Path(number): Path<i64>, Json(act): Json<Act>) -> Response {
-    simulator.lock().acted_at = Some(std::time::Instant::now());
+    simulator.lock().start_timing();
     on_account(&simulator, number, |account| account.act(&act))
 }
 
@@ -169,6 +169,8 @@ async fn quote(
     Path(number): Path<i64>,
     Json(quote): Json<Quote>,
 ) -> Response {
+    simulator.lock().quoted_accounts.insert(number);
+    simulator.lock().start_timing();
     on_account(&simulator, number, |account| account.set_price(&quote.market, quote.price))
 }
 
@@ -178,11 +180,10 @@ fn on_account<T: Serialize>(
     work: impl FnOnce(&mut Account) -> T,
 ) -> Response {
     let mut simulator = simulator.lock();
-    let outcome = simulator
-        .accounts
-        .iter_mut()
-        .find(|account| account.number == number)
-        .map(|account| work(account.at(now())));
-    simulator.settle(now());
-    outcome.map(Json).ok_or(StatusCode::NOT_FOUND).into_response()
+    let Some(index) = simulator.accounts.iter().position(|account| account.number == number) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let outcome = work(simulator.accounts[index].at(now()));
+    simulator.settle_account(index, now());
+    Json(outcome).into_response()
 }
