@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use cfleet_runtime::loops::{Loop, LoopSpec};
 
 use crate::context::Context;
-use crate::decide::takeover::Absences;
+use crate::decide::takeover::{Absences, GRACE};
 use crate::store::{self, Result, Signal};
 
-/// Two of these pauses, even when jitter shortens them, cover the second for which a peer must have been absent.
-const POLL: Duration = Duration::from_millis(560);
+/// Two of these pauses, even when jitter shortens them, cover the time for which a peer must have been absent.
+const POLL: Duration = Duration::from_millis(GRACE.as_millis() as u64 * 56 / 100);
 /// A new supervisor announces itself, so this is only a fallback.
 const POLL_WHILE_ALONE: Duration = Duration::from_secs(2);
 

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-/// How long a peer may be disconnected. A living replica connects again in a quarter of this.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long a peer may be disconnected. A living replica tries twice to connect again in this time. One that is
+/// slower only loses its profiles, since it has stopped sending orders.
+pub const GRACE: Duration = Duration::from_millis(450);
 /// How long a peer may be disconnected after an outage of Postgres. Every replica's connection has then ended, and
 /// they come back at different times.
 const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(15);
@@ -52,7 +53,7 @@ impl Absences {
 }
 
 #[test]
-fn a_peer_is_dead_after_a_second_unless_postgres_was_away() {
+fn a_peer_is_soon_dead_unless_postgres_was_away() {
     // Returns the first of the checks, which are a second apart, at which the peer is dead.
     let dead_at = |has_server_changed, is_predecessor, own_disconnects: fn(u64) -> u64| {
         let mut absences = Absences::default();

@@ -14,6 +14,8 @@ use crate::settings::DatabaseUrl;
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
+/// The first try after a break comes soon, before other replicas take this one for dead.
+const FIRST_RECONNECT_PAUSE: Duration = Duration::from_millis(25);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// The first half of the key of each replica's advisory lock, which is "cflt" in ASCII.
 pub(super) const REPLICA_LOCK_CLASS: i32 = 0x6366_6c74;
@@ -115,14 +117,15 @@ impl Signals {
     pub(super) async fn listen(&self, url: &DatabaseUrl, replica: Uuid) {
         loop {
             let Err(error) = self.listen_once(url, replica).await;
-            if self.connection.borrow().is_up {
+            let was_up = self.connection.borrow().is_up;
+            if was_up {
                 tracing::warn!("waiting for the database: {error}");
                 self.connection.send_modify(|state| {
                     state.is_up = false;
                     state.breaks += 1;
                 });
             }
-            sleep(RECONNECT_PAUSE).await;
+            sleep(if was_up { FIRST_RECONNECT_PAUSE } else { RECONNECT_PAUSE }).await;
         }
     }
 
