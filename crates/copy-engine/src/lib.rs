@@ -31,7 +31,9 @@ pub use engine::{
     Alert, AlertKind, Batch, Command, Destination, Engine, GuardStateChange, HypotheticalTrade, Input,
     OpenPosition, Party, Plan, Preview, Query, ReadRequest, RequestId, Snapshot,
 };
-pub use guards::{Alarm, BalanceGap, Day, EquityBand, GuardMonitor, GuardState, Headroom, Holdings, LockOut};
+pub use guards::{
+    Alarm, BalanceGap, Day, EquityBand, GuardMonitor, GuardState, Headroom, Holdings, LockOut, Urgency,
+};
 pub use journal::{Action, Cause, Entry, Key, Label, LevelState, OwnLevel, PathTag, Status};
 pub use market::{Balance, Quote, Spot};
 pub use ratio::Ratio;

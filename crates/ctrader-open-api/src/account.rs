@@ -36,6 +36,8 @@ pub struct Description {
 pub struct Account {
     pub(crate) id: TraderId,
     pub(crate) session: Arc<Session>,
+    /// Whether its reads go ahead of other requests, as closes do.
+    is_urgent: bool,
 }
 
 impl Account {
@@ -52,8 +54,19 @@ impl Account {
             wire::AccountAuthReq { ctid_trader_account_id: id.0, access_token: token.expose().to_owned() };
         match session.ask::<wire::AccountAuthRes>(Priority::Protect, &login).await {
             Err(error) if !error.is(&["ALREADY_LOGGED_IN"]) => Err(error),
-            _ => Ok((Self { id, session }, notices)),
+            _ => Ok((Self { id, session, is_urgent: false }, notices)),
         }
+    }
+
+    /// Returns the same account for reads that a close is waiting for. They go ahead of other requests.
+    pub fn urgent(&self) -> Self {
+        Self { is_urgent: true, ..self.clone() }
+    }
+
+    /// Waits until the account may be read although nothing has happened to it. Such readings take turns on the
+    /// connection, so that they use a small part of its rate limit however many accounts there are.
+    pub async fn routine_turn(&self) {
+        self.session.routine_turn().await;
     }
 
     /// Sends a trading request at most once, and only while the permit is valid.
@@ -146,6 +159,7 @@ impl Account {
     }
 
     pub(crate) async fn ask<R: Payload>(&self, priority: Priority, request: &impl Payload) -> Result<R> {
+        let priority = if self.is_urgent && priority == Priority::Read { Priority::Close } else { priority };
         self.check_login(self.session.ask(priority, request).await)
     }
 

@@ -14,6 +14,8 @@ use crate::wire;
 pub(crate) struct Market {
     /// The latest prices, by the symbol's id.
     pub spots: HashMap<i64, watch::Sender<wire::SpotEvent>>,
+    /// This changes with each of the prices.
+    pub ticks: watch::Sender<()>,
     /// For each asset, the symbols that convert it to the deposit asset.
     pub chains: HashMap<AssetId, Vec<wire::LightSymbol>>,
     /// The balance as it was last read, with its version.
@@ -35,6 +37,7 @@ impl Market {
                 spot.bid = new.bid.or(spot.bid);
                 spot.ask = new.ask.or(spot.ask);
             });
+            self.ticks.send_replace(());
         }
     }
 }

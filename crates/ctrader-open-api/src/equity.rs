@@ -4,22 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use cfleet_copy_engine::{Balance, EquityBand, Holdings, Quote, SymbolId};
+use cfleet_copy_engine::{Balance, EquityBand, Holdings, Quote, SymbolId, Urgency};
 use futures_util::future::try_join_all;
 use rust_decimal::Decimal;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::{Account, Result};
 
-/// How often the latest ticks are valued. That takes no request.
-const ESTIMATE_INTERVAL: Duration = Duration::from_millis(100);
-/// The least time between two readings, however near a limit the equity is.
+/// The least time between two readings, except before one that is to confirm that a limit has been reached.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 /// How often the funds are read while the positions cannot be priced.
 const PAUSE_WITHOUT_PRICES: Duration = Duration::from_secs(2);
 
 type Quotes = BTreeMap<SymbolId, Quote>;
+
+/// What an estimate starts from: the equity that the broker has stated for these holdings at these prices.
+struct Anchor {
+    holdings: Holdings,
+    quotes: Quotes,
+    equity: Decimal,
+}
 
 impl Account {
     /// Reads the funds whenever the holdings change, or ticks put the equity outside the band, and reports them. It
@@ -29,6 +34,8 @@ impl Account {
         mut band: watch::Receiver<Option<EquityBand>>,
         report: impl Fn(Result<Balance>),
     ) -> Infallible {
+        let mut urgency = Urgency::Due;
+        let mut anchor = None;
         loop {
             let is_exposed = |band: &Option<EquityBand>| {
                 band.as_ref().is_some_and(|band| band.holdings != Holdings::default())
@@ -38,38 +45,71 @@ impl Account {
             else {
                 return std::future::pending().await;
             };
-            let next_reading = Instant::now() + LEAST_PAUSE;
-            // The prices are taken first, so that a tick during the reading is counted twice and not missed.
-            let marks = self.quotes(&holdings).await;
-            let funds = self.funds().await;
-            report(funds.clone());
-            match marks.ok().zip(funds.ok()) {
-                Some((marks, funds)) => self.until_outside(&band, &holdings, &marks, funds.equity).await,
-                None => sleep(PAUSE_WITHOUT_PRICES).await,
+            let pause_end = Instant::now() + LEAST_PAUSE;
+            let earlier = anchor.take();
+            anchor = match (std::mem::replace(&mut urgency, Urgency::Due), &earlier) {
+                (Urgency::PastLimit, _) => {
+                    let confirmed = self.urgent().read_anchor(holdings, &report).await;
+                    // Bad ticks could otherwise cause one urgent reading after another.
+                    sleep_until(pause_end).await;
+                    confirmed
+                }
+                // When a market moves, many accounts are read at once. One that reaches a limit leaves that queue.
+                (_, Some(earlier)) => tokio::select! {
+                    biased;
+                    read = self.read_anchor(holdings, &report) => read,
+                    () = self.until_estimate(&mut band, earlier, Urgency::PastLimit) => {
+                        urgency = Urgency::PastLimit;
+                        continue;
+                    }
+                },
+                (_, None) => self.read_anchor(holdings, &report).await,
+            };
+            let Some(anchor) = &anchor else {
+                sleep(PAUSE_WITHOUT_PRICES).await;
+                continue;
+            };
+            let past_limit = self.until_estimate(&mut band, anchor, Urgency::PastLimit);
+            if timeout_at(pause_end, past_limit).await.is_err() {
+                self.until_estimate(&mut band, anchor, Urgency::Due).await;
             }
-            sleep_until(next_reading).await;
+            urgency = self.urgency(&mut band, anchor).await;
         }
     }
 
-    /// Waits until the estimate has left the band, or can no longer be made. `equity` is what the broker stated for
-    /// these holdings at the prices `marks`.
-    async fn until_outside(
+    /// Reads the funds and reports them. Returns `None` unless the prices are known too.
+    async fn read_anchor(&self, holdings: Holdings, report: impl Fn(Result<Balance>)) -> Option<Anchor> {
+        // The prices are taken first, so that a tick during the reading is counted twice and not missed.
+        let quotes = self.quotes(&holdings).await;
+        let funds = self.funds().await;
+        report(funds.clone());
+        Some(Anchor { holdings, quotes: quotes.ok()?, equity: funds.ok()?.equity })
+    }
+
+    /// Estimates the equity at each tick, until that is at least this urgent.
+    async fn until_estimate(
         &self,
-        band: &watch::Receiver<Option<EquityBand>>,
-        holdings: &Holdings,
-        marks: &Quotes,
-        equity: Decimal,
+        band: &mut watch::Receiver<Option<EquityBand>>,
+        anchor: &Anchor,
+        least: Urgency,
     ) {
-        loop {
-            sleep(ESTIMATE_INTERVAL).await;
-            let gain = self.quotes(holdings).await.ok().and_then(|quotes| holdings.gain(marks, &quotes));
-            let estimate = gain.and_then(|gain| equity.checked_add(gain));
-            let is_quiet = |band: &EquityBand| {
-                band.holdings == *holdings && estimate.is_some_and(|estimate| band.quiet.contains(&estimate))
-            };
-            if !band.borrow().as_ref().is_some_and(is_quiet) {
-                return;
+        let mut ticks = self.market(|market| market.ticks.subscribe());
+        while self.urgency(band, anchor).await < least {
+            tokio::select! {
+                Ok(()) = ticks.changed() => {}
+                Ok(()) = band.changed() => {}
+                else => std::future::pending().await,
             }
+        }
+    }
+
+    /// Judges the latest prices. A reading is due if they give no estimate, or if the holdings have changed.
+    async fn urgency(&self, band: &mut watch::Receiver<Option<EquityBand>>, anchor: &Anchor) -> Urgency {
+        let Anchor { holdings, quotes: earlier, equity } = anchor;
+        let gain = self.quotes(holdings).await.ok().and_then(|quotes| holdings.gain(earlier, &quotes));
+        match (&*band.borrow_and_update(), gain.and_then(|gain| equity.checked_add(gain))) {
+            (Some(band), Some(estimate)) if band.holdings == *holdings => band.urgency(estimate),
+            _ => Urgency::Due,
         }
     }
 

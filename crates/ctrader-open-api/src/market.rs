@@ -27,6 +27,7 @@ const CASH_FLOW_WINDOW: TimeDelta = TimeDelta::weeks(1);
 const MAX_CASH_FLOW_WINDOWS: usize = 26;
 
 /// An account's funds, with the profits that its equity includes.
+#[derive(Clone)]
 pub struct Valuation {
     /// The balance and the equity.
     pub funds: Balance,
@@ -156,7 +157,7 @@ impl Account {
         Ok(chain)
     }
 
-    fn market<T>(&self, work: impl FnOnce(&mut Market) -> T) -> T {
+    pub(crate) fn market<T>(&self, work: impl FnOnce(&mut Market) -> T) -> T {
         work(lock(&self.session.markets).entry(self.id).or_default())
     }
 }

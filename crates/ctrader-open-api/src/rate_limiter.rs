@@ -8,6 +8,8 @@ use tokio::time::Instant;
 /// The broker allows 50 requests in any second, and 5 for history. The margin allows for requests bunching up on the
 /// way.
 const REQUESTS: usize = 45;
+/// Reads leave the last few of those unused, so that a guard's close does not wait for the next window.
+const REQUESTS_BEFORE_A_READ: usize = 40;
 const HISTORY_REQUESTS: usize = 4;
 const WINDOW: Duration = Duration::from_millis(1050);
 
@@ -107,7 +109,7 @@ impl<T> RateLimiter<T> {
     /// Returns the first request of each queue.
     fn heads(&self) -> impl Iterator<Item = Head> {
         let free_at = |sent: &VecDeque<Instant>, limit| {
-            if sent.len() == limit { sent.front().map(|oldest| *oldest + WINDOW) } else { None }
+            sent.len().checked_sub(limit).map(|oldest| sent[oldest] + WINDOW)
         };
         self.queues.iter().filter_map(move |(key, queue)| {
             let arrived = queue.front()?.0;
@@ -117,8 +119,9 @@ impl<T> RateLimiter<T> {
             } else {
                 None
             };
+            let limit = if priority >= Priority::Read { REQUESTS_BEFORE_A_READ } else { REQUESTS };
             let obstacles =
-                [free_at(&self.sent, REQUESTS), history, self.blocked_until.get(&payload_type).copied()];
+                [free_at(&self.sent, limit), history, self.blocked_until.get(&payload_type).copied()];
             Some(Head {
                 key: *key,
                 arrived,
@@ -150,6 +153,18 @@ mod tests {
             sent.windows(limit + 1).all(|run| run[limit].1 - run[0].1 > Duration::from_secs(1))
         };
         assert!(keeps_to(&sent, 50) && keeps_to(&sent[120..], 5));
+    }
+
+    #[test]
+    fn a_flood_of_reads_leaves_room_for_a_few_closes() {
+        let mut limiter = RateLimiter::new();
+        let now = Instant::now();
+        (0..200).for_each(|_| limiter.push((Priority::Read, 0), Priority::Read, now));
+        while limiter.pop(now).is_some() {}
+        for _ in 0..5 {
+            limiter.push((Priority::Close, 1), Priority::Close, now);
+            assert_eq!(limiter.pop(now), Some(Priority::Close));
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cfleet_copy_engine::{Event, TraderId};
 use cfleet_runtime::lock;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::cache::{Market, Symbols};
 use crate::rate_limiter::Priority;
@@ -16,6 +16,9 @@ use crate::{AccountDeal, Error, Permit, Result, translate};
 
 /// An order that opens is decided anew if the rate limit has delayed it for this long.
 const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
+
+/// A routine reading of an account takes three requests, so this keeps them all below a fifth of the broker's limit.
+const ROUTINE_TURN: Duration = Duration::from_millis(320);
 
 /// Something that the broker reports about an account without being asked.
 #[derive(Debug, Clone)]
@@ -58,6 +61,8 @@ pub struct Session {
     subscribers: Mutex<HashMap<TraderId, Vec<mpsc::UnboundedSender<Notice>>>>,
     pub symbols: Mutex<HashMap<TraderId, Symbols>>,
     pub markets: Mutex<HashMap<TraderId, Market>>,
+    /// When the next routine reading may begin. Those who wait for the lock get it in their order.
+    next_routine_turn: tokio::sync::Mutex<Instant>,
 }
 
 impl Session {
@@ -69,6 +74,7 @@ impl Session {
             subscribers: Mutex::default(),
             symbols: Mutex::default(),
             markets: Mutex::default(),
+            next_routine_turn: Instant::now().into(),
         };
         (Arc::new(session), receiver)
     }
@@ -79,6 +85,13 @@ impl Session {
 
     pub fn log_out_all(&self) {
         lock(&self.subscribers).clear();
+    }
+
+    /// Waits until it is the caller's turn for a routine reading. A caller that gives up uses no turn.
+    pub async fn routine_turn(&self) {
+        let mut next = self.next_routine_turn.lock().await;
+        sleep_until(*next).await;
+        *next = Instant::now() + ROUTINE_TURN;
     }
 
     /// Sends a frame once, and waits for its answer.

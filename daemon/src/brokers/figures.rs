@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cfleet_api_types::{AccountPosition, BrokerAccount};
-use cfleet_copy_engine::{BalanceVersion, Catalog, Label, PathTag, Position, PositionId, Snapshot, Time};
-use cfleet_ctrader_open_api::{Account, AccountDeal, Valuation};
+use cfleet_copy_engine::{BalanceVersion, Catalog, Label, PathTag, Position, Snapshot, Time};
+use cfleet_ctrader_open_api::{Account, AccountDeal, Result as BrokerResult, Valuation};
 use cfleet_types::one_line;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Brokers;
 use crate::decide::history::HistoryCursor;
@@ -42,6 +42,40 @@ pub struct Figures<'a> {
     pub account: &'a BrokerAccount,
 }
 
+/// An account's open positions with their profits, as the broker has stated them.
+#[derive(Clone)]
+pub struct Statement {
+    asked_at: Instant,
+    pub snapshot: Snapshot,
+    pub valuation: Valuation,
+}
+
+impl Statement {
+    /// Reads the positions and their profits, so that both are of the same moment if that can be had.
+    async fn read(session: &Account) -> BrokerResult<Self> {
+        let mut tries = 1;
+        loop {
+            let statement = Self::read_once(session).await?;
+            if tries == TRIES || statement.is_of_one_moment() {
+                return Ok(statement);
+            }
+            tries += 1;
+        }
+    }
+
+    /// Reads the positions and their profits side by side. One may open or close between the two answers.
+    pub async fn read_once(session: &Account) -> BrokerResult<Self> {
+        let asked_at = Instant::now();
+        let (snapshot, valuation) = tokio::try_join!(session.snapshot(None), session.valuation())?;
+        Ok(Self { asked_at, snapshot, valuation })
+    }
+
+    fn is_of_one_moment(&self) -> bool {
+        let listed = BTreeSet::from_iter(self.snapshot.positions.iter().map(|position| position.id));
+        listed.iter().eq(self.valuation.profits.keys())
+    }
+}
+
 /// What has been read of an account's history.
 struct History {
     deals: Vec<AccountDeal>,
@@ -66,7 +100,7 @@ impl Figures<'_> {
                 let token = self.store.tokens_of(self.account.id).await?.tokens.access_token;
                 let (session, _) = self.brokers.log_in(self.account, &token).await?;
                 for _ in 0..TRIES {
-                    if !self.read_in_turn(&session, &[]).await?.history.lacks_a_deal() {
+                    if !self.read_in_turn(&session, &[], None).await?.history.lacks_a_deal() {
                         break;
                     }
                     sleep(PAUSE_FOR_LATE_DEAL).await;
@@ -87,15 +121,33 @@ impl Figures<'_> {
         }
     }
 
-    /// Reads the account now, and returns what was stored. `reported` are deals that have come as events.
-    pub async fn read(&self, session: &Account, reported: &[AccountDeal]) -> Result<Reading, Error> {
+    /// Reads the account now, and returns what was stored. `reported` are deals that have come as events, and
+    /// `recent` is a statement that the caller has just read, which saves asking for it again.
+    pub async fn read(
+        &self,
+        session: &Account,
+        reported: &[AccountDeal],
+        recent: Option<Statement>,
+    ) -> Result<Reading, Error> {
         let _turn = self.brokers.readings.take(self.account.id).await;
-        self.read_in_turn(session, reported).await
+        self.read_in_turn(session, reported, recent).await
     }
 
-    async fn read_in_turn(&self, session: &Account, reported: &[AccountDeal]) -> Result<Reading, Error> {
-        let state = self.store.figure_state(self.account.id).await?;
-        let (Snapshot { catalog, positions, .. }, valuation) = read_open(session).await?;
+    async fn read_in_turn(
+        &self,
+        session: &Account,
+        reported: &[AccountDeal],
+        recent: Option<Statement>,
+    ) -> Result<Reading, Error> {
+        let mut state = self.store.figure_state(self.account.id).await?;
+        let Statement { snapshot: Snapshot { catalog, positions, .. }, valuation, .. } = match recent {
+            // A reading is dated by when the broker was asked, so that it never replaces a later one.
+            Some(statement) if statement.is_of_one_moment() => {
+                state.now -= statement.asked_at.elapsed();
+                statement
+            }
+            _ => Statement::read(session).await?,
+        };
         let version = valuation.funds.balance_version;
         let mut history = History {
             deals: reported.to_vec(),
@@ -210,20 +262,6 @@ impl Figures<'_> {
             .unzip();
         // Postgres stores no NUL, and a label is any text that a bot has chosen.
         StoredPosition { profile_id, owner, label: position.label.as_deref().map(one_line), ..position }
-    }
-}
-
-/// Reads the positions and their profits, so that both are of the same moment if that can be had.
-async fn read_open(session: &Account) -> Result<(Snapshot, Valuation), Error> {
-    let mut tries = 1;
-    loop {
-        let snapshot = session.snapshot(None).await?;
-        let valuation = session.valuation().await?;
-        let listed: BTreeSet<PositionId> = snapshot.positions.iter().map(|position| position.id).collect();
-        if tries == TRIES || listed.iter().eq(valuation.profits.keys()) {
-            return Ok((snapshot, valuation));
-        }
-        tries += 1;
     }
 }
 

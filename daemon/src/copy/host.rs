@@ -138,7 +138,8 @@ impl Host {
             plan.commands.into_iter().for_each(|command| self.carry_out(command));
             for (party, member) in &self.members {
                 let Party::Destination(id) = party else { continue };
-                member.band.send_replace(self.engine.equity_band(*id, now));
+                let band = self.engine.equity_band(*id, now);
+                member.band.send_if_modified(|last| std::mem::replace(last, band) != *last);
             }
             if give_up_at.is_some_and(|deadline| self.engine.is_at_rest() || deadline <= Instant::now()) {
                 return Ok(());

@@ -42,7 +42,7 @@ pub enum Party {
 pub struct RequestId(pub(super) u64);
 
 /// All that an account has open, as read from its broker.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Snapshot {
     /// The symbols that the account can trade.
     pub catalog: Arc<Catalog>,

@@ -50,4 +50,34 @@ pub struct EquityBand {
     pub holdings: Holdings,
     /// While the estimate stays in this range, the broker need not be asked.
     pub quiet: RangeInclusive<Decimal>,
+    /// The highest equity at which a guard against losses locks out.
+    pub floor: Option<Decimal>,
+    /// The equity at which the ceiling locks out.
+    pub ceiling: Option<Decimal>,
+}
+
+/// How soon an estimate of the equity needs the broker's own figure.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Urgency {
+    /// The guards would have nothing to do.
+    Quiet,
+    /// The equity has moved far enough to be read again.
+    Due,
+    /// A guard locks out if the broker confirms the estimate.
+    PastLimit,
+}
+
+impl EquityBand {
+    /// Says what to do about an estimate of the equity.
+    pub fn urgency(&self, estimate: Decimal) -> Urgency {
+        if self.floor.is_some_and(|floor| estimate <= floor)
+            || self.ceiling.is_some_and(|ceiling| estimate >= ceiling)
+        {
+            Urgency::PastLimit
+        } else if self.quiet.contains(&estimate) {
+            Urgency::Quiet
+        } else {
+            Urgency::Due
+        }
+    }
 }

@@ -10,7 +10,7 @@ mod state;
 mod tests;
 mod thresholds;
 
-pub use self::band::{EquityBand, Holdings};
+pub use self::band::{EquityBand, Holdings, Urgency};
 pub use self::monitor::GuardMonitor;
 pub use self::state::{Alarm, BalanceGap, Day, GuardState, LockOut};
 pub use self::thresholds::Headroom;

@@ -144,15 +144,25 @@ impl GuardMonitor {
         self.is_behind
     }
 
-    /// Returns when the funds are next to be read, if the guards need them.
+    /// Returns when the funds are next to be read for any reason, if the guards need them.
     pub fn funds_due(&self, guards: &Guards) -> Option<Time> {
+        self.funds_outdated_at(guards).into_iter().chain(self.routine_check_due(guards)).min()
+    }
+
+    /// Returns when the funds are to be read although nothing has happened, if the guards need them.
+    pub fn routine_check_due(&self, guards: &Guards) -> Option<Time> {
+        self.latest.filter(|_| guards.needs_equity()).map(|(_, read_at)| read_at + CHECK_INTERVAL)
+    }
+
+    /// Returns from when the latest funds will not do, because there are none, the balance has changed or a day ends.
+    pub fn funds_outdated_at(&self, guards: &Guards) -> Option<Time> {
         if !guards.needs_equity() {
             return None;
         }
         let Some((_, read_at)) = self.latest else { return Some(Time::MIN_UTC) };
         let day_end = self.state.day.as_ref().map(|day| day.ends_at).filter(|end| *end > read_at);
         let after_change = self.outdated_at.map(|at| at + PAUSE_AFTER_CHANGE);
-        [Some(read_at + CHECK_INTERVAL), day_end, after_change].into_iter().flatten().min()
+        day_end.into_iter().chain(after_change).min()
     }
 
     /// Returns what is to be followed from price ticks, if anything.
@@ -163,7 +173,8 @@ impl GuardMonitor {
         now: Time,
     ) -> Option<EquityBand> {
         let quiet = self.state.quiet_range(guards, self.latest?.0.equity, now)?;
-        Some(EquityBand { holdings: holdings(), quiet })
+        let (floor, ceiling) = self.state.floor_and_ceiling(guards, now);
+        Some(EquityBand { holdings: holdings(), quiet, floor, ceiling })
     }
 
     /// Returns the state with the new alarms, if it has changed since the last call.

@@ -143,3 +143,16 @@ fn the_band_reaches_half_way_to_the_next_warning_or_limit() {
     assert_eq!(band_after(9100), Some(9050.into()..=9150.into()));
     assert_eq!(band_after(9000), None);
 }
+
+#[test]
+fn an_estimate_is_urgent_only_at_the_nearest_limit_on_either_side() {
+    let guards = from_value(json!({"equityFloor": 9000, "drawdown": "5%", "equityCeiling": 11_000})).unwrap();
+    let mut monitor = GuardMonitor::default();
+    monitor.see_funds(funds(10_000, 10_000), Time::UNIX_EPOCH);
+    monitor.judge(&guards, Time::UNIX_EPOCH);
+    let band = monitor.band(&guards, Holdings::default, Time::UNIX_EPOCH).unwrap();
+    assert_eq!(
+        [9500, 9501, 10_000, 10_999, 11_000].map(|estimate| band.urgency(estimate.into())),
+        [Urgency::PastLimit, Urgency::Due, Urgency::Quiet, Urgency::Due, Urgency::PastLimit]
+    );
+}

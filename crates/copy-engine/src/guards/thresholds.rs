@@ -94,6 +94,13 @@ impl GuardState {
         all
     }
 
+    /// Returns the nearest levels below and above the equity at which a guard would lock out anew.
+    pub(super) fn floor_and_ceiling(&self, guards: &Guards, now: Time) -> (Option<Decimal>, Option<Decimal>) {
+        let armed = self.thresholds(guards).into_iter().filter(|one| !self.is_locked_by(one.guard, now));
+        let (ceilings, floors): (Vec<_>, Vec<_>) = armed.partition(|one| one.guard == Guard::EquityCeiling);
+        (floors.iter().map(|one| one.level).max(), ceilings.iter().map(|one| one.level).min())
+    }
+
     /// Returns a range around `equity` in which the guards have nothing to do, unless they never have. It reaches only
     /// half way to the nearest level that matters, which allows for the error of an estimate.
     pub(super) fn quiet_range(

@@ -13,12 +13,16 @@ use tokio::time::{sleep, timeout};
 
 use super::Host;
 use super::guarding::GuardInput;
+use crate::brokers::Statement;
 use crate::decide::profit::{AccountDays, break_down, date_of, day_in_words};
 use crate::decide::snapshot::between;
 use crate::store::{self, DayWindows, Reading};
 
-/// How often the figures are read while nothing happens. Each reading is a sample of the equity history.
-const QUIET_INTERVAL: Duration = Duration::from_secs(60);
+/// How often the figures are read while nothing happens, unless the connection has so many accounts that their turns
+/// come less often. Each reading is a sample of the equity history.
+const QUIET_INTERVAL: Duration = Duration::from_secs(58);
+/// The guards check the account at least once in this last part of the interval, and one reading then serves both.
+const SHARED_STRETCH: Duration = Duration::from_secs(18);
 const PAUSE_WHILE_INCOMPLETE: Duration = Duration::from_secs(3);
 /// Events come in bursts, and one reading serves all of a burst.
 const BURST: Duration = Duration::from_millis(300);
@@ -28,9 +32,10 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 impl Host {
     pub(super) async fn keep_books(&self) -> Infallible {
         let mut settings = self.settings.subscribe();
+        let mut recent = None;
         loop {
             settings.wait_for(|settings| settings.is_watched).await.ok();
-            let pause = match self.read_figures().await {
+            let pause = match self.read_figures(recent).await {
                 Ok(reading) => self.after_reading(&reading).await.unwrap_or_else(|error| {
                     tracing::warn!("cannot sum up an account's deals: {error}");
                     PAUSE_WHILE_INCOMPLETE
@@ -45,12 +50,36 @@ impl Host {
                 }
             };
             sleep(LEAST_PAUSE).await;
-            timeout(pause.saturating_sub(LEAST_PAUSE), self.changed.notified()).await.ok();
-            sleep(BURST).await;
+            recent = tokio::select! {
+                () = self.changed.notified() => None,
+                () = sleep(pause.saturating_sub(LEAST_PAUSE)) => None,
+                statement = self.until_routine_reading() => statement,
+            };
+            if recent.is_none() {
+                sleep(BURST).await;
+            }
         }
     }
 
-    async fn read_figures(&self) -> Result<Reading, String> {
+    /// Waits until the figures are to be read although nothing has happened. Returns the guards' statement, if they
+    /// have just read one.
+    async fn until_routine_reading(&self) -> Option<Statement> {
+        sleep(QUIET_INTERVAL - SHARED_STRETCH).await;
+        let mut statements = self.statements.subscribe();
+        let own_turn = async {
+            sleep(SHARED_STRETCH).await;
+            let session = self.session.borrow().clone();
+            if let Ok(session) = session {
+                session.routine_turn().await;
+            }
+        };
+        tokio::select! {
+            Ok(statement) = statements.recv() => Some(statement),
+            () = own_turn => None,
+        }
+    }
+
+    async fn read_figures(&self, recent: Option<Statement>) -> Result<Reading, String> {
         let mut session = self.session.subscribe();
         timeout(PAUSE_WHILE_INCOMPLETE, session.wait_for(Result::is_ok)).await.map(drop).ok();
         let session =
@@ -59,14 +88,14 @@ impl Host {
         let reading = self
             .context
             .figures(&self.account)
-            .read(&session, &reported)
+            .read(&session, &reported, recent)
             .await
             .map_err(|error| error.to_string())?;
         lock(&self.reported_deals).drain(..reported.len());
         Ok(reading)
     }
 
-    /// Does what needs a complete history, and returns how long the next reading may wait.
+    /// Does what needs a complete history, and returns how long the next reading may wait at the most.
     async fn after_reading(&self, reading: &Reading) -> store::Result<Duration> {
         if reading.problem.is_some() {
             return Ok(PAUSE_WHILE_INCOMPLETE);
@@ -85,7 +114,7 @@ impl Host {
         if settings.summarized_until.is_some_and(|until| until < today.start) {
             self.report_day(today.start, reading.funds.equity).await?;
         }
-        Ok(QUIET_INTERVAL.min(between(reading.at, today.end)))
+        Ok(between(reading.at, today.end))
     }
 
     async fn report_day(&self, end: Time, equity: Decimal) -> store::Result<()> {

@@ -141,7 +141,7 @@ impl Host {
             let reading = self
                 .context
                 .figures(&self.account)
-                .read(&session, &[])
+                .read(&session, &[], None)
                 .await
                 .map_err(|error| error.to_string())?;
             // A late deal can only be a closing one, which says nothing of whose a position is.
@@ -154,8 +154,8 @@ impl Host {
                     .map_err(|error| error.to_string())?,
             );
         }
-        let snapshot =
-            session.snapshot(None).await.map_err(|error| format!("The account cannot be read: {error}"))?;
+        let snapshot = session.urgent().snapshot(None).await;
+        let snapshot = snapshot.map_err(|error| format!("The account cannot be read: {error}"))?;
         let sweep = Sweep::of(&snapshot, run_trades.as_ref());
         let failed_close = lock(&self.failed_close).take().filter(|_| !sweep.is_flat());
         let answers =

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::{Host, RETRY_PAUSE};
+use crate::brokers::Statement;
 use crate::copy::mailbox::Failure;
 use crate::decide::snapshot::between;
 use crate::store::WatchAssignment;
@@ -37,10 +38,20 @@ pub(super) enum GuardInput {
     EarlierProfit(BalanceVersion, Decimal),
 }
 
-/// The answer to one of the guards' own readings.
+/// The answer to one of the guards' own requests.
 enum Answer {
-    Check(BrokerResult<(Vec<Position>, Balance)>),
+    /// The account's turn for a routine check has come.
+    Turn,
+    Check(BrokerResult<Statement>),
     Transfers(BalanceGap, BrokerResult<Vec<Transfer>>),
+}
+
+/// Where the account is in the connection's line for routine checks.
+#[derive(PartialEq)]
+enum Turn {
+    NotAsked,
+    Awaited,
+    Come,
 }
 
 /// A state that is to be stored, with the epoch that it belongs to.
@@ -60,8 +71,9 @@ struct Guarding {
     positions: BTreeMap<PositionId, Position>,
     /// Whether an event has changed the positions since they were last asked for.
     has_newer_events: bool,
-    /// The readings that are under way. At most one is a check, and one of the cash flow.
+    /// The requests that are under way. There is at most one for each kind of answer.
     readings: JoinSet<Answer>,
+    turn: Turn,
     checking_since: Option<Time>,
     is_reading_transfers: bool,
     /// Why the latest reading of the funds failed, and of the cash flow.
@@ -107,7 +119,8 @@ impl Host {
             if let Some((state, alarms)) = guarding.monitor.take_unsaved() {
                 submit(Change { epoch: guarding.epoch, state, alarms });
             }
-            band.send_replace(guarding.band(now));
+            let new_band = guarding.band(now);
+            band.send_if_modified(|last| std::mem::replace(last, new_band) != *last);
             *lock(&self.guard_problem) = guarding.problem(now);
             tokio::select! {
                 biased;
@@ -124,7 +137,12 @@ impl Host {
                 Some(input) = inputs.recv() => guarding.take(input, Utc::now()),
                 Some(funds) = followed.recv() => guarding.see_funds(funds, Utc::now()),
                 Some(answer) = guarding.readings.join_next() => match answer {
-                    Ok(answer) => guarding.see_answer(answer, Utc::now()),
+                    Ok(answer) => {
+                        if let Answer::Check(Ok(statement)) = &answer {
+                            self.statements.send(statement.clone()).ok();
+                        }
+                        guarding.see_answer(answer, Utc::now());
+                    }
                     Err(_) => return Failure::Panicked,
                 },
                 Some(_) = follower.join_next() => return Failure::Panicked,
@@ -186,6 +204,7 @@ impl Guarding {
             positions: BTreeMap::new(),
             has_newer_events: false,
             readings: JoinSet::new(),
+            turn: Turn::NotAsked,
             checking_since: None,
             is_reading_transfers: false,
             funds_problem: None,
@@ -210,6 +229,7 @@ impl Guarding {
         self.monitor.forget_funds();
         self.positions.clear();
         self.readings = JoinSet::new();
+        self.turn = Turn::NotAsked;
         self.checking_since = None;
         self.is_reading_transfers = false;
     }
@@ -238,18 +258,20 @@ impl Guarding {
 
     fn see_answer(&mut self, answer: Answer, now: Time) {
         match answer {
+            Answer::Turn => self.turn = Turn::Come,
             Answer::Check(checked) => {
                 self.checking_since = None;
-                let funds = checked.map(|(positions, funds)| {
+                let funds = checked.map(|Statement { snapshot, valuation, .. }| {
                     // The answer may be older than an event. A position too many only costs a needless reading.
                     let from_events =
                         std::mem::take(&mut self.positions).into_iter().filter(|_| self.has_newer_events);
-                    self.positions = positions
+                    self.positions = snapshot
+                        .positions
                         .into_iter()
                         .map(|position| (position.id, position))
                         .chain(from_events)
                         .collect();
-                    funds
+                    valuation.funds
                 });
                 self.see_funds(funds, now);
             }
@@ -278,18 +300,29 @@ impl Guarding {
             self.readings.spawn(async move { Answer::Transfers(gap, session.transfers(gap.since).await) });
         }
         let due = self.monitor.funds_due(&self.guards).filter(|_| self.checking_since.is_none())?;
-        if due > now && self.funds_problem.is_none() {
-            return Some(due);
+        let outdated_at = self.monitor.funds_outdated_at(&self.guards);
+        if self.turn == Turn::Come || self.funds_problem.is_some() || outdated_at.is_some_and(|at| at <= now)
+        {
+            self.start_check(session, now);
+            return None;
+        }
+        if due <= now && self.turn == Turn::NotAsked {
+            self.turn = Turn::Awaited;
+            self.readings.spawn(async move {
+                session.routine_turn().await;
+                Answer::Turn
+            });
+        }
+        if self.turn == Turn::Awaited { outdated_at } else { Some(due) }
+    }
+
+    fn start_check(&mut self, session: Account, now: Time) {
+        if self.turn == Turn::Come {
+            self.turn = Turn::NotAsked;
         }
         self.checking_since = Some(now);
         self.has_newer_events = false;
-        self.readings.spawn(async move {
-            Answer::Check(
-                tokio::try_join!(session.snapshot(None), session.funds())
-                    .map(|(open, funds)| (open.positions, funds)),
-            )
-        });
-        None
+        self.readings.spawn(async move { Answer::Check(Statement::read_once(&session).await) });
     }
 
     fn band(&self, now: Time) -> Option<EquityBand> {

@@ -14,7 +14,7 @@ use cfleet_api_types::{BrokerAccount, BrokerAccountId};
 use cfleet_copy_engine::Event;
 use cfleet_ctrader_open_api::{Account, AccountDeal, Notice, Permit};
 use cfleet_runtime::lock;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -22,6 +22,7 @@ use self::guarding::GuardInput;
 use super::feed::{News, feed};
 use super::host::Controls;
 use super::mailbox::Failure;
+use crate::brokers::Statement;
 use crate::context::Context;
 use crate::store::{WatchAssignment, WatchToken};
 
@@ -47,6 +48,8 @@ struct Host {
     has_unstored_lock_out: watch::Sender<bool>,
     /// The deals that have come as events, and are not stored yet.
     reported_deals: Mutex<Vec<AccountDeal>>,
+    /// Hands the bookkeeping each statement that the guards have read, if it is waiting for one.
+    statements: broadcast::Sender<Statement>,
     /// Wakes the bookkeeping.
     changed: Notify,
     /// Why the broker has not filled the latest close that it had accepted.
@@ -85,6 +88,7 @@ pub async fn host(
             guard_problem: Mutex::new(Some("Connecting".into())),
             has_unstored_lock_out,
             reported_deals: Mutex::default(),
+            statements: broadcast::Sender::new(1),
             changed: Notify::new(),
             failed_close: Mutex::default(),
         };

@@ -18,11 +18,13 @@ use crate::store::{AccountRow, DayWindows};
 pub(super) const MAX_AGE: Duration = Duration::from_secs(5);
 /// How long a request waits for the broker before it answers with the stored figures.
 pub(super) const PATIENCE: Duration = Duration::from_secs(8);
-/// Many accounts share one rate limit, so a page that shows them all accepts older figures and waits less.
+/// A page that reloads itself accepts older figures, and waits for the broker only if they are stale.
 const MAX_AGE_AT_A_GLANCE: Duration = Duration::from_secs(15);
 const PATIENCE_AT_A_GLANCE: Duration = Duration::from_millis(1500);
 /// A host reads its account every minute, so figures that are older than this have something wrong with them.
 const STALE_AFTER: Duration = Duration::from_secs(90);
+/// Accounts take turns to be read, so each one in a long list lets the figures of all be this much older.
+const AGE_PER_ACCOUNT: Duration = Duration::from_millis(500);
 const DEFAULT_HISTORY: Duration = Duration::from_secs(7 * 24 * 3600);
 const LONGEST_HISTORY: Duration = Duration::from_secs(3660 * 24 * 3600);
 
@@ -151,7 +153,12 @@ impl Service {
     ) -> Result<Vec<AccountRow>> {
         let (max_age, patience) = match freshness {
             Freshness::Stored => return Ok(rows),
-            Freshness::AtAGlance => (MAX_AGE_AT_A_GLANCE, PATIENCE_AT_A_GLANCE),
+            Freshness::AtAGlance => {
+                let is_stale =
+                    |row| age_of(row).is_none_or(|age| age > STALE_AFTER.max(age_among(rows.len())));
+                let patience = if rows.iter().any(is_stale) { PATIENCE_AT_A_GLANCE } else { Duration::ZERO };
+                (MAX_AGE_AT_A_GLANCE.max(age_among(rows.len())), patience)
+            }
             Freshness::Current => (MAX_AGE, PATIENCE),
         };
         let is_outdated = |row: &&AccountRow| {
@@ -163,6 +170,9 @@ impl Service {
             return Ok(rows);
         }
         self.context.refresh_figures(outdated, max_age, patience).await;
+        if patience.is_zero() {
+            return Ok(rows);
+        }
         let ids = Vec::from_iter(rows.iter().map(|row| row.account.id));
         Ok(self.store.trading_accounts(caller.id(), Some(&ids)).await?)
     }
@@ -192,7 +202,8 @@ impl Service {
         freshness: Freshness,
     ) -> Result<Vec<TradingAccount>> {
         let todays = self.todays(&Vec::from_iter(rows.iter().map(|row| (row, &row.guards)))).await?;
-        Ok(rows.into_iter().zip(todays).map(|(row, today)| describe(row, today, freshness)).collect())
+        let listed = rows.len();
+        Ok(rows.into_iter().zip(todays).map(|(row, today)| describe(row, today, freshness, listed)).collect())
     }
 }
 
@@ -200,9 +211,21 @@ fn age_of(row: &AccountRow) -> Option<Duration> {
     row.read_at.map(|at| between(at, row.now))
 }
 
-pub(super) fn describe(row: AccountRow, today: Option<Today>, freshness: Freshness) -> TradingAccount {
+/// Returns how old figures may be for no other reason than that so many accounts take turns.
+fn age_among(accounts: usize) -> Duration {
+    AGE_PER_ACCOUNT.saturating_mul(accounts.try_into().unwrap_or(u32::MAX))
+}
+
+/// Describes an account that is one of `listed` in an answer.
+pub(super) fn describe(
+    row: AccountRow,
+    today: Option<Today>,
+    freshness: Freshness,
+    listed: usize,
+) -> TradingAccount {
     let age = age_of(&row);
-    let too_old = if freshness == Freshness::Current { MAX_AGE + PATIENCE } else { STALE_AFTER };
+    let too_old =
+        if freshness == Freshness::Current { MAX_AGE + PATIENCE } else { STALE_AFTER.max(age_among(listed)) };
     let silence = if freshness == Freshness::Stored {
         "The broker has not been asked lately"
     } else {

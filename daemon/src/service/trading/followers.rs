@@ -34,8 +34,9 @@ impl Service {
             )
         });
         let todays = self.todays(&Vec::from_iter(days)).await?;
+        let listed = todays.len();
         let follower = |((row, destination), today): ((_, &Destination), _)| {
-            let account = describe(row, today, freshness);
+            let account = describe(row, today, freshness, listed);
             let own =
                 account.equity.map(|equity| destination.watch.headroom(&destination.rules.guards, equity));
             let mut headroom = own.unwrap_or_default();

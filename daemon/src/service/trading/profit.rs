@@ -73,7 +73,8 @@ impl Service {
         }
         let broken_down =
             break_down(query.by.unwrap_or(Breakdown::Bot), &accounts, &self.store.realized(&windows).await?);
-        for account in rows.into_iter().map(|row| describe(row, None, freshness)) {
+        let listed = rows.len();
+        for account in rows.into_iter().map(|row| describe(row, None, freshness, listed)) {
             warnings.extend(
                 account.staleness().map(|staleness| format!("Account {}: {staleness}", account.account)),
             );

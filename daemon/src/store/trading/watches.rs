@@ -99,6 +99,7 @@ impl Store {
             holder,
             generation,
         )
+        .prepared()
         .optional_value(&self.db)
         .await?;
         Ok(found.map(|Json(assignment)| assignment))
@@ -117,6 +118,7 @@ impl Store {
             generation,
             problem,
         )
+        .prepared()
         .execute(&self.db)
         .await
     }
