@@ -49,6 +49,12 @@ impl Caller {
         Self { version, ..self }
     }
 
+    /// Returns the same caller with the latest API version, for a use case that needs every field and rule.
+    pub(super) fn with_latest_version(&self) -> Self {
+        self.clone().with_version(ApiVersion::LATEST)
+    }
+
+    /// Whether the client knows only the API of release 0.1.0.
     pub fn is_of_first_version(&self) -> bool {
         self.version == ApiVersion::FIRST
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cfleet_api_types::{
-    ApiVersion, Cbot, CbotDetails, Effect, MASK, NewInstance, Page, PageQuery, PlannedChange, Revision,
-    RevisionNumber, RunOptions, Scope,
+    Cbot, CbotDetails, Effect, MASK, NewInstance, Page, PageQuery, PlannedChange, Revision, RevisionNumber,
+    RunOptions, Scope,
 };
 use cfleet_ctrader_cli::Parameters;
 use cfleet_types::{InstanceId, Kind};
@@ -222,7 +222,7 @@ impl Service {
                 "{name}: `{MASK}` only stands for a secret value; give the value, or leave it out"
             )));
         }
-        self.check_parameters(&caller.clone().with_version(ApiVersion::LATEST), target, typed).await
+        self.check_parameters(&caller.with_latest_version(), target, typed).await
     }
 }
 

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::{
-    ApiVersion, Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope, Versioned,
-};
+use cfleet_api_types::{Cluster, ClusterStatus, Event, EventFilter, Page, PageQuery, Scope, Versioned};
 use cfleet_runtime::metrics::gauge;
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
@@ -25,7 +23,7 @@ impl Service {
             user: caller.id(),
             with_cluster: caller.is_admin(),
             with_nodes: self.node_access(caller).sees_nodes(),
-            has_exact_kinds: caller.version > ApiVersion::FIRST,
+            has_exact_kinds: !caller.is_of_first_version(),
         };
         let events = self.store.events(reader, filter, page_cursor(page)?).await?;
         Ok(events.in_version(caller.version))

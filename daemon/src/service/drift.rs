@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cfleet_api_types::{
-    ApiVersion, Drift, DriftBacktest, DriftQuery, DriftTrade, NewDrift, NewInstance, Scope, State,
-    TradingAccount,
+    Drift, DriftBacktest, DriftQuery, DriftTrade, NewDrift, NewInstance, Scope, State, TradingAccount,
 };
 use cfleet_copy_engine::Side;
 use cfleet_ctrader_cli::{DataMode, Moment, Trade};
@@ -28,7 +27,7 @@ impl Service {
     /// Queues a backtest of each of the run's revisions, over the time in which it was live. They have the run's
     /// secret parameters, so this needs the right to trade.
     pub async fn begin_drift(&self, caller: &Caller, id: InstanceId, request: NewDrift) -> Result<Drift> {
-        let caller = &caller.clone().with_version(ApiVersion::LATEST);
+        let caller = &caller.with_latest_version();
         let label = self.instance(caller, id).await?.label();
         self.permit(caller, Scope::Trade, format!("Compare the run {label} with its backtest")).await?;
         let run = self.stored_run(caller, id).await?;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use cfleet_api_types::{ApiVersion, Cbot, CbotId, Inspection, Scope, State, WaitQuery};
+use cfleet_api_types::{Cbot, CbotId, Inspection, Scope, State, WaitQuery};
 use cfleet_ctrader_cli::{Metadata, Parameters, explain_exit};
 use cfleet_types::{HumanDuration, Image, InstanceId, Name};
 
@@ -50,7 +50,7 @@ impl Service {
         if job.parameters.is_empty() {
             return Ok(Vec::new());
         }
-        let is_strict = caller.version > ApiVersion::FIRST;
+        let is_strict = !caller.is_of_first_version();
         let metadata = match self.store.metadata(details.id).await? {
             Some(metadata) => metadata,
             None if !is_strict => return Ok(Vec::new()),

@@ -4,7 +4,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::time::Duration;
 
 use cfleet_api_types::{
-    ApiVersion, AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
+    AttemptNumber, Instance, InstanceFilter, Page, PageQuery, Scope, State, Versioned, WaitQuery,
 };
 
 use cfleet_types::{HumanDuration, InstanceId, Kind};
@@ -34,7 +34,7 @@ impl Service {
             None => None,
         };
         // A client of the first version relies on a search finding only what has that very name.
-        let exact = filter.exact.or(Some(caller.version == ApiVersion::FIRST));
+        let exact = filter.exact.or(Some(caller.is_of_first_version()));
         let filter = InstanceFilter { exact, ..filter.clone() };
         let Page { items, next } =
             self.store.instances(caller.id(), &filter, account, page_cursor(page)?).await?;

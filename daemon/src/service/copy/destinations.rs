@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::{
-    ApiVersion, BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId,
-    Scope,
+    BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId, Scope,
 };
 use cfleet_copy_engine::paths::PathError;
 use cfleet_copy_engine::symbols::{self, Sheet, Suggestion, Unlisted};
@@ -74,11 +73,11 @@ impl Service {
         let (source, old) =
             self.permit_on_destination(caller, id, destination_id, "change the rules of").await?;
         // A client of the first version cannot see the newer rules, so it does not mean to take them away.
-        if caller.version == ApiVersion::FIRST {
+        if caller.is_of_first_version() {
             rules = rules.with_newer_rules_of(&old.rules);
         }
         let new = &self.checked_rules(caller, rules, &source, &old.account).await?;
-        let seen = if caller.version == ApiVersion::FIRST {
+        let seen = if caller.is_of_first_version() {
             old.rules.clone().in_first_release()
         } else {
             old.rules.clone()
@@ -236,7 +235,7 @@ impl Service {
         destination_id: DestinationId,
         action: &str,
     ) -> Result<(BrokerAccount, Destination)> {
-        let latest_caller = caller.clone().with_version(ApiVersion::LATEST);
+        let latest_caller = caller.with_latest_version();
         let (source, destination) = self.destination(&latest_caller, id, destination_id).await?;
         self.permit_on_profile(caller, id, &format!("{action} {}", destination.account)).await?;
         Ok((source, destination))
@@ -295,8 +294,7 @@ impl Service {
             )));
         }
         let (original, catalog) = tokio::try_join!(self.catalog(source), self.catalog(account))?;
-        let unlisted =
-            if caller.version == ApiVersion::FIRST { Unlisted::Refuse } else { Unlisted::MapBySuffix };
+        let unlisted = if caller.is_of_first_version() { Unlisted::Refuse } else { Unlisted::MapBySuffix };
         Ok(symbols::settle(rules, &original, &catalog, unlisted)?)
     }
 

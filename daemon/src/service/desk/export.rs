@@ -1,8 +1,8 @@
 //! Describes the desk as it is, in the form that a desk file has.
 
 use cfleet_api_types::{
-    ApiVersion, BrokerAccount, CbotDetails, Desk, DeskAccount, DeskProfile, DeskRun, Export, NewDestination,
-    PageQuery, Profile, Scope, WatchSettings,
+    BrokerAccount, CbotDetails, Desk, DeskAccount, DeskProfile, DeskRun, Export, NewDestination, PageQuery,
+    Profile, Scope, WatchSettings,
 };
 use cfleet_copy_engine::Mode;
 use cfleet_types::{InstanceId, Name};
@@ -15,7 +15,7 @@ impl Service {
     /// Returns the desk without its secrets. A plain container's arguments are in it, so it needs the right to trade.
     pub async fn export_desk(&self, caller: &Caller) -> Result<Export> {
         caller.require(Scope::Trade)?;
-        let caller = &caller.clone().with_version(ApiVersion::LATEST);
+        let caller = &caller.with_latest_version();
         let mut export = Export { desk: Desk::default(), omissions: Vec::new() };
         for CurrentRun { id, name, is_archived, .. } in self.store.current_runs(caller.id()).await? {
             match name {

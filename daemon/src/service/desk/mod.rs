@@ -10,9 +10,7 @@ mod runs;
 
 use std::collections::{HashMap, HashSet};
 
-use cfleet_api_types::{
-    ApiVersion, Applied, Apply, Batch, Effect, Plan, PlannedChange, RevisionCause, RolloutId, Scope,
-};
+use cfleet_api_types::{Applied, Apply, Batch, Effect, Plan, PlannedChange, RevisionCause, RolloutId, Scope};
 use cfleet_types::{Fingerprint, Name, Text};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -107,12 +105,12 @@ impl Service {
     /// Says what applying would do. That shows whether a guess is a secret's value, so it needs the right to trade.
     pub async fn plan_desk(&self, caller: &Caller, request: &Apply) -> Result<Plan> {
         caller.require(Scope::Trade)?;
-        Ok(self.desk_plan(&caller.clone().with_version(ApiVersion::LATEST), request).await?.plan)
+        Ok(self.desk_plan(&caller.with_latest_version(), request).await?.plan)
     }
 
     /// Makes the cluster match the file. The runs that exist are changed by a rollout, which goes on by itself.
     pub async fn apply_desk(&self, caller: &Caller, request: &Apply) -> Result<Applied> {
-        let caller = &caller.clone().with_version(ApiVersion::LATEST);
+        let caller = &caller.with_latest_version();
         let file = &request.file;
         let action = format!("Apply the desk file {}", cfleet_types::one_line(file.as_str()));
         self.permit(caller, Scope::Trade, action).await?;
