@@ -137,7 +137,7 @@ fn the_nearest_deadline_decides() {
         let attempt = HealthInput { kind, running_for: seconds(100), time_limit, is_unhealthy, pulse };
         format!("{:?}", review(&attempt, thresholds))
     };
-    for (verdict, expected) in [
+    for (result, expected) in [
         (judge(Kind::Run, Activity::Trading, 99, false, None), "Fine"),
         (judge(Kind::Run, Activity::Reconnecting, 10, false, None), "DueIn(20s)"),
         (judge(Kind::Run, Activity::FailingLogin, 30, false, None), "failing to log in"),
@@ -148,6 +148,6 @@ fn the_nearest_deadline_decides() {
         (judge(Kind::Backtest, Activity::Backtesting, 60, false, None), "backtesting at 7%"),
         (judge(Kind::Backtest, Activity::Reported, 10, false, None), "hung"),
     ] {
-        assert!(verdict.contains(expected), "{verdict} is not {expected}");
+        assert!(result.contains(expected), "{result} is not {expected}");
     }
 }

@@ -28,21 +28,21 @@ impl Service {
         self.add_entry(caller, desk, caller.require(need), action.into()).await
     }
 
-    /// Audits an action that has been allowed or refused already, and returns that `verdict`.
+    /// Audits an action that has been allowed or refused already, and returns that `decision`.
     pub(super) async fn audit(
         &self,
         caller: &Caller,
-        verdict: Result<()>,
+        decision: Result<()>,
         action: impl Into<Action>,
     ) -> Result<()> {
-        self.add_entry(caller, None, verdict, action.into()).await
+        self.add_entry(caller, None, decision, action.into()).await
     }
 
     async fn add_entry(
         &self,
         caller: &Caller,
         desk: Option<UserId>,
-        verdict: Result<()>,
+        decision: Result<()>,
         action: Action,
     ) -> Result<()> {
         let actor = Actor {
@@ -51,10 +51,10 @@ impl Service {
             address: Some(caller.address),
             desk,
         };
-        let permission = if verdict.is_ok() { Permission::Granted } else { Permission::Refused };
+        let permission = if decision.is_ok() { Permission::Granted } else { Permission::Refused };
         let entry = self.store.audit(actor, action, permission).await?;
         lock(&caller.open_entries.0).push(entry);
-        verdict
+        decision
     }
 
     /// Gives the open entries this outcome.

@@ -17,7 +17,7 @@ use super::Result;
 use super::log::Gzip;
 use super::step::Step;
 use crate::agents::{self, next_chunk};
-use crate::decide::verdict::{Evidence, Verdict, judge};
+use crate::decide::exit_outcome::{Evidence, ExitOutcome, judge};
 use crate::store::{Output, OutputName, TrackedAttempt};
 
 /// An output is given up once this many readings have failed on a node that answers otherwise, and the collection time
@@ -31,7 +31,7 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 /// Why there is no report, as words that complete the sentence "The report …".
 type ReportProblem = String;
 
-/// What has been read from a container that has exited, as far as its verdict needs it.
+/// What has been read from a container that has exited, as far as it is needed to judge the exit.
 pub(super) struct Collected {
     log: Vec<u8>,
     report: std::result::Result<Output, ReportProblem>,
@@ -68,14 +68,14 @@ impl Step<'_> {
     }
 
     /// Decides how the attempt ended. It stores a backtest's returns first, and warns if its event handlers crashed.
-    pub(super) async fn judge(&self, exit: &Exit, collected: Collected) -> Result<Verdict> {
+    pub(super) async fn judge(&self, exit: &Exit, collected: Collected) -> Result<ExitOutcome> {
         let Collected { log, report, is_folder_lost } = collected;
         if is_folder_lost && exit.cause == ExitCause::Own {
-            return Ok(Verdict::of_lost_folder());
+            return Ok(ExitOutcome::of_lost_folder());
         }
         let exit = exit.clone();
         let TrackedAttempt { kind, is_cbot, .. } = self.attempt;
-        let (verdict, crashes, returns) = blocking(move || {
+        let (outcome, crashes, returns) = blocking(move || {
             let mut returns = None;
             let log = &String::from_utf8_lossy(&log);
             let summary = |report: Output| {
@@ -100,7 +100,7 @@ impl Step<'_> {
         if let Some(crashes) = crashes {
             self.tracker.store.add_event_once(self.attempt.id, EventKind::InstanceWarning, &crashes).await?;
         }
-        Ok(verdict)
+        Ok(outcome)
     }
 
     /// Stores one report. The outer error is worth another try, and the inner one is final.

@@ -5,9 +5,9 @@ use cfleet_protocol::{Exit, ExitCause, Fault, Progress, Refusal};
 use cfleet_types::{AgentId, AttemptId, Kind, NodeId, one_line};
 
 use super::Tracker;
+use crate::decide::exit_outcome::{Evidence, ExitOutcome, Failure, FailureKind, judge};
 use crate::decide::lifecycle::LifecycleInput;
 use crate::decide::refusal::fault_for;
-use crate::decide::verdict::{Evidence, Failure, FailureKind, Verdict, judge};
 use crate::store::{Result, TrackedAttempt};
 
 impl Tracker {
@@ -35,8 +35,8 @@ impl Tracker {
                     || !matches!(attempt.state, State::Starting | State::Running) =>
             {
                 self.store.mark_uncollected(id).await?;
-                let verdict = judge(&exit, Evidence::unread(attempt.kind, attempt.is_cbot));
-                self.record_exit(&attempt, exit, verdict).await
+                let outcome = judge(&exit, Evidence::unread(attempt.kind, attempt.is_cbot));
+                self.record_exit(&attempt, exit, outcome).await
             }
             Progress::Refused(refusal) => {
                 self.record_refusal(&attempt, refusal, LifecycleInput::Refused).await
@@ -49,11 +49,11 @@ impl Tracker {
         &self,
         attempt: &TrackedAttempt,
         exit: Exit,
-        verdict: Verdict,
+        outcome: ExitOutcome,
     ) -> Result<()> {
         // The sweep pauses before the slot is free, so that no further member tries the same login.
         if attempt.is_member
-            && let Verdict::Failed(Failure { reason, kind: FailureKind::Login }) = &verdict
+            && let ExitOutcome::Failed(Failure { reason, kind: FailureKind::Login }) = &outcome
         {
             self.store.pause_sweep_of(attempt.id, reason).await?;
         }
@@ -62,7 +62,7 @@ impl Tracker {
             self.stop_later_attempt_after(attempt, &exit).await?;
         }
         self.store
-            .record(attempt.instance_id, Some(attempt.id), &LifecycleInput::Exited(exit.clone(), verdict))
+            .record(attempt.instance_id, Some(attempt.id), &LifecycleInput::Exited(exit.clone(), outcome))
             .await?;
         self.stop_later_attempt_after(attempt, &exit).await
     }

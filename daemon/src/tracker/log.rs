@@ -26,7 +26,7 @@ const READING_TIMEOUT: Duration = Duration::from_secs(20);
 const JUDGED_BYTES_OF_A_RUN: usize = 256 * 1024;
 
 impl Step<'_> {
-    /// Stores the log of a container that has exited, and returns the part that the verdict needs. What was read is
+    /// Stores the log of a container that has exited, and returns the part that explains the exit. What was read is
     /// stored even if the reading then failed.
     pub(super) async fn store_whole_log(&self, end: Option<u64>) -> Result<Vec<u8>> {
         let mut tail = self.empty_tail(0);

@@ -12,11 +12,11 @@ use tokio::time::{sleep, timeout};
 
 use super::{Error, Result, Task, Tracker};
 use crate::agents::{self, Agent};
+use crate::decide::exit_outcome::ExitOutcome;
 use crate::decide::health::{HealthInput, HealthResult, review};
 use crate::decide::lifecycle::{LifecycleInput, Loss};
 use crate::decide::observation::Observation;
 use crate::decide::snapshot::between;
-use crate::decide::verdict::Verdict;
 use crate::store::{Outcome, TrackedAttempt};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -127,13 +127,13 @@ impl Step<'_> {
                 let log_end = extras.and_then(|extras| extras.log_end);
                 let collection = Box::pin(async { self.judge(&exit, self.collect(log_end).await?).await });
                 // A run may be due to start again, so it waits for no turn.
-                let verdict = match self.attempt.kind {
+                let outcome = match self.attempt.kind {
                     Kind::Run => collection.await?,
                     Kind::Backtest => {
                         self.tracker.collections.run_limited(self.attempt.node_id, collection).await?
                     }
                 };
-                self.tracker.record_exit(&self.attempt, exit, verdict).await?;
+                self.tracker.record_exit(&self.attempt, exit, outcome).await?;
                 Ok(Next::Again)
             }
             Observation::Refused(refusal) => {
@@ -305,7 +305,7 @@ impl Step<'_> {
         }
         self.task.has_sent_stop.store(true, Relaxed);
         self.agent.remove(&self.attempt.container_name()).await?;
-        self.record(LifecycleInput::Exited(Exit::new(None, ExitCause::Halted), Verdict::Stopped)).await?;
+        self.record(LifecycleInput::Exited(Exit::new(None, ExitCause::Halted), ExitOutcome::Stopped)).await?;
         self.record(LifecycleInput::Removed).await?;
         Ok(Next::Done)
     }

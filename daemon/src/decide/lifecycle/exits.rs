@@ -7,8 +7,8 @@ use cfleet_protocol::{Exit, ExitCause, Fault, Refusal};
 use cfleet_types::{Backoff, HumanDuration, Kind};
 
 use super::{Change, Loss};
+use crate::decide::exit_outcome::{ExitOutcome, Failure, FailureKind};
 use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, PlannedStop, between};
-use crate::decide::verdict::{Failure, FailureKind, Verdict};
 
 const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);
@@ -25,12 +25,14 @@ pub(super) const OPEN_POSITIONS: &str = "any positions that it opened may remain
 
 impl Change {
     /// Handles the exit of a container whose attempt has not been given up. The first arm that fits decides.
-    pub(super) fn exited(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
+    pub(super) fn exited(&mut self, attempt: &mut AttemptSnapshot, exit: &Exit, outcome: &ExitOutcome) {
         let is_run = self.instance.kind == Kind::Run;
         let was_halted = exit.cause == ExitCause::Halted;
-        match verdict {
+        match outcome {
             // A backtest that cfleet halted may leave a report of only a part of its dates, which must not count.
-            Verdict::Finished(result) if !is_run && (!was_halted || self.is_stopping_because_it_hung()) => {
+            ExitOutcome::Finished(result)
+                if !is_run && (!was_halted || self.is_stopping_because_it_hung()) =>
+            {
                 self.instance.summary = result.as_ref().map(|result| *result.summary.clone());
                 self.instance.ended_early = result.as_ref().and_then(|result| result.ended_early.clone());
                 let message = match &self.instance.ended_early {
@@ -43,7 +45,7 @@ impl Change {
                 self.end(attempt, State::Stopped, format!("Stopped on request; {OPEN_POSITIONS}"));
             }
             _ if self.instance.is_stop_asked() => self.end(attempt, State::Stopped, "Stopped on request"),
-            Verdict::Finished(_) if is_run => {
+            ExitOutcome::Finished(_) if is_run => {
                 self.log_own_stop();
                 self.end(attempt, State::Completed, "Completed");
             }
@@ -55,8 +57,8 @@ impl Change {
                 );
                 self.end(attempt, State::Stopped, reason);
             }
-            Verdict::Failed(failure) => self.failed(attempt, failure),
-            Verdict::Finished(_) | Verdict::Stopped => self.stopped_from_outside(attempt, exit),
+            ExitOutcome::Failed(failure) => self.failed(attempt, failure),
+            ExitOutcome::Finished(_) | ExitOutcome::Stopped => self.stopped_from_outside(attempt, exit),
         }
     }
 
@@ -250,7 +252,7 @@ impl Change {
     }
 
     /// Records what became of a container after its attempt was given up.
-    pub(super) fn exited_late(&mut self, attempt: &AttemptSnapshot, exit: &Exit, verdict: &Verdict) {
+    pub(super) fn exited_late(&mut self, attempt: &AttemptSnapshot, exit: &Exit, outcome: &ExitOutcome) {
         let node = &attempt.node;
         let now = self.now;
         let given_up = attempt.ended_at.unwrap_or(now);
@@ -284,22 +286,25 @@ impl Change {
             return;
         }
         // A bot that quit by itself must not trade again. If its next attempt has started, only its user can decide.
-        match verdict {
-            Verdict::Finished(_) if state == State::Queued => {
+        match outcome {
+            ExitOutcome::Finished(_) if state == State::Queued => {
                 self.log_own_stop();
                 self.enter(State::Completed, "Completed");
             }
-            Verdict::Failed(Failure { kind: FailureKind::Unexplained, reason }) if state == State::Queued => {
+            ExitOutcome::Failed(Failure { kind: FailureKind::Unexplained, reason })
+                if state == State::Queued =>
+            {
                 self.enter(State::Failed, reason)
             }
-            Verdict::Finished(_) | Verdict::Failed(Failure { kind: FailureKind::Unexplained, .. }) => {
+            ExitOutcome::Finished(_)
+            | ExitOutcome::Failed(Failure { kind: FailureKind::Unexplained, .. }) => {
                 let message = format!(
                     "The bot had quit by itself on {node} while that was out of touch, and has been started again \
                      since; stop it if it should not be trading"
                 );
                 self.log(EventKind::InstanceAlert, message);
             }
-            Verdict::Stopped | Verdict::Failed(_) => {}
+            ExitOutcome::Stopped | ExitOutcome::Failed(_) => {}
         }
     }
 

@@ -15,8 +15,8 @@ use chrono::{DateTime, Utc};
 
 use self::exits::OPEN_POSITIONS;
 pub use self::planned::NewRevision;
+use super::exit_outcome::ExitOutcome;
 use super::snapshot::{AttemptSnapshot, FailureCounts, InstanceSnapshot, PlannedStop, Snapshot};
-use super::verdict::Verdict;
 
 /// The one reason for stopping a backtest after which its report still counts. It is stored and later compared, so
 /// its text must never change.
@@ -64,7 +64,7 @@ pub enum LifecycleInput {
     /// The node can see the container again.
     KnownAgain,
     /// The container has exited, and its log and reports are stored.
-    Exited(Exit, Verdict),
+    Exited(Exit, ExitOutcome),
     /// The node will never run this attempt.
     Refused(Refusal),
     /// The node has not got this attempt, and never will.
@@ -293,15 +293,15 @@ impl Change {
                     self.log(EventKind::InstanceHealthy, format!("{} sees it running again", attempt.node));
                 }
             }
-            LifecycleInput::Exited(exit, verdict) if may_be_alive => {
+            LifecycleInput::Exited(exit, outcome) if may_be_alive => {
                 if attempt.state == State::Starting {
                     self.seen_alive(attempt);
                 }
                 attempt.container = ContainerState::Dead;
                 attempt.exit_code = exit.code;
                 match attempt.ended_at {
-                    None => self.exited(attempt, exit, verdict),
-                    Some(_) => self.exited_late(attempt, exit, verdict),
+                    None => self.exited(attempt, exit, outcome),
+                    Some(_) => self.exited_late(attempt, exit, outcome),
                 }
             }
             LifecycleInput::Refused(refusal) if may_be_alive => {

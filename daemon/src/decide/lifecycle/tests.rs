@@ -5,8 +5,8 @@ use cfleet_protocol::{ExitCause, Fault};
 use cfleet_types::{AttemptId, InstanceId};
 
 use super::*;
+use crate::decide::exit_outcome::{Evidence, judge};
 use crate::decide::snapshot::{Policy, Trial, between};
-use crate::decide::verdict::{Evidence, judge};
 
 const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None, time_limit: None };
 const FAILOVER: Policy = Policy { on_node_loss: OnNodeLoss::Failover, ..PLAIN };

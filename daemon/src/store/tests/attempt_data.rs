@@ -12,8 +12,8 @@ use flate2::write::GzEncoder;
 use tokio::io::AsyncReadExt;
 
 use super::scenario::{Placed, Scenario, TestNode};
+use crate::decide::exit_outcome::ExitOutcome;
 use crate::decide::lifecycle::{LifecycleInput, Loss};
-use crate::decide::verdict::Verdict;
 use crate::store::{HomeCopy, Output, OutputName};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -112,7 +112,7 @@ async fn a_copy_of_a_home_folder_replaces_neither_a_later_one_nor_a_reset() {
 async fn a_container_that_was_never_seen_running_may_still_have_stored_something() {
     let scenario = Scenario::start().await;
     let _node = scenario.add_node("a", 3).await;
-    let halted = LifecycleInput::Exited(Exit::new(Some(0), ExitCause::Halted), Verdict::Stopped);
+    let halted = LifecycleInput::Exited(Exit::new(Some(0), ExitCause::Halted), ExitOutcome::Stopped);
     let refused = LifecycleInput::Refused(Refusal::new(Fault::Nobody, "The start was called off"));
     for (end, may_have_run) in
         [(halted, true), (refused, false), (LifecycleInput::Lost(Loss::NodeDeleted), true)]

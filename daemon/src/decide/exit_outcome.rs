@@ -9,7 +9,7 @@ use cfleet_types::{Kind, one_line};
 
 /// How a container ended, apart from what its instance's policy makes of that.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Verdict {
+pub enum ExitOutcome {
     /// The work came to its end by its own decision. A cBot backtest has a result.
     Finished(Option<BacktestResult>),
     /// Something outside the container stopped it, which may have been cfleet.
@@ -45,8 +45,8 @@ pub enum FailureKind {
     Unexplained,
 }
 
-impl Verdict {
-    /// Returns the verdict for a backtest whose node has lost its work folder, so that its exit code says nothing
+impl ExitOutcome {
+    /// Returns the outcome for a backtest whose node has lost its work folder, so that its exit code says nothing
     /// about it.
     pub fn of_lost_folder() -> Self {
         fail(FailureKind::Transient, "Its node lost the work folder, and any report with it")
@@ -75,12 +75,12 @@ impl<'a> Evidence<'a> {
 }
 
 /// Decides how a container ended. A cBot's exit code alone does not say, so its log and report count too.
-pub fn judge(exit: &Exit, evidence: Evidence) -> Verdict {
+pub fn judge(exit: &Exit, evidence: Evidence) -> ExitOutcome {
     // The agent has seen all of the log, and the coordinator may have got only a part.
     let ending = |kind, log| OutputState::of(kind, log).ending().into_iter().chain(exit.ending).min();
     match evidence {
         Evidence::Plain { log } => by_cause(exit).unwrap_or_else(|| match exit.code {
-            Some(0) => Verdict::Finished(None),
+            Some(0) => ExitOutcome::Finished(None),
             Some(127) if let Some(notice) = container_init_notice(log) => {
                 fail(FailureKind::Crash, format!("The node {notice}"))
             }
@@ -101,8 +101,8 @@ fn container_init_notice(log: &str) -> Option<&str> {
         .filter(|notice| notice.starts_with("cannot run"))
 }
 
-/// Returns the verdict that follows from the exit's cause alone. There is none if the process ended by itself.
-fn by_cause(exit: &Exit) -> Option<Verdict> {
+/// Returns the outcome that follows from the exit's cause alone. There is none if the process ended by itself.
+fn by_cause(exit: &Exit) -> Option<ExitOutcome> {
     Some(match exit.cause {
         ExitCause::Own => return None,
         ExitCause::OutOfMemory => fail(
@@ -113,16 +113,16 @@ fn by_cause(exit: &Exit) -> Option<Verdict> {
             fail(FailureKind::Crash, "The container was removed from its node by something other than cfleet")
         }
         ExitCause::Halted | ExitCause::Fenced | ExitCause::Interrupted | ExitCause::StoppedOnNode => {
-            Verdict::Stopped
+            ExitOutcome::Stopped
         }
     })
 }
 
-fn judge_run(exit: &Exit, ending: Option<Ending>, log: &str) -> Verdict {
+fn judge_run(exit: &Exit, ending: Option<Ending>, log: &str) -> ExitOutcome {
     match (ending, by_cause(exit)) {
-        (Some(Ending::StoppedItself), _) => Verdict::Finished(None),
-        (_, Some(verdict)) => verdict,
-        (Some(Ending::Signalled), None) => Verdict::Stopped,
+        (Some(Ending::StoppedItself), _) => ExitOutcome::Finished(None),
+        (_, Some(outcome)) => outcome,
+        (Some(Ending::Signalled), None) => ExitOutcome::Stopped,
         (None, None) if exit.code == Some(0) => {
             let reason = explain_exit(exit.code, log).unwrap_or_else(|| {
                 "The cBot exited with code 0 and gave no reason. It may have quit at a limit of its own, so it is \
@@ -140,22 +140,22 @@ fn judge_backtest(
     ending: Option<Ending>,
     log: &str,
     report: Result<Box<Summary>, String>,
-) -> Verdict {
-    let verdict = by_cause(exit).or((ending == Some(Ending::Signalled)).then_some(Verdict::Stopped));
-    match (report, verdict) {
+) -> ExitOutcome {
+    let outcome = by_cause(exit).or((ending == Some(Ending::Signalled)).then_some(ExitOutcome::Stopped));
+    match (report, outcome) {
         _ if has_timed_out(log) => fail(
             FailureKind::Transient,
             "cTrader aborted the backtest by timeout, as it may while it loads data for the first time",
         ),
         // If the cTrader CLI hangs after its report, it has to be halted. The lifecycle knows whether that was the
         // reason for the halt, and otherwise discards the report.
-        (Ok(summary), verdict) if verdict.is_none() || exit.cause == ExitCause::Halted => {
-            Verdict::Finished(Some(BacktestResult {
+        (Ok(summary), outcome) if outcome.is_none() || exit.cause == ExitCause::Halted => {
+            ExitOutcome::Finished(Some(BacktestResult {
                 summary,
                 ended_early: explain_early_end(log).map(|cause| one_line(&cause)),
             }))
         }
-        (_, Some(verdict)) => verdict,
+        (_, Some(outcome)) => outcome,
         _ if is_expired_token(exit.code) => fail(FailureKind::Transient, "cTrader's login had expired"),
         _ if let Some(reason) = explain_missing_report(log) => fail(FailureKind::Crash, reason),
         (Err(problem), None) if exit.code == Some(0) => {
@@ -165,14 +165,14 @@ fn judge_backtest(
     }
 }
 
-/// Returns the verdict for a cTrader CLI that has failed, with the known reason if there is one.
-fn cli_failure(exit: &Exit, log: &str) -> Verdict {
+/// Returns the outcome for a cTrader CLI that has failed, with the known reason if there is one.
+fn cli_failure(exit: &Exit, log: &str) -> ExitOutcome {
     let kind = if is_login_failure(exit.code) { FailureKind::Login } else { FailureKind::Crash };
     fail(kind, explain_exit(exit.code, log).unwrap_or_else(|| describe(exit)))
 }
 
-fn fail(kind: FailureKind, reason: impl AsRef<str>) -> Verdict {
-    Verdict::Failed(Failure { reason: one_line(reason.as_ref()), kind })
+fn fail(kind: FailureKind, reason: impl AsRef<str>) -> ExitOutcome {
+    ExitOutcome::Failed(Failure { reason: one_line(reason.as_ref()), kind })
 }
 
 fn describe(exit: &Exit) -> String {
@@ -186,7 +186,7 @@ fn describe(exit: &Exit) -> String {
 #[test]
 fn an_exit_code_of_zero_alone_does_not_complete_a_cbot() {
     let judged = |cause, log| match judge(&Exit::new(Some(0), cause), Evidence::CbotRun { log }) {
-        Verdict::Failed(failure) => format!("{:?}", failure.kind),
+        ExitOutcome::Failed(failure) => format!("{:?}", failure.kind),
         other => format!("{other:?}"),
     };
     assert_eq!(judged(ExitCause::Own, "cBot stopped itself"), "Finished(None)");
