@@ -75,8 +75,8 @@ pub async fn follow_settings(
 pub async fn save(context: Arc<Context>, lease_token: LeaseToken, write: Write, host: Mailbox) {
     let outcome = loop {
         match try_to_save(&context.store, lease_token, &write).await {
-            Ok(Attempt::Saved) => break Message::Input(Input::Saved),
-            Ok(Attempt::Outdated) => break Message::Outdated(write),
+            Ok(SaveOutcome::Saved) => break Message::Input(Input::Saved),
+            Ok(SaveOutcome::Outdated) => break Message::Outdated(write),
             Err(Failure::Store(error)) if error.is_transient() => sleep(RETRY_PAUSE).await,
             Err(failure) => break Message::Failed(failure),
         }
@@ -85,18 +85,18 @@ pub async fn save(context: Arc<Context>, lease_token: LeaseToken, write: Write, 
 }
 
 /// How one try at saving has ended, if the host may go on.
-enum Attempt {
+enum SaveOutcome {
     Saved,
     /// The profile has been changed, and the host has to read it before it writes again.
     Outdated,
 }
 
-async fn try_to_save(store: &Store, lease_token: LeaseToken, write: &Write) -> Result<Attempt, Failure> {
+async fn try_to_save(store: &Store, lease_token: LeaseToken, write: &Write) -> Result<SaveOutcome, Failure> {
     if store.write_journal(lease_token, write.revision, write.id, &write.batch).await? {
-        return Ok(Attempt::Saved);
+        return Ok(SaveOutcome::Saved);
     }
     if store.revision_for_token(lease_token).await?.is_some_and(|revision| revision != write.revision) {
-        return Ok(Attempt::Outdated);
+        return Ok(SaveOutcome::Outdated);
     }
     // This host may know of copies whose trades the new host has retired, so that one has to load them again.
     store.reopen_trades(&write.batch.entries).await?;

@@ -62,9 +62,9 @@ impl RunTrades {
     }
 }
 
-/// One look at what an account has open.
+/// What one pass of a flattening has found open, and the requests that close it.
 #[derive(Debug, PartialEq)]
-pub struct Sweep {
+pub struct ClosingPlan {
     /// The requests to send. Each is safe to send twice, since none can open anything.
     pub requests: Vec<Request>,
     /// The positions that are to be closed.
@@ -75,7 +75,7 @@ pub struct Sweep {
     pub left_open: Vec<String>,
 }
 
-impl Sweep {
+impl ClosingPlan {
     /// Plans for all that is open or, given a run's trades, for those alone. Orders are cancelled first.
     pub fn of(Snapshot { catalog, positions, orders, .. }: &Snapshot, run: Option<&RunTrades>) -> Self {
         let name_of = |symbol| catalog.get(symbol).map(|info| info.name.as_str());

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Host;
-use crate::decide::flattening::{Sweep, Traders};
+use crate::decide::flattening::{ClosingPlan, Traders};
 use crate::store::FlatteningOrder;
 
 /// The pause between two passes grows while the broker refuses the same positions.
@@ -52,7 +52,7 @@ impl Host {
     /// Closes all for a lock-out that Postgres does not have yet.
     async fn close_without_order(&self) {
         for passes in 0.. {
-            self.sweep(None).await.ok();
+            self.send_closes(None).await.ok();
             sleep(BACKOFF.pause(passes)).await;
         }
     }
@@ -78,28 +78,28 @@ impl Host {
             };
             closed = closed.max(traders.as_ref().map_or(0, |traders| traders.closed));
             let is_bot_alive = traders.as_ref().is_none_or(|traders| !traders.runs.is_empty());
-            let swept = if order.run_id.is_some() && is_bot_alive && began.elapsed() < WAIT_FOR_BOT {
+            let sent = if order.run_id.is_some() && is_bot_alive && began.elapsed() < WAIT_FOR_BOT {
                 Err("Waiting for the bot to stop".into())
             } else {
-                self.sweep(order.run_id).await
+                self.send_closes(order.run_id).await
             };
             let mut obstacle = traders.as_ref().and_then(Traders::obstacle);
             let mut progress = None;
             let mut is_flat = false;
-            match swept {
+            match sent {
                 Err(problem) => obstacle = Some(problem),
-                Ok((sweep, refusal)) => {
-                    is_flat = sweep.is_flat();
+                Ok((plan, refusal)) => {
+                    is_flat = plan.is_flat();
                     fruitless_passes =
-                        if is_flat || sweep.positions != open { 0 } else { fruitless_passes + 1 };
-                    closed += open.difference(&sweep.positions).count();
-                    open = sweep.positions;
+                        if is_flat || plan.positions != open { 0 } else { fruitless_passes + 1 };
+                    closed += open.difference(&plan.positions).count();
+                    open = plan.positions;
                     obstacle = refusal.map(|reason| format!("It is tried again: {reason}")).or(obstacle);
                     progress = Some(FlatteningProgress {
                         positions: open.len(),
-                        orders: sweep.orders,
+                        orders: plan.orders,
                         closed,
-                        left_open: sweep.left_open,
+                        left_open: plan.left_open,
                     });
                 }
             }
@@ -129,7 +129,7 @@ impl Host {
 
     /// Reads what is open, and sends a request for each position and order of the account or the run. Returns what it
     /// found, with one of the broker's refusals or another reason why that may not have been all.
-    async fn sweep(&self, run: Option<InstanceId>) -> Result<(Sweep, Option<String>), String> {
+    async fn send_closes(&self, run: Option<InstanceId>) -> Result<(ClosingPlan, Option<String>), String> {
         let session = self
             .session
             .borrow()
@@ -156,15 +156,15 @@ impl Host {
         }
         let snapshot = session.urgent().snapshot(None).await;
         let snapshot = snapshot.map_err(|error| format!("The account cannot be read: {error}"))?;
-        let sweep = Sweep::of(&snapshot, run_trades.as_ref());
-        let failed_close = lock(&self.failed_close).take().filter(|_| !sweep.is_flat());
+        let plan = ClosingPlan::of(&snapshot, run_trades.as_ref());
+        let failed_close = lock(&self.failed_close).take().filter(|_| !plan.is_flat());
         let answers =
-            join_all(sweep.requests.iter().map(|request| session.send(request, self.permit.clone()))).await;
+            join_all(plan.requests.iter().map(|request| session.send(request, self.permit.clone()))).await;
         let refusal = answers.into_iter().find_map(|answer| match answer {
             Answer::Accepted | Answer::Rejected(Rejection::Gone, _) => None,
             Answer::Rejected(_, reason) | Answer::Unknown(reason) => Some(reason),
         });
-        Ok((sweep, refusal.or(failed_close).or(history_problem)))
+        Ok((plan, refusal.or(failed_close).or(history_problem)))
     }
 }
 
