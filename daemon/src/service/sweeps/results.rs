@@ -129,8 +129,7 @@ impl Service {
         id: SweepId,
         member: MemberNumber,
     ) -> Result<ParameterSet> {
-        let set = self.spec_with_member(caller, id, member).await?.parameter_set(member);
-        set.map(ParameterSet::without_secrets).ok_or_else(|| Error::no_such("member", member))
+        parameters_without_secrets(&self.spec_with_member(caller, id, member).await?, member)
     }
 
     /// Returns a member's parameters as people read them: without secrets, and with enums by name.
@@ -140,8 +139,9 @@ impl Service {
         id: SweepId,
         member: MemberNumber,
     ) -> Result<Parameters> {
-        let metadata = self.store.metadata(self.sweep_spec(caller, id).await?.cbot.id).await?;
-        let parameters = self.member_parameters(caller, id, member).await?.parameters;
+        let sweep_spec = self.spec_with_member(caller, id, member).await?;
+        let parameters = parameters_without_secrets(&sweep_spec, member)?.parameters;
+        let metadata = self.store.metadata(sweep_spec.cbot.id).await?;
         Ok(metadata.map(|known| known.with_enum_names(&parameters)).unwrap_or(parameters))
     }
 
@@ -196,6 +196,11 @@ impl Service {
         }
         Ok(sweep_spec)
     }
+}
+
+fn parameters_without_secrets(sweep_spec: &SweepSpec, member: MemberNumber) -> Result<ParameterSet> {
+    let set = sweep_spec.parameter_set(member).ok_or_else(|| Error::no_such("member", member))?;
+    Ok(set.without_secrets())
 }
 
 pub(super) fn members(plan: &Plan, rows: Vec<MemberRow>) -> impl Iterator<Item = Member> {
