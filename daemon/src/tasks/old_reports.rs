@@ -22,13 +22,18 @@ pub async fn read_old_report(context: Arc<Context>) -> Result<Duration> {
     }
     let Some(unread) = store.unread_report().await? else { return Ok(POLL) };
     let attempt = unread.attempt_id;
-    let (summary, returns) = blocking(move || {
+    let read = blocking(move || {
         // Without its log, a backtest lacks only its fitness.
         let mut log = Vec::new();
         GzDecoder::new(&unread.log.unwrap_or_default()[..]).read_to_end(&mut log).ok();
-        Summary::read(GzDecoder::new(&unread.report[..]), &String::from_utf8_lossy(&log)).ok().unzip()
+        Summary::read(GzDecoder::new(&unread.report[..]), &String::from_utf8_lossy(&log))
     })
     .await;
+    if let Err(invalid) = &read {
+        tracing::warn!(%attempt, "a backtest gets no returns, because its report {invalid}");
+    }
+    // A report that cannot be parsed is marked as read too, since it would otherwise be picked again for ever.
+    let (summary, returns) = read.ok().unzip();
     if let Some(returns) = returns.flatten() {
         store.save_returns(attempt, &returns).await?;
     }
