@@ -15,6 +15,9 @@ const QUOTA_INTERVAL: Duration = Duration::from_secs(10);
 const NO_QUOTA_INTERVAL: Duration = Duration::from_secs(60);
 /// Without a `health.ping_url` the pinger has nothing to do, so it wakes only this often.
 const NO_PING_INTERVAL: Duration = Duration::from_secs(3600);
+/// A profile without a living host is reported after twice this time, plus at most two of [`HOST_POLL`].
+const HOST_TOLERANCE: Duration = Duration::from_secs(9);
+const HOST_POLL: Duration = Duration::from_secs(3);
 
 /// Reports nodes that are degraded or uncallable, and runs that have waited too long to start.
 pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
@@ -33,6 +36,12 @@ pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
         store.report_wait(&run, &message).await?;
     }
     Ok(settings.timers.check_interval())
+}
+
+/// Reports the copy profiles that no living replica hosts.
+pub async fn report_unattended_profiles(context: Arc<Context>) -> Result<Duration> {
+    context.store.report_unattended_profiles(HOST_TOLERANCE).await?;
+    Ok(HOST_POLL)
 }
 
 /// Measures what users store against `storage.max_user_mib`.

@@ -46,7 +46,7 @@ struct Ready {
 }
 
 /// Takes every unfinished rollout as far as it can go now.
-pub async fn carry_on(context: Arc<Context>) -> Result<Duration> {
+pub async fn advance_all(context: Arc<Context>) -> Result<Duration> {
     let store = &context.store;
     let rollouts = store.attend_rollouts().await?;
     // Slow nodes can make a pass long, which must not look like a time in which no replica was working.
