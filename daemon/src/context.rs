@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cfleet_api_types::BrokerAccount;
 use cfleet_runtime::loops::Loops;
-use cfleet_types::NodeId;
+use cfleet_types::{InstanceId, NodeId};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -85,6 +85,17 @@ impl Context {
             Ok(info) => self.store.record_answer(node, info.cfleet.as_ref()).await,
             Err(error) => self.store.record_fault(node, &format!("Calling {url} failed: {error}")).await,
         }
+    }
+
+    /// Has the tracker look at the instance's latest attempt now, so that a stop which was just recorded does not wait
+    /// for a poll.
+    pub async fn check_latest_attempt(&self, instance: InstanceId) -> store::Result<()> {
+        if let Some(attempt) =
+            self.store.snapshot(instance, None).await?.and_then(|snapshot| snapshot.attempt)
+        {
+            self.tracker.check(attempt.id);
+        }
+        Ok(())
     }
 
     pub fn figures<'a>(&'a self, account: &'a BrokerAccount) -> Figures<'a> {

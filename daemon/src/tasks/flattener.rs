@@ -29,9 +29,7 @@ pub async fn stop_trading(context: Arc<Context>) -> Result<Duration> {
             LifecycleInput::StopAsked
         };
         store.record(run, None, &input).await?;
-        if let Some(attempt) = store.snapshot(run, None).await?.and_then(|snapshot| snapshot.attempt) {
-            context.tracker.check(attempt.id);
-        }
+        context.check_latest_attempt(run).await?;
     }
     store.report_delayed_flattenings(TOLERANCE).await?;
     Ok(ACTIVE_POLL)

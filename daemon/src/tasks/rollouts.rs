@@ -102,11 +102,7 @@ async fn advance(context: &Arc<Context>, read: RolloutSnapshot) -> Result<Durati
             return Ok(ACTIVE_POLL);
         };
         rollout = switched;
-        if let Some(attempt) =
-            context.store.snapshot(run.id, None).await?.and_then(|snapshot| snapshot.attempt)
-        {
-            context.tracker.check(attempt.id);
-        }
+        context.check_latest_attempt(run.id).await?;
     }
     Ok(if rollout.version != read.version {
         Duration::ZERO

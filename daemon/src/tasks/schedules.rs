@@ -16,9 +16,7 @@ pub async fn close_windows(context: Arc<Context>) -> Result<Duration> {
     let (runs, next_end) = store.ended_windows().await?;
     for run in runs {
         store.record(run, None, &LifecycleInput::ScheduleDue).await?;
-        if let Some(attempt) = store.snapshot(run, None).await?.and_then(|snapshot| snapshot.attempt) {
-            context.tracker.check(attempt.id);
-        }
+        context.check_latest_attempt(run).await?;
     }
     Ok(next_end.map_or(POLL, |time| time.min(POLL)))
 }
