@@ -117,6 +117,13 @@ pub struct AttemptSnapshot {
     pub ended_at: Option<DateTime<Utc>>,
 }
 
+impl AttemptSnapshot {
+    /// Whether the attempt's container should be running.
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.state, State::Starting | State::Running)
+    }
+}
+
 /// What the user wants done when an attempt goes wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -82,6 +82,11 @@ impl TrackedAttempt {
         container_name(self.kind, self.id)
     }
 
+    /// Returns whether the attempt's container should be running.
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.state, State::Starting | State::Running)
+    }
+
     /// Returns whether the attempt's activity or its age is judged while it runs.
     pub fn is_reviewed(&self) -> bool {
         self.is_cbot || self.time_limit.is_some()

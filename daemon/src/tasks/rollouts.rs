@@ -146,7 +146,7 @@ async fn look(context: &Arc<Context>, rollout: &RolloutSnapshot, step: &Step) ->
         effect(&run.definition, &target, run.is_stopped, run.now),
         Effect::Restart | Effect::Start | Effect::None
     );
-    let prepared = match attempt.filter(|attempt| matches!(attempt.state, State::Starting | State::Running)) {
+    let prepared = match attempt.filter(|attempt| attempt.is_wanted()) {
         _ if !restarts || !step.needs_restart => Prepared::Nothing,
         Some(attempt) => match prepare(context, attempt.id, &run.definition, &target).await? {
             Ok(prepared) => prepared,

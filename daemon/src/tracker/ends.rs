@@ -1,6 +1,5 @@
 //! Records that an attempt is over, whether a call or a heartbeat has reported that.
 
-use cfleet_api_types::State;
 use cfleet_protocol::{Exit, ExitCause, Fault, Progress, Refusal};
 use cfleet_types::{AgentId, AttemptId, Kind, NodeId, one_line};
 
@@ -30,10 +29,7 @@ impl Tracker {
             }
             _ if !attempt.container.may_be_alive() => Ok(()),
             // A backtest that is still wanted is judged by its report, and so waits for the node.
-            Progress::Exited(exit)
-                if attempt.kind == Kind::Run
-                    || !matches!(attempt.state, State::Starting | State::Running) =>
-            {
+            Progress::Exited(exit) if attempt.kind == Kind::Run || !attempt.is_wanted() => {
                 self.store.mark_uncollected(id).await?;
                 let outcome = judge(&exit, Evidence::unread(attempt.kind, attempt.is_cbot));
                 self.record_exit(&attempt, exit, outcome).await

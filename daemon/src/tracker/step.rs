@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cfleet_api_types::{ContainerState, State};
+use cfleet_api_types::ContainerState;
 use cfleet_protocol::{ActivityReport, Exit, ExitCause, HaltQuery, Phase, StatusExtras};
 use cfleet_types::{Activity, Kind, one_line};
 use reqwest::StatusCode;
@@ -117,7 +117,7 @@ impl Step<'_> {
                 self.agent.halt(&self.attempt.container_name(), HaltQuery { if_unknown: true }).await?;
                 self.wait_while(Phase::Unknown).await
             }
-            Observation::Preparing(_) if !self.is_wanted() => self.halt(Phase::Preparing).await,
+            Observation::Preparing(_) if !self.attempt.is_wanted() => self.halt(Phase::Preparing).await,
             Observation::Preparing(note) => {
                 self.record(LifecycleInput::Waiting(one_line(&note))).await?;
                 self.wait_while(Phase::Preparing).await
@@ -146,18 +146,13 @@ impl Step<'_> {
         }
     }
 
-    /// Returns whether the attempt's container should be running.
-    fn is_wanted(&self) -> bool {
-        matches!(self.attempt.state, State::Starting | State::Running)
-    }
-
     /// Does the first thing that a running container needs. `extras` is absent for a legacy agent.
     async fn handle_running(&self, extras: Option<StatusExtras>) -> Result<Next> {
         let is_legacy_agent = extras.is_none();
         if self.record(LifecycleInput::Running).await? == Outcome::Applied {
             return Ok(Next::Again);
         }
-        if !self.is_wanted() {
+        if !self.attempt.is_wanted() {
             return if is_legacy_agent {
                 self.stop_and_remove().await
             } else {

@@ -249,7 +249,7 @@ impl Change {
 
     /// Applies an input that is about one attempt.
     fn follow(&mut self, attempt: &mut AttemptSnapshot, input: &LifecycleInput) {
-        let is_wanted = matches!(attempt.state, State::Starting | State::Running);
+        let is_wanted = attempt.is_wanted();
         let is_running = attempt.state == State::Running;
         let may_be_alive = attempt.container.may_be_alive();
         match input {

@@ -80,7 +80,7 @@ impl Change {
         }
         let window = self.instance.schedule.as_ref().map(|schedule| schedule.current_or_next(self.now));
         let former = std::mem::replace(&mut self.instance.window, window);
-        let attempt = attempt.filter(|attempt| matches!(attempt.state, State::Starting | State::Running));
+        let attempt = attempt.filter(|attempt| attempt.is_wanted());
         let Some(attempt) = attempt else { return };
         // The run was out of its schedule until now, or until a later window began.
         let opened_at = self.instance.window.as_ref().map_or(self.now, |window| window.start.min(self.now));

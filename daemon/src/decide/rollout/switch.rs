@@ -1,6 +1,6 @@
 //! The moment at which a step gives its run a revision.
 
-use cfleet_api_types::{RevisionCause, RevisionNumber, State, StepState};
+use cfleet_api_types::{RevisionCause, RevisionNumber, StepState};
 use cfleet_types::{AttemptId, NodeId};
 
 use super::RolloutSnapshot;
@@ -55,8 +55,7 @@ impl RolloutSnapshot {
         };
         let change = lifecycle::decide(run, &LifecycleInput::Revised(Box::new(revision))).ok()??;
 
-        let wanted =
-            run.attempt.as_ref().filter(|attempt| matches!(attempt.state, State::Starting | State::Running));
+        let wanted = run.attempt.as_ref().filter(|attempt| attempt.is_wanted());
         let stopped = wanted.filter(|_| change.instance.planned_stop == Some(PlannedStop::Update));
         let is_prepared =
             |attempt| matches!(prepared, Prepared::Node { replaces, .. } if replaces == attempt);
