@@ -102,19 +102,19 @@ impl Context {
         Figures { brokers: &self.brokers, store: &self.store, account }
     }
 
-    /// Refreshes the figures of these accounts where they are older than `max_age`. It waits no longer than `patience`,
+    /// Refreshes the figures of these accounts where they are older than `max_age`. It waits no longer than `max_wait`,
     /// and the readings then go on in the background.
     pub async fn refresh_figures(
         self: &Arc<Self>,
         accounts: Vec<BrokerAccount>,
         max_age: Duration,
-        patience: Duration,
+        max_wait: Duration,
     ) {
         let refresh = |account: BrokerAccount| {
             let context = self.clone();
             tokio::spawn(async move { context.figures(&account).refresh(max_age).await })
         };
-        tokio::time::timeout(patience, futures_util::future::join_all(accounts.into_iter().map(refresh)))
+        tokio::time::timeout(max_wait, futures_util::future::join_all(accounts.into_iter().map(refresh)))
             .await
             .ok();
     }

@@ -43,9 +43,9 @@ pub struct InstanceSnapshot {
     pub is_archived: bool,
     /// The reason why the coordinator is stopping it, such as a time limit. It is absent if a person asked for the
     /// stop.
-    pub cut_short: Option<String>,
+    pub stop_reason: Option<String>,
     /// What has gone wrong so far.
-    pub setbacks: FailureCounts,
+    pub failure_counts: FailureCounts,
     /// The end of the pause before a queued instance may be placed again.
     pub not_before: Option<DateTime<Utc>>,
     pub failure_reason: Option<String>,
@@ -61,7 +61,7 @@ pub struct InstanceSnapshot {
 impl InstanceSnapshot {
     /// Whether the instance is stopping on request, and not by plan or for a reason of the coordinator's.
     pub fn is_stop_asked(&self) -> bool {
-        self.state == State::Stopping && self.planned_stop.is_none() && self.cut_short.is_none()
+        self.state == State::Stopping && self.planned_stop.is_none() && self.stop_reason.is_none()
     }
 
     /// Whether only a person's start can make it run again.

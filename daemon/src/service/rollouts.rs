@@ -85,7 +85,7 @@ impl Service {
         self.permit(caller, need, format!("{verb} the rollout {id}")).await?;
         loop {
             let before = rollout.state;
-            rollout.obey(command).map_err(Error::Conflict)?;
+            rollout.apply(command).map_err(Error::Conflict)?;
             if rollout.state == before || self.store.save_rollout(&rollout).await? {
                 return self.rollout(caller, id).await;
             }

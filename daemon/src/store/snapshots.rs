@@ -25,7 +25,7 @@ pub enum Outcome {
 }
 
 from_row!(InstanceSnapshot {
-    row_version, kind, is_member, trial, is_archived, cut_short, not_before, failure_reason,
+    row_version, kind, is_member, trial, is_archived, not_before, failure_reason,
     unconfirmed_on, ended_early, is_forced,
 } with |row| {
     id: row.try_get("instance_id")?,
@@ -35,7 +35,8 @@ from_row!(InstanceSnapshot {
     schedule: optional_json(row, "schedule")?,
     window: window_in(row)?,
     policy: json(row, "policy")?,
-    setbacks: json(row, "setbacks")?,
+    stop_reason: row.try_get("cut_short")?,
+    failure_counts: json(row, "setbacks")?,
     summary: optional_json(row, "summary")?,
 });
 
@@ -177,11 +178,11 @@ pub(super) async fn write_change(db: &impl Executor, change: &Change) -> Result<
         window_starts_at = instance.window.as_ref().map(|window| window.start),
         window_ends_at = instance.window.as_ref().map(|window| window.end),
         is_archived = instance.is_archived,
-        failure_counts = Json(instance.setbacks),
+        failure_counts = Json(instance.failure_counts),
         not_before = instance.not_before,
         failure_reason = instance.failure_reason,
         summary = instance.summary.as_ref().map(Json),
-        stop_reason = instance.cut_short,
+        stop_reason = instance.stop_reason,
         ended_early = instance.ended_early,
         is_forced = instance.is_forced,
         // These are written to the attempt, if there is one.

@@ -72,7 +72,7 @@ impl Change {
         );
         if let Some(plan) = planned_stop {
             self.stopped_by_plan(attempt, plan);
-        } else if let Some(reason) = self.instance.cut_short.clone() {
+        } else if let Some(reason) = self.instance.stop_reason.clone() {
             self.crashed(attempt, &reason);
         } else if exit.cause == ExitCause::Fenced {
             let reason = "Fenced: its lease ended while its node was out of touch with the coordinators";
@@ -127,7 +127,7 @@ impl Change {
             return self.end(attempt, State::Failed, reason);
         }
         let first = policy.delay.map_or(DEFAULT_RESTART_DELAY, |delay| delay.0);
-        self.instance.setbacks.crashes = earlier + 1;
+        self.instance.failure_counts.crashes = earlier + 1;
         let next = format!("restart {} of {}", earlier + 1, policy.limit);
         let pause = Backoff::new(first, LONGEST_RESTART_DELAY).pause(earlier.into());
         self.requeue_after(pause, attempt, State::Failed, reason, &next);
@@ -135,7 +135,7 @@ impl Change {
 
     /// Returns the number of crashes in a row before this attempt.
     pub(super) fn crashes_in_a_row(&self, attempt: &AttemptSnapshot) -> u16 {
-        if self.has_run_for(attempt, HEALTHY_RUN) { 0 } else { self.instance.setbacks.crashes }
+        if self.has_run_for(attempt, HEALTHY_RUN) { 0 } else { self.instance.failure_counts.crashes }
     }
 
     fn has_run_for(&self, attempt: &AttemptSnapshot, time: Duration) -> bool {
@@ -144,21 +144,21 @@ impl Change {
 
     /// Queues a backtest again if it has a retry left.
     fn retry(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
-        let used = self.instance.setbacks.losses;
+        let used = self.instance.failure_counts.losses;
         let retries = self.instance.policy.retries;
         if used >= retries {
             return self.end(attempt, State::Failed, reason);
         }
-        self.instance.setbacks.losses += 1;
+        self.instance.failure_counts.losses += 1;
         self.restart(attempt, State::Failed, reason, &format!("retry {} of {retries}", used + 1));
     }
 
     /// Queues the instance again after something that was no crash.
     fn restart(&mut self, attempt: &mut AttemptSnapshot, state: State, reason: &str, next: &str) {
         let earlier =
-            if self.has_run_for(attempt, BACK_OFF_RESET) { 0 } else { self.instance.setbacks.restarts };
-        self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
-        self.instance.setbacks.restarts = earlier.saturating_add(1);
+            if self.has_run_for(attempt, BACK_OFF_RESET) { 0 } else { self.instance.failure_counts.restarts };
+        self.instance.failure_counts.crashes = self.crashes_in_a_row(attempt);
+        self.instance.failure_counts.restarts = earlier.saturating_add(1);
         self.requeue_after(REQUEUE_BACKOFF.pause(earlier.into()), attempt, state, reason, next);
     }
 
@@ -202,8 +202,8 @@ impl Change {
         } else {
             self.requeue(attempt, State::Failed, &refusal.reason, "it never started, so it is queued again");
             if refusal.blame == Fault::Nobody {
-                let earlier = self.instance.setbacks.refusals;
-                self.instance.setbacks.refusals = earlier.saturating_add(1);
+                let earlier = self.instance.failure_counts.refusals;
+                self.instance.failure_counts.refusals = earlier.saturating_add(1);
                 // After the first such refusal the instance is placed again at once, and only later ones pause.
                 let pause = earlier.checked_sub(1).map(|failures| REQUEUE_BACKOFF.pause(failures.into()));
                 self.instance.not_before = pause.map(|pause| self.now + pause);
@@ -280,8 +280,8 @@ impl Change {
         };
         self.log(EventKind::InstanceNote, message);
 
-        let InstanceSnapshot { kind, state, setbacks, .. } = self.instance;
-        let has_a_person_started_it_since = setbacks.since_attempt >= attempt.number.0;
+        let InstanceSnapshot { kind, state, failure_counts, .. } = self.instance;
+        let has_a_person_started_it_since = failure_counts.since_attempt >= attempt.number.0;
         if kind != Kind::Run || state.has_ended() || has_a_person_started_it_since {
             return;
         }

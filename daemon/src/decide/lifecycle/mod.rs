@@ -126,7 +126,7 @@ pub fn decide(before: &Snapshot, input: &LifecycleInput) -> Result<Option<Change
             change.stop(attempt, Some(&format!("{who} has stopped it")))
         }
         (LifecycleInput::StoppedOnLostNode(number), attempt)
-            if change.instance.setbacks.since_attempt < number.0 =>
+            if change.instance.failure_counts.since_attempt < number.0 =>
         {
             change.stop(attempt, Some("A person has stopped it on the node that it had left"))
         }
@@ -189,7 +189,7 @@ impl Change {
         // A person's stop overrules a planned stop or a restart, so that nothing is queued afterwards.
         self.instance.planned_stop = None;
         self.instance.trial = None;
-        self.instance.cut_short = None;
+        self.instance.stop_reason = None;
         match attempt.as_mut().filter(|attempt| !attempt.state.has_ended()) {
             Some(attempt) => self.advance(attempt, State::Stopping, "Stop requested"),
             None => self.enter(State::Stopped, "Stopped on request while queued"),
@@ -221,7 +221,7 @@ impl Change {
             }
             (_, None) => "Started again on request".to_owned(),
         };
-        self.instance.setbacks = FailureCounts { since_attempt: latest.0, ..FailureCounts::default() };
+        self.instance.failure_counts = FailureCounts { since_attempt: latest.0, ..FailureCounts::default() };
         self.instance.summary = None;
         self.instance.ended_early = None;
         self.instance.is_forced = force;
@@ -265,7 +265,7 @@ impl Change {
                 attempt.note = Some(note.clone());
             }
             LifecycleInput::Running if may_be_alive => self.seen_alive(attempt),
-            LifecycleInput::Overdue(reason) if is_running => self.cut_short(attempt, reason),
+            LifecycleInput::Overdue(reason) if is_running => self.stop_for(attempt, reason),
             LifecycleInput::Unhealthy(reason) if is_running && !attempt.is_unhealthy => {
                 attempt.is_unhealthy = true;
                 self.log(EventKind::InstanceUnhealthy, reason);
@@ -274,7 +274,7 @@ impl Change {
                 });
                 // While the cluster is held, a run that is stopped could not start again.
                 if wants_restart && !self.is_held {
-                    self.cut_short(attempt, reason);
+                    self.stop_for(attempt, reason);
                 }
             }
             LifecycleInput::Recovered if is_running && attempt.is_unhealthy => {
@@ -328,14 +328,14 @@ impl Change {
         attempt.note = None;
         attempt.started_at.get_or_insert(self.now);
         if attempt.state == State::Starting {
-            self.instance.setbacks.refusals = 0;
+            self.instance.failure_counts.refusals = 0;
             self.advance(attempt, State::Running, format!("Running on {}", attempt.node));
         }
     }
 
     /// Stops an attempt for a reason of the coordinator's. Unless it has finished, that counts as a crash.
-    fn cut_short(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
-        self.instance.cut_short = Some(reason.to_owned());
+    fn stop_for(&mut self, attempt: &mut AttemptSnapshot, reason: &str) {
+        self.instance.stop_reason = Some(reason.to_owned());
         self.advance(attempt, State::Stopping, format!("{reason}; stopping it"));
     }
 
@@ -344,7 +344,7 @@ impl Change {
     /// The reason for a stop is stored only as the sentence that users see, and the replica that handles the exit may
     /// be of another release than the one that asked for the stop. So the sentence itself is the marker.
     fn is_stopping_because_it_hung(&self) -> bool {
-        self.instance.cut_short.as_deref() == Some(HUNG_AFTER_REPORT)
+        self.instance.stop_reason.as_deref() == Some(HUNG_AFTER_REPORT)
     }
 
     /// Ends the attempt and the instance alike.
@@ -367,7 +367,7 @@ impl Change {
         attempt.note = None;
         attempt.reason = (state != State::Completed).then(|| reason.to_owned());
         self.instance.planned_stop = None;
-        self.instance.cut_short = None;
+        self.instance.stop_reason = None;
     }
 
     /// Moves the attempt and the instance to the same unfinished state.

@@ -47,8 +47,8 @@ impl Change {
         }
 
         // The crashes so far were those of another revision.
-        let since_attempt = self.instance.setbacks.since_attempt;
-        self.instance.setbacks = FailureCounts { since_attempt, ..FailureCounts::default() };
+        let since_attempt = self.instance.failure_counts.since_attempt;
+        self.instance.failure_counts = FailureCounts { since_attempt, ..FailureCounts::default() };
         self.instance.not_before = None;
         if !self.is_meant_to_run() {
             return;
@@ -103,13 +103,13 @@ impl Change {
         message: impl Into<String>,
     ) {
         self.instance.planned_stop = Some(plan);
-        self.instance.cut_short = None;
+        self.instance.stop_reason = None;
         self.advance(attempt, State::Stopping, message);
     }
 
     /// Queues a run again once the container that was stopped by plan is dead.
     pub(super) fn stopped_by_plan(&mut self, attempt: &mut AttemptSnapshot, plan: PlannedStop) {
-        self.instance.setbacks.crashes = self.crashes_in_a_row(attempt);
+        self.instance.failure_counts.crashes = self.crashes_in_a_row(attempt);
         match plan {
             PlannedStop::Drain => {
                 let reason = format!("Stopped to drain {}", attempt.node);

@@ -26,9 +26,9 @@ fn placed(kind: Kind, policy: Policy) -> Snapshot {
         policy,
         state: State::Queued,
         is_member: false,
-        cut_short: None,
+        stop_reason: None,
         planned_stop: None,
-        setbacks: FailureCounts::default(),
+        failure_counts: FailureCounts::default(),
         not_before: None,
         failure_reason: None,
         summary: None,
@@ -330,7 +330,8 @@ fn an_evicted_backtest_needs_no_retry_whether_it_stops_or_its_node_vanishes() {
     let unread = exit_with(0, ExitCause::Own, Evidence::unread(Kind::Backtest, true));
     for end in [exit(0, ExitCause::Halted), exit(143, ExitCause::Interrupted), unread, LOST] {
         let inputs = [LifecycleInput::Running, LifecycleInput::Evicted, end];
-        let InstanceSnapshot { state, setbacks, .. } = after(placed(Kind::Backtest, PLAIN), &inputs).instance;
-        assert_eq!((state, setbacks.losses), (State::Queued, 0));
+        let InstanceSnapshot { state, failure_counts, .. } =
+            after(placed(Kind::Backtest, PLAIN), &inputs).instance;
+        assert_eq!((state, failure_counts.losses), (State::Queued, 0));
     }
 }

@@ -232,7 +232,7 @@ impl RolloutSnapshot {
     }
 
     /// Applies a person's command, or says why it does not fit. Giving one twice is harmless.
-    pub fn obey(&mut self, command: RolloutCommand) -> Result<(), String> {
+    pub fn apply(&mut self, command: RolloutCommand) -> Result<(), String> {
         use RolloutState::{Cancelled, Paused, RollingBack, Running};
         match (command, self.state) {
             (RolloutCommand::Pause, Running | Paused) => {

@@ -62,12 +62,12 @@ fn whatever_fails_or_is_paused_every_run_ends_with_the_change_or_every_run_witho
             );
             assert!(active.len() <= rollout.pace.max_parallel.into(), "{rollout:?}");
             match (random.u8(..20), random.choice(active)) {
-                (0, _) => drop(rollout.obey(RolloutCommand::Pause)),
+                (0, _) => drop(rollout.apply(RolloutCommand::Pause)),
                 (1, Some(index)) if !rollout.steps[index].is_rollback => {
                     rollout.record_progress(index, Progress::Failed("It crashed".into()));
                 }
                 (_, Some(index)) => succeed(&mut rollout, index),
-                (_, None) => rollout.obey(RolloutCommand::Resume).unwrap(),
+                (_, None) => rollout.apply(RolloutCommand::Resume).unwrap(),
             }
             rollout.advance();
         }

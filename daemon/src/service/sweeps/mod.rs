@@ -154,7 +154,7 @@ impl Service {
 
     /// Turns stored sweeps into what users see, with their counts, their estimated end and why they wait.
     async fn described(&self, caller: &Caller, sweeps: Vec<StoredSweep>) -> Result<Vec<Sweep>> {
-        let is_idle = |sweep: &StoredSweep| sweep.state == SweepState::Running && sweep.tally.running == 0;
+        let is_idle = |sweep: &StoredSweep| sweep.state == SweepState::Running && sweep.counts.running == 0;
         let explainer = if sweeps.iter().any(is_idle) {
             Some(self.context.wait_reasons.explainer(caller.id()).await?)
         } else {
@@ -162,7 +162,7 @@ impl Service {
         };
         let describe = |sweep: StoredSweep| {
             let is_running = sweep.state == SweepState::Running;
-            let members = with_unqueued_members(sweep.tally, sweep.sweep_spec.plan.members(), sweep.state);
+            let members = with_unqueued_members(sweep.counts, sweep.sweep_spec.plan.members(), sweep.state);
             let wait_reason = match &explainer {
                 _ if !is_running || members.waiting == 0 => None,
                 Some(explainer) if is_idle(&sweep) => Some(explainer.explain(&sweep.sweep_spec.requirements)),

@@ -33,7 +33,7 @@ pub struct StoredSweep {
     /// Its spec, without any proposals.
     pub sweep_spec: SweepSpec,
     /// The counts of those members that have become instances.
-    pub tally: MemberCounts,
+    pub counts: MemberCounts,
     /// When the sweep was created or last resumed.
     pub resumed_at: DateTime<Utc>,
     /// How many members have ended since `resumed_at`.
@@ -263,7 +263,7 @@ impl Store {
             has_logged_in: row.try_get("has_logged_in")?,
             has_converged: row.try_get("has_converged")?,
             sweep_spec: self.spec_in(row)?,
-            tally: json(row, counts_column)?,
+            counts: json(row, counts_column)?,
             resumed_at: row.try_get("resumed_at")?,
             ended_since_resumed: ended_since_resumed.try_into().unwrap_or(u32::MAX),
             created_at: row.try_get("created_at")?,

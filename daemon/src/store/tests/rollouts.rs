@@ -63,7 +63,7 @@ async fn a_cancellation_or_a_stop_that_comes_before_the_switch_is_respected() {
     let scenario = Scenario::start().await;
     let (run, update, rollout, prepared) = scenario.about_to_switch().await;
     let mut cancelled = rollout.clone();
-    cancelled.obey(RolloutCommand::Cancel).unwrap();
+    cancelled.apply(RolloutCommand::Cancel).unwrap();
     assert!(scenario.store.save_rollout(&cancelled).await.unwrap());
     assert!(!scenario.switch(&rollout, &update, prepared).await);
     assert_eq!(scenario.instance(run.instance).await.state, State::Running);
@@ -86,7 +86,7 @@ async fn a_run_is_in_one_rollout_at_a_time_and_a_plan_for_an_older_revision_is_r
 
     assert!(scenario.switch(&rollout, &update, prepared).await);
     let mut rollout = scenario.store.attend_rollouts().await.unwrap().remove(0);
-    rollout.obey(RolloutCommand::Cancel).unwrap();
+    rollout.apply(RolloutCommand::Cancel).unwrap();
     assert!(scenario.store.save_rollout(&rollout).await.unwrap());
     assert!(!scenario.store.add_rollout(&stale).await.unwrap());
     assert_eq!(scenario.value::<i64>("select count(*) from rollouts").await, 1);

@@ -97,7 +97,7 @@ async fn a_sweep_is_queued_once_controlled_ranked_ended_and_pruned() {
 
     store.end_sweep(&status().await).await.unwrap();
     assert_eq!(observer.events(EventKind::SweepCompleted).await, ["Sweep grid is completed"]);
-    assert_eq!(store.sweeps(user, Some(&name("Grid")), FIRST_PAGE).await.unwrap().items[0].tally.failed, 1);
+    assert_eq!(store.sweeps(user, Some(&name("Grid")), FIRST_PAGE).await.unwrap().items[0].counts.failed, 1);
     store.control_sweep(id, SweepCommand::RetryFailures).await.unwrap();
     assert!(status().await.retry_before.is_some());
     store.control_sweep(id, SweepCommand::Cancel).await.unwrap();
