@@ -9,6 +9,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::database::{Session, from_row, sql};
+use super::locks::lock_user;
 use super::{PageCursor, Result, Store};
 
 from_row!(Account { id, number, ctid, broker, name, created_at });
@@ -55,7 +56,7 @@ impl Store {
     pub async fn add_account(&self, user: UserId, id: AccountId, account: &NewAccount) -> Result<Addition> {
         let NewAccount { number, ctid, password, broker, name } = account;
         let add = |session: Session| async move {
-            lock_accounts(&session, user).await?;
+            lock_user(&session, user).await?;
             // A conflict with the same id is the account that an earlier try has added.
             let conflict = sql!(
                 "select id = @id from accounts
@@ -96,7 +97,7 @@ impl Store {
     /// Sets the password of a cTID, and so of all its accounts.
     pub async fn set_password(&self, user: UserId, ctid: &Name, password: &Secret) -> Result<()> {
         let save = |session: Session| async move {
-            lock_accounts(&session, user).await?;
+            lock_user(&session, user).await?;
             self.save_ctid(&session, user, ctid, password).await?;
             Ok(())
         };
@@ -131,7 +132,7 @@ impl Store {
     /// A cTID and its password are deleted with its last account.
     pub async fn delete_account(&self, user: UserId, id: AccountId) -> Result<bool> {
         let delete = |session: Session| async move {
-            lock_accounts(&session, user).await?;
+            lock_user(&session, user).await?;
             // This waits for a submission that is under way, so the next statement sees it.
             sql!("select from accounts where id = @id for update", id).execute(&session).await?;
             let uses = sql!(
@@ -178,9 +179,4 @@ async fn find_ctid(session: &Session, user: UserId, name: &Name) -> Result<Optio
     sql!("select id from ctids where user_id = @user and lower(name) = lower(@name)", user, name)
         .optional_value(session)
         .await
-}
-
-/// Locks the user's row until the transaction ends, so that changes to one user's accounts happen one at a time.
-async fn lock_accounts(session: &Session, user: UserId) -> Result<()> {
-    sql!("select from users where id = @user for no key update", user).execute(session).await
 }

@@ -6,6 +6,7 @@ use cfleet_types::{Fingerprint, InstanceId, Name, UserId};
 use postgres_types::Json;
 
 use super::database::{Session, from_row, sql};
+use super::locks::lock_user;
 use super::{PageCursor, Result, Store};
 
 from_row!(Cbot { id, name, size_bytes, sha256, uploaded_at, is_pinned });
@@ -91,7 +92,7 @@ impl Store {
     pub async fn pin_cbot(&self, user: UserId, name: &Name, pinned: Option<CbotId>) -> Result<()> {
         let pin = |session: Session| async move {
             // The lock on the user's row makes two pins happen one after the other.
-            sql!("select from users where id = @user for no key update", user).execute(&session).await?;
+            lock_user(&session, user).await?;
             sql!(
                 "update cbots set is_pinned = false where user_id = @user and lower(name) = lower(@name) and is_pinned",
                 user,

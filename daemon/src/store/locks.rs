@@ -1,4 +1,6 @@
-//! The advisory locks that keep replicas from doing the same thing at once.
+//! The locks that keep replicas from doing the same thing at once.
+
+use cfleet_types::UserId;
 
 use super::database::{Session, Statement, sql};
 use super::{Result, Store};
@@ -21,6 +23,11 @@ impl Lock {
     pub(super) async fn take(self, session: &Session) -> Result<()> {
         sql!("select pg_advisory_xact_lock(@key)", key = self as i64).prepared().execute(session).await
     }
+}
+
+/// Locks the user's row until the transaction ends, so that such transactions of one user happen one at a time.
+pub(super) async fn lock_user(session: &Session, user: UserId) -> Result<()> {
+    sql!("select from users where id = @user for no key update", user).execute(session).await
 }
 
 impl Store {

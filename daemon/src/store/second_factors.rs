@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::database::{Interval, Session, sql};
+use super::locks::lock_user;
 use super::tokens::end_other_logins;
 use super::{Result, Store};
 use crate::decide::totp::TotpKey;
@@ -59,7 +60,7 @@ impl Store {
     ) -> Result<bool> {
         let confirm = |session: Session| async move {
             // A login that is being added waits for this lock, and then finds that it needs a code.
-            sql!("select from users where id = @user for no key update", user).execute(&session).await?;
+            lock_user(&session, user).await?;
             // A retry finds the codes that its earlier try has stored.
             let update = sql!(
                 "update second_factors set pending_login = null, last_step = @step, recovery_codes = @recovery_codes
