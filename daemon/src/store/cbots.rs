@@ -118,7 +118,7 @@ impl Store {
                  union all select from rollout_steps where is_open and @id = any(uses) limit 1",
                 id,
             );
-            if uses.count_changes(&session).await? > 0 {
+            if uses.exists(&session).await? {
                 return Ok(false);
             }
             sql!("delete from cbots where id = @id", id).execute(&session).await?;

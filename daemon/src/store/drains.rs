@@ -68,15 +68,14 @@ impl Store {
 
     /// Returns whether the attempt's node is still draining, and `node` is keeping a slot for the attempt's run.
     pub async fn is_moving_to(&self, attempt: AttemptId, node: NodeId) -> Result<bool> {
-        let found = sql!(
+        sql!(
             "select from attempts a join nodes n on n.id = a.node_id
              where a.id = @attempt and move_to = @node and intake = {Intake::Draining}",
             attempt,
             node,
         )
-        .count_changes(&self.db)
-        .await?;
-        Ok(found > 0)
+        .exists(&self.db)
+        .await
     }
 }
 

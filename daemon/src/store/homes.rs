@@ -63,15 +63,14 @@ impl Store {
 
     /// Returns whether the attempt has run for this long since its home folder was last copied.
     pub async fn is_home_older_than(&self, attempt: AttemptId, age: Duration) -> Result<bool> {
-        let found = sql!(
+        sql!(
             "select from attempts a left join homes h on h.id = instance_id
              where a.id = @attempt and greatest(started_at, as_of) < now() - @age",
             attempt,
             age = Interval(age),
         )
-        .count_changes(&self.db)
-        .await?;
-        Ok(found > 0)
+        .exists(&self.db)
+        .await
     }
 
     /// Stores a copy. Only the instance's latest attempt writes, and no copy replaces a later one or a final one.

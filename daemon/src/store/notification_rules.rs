@@ -48,12 +48,11 @@ impl RuleRow {
 pub(super) async fn store(client: &Client) -> Result<()> {
     let version =
         [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
-    let statement = sql!(
+    sql!(
         file "sql/notification_rules/store.sql",
         rules = Json(Vec::from_iter(EventKind::ALL.iter().copied().map(RuleRow::of))),
         release = version.as_slice(),
-    );
-    let params = Vec::from_iter(statement.params.iter().map(|param| param.typed()));
-    client.execute_typed(statement.text, &params).await?;
-    Ok(())
+    )
+    .execute(client)
+    .await
 }

@@ -184,7 +184,7 @@ pub(super) async fn lock_rollout(session: &Session, rollout: &RolloutSnapshot) -
         id = rollout.id,
         version = rollout.version,
     );
-    Ok(locked.count_changes(session).await? > 0)
+    locked.exists(session).await
 }
 
 /// Writes a rollout whose lock the transaction has.

@@ -42,10 +42,7 @@ impl Store {
     }
 
     pub async fn is_over_quota(&self, user: UserId) -> Result<bool> {
-        let found = sql!("select from users where id = @user and is_over_quota", user)
-            .count_changes(&self.db)
-            .await?;
-        Ok(found > 0)
+        sql!("select from users where id = @user and is_over_quota", user).exists(&self.db).await
     }
 
     /// Records whether the user is over the quota, and notifies them when they go over it.

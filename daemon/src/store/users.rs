@@ -137,15 +137,13 @@ impl Store {
 
     /// Whether the caller's logins have failed `limit` times in a row, the last of them within `pause`.
     pub async fn is_locked_out(&self, caller: Fingerprint, limit: i32, pause: Duration) -> Result<bool> {
-        let found = sql!(
+        sql!(
             "select from login_failures where caller = @caller and count >= @limit and last_at > now() - @pause",
             caller,
             limit,
             pause = Interval(pause),
         )
-        .count_changes(&self.db)
-        .await?;
-        Ok(found > 0)
+        .exists(&self.db).await
     }
 
     /// Counts a failed login towards the caller's lock-out.

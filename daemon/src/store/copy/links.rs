@@ -98,7 +98,7 @@ impl Store {
                 link,
                 accounts,
             );
-            if of_other_users.count_changes(&session).await? > 0 {
+            if of_other_users.exists(&session).await? {
                 return Ok(false);
             }
             let mut affected_links: Vec<LinkId> = sql!(

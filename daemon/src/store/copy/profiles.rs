@@ -118,7 +118,7 @@ impl Store {
                  where instance_id is null and profile_id = @id and kind = {EventKind::CopyChanged})",
             id,
         );
-        Ok(untouched.count_changes(&self.db).await? > 0)
+        untouched.exists(&self.db).await
     }
 
     /// Tells the profile's user that a colleague has done this to it.

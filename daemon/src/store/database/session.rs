@@ -31,13 +31,11 @@ pub struct ConnectionState {
 /// Returns whether the connection leads to Postgres itself, and not to a pooler such as PgBouncer.
 pub async fn is_direct(client: &Client, url: &DatabaseUrl) -> Result<bool> {
     // A pooler opens its server connections itself, and only then sets each client's name.
-    let matches = sql!(
+    sql!(
         "select from pg_settings where name = 'application_name' and source = 'client' and setting = left(@name, 63)",
         name = url.application_name(),
     )
-    .count_changes(client)
-    .await?;
-    Ok(matches > 0)
+    .exists(client).await
 }
 
 /// Opens the connections of the pool, and decides which of them can be used again.

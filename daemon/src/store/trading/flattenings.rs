@@ -72,8 +72,7 @@ impl Store {
     /// Stores a flattening that a person has asked for, and returns the id of the one that is now unfinished.
     pub async fn add_flattening(&self, new: &NewFlattening) -> Result<FlatteningId> {
         let add = |session: Session| async move {
-            if sql!("select from flattenings where id = @id", id = new.id).count_changes(&session).await? > 0
-            {
+            if sql!("select from flattenings where id = @id", id = new.id).exists(&session).await? {
                 return Ok(new.id);
             }
             let (id, is_new) = insert_flattening(&session, new).await?;

@@ -112,6 +112,11 @@ impl<'a> Statement<'a> {
         Ok(self.first(executor).await?.map(|(value,)| value))
     }
 
+    /// Returns whether a `select` finds any row.
+    pub async fn exists(self, executor: &impl Executor) -> Result<bool> {
+        Ok(self.count_changes(executor).await? > 0)
+    }
+
     /// Returns how many rows were changed or, by a `select`, found. After a retry, that counts only the last try.
     pub async fn count_changes(self, executor: &impl Executor) -> Result<u64> {
         executor.changed_rows(self).await
