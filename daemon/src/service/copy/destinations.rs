@@ -1,19 +1,16 @@
 //! A profile's destinations, and their settings.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::{
-    BrokerAccount, Destination, DestinationReport, NewDestination, PageQuery, Profile, ProfileId, Scope,
+    BrokerAccount, Destination, DestinationReport, NewDestination, Profile, ProfileId, Scope,
 };
 use cfleet_copy_engine::paths::PathError;
 use cfleet_copy_engine::symbols::{self, Sheet, Suggestion, Unlisted};
-use cfleet_copy_engine::{Catalog, DestinationId, GuardState, Guards, Mode, Rules};
-use cfleet_ctrader_open_api::{Account, Valuation};
+use cfleet_copy_engine::{DestinationId, Guards, Mode, Rules};
 use cfleet_types::{Fingerprint, HumanDuration, Name};
 use chrono::{DateTime, Utc};
 
-use crate::brokers;
 use crate::decide::access::Need;
 use crate::limits::RateLimitKey;
 use crate::service::{Caller, Error, IdempotencyKey, Result, Service};
@@ -296,93 +293,6 @@ impl Service {
         let (original, catalog) = tokio::try_join!(self.catalog(source), self.catalog(account))?;
         let unlisted = if caller.is_of_first_version() { Unlisted::Refuse } else { Unlisted::MapBySuffix };
         Ok(symbols::settle(rules, &original, &catalog, unlisted)?)
-    }
-
-    /// Refuses a new limit that is reached already, since a mistyped one would close all copies at once.
-    pub(in crate::service) async fn check_guards_not_reached(
-        &self,
-        account: &BrokerAccount,
-        watch: GuardState,
-        old: &Guards,
-        new: &Guards,
-    ) -> Result<()> {
-        self.check_guards_not_reached_from(None, account, watch, old, new).await
-    }
-
-    /// Does as [`Self::check_guards_not_reached`] does, for an account whose day may be known to have begun with
-    /// `opening_balance`.
-    pub(in crate::service) async fn check_guards_not_reached_from(
-        &self,
-        opening_balance: Option<rust_decimal::Decimal>,
-        account: &BrokerAccount,
-        mut watch: GuardState,
-        old: &Guards,
-        new: &Guards,
-    ) -> Result<()> {
-        let changed = new.changed_from(old);
-        let now = Utc::now();
-        let is_flat_time = changed.flat_window(now).is_some_and(|window| window.contains(&now));
-        if !changed.needs_equity() && !is_flat_time {
-            return Ok(());
-        }
-        let session = self.session(account).await?;
-        let Valuation { funds, profits } = session.valuation().await.map_err(brokers::Error::from)?;
-        if is_flat_time && !profits.is_empty() {
-            return Err(Error::Invalid(
-                "guards.flatDuring: that time is now, and positions are open; close them first".into(),
-            ));
-        }
-        if let Some(gap) = watch.balance_gap(funds) {
-            let transfers = session.transfers(gap.since).await.map_err(brokers::Error::from)?;
-            watch.allow_for_transfer(gap.net_amount(transfers), new, funds);
-        }
-        if let Some(opening) = opening_balance {
-            watch.see_opening_balance(opening, new, funds, now);
-        }
-        let Some(breach) = watch.lock_outs_under(&changed, funds, now).pop() else { return Ok(()) };
-        let advice = if breach.guard.has_baseline() {
-            "; to measure from the present equity, reset the guards first"
-        } else {
-            ""
-        };
-        Err(Error::Invalid(format!(
-            "guards.{}: is reached already: {} {}{advice}",
-            breach.guard, breach.reason, account.currency
-        )))
-    }
-
-    /// Refuses an account that is locked out, or has locked settings, in another profile. A second profile must not
-    /// be a way round a lock.
-    pub(in crate::service) async fn check_not_locked_elsewhere(
-        &self,
-        caller: &Caller,
-        id: Option<ProfileId>,
-        account: &BrokerAccount,
-    ) -> Result<()> {
-        self.check_account_open(caller, account.id, None).await?;
-        let is_locked = |one: &Destination| {
-            one.account.id == account.id
-                && (one.settings_locked_until.is_some() || !one.watch.lock_outs.is_empty())
-        };
-        let profiles = self.profiles(caller, &PageQuery::LARGEST).await?.items;
-        match profiles.iter().find(|other| Some(other.id) != id && other.destinations.iter().any(is_locked)) {
-            Some(other) => Err(Error::Conflict(format!(
-                "{account} is locked out, or has locked settings, in the profile {}",
-                other.name
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    async fn catalog(&self, account: &BrokerAccount) -> Result<Arc<Catalog>> {
-        Ok(self.session(account).await?.catalog().await.map_err(brokers::Error::from)?)
-    }
-
-    /// Logs in to the account over the cTrader Open API.
-    pub(super) async fn session(&self, account: &BrokerAccount) -> Result<Account> {
-        let token = self.store.tokens_of(account.id).await?.tokens.access_token;
-        let (session, _) = self.context.brokers.log_in(account, &token).await?;
-        Ok(session)
     }
 }
 

@@ -1,6 +1,10 @@
-//! Linking broker accounts.
+//! Linking broker accounts, and reaching those that are linked.
+
+use std::sync::Arc;
 
 use cfleet_api_types::{BrokerAccount, Consent, Link, LinkId, NewLink, Page, PageQuery, Scope};
+use cfleet_copy_engine::Catalog;
+use cfleet_ctrader_open_api::Account;
 use cfleet_ctrader_open_api::oauth::{self, Tokens};
 use cfleet_types::{Secret, Text};
 use futures_util::future::join_all;
@@ -108,6 +112,18 @@ impl Service {
             Err(_) => format!("several linked accounts have the number {called}; use the id of one"),
         };
         Err(Error::Invalid(format!("{field}: {problem}")))
+    }
+
+    /// Reads the symbols that the account's broker offers.
+    pub(super) async fn catalog(&self, account: &BrokerAccount) -> Result<Arc<Catalog>> {
+        Ok(self.session(account).await?.catalog().await.map_err(brokers::Error::from)?)
+    }
+
+    /// Logs in to the account over the cTrader Open API.
+    pub(super) async fn session(&self, account: &BrokerAccount) -> Result<Account> {
+        let token = self.store.tokens_of(account.id).await?.tokens.access_token;
+        let (session, _) = self.context.brokers.log_in(account, &token).await?;
+        Ok(session)
     }
 
     /// Returns the tokens that the request contains, or exchanges its code for tokens.
