@@ -215,7 +215,12 @@ impl Choice {
 
 /// Returns the choices of a filter: no restriction, or one of the values.
 pub fn any_or(values: &[impl Display]) -> impl Iterator<Item = Choice> {
-    [Choice::new("", "any")].into_iter().chain(values.iter().map(Choice::plain))
+    optional(values, "any")
+}
+
+/// Returns a choice for each value, after one with the label `otherwise` that leaves the field out.
+pub fn optional(values: &[impl Display], otherwise: &str) -> impl Iterator<Item = Choice> {
+    [Choice::new("", otherwise)].into_iter().chain(values.iter().map(Choice::plain))
 }
 
 /// One labelled field of a form.

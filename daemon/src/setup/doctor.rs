@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use cfleet_api_types::Replica;
 use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::installation::Installation;
 use cfleet_runtime::tls::ServerTls;
@@ -37,8 +38,7 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let nodes = store.nodes().await?;
     let mut replicas = status.replicas;
     let running = replicas.len();
-    replicas
-        .retain(|replica| replica.url != settings.advertise_url || replica.name != settings.copy.node_name);
+    replicas.retain(|replica| !is_this_replica(replica, settings));
     replicas.push(settings.as_replica());
     let mut findings = vec![
         Severity::Fine.on("Postgres", format!("Version {}, and `secret_key` fits", server.version)),
@@ -72,12 +72,16 @@ async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
         });
     }
     for (replica, loops) in store.replica_loops().await? {
-        let is_this_one = replica.url == settings.advertise_url && replica.name == settings.copy.node_name;
-        if is_this_one {
+        if is_this_replica(&replica, settings) {
             findings.extend(loops.iter().map(checkup::loop_status));
         } else {
             findings.extend(doctor::loops_of_another_replica(&replica, &loops));
         }
     }
     Ok(findings)
+}
+
+/// Whether a running replica is the one whose settings `doctor` has read.
+fn is_this_replica(replica: &Replica, settings: &Settings) -> bool {
+    replica.url == settings.advertise_url && replica.name == settings.copy.node_name
 }

@@ -150,10 +150,8 @@ fn new_destination(
 async fn linked(view: &View, is_wanted: impl Fn(&BrokerAccount) -> bool) -> Result<Vec<Choice>> {
     let links = view.service.links(&view.caller, ALL).await?.items;
     let accounts = links.into_iter().flat_map(|link| link.accounts);
-    let to_choice = |account: BrokerAccount| {
-        let kind = if account.is_live { "live" } else { "demo" };
-        Choice::new(account.id, format!("{account} · {kind}"))
-    };
+    let to_choice =
+        |account: BrokerAccount| Choice::new(account.id, format!("{account} · {}", account.live_or_demo()));
     Ok(accounts.filter(|account| account.unfit.is_none() && is_wanted(account)).map(to_choice).collect())
 }
 

@@ -6,11 +6,10 @@
 use cfleet_api_types::{CbotId, OnNodeLoss, SearchMethod};
 use cfleet_ctrader_cli::{CommissionType, DataMode, EquityAxis, MonteCarloMethod};
 use cfleet_sweep::Metric;
-
 use maud::{Markup, html};
 
 use super::parameters::Declared;
-use crate::console::forms::{Choice, Field, InputKind, choice, field, more_options};
+use crate::console::forms::{Choice, Field, InputKind, choice, field, more_options, optional};
 use crate::console::widgets::metric_name;
 
 /// A sweep's request has the options of its backtests under this path.
@@ -266,10 +265,6 @@ fn rare_backtest_options(prefix: &str) -> Markup {
                 .example("30m")
                 .hint("A backtest fails once it has run this long. Empty means no limit"))
         }
-}
-
-fn optional(values: &[impl std::fmt::Display], otherwise: &str) -> impl Iterator<Item = Choice> {
-    [Choice::new("", otherwise)].into_iter().chain(values.iter().map(Choice::plain))
 }
 
 fn run_options() -> Markup {
