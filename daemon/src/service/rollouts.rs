@@ -203,7 +203,7 @@ impl Service {
         Ok(changes)
     }
 
-    /// `unused` loses each of the options to unset that this run has.
+    /// Plans the update of one run. Each option to unset that the run has is removed from `unused`.
     async fn plan_update(
         &self,
         caller: &Caller,

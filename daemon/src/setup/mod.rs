@@ -1,4 +1,4 @@
-//! `cfleetd init`, `invite`, `reset-owner` and `doctor`.
+//! `cfleetd init`, `invite`, `reset-owner`, `certificate` and `doctor`.
 
 mod certificate;
 mod doctor;

@@ -1,4 +1,4 @@
-//! The hold on the whole cluster.
+//! The state of the whole cluster, and the hold on it.
 
 use cfleet_api_types::Cluster;
 

@@ -1,4 +1,4 @@
-//! Which desk file manages which runs, copy profiles and destinations.
+//! Which desk file manages which runs, copy profiles, destinations and watched accounts.
 
 use std::collections::HashMap;
 

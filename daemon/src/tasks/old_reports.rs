@@ -14,7 +14,7 @@ use crate::store::Result;
 const POLL: Duration = Duration::from_secs(60);
 const POLL_DURING_UPGRADE: Duration = Duration::from_secs(5);
 
-/// Reads one report. It waits for the last replica of that release to go, which would drop the figures again.
+/// Reads one report. It first waits until no replica of that release is left, since one would drop the figures again.
 pub async fn read_old_report(context: Arc<Context>) -> Result<Duration> {
     let store = &context.store;
     if store.has_replica_of_first_release().await? {

@@ -22,7 +22,7 @@ const CALLING_TIME: Duration = Duration::from_secs(45);
 /// Makes a pass over each pool that is due for one.
 pub async fn scale_pools(context: Arc<Context>) -> Result<Duration> {
     let mut outcomes = Vec::new();
-    // One after another, so that a pool counts on the machines that an earlier one has just asked for.
+    // The pools take turns, so that each counts on the machines that an earlier one has just asked for.
     for pool in &context.settings.pools {
         outcomes.push(scale(&context, pool).await);
     }

@@ -25,7 +25,7 @@ const WAIT_FOR_BOT: Duration = Duration::from_secs(15);
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Host {
-    /// Carries out the flattenings that are due. One of the whole account leaves nothing for those of its runs.
+    /// Carries out the flattenings that are due. A flattening of the whole account stands in for those of its runs.
     pub(super) async fn flatten(&self) -> Infallible {
         let mut settings = self.settings.subscribe();
         let mut unstored = self.has_unstored_lock_out.subscribe();
@@ -49,7 +49,7 @@ impl Host {
         }
     }
 
-    /// Closes all for a lock-out that Postgres does not have yet.
+    /// Closes everything on the account, for a lock-out whose flattening has yet to be stored and read back.
     async fn close_without_order(&self) {
         for passes in 0.. {
             self.send_closes(None).await.ok();

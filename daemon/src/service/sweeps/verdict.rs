@@ -15,10 +15,10 @@ const MEMBERS_AT_ONCE: u32 = 250;
 
 impl Service {
     pub async fn verdict(&self, caller: &Caller, id: SweepId) -> Result<SweepVerdict> {
-        // A large sweep keeps a core busy for seconds.
-        static JUDGES: Semaphore = Semaphore::const_new(1);
+        // A large sweep keeps a core busy for seconds, so one is judged at a time.
+        static PERMITS: Semaphore = Semaphore::const_new(1);
         let sweep = self.sweep(caller, id).await?;
-        let _permit = JUDGES.acquire().await;
+        let _permit = PERMITS.acquire().await;
         let sweep_spec = self.sweep_spec(caller, id).await?;
         let mut verdict = match sweep_spec.walk_forward {
             Some(_) => self.judge_walk_forward(id, &sweep_spec).await?,

@@ -58,7 +58,8 @@ fn fill_in(ranking: &Ranking, text: &str) -> String {
         .replace("<conditions>", &String::from_iter(ranking.conditions.iter().map(condition)))
 }
 
-/// The first five are columns that Postgres fills from the summary. Adding more would rewrite the whole table.
+/// Returns the SQL for a metric. The first five are columns that Postgres fills from the summary, and adding more
+/// columns would rewrite the whole table.
 fn expression_for(metric: Metric) -> &'static str {
     match metric {
         Metric::NetProfit => "net_profit",
