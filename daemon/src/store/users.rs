@@ -143,7 +143,8 @@ impl Store {
             limit,
             pause = Interval(pause),
         )
-        .exists(&self.db).await
+        .exists(&self.db)
+        .await
     }
 
     /// Counts a failed login towards the caller's lock-out.

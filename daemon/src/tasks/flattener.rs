@@ -16,7 +16,7 @@ const IDLE_POLL: Duration = Duration::from_secs(5);
 const TOLERANCE: Duration = Duration::from_secs(30);
 const ALERT_POLL: Duration = Duration::from_secs(2);
 
-/// Stops the runs and flattens the copying of each account that is being flattened or is locked out.
+/// Stops the runs on accounts that are being flattened or are locked out, and flattens the copying of the former.
 pub async fn stop_trading(context: Arc<Context>) -> Result<Duration> {
     let store = &context.store;
     if !store.is_any_account_closed_to_trading().await? {

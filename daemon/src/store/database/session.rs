@@ -35,7 +35,8 @@ pub async fn is_direct(client: &Client, url: &DatabaseUrl) -> Result<bool> {
         "select from pg_settings where name = 'application_name' and source = 'client' and setting = left(@name, 63)",
         name = url.application_name(),
     )
-    .exists(client).await
+    .exists(client)
+    .await
 }
 
 /// Opens the connections of the pool, and decides which of them can be used again.
