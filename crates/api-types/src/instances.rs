@@ -15,7 +15,7 @@ use cfleet_types::{
 use chrono::{DateTime, Utc};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
 use crate::{AccountId, CbotId, Event, RevisionNumber, RolloutId, SweepId};
 
@@ -360,17 +360,6 @@ impl Instance {
         self.name.as_ref().map_or_else(|| self.id.to_string().chars().take(8).collect(), Name::to_string)
     }
 
-    /// Whether the action would do anything to the instance as it stands.
-    pub fn can_take(&self, action: BatchAction) -> bool {
-        let is_ended = self.state.has_ended() && !self.is_archived;
-        match action {
-            BatchAction::Stop => !self.state.has_ended(),
-            BatchAction::Start => is_ended,
-            BatchAction::Archive => is_ended && self.kind == Kind::Run,
-            BatchAction::Unarchive => self.is_archived,
-        }
-    }
-
     /// Describes the next change of its schedule, if it has one.
     pub fn next_change_in_words(&self) -> Option<String> {
         let change = self.next_change?;
@@ -495,91 +484,4 @@ pub struct Attempt {
     pub started_at: Option<DateTime<Utc>>,
     /// When the attempt ended or was given up. It is absent until then.
     pub ended_at: Option<DateTime<Utc>>,
-}
-
-/// Which instances to list. An instance must match all that is given.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct InstanceFilter {
-    /// Lists only the instances in this state.
-    pub state: Option<State>,
-    /// Lists only runs, or only backtests.
-    pub kind: Option<Kind>,
-    /// Lists only the instances whose latest attempt is on the node of this name.
-    pub node: Option<Name>,
-    /// A part of an instance's name, account or symbol, or the start of its id. The members of sweeps are listed only
-    /// by 8 or more characters of an id, or with `node`.
-    pub search: Option<Name>,
-    /// Whether `search` is only a whole name or the start of an id, as it always is in API version 1.
-    pub exact: Option<bool>,
-    /// Lists only the instances whose whole name fits this pattern, in which `*` is any text and `?` any character.
-    pub name: Option<Name>,
-    /// Lists only the instances on the account with this number, name or id.
-    pub account: Option<Name>,
-    /// Lists only the runs in this group.
-    pub group: Option<Name>,
-    /// Lists only what a selection acts on: unfinished instances, and the latest run of each name.
-    pub current: Option<bool>,
-    /// Lists only the archived runs. Without this, only an exact search finds them.
-    pub archived: Option<bool>,
-}
-
-keyword! {
-    /// What can be done to several instances at once.
-    BatchAction {
-        /// Each is stopped.
-        Stop = "stop",
-        /// Each ended one is started again.
-        Start = "start",
-        /// Each ended run is put away.
-        Archive = "archive",
-        /// Each archived run is taken out again, and stays ended.
-        Unarchive = "unarchive",
-    }
-}
-
-/// A request to do the same thing to several instances.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Batch {
-    /// Whether to `stop`, `start`, `archive` or `unarchive` them.
-    pub action: BatchAction,
-    /// The ids of up to 1,000 instances.
-    pub instances: Vec<InstanceId>,
-}
-
-impl Batch {
-    /// The most instances that one request may name.
-    pub const MAX_LEN: usize = 1000;
-}
-
-/// What came of a [`Batch`]. One instance's refusal does not keep the action from the others.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
-pub struct BatchResult {
-    /// The instances to which it was done.
-    pub items: Vec<Instance>,
-    /// A sentence for each of the others, which names it and says why not.
-    pub refusals: Vec<String>,
-}
-
-/// How long a request for an instance waits for a change before it is answered.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-#[into_params(parameter_in = Query)]
-pub struct WaitQuery {
-    /// The longest time to wait, up to 5m. Without it, the answer comes at once.
-    pub wait: Option<HumanDuration>,
-    /// The answer comes once the instance is no longer in this state. Without it, `wait` waits for the instance to
-    /// end.
-    pub while_state: Option<State>,
-}
-
-/// Which log or report of an instance to return.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct OutputQuery {
-    /// The number of the attempt. The default is the latest.
-    pub attempt: Option<AttemptNumber>,
-    /// Whether a log keeps streaming until the instance ends or, with `attempt`, until that does. Reports ignore it.
-    pub follow: Option<bool>,
 }

@@ -8,6 +8,7 @@
 
 #![warn(missing_docs)]
 
+mod batches;
 mod changes;
 mod comparison;
 mod copy;
@@ -16,6 +17,7 @@ mod destinations;
 mod drift;
 mod events;
 mod flattenings;
+mod instance_queries;
 mod instances;
 mod library;
 mod nodes;
@@ -32,6 +34,7 @@ mod trading_accounts;
 mod users;
 mod version;
 
+pub use batches::*;
 use cfleet_types::Name;
 pub use changes::*;
 use chrono::{DateTime, Utc};
@@ -42,6 +45,7 @@ pub use destinations::*;
 pub use drift::*;
 pub use events::*;
 pub use flattenings::*;
+pub use instance_queries::*;
 pub use instances::*;
 pub use library::*;
 pub use nodes::*;
