@@ -96,5 +96,5 @@ impl AccountCommand {
 }
 
 async fn accounts(client: &Client) -> Result<Vec<Account>> {
-    client.list("/api/accounts", &(), usize::MAX).await
+    client.list_all("/api/accounts").await
 }

@@ -195,5 +195,5 @@ pub async fn find_cbot(client: &Client, typed: &Name) -> Result<Cbot> {
 }
 
 async fn cbots(client: &Client) -> Result<Vec<Cbot>> {
-    client.list("/api/cbots", &(), usize::MAX).await
+    client.list_all("/api/cbots").await
 }

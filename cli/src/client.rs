@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::Retryable;
-use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, DESK_HEADER, IDEMPOTENCY_KEY_HEADER, Page};
+use cfleet_api_types::{API_VERSION_HEADER, ApiVersion, DESK_HEADER, IDEMPOTENCY_KEY_HEADER, Page, User};
 use cfleet_command_line::SavedLogin;
 use cfleet_http_client::{Trust, detail_lines_of, detail_of, explain_failure, is_problem, load_authorities};
 use cfleet_types::{Backoff, BaseUrl, Name, Secret, UserId};
@@ -109,6 +109,16 @@ impl Client {
             cursor = Some(next);
         }
         Ok(items)
+    }
+
+    /// Returns every item of a list that takes no filter.
+    pub async fn list_all<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>> {
+        self.list(route, &(), usize::MAX).await
+    }
+
+    /// Returns the user whom the token belongs to.
+    pub async fn current_user(&self) -> Result<User> {
+        self.get("/api/auth/me", &()).await
     }
 
     /// Starts a download. It has no timeout, because the body may be of any length.

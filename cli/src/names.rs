@@ -74,7 +74,7 @@ pub async fn find_account(client: &Client, typed: &Name) -> Result<Account> {
         account.number.to_string() == typed.as_str()
             || account.name.as_ref().is_some_and(|name| is_same_name(name, typed))
     };
-    let mut candidates = client.list::<Account>("/api/accounts", &(), usize::MAX).await?;
+    let mut candidates = client.list_all::<Account>("/api/accounts").await?;
     // A mistyped number must never pick another account by the start of its id.
     let is_number = typed.as_str().parse::<AccountNumber>().is_ok();
     if is_number || candidates.iter().any(has_number_or_name) {

@@ -173,7 +173,7 @@ impl Command {
 }
 
 async fn all(client: &Client) -> Result<Vec<Node>> {
-    client.list("/api/nodes", &(), usize::MAX).await
+    client.list_all("/api/nodes").await
 }
 
 async fn find(client: &Client, typed: &Name) -> Result<Node> {

@@ -75,7 +75,7 @@ impl Command {
 
 impl WebhookCommand {
     async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let webhooks: Vec<Webhook> = client.list("/api/webhooks", &(), usize::MAX).await?;
+        let webhooks: Vec<Webhook> = client.list_all("/api/webhooks").await?;
         let route = |typed: &Name| {
             let fitting = webhooks
                 .iter()

@@ -76,7 +76,7 @@ impl Command {
         match &self {
             Self::Show { file } => show(file, out),
             Self::List { cbot } => {
-                let sets = client.list(&sets_of(find_cbot(client, cbot).await?.id), &(), usize::MAX).await?;
+                let sets = client.list_all(&sets_of(find_cbot(client, cbot).await?.id)).await?;
                 let header = ["NAME", "SYMBOL", "PERIOD", "PARAMETERS", "SECRET", "SAVED"];
                 out.list(&sets, "No sets yet. Save one with `cfleet params save`.", header, row)
             }

@@ -49,7 +49,7 @@ pub enum TokenCommand {
 
 impl TokenCommand {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let all = async || client.list::<JoinToken>("/api/join-tokens", &(), usize::MAX).await;
+        let all = async || client.list_all::<JoinToken>("/api/join-tokens").await;
         match self {
             Self::List => out.list(
                 &all().await?,
@@ -77,7 +77,7 @@ impl TokenCommand {
 
 /// Shows every pool with its latest changes.
 pub async fn show(client: &Client, out: Output) -> Result<()> {
-    let pools: Vec<Pool> = client.list("/api/pools", &(), usize::MAX).await?;
+    let pools: Vec<Pool> = client.list_all("/api/pools").await?;
     let described = pools.iter().map(describe).reduce(|all, next| format!("{all}\n\n{next}"));
     out.show(
         &pools,

@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal};
 use anyhow::Result;
 use cfleet_api_types::{
     NewSecondFactor, RecoveryCodes, SecondFactorCode, SecondFactorKey, SecondFactorRemoval, SecondFactorRule,
-    User,
 };
 use cfleet_command_line::ask_secret;
 use cfleet_types::Secret;
@@ -42,7 +41,7 @@ impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Show => {
-                let me: User = client.get("/api/auth/me", &()).await?;
+                let me = client.current_user().await?;
                 let missing = "You have no second factor. Set one up with `cfleet second-factor enable`.";
                 out.show(&me, if me.has_second_factor { "Your second factor is on." } else { missing })
             }

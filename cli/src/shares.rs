@@ -1,7 +1,7 @@
 //! `cfleet share`, and the look-up of the desk that `--desk` names.
 
 use anyhow::{Context, Result};
-use cfleet_api_types::{NewShare, Share, ShareChange, ShareRole, User};
+use cfleet_api_types::{NewShare, Share, ShareChange, ShareRole};
 use cfleet_types::{Name, UserId, did_you_mean};
 use reqwest::Method;
 
@@ -75,7 +75,7 @@ impl Command {
                 out.show(&share, format!("Your desk is shared with {colleague} as {role}.\n{advice}"))
             }
             Self::Remove { email } => {
-                let me = me(client).await?;
+                let me = client.current_user().await?;
                 let mut given = shares(client).await?.into_iter().filter(|share| share.desk_id == me.id);
                 let share = given.find(|share| is_same_name(&share.colleague, &email));
                 let share = share.with_context(|| format!("you do not share your desk with {email}"))?;
@@ -101,7 +101,7 @@ impl Command {
 /// Finds the desk of the user with this address. Asking first also keeps a replica that knows no shares from applying a
 /// command to the caller's own desk.
 pub async fn find_desk(client: &Client, email: &Name) -> Result<UserId> {
-    let me = me(client).await?;
+    let me = client.current_user().await?;
     if is_same_name(&me.email, email) { Ok(me.id) } else { Ok(share_in(client, email).await?.desk_id) }
 }
 
@@ -111,7 +111,7 @@ pub async fn other_desks_hint(client: &Client) -> Result<String> {
     if client.desk.is_some() {
         return Ok(String::new());
     }
-    let me = me(client).await?;
+    let me = client.current_user().await?;
     // A replica of release 0.1.0 has no such route, and no shared desks.
     let received =
         shares(client).await.unwrap_or_default().into_iter().filter(|share| share.colleague_id == me.id);
@@ -123,7 +123,7 @@ pub async fn other_desks_hint(client: &Client) -> Result<String> {
 }
 
 async fn share_in(client: &Client, email: &Name) -> Result<Share> {
-    let me = me(client).await?;
+    let me = client.current_user().await?;
     let mut received = shares(client).await?;
     received.retain(|share| share.colleague_id == me.id);
     let hint = did_you_mean(email.as_str(), received.iter().map(|share| share.desk.as_str()));
@@ -131,10 +131,6 @@ async fn share_in(client: &Client, email: &Name) -> Result<Share> {
     share.with_context(|| format!("the desk of {email} is not shared with you{hint}"))
 }
 
-async fn me(client: &Client) -> Result<User> {
-    client.get("/api/auth/me", &()).await
-}
-
 async fn shares(client: &Client) -> Result<Vec<Share>> {
-    client.list("/api/shares", &(), usize::MAX).await
+    client.list_all("/api/shares").await
 }

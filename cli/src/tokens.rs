@@ -52,7 +52,7 @@ pub enum TokenCommand {
 
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let all = async || client.list::<ApiToken>("/api/tokens", &(), usize::MAX).await;
+        let all = async || client.list_all::<ApiToken>("/api/tokens").await;
         let Self::Token { command } = self else {
             let change =
                 PasswordChange { current: ask_secret("Current password")?, new: ask_secret("New password")? };

@@ -152,7 +152,7 @@ impl Command {
             }
             Self::History { run } => {
                 let route = format!("/api/instances/{}/revisions", find_instance(client, &run).await?.id);
-                let mut revisions: Vec<Revision> = client.list(&route, &(), usize::MAX).await?;
+                let mut revisions: Vec<Revision> = client.list_all(&route).await?;
                 revisions.reverse();
                 out.show(&revisions, Vec::from_iter(revisions.iter().map(describe)).join("\n\n"))
             }

@@ -185,12 +185,12 @@ impl UserCommand {
 }
 
 async fn all(client: &Client) -> Result<Vec<User>> {
-    client.list("/api/users", &(), usize::MAX).await
+    client.list_all("/api/users").await
 }
 
 async fn find(client: &Client, email: &Name) -> Result<UserId> {
     // Only an admin may list the users.
-    let me: User = client.get("/api/auth/me", &()).await?;
+    let me = client.current_user().await?;
     if is_same_name(&me.email, email) {
         return Ok(me.id);
     }

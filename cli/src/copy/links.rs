@@ -62,7 +62,7 @@ impl Command {
                 out.show(&link, accounts(std::slice::from_ref(&link)))
             }
             Self::Accounts => {
-                let links: Vec<Link> = client.list(LINKS, &(), usize::MAX).await?;
+                let links: Vec<Link> = client.list_all(LINKS).await?;
                 out.show(
                     &links,
                     if links.is_empty() {
@@ -104,7 +104,7 @@ async fn consent(client: &Client, redirect_uri: Option<Text>) -> Result<NewLink>
 
 /// Finds the link that has the account with this number or id.
 async fn find(client: &Client, typed: &Name) -> Result<Link> {
-    let mut links: Vec<Link> = client.list(LINKS, &(), usize::MAX).await?;
+    let mut links: Vec<Link> = client.list_all(LINKS).await?;
     links.retain(|link| {
         link.accounts
             .iter()

@@ -33,7 +33,7 @@ impl DestinationName {
 
 /// Finds a profile by its name, or else by the start of its id.
 pub async fn find_profile(client: &Client, typed: &Name) -> Result<Profile> {
-    let mut profiles: Vec<Profile> = client.list(PROFILES, &(), usize::MAX).await?;
+    let mut profiles: Vec<Profile> = client.list_all(PROFILES).await?;
     let hint = did_you_mean(typed.as_str(), profiles.iter().map(|profile| profile.name.as_str()));
     let is_named = |profile: &Profile| is_same_name(&profile.name, typed);
     if profiles.iter().any(is_named) {

@@ -96,7 +96,7 @@ impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Link(command) => command.run(client, out).await,
-            Self::List => describe::profiles(&client.list(PROFILES, &(), usize::MAX).await?, out),
+            Self::List => describe::profiles(&client.list_all(PROFILES).await?, out),
             Self::Show { profile } => describe::profile(&find_profile(client, &profile).await?, out),
             Self::Status { profile } => {
                 let profile = match profile {
@@ -107,7 +107,7 @@ impl Command {
                     },
                 };
                 describe::followers(
-                    &client.list(&format!("{}/status", profile_route(&profile)), &(), usize::MAX).await?,
+                    &client.list_all(&format!("{}/status", profile_route(&profile))).await?,
                     out,
                 )
             }

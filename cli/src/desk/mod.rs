@@ -142,7 +142,7 @@ async fn apply(
 
 /// Uploads the file's cBots that the cluster lacks. Uploading a known one again would move its name.
 async fn upload_new_cbots(client: &Client, file: &DeskFile) -> Result<()> {
-    let known: Vec<Cbot> = client.list("/api/cbots", &(), usize::MAX).await?;
+    let known: Vec<Cbot> = client.list_all("/api/cbots").await?;
     for upload in file.cbots.values() {
         let digest = Fingerprint::of(&upload.content);
         if !known.iter().any(|cbot| cbot.sha256 == digest && is_same_name(&cbot.name, &upload.name)) {
