@@ -16,6 +16,7 @@ mod files;
 mod flatten;
 mod guards;
 mod instances;
+mod join_tokens;
 mod login;
 mod money;
 mod names;

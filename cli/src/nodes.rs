@@ -11,8 +11,8 @@ use reqwest::Method;
 use crate::client::Client;
 use crate::names::{at_most_one, is_id_prefix};
 use crate::output::{Output, cell, facts, joined, short, table, text, time};
-use crate::pools::{self, TokenCommand};
 use crate::progress::Progress;
+use crate::{join_tokens, pools};
 
 const DRAIN_POLL: Duration = Duration::from_millis(500);
 
@@ -93,7 +93,7 @@ pub enum Command {
     #[command(alias = "tokens")]
     Token {
         #[command(subcommand)]
-        command: Option<TokenCommand>,
+        command: Option<join_tokens::Command>,
     },
 }
 
@@ -138,7 +138,7 @@ impl Command {
                 out.done(format!("Deleted {name}."))
             }
             Self::Pools => pools::show(client, out).await,
-            Self::Token { command } => command.unwrap_or(TokenCommand::List).run(client, out).await,
+            Self::Token { command } => command.unwrap_or(join_tokens::Command::List).run(client, out).await,
             Self::Cordon { node } => show(act(client, &node, "cordon").await?),
             Self::Uncordon { node } => show(act(client, &node, "uncordon").await?),
             Self::Revoke { node } => show(act(client, &node, "revoke").await?),

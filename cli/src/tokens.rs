@@ -5,10 +5,13 @@ use cfleet_api_types::{ApiToken, NewApiToken, PasswordChange, Scope, Token};
 use cfleet_command_line::ask_secret;
 use cfleet_types::{HumanDuration, Name};
 use reqwest::Method;
+use serde::Deserialize;
 
 use crate::client::Client;
 use crate::names::is_same_name;
 use crate::output::{Output, joined, time};
+
+const TOKENS: &str = "/api/tokens";
 
 /// The top-level commands about the caller's own credentials.
 #[derive(clap::Subcommand)]
@@ -52,41 +55,52 @@ pub enum TokenCommand {
 
 impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
-        let all = async || client.list_all::<ApiToken>("/api/tokens").await;
-        let Self::Token { command } = self else {
-            let change =
-                PasswordChange { current: ask_secret("Current password")?, new: ask_secret("New password")? };
-            client.execute(Method::PUT, "/api/auth/password", &change).await?;
-            return out.done("Changed the password.");
-        };
-        match command.unwrap_or(TokenCommand::List) {
-            TokenCommand::List => out.list(
-                &all().await?,
+        match self {
+            Self::Password => {
+                let current = ask_secret("Current password")?;
+                let change = PasswordChange { current, new: ask_secret("New password")? };
+                client.execute(Method::PUT, "/api/auth/password", &change).await?;
+                out.done("Changed the password.")
+            }
+            Self::Token { command } => command.unwrap_or(TokenCommand::List).run(client, out).await,
+        }
+    }
+}
+
+impl TokenCommand {
+    async fn run(self, client: &Client, out: Output) -> Result<()> {
+        match self {
+            Self::List => out.list(
+                &client.list_all::<ApiToken>(TOKENS).await?,
                 "No tokens yet. Make one with `cfleet token create NAME`.",
                 ["NAME", "SCOPES", "EXPIRES"],
                 |token| {
-                    [
-                        token.name.to_string(),
-                        joined(&token.scopes).unwrap_or("only reads".into()),
-                        time(token.expires_at),
-                    ]
+                    let scopes = joined(&token.scopes).unwrap_or("only reads".into());
+                    [token.name.to_string(), scopes, time(token.expires_at)]
                 },
             ),
-            TokenCommand::Create { name, scopes, expires_in } => {
-                let token: Token = client
-                    .post(
-                        "/api/tokens",
-                        &NewApiToken { name, scopes: scopes.into_iter().collect(), expires_in },
-                    )
-                    .await?;
+            Self::Create { name, scopes, expires_in } => {
+                let request = NewApiToken { name, scopes: scopes.into_iter().collect(), expires_in };
+                let token: Token = client.post(TOKENS, &request).await?;
                 out.show(&token, token.token.expose())
             }
-            TokenCommand::Revoke { name } => {
-                let token = all().await?.into_iter().find(|token| is_same_name(&token.name, &name));
-                let id = token.with_context(|| format!("there is no token {name}"))?.id;
-                client.execute(Method::DELETE, &format!("/api/tokens/{id}"), &()).await?;
-                out.done(format!("Revoked {name}."))
-            }
+            Self::Revoke { name } => revoke(client, TOKENS, "token", &name, out).await,
         }
     }
+}
+
+/// The fields that API tokens and join tokens have in common in their lists.
+#[derive(Deserialize)]
+struct ListedToken {
+    id: String,
+    name: Name,
+}
+
+/// Revokes the token of this name among those that `route` lists. `what` names the kind of token.
+pub async fn revoke(client: &Client, route: &str, what: &str, name: &Name, out: Output) -> Result<()> {
+    let tokens: Vec<ListedToken> = client.list_all(route).await?;
+    let token = tokens.into_iter().find(|token| is_same_name(&token.name, name));
+    let id = token.with_context(|| format!("there is no {what} {name}"))?.id;
+    client.execute(Method::DELETE, &format!("{route}/{id}"), &()).await?;
+    out.done(format!("Revoked {name}."))
 }
