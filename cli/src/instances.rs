@@ -13,7 +13,7 @@ use crate::files::{has_extension, write_file};
 use crate::names::find_instance;
 use crate::output::{Output, warn};
 use crate::selection::Selection;
-use crate::watch;
+use crate::{logs, watch};
 
 /// The top-level commands about existing instances.
 #[derive(clap::Subcommand)]
@@ -109,7 +109,7 @@ impl Command {
                 let id = find_instance(client, &instance).await?.id;
                 let attempt = attempt.map(AttemptNumber);
                 if follow {
-                    return watch::follow(client, id, attempt, watch::print).await;
+                    return logs::follow(client, id, attempt).await;
                 }
                 let query = OutputQuery { attempt, follow: None };
                 let log = client.open(&format!("/api/instances/{id}/logs"), &query).await?;

@@ -18,6 +18,7 @@ mod guards;
 mod instances;
 mod join_tokens;
 mod login;
+mod logs;
 mod money;
 mod names;
 mod nodes;

@@ -1,12 +1,11 @@
-//! Waiting for an instance, and following its log.
+//! Waiting for an instance, and what all commands that wait have in common.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cfleet_api_types::{AttemptNumber, BatchAction, Instance, OutputQuery, State, WaitQuery};
-use cfleet_types::{Activity, HumanDuration, InstanceId, Kind};
+use cfleet_api_types::{BatchAction, Instance, State, WaitQuery};
+use cfleet_types::{Activity, HumanDuration, Kind};
 
 use chrono::Utc;
 
@@ -16,13 +15,12 @@ use crate::output::{Output, short, warn};
 use crate::progress::Progress;
 
 /// How often the reason for a wait is refreshed.
-const REFRESH: HumanDuration = HumanDuration(Duration::from_secs(2));
+pub const REFRESH: HumanDuration = HumanDuration(Duration::from_secs(2));
 /// A cBot that cannot log in, or crashes as it starts, exits about this soon after its container starts.
 const LOGIN_TIME: Duration = Duration::from_secs(5);
 /// How long a cBot whose node reports what it is doing is given to start trading.
 const START_TIME: Duration = Duration::from_secs(60);
 const START_POLL: HumanDuration = HumanDuration(Duration::from_millis(250));
-const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 /// Whether a command waits for what it has asked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -181,65 +179,4 @@ pub async fn wait_until(
             Err(WorkFailed::interrupted(&consequence).into())
         }
     }
-}
-
-/// Follows the log of `single_attempt` or, without one, the logs from the latest attempt until the instance ends.
-pub async fn follow(
-    client: &Client,
-    id: InstanceId,
-    single_attempt: Option<AttemptNumber>,
-    mut sink: impl FnMut(&[u8]) -> io::Result<()>,
-) -> Result<()> {
-    let route = format!("/api/instances/{id}");
-    let mut next = single_attempt;
-    loop {
-        let instance: Instance = client.get(&route, &()).await?;
-        let latest = instance.attempts.last().map_or(AttemptNumber(0), |attempt| attempt.number);
-        // The latest attempt of a queued instance is over, so the one to follow has yet to start.
-        let current = if instance.state == State::Queued { latest.0 + 1 } else { latest.0.max(1) };
-        let number = *next.get_or_insert(AttemptNumber(current));
-        if number <= latest || single_attempt.is_some() {
-            follow_attempt(client, &route, number, &mut sink).await?;
-            next = Some(AttemptNumber(number.0 + 1));
-        } else if !instance.state.has_ended() {
-            client
-                .get::<Instance>(
-                    &route,
-                    &WaitQuery { wait: Some(REFRESH), while_state: Some(instance.state) },
-                )
-                .await?;
-        }
-        if single_attempt.is_some() || (number > latest && instance.state.has_ended()) {
-            return Ok(());
-        }
-    }
-}
-
-/// Follows one attempt's log. If the connection breaks, it reads the log again and skips what it has shown.
-async fn follow_attempt(
-    client: &Client,
-    route: &str,
-    number: AttemptNumber,
-    sink: &mut impl FnMut(&[u8]) -> io::Result<()>,
-) -> Result<()> {
-    let mut shown = 0usize;
-    loop {
-        let mut body = client
-            .open(&format!("{route}/logs"), &OutputQuery { attempt: Some(number), follow: Some(true) })
-            .await?;
-        let mut received = 0;
-        while let Ok(chunk) = body.chunk().await {
-            let Some(chunk) = chunk else { return Ok(()) };
-            sink(chunk.get(shown.saturating_sub(received)..).unwrap_or_default())?;
-            received += chunk.len();
-            shown = shown.max(received);
-        }
-        tokio::time::sleep(RECONNECT_PAUSE).await;
-    }
-}
-
-/// Writes part of a log to standard output at once.
-pub fn print(bytes: &[u8]) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(bytes).and_then(|()| stdout.flush())
 }
