@@ -11,7 +11,7 @@ use crate::confirm::Confirmation;
 use crate::names::{at_most_one, is_id_prefix};
 use crate::output::{Output, cell, joined, short, time, warn};
 use crate::progress::Progress;
-use crate::watch::{Wait, WorkFailed};
+use crate::watch::{Wait, unless_interrupted};
 
 const POLL: Duration = Duration::from_millis(300);
 /// A flattening is looked for among this many of the latest.
@@ -181,10 +181,7 @@ pub async fn follow(
         }
         anyhow::Ok(())
     };
-    tokio::select! {
-        outcome = until_ended => outcome?,
-        _ = tokio::signal::ctrl_c() => return Err(WorkFailed::interrupted(consequence).into()),
-    }
+    unless_interrupted(until_ended, consequence).await?;
     out.show(&flattenings, Vec::from_iter(flattenings.iter().map(describe)).join("\n"))?;
     ensure!(
         flattenings.iter().all(|one| one.state != FlatteningState::Cancelled),

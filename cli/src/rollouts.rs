@@ -11,7 +11,7 @@ use crate::confirm::Confirmation;
 use crate::names::{at_most_one, is_id_prefix};
 use crate::output::{Output, cell, short, table, time};
 use crate::progress::Progress;
-use crate::watch::WorkFailed;
+use crate::watch::unless_interrupted;
 
 const POLL: Duration = Duration::from_millis(400);
 /// A rollout is looked for among this many of the latest.
@@ -145,12 +145,9 @@ async fn wait(client: &Client, mut rollout: Rollout) -> Result<Rollout> {
             tokio::time::sleep(POLL).await;
             rollout = client.get(&format!("/api/rollouts/{id}"), &()).await.context(consequence.clone())?;
         }
-        Ok(rollout)
+        anyhow::Ok(rollout)
     };
-    tokio::select! {
-        rollout = states => rollout,
-        _ = tokio::signal::ctrl_c() => Err(WorkFailed::interrupted(&consequence).into()),
-    }
+    unless_interrupted(states, &consequence).await
 }
 
 /// Prints the rollout, and fails if it has ended without completing.

@@ -45,11 +45,6 @@ pub struct WorkFailed {
 }
 
 impl WorkFailed {
-    /// Makes the error for Ctrl-C, with the exit code that shells use for it.
-    pub fn interrupted(consequence: &str) -> Self {
-        Self { reason: format!("interrupted; {consequence}"), code: Some(130) }
-    }
-
     pub fn exit_code(&self) -> ExitCode {
         self.code
             .and_then(|code| u8::try_from(code).ok())
@@ -169,14 +164,20 @@ pub async fn wait_until(
             let query = WaitQuery { wait: Some(REFRESH), while_state: Some(instance.state) };
             instance = client.get(&format!("/api/instances/{id}"), &query).await?;
         }
-        Ok(instance)
+        anyhow::Ok(instance)
     };
+    let consequence =
+        format!("the instance carries on. See `cfleet show {0}` and `cfleet stop {0}`", short(id));
+    unless_interrupted(states, &consequence).await
+}
+
+/// Waits for `outcome`. At Ctrl-C it fails instead, with the exit code that shells use for that. `consequence` tells
+/// the user what becomes of the work.
+pub async fn unless_interrupted<T>(outcome: impl Future<Output = Result<T>>, consequence: &str) -> Result<T> {
     tokio::select! {
-        instance = states => instance,
+        outcome = outcome => outcome,
         _ = tokio::signal::ctrl_c() => {
-            let id = short(id);
-            let consequence = format!("the instance carries on. See `cfleet show {id}` and `cfleet stop {id}`");
-            Err(WorkFailed::interrupted(&consequence).into())
+            Err(WorkFailed { reason: format!("interrupted; {consequence}"), code: Some(130) }.into())
         }
     }
 }

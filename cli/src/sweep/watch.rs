@@ -11,7 +11,7 @@ use super::{describe, route};
 use crate::client::Client;
 use crate::output::{Output, short};
 use crate::progress::Progress;
-use crate::watch::WorkFailed;
+use crate::watch::unless_interrupted;
 
 const REFRESH: Duration = Duration::from_millis(500);
 const LEADERS_SO_FAR: usize = 5;
@@ -29,14 +29,9 @@ struct Stage {
 /// Follows a sweep until it ends or pauses by itself, and shows its results. Ctrl-C leaves the sweep running.
 pub async fn until_ended(client: &Client, sweep: Sweep, out: Output) -> Result<()> {
     let id = short(sweep.id);
-    let sweep = tokio::select! {
-        sweep = follow(client, sweep) => sweep?,
-        _ = tokio::signal::ctrl_c() => {
-            let reason =
-                format!("the sweep carries on. See `cfleet sweep watch {id}` and `cfleet sweep cancel {id}`");
-            return Err(WorkFailed::interrupted(&reason).into());
-        }
-    };
+    let consequence =
+        format!("the sweep carries on. See `cfleet sweep watch {id}` and `cfleet sweep cancel {id}`");
+    let sweep = unless_interrupted(follow(client, sweep), &consequence).await?;
     show(client, &sweep, out).await?;
     if let Some(reason) = sweep.pause_reason {
         bail!("{reason}. Then run `cfleet sweep resume {id}`");
