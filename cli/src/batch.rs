@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::confirm::Confirmation;
 use crate::describe;
 use crate::output::Output;
-use crate::selection::Selection;
+use crate::selection::{Selection, is_pattern};
 use crate::watch::{self, Wait};
 
 /// The top-level commands that act on a selection.
@@ -142,7 +142,7 @@ impl Arguments {
         let matched = self.selection.current(client, filter).await?;
         let (chosen, others): (Vec<_>, Vec<_>) =
             matched.into_iter().partition(|instance| instance.can_take(action));
-        if !others.is_empty() && self.selection.names.iter().any(|name| !name.as_str().contains(['*', '?'])) {
+        if !others.is_empty() && self.selection.names.iter().any(|name| !is_pattern(name)) {
             let states = others.iter().map(|one| format!("{} ({})", one.label(), describe::state(one)));
             eprintln!("Left as they are: {}", Vec::from_iter(states).join(", "));
         }

@@ -144,6 +144,20 @@ pub async fn upload(client: &Client, file: &Path, name: Option<Name>) -> Result<
     send(client, &read_algo(file, name)?).await
 }
 
+/// Uploads the file or, without one, looks the name up. Returns the version's id in the form that a request takes.
+pub async fn upload_or_find(
+    client: &Client,
+    file: Option<&Path>,
+    name: Option<&Name>,
+) -> Result<Option<Name>> {
+    let cbot = match (file, name) {
+        (Some(file), _) => upload(client, file, None).await?,
+        (None, Some(name)) => find_cbot(client, name).await?,
+        (None, None) => return Ok(None),
+    };
+    Ok(Some(cbot.id.to_string().parse()?))
+}
+
 /// Uploads a cBot, and says which version its name means now if that is not obvious.
 pub async fn send(client: &Client, upload: &NewCbot) -> Result<Cbot> {
     let former = cbots(client).await?.into_iter().find(|cbot| is_same_name(&cbot.name, &upload.name));

@@ -8,7 +8,7 @@ use cfleet_types::Name;
 
 use crate::client::Client;
 use crate::confirm::Confirmation;
-use crate::names::{at_most_one, is_id_prefix};
+use crate::names::{at_most_one, is_id_prefix, is_number_or_id};
 use crate::output::{Output, cell, joined, short, time, warn};
 use crate::progress::Progress;
 use crate::watch::{Wait, unless_interrupted};
@@ -50,9 +50,7 @@ pub struct Which {
 impl Flags {
     pub async fn flatten(self, client: &Client, login: &str, out: Output) -> Result<()> {
         let accounts = linked_accounts(client).await?;
-        let is_meant =
-            |one: &&TradingAccount| one.account.to_string() == login || one.account.id.to_string() == login;
-        let account = accounts.iter().find(is_meant);
+        let account = accounts.iter().find(|one| is_number_or_id(&one.account, login));
         let account = account.with_context(|| {
             format!("there is no linked account {login}; link it first with `cfleet copy link`")
         })?;

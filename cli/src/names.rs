@@ -1,7 +1,7 @@
 //! Matching what the user typed against names and ids.
 
 use anyhow::{Context, Result, bail};
-use cfleet_api_types::{Account, Instance, InstanceFilter};
+use cfleet_api_types::{Account, BrokerAccount, Instance, InstanceFilter};
 use cfleet_ctrader_cli::AccountNumber;
 use cfleet_types::{Kind, Name};
 
@@ -24,6 +24,11 @@ pub fn at_most_one<T>(mut found: Vec<T>, what: &str, typed: &Name) -> Result<Opt
 /// Compares two names without regard to case.
 pub fn is_same_name(name: &Name, typed: &Name) -> bool {
     name.as_str().to_lowercase() == typed.as_str().to_lowercase()
+}
+
+/// Returns whether `typed` is the number or the whole id of a linked account.
+pub fn is_number_or_id(account: &BrokerAccount, typed: &str) -> bool {
+    account.to_string() == typed || account.id.to_string() == typed
 }
 
 /// Finds an instance by its name, or else by the start of its id.

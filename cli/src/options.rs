@@ -12,7 +12,7 @@ use cfleet_types::{
 };
 use rust_decimal::Decimal;
 
-use crate::cbots::{find_cbot, is_algo_file, upload};
+use crate::cbots::{is_algo_file, upload_or_find};
 use crate::client::Client;
 use crate::files::has_extension;
 use crate::names::find_account;
@@ -178,12 +178,7 @@ impl Draft {
         if let Some(account) = &request.account {
             request.account = Some(find_account(client, account).await?.id.to_string().parse()?);
         }
-        let cbot = match (&self.algo_file, &request.cbot) {
-            (Some(file), _) => upload(client, file, None).await?,
-            (None, Some(name)) => find_cbot(client, name).await?,
-            (None, None) => return Ok(request),
-        };
-        request.cbot = Some(cbot.id.to_string().parse()?);
+        request.cbot = upload_or_find(client, self.algo_file.as_deref(), request.cbot.as_ref()).await?;
         Ok(request)
     }
 }

@@ -129,7 +129,8 @@ impl Selection {
     }
 }
 
-fn is_pattern(name: &Name) -> bool {
+/// Returns whether the name has a wildcard in it.
+pub fn is_pattern(name: &Name) -> bool {
     name.as_str().contains(['*', '?'])
 }
 

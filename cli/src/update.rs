@@ -10,7 +10,7 @@ use cfleet_api_types::{
 use cfleet_ctrader_cli::{ParameterName, Parameters, Period, Symbol};
 use cfleet_types::{Blob, HumanDuration, Image, Kind, Name, Text};
 
-use crate::cbots::{find_cbot, is_algo_file, upload};
+use crate::cbots::{is_algo_file, upload_or_find};
 use crate::client::Client;
 use crate::files::read_container_files;
 use crate::names::find_instance;
@@ -170,12 +170,7 @@ impl Update {
             "name an option to change. --account and --group select runs; --set-account and --set-group change them"
         );
         let runs = select_runs(client, &self.selection).await?;
-        let cbot = match (&file, &options.cbot) {
-            (Some(file), _) => Some(upload(client, file, None).await?),
-            (None, Some(name)) => Some(find_cbot(client, name).await?),
-            (None, None) => None,
-        };
-        options.cbot = cbot.map(|cbot| cbot.id.to_string().parse()).transpose()?;
+        options.cbot = upload_or_find(client, file.as_deref(), options.cbot.as_ref()).await?;
         let request = NewRollout {
             set: Some(options),
             unset: self.unset,

@@ -8,7 +8,7 @@ use reqwest::Method;
 
 use crate::client::Client;
 use crate::login::ask;
-use crate::names::at_most_one;
+use crate::names::{at_most_one, is_number_or_id};
 use crate::output::{Output, cell, table};
 
 const LINKS: &str = "/api/copy/links";
@@ -105,11 +105,7 @@ async fn consent(client: &Client, redirect_uri: Option<Text>) -> Result<NewLink>
 /// Finds the link that has the account with this number or id.
 async fn find(client: &Client, typed: &Name) -> Result<Link> {
     let mut links: Vec<Link> = client.list_all(LINKS).await?;
-    links.retain(|link| {
-        link.accounts
-            .iter()
-            .any(|account| [account.to_string(), account.id.to_string()].contains(&typed.to_string()))
-    });
+    links.retain(|link| link.accounts.iter().any(|account| is_number_or_id(account, typed.as_str())));
     at_most_one(links, "account", typed)?.with_context(|| format!("no linked account is {typed}"))
 }
 
@@ -122,11 +118,10 @@ fn accounts(links: &[Link]) -> String {
                 .as_ref()
                 .map(|reason| format!("unsupported: {reason}"))
                 .or((!account.can_trade).then(|| "source only".into()));
-            let kind = if account.is_live { "live" } else { "demo" };
             [
                 account.to_string(),
                 cell(account.broker.as_ref()),
-                kind.into(),
+                account.live_or_demo().into(),
                 account.currency.clone(),
                 account.id.to_string(),
                 link.problem.clone().or(limit).unwrap_or("ready".into()),

@@ -5,7 +5,7 @@ use cfleet_api_types::{Destination, Profile};
 use cfleet_types::{Name, did_you_mean};
 
 use crate::client::Client;
-use crate::names::{at_most_one, is_id_prefix, is_same_name};
+use crate::names::{at_most_one, is_id_prefix, is_number_or_id, is_same_name};
 
 /// The route of the list of profiles.
 pub const PROFILES: &str = "/api/copy/profiles";
@@ -47,9 +47,7 @@ pub async fn find_profile(client: &Client, typed: &Name) -> Result<Profile> {
 /// Finds one of a profile's destinations by the number or the id of its account.
 pub fn find_destination(profile: &Profile, account: &Name) -> Result<Destination> {
     let mut named = profile.destinations.clone();
-    named.retain(|destination| {
-        [destination.account.to_string(), destination.account.id.to_string()].contains(&account.to_string())
-    });
+    named.retain(|destination| is_number_or_id(&destination.account, account.as_str()));
     at_most_one(named, "destination", account)?
         .with_context(|| format!("{} does not copy to {account}", profile.name))
 }
