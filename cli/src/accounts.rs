@@ -13,7 +13,7 @@ use crate::output::{Output, cell, short};
 
 /// The subcommands of `cfleet account`.
 #[derive(clap::Subcommand)]
-pub enum AccountCommand {
+pub enum Command {
     /// List your stored accounts
     #[command(alias = "ls")]
     List,
@@ -48,7 +48,7 @@ pub enum AccountCommand {
     Linked(Box<crate::watched_accounts::Command>),
 }
 
-impl AccountCommand {
+impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::Linked(command) => command.run(client, out).await,

@@ -18,7 +18,7 @@ use crate::progress::Progress;
 
 /// The subcommands of `cfleet cbot`.
 #[derive(clap::Subcommand)]
-pub enum CbotCommand {
+pub enum Command {
     /// List your cBots and their versions, newest first
     #[command(alias = "ls")]
     List,
@@ -56,7 +56,7 @@ pub enum CbotCommand {
     },
 }
 
-impl CbotCommand {
+impl Command {
     pub async fn run(self, client: &Client, out: Output) -> Result<()> {
         match self {
             Self::List => {

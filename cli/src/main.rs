@@ -160,13 +160,13 @@ enum Request {
     #[command(alias = "accounts")]
     Account {
         #[command(subcommand)]
-        command: Option<accounts::AccountCommand>,
+        command: Option<accounts::Command>,
     },
     /// Upload and manage cBots. Without a subcommand, list them
     #[command(alias = "cbots")]
     Cbot {
         #[command(subcommand)]
-        command: Option<cbots::CbotCommand>,
+        command: Option<cbots::Command>,
     },
     /// Read .cbotset files, and save sets of parameters
     #[command(subcommand)]
@@ -277,10 +277,8 @@ async fn send(request: Request, url: Option<BaseUrl>, desk: Option<Name>, out: O
             command.unwrap_or(storage::StorageCommand::Show).run(client, out).await
         }
         Request::Node { command } => command.unwrap_or(nodes::Command::List).run(client, out).await,
-        Request::Account { command } => {
-            command.unwrap_or(accounts::AccountCommand::List).run(client, out).await
-        }
-        Request::Cbot { command } => command.unwrap_or(cbots::CbotCommand::List).run(client, out).await,
+        Request::Account { command } => command.unwrap_or(accounts::Command::List).run(client, out).await,
+        Request::Cbot { command } => command.unwrap_or(cbots::Command::List).run(client, out).await,
         Request::Copy { command } => command.unwrap_or(copy::Command::List).run(client, out).await,
         Request::Notifications(command) => command.run(client, out).await,
         Request::Tokens(command) => command.run(client, out).await,
