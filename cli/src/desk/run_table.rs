@@ -172,7 +172,7 @@ impl RunTable {
             let key = format!("parameters.{name}");
             if matches!(setting, Setting::Reference(_)) {
                 options.secret_parameters.get_or_insert_default().insert(name.clone());
-            } else if self.secret.iter().any(|secret| secret.as_str().eq_ignore_ascii_case(name.as_str())) {
+            } else if self.secret.iter().any(|secret| secret.is_same_as(&name)) {
                 return Err(anyhow::anyhow!(
                     "is secret, so give it as {{ env = NAME }} or {{ file = PATH }}"
                 )

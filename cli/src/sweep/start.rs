@@ -99,9 +99,7 @@ impl Start {
         let fixed = backtest.parameters.get_or_insert_default();
         let mut vary = BTreeMap::new();
         for (index, (name, values)) in self.parameters.iter().enumerate() {
-            let is_repeat = self.parameters[..index]
-                .iter()
-                .any(|(earlier, _)| earlier.as_str().eq_ignore_ascii_case(name.as_str()));
+            let is_repeat = self.parameters[..index].iter().any(|(earlier, _)| earlier.is_same_as(name));
             ensure!(!is_repeat, "{name} is given twice; list its values with commas");
             if values.count() == 1 {
                 fixed.set(name.clone(), values.get(0));
@@ -113,11 +111,8 @@ impl Start {
             Some(path) if has_extension(path, "optset") => {
                 let OptSet { fixed: parameters, varied } = OptSet::parse(&read_file(path, CbotSet::MAX_LEN)?)
                     .with_context(|| path.display().to_string())?;
-                let is_typed = |name: &ParameterName| {
-                    self.parameters
-                        .iter()
-                        .any(|(typed, _)| typed.as_str().eq_ignore_ascii_case(name.as_str()))
-                };
+                let is_typed =
+                    |name: &ParameterName| self.parameters.iter().any(|(typed, _)| typed.is_same_as(name));
                 vary.extend(varied.into_iter().filter(|(name, _)| !is_typed(name)));
                 Some(CbotSet { parameters, ..CbotSet::default() })
             }

@@ -89,8 +89,7 @@ impl Metadata {
     /// similar name.
     pub fn find(&self, name: &ParameterName) -> Result<&Declaration, Invalid> {
         let all = self.parameters.iter();
-        let similar =
-            || all.clone().find(|declared| declared.name.as_str().eq_ignore_ascii_case(name.as_str()));
+        let similar = || all.clone().find(|declared| declared.name.is_same_as(name));
         all.clone().find(|declared| declared.name == *name).or_else(similar).ok_or_else(|| {
             let hint = did_you_mean(name.as_str(), all.clone().map(|declared| declared.name.as_str()));
             Invalid(format!("The cBot has no parameter {name}{hint}"))

@@ -23,6 +23,13 @@ checked_text! {
     }
 }
 
+impl ParameterName {
+    /// Whether both name the same parameter, for which letter case does not count.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.as_str().eq_ignore_ascii_case(other.as_str())
+    }
+}
+
 /// A cBot's parameter values, by name. Values are text, so `12.0` never becomes `12`. JSON numbers and booleans are
 /// read as text too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -55,7 +62,7 @@ impl Parameters {
     /// Finds the parameter of exactly this name, or else one that differs only in letter case. It returns the name as
     /// it is stored, and the value.
     pub fn find(&self, name: &ParameterName) -> Option<(&ParameterName, &str)> {
-        let similar = || self.0.iter().find(|(known, _)| known.as_str().eq_ignore_ascii_case(name.as_str()));
+        let similar = || self.0.iter().find(|(known, _)| known.is_same_as(name));
         self.0.get_key_value(name).or_else(similar).map(|(known, value)| (known, value.as_str()))
     }
 

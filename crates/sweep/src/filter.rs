@@ -94,20 +94,14 @@ fn compare(value: &str, bound: &str) -> Ordering {
     }
 }
 
-fn is_same_name(one: &ParameterName, other: &ParameterName) -> bool {
-    one.as_str().eq_ignore_ascii_case(other.as_str())
-}
-
 impl PointCondition {
     fn is_met_by(&self, point: &Point) -> bool {
         let value = match &self.subject {
             Subject::Symbol => Some(point.symbol.as_str()),
             Subject::Period => Some(point.period.as_str()),
-            Subject::Parameter(wanted) => point
-                .values
-                .iter()
-                .find(|(name, _)| is_same_name(name, wanted))
-                .map(|(_, value)| value.as_str()),
+            Subject::Parameter(wanted) => {
+                point.values.iter().find(|(name, _)| name.is_same_as(wanted)).map(|(_, value)| value.as_str())
+            }
         };
         value.is_some_and(|value| self.comparison.accepts(compare(value, &self.bound)))
     }
@@ -119,7 +113,7 @@ impl PointCondition {
             Subject::Symbol => plan.symbols.iter().map(ToString::to_string).collect(),
             Subject::Period => plan.periods.iter().map(ToString::to_string).collect(),
             Subject::Parameter(name) => {
-                let axis = plan.axes.iter().find(|axis| is_same_name(&axis.name, name)).ok_or_else(|| {
+                let axis = plan.axes.iter().find(|axis| axis.name.is_same_as(name)).ok_or_else(|| {
                     let metrics = Metric::ALL.iter().map(|metric| metric.as_str());
                     let known =
                         plan.axes.iter().map(|axis| axis.name.as_str()).chain(metrics).chain(["symbol"]);
