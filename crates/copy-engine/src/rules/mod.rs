@@ -2,6 +2,7 @@
 
 mod guards;
 mod hours;
+mod limit;
 mod timeout;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +14,9 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::guards::{DailyLossFrom, Guard, Guards, Limit};
+pub use self::guards::{DailyLossFrom, Guard, Guards};
 pub use self::hours::Hours;
+pub use self::limit::Limit;
 pub use self::timeout::Timeout;
 use crate::{OrderType, Side};
 
