@@ -14,7 +14,8 @@ use cfleet_types::{BaseUrl, Fingerprint, Mode, Name};
 use reqwest::Url;
 use tokio::time::{sleep, timeout};
 
-use super::doctor::{JoinCheck, examine};
+use super::doctor::examine;
+use super::join_check::JoinCheck;
 use crate::Settings;
 use crate::address::source_address;
 use crate::settings::Connect;

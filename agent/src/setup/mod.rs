@@ -2,6 +2,7 @@
 
 mod doctor;
 mod join;
+mod join_check;
 mod loops;
 mod stop;
 mod trial_run;
