@@ -9,7 +9,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cfleet_runtime::disk;
 use cfleet_types::{AttemptId, Fingerprint, Text, UserId};
@@ -191,6 +191,11 @@ pub fn create_mounted_part(folder: &Path) -> io::Result<()> {
 /// Returns the paths of everything that is directly in a folder.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// Sets the time of a file's or a folder's last change to now, from which its retention then counts.
+pub fn touch(path: &Path) -> io::Result<()> {
+    File::open(path)?.set_modified(SystemTime::now())
 }
 
 /// Whether a file or a folder was last changed longer ago than `age`.

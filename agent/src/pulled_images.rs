@@ -3,16 +3,16 @@
 //! Each has a file that is named after its id. The file lists the tags that the image had when it was pulled, and its
 //! time is that of the image's last use.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use cfleet_protocol::Refusal;
 use cfleet_runtime::disk;
 use cfleet_types::Image;
 
-use crate::layout::{entries, is_older};
+use crate::layout::{entries, is_older, touch};
 use crate::machine::Machine;
 
 impl Machine {
@@ -31,9 +31,7 @@ impl Machine {
 
     /// Restarts the retention of the image with this id, if this agent has pulled it.
     pub fn record_use_of_image(&self, id: &str) -> io::Result<()> {
-        let touched =
-            File::open(self.record_of(id)).and_then(|record| record.set_modified(SystemTime::now()));
-        disk::if_found(touched).map(drop)
+        disk::if_found(touch(&self.record_of(id))).map(drop)
     }
 
     /// Removes the pulled images that have not been used for this long.

@@ -1,8 +1,5 @@
 //! The routes that bring images and files to the node ahead of a start.
 
-use std::fs::File;
-use std::time::SystemTime;
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -12,6 +9,7 @@ use cfleet_runtime::{blocking, disk};
 use cfleet_types::{Blob, Fingerprint};
 
 use super::{Reply, Shared, check_image, unavailable};
+use crate::layout::touch;
 
 pub async fn prefetch(
     State(node): Shared,
@@ -23,9 +21,7 @@ pub async fn prefetch(
 
 /// Says whether the agent has a file. Asking counts as using it, so it is not pruned before the start that follows.
 pub async fn touch_file(State(node): Shared, Path(digest): Path<Fingerprint>) -> Reply<()> {
-    let touched = File::open(node.machine.layout.kept_file(digest))
-        .and_then(|file| file.set_modified(SystemTime::now()));
-    disk::if_found(touched)
+    disk::if_found(touch(&node.machine.layout.kept_file(digest)))
         .map_err(unavailable)?
         .ok_or_else(|| Rejection::not_found("This agent has no such file"))
 }
