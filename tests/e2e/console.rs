@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, balance, items, text};
+use cfleet_tests::{Api, Browser, FAST_TIMERS, OWNER, PASSWORD, Reply, Rig, items, text};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::SingleNode;
 use crate::populated::{MARKUP, Populated};
 use crate::second_factors::code;
+use crate::{SingleNode, behind_balancer};
 
 /// Every page of the console that needs a login. [`Populated::path`] fills in the placeholders.
 pub const PAGES: [&str; 29] = [
@@ -59,10 +59,7 @@ fn stand_in(file: &str) -> String {
 async fn a_browser_goes_from_login_to_a_chart_while_one_of_two_replicas_is_killed() {
     let rig = Rig::new().await;
     let mut replicas = [rig.replica(FAST_TIMERS).await, rig.replica(FAST_TIMERS).await];
-    let front = rig.address();
-    let addresses = replicas.each_ref().map(|(_, api)| api.url["http://".len()..].parse().unwrap());
-    let _balancer = balance(front, addresses.into()).await;
-    let api = Api::log_in(&format!("http://{front}")).await;
+    let (_balancer, api) = behind_balancer(&rig, &replicas).await;
     let _agent = rig.agent("n1", &api, &[]).await;
     let browser = Browser::start(&rig, &api.url).await;
 

@@ -52,8 +52,11 @@ mod unknown;
 mod users;
 mod versions;
 
-use cfleet_tests::{Api, Process, Rig, Settings, drill, items, text};
+use std::net::SocketAddr;
+
+use cfleet_tests::{Api, Process, Rig, Settings, balance, drill, items, text};
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
 /// A replica and the agent `n1`. The fields are dropped in this order.
 struct SingleNode {
@@ -69,6 +72,14 @@ impl SingleNode {
         let (replica, api) = rig.replica(replica).await;
         Self { agent: rig.agent("n1", &api, agent).await, replica, api, rig }
     }
+}
+
+/// Starts a load balancer in front of the replicas, and logs in through it.
+async fn behind_balancer(rig: &Rig, replicas: &[(Process, Api)]) -> (AbortOnDropHandle<()>, Api) {
+    let front = rig.address();
+    let addresses = replicas.iter().map(|(_, api)| api.url["http://".len()..].parse::<SocketAddr>().unwrap());
+    let balancer = balance(front, addresses.collect()).await;
+    (balancer, Api::log_in(&format!("http://{front}")).await)
 }
 
 /// Returns the messages of the instance's events, on a line each.

@@ -1,11 +1,11 @@
 //! Updates and rollbacks of runs. The cTrader CLI is simulated.
 
 use cfleet_tests::drill::judge::{self, Recorder};
-use cfleet_tests::{Api, Engine, FAST_TIMERS, OWNER, PASSWORD, Rig, balance, items, text};
+use cfleet_tests::{Api, Engine, FAST_TIMERS, OWNER, PASSWORD, Rig, items, text};
 use serde_json::{Value, json};
 
 use crate::command_line::{cfleet, logged_in, start_trend, write};
-use crate::{SingleNode, container};
+use crate::{SingleNode, behind_balancer, container};
 
 const QUICKLY: &str = "--yes --min-healthy 1s";
 
@@ -22,10 +22,7 @@ fn step_states(rollout: &Value) -> Vec<&str> {
 async fn ten_bots_on_three_nodes_get_a_new_version_without_overlap_while_replicas_are_killed() {
     let rig = Rig::new().await;
     let mut replicas = [rig.replica(FAST_TIMERS).await, rig.replica(FAST_TIMERS).await];
-    let front = rig.address();
-    let addresses = replicas.each_ref().map(|(_, api)| api.url["http://".len()..].parse().unwrap());
-    let _balancer = balance(front, addresses.into()).await;
-    let api = Api::log_in(&format!("http://{front}")).await;
+    let (_balancer, api) = behind_balancer(&rig, &replicas).await;
     let mut nodes = Vec::new();
     for name in ["n1", "n2", "n3"] {
         let engine = Engine::start(&rig.path(&format!("{name}-docker"))).await;
