@@ -11,7 +11,7 @@ use reqwest::Url;
 /// Where the coordinators reach this agent.
 #[derive(Debug, Clone)]
 pub enum Address {
-    /// The operator has set the URL, or it is the one of all outbound agents.
+    /// The URL is the one that the operator has set, or the placeholder that every outbound agent gives.
     Fixed(BaseUrl),
     /// The URL has this machine's present address towards the coordinator, and so follows any change of that.
     Own { listen: SocketAddr, has_tls: bool },
@@ -34,7 +34,7 @@ impl Address {
     }
 }
 
-/// Returns the address from which this machine reaches the coordinator, which is one of IPv4 if it can be.
+/// Returns the address from which this machine reaches the coordinator. An IPv4 address is preferred.
 pub async fn source_address(coordinator: &BaseUrl) -> io::Result<IpAddr> {
     let url = Url::parse(coordinator.as_str()).map_err(io::Error::other)?;
     let mut targets = blocking(move || url.socket_addrs(|| None)).await?;

@@ -20,7 +20,7 @@ struct Succession {
     successor: Fingerprint,
 }
 
-/// The way to the coordinators.
+/// Where the coordinators are, and the HTTP client that trusts their certificate.
 pub struct Coordinators {
     pub registration: Registration,
     succession_file: PathBuf,

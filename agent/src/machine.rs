@@ -72,7 +72,7 @@ impl Machine {
         self.disk_shortage(2).is_some()
     }
 
-    /// Whether the same is true of the disk on which Docker keeps images, and containers' own files and logs.
+    /// Whether Docker's disk is nearly full by the same measure. It has the images, and containers' own files and logs.
     pub fn is_image_disk_nearly_full(&self) -> bool {
         self.image_disk_shortage(2).is_some()
     }

@@ -126,9 +126,9 @@ impl Dialler {
 
     fn routes(&self) -> Router {
         let coverage = self.coverage.clone();
-        let hear_of_replicas =
+        let record_replicas =
             async move |Json(running)| coverage.send_modify(|coverage| coverage.running = running);
-        api::routes(self.node.clone()).route(REPLICAS_ROUTE, put(hear_of_replicas))
+        api::routes(self.node.clone()).route(REPLICAS_ROUTE, put(record_replicas))
     }
 }
 

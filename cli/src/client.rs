@@ -111,7 +111,7 @@ impl Client {
         Ok(items)
     }
 
-    /// Returns every item of a list that takes no filter.
+    /// Returns every item of a list, without a filter.
     pub async fn list_all<T: DeserializeOwned>(&self, route: &str) -> Result<Vec<T>> {
         self.list(route, &(), usize::MAX).await
     }

@@ -72,8 +72,8 @@ impl Engine {
     /// Pulls an image, and calls `report` with the MiB downloaded so far.
     pub async fn pull(&self, image: &Image, report: impl Fn(i64)) -> std::result::Result<(), Refusal> {
         self.try_pull(image, report).await.map_err(|error| {
-            let blame = if error.status().is_some() { Fault::Instance } else { Fault::Node };
-            Refusal::new(blame, format!("Cannot pull {image}: {error}"))
+            let fault = if error.status().is_some() { Fault::Instance } else { Fault::Node };
+            Refusal::new(fault, format!("Cannot pull {image}: {error}"))
         })
     }
 

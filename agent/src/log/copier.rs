@@ -142,7 +142,7 @@ impl LogCopier<'_> {
             }
         }
         let after = self.spool.cursor();
-        // A backtest's advances past its login can wait for the next heartbeat.
+        // Once a backtest has logged in, a change of its activity can wait for the next heartbeat.
         let is_run = self.ctrader.is_some_and(|ctrader| ctrader.kind == Kind::Run);
         let is_first_crash = after.latest_crash.is_some() && before.latest_crash.is_none();
         let has_changed = after.reading.activity != before.reading.activity || is_first_crash;

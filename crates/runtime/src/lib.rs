@@ -1,4 +1,4 @@
-//! The plumbing that `cfleetd` and `cfleet-agent` share: settings, HTTP, TLS and the process itself.
+//! What `cfleetd` and `cfleet-agent` share: settings, HTTP, TLS and the process itself.
 
 #![warn(missing_docs)]
 

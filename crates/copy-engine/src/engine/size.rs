@@ -20,15 +20,15 @@ pub fn open(entry: &mut Entry, view: &View, tick: &mut Tick) -> Result<(), SkipR
     let symbol_info = view.copy_symbol()?;
     let ordered = entry.ordered;
     let original = view.source_symbol().ok_or(SkipReason::NotYet)?;
-    let Calculation { ratio, mut working } = by_sizing(entry, original, symbol_info, view, tick)?;
+    let Calculation { ratio, mut explanation } = by_sizing(entry, original, symbol_info, view, tick)?;
     let factor = multiplier(original, rules);
     let ratio = ratio.and_then(|ratio| ratio.times(factor.unwrap_or(Decimal::ONE)));
     let ratio = ratio.ok_or_else(|| fail(Cause::NoFunds, "An account has no funds to size it by"))?;
-    working.extend(factor.map(|factor| format!(", × {factor} for the symbol")));
+    explanation.extend(factor.map(|factor| format!(", × {factor} for the symbol")));
 
     let min_volume = min_volume(symbol_info, view);
     if ratio.rounded_down(ordered, symbol_info) >= min_volume {
-        entry.reason = Some(working);
+        entry.reason = Some(explanation);
         check_sanity(ratio, ordered, view)?;
         return grow(entry, ratio, Volume::ZERO, view);
     }
@@ -39,7 +39,7 @@ pub fn open(entry: &mut Entry, view: &View, tick: &mut Tick) -> Result<(), SkipR
     entry.ratio = Some(ratio);
     entry.volume = min_volume;
     entry.intended = min_volume;
-    entry.reason = Some(working + ", rounded up to the minimum");
+    entry.reason = Some(explanation + ", rounded up to the minimum");
     check_sanity(Ratio::between(min_volume, ordered), ordered, view)
 }
 
@@ -48,7 +48,7 @@ struct Calculation {
     /// The copy's volume over the source's. There is none if a balance or the like is zero or less.
     ratio: Option<Ratio>,
     /// How the ratio came about, in words for the journal.
-    working: String,
+    explanation: String,
 }
 
 /// Applies the destination's `sizing`. `original` is the source's symbol.
@@ -61,8 +61,8 @@ fn by_sizing(
 ) -> Result<Calculation, SkipReason> {
     let sizing = view.destination.rules.sizing;
     let one_lot = Ratio::between(symbol_info.lot, entry.ordered);
-    let plain = |ratio| Calculation { ratio: Some(ratio), working: String::new() };
-    let Calculation { ratio, working } = match sizing {
+    let plain = |ratio| Calculation { ratio: Some(ratio), explanation: String::new() };
+    let Calculation { ratio, explanation } = match sizing {
         Sizing::FixedLots(_) => plain(one_lot),
         Sizing::LotMultiplier(_) => plain(Ratio::between(symbol_info.lot, original.lot)),
         Sizing::NotionalMultiplier(_) => plain(Ratio::ONE),
@@ -88,13 +88,14 @@ fn by_sizing(
             let distance = if is_late { distance.max(from_here) } else { distance };
             // The sizing's factor is a percentage, so this is the size that risks one percent.
             let sized = by_balance(entry, funds, quote, distance.saturating_mul(Decimal::ONE_HUNDRED));
-            let working = format!("{}, over a stop of {} pips", sized.working, symbol_info.pips(distance));
-            Calculation { working, ..sized }
+            let explanation =
+                format!("{}, over a stop of {} pips", sized.explanation, symbol_info.pips(distance));
+            Calculation { explanation, ..sized }
         }
     };
     Ok(Calculation {
         ratio: ratio.and_then(|ratio| ratio.times(sizing.factor())),
-        working: format!("{sizing}{working}"),
+        explanation: format!("{sizing}{explanation}"),
     })
 }
 
@@ -112,14 +113,14 @@ fn by_funds(
     let theirs = measure(source_funds, view.source_account.book.margin(..view.trade));
     Ok(Calculation {
         ratio: Ratio::ONE.times(own).and_then(|ratio| ratio.over(theirs)),
-        working: format!(", with {} to the source's {}", own.normalize(), theirs.normalize()),
+        explanation: format!(", with {} to the source's {}", own.normalize(), theirs.normalize()),
     })
 }
 
 /// Gives as many units as make up the balance, if each counts for `per_unit` in the symbol's currency.
 fn by_balance(entry: &Entry, funds: Balance, quote: Quote, per_unit: Price) -> Calculation {
     let ratio = || quote.rate.inverse().times(funds.balance)?.over(per_unit)?.over(entry.ordered.units());
-    Calculation { ratio: ratio(), working: format!(", on a balance of {}", funds.balance.normalize()) }
+    Calculation { ratio: ratio(), explanation: format!(", on a balance of {}", funds.balance.normalize()) }
 }
 
 /// Sizes a trade under `riskPercent` that has no stop, once the source has had time to set one.
@@ -134,7 +135,7 @@ fn by_fallback_lots(one_lot: Ratio, view: &View, tick: &mut Tick) -> Result<Calc
     };
     Ok(Calculation {
         ratio: one_lot.times(lots),
-        working: format!("Fallback lots: {lots}, since it has no {level}"),
+        explanation: format!("Fallback lots: {lots}, since it has no {level}"),
     })
 }
 
@@ -157,8 +158,10 @@ pub fn grow(entry: &mut Entry, ratio: Ratio, counted: Volume, view: &View) -> Re
             symbol_info.lots(max_volume)
         );
         entry.ratio = Some(Ratio::between(max_volume, entry.source_volume));
-        entry.reason =
-            Some(entry.reason.take().map_or(format!("Cut {cut}"), |working| format!("{working}, cut {cut}")));
+        entry.reason = Some(match entry.reason.take() {
+            Some(explanation) => format!("{explanation}, cut {cut}"),
+            None => format!("Cut {cut}"),
+        });
         if max_volume - counted < symbol_info.min {
             return Err(skip(
                 Cause::AtMaximum,

@@ -114,7 +114,7 @@ impl Sheet {
         let mut mappings = Vec::new();
         let mut seen = BTreeMap::new();
         for row in rows.iter().filter(|row| Layout::in_header(row, layout.separator).is_none()) {
-            let in_row = |flaw: String| Invalid(format!("row {}: {flaw}", row.number));
+            let in_row = |problem: String| Invalid(format!("row {}: {problem}", row.number));
             if row.has_a_title() && layout.others.is_empty() {
                 return Err(in_row("it looks like a header, and lacks Source or Destination".into()));
             }
@@ -274,7 +274,7 @@ fn symbol(cell: &str, column: &str) -> Result<Symbol, String> {
         name if name.contains(char::REPLACEMENT_CHARACTER) => {
             Err(format!("its {column} is not UTF-8; save the file as UTF-8"))
         }
-        name => name.parse().map_err(|flaw| format!("its {column}: {flaw}")),
+        name => name.parse().map_err(|problem| format!("its {column}: {problem}")),
     }
 }
 
@@ -307,7 +307,7 @@ mod tests {
 
     #[test]
     fn an_ambiguous_file_names_its_row_and_cause() {
-        for (rest, flaw) in [
+        for (rest, problem) in [
             ("US30,DJ30,0,5", "row 4: `5` is in column 4"),
             ("US30,DJ30,\"1,000\"", "row 4: the multiplier `1,000` may have decimals or thousands"),
             ("\nxauusd,GOLD,2", "row 5: xauusd is mapped otherwise in row 3"),
@@ -316,7 +316,7 @@ mod tests {
             ("US30,DJ30,0", "row 4: the multiplier `0` is not a number above 0"),
         ] {
             let found = Sheet::parse(format!("{CLEAN}{rest}").as_bytes()).unwrap_err().0;
-            assert!(found.starts_with(flaw), "{found}");
+            assert!(found.starts_with(problem), "{found}");
         }
         assert!(
             Sheet::parse(b"Source,Destination,Factor\nA,B,2")

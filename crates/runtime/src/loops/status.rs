@@ -11,7 +11,7 @@ use super::STUCK_AFTER_TIMEOUTS;
 
 /// A busy machine may poll a task this much later than it was due.
 const TOLERATED_DELAY: Duration = Duration::from_secs(10);
-/// Fewer failures in a row than this are a hiccup.
+/// A loop is in trouble once this many passes in a row have failed.
 const FAILING_AFTER: u32 = 3;
 
 /// How one loop is doing. Replicas store this and agents serve it, so that `doctor` can show it.
