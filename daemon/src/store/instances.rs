@@ -43,6 +43,11 @@ pub struct InstanceRow {
 /// Selects the instances of the parameter `user`. A statement that uses it also needs [`SET_ASIDE`].
 const INSTANCES: &str = include_str!("sql/instances/select_instances.sql");
 
+const IS_LISTED: &str = include_str!("sql/instances/is_listed.sql");
+const SEARCH: &str = include_str!("sql/instances/search_instances.sql");
+/// A search finds a member of a sweep only by at least this many digits of its id.
+const DIGITS_OF_SHORT_ID: usize = 8;
+
 impl FromRow for InstanceRow {
     fn from_row(row: &Row) -> Result<Self> {
         let requirements = Requirements::from_row(row)?;
@@ -234,7 +239,7 @@ impl Store {
         let is_exact = *exact == Some(true);
         let finds_archived = is_exact && search.is_some();
         let rows = sql!(
-            file "sql/instances/list_instances.sql" with [INSTANCES, SET_ASIDE],
+            file "sql/instances/list_instances.sql" with [INSTANCES, IS_LISTED, SEARCH, SET_ASIDE],
             user,
             before = cursor.before,
             limit = cursor.fetch_limit(),
@@ -244,11 +249,12 @@ impl Store {
             search,
             is_exact,
             name_pattern = name.as_ref().map(like_pattern),
-            account = account.map(|id| id.to_string()),
+            account,
             group,
             is_current = *current == Some(true),
             archived = archived.or((!finds_archived).then_some(false)),
-            lowest_id = ids.as_ref().map(|ids| *ids.start()),
+            finds_members = ids.is_some() && search.as_ref().is_some_and(|text| text.as_str().len() >= DIGITS_OF_SHORT_ID),
+lowest_id = ids.as_ref().map(|ids| *ids.start()),
             highest_id = ids.as_ref().map(|ids| *ids.end()),
         )
         .all(&self.db)
@@ -293,10 +299,11 @@ fn like_pattern(pattern: &Name) -> String {
     escaped.replace('*', "%").replace('?', "_")
 }
 
-/// Returns the ids that begin with the first 8 characters of the text, if those are hexadecimal digits.
+/// Returns the ids that begin with the first few characters of the text, if those are hexadecimal digits.
 fn ids_starting_with(text: &str) -> Option<RangeInclusive<Uuid>> {
-    let prefix = u32::from_str_radix(text.get(..8)?, 16).ok()?;
-    let lowest = u128::from(prefix) << 96;
-    let highest = lowest | (u128::MAX >> 32);
+    let digits = text.get(..text.len().min(DIGITS_OF_SHORT_ID))?;
+    let bits = 4 * digits.len();
+    let lowest = u128::from_str_radix(digits, 16).ok()? << (128 - bits);
+    let highest = lowest | (u128::MAX >> bits);
     Some(Uuid::from_u128(lowest)..=Uuid::from_u128(highest))
 }

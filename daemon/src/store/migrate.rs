@@ -44,6 +44,8 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0014_watched_accounts.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0015_pools.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0016_research.sql"), oldest_compatible: 7 },
+    Migration { sql: include_str!("../../../migrations/0017_list_indexes.sql"), oldest_compatible: 7 },
+    Migration { sql: include_str!("../../../migrations/0018_stretches.sql"), oldest_compatible: 7 },
 ];
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

@@ -93,8 +93,8 @@ pub use self::starts::StartSpec;
 pub use self::sweeps::{MemberRow, StoredSweep, SweepCommand};
 pub use self::tokens::Bearer;
 pub use self::trading::{
-    AccountRow, DayWindows, FigureState, FlatteningOrder, NewFlattening, Reading, StoredDeal, StoredPosition,
-    WatchAssignment, WatchToken,
+    AccountRow, BotSums, DayWindows, FigureState, FlatteningOrder, NewFlattening, Reading, StoredDeal,
+    StoredPosition, WatchAssignment, WatchToken,
 };
 pub use self::users::UserPatch;
 pub use self::webhooks::Delivery;

@@ -1,6 +1,7 @@
 //! The linked accounts behind a page's runs, with how each bot has done on them.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use cfleet_api_types::{AccountId, AccountPosition, BrokerAccountId, Instance, TradingAccount};
 use maud::{Markup, html};
@@ -10,6 +11,8 @@ use crate::console::money;
 use crate::console::view::View;
 use crate::console::widgets::text;
 use crate::service::{BotProfit, Freshness, Result};
+
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Linked {
     /// Every linked account. Only the figures of the watched ones are kept fresh.
@@ -28,13 +31,23 @@ pub struct Standing<'a> {
 }
 
 impl Linked {
+    /// Reads the accounts, with the bots' profits of the present day.
     pub async fn read(view: &View) -> Result<Self> {
+        Self::with_profits(view, Duration::ZERO).await
+    }
+
+    /// Reads the accounts, with the bots' profits of the last week.
+    pub async fn with_trends(view: &View) -> Result<Self> {
+        Self::with_profits(view, WEEK).await
+    }
+
+    async fn with_profits(view: &View, length: Duration) -> Result<Self> {
         let View { service, caller, .. } = view;
         let watched = service.listed_accounts(caller, false, Freshness::AtAGlance).await?;
         let (mut accounts, links, profits) = tokio::try_join!(
             service.listed_accounts(caller, true, Freshness::Stored),
             service.account_links(caller),
-            service.bot_profits(&watched)
+            service.bot_profits(&watched, length)
         )?;
         accounts.retain(|one| watched.iter().all(|other| other.account.id != one.account.id));
         accounts.splice(..0, watched);

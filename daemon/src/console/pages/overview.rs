@@ -22,7 +22,7 @@ use crate::service::Result;
 
 pub async fn page(view: View) -> Response {
     let content = async {
-        let linked = &Linked::read(&view).await?;
+        let linked = &Linked::with_trends(&view).await?;
         let (totals, attention, accounts, runs, counts, latest) = tokio::join!(
             view.rendered_part("totals", Refresh::Live, totals(&view, linked)),
             view.part("attention", Refresh::Live, attention::card(&view, linked)),

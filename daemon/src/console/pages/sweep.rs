@@ -6,6 +6,7 @@ use cfleet_ctrader_cli::ParameterName;
 use cfleet_runtime::http::Path;
 use cfleet_sweep::{CellFigure, Metric};
 use cfleet_types::Kind;
+use futures_util::future::OptionFuture;
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -69,35 +70,39 @@ pub async fn page(view: View, Path(id): Path<String>) -> Response {
         let refresh = Refresh::until(sweep.ended_at.is_some());
         let map_refresh = if sweep.members.total > LARGEST_LIVE_MAP { Refresh::Final } else { refresh };
         let parameters = || sweep.vary.keys().map(Choice::plain);
+        // Each of these reads all of the members.
+        let map =
+            axes.as_ref().map(|axes| view.part("map", map_refresh, heat_map(&view, sweep, query, axes)));
+        let (map, analysis, ranking) = tokio::join!(
+            OptionFuture::from(map),
+            view.part("analysis", map_refresh, analysis(&view, sweep, query)),
+            view.part("ranking", refresh, ranking(&view, sweep, query)),
+        );
         let body = html! {
-                    // A verdict takes too long to be renewed every few seconds.
-                    (view.deferred_part("verdict", verdict(&view, sweep)).await)
-        (view.rendered_part("standing", refresh, summary(sweep)).await)
-                    @if sweep.walk_forward.is_some() { (view.part("walk", refresh, walk_forward(&view, sweep)).await) }
-                    (notice(Tone::Warn, query_error))
-                    form.filter.card {
-                        (choice("rank", "Rank by", metric_choices()).value(Some(rank)))
-                        (field("filter", "Keep only", InputKind::Text)
-                            .value(Some(filter))
-                            .example("trades>=30,drawdown<20"))
-                        @if let Some(axes) = &axes {
-                            @if sweep.vary.len() > 2 {
-                                (choice("across", "Map across", parameters()).value(Some(&axes.across)))
-                                (choice("down", "Map down", parameters()).value(Some(&axes.down)))
-                            }
-                        (choice("cell", "Map shows", CellFigure::ALL.iter().map(Choice::plain)).value(Some(axes.cell)))
-        }
-                        button { "Apply" }
+            // A verdict takes too long to be renewed every few seconds.
+            (view.deferred_part("verdict", verdict(&view, sweep)).await)
+            (view.rendered_part("standing", refresh, summary(sweep)).await)
+            @if sweep.walk_forward.is_some() { (view.part("walk", refresh, walk_forward(&view, sweep)).await) }
+            (notice(Tone::Warn, query_error))
+            form.filter.card {
+                (choice("rank", "Rank by", metric_choices()).value(Some(rank)))
+                (field("filter", "Keep only", InputKind::Text).value(Some(filter)).example("trades>=30,drawdown<20"))
+                @if let Some(axes) = &axes {
+                    @if sweep.vary.len() > 2 {
+                        (choice("across", "Map across", parameters()).value(Some(&axes.across)))
+                        (choice("down", "Map down", parameters()).value(Some(&axes.down)))
                     }
-                    @if let Some(axes) = &axes {
-                        (view.part("map", map_refresh, heat_map(&view, sweep, query, axes)).await)
-                    }
-                    (view.part("analysis", map_refresh, analysis(&view, sweep, query)).await)
-        (view.part("ranking", refresh, ranking(&view, sweep, query)).await)
-                    (view.part("early", refresh, early_ends(&view, sweep)).await)
-                    (view.part("failures", refresh, failures(&view, sweep)).await)
-                    (extension(&view, sweep))
-                };
+                    (choice("cell", "Map shows", CellFigure::ALL.iter().map(Choice::plain)).value(Some(axes.cell)))
+                }
+                button { "Apply" }
+            }
+            (map.unwrap_or_default())
+            (analysis)
+            (ranking)
+            (view.part("early", refresh, early_ends(&view, sweep)).await)
+            (view.part("failures", refresh, failures(&view, sweep)).await)
+            (extension(&view, sweep))
+        };
         Ok(Content::new(format!("Sweep {}", name(sweep)), body)
             .with_actions(view.rendered_part("actions", refresh, actions(&view, sweep)).await))
     };

@@ -20,7 +20,7 @@ pub async fn page(view: View) -> Response {
         let mut runs = selected_runs(&view, view.query()?).await?;
         let ticked = view.query_fields("run");
         runs.retain(|run| ticked.is_empty() || ticked.contains(&run.id.to_string()));
-        let linked = Linked::read(&view).await?;
+        let linked = Linked::with_trends(&view).await?;
         let chosen_cbot = start::chosen_cbot(&view).await?;
         let present_cbot = shared(&runs, |run| Some(run.cbot.as_ref()?.id));
         let library = Library {

@@ -4,28 +4,20 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cfleet_api_types::{Breakdown, BrokerAccountId, ProfitQuery, ProfitReport, TradingAccount};
-use chrono::{DurationRound, TimeDelta, Utc};
+
 use rust_decimal::Decimal;
 
 use super::Freshness;
 use super::accounts::describe;
 use crate::decide::profit::{AccountDays, break_down, days_since};
 use crate::service::{Caller, Error, Result, Service};
-use crate::store::DayWindows;
-
-/// A trend shows this much time, in this many steps.
-const TREND_LENGTH: Duration = Duration::from_secs(7 * 24 * 3600);
-const TREND_STEPS: u32 = 7 * 24;
-
-/// The last hour of a trend has a step for each of this many minutes, so that a new bot has one too.
-const RECENT_MINUTES: u32 = 60;
+use crate::store::{BotSums, DayWindows};
 
 /// How one bot has done on one account.
-#[derive(Default)]
 pub struct BotProfit {
     /// The realized profit of the account's present day.
     pub today: Decimal,
-    /// The realized profit of the last week after each step in which it closed a trade, starting from zero.
+    /// The realized profit after each hour, and lately each minute, in which it closed a trade, starting from zero.
     pub trend: Vec<Decimal>,
 }
 
@@ -83,40 +75,21 @@ impl Service {
     }
 
     /// Returns how the bots of these accounts have done, by account and by the bot's name in lower case. The accounts
-    /// must be ones that the caller has been given.
+    /// must be ones that the caller has been given. A trend covers `trend_length`, and the present day at least.
     pub async fn bot_profits(
         &self,
         accounts: &[TradingAccount],
+        trend_length: Duration,
     ) -> Result<HashMap<(BrokerAccountId, String), BotProfit>> {
-        // The steps stay in place from one call to the next.
-        let now = Utc::now().duration_trunc(TimeDelta::minutes(1)).unwrap_or_default();
-        let steps = (0..TREND_STEPS).map(|step| now - TREND_LENGTH + TREND_LENGTH / TREND_STEPS * step);
-        let steps = steps.chain((0..RECENT_MINUTES).map(|minutes| now - Duration::from_secs(60) * minutes));
-        let window = |account: &TradingAccount| {
-            let mut starts = Vec::from_iter(steps.clone().chain([account.today?.since]));
-            starts.sort_unstable();
-            Some(DayWindows { account: account.account.id, starts, up_to: None })
+        let days = Vec::from_iter(accounts.iter().filter_map(|one| Some((one.account.id, one.today?.since))));
+        let profit = |BotSums { account, bot, today, steps }| {
+            let totals = [Decimal::ZERO].into_iter().chain(steps).scan(Decimal::ZERO, |total, step| {
+                *total = total.saturating_add(step);
+                Some(*total)
+            });
+            ((account, bot.to_lowercase()), BotProfit { today, trend: totals.collect() })
         };
-        let windows = Vec::from_iter(accounts.iter().filter_map(window));
-        let mut sums = self.store.realized(&windows).await?;
-        sums.sort_by_key(|sum| sum.window);
-        let mut profits = HashMap::<_, BotProfit>::new();
-        for sum in sums {
-            let Some(owner) = sum.attribution.filter(|owner| owner.run_id.is_some()) else { continue };
-            let bot = profits
-                .entry((sum.account, owner.name.to_lowercase()))
-                .or_insert_with(|| BotProfit { today: Decimal::ZERO, trend: vec![Decimal::ZERO] });
-            bot.trend.push(bot.trend.last().copied().unwrap_or_default().saturating_add(sum.profit));
-            let start = windows
-                .iter()
-                .find(|window| window.account == sum.account)
-                .and_then(|window| window.starts.get(sum.window));
-            let today = accounts.iter().find(|one| one.account.id == sum.account).and_then(|one| one.today);
-            if start.zip(today).is_some_and(|(start, today)| *start >= today.since) {
-                bot.today = bot.today.saturating_add(sum.profit);
-            }
-        }
-        Ok(profits)
+        Ok(self.store.sums_by_bot(&days, trend_length).await?.into_iter().map(profit).collect())
     }
 
     /// Returns the linked account that each of the desk's accounts of bots is.

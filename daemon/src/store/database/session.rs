@@ -62,6 +62,11 @@ impl managed::Manager for Manager {
         let (client, connection) = Box::pin(self.url.connect()).await?;
         let client = ClientWrapper::new(client, tokio::spawn(async move { drop(connection.await) }));
         let is_direct = is_direct(&client, &self.url).await?;
+        // Postgres compiles a statement that it expects to be costly, which takes far longer than ours run. Behind a
+        // pooler, the setting would stay with a server connection that others use.
+        if is_direct {
+            client.batch_execute("set jit = off").await?;
+        }
         Ok(Connection { client, opened_after_breaks, is_direct })
     }
 

@@ -139,6 +139,7 @@ impl Store {
             "select exists (select from flattenings where ended_at is null)
                  or exists (select from watched_accounts where locked_until > now())"
         )
+        .prepared()
         .value(&self.db)
         .await
     }

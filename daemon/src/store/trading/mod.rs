@@ -14,7 +14,7 @@ mod watches;
 pub use self::accounts::AccountRow;
 pub use self::figures::{FigureState, Reading, StoredDeal, StoredPosition};
 pub use self::flattenings::{FlatteningOrder, NewFlattening};
-pub use self::profit::DayWindows;
+pub use self::profit::{BotSums, DayWindows};
 pub use self::token::WatchToken;
 pub use self::watches::WatchAssignment;
 

@@ -1,15 +1,20 @@
 //! Sums and lists of the stored deals.
 
+use std::time::Duration;
+
 use cfleet_api_types::{BrokerAccountId, ClosedTrade, Page};
 use cfleet_copy_engine::{BalanceVersion, Time};
 use cfleet_types::InstanceId;
 use postgres_types::Json;
-use serde::Serialize;
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
 
 use super::{ATTRIBUTION, IS_OF_RUN};
 use crate::decide::profit::Realized;
-use crate::store::database::{json, sql};
+use crate::store::database::{Interval, json, sql};
 use crate::store::{PageCursor, Result, Store};
+
+const CLOSING_DEALS: &str = include_str!("../sql/trading/closing_deals.sql");
 
 /// Which deals of one account to sum up.
 #[derive(Debug, Serialize)]
@@ -21,10 +26,38 @@ pub struct DayWindows {
     pub up_to: Option<BalanceVersion>,
 }
 
+/// The realized profit of one bot on one account.
+#[derive(Deserialize)]
+pub struct BotSums {
+    pub account: BrokerAccountId,
+    /// The bot's name in lower case.
+    pub bot: String,
+    pub today: Decimal,
+    /// The profit of each step of time in which it closed a trade, oldest first.
+    pub steps: Vec<Decimal>,
+}
+
 impl Store {
+    /// Sums up the closing deals of each bot on these accounts, each of which comes with the start of its present day.
+    /// The steps cover that day, or `trend_length` if that is longer.
+    pub async fn sums_by_bot(
+        &self,
+        days: &[(BrokerAccountId, Time)],
+        trend_length: Duration,
+    ) -> Result<Vec<BotSums>> {
+        let (accounts, day_starts): (Vec<_>, Vec<_>) = days.iter().copied().unzip();
+        let sums = sql!(
+            file "../sql/trading/sum_by_bot.sql" with [CLOSING_DEALS],
+            accounts, day_starts, trend_length = Interval(trend_length),
+        )
+        .column(&self.db)
+        .await?;
+        Ok(sums.into_iter().map(|Json(sum)| sum).collect())
+    }
+
     /// Sums up closing deals by account, window, owner and symbol.
     pub async fn realized(&self, windows: &[DayWindows]) -> Result<Vec<Realized>> {
-        let sums = sql!(file "../sql/trading/sum_deals.sql" with [ATTRIBUTION], windows = Json(windows))
+        let sums = sql!(file "../sql/trading/sum_deals.sql" with [ATTRIBUTION, CLOSING_DEALS], windows = Json(windows))
             .column(&self.db)
             .await?;
         Ok(sums.into_iter().map(|Json(sum)| sum).collect())

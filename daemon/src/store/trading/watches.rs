@@ -202,6 +202,7 @@ impl Store {
                 file "../sql/trading/mark_unguarded.sql" with [WHY_UNHOSTED],
                 tolerance = Interval(tolerance),
             )
+            .prepared()
             .all(&session)
             .await?;
             for (account, problem) in changes {

@@ -5,7 +5,8 @@ from events e left join instances i on i.id = e.instance_id
 where coalesce(i.user_id = @user, e.user_id = @user,
                case when e.node_id is null and e.kind not like 'node.%' then @with_cluster else @with_nodes end)
   and e.id < @before
-  and (@kind is null or @kind = case when @has_exact_kinds then coalesce(exact_kind, e.kind) else e.kind end)
+  and (@kind is null or e.kind = @kind and (exact_kind is null or not @has_exact_kinds)
+       or exact_kind = @kind and @has_exact_kinds)
   -- A node's events do not include those of the instances that ran on it.
   and (@node_id is null or e.node_id = @node_id and e.instance_id is null)
   and (@instance_id is null or e.instance_id = @instance_id)

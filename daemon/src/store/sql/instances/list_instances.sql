@@ -1,33 +1,7 @@
--- Lists a page of a user's instances, newest first. A filter that is null does not apply.
--- The statement is planned anew for its values, so Postgres drops such conditions before it chooses an index.
+-- Lists a page of a user's instances, newest first.
 {INSTANCES}
-  -- The members of sweeps are listed only in a search for an id, or in the list of one node's instances.
-  and case
-      when @lowest_id is not null then (i.sweep_id is null or i.id between @lowest_id and @highest_id)
-      when @node is not null then true
-      else i.sweep_id is null
-  end
-  -- Only a search finds what the coordinator has submitted for its own use.
-  and (@search is not null or not i.is_internal)
-  and i.seq < @before
-  and (@state is null or i.state = @state)
-  and (@kind is null or i.kind = @kind)
+  and {IS_LISTED}
   and (@node is null or n.name = @node)
-  and (@search is null or lower(i.name) = lower(@search) or starts_with(i.id::text, lower(@search))
-       or not @is_exact and (
-           strpos(
-               lower(concat_ws(chr(10), i.name, i.group_name, i.cbot->>'name', i.cbot->>'account', i.cbot->>'symbol')),
-               lower(@search)) > 0
-           or i.account_id in (
-               select id from accounts where user_id = @user and strpos(lower(name), lower(@search)) > 0)))
-  and (@name_pattern is null or lower(i.name) like lower(@name_pattern))
-  and (@account is null or i.cbot->>'accountId' = @account)
-  and (@group is null or lower(i.group_name) = lower(@group))
-  and (@archived is null or i.is_archived = @archived)
-  -- Of the runs that have had one name, only the last to be live counts. The others were discarded for it.
-  and (not @is_current or i.ended_at is null or i.kind = {Kind::Run} and not exists (
-      select from instances other
-      where other.user_id = @user and other.kind = {Kind::Run} and lower(other.name) = lower(i.name)
-        and (other.ended_at is null or other.ended_at > i.ended_at)))
+  and (@search is null or @node is not null or i.id = any(array({SEARCH})))
 order by i.seq desc
 limit @limit

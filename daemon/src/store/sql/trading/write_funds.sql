@@ -10,5 +10,5 @@ with stored as (
     returning account_id, read_at, balance, equity
 )
 insert into equity_samples (account_id, at, balance, equity)
-select account_id, date_bin('5 seconds', read_at, 'epoch'), balance, equity from stored
+select account_id, start_of_stretch('5 seconds', read_at), balance, equity from stored
 on conflict (account_id, at) do update set balance = excluded.balance, equity = excluded.equity
