@@ -189,7 +189,12 @@ impl Summary {
     /// Reads a backtest's JSON report and its log. There are no returns if the report has no equity curve.
     ///
     /// The report is read as a stream, and never held whole. The error completes the sentence "The report …".
-    pub fn read(report: impl Read, log: &str) -> Result<(Self, Option<Returns>), Invalid> {
+    pub fn read(mut report: impl Read, log: &str) -> Result<(Self, Option<Returns>), Invalid> {
+        Self::read_from(&mut report, log)
+    }
+
+    /// This is not generic, so that the parser is optimised for speed even where its caller is optimised for size.
+    fn read_from(report: &mut dyn Read, log: &str) -> Result<(Self, Option<Returns>), Invalid> {
         let Report { main, equity, trade_statistics, history } = parse(report)?;
         let equity = equity.unwrap_or_default();
         let starting_capital = value(main.starting_capital);

@@ -66,7 +66,7 @@ impl Account {
     /// Waits until the account may be read although nothing has happened to it. Such readings take turns on the
     /// connection, so that they use a small part of its rate limit however many accounts there are.
     pub async fn routine_turn(&self) {
-        self.session.routine_turn().await;
+        self.session.routine_readings.take().await;
     }
 
     /// Sends a trading request at most once, and only while the permit is valid.

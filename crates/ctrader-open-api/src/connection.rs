@@ -61,6 +61,10 @@ impl Connection {
     pub async fn in_turn<T>(&self, start_up: impl Future<Output = T>) -> T {
         let mut start_up = std::pin::pin!(start_up);
         let turn = self.starting.acquire().await;
+        let session = self.session.borrow().clone();
+        if let Ok(session) = session {
+            session.start_ups.take().await;
+        }
         let quickly = timeout(LONGEST_TURN, &mut start_up).await;
         drop(turn);
         match quickly {

@@ -22,6 +22,7 @@ mod rate_limiter;
 mod session;
 mod symbols;
 pub mod translate;
+mod turns;
 pub mod wire;
 
 pub use acceptance::Acceptances;

@@ -75,6 +75,12 @@ impl<T> RateLimiter<T> {
         self.blocked_until.insert(payload_type, until);
     }
 
+    /// Returns how many requests are waiting, other than those for history.
+    pub fn queue_length(&self) -> usize {
+        let ordinary = self.queues.iter().filter(|((priority, _), _)| *priority != Priority::History);
+        ordinary.map(|(_, queue)| queue.len()).sum()
+    }
+
     /// Returns when [`Self::pop`] will next give something, or `None` while nothing waits.
     pub fn due(&self) -> Option<Instant> {
         self.heads().map(|head| head.due).min()

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use cfleet_copy_engine::{Event, TraderId};
 use cfleet_runtime::lock;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 
 use crate::cache::{Market, Symbols};
 use crate::rate_limiter::Priority;
+use crate::turns::Turns;
 use crate::wire::{self, Frame, Payload};
 use crate::{AccountDeal, Error, Permit, Result, translate};
 
@@ -19,6 +20,8 @@ const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
 
 /// A routine reading of an account takes three requests, so this keeps them all below a fifth of the broker's limit.
 const ROUTINE_TURN: Duration = Duration::from_millis(320);
+/// This gives the requests of one account that starts up the time to reach the queue, before the next is let in.
+const START_UP_TURN: Duration = Duration::from_millis(5);
 
 /// Something that the broker reports about an account without being asked.
 #[derive(Debug, Clone)]
@@ -61,20 +64,25 @@ pub struct Session {
     subscribers: Mutex<HashMap<TraderId, Vec<mpsc::UnboundedSender<Notice>>>>,
     pub symbols: Mutex<HashMap<TraderId, Symbols>>,
     pub markets: Mutex<HashMap<TraderId, Market>>,
-    /// When the next routine reading may begin. Those who wait for the lock get it in their order.
-    next_routine_turn: tokio::sync::Mutex<Instant>,
+    /// How many requests are waiting for the rate limit, other than those for history, which have a limit of their own.
+    pub queue_length: watch::Sender<usize>,
+    pub routine_readings: Turns,
+    pub start_ups: Turns,
 }
 
 impl Session {
     /// Returns a session, and the channel on which its requests arrive for sending.
     pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<(Priority, Job)>) {
         let (jobs, receiver) = mpsc::unbounded_channel();
+        let queue_length = watch::Sender::new(0);
         let session = Self {
             jobs,
             subscribers: Mutex::default(),
             symbols: Mutex::default(),
             markets: Mutex::default(),
-            next_routine_turn: Instant::now().into(),
+            routine_readings: Turns::new(ROUTINE_TURN, queue_length.subscribe()),
+            start_ups: Turns::new(START_UP_TURN, queue_length.subscribe()),
+            queue_length,
         };
         (Arc::new(session), receiver)
     }
@@ -85,13 +93,6 @@ impl Session {
 
     pub fn log_out_all(&self) {
         lock(&self.subscribers).clear();
-    }
-
-    /// Waits until it is the caller's turn for a routine reading. A caller that gives up uses no turn.
-    pub async fn routine_turn(&self) {
-        let mut next = self.next_routine_turn.lock().await;
-        sleep_until(*next).await;
-        *next = Instant::now() + ROUTINE_TURN;
     }
 
     /// Sends a frame once, and waits for its answer.

@@ -13,6 +13,7 @@ use cfleet_copy_engine::{
 };
 use cfleet_ctrader_open_api::{Account, Notice, Permit};
 use chrono::Utc;
+use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -30,6 +31,10 @@ use crate::store::{ConnectionState, DestinationStatus, LeaseToken, Report};
 /// How long a host that is stopping waits for answers. What is unsettled by then is in the journal, for the next host
 /// to look up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Making a report takes time, and storing it locks the row that the journal's writes check. So it waits this long
+/// after a change, until the trade has been copied.
+const REPORT_PAUSE: Duration = Duration::from_millis(100);
 
 /// How a supervisor controls one host.
 #[derive(Clone)]
@@ -129,6 +134,7 @@ impl Host {
             self.mailbox.clone(),
         ));
         let mut give_up_at = None;
+        let mut report_at = None;
         connection_state.mark_changed();
         loop {
             let connection = *connection_state.borrow();
@@ -144,10 +150,14 @@ impl Host {
             if give_up_at.is_some_and(|deadline| self.engine.is_at_rest() || deadline <= Instant::now()) {
                 return Ok(());
             }
-            let report = self.report();
-            reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
+            if report_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let report = self.report();
+                reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
+            } else {
+                report_at.get_or_insert_with(|| Instant::now() + REPORT_PAUSE);
+            }
             let next_tick = plan.next.map(|next| Instant::now() + between(now, next));
-            let wake_at = next_tick.into_iter().chain(give_up_at).min();
+            let wake_at = next_tick.into_iter().chain(give_up_at).chain(report_at).min();
             tokio::select! {
                 biased;
                 () = drain.cancelled(), if give_up_at.is_none() => {
@@ -302,13 +312,17 @@ impl Host {
         };
         let session = session.clone();
         let mailbox = self.mailbox.clone();
-        self.spawn_until(removal.clone(), async move {
+        let mut reading = Box::pin(async move {
             let input = session.read(read_request).await.unwrap_or_else(|error| {
                 tracing::warn!("cannot read an account: {error}");
                 read_request.failed(error.to_string())
             });
             mailbox.post(Message::Input(input));
         });
+        // A price is usually known already, and an order is waiting for it, so it gets no task of its own.
+        if (&mut reading).now_or_never().is_none() {
+            self.spawn_until(removal.clone(), reading);
+        }
     }
 
     fn spawn_until(&mut self, removal: CancellationToken, task: impl Future<Output = ()> + Send + 'static) {

@@ -14,8 +14,7 @@ use crate::context::Context;
 use crate::store::{self, AssignedDestination, Assignment, LeaseToken, Report, Store};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-/// A report locks the row that the journal's writes check, so it waits until a trade has been copied.
-const REPORT_PAUSE: Duration = Duration::from_millis(100);
+
 /// The least time from one report until the next is begun.
 const REPORT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -106,7 +105,6 @@ async fn try_to_save(store: &Store, lease_token: LeaseToken, write: &Write) -> R
 /// Stores the host's latest report whenever it changes.
 pub async fn publish(context: Arc<Context>, lease_token: LeaseToken, mut reports: watch::Receiver<Report>) {
     while reports.changed().await.is_ok() {
-        sleep(REPORT_PAUSE).await;
         let report = reports.borrow_and_update().clone();
         if context.store.publish_report(lease_token, &report).await.is_err() {
             reports.mark_changed();

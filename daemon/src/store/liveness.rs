@@ -93,6 +93,7 @@ impl Store {
             manual_period = Interval(manual_period),
             fault_period = Interval(fault_period),
         )
+        .prepared()
         .all(&self.reserved)
         .await?;
         rows.iter().map(|row| Ok((row.try_get("node_id")?, self.endpoint_in(row)?))).collect()

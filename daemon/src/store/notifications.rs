@@ -34,6 +34,7 @@ impl Store {
             "select exists (select from news where told_at is null) as has_pending_events,
                     exists (select from outbox where due_at <= now()) as has_due_deliveries"
         )
+        .prepared()
         .one(&self.db)
         .await
     }

@@ -62,6 +62,6 @@ impl Store {
     ///
     /// Postgres's own timeouts cover only a connection that is idle in its transaction.
     pub async fn disconnect_frozen_replicas(&self) -> Result<Vec<String>> {
-        sql!(file "sql/replicas/disconnect_frozen_replicas.sql").column(&self.reserved).await
+        sql!(file "sql/replicas/disconnect_frozen_replicas.sql").prepared().column(&self.reserved).await
     }
 }

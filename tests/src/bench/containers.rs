@@ -54,9 +54,19 @@ pub async fn containers() {
             }
         };
     }
+    // How long Docker takes depends on what it has just done, so the order changes from round to round.
+    let mut order = [0, 1, 2, 3];
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..STARTS {
-        in_turn!(1, start_and_exit);
-        of_outbound.start_and_exit(&outbound).await;
+        random.shuffle(&mut order);
+        for runner in order {
+            match runner {
+                0 => floor.start_and_exit(&docker).await,
+                1 => own.start_and_exit(&cfleet).await,
+                2 => of_outbound.start_and_exit(&outbound).await,
+                _ => of_nomad.start_and_exit(&nomad).await,
+            }
+        }
     }
     // Two agents would share the pages of their program, and so each would seem to take less memory.
     drop(outbound_agent);
@@ -110,7 +120,7 @@ impl Timings {
     /// print the time.
     async fn start_and_exit(&mut self, runner: &impl Runner) {
         let began = Instant::now();
-        let script = "sleep 1.$((RANDOM % 10)); [ ! -d /mnt/work ] || echo {} >/mnt/work/report.json; \
+        let script = "sleep 0.$((RANDOM % 5 + 5)); [ ! -d /mnt/work ] || echo {} >/mnt/work/report.json; \
                       echo $EPOCHREALTIME";
         let job = runner.start(script).await;
         self.start.0.push(began.elapsed());

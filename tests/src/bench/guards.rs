@@ -2,7 +2,7 @@
 //! guard closes a position.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio::time::sleep;
@@ -34,7 +34,9 @@ pub async fn guards() {
     for account in ACCOUNTS {
         broker.open(account, "EURUSD", 10_000_000).await;
     }
+    let began = Instant::now();
     watch_all(&rig).await;
+    let start_up = began.elapsed();
 
     let requests = async || broker.tally().await.requests.values().sum::<usize>() as f64;
     let usage = || [replica.id(), rig.postgres.id()].map(|root| Usage::of(&[root]));
@@ -76,6 +78,7 @@ pub async fn guards() {
     }
     let share = shares.iter().sum::<f64>() / shares.len() as f64;
     println!("| Share of the request limit at rest | | {share:.1}% ({}) |", spread(&shares, 1));
+    println!("| Time until the last of them is guarded | | {:.0} s |", start_up.as_secs_f64());
     println!("| CPU at rest: cfleetd, Postgres | | {own_cpu:.1}%, {postgres_cpu:.1}% of a core |");
     println!("| Memory (PSS) of cfleetd | | {:.0} MiB |", after[0].pss_mib);
     println!(
@@ -89,7 +92,7 @@ async fn watch_all(rig: &Rig) {
     let guards = json!({"dailyLoss": "10%"});
     let watch = format!(
         "insert into account_figures (account_id, history)
-         select id, jsonb_build_object('first', now(), 'since', now()) from broker_accounts;
+         select id, jsonb_build_object('first', now(), 'since', now(), 'version', 1) from broker_accounts;
          insert into watched_accounts (id, state, guards, has_limits)
          select id, 'running', '{guards}', true from broker_accounts"
     );

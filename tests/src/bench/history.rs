@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::fleet::{Connect, Fleet, FleetSpec};
@@ -71,6 +72,9 @@ const ROUTES: &[&str] = &[
     "/settings",
 ];
 
+/// These are no lists. They add up a whole history, and so take longer as that grows.
+const SUMS: [&str; 3] = ["/api/pnl?since=30d", "/api/pnl?since=365d", "/api/storage"];
+
 /// Prints the latency of each list and page, at rest and while a long queue is being started.
 pub async fn history() {
     let rig = rig().await;
@@ -113,6 +117,10 @@ pub async fn history() {
             samples.0.push(time_read(api, route).await);
         }
     }
+    let mut sums = Vec::new();
+    for route in SUMS {
+        sums.push(Samples(stream::iter(0..5).then(|_| time_read(api, route)).collect().await));
+    }
     api.post("/api/cluster/hold", json!({})).await.ok();
     fleet.keep_backtests_running();
     submit(api, STARTS).await;
@@ -126,6 +134,9 @@ pub async fn history() {
     }
     let pooled = |all: Vec<Samples>| Samples(all.into_iter().flat_map(|samples| samples.0).collect());
     println!("| All together: p50, p99 | {} | {} |", both(&pooled(at_rest)), both(&pooled(in_burst)));
+    for (route, samples) in SUMS.iter().zip(&sums) {
+        println!("| `{route}` | {} | |", both(samples));
+    }
 }
 
 /// Adds the work that `history.sql` goes on from, and holds the cluster. Returns the ids that [`ROUTES`] needs.

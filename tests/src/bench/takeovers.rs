@@ -115,6 +115,6 @@ async fn renewals() -> String {
     assert_eq!(postgres.query(hosted).await, LEASES.to_string());
     let counts = "
         select format('%s rows in each statement, which takes %s ms', rows / calls, round(mean_exec_time))
-        from pg_stat_statements where query like '%update copy_profiles set lease_expires_at%'";
+        from pg_stat_statements where query like '%update leases set lease_expires_at%'";
     postgres.query(counts).await
 }

@@ -39,6 +39,7 @@ impl Store {
     /// A host counts as living while its replica has been seen within `tolerance`.
     pub async fn report_unattended_profiles(&self, tolerance: Duration) -> Result<()> {
         sql!(file "../sql/copy_peers/report_unattended.sql" with [IS_WANTED], tolerance = Interval(tolerance))
+            .prepared()
             .execute(&self.db)
             .await
     }
