@@ -31,7 +31,7 @@ check:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	env $(RUNNER:%=--unset %) cargo test --locked --workspace --lib --bins --test repository
 
-# Writes docs/cli.md and docs/openapi.json anew.
+# Writes docs/cli.md, docs/openapi.json and docs/desk.schema.json anew.
 generate: export CARGO_INCREMENTAL = 1
 generate:
 	env $(RUNNER:%=--unset %) UPDATE_GENERATED=1 cargo test --locked --workspace --lib --bins generated

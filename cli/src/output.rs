@@ -36,7 +36,11 @@ impl Output {
 
     /// Prints what a command is about to do. With `--json` it goes to standard error, and so stays out of the result.
     pub fn preview(self, text: impl Display) -> Result<()> {
-        if self.json { Ok(writeln!(io::stderr(), "{text}")?) } else { Ok(writeln!(io::stdout(), "{text}")?) }
+        match if self.json { writeln!(io::stderr(), "{text}") } else { writeln!(io::stdout(), "{text}") } {
+            // A closed pipe ends a command as a success, so it must not do that before the command has acted.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// Confirms a command that has no result of its own. In JSON, that is an empty object.

@@ -83,10 +83,12 @@ impl Command {
         match self {
             Self::Watch { which, daily_summary, confirmation, limits } => {
                 let route = route_of(client, &which.account).await?;
-                let present: TradingAccount = client.get(&route, &()).await?;
+                let mut present: TradingAccount = client.get(&route, &()).await?;
                 let doubts = limits.doubtful_limits().in_words(&present.account.currency);
                 if !doubts.is_empty() {
                     confirmation.ask_on_terminal(&doubts.join(" "))?;
+                    // Somebody may have changed another guard while the question was open.
+                    present = client.get(&route, &()).await?;
                 }
                 let old = present.watch.map(|watch| watch.settings()).unwrap_or_default();
                 let new = WatchSettings {

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::agents::{Agents, Endpoint};
 use crate::brokers::{Brokers, Figures};
 use crate::certificates::ServedCertificates;
+use crate::decide::lifecycle::LifecycleInput;
 use crate::limits::{MemoryBudget, RateLimiter};
 use crate::metrics::Metrics;
 use crate::node_secrets::NodeSecrets;
@@ -96,6 +97,12 @@ impl Context {
             self.tracker.check(attempt.id);
         }
         Ok(())
+    }
+
+    /// Applies an input that may stop the instance, and has its latest attempt acted on at once.
+    pub async fn record_and_check(&self, instance: InstanceId, input: &LifecycleInput) -> store::Result<()> {
+        self.store.record(instance, None, input).await?;
+        self.check_latest_attempt(instance).await
     }
 
     pub fn figures<'a>(&'a self, account: &'a BrokerAccount) -> Figures<'a> {

@@ -153,6 +153,12 @@ impl Attempt {
     pub fn grant(&self, deadlines: Deadlines) {
         match lease::renew(&self.folder, deadlines) {
             Ok(()) => self.lease_granted.notify_waiters(),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                tracing::warn!(
+                    container = self.name,
+                    "cannot renew the lease, so the container will stop: {error}"
+                );
+            }
             // The attempt has not reached its launch yet, or this agent adopted it without its files.
             Err(error) => tracing::debug!(container = self.name, %error, "cannot renew the lease"),
         }

@@ -57,7 +57,7 @@ impl Outcomes {
         }
         let reasons = self.failures.iter().map(|(account, error)| format!("\n  {account}: {error:#}"));
         bail!(
-            "{} of {count} accounts were left as they were:{}",
+            "the change failed or got no answer for {} of {count} accounts:{}",
             self.failures.len(),
             String::from_iter(reasons)
         )

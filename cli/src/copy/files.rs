@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use cfleet_copy_engine::Rules;
 use cfleet_copy_engine::symbols::Sheet;
-use cfleet_types::{MIB, json_error_message};
+use cfleet_types::{MIB, parse_strictly};
 
 use crate::files::read_file;
 
@@ -17,11 +17,8 @@ pub fn read_rules(path: &Path) -> Result<Rules> {
 fn parse_rules(file: &[u8]) -> Result<Rules> {
     // Decoding follows a byte order mark, so it also reads the UTF-16 that a redirect in PowerShell writes.
     let (text, ..) = encoding_rs::UTF_8.decode(file);
-    let mut parser = serde_json::Deserializer::from_str(&text);
-    let rules =
-        serde_path_to_error::deserialize(&mut parser).map_err(|error| anyhow!(json_error_message(&error)))?;
-    parser.end()?;
-    Ok(rules)
+    // A misspelt rule would otherwise leave the destination without that limit.
+    parse_strictly(text.as_bytes()).map_err(|problem| anyhow!(problem))
 }
 
 /// Reads a symbol map from a CSV file.

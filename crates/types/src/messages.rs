@@ -12,16 +12,3 @@ pub fn shortened(text: &str, characters: usize) -> String {
         None => text.to_owned(),
     }
 }
-
-/// Describes why JSON could not be read. A bad value is named by its path, so its line and column are left out.
-pub fn json_error_message(error: &serde_path_to_error::Error<serde_json::Error>) -> String {
-    let whole = error.to_string();
-    let inner = error.inner();
-    let message = if inner.is_data() {
-        let position = format!(" at line {} column {}", inner.line(), inner.column());
-        whole.trim_end_matches(&position).to_owned()
-    } else {
-        format!("It is not valid JSON: {whole}")
-    };
-    message.chars().take(600).collect()
-}

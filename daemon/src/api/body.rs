@@ -14,7 +14,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use cfleet_runtime::http::Rejection;
 use cfleet_runtime::{blocking, lock};
-use cfleet_types::{MIB, UserId, json_error_message};
+use cfleet_types::{MIB, UserId, parse_strictly};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
@@ -119,23 +119,6 @@ pub async fn temporary_copy(bytes: Vec<u8>) -> Reply<tokio::fs::File> {
 
 fn parse<T: DeserializeOwned>(bytes: Vec<u8>) -> Reply<T> {
     parse_strictly(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(Rejection::bad_request)
-}
-
-/// Parses JSON and refuses unknown fields, even in types that ignore them when they are read from a reply or from
-/// Postgres.
-pub fn parse_strictly<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    let mut parser = serde_json::Deserializer::from_slice(json);
-    let mut unknown = None;
-    let mut note = |path: serde_ignored::Path| {
-        unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
-    };
-    let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&mut parser, &mut note))
-        .map_err(|error| json_error_message(&error))?;
-    parser.end().map_err(|error| format!("The body is not valid JSON: {error}"))?;
-    match unknown {
-        Some(path) => Err(format!("{path}: unknown field `{}`", path.rsplit('.').next().unwrap_or_default())),
-        None => Ok(value),
-    }
 }
 
 fn too_large(limit: usize) -> Rejection {

@@ -40,7 +40,6 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, Required, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::body::parse_strictly;
 pub use self::extract::{Address, Unenrolled, api_version, on_named_desk};
 pub use self::outcomes::record_outcome;
 use crate::service::{Error, IdempotencyKey, Service};

@@ -145,7 +145,11 @@ impl Service {
 
     fn spawn_eviction(&self, node: NodeId) {
         let store = self.store.clone();
-        tokio::spawn(async move { store.evict_node(node, "it has a spot notice").await.ok() });
+        tokio::spawn(async move {
+            if let Err(error) = store.evict_node(node, "it has a spot notice").await {
+                tracing::warn!(%node, "its spot notice will be recorded at a later heartbeat: {error}");
+            }
+        });
     }
 
     /// Records what the node's containers are doing.

@@ -22,18 +22,24 @@ pub async fn stop_trading(context: Arc<Context>) -> Result<Duration> {
     if !store.is_any_account_closed_to_trading().await? {
         return Ok(IDLE_POLL);
     }
-    store.flatten_copying().await?;
-    for (run, is_by_guard) in store.runs_to_stop().await? {
+    // No failure may keep the other steps from stopping what they can.
+    let copying = store.flatten_copying().await;
+    let runs = stop_runs(&context).await;
+    store.report_delayed_flattenings(TOLERANCE).await.and(copying).and(runs)?;
+    Ok(ACTIVE_POLL)
+}
+
+async fn stop_runs(context: &Context) -> Result<()> {
+    let mut outcome = Ok(());
+    for (run, is_by_guard) in context.store.runs_to_stop().await? {
         let input = if is_by_guard {
             LifecycleInput::StopAskedBy("A guard of its account".into())
         } else {
             LifecycleInput::StopAsked
         };
-        store.record(run, None, &input).await?;
-        context.check_latest_attempt(run).await?;
+        outcome = context.record_and_check(run, &input).await.and(outcome);
     }
-    store.report_delayed_flattenings(TOLERANCE).await?;
-    Ok(ACTIVE_POLL)
+    outcome
 }
 
 pub async fn report_unguarded_accounts(context: Arc<Context>) -> Result<Duration> {

@@ -12,11 +12,11 @@ const POLL: Duration = Duration::from_secs(2);
 
 /// Gives each run whose window has ended its next one, which stops the run unless that is open already.
 pub async fn close_windows(context: Arc<Context>) -> Result<Duration> {
-    let store = &context.store;
-    let (runs, next_end) = store.ended_windows().await?;
+    let (runs, next_end) = context.store.ended_windows().await?;
+    let mut outcome = Ok(next_end.map_or(POLL, |time| time.min(POLL)));
     for run in runs {
-        store.record(run, None, &LifecycleInput::ScheduleDue).await?;
-        context.check_latest_attempt(run).await?;
+        // One run's trouble must not keep the others trading.
+        outcome = context.record_and_check(run, &LifecycleInput::ScheduleDue).await.and(outcome);
     }
-    Ok(next_end.map_or(POLL, |time| time.min(POLL)))
+    outcome
 }

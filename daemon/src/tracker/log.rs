@@ -61,12 +61,13 @@ impl Step<'_> {
     }
 
     /// Stores what a running container has added to its log. `end` is where the node says that this ends.
-    pub(super) async fn store_new_log_piece(&self, end: Option<u64>) -> Result<()> {
+    /// Returns false if the time ran out before all of it was read.
+    pub(super) async fn store_new_log_piece(&self, end: Option<u64>) -> Result<bool> {
         let store = &self.tracker.store;
         let limit = self.tracker.settings.storage.max_log_bytes;
         let saved = store.saved_log_end(self.attempt.id).await?;
         if end.is_some_and(|end| end <= saved) {
-            return Ok(());
+            return Ok(true);
         }
         let start = end.map_or(saved, |end| saved.max(end.saturating_sub(limit as u64)));
         let _memory = self.tracker.memory.reserve(end.map_or(0, |end| (end - start) as usize)).await;
@@ -79,8 +80,8 @@ impl Step<'_> {
             self.store_trade_lines(&text).await?;
             store.save_log_piece(self.attempt.id, &piece, limit).await?;
         }
-        outcome?;
-        Ok(())
+        // A legacy agent's log never ends, so what it has sent in that time is all that there is.
+        Ok(outcome? || self.attempt.agent_id.is_none())
     }
 
     /// Stores what a part of a live cBot's log says that it has opened.

@@ -219,10 +219,10 @@ impl Step<'_> {
         store.schedule_save(self.attempt.id, settings.timers.save_interval()).await?;
         let (home, log) = tokio::join!(self.store_home(Save::Periodic), self.store_new_log_piece(log_end));
         match log {
-            Ok(()) if self.attempt.is_cbot => {
+            Ok(true) if self.attempt.is_cbot => {
                 store.record_log_read(self.attempt.id, self.attempt.now).await?
             }
-            Ok(()) => {}
+            Ok(_) => {}
             Err(error) => tracing::warn!("cannot save its log so far: {error}"),
         }
         match home {

@@ -103,6 +103,9 @@ async fn a_lock_out_closes_and_notifies_and_only_a_reset_lifts_it_which_a_settin
         assert!(fixture.refusal(line).await.contains("settings are locked until"), "{line}");
     }
     rig.postgres.query("update copy_destinations set settings_locked_until = now()").await;
+    let misspelt = fixture.file("misspelt.json", r#"{"guards": {"dailyLos": "5%"}}"#);
+    let refusal = fixture.refusal(&format!("import from-1001 2001 {misspelt}")).await;
+    assert!(refusal.contains("unknown field `dailyLos`"), "{refusal}");
     fixture.run("reset-guards from-1001 2001").await;
     api.until_hosted(route, |_| true).await;
     fixture.round_trip().await;

@@ -186,3 +186,43 @@ async fn a_bots_positions_are_closed_also_while_the_broker_cannot_list_deals() {
     desk.cfleet("stop trend --close-positions --yes --detach").await.ok();
     desk.until_open(1001, 0).await;
 }
+
+impl Desk {
+    /// Has Postgres refuse to write the rows of a table that meet the condition.
+    async fn refuse_writes(&self, table: &str, condition: &str) {
+        let sql = format!("alter table {table} add check (not ({condition})) not valid");
+        self.rig.postgres.query(&sql).await;
+    }
+}
+
+#[tokio::test]
+async fn one_failure_keeps_neither_panic_nor_a_flattening_from_stopping_the_rest() {
+    let desk = Desk::start(&[]).await;
+    let mut bots = Vec::new();
+    for (name, account) in [("unflattened", 1001), ("stuck-1", 1002), ("other", 1002), ("stuck-2", 1002)] {
+        bots.push(desk.bot(name, account, 0).await);
+        desk.api.until_state(bots.last().unwrap(), "running").await;
+    }
+    let id = desk.api.get("/api/trading-accounts/1001").await.ok()["account"]["id"].clone();
+    desk.refuse_writes("flattenings", &format!("account_id = '{}'", text(&id))).await;
+    desk.refuse_writes("instances", "name like 'stuck-%' and state = 'stopping'").await;
+
+    let panic = desk.api.post("/api/panic", json!({})).await.ok();
+    assert!(panic["omissions"].to_string().contains("account 1001 stay open"), "{panic}");
+    for stopped in [&bots[0], &bots[2]] {
+        desk.api.until_state(stopped, "stopped").await;
+    }
+}
+
+#[tokio::test]
+async fn the_kill_switch_acts_although_nobody_reads_its_output() {
+    let desk = Desk::start(&[]).await;
+    desk.broker.open(1001, "EURUSD", LOT).await;
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let command = desk.rig.cfleet(&["account", "flatten", "1001", "--yes"], &[]);
+    let status = tokio::process::Command::from(command).stdout(writer).status().await.unwrap();
+    assert!(status.success());
+    assert_eq!(items(&desk.api.get("/api/flattenings").await.ok()).len(), 1);
+    desk.until_open(1001, 0).await;
+}

@@ -15,7 +15,7 @@ fn figure(member: &Value, name: &str) -> f64 {
 async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
     let SingleNode { rig, api, .. } = &logged_in(&[], &[]).await;
     let sweep = format!(
-        "{SWEEP} --to 2025-02-01 --symbol EURUSD,GBPUSD -p fast=5..10:5 -p Mode=trend,Reverse -p \
+        "{SWEEP} --memory-mib 700 --to 2025-02-01 --symbol EURUSD,GBPUSD -p fast=5..10:5 -p Mode=trend,Reverse -p \
          Note=hunter2 --secret note \
          --rank profit-factor --name grid"
     );
@@ -60,6 +60,7 @@ async fn one_command_ranks_a_grid_and_a_row_becomes_a_file_or_a_run() {
         .json();
     assert_eq!(run["kind"], "run");
     assert_eq!(run["activity"], "trading");
+    assert_eq!(rig.postgres.query("select memory_mib from instances where kind = 'run'").await, "700");
     assert_eq!(run["cbot"]["symbol"], best["symbol"]);
     for instance in ["best", &text(&best["instanceId"])[..8]] {
         let log = cfleet(rig, &format!("logs {instance}"), "").await.ok().replace(' ', "");

@@ -52,7 +52,9 @@ impl Host {
     /// Closes everything on the account, for a lock-out whose flattening has yet to be stored and read back.
     async fn close_without_order(&self) {
         for passes in 0.. {
-            self.send_closes(None).await.ok();
+            if let Ok((_, Some(problem))) | Err(problem) = self.send_closes(None).await {
+                tracing::warn!("a guard cannot close all positions yet: {problem}");
+            }
             sleep(BACKOFF.pause(passes)).await;
         }
     }

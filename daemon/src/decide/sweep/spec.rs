@@ -254,6 +254,7 @@ impl SweepSpec {
             secret_parameters: Some(set.secret_parameters),
             full_access: Some(self.job.full_access),
             env: Some(self.spec.env.clone()),
+            memory_mib: self.spec.memory_mib,
             unchecked,
             ..NewInstance::of_kind(Kind::Run)
         })

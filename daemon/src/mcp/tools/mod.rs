@@ -81,7 +81,7 @@ fn describe<T: ToSchema>(name: &'static str, needs: &[Need], caller: &Caller) ->
 }
 
 fn parse<T: serde::de::DeserializeOwned>(arguments: &Value) -> Result<T> {
-    crate::api::parse_strictly(arguments.to_string().as_bytes()).map_err(Error::Invalid)
+    cfleet_types::parse_strictly(arguments.to_string().as_bytes()).map_err(Error::Invalid)
 }
 
 /// Asks for the first page of a list.

@@ -53,17 +53,17 @@ impl Service {
         Ok(flattening)
     }
 
-    /// Flattens every linked account that cfleet can close positions on, and stops the bots on all others.
+    /// Flattens every linked account that cfleet can close positions on, and stops the bots on all others. What
+    /// fails is named in the answer, and keeps nothing else from being done.
     pub async fn panic(&self, caller: &Caller) -> Result<Panic> {
         self.permit(caller, NEED, "Flatten all accounts").await?;
-        self.check_upgraded("Flattening an account").await?;
         let mut rows = self.store.trading_accounts(caller.id(), None).await?;
         // The others need a question to the broker, which must not delay these.
         rows.sort_by_key(|row| !row.account.can_trade);
         let (certain, doubtful) = rows.split_at(rows.partition_point(|row| row.account.can_trade));
         let mut panic = Panic::default();
         for row in certain {
-            panic.flattenings.push(self.begin_flattening(caller, &row.account, None).await?);
+            note_outcome(&mut panic, &row.account, self.begin_flattening(caller, &row.account, None).await);
         }
         let links = self.store.account_links(caller.id()).await?;
         let mut page = PageQuery::LARGEST;
@@ -75,8 +75,10 @@ impl Service {
                 let linked = Vec::from_iter(
                     links.iter().filter(|(login, _)| *login == cbot.account_id).map(|(_, id)| *id),
                 );
-                if !certain.iter().any(|row| linked.contains(&row.account.id)) {
-                    self.audited_apart(caller, self.stop(caller, run.id)).await?;
+                if !panic.flattenings.iter().any(|flattening| linked.contains(&flattening.account.id))
+                    && let Err(error) = self.audited_apart(caller, self.stop(caller, run.id)).await
+                {
+                    panic.omissions.push(format!("The run {} may still be trading. {error}", run.label()));
                 }
                 if linked.is_empty() {
                     panic.omissions.push(format!(
@@ -91,12 +93,7 @@ impl Service {
         }
         let attempts = doubtful.iter().map(|row| self.begin_flattening(caller, &row.account, None));
         for (row, outcome) in doubtful.iter().zip(futures_util::future::join_all(attempts).await) {
-            match outcome {
-                Ok(flattening) => panic.flattenings.push(flattening),
-                Err(error) => panic
-                    .omissions
-                    .push(format!("The positions of account {} stay open. {error}", row.account)),
-            }
+            note_outcome(&mut panic, &row.account, outcome);
         }
         Ok(panic)
     }
@@ -170,6 +167,13 @@ impl Service {
             spares_from: None,
         };
         self.flattening(caller, self.store.add_flattening(&new).await?).await
+    }
+}
+
+fn note_outcome(panic: &mut Panic, account: &BrokerAccount, outcome: Result<Flattening>) {
+    match outcome {
+        Ok(flattening) => panic.flattenings.push(flattening),
+        Err(error) => panic.omissions.push(format!("The positions of account {account} stay open. {error}")),
     }
 }
 
