@@ -61,16 +61,19 @@ impl Connection {
     pub async fn in_turn<T>(&self, start_up: impl Future<Output = T>) -> T {
         let mut start_up = std::pin::pin!(start_up);
         let turn = self.starting.acquire().await;
-        let session = self.session.borrow().clone();
-        if let Ok(session) = session {
-            session.start_ups.take().await;
-        }
+
         let quickly = timeout(LONGEST_TURN, &mut start_up).await;
         drop(turn);
         match quickly {
             Ok(outcome) => outcome,
             Err(_) => start_up.await,
         }
+    }
+
+    /// Waits until the connection has room for an account whose start-up takes many requests, and can wait.
+    pub async fn start_up_turn(&self) -> Result<()> {
+        self.session().await?.start_ups.take().await;
+        Ok(())
     }
 
     /// Waits a while for an open session, and otherwise returns why there is none.

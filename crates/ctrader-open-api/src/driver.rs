@@ -56,6 +56,7 @@ pub async fn serve(
 
     driver.jobs.close();
     session.log_out_all();
+    session.queue_length.send_replace(0);
     let not_queued = std::iter::from_fn(|| driver.jobs.try_recv().ok()).map(|(_, job)| job);
     for job in not_queued.chain(driver.limiter.withdraw(|_| true)) {
         job.reply.send(Err(disconnected())).ok();

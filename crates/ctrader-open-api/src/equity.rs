@@ -108,7 +108,10 @@ impl Account {
         let Anchor { holdings, quotes: earlier, equity } = anchor;
         let gain = self.quotes(holdings).await.ok().and_then(|quotes| holdings.gain(earlier, &quotes));
         match (&*band.borrow_and_update(), gain.and_then(|gain| equity.checked_add(gain))) {
-            (Some(band), Some(estimate)) if band.holdings == *holdings => band.urgency(estimate),
+            (Some(band), Some(estimate)) => match band.urgency(*equity, estimate) {
+                Urgency::Quiet if band.holdings != *holdings => Urgency::Due,
+                urgency => urgency,
+            },
             _ => Urgency::Due,
         }
     }

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 /// The broker allows 50 requests in any second, and 5 for history. The margin allows for requests bunching up on the
 /// way.
 const REQUESTS: usize = 45;
-/// Reads leave the last few of those unused, so that a guard's close does not wait for the next window.
-const REQUESTS_BEFORE_A_READ: usize = 40;
+/// Reads never use all of those, so that a guard's close does not wait for the next window because of them.
+const READS: usize = 40;
 const HISTORY_REQUESTS: usize = 4;
 const WINDOW: Duration = Duration::from_millis(1050);
 
@@ -37,6 +37,7 @@ pub struct RateLimiter<T> {
     blocked_until: BTreeMap<u32, Instant>,
     /// When the latest requests were sent, for as many as one window allows.
     sent: VecDeque<Instant>,
+    reads_sent: VecDeque<Instant>,
     history_sent: VecDeque<Instant>,
 }
 
@@ -62,6 +63,7 @@ impl<T> RateLimiter<T> {
             queues: BTreeMap::new(),
             blocked_until: BTreeMap::new(),
             sent: VecDeque::new(),
+            reads_sent: VecDeque::new(),
             history_sent: VecDeque::new(),
         }
     }
@@ -94,6 +96,9 @@ impl<T> RateLimiter<T> {
             sent.drain(..sent.len().saturating_sub(limit));
         };
         count(&mut self.sent, REQUESTS);
+        if key.0 >= Priority::Read {
+            count(&mut self.reads_sent, READS);
+        }
         if key.0 == Priority::History {
             count(&mut self.history_sent, HISTORY_REQUESTS);
         }
@@ -120,14 +125,12 @@ impl<T> RateLimiter<T> {
         self.queues.iter().filter_map(move |(key, queue)| {
             let arrived = queue.front()?.0;
             let (priority, payload_type) = *key;
-            let history = if priority == Priority::History {
-                free_at(&self.history_sent, HISTORY_REQUESTS)
-            } else {
-                None
-            };
-            let limit = if priority >= Priority::Read { REQUESTS_BEFORE_A_READ } else { REQUESTS };
-            let obstacles =
-                [free_at(&self.sent, limit), history, self.blocked_until.get(&payload_type).copied()];
+            let obstacles = [
+                free_at(&self.sent, REQUESTS),
+                free_at(&self.reads_sent, READS).filter(|_| priority >= Priority::Read),
+                free_at(&self.history_sent, HISTORY_REQUESTS).filter(|_| priority == Priority::History),
+                self.blocked_until.get(&payload_type).copied(),
+            ];
             Some(Head {
                 key: *key,
                 arrived,
@@ -171,6 +174,21 @@ mod tests {
             limiter.push((Priority::Close, 1), Priority::Close, now);
             assert_eq!(limiter.pop(now), Some(Priority::Close));
         }
+    }
+
+    #[test]
+    fn an_even_stream_of_stops_does_not_starve_a_read() {
+        let mut limiter = RateLimiter::new();
+        let began = Instant::now();
+        let mut sent = (0..400).flat_map(|step| {
+            let now = began + Duration::from_millis(24) * step;
+            limiter.push((Priority::Protect, 0), Priority::Protect, now);
+            if step == 100 {
+                limiter.push((Priority::Read, 1), Priority::Read, now);
+            }
+            Vec::from_iter(std::iter::from_fn(|| limiter.pop(now)))
+        });
+        assert!(sent.any(|priority| priority == Priority::Read));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 /// A turn is given only while fewer requests than this are waiting for the rate limit.
 const SHORT_QUEUE: usize = 8;
 /// A connection that is always busy still gives a turn this often.
-const LONGEST_WAIT_FOR_QUEUE: Duration = Duration::from_secs(2);
+const LONGEST_WAIT_FOR_QUEUE: Duration = Duration::from_secs(1);
 
 /// A line of callers, who get their turns in the order in which they came.
 pub struct Turns {
@@ -47,10 +47,10 @@ async fn turns_keep_their_gap_and_wait_a_while_for_a_long_queue() {
     };
     assert_eq!([next_turn().await, next_turn().await], [0, 300]);
     queue_length.send_replace(SHORT_QUEUE);
-    assert_eq!(next_turn().await, 2600);
+    assert_eq!(next_turn().await, 1600);
     let shorten = async {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
         queue_length.send_replace(0);
     };
-    assert_eq!(tokio::join!(next_turn(), shorten).0, 3600);
+    assert_eq!(tokio::join!(next_turn(), shorten).0, 2100);
 }

@@ -27,10 +27,10 @@ mod users;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::{Json, Router};
 use cfleet_runtime::VERSION;
 use cfleet_runtime::http::Rejection;
 use cfleet_types::Problem;
@@ -106,11 +106,12 @@ fn operations(nodes_ui: NodesUi) -> (Router<Arc<Service>>, OpenApi) {
 /// Returns all routes of the API, and the one that serves their OpenAPI document.
 pub fn routes(service: Arc<Service>) -> Router {
     let (router, document) = operations(service.settings().branding.nodes_ui);
-    let document = Arc::new(document);
+    // As text, the document takes a small part of the memory.
+    let document = axum::body::Bytes::from(document.to_json().expect("the document has only text keys"));
     router
         .layer(axum::middleware::from_fn(body::keep_permits_until_handled))
         .layer(axum::middleware::from_fn_with_state(service.clone(), outcomes::record))
-        .route("/api/openapi.json", get(async move || Json(OpenApi::clone(&document))))
+        .route("/api/openapi.json", get(([(axum::http::header::CONTENT_TYPE, "application/json")], document)))
         .with_state(service)
 }
 

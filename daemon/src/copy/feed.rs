@@ -7,7 +7,7 @@ use cfleet_api_types::BrokerAccount;
 
 use cfleet_ctrader_open_api::{Account, Notice};
 use cfleet_types::Backoff;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::brokers::Error;
@@ -30,10 +30,13 @@ pub enum News {
 ///
 /// Refreshing the tokens logs the account out, but leaves the connection open. The new token is then read from the
 /// store and used on the same connection. The store is asked only after a refusal, so a reconnect needs no Postgres.
+///
+/// While `is_urgent` is false, the account waits until the connection has room, and is logged in after the urgent ones.
 pub async fn feed(
     context: Arc<Context>,
     account: BrokerAccount,
     tokens: store::Result<StoredTokens>,
+    mut is_urgent: watch::Receiver<bool>,
     tell: impl Fn(News),
 ) {
     let mut stored =
@@ -41,7 +44,7 @@ pub async fn feed(
     let mut failures: u32 = 0;
     loop {
         let began = Instant::now();
-        match start_up(&context, &account, &stored).await {
+        match start_up(&context, &account, &stored, &mut is_urgent).await {
             Ok((session, mut notices)) => {
                 tell(News::LoggedIn(session));
                 while let Some(notice) = notices.recv().await {
@@ -99,8 +102,14 @@ async fn start_up(
     context: &Context,
     account: &BrokerAccount,
     stored: &StoredTokens,
+    is_urgent: &mut watch::Receiver<bool>,
 ) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
     let connection = context.brokers.connection_for(account)?;
+    tokio::select! {
+        biased;
+        true = async { is_urgent.wait_for(|is_urgent| *is_urgent).await.is_ok() } => {}
+        turn = connection.start_up_turn() => turn?,
+    }
     let log_in = async {
         let (session, notices) =
             Account::log_in(connection, account.trader_id, &stored.tokens.access_token).await?;

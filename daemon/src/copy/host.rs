@@ -257,7 +257,8 @@ impl Host {
         for (party, (account, tokens)) in accounts {
             if !self.members.contains_key(&party) {
                 let mailbox = self.mailbox.clone();
-                let feed = feed(self.context.clone(), account, tokens, move |news| {
+                let (_, is_urgent) = watch::channel(true);
+                let feed = feed(self.context.clone(), account, tokens, is_urgent, move |news| {
                     mailbox.post(Message::News(party, news))
                 });
                 let removal = self.members.entry(party).or_default().removal.clone();

@@ -173,8 +173,7 @@ impl Supervisor {
             let fair_share = if own.cap == 0 { i32::MAX } else { fair_share(own, &others, overview.free) };
             leases.extend(store.claim_leases(self.id, settings, fair_share, &avoided).await?);
         }
-        // Hosts log in roughly in this order, and watched accounts can be hundreds.
-        leases.sort_by_key(|lease| (!lease.is_urgent, lease.is_account));
+
         self.host_exactly(&leases, deadline);
         if is_releasing {
             store.release_leases_except(self.id, &self.hosts.keys().copied().collect::<Vec<_>>()).await?;

@@ -25,6 +25,18 @@ pub fn return_large_blocks() {
     }
 }
 
+/// Returns to the system the small blocks that have been freed, which glibc would keep after a burst of work.
+#[allow(unsafe_code)]
+pub fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(padding: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}
+
 /// The bytes that large values may take in this replica. Its clones share the one budget.
 #[derive(Clone)]
 pub struct MemoryBudget(Arc<Semaphore>);

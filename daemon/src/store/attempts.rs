@@ -138,7 +138,8 @@ impl Store {
     ///
     /// A replica that receives no heartbeats learns of no exits from them, so it claims running attempts too.
     pub async fn claim_due(&self, receives_heartbeats: bool, except: &[AttemptId]) -> Result<Vec<AttemptId>> {
-        sql!(file "sql/attempts/claim_due.sql", claim_duration = Interval(CLAIM_DURATION), receives_heartbeats, except).prepared()
+        sql!(file "sql/attempts/claim_due.sql", claim_duration = Interval(CLAIM_DURATION), receives_heartbeats, except)
+            .prepared()
             .column(&self.db)
             .await
     }

@@ -236,27 +236,28 @@ impl Store {
         let InstanceFilter { state, kind, node, search, exact, name, account: _, group, current, archived } =
             filter;
         let ids = search.as_ref().and_then(|search| ids_starting_with(search.as_str()));
+        let is_long_enough = search.as_ref().is_some_and(|text| text.as_str().len() >= DIGITS_OF_SHORT_ID);
         let is_exact = *exact == Some(true);
         let finds_archived = is_exact && search.is_some();
         let rows = sql!(
-            file "sql/instances/list_instances.sql" with [INSTANCES, IS_LISTED, SEARCH, SET_ASIDE],
-            user,
-            before = cursor.before,
-            limit = cursor.fetch_limit(),
-            state,
-            kind,
-            node,
-            search,
-            is_exact,
-            name_pattern = name.as_ref().map(like_pattern),
-            account,
-            group,
-            is_current = *current == Some(true),
-            archived = archived.or((!finds_archived).then_some(false)),
-            finds_members = ids.is_some() && search.as_ref().is_some_and(|text| text.as_str().len() >= DIGITS_OF_SHORT_ID),
-lowest_id = ids.as_ref().map(|ids| *ids.start()),
-            highest_id = ids.as_ref().map(|ids| *ids.end()),
-        )
+                    file "sql/instances/list_instances.sql" with [INSTANCES, IS_LISTED, SEARCH, SET_ASIDE],
+                    user,
+                    before = cursor.before,
+                    limit = cursor.fetch_limit(),
+                    state,
+                    kind,
+                    node,
+                    search,
+                    is_exact,
+                    name_pattern = name.as_ref().map(like_pattern),
+                    account,
+                    group,
+                    is_current = *current == Some(true),
+                    archived = archived.or((!finds_archived).then_some(false)),
+                    finds_members = ids.is_some() && is_long_enough,
+        lowest_id = ids.as_ref().map(|ids| *ids.start()),
+                    highest_id = ids.as_ref().map(|ids| *ids.end()),
+                )
         .all(&self.db)
         .await?;
         cursor.page_with(rows, |row| self.instance_in(row))

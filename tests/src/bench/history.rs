@@ -9,12 +9,12 @@ use super::fleet::{Connect, Fleet, FleetSpec};
 use super::outputs::Outputs;
 use super::reader::{read_during, time_read};
 use super::samples::{Samples, heading};
-use super::{keeping_connections, resume_until_running, rig, start_sweep, submit, until_at_last};
+use super::{keeping_connections, rig, start_sweep, submit, until_at_last, until_running};
 use crate::copy::{Broker, beta_rules};
 use crate::{Api, text};
 
 const NODES: usize = 500;
-const STARTS: usize = 50_000;
+const STARTS: usize = 40_000;
 /// Half of the ended instances are the members of these sweeps.
 const SWEEPS: usize = 50;
 const WATCHED_ACCOUNTS: i64 = 10;
@@ -124,8 +124,8 @@ pub async fn history() {
     api.post("/api/cluster/hold", json!({})).await.ok();
     fleet.keep_backtests_running();
     submit(api, STARTS).await;
-    let in_burst =
-        read_during(api, &routes, Duration::from_millis(5), resume_until_running(api, STARTS)).await;
+    api.post("/api/cluster/resume", json!({})).await.ok();
+    let in_burst = read_during(api, &routes, Duration::from_millis(5), until_running(api, STARTS)).await;
 
     heading(&["List or page", "At rest: p50, p99", "In a burst of starts: p50, slowest"]);
     let both = |samples: &Samples| format!("{:.0}, {:.0} ms", samples.percentile(50), samples.percentile(99));

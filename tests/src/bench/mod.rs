@@ -73,9 +73,8 @@ async fn start_sweep(api: &Api, vary: Value) -> String {
     format!("/api/sweeps/{}", text(&sweep["id"]))
 }
 
-/// Ends the cluster's hold, and waits until that many instances are running.
-async fn resume_until_running(api: &Api, count: usize) {
-    api.post("/api/cluster/resume", json!({})).await.ok();
+/// Waits until that many instances are running.
+async fn until_running(api: &Api, count: usize) {
     let running = async || api.get("/api/status").await.ok()["instances"]["running"].as_u64().unwrap();
     until_at_last("all are running", async || running().await >= count as u64).await;
 }

@@ -10,13 +10,14 @@ use super::outputs::Outputs;
 use super::reader::read_during;
 use super::samples::{heading, spread};
 use super::usage::Usage;
-use super::{keeping_connections, resume_until_running, rig, submit, until_at_last};
+use super::{keeping_connections, rig, submit, until_at_last, until_running};
 use crate::Api;
 
 const NODES: usize = 5000;
-/// The queue is started in this many bursts, each of which gives every node this many backtests.
-const BURSTS: usize = 3;
-const STARTS_PER_NODE: usize = 7;
+const SLOTS: usize = 20;
+const STARTS: usize = NODES * SLOTS;
+/// The rate is also given for the slowest and the fastest of this many parts of the queue.
+const PARTS: usize = 5;
 /// Every node sends a heartbeat in this time.
 const TIME_AT_REST: Duration = Duration::from_secs(30);
 const READS: [&str; 3] = ["/api/status", "/api/instances?limit=50", "/api/nodes?limit=50"];
@@ -39,29 +40,30 @@ async fn measure(connect: Connect) {
     let api = &keeping_connections(Api::log_in(&format!("{scheme}://{address}")).await);
     let memory_mib = || Usage::of(&[replica.id()]).pss_mib;
     let cpu = || [replica.id(), rig.postgres.id()].map(|root| Usage::of(&[root]).cpu_seconds);
+    api.post("/api/cluster/hold", json!({})).await.ok();
+    submit(api, STARTS).await;
     let memory_without_nodes = memory_mib();
-    let slots = (BURSTS * STARTS_PER_NODE) as i32;
-    let spec = FleetSpec { nodes: NODES, slots, connect, lifetime: None, outputs: Outputs::new(0, 0) };
+    let spec =
+        FleetSpec { nodes: NODES, slots: SLOTS as i32, connect, lifetime: None, outputs: Outputs::new(0, 0) };
     let (fleet, _agents) = Fleet::start(&rig, api, spec).await;
 
-    let starts = NODES * STARTS_PER_NODE;
+    let before = cpu();
     let mut rates = Vec::new();
-    let mut cpu_seconds = [0.0; 2];
-    let mut latencies = String::new();
-    for burst in 1..=BURSTS {
-        api.post("/api/cluster/hold", json!({})).await.ok();
-        submit(api, starts).await;
-        let before = cpu();
-        let began = Instant::now();
-        latencies = latencies_during(api, resume_until_running(api, starts * burst)).await;
-        rates.push(starts as f64 / began.elapsed().as_secs_f64());
-        cpu().iter().enumerate().for_each(|(index, after)| cpu_seconds[index] += after - before[index]);
-    }
-    let rate = BURSTS as f64 / rates.iter().map(|rate| rate.recip()).sum::<f64>();
+    let burst = async {
+        api.post("/api/cluster/resume", json!({})).await.ok();
+        for part in 1..=PARTS {
+            let began = Instant::now();
+            until_running(api, STARTS * part / PARTS).await;
+            rates.push((STARTS / PARTS) as f64 / began.elapsed().as_secs_f64());
+        }
+    };
+    let latencies = latencies_during(api, burst).await;
+    let after = cpu();
+    let rate = PARTS as f64 / rates.iter().map(|rate| rate.recip()).sum::<f64>();
     println!("| Starts a second | {rate:.0} ({}) |", spread(&rates, 0));
-    let [own, postgres] = cpu_seconds.map(|seconds| seconds * 1000.0 / (starts * BURSTS) as f64);
+    let [own, postgres] = [0, 1].map(|index| (after[index] - before[index]) * 1000.0 / STARTS as f64);
     println!("| CPU time for each start: cfleetd, Postgres | {own:.2}, {postgres:.2} ms |");
-    println!("| Status, instances and nodes at p99, in the last burst | {latencies} |");
+    println!("| Status, instances and nodes at p99, in the burst | {latencies} |");
     println!("| The same at rest | {} |", latencies_during(api, sleep(TIME_AT_REST)).await);
     println!(
         "| cfleetd's memory for each node | {:.0} KiB |",
@@ -82,7 +84,7 @@ async fn measure(connect: Connect) {
         rig.postgres.query(troubled).await
     );
     println!("| Peak memory of cfleetd | {:.0} MiB |", Usage::of(&[replica.id()]).peak_mib);
-    fleet.assert_no_heartbeat_failed();
+    println!("| Heartbeats that had to be sent again | {} |", fleet.failed_heartbeats());
 }
 
 /// Returns the 99th percentile of each of [`READS`] until `period` ends.

@@ -68,11 +68,14 @@ pub enum Urgency {
 }
 
 impl EquityBand {
-    /// Says what to do about an estimate of the equity.
-    pub fn urgency(&self, estimate: Decimal) -> Urgency {
-        if self.floor.is_some_and(|floor| estimate <= floor)
-            || self.ceiling.is_some_and(|ceiling| estimate >= ceiling)
-        {
+    /// Says what to do about an estimate of the equity. `stated` is the broker's latest figure. If that is past a limit
+    /// already, the guards are waiting for something else, and another reading would not help them.
+    pub fn urgency(&self, stated: Decimal, estimate: Decimal) -> Urgency {
+        let is_past_limit = |equity| {
+            self.floor.is_some_and(|floor| equity <= floor)
+                || self.ceiling.is_some_and(|ceiling| equity >= ceiling)
+        };
+        if is_past_limit(estimate) && !is_past_limit(stated) {
             Urgency::PastLimit
         } else if self.quiet.contains(&estimate) {
             Urgency::Quiet

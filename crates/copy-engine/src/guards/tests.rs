@@ -152,7 +152,8 @@ fn an_estimate_is_urgent_only_at_the_nearest_limit_on_either_side() {
     monitor.judge(&guards, Time::UNIX_EPOCH);
     let band = monitor.band(&guards, Holdings::default, Time::UNIX_EPOCH).unwrap();
     assert_eq!(
-        [9500, 9501, 10_000, 10_999, 11_000].map(|estimate| band.urgency(estimate.into())),
+        [9500, 9501, 10_000, 10_999, 11_000].map(|estimate| band.urgency(10_000.into(), estimate.into())),
         [Urgency::PastLimit, Urgency::Due, Urgency::Quiet, Urgency::Due, Urgency::PastLimit]
     );
+    assert_eq!(band.urgency(9400.into(), 9300.into()), Urgency::Due);
 }

@@ -28,6 +28,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: TimeDelta = TimeDelta::seconds(1);
 /// The guards count as blind once a reading has been under way for this long.
 const SLOW_ANSWER: TimeDelta = TimeDelta::seconds(3);
+/// They also do once the account has waited this long for its turn at a routine check.
+const LONGEST_WAIT_FOR_TURN: TimeDelta = TimeDelta::minutes(5);
 /// If the day's deals cannot be read in this time, a limit that may be off is better than none.
 const WAIT_FOR_EARLIER_PROFIT: TimeDelta = TimeDelta::seconds(30);
 
@@ -75,7 +77,7 @@ struct Guarding {
     readings: JoinSet<Answer>,
     turn: Turn,
     checking_since: Option<Time>,
-    is_reading_transfers: bool,
+    reading_transfers_since: Option<Time>,
     /// Why the latest reading of the funds failed, and of the cash flow.
     funds_problem: Option<String>,
     transfers_problem: Option<String>,
@@ -206,7 +208,7 @@ impl Guarding {
             readings: JoinSet::new(),
             turn: Turn::NotAsked,
             checking_since: None,
-            is_reading_transfers: false,
+            reading_transfers_since: None,
             funds_problem: None,
             transfers_problem: None,
             pause_until: Time::MIN_UTC,
@@ -231,7 +233,7 @@ impl Guarding {
         self.readings = JoinSet::new();
         self.turn = Turn::NotAsked;
         self.checking_since = None;
-        self.is_reading_transfers = false;
+        self.reading_transfers_since = None;
     }
 
     fn take(&mut self, input: GuardInput, now: Time) {
@@ -276,7 +278,7 @@ impl Guarding {
                 self.see_funds(funds, now);
             }
             Answer::Transfers(gap, transfers) => {
-                self.is_reading_transfers = false;
+                self.reading_transfers_since = None;
                 self.transfers_problem =
                     transfers.as_ref().err().map(|error| format!("Its cash flow cannot be read: {error}"));
                 match transfers {
@@ -294,8 +296,8 @@ impl Guarding {
         }
         let gap = self.monitor.judge(&self.guards, now);
         let session = self.session.clone().ok().filter(|_| self.pause_until <= now)?;
-        if let Some(gap) = gap.filter(|_| !self.is_reading_transfers) {
-            self.is_reading_transfers = true;
+        if let Some(gap) = gap.filter(|_| self.reading_transfers_since.is_none()) {
+            self.reading_transfers_since = Some(now);
             let session = session.clone();
             self.readings.spawn(async move { Answer::Transfers(gap, session.transfers(gap.since).await) });
         }
@@ -338,15 +340,25 @@ impl Guarding {
         } else if !self.guards.needs_equity() {
             None
         } else {
-            let is_slow = self.checking_since.is_some_and(|since| now - since > SLOW_ANSWER);
+            let awaited_transfers = self.reading_transfers_since.filter(|_| self.monitor.is_behind());
+            let is_slow = self
+                .checking_since
+                .into_iter()
+                .chain(awaited_transfers)
+                .any(|since| now - since > SLOW_ANSWER);
             let slow = is_slow.then(|| "The broker does not answer".into());
+            let is_overdue = self
+                .monitor
+                .routine_check_due(&self.guards)
+                .is_some_and(|due| now - due > LONGEST_WAIT_FOR_TURN);
+            let overdue = is_overdue.then(|| "The connection is too busy to check it; add a replica".into());
             let transfers = self.transfers_problem.clone().filter(|_| self.monitor.is_behind());
             let deals = self
                 .monitor
                 .state()
                 .lacks_opening_balance()
                 .then(|| "The day's deals have yet to show which balance it began with".into());
-            self.funds_problem.clone().or(slow).or(transfers).or(deals)
+            self.funds_problem.clone().or(slow).or(overdue).or(transfers).or(deals)
         }
     }
 }

@@ -39,6 +39,8 @@ struct Host {
     permit: Permit,
     account: BrokerAccount,
     settings: watch::Sender<WatchAssignment>,
+    /// Whether the settings have a flattening, for which the account is logged in ahead of other watched accounts.
+    has_flattening: watch::Sender<bool>,
     /// The logged-in account, or why there is none.
     session: watch::Sender<Result<Account, String>>,
     guard_inputs: mpsc::UnboundedSender<GuardInput>,
@@ -82,6 +84,7 @@ pub async fn host(
             token,
             permit: permit.clone(),
             account: settings.account.clone(),
+            has_flattening: watch::Sender::new(!settings.flattenings.is_empty()),
             settings: watch::Sender::new(settings),
             session: watch::Sender::new(Err("Connecting".into())),
             guard_inputs,
@@ -92,8 +95,9 @@ pub async fn host(
             changed: Notify::new(),
             failed_close: Mutex::default(),
         };
-        let feed =
-            feed(context.clone(), host.account.clone(), store.tokens_of(id).await, |news| host.hear(news));
+        let tokens = store.tokens_of(id).await;
+        let is_urgent = host.has_flattening.subscribe();
+        let feed = feed(context.clone(), host.account.clone(), tokens, is_urgent, |news| host.hear(news));
         tokio::select! {
             () = feed => Ok(()),
             failure = host.follow_settings(&reload) => Err(failure),
@@ -161,6 +165,7 @@ impl Host {
         let new = self.context.store.watch_assignment(self.token).await?.ok_or(Failure::Superseded)?;
         self.settings
             .send_if_modified(|old| new.revision >= old.revision && std::mem::replace(old, new) != *old);
+        self.has_flattening.send_replace(!self.settings.borrow().flattenings.is_empty());
         Ok(())
     }
 }

@@ -65,6 +65,18 @@ impl Service {
         for row in certain {
             note_outcome(&mut panic, &row.account, self.begin_flattening(caller, &row.account, None).await);
         }
+        if let Err(error) = self.stop_unflattened_runs(caller, &mut panic).await {
+            panic.omissions.push(format!("Bots on the other accounts may still be trading. {error}"));
+        }
+        let attempts = doubtful.iter().map(|row| self.begin_flattening(caller, &row.account, None));
+        for (row, outcome) in doubtful.iter().zip(futures_util::future::join_all(attempts).await) {
+            note_outcome(&mut panic, &row.account, outcome);
+        }
+        Ok(panic)
+    }
+
+    /// Stops the bots that none of the panic's flattenings will stop, and notes what that leaves undone.
+    async fn stop_unflattened_runs(&self, caller: &Caller, panic: &mut Panic) -> Result<()> {
         let links = self.store.account_links(caller.id()).await?;
         let mut page = PageQuery::LARGEST;
         let filter = InstanceFilter { kind: Some(Kind::Run), current: Some(true), ..Default::default() };
@@ -88,14 +100,9 @@ impl Service {
                     ));
                 }
             }
-            let Some(cursor) = next else { break };
+            let Some(cursor) = next else { return Ok(()) };
             page.cursor = Some(cursor);
         }
-        let attempts = doubtful.iter().map(|row| self.begin_flattening(caller, &row.account, None));
-        for (row, outcome) in doubtful.iter().zip(futures_util::future::join_all(attempts).await) {
-            note_outcome(&mut panic, &row.account, outcome);
-        }
-        Ok(panic)
     }
 
     pub async fn flattenings(&self, caller: &Caller, page: &PageQuery) -> Result<Page<Flattening>> {

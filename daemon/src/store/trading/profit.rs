@@ -45,10 +45,9 @@ impl Store {
         days: &[(BrokerAccountId, Time)],
         trend_length: Duration,
     ) -> Result<Vec<BotSums>> {
-        let (accounts, day_starts): (Vec<_>, Vec<_>) = days.iter().copied().unzip();
         let sums = sql!(
             file "../sql/trading/sum_by_bot.sql" with [CLOSING_DEALS],
-            accounts, day_starts, trend_length = Interval(trend_length),
+            days = Json(days), trend_length = Interval(trend_length),
         )
         .column(&self.db)
         .await?;

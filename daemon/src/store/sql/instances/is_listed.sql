@@ -1,5 +1,6 @@
 -- The condition that the instance `i` passes a list's filters, other than that of its node. A filter that is null does
--- not apply. Statements are planned anew for their values, so Postgres drops such conditions before it chooses an index.
+-- not apply. Statements are planned anew for their values, so Postgres drops such conditions before it chooses an
+-- index.
 i.user_id = @user
 -- The members of sweeps are listed only in a search for an id, or in the list of one node's instances.
 and case

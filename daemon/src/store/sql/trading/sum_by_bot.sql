@@ -9,7 +9,8 @@ from (
         sum(profit) as profit, sum(profit) filter (where at >= day_start) as today
     from (
         select *, least(day_start, now() - @trend_length) as since
-        from unnest(@accounts, @day_starts) as wanted (account, day_start)
+        from (select (pair->>0)::uuid, (pair->>1)::timestamptz from jsonb_array_elements(@days) pair offset 0)
+            as wanted (account, day_start)
     ) wanted, {CLOSING_DEALS}
     where run_id is not null and evidence is not null
     group by account, bot, step
