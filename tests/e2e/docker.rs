@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use cfleet_tests::{Api, BUSYBOX, Call, Engine, Fake, Process, Rig, docker, items, shell, text, until};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use crate::{SingleNode, container};
 
@@ -204,4 +205,31 @@ async fn while_docker_is_down_nothing_is_taken_for_dead() {
     engine.restart().await;
     engine.admit_agents();
     until("its exit is recorded", async || api.get(&route).await.ok()["exitCode"] == 0).await;
+}
+
+#[tokio::test]
+async fn a_stop_does_not_wait_for_a_slow_reading_of_the_log() {
+    let [reading, given_up, released] = std::array::from_fn(|_| CancellationToken::new());
+    let tokens = [reading.clone(), given_up.clone(), released.clone()];
+    let script = move |call: Call| {
+        let [reading, given_up, released] = tokens.clone();
+        async move {
+            if call.action() == "logs" && call.uri.to_string().contains("follow=false") {
+                let unless_answered = given_up.drop_guard();
+                reading.cancel();
+                released.cancelled().await;
+                unless_answered.disarm();
+            }
+            None
+        }
+    };
+    let (SingleNode { api, rig, .. }, _front) = &behind(script).await;
+    let (bot, _) = api.run_bot(json!({})).await;
+    until("the log is being read", async || reading.is_cancelled()).await;
+    api.post(&format!("{bot}/stop"), json!({})).await.ok();
+    until("the bot is dead", async || rig.running_on("n1").await.is_empty()).await;
+    assert!(!given_up.is_cancelled(), "the stop has waited until the reading timed out");
+    released.cancel();
+    api.until_state(&bot, "stopped").await;
+    assert!(api.log(&bot).await.contains("trading"));
 }

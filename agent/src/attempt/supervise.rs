@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use cfleet_protocol::{Exit, Fault, Progress, Refusal};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Attempt;
@@ -73,7 +74,13 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                 }
                 sleep_until(earliest_inspection).await;
                 earliest_inspection = Instant::now() + RETRY_PAUSE;
-                copier.follow(until_change(attempt)).await;
+                // Copying a flood of output can take minutes, and a stop must not wait for that.
+                let changed = Notify::new();
+                let watching = async {
+                    until_change(attempt).await;
+                    changed.notify_one();
+                };
+                tokio::join!(watching, copier.follow(changed.notified()));
             }
             Some(ContainerState::Exited { code, out_of_memory, finished_at }) => {
                 copier.finish().await;
