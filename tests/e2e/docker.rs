@@ -209,11 +209,17 @@ async fn while_docker_is_down_nothing_is_taken_for_dead() {
 
 #[tokio::test]
 async fn a_stop_does_not_wait_for_a_slow_reading_of_the_log() {
-    let [reading, given_up, released] = std::array::from_fn(|_| CancellationToken::new());
-    let tokens = [reading.clone(), given_up.clone(), released.clone()];
+    let [reading, interrupted, given_up, released] = std::array::from_fn(|_| CancellationToken::new());
+    let tokens = [reading.clone(), interrupted.clone(), given_up.clone(), released.clone()];
     let script = move |call: Call| {
-        let [reading, given_up, released] = tokens.clone();
+        let [reading, interrupted, given_up, released] = tokens.clone();
         async move {
+            // This gives the agent cause to inspect the container again, for which it does wait for the reading.
+            if call.action() == "wait" && !interrupted.is_cancelled() {
+                reading.cancelled().await;
+                interrupted.cancel();
+                return Some(refusal(StatusCode::INTERNAL_SERVER_ERROR, "interrupted"));
+            }
             if call.action() == "logs" && call.uri.to_string().contains("follow=false") {
                 let unless_answered = given_up.drop_guard();
                 reading.cancel();
@@ -225,7 +231,7 @@ async fn a_stop_does_not_wait_for_a_slow_reading_of_the_log() {
     };
     let (SingleNode { api, rig, .. }, _front) = &behind(script).await;
     let (bot, _) = api.run_bot(json!({})).await;
-    until("the log is being read", async || reading.is_cancelled()).await;
+    until("the log is being read", async || interrupted.is_cancelled()).await;
     api.post(&format!("{bot}/stop"), json!({})).await.ok();
     until("the bot is dead", async || rig.running_on("n1").await.is_empty()).await;
     assert!(!given_up.is_cancelled(), "the stop has waited until the reading timed out");

@@ -2,6 +2,7 @@
 //!
 //! Docker being unreachable says nothing about the container, so every failure leads back to another inspection.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use cfleet_protocol::{Exit, Fault, Progress, Refusal};
@@ -74,13 +75,13 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
                 }
                 sleep_until(earliest_inspection).await;
                 earliest_inspection = Instant::now() + RETRY_PAUSE;
-                // Copying a flood of output can take minutes, and a stop must not wait for that.
-                let changed = Notify::new();
-                let watching = async {
-                    until_change(attempt).await;
-                    changed.notify_one();
-                };
-                tokio::join!(watching, copier.follow(changed.notified()));
+                // Copying a flood of output can take minutes, so a stop goes on beside it.
+                let may_have_ended = Notify::new();
+                tokio::select! {
+                    () = copier.follow(may_have_ended.notified()) => {}
+                    never = watch_for_end(attempt, &may_have_ended) => match never {},
+                    never = stop_on_request(attempt, &may_have_ended) => match never {},
+                }
             }
             Some(ContainerState::Exited { code, out_of_memory, finished_at }) => {
                 copier.finish().await;
@@ -99,23 +100,29 @@ pub async fn until_over(attempt: &Attempt, failure: Option<Refusal>) -> Progress
     Progress::Exited(exit)
 }
 
-/// Returns when the container may no longer be running. Stops it if that is asked for.
-async fn until_change(attempt: &Attempt) {
-    let docker = &attempt.machine.docker;
-    let stop_on_request = async {
-        attempt.halt.cancelled().await;
-        let saved = attempt.save_record(|record| record.halted = true).await;
-        if let Err(error) = saved {
-            tracing::warn!(container = attempt.name, "cannot save the halt of {}: {error}", attempt.name);
-        }
-        if let Err(error) = docker.stop(&attempt.name, attempt.machine.limits.stop_timeout).await {
-            tracing::warn!(container = attempt.name, "cannot stop {} yet: {error}", attempt.name);
-        }
-    };
+/// Notifies once the container may no longer be running.
+async fn watch_for_end(attempt: &Attempt, may_have_ended: &Notify) -> Infallible {
     tokio::select! {
-        () = docker.wait(&attempt.name) => {}
+        () = attempt.machine.docker.wait(&attempt.name) => {}
         () = attempt.recheck.notified() => {}
-        () = stop_on_request => {}
+    }
+    may_have_ended.notify_one();
+    std::future::pending().await
+}
+
+/// Waits for a halt, and then tells Docker again and again to stop the container.
+async fn stop_on_request(attempt: &Attempt, may_have_ended: &Notify) -> Infallible {
+    let Attempt { name, machine, .. } = attempt;
+    attempt.halt.cancelled().await;
+    if let Err(error) = attempt.save_record(|record| record.halted = true).await {
+        tracing::warn!(container = name, "cannot save the halt of {name}: {error}");
+    }
+    loop {
+        if let Err(error) = machine.docker.stop(name, machine.limits.stop_timeout).await {
+            tracing::warn!(container = name, "cannot stop {name} yet: {error}");
+        }
+        may_have_ended.notify_one();
+        sleep(RETRY_PAUSE).await;
     }
 }
 
