@@ -66,8 +66,9 @@ renewed as (
     from node
     -- Only the agent that an attempt was placed on can speak for its container.
     where a.id = any(@inventory) and node_id = node.id and agent_id = @agent_id
-      -- An attempt that has been given up gets no lease, since its successor may be trading already.
-      and ended_at is null
+      -- An attempt that has been given up gets no lease, since its successor may be trading already. With
+      -- `is null`, Postgres might read the whole index of unfinished attempts for each heartbeat.
+      and num_nulls(ended_at) = 1
       -- A row with nothing to change is neither locked nor written.
       and (is_fenced and state <> {State::Stopping} or unconfirmed is distinct from @unconfirmed->>a.id::text)
     returning a.id, is_fenced and state <> {State::Stopping} and unconfirmed is null as is_granted

@@ -15,14 +15,16 @@ off_schedule as (
 ),
 -- This is the earliest submission among the instances that are waiting. Such a run can be the first of its lane.
 first as (
-    select id, window_starts_at from instances
-    where id in (
-        select id from lanes
+    select id from (
+        select id, seq from lanes
         where not exists (select from sweeps where id = sweep_id and state <> {SweepState::Running})
         union all
-        select i.id from lanes join instances i on i.lane = lanes.lane and i.state = {State::Queued}
-        where lanes.id in (select id from off_schedule))
-      and id not in (select id from off_schedule)
+        select queued.* from lanes, lateral (
+            select id, seq from instances where state = {State::Queued} and lane = lanes.lane offset 0
+        ) queued
+        where lanes.id in (select id from off_schedule)
+    ) waiting
+    where id not in (select id from off_schedule)
     order by seq limit 1
 )
 
@@ -39,10 +41,13 @@ select held_since,
             'running', coalesce(sum(count) filter (where state = {State::Running}), 0),
             'stopping', coalesce(sum(count) filter (where state = {State::Stopping}), 0),
             'longestWaitSeconds', coalesce((
-                select extract(epoch from now() - greatest(max(at), (select window_starts_at from first)))::bigint
+                select extract(epoch from now() - greatest(
+                    max(at), (select window_starts_at from instances where id = (select id from first))))::bigint
                 from events
                 where instance_id = (select id from first)), 0),
-            'unhealthy', (select count(*) from attempts where ended_at is null and (is_unhealthy or is_unknown)),
+            -- Each of the two counts has a small index of its own.
+            'unhealthy', (select count(*) from attempts where ended_at is null and is_unhealthy)
+                         + (select count(*) from attempts where ended_at is null and is_unknown and not is_unhealthy),
             'leased', (select count(*) from attempts where ended_at is null and is_fenced and lease_expires_at > now()))
         from unpaused) as instances,
 
