@@ -157,9 +157,7 @@ impl HeartbeatSender {
                     tracing::warn!("cannot pin the coordinators' new certificate yet: {error}");
                 }
                 let secret = Some(auth.new_secret.as_ref().unwrap_or(&auth.bearer).clone());
-                self.node
-                    .registered_secret
-                    .send_if_modified(|known| std::mem::replace(known, secret) != *known);
+                cfleet_runtime::send_if_changed(&self.node.registered_secret, secret);
                 let saved = self.node.credentials.acknowledged(auth, extras.rotate_secret);
                 (Duration::from_millis(extras.interval_ms), saved)
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cfleet_runtime::loops::{Loop, LoopSpec};
-use cfleet_runtime::{blocking, disk};
+use cfleet_runtime::{allocator, blocking, disk};
 use cfleet_types::AttemptId;
 
 use crate::attempt::tombstone;
@@ -37,6 +37,7 @@ impl Loop for Pruner<'_> {
     type Error = anyhow::Error;
 
     async fn pass(&mut self) -> anyhow::Result<Duration> {
+        blocking(allocator::return_freed_memory).await;
         self.prune_caches().await?;
         self.prune_uncollected_attempts().await?;
         let machine = self.node.machine.clone();
@@ -91,8 +92,9 @@ impl Pruner<'_> {
         self.over_since.retain(|id, _| over.iter().any(|attempt| attempt.id == *id));
         for attempt in over {
             let waited = self.over_since.entry(attempt.id).or_insert_with(Instant::now).elapsed();
-            if waited >= COLLECTION_GRACE.min(settings.work_retention)
-                && is_older(&attempt.folder.record(), settings.work_retention)
+            // An attempt that was refused before its launch has no record to take the age from.
+            if waited >= settings.work_retention
+                || waited >= COLLECTION_GRACE && is_older(&attempt.folder.record(), settings.work_retention)
             {
                 tracing::warn!(
                     container = attempt.name,

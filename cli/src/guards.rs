@@ -1,6 +1,7 @@
 //! The flags for the guards that copy destinations and watched accounts share.
 
-use cfleet_copy_engine::{DailyLossFrom, Guards, Headroom, Limit};
+use anyhow::{Context, Result};
+use cfleet_copy_engine::{DailyLossFrom, Guard, Guards, Headroom, Limit};
 use cfleet_types::{TimeOfDay, WeeklyTimes, Zone};
 use rust_decimal::Decimal;
 
@@ -10,10 +11,10 @@ use crate::output::{amount, cell};
 #[derive(Clone, clap::Args)]
 pub struct LimitFlags {
     /// Lock out when equity falls to this amount in the account's currency, until the guards are reset
-    #[arg(long, value_name = "AMOUNT")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     equity_floor: Option<Option<Decimal>>,
     /// Lock out when equity rises to this amount in the account's currency, until the guards are reset
-    #[arg(long, value_name = "AMOUNT")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     equity_ceiling: Option<Option<Decimal>>,
     /// Lock out for the rest of the day when equity has fallen this far in it, such as 5% or 2500. Without % it is an
     /// amount of money
@@ -24,7 +25,7 @@ pub struct LimitFlags {
     #[arg(long, value_name = "BASELINE")]
     daily_loss_from: Option<DailyLossFrom>,
     /// Take every limit that is a percentage of this amount, as prop firms do
-    #[arg(long, value_name = "AMOUNT")]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse_amount)]
     initial_capital: Option<Option<Decimal>>,
     /// Lock out when equity is this far under its highest, such as 8% or 2500, until the guards are reset. Without %
     /// it is an amount of money
@@ -54,7 +55,27 @@ pub struct LimitFlags {
     time_zone: Option<Zone>,
 }
 
+fn parse_amount(text: &str) -> Result<Decimal> {
+    text.parse().ok().context("it must be an amount of money, such as 95000 or 2500.50")
+}
+
 impl LimitFlags {
+    /// Returns a warning for each flag that takes a guard away, since its value may just have been forgotten.
+    pub fn removals(&self) -> Vec<String> {
+        let flags = [
+            (Guard::EquityFloor, matches!(self.equity_floor, Some(None))),
+            (Guard::EquityCeiling, matches!(self.equity_ceiling, Some(None))),
+            (Guard::DailyLoss, matches!(self.daily_loss, Some(None))),
+            (Guard::Drawdown, matches!(self.drawdown, Some(None))),
+            (Guard::TrailingFloor, matches!(self.trailing_floor, Some(None))),
+            (Guard::FlatDuring, matches!(self.flat_during, Some(None))),
+        ];
+        let removed = flags.into_iter().filter(|(_, is_removed)| *is_removed);
+        removed
+            .map(|(guard, _)| format!("There is no {} now, since its flag has no value", guard.in_words()))
+            .collect()
+    }
+
     /// Returns the loss limits among the flags that look like a percentage without its sign.
     pub fn doubtful_limits(&self) -> Guards {
         let is_doubtful =

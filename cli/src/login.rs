@@ -77,7 +77,10 @@ pub async fn log_out(client: &Client, out: Output) -> Result<()> {
     if SavedLogin::load()?.is_some_and(|saved| saved.token == client.login.token) {
         SavedLogin::forget()?;
     }
-    client.execute(Method::DELETE, "/api/auth/token", &()).await?;
+    client
+        .execute(Method::DELETE, "/api/auth/token", &())
+        .await
+        .context("the token was not revoked; if it is still valid, revoke it with `cfleet token revoke`")?;
     out.done("Logged out.")
 }
 

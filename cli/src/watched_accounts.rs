@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use cfleet_api_types::{TradingAccount, TradingAccountFilter, WatchSettings};
+use cfleet_copy_engine::Guards;
 use cfleet_types::Name;
 use reqwest::Method;
 
@@ -9,7 +10,7 @@ use crate::client::{Client, segment};
 use crate::confirm::Confirmation;
 use crate::flatten;
 use crate::guards::{LimitFlags, nearest_limit};
-use crate::output::{Output, amount, cell, facts, joined, text, time};
+use crate::output::{Output, amount, cell, facts, joined, text, time, warn};
 
 const ACCOUNTS: &str = "/api/trading-accounts";
 
@@ -91,12 +92,15 @@ impl Command {
                     present = client.get(&route, &()).await?;
                 }
                 let old = present.watch.map(|watch| watch.settings()).unwrap_or_default();
+                let mut warnings = limits.removals();
                 let new = WatchSettings {
                     guards: limits.apply_to(old.guards),
                     daily_summary: daily_summary.unwrap_or(old.daily_summary),
                 };
                 let account = client.put(&format!("{route}/watch"), &new).await?;
                 let account = until_hosted(client, &route, account).await?;
+                warnings.extend(doubtful_capital(&new.guards, &account));
+                warn(&warnings);
                 out.show(&account, in_full(&account))
             }
             Self::Unwatch(Which { account }) => {
@@ -135,6 +139,17 @@ impl Command {
             }
         }
     }
+}
+
+/// Warns of an initial capital that looks mistyped, since that loosens every limit which is a percentage.
+fn doubtful_capital(guards: &Guards, account: &TradingAccount) -> Option<String> {
+    let (capital, equity) = guards.initial_capital.zip(account.equity)?;
+    (capital > equity.saturating_add(equity)).then(|| {
+        format!(
+            "The initial capital of {} is over twice the equity, and percentages are taken of it",
+            amount(capital)
+        )
+    })
 }
 
 /// Gives a new watch a few seconds to take effect, so that its headroom can be shown.
@@ -186,6 +201,11 @@ fn in_full(one: &TradingAccount) -> String {
         ("Realized", today.map(|today| format!("{} since {}", amount(today.realized), time(today.since)))),
         ("Floating", today.map(|today| format!("{} in {} open", amount(today.floating), positions.len()))),
         ("Bots", joined(&one.bots)),
+        (
+            "Copies from",
+            joined(&one.copied_by)
+                .map(|profiles| format!("{profiles}; `cfleet copy status` has their guards")),
+        ),
         ("Stale", one.staleness()),
         ("Guards", text(one.lock_out())),
     ];

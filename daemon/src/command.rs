@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::replica::{self, Replica, ServeMode};
 use crate::settings::Settings;
 use crate::store::{Actor, Store};
-use crate::{dev, limits, setup};
+use crate::{dev, setup};
 
 /// The settings that a reload applies. All others need a restart.
 const RELOADABLE: &[&str] =
@@ -81,7 +81,7 @@ enum AdminCommand {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    limits::return_large_blocks();
+    cfleet_runtime::allocator::return_large_blocks();
     let Arguments { config, command } = Arguments::parse();
     let config = config.as_deref();
     let installation = || Installation::find("cfleetd", &Settings::SOURCES, config);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cfleet_api_types::Profile;
+use cfleet_copy_engine::Mode;
 use cfleet_types::Name;
 
 use super::batch::Outcomes;
@@ -11,7 +12,7 @@ use super::describe;
 use super::lookup::{destination_route, find_destination, find_destinations, find_profile, profile_route};
 use crate::client::Client;
 use crate::confirm::Confirmation;
-use crate::output::{Output, cell, joined};
+use crate::output::{Output, cell, joined, warn};
 use crate::progress::Progress;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -70,6 +71,14 @@ impl WholeProfile {
                 tokio::time::sleep(POLL).await;
                 profile = client.get(&route, &()).await?;
             }
+        }
+        if action == Action::Start {
+            warn(&Vec::from_iter(profile.destinations.iter().filter(|one| one.state != Mode::Running).map(|one| {
+                format!(
+                    "Account {0} is still {1}, and gets no new copies; start it with `cfleet copy start {2} {0}`",
+                    one.account, one.state, profile.name
+                )
+            })));
         }
         describe::profile(&profile, out)
     }

@@ -38,7 +38,7 @@ pub enum Command {
         #[command(flatten, next_help_heading = "Rollout")]
         rollout: RolloutFlags,
     },
-    /// Print your named runs and your copy profiles as a desk file. It has no secret
+    /// Print your named runs, copy profiles and watched accounts as a desk file. It has no secret
     Export,
 }
 

@@ -113,10 +113,7 @@ impl Driver {
         loop {
             self.limiter.withdraw(Job::is_void).into_iter().for_each(Job::give_up);
             let overdue_at = self.awaited.values().next().map(|awaited| awaited.overdue_at);
-            let queue_length = self.limiter.queue_length();
-            session
-                .queue_length
-                .send_if_modified(|last| std::mem::replace(last, queue_length) != queue_length);
+            cfleet_runtime::send_if_changed(&session.queue_length, self.limiter.queue_length());
             let due = self.limiter.due();
             let now = Instant::now();
             tokio::select! {

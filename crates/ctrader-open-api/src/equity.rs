@@ -20,7 +20,7 @@ const PAUSE_WITHOUT_PRICES: Duration = Duration::from_secs(2);
 type Quotes = BTreeMap<SymbolId, Quote>;
 
 /// What an estimate starts from: the equity that the broker has stated for these holdings at these prices.
-struct Anchor {
+struct Reading {
     holdings: Holdings,
     quotes: Quotes,
     equity: Decimal,
@@ -35,7 +35,7 @@ impl Account {
         report: impl Fn(Result<Balance>),
     ) -> Infallible {
         let mut urgency = Urgency::Due;
-        let mut anchor = None;
+        let mut reading = None;
         loop {
             let is_exposed = |band: &Option<EquityBand>| {
                 band.as_ref().is_some_and(|band| band.holdings != Holdings::default())
@@ -46,10 +46,10 @@ impl Account {
                 return std::future::pending().await;
             };
             let pause_end = Instant::now() + LEAST_PAUSE;
-            let earlier = anchor.take();
-            anchor = match (std::mem::replace(&mut urgency, Urgency::Due), &earlier) {
+            let earlier = reading.take();
+            reading = match (std::mem::replace(&mut urgency, Urgency::Due), &earlier) {
                 (Urgency::PastLimit, _) => {
-                    let confirmed = self.urgent().read_anchor(holdings, &report).await;
+                    let confirmed = self.urgent().take_reading(holdings, &report).await;
                     // Bad ticks could otherwise cause one urgent reading after another.
                     sleep_until(pause_end).await;
                     confirmed
@@ -57,44 +57,48 @@ impl Account {
                 // When a market moves, many accounts are read at once. One that reaches a limit leaves that queue.
                 (_, Some(earlier)) => tokio::select! {
                     biased;
-                    read = self.read_anchor(holdings, &report) => read,
-                    () = self.until_estimate(&mut band, earlier, Urgency::PastLimit) => {
+                    read = self.take_reading(holdings, &report) => read,
+                    _ = self.until_estimate(&mut band, earlier, Urgency::PastLimit) => {
                         urgency = Urgency::PastLimit;
                         continue;
                     }
                 },
-                (_, None) => self.read_anchor(holdings, &report).await,
+                (_, None) => self.take_reading(holdings, &report).await,
             };
-            let Some(anchor) = &anchor else {
+            let Some(reading) = &reading else {
                 sleep(PAUSE_WITHOUT_PRICES).await;
                 continue;
             };
-            let past_limit = self.until_estimate(&mut band, anchor, Urgency::PastLimit);
-            if timeout_at(pause_end, past_limit).await.is_err() {
-                self.until_estimate(&mut band, anchor, Urgency::Due).await;
-            }
-            urgency = self.urgency(&mut band, anchor).await;
+            let past_limit = self.until_estimate(&mut band, reading, Urgency::PastLimit);
+            urgency = match timeout_at(pause_end, past_limit).await {
+                Ok(urgency) => urgency,
+                Err(_) => self.until_estimate(&mut band, reading, Urgency::Due).await,
+            };
         }
     }
 
     /// Reads the funds and reports them. Returns `None` unless the prices are known too.
-    async fn read_anchor(&self, holdings: Holdings, report: impl Fn(Result<Balance>)) -> Option<Anchor> {
+    async fn take_reading(&self, holdings: Holdings, report: impl Fn(Result<Balance>)) -> Option<Reading> {
         // The prices are taken first, so that a tick during the reading is counted twice and not missed.
         let quotes = self.quotes(&holdings).await;
         let funds = self.funds().await;
         report(funds.clone());
-        Some(Anchor { holdings, quotes: quotes.ok()?, equity: funds.ok()?.equity })
+        Some(Reading { holdings, quotes: quotes.ok()?, equity: funds.ok()?.equity })
     }
 
-    /// Estimates the equity at each tick, until that is at least this urgent.
+    /// Estimates the equity at each tick, until that is at least this urgent, and returns how urgent it is.
     async fn until_estimate(
         &self,
         band: &mut watch::Receiver<Option<EquityBand>>,
-        anchor: &Anchor,
+        reading: &Reading,
         least: Urgency,
-    ) {
+    ) -> Urgency {
         let mut ticks = self.market(|market| market.ticks.subscribe());
-        while self.urgency(band, anchor).await < least {
+        loop {
+            let urgency = self.urgency(band, reading).await;
+            if urgency >= least {
+                return urgency;
+            }
             tokio::select! {
                 Ok(()) = ticks.changed() => {}
                 Ok(()) = band.changed() => {}
@@ -104,8 +108,8 @@ impl Account {
     }
 
     /// Judges the latest prices. A reading is due if they give no estimate, or if the holdings have changed.
-    async fn urgency(&self, band: &mut watch::Receiver<Option<EquityBand>>, anchor: &Anchor) -> Urgency {
-        let Anchor { holdings, quotes: earlier, equity } = anchor;
+    async fn urgency(&self, band: &mut watch::Receiver<Option<EquityBand>>, reading: &Reading) -> Urgency {
+        let Reading { holdings, quotes: earlier, equity } = reading;
         let gain = self.quotes(holdings).await.ok().and_then(|quotes| holdings.gain(earlier, &quotes));
         match (&*band.borrow_and_update(), gain.and_then(|gain| equity.checked_add(gain))) {
             (Some(band), Some(estimate)) => match band.urgency(*equity, estimate) {

@@ -19,7 +19,7 @@ use crate::{AccountDeal, Error, Permit, Result, translate};
 const LONGEST_WAIT_TO_OPEN: Duration = Duration::from_secs(10);
 
 /// A routine reading of an account takes three requests, so this keeps them all below a fifth of the broker's limit.
-const ROUTINE_TURN: Duration = Duration::from_millis(320);
+const ROUTINE_TURN: Duration = Duration::from_millis(350);
 /// This gives the requests of one account that starts up the time to reach the queue, before the next is let in.
 const START_UP_TURN: Duration = Duration::from_millis(5);
 

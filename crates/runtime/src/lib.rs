@@ -2,6 +2,7 @@
 
 #![warn(missing_docs)]
 
+pub mod allocator;
 pub mod certificates;
 pub mod checkup;
 pub mod cipher;
@@ -21,12 +22,19 @@ pub mod tunnel;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::watch;
+
 /// The release of cfleet that this program belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Locks a mutex and ignores poisoning. It is for data that stays consistent even if a thread panics with the lock.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Stores a value in a watch channel, and wakes its receivers only if that differs from the one before.
+pub fn send_if_changed<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|stored| std::mem::replace(stored, value) != *stored);
 }
 
 /// Runs blocking work off the async threads.

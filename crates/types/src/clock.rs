@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
+use std::time::Duration;
 
 use chrono::{DateTime, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Utc};
 use chrono_tz::{TZ_VARIANTS, Tz};
@@ -10,6 +11,11 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 use crate::{Invalid, did_you_mean, json_as_text};
 
 type Time = DateTime<Utc>;
+
+/// Returns the time from `earlier` to `later`, or zero if `later` is in fact the earlier one.
+pub fn between(earlier: Time, later: Time) -> Duration {
+    (later - earlier).to_std().unwrap_or_default()
+}
 
 /// An hour and a minute, written as `17:00`. The default is midnight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]

@@ -23,7 +23,7 @@ pub mod tolerant;
 pub use backoff::Backoff;
 pub use blob::Blob;
 pub use cell::escape_formula;
-pub use clock::{TimeOfDay, Zone};
+pub use clock::{TimeOfDay, Zone, between};
 pub use duration::HumanDuration;
 pub use image::{Image, ImagePrefix};
 pub use json::{json_error_message, parse_strictly};

@@ -83,7 +83,7 @@ impl Tunnels {
 
     /// Has every agent told which replicas are running, if that has changed.
     pub fn set_replicas(&self, running: BTreeSet<Uuid>) {
-        self.replicas.send_if_modified(|known| std::mem::replace(known, running) != *known);
+        cfleet_runtime::send_if_changed(&self.replicas, running);
     }
 
     fn slot(&self, secret: Fingerprint) -> Slot {

@@ -6,12 +6,11 @@ use std::time::Duration;
 use cfleet_api_types::{AccountPosition, BrokerAccount};
 use cfleet_copy_engine::{BalanceVersion, Catalog, Label, PathTag, Position, Snapshot, Time};
 use cfleet_ctrader_open_api::{Account, AccountDeal, Result as BrokerResult, Valuation};
-use cfleet_types::one_line;
+use cfleet_types::{between, one_line};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Brokers;
 use crate::decide::history::HistoryCursor;
-use crate::decide::snapshot::between;
 use crate::store::{self, FigureState, Reading, Store, StoredDeal, StoredPosition};
 
 /// How often the positions are read again if one opens or closes while they are being read.
@@ -44,13 +43,13 @@ pub struct Figures<'a> {
 
 /// An account's open positions with their profits, as the broker has stated them.
 #[derive(Clone)]
-pub struct Statement {
+pub struct AccountStatement {
     asked_at: Instant,
     pub snapshot: Snapshot,
     pub valuation: Valuation,
 }
 
-impl Statement {
+impl AccountStatement {
     /// Reads the positions and their profits, so that both are of the same moment if that can be had.
     async fn read(session: &Account) -> BrokerResult<Self> {
         let mut tries = 1;
@@ -127,7 +126,7 @@ impl Figures<'_> {
         &self,
         session: &Account,
         reported: &[AccountDeal],
-        recent: Option<Statement>,
+        recent: Option<AccountStatement>,
     ) -> Result<Reading, Error> {
         let _turn = self.brokers.readings.take(self.account.id).await;
         self.read_in_turn(session, reported, recent).await
@@ -137,16 +136,16 @@ impl Figures<'_> {
         &self,
         session: &Account,
         reported: &[AccountDeal],
-        recent: Option<Statement>,
+        recent: Option<AccountStatement>,
     ) -> Result<Reading, Error> {
         let mut state = self.store.figure_state(self.account.id).await?;
-        let Statement { snapshot: Snapshot { catalog, positions, .. }, valuation, .. } = match recent {
+        let AccountStatement { snapshot: Snapshot { catalog, positions, .. }, valuation, .. } = match recent {
             // A reading is dated by when the broker was asked, so that it never replaces a later one.
             Some(statement) if statement.is_of_one_moment() => {
                 state.now -= statement.asked_at.elapsed();
                 statement
             }
-            _ => Statement::read(session).await?,
+            _ => AccountStatement::read(session).await?,
         };
         let version = valuation.funds.balance_version;
         let mut history = History {

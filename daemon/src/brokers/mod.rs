@@ -11,7 +11,7 @@ use cfleet_ctrader_open_api::{Account, Application, Connection, Endpoint, Notice
 use cfleet_types::Secret;
 use tokio::sync::mpsc;
 
-pub use self::figures::{Figures, Statement};
+pub use self::figures::{AccountStatement, Figures};
 pub use self::links::{LinkError, LinkedAccounts};
 use crate::limits::KeyedSemaphore;
 use crate::settings::Settings;

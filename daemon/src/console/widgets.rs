@@ -4,12 +4,10 @@ use std::fmt::Display;
 
 use cfleet_api_types::{Event, State};
 use cfleet_sweep::Metric;
-use cfleet_types::HumanDuration;
+use cfleet_types::{HumanDuration, between};
 use chrono::{DateTime, Utc};
 use maud::{Markup, Render, html};
 use rust_decimal::Decimal;
-
-use crate::decide::snapshot::between;
 
 /// The colour of a badge or a notice. The most urgent sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

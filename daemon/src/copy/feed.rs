@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cfleet_api_types::BrokerAccount;
-
 use cfleet_ctrader_open_api::{Account, Notice};
 use cfleet_types::Backoff;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use crate::brokers::Error;
@@ -31,12 +30,12 @@ pub enum News {
 /// Refreshing the tokens logs the account out, but leaves the connection open. The new token is then read from the
 /// store and used on the same connection. The store is asked only after a refusal, so a reconnect needs no Postgres.
 ///
-/// While `is_urgent` is false, the account waits until the connection has room, and is logged in after the urgent ones.
-pub async fn feed(
+/// The account waits for its turn to log in, unless the future that `until_urgent` makes ends first.
+pub async fn feed<U: Future<Output = ()>>(
     context: Arc<Context>,
     account: BrokerAccount,
     tokens: store::Result<StoredTokens>,
-    mut is_urgent: watch::Receiver<bool>,
+    until_urgent: impl Fn() -> U,
     tell: impl Fn(News),
 ) {
     let mut stored =
@@ -44,7 +43,7 @@ pub async fn feed(
     let mut failures: u32 = 0;
     loop {
         let began = Instant::now();
-        match start_up(&context, &account, &stored, &mut is_urgent).await {
+        match start_up(&context, &account, &stored, until_urgent()).await {
             Ok((session, mut notices)) => {
                 tell(News::LoggedIn(session));
                 while let Some(notice) = notices.recv().await {
@@ -102,12 +101,12 @@ async fn start_up(
     context: &Context,
     account: &BrokerAccount,
     stored: &StoredTokens,
-    is_urgent: &mut watch::Receiver<bool>,
+    until_urgent: impl Future<Output = ()>,
 ) -> Result<(Account, mpsc::UnboundedReceiver<Notice>), Error> {
     let connection = context.brokers.connection_for(account)?;
     tokio::select! {
         biased;
-        true = async { is_urgent.wait_for(|is_urgent| *is_urgent).await.is_ok() } => {}
+        () = until_urgent => {}
         turn = connection.start_up_turn() => turn?,
     }
     let log_in = async {

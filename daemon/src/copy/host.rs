@@ -12,6 +12,8 @@ use cfleet_copy_engine::{
     Rejection, Request, RequestId,
 };
 use cfleet_ctrader_open_api::{Account, Notice, Permit};
+use cfleet_runtime::send_if_changed;
+use cfleet_types::between;
 use chrono::Utc;
 use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
@@ -25,7 +27,6 @@ use super::feed::{News, feed};
 use super::mailbox::{Failure, Mailbox, Message, Settings, Write};
 use super::records;
 use crate::context::Context;
-use crate::decide::snapshot::between;
 use crate::store::{ConnectionState, DestinationStatus, LeaseToken, Report};
 
 /// How long a host that is stopping waits for answers. What is unsettled by then is in the journal, for the next host
@@ -144,15 +145,13 @@ impl Host {
             plan.commands.into_iter().for_each(|command| self.carry_out(command));
             for (party, member) in &self.members {
                 let Party::Destination(id) = party else { continue };
-                let band = self.engine.equity_band(*id, now);
-                member.band.send_if_modified(|last| std::mem::replace(last, band) != *last);
+                send_if_changed(&member.band, self.engine.equity_band(*id, now));
             }
             if give_up_at.is_some_and(|deadline| self.engine.is_at_rest() || deadline <= Instant::now()) {
                 return Ok(());
             }
             if report_at.take_if(|at| *at <= Instant::now()).is_some() {
-                let report = self.report();
-                reports.send_if_modified(|last| std::mem::replace(last, report) != *last);
+                send_if_changed(&reports, self.report());
             } else {
                 report_at.get_or_insert_with(|| Instant::now() + REPORT_PAUSE);
             }
@@ -257,8 +256,9 @@ impl Host {
         for (party, (account, tokens)) in accounts {
             if !self.members.contains_key(&party) {
                 let mailbox = self.mailbox.clone();
-                let (_, is_urgent) = watch::channel(true);
-                let feed = feed(self.context.clone(), account, tokens, is_urgent, move |news| {
+                // A profile's accounts never wait for a turn.
+                let until_urgent = || async {};
+                let feed = feed(self.context.clone(), account, tokens, until_urgent, move |news| {
                     mailbox.post(Message::News(party, news))
                 });
                 let removal = self.members.entry(party).or_default().removal.clone();

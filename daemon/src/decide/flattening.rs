@@ -37,6 +37,21 @@ impl Traders {
     }
 }
 
+/// Counts the positions that a flattening has seen open, and then no longer.
+#[derive(Default)]
+pub struct ClosingCount {
+    pub open: BTreeSet<PositionId>,
+    pub closed: usize,
+}
+
+impl ClosingCount {
+    /// Takes the positions that are open now.
+    pub fn see(&mut self, open: &BTreeSet<PositionId>) {
+        self.closed += self.open.difference(open).count();
+        self.open.clone_from(open);
+    }
+}
+
 /// What shows that a position or a pending order is one run's.
 #[derive(Deserialize)]
 pub struct RunTrades {

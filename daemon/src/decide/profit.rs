@@ -62,7 +62,8 @@ pub fn days_since(
         },
     };
     let first = first.filter(|first| (now - LONGEST_LOOK_BACK..=now).contains(first));
-    let first = first.ok_or_else(|| Invalid("since: must lie in the last ten years".into()))?;
+    let first =
+        first.ok_or_else(|| Invalid("since: must lie in the past, and in the last ten years".into()))?;
     let starts = std::iter::successors(Some(first), |start| Some(guards.day_around(*start).end));
     Ok(starts.take_while(|start| *start <= now).map(|start| (date_of(guards, start), start)).collect())
 }

@@ -1,7 +1,5 @@
 //! An instance and one of its attempts, as they stood at one moment.
 
-use std::time::Duration;
-
 use cfleet_api_types::{AttemptNumber, ContainerState, OnNodeLoss, RestartPolicy, RevisionNumber, State};
 use cfleet_ctrader_cli::Summary;
 use cfleet_types::{AttemptId, HumanDuration, InstanceId, Kind, Name, Schedule, Window, keyword};
@@ -148,9 +146,4 @@ pub struct FailureCounts {
     pub restarts: u16,
     /// The number of the last attempt before a person started the instance again.
     pub since_attempt: i32,
-}
-
-/// Returns the time from `earlier` to `later`, or zero if `later` is in fact the earlier one.
-pub fn between(earlier: DateTime<Utc>, later: DateTime<Utc>) -> Duration {
-    (later - earlier).to_std().unwrap_or_default()
 }

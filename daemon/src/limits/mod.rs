@@ -6,5 +6,5 @@ mod memory;
 mod rate;
 
 pub use self::concurrency::{Collections, KeyedSemaphore};
-pub use self::memory::{MemoryBudget, Reservation, return_freed_memory, return_large_blocks};
+pub use self::memory::{MemoryBudget, Reservation};
 pub use self::rate::{RateLimitKey, RateLimiter, Throttled};

@@ -7,11 +7,11 @@ use cfleet_api_types::Replica;
 use cfleet_runtime::checkup::{self, Finding, Severity};
 use cfleet_runtime::installation::Installation;
 use cfleet_runtime::tls::ServerTls;
+use cfleet_types::between;
 use chrono::Utc;
 use tokio::time::timeout;
 
 use crate::decide::doctor;
-use crate::decide::snapshot::between;
 use crate::settings::Settings;
 use crate::store::Store;
 

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cfleet_protocol::ActivityReport;
-use cfleet_types::{Activity, AttemptId, NodeId, one_line};
+use cfleet_types::{Activity, AttemptId, NodeId, between, one_line};
 use postgres_types::Json;
 use serde_json::json;
 
 use super::database::{Interval, from_row, sql};
 use super::{Result, Store};
 use crate::decide::health::Unconfirmed;
-use crate::decide::snapshot::between;
 
 /// While a cBot's handlers go on crashing, its user is notified of that once in this time.
 const CRASH_REPORT_INTERVAL: Duration = Duration::from_secs(3600);

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use cfleet_api_types::AttemptNumber;
-use cfleet_types::{AttemptId, Fingerprint, InstanceId};
+use cfleet_types::{AttemptId, Fingerprint, InstanceId, between};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
 use super::database::{Interval, sql};
 use super::{Result, Store};
-use crate::decide::snapshot::between;
 
 /// The stored copy of a run's home folder.
 pub struct StoredHome {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cfleet_api_types::{Intake, Origin};
 use cfleet_protocol::AgentProfile;
-use cfleet_types::{AttemptId, InstanceId, Name, NodeId};
+use cfleet_types::{AttemptId, InstanceId, Name, NodeId, between};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
@@ -15,7 +15,6 @@ use super::registration::AgentColumns;
 use super::{Result, Store};
 use crate::agents::Endpoint;
 use crate::decide::lifecycle::Loss;
-use crate::decide::snapshot::between;
 use crate::settings::Timers;
 
 /// An unfinished attempt on a node that is not reachable.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cfleet_api_types::{Node, SweepId};
 use cfleet_runtime::lock;
-use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, Label, NodeId, UserId};
+use cfleet_types::{AttemptId, Fingerprint, InstanceId, Kind, Label, NodeId, UserId, between};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
@@ -21,7 +21,6 @@ use super::set_aside::SET_ASIDE;
 use super::{Lock, Result, Store};
 use crate::decide::placement::{Preferences, RankedNodes, Requirements};
 use crate::decide::queue::{QueueGroup, Scheduler, Usage, WarmCaches};
-use crate::decide::snapshot::between;
 use crate::settings::UserLimits;
 
 /// The most instances that one transaction places.

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use cfleet_types::InstanceId;
+use cfleet_types::{InstanceId, between};
 use chrono::{DateTime, Utc};
 
 use super::database::sql;
 use super::{Result, Store};
-use crate::decide::snapshot::between;
 
 impl Store {
     /// Returns the unfinished runs whose stored window has ended, and how long it is until the next one does.

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use cfleet_api_types::{NewWebhook, Notification, NotificationId, Page, Webhook, WebhookFormat, WebhookId};
-use cfleet_types::UserId;
+use cfleet_types::{UserId, between};
 use tokio_postgres::Row;
 
 use super::database::{FromRow, Interval, Session, from_row, sql};
 use super::{Lock, PageCursor, Result, Store};
-use crate::decide::snapshot::between;
 use crate::webhooks::Target;
 
 from_row!(Webhook { id, name, format, host, pending, delivered_at, problem });

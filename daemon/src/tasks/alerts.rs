@@ -44,6 +44,14 @@ pub async fn report_unattended_profiles(context: Arc<Context>) -> Result<Duratio
     Ok(HOST_POLL)
 }
 
+/// Reports the copy profiles that lost their host while no replica was running. A replica that starts does this before
+/// it takes any over.
+pub async fn report_copy_outage(context: &Context) {
+    if let Err(error) = context.store.report_copy_outage(2 * HOST_TOLERANCE).await {
+        tracing::warn!("cannot find out whether copying has been interrupted: {error}");
+    }
+}
+
 /// Measures what users store against `storage.max_user_mib`.
 pub async fn check_quotas(context: Arc<Context>) -> Result<Duration> {
     let store = &context.store;

@@ -26,6 +26,7 @@ use std::time::Duration;
 use cfleet_runtime::loops::LoopSpec;
 use tokio::task::JoinSet;
 
+pub use self::alerts::report_copy_outage;
 use self::spawner::Spawner;
 use crate::context::Context;
 

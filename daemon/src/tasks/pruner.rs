@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cfleet_runtime::{allocator, blocking};
+
 use super::feeder;
 use crate::context::Context;
 use crate::store::Result;
@@ -13,7 +15,7 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 pub async fn prune(context: Arc<Context>) -> Result<Duration> {
     let storage = &context.settings.storage;
     context.rate_limiter.forget_idle_callers();
-    cfleet_runtime::blocking(crate::limits::return_freed_memory).await;
+    blocking(allocator::return_freed_memory).await;
     context.store.prune(storage).await?;
     context
         .store

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cfleet_api_types::{Effect, Node, State, StepState};
 use cfleet_protocol::{Fault, Prefetched, Status};
-use cfleet_types::{AttemptId, Capability, one_line};
+use cfleet_types::{AttemptId, Capability, between, one_line};
 use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -19,7 +19,6 @@ use crate::decide::rollout::{
     Observed, Obstruction, Prepared, Progress, RolloutSnapshot, Step, can_be_placed, choose_node, verify,
     why_not_flat,
 };
-use crate::decide::snapshot::between;
 use crate::store::{AccountRow, Result, StoredRun};
 
 /// A rollout that another replica has taken in is seen within this time.

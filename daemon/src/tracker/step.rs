@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cfleet_api_types::ContainerState;
 use cfleet_protocol::{ActivityReport, Exit, ExitCause, HaltQuery, Phase, StatusExtras};
-use cfleet_types::{Activity, Kind, one_line};
+use cfleet_types::{Activity, Kind, between, one_line};
 use reqwest::StatusCode;
 use tokio::time::{sleep, timeout};
 
@@ -16,7 +16,6 @@ use crate::decide::exit_outcome::ExitOutcome;
 use crate::decide::health::{HealthInput, HealthResult, review};
 use crate::decide::lifecycle::{LifecycleInput, Loss};
 use crate::decide::observation::Observation;
-use crate::decide::snapshot::between;
 use crate::store::{Outcome, TrackedAttempt};
 
 const POLL: Duration = Duration::from_secs(1);

@@ -3,9 +3,9 @@
 use cfleet_broker_simulator::Conditions;
 use cfleet_broker_simulator::server::Fault;
 use cfleet_ctrader_open_api::wire::{GetPositionUnrealizedPnLReq, Payload};
-use cfleet_tests::copy::FAST_LEASES;
 use cfleet_tests::copy::watched::cents;
-use cfleet_tests::{Reply, until};
+use cfleet_tests::copy::{FAST_LEASES, beta_rules};
+use cfleet_tests::{Reply, text, until};
 use chrono::{TimeDelta, Utc};
 use reqwest::Method;
 use rustix::process::Signal;
@@ -99,6 +99,27 @@ async fn a_guard_closes_positions_while_postgres_is_away_and_the_lock_out_is_sto
     desk.until_open(1001, 0).await;
     desk.rig.postgres.restart().await;
     desk.api.until_notified(&["Locked out until its guards are reset"]).await;
+    desk.api.until_notified(&["It is flat", "Positions closed: 1"]).await;
+}
+
+#[tokio::test]
+async fn a_trader_is_warned_of_what_is_not_guarded_counted_or_copied() {
+    let mut desk = Desk::start(&[]).await;
+    let warnings = async |line: &str| desk.cfleet(line).await.err;
+    assert!(warnings("account watch 1001 --daily-loss 4% --initial-capital 1000000").await.contains("twice"));
+    assert!(warnings("account watch 1001 --daily-loss").await.contains("no daily loss limit"));
+
+    let profile = desk.api.profile(1001, &[(2001, beta_rules())]).await;
+    let name = text(&desk.api.command_profile(&profile, "start").await["name"]).to_owned();
+    assert!(warnings("pnl").await.contains("Account 2001: It has bots or copies, and is left out"));
+    desk.cfleet("panic --yes").await.ok();
+    assert!(warnings(&format!("copy start {name}")).await.contains("2001 is still flattened"));
+
+    desk.replica.kill().await;
+    desk.rig.postgres.query("update replicas set seen_at = now() - interval '1 minute'").await;
+    desk.restart_replica().await;
+    desk.api.until_notified(&["has had no host since"]).await;
+    desk.api.until_notified(&["has a host again"]).await;
 }
 
 #[tokio::test]

@@ -120,10 +120,12 @@ impl std::fmt::Display for LockOut {
 }
 
 impl GuardState {
-    /// Returns the lock-out that is in force. Of several, it is the strictest.
+    /// Returns the lock-out that is in force. Of several, it is the strictest, and of those the longest.
     pub fn lock_out(&self, now: Time) -> Option<&LockOut> {
         let in_force = self.lock_outs.iter().filter(|lock_out| lock_out.is_in_force(now));
-        in_force.max_by_key(|lock_out| (lock_out.closes_copies, lock_out.guard != Guard::Breaker))
+        in_force.max_by_key(|LockOut { closes_copies, guard, until, .. }| {
+            (*closes_copies, *guard != Guard::Breaker, until.unwrap_or(Time::MAX_UTC))
+        })
     }
 
     /// Returns the changes of the balance since the guards last saw it, if there are any.

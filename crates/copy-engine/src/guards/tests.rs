@@ -39,6 +39,13 @@ fn a_floor_and_a_ceiling_warn_at_four_fifths_of_the_way_and_then_lock_out() {
 }
 
 #[test]
+fn of_two_lock_outs_the_longer_one_is_given() {
+    let (_, state) = answers(json!({"drawdown": 500, "dailyLoss": 1000}), &[10_000, 9500, 9000]);
+    assert_eq!(state.lock_outs.len(), 2);
+    assert_eq!(state.lock_out(state.lock_outs[1].since).unwrap().until, None);
+}
+
+#[test]
 fn a_daily_loss_ends_at_the_firms_midnight() {
     // Prague's day starts at 23:00 UTC, the fourth reading. 5% of 100,000 is 5,000, and of 95,500 it is 4,775.
     let guards = json!({"dailyLoss": "5%", "timeZone": "Europe/Prague"});

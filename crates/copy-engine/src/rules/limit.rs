@@ -18,7 +18,7 @@ pub enum Limit {
     Percent(Decimal),
 }
 
-const LIMIT: &str = "an amount such as 2500, or a percentage such as 5%";
+const LIMIT: &str = "an amount such as 2500, or a percentage up to 100 such as 5%";
 
 impl Limit {
     /// Returns the limit as an amount, when it is measured from this equity.

@@ -103,7 +103,19 @@ fn accounts(linked: &Linked) -> Markup {
             },
         ]
     };
-    card("Accounts", html! { div.limited { (table(columns, linked.watched(), if_empty, row)) } })
+    let is_left_out = |one: &&TradingAccount| {
+        one.watch.is_none()
+            && one.flattenings.is_empty()
+            && !(one.bots.is_empty() && one.copied_by.is_empty())
+    };
+    let left_out = Vec::from_iter(linked.accounts.iter().filter(is_left_out).map(|one| &one.account));
+    let body = html! {
+        div.limited { (table(columns, linked.watched(), if_empty, row)) }
+        @if !left_out.is_empty() {
+            p.faint { "These have bots or copies, and are left out since they are not watched: " (joined(left_out)) }
+        }
+    };
+    card("Accounts", body)
 }
 
 async fn runs(view: &View, linked: &Linked) -> Result<Markup> {

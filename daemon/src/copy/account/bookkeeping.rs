@@ -6,16 +6,15 @@ use std::time::Duration;
 use cfleet_api_types::Breakdown;
 use cfleet_copy_engine::Time;
 use cfleet_runtime::lock;
-use cfleet_types::one_line;
+use cfleet_types::{between, one_line};
 use chrono::{TimeDelta, Utc};
 use rust_decimal::Decimal;
 use tokio::time::{sleep, timeout};
 
 use super::Host;
 use super::guarding::GuardInput;
-use crate::brokers::Statement;
+use crate::brokers::AccountStatement;
 use crate::decide::profit::{AccountDays, break_down, date_of, day_in_words};
-use crate::decide::snapshot::between;
 use crate::store::{self, DayWindows, Reading};
 
 /// How often the figures are read while nothing happens, unless the connection has so many accounts that their turns
@@ -63,7 +62,7 @@ impl Host {
 
     /// Waits until the figures are to be read although nothing has happened. Returns the guards' statement, if they
     /// have just read one.
-    async fn until_routine_reading(&self) -> Option<Statement> {
+    async fn until_routine_reading(&self) -> Option<AccountStatement> {
         sleep(QUIET_INTERVAL - SHARED_STRETCH).await;
         let mut statements = self.statements.subscribe();
         let own_turn = async {
@@ -79,7 +78,7 @@ impl Host {
         }
     }
 
-    async fn read_figures(&self, recent: Option<Statement>) -> Result<Reading, String> {
+    async fn read_figures(&self, recent: Option<AccountStatement>) -> Result<Reading, String> {
         let mut session = self.session.subscribe();
         timeout(PAUSE_WHILE_INCOMPLETE, session.wait_for(Result::is_ok)).await.map(drop).ok();
         let session =

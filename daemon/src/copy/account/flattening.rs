@@ -1,18 +1,17 @@
 //! Cancels an account's orders and closes its positions, until nothing is left and nothing could open more.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use cfleet_api_types::FlatteningProgress;
-use cfleet_copy_engine::{Answer, PositionId, Rejection};
+use cfleet_copy_engine::{Answer, Rejection};
 use cfleet_runtime::lock;
 use cfleet_types::{Backoff, InstanceId, one_line};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Host;
-use crate::decide::flattening::{ClosingPlan, Traders};
+use crate::decide::flattening::{ClosingCount, ClosingPlan, Traders};
 use crate::store::FlatteningOrder;
 
 /// The pause between two passes grows while the broker refuses the same positions.
@@ -29,15 +28,24 @@ impl Host {
     pub(super) async fn flatten(&self) -> Infallible {
         let mut settings = self.settings.subscribe();
         let mut unstored = self.has_unstored_lock_out.subscribe();
+        // A guard begins to close before its flattening is stored, and a second guard renews that. The count goes on.
+        let mut count = ClosingCount::default();
+        let mut counted_for = None;
         loop {
             let is_unstored = *unstored.borrow_and_update();
             let due = settings.borrow_and_update().flattenings.clone();
             let of_account = due.iter().find(|order| order.run_id.is_none());
+            let id = of_account.map(|order| order.id);
+            if id != counted_for && counted_for.is_some() || id.is_none() && !is_unstored {
+                count = ClosingCount::default();
+            }
+            counted_for = id;
+            let of_run = async |order| self.carry_out(order, &mut ClosingCount::default()).await;
             let work = async {
                 match of_account {
-                    Some(order) => self.carry_out(order).await,
-                    None if is_unstored => self.close_without_order().await,
-                    None => drop(join_all(due.iter().map(|order| self.carry_out(order))).await),
+                    Some(order) => self.carry_out(order, &mut count).await,
+                    None if is_unstored => self.close_without_order(&mut count).await,
+                    None => drop(join_all(due.iter().map(|order| of_run(order))).await),
                 }
                 std::future::pending().await
             };
@@ -50,20 +58,18 @@ impl Host {
     }
 
     /// Closes everything on the account, for a lock-out whose flattening has yet to be stored and read back.
-    async fn close_without_order(&self) {
+    async fn close_without_order(&self, count: &mut ClosingCount) {
         for passes in 0.. {
-            if let Ok((_, Some(problem))) | Err(problem) = self.send_closes(None).await {
+            if let Ok((_, Some(problem))) | Err(problem) = self.send_closes(None, count).await {
                 tracing::warn!("a guard cannot close all positions yet: {problem}");
             }
             sleep(BACKOFF.pause(passes)).await;
         }
     }
 
-    async fn carry_out(&self, order: &FlatteningOrder) {
+    async fn carry_out(&self, order: &FlatteningOrder, count: &mut ClosingCount) {
         let store = &self.context.store;
         let began = Instant::now();
-        let mut open = BTreeSet::<PositionId>::new();
-        let mut closed = 0;
         let mut flat_since = None;
         let mut fruitless_passes = 0;
         let mut is_reopened_from_outside = false;
@@ -78,12 +84,13 @@ impl Host {
                 Ok(Ok(traders)) => traders,
                 Ok(Err(_)) | Err(_) => None,
             };
-            closed = closed.max(traders.as_ref().map_or(0, |traders| traders.closed));
+            count.closed = count.closed.max(traders.as_ref().map_or(0, |traders| traders.closed));
+            let open_before = count.open.clone();
             let is_bot_alive = traders.as_ref().is_none_or(|traders| !traders.runs.is_empty());
             let sent = if order.run_id.is_some() && is_bot_alive && began.elapsed() < WAIT_FOR_BOT {
                 Err("Waiting for the bot to stop".into())
             } else {
-                self.send_closes(order.run_id).await
+                self.send_closes(order.run_id, count).await
             };
             let mut obstacle = traders.as_ref().and_then(Traders::obstacle);
             let mut progress = None;
@@ -93,20 +100,18 @@ impl Host {
                 Ok((plan, refusal)) => {
                     is_flat = plan.is_flat();
                     fruitless_passes =
-                        if is_flat || plan.positions != open { 0 } else { fruitless_passes + 1 };
-                    closed += open.difference(&plan.positions).count();
-                    open = plan.positions;
+                        if is_flat || plan.positions != open_before { 0 } else { fruitless_passes + 1 };
                     obstacle = refusal.map(|reason| format!("It is tried again: {reason}")).or(obstacle);
                     progress = Some(FlatteningProgress {
-                        positions: open.len(),
+                        positions: count.open.len(),
                         orders: plan.orders,
-                        closed,
+                        closed: count.closed,
                         left_open: plan.left_open,
                     });
                 }
             }
             let is_settled = is_flat && traders.is_some() && obstacle.is_none();
-            is_reopened_from_outside |= flat_since.is_some() && !open.is_empty();
+            is_reopened_from_outside |= flat_since.is_some() && !count.open.is_empty();
             let outside =
                 is_reopened_from_outside.then_some("Something outside cfleet goes on opening positions");
             let obstacle = obstacle.as_deref().or(outside).map(one_line);
@@ -125,13 +130,17 @@ impl Host {
                 timeout(STORE_TIMEOUT, store.complete_flattening(self.token, order, &message)).await.ok();
             }
             flat_since = flat_since.or(Some(Instant::now())).filter(|_| is_settled);
-            sleep(if open.is_empty() { SETTLING_TIME } else { BACKOFF.pause(fruitless_passes) }).await;
+            sleep(if count.open.is_empty() { SETTLING_TIME } else { BACKOFF.pause(fruitless_passes) }).await;
         }
     }
 
     /// Reads what is open, and sends a request for each position and order of the account or the run. Returns what it
     /// found, with one of the broker's refusals or another reason why that may not have been all.
-    async fn send_closes(&self, run: Option<InstanceId>) -> Result<(ClosingPlan, Option<String>), String> {
+    async fn send_closes(
+        &self,
+        run: Option<InstanceId>,
+        count: &mut ClosingCount,
+    ) -> Result<(ClosingPlan, Option<String>), String> {
         let session = self
             .session
             .borrow()
@@ -159,6 +168,7 @@ impl Host {
         let snapshot = session.urgent().snapshot(None).await;
         let snapshot = snapshot.map_err(|error| format!("The account cannot be read: {error}"))?;
         let plan = ClosingPlan::of(&snapshot, run_trades.as_ref());
+        count.see(&plan.positions);
         let failed_close = lock(&self.failed_close).take().filter(|_| !plan.is_flat());
         let answers =
             join_all(plan.requests.iter().map(|request| session.send(request, self.permit.clone()))).await;

@@ -10,7 +10,8 @@ use cfleet_copy_engine::{
     Position, PositionId, Time, Transfer, Volume,
 };
 use cfleet_ctrader_open_api::{Account, Result as BrokerResult};
-use cfleet_runtime::lock;
+use cfleet_runtime::{lock, send_if_changed};
+use cfleet_types::between;
 use chrono::{TimeDelta, Utc};
 use rust_decimal::Decimal;
 use tokio::sync::{mpsc, watch};
@@ -18,9 +19,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::{Host, RETRY_PAUSE};
-use crate::brokers::Statement;
+use crate::brokers::AccountStatement;
 use crate::copy::mailbox::Failure;
-use crate::decide::snapshot::between;
 use crate::store::WatchAssignment;
 
 /// The guards look at the clock at least this often.
@@ -44,7 +44,7 @@ pub(super) enum GuardInput {
 enum Answer {
     /// The account's turn for a routine check has come.
     Turn,
-    Check(BrokerResult<Statement>),
+    Check(BrokerResult<AccountStatement>),
     Transfers(BalanceGap, BrokerResult<Vec<Transfer>>),
 }
 
@@ -121,8 +121,7 @@ impl Host {
             if let Some((state, alarms)) = guarding.monitor.take_unsaved() {
                 submit(Change { epoch: guarding.epoch, state, alarms });
             }
-            let new_band = guarding.band(now);
-            band.send_if_modified(|last| std::mem::replace(last, new_band) != *last);
+            send_if_changed(&band, guarding.band(now));
             *lock(&self.guard_problem) = guarding.problem(now);
             tokio::select! {
                 biased;
@@ -263,7 +262,7 @@ impl Guarding {
             Answer::Turn => self.turn = Turn::Come,
             Answer::Check(checked) => {
                 self.checking_since = None;
-                let funds = checked.map(|Statement { snapshot, valuation, .. }| {
+                let funds = checked.map(|AccountStatement { snapshot, valuation, .. }| {
                     // The answer may be older than an event. A position too many only costs a needless reading.
                     let from_events =
                         std::mem::take(&mut self.positions).into_iter().filter(|_| self.has_newer_events);
@@ -324,7 +323,7 @@ impl Guarding {
         }
         self.checking_since = Some(now);
         self.has_newer_events = false;
-        self.readings.spawn(async move { Answer::Check(Statement::read_once(&session).await) });
+        self.readings.spawn(async move { Answer::Check(AccountStatement::read_once(&session).await) });
     }
 
     fn band(&self, now: Time) -> Option<EquityBand> {

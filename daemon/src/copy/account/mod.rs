@@ -22,7 +22,7 @@ use self::guarding::GuardInput;
 use super::feed::{News, feed};
 use super::host::Controls;
 use super::mailbox::Failure;
-use crate::brokers::Statement;
+use crate::brokers::AccountStatement;
 use crate::context::Context;
 use crate::store::{WatchAssignment, WatchToken};
 
@@ -39,8 +39,6 @@ struct Host {
     permit: Permit,
     account: BrokerAccount,
     settings: watch::Sender<WatchAssignment>,
-    /// Whether the settings have a flattening, for which the account is logged in ahead of other watched accounts.
-    has_flattening: watch::Sender<bool>,
     /// The logged-in account, or why there is none.
     session: watch::Sender<Result<Account, String>>,
     guard_inputs: mpsc::UnboundedSender<GuardInput>,
@@ -51,7 +49,7 @@ struct Host {
     /// The deals that have come as events, and are not stored yet.
     reported_deals: Mutex<Vec<AccountDeal>>,
     /// Hands the bookkeeping each statement that the guards have read, if it is waiting for one.
-    statements: broadcast::Sender<Statement>,
+    statements: broadcast::Sender<AccountStatement>,
     /// Wakes the bookkeeping.
     changed: Notify,
     /// Why the broker has not filled the latest close that it had accepted.
@@ -84,7 +82,6 @@ pub async fn host(
             token,
             permit: permit.clone(),
             account: settings.account.clone(),
-            has_flattening: watch::Sender::new(!settings.flattenings.is_empty()),
             settings: watch::Sender::new(settings),
             session: watch::Sender::new(Err("Connecting".into())),
             guard_inputs,
@@ -96,8 +93,8 @@ pub async fn host(
             failed_close: Mutex::default(),
         };
         let tokens = store.tokens_of(id).await;
-        let is_urgent = host.has_flattening.subscribe();
-        let feed = feed(context.clone(), host.account.clone(), tokens, is_urgent, |news| host.hear(news));
+        let until_urgent = || host.until_flattening();
+        let feed = feed(context.clone(), host.account.clone(), tokens, until_urgent, |news| host.hear(news));
         tokio::select! {
             () = feed => Ok(()),
             failure = host.follow_settings(&reload) => Err(failure),
@@ -137,6 +134,10 @@ impl Host {
         self.changed.notify_one();
     }
 
+    async fn until_flattening(&self) {
+        self.settings.subscribe().wait_for(|settings| !settings.flattenings.is_empty()).await.ok();
+    }
+
     /// Reads the settings whenever they have changed, and stores whether the guards can judge the account.
     async fn follow_settings(&self, reload: &Notify) -> Failure {
         loop {
@@ -165,7 +166,6 @@ impl Host {
         let new = self.context.store.watch_assignment(self.token).await?.ok_or(Failure::Superseded)?;
         self.settings
             .send_if_modified(|old| new.revision >= old.revision && std::mem::replace(old, new) != *old);
-        self.has_flattening.send_replace(!self.settings.borrow().flattenings.is_empty());
         Ok(())
     }
 }

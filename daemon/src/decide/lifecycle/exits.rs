@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use cfleet_api_types::{ContainerState, EventKind, OnNodeLoss, State};
 use cfleet_protocol::{Exit, ExitCause, Fault, Refusal};
-use cfleet_types::{Backoff, HumanDuration, Kind};
+use cfleet_types::{Backoff, HumanDuration, Kind, between};
 
 use super::{Change, Loss};
 use crate::decide::exit_outcome::{ExitOutcome, Failure, FailureKind};
-use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, PlannedStop, between};
+use crate::decide::snapshot::{AttemptSnapshot, InstanceSnapshot, PlannedStop};
 
 const DEFAULT_RESTART_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3600);

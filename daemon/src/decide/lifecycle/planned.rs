@@ -6,11 +6,11 @@
 use std::time::Duration;
 
 use cfleet_api_types::{EventKind, RevisionNumber, State};
-use cfleet_types::{HumanDuration, Kind, Schedule};
+use cfleet_types::{HumanDuration, Kind, Schedule, between};
 
 use super::Change;
 use super::exits::OPEN_POSITIONS;
-use crate::decide::snapshot::{AttemptSnapshot, FailureCounts, PlannedStop, Trial, between};
+use crate::decide::snapshot::{AttemptSnapshot, FailureCounts, PlannedStop, Trial};
 
 /// A stop that comes later than this after the end of its window is reported.
 const LATE_STOP: Duration = Duration::from_secs(60);

@@ -2,11 +2,11 @@
 
 use cfleet_api_types::{OnNodeLoss, RestartPolicy, RevisionNumber};
 use cfleet_protocol::{ExitCause, Fault};
-use cfleet_types::{AttemptId, InstanceId};
+use cfleet_types::{AttemptId, InstanceId, between};
 
 use super::*;
 use crate::decide::exit_outcome::{Evidence, judge};
-use crate::decide::snapshot::{Policy, Trial, between};
+use crate::decide::snapshot::{Policy, Trial};
 
 const PLAIN: Policy = Policy { retries: 0, on_node_loss: OnNodeLoss::Fail, restart: None, time_limit: None };
 const FAILOVER: Policy = Policy { on_node_loss: OnNodeLoss::Failover, ..PLAIN };

@@ -11,12 +11,11 @@ mod tests;
 use std::collections::BTreeSet;
 
 use cfleet_api_types::Intake;
-use cfleet_types::{HumanDuration, Name, NodeId};
+use cfleet_types::{HumanDuration, Name, NodeId, between};
 use chrono::{DateTime, Utc};
 
 pub use self::demand::{Demand, Queue, expected_node};
 pub use self::state::PoolState;
-use super::snapshot::between;
 use crate::settings::PoolLimits;
 
 /// What a provider says that it has.

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cfleet_types::{Backoff, HumanDuration, Name};
+use cfleet_types::{Backoff, HumanDuration, Name, between};
 use chrono::{DateTime, NaiveTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Machines, PoolNode};
-use crate::decide::snapshot::between;
 use crate::settings::PoolLimits;
 
 /// A provider is reported after this many passes in a row have failed.

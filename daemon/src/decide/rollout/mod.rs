@@ -14,14 +14,13 @@ use std::time::Duration;
 use cfleet_api_types::{
     RevisionCause, RevisionNumber, Rollout, RolloutId, RolloutOptions, RolloutState, RolloutStep, StepState,
 };
-use cfleet_types::{HumanDuration, InstanceId, Invalid, Name, UserId, id};
+use cfleet_types::{HumanDuration, InstanceId, Invalid, Name, UserId, between, id};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub use self::prepare::{Obstruction, can_be_placed, choose_node, why_not_flat};
 pub use self::switch::{Prepared, Switch};
 pub use self::verify::{Observed, Progress, verify};
-use super::snapshot::between;
 
 const DEFAULT_MIN_HEALTHY: Duration = Duration::from_secs(10);
 const DEFAULT_HEALTHY_DEADLINE: Duration = Duration::from_secs(60);

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use cfleet_api_types::{RevisionNumber, State};
 use cfleet_protocol::ActivityReport;
-use cfleet_types::{Activity, HumanDuration};
+use cfleet_types::{Activity, HumanDuration, between};
 
 use super::{Pace, START_TIMEOUT};
-use crate::decide::snapshot::{Snapshot, Trial, between};
+use crate::decide::snapshot::{Snapshot, Trial};
 
 /// What has been found out about a step, each with a sentence for its user.
 #[derive(Debug, Clone, PartialEq)]

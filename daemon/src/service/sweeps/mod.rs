@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use cfleet_api_types::{NewSweep, Page, PageQuery, Scope, Sweep, SweepId, SweepSize, SweepState, Versioned};
 use cfleet_sweep::Guided;
-use cfleet_types::{HumanDuration, Name};
+use cfleet_types::{HumanDuration, Name, between};
 
 pub use self::export::ExportFormat;
 
 use super::{Caller, Error, IdempotencyKey, Result, Service, page_cursor};
 use crate::decide::access::Need;
-use crate::decide::snapshot::between;
 use crate::decide::sweep::{SweepSpec, complete_backtest, eta_seconds, with_unqueued_members};
 use crate::store::{StoredSweep, SweepCommand};
 

@@ -7,10 +7,10 @@ use cfleet_api_types::{
     PageQuery, Today, TradeFilter, TradingAccount, TradingAccountFilter,
 };
 use cfleet_copy_engine::Guards;
+use cfleet_types::between;
 use rust_decimal::Decimal;
 
 use crate::decide::history::HistoryCursor;
-use crate::decide::snapshot::between;
 use crate::service::{Caller, Error, Result, Service, page_cursor};
 use crate::store::{AccountRow, DayWindows};
 

@@ -28,6 +28,7 @@ impl Service {
         query: &ProfitQuery,
         freshness: Freshness,
     ) -> Result<ProfitReport> {
+        let mut warnings = Vec::new();
         let rows = match &query.account {
             Some(login) => {
                 let account = self
@@ -36,18 +37,22 @@ impl Service {
                     .map_err(|error| error.about("account"))?;
                 vec![self.account_row(caller, account.id).await?]
             }
-            None => self
-                .store
-                .trading_accounts(caller.id(), None)
-                .await?
-                .into_iter()
-                .filter(|row| row.is_watched)
-                .collect(),
+            None => {
+                let mut rows = self.store.trading_accounts(caller.id(), None).await?;
+                let unwatched = rows.extract_if(.., |row| !row.is_watched);
+                let traded = unwatched.filter(|row| !row.bots.is_empty() || !row.copied_by.is_empty());
+                warnings.extend(traded.map(|row| {
+                    format!(
+                        "Account {}: It has bots or copies, and is left out since it is not watched",
+                        row.account
+                    )
+                }));
+                rows
+            }
         };
         let rows = self.refreshed(caller, rows, freshness).await?;
         let mut accounts = Vec::new();
         let mut windows = Vec::new();
-        let mut warnings = Vec::new();
         for row in &rows {
             let days = days_since(&row.guards, query.since, row.now).map_err(Error::from)?;
             let starts = Vec::from_iter(days.iter().map(|(_, start)| *start));

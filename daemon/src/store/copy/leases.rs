@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use cfleet_types::between;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use tokio_postgres::Row;
@@ -12,7 +13,6 @@ use uuid::Uuid;
 
 use super::{END_LEASE, IS_URGENT, IS_WANTED, REPLICA_LOCKS};
 use crate::decide::balance::Load;
-use crate::decide::snapshot::between;
 use crate::settings::CopySettings;
 use crate::store::database::{FromRow, Interval, Session, from_row, json, sql};
 use crate::store::signals::REPLICA_LOCK_CLASS;

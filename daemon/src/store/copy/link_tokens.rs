@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use cfleet_api_types::{BrokerAccountId, LinkId, ProfileId};
 use cfleet_ctrader_open_api::oauth::Tokens;
-use cfleet_types::Backoff;
+use cfleet_types::{Backoff, between};
 use chrono::{DateTime, Utc};
 use tokio_postgres::Row;
 
-use crate::decide::snapshot::between;
 use crate::store::database::{Interval, sql};
 use crate::store::{Error, Result, Store};
 

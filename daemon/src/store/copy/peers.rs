@@ -34,6 +34,13 @@ impl Store {
         Ok(name)
     }
 
+    /// Notifies users of the profiles that have had no living host for `delay`, if no replica has done that.
+    pub async fn report_copy_outage(&self, delay: Duration) -> Result<()> {
+        sql!(file "../sql/copy_peers/report_outage.sql" with [IS_WANTED], delay = Interval(delay))
+            .execute(&self.db)
+            .await
+    }
+
     /// Notifies users of the profiles that have had no living host for `tolerance`, and of those that have one again.
     ///
     /// A host counts as living while its replica has been seen within `tolerance`.
