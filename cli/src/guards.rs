@@ -72,7 +72,7 @@ impl LimitFlags {
         ];
         let removed = flags.into_iter().filter(|(_, is_removed)| *is_removed);
         removed
-            .map(|(guard, _)| format!("There is no {} now, since its flag has no value", guard.in_words()))
+            .map(|(guard, _)| format!("A flag without a value takes the {} away", guard.in_words()))
             .collect()
     }
 

@@ -92,15 +92,14 @@ impl Command {
                     present = client.get(&route, &()).await?;
                 }
                 let old = present.watch.map(|watch| watch.settings()).unwrap_or_default();
-                let mut warnings = limits.removals();
+                warn(&limits.removals());
                 let new = WatchSettings {
                     guards: limits.apply_to(old.guards),
                     daily_summary: daily_summary.unwrap_or(old.daily_summary),
                 };
                 let account = client.put(&format!("{route}/watch"), &new).await?;
                 let account = until_hosted(client, &route, account).await?;
-                warnings.extend(doubtful_capital(&new.guards, &account));
-                warn(&warnings);
+                warn(doubtful_capital(&new.guards, &account).as_slice());
                 out.show(&account, in_full(&account))
             }
             Self::Unwatch(Which { account }) => {

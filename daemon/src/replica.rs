@@ -125,7 +125,7 @@ impl Replica {
         };
         let copying = async {
             if self.context.settings.copy.enabled {
-                self.shutdown.run_until_cancelled(tasks::report_copy_outage(&self.context)).await;
+                tasks::report_copy_outage(self.context.clone()).await;
                 copy::supervise(self.context.clone(), self.shutdown.clone()).await;
             }
         };

@@ -19,7 +19,7 @@ use super::lookup::{
 use super::rules::RuleFlags;
 use crate::client::Client;
 use crate::confirm::Confirmation;
-use crate::output::{Output, cell, joined};
+use crate::output::{Output, cell, joined, warn};
 
 /// The subcommands of `cfleet copy` that are about destinations.
 #[derive(clap::Subcommand)]
@@ -131,6 +131,7 @@ impl RuleChange {
             let route = format!("{}?basedOn={based_on}", destination_route(&profile, &destination));
             client.put(&route, &self.flags.clone().apply_to(destination.rules)?).await
         };
+        warn(&self.flags.removed_guards());
         Outcomes::of(&self.destinations.accounts, edit).await.show(out)
     }
 }

@@ -180,6 +180,10 @@ impl RuleFlags {
         self.guards.limits.doubtful_limits()
     }
 
+    pub fn removed_guards(&self) -> Vec<String> {
+        self.guards.limits.removals()
+    }
+
     /// Returns `old` with the rules changed that the flags name.
     pub fn apply_to(self, mut old: Rules) -> Result<Rules> {
         let Self { from, size, filters, behaviour, guards } = self;

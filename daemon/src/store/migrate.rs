@@ -46,6 +46,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { sql: include_str!("../../../migrations/0016_research.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0017_list_indexes.sql"), oldest_compatible: 7 },
     Migration { sql: include_str!("../../../migrations/0018_stretches.sql"), oldest_compatible: 7 },
+    Migration { sql: include_str!("../../../migrations/0019_burst_indexes.sql"), oldest_compatible: 7 },
 ];
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

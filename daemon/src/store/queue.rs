@@ -17,6 +17,7 @@ use super::attempts::CLAIM_DURATION;
 use super::database::{Executor, Interval, Session, from_row, json, sql};
 use super::drains::leaving_runs;
 use super::nodes::NODES;
+use super::schedules::IS_SCHEDULED;
 use super::set_aside::SET_ASIDE;
 use super::{Lock, Result, Store};
 use crate::decide::placement::{Preferences, RankedNodes, Requirements};
@@ -95,8 +96,8 @@ impl Store {
                     now(),
                     least((select min(not_before) from instances where not_before > now()),
                           (select min(window_starts_at) from instances
-                           where ended_at is null and window_ends_at is not null and window_starts_at > now()),
-                          (select min(until) from set_aside_nodes where until > now()))"
+                           where {IS_SCHEDULED} and window_starts_at > now()),
+                          (select min(until) from set_aside_nodes where until > now()))" with [IS_SCHEDULED]
         )
         .prepared()
         .one(&self.db)
@@ -152,10 +153,12 @@ async fn plan_placements(session: &Session, limits: UserLimits) -> Result<Vec<Pl
 /// Returns the room on the nodes, less the slots that they keep for runs which are leaving draining nodes.
 async fn ranked_nodes(session: &Session, nodes: Vec<Node>) -> Result<RankedNodes> {
     let mut ranked = RankedNodes::on(nodes);
-    let moves = sql!("select from attempts where ended_at is null and move_to is not null limit 1")
-        .prepared()
-        .count_changes(session)
-        .await?;
+    // The order makes Postgres use the index of moves, and not that of all unfinished attempts.
+    let moves =
+        sql!("select from attempts where ended_at is null and move_to is not null order by move_to limit 1")
+            .prepared()
+            .count_changes(session)
+            .await?;
     if moves > 0 {
         for run in leaving_runs(session).await?.iter().filter(|run| run.move_to.is_some()) {
             ranked.reserve(&run.requirements, Preferences { chosen: run.move_to, ..Preferences::default() });

@@ -6,6 +6,7 @@ use super::database::{from_row, json, sql};
 use super::nodes::NODES;
 use super::queue::LANES;
 use super::replicas::REPLICAS;
+use super::schedules::IS_SCHEDULED;
 use super::set_aside::SET_ASIDE;
 use super::{Result, Store};
 
@@ -21,7 +22,10 @@ from_row!(NodeCounts { ready, closed, ailing, unreachable, used_slots, free_slot
 impl Store {
     /// Returns the status without the counts of nodes, which cost more to read. [`Self::node_counts`] has those.
     pub async fn status(&self) -> Result<ClusterStatus> {
-        sql!(file "sql/status/read_status.sql" with [LANES, REPLICAS]).prepared().one(&self.db).await
+        sql!(file "sql/status/read_status.sql" with [LANES, REPLICAS, IS_SCHEDULED])
+            .prepared()
+            .one(&self.db)
+            .await
     }
 
     pub async fn node_counts(&self) -> Result<NodeCounts> {

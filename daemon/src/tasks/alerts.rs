@@ -18,6 +18,8 @@ const NO_PING_INTERVAL: Duration = Duration::from_secs(3600);
 /// A profile without a living host is reported after twice this time, plus at most two of [`HOST_POLL`].
 const HOST_TOLERANCE: Duration = Duration::from_secs(9);
 const HOST_POLL: Duration = Duration::from_secs(3);
+/// Hosting begins after this time even if the report of an outage is still waiting for a frozen replica's lock.
+const WAIT_FOR_OUTAGE_REPORT: Duration = Duration::from_secs(1);
 
 /// Reports nodes that are degraded or uncallable, and runs that have waited too long to start.
 pub async fn report_trouble(context: Arc<Context>) -> Result<Duration> {
@@ -46,10 +48,13 @@ pub async fn report_unattended_profiles(context: Arc<Context>) -> Result<Duratio
 
 /// Reports the copy profiles that lost their host while no replica was running. A replica that starts does this before
 /// it takes any over.
-pub async fn report_copy_outage(context: &Context) {
-    if let Err(error) = context.store.report_copy_outage(2 * HOST_TOLERANCE).await {
-        tracing::warn!("cannot find out whether copying has been interrupted: {error}");
-    }
+pub async fn report_copy_outage(context: Arc<Context>) {
+    let report = tokio::spawn(async move {
+        if let Err(error) = context.store.report_copy_outage(2 * HOST_TOLERANCE).await {
+            tracing::warn!("cannot find out whether copying has been interrupted: {error}");
+        }
+    });
+    tokio::time::timeout(WAIT_FOR_OUTAGE_REPORT, report).await.ok();
 }
 
 /// Measures what users store against `storage.max_user_mib`.

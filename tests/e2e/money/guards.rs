@@ -107,7 +107,7 @@ async fn a_trader_is_warned_of_what_is_not_guarded_counted_or_copied() {
     let mut desk = Desk::start(&[]).await;
     let warnings = async |line: &str| desk.cfleet(line).await.err;
     assert!(warnings("account watch 1001 --daily-loss 4% --initial-capital 1000000").await.contains("twice"));
-    assert!(warnings("account watch 1001 --daily-loss").await.contains("no daily loss limit"));
+    assert!(warnings("account watch 1001 --daily-loss").await.contains("takes the daily loss limit away"));
 
     let profile = desk.api.profile(1001, &[(2001, beta_rules())]).await;
     let name = text(&desk.api.command_profile(&profile, "start").await["name"]).to_owned();

@@ -22,13 +22,14 @@ use crate::service::Result;
 
 pub async fn page(view: View) -> Response {
     let content = async {
-        let linked = &Linked::with_trends(&view).await?;
-        let (totals, attention, accounts, runs, counts, latest) = tokio::join!(
+        let (linked, counts) =
+            tokio::join!(Linked::with_trends(&view), view.part("counts", Refresh::Live, counts(&view)));
+        let linked = &linked?;
+        let (totals, attention, accounts, runs, latest) = tokio::join!(
             view.rendered_part("totals", Refresh::Live, totals(&view, linked)),
             view.part("attention", Refresh::Live, attention::card(&view, linked)),
             view.rendered_part("accounts", Refresh::Live, accounts(linked)),
             view.part("runs", Refresh::Live, runs(&view, linked)),
-            view.part("counts", Refresh::Live, counts(&view)),
             view.part("latest", Refresh::Live, latest(&view, linked)),
         );
         let body = html! { (totals) (attention) (accounts) (runs) (counts) (latest) };

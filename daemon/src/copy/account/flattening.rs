@@ -1,5 +1,6 @@
 //! Cancels an account's orders and closes its positions, until nothing is left and nothing could open more.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -28,24 +29,27 @@ impl Host {
     pub(super) async fn flatten(&self) -> Infallible {
         let mut settings = self.settings.subscribe();
         let mut unstored = self.has_unstored_lock_out.subscribe();
-        // A guard begins to close before its flattening is stored, and a second guard renews that. The count goes on.
-        let mut count = ClosingCount::default();
-        let mut counted_for = None;
+        // The counts are by run, and outlast the work: a guard begins to close before its flattening is stored.
+        let mut counts = HashMap::<Option<InstanceId>, ClosingCount>::new();
         loop {
             let is_unstored = *unstored.borrow_and_update();
             let due = settings.borrow_and_update().flattenings.clone();
-            let of_account = due.iter().find(|order| order.run_id.is_none());
-            let id = of_account.map(|order| order.id);
-            if id != counted_for && counted_for.is_some() || id.is_none() && !is_unstored {
-                count = ClosingCount::default();
+            let order_for = |run: Option<InstanceId>| due.iter().find(|order| order.run_id == run);
+            let of_account = order_for(None);
+            counts.retain(|run, _| order_for(*run).is_some() || run.is_none() && is_unstored);
+            for order in &due {
+                counts.entry(order.run_id).or_default();
             }
-            counted_for = id;
-            let of_run = async |order| self.carry_out(order, &mut ClosingCount::default()).await;
             let work = async {
                 match of_account {
-                    Some(order) => self.carry_out(order, &mut count).await,
-                    None if is_unstored => self.close_without_order(&mut count).await,
-                    None => drop(join_all(due.iter().map(|order| of_run(order))).await),
+                    Some(order) => self.carry_out(order, counts.entry(None).or_default()).await,
+                    None if is_unstored => self.close_without_order(counts.entry(None).or_default()).await,
+                    None => {
+                        let of_runs =
+                            counts.iter_mut().filter_map(|(run, count)| Some((order_for(*run)?, count)));
+                        join_all(Vec::from_iter(of_runs.map(|(order, count)| self.carry_out(order, count))))
+                            .await;
+                    }
                 }
                 std::future::pending().await
             };

@@ -37,7 +37,7 @@ impl Store {
     /// Notifies users of the profiles that have had no living host for `delay`, if no replica has done that.
     pub async fn report_copy_outage(&self, delay: Duration) -> Result<()> {
         sql!(file "../sql/copy_peers/report_outage.sql" with [IS_WANTED], delay = Interval(delay))
-            .execute(&self.db)
+            .execute(&self.reserved)
             .await
     }
 

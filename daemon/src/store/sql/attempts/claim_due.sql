@@ -26,7 +26,7 @@ due as materialized (
     where a.id = any(array(select id from candidates where check_at <= now() and id <> all(@except)))
       -- These conditions are repeated because Postgres checks only them again, on a row that another replica has
       -- claimed since this statement began.
-      and container <> {ContainerState::Removed} and check_at <= now()
+      and coalesce(container <> {ContainerState::Removed}, false) and check_at <= now()
       and n.unreachable_since is null
     order by check_at limit 500
     -- Two replicas never claim the same attempt, and neither waits for the other.

@@ -4,6 +4,8 @@
 i.user_id = @user
 -- The members of sweeps are listed only in a search for an id, or in the list of one node's instances.
 and case
+    -- No run is a member. Without that condition, only the small indexes of runs fit.
+    when @kind::text = {Kind::Run} then true
     when @finds_members then (i.sweep_id is null or i.id between @lowest_id and @highest_id)
     when @node::text is not null then true
     else i.sweep_id is null

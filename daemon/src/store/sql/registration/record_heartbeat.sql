@@ -3,6 +3,8 @@
 --
 -- This is the other half of snapshots/write_change.sql, which explains the invariants. Both statements lock the node
 -- first and its attempts second, so a lease is never granted to an attempt that is being given up.
+--
+-- `coalesce(..., false)` keeps Postgres from reading a whole partial index; docs/schema.md explains that.
 
 with old as materialized (
     select id, unreachable_since, secret_fingerprint from nodes
@@ -66,9 +68,8 @@ renewed as (
     from node
     -- Only the agent that an attempt was placed on can speak for its container.
     where a.id = any(@inventory) and node_id = node.id and agent_id = @agent_id
-      -- An attempt that has been given up gets no lease, since its successor may be trading already. With
-      -- `is null`, Postgres might read the whole index of unfinished attempts for each heartbeat.
-      and num_nulls(ended_at) = 1
+      -- An attempt that has been given up gets no lease, since its successor may be trading already.
+      and coalesce(ended_at is null, false)
       -- A row with nothing to change is neither locked nor written.
       and (is_fenced and state <> {State::Stopping} or unconfirmed is distinct from @unconfirmed->>a.id::text)
     returning a.id, is_fenced and state <> {State::Stopping} and unconfirmed is null as is_granted
@@ -81,8 +82,7 @@ select is_rotating_secret, is_uncallable,
        array(
            select id from attempts
            where id = any(@inventory) and id <> all(@exited) and agent_id = @agent_id
-             and {MAY_BE_ALIVE}
-             and state not in ({State::Starting}, {State::Running})
+             and coalesce({MAY_BE_ALIVE} and state not in ({State::Starting}, {State::Running}), false)
        ) as unwanted,
 
        -- The tracker is to look at these at once. A legacy agent has no id, and sends no inventory to compare with.

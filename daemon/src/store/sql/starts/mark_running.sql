@@ -4,7 +4,8 @@
 -- happened, so the two must be changed together. The caller takes every other attempt through the lifecycle.
 with untouched as materialized (
     select id from attempts
-    where id = any(@attempts) and state = {State::Starting} and container = {ContainerState::Pending}
+    -- `coalesce` keeps Postgres from reading a whole partial index; docs/schema.md explains that.
+    where id = any(@attempts) and coalesce(state = {State::Starting} and container = {ContainerState::Pending}, false)
     -- It waits for no attempt's lock, so it cannot deadlock with a heartbeat, which also locks many attempts.
     for no key update skip locked
 ),

@@ -11,7 +11,7 @@ unpaused as (
 -- These runs are queued only because they are outside their schedules.
 off_schedule as (
     select id from instances
-    where ended_at is null and window_ends_at is not null and window_starts_at > now() and state = {State::Queued}
+    where {IS_SCHEDULED} and window_starts_at > now() and coalesce(state = {State::Queued}, false)
 ),
 -- This is the earliest submission among the instances that are waiting. Such a run can be the first of its lane.
 first as (
