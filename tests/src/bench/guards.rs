@@ -17,8 +17,8 @@ use crate::copy::Broker;
 const ACCOUNTS: Range<i64> = 1001..1501;
 /// This many of the accounts reach their limit, one after the other.
 const BREACHES: usize = 250;
-/// A lock-out takes about a dozen requests, so this keeps the connection within the broker's limit.
-const PAUSE_AFTER_BREACH: Duration = Duration::from_millis(600);
+/// A lock-out takes many requests. At twice this pace the connection is at the broker's limit, and closes wait for it.
+const PAUSE_AFTER_BREACH: Duration = Duration::from_millis(1200);
 const REST_ROUNDS: u32 = 4;
 const REST_ROUND: Duration = Duration::from_secs(20);
 const REQUESTS_PER_SECOND: f64 = 50.0;
@@ -45,7 +45,7 @@ pub async fn guards() {
     for _ in 0..REST_ROUNDS {
         let earlier = requests().await;
         sleep(REST_ROUND).await;
-        shares.push((requests().await - earlier) / REST_ROUND.as_secs_f64() / REQUESTS_PER_SECOND * 100.0);
+        shares.push(share_of_limit(requests().await - earlier, REST_ROUND));
     }
     let after = usage();
     let [own_cpu, postgres_cpu] = [0, 1].map(|index| {
@@ -57,6 +57,7 @@ pub async fn guards() {
 
     let least = Floor::connect(&rig, &broker).await;
     let [mut floor, mut own] = <[Samples; 2]>::default();
+    let (began, earlier) = (Instant::now(), requests().await);
     for account in ACCOUNTS.take(BREACHES) {
         sleep(PAUSE_AFTER_BREACH / 4).await;
         floor.0.push(least.measure(2).await);
@@ -68,6 +69,8 @@ pub async fn guards() {
         own.0.push(close.await);
     }
 
+    let share_in_breaches = share_of_limit(requests().await - earlier, began.elapsed());
+
     heading(&[&format!("With {count} watched accounts"), "Floor", "cfleet"]);
     for percent in [50, 99] {
         let own = own.against(&floor, percent);
@@ -78,6 +81,7 @@ pub async fn guards() {
     }
     let share = shares.iter().sum::<f64>() / shares.len() as f64;
     println!("| Share of the request limit at rest | | {share:.1}% ({}) |", spread(&shares, 1));
+    println!("| The same while accounts reach their limits | | {share_in_breaches:.1}% |");
     println!("| Time until the last of them is guarded | | {:.0} s |", start_up.as_secs_f64());
     println!("| CPU at rest: cfleetd, Postgres | | {own_cpu:.1}%, {postgres_cpu:.1}% of a core |");
     println!("| Memory (PSS) of cfleetd | | {:.0} MiB |", after[0].pss_mib);
@@ -85,6 +89,11 @@ pub async fn guards() {
         "| Blind guards, and requests over the limit | | {blind_at_rest}, {} |",
         broker.tally().await.over_limit
     );
+}
+
+/// Returns what percentage of the broker's limit that many requests are, in that time.
+fn share_of_limit(requests: f64, time: Duration) -> f64 {
+    requests / time.as_secs_f64() / REQUESTS_PER_SECOND * 100.0
 }
 
 /// Watches the accounts as if that had begun long ago, with their past deals stored, and waits until all are guarded.
