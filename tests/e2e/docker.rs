@@ -4,6 +4,7 @@ use std::future::pending;
 use std::process::Command;
 
 use axum::Json;
+use axum::body::to_bytes;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use cfleet_tests::{Api, BUSYBOX, Call, Engine, Fake, Process, Rig, docker, items, shell, text, until};
@@ -205,6 +206,34 @@ async fn while_docker_is_down_nothing_is_taken_for_dead() {
     engine.restart().await;
     engine.admit_agents();
     until("its exit is recorded", async || api.get(&route).await.ok()["exitCode"] == 0).await;
+}
+
+#[tokio::test]
+async fn a_container_that_is_being_removed_without_having_run_has_not_exited() {
+    let [refused, shown] = std::array::from_fn(|_| CancellationToken::new());
+    let script = move |call: Call| {
+        let (refused, shown) = (refused.clone(), shown.clone());
+        async move {
+            if call.action() == "start" {
+                refused.cancel();
+                return Some(refusal(StatusCode::INTERNAL_SERVER_ERROR, "no start today"));
+            }
+            let is_inspection = call.uri.path().contains("/containers/app-") && call.action() == "json";
+            if !is_inspection || !refused.is_cancelled() || shown.is_cancelled() {
+                return None;
+            }
+            shown.cancel();
+            // While Docker removes a container, it changes only the status, and the exit code stays 0.
+            let body = to_bytes(call.forward_to_docker().await.into_body(), usize::MAX).await.unwrap();
+            let mut found: serde_json::Value = serde_json::from_slice(&body).unwrap();
+            found["State"]["Status"] = json!("removing");
+            Some(Json(found).into_response())
+        }
+    };
+    let (SingleNode { api, .. }, _front) = &behind(script).await;
+    let route = api.submit("run", "sleep 600", json!({})).await;
+    let run = api.once(&route, "has ended an attempt", |run| run["attempts"][0]["endedAt"].is_string()).await;
+    assert!(run["attempts"][0]["reason"].to_string().contains("no start today"), "{run:#}");
 }
 
 #[tokio::test]

@@ -69,6 +69,23 @@ async fn docker_stop_is_an_interruption_even_after_the_agents_data_folder_was_lo
 }
 
 #[tokio::test]
+async fn a_failover_run_that_fails_without_its_work_folder_starts_again() {
+    let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
+    let script =
+        "touch /mnt/work/file; echo trading; while [ -e /mnt/work/file ]; do sleep 0.1; done; exit 1";
+    let route = api.submit("run", script, json!({"onNodeLoss": "failover"})).await;
+    api.until_logged(&route, "trading").await;
+    // The rename takes all files from the agent at once, before the container misses its own.
+    let attempts = rig.path("n1").join("attempts");
+    std::fs::rename(&attempts, rig.path("lost")).unwrap();
+    std::fs::create_dir(&attempts).unwrap();
+    std::fs::remove_dir_all(rig.path("lost")).unwrap();
+    let run = api.once(&route, "has ended an attempt", |run| run["attempts"][0]["endedAt"].is_string()).await;
+    assert!(run["endedAt"].is_null(), "{run:#}");
+    api.until_attempt_runs(&route, 2).await;
+}
+
+#[tokio::test]
 async fn a_backtest_whose_work_folder_is_lost_is_not_completed() {
     let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let script =

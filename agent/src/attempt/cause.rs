@@ -18,11 +18,14 @@ pub struct Evidence {
     pub was_halted: bool,
     /// Whether the machine is known to have booted since the start. Only a lease can show that.
     pub has_rebooted: bool,
+    /// Whether it is a run whose work folder has gone. A backtest reports that loss when its report is asked for.
+    pub is_run_without_files: bool,
 }
 
 /// Decides why a container ended. The container init's record counts for more than Docker's exit code.
 pub fn exit(evidence: Evidence) -> Exit {
-    let Evidence { end_reason, code, is_out_of_memory, was_halted, has_rebooted } = evidence;
+    let Evidence { end_reason, code, is_out_of_memory, was_halted, has_rebooted, is_run_without_files } =
+        evidence;
     // The container init knows the code even when Docker was not there to see it.
     let code = if let Some(EndReason::Exited(status)) = end_reason { Some(status.into()) } else { code };
     let is_out_of_memory = is_out_of_memory && code != Some(0);
@@ -34,6 +37,8 @@ pub fn exit(evidence: Evidence) -> Exit {
         Some(EndReason::Signalled) => ExitCause::Interrupted,
         _ if is_out_of_memory => ExitCause::OutOfMemory,
         None if has_rebooted => ExitCause::Interrupted,
+        // The failure is the node's. After an exit with 0, the bot may have quit at a limit, and must stay down.
+        None if is_run_without_files && code != Some(0) => ExitCause::Interrupted,
         // A power cut can lose the init's last record, so `Started` alone does not prove that it was killed.
         _ if code.is_none_or(|code| KILLED_CODES.contains(&code)) => ExitCause::Interrupted,
         _ => ExitCause::Own,

@@ -95,6 +95,11 @@ impl Attempt {
         lock(&self.record).clone()
     }
 
+    /// Whether the container's work folder has gone with the agent's data folder.
+    fn has_lost_folder(&self) -> bool {
+        lock(&self.record).has_lost_folder || !self.folder.work().exists()
+    }
+
     pub fn container_id(&self) -> Option<String> {
         lock(&self.record).container_id.clone()
     }

@@ -16,7 +16,7 @@ impl Attempt {
     pub fn has_lost_reports(&self) -> bool {
         let record = self.record();
         let has_run = record.exit.is_some();
-        record.kind == Kind::Backtest && has_run && (record.has_lost_folder || !self.folder.work().exists())
+        record.kind == Kind::Backtest && has_run && self.has_lost_folder()
     }
 
     /// Returns the report and its length, or `None` if there is no regular file of that name.

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use cfleet_protocol::{Exit, Fault, Progress, Refusal};
+use cfleet_types::Kind;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -134,6 +135,7 @@ fn stored_evidence(attempt: &Attempt) -> Evidence {
         is_out_of_memory: false,
         was_halted: attempt.record().halted,
         has_rebooted: lease::is_from_earlier_boot(&attempt.folder),
+        is_run_without_files: attempt.record().kind == Kind::Run && attempt.has_lost_folder(),
     }
 }
 

@@ -17,6 +17,9 @@ use futures_util::{Stream, StreamExt};
 use super::spec::{ATTEMPT_LABEL, CTRADER_LABEL, CtraderLabel, KIND_LABEL, OWNER_LABEL, relabelling_mounts};
 use super::{ContainerSpec, Engine, Error, Result, WRITE_TIMEOUT, if_exists};
 
+/// The time that Docker gives for something that has not happened.
+const NEVER: &str = "0001-01-01T00:00:00Z";
+
 /// What an inspection says about a container.
 #[derive(Debug)]
 pub enum ContainerState {
@@ -109,10 +112,17 @@ impl Engine {
         let Some(container) = ours else { return Ok(None) };
         let state =
             container.state.ok_or_else(|| Error::Unsupported("it reports no container state".into()))?;
+        let has_never_started = state.started_at.as_deref() == Some(NEVER);
         let state = match (state.running, state.status) {
             (_, Some(ContainerStateStatusEnum::PAUSED)) => ContainerState::Paused,
             (Some(true), _) => ContainerState::Running,
             (_, Some(ContainerStateStatusEnum::CREATED)) => ContainerState::Created,
+            // Its exit code is 0 although it has not run, which must not pass for a bot's own end.
+            (_, Some(ContainerStateStatusEnum::REMOVING | ContainerStateStatusEnum::DEAD))
+                if has_never_started =>
+            {
+                ContainerState::Created
+            }
             _ => ContainerState::Exited {
                 code: state.exit_code.and_then(|code| code.try_into().ok()),
                 out_of_memory: state.oom_killed == Some(true),

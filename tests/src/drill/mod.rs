@@ -27,6 +27,7 @@ use self::client::Client;
 use self::cluster::{Cluster, SLOTS};
 use self::faults::FaultSchedule;
 pub use self::faults::KINDS;
+use self::record::Lifetime;
 use crate::{Rig, items, text};
 
 /// After this many rounds of faults, every bot must come back. Until then, faults also happen during recoveries.
@@ -95,9 +96,10 @@ pub async fn run(seed: u64, faults: usize) -> Report {
     let stopped_at = Utc::now();
     changes.stop(&mut client).await;
     let instances = settle(&bots, &mut client).await;
-    violations
-        .extend(instances.iter().filter(|one| !is_settled(one)).map(|one| format!("never settled: {one}")));
     let lifetimes = cluster.lifetimes().await;
+    let unsettled =
+        instances.iter().filter(|one| !is_settled(one, |attempt| is_lost_start(attempt, &lifetimes)));
+    violations.extend(unsettled.map(|one| format!("never settled: {one}")));
     violations.extend(judge::violations(&lifetimes, &instances, SLOTS));
     let notifications = client.all("/api/notifications").await;
     let unplanned = changes::unplanned(&lifetimes, &instances, &notifications);
@@ -148,16 +150,23 @@ async fn settle(bots: &Bots, client: &mut Client) -> Vec<Value> {
     loop {
         bots.stop(client).await;
         let instances = client.all("/api/instances").await;
-        if instances.iter().all(is_settled) || began.elapsed() > SETTLING_TIMEOUT {
+        if instances.iter().all(|one| is_settled(one, |_| false)) || began.elapsed() > SETTLING_TIMEOUT {
             return instances;
         }
         sleep(Duration::from_secs(1)).await;
     }
 }
 
-fn is_settled(instance: &Value) -> bool {
-    let is_removed = |attempt: &Value| attempt["container"] == "removed";
-    !instance["endedAt"].is_null() && items(&instance["attempts"]).iter().all(is_removed)
+/// Whether the instance has ended, and each of its attempts has had its container removed or is excused.
+fn is_settled(instance: &Value, is_excused: impl Fn(&Value) -> bool) -> bool {
+    let is_done = |attempt: &Value| attempt["container"] == "removed" || is_excused(attempt);
+    !instance["endedAt"].is_null() && items(&instance["attempts"]).iter().all(is_done)
+}
+
+/// Whether the attempt's container never ran, and no agent can vouch for that, because the one that was sent its start
+/// has lost its data folder.
+fn is_lost_start(attempt: &Value, lifetimes: &[Lifetime]) -> bool {
+    attempt["container"] == "missing" && lifetimes.iter().all(|ran| attempt["containerName"] != ran.container)
 }
 
 impl fmt::Display for Report {
