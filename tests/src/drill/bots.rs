@@ -10,7 +10,9 @@ use crate::{BUSYBOX, items, text};
 
 /// Does as the stand-in for the cTrader CLI does, and counts its starts in its home folder. Its argument is what it
 /// does on SIGTERM.
-const SCRIPT: &str = r#"trap "$1" TERM; cd; printf . >>starts; echo "This is start number $(wc -c <starts)."
+const SCRIPT: &str = r#"trap "$1" TERM; cd
+    until printf . >>starts; do sleep 0.2; done  # The disk may be full for a while.
+    echo "This is start number $(wc -c <starts)."
     while :; do sleep 1 & wait; done"#;
 
 struct Bot {
