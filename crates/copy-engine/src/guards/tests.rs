@@ -40,7 +40,7 @@ fn a_floor_and_a_ceiling_warn_at_four_fifths_of_the_way_and_then_lock_out() {
 
 #[test]
 fn of_two_lock_outs_the_longer_one_is_given() {
-    let (_, state) = answers(json!({"drawdown": 500, "dailyLoss": 1000}), &[10_000, 9500, 9000]);
+    let (_, state) = answers(json!({"drawdown": "500", "dailyLoss": "1000"}), &[10_000, 9500, 9000]);
     assert_eq!(state.lock_outs.len(), 2);
     assert_eq!(state.lock_out(state.lock_outs[1].since).unwrap().until, None);
 }
