@@ -189,7 +189,7 @@ impl Figures<'_> {
         version: Option<BalanceVersion>,
         now: Time,
     ) -> Result<(), Error> {
-        let cursor = history.cursor;
+        let cursor = history.cursor.before_reading(version);
         let listing = session.deals_since(cursor.since).await?;
         // An event has the label, which the list lacks.
         let mut by_id = BTreeMap::from_iter(
@@ -198,7 +198,13 @@ impl Figures<'_> {
         self.find_labels(session, &mut by_id.values_mut().collect::<Vec<_>>(), open).await?;
         history.deals = by_id.into_values().collect();
         if let Some(since) = listing.unread_from {
-            history.cursor = HistoryCursor { since, version: None, waiting_since: Some(now), ..cursor };
+            history.cursor = HistoryCursor {
+                since,
+                version: None,
+                waiting_since: Some(now),
+                first_version: None,
+                ..cursor
+            };
             history.problem = Some("Its deals are still being read".into());
             return Ok(());
         }

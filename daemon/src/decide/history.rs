@@ -27,12 +27,23 @@ pub struct HistoryCursor {
     pub version: Option<BalanceVersion>,
     /// Since when some later version has been missing.
     pub waiting_since: Option<Time>,
+    /// The version that the first reading found, if nothing accounted for it.
+    pub first_version: Option<BalanceVersion>,
 }
 
 impl HistoryCursor {
     pub fn first(now: Time) -> Self {
         let first = now - FIRST_LOOK_BACK;
-        Self { first, since: first, version: None, waiting_since: None }
+        Self { first, since: first, version: None, waiting_since: None, first_version: None }
+    }
+
+    /// Returns the cursor to read on from, now that the balance has this version. Every change since the first reading
+    /// must be accounted for, even if the version of that reading never was.
+    pub fn before_reading(self, present: Option<BalanceVersion>) -> Self {
+        match self.first_version.filter(|first| self.version.is_none() && Some(*first) < present) {
+            Some(first) => Self { version: Some(first), waiting_since: None, ..self },
+            None => self,
+        }
     }
 
     /// Whether all deals are known that have led to a balance of this version.
@@ -71,7 +82,11 @@ impl HistoryCursor {
                 .rfind(|version| self.version < Some(*version) && Some(*version) <= present);
             Self { version: newest.or(present), ..moved_on }
         } else if self.version.is_none() {
-            Self { waiting_since: Some(waiting_since), ..moved_on }
+            Self {
+                waiting_since: Some(waiting_since),
+                first_version: self.first_version.or(present),
+                ..moved_on
+            }
         } else {
             Self { waiting_since: Some(waiting_since), ..self }
         }
@@ -85,6 +100,10 @@ fn the_cursor_stays_until_a_late_deal_is_listed_or_the_wait_is_over() {
         let found = found.iter().copied().map(BalanceVersion).collect();
         cursor.after(&found, Some(BalanceVersion(present)), start + TimeDelta::seconds(seconds))
     };
+    // A transfer is listed at once, and the deals before it are late.
+    let unexplained = read(HistoryCursor::first(start), &[], 1, 0);
+    assert!(read(unexplained.before_reading(Some(BalanceVersion(4))), &[4], 4, 5).lacks_a_deal());
+
     let complete = read(HistoryCursor::first(start), &[4, 5], 5, 0);
     assert!(complete.covers(Some(BalanceVersion(5))));
 
