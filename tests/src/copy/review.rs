@@ -143,7 +143,13 @@ impl Reviewer<'_> {
             let is_exempt = match status {
                 "inDoubt" | "dismissed" if is_in_fault && is_notified() => true,
                 "inDoubt" | "dismissed" => {
-                    found.push(missed("no fault explains its doubt"));
+                    println!("In doubt without an excuse: {entry}");
+                    let how = if is_in_fault {
+                        "its doubt was not reported"
+                    } else {
+                        "no fault explains its doubt"
+                    };
+                    found.push(missed(how));
                     false
                 }
                 "shadow" => true,

@@ -27,7 +27,7 @@ pub enum Fault {
     /// The next order's connection breaks, and the order arrives at `ReleaseOrders`.
     HoldOrder,
     ReleaseOrders,
-    /// The connections of this moment stay open, and never get anything again.
+    /// The connections of this moment stay open, and never get anything again. It lasts until their clients hang up.
     Silence,
     Disconnect,
     /// From now on, every event is sent twice.
@@ -122,6 +122,15 @@ impl Simulator {
 
     pub fn disconnect(&mut self, client: usize) {
         self.clients.remove(&client);
+        self.note_silence();
+    }
+
+    /// Lists [`Fault::Silence`] in the tally for as long as a silenced connection is open.
+    fn note_silence(&mut self) {
+        self.tally.armed.retain(|fault| *fault != Fault::Silence);
+        if self.clients.values().any(|client| client.is_silenced) {
+            self.tally.armed.push(Fault::Silence);
+        }
     }
 
     pub fn receive(&mut self, client: usize, request: &Frame, now: Millis) {
@@ -203,7 +212,10 @@ impl Simulator {
 
     pub fn inject(&mut self, fault: Fault, now: Millis) {
         match fault {
-            Fault::Silence => self.clients.values_mut().for_each(|client| client.is_silenced = true),
+            Fault::Silence => {
+                self.clients.values_mut().for_each(|client| client.is_silenced = true);
+                self.note_silence();
+            }
             Fault::Disconnect => self.clients.clear(),
             Fault::Heal => self.tally.armed.clear(),
             Fault::ChangeSymbols => self.accounts.iter_mut().for_each(Account::change_symbols),
