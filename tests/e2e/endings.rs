@@ -69,6 +69,20 @@ async fn docker_stop_is_an_interruption_even_after_the_agents_data_folder_was_lo
 }
 
 #[tokio::test]
+async fn a_failover_run_starts_again_if_the_record_of_its_interruption_is_lost_afterwards() {
+    let SingleNode { api, rig, agent, .. } = &mut SingleNode::start(&[], &[]).await;
+    let (route, run) = api.run_bot(json!({"onNodeLoss": "failover"})).await;
+    api.until_logged(&route, "trading").await;
+    agent.kill().await;
+    docker(&format!("stop {}", container(&run))).await;
+    std::fs::remove_dir_all(rig.path("n1").join("attempts")).unwrap();
+    agent.restart();
+    let run = api.once(&route, "has ended an attempt", |run| run["attempts"][0]["endedAt"].is_string()).await;
+    assert!(run["endedAt"].is_null(), "{run:#}");
+    api.until_attempt_runs(&route, 2).await;
+}
+
+#[tokio::test]
 async fn a_failover_run_that_fails_without_its_work_folder_starts_again() {
     let SingleNode { api, rig, .. } = &SingleNode::start(&[], &[]).await;
     let script =

@@ -26,15 +26,19 @@ pub struct Evidence {
 pub fn exit(evidence: Evidence) -> Exit {
     let Evidence { end_reason, code, is_out_of_memory, was_halted, has_rebooted, is_run_without_files } =
         evidence;
-    // The container init knows the code even when Docker was not there to see it.
-    let code = if let Some(EndReason::Exited(status)) = end_reason { Some(status.into()) } else { code };
+    // Docker may not have been there to see the code, and it sees only that of the container init.
+    let code = match end_reason {
+        Some(EndReason::Exited(status)) => Some(status.into()),
+        Some(EndReason::FencedCleanly | EndReason::SignalledCleanly) => Some(0),
+        _ => code,
+    };
     let is_out_of_memory = is_out_of_memory && code != Some(0);
     let cause = match end_reason {
-        Some(EndReason::Fenced) => ExitCause::Fenced,
+        Some(EndReason::Fenced | EndReason::FencedCleanly) => ExitCause::Fenced,
         Some(EndReason::Exited(_)) if is_out_of_memory => ExitCause::OutOfMemory,
         Some(EndReason::Exited(_)) => ExitCause::Own,
         _ if was_halted => ExitCause::Halted,
-        Some(EndReason::Signalled) => ExitCause::Interrupted,
+        Some(EndReason::Signalled | EndReason::SignalledCleanly) => ExitCause::Interrupted,
         _ if is_out_of_memory => ExitCause::OutOfMemory,
         None if has_rebooted => ExitCause::Interrupted,
         // The failure is the node's. After an exit with 0, the bot may have quit at a limit, and must stay down.
@@ -59,4 +63,7 @@ fn the_recorded_end_reason_overrides_the_exit_code() {
     assert_eq!(cause_after_halt(Some(EndReason::Exited(0)), Some(255)), Own);
     assert_eq!(cause(Some(EndReason::Exited(137)), None), Own);
     assert_eq!(cause(None, None), Interrupted);
+    let fenced =
+        Evidence { end_reason: Some(EndReason::FencedCleanly), code: Some(143), ..Evidence::default() };
+    assert_eq!(exit(fenced), Exit::new(Some(0), Fenced));
 }

@@ -94,6 +94,10 @@ pub enum EndReason {
     Started,
     /// Something outside the container asked it to stop.
     Signalled,
+    /// The lease ran out, and the command then exited with 0.
+    FencedCleanly,
+    /// Something outside the container asked it to stop, and the command then exited with 0.
+    SignalledCleanly,
     /// The command ended by itself, with this status.
     Exited(u8),
 }
@@ -107,6 +111,8 @@ impl EndReason {
             Self::Fenced => 1,
             Self::Started => 2,
             Self::Signalled => 3,
+            Self::FencedCleanly => 4,
+            Self::SignalledCleanly => 5,
             Self::Exited(status) => Self::FIRST_EXIT_LENGTH + u64::from(status),
         }
     }
@@ -115,9 +121,11 @@ impl EndReason {
     pub fn from_length(length: u64) -> Option<Self> {
         match length.checked_sub(Self::FIRST_EXIT_LENGTH) {
             Some(status) => status.try_into().ok().map(Self::Exited),
-            None => [Self::Fenced, Self::Started, Self::Signalled]
-                .into_iter()
-                .find(|reason| reason.length() == length),
+            None => {
+                [Self::Fenced, Self::Started, Self::Signalled, Self::FencedCleanly, Self::SignalledCleanly]
+                    .into_iter()
+                    .find(|reason| reason.length() == length)
+            }
         }
     }
 }
@@ -151,11 +159,13 @@ mod tests {
             EndReason::Fenced,
             EndReason::Started,
             EndReason::Signalled,
+            EndReason::FencedCleanly,
+            EndReason::SignalledCleanly,
             EndReason::Exited(0),
             EndReason::Exited(255),
         ] {
             assert_eq!(EndReason::from_length(reason.length()), Some(reason));
         }
-        assert_eq!([0, 4, 512].map(EndReason::from_length), [None; 3]);
+        assert_eq!([0, 6, 512].map(EndReason::from_length), [None; 3]);
     }
 }

@@ -1,7 +1,8 @@
 //! The container init, which is the first process of a container.
 //!
 //! It runs the image's own command once, forwards signals to it and exits with its status. It records whether the
-//! command ended by itself, which an exit code cannot tell.
+//! command ended by itself. That record can be lost with the agent's data folder, so the init never exits with 0 after
+//! a request to stop.
 //!
 //! If the container has a lease and that runs out, the init sends SIGTERM, and at the final deadline it exits. The
 //! kernel then kills every other process in the container, so the fence needs neither the agent nor Docker.
@@ -10,7 +11,6 @@ mod sys;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -74,9 +74,11 @@ fn run() -> io::Result<u8> {
         Err(error) => Outcome::ByItself(cannot_run(error)),
     };
     Ok(match outcome {
-        // The record has gone with the agent's data folder, so only the exit code can show that a stop was requested.
-        Outcome::OnRequest(0) if file.metadata().is_ok_and(|file| file.nlink() == 0) => TERMINATED,
-        Outcome::OnRequest(status) => status,
+        Outcome::OnRequest { status: 0, is_fenced } => {
+            record(if is_fenced { EndReason::FencedCleanly } else { EndReason::SignalledCleanly });
+            TERMINATED
+        }
+        Outcome::OnRequest { status, .. } => status,
         Outcome::ByItself(status) => {
             record(EndReason::Exited(status));
             status
@@ -95,10 +97,10 @@ fn start_command() -> io::Result<sys::Pid> {
     started.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))
 }
 
-/// How the command ended, with the status for the init to exit with.
+/// How the command ended, with its status.
 enum Outcome {
     ByItself(u8),
-    OnRequest(u8),
+    OnRequest { status: u8, is_fenced: bool },
 }
 
 /// Forwards signals to the command and enforces the lease, until the command ends or the last deadline passes.
@@ -122,7 +124,11 @@ fn supervise(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) 
         if let Some(status) = status {
             let was_asked =
                 is_fenced || signalled_at.is_some_and(|at| now.saturating_sub(at) < LONGEST_SHUTDOWN);
-            return if was_asked { Outcome::OnRequest(status) } else { Outcome::ByItself(status) };
+            return if was_asked {
+                Outcome::OnRequest { status, is_fenced }
+            } else {
+                Outcome::ByItself(status)
+            };
         }
         if let Some(signal) = signal {
             sys::signal(child, signal.number);
@@ -141,7 +147,7 @@ fn supervise(child: sys::Pid, lease: Option<Lease>, record: impl Fn(EndReason)) 
             record(EndReason::Fenced);
         }
         if now >= deadlines.kill {
-            return Outcome::OnRequest(KILLED);
+            return Outcome::OnRequest { status: KILLED, is_fenced };
         }
         let next = if is_fenced { deadlines.kill } else { deadlines.term };
         sleep = next.saturating_sub(now).min(LONGEST_LEASED_SLEEP);
