@@ -142,14 +142,13 @@ impl Reviewer<'_> {
                 || notifications.iter().any(|message| message.contains(&format!("entry {},", entry["id"])));
             let is_exempt = match status {
                 "inDoubt" | "dismissed" if is_in_fault && is_notified() => true,
+                "inDoubt" | "dismissed" if is_in_fault => {
+                    found.push(missed("its doubt was not reported"));
+                    false
+                }
                 "inDoubt" | "dismissed" => {
-                    println!("In doubt without an excuse: {entry}");
-                    let how = if is_in_fault {
-                        "its doubt was not reported"
-                    } else {
-                        "no fault explains its doubt"
-                    };
-                    found.push(missed(how));
+                    println!("In doubt outside every fault: {entry}");
+                    found.push(missed("no fault explains its doubt"));
                     false
                 }
                 "shadow" => true,
