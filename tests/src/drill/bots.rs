@@ -72,10 +72,12 @@ impl Bots {
         for bot in &mut self.bots {
             let run = client.get(&bot.route()).await.ok();
             let reason = run["failureReason"].as_str().unwrap_or_default();
+            let waits_for_a_person = judge::is_crash_on_full_disk(reason)
+                || (bot.recovery == Recovery::UnlessReclaimed && judge::is_loss(reason));
             match bot.recovery {
                 _ if run["endedAt"].is_null() => {}
                 Recovery::Never if run["state"] == "failed" => bot.submit(client).await,
-                Recovery::UnlessReclaimed if judge::is_loss(reason) => {
+                _ if waits_for_a_person => {
                     client.post(&format!("{}/start", bot.route())).await;
                 }
                 _ => {

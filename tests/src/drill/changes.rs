@@ -4,7 +4,7 @@ use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use serde_json::{Value, json};
 
 use super::client::Client;
-use super::judge::Lifetime;
+use super::judge::{self, Lifetime};
 use crate::{items, text};
 
 /// A schedule has at most 50 entries, so a long drill gets longer windows.
@@ -37,6 +37,15 @@ impl Changes {
         let scheduled = text(&client.submit("scheduled", &request).await.ok()["id"]).to_owned();
         runs.push(scheduled.clone());
         Self { runs, rollouts: Vec::new(), scheduled, windows }
+    }
+
+    /// Starts the scheduled bot again if it has crashed on a full disk.
+    pub async fn recover(&self, client: &mut Client) {
+        let route = format!("/api/instances/{}", self.scheduled);
+        let run = client.get(&route).await.ok();
+        if run["state"] == "failed" && judge::is_crash_on_full_disk(text(&run["failureReason"])) {
+            client.post(&format!("{route}/start")).await;
+        }
     }
 
     /// Begins the next rollout once the last one has ended.
@@ -111,7 +120,8 @@ impl Changes {
             (past.iter().filter(rested_after).count(), "stopped after"),
         ] {
             if count < past.len() / 2 {
-                found.push(format!("the scheduled bot {what} only {count} of {} windows", past.len()));
+                let id = &self.scheduled;
+                found.push(format!("the scheduled bot {id} {what} only {count} of {} windows", past.len()));
             }
         }
         found

@@ -67,6 +67,11 @@ pub fn is_loss(reason: &str) -> bool {
     reason.contains("reclaimed") || reason.contains("does not report the container")
 }
 
+/// Returns whether a failure's reason says that the bot crashed on a full disk, after which it waits for a person.
+pub fn is_crash_on_full_disk(reason: &str) -> bool {
+    reason.contains("No space left on device")
+}
+
 /// Finds the ends of runs' containers before `until` that have no notification of their own.
 pub fn unreported_ends(lifetimes: &[Lifetime], notifications: &[Value], until: DateTime<Utc>) -> Vec<String> {
     let time = |notification: &Value| text(&notification["at"]).parse::<DateTime<Utc>>().unwrap();

@@ -84,6 +84,7 @@ pub async fn run(seed: u64, faults: usize) -> Report {
             while !faults_ended.is_cancelled() {
                 backtests.top_up(&mut client).await;
                 changes.top_up(&mut client).await;
+                changes.recover(&mut client).await;
                 bots.recover(&mut client).await;
                 sleep(POLL).await;
             }
