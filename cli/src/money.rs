@@ -64,7 +64,7 @@ impl Command {
                 if flags.csv {
                     profit_as_csv(by, &report.rows)
                 } else {
-                    out.show(&report, profit_table(by, &report.rows))
+                    out.show(&report, format!("{}\n{}", profit_table(by, &report.rows), period(since)))
                 }
             }
             Self::Positions(flags) => {
@@ -96,6 +96,15 @@ impl Command {
     }
 }
 
+/// Says which closed trades a report of profit counts.
+fn period(since: Option<Since>) -> String {
+    match since {
+        None => "Closed trades count from the start of each account's day.".into(),
+        Some(Since::Moment(moment)) => format!("Closed trades count from {moment}."),
+        Some(Since::Ago(duration)) => format!("Closed trades count from {duration} ago."),
+    }
+}
+
 fn kind(row: &ProfitRow) -> String {
     if row.is_live { "live" } else { "demo" }.into()
 }
@@ -103,7 +112,7 @@ fn kind(row: &ProfitRow) -> String {
 /// Makes a table in which each currency's rows are followed by their total.
 fn profit_table(by: Breakdown, rows: &[ProfitRow]) -> String {
     if rows.is_empty() {
-        return "No watched account has closed a trade in that time, or has one open. \
+        return "No watched account has closed a trade in the period, or has one open. \
                 See `cfleet account status`."
             .into();
     }

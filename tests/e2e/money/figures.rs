@@ -73,6 +73,11 @@ async fn stale_figures_say_how_old_they_are_and_currencies_are_never_added() {
          (unattributed),demo,USD,15000.00,0,0.00,1,1,0\n"
     );
 
+    for (command, start) in [("pnl", "the start of each account's day"), ("pnl --by day", "7days ago")] {
+        let report = desk.cfleet(command).await.ok();
+        assert!(report.ends_with(&format!("\nClosed trades count from {start}.\n")), "{report}");
+    }
+
     desk.broker.set_conditions(1001, Conditions { is_deaf: true, ..Conditions::default() }).await;
     let stale = desk.account_once(1001, "is stale", |one| one["problem"].is_string()).await;
     assert!(stale["ageSeconds"].as_u64() >= Some(5) && cents(&stale["balance"]) == 11_500_000, "{stale}");
