@@ -132,6 +132,26 @@ async fn a_node_that_has_run_out_of_inodes_cleans_itself_up() {
     }
 }
 
+#[tokio::test]
+async fn a_bot_that_crashes_on_a_full_disk_is_reported_and_starts_again_only_with_a_restart_policy() {
+    let rig = Rig::new().await;
+    let _disk = Disk::mount(rig.path("n1")).await;
+    let (_replica, api) = rig.replica(FAST_TIMERS).await;
+    let _agent = rig.agent("n1", &api, &[("min_free_disk_mib", "1")]).await;
+    let fill_and_crash = "cd /mnt/work; for file in $(seq 3000); do true >$file || exit 1; done";
+
+    let route = api.submit("run", fill_and_crash, json!({"name": "bot", "onNodeLoss": "failover"})).await;
+    let failed = api.until_state(&route, "failed").await;
+    assert_eq!(items(&failed["attempts"]).len(), 1, "{failed:#}");
+    assert!(api.log(&route).await.contains("No space left on device"));
+    api.until_notified(&["The run bot failed"]).await;
+
+    let route = api.submit("run", fill_and_crash, json!({"restart": {"limit": 1}})).await;
+    let failed = api.until_state(&route, "failed").await;
+    let crashes = items(&failed["attempts"]).iter().filter(|attempt| attempt["exitCode"] == 1);
+    assert_eq!(crashes.count(), 2, "{failed:#}");
+}
+
 /// To Postgres, the client in this test looks like a replica that froze while it was being sent a large result.
 #[tokio::test]
 async fn a_replica_that_has_frozen_in_a_statement_cannot_keep_the_placement_lock() {
